@@ -1,0 +1,1 @@
+"""Simulated examples that ship with the package."""

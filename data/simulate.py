@@ -1,0 +1,51 @@
+"""Make the simulated examples in this folder: python data/simulate.py
+
+No agent ran, and the prices are invented. Each file says that it is simulated in its first line.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+PRICES = {"input_tokens": 3.0, "output_tokens": 15.0, "cache_read_tokens": 0.3, "cache_write_tokens": 3.75}
+
+
+def runs(rng: np.random.Generator, cases: int, repeats: int, context: dict[str, float]) -> pd.DataFrame:
+    """Arms that pass equally often. `context` scales what each arm reads."""
+    rows = []
+    for case in range(1, cases + 1):
+        size, chance = rng.lognormal(0, 0.55), rng.beta(2.4, 0.15)
+        for arm, scale in context.items():
+            share = scale * rng.lognormal(0, 0.15)
+            for repeat in range(1, repeats + 1):
+                length = size * rng.lognormal(0, 0.2)
+                tokens = np.rint(length * np.array([3000 * share, 600, 24000 * share, 2500 * share])).astype(
+                    int
+                )
+                row = {
+                    "case": f"case-{case:03}",
+                    "arm": arm,
+                    "repeat": repeat,
+                    "passed": rng.random() < chance,
+                }
+                cost = round(float(tokens @ list(PRICES.values())) / 1e6, 6)
+                rows.append({**row, "cost": cost, **dict(zip(PRICES, tokens, strict=True))})
+    return pd.DataFrame(rows)
+
+
+def examples() -> dict[str, pd.DataFrame]:
+    return {
+        "runs": runs(np.random.default_rng(1), 120, 3, {"baseline": 1.0, "short-prompt": 0.68}),
+        "pilot": runs(np.random.default_rng(2), 30, 3, {"baseline": 1.0, "short-prompt": 0.68}),
+    }
+
+
+def write(folder: Path) -> None:
+    for name, table in examples().items():
+        text = "# simulated: by data/simulate.py\n" + table.to_csv(index=False, lineterminator="\n")
+        (folder / f"simulated_{name}.csv").write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    write(Path(__file__).parent)

@@ -1,0 +1,1 @@
+"""Notebooks that ship with the package."""

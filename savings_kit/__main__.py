@@ -1,0 +1,4 @@
+from savings_kit.cli.main import main
+
+if __name__ == "__main__":
+    main(prog_name="savings-kit")

@@ -1,0 +1,92 @@
+"""Checks of the options that users pass. Each refusal names the option."""
+
+import difflib
+import math
+import re
+from collections.abc import Collection, Iterable
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+from savings_kit.errors import ConfigurationError
+
+MAX_SEED = 2**53 - 1  # the largest whole number that every JSON reader keeps
+MIN_RESAMPLES, MAX_RESAMPLES = 100, 1_000_000
+
+_FRACTION = re.compile(r"([-+]?\d*[.,]?\d+(?:e[-+]?\d{1,3})?)\s*(%|(?:percentage )?points?|pts?|pp|percent)?")
+
+
+def parse_fraction(text: str) -> float | None:
+    """Read ``0.05``, ``5%`` or ``5 points`` as 0.05, and anything else as None."""
+    match = _FRACTION.fullmatch(text.strip().lower())
+    if match is None:
+        return None
+    return float(Decimal(match[1].replace(",", ".")) / (100 if match[2] else 1))
+
+
+def number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real | Decimal) or not math.isfinite(value):
+        raise ConfigurationError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)
+
+
+def fraction(name: str, value: Any, *, zero: bool = False, one: bool = False) -> float:
+    """A number between 0 and 1; `zero` and `one` admit the ends."""
+    share = number(name, value)
+    if 0 < share < 1 or (zero and share == 0) or (one and share == 1):
+        return share
+    limits = f"{'at least' if zero else 'above'} 0 and {'at most' if one else 'below'} 1"
+    hint = f" For {share:g}%, give {share / 100:g}." if 1 <= share < 100 else ""
+    raise ConfigurationError(f"{name} must be {limits}, not {share:g}.{hint}")
+
+
+def confidence(value: Any) -> float:
+    level = fraction("confidence", value)
+    if level < 0.5:
+        raise ConfigurationError(
+            f"confidence must be at least 0.5, not {level:g}. For an error rate of {level:g}, give {1 - level:g}."
+        )
+    return level
+
+
+def amount(name: str, value: Any, *, zero: bool = False) -> float:
+    size = number(name, value)
+    if size < 0 or (size == 0 and not zero):
+        raise ConfigurationError(f"{name} must be {'at least' if zero else 'above'} 0, not {size:g}.")
+    return size
+
+
+def whole(name: str, value: Any, *, least: int = 1, most: int = MAX_SEED) -> int:
+    if number(name, value) != int(value) or not least <= value <= most:
+        limits = f"of at least {least:,}" if value <= most == MAX_SEED else f"from {least:,} to {most:,}"
+        raise ConfigurationError(f"{name} must be a whole number {limits}, not {value}.")
+    return int(value)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ConfigurationError(
+            f"{name} must be one of {listing(choices)}, not {value!r}.{suggestion(str(value), choices)}"
+        )
+    return value
+
+
+def known_names(kind: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            cure = suggestion(str(name), known) or f" The choices are {listing(sorted(known), most=40)}."
+            raise ConfigurationError(f"Unknown {kind} {name!r}.{cure}")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or nothing."""
+    by_lower = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def listing(names: Iterable[object], *, most: int = 12) -> str:
+    """Quoted names for a message, cut short where they are many or long."""
+    every = [str(name) for name in names]
+    shown = ", ".join(repr(name if len(name) <= 80 else name[:77] + "...") for name in every[:most])
+    return shown + (f" and {len(every) - most:,} more" if len(every) > most else "")

@@ -1,0 +1,57 @@
+"""The commands that read runs."""
+
+from typing import Any, Literal
+
+import click
+
+import savings_kit as sk
+from savings_kit.cli import options, output
+
+
+@click.command()
+@click.option(
+    "-o", "--output", "folder", default="demo-report", show_default=True, help="The report's folder."
+)
+@options.forms
+def demo(folder: str, form: str | None) -> None:
+    """Print a verdict and write a report, on simulated runs."""
+    report = sk.write_report("comparison", sk.example(), output=folder)
+    output.show(report.result, form)
+    output.tell(f"\nWrote {report.page}")
+
+
+@click.command()
+@options.files
+@options.comparing
+@options.gate
+@options.forms
+def compare(files: tuple[str, ...], gate: bool, form: str | None, **flags: Any) -> None:
+    """Say whether the variant costs less per successful run, at an equal pass rate."""
+    result = sk.compare(files, **options.given(flags))
+    output.show(result, form)
+    if gate:
+        output.exit_by_answer(result)
+
+
+@click.command()
+@options.files
+@click.option("-o", "--output", "path", required=True, help="The file to write.")
+@click.option("--format", "file_format", type=click.Choice(["csv", "json"]), help="[by the file's suffix]")
+@options.comparing
+@options.as_json
+def export(
+    files: tuple[str, ...],
+    path: str,
+    file_format: Literal["csv", "json"] | None,
+    form: str | None,
+    **flags: Any,
+) -> None:
+    """Write a comparison with its settings, verdict and every run, for others to audit."""
+    from savings_kit.io.files import refuse_to_overwrite
+
+    refuse_to_overwrite([path], files)
+    result = sk.compare(files, **options.given(flags))
+    written = result.export(path, format=file_format)
+    if form:
+        output.show(result, form)
+    output.tell(f"Wrote {written}")

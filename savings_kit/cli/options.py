@@ -1,0 +1,109 @@
+"""The flags that commands share. A flag that is not given is None, and Python's default applies."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from savings_kit import checks
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Fraction(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    name = "fraction"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        share = checks.parse_fraction(str(value))
+        if share is None:
+            self.fail(f"{value!r} is not a fraction like 0.05 or 5%.", param, ctx)
+        return share
+
+
+FRACTION = Fraction()
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+def _columns(
+    _context: click.Context, _param: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, str | None] | None:
+    if bad := [pair for pair in pairs if "=" not in pair]:
+        raise click.BadParameter(f"{bad[0]!r} is not like OURS=THEIRS, as in arm=condition.")
+    return {
+        ours.strip(): theirs or None for ours, _, theirs in (pair.partition("=") for pair in pairs)
+    } or None
+
+
+files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
+as_json = click.option(
+    "--json", "form", flag_value="json", help="Print the result as JSON, and nothing else."
+)
+as_markdown = click.option("--markdown", "form", flag_value="markdown", help="Print the result as Markdown.")
+forms = together(as_json, as_markdown)
+gate = click.option("--gate", is_flag=True, help="Exit 0 for a saving, 1 for none, 3 if it is inconclusive.")
+margin = click.option(
+    "--margin", type=FRACTION, help="The largest fall in pass rate that counts as equal. [5%]"
+)
+confidence = click.option("--confidence", type=FRACTION, help="Of every interval. [95%]")
+method = click.option("--method", type=click.Choice(["standard", "robust"]), help="[standard]")
+arms = together(
+    click.option("--baseline", help="The arm to compare against."),
+    click.option("--variant", help="The arm with the change."),
+)
+tables = together(
+    click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        callback=_columns,
+        metavar="OURS=THEIRS",
+        help="Say which column is which.",
+    ),
+    click.option(
+        "--decimal", type=click.Choice([".", ","]), help="The file's decimal mark, if it is ambiguous."
+    ),
+    click.option("--sheet", help="The sheet of a workbook."),
+)
+reading = together(
+    tables,
+    click.option(
+        "--input-includes-cache/--input-excludes-cache",
+        default=None,
+        help="Whether the input tokens hold the cache counts.",
+    ),
+)
+comparing = together(
+    arms,
+    method,
+    margin,
+    confidence,
+    click.option("--resamples", type=int, help="Of the bootstrap. [2000]"),
+    click.option("--seed", type=int, help="[a hash of the comparison's ID, or 0]"),
+    click.option("--comparison-id", help="Names the comparison, or picks one from a file of several."),
+    click.option(
+        "--errors", type=click.Choice(["count", "exclude"]), help="What to do with errored runs. [count]"
+    ),
+    click.option(
+        "--missing-cost",
+        type=click.Choice(["withhold", "drop_cases"]),
+        help="What an unknown cost does. [withhold]",
+    ),
+    click.option(
+        "--cost-basis",
+        type=click.Choice(["reported", "billed", "computed"]),
+        help="The word for the costs. [reported]",
+    ),
+    reading,
+)

@@ -1,0 +1,27 @@
+"""What commands print, and the codes that they exit with."""
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from savings_kit.results import Result
+
+DONE, NO, BAD_INPUT, INCONCLUSIVE, NOTEBOOK_FAILED = 0, 1, 2, 3, 4
+
+
+def show(result: "Result", form: str | None) -> None:
+    if form == "json":
+        click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    else:
+        click.echo(result.to_markdown() if form == "markdown" else result.summary())
+
+
+def tell(message: str) -> None:
+    """A line about the work, kept off standard output so that the result can be piped."""
+    click.echo(message, err=True)
+
+
+def exit_by_answer(result: "Result") -> None:
+    click.get_current_context().exit({"yes": DONE, "no": NO, "open": INCONCLUSIVE}[result._answer()])

@@ -1,0 +1,39 @@
+"""The commands that write reports."""
+
+from typing import Any
+
+import click
+
+import savings_kit as sk
+from savings_kit.cli import options, output
+
+publishing = options.together(
+    click.option("-o", "--output", required=True, metavar="DIR", help="The report's folder."),
+    click.option("--title", help="The page's heading."),
+    click.option("--timeout", type=float, help="Seconds that the notebook may take. [600]"),
+    options.gate,
+    options.forms,
+)
+
+
+@click.group()
+def report() -> None:
+    """Run a notebook, and publish it as a page that can be sent to anyone."""
+
+
+def _write(kind: str, files: tuple[str, ...], gate: bool, form: str | None, **flags: Any) -> None:
+    source = files[0] if len(files) == 1 else list(files) or None
+    written = sk.write_report(kind, source, **options.given(flags))
+    output.show(written.result, form)
+    output.tell(f"\nWrote {written.page}")
+    if gate:
+        output.exit_by_answer(written.result)
+
+
+@report.command()
+@options.files
+@options.comparing
+@publishing
+def comparison(**flags: Any) -> None:
+    """A baseline against a variant."""
+    _write("comparison", **flags)

@@ -1,0 +1,109 @@
+"""What a reader should know about the runs behind a verdict."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from savings_kit import schema, wording
+from savings_kit.comparison.settings import Settings
+from savings_kit.comparison.totals import COST_UNKNOWN, WHY_LEFT_OUT, Paired
+from savings_kit.results import Estimate, Finding
+from savings_kit.stats.arrays import Flags
+from savings_kit.stats.sums import RUNS
+
+# These are worked out afresh from the runs; an export's other findings came from its loader, and are kept.
+CODES = (
+    "errors_counted",
+    "missing_cost",
+    "zero_cost_failures",
+    "zero_cost_with_tokens",
+    "uneven_exclusions",
+    "uneven_repeats",
+    "tokens_down_bill_not",
+)
+
+
+def about_runs(paired: Paired, settings: Settings, currency: str) -> Iterator[Finding]:
+    def by_arm(flags: Flags) -> str:
+        before, after = np.bincount(paired.arm[flags], minlength=2)
+        return f"{wording.count(int(before + after), 'run')} ({before:,} of {settings.baseline}, {after:,} of {settings.variant})"
+
+    def spend(flags: Flags) -> str:
+        costs = np.sort(paired.cost[flags])
+        known = wording.money(float(np.nansum(costs)), currency, total=True)
+        if np.isnan(costs).all():
+            return "an unknown amount"
+        return f"{known} and an unknown amount more" if np.isnan(costs).any() else known
+
+    counted = paired.counted
+    if (errors := counted & paired.has_status("error")).any():
+        yield Finding(
+            "errors_counted",
+            f"{by_arm(errors)} ended in an error or had no grade, and cost {spend(errors)}. "
+            "Such runs count as failures, and their cost counts.",
+        )
+    if (unknown := counted & np.isnan(paired.cost)).any():
+        yield Finding(
+            "missing_cost",
+            f"The cost is unknown for {by_arm(unknown)}, so no saving is stated. Fill it in, or leave those cases "
+            'out with missing_cost="drop_cases" (--missing-cost drop_cases).',
+        )
+    if (dropped := paired.left_out == WHY_LEFT_OUT.index(COST_UNKNOWN)).any():
+        yield Finding(
+            "missing_cost",
+            f"Cases with a run of unknown cost are left out of both arms: {by_arm(dropped)}. "
+            "If the runs with no cost were unusually dear or cheap, the result is biased.",
+        )
+    free = counted & (paired.cost == 0)
+    if (free_failures := free & ~paired.passed).any():
+        yield Finding(
+            "zero_cost_failures",
+            f"{by_arm(free_failures)} failed at no cost. That is often a quota or an outage, and not the agent's "
+            "doing, yet it lowers that arm's pass rate.",
+        )
+    if free.any() and (suspect := free & _has_tokens(paired)).any():
+        yield Finding(
+            "zero_cost_with_tokens",
+            f"{by_arm(suspect)} used tokens and cost exactly 0. The 0 is kept. If it stands for a missing price, "
+            "leave the cost blank.",
+        )
+    if (~counted).any() and np.ptp(np.bincount(paired.arm[~counted], minlength=2)):
+        yield Finding(
+            "uneven_exclusions",
+            f"The arms did not lose equally many runs. Left out: {by_arm(~counted)}, which cost "
+            f"{spend(~counted)}. If those were the hard or dear ones, the arm that lost more is flattered.",
+        )
+    if uneven := int((paired.totals[RUNS, 0] != paired.totals[RUNS, 1]).sum()):
+        effect = (
+            "The robust method weighs every case alike, so this does not bias it; the total bills are not comparable."
+            if settings.rule.robust
+            else "The standard method pools runs, so fewer runs of a dear case can fake a saving. "
+            'Check with method="robust".'
+        )
+        yield Finding(
+            "uneven_repeats", f"The arms ran unequally often in {wording.count(uneven, 'case')}. {effect}"
+        )
+
+
+def _has_tokens(paired: Paired) -> Flags:
+    counts = paired.runs[[name for name in schema.TOKEN_COLUMNS if name in paired.runs]]
+    used: Flags = (counts.to_numpy(float, na_value=0) > 0).any(axis=1)
+    return used
+
+
+def about_tokens(tokens: Estimate, cost: Estimate, kinds: list[str]) -> Iterator[Finding]:
+    """`tokens` is the relative change in the known `kinds` together; `cost` is the absolute change."""
+    if tokens.value is None or tokens.high is None or cost.value is None or cost.high is None:
+        return
+    if tokens.value < 0 <= cost.value:
+        bill = "a higher bill" if cost.value > 0 else "the same bill"
+    elif tokens.high < 0 <= cost.high:
+        bill = "a bill not shown to be lower"
+    else:
+        return
+    counted = ", ".join(kind.replace("_", " ") for kind in kinds)
+    yield Finding(
+        "tokens_down_bill_not",
+        f"The variant has fewer tokens, but {bill}: it used {wording.percent(-tokens.value)} fewer tokens per success "
+        f"({counted}). Tokens differ in price, and cached ones are the cheapest, so fewer tokens are no saving.",
+    )

@@ -1,0 +1,90 @@
+"""Decide which runs count, and reduce them to totals by case and arm."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import schema
+from savings_kit.comparison.settings import Settings
+from savings_kit.stats.arrays import Flags, Floats, Ints
+from savings_kit.stats.sums import COST
+
+NEVER_COUNTED = ("budget", "skipped", "cached")
+UNPAIRED, COST_UNKNOWN = "unpaired", "cost_unknown"
+
+
+@dataclass(frozen=True, eq=False)
+class Paired:
+    """Two arms' runs, and their totals. The arrays `arm` to `counted` have one item a row of `runs`."""
+
+    runs: pd.DataFrame
+    arm: Ints
+    cost: Floats
+    passed: Flags
+    status: Ints  # an index into schema.STATUSES
+    left_out: Ints  # 0, or an index into WHY_LEFT_OUT
+    counted: Flags
+    cases: pd.Index  # those that count, sorted
+    totals: Floats  # (quantity, arm, case)
+    token_rows: dict[
+        str, int
+    ]  # the quantity of each token kind that is known, and of "all" of those together
+
+    def has_status(self, status: str) -> Flags:
+        flags: Flags = self.status == schema.STATUSES.index(status)
+        return flags
+
+
+WHY_LEFT_OUT = (*schema.STATUSES, UNPAIRED, COST_UNKNOWN)
+
+
+def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
+    arm = _codes(runs["arm"], (settings.baseline, settings.variant))
+    if (arm < 0).any():
+        runs, arm = runs[arm >= 0], arm[arm >= 0]
+    case, names = pd.factorize(runs["case"], sort=True)
+    cost, passed = runs["cost"].to_numpy(float), runs["passed"].to_numpy(bool)
+    status = _codes(runs["status"], schema.STATUSES)
+
+    uncounted = [*NEVER_COUNTED, *(["error"] if settings.errors == "exclude" else [])]
+    left_out = np.where(np.isin(status, [schema.STATUSES.index(name) for name in uncounted]), status, 0)
+    present = np.zeros((2, len(names)), bool)
+    present[arm[left_out == 0], case[left_out == 0]] = True
+    kept = present[0] & present[1]
+    left_out[(left_out == 0) & ~kept[case]] = WHY_LEFT_OUT.index(UNPAIRED)
+    if settings.missing_cost == "drop_cases":
+        kept[case[(left_out == 0) & np.isnan(cost)]] = False
+        left_out[(left_out == 0) & ~kept[case]] = WHY_LEFT_OUT.index(COST_UNKNOWN)
+    counted = left_out == 0
+
+    # Sums of floats depend on their order, so add costs in ascending order, whatever the order of the rows.
+    rows = np.flatnonzero(counted)
+    rows = rows[np.argsort(cost[rows])]
+    cases = int(kept.sum())
+    cell = arm[rows] * cases + (np.cumsum(kept) - 1)[case[rows]]
+    tokens = _known_tokens(runs, rows)
+    quantities = [np.ones(len(rows)), passed[rows].astype(float), cost[rows], *tokens.values()]
+    totals = np.stack([np.bincount(cell, weights, 2 * cases).reshape(2, cases) for weights in quantities])
+    token_rows = {kind: row for row, kind in enumerate(tokens, COST + 1)}
+    return Paired(
+        runs, arm, cost, passed, status, left_out, counted, names[kept], totals.astype(float), token_rows
+    )
+
+
+def _codes(column: "pd.Series[str]", names: tuple[str, ...]) -> Ints:
+    index, distinct = pd.factorize(column)
+    codes: Ints = np.array([names.index(name) if name in names else -1 for name in distinct], int)[index]
+    return codes
+
+
+def _known_tokens(runs: pd.DataFrame, rows: Ints) -> dict[str, Floats]:
+    """A kind with a blank count has NaN totals for that arm. A kind with no count at all is left out."""
+    tokens = {
+        kind: runs[column].to_numpy(float, na_value=np.nan)[rows]
+        for kind, column in zip(schema.TOKEN_KINDS, schema.TOKEN_COLUMNS, strict=True)
+        if column in runs
+    }
+    tokens = {kind: counts for kind, counts in tokens.items() if not np.isnan(counts).all()}
+    complete = [counts for counts in tokens.values() if not np.isnan(counts).any()]
+    return tokens | {"all": np.sum(complete, axis=0)} if complete else tokens

@@ -1,0 +1,17 @@
+"""The errors that the package raises on purpose."""
+
+
+class SavingsKitError(Exception):
+    """The base of every error that savings_kit raises on purpose."""
+
+
+class InputError(SavingsKitError, ValueError):
+    """A file or table that cannot be read as it stands. The message names the place and the cure."""
+
+
+class ConfigurationError(SavingsKitError, ValueError):
+    """A bad option, a run counted twice, or a prompt that grew."""
+
+
+class ReportError(SavingsKitError):
+    """A report's notebook did not run to its end, so nothing was published."""

@@ -1,0 +1,203 @@
+"""Cells to values. A cell that cannot be read stops the load, with its row, its column and the cure."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from savings_kit import checks
+from savings_kit.errors import InputError, SavingsKitError
+from savings_kit.io import numbers
+from savings_kit.io.table import Table
+from savings_kit.schema import Columns, Schema
+from savings_kit.stats.arrays import Flags, Floats, Ints
+
+MAX_COUNT = 10**15  # above this a float no longer holds every whole number
+BLANK = -1
+
+
+def _is_text(array: pa.Array) -> bool:
+    return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
+
+
+def blanks(array: pa.Array) -> Flags:
+    missing: Flags = array.is_null().to_numpy(zero_copy_only=False)
+    return missing
+
+
+class Cells:
+    """The known columns of one table, less its empty rows."""
+
+    def __init__(self, table: Table, schema: Schema, columns: Columns, decimal: str | None = None) -> None:
+        self.table = table
+        self.positions = schema.locate(table.header, columns, table.source)
+        self.currency: str | None = None
+        self._chosen_mark = None if decimal is None else checks.choice("decimal", decimal, (".", ","))
+        self._mark = self._chosen_mark
+        self._arrays = {name: table.column(position) for name, position in self.positions.items()}
+        self.rows = self._filled_rows()
+        if len(self.rows) < len(table.labels):
+            self._arrays = {name: array.take(self.rows) for name, array in self._arrays.items()}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.positions
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def heading(self, name: str) -> str:
+        return self.table.header[self.positions[name]]
+
+    def place(self, row: int) -> str:
+        return self.table.place(int(self.rows[row]))
+
+    def quoted(self, name: str, row: int) -> str:
+        """A cell as a message may show it."""
+        value = self._arrays[name][row].as_py()
+        return "the blank" if value is None or value == "" else checks.listing([value])
+
+    def refuse(self, name: str, bad: Flags, problem: str, kind: type[SavingsKitError] = InputError) -> None:
+        """Raise if any row is `bad`. `problem` goes on from the cell's value."""
+        if bad.any():
+            row, others = int(bad.argmax()), int(bad.sum()) - 1
+            also = f" The same holds for {others:,} more." if others else ""
+            raise kind(
+                f"{self.place(row)}, column {self.heading(name)!r}: {self.quoted(name, row)} {problem}{also}"
+            )
+
+    def text(self, name: str) -> pa.Array:
+        """Text, with null for a blank. Spaces around what a person typed are not part of it."""
+        array = self._arrays[name]
+        if not _is_text(array):
+            try:
+                array = array.cast(pa.large_string())
+            except pa.ArrowException:
+                self.refuse(name, ~blanks(array), "is not a single value. Give one plain value a cell.")
+                return pa.nulls(len(array), pa.large_string())
+        if self.table.separator is not None:
+            array = pc.utf8_trim_whitespace(array)
+            if not pc.all(pc.string_is_ascii(array), min_count=0).as_py():
+                array = pc.utf8_normalize(array, "NFC")
+        empty = pc.equal(pc.binary_length(array), 0)
+        return (pc.if_else(empty, None, array) if empty.true_count else array).cast(pa.large_string())
+
+    def words(self, name: str, meanings: Mapping[str, int], problem: str) -> Ints:
+        """Each cell's meaning, in any letter case, or `BLANK`."""
+        distinct, index = self._distinct(name)
+        words = [numbers.tidy(word) for word in distinct]
+        codes = np.array(
+            [meanings.get(word, BLANK if word in numbers.UNKNOWN_WORDS else -2) for word in words]
+        )
+        found: Ints = codes[index]
+        self.refuse(name, found < BLANK, problem)
+        return found
+
+    def amounts(self, name: str) -> Floats:
+        """Money: NaN where unknown. Read it before any count, since it shows the table's decimal mark."""
+        values = self._numbers(name, whole=False)
+        self.currency = self.currency or numbers.currency_in(self.heading(name))
+        self.refuse(
+            name, np.isinf(values), "is not a finite amount. Correct it, or leave it blank if unknown."
+        )
+        self.refuse(name, values < 0, "is negative. Correct it, or leave it blank if it is unknown.")
+        return values + 0.0
+
+    def counts(self, name: str, negative: type[SavingsKitError] = InputError) -> Floats:
+        """Whole numbers: NaN where unknown."""
+        values = self._numbers(name, whole=True)
+        self.refuse(name, values < 0, "is negative, which no count is. Correct it.", negative)
+        self.refuse(name, values > MAX_COUNT, "is too large to be a count. Correct it.")
+        self.refuse(
+            name,
+            values > np.floor(values),
+            "is not a whole number. Correct it; if its mark separates thousands, give the file's decimal mark "
+            "with decimal= or --decimal.",
+        )
+        return values
+
+    def _numbers(self, name: str, *, whole: bool) -> Floats:
+        array = self._arrays[name]
+        kind = array.type
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_null(kind):
+            return _floats(array)
+        if _is_text(array) and (whole or (self._mark != "," and self.table.separator != ";")):
+            try:
+                return _floats(array.cast(pa.int64() if whole else pa.float64()))
+            except pa.ArrowInvalid:
+                pass
+        return self._spelled_numbers(name, whole=whole)
+
+    def _spelled_numbers(self, name: str, *, whole: bool) -> Floats:
+        distinct, index = self._distinct(name)
+        spellings = [numbers.spell(text) for text in distinct]
+        found = [spelled for spelled in spellings if spelled]
+        proven = {spelled.decimal_mark for spelled in found} - {None}
+        if self._mark is None and len(proven) == 1:
+            self._mark = proven.pop()
+        currencies = sorted({spelled.currency for spelled in found if spelled.currency})
+        if len(currencies) > 1:
+            raise InputError(
+                f"{self.table.source}, column {self.heading(name)!r}: it mixes the currencies "
+                f"{checks.listing(currencies)}. Convert them to one."
+            )
+        self.currency = currencies[0] if currencies else self.currency
+
+        values = np.full(len(distinct), np.nan)
+        ambiguous, unreadable = np.zeros((2, len(distinct)), bool)
+        for at, spelled in enumerate(spellings):
+            if spelled is None:
+                unreadable[at] = numbers.tidy(distinct[at]) not in numbers.UNKNOWN_WORDS
+            elif (mark := self._mark_for(spelled, whole=whole)) is None:
+                ambiguous[at] = True
+            elif (value := spelled.value(mark)) is None:
+                unreadable[at] = True
+            else:
+                values[at] = value
+        self.refuse(
+            name, unreadable[index], "is not a number. Correct it, or leave it blank if it is unknown."
+        )
+        self.refuse(
+            name,
+            ambiguous[index],
+            'is ambiguous: its mark may separate thousands or decimals. Give the decimal mark with decimal="," '
+            'or decimal="." (--decimal).',
+        )
+        return values[index]
+
+    def _mark_for(self, spelled: numbers.Spelled, *, whole: bool) -> str | None:
+        if not spelled.is_ambiguous:
+            return self._chosen_mark or spelled.decimal_mark or "."
+        if self._mark is not None:
+            return self._mark
+        continental = self.table.separator == ";"
+        if "," in spelled.digits:
+            return "." if whole else None
+        if continental:
+            return "," if whole else None
+        return "."
+
+    def _distinct(self, name: str) -> tuple[list[str], Ints]:
+        encoded = self.text(name).fill_null("").dictionary_encode()
+        return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+    def _filled_rows(self) -> Ints:
+        rows = np.arange(len(self.table.labels))
+        first = min(self.positions.values(), default=0)
+        empty = rows
+        for position in [first, *range(len(self.table.header))] if self.table.header else []:
+            if not len(empty):
+                return rows
+            array = self.table.column(position)
+            array = array if empty is rows else array.take(empty)
+            if _is_text(array):
+                blank = pc.or_(pc.utf8_is_space(array), pc.equal(pc.binary_length(array), 0)).fill_null(True)
+            else:
+                blank = array.is_null()
+            empty = empty[blank.to_numpy(zero_copy_only=False)]
+        return np.delete(rows, empty)
+
+
+def _floats(array: pa.Array) -> Floats:
+    values: Floats = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return values

@@ -1,0 +1,1 @@
+"""Plans, power curves and simulated power. Private."""

@@ -1,0 +1,1 @@
+"""Notebooks run into published, verifiable reports. Private."""

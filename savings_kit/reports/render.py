@@ -1,0 +1,74 @@
+"""From a notebook that has run to the two files that people get: the notebook, and its page."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import nh3
+from nbconvert import HTMLExporter
+from nbformat import NotebookNode
+from papermill.translators import translate_parameters
+
+from savings_kit.views.page import page
+
+_TAGS = nh3.ALLOWED_TAGS - {"img", "area", "map"}
+_ATTRIBUTES = {"*": {"class"}, "a": {"href"}, "td": {"colspan", "rowspan"}, "th": {"colspan", "rowspan"}}
+_SHOWN = ["text/html", "text/markdown", "image/png", "image/jpeg", "text/plain"]  # no script, no widget
+
+
+def without_machine(
+    notebook: NotebookNode, parameters: Mapping[str, Any], paths: Mapping[str, str]
+) -> NotebookNode:
+    """The notebook with portable `parameters`, with `paths` replaced, and with nothing else of this machine."""
+    notebook.metadata.pop("papermill", None)
+    notebook.metadata.pop("widgets", None)
+    replacements = sorted({**paths, str(Path.home()): "~"}.items(), key=lambda pair: -len(pair[0]))
+    for cell in notebook.cells:
+        cell.metadata.pop("papermill", None)
+        cell.metadata.pop("execution", None)
+        if "injected-parameters" in cell.metadata.get("tags", []):
+            cell.source = translate_parameters("python3", "python", dict(parameters))
+        if cell.cell_type == "code":  # standard error holds progress bars, and warnings with paths in them
+            kept = [output for output in cell.outputs if output.get("name") != "stderr"]
+            cell.outputs = [nbformat.from_dict(_replaced(output, replacements)) for output in kept]
+    return notebook
+
+
+def _replaced(value: Any, replacements: list[tuple[str, str]]) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: item if key in ("image/png", "image/jpeg") else _replaced(item, replacements)
+            for key, item in value.items()
+            if not key.startswith("application/vnd.jupyter.widget")
+        }
+    if isinstance(value, str):
+        for private, portable in replacements:
+            value = value.replace(private, portable) if len(private) > 1 else value
+    return value
+
+
+def to_page(notebook: NotebookNode, title: str, footer: str) -> str:
+    exporter = HTMLExporter(
+        template_name="basic",
+        exclude_input=True,
+        exclude_input_prompt=True,
+        exclude_output_prompt=True,
+        exclude_anchor_links=True,
+        exclude_raw=True,
+        sanitize_html=True,
+        filters={"clean_html": _clean},  # nbconvert's own would take headings and table heads too
+    )
+    exporter.config.NbConvertBase.display_data_priority = _SHOWN
+    shown = nbformat.from_dict(
+        {**notebook, "cells": [cell for cell in notebook.cells if not _is_hidden(cell)]}
+    )
+    return page(title, exporter.from_notebook_node(shown)[0], footer)
+
+
+def _is_hidden(cell: NotebookNode) -> bool:
+    return "remove-cell" in cell.metadata.get("tags", [])
+
+
+def _clean(markup: object) -> str:
+    return nh3.clean(str(markup), tags=_TAGS, attributes=_ATTRIBUTES)

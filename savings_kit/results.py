@@ -1,0 +1,98 @@
+"""What all results share: an estimate, a finding, strict JSON, and the ways to show themselves."""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
+
+if TYPE_CHECKING:
+    from savings_kit.views.document import Document
+
+Tone = Literal["yes", "no", "open"]
+NOT_IN_JSON = {"json": False}  # field metadata
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure and its interval. None is undefined; an infinite end is unbounded."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+UNDEFINED = Estimate(None, None, None)
+
+
+def estimate(value: SupportsFloat, low: SupportsFloat, high: SupportsFloat) -> Estimate:
+    if not math.isfinite(value):
+        return UNDEFINED
+    return Estimate(float(value) + 0.0, float(low) + 0.0, float(high) + 0.0)  # + 0.0: no negative zero
+
+
+def finite(value: SupportsFloat) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something a reader should know about a result. `code` is stable; `text` may be reworded."""
+
+    code: str
+    text: str
+
+
+SIMULATED = Finding("simulated", "The data is simulated. No figure here is a measurement of a real agent.")
+
+
+def plain(value: Any) -> Any:
+    """Turn a result into what strict JSON can hold."""
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, float):
+        return finite(value)
+    if dataclasses.is_dataclass(value):
+        fields = (field.name for field in dataclasses.fields(value) if field.metadata.get("json", True))
+        return {name: plain(getattr(value, name)) for name in fields}
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "columns"):
+        return plain(value.astype(object).where(value.notna(), None).to_dict("records"))
+    return value
+
+
+class Result:
+    """A result that shows itself in a terminal, in Jupyter and in Markdown, all from one document."""
+
+    def _document(self) -> "Document":
+        raise NotImplementedError
+
+    def _answer(self) -> Tone:
+        """Yes, no or still open: what the result's colour and the exit code say."""
+        return "yes"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON values."""
+        raise NotImplementedError
+
+    def summary(self) -> str:
+        """The result as plain text."""
+        return self._document().brief().text()
+
+    def to_markdown(self) -> str:
+        """The result as Markdown, fit for a pull-request comment."""
+        return self._document().brief().markdown()
+
+    def show(self, *sections: str) -> "Document":
+        """The named sections of the full report (all, if none is named), for display in a notebook."""
+        return self._document().only(sections)
+
+    def _repr_html_(self) -> str:
+        return self._document().brief()._repr_html_()
+
+    def __repr__(self) -> str:
+        return self.summary()

@@ -1,0 +1,108 @@
+"""The columns of the tables, and the other names that they go by."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from savings_kit import checks
+from savings_kit.errors import InputError
+
+TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
+TOKEN_COLUMNS = tuple(f"{kind}_tokens" for kind in TOKEN_KINDS)
+STATUSES = ("ok", "error", "budget", "skipped", "cached")
+COST_BASES = ("reported", "billed", "computed")
+
+Columns = Mapping[str, str | None]  # ours: theirs. None says that the file has no such column
+
+
+def plain_name(name: str) -> str:
+    """One spelling for ``Cost (USD)``, ``costUSD`` and ``cost_usd``."""
+    split = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name))
+    return re.sub(r"[\W_]+", "_", split).strip("_").lower()
+
+
+def _match_key(name: str) -> str:
+    return plain_name(name).replace("_", "")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A kind of table. Other names are ranked, and new ones go last, so no file that worked ever changes."""
+
+    what: str
+    names: Mapping[str, tuple[str, ...]]
+    required: tuple[str, ...]
+
+    def recognised(self, header: Sequence[str], columns: Columns) -> int:
+        """How many of our columns a row of cells names: the test for a header."""
+        keys = {_match_key(cell) for cell in header if len(cell) < 200}
+        return sum(any(key in keys for key in self._keys(ours, columns)) for ours in self.names)
+
+    def locate(self, header: Sequence[str], columns: Columns, source: str) -> dict[str, int]:
+        """The position in `header` of each of our columns that is there."""
+        checks.known_names("column", columns, self.names)
+        keys = [_match_key(cell) for cell in header]
+        found: dict[str, int] = {}
+        for ours in sorted(self.names, key=lambda name: name not in columns):
+            theirs = columns.get(ours)
+            for key in self._keys(ours, columns):
+                places = [i for i, seen in enumerate(keys) if seen == key]
+                places = [i for i in places if header[i] == theirs] or places
+                places = [i for i in places if theirs or i not in found.values()]
+                if len(places) > 1:
+                    raise InputError(
+                        f"{source}: the columns {checks.listing(header[i] for i in places)} could each be "
+                        f"{ours!r}. Rename or remove all but one."
+                    )
+                if places:
+                    found[ours] = places[0]
+                    break
+            if theirs and ours not in found:
+                raise InputError(
+                    f"{source}: there is no column {theirs!r} to take as {ours!r}."
+                    f"{checks.suggestion(theirs, header)} The columns are {checks.listing(header, most=25)}."
+                )
+        return {ours: found[ours] for ours in self.names if ours in found}
+
+    def missing(self, names: Sequence[str], header: Sequence[str], source: str) -> InputError:
+        return InputError(
+            f"{source}: no column for {checks.listing(names)}. The columns are "
+            f"{checks.listing(header, most=25)}. If one of them holds it, say which: "
+            f'columns={{"{names[0]}": "NAME"}}, or --column {names[0]}=NAME.'
+        )
+
+    def _keys(self, ours: str, columns: Columns) -> list[str]:
+        if ours in columns:
+            theirs = columns[ours]
+            return [] if theirs is None else [_match_key(theirs)]
+        return [name.replace("_", "") for name in (ours, *self.names[ours])]
+
+
+# Names that providers use for cached tokens that are counted inside the input tokens too.
+INCLUSIVE_CACHE_NAMES = ("input_tokens_cached", "cached_tokens", "cached_input_tokens")
+
+RUNS = Schema(
+    "runs",
+    {
+        "case": ("task", "task_id", "case_id", "instance_id", "case_name", "task_name"),
+        "arm": ("config", "condition", "variant"),
+        "repeat": ("run", "rep", "epoch"),
+        "passed": ("success", "correct", "resolved", "pass"),
+        "cost": ("cost_usd", "total_cost_usd", "billed_cost", "billed_cost_usd", "total_cost"),
+        "input_tokens": (),
+        "output_tokens": ("completion_tokens",),
+        "cache_read_tokens": ("cache_read_input_tokens", *INCLUSIVE_CACHE_NAMES),
+        "cache_write_tokens": ("cache_creation_tokens", "cache_creation_input_tokens"),
+        "status": (),
+        "reason": (),
+        "run_id": ("job", "job_id"),
+        "model": (),
+        "started_at": ("timestamp", "created_at", "date"),
+        "cost_basis": (),
+    },
+    required=("case", "arm", "passed", "cost"),
+)
+
+# cmp.<comparison>.<b|v>.<case>.<hash>.<n>, where only the case may hold dots
+JOB_NAME = r"(?s)^cmp\.(?P<comparison>[^.]+)\.(?P<arm>[bv])\.(?P<case>.+)\.[^.]+\.(?P<repeat>\d+)$"

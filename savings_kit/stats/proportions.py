@@ -1,0 +1,49 @@
+"""Score intervals for pass rates and their differences."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from savings_kit.stats.arrays import Floats, Interval
+
+
+def z_score(confidence: float) -> float:
+    return float(ndtri(0.5 + confidence / 2))
+
+
+def wilson(passes: ArrayLike, runs: ArrayLike, confidence: float) -> Interval:
+    k, n = np.asarray(passes, float), np.asarray(runs, float)
+    z = z_score(confidence)
+    centre = k + z * z / 2
+    reach = z * np.sqrt(np.maximum(k * (n - k) / n, 0) + z * z / 4)
+    low = np.where(k <= 0, 0.0, (centre - reach) / (n + z * z))
+    high = np.where(k >= n, 1.0, (centre + reach) / (n + z * z))
+    return Interval(k / n, low, high)
+
+
+def newcombe(first: Interval, second: Interval) -> Interval:
+    """Newcombe's (1998) method 10, first minus second, from two Wilson intervals."""
+    change = first.value - second.value
+    return Interval(
+        change,
+        change - np.hypot(first.value - first.low, second.high - second.value),
+        change + np.hypot(first.high - first.value, second.value - second.low),
+    )
+
+
+def paired_score(mean: Floats, mean_square: Floats, cases: int, confidence: float) -> Interval:
+    """A score interval for the mean of per-case differences in [-1, 1].
+
+    To test a mean that lies t below the observed one, the sample is mixed with the share t / (1 + mean) of
+    cases at -1, and the mixture's variance is used. Setting cases * t^2 equal to z^2 times that variance
+    gives a quadratic in t. The high end is the mirror image.
+    """
+    z2 = z_score(confidence) ** 2
+    variance = np.maximum(mean_square - mean**2, 0)
+
+    def reach(centre: Floats) -> Floats:
+        slope = z2 * ((1 - mean_square) / np.maximum(1 + centre, 1e-12) + 2 * centre)
+        root: Floats = (slope + np.sqrt(slope**2 + 4 * (cases + z2) * z2 * variance)) / (2 * (cases + z2))
+        return root
+
+    return Interval(mean, np.maximum(mean - reach(mean), -1), np.minimum(mean + reach(-mean), 1))

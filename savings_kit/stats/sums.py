@@ -1,0 +1,103 @@
+"""Case totals to the sums that every interval is made from.
+
+Totals have the shape ``(..., quantity, arm, case)``. Any leading axes are a batch of comparisons, which share
+their draws just as separate calls with one seed would.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from savings_kit.stats import resampling
+from savings_kit.stats.arrays import Floats, Ints
+
+RUNS, PASSES, COST = 0, 1, 2  # further quantities, such as tokens, follow these
+BASELINE, VARIANT = 0, 1
+METHODS = ("standard", "robust")
+
+Tick = Callable[[int], object]
+
+
+@dataclass(frozen=True)
+class Rule:
+    method: str = "standard"
+    margin: float = 0.05
+    confidence: float = 0.95
+    resamples: int = 2000
+    seed: int = resampling.DEFAULT_SEED
+
+    @property
+    def robust(self) -> bool:
+        return self.method == "robust"
+
+
+@dataclass(frozen=True)
+class Sums:
+    rule: Rule
+    cases: int
+    observed: Floats  # (..., quantity, arm)
+    resampled: Floats  # (..., quantity, arm, resample)
+    subsets: Floats | None  # (..., quantity, arm, subset); robust only
+    mean_square: Floats  # (...), of the per-case differences in pass rate
+
+
+def weighted(totals: Floats, rule: Rule) -> Floats:
+    """`standard` pools runs. `robust` makes the case the unit, so each arm of each case weighs one run."""
+    return totals / totals[..., RUNS : RUNS + 1, :, :] if rule.robust else totals
+
+
+def draw(totals: Floats, rule: Rule, tick: Tick = int) -> Sums:
+    cases = totals.shape[-1]
+    table = weighted(totals, rule)
+    rows = np.ascontiguousarray(table.reshape(-1, cases))
+
+    def multiply(weights: Floats) -> Floats:
+        return (rows @ weights.T).reshape(*table.shape[:-1], -1)
+
+    resampled, subsets = _over_draws(multiply, cases, rule, tick)
+    return Sums(rule, cases, table.sum(axis=-1), resampled, subsets, _squares(totals).mean(axis=-1))
+
+
+def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = int) -> Sums:
+    """What `draw` gives without each of the ascending cases `left_out`, as a batch, for the price of two draws.
+
+    All of these tables have one case fewer, so they share their weights. Cases before the missing one keep
+    their place and those after it move up by one, so each sum is a running total from either side.
+    """
+    table = weighted(totals, rule)
+    cases = table.shape[-1] - 1
+
+    def without_each(values: Floats, weights: Floats) -> Floats:
+        before = np.zeros((*values.shape[:-1], len(weights), cases + 1))
+        after = np.zeros_like(before)
+        np.cumsum(values[..., None, :-1] * weights, axis=-1, out=before[..., 1:])
+        np.cumsum(values[..., None, :0:-1] * weights[:, ::-1], axis=-1, out=after[..., 1:])
+        return np.moveaxis(before[..., left_out] + after[..., cases - left_out], -1, 0)
+
+    once = np.ones((1, cases))
+    resampled, subsets = _over_draws(lambda weights: without_each(table, weights), cases, rule, tick)
+    mean_square = without_each(_squares(totals), once)[..., 0] / cases
+    return Sums(rule, cases, without_each(table, once)[..., 0], resampled, subsets, mean_square)
+
+
+def _over_draws(
+    total: Callable[[Floats], Floats], cases: int, rule: Rule, tick: Tick
+) -> tuple[Floats, Floats | None]:
+    def gather(batches: Iterator[Floats]) -> Floats:
+        parts = []
+        for weights in batches:
+            parts.append(total(weights))
+            tick(len(weights))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    resampled = gather(resampling.case_counts(cases, rule.resamples, rule.seed))
+    return resampled, gather(
+        resampling.case_subsets(cases, rule.resamples, rule.seed)
+    ) if rule.robust else None
+
+
+def _squares(totals: Floats) -> Floats:
+    rates = totals[..., PASSES, :, :] / totals[..., RUNS, :, :]
+    squares: Floats = (rates[..., VARIANT, :] - rates[..., BASELINE, :]) ** 2
+    return squares

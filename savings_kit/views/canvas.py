@@ -1,0 +1,111 @@
+"""What all plots share: colours, a figure that shows itself, and labels that stay text.
+
+Figures are made without pyplot, so nothing global changes and no window or back end is needed.
+"""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from savings_kit.results import Estimate
+from savings_kit.views.document import printable
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED, SKY, PINK = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7"
+GREY, INK = "#767676", "#1c1f23"
+WIDTH = 7.6  # inches
+_DPI = 110
+
+
+class Picture(Figure):
+    """A matplotlib figure that displays itself in a notebook, whichever back end is active."""
+
+    def png(self) -> bytes:
+        out = io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            self.savefig(out, format="png", dpi=1.6 * _DPI, metadata={"Software": None})
+        return out.getvalue()
+
+    def description(self) -> str:
+        return ". ".join(filter(None, (ax.get_title("left") for ax in self.axes)))
+
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
+        data = {"image/png": base64.b64encode(self.png()).decode(), "text/plain": f"<{self.description()}>"}
+        return data, {"image/png": {"width": round(self.get_figwidth() * _DPI), "alt": self.description()}}
+
+
+def picture(height: float, width: float = WIDTH) -> Picture:
+    return Picture(figsize=(width, height), layout="constrained", facecolor="white")
+
+
+def on_axes(draw: Callable[[Axes], None], ax: Axes | None, height: float) -> Figure | Axes:
+    """Draw on `ax` and return it, or on a new figure and return that."""
+    if ax is not None:
+        draw(ax)
+        return ax
+    figure = picture(height)
+    draw(figure.add_subplot())
+    return figure
+
+
+def literal(text: str, most: int = 200) -> str:
+    """Text that matplotlib will not read as mathematics, shortened in the middle if it is long."""
+    text = printable(text)
+    if len(text) > most:
+        text = f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    return text.replace("$", r"\$")
+
+
+def finish(ax: Axes, title: str, xlabel: str = "", ylabel: str = "") -> None:
+    ax.set_title(literal(title), loc="left", fontsize=11.5, fontweight="bold", color=INK)
+    ax.set_xlabel(literal(xlabel))
+    ax.set_ylabel(literal(ylabel))
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_axisbelow(True)
+
+
+def nothing_to_show(ax: Axes, title: str, why: str) -> None:
+    finish(ax, title)
+    ax.set_axis_off()
+    ax.text(0, 0.6, literal(why), transform=ax.transAxes, color=GREY)
+
+
+def ticks(write: Callable[[float], str]) -> FuncFormatter:
+    return FuncFormatter(lambda value, _: literal(write(value)))
+
+
+def signed_ticks(unit: str = "") -> FuncFormatter:
+    """For an axis of fractions, shown times 100."""
+    return ticks(lambda value: f"{100 * value:+,.6g}{unit}" if abs(value) > 1e-12 else "0")
+
+
+def plain_number(value: float) -> str:
+    return f"{value:,.10f}".rstrip("0").rstrip(".")
+
+
+def span(estimates: list[Estimate], *marks: float) -> tuple[float, float]:
+    """Axis limits that hold every finite figure and every mark, with room to spare."""
+    figures = [part for each in estimates for part in (each.value, each.low, each.high) if part is not None]
+    finite = [*marks, *filter(math.isfinite, figures)]
+    room = 0.1 * (max(finite) - min(finite)) or 0.05
+    return min(finite) - room, max(finite) + room
+
+
+def interval_row(ax: Axes, y: float, estimate: Estimate, colour: str, *, hollow: bool = False) -> None:
+    """A point and its interval. An unbounded end runs to the edge as an arrow, so set the limits first."""
+    if estimate.value is None or estimate.low is None or estimate.high is None:
+        return
+    left, right = ax.get_xlim()
+    ends = max(estimate.low, left), min(estimate.high, right)
+    ax.plot(ends, [y, y], color=colour, linewidth=2.2, linestyle=(0, (3, 1.2)) if hollow else "-")
+    for end, true_end, arrow in zip(ends, (estimate.low, estimate.high), "<>", strict=True):
+        ax.plot(end, y, marker="|" if end == true_end else arrow, color=colour, markersize=8, clip_on=False)
+    ax.plot(estimate.value, y, "o", color=colour, markerfacecolor="white" if hollow else colour, markersize=7)

@@ -1,0 +1,143 @@
+"""Plots of a comparison."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from savings_kit import checks, schema, wording
+from savings_kit.comparison.result import Comparison
+from savings_kit.stats.sums import COST, PASSES, RUNS
+from savings_kit.views import canvas, parts
+from savings_kit.views.canvas import BLUE, GREY, INK, RED, literal
+
+
+def plot_comparison(result: Comparison, kind: str | None, ax: Axes | None) -> Figure | Axes:
+    views = {
+        "changes": (_changes, 2.9),
+        "cases": (_cases, 4.2),
+        "tokens": (_tokens, 2.3 if _known_kinds(result) else 0.8),
+    }
+    if kind is not None or ax is not None:
+        draw, height = views[checks.choice("kind", kind or "changes", views)]
+        return canvas.on_axes(partial(draw, result), ax, height)
+    heights = [height for _, height in views.values()]
+    figure = canvas.picture(sum(heights))
+    for (draw, _), panel in zip(views.values(), figure.subfigures(3, height_ratios=heights), strict=True):
+        draw(result, panel.add_subplot())
+    return figure
+
+
+def _changes(result: Comparison, ax: Axes) -> None:
+    change, margin = result.change, result.margin
+    rows = {
+        "Cost per success": (change.relative_cost_per_success, parts.signed_percent),
+        "Cost per run": (change.relative_cost_per_run, parts.signed_percent),
+        "Pass rate": (change.pass_rate, partial(wording.points, margin=margin)),
+    }
+    ax.set_xlim(canvas.span([estimate for estimate, _ in rows.values()], 0, -margin))
+    ax.set_ylim(2.75, -0.5)
+    ax.axvline(0, color=INK, linewidth=1)
+    ax.fill_betweenx([1.6, 2.75], ax.get_xlim()[0], -margin, color=RED, alpha=0.08, linewidth=0)
+    ax.plot([-margin, -margin], [1.6, 2.75], color=RED, linestyle="--", linewidth=1.4)
+    roomy = -margin - ax.get_xlim()[0] > 0.25 * np.ptp(ax.get_xlim())
+    ax.annotate(
+        f"margin: -{wording.margin_points(margin)}",
+        (-margin, 2.52),
+        xytext=(-4 if roomy else 4, 0),
+        textcoords="offset points",
+        ha="right" if roomy else "left",
+        va="center",
+        color=RED,
+        fontsize=9,
+        bbox=None if roomy else {"facecolor": "white", "edgecolor": "none", "pad": 1},
+    )
+    for y, (estimate, _) in enumerate(rows.values()):
+        canvas.interval_row(ax, y, estimate, GREY if y == 1 else BLUE)
+    ax.set_yticks(
+        range(3), [f"{label}\n{write(estimate.value)}" for label, (estimate, write) in rows.items()]
+    )
+    ax.xaxis.set_major_formatter(canvas.signed_ticks())
+    ax.grid(axis="x", alpha=0.25)
+    title = parts.labelled(f"Changes, with {wording.level(result.confidence)} intervals", result.findings)
+    canvas.finish(ax, title, "Variant minus baseline (cost in percent, pass rate in points)")
+
+
+def _cases(result: Comparison, ax: Axes) -> None:
+    title = parts.labelled("Each case's cost per run", result.findings)
+    totals = result._paired.totals
+    cost, rate = totals[COST] / totals[RUNS], totals[PASSES] / totals[RUNS]
+    known = np.isfinite(cost).all(axis=0)
+    if not known.any():
+        canvas.nothing_to_show(ax, title, "No case has a known cost on both arms.")
+        return
+    least, most = cost[:, known].min(), cost[:, known].max()
+    logarithmic = least > 0 and most > 20 * least
+    limits = (least / 1.4, most * 1.4) if logarithmic else (0.0, most * 1.08 or 1.0)
+    if logarithmic:
+        ax.set(xscale="log", yscale="log")
+    ax.set(xlim=limits, ylim=limits)
+    ax.plot(limits, limits, color=INK, linewidth=1, label="equal cost; below it the variant is cheaper")
+    step = np.sign(np.round(rate[1] - rate[0], 9))
+    size = 36 if known.sum() <= 200 else 10
+    for sign, label, marker, colour in (
+        (0, "same pass rate", "o", GREY),
+        (1, "variant passed more often", "^", BLUE),
+        (-1, "variant passed less often", "v", RED),
+    ):
+        if (shown := known & (step == sign)).any():
+            label = f"{label} ({shown.sum():,})"
+            ax.scatter(
+                *cost[:, shown],
+                size,
+                marker=marker,
+                color=colour,
+                alpha=0.75,
+                linewidths=0,
+                label=label,
+                clip_on=False,
+            )
+    for axis in (ax.xaxis, ax.yaxis):
+        if logarithmic:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 300 * least else (1,)))
+            axis.set_minor_formatter(NullFormatter())
+        axis.set_major_formatter(canvas.ticks(lambda value: result.currency + canvas.plain_number(value)))
+    ax.grid(alpha=0.25)
+    ax.legend(fontsize=9, frameon=False, loc="upper left" if known.sum() > 2000 else "best")
+    if not known.all():
+        title += f" ({wording.count(int((~known).sum()), 'case')} of unknown cost not shown)"
+    scale = ", log scale" if logarithmic else ""
+    names = (
+        name if len(name) <= 32 else name[:31] + "…" for name in (result.baseline.name, result.variant.name)
+    )
+    canvas.finish(ax, title, *(f"Cost per run, {name}{scale}" for name in names))
+
+
+def _known_kinds(result: Comparison) -> list[str]:
+    return [kind for kind in schema.TOKEN_KINDS if result.change.tokens_per_success[kind].value is not None]
+
+
+def _tokens(result: Comparison, ax: Axes) -> None:
+    title, kinds = parts.labelled("Token mix", result.findings), _known_kinds(result)
+    if not kinds:
+        canvas.nothing_to_show(ax, title, "Tokens per success are not known for both arms.")
+        return
+    arms = (result.baseline, result.variant)
+    colours = dict(zip(schema.TOKEN_KINDS, (BLUE, canvas.ORANGE, canvas.SKY, canvas.GREEN), strict=True))
+    left = np.zeros(2)
+    for kind in kinds:
+        widths = np.array([arm.tokens_per_success[kind].value for arm in arms], float)
+        bars = ax.barh([0, 1], widths, 0.6, left, color=colours[kind], label=kind.replace("_", " "))
+        left += widths
+    ax.bar_label(bars, [wording.tokens(total) for total in left], padding=4, fontsize=9)
+    ax.set_yticks([0, 1], [literal(arm.name, 24) for arm in arms])
+    ax.set(xlim=(0, 1.15 * left.max() or 1), ylim=(1.5, -1.1))
+    ax.xaxis.set_major_formatter(canvas.ticks(canvas.plain_number))
+    ax.locator_params(axis="x", nbins=6)
+    ax.legend(ncols=4, fontsize=9, frameon=False, loc="upper left", borderaxespad=0.1)
+    unknown = " and ".join(kind.replace("_", " ") for kind in schema.TOKEN_KINDS if kind not in kinds)
+    canvas.finish(
+        ax, title, "Tokens per success" + (f" (unknown, so not shown: {unknown})" if unknown else "")
+    )

@@ -1,0 +1,69 @@
+"""How figures are written. Rounding never hides a sign, a small cost, or which side of the margin it is on."""
+
+import math
+
+
+def money(value: float | None, currency: str = "$", *, total: bool = False, signed: bool = False) -> str:
+    """Keep at least three significant digits. A `total` of 1 or more is given to the cent."""
+    if value is None or not math.isfinite(value):
+        return _no_number(value)
+    size = abs(value)
+    if size >= (1 if total else 10) or size == 0:
+        digits = 2
+    else:
+        digits = max(4, 2 - math.floor(math.log10(size)))
+    return f"{_sign(value, signed)}{currency}{size:,.{digits}f}"
+
+
+def percent(value: float | None, *, signed: bool = False, edge: float = 0.0, unit: str = "%") -> str:
+    """One decimal, and more where one would land on zero, on 100% or on `edge` without being there."""
+    if value is None or not math.isfinite(value):
+        return _no_number(value)
+    digits = 1
+    while digits < 6 and any(
+        abs(value - mark) > 1e-9 and round(100 * value, digits) == round(100 * mark, digits)
+        for mark in (0.0, 1.0, -1.0, edge)
+    ):
+        digits += 1
+    return f"{_sign(round(value, 9), signed)}{abs(100 * value):,.{digits}f}{unit}"
+
+
+def points(value: float | None, *, margin: float = 0.0, unit: str = " points") -> str:
+    return percent(value, signed=True, edge=-margin, unit=unit)
+
+
+def level(value: float) -> str:
+    """A confidence or a share that the user chose: ``95%``."""
+    return f"{100 * value:.6g}%"
+
+
+def margin_points(margin: float) -> str:
+    size = f"{100 * margin:.6g}"
+    return f"{size} point" if size == "1" else f"{size} points"
+
+
+def tokens(value: float | None, *, signed: bool = False) -> str:
+    if value is None or not math.isfinite(value):
+        return _no_number(value)
+    digits = 1 if abs(value) < 10 and value != round(value) else 0
+    return f"{_sign(value, signed)}{abs(value):,.{digits}f}"
+
+
+def count(number: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith("s") else "s")
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def less_or_more(change: float | None) -> str:
+    """A relative change in words: ``20.0% less``."""
+    if change is None or not math.isfinite(change):
+        return _no_number(change)
+    return f"{percent(abs(change))} {'more' if change > 0 else 'less'}"
+
+
+def _sign(value: float, signed: bool) -> str:
+    return "-" if value < 0 else "+" if signed and value > 0 else ""
+
+
+def _no_number(value: float | None) -> str:
+    return "undefined" if value is None or math.isnan(value) else "unbounded"

@@ -8,10 +8,8 @@ def money(value: float | None, currency: str = "$", *, total: bool = False, sign
     if value is None or not math.isfinite(value):
         return _no_number(value)
     size = abs(value)
-    if size >= (1 if total else 10) or size == 0:
-        digits = 2
-    else:
-        digits = max(4, 2 - math.floor(math.log10(size)))
+    in_cents = size >= (1 if total else 10) or size == 0
+    digits = 2 if in_cents else max(4, 2 - math.floor(math.log10(size)))
     return f"{_sign(value, signed)}{currency}{size:,.{digits}f}"
 
 

@@ -26,7 +26,8 @@ CODES = (
 def about_runs(paired: Paired, settings: Settings, currency: str) -> Iterator[Finding]:
     def by_arm(flags: Flags) -> str:
         before, after = np.bincount(paired.arm[flags], minlength=2)
-        return f"{wording.count(int(before + after), 'run')} ({before:,} of {settings.baseline}, {after:,} of {settings.variant})"
+        runs = wording.count(int(before + after), "run")
+        return f"{runs} ({before:,} of {settings.baseline}, {after:,} of {settings.variant})"
 
     def spend(flags: Flags) -> str:
         costs = np.sort(paired.cost[flags])
@@ -87,8 +88,7 @@ def about_runs(paired: Paired, settings: Settings, currency: str) -> Iterator[Fi
 
 def _has_tokens(paired: Paired) -> Flags:
     counts = paired.runs[[name for name in schema.TOKEN_COLUMNS if name in paired.runs]]
-    used: Flags = (counts.to_numpy(float, na_value=0) > 0).any(axis=1)
-    return used
+    return np.asarray((counts.to_numpy(float, na_value=0) > 0).any(axis=1))
 
 
 def about_tokens(tokens: Estimate, cost: Estimate, kinds: list[str]) -> Iterator[Finding]:

@@ -132,7 +132,7 @@ class Comparison(Result):
             for arm in (before, after)
         ]
         per_success = before.cost_per_success.value, after.cost_per_success.value
-        measures = {
+        measures: dict[str, Any] = {
             "pass_rate": (before.pass_rate.value, after.pass_rate.value, change.pass_rate),
             "cost_per_success": (*per_success, change.cost_per_success),
             "relative_cost_per_success": (*per_success, change.relative_cost_per_success),

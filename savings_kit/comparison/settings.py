@@ -1,7 +1,8 @@
 """The options of a comparison: what the caller gave, else what the export states, else the default."""
 
+import unicodedata
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import pandas as pd
 
@@ -53,8 +54,8 @@ class Settings:
 def reading(options: CompareOptions) -> ReadOptions:
     """The options that are for the loader. Any that nobody knows are refused."""
     checks.known_names("option", options, CompareOptions.__annotations__)
-    kept: Any = {name: value for name, value in options.items() if name in ReadOptions.__annotations__}
-    return ReadOptions(**kept)
+    kept = {name: value for name, value in options.items() if name in ReadOptions.__annotations__}
+    return cast(ReadOptions, kept)
 
 
 def settle(export: Export, options: CompareOptions) -> Settings:
@@ -165,9 +166,10 @@ def choose_arms(runs: pd.DataFrame, baseline: object, variant: object) -> tuple[
 
 
 def _known_arm(role: str, name: object, arms: list[str]) -> str:
-    if str(name) not in arms:
+    name = unicodedata.normalize("NFC", str(name))
+    if name not in arms:
         raise ConfigurationError(
-            f"{role} {str(name)!r} is not an arm of these runs.{checks.suggestion(str(name), arms)} "
+            f"{role} {name!r} is not an arm of these runs.{checks.suggestion(name, arms)} "
             f"The arms are {checks.listing(arms)}."
         )
-    return str(name)
+    return name

@@ -77,8 +77,8 @@ class Cells:
                 return pa.nulls(len(array), pa.large_string())
         if self.table.separator is not None:
             array = pc.utf8_trim_whitespace(array)
-            if not pc.all(pc.string_is_ascii(array), min_count=0).as_py():
-                array = pc.utf8_normalize(array, "NFC")
+        if not pc.all(pc.string_is_ascii(array), min_count=0).as_py():
+            array = pc.utf8_normalize(array, "NFC")  # an accent is one name, however it was typed
         empty = pc.equal(pc.binary_length(array), 0)
         return (pc.if_else(empty, None, array) if empty.true_count else array).cast(pa.large_string())
 

@@ -14,7 +14,7 @@ MAX_POWER_RUNS = 1_000_000_000
 
 
 @overload
-def power(runs: int, pass_rate: float, *, margin: float = ..., confidence: float = ...) -> float: ...  # type: ignore[overload-overlap]
+def power(runs: int, pass_rate: float, *, margin: float = ..., confidence: float = ...) -> float: ...
 @overload
 def power(runs: ArrayLike, pass_rate: float, *, margin: float = ..., confidence: float = ...) -> Floats: ...
 def power(

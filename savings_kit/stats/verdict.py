@@ -1,6 +1,7 @@
 """The verdict rule. Comparisons, audits, simulations and widgets all ask this one function."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def judge(sums: Sums, *, stopped: bool = False, variant_cut_short: bool = False)
     equal = clears_margin(pass_rate.low, rule.margin)
     inside = clears_margin(pass_rate.value, rule.margin)
     has_cost = np.isfinite(change.value)
-    objections = [
+    objections: list[tuple[str, Any]] = [
         ("too_few_cases", np.full(equal.shape, sums.cases < MINIMUM_CASES)),
         ("no_successes", (sums.observed[..., PASSES, :] == 0).any(axis=-1)),
         ("cost_unknown", np.isnan(sums.observed[..., COST, :]).any(axis=-1)),

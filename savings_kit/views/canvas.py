@@ -91,6 +91,14 @@ def plain_number(value: float) -> str:
     return f"{value:,.10f}".rstrip("0").rstrip(".")
 
 
+def money_ticks(currency: str) -> FuncFormatter:
+    def write(value: float) -> str:
+        whole, _, decimals = plain_number(value).partition(".")
+        return currency + (f"{whole}.{decimals:0<2}" if decimals else whole)
+
+    return ticks(write)
+
+
 def span(estimates: list[Estimate], *marks: float) -> tuple[float, float]:
     """Axis limits that hold every finite figure and every mark, with room to spare."""
     figures = [part for each in estimates for part in (each.value, each.low, each.high) if part is not None]

@@ -7,6 +7,7 @@ from functools import partial
 from savings_kit import schema, wording
 from savings_kit.comparison.result import Arm, Comparison
 from savings_kit.io.notes import Notes
+from savings_kit.results import Estimate
 from savings_kit.views import parts
 from savings_kit.views.document import Answer, Block, Bullets, Cell, Document, Grid, Paragraph, Section
 from savings_kit.views.parts import signed_percent, with_interval
@@ -60,7 +61,7 @@ def describe(result: Comparison) -> Document:
         [
             Section("verdict", "", [*answer, *(_key_figures(result) if measured else [])]),
             parts.findings_section(result.findings),
-            Section("arms", "Each arm", [_arms(result)] if measured else [], brief=False),
+            Section("arms", "Each arm", _arms(result) if measured else [], brief=False),
             Section("changes", "Paired changes", _changes(result) if measured else [], brief=False),
             Section("excluded", "What was left out", _excluded(result), brief=False),
             Section("method", "Method", method(result), brief=False),
@@ -120,7 +121,7 @@ def _key_figures(result: Comparison) -> list[Block]:
     return [Grid([*_header(result), f"Change ({wording.level(result.confidence)} interval)"], rows)]
 
 
-def _arms(result: Comparison) -> Grid:
+def _arms(result: Comparison) -> list[Block]:
     money = partial(wording.money, currency=result.currency)
 
     def typical(arm: Arm) -> Cell:
@@ -145,10 +146,9 @@ def _arms(result: Comparison) -> Grid:
         "Median successful run, with quartiles": typical,
         **{_token_label(kind): partial(tokens, kind) for kind in schema.TOKEN_KINDS},
     }
-    return Grid(
-        _header(result),
-        [[label, write(result.baseline), write(result.variant)] for label, write in lines.items()],
-    )
+    rows = [[label, write(result.baseline), write(result.variant)] for label, write in lines.items()]
+    note = f"Ranges are {wording.level(result.confidence)} intervals, except for the quartiles."
+    return [Grid(_header(result), rows), Paragraph(note, quiet=True)]
 
 
 def _token_label(kind: str) -> str:
@@ -157,7 +157,7 @@ def _token_label(kind: str) -> str:
 
 def _changes(result: Comparison) -> list[Block]:
     change = result.change
-    lines = [
+    lines: list[tuple[str, Estimate, parts.Writer]] = [
         ("Pass rate, in points", change.pass_rate, partial(wording.points, margin=result.margin, unit="")),
         (
             "Cost per success",
@@ -171,14 +171,18 @@ def _changes(result: Comparison) -> list[Block]:
             for kind in schema.TOKEN_KINDS
         ),
     ]
+    missing = "unknown" if result.baseline.passes and result.variant.passes else "undefined"
     rows = [
         [
             label,
-            *(["not known", "", ""] if step.value is None else map(write, (step.value, step.low, step.high))),
+            *([missing, "", ""] if step.value is None else map(write, (step.value, step.low, step.high))),
         ]
         for label, step, write in lines
     ]
-    note = f"Variant minus baseline, so a saving is negative. Low and high end the {wording.level(result.confidence)} interval."
+    level = wording.level(result.confidence)
+    note = (
+        f"Variant minus baseline, so a saving is negative. Low and high are the ends of the {level} interval."
+    )
     return [Grid(["", "Change", "Low", "High"], rows), Paragraph(note, quiet=True)]
 
 
@@ -227,7 +231,8 @@ def method(result: Comparison) -> list[Block]:
 
 def _footnote(result: Comparison) -> str:
     notes = [
-        f"{result.method.capitalize()} method (version {result.method_version}), margin {wording.margin_points(result.margin)}, "
+        f"{result.method.capitalize()} method (version {result.method_version}), "
+        f"margin {wording.margin_points(result.margin)}, "
         f"confidence {wording.level(result.confidence)}, {result.resamples:,} resamples, seed {result.seed}."
     ]
     if result.comparison_id:

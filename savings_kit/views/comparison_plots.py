@@ -9,6 +9,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from savings_kit import checks, schema, wording
 from savings_kit.comparison.result import Comparison
+from savings_kit.results import Estimate
 from savings_kit.stats.sums import COST, PASSES, RUNS
 from savings_kit.views import canvas, parts
 from savings_kit.views.canvas import BLUE, GREY, INK, RED, literal
@@ -25,14 +26,15 @@ def plot_comparison(result: Comparison, kind: str | None, ax: Axes | None) -> Fi
         return canvas.on_axes(partial(draw, result), ax, height)
     heights = [height for _, height in views.values()]
     figure = canvas.picture(sum(heights))
-    for (draw, _), panel in zip(views.values(), figure.subfigures(3, height_ratios=heights), strict=True):
-        draw(result, panel.add_subplot())
+    grid = figure.add_gridspec(len(views), height_ratios=heights)
+    for row, (draw, _) in enumerate(views.values()):
+        draw(result, figure.add_subfigure(grid[row]).add_subplot())
     return figure
 
 
 def _changes(result: Comparison, ax: Axes) -> None:
     change, margin = result.change, result.margin
-    rows = {
+    rows: dict[str, tuple[Estimate, parts.Writer]] = {
         "Cost per success": (change.relative_cost_per_success, parts.signed_percent),
         "Cost per run": (change.relative_cost_per_run, parts.signed_percent),
         "Pass rate": (change.pass_rate, partial(wording.points, margin=margin)),
@@ -90,7 +92,8 @@ def _cases(result: Comparison, ax: Axes) -> None:
         if (shown := known & (step == sign)).any():
             label = f"{label} ({shown.sum():,})"
             ax.scatter(
-                *cost[:, shown],
+                cost[0, shown],
+                cost[1, shown],
                 size,
                 marker=marker,
                 color=colour,
@@ -103,7 +106,7 @@ def _cases(result: Comparison, ax: Axes) -> None:
         if logarithmic:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 300 * least else (1,)))
             axis.set_minor_formatter(NullFormatter())
-        axis.set_major_formatter(canvas.ticks(lambda value: result.currency + canvas.plain_number(value)))
+        axis.set_major_formatter(canvas.money_ticks(result.currency))
     ax.grid(alpha=0.25)
     ax.legend(fontsize=9, frameon=False, loc="upper left" if known.sum() > 2000 else "best")
     if not known.all():

@@ -1,0 +1,1 @@
+"""Speed and error rates. Run each as `python -m benchmarks.NAME`; docs/ holds the results."""

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import savings_kit as sk
+from savings_kit.stats import resampling, sums
+from savings_kit.stats.verdict import judge
+from tests.helpers import ends, figures, noisy
+
+
+def test_draws_are_uniform_over_cases():
+    counts = np.concatenate(list(resampling.case_counts(7, 20_000, 1)))
+    assert (counts.sum(axis=1) == 7).all()
+    assert stats.chisquare(counts.sum(axis=0)).pvalue > 0.01
+    assert counts.var(axis=0) == pytest.approx(6 / 7, rel=0.05)
+
+
+def test_percentiles_are_numpys():
+    draws = np.random.default_rng(0).normal(size=(3, 2000))
+    assert resampling.percentile_ends(draws.copy(), 0.9) == pytest.approx(
+        np.quantile(draws, [0.05, 0.95], axis=1)
+    )
+
+
+def test_an_undefined_draw_widens_both_ends():
+    draws = np.r_[np.linspace(0, 1, 90), [np.nan] * 10]
+    assert resampling.percentile_ends(draws, 0.95) == (-np.inf, np.inf)
+
+
+@pytest.mark.parametrize("method", ["standard", "robust"])
+def test_the_batch_size_changes_no_figure(method, monkeypatch):
+    runs = noisy(cases=71)
+    whole = sk.compare(runs, method=method)
+    monkeypatch.setattr(resampling, "BATCH_CELLS", 500)
+    assert figures(sk.compare(runs, method=method)) == pytest.approx(figures(whole), rel=1e-9)
+
+
+def test_intervals_agree_with_scipys_bootstrap():
+    runs = noisy(cases=80, rate=0.8)
+    by_case = runs.pivot_table(index="case", columns="arm", values=["cost", "passed"], aggfunc="sum")
+
+    def change(cost_before, cost_after, passes_before, passes_after, axis):
+        return cost_after.sum(axis) / passes_after.sum(axis) - cost_before.sum(axis) / passes_before.sum(axis)
+
+    theirs = stats.bootstrap(
+        list(by_case.to_numpy(float).T),
+        change,
+        paired=True,
+        method="percentile",
+        n_resamples=40_000,
+        random_state=0,
+    ).confidence_interval
+    ours = sk.compare(runs, resamples=40_000).change.cost_per_success
+    assert ends(ours) == pytest.approx(theirs, abs=0.015 * (theirs.high - theirs.low))
+
+
+@pytest.mark.parametrize("method", ["standard", "robust"])
+@pytest.mark.parametrize("cases", [8, 30])
+def test_leaving_cases_out_at_once_equals_a_comparison_without_each(method, cases):
+    totals, rule = sk.compare(noisy(cases=cases, rate=0.8))._paired.totals, sums.Rule(method)
+    left_out = np.array([0, 3, cases - 1])
+    batch = judge(sums.draw_leaving_out(totals, left_out, rule))
+    for at, case in enumerate(left_out):
+        alone = judge(sums.draw(np.delete(totals, case, axis=-1), rule))
+        assert batch.reasons(at) == alone.reasons()
+        assert [part[at] for part in (*batch.cost_change, *batch.pass_rate)] == pytest.approx(
+            np.array([*alone.cost_change, *alone.pass_rate]), rel=1e-9
+        )

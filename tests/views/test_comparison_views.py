@@ -1,0 +1,63 @@
+import matplotlib
+import pytest
+from bs4 import BeautifulSoup
+from matplotlib.figure import Figure
+
+import savings_kit as sk
+from savings_kit import wording
+from tests.helpers import arm, joined, noisy
+
+HOSTILE = "<script>alert(1)</script> $x^$ | \x1b[2J"
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        noisy(),
+        joined(arm("baseline", 38), arm("new", 38, passed=False)),
+        joined(arm("baseline", 4), arm("new", 4, passed=lambda case, _: case == 0)),
+        joined(arm("baseline", 4, cost=0), arm("new", 4, cost=None)),
+        joined(arm("baseline", 4, output_tokens=1), arm(HOSTILE, 4, output_tokens=0)),
+    ],
+    ids=["usual", "never passes", "unbounded", "no cost", "hostile name"],
+)
+def test_any_result_can_be_shown(runs):
+    before = dict(matplotlib.rcParams.items())
+    result = sk.compare(runs)
+    assert result.plot().png().startswith(b"\x89PNG")
+    assert "nan" not in result.show().text().lower().split()
+    assert dict(matplotlib.rcParams.items()) == before
+
+
+def test_a_plot_draws_on_given_axes_with_zero_and_the_margin():
+    ax = Figure().add_subplot()
+    assert sk.compare(noisy(), margin=0.07).plot(ax=ax) is ax
+    assert {(0, 0), (-0.07, -0.07)} < {tuple(line.get_xdata()) for line in ax.lines}
+
+
+def test_names_stay_text_in_every_form():
+    result = sk.compare(joined(arm("baseline", 4), arm(HOSTILE, 4)))
+    page = BeautifulSoup(result._repr_html_(), "html.parser")
+    assert not page.find("script")
+    assert "<script>alert(1)</script>" in page.get_text()
+    assert "\x1b" not in result.summary()
+    assert "<script>" not in result.to_markdown()
+
+
+def test_the_frame_has_a_row_a_measure():
+    result = sk.compare(noisy())
+    assert result.to_frame().loc["cost_per_success", "high"] == result.change.cost_per_success.high
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (wording.money(0.0000123), "$0.0000123"),
+        (wording.money(-1234.5), "-$1,234.50"),
+        (wording.percent(-0.0002, signed=True), "-0.02%"),
+        (wording.percent(0.9999), "99.99%"),
+        (wording.points(-0.04996, margin=0.05), "-4.996 points"),
+    ],
+)
+def test_rounding_hides_nothing_that_matters(written, expected):
+    assert written == expected

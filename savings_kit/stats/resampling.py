@@ -1,7 +1,7 @@
 """How cases are drawn, and how draws become interval ends.
 
-Every draw comes from the raw bits of PCG64, the only stream that NumPy promises to keep. Each resample uses
-a fixed number of 64-bit words, so the size of a batch changes no draw.
+Every draw comes from the raw bits of PCG64: NumPy keeps only its bit generators' streams. Resamples use
+whole 64-bit words in order, so the size of a batch changes no draw.
 """
 
 import hashlib
@@ -9,10 +9,11 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import pdtr
 
 from savings_kit.stats.arrays import ROUNDING, Floats
 
-BATCH_CELLS = 1 << 16  # resamples x cases in one batch: small enough to stay in the processor's cache
+BATCH_CELLS = 1 << 18  # resamples x cases in one matrix product
 DEFAULT_SEED = 0
 
 
@@ -23,15 +24,29 @@ def seed_from(comparison_id: str | None) -> int:
 
 
 def case_counts(cases: int, resamples: int, seed: int) -> Iterator[Floats]:
-    """Batches of bootstrap resamples, as a row a resample of how often each case was drawn."""
-    bits = np.random.PCG64(seed)
+    """Batches of bootstrap resamples, as a row a resample of how often each case was drawn.
+
+    Independent Poisson counts, given their total, are those of that many draws with replacement. So most of a
+    resample comes from 16 bits a case, at twice the speed of drawing it, and the rest is drawn singly.
+    """
+    bulk, singles = np.random.PCG64([seed, 0]), np.random.PCG64([seed, 1])
+    steps = _poisson_steps(max(0.0, 1 - 3 / math.sqrt(cases)))
     for rows in _batches(resamples, cases):
-        halves = bits.random_raw((rows, (cases + 1) // 2)).astype("<u8", copy=False).view("<u4")
-        drawn = halves[:, :cases].astype(np.int64)
-        drawn *= cases
-        drawn >>= 32
-        drawn += np.arange(0, rows * cases, cases)[:, None]
-        yield np.bincount(drawn.ravel(), minlength=rows * cases).reshape(rows, cases).astype(float)
+        uniform = bulk.random_raw((rows, (cases + 3) // 4)).astype("<u8", copy=False).view("<u2")
+        poisson = np.zeros(uniform.shape, np.uint8)
+        for step in steps:
+            poisson += (uniform >= step).view(np.uint8)
+        counts = poisson[:, :cases].astype(float)
+        missing = cases - np.einsum("ij->i", counts).astype(np.int64)
+        counts[missing < 0], missing[missing < 0] = 0, cases  # one in a thousand overshoots, and starts again
+        drawn = (singles.random_raw(int(missing.sum())) >> 32).astype(np.int64) * cases >> 32
+        np.add.at(counts.ravel(), drawn + np.repeat(np.arange(0, counts.size, cases), missing), 1.0)
+        yield counts
+
+
+def _poisson_steps(mean: float) -> list[int]:
+    """The 16-bit numbers at which the Poisson quantile rises. No probability is off by over 1 in 65,536."""
+    return [int(step) for step in np.rint(pdtr(np.arange(12), mean) * 2**16) if step < 2**16]
 
 
 def case_subsets(cases: int, resamples: int, seed: int) -> Iterator[Floats]:
@@ -39,7 +54,7 @@ def case_subsets(cases: int, resamples: int, seed: int) -> Iterator[Floats]:
     if _can_list_subsets(cases, resamples):
         yield (np.arange(1, 2**cases)[:, None] >> np.arange(cases) & 1).astype(float)
         return
-    bits = np.random.PCG64(seed).jumped()
+    bits = np.random.PCG64([seed, 2])
     for rows in _batches(resamples, cases):
         octets = bits.random_raw((rows, (cases + 63) // 64)).astype("<u8", copy=False).view(np.uint8)
         yield np.unpackbits(octets, axis=1, count=cases, bitorder="little").astype(float)
@@ -86,6 +101,6 @@ def _can_list_subsets(cases: int, resamples: int) -> bool:
 
 
 def _batches(resamples: int, cases: int) -> Iterator[int]:
-    rows = max(4, BATCH_CELLS // cases)
+    rows = 8 * max(1, BATCH_CELLS // cases // 8)
     for start in range(0, resamples, rows):
         yield min(rows, resamples - start)

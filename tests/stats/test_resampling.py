@@ -8,11 +8,15 @@ from savings_kit.stats.verdict import judge
 from tests.helpers import ends, figures, noisy
 
 
-def test_draws_are_uniform_over_cases():
-    counts = np.concatenate(list(resampling.case_counts(7, 20_000, 1)))
-    assert (counts.sum(axis=1) == 7).all()
-    assert stats.chisquare(counts.sum(axis=0)).pvalue > 0.01
-    assert counts.var(axis=0) == pytest.approx(6 / 7, rel=0.05)
+@pytest.mark.parametrize("cases", [1, 7, 40, 501])
+def test_counts_are_those_of_draws_with_replacement(cases):
+    counts = np.concatenate(list(resampling.case_counts(cases, 20_000, 1)))
+    assert (counts.sum(axis=1) == cases).all()
+    assert counts.mean(axis=0) == pytest.approx(1, abs=0.03)
+    shares = np.bincount(counts.ravel().astype(int), minlength=5)[:5] / counts.size
+    assert shares == pytest.approx(stats.binom.pmf(range(5), cases, 1 / cases), abs=2 / counts.size**0.5)
+    values = np.random.default_rng(0).lognormal(size=cases)
+    assert (counts @ values).var() == pytest.approx(cases * values.var(), rel=0.04)
 
 
 def test_percentiles_are_numpys():

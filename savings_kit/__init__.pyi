@@ -1,5 +1,11 @@
 # The public names. Everything else in the package is private.
+from .auditing.audit import audit as audit
+from .auditing.result import Audit as Audit
+from .auditing.result import Claim as Claim
+from .comparison.calibration import calibrate as calibrate
 from .comparison.compare import compare as compare
+from .comparison.family import Comparisons as Comparisons
+from .comparison.family import compare_all as compare_all
 from .comparison.intervals import newcombe as newcombe
 from .comparison.intervals import wilson as wilson
 from .comparison.result import Arm as Arm

@@ -11,6 +11,7 @@ from typing import Any
 from savings_kit.errors import ConfigurationError
 
 MAX_SEED = 2**53 - 1  # the largest whole number that every JSON reader keeps
+MAX_TRIALS = 1_000_000
 MIN_RESAMPLES, MAX_RESAMPLES = 100, 1_000_000
 
 _FRACTION = re.compile(r"([-+]?\d*[.,]?\d+(?:e[-+]?\d{1,3})?)\s*(%|(?:percentage )?points?|pts?|pp|percent)?")

@@ -5,7 +5,7 @@ import enum
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, SupportsFloat
 
 if TYPE_CHECKING:
     from savings_kit.views.document import Document
@@ -53,9 +53,10 @@ def plain(value: Any) -> Any:
         return value.value
     if isinstance(value, float):
         return finite(value)
+    if isinstance(value, Result):
+        return value.to_dict()
     if dataclasses.is_dataclass(value):
-        fields = (field.name for field in dataclasses.fields(value) if field.metadata.get("json", True))
-        return {name: plain(getattr(value, name)) for name in fields}
+        return _plain_fields(value)
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -65,8 +66,15 @@ def plain(value: Any) -> Any:
     return value
 
 
+def _plain_fields(value: Any) -> dict[str, Any]:
+    fields = (field.name for field in dataclasses.fields(value) if field.metadata.get("json", True))
+    return {name: plain(getattr(value, name)) for name in fields}
+
+
 class Result:
     """A result that shows itself in a terminal, in Jupyter and in Markdown, all from one document."""
+
+    _FORMAT: ClassVar[tuple[str, int]]  # its name and version
 
     def _document(self) -> "Document":
         raise NotImplementedError
@@ -77,7 +85,8 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
-        raise NotImplementedError
+        name, version = self._FORMAT
+        return {"format": name, "format_version": version, **_plain_fields(self)}
 
     def summary(self) -> str:
         """The result as plain text."""

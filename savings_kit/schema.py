@@ -106,3 +106,10 @@ RUNS = Schema(
 
 # cmp.<comparison>.<b|v>.<case>.<hash>.<n>, where only the case may hold dots
 JOB_NAME = r"(?s)^cmp\.(?P<comparison>[^.]+)\.(?P<arm>[bv])\.(?P<case>.+)\.[^.]+\.(?P<repeat>\d+)$"
+
+EXCLUSIONS = Schema(
+    "excluded runs",
+    {name: RUNS.names[name] for name in ("case", "arm", "repeat", "run_id")}
+    | {"reason": ("why", "error", "note", "kind")},
+    required=(),
+)

@@ -23,11 +23,12 @@ def demo(folder: str, form: str | None) -> None:
 @click.command()
 @options.files
 @options.comparing
+@click.option("--all", "every", is_flag=True, help="Compare every other arm with the baseline.")
 @options.gate
 @options.forms
-def compare(files: tuple[str, ...], gate: bool, form: str | None, **flags: Any) -> None:
+def compare(files: tuple[str, ...], every: bool, gate: bool, form: str | None, **flags: Any) -> None:
     """Say whether the variant costs less per successful run, at an equal pass rate."""
-    result = sk.compare(files, **options.given(flags))
+    result = (sk.compare_all if every else sk.compare)(files, **options.given(flags))
     output.show(result, form)
     if gate:
         output.exit_by_answer(result)
@@ -55,3 +56,17 @@ def export(
     if form:
         output.show(result, form)
     output.tell(f"Wrote {written}")
+
+
+@click.command()
+@options.files
+@options.auditing
+@options.forms
+def audit(files: tuple[str, ...], form: str | None, **flags: Any) -> None:
+    """Recompute a quoted saving from its runs, and say what it rests on.
+
+    Exits 0 if it is confirmed, 3 if it is fragile or not shown, and 1 otherwise.
+    """
+    result = sk.audit(files, **options.given(flags))
+    output.show(result, form)
+    output.exit_by_answer(result)

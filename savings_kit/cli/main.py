@@ -28,5 +28,5 @@ def main() -> None:
     """
 
 
-for command in (analyse.demo, analyse.compare, analyse.export, report.report):
+for command in (analyse.demo, analyse.compare, analyse.export, analyse.audit, report.report):
     main.add_command(command)

@@ -107,3 +107,16 @@ comparing = together(
     ),
     reading,
 )
+auditing = together(
+    click.option("--claim", type=FRACTION, help="The quoted saving, such as 30%."),
+    click.option(
+        "--claim-of",
+        type=click.Choice(["cost_per_success", "total_cost", "geometric_mean", "tokens"]),
+        help="What the claim is about.",
+    ),
+    click.option(
+        "--case", "cases", multiple=True, help="A case that the claim is about. Give it once for each."
+    ),
+    click.option("--exclude", metavar="FILE", help="A table of runs to show the results without."),
+    comparing,
+)

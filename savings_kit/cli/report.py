@@ -37,3 +37,12 @@ def _write(kind: str, files: tuple[str, ...], gate: bool, form: str | None, **fl
 def comparison(**flags: Any) -> None:
     """A baseline against a variant."""
     _write("comparison", **flags)
+
+
+@report.command()
+@options.files
+@options.auditing
+@publishing
+def audit(**flags: Any) -> None:
+    """A quoted saving, recomputed."""
+    _write("audit", **flags)

@@ -20,7 +20,7 @@ from savings_kit.comparison.settings import (
 )
 from savings_kit.comparison.totals import WHY_LEFT_OUT, Paired, pair
 from savings_kit.comparison.verdict_text import Evidence
-from savings_kit.io.exports import refuse_if_incomplete
+from savings_kit.io.exports import Export, refuse_if_incomplete
 from savings_kit.io.notes import Notes
 from savings_kit.io.runs import ReadOptions
 from savings_kit.io.sources import Source, load
@@ -84,8 +84,12 @@ def compare(
         "cost_basis": cost_basis,
         **read_options,
     }
-    export = refuse_if_incomplete(load(runs, reading(options), comparison_id))
+    export = open_runs(runs, options)
     return compare_checked(export.runs, settle(export, options))
+
+
+def open_runs(runs: Source, options: CompareOptions) -> Export:
+    return refuse_if_incomplete(load(runs, reading(options), options.get("comparison_id")))
 
 
 def compare_checked(runs: pd.DataFrame, settings: Settings) -> Comparison:

@@ -10,7 +10,7 @@ from savings_kit import checks, schema
 from savings_kit.comparison.totals import Paired
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import export_writer, files, stated
-from savings_kit.results import NOT_IN_JSON, Estimate, Finding, Result, Tone, plain
+from savings_kit.results import NOT_IN_JSON, Estimate, Finding, Result, Tone
 from savings_kit.stats.verdict import REFUTED
 
 if TYPE_CHECKING:
@@ -92,6 +92,8 @@ class ExcludedRun:
 class Comparison(Result):
     """A baseline against a variant: the verdict, and every figure behind it."""
 
+    _FORMAT = (stated.FORMAT, stated.FORMAT_VERSION)
+
     comparison_id: str | None
     method: str
     method_version: int
@@ -119,10 +121,6 @@ class Comparison(Result):
         runs = self._paired.runs
         order = [name for name in schema.RUNS.names if name in runs]
         return runs.sort_values(order).reset_index(drop=True)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The result as strict JSON values."""
-        return {"format": stated.FORMAT, "format_version": stated.FORMAT_VERSION, **plain(self)}
 
     def to_frame(self) -> pd.DataFrame:
         """One row a measure: each arm's value, and the change with its interval."""

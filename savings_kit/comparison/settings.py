@@ -1,7 +1,7 @@
 """The options of a comparison: what the caller gave, else what the export states, else the default."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
 import pandas as pd
@@ -49,6 +49,9 @@ class Settings:
     missing_cost: str
     cost_basis: str
     stopped: str | None
+
+    def with_rule(self, **changes: Any) -> "Settings":
+        return replace(self, rule=replace(self.rule, **changes))
 
 
 def reading(options: CompareOptions) -> ReadOptions:

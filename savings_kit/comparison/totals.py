@@ -7,8 +7,10 @@ import pandas as pd
 
 from savings_kit import schema
 from savings_kit.comparison.settings import Settings
+from savings_kit.errors import InputError
 from savings_kit.stats.arrays import Flags, Floats, Ints
-from savings_kit.stats.sums import COST
+from savings_kit.stats.sums import COST, PASSES
+from savings_kit.stats.verdict import MINIMUM_CASES
 
 NEVER_COUNTED = ("budget", "skipped", "cached")
 UNPAIRED, COST_UNKNOWN = "unpaired", "cost_unknown"
@@ -27,9 +29,12 @@ class Paired:
     counted: Flags
     cases: pd.Index  # those that count, sorted
     totals: Floats  # (quantity, arm, case)
-    token_rows: dict[
-        str, int
-    ]  # the quantity of each token kind that is known, and of "all" of those together
+    token_rows: dict[str, int]  # the quantity of each known kind of token, and of "all" together
+
+    @property
+    def core(self) -> Floats:
+        """The totals that a verdict needs: runs, passes and cost."""
+        return self.totals[: COST + 1]
 
     def has_status(self, status: str) -> Flags:
         flags: Flags = self.status == schema.STATUSES.index(status)
@@ -70,6 +75,22 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
     return Paired(
         runs, arm, cost, passed, status, left_out, counted, names[kept], totals.astype(float), token_rows
     )
+
+
+def require_evidence(paired: Paired, purpose: str) -> Paired:
+    """Refuse runs from which no cost per success can be simulated."""
+    if len(paired.cases) < MINIMUM_CASES:
+        raise InputError(
+            f"{purpose} needs at least {MINIMUM_CASES} cases that ran on both arms. Add more cases."
+        )
+    if np.isnan(paired.totals[COST]).any():
+        raise InputError(
+            f"{purpose} needs every cost. Fill in the blank ones, or leave their cases out with "
+            'missing_cost="drop_cases".'
+        )
+    if not paired.totals[PASSES].any():
+        raise InputError(f"{purpose} needs runs that passed, and none did. Check the column of passes.")
+    return paired
 
 
 def _codes(column: "pd.Series[str]", names: tuple[str, ...]) -> Ints:

@@ -1,13 +1,16 @@
 """Open a file by what it holds: a table, or JSON documents."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from savings_kit.errors import InputError
+import pandas as pd
+
+from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import binary, delimited, files
-from savings_kit.io.table import Score, Table, from_records
-from savings_kit.schema import plain_name
+from savings_kit.io.table import Score, Table, from_frame, from_records
+from savings_kit.schema import Columns, Schema, plain_name
 
 
 @dataclass(frozen=True)
@@ -50,3 +53,17 @@ def open_content(path: Path, score: Score, sheet: str | None = None) -> Table | 
     if files.looks_like_json(text, path):
         return read_json(text, str(path))
     return delimited.read_delimited(text, str(path), score)
+
+
+def open_table(source: object, schema: Schema, columns: Columns, sheet: str | None = None) -> Table:
+    """A plain table of this kind, from a file, a DataFrame or a list of records."""
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source, f"the DataFrame of {schema.what}")
+    if isinstance(source, list | tuple):
+        return from_records(source, f"the list of {schema.what}")
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigurationError(
+            f"The {schema.what} must be a DataFrame or a path, not {type(source).__name__}."
+        )
+    content = open_content(files.local_path(source), lambda cells: schema.recognised(cells, columns), sheet)
+    return content.table(schema.what) if isinstance(content, Json) else content

@@ -39,7 +39,7 @@ def from_lines(lines: Iterable[str], source: str) -> dict[str, Any]:
         if key not in stated:
             stated[key] = value
         elif stated[key] != value:
-            if setting_name(key) in _SETTINGS:
+            if is_setting(key):
                 raise InputError(
                     f"{source}: {key} is stated twice, as {stated[key]!r} and {value!r}. Keep one."
                 )
@@ -67,6 +67,10 @@ def setting_name(key: str) -> str:
     """Our name for a key, whichever of the usual spellings it has."""
     bare = _WRAPPERS.sub("", _WRAPPERS.sub("", key.replace(".", "_")))
     return _OUR_NAME.get(bare, bare)
+
+
+def is_setting(key: str) -> bool:
+    return setting_name(key) in _SETTINGS
 
 
 def is_ours(stated: Mapping[str, Any]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from savings_kit.auditing.audit import audit
 from savings_kit.comparison.compare import compare
 from savings_kit.comparison.settings import CompareOptions
 from savings_kit.results import Result
@@ -26,4 +27,10 @@ class Kind:
 
 KINDS = {
     "comparison": Kind("Does the variant save money?", compare, CompareOptions.__annotations__),
+    "audit": Kind(
+        "Is the quoted saving true?",
+        audit,
+        ("claim", "claim_of", "cases", "exclude", *CompareOptions.__annotations__),
+        inputs=("exclude",),
+    ),
 }

@@ -24,6 +24,10 @@ class Judgement:
     is_saving: Flags
     objections: tuple[tuple[str, Flags], ...]  # in the order of their precedence
 
+    @property
+    def is_cheaper(self) -> Flags:
+        return np.isfinite(self.cost_change.value) & (self.cost_change.high < 0)
+
     def reasons(self, index: int | tuple[()] = ()) -> tuple[str, ...]:
         """Every reason that holds for one comparison of the batch, the deciding one first."""
         return tuple(dict.fromkeys(name for name, holds in self.objections if holds[index])) or (SAVING,)

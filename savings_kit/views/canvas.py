@@ -7,13 +7,15 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.transforms import ScaledTranslation
 
+from savings_kit import checks
 from savings_kit.results import Estimate
 from savings_kit.views.document import printable
 
@@ -22,6 +24,8 @@ BLUE, ORANGE, GREEN, RED, SKY, PINK = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 GREY, INK = "#767676", "#1c1f23"
 WIDTH = 7.6  # inches
 _DPI = 110
+
+View = tuple[Callable[[Axes], None], float]  # what draws it, and its height in inches
 
 
 class Picture(Figure):
@@ -53,6 +57,19 @@ def on_axes(draw: Callable[[Axes], None], ax: Axes | None, height: float) -> Fig
         return ax
     figure = picture(height)
     draw(figure.add_subplot())
+    return figure
+
+
+def one_or_all(views: Mapping[str, View], kind: str | None, ax: Axes | None) -> Figure | Axes:
+    """The view named `kind`; the first one, given only `ax`; or else all of them, one below another."""
+    if kind is not None or ax is not None:
+        draw, height = views[checks.choice("kind", kind or next(iter(views)), views)]
+        return on_axes(draw, ax, height)
+    heights = [height for _, height in views.values()]
+    figure = picture(sum(heights))
+    grid = figure.add_gridspec(len(views), height_ratios=heights)
+    for row, (draw, _) in enumerate(views.values()):
+        draw(figure.add_subfigure(grid[row]).add_subplot())
     return figure
 
 
@@ -91,12 +108,37 @@ def plain_number(value: float) -> str:
     return f"{value:,.10f}".rstrip("0").rstrip(".")
 
 
-def money_ticks(currency: str) -> FuncFormatter:
+def money_axis(
+    ax: Axes, axes: str, least: float, most: float, currency: str, *, from_zero: bool = True
+) -> bool:
+    """Set up "x", "y" or "xy" for costs in this range. True if they are so far apart that the scale is logarithmic."""
+
     def write(value: float) -> str:
         whole, _, decimals = plain_number(value).partition(".")
         return currency + (f"{whole}.{decimals:0<2}" if decimals else whole)
 
-    return ticks(write)
+    logarithmic = bool(least > 0 and most > 20 * least)
+    limits = (least / 1.4, most * 1.4) if logarithmic else (0.0 if from_zero else least, most * 1.08 or 1.0)
+    for name in axes:
+        ax.set(**{f"{name}scale": "log" if logarithmic else "linear", f"{name}lim": limits})
+        axis = getattr(ax, f"{name}axis")
+        if logarithmic:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 300 * least else (1,)))
+            axis.set_minor_formatter(NullFormatter())
+        axis.set_major_formatter(ticks(write))
+    return logarithmic
+
+
+def legend_below(ax: Axes, columns: int = 2) -> None:
+    below = ax.transAxes + ScaledTranslation(0, -0.48, ax.figure.dpi_scale_trans)
+    ax.legend(
+        fontsize=9,
+        frameon=False,
+        ncols=columns,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=below,
+    )
 
 
 def span(estimates: list[Estimate], *marks: float) -> tuple[float, float]:

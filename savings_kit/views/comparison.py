@@ -59,14 +59,14 @@ def describe(result: Comparison) -> Document:
     measured = result.cases > 0
     return Document(
         [
-            Section("verdict", "", [*answer, *(_key_figures(result) if measured else [])]),
+            Section("verdict", "", [*answer, *(key_figures(result) if measured else [])]),
             parts.findings_section(result.findings),
             Section("arms", "Each arm", _arms(result) if measured else [], brief=False),
             Section("changes", "Paired changes", _changes(result) if measured else [], brief=False),
             Section("excluded", "What was left out", _excluded(result), brief=False),
             Section("method", "Method", method(result), brief=False),
             Section("limits", "What this does not prove", [NOT_PROVED], brief=False),
-            Section("footnote", "", [Paragraph(_footnote(result), quiet=True)]),
+            Section("footnote", "", [Paragraph(footnote(result), quiet=True)]),
         ]
     )
 
@@ -80,7 +80,7 @@ def _no_cost(arm: Arm) -> str:
     return "unknown" if arm.total_cost is None else "undefined"
 
 
-def _key_figures(result: Comparison) -> list[Block]:
+def key_figures(result: Comparison) -> list[Block]:
     arms, change = (result.baseline, result.variant), result.change
     money = partial(wording.money, currency=result.currency)
 
@@ -225,16 +225,17 @@ def method(result: Comparison) -> list[Block]:
             "the whole interval of its change to lie below zero, and the whole interval of the change in pass rate "
             f"to lie above a fall of {wording.margin_points(result.margin)}. {how}"
         ),
-        Paragraph(f"{SCOPES[result.method]} {_BASES[result.cost_basis]}"),
+        Paragraph(_BASES[result.cost_basis]),
     ]
 
 
-def _footnote(result: Comparison) -> str:
+def footnote(result: Comparison) -> str:
     notes = [
         f"{result.method.capitalize()} method (version {result.method_version}), "
         f"margin {wording.margin_points(result.margin)}, "
         f"confidence {wording.level(result.confidence)}, {result.resamples:,} resamples, seed {result.seed}."
     ]
+    notes.append(SCOPES[result.method])
     if result.comparison_id:
         notes.append(f"Comparison {result.comparison_id}.")
     if result.excluded:

@@ -5,9 +5,8 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
 
-from savings_kit import checks, schema, wording
+from savings_kit import schema, wording
 from savings_kit.comparison.result import Comparison
 from savings_kit.results import Estimate
 from savings_kit.stats.sums import COST, PASSES, RUNS
@@ -16,20 +15,12 @@ from savings_kit.views.canvas import BLUE, GREY, INK, RED, literal
 
 
 def plot_comparison(result: Comparison, kind: str | None, ax: Axes | None) -> Figure | Axes:
-    views = {
-        "changes": (_changes, 2.9),
-        "cases": (_cases, 4.2),
-        "tokens": (_tokens, 2.3 if _known_kinds(result) else 0.8),
+    views: dict[str, canvas.View] = {
+        "changes": (partial(_changes, result), 2.9),
+        "cases": (partial(_cases, result), 4.2),
+        "tokens": (partial(_tokens, result), 2.3 if _known_kinds(result) else 0.8),
     }
-    if kind is not None or ax is not None:
-        draw, height = views[checks.choice("kind", kind or "changes", views)]
-        return canvas.on_axes(partial(draw, result), ax, height)
-    heights = [height for _, height in views.values()]
-    figure = canvas.picture(sum(heights))
-    grid = figure.add_gridspec(len(views), height_ratios=heights)
-    for row, (draw, _) in enumerate(views.values()):
-        draw(result, figure.add_subfigure(grid[row]).add_subplot())
-    return figure
+    return canvas.one_or_all(views, kind, ax)
 
 
 def _changes(result: Comparison, ax: Axes) -> None:
@@ -75,12 +66,8 @@ def _cases(result: Comparison, ax: Axes) -> None:
     if not known.any():
         canvas.nothing_to_show(ax, title, "No case has a known cost on both arms.")
         return
-    least, most = cost[:, known].min(), cost[:, known].max()
-    logarithmic = least > 0 and most > 20 * least
-    limits = (least / 1.4, most * 1.4) if logarithmic else (0.0, most * 1.08 or 1.0)
-    if logarithmic:
-        ax.set(xscale="log", yscale="log")
-    ax.set(xlim=limits, ylim=limits)
+    logarithmic = canvas.money_axis(ax, "xy", cost[:, known].min(), cost[:, known].max(), result.currency)
+    limits = ax.get_xlim()
     ax.plot(limits, limits, color=INK, linewidth=1, label="equal cost; below it the variant is cheaper")
     step = np.sign(np.round(rate[1] - rate[0], 9))
     size = 36 if known.sum() <= 200 else 10
@@ -102,11 +89,6 @@ def _cases(result: Comparison, ax: Axes) -> None:
                 label=label,
                 clip_on=False,
             )
-    for axis in (ax.xaxis, ax.yaxis):
-        if logarithmic:
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 300 * least else (1,)))
-            axis.set_minor_formatter(NullFormatter())
-        axis.set_major_formatter(canvas.money_ticks(result.currency))
     ax.grid(alpha=0.25)
     ax.legend(fontsize=9, frameon=False, loc="upper left" if known.sum() > 2000 else "best")
     if not known.all():

@@ -1,0 +1,130 @@
+"""What a verdict rests on: one case, one seed, or the method."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks, progress, wording
+from savings_kit.comparison.compare import judge_paired
+from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.settings import Settings
+from savings_kit.results import Finding
+from savings_kit.stats.arrays import ROUNDING, Floats, Ints
+from savings_kit.stats.sums import BASELINE, COST, PASSES, RUNS, VARIANT, draw, draw_leaving_out, weighted
+
+CODES = ("robust_disagrees", "one_case_drives", "seed_sensitive")
+OTHER_SEEDS = 16
+MOST_JUDGED = 1000  # cases whose absence gets an interval and a verdict of its own
+
+_COLUMNS: dict[str, Any] = {
+    "case": str,
+    "change": float,
+    "low": float,
+    "high": float,
+    "shift": float,
+    "is_saving": "boolean",
+    "reason": object,
+}
+
+
+def influence(result: Comparison, settings: Settings) -> pd.DataFrame:
+    """What `compare` gives without each case, the largest shift first."""
+    paired, rule = result._paired, settings.rule
+    if result.cases < 2:
+        return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
+    table = weighted(paired.core, rule)
+    rest = table.sum(axis=-1, keepdims=True) - table
+    with np.errstate(all="ignore"):
+        each = np.where(rest[PASSES] > ROUNDING, rest[COST] / rest[PASSES], np.nan)
+        change = np.where(each[BASELINE] > 0, each[VARIANT] / each[BASELINE] - 1, np.nan)
+    rates = rest[PASSES] / rest[RUNS]
+    judged = _most_telling(change, rates[VARIANT] - rates[BASELINE], rule.resamples)
+    with progress.bar("Leaving each case out", rule.resamples * (1 + rule.robust), "draws") as bar:
+        judgement = judge_paired(draw_leaving_out(paired.core, judged, rule, bar.update), paired, settings)
+    relative = judgement.cost.relative_change()
+    change[judged] = relative.value
+    verdicts = pd.DataFrame(
+        {
+            "low": np.where(np.isnan(relative.value), np.nan, relative.low),
+            "high": np.where(np.isnan(relative.value), np.nan, relative.high),
+            "is_saving": judgement.is_saving,
+            "reason": [judgement.reasons(at)[0] for at in range(len(judged))],
+        },
+        index=judged,
+    )
+    whole = result.change.relative_cost_per_success.value
+    frame = pd.DataFrame(
+        {"case": paired.cases, "change": change, "shift": change - (np.nan if whole is None else whole)}
+    )
+    frame = frame.join(verdicts)[list(_COLUMNS)].astype(_COLUMNS)
+    order = frame["shift"].abs().round(9).sort_values(ascending=False, kind="stable").index
+    return frame.loc[order].reset_index(drop=True)
+
+
+def _most_telling(cost: Floats, pass_rate: Floats, resamples: int) -> Ints:
+    """The cases at either extreme of either change: all of them, unless they are very many."""
+    most = max(40, min(MOST_JUDGED, MOST_JUDGED * 2000 // resamples))
+    if len(cost) <= most:
+        return np.arange(len(cost))
+    orders = [np.argsort(values, kind="stable") for values in (cost, -cost, pass_rate, -pass_rate)]
+    return np.unique(np.concatenate([order[: most // 4] for order in orders]))
+
+
+def about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
+    whole = result.change.relative_cost_per_success.value
+    flips = table["is_saving"].ne(result.verdict.is_saving).fillna(False).to_numpy(bool)
+    limit = np.inf if whole is None or whole >= 0 else -whole / 3
+    moves = table["shift"].abs().to_numpy() > limit + ROUNDING
+    if not (flips | moves).any():
+        return
+    at = int((flips | moves).argmax())
+    row, others = table.iloc[at], int((flips | moves).sum()) - 1
+    text = (
+        f"Without the case {checks.listing([row['case']])}, the variant costs {wording.less_or_more(row['change'])} "
+        f"per success, against {wording.less_or_more(whole)} with it"
+    )
+    if flips[at]:
+        text += (
+            ", and the saving is measured"
+            if row["is_saving"]
+            else f", and no saving is measured ({row['reason']})"
+        )
+    text += (
+        f". Leaving out any one of {wording.count(others, 'other case')} also changes the picture."
+        if others
+        else "."
+    )
+    yield Finding("one_case_drives", text)
+
+
+def about_seeds(result: Comparison, settings: Settings) -> Iterator[Finding]:
+    if not result.cases:
+        return
+    paired, rule, flips = result._paired, settings.rule, 0
+    with progress.bar("Trying other seeds", OTHER_SEEDS, "seeds") as bar:
+        for step in range(1, OTHER_SEEDS + 1):
+            judgement = judge_paired(
+                draw(paired.core, replace(rule, seed=rule.seed + step)), paired, settings
+            )
+            flips += bool(judgement.is_saving) != result.verdict.is_saving
+            bar.update()
+    if flips:
+        yield Finding(
+            "seed_sensitive",
+            f"The verdict is the opposite with {flips} of {OTHER_SEEDS} other seeds, so it is a matter of the "
+            "resampling's luck. More cases would settle it.",
+        )
+
+
+def about_methods(standard: Comparison, robust: Comparison) -> Iterator[Finding]:
+    if standard.verdict.is_saving and not robust.verdict.is_saving:
+        needed = robust.verdict.cases_needed
+        yield Finding(
+            "robust_disagrees",
+            "The saving is measured on the cases that ran, but the robust method cannot show that it holds for "
+            f"other cases like them ({robust.verdict.reason})."
+            + (f" That would take about {wording.count(needed, 'case')}." if needed else ""),
+        )

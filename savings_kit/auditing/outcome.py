@@ -1,0 +1,78 @@
+"""An audit's outcome, and the sentences that give it."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from savings_kit import checks, wording
+from savings_kit.auditing import claims, fragility
+from savings_kit.auditing.result import Claim
+from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.verdict_text import interval_words
+from savings_kit.results import Finding
+from savings_kit.stats.verdict import MINIMUM_CASES
+
+_WEAKNESSES = {
+    "robust_disagrees": "is not shown to hold for other cases",
+    "one_case_drives": "rests on a single case",
+    "seed_sensitive": "depends on the seed",
+}
+
+
+def decide(
+    result: Comparison, claim: Claim | None, differences: pd.DataFrame, findings: Sequence[Finding]
+) -> str:
+    refuted = {"costs_more", "pass_rate_not_equal"} & set(result.verdict.reasons)
+    if len(differences):
+        return "mismatch"
+    if (refuted and result.cases >= MINIMUM_CASES) or (result.variant.runs and not result.variant.passes):
+        return "contradicted"
+    if not result.verdict.is_saving:
+        return "not_shown"
+    if claim is not None and claim.is_overstated:
+        return "overstated"
+    return "fragile" if any(found.code in fragility.CODES for found in findings) else "confirmed"
+
+
+def explain(
+    outcome: str,
+    result: Comparison,
+    claim: Claim | None,
+    changes: claims.Changes,
+    differences: pd.DataFrame,
+    findings: Sequence[Finding],
+) -> str:
+    """`changes` are those of the cases that the claim is about."""
+    figures = _figures(claim, changes, result.confidence)
+    if outcome == "mismatch":
+        keys = checks.listing(differences["key"], most=4)
+        return (
+            f"Mismatch: the file's own runs do not give what it states for {keys}. "
+            f"Recomputed, {figures}. {result.verdict.text}"
+        )
+    text = f"{outcome.replace('_', ' ').capitalize()}: {figures}."
+    if outcome == "overstated" and claim is not None:
+        text += f" The claim lies {'inside' if claim.is_inside_interval else 'outside'} that statistic's interval."
+    if weak := [words for code, words in _WEAKNESSES.items() if code in {found.code for found in findings}]:
+        text += f" The saving {' and '.join(weak)}." if result.verdict.is_saving else ""
+    return f"{text} {result.verdict.text}"
+
+
+def _figures(claim: Claim | None, changes: claims.Changes, confidence: float) -> str:
+    def moved(statistic: str, *, with_interval: bool) -> str:
+        change, name = changes[statistic][0], claims.NAMES[statistic]
+        if change.value is None:
+            return f"the change in {name} is undefined"
+        size = f"{'fell' if change.value < 0 else 'rose'} {wording.percent(abs(change.value))}"
+        interval = f" ({interval_words(change, confidence)})" if with_interval else ""
+        return f"{name} {size if change.value else 'did not change'}{interval}"
+
+    first = claim.statistic if claim else "cost_per_success"
+    other = "total_cost" if first == "cost_per_success" else "cost_per_success"
+    text = moved(first, with_interval=True)
+    if claim is not None:
+        where = f" on its {wording.count(changes[other][1], 'case')}" if claim.scope == claims.SUBSET else ""
+        text = f"the claim is a saving of {wording.level(claim.saving)}, and{where} {text}"
+    if wording.percent(changes[first][0].value) != wording.percent(changes[other][0].value):
+        text += f", while {moved(other, with_interval=False)}"
+    return text

@@ -1,0 +1,154 @@
+"""Set each value that an export states beside what its own runs give."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from savings_kit import checks
+from savings_kit.auditing import statements
+from savings_kit.auditing.statements import Meaning, Printed
+from savings_kit.auditing.tolerance import Tolerance
+from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.settings import Settings
+from savings_kit.io import stated
+from savings_kit.io.exports import Export
+from savings_kit.results import Finding
+from savings_kit.stats.arrays import ROUNDING
+
+AGREES, DIFFERS, SETTING, NOT_UNDERSTOOD = "agrees", "differs", "setting", "not understood"
+
+_FIGURES = re.compile(r"cases|(baseline|variant|change)\.(?!name$).*")
+_DESCRIPTIVE = re.compile(
+    r"format|format_version|method_version|simulated|findings?(\..*)?|verdict\.(text|\w+_needed)"
+)
+_VERDICT_WORDS = {"verdict", "is", "saving", "measured", "reason", "reasons", "label", "outcome", "status"}
+_ENDS_AND_ARMS = {"low", "high", "baseline", "variant"}
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    checks: pd.DataFrame
+    findings: list[Finding]
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        return self.checks[self.checks["status"] == DIFFERS]
+
+
+def reproduce(export: Export, result: Comparison, settings: Settings) -> Reproduction:
+    """`result` is the comparison of the export's runs, under its own settings."""
+    checker = _Checker(export, result, settings)
+    rows = [
+        (key, value, *checker.check(key, value))
+        for key, value in checker.said
+        if not _DESCRIPTIVE.fullmatch(key)
+    ]
+    table = pd.DataFrame(rows, columns=["key", "stated", "recomputed", "status"], dtype=object)
+    if unknown := table["key"][table["status"] == NOT_UNDERSTOOD].tolist():
+        text = (
+            f"These stated values were not understood, so they were not checked: {checks.listing(unknown)}."
+        )
+        checker.findings.append(Finding("not_understood", text))
+    return Reproduction(table, list(dict.fromkeys(checker.findings)))
+
+
+class _Checker:
+    def __init__(self, export: Export, result: Comparison, settings: Settings) -> None:
+        self.findings: list[Finding] = []
+        self._export, self._result = export, result
+        self._ours = stated.is_ours(export.stated)
+        self._exact = self._ours and str(export.stated.get("method_version")) == str(result.method_version)
+        self._tolerance = Tolerance(export.runs, result, settings)
+        self._arms = {} if self._ours else {"baseline": settings.baseline, "variant": settings.variant}
+        self.said = list(export.stated.items() if self._ours else statements.with_ends_apart(export.stated))
+        self._figures = stated.from_document(result.to_dict())
+        self._keys = {statements.meaning(key, {}): key for key in self._figures if _FIGURES.fullmatch(key)}
+        self._alike: dict[Meaning, list[Printed]] = defaultdict(list)
+        for key, value in self.said:
+            if number := statements.printed(value):
+                self._alike[statements.meaning(key, self._arms) - _ENDS_AND_ARMS].append(number)
+
+    def check(self, key: str, value: Any) -> tuple[Any, str]:
+        """The recomputed value, and the status."""
+        if stated.is_setting(key.partition("#")[0]):
+            used = self._ours or getattr(self._export, stated.setting_name(key), True) is not None
+            return None, SETTING if used or statements.is_blank(value) else NOT_UNDERSTOOD
+        if self._ours and key in ("rows", "excluded"):
+            ours = len(self._export.runs if key == "rows" else self._result.excluded)
+            return ours, _status(str(len(value) if isinstance(value, list) else value) == str(ours))
+        words = statements.meaning(key, self._arms)
+        if words <= _VERDICT_WORDS and words & {"verdict", "saving", "reason"}:
+            return self._verdict(words, value)
+        number = statements.printed(value)
+        in_percent = "percent" in words or (number is not None and number.is_percent)
+        relative = {"relative"} if in_percent and "change" in words and "rate" not in words else set()
+        ours_key = self._keys.get(words - {"percent"} | relative)
+        if ours_key is None or (number is None and not statements.is_blank(value)):
+            return None, DIFFERS if self._ours and ours_key else NOT_UNDERSTOOD
+        return self._figure(ours_key, words, number, in_percent)
+
+    def _verdict(self, words: Meaning, value: Any) -> tuple[Any, str]:
+        verdict = self._result.verdict
+        ours = (
+            list(verdict.reasons)
+            if "reasons" in words
+            else verdict.is_saving
+            if "saving" in words
+            else verdict.reason
+        )
+        said = statements.says_saving(value[0] if isinstance(value, list) and value else value)
+        if self._exact:
+            return ours, _status(said == ours if isinstance(ours, bool) else value == ours)
+        if said is None:
+            return None, NOT_UNDERSTOOD
+        if said != verdict.is_saving and self._tolerance.allows_verdict(said):
+            text = (
+                "The stated verdict is not the recomputed one, but the result is so close to the line that another "
+                'seed, or the other reading of "the wider interval", could give it. More cases would settle it.'
+            )
+            self.findings.append(Finding("seed_sensitive", text))
+            return ours, AGREES
+        return ours, _status(said == verdict.is_saving)
+
+    def _figure(self, key: str, words: Meaning, number: Printed | None, in_percent: bool) -> tuple[Any, str]:
+        ours, (measure, _, end) = self._figures[key], key.rpartition(".")
+        if ours is None and end in ("low", "high") and self._figures[f"{measure}.value"] is not None:
+            ours = -math.inf if end == "low" else math.inf
+        if number is None:
+            return ours, _status(ours is None or math.isinf(ours)) if self._ours else NOT_UNDERSTOOD
+        if ours is None:
+            return None, DIFFERS
+        if self._exact or isinstance(ours, int):
+            return ours, _status(abs(number.value - ours) <= ROUNDING * self._scale(key, ours) < math.inf)
+        is_share = "rate" in words or "relative" in key
+        scales = (100,) if in_percent else (1, 100) if is_share else (1,)
+        slack = self._last_digit(words, number) / 2
+        return ours, _status(
+            any(
+                low * scale - slack <= number.value <= high * scale + slack
+                for low, high in self._tolerance.ranges(key, ours)
+                for scale in scales
+            )
+        )
+
+    def _scale(self, key: str, ours: float) -> float:
+        """A change is a difference, so its rounding is that of the arms' figures."""
+        if not key.startswith("change."):
+            return abs(ours)
+        arms = (f"{arm}.{key.partition('.')[2].rpartition('.')[0]}.value" for arm in ("baseline", "variant"))
+        return float(max(abs(ours), *(self._figures.get(arm, 1) or 0 for arm in arms)))
+
+    def _last_digit(self, words: Meaning, number: Printed) -> float:
+        """Writers drop trailing zeros, so 0.9 beside 0.8765 was good to four digits too."""
+        alike = self._alike[words - _ENDS_AND_ARMS]
+        by_digits = number.unit * 10.0 ** (number.digits - max(other.digits for other in alike))
+        finest = max(min(other.unit for other in alike), by_digits if number.value else 0)
+        return min(number.unit, finest) + 2 * ROUNDING * abs(number.value)
+
+
+def _status(agrees: bool) -> str:
+    return AGREES if agrees else DIFFERS

@@ -1,0 +1,79 @@
+"""Parts of the runs that an audit shows beside the whole: a subset of the cases, and all but some runs."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks, schema
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.io.cells import Cells
+from savings_kit.io.content import open_table
+from savings_kit.results import Finding
+
+_KEYS = ("case", "arm", "repeat", "run_id")
+
+
+def only_cases(runs: pd.DataFrame, cases: Iterable[object]) -> pd.DataFrame:
+    if isinstance(cases, str | os.PathLike):
+        raise ConfigurationError(f"cases must be a list of names, such as [{str(cases)!r}].")
+    names = [unicodedata.normalize("NFC", str(case)) for case in cases]
+    if not names:
+        raise ConfigurationError("cases is empty. Name the cases that the claim is about, or leave it out.")
+    checks.known_names("case", names, set(runs["case"].unique()))
+    return runs[runs["case"].isin(names)]
+
+
+def without(runs: pd.DataFrame, exclude: object) -> tuple[pd.DataFrame, list[Finding]]:
+    """The runs, with those that `exclude` names marked as skipped. A blank arm or repeat there means all."""
+    cells = Cells(open_table(exclude, schema.EXCLUSIONS, {}), schema.EXCLUSIONS, {})
+    if "case" not in cells and "run_id" not in cells:
+        raise InputError(
+            f"{cells.table.source}: it needs the columns case, arm, repeat and reason, or run_id."
+        )
+    given = {name: cells.text(name).to_pylist() for name in cells.positions}
+    rows: dict[tuple[str, ...], dict[tuple[str, ...], list[int]]] = {}
+    reasons = np.full(len(runs), None, object)
+    unmatched = []
+    for at in range(len(cells)):
+        wanted = {name: _label(name, given[name][at]) for name in _KEYS if name in given and given[name][at]}
+        keys = tuple(wanted)
+        if keys not in rows:
+            rows[keys] = _rows_by(runs, keys) if {"case", "run_id"} & set(keys) else {}
+        if found := rows[keys].get(tuple(wanted.values())):
+            reasons[found] = (given["reason"][at] if "reason" in given else None) or "excluded by request"
+        else:
+            unmatched.append(
+                ", ".join(f"{name} {value!r}" for name, value in wanted.items()) or "a blank case"
+            )
+    if unmatched and len(unmatched) == len(cells):
+        raise InputError(
+            f"{cells.place(0)}: no run has {unmatched[0]}, and no other row names a run. Check the table."
+        )
+    named = pd.notna(reasons)
+    earlier = runs["reason"].to_numpy(object) if "reason" in runs else reasons
+    marked = runs.assign(
+        status=runs["status"].mask(named, "skipped"), reason=np.where(named, reasons, earlier)
+    )
+    if not unmatched:
+        return marked, []
+    text = (
+        f"{len(unmatched):,} of the {len(cells):,} exclusions name no run here. The first has {unmatched[0]}."
+    )
+    return marked, [Finding("exclusions_unmatched", text)]
+
+
+def _label(name: str, value: object) -> str:
+    return str(value).removesuffix(".0").lstrip("0") or "0" if name == "repeat" else str(value)
+
+
+def _rows_by(runs: pd.DataFrame, keys: tuple[str, ...]) -> dict[tuple[str, ...], list[int]]:
+    rows = defaultdict(list)
+    if set(keys) <= set(runs.columns):
+        columns = ([_label(name, value) for value in runs[name].tolist()] for name in keys)
+        for row, key in enumerate(zip(*columns, strict=True)):
+            rows[key].append(row)
+    return rows

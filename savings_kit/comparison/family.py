@@ -1,0 +1,102 @@
+"""Many variants against one baseline, with the chance of any false claim held."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Unpack
+
+import pandas as pd
+
+from savings_kit.comparison.compare import compare_checked, open_runs
+from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.settings import CompareOptions, arm_names, choose_baseline, settle
+from savings_kit.errors import ConfigurationError
+from savings_kit.io.sources import Source
+from savings_kit.results import Result, Tone
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from savings_kit.views.document import Document
+
+
+@dataclass(frozen=True, repr=False)
+class Comparisons(Result, Mapping[str, Comparison]):
+    """Each variant's comparison, by its name. `confidence` is that of all of them together."""
+
+    _FORMAT = ("savings-kit/comparisons", 1)
+
+    baseline: str
+    confidence: float
+    variants: Mapping[str, Comparison]
+
+    def __getitem__(self, variant: str) -> Comparison:
+        return self.variants[variant]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.variants)
+
+    def __len__(self) -> int:
+        return len(self.variants)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a variant: its verdict, its figures, and its changes with their intervals."""
+        rows = []
+        for name, each in self.items():
+            row = {
+                "variant": name,
+                "is_saving": each.verdict.is_saving,
+                "reason": each.verdict.reason,
+                "cases": each.cases,
+                "confidence": each.confidence,
+                "pass_rate": each.variant.pass_rate.value,
+                "cost_per_success": each.variant.cost_per_success.value,
+            }
+            for measure in ("relative_cost_per_success", "pass_rate"):
+                change = getattr(each.change, measure)
+                ends = {"change": change.value, "change_low": change.low, "change_high": change.high}
+                row |= {f"{measure}_{end}": value for end, value in ends.items()}
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Figure | Axes":
+        """Cost per success against pass rate, with the frontier of the arms that no other beats on both."""
+        from savings_kit.views.family import plot_frontier
+
+        return plot_frontier(self, ax)
+
+    def _answer(self) -> Tone:
+        tones = {each._answer() for each in self.values()}
+        return "yes" if "yes" in tones else "open" if "open" in tones else "no"
+
+    def _document(self) -> "Document":
+        from savings_kit.views.family import describe
+
+        return describe(self)
+
+
+def compare_all(
+    runs: Source, *, variants: Sequence[str] | None = None, **options: Unpack[CompareOptions]
+) -> Comparisons:
+    """Compare every other arm, or the named `variants`, with the baseline.
+
+    Each of k comparisons is made at confidence 1 - alpha / k, so that trying more variants does not make a
+    false saving more likely. The options are those of `compare`.
+    """
+    if options.get("variant") is not None or isinstance(variants, str):
+        raise ConfigurationError(
+            "Give the variants as a list, variants=[...], or leave them out to take all."
+        )
+    export = open_runs(runs, options)
+    baseline = choose_baseline(export.runs, options.get("baseline"))
+    names = [arm for arm in arm_names(export.runs) if arm != baseline] if variants is None else variants
+    if not len(names):
+        raise ConfigurationError(f"There is no variant beside {baseline!r}. Add another arm's runs.")
+    every = [
+        settle(export, {**options, "baseline": baseline, "variant": name}) for name in dict.fromkeys(names)
+    ]
+    confidence = every[0].rule.confidence
+    each = 1 - (1 - confidence) / len(every)
+    results = {one.variant: compare_checked(export.runs, one.with_rule(confidence=each)) for one in every}
+    return Comparisons(baseline, confidence, MappingProxyType(results))

@@ -1,0 +1,82 @@
+"""Plots of an audit."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from savings_kit import wording
+from savings_kit.auditing import claims
+from savings_kit.auditing.result import Audit
+from savings_kit.results import estimate
+from savings_kit.views import canvas, parts
+from savings_kit.views.audit import SCOPES, STATISTICS
+from savings_kit.views.canvas import BLUE, GREY, INK, RED
+
+_MOST_CASES = 12
+_COLOURS = {claims.ALL: BLUE, claims.SUBSET: canvas.ORANGE, claims.WITHOUT_EXCLUDED: canvas.GREEN}
+
+
+def plot_audit(audit: Audit, kind: str | None, ax: Axes | None) -> Figure | Axes:
+    views: dict[str, canvas.View] = {
+        "statistics": (partial(_statistics, audit), 2.2 + 0.2 * len(audit.statistics)),
+        "influence": (partial(_influence, audit), 1.7 + 0.22 * min(len(audit.influence), _MOST_CASES)),
+    }
+    return canvas.one_or_all(views, kind, ax)
+
+
+def _statistics(audit: Audit, ax: Axes) -> None:
+    table, claim = audit.statistics, audit.claim
+    changes = [estimate(*ends) for ends in table[["value", "low", "high"]].to_numpy()]
+    scopes, names = list(table["scope"].unique()), list(STATISTICS)
+
+    def height(statistic: str, scope: str) -> float:
+        return names.index(statistic) + 0.24 * (scopes.index(scope) - (len(scopes) - 1) / 2)
+
+    ax.set(xlim=canvas.span(changes, 0, -claim.saving if claim else 0), ylim=(len(names) - 0.5, -0.5))
+    ax.axvline(0, color=INK, linewidth=1)
+    for statistic, scope, change in zip(table["statistic"], table["scope"], changes, strict=True):
+        canvas.interval_row(ax, height(statistic, scope), change, _COLOURS[scope])
+    for scope in scopes:
+        ax.plot([], [], "o-", color=_COLOURS[scope], label=SCOPES[scope])
+    if claim:
+        label = f"The claim: {wording.level(claim.saving)} less"
+        at = height(claim.statistic, claim.scope)
+        ax.plot(
+            -claim.saving, at, "D", color=RED, markersize=11, markerfacecolor="none", mew=1.8, label=label
+        )
+    values = ("unknown" if change.value is None else parts.signed_percent(change.value) for change in changes)
+    ax.set_yticks(
+        range(len(names)),
+        [f"{name}\n{value}" for name, value in zip(STATISTICS.values(), values, strict=False)],
+    )
+    ax.xaxis.set_major_formatter(canvas.signed_ticks("%"))
+    ax.grid(axis="x", alpha=0.25)
+    canvas.legend_below(ax, columns=4)
+    title = f"Ways to quote it, with {wording.level(audit.comparison.confidence)} intervals"
+    canvas.finish(ax, parts.labelled(title, audit.findings), "Change from the baseline")
+
+
+def _influence(audit: Audit, ax: Axes) -> None:
+    result, title = audit.comparison, parts.labelled("Leaving one case out", audit.findings)
+    whole = result.change.relative_cost_per_success.value
+    shown = audit.influence.dropna(subset=["change", "low"]).head(_MOST_CASES)
+    if whole is None or shown.empty:
+        canvas.nothing_to_show(ax, title, "The change in cost per success is undefined.")
+        return
+    changes = [estimate(*ends) for ends in shown[["change", "low", "high"]].to_numpy()]
+    flips = np.asarray(shown["is_saving"] != result.verdict.is_saving)
+    ax.set(xlim=canvas.span(changes, 0, whole), ylim=(len(shown) - 0.4, -0.6))
+    ax.axvline(0, color=INK, linewidth=1)
+    ax.axvline(whole, color=BLUE, linestyle=":", label=f"with all cases: {parts.signed_percent(whole)}")
+    for y, (change, flipped) in enumerate(zip(changes, flips, strict=True)):
+        canvas.interval_row(ax, y, change, RED if flipped else GREY, hollow=bool(flipped))
+    if flips.any():
+        ax.plot([], [], "o--", color=RED, markerfacecolor="white", label="the verdict changes")
+    ax.set_yticks(range(len(shown)), [canvas.literal(case, 30) for case in shown["case"]], fontsize=9)
+    ax.xaxis.set_major_formatter(canvas.signed_ticks("%"))
+    ax.grid(axis="x", alpha=0.25)
+    canvas.legend_below(ax)
+    label = f"Change in cost per success without it ({len(shown)} largest shifts of {result.cases:,})"
+    canvas.finish(ax, title, label)

@@ -17,18 +17,29 @@ from .comparison.result import Tokens as Tokens
 from .comparison.result import Verdict as Verdict
 from .errors import ConfigurationError as ConfigurationError
 from .errors import InputError as InputError
+from .errors import PilotWarning as PilotWarning
 from .errors import ReportError as ReportError
 from .errors import SavingsKitError as SavingsKitError
+from .examples import copy_notebooks as copy_notebooks
 from .examples import example as example
 from .io.exports import Export as Export
 from .io.sources import read_export as read_export
 from .io.sources import read_exports as read_exports
 from .io.sources import read_runs as read_runs
+from .planning.design import Design as Design
+from .planning.design import cheapest_design as cheapest_design
 from .planning.exact import power as power
+from .planning.exact import power_curves as power_curves
 from .planning.exact import runs_needed as runs_needed
+from .planning.plan import Plan as Plan
+from .planning.plan import plan as plan
+from .planning.simulation import simulate_power as simulate_power
 from .reports.write import Report as Report
 from .reports.write import write_report as write_report
 from .results import Estimate as Estimate
 from .results import Finding as Finding
+from .views.explorers import explore_comparison as explore_comparison
+from .views.explorers import explore_power as explore_power
+from .views.power_plots import plot_power as plot_power
 
 __version__: str

@@ -11,7 +11,6 @@ from typing import Any
 from savings_kit.errors import ConfigurationError
 
 MAX_SEED = 2**53 - 1  # the largest whole number that every JSON reader keeps
-MAX_TRIALS = 1_000_000
 MIN_RESAMPLES, MAX_RESAMPLES = 100, 1_000_000
 
 _FRACTION = re.compile(r"([-+]?\d*[.,]?\d+(?:e[-+]?\d{1,3})?)\s*(%|(?:percentage )?points?|pts?|pp|percent)?")
@@ -62,6 +61,18 @@ def whole(name: str, value: Any, *, least: int = 1, most: int = MAX_SEED) -> int
         limits = f"of at least {least:,}" if value <= most == MAX_SEED else f"from {least:,} to {most:,}"
         raise ConfigurationError(f"{name} must be a whole number {limits}, not {value}.")
     return int(value)
+
+
+def trials(value: Any) -> int:
+    return whole("trials", value, least=100, most=1_000_000)
+
+
+def several(name: str, value: Any) -> list[Any]:
+    """One value or many, as a list."""
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not values:
+        raise ConfigurationError(f"{name} is empty. Give at least one value.")
+    return values
 
 
 def choice(name: str, value: Any, choices: Collection[str]) -> str:

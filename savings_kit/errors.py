@@ -15,3 +15,7 @@ class ConfigurationError(SavingsKitError, ValueError):
 
 class ReportError(SavingsKitError):
     """A report's notebook did not run to its end, so nothing was published."""
+
+
+class PilotWarning(UserWarning):
+    """A pilot cannot support the design that was simulated from it."""

@@ -1,11 +1,14 @@
 """The progress bar: on standard error, and only once the work has proved slow."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from tqdm import tqdm
 
 DELAY_SECONDS = 1.5
+
+Tick = Callable[[int], object]  # told how much more is done
 
 
 def bar(label: str, total: int | None, unit: str) -> Any:

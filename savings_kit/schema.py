@@ -113,3 +113,23 @@ EXCLUSIONS = Schema(
     | {"reason": ("why", "error", "note", "kind")},
     required=(),
 )
+
+_TIME_NAMES = ("completed_at", "finished_at", "started_at", "created_at", "timestamp", "date")
+
+JOBS = Schema(
+    "jobs",
+    {
+        "job_id": ("job", "run_id", "id", "name"),
+        "cost": RUNS.names["cost"],
+        "passed": RUNS.names["passed"],
+        "status": ("state",),
+        "time": _TIME_NAMES,
+        "parent_id": ("parent_job_id", "parent_run_id", "parent"),
+        "kind": ("type", "trigger", "source"),
+        "conversation_id": ("chat_id", "thread_id"),
+        "schedule_id": ("schedule", "scheduled"),
+        "data_subject": ("data_subject_id", "subject_id", "subject"),
+        "input": ("inputs", "prompt"),
+    },
+    required=(),
+)

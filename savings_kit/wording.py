@@ -30,6 +30,11 @@ def points(value: float | None, *, margin: float = 0.0, unit: str = " points") -
     return percent(value, signed=True, edge=-margin, unit=unit)
 
 
+def chance(value: float) -> str:
+    """A computed probability: ``2.46%``."""
+    return "under 0.01%" if value < 1e-4 else "over 99.9%" if value > 0.999 else f"{100 * value:.3g}%"
+
+
 def level(value: float) -> str:
     """A confidence or a share that the user chose: ``95%``."""
     return f"{100 * value:.6g}%"

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from savings_kit.cli import analyse, output, report
+from savings_kit.cli import analyse, output, plan, report
 from savings_kit.errors import ReportError, SavingsKitError
 
 
@@ -28,5 +28,13 @@ def main() -> None:
     """
 
 
-for command in (analyse.demo, analyse.compare, analyse.export, analyse.audit, report.report):
+for command in (
+    analyse.demo,
+    analyse.compare,
+    analyse.export,
+    analyse.audit,
+    plan.plan,
+    plan.notebooks,
+    report.report,
+):
     main.add_command(command)

@@ -120,3 +120,20 @@ auditing = together(
     click.option("--exclude", metavar="FILE", help="A table of runs to show the results without."),
     comparing,
 )
+repeats = click.option("--repeats", "--runs", type=int, help="Runs per arm and case. [3]")
+costing = together(
+    click.option("--cost-per-run", type=float, help="Serves where there is no history."),
+    click.option("--pass-rate", type=FRACTION, help="The baseline's pass rate."),
+    click.option("--history", metavar="FILE", help="A table of recent jobs, for the cost and the pass rate."),
+)
+planning = together(
+    click.option("--cases", type=int, required=True, help="How many cases."),
+    repeats,
+    costing,
+    click.option("--budget", type=float, help="The most to spend."),
+    click.option("--power", type=FRACTION, help="The power to find the needed runs for. [80%]"),
+    click.option("--as-of", metavar="DATE", help="The end of the history's 30 days. [now]"),
+    click.option("--pilot", metavar="FILE", help="Runs to simulate the whole verdict from."),
+    click.option("--saving", type=FRACTION, help="The true saving to simulate. [20%]"),
+    comparing,
+)

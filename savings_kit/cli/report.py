@@ -46,3 +46,12 @@ def comparison(**flags: Any) -> None:
 def audit(**flags: Any) -> None:
     """A quoted saving, recomputed."""
     _write("audit", **flags)
+
+
+@report.command()
+@click.argument("files", metavar="[PILOT]...", nargs=-1)
+@options.planning
+@publishing
+def plan(**flags: Any) -> None:
+    """What a comparison will take, and can show."""
+    _write("plan", **flags)

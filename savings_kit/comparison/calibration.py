@@ -35,7 +35,7 @@ def calibrate(
     export = open_runs(runs, options)
     settings = settle(export, options)
     totals = require_evidence(pair(export.runs, settings), "Calibration").core
-    trials = checks.whole("trials", trials, least=100, most=checks.MAX_TRIALS)
+    trials = checks.trials(trials)
     size = checks.whole(
         "cases", totals.shape[-1] if cases is None else cases, least=MINIMUM_CASES, most=totals.shape[-1]
     )

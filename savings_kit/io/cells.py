@@ -84,7 +84,7 @@ class Cells:
 
     def words(self, name: str, meanings: Mapping[str, int], problem: str) -> Ints:
         """Each cell's meaning, in any letter case, or `BLANK`."""
-        distinct, index = self._distinct(name)
+        distinct, index = self.distinct(name)
         words = [numbers.tidy(word) for word in distinct]
         codes = np.array(
             [meanings.get(word, BLANK if word in numbers.UNKNOWN_WORDS else -2) for word in words]
@@ -129,7 +129,7 @@ class Cells:
         return self._spelled_numbers(name, whole=whole)
 
     def _spelled_numbers(self, name: str, *, whole: bool) -> Floats:
-        distinct, index = self._distinct(name)
+        distinct, index = self.distinct(name)
         spellings = [numbers.spell(text) for text in distinct]
         found = [spelled for spelled in spellings if spelled]
         proven = {spelled.decimal_mark for spelled in found} - {None}
@@ -177,7 +177,8 @@ class Cells:
             return "," if whole else None
         return "."
 
-    def _distinct(self, name: str) -> tuple[list[str], Ints]:
+    def distinct(self, name: str) -> tuple[list[str], Ints]:
+        """A column's different texts, and each row's place among them."""
         encoded = self.text(name).fill_null("").dictionary_encode()
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 

@@ -104,8 +104,12 @@ def _fill_from_job_names(data: dict[str, pa.Array]) -> None:
         data[name] = pc.coalesce(data[name], found) if name in data else found
 
 
+def read_passed(cells: Cells) -> Ints:
+    return cells.words("passed", _PASSED, "is neither a pass nor a failure. Use true or false, or 1 or 0.")
+
+
 def _outcomes(cells: Cells, reason: pa.Array | None) -> dict[str, pa.Array]:
-    passed = cells.words("passed", _PASSED, "is neither a pass nor a failure. Use true or false, or 1 or 0.")
+    passed = read_passed(cells)
     status = np.full(len(cells), _OK)
     if "status" in cells:
         stated = cells.words(

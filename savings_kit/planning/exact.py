@@ -1,8 +1,11 @@
 """Exact power: the chance of showing an equal pass rate."""
 
+from collections.abc import Iterable
+from itertools import product
 from typing import overload
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from savings_kit import checks
@@ -49,3 +52,24 @@ def runs_needed(
 def checked_setting(pass_rate: float, margin: float, confidence: float) -> tuple[float, float, float]:
     rate = checks.fraction("pass_rate", pass_rate, zero=True, one=True)
     return rate, checks.fraction("margin", margin), checks.confidence(confidence)
+
+
+def power_curves(
+    *,
+    pass_rates: float | Iterable[float] = (0.7, 0.9),
+    margins: float | Iterable[float] = (0.02, 0.05, 0.1),
+    runs: Iterable[int] | None = None,
+    confidence: float = 0.95,
+) -> pd.DataFrame:
+    """`power` for each `pass_rate`, `margin` and number of `runs` per arm, as a table for `plot_power`.
+
+    By default the runs go from 5 to where the last curve reaches 99%.
+    """
+    grid = product(checks.several("pass_rates", pass_rates), checks.several("margins", margins))
+    settings = [checked_setting(rate, margin, confidence) for rate, margin in grid]
+    if runs is None:
+        last = max(first_size(*setting, 0.99) or MAX_RUNS for setting in settings)
+        runs = np.geomspace(5, max(last, 50), 80).round().astype(int).tolist()
+    sizes = sorted({checks.whole("runs", size, most=MAX_POWER_RUNS) for size in checks.several("runs", runs)})
+    rows = [(*setting[:2], size, exact_power(size, *setting)) for setting in settings for size in sizes]
+    return pd.DataFrame(rows, columns=["pass_rate", "margin", "runs", "power"])

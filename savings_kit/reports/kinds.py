@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 from savings_kit.auditing.audit import audit
 from savings_kit.comparison.compare import compare
 from savings_kit.comparison.settings import CompareOptions
+from savings_kit.errors import ConfigurationError
+from savings_kit.planning.plan import plan
 from savings_kit.results import Result
 
 
@@ -18,11 +21,20 @@ class Kind:
     compute: Callable[..., Result]
     options: Collection[str]
     inputs: tuple[str, ...] = ()
-    needs_source: bool = True
 
     def result(self, parameters: Mapping[str, Any]) -> Result:
         options = {name: value for name, value in parameters.items() if name in self.options}
         return self.compute(parameters.get("source"), **options)
+
+
+def _own_options(function: Callable[..., Any]) -> list[str]:
+    return [name for name, each in signature(function).parameters.items() if each.kind == each.KEYWORD_ONLY]
+
+
+def _plan(source: Any, **options: Any) -> Result:
+    if "cases" not in options:
+        raise ConfigurationError("A plan needs cases, the number of cases to run.")
+    return plan(**{"pilot": source, **options})
 
 
 KINDS = {
@@ -30,7 +42,13 @@ KINDS = {
     "audit": Kind(
         "Is the quoted saving true?",
         audit,
-        ("claim", "claim_of", "cases", "exclude", *CompareOptions.__annotations__),
+        (*_own_options(audit), *CompareOptions.__annotations__),
         inputs=("exclude",),
+    ),
+    "plan": Kind(
+        "What will the comparison take?",
+        _plan,
+        (*_own_options(plan), *CompareOptions.__annotations__),
+        inputs=("history", "pilot"),
     ),
 }

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from savings_kit.progress import Tick
 from savings_kit.stats import resampling
 from savings_kit.stats.arrays import Floats, Ints
 
 RUNS, PASSES, COST = 0, 1, 2  # further quantities, such as tokens, follow these
 BASELINE, VARIANT = 0, 1
 METHODS = ("standard", "robust")
-
-Tick = Callable[[int], object]
 
 
 @dataclass(frozen=True)

@@ -33,16 +33,19 @@ class Answer:
     title: str
     sentence: str
     tone: Tone
+    more: Sequence[str] = ()  # further lines
 
     def text(self) -> str:
-        return printable(self.sentence)
+        return "\n".join(map(printable, (self.sentence, *self.more)))
 
     def html(self) -> str:
-        title = f'<p class="sk-title">{escape(self.title)}</p>'
-        return f'<div class="sk-answer sk-{self.tone}">{title}<p>{escape(self.sentence)}</p></div>'
+        lines = "".join(f"<p>{escape(line)}</p>" for line in (self.sentence, *self.more))
+        return (
+            f'<div class="sk-answer sk-{self.tone}"><p class="sk-title">{escape(self.title)}</p>{lines}</div>'
+        )
 
     def markdown(self) -> str:
-        return f"### {_markdown(self.title)}\n\n{_markdown(self.sentence)}"
+        return "### " + "\n\n".join(map(_markdown, (self.title, self.sentence, *self.more)))
 
 
 @dataclass(frozen=True)

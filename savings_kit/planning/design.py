@@ -1,0 +1,146 @@
+"""The design of least spend that reaches a given power."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import TYPE_CHECKING, Unpack
+
+import numpy as np
+
+from savings_kit import checks, progress, wording
+from savings_kit.comparison.intervals import wilson
+from savings_kit.comparison.settings import CompareOptions
+from savings_kit.io.sources import Source
+from savings_kit.planning.pilot import MAX_CASES, Assumed, Study, Trials, read_pilot, warn
+from savings_kit.results import Finding, Result, Tone
+from savings_kit.stats.verdict import MINIMUM_CASES
+
+if TYPE_CHECKING:
+    from savings_kit.views.document import Document
+
+SEARCHED_CASES = 5000
+_RESOLUTION = 1.02  # a finer search would only follow the simulation's noise
+
+
+@dataclass(frozen=True, repr=False)
+class Design(Result):
+    """The cheapest design. If none reaches the power, its figures are None, and `reachable_margin` is the
+    narrowest margin at which one would, if any."""
+
+    _FORMAT = ("savings-kit/design", 1)
+
+    text: str
+    findings: tuple[Finding, ...]
+    cases: int | None = None
+    repeats: int | None = None
+    spend: float | None = None
+    power: float | None = None
+    low: float | None = None
+    high: float | None = None
+    reachable_margin: float | None = None
+
+    def _answer(self) -> Tone:
+        return "no" if self.cases is None else "yes"
+
+    def _document(self) -> "Document":
+        from savings_kit.views.plan import describe_design
+
+        return describe_design(self)
+
+
+def cheapest_design(
+    pilot: Source,
+    *,
+    saving: Assumed = 0.2,
+    power: float = 0.8,
+    pass_rate_change: Assumed = 0.0,
+    at_least: float = 0.0,
+    max_cases: int = SEARCHED_CASES,
+    max_repeats: int = 10,
+    budget: float | None = None,
+    trials: int = 2000,
+    **options: Unpack[CompareOptions],
+) -> Design:
+    """The cases and repeats of least expected spend whose chance of a measured saving reaches `power`.
+
+    The search stays within `max_cases`, `max_repeats` and `budget`. The rest is as for `simulate_power`.
+    """
+    target, trials = checks.fraction("power", power), checks.trials(trials)
+    most = checks.whole("max_cases", max_cases, least=MINIMUM_CASES, most=MAX_CASES)
+    depths = range(1, checks.whole("max_repeats", max_repeats, most=100) + 1)
+    money = math.inf if budget is None else checks.amount("budget", budget)
+    study = read_pilot(pilot, options).assuming(saving, pass_rate_change, at_least)
+    caps = {depth: int(min(most, money / study.spend(1, depth))) for depth in depths}
+    caps = {depth: cap for depth, cap in caps.items() if cap >= MINIMUM_CASES}
+    limits = f"{most:,} cases and {wording.count(depths[-1], 'repeat')}"
+    limits += "" if budget is None else f", for {wording.money(money, study.currency, total=True)} or less"
+
+    best: tuple[int, int] | None = None
+    with progress.bar("Searching designs", None, "comparisons") as bar:
+        run = cache(lambda cases, repeats: study.run(cases, repeats, trials, bar.update))
+
+        def reaches(cases: int, repeats: int) -> bool:
+            return bool(run(cases, repeats).found.mean() >= target)
+
+        for depth, cap in caps.items():
+            cap = cap if best is None else min(cap, (math.prod(best) - 1) // depth)
+            start = MINIMUM_CASES if depth == 1 else cap
+            if size := _fewest(partial(reaches, repeats=depth), start, cap):
+                best = size, depth
+        if best is None:
+            design = _none(
+                study, {(cap, depth): run(cap, depth) for depth, cap in caps.items()}, target, limits
+            )
+        else:
+            design = _found(study, *best, run(*best), target)
+    warn(design.findings)
+    return design
+
+
+def _fewest(reaches: Callable[[int], bool], start: int, cap: int) -> int | None:
+    short, enough = MINIMUM_CASES - 1, start
+    if cap < MINIMUM_CASES:
+        return None
+    while not reaches(enough):
+        if enough >= cap:
+            return None
+        short, enough = enough, min(3 * enough, cap)
+    while enough > max(short + 1, short * _RESOLUTION):
+        middle = (short + enough) // 2
+        short, enough = (short, middle) if reaches(middle) else (middle, enough)
+    return enough
+
+
+def _found(study: Study, cases: int, repeats: int, results: Trials, target: float) -> Design:
+    power, spend = wilson(int(results.found.sum()), len(results.found)), study.spend(cases, repeats)
+    text = (
+        f"{cases:,} cases x {wording.count(repeats, 'repeat')} is the cheapest design with {wording.level(target)} "
+        f"power: an expected spend of {wording.money(spend, study.currency, total=True)}, and a simulated "
+        f"{wording.percent(power.value)} chance of a measured saving ({wording.percent(power.low)} to "
+        f"{wording.percent(power.high)}). {study.assumptions()}"
+    )
+    return Design(
+        text, tuple(study.cautions(cases, repeats)), cases, repeats, spend, power.value, power.low, power.high
+    )
+
+
+def _none(study: Study, largest: dict[tuple[int, int], Trials], target: float, limits: str) -> Design:
+    text = f"No design reaches {wording.level(target)} power within {limits}, where the search stops."
+    if not largest:
+        return Design(f"{text} The budget does not cover {MINIMUM_CASES} cases.", study.findings)
+
+    def margin(results: Trials) -> float:
+        needed = np.where(results.cheap_enough, -results.pass_rate_low, np.inf)
+        return float(np.sort(needed)[math.ceil(target * len(needed)) - 1])
+
+    design = min(largest, key=lambda design: margin(largest[design]))
+    findings, needed = tuple(study.cautions(*design)), margin(largest[design])
+    text += f" The best has {wording.percent(max(results.found.mean() for results in largest.values()))}."
+    if needed >= 0.999:
+        return Design(
+            f"{text} No margin would do: the saving is too small to show. {study.assumptions()}", findings
+        )
+    reachable = math.floor(needed * 1000 + 1) / 1000
+    text += f" A margin of {wording.margin_points(reachable)} is reachable, with {design[0]:,} cases x {design[1]}."
+    return Design(f"{text} {study.assumptions()}", findings, reachable_margin=reachable)

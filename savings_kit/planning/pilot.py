@@ -1,0 +1,184 @@
+"""A pilot's runs, made ready to simulate from, and the assumptions to simulate under."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks, progress, wording
+from savings_kit.comparison.compare import open_runs
+from savings_kit.comparison.settings import CompareOptions, arm_names, settle
+from savings_kit.comparison.totals import pair, require_evidence
+from savings_kit.errors import ConfigurationError, InputError, PilotWarning
+from savings_kit.io.notes import Notes
+from savings_kit.io.sources import Source
+from savings_kit.results import SIMULATED, Finding
+from savings_kit.stats.arrays import Flags, Floats
+from savings_kit.stats.population import Pilot, population, sampled
+from savings_kit.stats.sums import BASELINE, COST, PASSES, VARIANT, Rule
+from savings_kit.stats.trials import judged
+
+Assumed = float | Literal["observed"]
+
+MAX_CASES, MAX_REPEATS = 100_000, 1000
+_ENOUGH_CASES, _FURTHEST_STRETCH = 30, 5
+_MOST_REPEATS_KEPT = 200
+
+
+@dataclass(frozen=True)
+class Trials:
+    """One item a simulated comparison."""
+
+    found: Flags  # the whole verdict, and the saving that the interval must clear
+    cheap_enough: Flags  # its cost part alone
+    pass_rate_low: Floats
+    width: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    pilot: Pilot
+    rule: Rule
+    currency: str
+    findings: tuple[Finding, ...]
+    saving: float = 0.0
+    pass_rate_change: float = 0.0
+    at_least: float = 0.0
+    _populations: dict[int, Floats] = field(default_factory=dict, init=False)
+
+    def assuming(self, saving: Assumed, pass_rate_change: Assumed, at_least: float) -> "Study":
+        rates, costs = self.pilot.rates, self.pilot.costs
+        if saving == "observed":
+            if not rates.all():
+                raise InputError(
+                    "An arm of the pilot never passed, so it has no observed saving. Give a number."
+                )
+            saving = float(1 - costs[VARIANT] * rates[BASELINE] / (costs[BASELINE] * rates[VARIANT]))
+        else:
+            saving = checks.fraction("saving", saving, zero=True)
+        change = float(np.diff(rates)[0]) if pass_rate_change == "observed" else pass_rate_change
+        if not -rates.mean() < checks.number("pass_rate_change", change) <= 1 - rates.min():
+            raise ConfigurationError(
+                f"pass_rate_change must lie between {-rates.mean():.3g} and {1 - rates.min():.3g} for this pilot, "
+                f"not {change:g}. It is a fraction: -0.02 is two points lower."
+            )
+        least = checks.fraction("at_least", at_least, zero=True)
+        return replace(self, saving=saving, pass_rate_change=change, at_least=least)
+
+    def with_observed_pass_rates(self) -> "Study":
+        """With the pilot's own change in pass rate, unless an arm never passed."""
+        return replace(self, pass_rate_change=float(np.diff(self.pilot.rates)[0]) * self.pilot.rates.all())
+
+    def assumptions(self) -> str:
+        change = self.pass_rate_change
+        rates = f"a pass-rate change of {wording.points(change)}" if change else "equal pass rates"
+        clears = f", and an interval that must clear {wording.level(self.at_least)}" if self.at_least else ""
+        return (
+            f"This assumes a true saving of {wording.percent(self.saving)} and {rates}{clears} "
+            f"({self.rule.method} method, margin {wording.margin_points(self.rule.margin)})."
+        )
+
+    def mean_square(self, repeats: int) -> float:
+        """Of the cases' differences in pass rate."""
+        return float(np.mean((np.diff(self._population(repeats)[PASSES], axis=0) / repeats) ** 2))
+
+    def spend(self, cases: int, repeats: int) -> float:
+        return float(cases * self._population(repeats)[COST].sum(axis=0).mean())
+
+    def run(self, cases: int, repeats: int, trials: int, tick: progress.Tick = int) -> Trials:
+        parts = []
+        for batch in judged(sampled(self._population(repeats), cases), cases, trials, self.rule):
+            relative = batch.cost.relative_change()
+            clears = batch.is_cheaper & (relative.high < -self.at_least if self.at_least else True)
+            parts.append(
+                (batch.is_saving & clears, clears, batch.pass_rate.low, relative.high - relative.low)
+            )
+            tick(len(clears))
+        return Trials(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def cautions(self, cases: int, repeats: int) -> Iterator[Finding]:
+        """Where this pilot cannot support that design."""
+        size, ran = self.pilot.runs.shape[1], int(np.median(self.pilot.runs.min(axis=0)))
+        if size < _ENOUGH_CASES or cases > _FURTHEST_STRETCH * size:
+            yield Finding(
+                "pilot_too_small",
+                f"The pilot is too small to support a design of {cases:,} cases: it has {size:,}, and any kind of "
+                "case that it missed is missing here. Take the power as a rough guide.",
+            )
+        if repeats > ran:
+            yield Finding(
+                "pilot_too_few_repeats",
+                f"The pilot has too few repeats to show what {repeats:,} would give: it has {ran:,}. "
+                + (
+                    "One run cannot tell noise from difficulty, so the gain from repeats is a guess."
+                    if ran == 1
+                    else "The rest come from a fitted model."
+                ),
+            )
+        yield from self.findings
+
+    def _population(self, repeats: int) -> Floats:
+        if repeats not in self._populations:
+            self._populations[repeats] = population(
+                self.pilot, repeats, self.saving, self.pass_rate_change, self.rule.seed
+            )
+        return self._populations[repeats]
+
+
+def warn(findings: tuple[Finding, ...]) -> None:
+    for finding in findings:
+        if finding != SIMULATED:
+            warnings.warn(finding.text, PilotWarning, stacklevel=3)
+
+
+def read_pilot(source: Source, options: CompareOptions) -> Study:
+    export = open_runs(source, options)
+    notes = Notes.of(export.runs)
+    findings = [SIMULATED] if SIMULATED in notes.findings else []
+    if len(arm_names(export.runs)) == 1:
+        export, options = (
+            replace(export, runs=_as_two_arms(export.runs)),
+            {**options, "baseline": None, "variant": None},
+        )
+        text = (
+            "The pilot has one arm, so the variant is taken to find the same cases hard and dear. That "
+            "flatters power."
+        )
+        findings.append(Finding("pilot_has_one_arm", text))
+    settings = settle(export, options)
+    paired = require_evidence(pair(export.runs, settings), "A pilot")
+    if not paired.totals[COST].any(axis=-1).all():
+        raise InputError(
+            "An arm of the pilot cost nothing at all, so it shows no spread of costs. Check its costs."
+        )
+    counted = paired.counted
+    case = paired.cases.get_indexer(pd.Index(paired.runs["case"][counted]))
+    runs = pd.DataFrame(
+        {
+            "arm": paired.arm[counted],
+            "case": case,
+            "passed": paired.passed[counted],
+            "cost": paired.cost[counted],
+        }
+    )
+    # In an order that the rows' order does not change, and that says nothing of a run's cost or grade.
+    runs = runs.sort_values(list(runs.columns)).sample(frac=1, random_state=0)
+    runs["repeat"] = runs.groupby(["arm", "case"]).cumcount()
+    runs = runs[runs["repeat"] < _MOST_REPEATS_KEPT]
+    values = np.zeros((3, 2, len(paired.cases), runs["repeat"].max() + 1))
+    values[:, runs["arm"], runs["case"], runs["repeat"]] = [runs["passed"], runs["cost"], np.ones(len(runs))]
+    pilot = Pilot(values[0], values[1], values[2].sum(axis=-1).astype(int))
+    return Study(pilot, settings.rule, notes.currency or "$", tuple(findings))
+
+
+def _as_two_arms(runs: pd.DataFrame) -> pd.DataFrame:
+    runs = runs.sort_values(list(runs.columns)).sample(frac=1, random_state=0)
+    second = runs.groupby("case").cumcount() % 2 == 1
+    if not second.any():
+        raise InputError(
+            "A pilot of one arm needs at least two runs of each case. Repeat them, or add the variant's."
+        )
+    return runs.assign(arm=np.where(second, "variant", "baseline"))

@@ -1,0 +1,211 @@
+"""A comparison's plan: its runs, its estimate against the budget, and its power."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, Unpack
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks, wording
+from savings_kit.comparison.settings import CompareOptions, reading
+from savings_kit.errors import ConfigurationError
+from savings_kit.io.files import PathLike
+from savings_kit.io.sources import Source
+from savings_kit.io.times import Moment
+from savings_kit.planning.exact import MAX_POWER_RUNS, checked_setting
+from savings_kit.planning.history import Sample, read_history
+from savings_kit.planning.pilot import MAX_CASES, MAX_REPEATS, Assumed, Study, read_pilot
+from savings_kit.planning.simulation import over_grid
+from savings_kit.results import Finding, Result, Tone
+from savings_kit.stats.arrays import ROUNDING
+from savings_kit.stats.power import exact_power, first_size, robust_cases
+from savings_kit.stats.sums import BASELINE, Rule
+from savings_kit.stats.verdict import MINIMUM_CASES
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from savings_kit.views.document import Document
+
+HEADROOM = 1.25  # the variant may cost more than the baseline
+_TRIALS = 500  # few enough for a slider
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Plan(Result):
+    """What a comparison will take, before anything is spent. Every figure is an estimate.
+
+    Attributes:
+        estimate: `cost_per_run` x 1.25 x `total_runs`. `estimate_from_mean` uses the mean cost, where known.
+        cases_that_fit, repeats_that_fit: The most that the budget covers, with the other as planned.
+        power: The chance of showing an equal pass rate by the standard method, if it is truly equal.
+        runs_needed: Per arm, for `target_power`; None if above a million. `cases_needed` is the robust method's.
+        simulation: Given a pilot, the chance of the whole verdict, at equal and at its observed pass rates.
+    """
+
+    _FORMAT = ("savings-kit/plan", 1)
+
+    cases: int
+    repeats: int
+    total_runs: int
+    cost_per_run: float
+    cost_source: str
+    jobs: int
+    currency: str
+    estimate: float
+    estimate_from_mean: float | None
+    budget: float | None
+    fits_budget: bool
+    cases_that_fit: int | None
+    repeats_that_fit: int | None
+    pass_rate: float
+    pass_rate_source: str
+    margin: float
+    confidence: float
+    power: float
+    target_power: float
+    runs_needed: int | None
+    cases_needed: int
+    findings: tuple[Finding, ...]
+    simulation: pd.DataFrame | None = None
+    assumptions: str | None = None
+
+    def plot(
+        self, kind: Literal["power", "simulation"] | None = None, *, ax: "Axes | None" = None
+    ) -> "Figure | Axes":
+        """Power against runs, with this plan marked; and, given a pilot, the chance of the whole verdict."""
+        from savings_kit.views.power_plots import plot_plan
+
+        return plot_plan(self, kind, ax)
+
+    def _answer(self) -> Tone:
+        return "yes" if self.fits_budget else "no"
+
+    def _document(self) -> "Document":
+        from savings_kit.views.plan import describe
+
+        return describe(self)
+
+
+def plan(
+    *,
+    cases: int,
+    repeats: int = 3,
+    cost_per_run: float | None = None,
+    pass_rate: float | None = None,
+    budget: float | None = None,
+    power: float = 0.8,
+    history: PathLike | pd.DataFrame | None = None,
+    as_of: Moment | None = None,
+    pilot: Source | None = None,
+    saving: Assumed = 0.2,
+    **options: Unpack[CompareOptions],
+) -> Plan:
+    """How many runs a comparison makes, what they may cost, and what they can show.
+
+    Args:
+        cases, repeats: The design. `repeats` is runs per arm and case.
+        cost_per_run: Serves where `history` has no job to go by. Default: the pilot's baseline.
+        pass_rate: The baseline's. Default: that of `history`, or else of the pilot's baseline.
+        power: The power to find the needed runs for.
+        history: A table of the agent's jobs. Those of the 30 days up to `as_of` (default: now) are used.
+        pilot: Runs to simulate the whole verdict from, at a true `saving`; see `simulate_power`.
+        **options: `margin` and `confidence`, and the other options of `compare` for the pilot.
+    """
+    cases, repeats = checks.whole("cases", cases), checks.whole("repeats", repeats, most=MAX_REPEATS)
+    checks.whole("cases x repeats", cases * repeats, most=MAX_POWER_RUNS)
+    limit = None if budget is None else checks.amount("budget", budget, zero=True)
+    given = None if cost_per_run is None else checks.amount("cost_per_run", cost_per_run, zero=True)
+    target, read_options = checks.fraction("power", power), reading(options)
+    recent = None if history is None else read_history(history, as_of, read_options)
+    study = None if pilot is None else read_pilot(pilot, options).assuming(saving, 0.0, 0.0)
+    samples = [sample for sample in (recent, study and _baseline_of(study)) if sample]
+    findings = [finding for sample in samples for finding in sample.findings]
+
+    priced = next((s for s in samples if len(s.costs) and (s is recent or given is None)), None)
+    graded = next((s for s in samples if len(s.passes) and pass_rate is None), None)
+    cost = float(np.median(priced.costs)) if priced else given
+    rate = float(graded.passes.mean()) if graded else pass_rate
+    if cost is None or rate is None:
+        lacking = "cost_per_run (--cost-per-run)" if cost is None else "pass_rate (--pass-rate)"
+        why = "".join(f" {finding.text}" for finding in findings)
+        raise ConfigurationError(f"A plan needs {lacking}, or a history of recent jobs that gives it.{why}")
+    rule = study.rule if study else Rule()
+    margin, confidence = options.get("margin"), options.get("confidence")
+    setting = checked_setting(
+        rate, rule.margin if margin is None else margin, rule.confidence if confidence is None else confidence
+    )
+
+    runs, currency = 2 * cases * repeats, next((s.currency for s in samples if s.currency), "$")
+    estimate = cost * HEADROOM * runs
+    from_mean = float(priced.costs.mean()) * HEADROOM * runs if priced else None
+    if limit is not None and from_mean is not None and from_mean > limit * (1 + ROUNDING):
+        text = (
+            "Costs are skewed: by their mean the estimate is "
+            f"{wording.money(from_mean, currency, total=True)}, which is over the budget."
+        )
+        findings.append(Finding("mean_over_budget", text))
+    if cases < MINIMUM_CASES:
+        findings.append(
+            Finding("too_few_cases", f"No saving can be measured on fewer than {MINIMUM_CASES} cases.")
+        )
+    share = None if limit is None or not estimate else limit * (1 + ROUNDING) / estimate
+    result = Plan(
+        cases=cases,
+        repeats=repeats,
+        total_runs=runs,
+        cost_per_run=cost,
+        cost_source=f"the median of {len(priced.costs):,} {priced.what}" if priced else "as given",
+        jobs=len(priced.costs) if priced else 0,
+        currency=currency,
+        estimate=estimate,
+        estimate_from_mean=from_mean,
+        budget=limit,
+        fits_budget=share is None or share >= 1,
+        cases_that_fit=None if share is None else math.floor(cases * share),
+        repeats_that_fit=None if share is None else math.floor(repeats * share),
+        pass_rate=setting[0],
+        pass_rate_source=f"from {len(graded.passes):,} {graded.what}" if graded else "as given",
+        margin=setting[1],
+        confidence=setting[2],
+        power=exact_power(cases * repeats, *setting),
+        target_power=target,
+        runs_needed=first_size(*setting, target),
+        cases_needed=robust_cases(
+            study.mean_square(repeats) if study else 2 * rate * (1 - rate) / repeats, *setting[1:], target
+        ),
+        findings=tuple(findings),
+    )
+    return _with_simulation(result, study) if study else result
+
+
+def _baseline_of(study: Study) -> Sample:
+    pilot = study.pilot
+    ran = np.arange(pilot.cost.shape[-1]) < pilot.runs[BASELINE, :, None]
+    return Sample(
+        "baseline runs of the pilot",
+        pilot.cost[BASELINE][ran],
+        pilot.passed[BASELINE][ran].astype(int),
+        study.currency,
+    )
+
+
+def _with_simulation(result: Plan, study: Study) -> Plan:
+    checks.whole("cases", result.cases, least=MINIMUM_CASES, most=MAX_CASES // 4)
+    sizes = sorted({max(MINIMUM_CASES, round(result.cases * scale)) for scale in (0.5, 1, 2, 4)})
+    studies = {"equal": study, "observed": study.with_observed_pass_rates()}
+    tables = [
+        over_grid(each, sizes, [result.repeats], _TRIALS).assign(
+            pass_rates=name, pass_rate_change=each.pass_rate_change
+        )
+        for name, each in studies.items()
+    ]
+    findings = (*result.findings, *study.cautions(result.cases, result.repeats))
+    return replace(
+        result,
+        simulation=pd.concat(tables, ignore_index=True),
+        assumptions=study.assumptions(),
+        findings=findings,
+    )

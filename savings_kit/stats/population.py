@@ -1,0 +1,135 @@
+"""A large population of simulated cases that are like a pilot's, with a chosen true saving and pass-rate change.
+
+A simulated case is a pilot's case. Up to the pilot's own repeats its runs are drawn without replacement, which
+is exactly how a smaller design would have come out. Further repeats come from a fitted model.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import betaln, expit
+
+from savings_kit.stats.arrays import Floats, Ints
+from savings_kit.stats.sums import BASELINE, COST, PASSES, VARIANT
+from savings_kit.stats.trials import Tables
+
+_SIZE = 20_000  # cases, before each is mirrored
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """Runs by (arm, case, repeat), padded with zeros beyond each cell's number of `runs`."""
+
+    passed: Floats
+    cost: Floats
+    runs: Ints
+
+    @cached_property
+    def rates(self) -> Floats:
+        """Each arm's pass rate, with every case weighing the same."""
+        rates: Floats = (self.passed.sum(axis=-1) / self.runs).mean(axis=-1)
+        return rates
+
+    @cached_property
+    def costs(self) -> Floats:
+        """Each arm's cost per run, likewise."""
+        costs: Floats = (self.cost.sum(axis=-1) / self.runs).mean(axis=-1)
+        return costs
+
+    @cached_property
+    def levelled(self) -> Floats:
+        """The costs, with the pilot's own saving taken out."""
+        levelled: Floats = self.cost * (self.costs[BASELINE] / self.costs)[:, None, None]
+        return levelled
+
+    @cached_property
+    def cost_noise(self) -> float:
+        """The share of the arms' differences in a case's cost that is noise between repeats, and so averages out."""
+        means = self.levelled.sum(axis=-1) / self.runs
+        repeated = (self.runs > 1).all(axis=0)
+        within = ((self.levelled**2).sum(axis=-1) - self.runs * means**2) / np.maximum(self.runs - 1, 1)
+        between = (np.diff(means[:, repeated], axis=0) ** 2).sum()
+        return float(np.clip((within / self.runs)[:, repeated].sum() / between, 0, 1)) if between else 0.0
+
+    @cached_property
+    def difficulty(self) -> tuple[float, float, Floats]:
+        """Fit: a case's chance of passing is Beta(a, b), and is either the same for both arms or drawn for each.
+
+        Returns a, b, and for each case the probability that its arms share one chance.
+        """
+        passes = self.passed.sum(axis=-1)
+        fails = self.runs - passes
+
+        def weights(guess: Floats) -> tuple[Floats, Floats]:
+            a, b = np.exp(guess[:2])
+            shared = betaln(a + passes.sum(axis=0), b + fails.sum(axis=0)) - betaln(a, b)
+            apart = (betaln(a + passes, b + fails) - betaln(a, b)).sum(axis=0)
+            return shared - np.logaddexp(0, -guess[2]), apart - np.logaddexp(0, guess[2])
+
+        def loss(guess: Floats) -> float:  # the small penalty decides what single runs cannot
+            return float(0.02 * (guess**2).sum() - np.logaddexp(*weights(guess)).sum())
+
+        best = minimize(loss, np.zeros(3), method="L-BFGS-B", bounds=[(-9, 9)] * 3).x
+        return float(np.exp(best[0])), float(np.exp(best[1])), expit(np.subtract(*weights(best)))
+
+
+def population(pilot: Pilot, repeats: int, saving: float, change: float, seed: int) -> Floats:
+    """Case totals whose true change in pass rate is `change`, and in cost per success minus `saving`."""
+    rng = np.random.default_rng([seed, repeats])
+    cases = pilot.runs.shape[1]
+    chosen = np.tile(np.arange(cases), -(-_SIZE // cases))
+    runs = pilot.runs[:, chosen]
+    kept = np.minimum(runs, repeats)
+    passes, cost = _drawn_runs(pilot, chosen, kept, rng)
+    if (runs < repeats).any():
+        passes += rng.binomial(repeats - kept, _chances(pilot, chosen, rng))
+        middle = cost.mean(axis=0)
+        cost = middle + (cost - middle) * np.sqrt(1 - pilot.cost_noise * (1 - kept.mean(axis=0) / repeats))
+    totals = np.stack([np.full(runs.shape, repeats), passes, cost * repeats])
+
+    # Mirroring every case leaves no change in pass rate. Mirroring fewer keeps part of the pilot's own.
+    observed = np.diff(passes.mean(axis=-1))[0] / repeats
+    as_it_was = rng.random(len(chosen)) < (np.clip(change / observed, 0, 1) if observed else 0)
+    totals = np.concatenate([totals, np.where(as_it_was, totals, totals[:, ::-1])], axis=-1)
+    _move_passes(totals[PASSES], repeats, change, rng)
+    per_success = totals[COST].sum(axis=-1) / totals[PASSES].sum(axis=-1)
+    totals[COST, VARIANT] *= (1 - saving) * per_success[BASELINE] / per_success[VARIANT]
+    return np.asarray(totals)
+
+
+def sampled(totals: Floats, cases: int) -> Tables:
+    def tables(rng: np.random.Generator, count: int) -> Floats:
+        return np.moveaxis(totals.take(rng.integers(totals.shape[-1], size=(count, cases)), axis=-1), -2, 0)
+
+    return tables
+
+
+def _drawn_runs(pilot: Pilot, chosen: Ints, kept: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """The passes and the mean cost of `kept` runs of each chosen case, by selection sampling."""
+    passes, cost = np.zeros((2, *kept.shape))
+    wanted, runs = kept.copy(), pilot.runs[:, chosen]
+    for repeat in range(pilot.cost.shape[-1]):
+        taken = (rng.random(kept.shape) * (runs - repeat) < wanted) & (repeat < runs)
+        wanted -= taken
+        passes += taken * pilot.passed[:, chosen, repeat]
+        cost += taken * pilot.levelled[:, chosen, repeat]
+    return passes, cost / kept
+
+
+def _chances(pilot: Pilot, chosen: Ints, rng: np.random.Generator) -> Floats:
+    a, b, shared = pilot.difficulty
+    passes = pilot.passed.sum(axis=-1)[:, chosen]
+    fails = pilot.runs[:, chosen] - passes
+    together = rng.beta(a + passes.sum(axis=0), b + fails.sum(axis=0))
+    return np.where(rng.random(len(chosen)) < shared[chosen], together, rng.beta(a + passes, b + fails))
+
+
+def _move_passes(passes: Floats, repeats: int, change: float, rng: np.random.Generator) -> None:
+    """Turn single runs, chosen evenly, until the pass rates differ by `change`: the variant's first."""
+    for arm, sign in ((VARIANT, 1), (BASELINE, -1)):
+        short = sign * round(change * repeats * passes.shape[1] - np.diff(passes.sum(axis=-1))[0])
+        room = (repeats - passes[arm] if short > 0 else passes[arm]).astype(int)
+        if short and room.any():
+            passes[arm] += np.sign(short) * rng.multivariate_hypergeometric(room, min(abs(short), room.sum()))

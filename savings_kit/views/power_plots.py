@@ -1,0 +1,101 @@
+"""Plots of power: exact against runs, and simulated against cases."""
+
+from functools import partial
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from savings_kit import wording
+from savings_kit.errors import ConfigurationError
+from savings_kit.io.notes import Notes
+from savings_kit.planning.exact import power_curves
+from savings_kit.stats.power import MAX_RUNS
+from savings_kit.views import canvas, parts
+from savings_kit.views.plan import pass_rates_label
+
+if TYPE_CHECKING:
+    from savings_kit.planning.plan import Plan
+
+_COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
+_DASHES = ("-", "--", "-.", ":")
+
+
+def plot_power(table: pd.DataFrame, *, target: float = 0.8, ax: Axes | None = None) -> Figure | Axes:
+    """Plot a table from `power_curves` or `simulate_power`, with a line at the `target` power."""
+    if {"runs", "pass_rate", "margin", "power"} <= set(table.columns):
+        return canvas.on_axes(partial(_curves, table, target), ax, 4.2)
+    if {"cases", "repeats", "power", "low", "high"} <= set(table.columns):
+        return canvas.on_axes(partial(_simulated, table, target), ax, 4.2)
+    raise ConfigurationError("plot_power takes a table from power_curves or simulate_power.")
+
+
+def plot_plan(plan: "Plan", kind: str | None, ax: Axes | None) -> Figure | Axes:
+    views: dict[str, canvas.View] = {"power": (partial(_plan, plan), 3.8)}
+    if plan.simulation is not None:
+        views["simulation"] = (partial(_simulated, plan.simulation, plan.target_power), 3.8)
+    return canvas.one_or_all(views, kind, ax)
+
+
+def _plan(plan: "Plan", ax: Axes) -> None:
+    planned, needed = plan.cases * plan.repeats, plan.runs_needed or MAX_RUNS
+    runs = np.geomspace(max(1, min(planned, needed) / 3), min(3 * max(planned, needed), 10**9), 70).astype(
+        int
+    )
+    margins = [plan.margin, *(margin for margin in (2 * plan.margin, 4 * plan.margin) if margin < 0.5)]
+    table = power_curves(
+        pass_rates=plan.pass_rate, margins=margins, runs={*runs, planned, needed}, confidence=plan.confidence
+    )
+    label = f"this plan: {planned:,} runs per arm, {wording.chance(plan.power)}"
+    ax.plot(planned, plan.power, "o", color=canvas.INK, markersize=8, label=label, zorder=3, clip_on=False)
+    _curves(table, plan.target_power, ax)
+
+
+def _curves(table: pd.DataFrame, target: float, ax: Axes) -> None:
+    rates = table["pass_rate"].unique()
+    for margin, colour in zip(table["margin"].unique(), cycle(_COLOURS)):
+        for rate, dash in zip(rates, cycle(_DASHES)):
+            curve = table[(table["margin"] == margin) & (table["pass_rate"] == rate)].sort_values("runs")
+            label = f"margin {wording.margin_points(margin)}, pass rate {wording.percent(rate)}"
+            ax.plot(curve["runs"], curve["power"], dash, color=colour, label=label)
+    _finish(ax, target, "Chance of showing an equal pass rate", "Runs per arm (log scale)")
+
+
+def _simulated(table: pd.DataFrame, target: float, ax: Axes) -> None:
+    labels = [wording.count(repeats, "repeat") for repeats in table["repeats"]]
+    if "pass_rates" in table:
+        labels = list(map(pass_rates_label, table["pass_rates"], table["pass_rate_change"]))
+    for (label, curve), colour, marker in zip(
+        table.groupby(np.array(labels), sort=False), cycle(_COLOURS), cycle("os^vD")
+    ):
+        curve = curve.sort_values("cases")
+        ax.plot(
+            curve["cases"],
+            curve["power"],
+            marker + "--",
+            color=colour,
+            mfc="white",
+            label=label,
+            clip_on=False,
+        )
+        ax.fill_between(curve["cases"], curve["low"], curve["high"], color=colour, alpha=0.2, linewidth=0)
+    title = parts.labelled("Simulated chance of a measured saving", Notes.of(table).findings)
+    _finish(ax, target, title, "Cases (log scale; bands are Monte Carlo intervals)")
+    ax.set_xticks(table["cases"].unique())
+
+
+def _finish(ax: Axes, target: float, title: str, xlabel: str) -> None:
+    ax.axhline(target, color=canvas.GREY, linewidth=1, linestyle=":")
+    ax.set(xscale="log", ylim=(0, 1.02))
+    left, right = ax.get_xlim()
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if right < 2000 * left else (1,)))
+    ax.xaxis.set_major_formatter(canvas.ticks(canvas.plain_number))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.yaxis.set_major_formatter(canvas.ticks(wording.level))
+    ax.grid(alpha=0.25)
+    canvas.legend_below(ax)
+    canvas.finish(ax, title, xlabel, "Power")

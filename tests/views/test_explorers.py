@@ -1,0 +1,110 @@
+import json
+import os
+import subprocess
+import sys
+import time
+
+import ipywidgets
+import pytest
+from bs4 import BeautifulSoup
+
+import savings_kit as sk
+from tests.helpers import noisy
+
+
+def parts(explorer):
+    panel, call, answer, image = explorer.children
+    return {control.description: control for control in panel.children}, call, answer, image
+
+
+def run_call(call, **names):
+    *setup, last = BeautifulSoup(call.value, "html.parser").get_text().splitlines()
+    names["sk"] = sk
+    exec("\n".join(setup), names)
+    return eval(last, names)
+
+
+def test_the_call_shown_gives_the_comparison_shown(tmp_path):
+    explorer = sk.explore_comparison(sk.compare(noisy(), seed=5).export(tmp_path / "saving.csv"))
+    assert isinstance(explorer, ipywidgets.Widget)
+    controls, call, answer, image = parts(explorer)
+    controls["Method"].value, controls["Leave out"].value = "robust", ("c0001", "c0002")
+    result = run_call(call)
+    assert (result.cases, result.seed, result._repr_html_()) == (38, 5, answer.value)
+    controls["Variant"].value = "baseline"
+    assert "two different arms" in answer.value
+    assert image.layout.display == "none"
+
+
+@pytest.mark.parametrize("pilot", [None, noisy()], ids=["exact", "pilot"])
+def test_the_call_shown_gives_the_plan_shown(pilot):
+    controls, call, answer, _ = parts(sk.explore_power(pilot))
+    controls["Margin"].value = 0.1
+    assert run_call(call, pilot=pilot)._repr_html_() == answer.value
+    assert "10 points" in answer.value
+
+
+def test_copying_the_notebooks_keeps_a_users_edits(cli, tmp_path):
+    assert cli("notebooks", tmp_path).exit_code == 0
+    (tmp_path / "plan.ipynb").write_text("mine")
+    assert cli("notebooks", tmp_path).exit_code == 2
+    assert (tmp_path / "plan.ipynb").read_text() == "mine"
+
+
+@pytest.fixture(scope="module")
+def lab(browser, tmp_path_factory):
+    """The address of a JupyterLab on loopback that serves the shipped notebooks."""
+    home = tmp_path_factory.mktemp("lab")
+    sk.copy_notebooks(home / "notebooks")
+    settings = [
+        "ServerApp.allow_root=True",
+        "ServerApp.port=0",
+        "LabApp.expose_app_in_browser=True",
+        "LabApp.news_url=",
+    ]
+    settings += [
+        "LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "LabApp.extension_manager=readonly",
+    ]
+    server = subprocess.Popen(
+        [
+            sys.executable,
+            "-m",
+            "jupyterlab",
+            "--no-browser",
+            "--ip=127.0.0.1",
+            *(f"--{each}" for each in settings),
+        ],
+        cwd=home / "notebooks",
+        env=os.environ | {"HOME": str(home), "JUPYTER_RUNTIME_DIR": str(home / "runtime")},
+    )
+    try:
+        for _ in range(600):
+            if found := [path for path in home.glob("runtime/jpserver-*.json") if path.stat().st_size]:
+                break
+            time.sleep(0.1)
+        info = json.loads(found[0].read_text())
+        yield info["url"] + "lab/workspaces/{0}/tree/{0}.ipynb?token=" + info["token"]
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+@pytest.mark.parametrize("name", ["explore_power", "explore_comparison"])
+def test_a_control_moves_the_figure_in_jupyterlab(name, lab, browser, tmp_path):
+    page = browser.new_page(viewport={"width": 1400, "height": 1250})
+    page.set_default_timeout(90_000)
+    page.goto(lab.format(name))
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+    )
+    page.evaluate("() => { window.jupyterapp.commands.execute('notebook:run-all-cells') }")
+    figure = page.locator("img.widget-image").first
+    before = figure.screenshot()
+    source = figure.get_attribute("src")
+    page.locator(".widget-slider", has_text="Margin").first.locator(".noUi-handle").press("ArrowRight")
+    page.locator("pre", has_text="margin=0.055").first.wait_for()
+    page.wait_for_function("old => document.querySelector('img.widget-image').src !== old", arg=source)
+    assert figure.screenshot() != before
+    page.screenshot(path=tmp_path / f"{name}.png")
+    page.close()

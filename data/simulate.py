@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import savings_kit as sk
+
 PRICES = {"input_tokens": 3.0, "output_tokens": 15.0, "cache_read_tokens": 0.3, "cache_write_tokens": 3.75}
 
 
@@ -34,10 +36,30 @@ def runs(rng: np.random.Generator, cases: int, repeats: int, context: dict[str, 
     return pd.DataFrame(rows)
 
 
+def usage(rng: np.random.Generator, count: int) -> pd.DataFrame:
+    """Shaping trims about 30% of each prompt, and makes replies 15% shorter. A tenth of the runs is held out."""
+    policy, ids = sk.HoldoutPolicy(fraction=0.1), [f"run-{number}" for number in range(count)]
+    shaped = np.array([policy.arm(run) == "shaped" for run in ids])
+    tenant = rng.choice(3, count, p=[0.6, 0.35, 0.05])
+    before = rng.lognormal(7.5, 0.5, count).astype(int)
+    output = rng.lognormal(np.array([5.5, 6.0, 5.0])[tenant], 0.5) * np.where(shaped, 0.85, 1)
+    return pd.DataFrame(
+        {
+            "run_id": ids,
+            "tenant": np.array(["search", "support", "billing"])[tenant],
+            "arm": np.where(shaped, "shaped", "holdout"),
+            "input_tokens_before": before,
+            "input_tokens_after": (before * np.where(shaped, rng.uniform(0.5, 0.9, count), 1)).astype(int),
+            "output_tokens": output.astype(int),
+        }
+    )
+
+
 def examples() -> dict[str, pd.DataFrame]:
     return {
         "runs": runs(np.random.default_rng(1), 120, 3, {"baseline": 1.0, "short-prompt": 0.68}),
-        "pilot": runs(np.random.default_rng(2), 30, 3, {"baseline": 1.0, "short-prompt": 0.68}),
+        "pilot": runs(np.random.default_rng(3), 60, 3, {"baseline": 1.0, "short-prompt": 0.68}),
+        "usage": usage(np.random.default_rng(4), 2500),
     }
 
 

@@ -63,6 +63,12 @@ def whole(name: str, value: Any, *, least: int = 1, most: int = MAX_SEED) -> int
     return int(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise ConfigurationError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def trials(value: Any) -> int:
     return whole("trials", value, least=100, most=1_000_000)
 

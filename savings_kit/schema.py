@@ -133,3 +133,19 @@ JOBS = Schema(
     },
     required=(),
 )
+
+USAGE = Schema(
+    "usage",
+    {
+        "run_id": ("id", "run", "request_id", "job_id"),
+        "tenant": ("tenant_id",),
+        "arm": (),
+        "input_tokens_before": ("input_before",),
+        "input_tokens_after": ("input_after",),
+        "output_tokens": ("completion_tokens",),
+        "input_saved": ("input_tokens_saved",),
+        "time": _TIME_NAMES,
+    },
+    required=("run_id", "tenant", "arm", "input_tokens_before", "input_tokens_after", "output_tokens"),
+)
+MAX_RUN_TOKENS = 2_000_000_000  # so that a count's square is a 64-bit integer, and totals are exact

@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 
+import savings_kit as sk
+
 
 def arm(name, cases, repeats=1, *, passed=True, cost=0.01, **columns):
     """One arm's runs. A value may be a function of the case and the repeat, both from 0."""
@@ -61,3 +63,20 @@ def figures(result):
     found = []
     json.loads(json.dumps(result.to_dict()), parse_float=found.append, parse_int=found.append)
     return [float(number) for number in found]
+
+
+def usage(count, *, effect=0.8, tenant="acme", scale=1, start=0):
+    """Runs under a policy that holds out a tenth. Shaping saves 300 input tokens, and scales output by `effect`."""
+    ids, policy = [f"{n:06}" for n in range(start, start + count)], sk.HoldoutPolicy(fraction=0.1)
+    shaped = np.array([policy.arm(run) == "shaped" for run in ids])
+    output = np.random.default_rng(start).lognormal(5, 0.5, count) * scale * np.where(shaped, effect, 1)
+    return pd.DataFrame(
+        {
+            "run_id": ids,
+            "tenant": tenant,
+            "arm": np.where(shaped, "shaped", "holdout"),
+            "input_tokens_before": 1000,
+            "input_tokens_after": np.where(shaped, 700, 1000),
+            "output_tokens": output.astype(int),
+        }
+    )

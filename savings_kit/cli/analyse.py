@@ -70,3 +70,15 @@ def audit(files: tuple[str, ...], form: str | None, **flags: Any) -> None:
     result = sk.audit(files, **options.given(flags))
     output.show(result, form)
     output.exit_by_answer(result)
+
+
+@click.command()
+@options.files
+@options.accounting
+@click.option("--by-tenant", is_flag=True, help="Give each tenant's figures too.")
+@options.forms
+def account(files: tuple[str, ...], by_tenant: bool, form: str | None, **flags: Any) -> None:
+    """Say what prompt shaping saved, from usage files, folders or patterns."""
+    given = options.given(flags)
+    policy = sk.HoldoutPolicy(**{name: given.pop(name) for name in ("fraction", "salt") if name in given})
+    output.show((sk.by_tenant if by_tenant else sk.account)(files, policy=policy, **given), form)

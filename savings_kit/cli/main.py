@@ -33,6 +33,7 @@ for command in (
     analyse.compare,
     analyse.export,
     analyse.audit,
+    analyse.account,
     plan.plan,
     plan.notebooks,
     report.report,

@@ -137,3 +137,24 @@ planning = together(
     click.option("--saving", type=FRACTION, help="The true saving to simulate. [20%]"),
     comparing,
 )
+accounting = together(
+    click.option(
+        "--fraction", type=FRACTION, required=True, help="The share of runs that the policy holds out."
+    ),
+    click.option("--salt", help="The policy's salt. [savings]"),
+    method,
+    confidence,
+    click.option(
+        "--sequential/--no-sequential", default=None, help="An interval that holds over repeated looks."
+    ),
+    click.option("--tenant", help="Count this tenant's runs alone."),
+    click.option("--since", metavar="DATE", help="Count runs from this time on."),
+    click.option("--until", metavar="DATE", help="Count runs before this time."),
+    click.option("--input-price", type=float, help="Of a million input tokens."),
+    click.option("--output-price", type=float, help="Of a million output tokens."),
+    click.option("--detect", type=FRACTION, help="The fall in output to size the holdout for. [10%]"),
+    click.option(
+        "--check-assignment", type=click.Choice(["sample", "all"]), help="Which runs' arms to check. [sample]"
+    ),
+    tables,
+)

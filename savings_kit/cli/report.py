@@ -55,3 +55,12 @@ def audit(**flags: Any) -> None:
 def plan(**flags: Any) -> None:
     """What a comparison will take, and can show."""
     _write("plan", **flags)
+
+
+@report.command()
+@options.files
+@options.accounting
+@publishing
+def holdout(**flags: Any) -> None:
+    """What shaping saved in production, overall and by tenant."""
+    _write("holdout", **flags)

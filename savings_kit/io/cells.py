@@ -77,7 +77,7 @@ class Cells:
                 return pa.nulls(len(array), pa.large_string())
         if self.table.separator is not None:
             array = pc.utf8_trim_whitespace(array)
-        if not pc.all(pc.string_is_ascii(array), min_count=0).as_py():
+        if np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
             array = pc.utf8_normalize(array, "NFC")  # an accent is one name, however it was typed
         empty = pc.equal(pc.binary_length(array), 0)
         return (pc.if_else(empty, None, array) if empty.true_count else array).cast(pa.large_string())
@@ -106,6 +106,12 @@ class Cells:
     def counts(self, name: str, negative: type[SavingsKitError] = InputError) -> Floats:
         """Whole numbers: NaN where unknown."""
         values = self._numbers(name, whole=True)
+        if (
+            pa.types.is_integer(self._arrays[name].type)
+            and len(values)
+            and 0 <= values.min() <= values.max() <= MAX_COUNT
+        ):
+            return values
         self.refuse(name, values < 0, "is negative, which no count is. Correct it.", negative)
         self.refuse(name, values > MAX_COUNT, "is too large to be a count. Correct it.")
         self.refuse(
@@ -179,8 +185,8 @@ class Cells:
 
     def distinct(self, name: str) -> tuple[list[str], Ints]:
         """A column's different texts, and each row's place among them."""
-        encoded = self.text(name).fill_null("").dictionary_encode()
-        return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        encoded = self.text(name).dictionary_encode(null_encoding="encode")
+        return encoded.dictionary.fill_null("").to_pylist(), encoded.indices.to_numpy()
 
     def _filled_rows(self) -> Ints:
         rows = np.arange(len(self.table.labels))

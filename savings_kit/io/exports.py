@@ -100,7 +100,7 @@ def _part(table: Table, said: dict[str, Any], options: ReadOptions, needs_arm: b
     notes.currency = settings.pop("currency", notes.currency)
     if ours:
         notes.findings += _findings(said)
-    if str(said.get("simulated", "no")).lower() not in ("no", "false"):
+    if stated.is_simulated(said):
         notes.findings.append(SIMULATED)
     return Part(loaded, said, settings)
 

@@ -1,5 +1,6 @@
 """Bytes in and out: the limits on what is read, JSON, and writes that leave no half file."""
 
+import glob
 import gzip
 import json
 import os
@@ -7,7 +8,7 @@ import re
 import secrets
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,42 @@ PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 1 << 30  # of a file that is read whole
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_JSON_DEPTH = 200
+ENCODINGS = ["utf-8", "windows-1252"]  # after any byte-order mark
 
 _NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 def local_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on names like ~$runs.xlsx
+
+
+def expand(source: PathLike, suffixes: Collection[str]) -> list[Path]:
+    """A file; the files with these suffixes in a folder and below it; or those that a pattern matches."""
+    path = local_path(source)
+    if path.is_file() or (not path.exists() and not glob.has_magic(str(path))):
+        return [path]
+    matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    found = set()
+    for match in matches:
+        members = (
+            (member for member in match.rglob("*") if suffix(member) in suffixes)
+            if match.is_dir()
+            else [match]
+        )
+        found |= {
+            m
+            for m in members
+            if m.is_file() and not any(part.startswith((".", "~$")) for part in m.relative_to(match).parts)
+        }
+    if not found:
+        raise InputError(
+            f"{source}: no file to read is there. Check the path; a folder needs {', '.join(suffixes)} files."
+        )
+    return sorted(found)
+
+
+def suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_bytes(path: Path) -> bytes:
@@ -66,7 +97,7 @@ def check_unpacked_size(archive: zipfile.ZipFile, path: Path) -> None:
 
 
 def decode(data: bytes, source: str) -> str:
-    text = data and UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    text = data and UnicodeDammit(data, user_encodings=ENCODINGS).unicode_markup
     if not text or text.isspace():
         raise InputError(f"{source}: the file is empty. Export it again.")
     return text
@@ -79,11 +110,11 @@ def looks_like_json(text: str, path: Path) -> bool:
     return re.match(r'\s*(\{\s*"|\[\s*\{)', text) is not None
 
 
-def parse_json(text: str, source: str) -> list[tuple[int, Any]]:
+def parse_json(text: str, source: str, first_line: int = 1) -> list[tuple[int, Any]]:
     """The documents of a JSON or JSON Lines file, each with the line on which it starts."""
     _check_depth(text, source)
     decoder, visible = json.JSONDecoder(), re.compile(r"\S")
-    documents, line, counted, end = [], 1, 0, 0
+    documents, line, counted, end = [], first_line, 0, 0
     while found := visible.search(text, end):
         line += text.count("\n", counted, found.start())
         counted = found.start()
@@ -91,7 +122,7 @@ def parse_json(text: str, source: str) -> list[tuple[int, Any]]:
             document, end = decoder.raw_decode(text, found.start())
         except json.JSONDecodeError as error:
             raise InputError(
-                f"{source}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+                f"{source}, line {error.lineno + first_line - 1}, column {error.colno}: not valid JSON ({error.msg}). "
                 "If the file was cut short, export or copy it again."
             ) from None
         except ValueError:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from savings_kit import schema
+from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.cells import BLANK, Cells, blanks
 from savings_kit.io.notes import Notes
@@ -136,8 +136,7 @@ def _named(codes: Ints, names: Sequence[str]) -> pa.Array:
 
 
 def _tokens(cells: Cells, includes_cache: bool | None, notes: Notes) -> dict[str, Floats]:
-    if includes_cache not in (None, True, False):
-        raise ConfigurationError(f"input_includes_cache must be True or False, not {includes_cache!r}.")
+    checks.flag("input_includes_cache", includes_cache or False)
     tokens = {name: cells.counts(name) for name in schema.TOKEN_COLUMNS if name in cells}
     if "input_tokens" not in tokens:
         return tokens

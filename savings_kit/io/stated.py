@@ -69,6 +69,10 @@ def setting_name(key: str) -> str:
     return _OUR_NAME.get(bare, bare)
 
 
+def is_simulated(stated: Mapping[str, Any]) -> bool:
+    return str(stated.get("simulated", "no")).lower() not in ("no", "false")
+
+
 def is_setting(key: str) -> bool:
     return setting_name(key) in _SETTINGS
 

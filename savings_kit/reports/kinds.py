@@ -9,6 +9,8 @@ from savings_kit.auditing.audit import audit
 from savings_kit.comparison.compare import compare
 from savings_kit.comparison.settings import CompareOptions
 from savings_kit.errors import ConfigurationError
+from savings_kit.holdout.accounting import AccountOptions, by_tenant
+from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.planning.plan import plan
 from savings_kit.results import Result
 
@@ -37,6 +39,16 @@ def _plan(source: Any, **options: Any) -> Result:
     return plan(**{"pilot": source, **options})
 
 
+def _holdout(
+    source: Any, fraction: float | None = None, salt: str = HoldoutPolicy.salt, **options: Any
+) -> Result:
+    if fraction is None:
+        raise ConfigurationError(
+            "A holdout report needs fraction, the share of runs that the policy holds out."
+        )
+    return by_tenant(source, policy=HoldoutPolicy(fraction, salt), **options)
+
+
 KINDS = {
     "comparison": Kind("Does the variant save money?", compare, CompareOptions.__annotations__),
     "audit": Kind(
@@ -50,5 +62,8 @@ KINDS = {
         _plan,
         (*_own_options(plan), *CompareOptions.__annotations__),
         inputs=("history", "pilot"),
+    ),
+    "holdout": Kind(
+        "What did shaping save?", _holdout, ("fraction", "salt", *AccountOptions.__annotations__)
     ),
 }

@@ -87,7 +87,7 @@ def population(pilot: Pilot, repeats: int, saving: float, change: float, seed: i
         passes += rng.binomial(repeats - kept, _chances(pilot, chosen, rng))
         middle = cost.mean(axis=0)
         cost = middle + (cost - middle) * np.sqrt(1 - pilot.cost_noise * (1 - kept.mean(axis=0) / repeats))
-    totals = np.stack([np.full(runs.shape, repeats), passes, cost * repeats])
+    totals: Floats = np.stack([np.full(runs.shape, repeats), passes, cost * repeats])
 
     # Mirroring every case leaves no change in pass rate. Mirroring fewer keeps part of the pilot's own.
     observed = np.diff(passes.mean(axis=-1))[0] / repeats
@@ -96,7 +96,7 @@ def population(pilot: Pilot, repeats: int, saving: float, change: float, seed: i
     _move_passes(totals[PASSES], repeats, change, rng)
     per_success = totals[COST].sum(axis=-1) / totals[PASSES].sum(axis=-1)
     totals[COST, VARIANT] *= (1 - saving) * per_success[BASELINE] / per_success[VARIANT]
-    return np.asarray(totals)
+    return totals
 
 
 def sampled(totals: Floats, cases: int) -> Tables:

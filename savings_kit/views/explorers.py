@@ -164,5 +164,8 @@ def _call(function: str, first: list[str], options: Mapping[str, Any]) -> str:
 
 
 def _verbatim(text: str) -> str:
-    style = "white-space: pre-wrap; line-height: 1.4; max-width: 54rem; padding: .5em; background: #8882"
+    style = (
+        "white-space: pre-wrap; word-break: normal; line-height: 1.4; max-width: 54rem; padding: .5em; "
+        "background: #8882"
+    )
     return f'<pre class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</pre>'

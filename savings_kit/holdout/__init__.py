@@ -1,0 +1,1 @@
+"""Holdout accounting for production traffic. Private."""

@@ -1,0 +1,133 @@
+"""A file of any size, as a series of tables of bounded size."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.json
+import pyarrow.parquet
+from bs4 import UnicodeDammit
+
+from savings_kit.errors import InputError
+from savings_kit.io import binary, delimited, files
+from savings_kit.io.content import open_table
+from savings_kit.io.table import Table, from_records, plain_array
+from savings_kit.progress import Tick
+from savings_kit.schema import Columns, Schema
+
+BLOCK = 1 << 24  # characters of text at a time; a smaller file is read whole
+ROWS = 1 << 18  # of Parquet at a time
+_LONGEST_RECORD = 4  # blocks
+
+
+def chunks(
+    path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick = int
+) -> Iterator[Table]:
+    """`tick` is told of the file's bytes as they are read."""
+    try:
+        with path.open("rb") as raw:
+            stream = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+            head, done = stream.read(BLOCK), 0
+            stream.seek(0)
+            if stream is raw and head.startswith(binary.PARQUET_MAGIC):
+                yield from _parquet(path, schema, columns, tick)
+                return
+            if (
+                len(head) < BLOCK
+                or head.startswith((binary.ZIP_MAGIC, binary.PARQUET_MAGIC))
+                or head.lstrip()[:1] == b"["
+            ):
+                yield open_table(path, schema, columns, sheet)
+                tick(path.stat().st_size)
+                return
+            whole_lines = head[: head.rfind(b"\n") // 2 * 2]
+            sniffed = UnicodeDammit(
+                whole_lines.rstrip(bytes(range(128, 256))), user_encodings=files.ENCODINGS
+            )
+            text = io.TextIOWrapper(stream, sniffed.original_encoding, newline="")
+            read = _json_lines if files.looks_like_json(sniffed.unicode_markup or "", path) else _delimited
+            for table in read(text, str(path), schema, columns):
+                yield table
+                tick(raw.tell() - done)
+                done = raw.tell()
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path}: the file is not in one text encoding throughout. Save it as UTF-8."
+        ) from None
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+        raise files.unreadable(path, error) from None
+
+
+def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[Table]:
+    with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+        header, start = file.schema_arrow.names, 1
+        found = schema.locate(header, columns, str(path))
+        known = (
+            [header[position] for position in found.values()]
+            if set(schema.required) <= set(found)
+            else header
+        )
+        for batch in file.iter_batches(ROWS, columns=known, use_threads=False):
+            yield _from_arrow(batch, str(path), start, "row")
+            start += len(batch)
+            tick(path.stat().st_size * len(batch) // file.metadata.num_rows)
+
+
+def _from_arrow(data: pa.Table | pa.RecordBatch, source: str, start: int, unit: str) -> Table:
+    labels = range(start, start + len(data))
+    return Table(source, data.column_names, lambda position: plain_array(data.column(position)), labels, unit)
+
+
+def _blocks(text: io.TextIOWrapper, source: str, *, quoted: bool) -> Iterator[tuple[int, str]]:
+    """Whole records at a time, each block with the number of its first line."""
+    line = 1
+    while block := text.read(BLOCK):
+        parts = [block, text.readline(_LONGEST_RECORD * BLOCK)]
+        quotes, size = sum(part.count('"') for part in parts) if quoted else 0, len(parts[1])
+        while quotes % 2 and size < _LONGEST_RECORD * BLOCK and (more := text.readline(BLOCK)):
+            parts.append(more)
+            quotes, size = quotes + more.count('"'), size + len(more)
+        block = "".join(parts).removeprefix("\ufeff")
+        if size >= _LONGEST_RECORD * BLOCK:
+            raise InputError(
+                f"{source}: after line {line}, a record or a quoted value does not end. Correct the quotes."
+            )
+        yield line, block
+        line += block.count("\n") or block.count("\r")
+
+
+def _delimited(text: io.TextIOWrapper, source: str, schema: Schema, columns: Columns) -> Iterator[Table]:
+    layout = None
+    for line, block in _blocks(text, source, quoted=True):
+        if layout is None:
+            layout = delimited.find_layout(block, source, lambda cells: schema.recognised(cells, columns))
+            line, block = line + layout.lines, block[layout.characters :]
+        yield delimited.read_body(block, layout, source, line)
+
+
+def _json_lines(text: io.TextIOWrapper, source: str, schema: Schema, columns: Columns) -> Iterator[Table]:
+    """Arrow reads the known fields in the types of the block's first records. Python reads what it cannot."""
+
+    def slowly(block: str, line: int) -> Table:
+        parsed = files.parse_json(block, source, line)
+        return from_records([record for _, record in parsed], source, [at for at, _ in parsed])
+
+    for line, block in _blocks(text, source, quoted=False):
+        first, table = slowly(block[: block.find("\n", 1 << 14) + 1 or None], line), None
+        found = schema.locate(first.header, columns, source)
+        fields = pa.schema(
+            (first.header[position], first.column(position).type) for position in found.values()
+        )
+        options = pyarrow.json.ParseOptions(explicit_schema=fields, unexpected_field_behavior="ignore")
+        with suppress(pa.ArrowException):
+            table = pyarrow.json.read_json(pa.BufferReader(block.encode()), parse_options=options)
+        regular = table is not None and len(table) == block.count("\n") + (block[-1] != "\n")
+        yield (
+            _from_arrow(table, source, line, "line")
+            if regular and set(schema.required) <= set(found)
+            else slowly(block, line)
+        )

@@ -1,0 +1,169 @@
+"""Read and check holdout usage records, a chunk at a time. No other column is kept, or ever quoted."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from savings_kit import checks, progress, schema
+from savings_kit.errors import ConfigurationError
+from savings_kit.io import files, stated
+from savings_kit.io.cells import BLANK, Cells, blanks
+from savings_kit.io.chunks import ROWS, chunks
+from savings_kit.io.notes import Notes
+from savings_kit.io.table import Table, from_frame
+from savings_kit.io.times import read_times
+from savings_kit.results import SIMULATED
+from savings_kit.stats.arrays import Ints
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")
+COUNTS = schema.USAGE.required[3:]
+_ARMS = {"shaped": 0, "holdout": 1, "hold-out": 1, "held out": 1, "held-out": 1}
+
+
+class UsageOptions(TypedDict, total=False):
+    """How to read usage. Each is as for `read_runs`."""
+
+    columns: schema.Columns | None
+    decimal: str | None
+    sheet: str | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Checked records: run_id, tenant, held (out), and the three counts."""
+
+    data: pa.Table
+    place: Callable[[int], str]
+    cells: Cells
+    is_simulated: bool
+
+    def times(self) -> pd.DatetimeIndex:
+        if "time" not in self.cells:
+            raise schema.USAGE.missing(["time"], self.cells.table.header, self.cells.table.source)
+        times = read_times(self.cells, "time")
+        self.cells.refuse("time", np.asarray(times.isna()), "leaves this run in no date window. Fill it in.")
+        return times
+
+
+class _UsageCells(Cells):
+    def place(self, row: int) -> str:
+        run = self.text("run_id")[row].as_py()
+        return super().place(row) + (f" (run {run!r})" if run and re.fullmatch(r"\S{1,100}", run) else "")
+
+    def quoted(self, name: str, row: int) -> str:
+        """A prompt that slipped into the wrong column must not reach a log."""
+        shown = super().quoted(name, row)
+        return shown if re.fullmatch(r"the blank|'([-+\d., ]{1,25}|[a-zA-Z]{1,12})'", shown) else "the value"
+
+
+def check(table: Table, options: UsageOptions) -> Usage:
+    columns = options.get("columns") or {}
+    cells = _UsageCells(table, schema.USAGE, columns, options.get("decimal"))
+    required = [
+        name for name in schema.USAGE.required if name != "tenant" or columns.get(name, name) is not None
+    ]
+    if missing := [name for name in required if name not in cells]:
+        raise schema.USAGE.missing(missing, table.header, table.source)
+    data = {"run_id": cells.text("run_id")}
+    data["tenant"] = (
+        cells.text("tenant")
+        if "tenant" in cells
+        else pa.repeat(pa.scalar("all", pa.large_string()), len(cells))
+    )
+    for name, values in data.items():
+        if values.null_count:
+            cells.refuse(name, blanks(values), f"gives this run no {name}. Fill it in.")
+    arm = cells.words("arm", _ARMS, "is an unknown arm. Use shaped or holdout.")
+    cells.refuse(
+        "arm", arm == BLANK, "gives this run no arm. Record one for every run, also where shaping was off."
+    )
+    counts = {name: _counts(cells, name) for name in COUNTS}
+    saved = counts["input_tokens_before"] - counts["input_tokens_after"]
+    grew = (
+        "is above input_tokens_before: the prompt grew. Shaping may only shorten it, so correct the record."
+    )
+    cells.refuse("input_tokens_after", saved < 0, grew, ConfigurationError)
+    if "input_saved" in cells:
+        differs = np.abs(cells.counts("input_saved", ConfigurationError) - saved) > 0
+        cells.refuse(
+            "input_saved", differs, "is not input_tokens_before minus input_tokens_after. Correct it."
+        )
+    simulated = stated.is_simulated(stated.from_lines(table.preamble, table.source))
+    return Usage(pa.table({**data, "held": arm == 1, **counts}), cells.place, cells, simulated)
+
+
+def _counts(cells: Cells, name: str) -> Ints:
+    values = cells.counts(name, ConfigurationError)
+    if not values.max(initial=0) <= schema.MAX_RUN_TOKENS:
+        cells.refuse(name, np.isnan(values), "is no count. Fill it in: an unknown count is not zero.")
+        cells.refuse(
+            name,
+            values > schema.MAX_RUN_TOKENS,
+            f"is above the limit of {schema.MAX_RUN_TOKENS:,} tokens a run.",
+        )
+    return values.astype(np.int64)
+
+
+def paths_of(source: Any) -> list[Path] | None:
+    """The files that a path, a folder, a pattern or a list of those names. None if it is no such thing."""
+    items: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
+    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
+        return None
+    return [path for item in items for path in files.expand(item, SUFFIXES)]
+
+
+def tables(
+    source: pd.DataFrame | list[Path], options: UsageOptions, label: str = "the DataFrame"
+) -> Iterator[Table]:
+    if isinstance(source, pd.DataFrame):
+        preamble = ["# simulated: yes"] * (SIMULATED in Notes.of(source).findings)
+        for start in range(0, len(source), ROWS):
+            yield replace(from_frame(source.iloc[start : start + ROWS], label), preamble=preamble)
+        return
+    with progress.bar(
+        "Reading usage", sum(path.stat().st_size for path in source if path.is_file()), "B"
+    ) as bar:
+        for path in source:
+            yield from chunks(
+                path, schema.USAGE, options.get("columns") or {}, options.get("sheet"), bar.update
+            )
+
+
+def counted_twice(run: str, first: str, second: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"A run is counted twice: {first} and {second} both have the run_id {checks.listing([run])}. Remove one."
+    )
+
+
+def read_usage(
+    source: files.PathLike | Sequence[files.PathLike] | pd.DataFrame, **options: Unpack[UsageOptions]
+) -> pd.DataFrame:
+    """Read and check usage records from a file, a folder, a pattern or a DataFrame, into their six columns.
+
+    `account` streams the same sources, so it needs no such table. The options are those of `read_runs`.
+    """
+    checks.known_names("option", options, UsageOptions.__annotations__)
+    opened = source if isinstance(source, pd.DataFrame) else paths_of(source)
+    if opened is None:
+        raise ConfigurationError(f"Usage must be a DataFrame or a path, not {type(source).__name__}.")
+    parts = [check(table, options) for table in tables(opened, options)]
+    if not parts:
+        return pd.DataFrame(columns=list(schema.USAGE.required))
+    frame: pd.DataFrame = pa.concat_tables([part.data for part in parts]).to_pandas()
+    frame.insert(2, "arm", np.where(frame.pop("held"), "holdout", "shaped"))
+    if (again := frame["run_id"].duplicated()).any():
+        run = frame["run_id"][again].iloc[0]
+        places = [
+            part.place(row)
+            for part in parts
+            for row in np.flatnonzero(part.data["run_id"].to_numpy() == run)[:2]
+        ]
+        raise counted_twice(run, *places[:2])
+    return Notes(findings=[SIMULATED] * any(part.is_simulated for part in parts)).attach(frame)

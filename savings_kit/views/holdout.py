@@ -1,0 +1,137 @@
+"""A holdout report as a document."""
+
+from collections.abc import Mapping
+
+from savings_kit import wording
+from savings_kit.holdout.result import Basis, Figure, HoldoutReport, MoneyFigure
+from savings_kit.views import parts
+from savings_kit.views.document import Answer, Block, Bullets, Cell, Document, Grid, Paragraph, Section
+
+_TITLES = {
+    "yes": "Shaping saved {}, input and output together",
+    "no": "Shaping cost {}, input and output together",
+    "open": "Input is measured; the net effect on {} is not shown",
+}
+_METHODS = {
+    "standard": "The standard interval is too narrow when outputs are skewed and few runs are held out.",
+    "robust": "The robust interval allows for skewed outputs, and compares runs within each tenant. It assumes that "
+    "shaping changes outputs roughly in proportion.",
+}
+_SEQUENTIAL = (
+    "The interval is sequential. A report that is read again and again would sooner or later show a false saving "
+    "with an ordinary interval; this one is wider, and holds at every look together."
+)
+_LIMITS = Bullets(
+    [
+        "That shaping caused the difference in output. The interval says how noisy the comparison is, and it "
+        "assumes that both arms saw like traffic.",
+        "That the answers were as good. These records hold counts, and no grades.",
+        "That it holds on other days, or for other tenants.",
+    ]
+)
+
+
+def describe(report: HoldoutReport, tenants: Mapping[str, HoldoutReport]) -> Document:
+    whose = f"Tenant {report.tenant}: " if report.tenant else ""
+    window = "".join(
+        f" {word} {time[:16].removesuffix('T00:00')}"
+        for word, time in (("from", report.since), ("before", report.until))
+        if time
+    )
+    lines = [f"Input saved: {report.input}.", f"Output saved: {report.output}."]
+    lines += [f"In money, together: {report.money.total}."] if report.money else []
+    answer = Answer(
+        parts.labelled(
+            _TITLES[report._answer()].format("money" if report.money else "tokens"), report.findings
+        ),
+        (
+            f"{whose}{wording.count(report.runs, 'run')}{window}: {report.shaped:,} shaped and "
+            f"{report.holdout:,} held out."
+        ),
+        report._answer(),
+        lines,
+    )
+    method = (
+        "Input saved is counted: each shaped prompt's tokens before, minus after. Output saved cannot be, so it is "
+        f"estimated from the {wording.level(report.fraction)} of runs that the policy holds out of shaping. "
+        f"{_METHODS[report.method]}"
+    )
+    footnote = f"{report.method.capitalize()} method (version {report.method_version})."
+    return Document(
+        [
+            Section("verdict", "", [answer, *_money(report)]),
+            parts.findings_section(report.findings),
+            Section("tenants", "By tenant", _tenants(tenants) if report.tenant is None else []),
+            Section("holdout", "The holdout itself", [Paragraph(text) for text in _holdout(report)]),
+            Section("method", "Method", [Paragraph(method)], brief=False),
+            Section("limits", "What this does not prove", [_LIMITS], brief=False),
+            Section(
+                "footnote",
+                "",
+                [Paragraph(f"{footnote} {_SEQUENTIAL}" if report.sequential else footnote, quiet=True)],
+            ),
+        ]
+    )
+
+
+def largest(tenants: Mapping[str, HoldoutReport]) -> list[tuple[str, HoldoutReport]]:
+    return sorted(tenants.items(), key=lambda item: -item[1].runs)
+
+
+def _cell(figure: Figure | MoneyFigure) -> Cell:
+    def write(value: float | None) -> str:
+        return wording.tokens(value) if isinstance(figure, Figure) else wording.money(value, total=True)
+
+    value = figure.tokens if isinstance(figure, Figure) else figure.amount
+    if value is None:
+        return Cell("insufficient", "too few runs")
+    if figure.basis == Basis.MEASURED:
+        return Cell(write(value), "measured")
+    interval = "no control" if figure.low is None else f"{write(figure.low)} to {write(figure.high)}"
+    return Cell(write(value), f"estimated, {interval}", "estimated")
+
+
+def _money(report: HoldoutReport) -> list[Block]:
+    if (money := report.money) is None:
+        return []
+    note = (
+        f"At {wording.money(money.input_price)} a million input tokens and {wording.money(money.output_price)} a "
+        "million output tokens. All input is valued at that price, though cached input is cheaper, so the bill may "
+        "have fallen by less."
+    )
+    row: list[str | Cell] = ["Money saved", *map(_cell, (money.input, money.output, money.total))]
+    return [Grid(["", "Input", "Output", "Together"], [row]), Paragraph(note, quiet=True)]
+
+
+def _tenants(tenants: Mapping[str, HoldoutReport]) -> list[Block]:
+    rows: list[list[str | Cell]] = []
+    for name, each in largest(tenants):
+        warnings = ", ".join(
+            found.code.replace("_", " ") for found in each.findings if found.code != "simulated"
+        )
+        figures: list[Figure | MoneyFigure] = [
+            each.input,
+            each.output,
+            *([each.money.total] if each.money else []),
+        ]
+        rows.append([Cell(name, warnings), f"{each.shaped:,}", f"{each.holdout:,}", *map(_cell, figures)])
+    if not rows:
+        return []
+    header = ["Tenant", "Shaped", "Held out", "Input tokens saved", "Output tokens saved", "Money saved"]
+    return parts.first_rows(Grid(header[: len(rows[0])], rows), "the JSON result, under tenants")
+
+
+def _holdout(report: HoldoutReport) -> list[str]:
+    cost = f", or {report.money.forgone_input}" if report.money and report.money.forgone_input.amount else ""
+    lines = [f"Input savings that it gave up: {report.forgone_input}{cost}."]
+    if sizing := report.sizing:
+        ways = [f"about {sizing.runs:,} runs at this fraction"] if sizing.runs else []
+        ways += (
+            [f"a fraction of {wording.percent(sizing.fraction)} at this traffic"] if sizing.fraction else []
+        )
+        lines.append(
+            f"Detecting a {wording.level(sizing.fall)} fall in output with {wording.level(sizing.power)} power takes "
+            f"{', or '.join(ways) or 'a holdout, and more runs'}."
+            + (" No fraction is enough at this traffic." if sizing.runs and not sizing.fraction else "")
+        )
+    return lines

@@ -1,0 +1,140 @@
+import json
+import os
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import savings_kit as sk
+from savings_kit.holdout import tally
+from savings_kit.io import chunks
+from tests.helpers import joined, usage
+
+POLICY = sk.HoldoutPolicy(
+    fraction=0.1, salt="not the writer's"
+)  # so that the checked sample shows in the report
+RUNS = joined(usage(11_000), usage(1000, tenant="Zoë", scale=3, start=11_000))
+SECRET = 'the "secret",\nprompt'
+WRITERS = {
+    "u.csv": lambda table, path: table.to_csv(path, index=False),
+    "u.csv.gz": lambda table, path: table.to_csv(path, index=False, sep=";", encoding="utf-8-sig"),
+    "u.tsv": lambda table, path: table.to_csv(path, index=False, sep="\t", encoding="utf-16"),
+    "u.jsonl": lambda table, path: table.to_json(path, orient="records", lines=True),
+    "u.jsonl.gz": lambda table, path: table.to_json(path, orient="records", lines=True),
+    "u.parquet": lambda table, path: table.to_parquet(path, index=False),
+}
+
+
+def reported(source, **options):
+    return sk.by_tenant(source, policy=POLICY, method="robust", **options).to_dict()
+
+
+@pytest.fixture(params=["whole", "in chunks"])
+def chunking(request, monkeypatch):
+    if request.param == "in chunks":
+        monkeypatch.setattr(chunks, "BLOCK", 70_000)
+        monkeypatch.setattr(chunks, "ROWS", 2500)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_file_gives_the_same_report_and_drops_other_columns(name, chunking, tmp_path):
+    WRITERS[name](RUNS.sample(frac=1, random_state=0).assign(prompt=SECRET), tmp_path / name)
+    assert reported(tmp_path / name) == reported(RUNS)
+    assert list(sk.read_usage(tmp_path / name).columns) == list(RUNS.columns)
+
+
+def test_records_a_folder_and_a_pattern_give_the_same_report(tmp_path, cli):
+    folder = tmp_path / "it's [x]"
+    (folder / "tenant=other").mkdir(parents=True)
+    RUNS[:5000].to_parquet(folder / "tenant=other" / "a.parquet")
+    RUNS[5000:].to_csv(folder / "b.csv")
+    records = (sk.ShapedRun(**row) for row in RUNS.to_dict("records"))
+    for source in (records, folder, tmp_path / "**" / "*.*"):
+        assert reported(source) == reported(RUNS)
+    flags = ["--fraction", "10%", "--salt", POLICY.salt, "--method", "robust", "--by-tenant", "--json"]
+    assert json.loads(cli("account", folder, *flags).stdout) == reported(RUNS)
+
+
+@pytest.mark.parametrize("name", ["u.csv", "u.jsonl"])
+@pytest.mark.parametrize(
+    ("column", "value", "error", "message"),
+    [
+        ("arm", None, sk.InputError, "no arm"),
+        ("arm", "control", sk.InputError, "'control' is an unknown arm"),
+        ("arm", SECRET, sk.InputError, "unknown arm"),
+        ("input_tokens_after", 1001, sk.ConfigurationError, "the prompt grew"),
+        ("output_tokens", None, sk.InputError, "not zero"),
+        ("output_tokens", -1, sk.ConfigurationError, "negative"),
+        ("output_tokens", 1.5, sk.InputError, "not a whole number"),
+        ("output_tokens", SECRET, sk.InputError, "not a number"),
+        ("input_saved", 1, sk.InputError, "minus input_tokens_after"),
+    ],
+)
+def test_a_bad_record_names_the_file_and_the_run(name, column, value, error, message, chunking, tmp_path):
+    runs = (
+        RUNS[:3000].assign(prompt="secret", input_saved=lambda t: 1000 - t.input_tokens_after).astype(object)
+    )
+    runs.loc[2900, column] = value
+    WRITERS[name](runs, tmp_path / name)
+    with pytest.raises(error, match=rf"{name}, (row 2902|line 2901) \(run '002900'\).*{message}") as raised:
+        reported(tmp_path / name)
+    assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"arm": None},
+        {"arm": "other"},
+        {"input_tokens_after": 1001},
+        {"output_tokens": -1},
+        {"output_tokens": 1.5},
+    ],
+)
+def test_a_bad_record_cannot_be_made(change):
+    with pytest.raises(sk.ConfigurationError, match="Run '000000'"):
+        sk.ShapedRun(**RUNS[:1].to_dict("records")[0] | change)
+
+
+@pytest.mark.parametrize("read", [reported, sk.read_usage])
+def test_a_run_counted_twice_across_files_is_refused(read, tmp_path):
+    RUNS[:50].to_csv(tmp_path / "a.csv", index=False)
+    RUNS[49:90].to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(sk.ConfigurationError, match=r"a\.csv, row 51.* and .*b\.parquet, row 1.*'000049'"):
+        read(tmp_path)
+
+
+def test_ids_that_share_a_hash_are_not_taken_for_one(monkeypatch):
+    real = tally._hashes
+    monkeypatch.setattr(tally, "_hashes", lambda data: real(data) >> np.uint64(56) << np.uint64(56))
+    assert reported(RUNS[:900])["runs"] == 900
+    with pytest.raises(sk.ConfigurationError, match="counted twice"):
+        reported(joined(RUNS[:900], RUNS[7:8]))
+
+
+def dies_once(frame: pd.DataFrame, marker: str):
+    if len(frame) and frame.run_id.iloc[0] == "006000" and not Path(marker).exists():
+        Path(marker).touch()
+        os._exit(1)
+    return frame
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_cluster_gives_the_same_report_even_when_it_loses_a_worker(tmp_path):
+    options = {"n_workers": 2, "threads_per_worker": 1, "processes": True, "host": "127.0.0.1"}
+    with (
+        LocalCluster(**options, dashboard_address="127.0.0.1:0", local_directory=tmp_path) as cluster,
+        Client(cluster),
+    ):
+        frame = dd.from_pandas(RUNS, npartitions=20)
+        assert reported(
+            frame.map_partitions(dies_once, str(tmp_path / "died"), meta=frame._meta)
+        ) == reported(RUNS)
+        assert (tmp_path / "died").exists()
+        with pytest.raises(sk.ConfigurationError, match=r"partition 0.*partition 3.*'000005'"):
+            reported(dd.from_pandas(joined(RUNS, RUNS[5:6]), npartitions=4))
+        with pytest.raises(sk.InputError, match="unknown arm"):
+            reported(frame.assign(arm="other"))

@@ -10,7 +10,8 @@ from benchmarks import harness
 
 WRITE = """COPY (
     SELECT 'run-' || i AS run_id, 'tenant-' || hash(i, 1) % {tenants} AS tenant,
-           if(hash(i, 2) % 20 = 0, 'holdout', 'shaped') AS arm, (1000 + hash(i, 3) % 4000)::BIGINT AS input_tokens_before,
+           if(hash(i, 2) % 20 = 0, 'holdout', 'shaped') AS arm,
+           (1000 + hash(i, 3) % 4000)::BIGINT AS input_tokens_before,
            (hash(i, 4) % 1000)::BIGINT AS input_tokens_after, (hash(i, 5) % 900)::BIGINT AS output_tokens
     FROM range({rows}) t(i)) TO '{path}'"""
 PANDAS = """
@@ -41,13 +42,13 @@ def measure(rows: int, tenants: int, contenders: dict[str, str], rounds: int) ->
         ]
     best = map(min, zip(*turns, strict=True))
     return [
-        [f"{rows:,}", f"{tenants:,}", name, f"{s:.1f} s", f"{gb:.2f} GB"]
+        [f"{rows:,}", f"{tenants:,}", name, f"{s:.2f} s", f"{gb:.2f} GB"]
         for name, (s, gb) in zip(contenders, best, strict=True)
     ]
 
 
 if __name__ == "__main__":
-    rows = measure(10**7, 50, {"account": OURS.format("account"), "pandas": PANDAS, "DuckDB": DUCKDB}, 3)
+    rows = measure(10**7, 50, {"account": OURS.format("account"), "pandas": PANDAS, "DuckDB": DUCKDB}, 5)
     if "--quick" not in sys.argv:
         rows += measure(10**7, 10_000, {"by_tenant": OURS.format("by_tenant")}, 1)
         rows += measure(10**8, 50, {"account": OURS.format("account")}, 1)

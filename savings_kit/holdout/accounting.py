@@ -90,8 +90,9 @@ class _Ledger:
             raise ConfigurationError(
                 f"There is no run of the tenant {self._request.tenant!r}. Check its name."
             )
-        self._misassigned = tally.misassigned + misassigned((run[1:] for run in tally.sample), policy)
-        self._sampled = Counter(run[2] for run in tally.sample)
+        sample = tally.sampled()
+        self._misassigned = tally.misassigned + misassigned(sample, policy)
+        self._sampled = Counter(tenant for _, tenant, _ in sample)
 
     def overall(self) -> HoldoutReport:
         outside = self._tally.outside_window

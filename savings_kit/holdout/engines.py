@@ -15,7 +15,7 @@ from savings_kit import schema
 from savings_kit.errors import ConfigurationError
 from savings_kit.holdout import tally as chunk
 from savings_kit.holdout.records import ShapedRun
-from savings_kit.holdout.tally import RANGES, SAMPLE, Request, Sighting, Tally
+from savings_kit.holdout.tally import RANGES, Request, Sighting, Tally
 from savings_kit.io import usage
 from savings_kit.io.table import Table
 from savings_kit.stats.arrays import Ints
@@ -43,9 +43,9 @@ def tally_all(source: Any, request: Request) -> Tally:
         label,
     )
     total, hashes = _reduce(tables(), request)
-    for suspects in _batches(
-        chunk.repeated([chunk.hash_range(h, at) for h in hashes]) for at in range(RANGES)
-    ):
+    with ThreadPoolExecutor(_THREADS) as pool:
+        repeats = list(pool.map(chunk.repeated, zip(*map(chunk.hash_ranges, hashes), strict=True)))
+    for suspects in _batches(repeats):
         chunk.refuse_twice(seen for table in tables() for seen in chunk.sightings(table, request, suspects))
     return total
 
@@ -73,8 +73,7 @@ def _reduce(tables: Iterator[Table], request: Request) -> tuple[Tally, list[Ints
 
     with ThreadPoolExecutor(_THREADS) as pool:
         for table in tables:
-            bar = [total.sample[-1][0]] if len(total.sample) == SAMPLE else []
-            waiting.append(pool.submit(chunk.tally, table, request, *bar))
+            waiting.append(pool.submit(chunk.tally, table, request, total.bar()))
             if len(waiting) > _THREADS:
                 take()
         while waiting:
@@ -83,7 +82,7 @@ def _reduce(tables: Iterator[Table], request: Request) -> tuple[Tally, list[Ints
 
 
 def _batches(by_range: Iterable[Ints]) -> Iterator[Ints]:
-    suspects = np.concatenate(list(by_range))
+    suspects = np.concatenate([np.empty(0, np.uint64), *by_range])
     return (
         suspects[start : start + _SUSPECTS_AT_ONCE] for start in range(0, len(suspects), _SUSPECTS_AT_ONCE)
     )
@@ -121,7 +120,7 @@ def _tables(frame: pd.DataFrame, request: Request, number: int) -> Iterator[Tabl
 def _tally_partition(frame: pd.DataFrame, request: Request, number: int) -> tuple[Any, ...]:
     parts = [chunk.tally(table, request) for table in _tables(frame, request, number)]
     hashes = np.sort(np.concatenate([np.empty(0, np.uint64), *(hashes for _, hashes in parts)]))
-    return _merged([total for total, _ in parts]), *(chunk.hash_range(hashes, at) for at in range(RANGES))
+    return _merged([total for total, _ in parts]), *chunk.hash_ranges(hashes)
 
 
 def _merged(parts: list[Tally]) -> Tally:

@@ -1,6 +1,5 @@
 """Reduce a chunk of usage to totals that merge, and to the hashes that find a run counted twice."""
 
-import heapq
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,18 +14,13 @@ import pyarrow.compute as pc
 
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.io import usage
-from savings_kit.io.table import Table
+from savings_kit.io.table import Table, plain_array
 from savings_kit.stats.arrays import Ints
 from savings_kit.stats.holdout import Arms, Totals
 
 SAMPLE = 10_000  # runs whose arms are checked against the policy: those with the lowest hashes
 RANGES = 16  # of hashes, searched one at a time, so that the search needs little more memory than they do
 
-_TOTALS = """
-    SELECT tenant, held, count(*), sum(output_tokens), sum(output_tokens * output_tokens),
-           sum(saved), sum(saved * saved), count_if(saved > 0)
-    FROM (SELECT *, input_tokens_before - input_tokens_after AS saved FROM chunk) GROUP BY ALL
-"""
 _NO_OUTSIDE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -53,7 +47,7 @@ class Request:
 @dataclass
 class Tally:
     totals: dict[tuple[str, bool], Totals] = field(default_factory=dict)  # by tenant, and whether held out
-    sample: list[tuple[int, str, str, bool]] = field(default_factory=list)  # hash, run, tenant, held out
+    sample: pa.Table | None = None  # hash, run_id, tenant and held, in the order of the hashes
     misassigned: Counter[str] = field(default_factory=Counter)  # by tenant, where all runs are checked
     outside_window: int = 0
     is_simulated: bool = False
@@ -61,11 +55,21 @@ class Tally:
     def add(self, other: "Tally") -> "Tally":
         for key, totals in other.totals.items():
             self.totals[key] = totals.plus(self.totals[key]) if key in self.totals else totals
-        self.sample = sorted(self.sample + other.sample)[:SAMPLE]
+        if samples := [each for each in (self.sample, other.sample) if each is not None]:
+            self.sample = _lowest(pa.concat_tables(samples))
         self.misassigned += other.misassigned
         self.outside_window += other.outside_window
         self.is_simulated |= other.is_simulated
         return self
+
+    def sampled(self) -> list[Sequence[Any]]:
+        return [] if self.sample is None else list(zip(*_names(self.sample), strict=True))
+
+    def bar(self) -> int:
+        """The highest hash that can still make the sample."""
+        return (
+            int(self.sample["hash"][-1].as_py()) if self.sample and len(self.sample) == SAMPLE else 2**64 - 1
+        )
 
     def tenants(self) -> dict[str, Arms]:
         names = sorted({tenant for tenant, _ in self.totals})
@@ -89,17 +93,50 @@ def tally(table: Table, request: Request, below: int = 2**64 - 1) -> tuple[Tally
             kept &= times < request.until if request.until else True
             result.outside_window = ours - int(kept.sum())
         data, hashes = data.filter(kept), hashes[kept]
-    result.totals = {(row[0], row[1]): Totals(*row[2:]) for row in _query(_TOTALS, data).fetchall()}
+    result.totals = _totals(data)
     ordered = np.sort(every)
     if request.check_all:
         result.misassigned = misassigned(zip(*_names(data), strict=True), request.policy)
     elif len(hashes):
         lowest = (ordered if hashes is every else np.sort(hashes))[:SAMPLE][-1]
         rows = np.flatnonzero(hashes <= min(lowest, np.uint64(below)))
-        result.sample = heapq.nsmallest(
-            SAMPLE, zip(hashes[rows].tolist(), *_names(data.take(rows)), strict=True)
-        )
+        runs = data.take(rows)
+        chosen = {"hash": hashes[rows], "run_id": runs["run_id"], "tenant": plain_array(runs["tenant"])}
+        result.sample = _lowest(pa.table({**chosen, "held": runs["held"]}))
     return result, ordered
+
+
+def _totals(data: pa.Table) -> dict[tuple[str, bool], Totals]:
+    if not len(data):
+        return {}
+    tenants = data["tenant"].combine_chunks()
+    names = tenants.dictionary.to_pylist()
+    group = np.multiply(tenants.indices.to_numpy(), 2, dtype=np.intp)
+    group += data["held"].to_numpy()
+    before, after, output = (data[name].to_numpy() for name in usage.COUNTS)
+
+    def summed(values: Ints) -> list[int]:
+        if int(values.max()) * len(values) >= 2**63:  # by halves, in Python's integers
+            halves = zip(summed(values >> 32), summed(values & 0xFFFFFFFF), strict=True)
+            return [(high << 32) + low for high, low in halves]
+        sums = np.zeros(2 * len(names), np.int64)
+        np.add.at(sums, group, values)
+        return list(sums.tolist())
+
+    work = np.square(output)  # one array for all steps: fresh memory costs more than the sums do
+    columns = [np.bincount(group, minlength=2 * len(names)).tolist(), summed(output), summed(work)]
+    columns.append(summed(np.subtract(before, after, out=work)))
+    columns += [summed(step(work, out=work)) for step in (np.square, np.sign)]
+    totals: dict[tuple[str, bool], Totals] = {}
+    for at, row in enumerate(zip(*columns, strict=True)):
+        if row[0]:  # a name may stand twice in a dictionary, where it was spelled in two ways
+            key = names[at // 2], bool(at % 2)
+            totals[key] = totals[key].plus(Totals(*row)) if key in totals else Totals(*row)
+    return totals
+
+
+def _lowest(sample: pa.Table) -> pa.Table:
+    return sample.take(np.argsort(sample["hash"].to_numpy(), kind="stable")[:SAMPLE])
 
 
 def misassigned(runs: Iterable[Sequence[Any]], policy: HoldoutPolicy) -> Counter[str]:
@@ -107,9 +144,9 @@ def misassigned(runs: Iterable[Sequence[Any]], policy: HoldoutPolicy) -> Counter
     return Counter(tenant for run, tenant, held in runs if (policy.position(run) < policy.fraction) != held)
 
 
-def hash_range(hashes: Ints, number: int) -> Ints:
+def hash_ranges(hashes: Ints) -> list[Ints]:
     edges = np.arange(RANGES, dtype=np.uint64) * np.uint64(2**64 // RANGES)
-    return np.split(hashes, np.searchsorted(hashes, edges[1:]))[number]
+    return np.split(hashes, np.searchsorted(hashes, edges[1:]))
 
 
 def repeated(pieces: Sequence[Ints]) -> Ints:
@@ -142,13 +179,10 @@ def _names(data: pa.Table) -> Iterator[list[Any]]:
 
 
 def _hashes(data: pa.Table) -> Ints:
-    hashes: Ints = _query("SELECT hash(run_id) AS h FROM chunk", data).fetchnumpy()["h"]  # type: ignore[assignment]
-    return hashes
-
-
-def _query(sql: str, chunk: pa.Table) -> duckdb.DuckDBPyRelation:
-    """DuckDB sees only checked columns in memory, under fixed queries: no path or name becomes SQL."""
+    """DuckDB sees only a checked column in memory, under a fixed query: no path or name becomes SQL."""
     if not hasattr(_local, "engine"):
         _local.engine = duckdb.connect(config=_NO_OUTSIDE)
-    relation: duckdb.DuckDBPyRelation = _local.engine.from_arrow(chunk).query("chunk", sql)
-    return relation
+    hashes: Ints = (
+        _local.engine.from_arrow(data.select(["run_id"])).project("hash(run_id) AS h").fetchnumpy()["h"]
+    )
+    return hashes

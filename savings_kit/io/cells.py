@@ -9,16 +9,12 @@ import pyarrow.compute as pc
 from savings_kit import checks
 from savings_kit.errors import InputError, SavingsKitError
 from savings_kit.io import numbers
-from savings_kit.io.table import Table
+from savings_kit.io.table import Table, is_coded_text, is_text, plain_array
 from savings_kit.schema import Columns, Schema
 from savings_kit.stats.arrays import Flags, Floats, Ints
 
 MAX_COUNT = 10**15  # above this a float no longer holds every whole number
 BLANK = -1
-
-
-def _is_text(array: pa.Array) -> bool:
-    return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
 
 
 def blanks(array: pa.Array) -> Flags:
@@ -68,13 +64,16 @@ class Cells:
 
     def text(self, name: str) -> pa.Array:
         """Text, with null for a blank. Spaces around what a person typed are not part of it."""
-        array = self._arrays[name]
-        if not _is_text(array):
+        array = plain_array(self._arrays[name])
+        if not is_text(array.type):
             try:
                 array = array.cast(pa.large_string())
             except pa.ArrowException:
                 self.refuse(name, ~blanks(array), "is not a single value. Give one plain value a cell.")
                 return pa.nulls(len(array), pa.large_string())
+        return self._tidied(array)
+
+    def _tidied(self, array: pa.Array) -> pa.Array:
         if self.table.separator is not None:
             array = pc.utf8_trim_whitespace(array)
         if np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
@@ -123,11 +122,11 @@ class Cells:
         return values
 
     def _numbers(self, name: str, *, whole: bool) -> Floats:
-        array = self._arrays[name]
+        array = plain_array(self._arrays[name])
         kind = array.type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_null(kind):
             return _floats(array)
-        if _is_text(array) and (whole or (self._mark != "," and self.table.separator != ";")):
+        if is_text(array.type) and (whole or (self._mark != "," and self.table.separator != ";")):
             try:
                 return _floats(array.cast(pa.int64() if whole else pa.float64()))
             except pa.ArrowInvalid:
@@ -185,6 +184,9 @@ class Cells:
 
     def distinct(self, name: str) -> tuple[list[str], Ints]:
         """A column's different texts, and each row's place among them."""
+        if is_coded_text(coded := self._arrays[name]):
+            words = self._tidied(coded.dictionary).fill_null("").to_pylist()
+            return [*words, ""], coded.indices.cast(pa.int64()).fill_null(len(words)).to_numpy()
         encoded = self.text(name).dictionary_encode(null_encoding="encode")
         return encoded.dictionary.fill_null("").to_pylist(), encoded.indices.to_numpy()
 
@@ -195,9 +197,9 @@ class Cells:
         for position in [first, *range(len(self.table.header))] if self.table.header else []:
             if not len(empty):
                 return rows
-            array = self.table.column(position)
+            array = plain_array(self.table.column(position))
             array = array if empty is rows else array.take(empty)
-            if _is_text(array):
+            if is_text(array.type):
                 blank = pc.or_(pc.utf8_is_space(array), pc.equal(pc.binary_length(array), 0)).fill_null(True)
             else:
                 blank = array.is_null()

@@ -15,13 +15,14 @@ from bs4 import UnicodeDammit
 from savings_kit.errors import InputError
 from savings_kit.io import binary, delimited, files
 from savings_kit.io.content import open_table
-from savings_kit.io.table import Table, from_records, plain_array
+from savings_kit.io.table import Table, from_records, is_coded_text, is_text, plain_array
 from savings_kit.progress import Tick
 from savings_kit.schema import Columns, Schema
 
 BLOCK = 1 << 24  # characters of text at a time; a smaller file is read whole
 ROWS = 1 << 18  # of Parquet at a time
 _LONGEST_RECORD = 4  # blocks
+_FEW_VALUES = ("tenant", "arm")  # far faster to check as a dictionary
 
 
 def chunks(
@@ -31,11 +32,11 @@ def chunks(
     try:
         with path.open("rb") as raw:
             stream = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
-            head, done = stream.read(BLOCK), 0
-            stream.seek(0)
-            if stream is raw and head.startswith(binary.PARQUET_MAGIC):
+            if raw.peek().startswith(binary.PARQUET_MAGIC):
                 yield from _parquet(path, schema, columns, tick)
                 return
+            head, done = stream.read(BLOCK), 0
+            stream.seek(0)
             if (
                 len(head) < BLOCK
                 or head.startswith((binary.ZIP_MAGIC, binary.PARQUET_MAGIC))
@@ -63,14 +64,14 @@ def chunks(
 
 
 def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[Table]:
-    with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-        header, start = file.schema_arrow.names, 1
-        found = schema.locate(header, columns, str(path))
-        known = (
-            [header[position] for position in found.values()]
-            if set(schema.required) <= set(found)
-            else header
-        )
+    fields = pyarrow.parquet.read_schema(path)
+    found = {ours: fields[at] for ours, at in schema.locate(fields.names, columns, str(path)).items()}
+    known = [field.name for field in found.values()] if set(schema.required) <= set(found) else fields.names
+    coded = [field.name for ours, field in found.items() if ours in _FEW_VALUES and is_text(field.type)]
+    with pyarrow.parquet.ParquetFile(
+        path, read_dictionary=coded, pre_buffer=False, buffer_size=1 << 20
+    ) as file:
+        start = 1
         for batch in file.iter_batches(ROWS, columns=known, use_threads=False):
             yield _from_arrow(batch, str(path), start, "row")
             start += len(batch)
@@ -78,8 +79,11 @@ def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterat
 
 
 def _from_arrow(data: pa.Table | pa.RecordBatch, source: str, start: int, unit: str) -> Table:
-    labels = range(start, start + len(data))
-    return Table(source, data.column_names, lambda position: plain_array(data.column(position)), labels, unit)
+    def column(position: int) -> pa.Array:
+        array = data.column(position)
+        return array if is_coded_text(array) else plain_array(array)
+
+    return Table(source, data.column_names, column, range(start, start + len(data)), unit)
 
 
 def _blocks(text: io.TextIOWrapper, source: str, *, quoted: bool) -> Iterator[tuple[int, str]]:

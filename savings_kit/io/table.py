@@ -17,7 +17,7 @@ MAX_PREAMBLE_LINES = 500
 class Table:
     source: str
     header: Sequence[str]
-    column: Callable[[int], pa.Array]  # by position; converted only when asked for
+    column: Callable[[int], pa.Array]  # by position; converted only when asked for. Text may be a dictionary
     labels: Sequence[Any] | pd.Index  # what the user calls each row
     unit: str = "row"
     preamble: Sequence[str] = ()  # the lines above the header
@@ -40,6 +40,14 @@ def plain_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_coded_text(array: pa.Array | pa.ChunkedArray) -> bool:
+    return isinstance(array, pa.DictionaryArray) and is_text(array.type.value_type)
 
 
 def _as_text(value: Any) -> str | None:

@@ -17,7 +17,7 @@ from savings_kit.io import files, stated
 from savings_kit.io.cells import BLANK, Cells, blanks
 from savings_kit.io.chunks import ROWS, chunks
 from savings_kit.io.notes import Notes
-from savings_kit.io.table import Table, from_frame
+from savings_kit.io.table import Table, from_frame, plain_array
 from savings_kit.io.times import read_times
 from savings_kit.results import SIMULATED
 from savings_kit.stats.arrays import Ints
@@ -37,7 +37,7 @@ class UsageOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Usage:
-    """Checked records: run_id, tenant, held (out), and the three counts."""
+    """Checked records: run_id, tenant (as a dictionary), held (out), and the three counts."""
 
     data: pa.Table
     place: Callable[[int], str]
@@ -72,14 +72,13 @@ def check(table: Table, options: UsageOptions) -> Usage:
     if missing := [name for name in required if name not in cells]:
         raise schema.USAGE.missing(missing, table.header, table.source)
     data = {"run_id": cells.text("run_id")}
-    data["tenant"] = (
-        cells.text("tenant")
-        if "tenant" in cells
-        else pa.repeat(pa.scalar("all", pa.large_string()), len(cells))
+    if data["run_id"].null_count:
+        cells.refuse("run_id", blanks(data["run_id"]), "gives this run no run_id. Fill it in.")
+    names, index = cells.distinct("tenant") if "tenant" in cells else (["all"], np.zeros(len(cells), int))
+    cells.refuse(
+        "tenant", np.array([not name for name in names], bool)[index], "gives this run no tenant. Fill it in."
     )
-    for name, values in data.items():
-        if values.null_count:
-            cells.refuse(name, blanks(values), f"gives this run no {name}. Fill it in.")
+    data["tenant"] = pa.DictionaryArray.from_arrays(index, pa.array(names, pa.large_string()), safe=False)
     arm = cells.words("arm", _ARMS, "is an unknown arm. Use shaped or holdout.")
     cells.refuse(
         "arm", arm == BLANK, "gives this run no arm. Record one for every run, also where shaping was off."
@@ -156,7 +155,9 @@ def read_usage(
     parts = [check(table, options) for table in tables(opened, options)]
     if not parts:
         return pd.DataFrame(columns=list(schema.USAGE.required))
-    frame: pd.DataFrame = pa.concat_tables([part.data for part in parts]).to_pandas()
+    frame: pd.DataFrame = pa.concat_tables(
+        [part.data.set_column(1, "tenant", plain_array(part.data["tenant"])) for part in parts]
+    ).to_pandas()
     frame.insert(2, "arm", np.where(frame.pop("held"), "holdout", "shaped"))
     if (again := frame["run_id"].duplicated()).any():
         run = frame["run_id"][again].iloc[0]

@@ -78,7 +78,8 @@ def standard(arms: Arms, z: float) -> Bounds:
 
 def strata(tenants: Iterable[Arms]) -> tuple[list[Arms], int]:
     """Each large tenant, and the small ones together; and the shaped runs for which that leaves no control."""
-    large, small = [], []
+    large: list[Arms] = []
+    small: list[Arms] = []
     for arms in tenants:
         (large if arms.smaller >= MINIMUM_ARM else small).append(arms)
     rest = pooled(small)

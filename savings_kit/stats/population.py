@@ -123,7 +123,9 @@ def _chances(pilot: Pilot, chosen: Ints, rng: np.random.Generator) -> Floats:
     passes = pilot.passed.sum(axis=-1)[:, chosen]
     fails = pilot.runs[:, chosen] - passes
     together = rng.beta(a + passes.sum(axis=0), b + fails.sum(axis=0))
-    return np.where(rng.random(len(chosen)) < shared[chosen], together, rng.beta(a + passes, b + fails))
+    is_shared = rng.random(len(chosen)) < shared[chosen]
+    chances: Floats = np.where(is_shared, together, rng.beta(a + passes, b + fails))
+    return chances
 
 
 def _move_passes(passes: Floats, repeats: int, change: float, rng: np.random.Generator) -> None:

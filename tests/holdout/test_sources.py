@@ -1,5 +1,6 @@
 import json
 import os
+import statistics
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -138,3 +139,12 @@ def test_a_cluster_gives_the_same_report_even_when_it_loses_a_worker(tmp_path):
             reported(dd.from_pandas(joined(RUNS, RUNS[5:6]), npartitions=4))
         with pytest.raises(sk.InputError, match="unknown arm"):
             reported(frame.assign(arm="other"))
+
+
+def test_totals_are_exact_at_the_largest_counts():
+    runs = usage(2000).assign(output_tokens=lambda table: 2_000_000_000 - table["output_tokens"])
+    arms = runs.groupby("arm")["output_tokens"].apply(list)
+    shaped = len(arms["shaped"])
+    error = sum(statistics.variance(arm) / len(arm) for arm in arms) ** 0.5
+    output = sk.account(runs, policy=sk.HoldoutPolicy(fraction=0.1)).output
+    assert output.high - output.low == pytest.approx(2 * 1.959964 * error * shaped, abs=2)

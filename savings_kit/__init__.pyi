@@ -57,3 +57,5 @@ from .views.explorers import explore_power as explore_power
 from .views.power_plots import plot_power as plot_power
 
 __version__: str
+from .io.calls.public import read_calls as read_calls
+from .io.calls.public import sum_calls as sum_calls

@@ -76,7 +76,7 @@ class Schema:
         if ours in columns:
             theirs = columns[ours]
             return [] if theirs is None else [_match_key(theirs)]
-        return [name.replace("_", "") for name in (ours, *self.names[ours])]
+        return [name.replace("_", "").lower() for name in (ours, *self.names[ours])]
 
 
 # Names that providers use for cached tokens that are counted inside the input tokens too.
@@ -132,6 +132,44 @@ JOBS = Schema(
         "input": ("inputs", "prompt"),
     },
     required=(),
+)
+
+CALLS = Schema(
+    "calls",
+    {
+        "call_id": ("request_id", "response_id"),
+        "run_id": ("job", "job_id", "session_id"),
+        **{name: RUNS.names[name] for name in ("case", "arm", "repeat")},
+        "purpose": (),
+        "model": (),
+        "provider": (),
+        "started_at": ("start_time", *RUNS.names["started_at"]),
+        "status": (),
+        "input_tokens": ("prompt_tokens",),
+        **{name: RUNS.names[name] for name in TOKEN_COLUMNS[1:]},
+        "cache_write_1h_tokens": (),
+        "cost": (*RUNS.names["cost"], "spend"),
+        "cost_basis": (),
+    },
+    required=(),
+)
+
+_LITELLM_FIELDS = (
+    "request_id spend prompt_tokens completion_tokens startTime model custom_llm_provider metadata request_tags "
+    "session_id cache_hit status"
+)
+LITELLM = Schema("spend logs", dict.fromkeys(_LITELLM_FIELDS.split(), ()), required=())
+
+PRICES = Schema(
+    "prices",
+    {
+        "model": ("arm",),
+        **{
+            kind: (f"{kind}_price", f"{kind}_mtok", f"{kind}_tokens")
+            for kind in (*TOKEN_KINDS, "cache_write_1h")
+        },
+    },
+    required=("input", "output"),
 )
 
 USAGE = Schema(

@@ -1,6 +1,8 @@
 """Simulated tables of runs, and other things that many tests need."""
 
+import gzip
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -80,3 +82,22 @@ def usage(count, *, effect=0.8, tenant="acme", scale=1, start=0):
             "output_tokens": output.astype(int),
         }
     )
+
+
+TOOLS = Path(__file__).parent / "fixtures" / "tools"
+
+
+def tool(name):
+    """A file that a real tool wrote. The larger ones are kept gzipped."""
+    return next(path for path in (TOOLS / name, TOOLS / f"{name}.gz") if path.exists())
+
+
+def tool_json(name):
+    text = gzip.decompress(path.read_bytes()) if (path := tool(name)).suffix == ".gz" else path.read_bytes()
+    return [json.loads(line) for line in text.splitlines()] if name.endswith("l") else json.loads(text)
+
+
+def noted(frame):
+    """A loader's findings, by code."""
+    found = frame.attrs["savings_kit"]["findings"]
+    return {each["code"]: " ".join(f["text"] for f in found if f["code"] == each["code"]) for each in found}

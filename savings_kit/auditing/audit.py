@@ -1,31 +1,37 @@
 """Audit a quoted saving."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Unpack, cast
 
 import pandas as pd
 
 from savings_kit import checks, schema, wording
-from savings_kit.auditing import claims, fragility, outcome, scopes
+from savings_kit.auditing import claims, fragility, outcome, reconciliation, scopes
 from savings_kit.auditing.reproduction import reproduce
 from savings_kit.auditing.result import Audit
 from savings_kit.comparison.compare import compare_checked
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import CompareOptions, reading, settle
 from savings_kit.errors import ConfigurationError
+from savings_kit.io.calls.sums import rows_of
+from savings_kit.io.calls.table import CallSource, load_calls
+from savings_kit.io.exports import Export
 from savings_kit.io.files import PathLike
-from savings_kit.io.sources import Source, load
+from savings_kit.io.runs import ReadOptions
+from savings_kit.io.sources import Source, as_recorded, complete, requests_by_row
 from savings_kit.results import Finding
 from savings_kit.stats.sums import METHODS
 
 
-def audit(
+def audit(  # type: ignore[misc]  # `calls` is an option of the loaders too, with another use
     runs: Source,
     *,
     claim: float | None = None,
     claim_of: claims.Statistic | None = None,
     cases: Iterable[str] | None = None,
     exclude: PathLike | pd.DataFrame | None = None,
+    calls: CallSource | None = None,
     **options: Unpack[CompareOptions],
 ) -> Audit:
     """Is a quoted saving true, and what does it rest on? Everything is recomputed from the runs.
@@ -38,14 +44,18 @@ def audit(
         cases: The cases that the claim is about. It is set against their figure; the verdict is on all cases.
         exclude: A table of case, arm, repeat and reason. Results are shown without those runs too; the outcome
             counts them.
-        **options: As for `compare`. What an export states is always checked under its own settings.
+        calls: Anything that `read_calls` reads. Each run's cost is set against its calls, and is not changed.
+        **options: As for `compare`. Given `prices`, each run's cost is set against its tokens too. What an export
+            states is always checked under its own settings.
     """
     saving = None if claim is None else checks.fraction("claim", claim, one=True)
     statistic = None if claim_of is None else checks.choice("claim_of", claim_of, claims.NAMES)
     if statistic and saving is None:
         raise ConfigurationError("claim_of needs a claim. Give the quoted saving with claim= or --claim.")
-    export = load(runs, reading(options), options.get("comparison_id"))
-    settings = settle(export, options)
+    given = cast(CompareOptions, options)
+    recorded = as_recorded(runs, reading(given), options.get("comparison_id"))
+    export, reconciled, about_costs = _costs(recorded, calls, reading(given))
+    settings = settle(export, given)
     parts = {claims.SUBSET: None if cases is None else scopes.only_cases(export.runs, cases)}
     parts[claims.WITHOUT_EXCLUDED], unmatched = (
         (None, []) if exclude is None else scopes.without(export.runs, exclude)
@@ -56,8 +66,9 @@ def audit(
     }
     result = by_method[settings.rule.method]
     unstated = {name: value for name, value in options.items() if getattr(export, name, None) is None}
-    own = settle(export, cast(CompareOptions, unstated))
-    reproduction = reproduce(export, result if own == settings else compare_checked(export.runs, own), own)
+    own = settle(recorded, cast(CompareOptions, unstated))
+    same = own == settings and export is recorded
+    reproduction = reproduce(recorded, result if same else compare_checked(recorded.runs, own), own)
 
     results = {claims.ALL: result}
     results |= {scope: compare_checked(part, settings) for scope, part in parts.items() if part is not None}
@@ -85,6 +96,7 @@ def audit(
         ),
         *_about_scopes(results),
         *unmatched,
+        *about_costs,
         *(_about_tokens(result) if statistic == "tokens" else ()),
         *result.findings,
         *reproduction.findings,
@@ -103,8 +115,29 @@ def audit(
         checks=reproduction.checks,
         statistics=claims.table(changes),
         influence=influence,
-        reconciliation=None,
+        reconciliation=reconciled,
     )
+
+
+def _costs(
+    recorded: Export, source: CallSource | None, options: ReadOptions
+) -> tuple[Export, pd.DataFrame | None, list[Finding]]:
+    """The runs to judge, their reconciliation with any calls, and the findings about their costs."""
+    table, findings, prices = None, list[Finding](), options.get("prices")
+    if source is not None:
+        calls = load_calls(source, {})
+        rows = rows_of(calls, recorded.runs)
+        table, findings = reconciliation.against_calls(recorded.runs, calls, rows)
+        recorded = (
+            replace(recorded, _requests={**recorded._requests, **requests_by_row(calls, rows)})
+            if prices is not None
+            else recorded
+        )
+    if prices is not None and not options.get("reprice"):
+        findings += reconciliation.against_prices(recorded.runs, prices, recorded._requests)
+        if recorded.runs["cost"].notna().all():
+            return recorded, table, findings
+    return complete(recorded, options), table, findings
 
 
 def _about_scopes(results: dict[str, Comparison]) -> Iterator[Finding]:

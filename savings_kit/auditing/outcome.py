@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from savings_kit import checks, wording
-from savings_kit.auditing import claims, fragility
+from savings_kit.auditing import claims, fragility, reconciliation
 from savings_kit.auditing.result import Claim
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.verdict_text import interval_words
@@ -55,6 +55,8 @@ def explain(
         text += f" The claim lies {'inside' if claim.is_inside_interval else 'outside'} that statistic's interval."
     if weak := [words for code, words in _WEAKNESSES.items() if code in {found.code for found in findings}]:
         text += f" The saving {' and '.join(weak)}." if result.verdict.is_saving else ""
+    if any(found.code in reconciliation.CODES for found in findings):
+        text += " That takes the costs as stated, and the calls or the tokens do not bear them out."
     return f"{text} {result.verdict.text}"
 
 

@@ -82,3 +82,17 @@ def account(files: tuple[str, ...], by_tenant: bool, form: str | None, **flags: 
     given = options.given(flags)
     policy = sk.HoldoutPolicy(**{name: given.pop(name) for name in ("fraction", "salt") if name in given})
     output.show((sk.by_tenant if by_tenant else sk.account)(files, policy=policy, **given), form)
+
+
+@click.command()
+@options.files
+@click.option("--by", type=click.Choice(["purpose", "run"]), default="purpose", show_default=True)
+@options.pricing
+@options.cache
+@options.tables
+@options.as_json
+def calls(files: tuple[str, ...], by: Literal["purpose", "run"], form: str | None, **flags: Any) -> None:
+    """Sum call records, with comparison, shadow and eval spend apart from production's."""
+    from savings_kit.views.spend import Spending
+
+    output.show(Spending.of(sk.sum_calls(sk.read_calls(files, **options.given(flags)), by=by)), form)

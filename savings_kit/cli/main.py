@@ -34,6 +34,7 @@ for command in (
     analyse.export,
     analyse.audit,
     analyse.account,
+    analyse.calls,
     plan.plan,
     plan.notebooks,
     report.report,

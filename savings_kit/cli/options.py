@@ -76,13 +76,28 @@ tables = together(
     ),
     click.option("--sheet", help="The sheet of a workbook."),
 )
+pricing = together(
+    click.option(
+        "--prices",
+        metavar="FILE",
+        help='Compute unknown costs from this price table, or from "genai-prices".',
+    ),
+    click.option("--reprice", is_flag=True, default=None, help="Compute every cost from the prices."),
+)
+cache = click.option(
+    "--input-includes-cache/--input-excludes-cache",
+    default=None,
+    help="Whether the input tokens hold the cache counts.",
+)
 reading = together(
     tables,
+    cache,
+    click.option("--scorer", help="The score that decides a pass."),
+    click.option("--threshold", type=float, help="The least score that passes. [1]"),
     click.option(
-        "--input-includes-cache/--input-excludes-cache",
-        default=None,
-        help="Whether the input tokens hold the cache counts.",
+        "--calls", multiple=True, metavar="FILE", help="The runs' call records: spend logs, spans or replies."
     ),
+    pricing,
 )
 comparing = together(
     arms,

@@ -94,7 +94,7 @@ class Cells:
 
     def amounts(self, name: str) -> Floats:
         """Money: NaN where unknown. Read it before any count, since it shows the table's decimal mark."""
-        values = self._numbers(name, whole=False)
+        values = self.values(name, whole=False)
         self.currency = self.currency or numbers.currency_in(self.heading(name))
         self.refuse(
             name, np.isinf(values), "is not a finite amount. Correct it, or leave it blank if unknown."
@@ -104,7 +104,7 @@ class Cells:
 
     def counts(self, name: str, negative: type[SavingsKitError] = InputError) -> Floats:
         """Whole numbers: NaN where unknown."""
-        values = self._numbers(name, whole=True)
+        values = self.values(name, whole=True)
         if (
             pa.types.is_integer(self._arrays[name].type)
             and len(values)
@@ -121,7 +121,7 @@ class Cells:
         )
         return values
 
-    def _numbers(self, name: str, *, whole: bool) -> Floats:
+    def values(self, name: str, *, whole: bool) -> Floats:
         array = plain_array(self._arrays[name])
         kind = array.type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_null(kind):

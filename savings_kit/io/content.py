@@ -1,6 +1,7 @@
 """Open a file by what it holds: a table, or JSON documents."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,10 @@ def read_json(text: str, source: str) -> Json:
     return Json(source, [document for _, document in parsed], [line for line, _ in parsed])
 
 
-def open_content(path: Path, score: Score, sheet: str | None = None) -> Table | Json:
+def open_content(
+    path: Path, score: Score, sheet: str | None = None, vet: Callable[[str, str], None] | None = None
+) -> Table | Json:
+    """`vet` sees delimited text and its source first, and may refuse it."""
     data = files.read_bytes(path)
     if data.startswith(binary.PARQUET_MAGIC):
         return binary.read_parquet(data, path)
@@ -52,6 +56,8 @@ def open_content(path: Path, score: Score, sheet: str | None = None) -> Table | 
     text = files.decode(data, str(path))
     if files.looks_like_json(text, path):
         return read_json(text, str(path))
+    if vet:
+        vet(text, str(path))
     return delimited.read_delimited(text, str(path), score)
 
 

@@ -1,6 +1,6 @@
 """Read comparison exports, ours and other tools': their runs, their settings, and all that they state."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -12,6 +12,7 @@ from savings_kit.errors import InputError
 from savings_kit.io import files, stated
 from savings_kit.io.content import Json, list_under
 from savings_kit.io.runs import Loaded, ReadOptions, load_table
+from savings_kit.io.spend import Request
 from savings_kit.io.table import Table, from_records
 from savings_kit.results import SIMULATED, Finding
 
@@ -38,6 +39,7 @@ class Export:
     missing_cost: str | None = None
     cost_basis: str | None = None
     stopped: str | None = None
+    _requests: Mapping[int, Sequence[Request]] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)

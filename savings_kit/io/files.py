@@ -1,5 +1,6 @@
 """Bytes in and out: the limits on what is read, JSON, and writes that leave no half file."""
 
+import filecmp
 import glob
 import gzip
 import json
@@ -8,7 +9,7 @@ import re
 import secrets
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 1 << 30  # of a file that is read whole
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_JSON_DEPTH = 200
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")  # read from a folder
 ENCODINGS = ["utf-8", "windows-1252"]  # after any byte-order mark
 
 _NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -31,8 +33,8 @@ def local_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on names like ~$runs.xlsx
 
 
-def expand(source: PathLike, suffixes: Collection[str]) -> list[Path]:
-    """A file; the files with these suffixes in a folder and below it; or those that a pattern matches."""
+def expand(source: PathLike) -> list[Path]:
+    """A file; the tables in a folder and below it; or those that a pattern matches."""
     path = local_path(source)
     if path.is_file() or (not path.exists() and not glob.has_magic(str(path))):
         return [path]
@@ -40,7 +42,7 @@ def expand(source: PathLike, suffixes: Collection[str]) -> list[Path]:
     found = set()
     for match in matches:
         members = (
-            (member for member in match.rglob("*") if suffix(member) in suffixes)
+            (member for member in match.rglob("*") if suffix(member) in SUFFIXES)
             if match.is_dir()
             else [match]
         )
@@ -51,9 +53,29 @@ def expand(source: PathLike, suffixes: Collection[str]) -> list[Path]:
         }
     if not found:
         raise InputError(
-            f"{source}: no file to read is there. Check the path; a folder needs {', '.join(suffixes)} files."
+            f"{source}: no file to read is there. Check the path; a folder needs {', '.join(SUFFIXES)} files."
         )
     return sorted(found)
+
+
+def paths_of(source: Any) -> list[Path] | None:
+    """The files that a path, a folder, a pattern or a list of those names. None if it is no such thing."""
+    items = source if isinstance(source, list | tuple) else [source]
+    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
+        return None
+    return [path for item in items for path in expand(item)]
+
+
+def refuse_same_file(paths: Iterable[Path], *, or_copy: bool) -> None:
+    by_size: dict[int, list[Path]] = {}
+    for path in filter(Path.exists, paths):
+        alike = by_size.setdefault(path.stat().st_size, [])
+        for other in alike:
+            if other.samefile(path) or (or_copy and filecmp.cmp(other, path, shallow=False)):
+                raise ConfigurationError(
+                    f"{other} and {path} are the same file, so all of its rows would be counted twice. Give it once."
+                )
+        alike.append(path)
 
 
 def suffix(path: Path) -> str:

@@ -13,7 +13,8 @@ from savings_kit.io.runs import read_passed
 from savings_kit.io.times import read_times
 from savings_kit.stats.arrays import Flags, Ints
 
-PRODUCTION = "production"
+PRODUCTION, JUDGE = "production", "judge"
+PURPOSES = (PRODUCTION, "comparison", "shadow", "eval", JUDGE)
 _UNFINISHED = 2
 _OUTCOMES = (
     dict.fromkeys(["completed", "complete", "ok", "done", "success", "succeeded", "passed", "finished"], 1)
@@ -22,6 +23,10 @@ _OUTCOMES = (
     | dict.fromkeys(["budget", "skipped", "cached"], _UNFINISHED)
 )
 _PURPOSES = {"comparison": r"cmp\.", "shadow": r"shadow(?:-|$)", "eval": r"eval(?:s|uation)?(?:[-._:]|$)"}
+
+
+def is_job_name(text: str) -> bool:
+    return text.startswith(("cmp.", "shadow-"))
 
 
 def purposes(*labels: "pd.Series[str]") -> "pd.Series[str]":

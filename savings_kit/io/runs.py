@@ -1,7 +1,8 @@
 """From the cells of a table to a checked table of runs."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -13,6 +14,7 @@ from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.cells import BLANK, Cells, blanks
 from savings_kit.io.notes import Notes
+from savings_kit.io.spend import Request
 from savings_kit.io.table import Table
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats, Ints
@@ -36,6 +38,11 @@ class ReadOptions(TypedDict, total=False):
     input_includes_cache: bool | None
     decimal: str | None
     sheet: str | None
+    scorer: str | None
+    threshold: float | None
+    calls: Any
+    prices: Any
+    reprice: bool | None
 
 
 @dataclass(frozen=True)
@@ -46,22 +53,33 @@ class Loaded:
     data: pa.Table
     notes: Notes
     place: Callable[[int], str]
+    label: str | None = None  # a name for that arm, where the file's own is none
+    requests: Mapping[int, Sequence[Request]] = field(default_factory=dict)  # by row, where they are known
+    checksums: Mapping[str, str] = field(default_factory=dict)  # of each case's content
 
     def with_text(self, name: str, values: pa.Array) -> "Loaded":
         others = self.data.drop_columns([name]) if name in self.data.column_names else self.data
-        return Loaded(self.source, others.append_column(name, values), self.notes, self.place)
+        return replace(self, data=others.append_column(name, values))
 
     def as_arm(self, name: str) -> "Loaded":
         return self.with_text("arm", pa.repeat(pa.scalar(name, _NEW_TEXT), len(self.data)))
 
 
+def columns_of(options: ReadOptions) -> schema.Columns:
+    """In a plain table, the scorer is the column that holds the passes."""
+    scorer = options.get("scorer")
+    return {**({} if scorer is None else {"passed": scorer}), **(options.get("columns") or {})}
+
+
 def load_table(table: Table, options: ReadOptions, *, needs_arm: bool = True) -> Loaded:
     if not len(table.labels):
         raise InputError(f"{table.source}: there are no runs in it. If it was cut short, export it again.")
-    cells = Cells(table, schema.RUNS, options.get("columns") or {}, options.get("decimal"))
+    cells = Cells(table, schema.RUNS, columns_of(options), options.get("decimal"))
     data = {name: cells.text(name) for name in _TEXT_COLUMNS if name in cells}
     _fill_from_job_names(data)
     required = [name for name in schema.RUNS.required if needs_arm or name != "arm"]
+    if options.get("prices") is not None or options.get("calls") is not None:
+        required.remove("cost")
     if missing := [name for name in required if name not in cells and name not in data]:
         raise schema.RUNS.missing(missing, table.header, table.source)
     if not len(cells):
@@ -75,10 +93,11 @@ def load_table(table: Table, options: ReadOptions, *, needs_arm: bool = True) ->
             )
 
     notes = Notes({ours: cells.heading(ours) for ours in cells.positions if cells.heading(ours) != ours})
-    data |= _outcomes(cells, data.get("reason"))
-    data["cost"] = pa.array(cells.amounts("cost"), from_pandas=True)
+    costs = cells.amounts("cost") if "cost" in cells else np.full(len(cells), np.nan)
+    data["cost"] = pa.array(costs, from_pandas=True)
+    data |= _outcomes(cells, data.get("reason"), options.get("threshold"))
     notes.currency = cells.currency
-    for name, counts in _tokens(cells, options.get("input_includes_cache"), notes).items():
+    for name, counts in read_tokens(cells, options.get("input_includes_cache"), notes).items():
         data[name] = pa.array(counts, from_pandas=True).cast(pa.int64())
     if "cost_basis" in cells:
         bases = {basis: code for code, basis in enumerate(schema.COST_BASES)}
@@ -105,11 +124,19 @@ def _fill_from_job_names(data: dict[str, pa.Array]) -> None:
 
 
 def read_passed(cells: Cells) -> Ints:
-    return cells.words("passed", _PASSED, "is neither a pass nor a failure. Use true or false, or 1 or 0.")
+    return cells.words(
+        "passed",
+        _PASSED,
+        "is neither a pass nor a failure. Use true or false, or 1 or 0; for scores, give threshold= or --threshold.",
+    )
 
 
-def _outcomes(cells: Cells, reason: pa.Array | None) -> dict[str, pa.Array]:
-    passed = read_passed(cells)
+def _outcomes(cells: Cells, reason: pa.Array | None, threshold: float | None) -> dict[str, pa.Array]:
+    if threshold is None:
+        passed = read_passed(cells)
+    else:
+        scores = cells.values("passed", whole=False)
+        passed = np.where(np.isnan(scores), BLANK, scores >= checks.number("threshold", threshold))
     status = np.full(len(cells), _OK)
     if "status" in cells:
         stated = cells.words(
@@ -135,7 +162,7 @@ def _named(codes: Ints, names: Sequence[str]) -> pa.Array:
     return pa.array(names, _NEW_TEXT).take(pa.array(codes, mask=codes == BLANK))
 
 
-def _tokens(cells: Cells, includes_cache: bool | None, notes: Notes) -> dict[str, Floats]:
+def read_tokens(cells: Cells, includes_cache: bool | None, notes: Notes) -> dict[str, Floats]:
     checks.flag("input_includes_cache", includes_cache or False)
     tokens = {name: cells.counts(name) for name in schema.TOKEN_COLUMNS if name in cells}
     if "input_tokens" not in tokens:
@@ -185,7 +212,12 @@ def to_frame(parts: Sequence[Loaded]) -> pd.DataFrame:
     _refuse_twice(data, ["case", "arm", "repeat"], place, "Remove one, or give each run its own repeat.")
     ordered = data.select([name for name in schema.RUNS.names if name in data.column_names])
     frame = ordered.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get, use_threads=False)
-    return Notes.merged([part.notes for part in parts]).attach(frame)
+    notes = Notes.merged([part.notes for part in parts])
+    versions = Counter(case for case, _ in {pair for part in parts for pair in part.checksums.items()})
+    if changed := sorted(case for case, number in versions.items() if number > 1):
+        text = f"The arms ran different versions of {checks.listing(changed, most=5)}, so those are not like for like."
+        notes.findings.append(Finding("cases_differ", text))
+    return notes.attach(frame)
 
 
 def _whole_if_possible(labels: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,9 +1,9 @@
 """Whatever a user may pass as runs, to one table: a DataFrame, a file, several files, or a source an arm."""
 
-import filecmp
 import itertools
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import TypeAlias, Unpack
@@ -12,12 +12,17 @@ import pandas as pd
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files
-from savings_kit.io.content import open_content
+from savings_kit.io import files, jobs, pricing
+from savings_kit.io.calls import sums
+from savings_kit.io.calls.table import load_calls
+from savings_kit.io.content import Json, open_content
 from savings_kit.io.exports import Export, Part, parts_of, refuse_if_incomplete
+from savings_kit.io.importers import promptfoo, recognise
 from savings_kit.io.notes import Notes
-from savings_kit.io.runs import Loaded, ReadOptions, load_table, to_frame
+from savings_kit.io.runs import Loaded, ReadOptions, columns_of, load_table, to_frame
+from savings_kit.io.spend import Request
 from savings_kit.io.table import from_frame
+from savings_kit.stats.arrays import Ints
 
 OneSource: TypeAlias = files.PathLike | pd.DataFrame
 Source: TypeAlias = OneSource | Export | Sequence[OneSource] | Mapping[str, OneSource]
@@ -27,12 +32,19 @@ def read_runs(source: Source, **options: Unpack[ReadOptions]) -> pd.DataFrame:
     """Read and check a table of runs.
 
     Args:
-        source: A file, a DataFrame, a list of them, or a mapping of each arm's name to its source. Two
+        source: A table, an export, an eval tool's results or a DataFrame; a list of them;
+            or a mapping of each arm's name to its source. Two
             sources without an arm column are the baseline and the variant, in that order.
         columns: Our name to theirs, where theirs is not a usual one. None for theirs ignores that column.
         input_includes_cache: Whether the input tokens hold the cache counts.
         decimal: The decimal mark, "." or ",", for a file that does not show which it uses.
         sheet: The sheet to read, for a workbook with several tables.
+        scorer: The score that decides a pass, where an eval tool has several; in a table, its column.
+        threshold: The least score that passes. Default: a full score of 1.
+        calls: Anything that `read_calls` reads. Each run's calls fill in the cost and tokens that it lacks.
+        prices: Compute unknown costs from tokens. "genai-prices", or a file, DataFrame or mapping of each model
+            (or arm, or "*") to its `input`, `output`, `cache_read` and `cache_write` prices for a million tokens.
+        reprice: Compute every cost from `prices`, known or not.
     """
     return refuse_if_incomplete(load(source, options)).runs
 
@@ -44,42 +56,83 @@ def read_export(path: files.PathLike, **options: Unpack[ReadOptions]) -> Export:
 
 def read_exports(path: files.PathLike, **options: Unpack[ReadOptions]) -> list[Export]:
     """Read every comparison in a file, such as a comparisons.jsonl with one a line."""
-    return [_export(part) for part in _parts(path, options, needs_arm=True)]
+    return [complete(_export([part.loaded], part), options) for part in _parts(path, options, needs_arm=True)]
 
 
 def load(source: Source, options: ReadOptions, comparison_id: str | None = None) -> Export:
     """The runs of any source, with whatever it states about them."""
+    return complete(as_recorded(source, options, comparison_id), options)
+
+
+def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None = None) -> Export:
+    """`load`, before any calls or prices are applied."""
     if isinstance(source, Export):
         return source
     if isinstance(source, Mapping):
         _refuse_same_file(list(source.values()), or_copy=False)
-        arms = [
-            _as_arm(_only(item, options, needs_arm=False).loaded, str(name)) for name, item in source.items()
-        ]
-        return Export(to_frame(arms))
+        return _export(
+            [
+                _as_arm(_only(item, options, needs_arm=False).loaded, str(name))
+                for name, item in source.items()
+            ]
+        )
     if not isinstance(source, list | tuple):
-        return _export(_only(source, options, needs_arm=True, comparison_id=comparison_id))
+        part = _only(source, options, needs_arm=True, comparison_id=comparison_id)
+        return _export([part.loaded], part)
     if len(source) == 1:
-        return load(source[0], options, comparison_id)
+        return as_recorded(source[0], options, comparison_id)
     parts = [_only(item, options, needs_arm=len(source) != 2).loaded for item in source]
     unnamed = ["arm" not in part.data.column_names for part in parts]
     _refuse_same_file(source, or_copy=not any(unnamed))
-    return Export(to_frame(_baseline_and_variant(parts) if any(unnamed) else parts))
+    return _export(_baseline_and_variant(parts) if any(unnamed) else parts)
+
+
+def complete(export: Export, options: ReadOptions) -> Export:
+    """Fill in what the runs lack from their calls, and then from prices."""
+    runs, prices, requests = export.runs, options.get("prices"), export._requests
+    if options.get("calls") is not None:
+        calls = load_calls(options["calls"], {})
+        rows = sums.rows_of(calls, runs)
+        runs = sums.attach(runs, calls, rows)
+        requests = {**requests, **requests_by_row(calls, rows)} if prices is not None else requests
+    runs = pricing.apply(runs, prices, options.get("reprice"), requests, "run")
+    if runs is export.runs:
+        return export
+    computed = "cost_basis" in runs and (runs["cost_basis"] == "computed").any()
+    return replace(export, runs=runs, cost_basis=None if computed else export.cost_basis)
+
+
+def requests_by_row(calls: pd.DataFrame, rows: Ints) -> pricing.Requests:
+    requests: dict[int, list[Request]] = {}
+    for row, request, purpose in zip(
+        rows.tolist(), pricing.requests_of(calls), calls["purpose"], strict=True
+    ):
+        if row != sums.NO_RUN and purpose != jobs.JUDGE:
+            requests.setdefault(row, []).append(request)
+    return requests
 
 
 def _parts(source: object, options: ReadOptions, *, needs_arm: bool) -> list[Part]:
     checks.known_names("option", options, ReadOptions.__annotations__)
     if isinstance(source, pd.DataFrame):
         loaded = load_table(from_frame(source, "the DataFrame"), options, needs_arm=needs_arm)
-        notes = Notes.merged([loaded.notes, Notes.of(source)])
-        return [Part(Loaded(loaded.source, loaded.data, notes, loaded.place))]
+        return [Part(replace(loaded, notes=Notes.merged([loaded.notes, Notes.of(source)])))]
     if not isinstance(source, str | os.PathLike):
         raise ConfigurationError(f"Runs must be a DataFrame or a path, not {type(source).__name__}.")
-    columns = options.get("columns") or {}
-    content = open_content(
-        files.local_path(source), lambda cells: schema.RUNS.recognised(cells, columns), options.get("sheet")
-    )
-    return parts_of(content, options, needs_arm=needs_arm)
+    path, columns = files.local_path(source), columns_of(options)
+    imported = recognise.from_path(path, options)
+    if imported is None:
+        content = open_content(
+            path,
+            lambda cells: schema.RUNS.recognised(cells, columns),
+            options.get("sheet"),
+            promptfoo.refuse_csv,
+        )
+        imported = recognise.from_json(content, options) if isinstance(content, Json) else None
+        if imported is None:
+            return parts_of(content, options, needs_arm=needs_arm)
+    lacks_arm = needs_arm and "arm" not in imported.data.column_names
+    return [Part(imported.as_arm(_name(imported)) if lacks_arm else imported)]
 
 
 def _only(source: object, options: ReadOptions, *, needs_arm: bool, comparison_id: str | None = None) -> Part:
@@ -96,10 +149,21 @@ def _only(source: object, options: ReadOptions, *, needs_arm: bool, comparison_i
     return chosen[0]
 
 
-def _export(part: Part) -> Export:
-    return Export(
-        to_frame([part.loaded]), MappingProxyType(dict(part.stated)), part.loaded.source, **part.settings
-    )
+def _export(loaded: Sequence[Loaded], said: Part | None = None) -> Export:
+    starts = itertools.accumulate((len(each.data) for each in loaded), initial=0)
+    requests = {
+        start + row: made
+        for start, each in zip(starts, loaded, strict=False)
+        for row, made in each.requests.items()
+    }
+    if said is None:
+        return Export(to_frame(loaded), _requests=requests)
+    stated = MappingProxyType(dict(said.stated))
+    return Export(to_frame(loaded), stated, said.loaded.source, **said.settings, _requests=requests)
+
+
+def _name(part: Loaded) -> str:
+    return part.label or Path(part.source.removesuffix(".gz")).stem
 
 
 def _as_arm(part: Loaded, name: str) -> Loaded:
@@ -112,7 +176,7 @@ def _as_arm(part: Loaded, name: str) -> Loaded:
 
 
 def _baseline_and_variant(parts: list[Loaded]) -> list[Loaded]:
-    names = [Path(part.source.removesuffix(".gz")).stem for part in parts]
+    names = [_name(part) for part in parts]
     if names[0].lower() == names[1].lower():
         names = ["baseline", "variant"]
     parts[0].notes.baseline, parts[0].notes.variant = names
@@ -123,8 +187,4 @@ def _refuse_same_file(sources: Sequence[object], *, or_copy: bool) -> None:
     if not sources:
         raise ConfigurationError("No runs were given. Give at least one file.")
     paths = [files.local_path(item) for item in sources if isinstance(item, str | os.PathLike)]
-    for first, second in itertools.combinations([path for path in paths if path.exists()], 2):
-        if first.samefile(second) or (or_copy and filecmp.cmp(first, second, shallow=False)):
-            raise ConfigurationError(
-                f"{first} and {second} are the same file, so all of its rows would be counted twice. Give it once."
-            )
+    files.refuse_same_file(paths, or_copy=or_copy)

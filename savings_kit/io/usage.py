@@ -1,11 +1,10 @@
 """Read and check holdout usage records, a chunk at a time. No other column is kept, or ever quoted."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,6 @@ from savings_kit.io.times import read_times
 from savings_kit.results import SIMULATED
 from savings_kit.stats.arrays import Ints
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")
 COUNTS = schema.USAGE.required[3:]
 _ARMS = {"shaped": 0, "holdout": 1, "hold-out": 1, "held out": 1, "held-out": 1}
 
@@ -110,14 +108,6 @@ def _counts(cells: Cells, name: str) -> Ints:
     return values.astype(np.int64)
 
 
-def paths_of(source: Any) -> list[Path] | None:
-    """The files that a path, a folder, a pattern or a list of those names. None if it is no such thing."""
-    items: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
-    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
-        return None
-    return [path for item in items for path in files.expand(item, SUFFIXES)]
-
-
 def tables(
     source: pd.DataFrame | list[Path], options: UsageOptions, label: str = "the DataFrame"
 ) -> Iterator[Table]:
@@ -149,7 +139,7 @@ def read_usage(
     `account` streams the same sources, so it needs no such table. The options are those of `read_runs`.
     """
     checks.known_names("option", options, UsageOptions.__annotations__)
-    opened = source if isinstance(source, pd.DataFrame) else paths_of(source)
+    opened = source if isinstance(source, pd.DataFrame) else files.paths_of(source)
     if opened is None:
         raise ConfigurationError(f"Usage must be a DataFrame or a path, not {type(source).__name__}.")
     parts = [check(table, options) for table in tables(opened, options)]

@@ -50,18 +50,20 @@ def _holdout(
 
 
 KINDS = {
-    "comparison": Kind("Does the variant save money?", compare, CompareOptions.__annotations__),
+    "comparison": Kind(
+        "Does the variant save money?", compare, CompareOptions.__annotations__, ("calls", "prices")
+    ),
     "audit": Kind(
         "Is the quoted saving true?",
         audit,
         (*_own_options(audit), *CompareOptions.__annotations__),
-        inputs=("exclude",),
+        inputs=("exclude", "calls", "prices"),
     ),
     "plan": Kind(
         "What will the comparison take?",
         _plan,
         (*_own_options(plan), *CompareOptions.__annotations__),
-        inputs=("history", "pilot"),
+        inputs=("history", "pilot", "calls", "prices"),
     ),
     "holdout": Kind(
         "What did shaping save?", _holdout, ("fraction", "salt", *AccountOptions.__annotations__)

@@ -145,8 +145,12 @@ def _reconciliation(audit: Audit) -> list[Block]:
     def money(value: float) -> str:
         return "unknown" if pd.isna(value) else wording.money(value, audit.comparison.currency)
 
+    def name(row: Any) -> str:
+        parts = [str(row[key]) for key in ("arm", "case", "repeat") if not pd.isna(row[key])]
+        return ", ".join(parts) or ("(no ID)" if pd.isna(row["run_id"]) else str(row["run_id"]))
+
     rows = [
-        [str(row["run_id"]), row["problem"].replace("_", " "), money(row["cost"]), money(row["calls_cost"])]
+        [name(row), row["problem"].replace("_", " "), money(row["cost"]), money(row["calls_cost"])]
         for row in audit.reconciliation.to_dict("records")
     ]
     grid = Grid(["Run", "Problem", "In the runs", "In the calls"], rows, words=2)

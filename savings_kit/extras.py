@@ -1,0 +1,12 @@
+"""Optional parts of the package, and what to say when one is not installed."""
+
+from importlib.util import find_spec
+
+from savings_kit.errors import ConfigurationError
+
+
+def require(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise ConfigurationError(
+            f"This needs {', '.join(missing)}, which is not installed. Run: pip install 'savings-kit[{extra}]'"
+        )

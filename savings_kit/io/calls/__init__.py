@@ -1,0 +1,1 @@
+"""Usage records with one row a model call. Private."""

@@ -1,0 +1,83 @@
+"""Sum calls by run or by purpose, and find each call's run in a table of runs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import schema, wording
+from savings_kit.errors import InputError
+from savings_kit.io import jobs
+from savings_kit.io.notes import Notes
+from savings_kit.results import Finding
+from savings_kit.stats.arrays import Ints
+
+SPEND = [*schema.TOKEN_COLUMNS, "cost"]
+NO_RUN = -1
+
+
+def summed(calls: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """A sum with an unknown part is unknown. `known_cost` is the rest of it."""
+    flags = {"cached": calls["status"] == "cached", "computed": calls["cost_basis"] == "computed"}
+    groups = calls.assign(**flags).groupby(list(keys), dropna=False)
+    known, sizes = groups[SPEND].sum(), groups.size()
+    sums = known.where(groups[SPEND].count().eq(sizes, axis=0))
+    sums.insert(0, "calls", sizes)
+    return sums.assign(
+        known_cost=known["cost"],
+        calls_without_cost=sizes - groups["cost"].count(),
+        cached_calls=groups["cached"].sum(),
+        cost_basis=np.where(groups["computed"].any(), "computed", "reported"),
+    )
+
+
+def rows_of(calls: pd.DataFrame, runs: pd.DataFrame) -> Ints:
+    """The position in `runs` of each call's run, by its ID or else by its arm, case and repeat; or `NO_RUN`."""
+    rows = np.full(len(calls), NO_RUN)
+    has_id = runs["run_id"].notna().to_numpy() if "run_id" in runs else np.zeros(len(runs), bool)
+    for keys in (["run_id"], ["arm", "case", "repeat"], ["arm", "case"]):
+        if not set(keys) <= set(runs):
+            continue
+        theirs = runs[keys].reset_index(drop=True).dropna().astype(str).drop_duplicates(keep=False)
+        index = pd.MultiIndex.from_frame(theirs)
+        found = np.append(theirs.index, NO_RUN)[
+            index.get_indexer(pd.MultiIndex.from_frame(calls[keys].astype(str)))
+        ]
+        usable = calls[keys].notna().all(axis=1).to_numpy() & (rows == NO_RUN) & (found != NO_RUN)
+        if keys != ["run_id"]:  # a job of another name is another run, such as an attempt that was left out
+            usable &= ~(calls["run_id"].str.match(schema.JOB_NAME, na=False).to_numpy(bool) & has_id[found])
+        if "repeat" not in keys and "repeat" in runs and keys != ["run_id"]:
+            usable &= calls["repeat"].isna().to_numpy()
+        rows[usable] = found[usable]
+    if (rows == NO_RUN).all():
+        raise InputError(
+            "No call belongs to any of these runs. Both need the same run_id, or the same arm, case and repeat. "
+            'If another field of the calls holds the ID, say which: read_calls(..., columns={"run_id": "NAME"}).'
+        )
+    return rows
+
+
+def by_row(calls: pd.DataFrame, rows: Ints, size: int) -> pd.DataFrame:
+    """The agent's spend for each of `size` runs: NaN for one with no call. A judge's calls are not the agent's."""
+    own = (rows != NO_RUN) & (calls["purpose"] != jobs.JUDGE).to_numpy()
+    return summed(calls[own].assign(row=rows[own]), ["row"]).reindex(range(size))
+
+
+def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    """The runs, with what they lack filled in from their calls. What they state is kept."""
+    sums, notes = by_row(calls, rows, len(runs)).set_axis(runs.index), Notes.of(runs)
+    notes.currency = Notes.merged([notes, Notes.of(calls)]).currency
+    runs, filled = runs.copy(), runs["cost"].isna() & sums["cost"].notna()
+    for name in SPEND:
+        runs[name] = runs[name].fillna(sums[name]) if name in runs else sums[name]
+    if (computed := filled & (sums["cost_basis"] == "computed")).any():
+        runs.loc[computed, "cost_basis"] = "computed"
+    runs.loc[(sums["cached_calls"] > 0) & (runs["status"] == "ok"), "status"] = "cached"
+    text = (
+        f"{wording.count(int(sums['calls'].notna().sum()), 'run')} of {len(runs):,} have call records, which gave "
+        f"{wording.count(int(filled.sum()), 'missing cost')}."
+    )
+    if strays := int((rows == NO_RUN).sum()):
+        text += f" Left out, as part of no run: {wording.count(strays, 'call')}."
+    notes.findings.append(Finding("calls_attached", text))
+    return notes.attach(runs)

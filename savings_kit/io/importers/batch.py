@@ -1,0 +1,98 @@
+"""What every importer does alike: grade a run by its scores, gather runs and findings, and check them."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from savings_kit import checks, wording
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.io.runs import Loaded, ReadOptions, load_table
+from savings_kit.io.spend import Request, Spend
+from savings_kit.io.table import from_records
+from savings_kit.results import Finding
+
+
+def error_type(message: object) -> str:
+    """The name of an exception. Its message may quote a prompt or a reply, so it stays behind."""
+    found = re.match(
+        r"(?:\w+\.)*([A-Z]\w{0,60}(?:Error|Exception|Exceeded|Timeout|Behavior))\b", str(message)
+    )
+    return found[1] if found else "error"
+
+
+class Batch:
+    """The runs of one file or folder."""
+
+    def __init__(self, source: str, options: ReadOptions) -> None:
+        self.source, self.scorer = source, options.get("scorer")
+        threshold = options.get("threshold")
+        self.threshold = None if threshold is None else checks.number("threshold", threshold)
+        self._rows: list[dict[str, Any]] = []
+        self._requests: dict[int, Sequence[Request]] = {}
+        self._findings: list[Finding] = []
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._repeats: Counter[tuple[Any, str]] = Counter()
+
+    def choose_scorer(self, names: Sequence[str], default: str | None = None) -> str | None:
+        """The user's scorer; else the only one; else the tool's `default`, and a finding says so."""
+        if self.scorer is not None:
+            if self.scorer not in names:
+                raise ConfigurationError(
+                    f"{self.source}: there is no scorer {self.scorer!r}.{checks.suggestion(self.scorer, names)} "
+                    f"The scorers are {checks.listing(names) or 'none'}."
+                )
+            return self.scorer
+        if len(names) < 2:
+            return next(iter(names), None)
+        choose = f"the scorers are {checks.listing(names)}. Choose one with scorer= or --scorer."
+        if default not in names:
+            raise InputError(f"{self.source}: {choose}")
+        self.note("scorer_chosen", f"passes are judged by {default!r}, and {choose}")
+        return default
+
+    def passes(self, score: float | None) -> bool | None:
+        if score is None or math.isnan(score):
+            return None
+        if self.threshold is not None:
+            return score >= self.threshold
+        if not 0 <= score <= 1:
+            raise InputError(
+                f"{self.source}: a score is {score:g}, which is outside 0 to 1. Say what passes with threshold= "
+                "or --threshold."
+            )
+        if 0 < score < 1:
+            self.count(
+                "partial_scores",
+                "had a partial score, which fails. Change that with threshold= or --threshold.",
+            )
+        return score == 1
+
+    def add(self, case: object, spend: Spend, requests: Sequence[Request] = (), **columns: Any) -> None:
+        """A run without a `repeat` is numbered in the order of adding."""
+        if not isinstance(case, str | int):
+            raise TypeError
+        self._repeats[key := (columns.get("arm"), str(case))] += 1
+        if requests:
+            self._requests[len(self._rows)] = requests
+        given = {name: value for name, value in columns.items() if value is not None or name == "passed"}
+        self._rows.append({"case": str(case), "repeat": self._repeats[key], **spend._asdict(), **given})
+
+    def note(self, code: str, text: str) -> None:
+        self._findings.append(Finding(code, f"In {Path(self.source).name}, {text}"))
+
+    def count(self, code: str, text: str) -> None:
+        """Note something of one run. `text` goes on from the number of such runs."""
+        self._counts[code, text] += 1
+
+    def loaded(self, label: str | None = None, checksums: Mapping[str, str] | None = None) -> Loaded:
+        """`label` names the arm of a source that is one arm."""
+        for (code, text), runs in self._counts.items():
+            self.note(code, f"{wording.count(runs, 'run')} {text}")
+        loaded = load_table(from_records(self._rows, self.source), {}, needs_arm=False)
+        loaded.notes.findings += self._findings
+        loaded.notes.currency = "$"
+        return replace(loaded, label=label, requests=self._requests, checksums=checksums or {})

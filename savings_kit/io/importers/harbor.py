@@ -1,0 +1,127 @@
+"""Harbor job folders: a result.json for the job, and one in each trial's folder."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from savings_kit import wording
+from savings_kit.errors import InputError
+from savings_kit.io import files, spend
+from savings_kit.io.importers.batch import Batch
+from savings_kit.io.runs import Loaded, ReadOptions
+
+TOOL = "Harbor"
+
+
+def refuse_part(document: Any, source: str) -> None:
+    if isinstance(document, dict) and (
+        "n_total_trials" in document or {"trial_name", "task_name"} <= document.keys()
+    ):
+        raise InputError(f"{source}: this is one file of a Harbor job. Give the job's folder.")
+
+
+def read_job(folder: Path, options: ReadOptions) -> Loaded:
+    trials = [_trial(path) for path in sorted(folder.glob("*/result.json"))]
+    if not trials:
+        raise InputError(
+            f"{folder}: this folder is not a Harbor job, which holds TRIAL/result.json. Give a job's folder, or files."
+        )
+    batch = Batch(str(folder), options)
+    scorer = batch.choose_scorer(
+        list(dict.fromkeys(name for trial in trials for name in trial["rewards"])), "reward"
+    )
+    arms, checksums = _arms(trials), {}
+    for trial in sorted(trials, key=lambda trial: trial["started_at"] or ""):
+        passed = batch.passes(trial["rewards"].get(scorer))
+        if trial["reason"] and passed:
+            batch.count("passed_despite_error", "earned a valid reward in spite of an exception, and passed.")
+        batch.add(
+            trial["case"],
+            trial["spend"],
+            passed=passed,
+            status="error" if trial["reason"] and not passed else "ok",
+            **{name: trial[name] for name in ("reason", "model", "started_at", "run_id")},
+            arm=arms[trial["agent"]] if len(arms) > 1 else None,
+        )
+        if trial["checksum"]:
+            checksums[trial["case"]] = trial["checksum"]
+    if any(trial["spend"].input_tokens is not None for trial in trials):
+        batch.note(
+            "cache_writes_in_input",
+            "the input tokens hold any cache writes, which Harbor does not count apart. Recorded costs are not "
+            "affected; costs computed from these tokens may be too low.",
+        )
+    _note_the_job(batch, folder, len(trials))
+    return batch.loaded(folder.resolve().name, checksums)
+
+
+def _document(path: Path) -> Any:
+    return files.parse_json(files.decode(files.read_bytes(path), str(path)), str(path))[0][1]
+
+
+def _trial(path: Path) -> dict[str, Any]:
+    with spend.written_by(TOOL, str(path)):
+        trial = _document(path)
+        if "n_total_trials" in trial:
+            raise InputError(
+                f"{path.parents[1]}: this folder holds whole Harbor jobs. Give one for each arm, such as {path.parent}."
+            )
+        parts = [trial] if trial.get("agent_result") else trial.get("step_results") or [trial]
+        errors = [part["exception_info"] for part in (trial, *parts) if part.get("exception_info")]
+        rewards = (trial.get("verifier_result") or {}).get("rewards") or {}
+        agent, settings = trial["agent_info"], (trial.get("config") or {}).get("agent") or {}
+        model = (agent.get("model_info") or {}).get("name")
+        return {
+            "case": str(trial["task_name"]),
+            "run_id": trial.get("id"),
+            "checksum": trial.get("task_checksum"),
+            "agent": (str(agent["name"]), model, json.dumps(settings.get("kwargs") or {}, sort_keys=True)),
+            "model": model,
+            "started_at": str(trial.get("started_at") or "") or None,
+            "reason": errors[0]["exception_type"] if errors else None,
+            "rewards": {}
+            if trial.get("reward_valid") is False
+            else {name: None if value is None else float(value) for name, value in rewards.items()},
+            "spend": spend.total(_spend(part.get("agent_result")) for part in parts),
+        }
+
+
+def _spend(result: Any) -> spend.Spend:
+    inputs, output, read = (spend.count(result, f"n_{kind}_tokens") for kind in ("input", "output", "cache"))
+    cost = spend.amount(result, "cost_usd")
+    if not inputs and not output:  # some agents write 0 for what they do not know
+        return spend.Spend(cost=cost or None)
+    return spend.inclusive(inputs, output, read, 0, cost)._replace(cache_write_tokens=None)
+
+
+def _arms(trials: list[dict[str, Any]]) -> dict[tuple[str, ...], str]:
+    """A name for each agent, model and settings. The settings may hold a prompt, so they are only numbered."""
+    agents = sorted({trial["agent"] for trial in trials}, key=str)
+    names = [" ".join(filter(None, agent[:2])) for agent in agents]
+    times = Counter(names)
+    return {
+        agent: name if times[name] == 1 else f"{name} #{names[: at + 1].count(name)}"
+        for at, (agent, name) in enumerate(zip(agents, names, strict=True))
+    }
+
+
+def _note_the_job(batch: Batch, folder: Path, found: int) -> None:
+    planned, retries = sum(1 for _ in folder.glob("*/config.json")), None
+    if (path := folder / "result.json").exists():
+        with spend.written_by(TOOL, str(path)):
+            job = _document(path)
+            planned, retries = (
+                spend.count(job, "n_total_trials") or planned,
+                spend.count(job.get("stats"), "n_retries"),
+            )
+    if planned > found:
+        batch.note(
+            "eval_incomplete", f"only {found:,} of the job's {wording.count(planned, 'trial')} have a result."
+        )
+    if retries:
+        batch.note(
+            "retries_unknown",
+            f"Harbor deleted {wording.count(retries, 'failed attempt')} and the spend with them, so the "
+            "costs are too low.",
+        )

@@ -1,0 +1,30 @@
+"""Which tool wrote a file or folder, if any did."""
+
+from pathlib import Path
+
+from savings_kit.io import spend
+from savings_kit.io.content import Json
+from savings_kit.io.importers import harbor, inspect_ai, inspect_archive, promptfoo, pydantic_evals
+from savings_kit.io.runs import Loaded, ReadOptions
+
+
+def from_path(path: Path, options: ReadOptions) -> Loaded | None:
+    """The runs of what is not read whole: a folder, or an archive."""
+    if path.is_dir():
+        return harbor.read_job(path, options)
+    if inspect_archive.is_log(path):
+        return inspect_ai.read_archive(path, options)
+    return None
+
+
+def from_json(content: Json, options: ReadOptions) -> Loaded | None:
+    first, documents = content.documents[0], content.documents
+    if len(documents) == 1 and isinstance(first, list) and first:
+        first, documents = first[0], first
+    harbor.refuse_part(first, content.source)
+    for tool in (inspect_ai, promptfoo, pydantic_evals):
+        if tool.recognises(first):
+            with spend.written_by(tool.TOOL, content.source):
+                loaded: Loaded = tool.read_json(documents, content.source, options)
+                return loaded
+    return None

@@ -65,14 +65,15 @@ def _as_typed(line: str, separator: str) -> str:
 
 def read_delimited(text: str, source: str, score: Score) -> Table:
     layout = find_layout(text, source, score)
-    return read_body(text[layout.characters :], layout, source, layout.lines + 1)
+    return read_body(text, layout, source, layout.lines + 1, start=layout.characters)
 
 
-def read_body(body: str, layout: Layout, source: str, first_line: int) -> Table:
+def read_body(text: str, layout: Layout, source: str, first_line: int, start: int = 0) -> Table:
+    """The rows of `text` from the character `start`."""
     labels: Sequence[int]
-    columns = None if layout.padded else _read_regular(body, layout)
+    columns = None if layout.padded else _read_regular(text, start, layout)
     if columns is None:
-        labels, columns = _read_irregular(body, layout, source, first_line)
+        labels, columns = _read_irregular(text[start:], layout, source, first_line)
     else:
         labels = range(first_line, first_line + len(columns[0]))
 
@@ -82,13 +83,13 @@ def read_body(body: str, layout: Layout, source: str, first_line: int) -> Table:
     return Table(source, layout.header, column, labels, "row", layout.preamble, layout.separator)
 
 
-def _read_regular(body: str, layout: Layout) -> list[pa.Array] | None:
+def _read_regular(text: str, start: int, layout: Layout) -> list[pa.Array] | None:
     """The fast way, for one full row a line. Anything else is left to the reader that can name the fault."""
     names = [str(position) for position in range(len(layout.header))]
-    data = body.encode()
+    data, skip = text.encode(), len(text[:start].encode())
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
+            pa.BufferReader(pa.py_buffer(data)[skip:]),
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
@@ -99,7 +100,9 @@ def _read_regular(body: str, layout: Layout) -> list[pa.Array] | None:
         )
     except pa.ArrowInvalid:
         return None
-    if b'"' in data and (data.count(b'"') % 2 or table.num_rows != data.count(b"\n") + (data[-1:] != b"\n")):
+    if data.find(b'"', skip) >= 0 and (
+        data.count(b'"', skip) % 2 or table.num_rows != data.count(b"\n", skip) + (data[-1:] != b"\n")
+    ):
         return None
     return list(table.columns)
 

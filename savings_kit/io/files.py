@@ -89,7 +89,7 @@ def read_bytes(path: Path) -> bytes:
             raise too_large(path, f"is {size / 2**20:,.0f} MiB,", MAX_FILE_BYTES)
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
             chunks, room = [], MAX_UNPACKED_BYTES
-            while chunk := stream.read(1 << 24):
+            while chunk := stream.read(max(size, 1 << 24)):
                 chunks.append(chunk)
                 if (room := room - len(chunk)) < 0:
                     raise too_large(path, "unpacks to", MAX_UNPACKED_BYTES)

@@ -15,7 +15,7 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.cells import BLANK, Cells, blanks
 from savings_kit.io.notes import Notes
 from savings_kit.io.spend import Request
-from savings_kit.io.table import Table
+from savings_kit.io.table import Table, plain_array
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats, Ints
 
@@ -234,12 +234,15 @@ def _refuse_twice(data: pa.Table, names: list[str], place: Callable[[int], str],
         return
     key: Any = np.zeros(len(data), np.int64)
     for name in names:
-        encoded = data[name].combine_chunks().dictionary_encode(null_encoding="encode")
-        key = key * len(encoded.dictionary) + encoded.indices.to_numpy()
-    rows = np.flatnonzero(~blanks(data[names[-1]].combine_chunks()))
-    ordered = np.sort(key[rows])
+        encoded = plain_array(data[name]).dictionary_encode(null_encoding="encode")
+        key *= len(encoded.dictionary)
+        key += encoded.indices.to_numpy()
+    named = ~blanks(plain_array(data[names[-1]]))
+    ordered = key[named]
+    ordered.sort()
     if not (repeated := int((ordered[1:] == ordered[:-1]).sum())):
         return
+    rows = np.flatnonzero(named)
     second = int(rows[pd.Series(key[rows]).duplicated().argmax()])
     first = int((key == key[second]).argmax())
     which = ", ".join(f"{name} {data[name][second].as_py()!r}" for name in names)

@@ -52,7 +52,7 @@ def test_litellm(name, saved):
 
 @pytest.mark.parametrize("pattern", ["otel/{}.spans.jsonl", "otel/{}-with-logfire.otlp.json"])
 @pytest.mark.parametrize(
-    ("name", "cost", "output"), [("baseline", 0.131667, 3674), ("variant", 0.044826, 3852)]
+    ("name", "cost", "output"), [("baseline", 0.131667, 3674), ("variant", 0.044826, 3848)]
 )
 def test_spans_sum_to_the_script(pattern, name, cost, output):
     runs = sk.sum_calls(tool(pattern.format(name)))

@@ -70,7 +70,7 @@ def test_gives_the_clean_files_result(kind, way, saved):
 def test_our_export_after_a_spreadsheet(form, saved, tmp_path):
     """A spreadsheet pads every row, writes TRUE, and keeps fewer digits."""
     result = sk.compare(RUNS, comparison_id="trip", margin=0.1)
-    rows = list(csv.reader(result.export(tmp_path / "clean.csv").open()))
+    rows = list(csv.reader(result.export(tmp_path / "clean.csv").read_text().splitlines()))
 
     def typed(cell):
         return {"true": True, "false": False}.get(

@@ -15,8 +15,11 @@ from .comparison.result import ExcludedRun as ExcludedRun
 from .comparison.result import Quartiles as Quartiles
 from .comparison.result import Tokens as Tokens
 from .comparison.result import Verdict as Verdict
+from .errors import BudgetExceeded as BudgetExceeded
+from .errors import CannotReplay as CannotReplay
 from .errors import ConfigurationError as ConfigurationError
 from .errors import InputError as InputError
+from .errors import OverBudget as OverBudget
 from .errors import PilotWarning as PilotWarning
 from .errors import ReportError as ReportError
 from .errors import SavingsKitError as SavingsKitError
@@ -34,6 +37,8 @@ from .holdout.result import Money as Money
 from .holdout.result import MoneyFigure as MoneyFigure
 from .holdout.result import Sizing as Sizing
 from .holdout.result import TenantReports as TenantReports
+from .io.calls.public import read_calls as read_calls
+from .io.calls.public import sum_calls as sum_calls
 from .io.exports import Export as Export
 from .io.sources import read_export as read_export
 from .io.sources import read_exports as read_exports
@@ -51,11 +56,16 @@ from .reports.write import Report as Report
 from .reports.write import write_report as write_report
 from .results import Estimate as Estimate
 from .results import Finding as Finding
+from .runner.agents.public import agent_arms as agent_arms
+from .runner.agents.public import eval_cases as eval_cases
+from .runner.agents.recent import recent_cases as recent_cases
+from .runner.outcome import Outcome as Outcome
+from .runner.outcome import RunContext as RunContext
+from .runner.run import run_comparison as run_comparison
+from .runner.run import run_comparison_async as run_comparison_async
 from .stats.holdout import MINIMUM_ARM as MINIMUM_ARM
 from .views.explorers import explore_comparison as explore_comparison
 from .views.explorers import explore_power as explore_power
 from .views.power_plots import plot_power as plot_power
 
 __version__: str
-from .io.calls.public import read_calls as read_calls
-from .io.calls.public import sum_calls as sum_calls

@@ -19,3 +19,15 @@ class ReportError(SavingsKitError):
 
 class PilotWarning(UserWarning):
     """A pilot cannot support the design that was simulated from it."""
+
+
+class OverBudget(ConfigurationError):
+    """A comparison's estimate does not fit its budget, so nothing was run."""
+
+
+class BudgetExceeded(SavingsKitError):
+    """Ends a run that has used up its share of the budget. The run counts for neither arm."""
+
+
+class CannotReplay(SavingsKitError):
+    """An arm raises this to skip a run whose input it cannot replay. The message is stored as the reason."""

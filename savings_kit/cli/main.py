@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from savings_kit.cli import analyse, output, plan, report
+from savings_kit.cli import analyse, output, plan, report, run
 from savings_kit.errors import ReportError, SavingsKitError
 
 
@@ -38,5 +38,7 @@ for command in (
     plan.plan,
     plan.notebooks,
     report.report,
+    run.start,
+    run.show,
 ):
     main.add_command(command)

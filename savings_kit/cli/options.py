@@ -99,8 +99,7 @@ reading = together(
     ),
     pricing,
 )
-comparing = together(
-    arms,
+judging = together(
     method,
     margin,
     confidence,
@@ -115,6 +114,10 @@ comparing = together(
         type=click.Choice(["withhold", "drop_cases"]),
         help="What an unknown cost does. [withhold]",
     ),
+)
+comparing = together(
+    arms,
+    judging,
     click.option(
         "--cost-basis",
         type=click.Choice(["reported", "billed", "computed"]),

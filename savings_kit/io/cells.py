@@ -1,6 +1,7 @@
 """Cells to values. A cell that cannot be read stops the load, with its row, its column and the cure."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from savings_kit.stats.arrays import Flags, Floats, Ints
 
 MAX_COUNT = 10**15  # above this a float no longer holds every whole number
 BLANK = -1
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def blanks(array: pa.Array) -> Flags:
@@ -62,6 +64,12 @@ class Cells:
                 f"{self.place(row)}, column {self.heading(name)!r}: {self.quoted(name, row)} {problem}{also}"
             )
 
+    def refuse_totals(self) -> None:
+        """For a table with no required text column, whose blank would give a row of totals away."""
+        for name, array in self._arrays.items():
+            if len(array) > 1 and str(array[-1].as_py()).strip(" :").lower() in _TOTALS:
+                self.refuse(name, self.rows == self.rows[-1], "marks a row of totals. Remove that row.")
+
     def text(self, name: str) -> pa.Array:
         """Text, with null for a blank. Spaces around what a person typed are not part of it."""
         array = plain_array(self._arrays[name])
@@ -72,6 +80,13 @@ class Cells:
                 self.refuse(name, ~blanks(array), "is not a single value. Give one plain value a cell.")
                 return pa.nulls(len(array), pa.large_string())
         return self._tidied(array)
+
+    def as_given(self, name: str) -> list[Any]:
+        """Untrimmed, and with any nesting."""
+        if self.table.objects is None:
+            return list(self._arrays[name].to_pylist())
+        values = self.table.objects(self.positions[name])
+        return [values[row] for row in self.rows]
 
     def _tidied(self, array: pa.Array) -> pa.Array:
         if self.table.separator is not None:

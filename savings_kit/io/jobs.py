@@ -92,5 +92,6 @@ def recent(
 def require(cells: Cells, *names: str) -> None:
     if not len(cells) and not cells.table.header:
         raise InputError(f"{cells.table.source}: there are no jobs in it. Export it again.")
+    cells.refuse_totals()
     if missing := [name for name in names if name not in cells]:
         raise schema.JOBS.missing(missing, cells.table.header, cells.table.source)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files, jobs, pricing
+from savings_kit.io import files, jobs, journal, pricing
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import load_calls
 from savings_kit.io.content import Json, open_content
@@ -56,7 +56,9 @@ def read_export(path: files.PathLike, **options: Unpack[ReadOptions]) -> Export:
 
 def read_exports(path: files.PathLike, **options: Unpack[ReadOptions]) -> list[Export]:
     """Read every comparison in a file, such as a comparisons.jsonl with one a line."""
-    return [complete(_export([part.loaded], part), options) for part in _parts(path, options, needs_arm=True)]
+    return [
+        complete(export_of([part.loaded], part), options) for part in _parts(path, options, needs_arm=True)
+    ]
 
 
 def load(source: Source, options: ReadOptions, comparison_id: str | None = None) -> Export:
@@ -70,7 +72,7 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
         return source
     if isinstance(source, Mapping):
         _refuse_same_file(list(source.values()), or_copy=False)
-        return _export(
+        return export_of(
             [
                 _as_arm(_only(item, options, needs_arm=False).loaded, str(name))
                 for name, item in source.items()
@@ -78,13 +80,13 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
         )
     if not isinstance(source, list | tuple):
         part = _only(source, options, needs_arm=True, comparison_id=comparison_id)
-        return _export([part.loaded], part)
+        return export_of([part.loaded], part)
     if len(source) == 1:
         return as_recorded(source[0], options, comparison_id)
     parts = [_only(item, options, needs_arm=len(source) != 2).loaded for item in source]
     unnamed = ["arm" not in part.data.column_names for part in parts]
     _refuse_same_file(source, or_copy=not any(unnamed))
-    return _export(_baseline_and_variant(parts) if any(unnamed) else parts)
+    return export_of(_baseline_and_variant(parts) if any(unnamed) else parts)
 
 
 def complete(export: Export, options: ReadOptions) -> Export:
@@ -120,6 +122,8 @@ def _parts(source: object, options: ReadOptions, *, needs_arm: bool) -> list[Par
     if not isinstance(source, str | os.PathLike):
         raise ConfigurationError(f"Runs must be a DataFrame or a path, not {type(source).__name__}.")
     path, columns = files.local_path(source), columns_of(options)
+    if journal.is_journal(path):
+        return [journal.read(path).part()]
     imported = recognise.from_path(path, options)
     if imported is None:
         content = open_content(
@@ -128,6 +132,9 @@ def _parts(source: object, options: ReadOptions, *, needs_arm: bool) -> list[Par
             options.get("sheet"),
             promptfoo.refuse_csv,
         )
+        if isinstance(content, Json) and journal.is_header(content.documents[0]):  # packed, or saved again
+            events = list(zip(content.lines, content.documents, strict=True))
+            return [journal.from_events(events, content.source).part()]
         imported = recognise.from_json(content, options) if isinstance(content, Json) else None
         if imported is None:
             return parts_of(content, options, needs_arm=needs_arm)
@@ -149,7 +156,7 @@ def _only(source: object, options: ReadOptions, *, needs_arm: bool, comparison_i
     return chosen[0]
 
 
-def _export(loaded: Sequence[Loaded], said: Part | None = None) -> Export:
+def export_of(loaded: Sequence[Loaded], said: Part | None = None) -> Export:
     starts = itertools.accumulate((len(each.data) for each in loaded), initial=0)
     requests = {
         start + row: made

@@ -22,6 +22,7 @@ class Table:
     unit: str = "row"
     preamble: Sequence[str] = ()  # the lines above the header
     separator: str | None = None  # None where cells come with their types
+    objects: Callable[[int], list[Any]] | None = None  # a column as it was given, where cells can be nested
 
     def place(self, row: int) -> str:
         return f"{self.source}, {self.unit} {self.labels[row]}"
@@ -60,7 +61,14 @@ def from_frame(frame: pd.DataFrame, source: str) -> Table:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     header = [str(name) for name in frame.columns]
-    return Table(source, header, lambda position: to_arrow(frame.iloc[:, position]), frame.index)
+
+    def objects(position: int) -> list[Any]:
+        column = frame.iloc[:, position].astype(object)
+        return list(column.where(column.notna(), None))
+
+    return Table(
+        source, header, lambda position: to_arrow(frame.iloc[:, position]), frame.index, objects=objects
+    )
 
 
 def from_records(records: Sequence[Any], source: str, lines: Sequence[int] | None = None) -> Table:
@@ -70,10 +78,12 @@ def from_records(records: Sequence[Any], source: str, lines: Sequence[int] | Non
             raise InputError(f"{source}, {unit} {label}: each record must be an object with named fields.")
     keys = list(dict.fromkeys(key for record in records for key in record))
 
-    def column(position: int) -> pa.Array:
-        return to_arrow([record.get(keys[position]) for record in records])
+    def objects(position: int) -> list[Any]:
+        return [record.get(keys[position]) for record in records]
 
-    return Table(source, [str(key) for key in keys], column, labels, unit)
+    return Table(
+        source, list(map(str, keys)), lambda at: to_arrow(objects(at)), labels, unit, objects=objects
+    )
 
 
 def no_header(source: str) -> InputError:

@@ -114,3 +114,10 @@ def test_limits(read, saved, monkeypatch):
     for bomb in (saved(gzip.compress(bytes(10**6)), "bomb.csv.gz"), saved(workbook([["case"]]), "bomb.xlsx")):
         with pytest.raises(sk.InputError, match="unpacks to more than the limit"):
             read(bomb)
+
+
+def test_a_row_of_totals_is_not_taken_for_a_call_or_a_job(saved):
+    path = saved("job_id,cost,status\na,0.1,\nb,0.2,\nTotal,0.3,\n")
+    for read in (sk.read_calls, lambda path: sk.plan(cases=4, pass_rate=0.9, history=path)):
+        with pytest.raises(sk.InputError, match=r"row 4.*row of totals"):
+            read(path)

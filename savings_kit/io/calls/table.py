@@ -103,6 +103,7 @@ def _records(content: Table | Json) -> list[Any]:
     if not litellm.recognises(dict.fromkeys(content.header)):
         return []
     cells = Cells(content, schema.LITELLM, {})
+    cells.refuse_totals()
     values = {name: cells.text(name).to_pylist() for name in cells.positions}
     for name in ("spend", "prompt_tokens", "completion_tokens"):
         if name in cells:
@@ -126,6 +127,7 @@ def _checked(table: Table, options: runs.ReadOptions) -> tuple[pd.DataFrame, Not
     cells, notes = Cells(table, schema.CALLS, options.get("columns") or {}, options.get("decimal")), Notes()
     if not len(cells):
         raise InputError(f"{table.source}: there are no model calls in it. Export it again.")
+    cells.refuse_totals()
     if "cost" not in cells and "output_tokens" not in cells:
         raise schema.CALLS.missing(["cost"], table.header, table.source)
     blank = np.full(len(cells), np.nan)

@@ -1,0 +1,116 @@
+"""The commands that run a comparison, and show its journal."""
+
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import savings_kit as sk
+from savings_kit.cli import options, output
+
+_FOR_ARMS = ("baseline_offload", "read_only", "delegates", "deps", "prices")
+_INTERRUPTED = 130
+
+
+class Named(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """An object of the user's, from a module in the current folder or an installed one."""
+
+    name = "module:name"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from savings_kit import extras
+
+        extras.require("agents", "pydantic_ai", "pydantic_evals")
+        if str(Path.cwd()) not in sys.path:
+            sys.path.insert(0, str(Path.cwd()))
+        if ":" not in value:
+            self.fail(f"{value!r} is not like MODULE:NAME, as in support.agents:triage.", param, ctx)
+        try:
+            return pkgutil.resolve_name(value.replace(".py:", ":"))
+        except Exception as error:
+            self.fail(f"{value!r} cannot be imported ({type(error).__name__}: {error}).", param, ctx)
+
+
+def _offload(_context: click.Context, _param: click.Parameter, value: str | None) -> str | int | None:
+    return int(value) if value and value.isdecimal() else value
+
+
+def _names(_context: click.Context, _param: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()] if values else None
+
+
+@click.command()
+@click.argument("agent", type=Named(), metavar="MODULE:AGENT")
+@click.argument("file")
+@click.option(
+    "--cases", type=click.Choice(["evals", "recent"]), default="evals", help="What FILE holds. [evals]"
+)
+@click.option("--max-cases", type=int, help="[50 evals, or 10 recent jobs]")
+@click.option("--input-type", type=Named(), help="What a recent job's input must be. [str]")
+@click.option("--variant-model", help="Another model.")
+@click.option(
+    "--variant-tools", multiple=True, callback=_names, metavar="NAMES", help="Only these functions."
+)
+@click.option("--variant-tool-loading", type=click.Choice(["lazy", "eager"]))
+@click.option("--variant-cache", type=click.Choice(["off"]), help="No prompt-cache settings or cache points.")
+@click.option(
+    "--variant-offload", callback=_offload, metavar="off|on|N", help="Store results above N tokens."
+)
+@click.option("--baseline-offload", callback=_offload, metavar="off|on|N", help="[off; on is 2000]")
+@click.option(
+    "--read-only", multiple=True, callback=_names, metavar="NAMES", help="The tools that may execute."
+)
+@click.option("--delegate", "delegates", type=Named(), multiple=True, help="An agent that its tools call.")
+@click.option("--deps", type=Named(), help="The agent's dependencies, or a function of a case's input.")
+@click.option("--prices", metavar="FILE", help="A price table. [genai-prices]")
+@click.option("--budget", type=float, required=True, help="The most to spend.")
+@options.repeats
+@options.costing
+@click.option(
+    "--journal", default="comparison.jsonl", show_default=True, help="Keeps the runs, for resuming."
+)
+@click.option("--concurrency", type=int, help="The most runs in flight. [4]")
+@click.option("--timeout", type=float, help="Seconds for a run. [600]")
+@click.option("--agent-version", "version", help="Your name for the agent's state, in place of our check.")
+@click.option("--dry-run", is_flag=True, help="Print the plan, and run nothing.")
+@options.judging
+@options.gate
+@options.forms
+def start(agent: Any, file: str, cases: str, gate: bool, form: str | None, **flags: Any) -> None:
+    """Run a pydantic-ai agent beside one change to it, on the cases in FILE. The same command resumes."""
+    given = options.given(flags)
+    reading = {name: given.pop(name) for name in ("max_cases", "input_type") if name in given}
+    if cases == "evals" and "input_type" in reading:
+        raise click.UsageError("--input-type goes with --cases recent.")
+    for_arms = {
+        name: given.pop(name) for name in list(given) if name in _FOR_ARMS or name.startswith("variant_")
+    }
+    arms = sk.agent_arms(agent, **for_arms)
+    chosen = (sk.eval_cases if cases == "evals" else sk.recent_cases)(file, **reading)
+    if cases == "recent" and not {"cost_per_run", "history"} & set(given):
+        given["history"] = file
+    try:
+        result = sk.run_comparison(*arms, chosen, **given)
+    except sk.OverBudget as refusal:
+        output.tell(str(refusal))
+        sys.exit(output.NO)
+    except KeyboardInterrupt:
+        output.tell(f"\nStopped. The finished runs are in {given['journal']}; the same command resumes.")
+        sys.exit(_INTERRUPTED)
+    output.show(result, form)
+    if gate or given["dry_run"]:
+        output.exit_by_answer(result)
+
+
+@click.command()
+@click.argument("journal")
+@options.gate
+@options.forms
+def show(journal: str, gate: bool, form: str | None) -> None:
+    """Judge the runs in a journal so far."""
+    result = sk.compare(journal)
+    output.show(result, form)
+    if gate:
+        output.exit_by_answer(result)

@@ -1,0 +1,90 @@
+"""Cases from a table of an agent's recent jobs."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks, extras, schema, wording
+from savings_kit.errors import InputError
+from savings_kit.io import files, jobs
+from savings_kit.io.cells import Cells
+from savings_kit.io.content import open_table
+from savings_kit.io.times import Moment, moment, read_times
+from savings_kit.results import Finding
+from savings_kit.runner.arms import Cases, Unreplayable
+
+DAYS = 7
+
+
+def recent_cases(
+    source: files.PathLike | pd.DataFrame,
+    *,
+    max_cases: int = 10,
+    input_type: Any = str,
+    as_of: Moment | None = None,
+    columns: schema.Columns | None = None,
+) -> dict[str, Any]:
+    """The inputs of the newest top-level jobs that completed in the seven days up to `as_of` (default: now).
+
+    Chat turns, scheduled jobs and jobs for a data subject are never taken. A job whose input is not a valid
+    `input_type` is skipped. With `agent_arms`, a run passes if it completes with valid output.
+    """
+    extras.require("agents", "pydantic")
+    most = checks.whole("max_cases", max_cases)
+    cells = Cells(open_table(source, schema.JOBS, columns or {}), schema.JOBS, columns or {})
+    jobs.require(cells, "job_id", "input", "status", "time")
+    kinds = jobs.texts(cells, "kind")
+
+    def marked(column: str, kind: str) -> Any:
+        return ((jobs.texts(cells, column) != "") | kinds.str.contains(kind)).to_numpy(bool)
+
+    others = {
+        "not completed": jobs.outcomes(cells) != 1,
+        "chat turns": marked("conversation_id", "chat|conversation"),
+        "scheduled": marked("schedule_id", "schedul|cron"),
+        "for a data subject": marked("data_subject", "subject"),
+    }
+    kept, left_out = jobs.recent(cells, moment("as_of", as_of), DAYS, others)
+    names, times = cells.text("job_id").to_pylist(), read_times(cells, "time")
+    cells.refuse("job_id", kept & pd.isna(np.array(names, object)), "names no job. Fill it in.")
+    cells.refuse(
+        "job_id", kept & pd.Series(names).where(kept).duplicated().to_numpy(), "is there twice. Remove one."
+    )
+
+    newest = sorted(np.flatnonzero(kept).tolist(), key=lambda row: (times[row], names[row]), reverse=True)
+    cases: dict[str, Any] = {}
+    inputs, valid = cells.as_given("input"), 0
+    for row in newest:
+        if valid == most:
+            left_out["older than those taken"] = len(newest) - len(cases)
+            break
+        cases[names[row]] = _validated(inputs[row], input_type)
+        valid += not isinstance(cases[names[row]], Unreplayable)
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+    if not cases:
+        raise InputError(f"{cells.table.source}: no job can be replayed ({reasons or 'it has none'}).")
+    findings = [
+        Finding("not_graded", "A run passes if it completes with valid output. No answer was graded.")
+    ]
+    if left_out:
+        findings.append(
+            Finding("jobs_left_out", f"Left out of {wording.count(len(cells), 'job')}: {reasons}.")
+        )
+    return Cases(cases, findings)
+
+
+def _validated(value: Any, input_type: Any) -> Any:
+    from pydantic import TypeAdapter, ValidationError
+
+    if value is None or value == "":
+        return Unreplayable("the job has no input")
+    adapter = TypeAdapter(input_type)
+    try:
+        if input_type is str:
+            return adapter.validate_python(value)
+        return adapter.validate_json(value if isinstance(value, str) else json.dumps(value, default=str))
+    except ValidationError as error:
+        kind = getattr(input_type, "__name__", input_type)
+        return Unreplayable(f"the input is not a valid {kind} ({error.errors()[0]['type']})")

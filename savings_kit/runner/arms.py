@@ -1,0 +1,48 @@
+"""Arms and cases that have more to tell the runner than a plain function or mapping does."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from savings_kit.results import Finding
+from savings_kit.runner.outcome import Outcome, RunContext
+
+ArmFunction: TypeAlias = Callable[[Any, RunContext], Any]
+
+
+class PreparedArm:
+    """An arm that checks itself before any run, and knows how its costs come about."""
+
+    currency: str | None = None
+    cost_basis: str | None = None
+
+    async def __call__(self, given: Any, context: RunContext) -> Outcome:
+        raise NotImplementedError
+
+    async def check(self, given: Any) -> list[Finding]:
+        """Refuse a bad set-up, spending nothing. `given` is the input of one case."""
+        raise NotImplementedError
+
+    def identity(self) -> object:
+        """What must stay the same throughout a comparison."""
+        raise NotImplementedError
+
+    def guarded(self) -> AbstractContextManager[object]:
+        """Held from before the check until after the last run."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Unreplayable:
+    """Stands for the input of a case that is known not to replay. Its runs are skipped."""
+
+    reason: str
+
+
+class Cases(dict[str, Any]):
+    """Cases, with what their loader has to say about them."""
+
+    def __init__(self, cases: Mapping[str, Any], findings: Iterable[Finding] = ()) -> None:
+        super().__init__(cases)
+        self.findings = tuple(findings)

@@ -1,0 +1,106 @@
+"""The arms and cases of one comparison: their checks, the order and names of the runs, and what has changed."""
+
+import inspect
+import unicodedata
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from savings_kit import checks
+from savings_kit.errors import ConfigurationError
+from savings_kit.io.journal import ARMS
+from savings_kit.runner import fingerprint
+from savings_kit.runner.arms import ArmFunction, PreparedArm, Unreplayable
+
+MAX_REPEATS = 10
+
+
+@dataclass(frozen=True)
+class Run:
+    case: str
+    arm: str
+    repeat: int
+    run_id: str
+
+
+class Experiment:
+    def __init__(
+        self,
+        arms: tuple[ArmFunction, ArmFunction],
+        cases: Mapping[Any, Any],
+        repeats: int,
+        version: str | None,
+    ) -> None:
+        self.arms = {name: _checked_arm(name, arm) for name, arm in zip(ARMS, arms, strict=True)}
+        self.repeats = checks.whole("repeats", repeats, most=MAX_REPEATS)
+        self._cases, self._keys, self._version = cases, _case_names(cases), version
+        self._digests = {name: fingerprint.of_data(self.input(name)) for name in self._keys}
+        self.replayable = [name for name in self._keys if not isinstance(self.input(name), Unreplayable)]
+        self._arm_digests: dict[str, str] = {}
+
+    def input(self, case: str) -> Any:
+        return self._cases[self._keys[case]]
+
+    @property
+    def planned_runs(self) -> int:
+        return 2 * len(self._keys) * self.repeats
+
+    def pairs(self, comparison_id: str) -> Iterator[list[Run]]:
+        """All cases before any repeat. The first arm alternates from pair to pair, and within each case."""
+        names, number = list(self._keys), 0
+        for repeat in range(1, self.repeats + 1):
+            turn = len(names) % 2 == 0 and repeat % 2 == 0  # or each case would keep its first arm
+            for case in names[turn:] + names[:turn]:
+                digest = fingerprint.of_data([comparison_id, self._digests[case]])[:8]
+                yield [
+                    Run(case, arm, repeat, f"cmp.{comparison_id}.{arm[0]}.{case}.{digest}.{repeat}")
+                    for arm in (ARMS[::-1] if number % 2 else ARMS)
+                ]
+                number += 1
+
+    def fix(self) -> dict[str, str]:
+        """Take the digests that later states are held to."""
+        self._arm_digests = {name: self._digest(arm) for name, arm in self.arms.items()}
+        return {"cases": fingerprint.of_data(self._digests), **self._arm_digests}
+
+    def changed(self, case: str) -> str | None:
+        """What is no longer as it was fixed, of all that a pair of this case depends on."""
+        if (
+            len(self._cases) != len(self._keys)
+            or self._keys[case] not in self._cases
+            or fingerprint.of_data(self.input(case)) != self._digests[case]
+        ):
+            return "cases"
+        return next(
+            (name for name, arm in self.arms.items() if self._digest(arm) != self._arm_digests[name]), None
+        )
+
+    def _digest(self, arm: ArmFunction) -> str:
+        if self._version is not None:
+            return fingerprint.of_data(str(self._version))
+        if isinstance(arm, PreparedArm):
+            return fingerprint.of_data(arm.identity())
+        return fingerprint.of_function(arm)
+
+
+def _checked_arm(name: str, arm: ArmFunction) -> ArmFunction:
+    try:
+        inspect.signature(arm).bind(None, None)
+    except (TypeError, ValueError):
+        raise ConfigurationError(
+            f"The {name} must be a function of (input, context) that returns an Outcome. For a pydantic-ai agent, "
+            "use agent_arms."
+        ) from None
+    return arm
+
+
+def _case_names(cases: Mapping[Any, Any]) -> dict[str, Any]:
+    if not isinstance(cases, Mapping) or not cases:
+        raise ConfigurationError("cases must map the name of each case to its input, and hold at least one.")
+    keys: dict[str, Any] = {}
+    for key in cases:
+        name = unicodedata.normalize("NFC", str(key))
+        if not name.strip() or name in keys:
+            raise ConfigurationError(f"The case {key!r} has a blank name, or another case's. Rename it.")
+        keys[name] = key
+    return keys

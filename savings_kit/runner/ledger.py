@@ -1,0 +1,55 @@
+"""The budget: what is spent, what the runs in flight may still spend, and what the next pair gets."""
+
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from savings_kit.io.journal import ARMS
+from savings_kit.runner.outcome import RunContext
+from savings_kit.stats.arrays import ROUNDING
+
+
+class Ledger:
+    def __init__(self, budget: float, cost_per_run: float, spent: float) -> None:
+        self.budget, self._prior, self.spent = budget, cost_per_run, spent
+        self._seen = dict.fromkeys(ARMS, (0, 0.0))  # runs, and their cost
+        self._in_flight: set[RunContext] = set()
+        self._lock = threading.Lock()
+
+    def expected(self, arm: str) -> float:
+        """The arm's mean so far. Where that is below the plan's cost, the plan's counts as one more run."""
+        runs, cost = self._seen[arm]
+        return max(cost / max(runs, 1), (cost + self._prior) / (runs + 1))
+
+    def learn(self, run: Mapping[str, Any]) -> None:
+        if run["cost"] is not None and run["status"] in ("ok", "error"):
+            runs, cost = self._seen[run["arm"]]
+            self._seen[run["arm"]] = runs + 1, cost + run["cost"]
+
+    def shares(self, arms: Sequence[str], pairs: int) -> list[float] | None:
+        """The budgets of one pair's runs, when `pairs` are about to start. None if what is left does not cover it."""
+        promised = math.fsum(max(run.budget - run.spent, 0.0) for run in self._in_flight)
+        left = self.budget - self.spent - promised
+        expected = [self.expected(arm) for arm in arms]
+        needed = math.fsum(expected)
+        if needed - left > ROUNDING * self.budget:
+            return None
+        allowed = max(left / pairs, needed)
+        return [allowed * (cost / needed if needed else 1 / len(arms)) for cost in expected]
+
+    def add(self, cost: float) -> None:
+        with self._lock:
+            self.spent += cost
+
+    def open(self, context: RunContext) -> None:
+        self._in_flight.add(context)
+
+    def close(self, context: RunContext, run: Mapping[str, Any]) -> float:
+        """Settle a finished run, and give what it is charged. An unknown cost is charged as expected."""
+        self._in_flight.discard(context)
+        guess = 0.0 if run["status"] in ("skipped", "cached") else self.expected(run["arm"])
+        charged: float = max(context.spent, guess if run["cost"] is None else run["cost"])
+        self.add(charged - context.spent)
+        self.learn(run)
+        return charged

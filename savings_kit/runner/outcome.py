@@ -1,0 +1,110 @@
+"""What an arm is given and what it gives back."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from savings_kit import checks, schema
+from savings_kit.errors import BudgetExceeded, ConfigurationError
+from savings_kit.io.spend import Spend, total
+from savings_kit.stats.arrays import ROUNDING
+
+
+class Halt(ConfigurationError):
+    """A fault in the set-up, met during a run. It ends the comparison, and is no arm's failure."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one run went.
+
+    Attributes:
+        passed: None is an ungraded run, which counts as an error.
+        cost: The run's whole cost. If None, it is the sum of what `RunContext.spend` recorded, or else unknown.
+            The token counts likewise; `input_tokens` excludes the cache.
+        status: As in the runs table.
+        reason: Why the run failed or was skipped. It is stored, so keep prompts and replies out of it.
+    """
+
+    passed: bool | None
+    cost: float | None = None
+    _: KW_ONLY
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    status: str = "ok"
+    reason: str | None = None
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            if self.passed is not None:
+                checks.flag("passed", self.passed)
+            checks.choice("status", self.status, schema.STATUSES)
+            self._spend()
+        except ConfigurationError as error:
+            raise Halt(f"In an Outcome, {error}") from None
+
+    def _spend(self) -> Spend:
+        return _checked(Spend(*(getattr(self, name) for name in Spend._fields)))
+
+
+def _checked(spend: Spend) -> Spend:
+    counts: list[Any] = [
+        None if count is None else checks.whole(name, count, least=0)
+        for name, count in zip(schema.TOKEN_COLUMNS, spend, strict=False)
+    ]
+    counts.append(None if spend.cost is None else checks.amount("cost", spend.cost, zero=True))
+    return Spend(*counts)
+
+
+class RunContext:
+    """One run, as its arm sees it.
+
+    Attributes:
+        budget: The most that this run should spend.
+        run_id: ``cmp.<comparison>.<b|v>.<case>.<hash>.<n>``. Tag requests with it to reconcile the costs later.
+        repeat: From 1.
+        spent: The sum of the known costs that `spend` has recorded.
+    """
+
+    def __init__(self, run_id: str, repeat: int, budget: float, on_spend: Callable[[float], None]) -> None:
+        self.run_id, self.repeat, self.budget, self.spent = run_id, repeat, budget, 0.0
+        self._on_spend, self._lock = on_spend, threading.Lock()
+        self._recorded: Spend | None = None
+        self._cut_short = self._ended = False
+
+    def spend(
+        self,
+        cost: float | None,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cache_read_tokens: int | None = None,
+        cache_write_tokens: int | None = None,
+    ) -> None:
+        """Record one request, so that it is kept if the run fails. None is unknown.
+
+        Raises:
+            BudgetExceeded: The run is now over its budget, or has timed out. Let it propagate.
+        """
+        try:
+            used = _checked(Spend(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost))
+        except ConfigurationError as error:
+            raise Halt(f"In context.spend, {error}") from None
+        self._record(used)
+        self._check()
+
+    def _record(self, used: Spend) -> None:
+        with self._lock:
+            self._recorded = used if self._recorded is None else total([self._recorded, used])
+            self.spent += used.cost or 0.0
+        if used.cost:
+            self._on_spend(used.cost)
+
+    def _check(self) -> None:
+        if self._ended or self.spent > self.budget * (1 + ROUNDING):
+            self._cut_short = not self._ended
+            raise BudgetExceeded("This run has ended." if self._ended else "This run has used up its budget.")

@@ -52,6 +52,12 @@ from .planning.exact import runs_needed as runs_needed
 from .planning.plan import Plan as Plan
 from .planning.plan import plan as plan
 from .planning.simulation import simulate_power as simulate_power
+from .reports.history import read_history as read_history
+from .reports.schedule import Reports as Reports
+from .reports.schedule import ScheduledReport as ScheduledReport
+from .reports.schedule import write_reports as write_reports
+from .reports.verify import Verification as Verification
+from .reports.verify import verify_report as verify_report
 from .reports.write import Report as Report
 from .reports.write import write_report as write_report
 from .results import Estimate as Estimate

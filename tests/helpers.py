@@ -101,3 +101,7 @@ def noted(frame):
     """A loader's findings, by code."""
     found = frame.attrs["savings_kit"]["findings"]
     return {each["code"]: " ".join(f["text"] for f in found if f["code"] == each["code"]) for each in found}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}

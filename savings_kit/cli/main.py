@@ -38,6 +38,7 @@ for command in (
     plan.plan,
     plan.notebooks,
     report.report,
+    report.verify,
     run.start,
     run.show,
 ):

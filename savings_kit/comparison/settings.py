@@ -20,7 +20,7 @@ ErrorPolicy = Literal["count", "exclude"]
 MissingCostPolicy = Literal["withhold", "drop_cases"]
 CostBasis = Literal["reported", "billed", "computed"]
 
-_BASELINE_NAMES = ("baseline", "control", "b")
+BASELINE_NAMES = ("baseline", "control", "b")
 
 
 class CompareOptions(ReadOptions, total=False):
@@ -127,9 +127,7 @@ def choose_baseline(runs: pd.DataFrame, baseline: object, variant: object = None
     lowered = [arm.lower() for arm in arms]
     # Beside an arm called A, B is the second arm of an A/B test, and hardly short for baseline.
     named = [
-        arm
-        for arm in others
-        if arm.lower() in _BASELINE_NAMES and not (arm.lower() == "b" and "a" in lowered)
+        arm for arm in others if arm.lower() in BASELINE_NAMES and not (arm.lower() == "b" and "a" in lowered)
     ]
     if len(named) != 1:
         raise ConfigurationError(

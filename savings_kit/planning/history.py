@@ -27,7 +27,7 @@ class Sample:
     findings: tuple[Finding, ...] = ()
 
 
-def read_history(source: object, as_of: Moment | None, options: ReadOptions) -> Sample:
+def recent_jobs(source: object, as_of: Moment | None, options: ReadOptions) -> Sample:
     columns = options.get("columns") or {}
     table = open_table(source, schema.JOBS, columns, options.get("sheet"))
     cells = Cells(table, schema.JOBS, columns, options.get("decimal"))

@@ -14,7 +14,7 @@ from savings_kit.io.files import PathLike
 from savings_kit.io.sources import Source
 from savings_kit.io.times import Moment
 from savings_kit.planning.exact import MAX_POWER_RUNS, checked_setting
-from savings_kit.planning.history import Sample, read_history
+from savings_kit.planning.history import Sample, recent_jobs
 from savings_kit.planning.pilot import MAX_CASES, MAX_REPEATS, Assumed, Study, read_pilot
 from savings_kit.planning.simulation import over_grid
 from savings_kit.results import Finding, Result, Tone
@@ -119,7 +119,7 @@ def plan(
     limit = None if budget is None else checks.amount("budget", budget, zero=True)
     given = None if cost_per_run is None else checks.amount("cost_per_run", cost_per_run, zero=True)
     target, read_options = checks.fraction("power", power), reading(options)
-    recent = None if history is None else read_history(history, as_of, read_options)
+    recent = None if history is None else recent_jobs(history, as_of, read_options)
     study = None if pilot is None else read_pilot(pilot, options).assuming(saving, 0.0, 0.0)
     samples = [sample for sample in (recent, study and _baseline_of(study)) if sample]
     findings = [finding for sample in samples for finding in sample.findings]

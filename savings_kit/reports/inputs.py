@@ -1,60 +1,99 @@
-"""A report's input files: their hashes, and names for them that hold nothing of this machine."""
+"""A report's input files: which they are, their hashes, and names for them that hold nothing of this machine."""
 
 import getpass
+import glob
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from savings_kit.errors import ConfigurationError
+from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
-from savings_kit.reports.kinds import Kind
+from savings_kit.io.prices import GENAI_PRICES
+
+_INPUTS = ("source", "pilot", "history", "exclude", "calls", "prices")
+_SEVERAL = ("source", "pilot", "calls")
 
 
-def with_paths(kind: Kind, parameters: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+def with_paths(parameters: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
     """The parameters, with `change` applied to every path among them."""
 
     def changed(name: str, value: Any) -> Any:
-        if isinstance(value, str | os.PathLike):
-            return change(os.fspath(value))
-        if isinstance(value, list | tuple):
+        if isinstance(value, str):
+            return value if (name, value) == ("prices", GENAI_PRICES) else change(value)
+        if isinstance(value, list):
             return [changed(name, item) for item in value]
-        if isinstance(value, Mapping) and name == "source":
-            return {str(arm): changed(name, item) for arm, item in value.items()}
-        if hasattr(value, "columns"):
-            raise ConfigurationError(
-                f"A report takes {name} as a file, so that it can be verified. Save it, and give the path."
-            )
+        if isinstance(value, Mapping) and name in ("source", "pilot"):
+            return {arm: changed(name, item) for arm, item in value.items()}
         return value
 
-    return {
-        name: changed(name, value) if name in ("source", *kind.inputs) else value
-        for name, value in parameters.items()
-    }
+    return {name: changed(name, value) if name in _INPUTS else value for name, value in parameters.items()}
 
 
-def paths_in(kind: Kind, parameters: Mapping[str, Any]) -> list[str]:
+def paths_in(parameters: Mapping[str, Any]) -> list[str]:
     found: dict[str, str] = {}
-    with_paths(kind, parameters, lambda path: found.setdefault(path, path))
+    with_paths(parameters, lambda path: found.setdefault(path, path))
     return list(found)
 
 
-def absolute(path: str) -> str:
-    return str(files.local_path(path).resolve())
+def located(parameters: Mapping[str, Any], base: Path, *, streamed: bool) -> dict[str, Any]:
+    """With absolute paths, and with each pattern replaced by today's matches, so that later files change nothing.
+
+    A folder stands for its files where they are `streamed` or are calls. A folder of runs is one tool's job.
+    """
+
+    def matches(name: str, given: str) -> list[str]:
+        path = files.local_path(given)
+        found = [base / path]
+        if not found[0].exists() and glob.has_magic(given):
+            found = sorted(base / match for match in glob.glob(str(path), root_dir=base, recursive=True))  # noqa: PTH207
+            if not found:
+                raise InputError(f"{given}: no file matches this pattern. Check it.")
+        if streamed or name == "calls":
+            found = list(dict.fromkeys(member for each in found for member in files.expand(each)))
+        return [os.path.abspath(each) for each in found]  # noqa: PTH100 - a link's own name names its arm
+
+    def only(name: str, given: Any) -> Any:
+        if not isinstance(given, str) or (name, given) == ("prices", GENAI_PRICES):
+            return given
+        if len(found := matches(name, given)) > 1:
+            raise ConfigurationError(
+                f"{name} takes one file here, and {given} matches {len(found)}. Narrow it."
+            )
+        return found[0]
+
+    def locate(name: str, value: Any) -> Any:
+        if isinstance(value, Mapping) and name in ("source", "pilot"):
+            return {arm: only(name, item) for arm, item in value.items()}
+        items = value if isinstance(value, list) else [value]
+        if name not in _SEVERAL or not all(isinstance(item, str) for item in items):
+            return only(name, value)
+        found = [match for item in items for match in matches(name, item)]
+        return found[0] if len(found) == 1 else found
+
+    return {name: locate(name, value) if name in _INPUTS else value for name, value in parameters.items()}
 
 
-def portable(path: str, folder: Path) -> str:
-    """The path from the report's folder, or else from ``~``; or the bare name, if those would name the user."""
-    candidates, private = [], {Path.home().name}
+def portable(paths: Iterable[str], folder: Path) -> dict[str, str]:
+    """Each path from the report's folder, or else from ``~``; or only its name, if those would name a user."""
+    private = {"home", "Users", Path.home().name}
     with suppress(KeyError, OSError):
         private.add(getpass.getuser())
-    with suppress(ValueError):
-        candidates.append(Path(os.path.relpath(path, folder.resolve())))
-    with suppress(ValueError):
-        candidates.append("~" / Path(path).relative_to(Path.home()))
-    return next((name.as_posix() for name in candidates if not private & set(name.parts)), Path(path).name)
+    named = re.compile("|".join(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])" for word in private if word))
+    names = {}
+    for number, path in enumerate(paths, 1):
+        real = Path(path).parent.resolve() / Path(path).name
+        candidates = []
+        with suppress(ValueError):
+            candidates.append(Path(os.path.relpath(real, folder)))
+        with suppress(ValueError):
+            candidates.append("~" / real.relative_to(Path.home().resolve()))
+        safe = (each.as_posix() for each in candidates if not named.search(each.parent.as_posix()))
+        names[path] = next(safe, f"elsewhere/{number}/{real.name}")
+    return names
 
 
 def digest(path: Path) -> str:
@@ -67,4 +106,8 @@ def digest(path: Path) -> str:
         listing = "".join(f"{digest(member)} {member.relative_to(path).as_posix()}\n" for member in members)
     except OSError as error:
         raise files.unreadable(path, error) from None
-    return hashlib.sha256(os.fsencode(listing)).hexdigest()
+    return digest_of(os.fsencode(listing))
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

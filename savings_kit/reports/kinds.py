@@ -3,26 +3,34 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from inspect import signature
-from typing import Any
+from typing import Any, cast
 
 from savings_kit.auditing.audit import audit
-from savings_kit.comparison.compare import compare
-from savings_kit.comparison.settings import CompareOptions
+from savings_kit.auditing.result import Audit
+from savings_kit.comparison.compare import compare, open_runs
+from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.settings import BASELINE_NAMES, CompareOptions, settle
 from savings_kit.errors import ConfigurationError
 from savings_kit.holdout.accounting import AccountOptions, by_tenant
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.planning.plan import plan
 from savings_kit.results import Result
 
+Figures = Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class Kind:
-    """`compute` takes the source and then `options`. `inputs` are the options that name files."""
+    """`compute` takes the source and then `options`. `headline` gives a result's fields for the history."""
 
     title: str
     compute: Callable[..., Result]
     options: Collection[str]
-    inputs: tuple[str, ...] = ()
+    headline: Callable[[Figures, str], Figures]
+    seed: Callable[[Figures, Figures], int | None]  # from the result and the parameters
+    more: tuple[str, ...] = ()  # parameters that become options before the notebook runs
+    stores_runs: bool = False
+    streams: bool = False
 
     def result(self, parameters: Mapping[str, Any]) -> Result:
         options = {name: value for name, value in parameters.items() if name in self.options}
@@ -49,23 +57,98 @@ def _holdout(
     return by_tenant(source, policy=HoldoutPolicy(fraction, salt), **options)
 
 
+def refuse_guessed_baseline(result: Result, parameters: Figures) -> None:
+    """Of two files without arms the first is the baseline, and the order of a pattern's matches means nothing."""
+    result = result.comparison if isinstance(result, Audit) else result
+    if not isinstance(result, Comparison) or {"baseline", "variant"} & set(parameters):
+        return
+    source = parameters["source"]
+    if isinstance(source, list) and len(source) == 2 and result.baseline.name.lower() not in BASELINE_NAMES:
+        raise ConfigurationError(
+            "The pattern matches two files. Say which is the baseline, or list them in order."
+        )
+
+
+def _of_comparison(result: Figures, _answer: str) -> Figures:
+    return {
+        "verdict": result["verdict"]["reason"],
+        "measure": "relative_cost_per_success",
+        "basis": result["cost_basis"],
+        **result["change"]["relative_cost_per_success"],
+        **{name: result[name] for name in ("confidence", "method", "currency")},
+    }
+
+
+def _of_audit(result: Figures, answer: str) -> Figures:
+    return {**_of_comparison(result[result["method"]], answer), "verdict": result["outcome"]}
+
+
+def _of_plan(result: Figures, _answer: str) -> Figures:
+    return {
+        "verdict": "no_budget"
+        if result["budget"] is None
+        else "fits_budget"
+        if result["fits_budget"]
+        else "over_budget",
+        "measure": "estimate",
+        "basis": "estimated",
+        "value": result["estimate"],
+        "currency": result["currency"],
+    }
+
+
+def _of_holdout(result: Figures, answer: str) -> Figures:
+    return {
+        "verdict": {"yes": "net_saving", "no": "net_loss", "open": "no_net_saving_shown"}[answer],
+        "measure": "output_tokens_saved",
+        "value": result["output"]["tokens"],
+        **{name: result["output"][name] for name in ("basis", "low", "high")},
+        "input_tokens_saved": result["input"]["tokens"],
+        "confidence": result["confidence"],
+        "method": "sequential" if result["sequential"] else result["method"],
+    }
+
+
+def _plans_seed(result: Figures, parameters: Figures) -> int | None:
+    if result["simulation"] is None:
+        return None
+    pilot = open_runs(parameters.get("pilot") or parameters["source"], options := _comparing(parameters))
+    return settle(pilot, options).rule.seed
+
+
+def _comparing(parameters: Figures) -> CompareOptions:
+    return cast(CompareOptions, {name: value for name, value in parameters.items() if name in _COMPARING})
+
+
+_COMPARING = tuple(CompareOptions.__annotations__)
+
 KINDS = {
     "comparison": Kind(
-        "Does the variant save money?", compare, CompareOptions.__annotations__, ("calls", "prices")
+        "Does the variant save money?",
+        compare,
+        _COMPARING,
+        _of_comparison,
+        lambda result, _: result["seed"],
+        stores_runs=True,
     ),
     "audit": Kind(
         "Is the quoted saving true?",
         audit,
-        (*_own_options(audit), *CompareOptions.__annotations__),
-        inputs=("exclude", "calls", "prices"),
+        (*_own_options(audit), *_COMPARING),
+        _of_audit,
+        lambda result, _: result["standard"]["seed"],
+        stores_runs=True,
     ),
     "plan": Kind(
-        "What will the comparison take?",
-        _plan,
-        (*_own_options(plan), *CompareOptions.__annotations__),
-        inputs=("history", "pilot", "calls", "prices"),
+        "What will the comparison take?", _plan, (*_own_options(plan), *_COMPARING), _of_plan, _plans_seed
     ),
     "holdout": Kind(
-        "What did shaping save?", _holdout, ("fraction", "salt", *AccountOptions.__annotations__)
+        "What did shaping save?",
+        _holdout,
+        ("fraction", "salt", *AccountOptions.__annotations__),
+        _of_holdout,
+        lambda *_: None,
+        more=("days",),
+        streams=True,
     ),
 }

@@ -4,50 +4,78 @@ import ctypes
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
+from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
-
-MANIFEST = "manifest.json"
-REPORT_FILES = frozenset(
-    {"report.ipynb", "report.html", "result.json", "summary.md", "runs.json", "usage.parquet", MANIFEST}
-)
+from savings_kit.reports import manifest
 
 _AT_FDCWD, _EXCHANGE = -100, 2
 
 
-def publish(folder: Path, contents: Mapping[str, bytes]) -> None:
+@contextmanager
+def lock(path: Path) -> Iterator[None]:
+    """Wait until no other process writes `path`. A failure to write, in the block too, becomes our own error."""
+    path = path.resolve()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock((path.parent if os.access(path.parent, os.W_OK) else path) / f".{path.name}.lock"):
+            yield
+    except OSError as error:
+        raise files.unwritable(path, error) from None
+
+
+def refuse_foreign(folder: Path, names: Collection[str]) -> None:
+    """Refuse to write over a file that no report put there."""
+    if folder.exists() and not folder.is_dir():
+        raise ConfigurationError(f"{folder} is a file, and a report needs a folder. Choose another output.")
+    if any((folder / name).exists() for name in names):
+        with lock(folder):
+            ours = _ours(folder)
+            if foreign := [name for name in names if (folder / name).exists() and name not in ours]:
+                raise ConfigurationError(
+                    f"{folder / foreign[0]} is not listed in a manifest that this release reads, so it is left "
+                    "alone. Remove it, or choose another output."
+                )
+
+
+def publish(folder: Path, contents: Mapping[str, bytes], keep: Collection[Path] = ()) -> None:
     """A folder that holds only a report is replaced in one step. One that is shared with other files, or in use
     as the working folder, cannot be: there each file is replaced in one step, once all are written."""
     folder = folder.resolve()
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        whole = _is_replaceable(folder)
+    with lock(folder):
+        whole = _is_replaceable(folder) and not any(path.resolve().is_relative_to(folder) for path in keep)
         staging = folder.parent / f".{folder.name}.partial" if whole else folder / ".report.partial"
-        with FileLock(staging.with_suffix(".lock")):
-            shutil.rmtree(staging, ignore_errors=True)  # left by a run that was killed
-            staging.mkdir()
-            try:
-                for name, data in contents.items():
-                    files.write_durably(staging / name, data)
-                if not (whole and _swap(staging, folder)):
-                    for name in sorted(contents, key=lambda name: name == MANIFEST):
-                        (staging / name).replace(folder / name)
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
-    except OSError as error:
-        raise files.unwritable(folder, error) from None
+        shutil.rmtree(staging, ignore_errors=True)  # left by a run that was killed
+        staging.mkdir()
+        try:
+            for name, data in contents.items():
+                files.write_durably(staging / name, data)
+            if not (whole and _swap(staging, folder)):
+                for name in sorted(
+                    contents, key=lambda name: name != manifest.NAME
+                ):  # it marks the rest as ours
+                    (staging / name).replace(folder / name)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def _ours(folder: Path) -> set[str]:
+    there = manifest.read_if_there(folder)
+    return {manifest.NAME, *there["files"]} if there else set()
 
 
 def _is_replaceable(folder: Path) -> bool:
     if not folder.exists():
         return True
-    names = {path.name for path in folder.iterdir()}
-    ours = not names or (MANIFEST in names and names <= REPORT_FILES)
-    return ours and folder != Path.cwd() and not os.path.ismount(folder) and os.access(folder.parent, os.W_OK)
+    is_ours = {path.name for path in folder.iterdir()} <= _ours(folder)
+    return (
+        is_ours and folder != Path.cwd() and not os.path.ismount(folder) and os.access(folder.parent, os.W_OK)
+    )
 
 
 def _swap(staging: Path, folder: Path) -> bool:

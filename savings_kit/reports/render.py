@@ -48,6 +48,10 @@ def _replaced(value: Any, replacements: list[tuple[str, str]]) -> Any:
     return value
 
 
+def to_text(notebook: NotebookNode) -> str:
+    return str(nbformat.writes(notebook))
+
+
 def to_page(notebook: NotebookNode, title: str, footer: str) -> str:
     exporter = HTMLExporter(
         template_name="basic",

@@ -1,21 +1,55 @@
 """A report's notebook, before it runs."""
 
 import ast
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import nbformat
 from nbformat import NotebookNode
 
-from savings_kit.errors import InputError
+from savings_kit import checks
+from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
+from savings_kit.reports.parameters import as_plain
 
 
 @dataclass(frozen=True)
 class Template:
     path: Path
     notebook: NotebookNode
-    parameters: frozenset[str]  # the names that its cell tagged `parameters` sets
+    parameters: Mapping[str, ast.expr | None]  # what its cell tagged `parameters` sets, with each default
+
+    def defaults(self, names: Collection[str]) -> dict[str, Any]:
+        """Those of `names` that the notebook gives a value of its own."""
+        found = {}
+        for name, node in self.parameters.items():
+            try:
+                if name in names and node is not None and (value := ast.literal_eval(node)) is not None:
+                    found[name] = value
+            except ValueError:
+                raise InputError(
+                    f"{self.path}: the default of {name} is computed, so result.json could differ from the page. "
+                    "Make it None or a plain value."
+                ) from None
+        return as_plain(found)
+
+    def refuse_undeclared(self, given: Collection[str]) -> None:
+        if undeclared := [name for name in given if name not in self.parameters]:
+            raise ConfigurationError(
+                f"{self.path} does not take {checks.listing(undeclared)}, so its page would differ from the result. "
+                "Add each to its cell tagged 'parameters', and use it."
+            )
+
+
+def _assignments(source: str) -> dict[str, ast.expr | None]:
+    found: dict[str, ast.expr | None] = {}
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            found |= {target.id: node.value for target in targets if isinstance(target, ast.Name)}
+    return found
 
 
 def read_template(path: Path) -> Template:
@@ -23,10 +57,7 @@ def read_template(path: Path) -> Template:
     try:
         notebook = nbformat.reads(text, as_version=4)
         cell = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
-        names = (node for node in ast.walk(ast.parse(cell.source)) if isinstance(node, ast.Name))
-        return Template(
-            path, notebook, frozenset(node.id for node in names if isinstance(node.ctx, ast.Store))
-        )
+        return Template(path, notebook, _assignments(cell.source))
     except StopIteration:
         raise InputError(
             f"{path}: no cell is tagged 'parameters'. Tag the cell that sets the defaults."

@@ -17,7 +17,7 @@ from savings_kit.errors import ConfigurationError, OverBudget
 from savings_kit.io import sources, stated
 from savings_kit.io.files import PathLike
 from savings_kit.io.journal import Journal
-from savings_kit.planning.history import read_history
+from savings_kit.planning.history import recent_jobs
 from savings_kit.planning.plan import Plan, plan
 from savings_kit.results import SIMULATED, Finding, plain
 from savings_kit.runner import threads
@@ -223,7 +223,7 @@ def _plan(experiment: Experiment, budget: float, options: RunOptions) -> Plan:
             "None of the cases can be replayed. Check their inputs against the input type."
         )
     rate, history = options.get("pass_rate"), options.get("history")
-    assumed = rate is None and (history is None or not len(read_history(history, None, {}).passes))
+    assumed = rate is None and (history is None or not len(recent_jobs(history, None, {}).passes))
     planned = plan(
         cases=len(experiment.replayable),
         repeats=experiment.repeats,

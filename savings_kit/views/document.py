@@ -23,7 +23,7 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: repr(found[0])[1:-1], text)
 
 
-def _markdown(text: str) -> str:
+def as_markdown(text: str) -> str:
     escaped = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", escape(printable(text), quote=False))
     return re.sub(r"(@|#|:(?=//)|www)", "\\1\u200b", escaped)  # no mention, issue link or bare link
 
@@ -45,7 +45,7 @@ class Answer:
         )
 
     def markdown(self) -> str:
-        return "### " + "\n\n".join(map(_markdown, (self.title, self.sentence, *self.more)))
+        return "### " + "\n\n".join(map(as_markdown, (self.title, self.sentence, *self.more)))
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Paragraph:
         return f'<p class="{"sk-quiet" if self.quiet else "sk-text"}">{escape(self.words)}</p>'
 
     def markdown(self) -> str:
-        return _markdown(self.words)
+        return as_markdown(self.words)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Bullets:
         return "<ul>" + "".join(f"<li>{escape(item)}</li>" for item in self.items) + "</ul>"
 
     def markdown(self) -> str:
-        return "\n".join(f"- {_markdown(item)}" for item in self.items)
+        return "\n".join(f"- {as_markdown(item)}" for item in self.items)
 
 
 @dataclass(frozen=True)
@@ -84,13 +84,15 @@ class Cell:
     main: str
     aside: str = ""
     style: Literal["", "estimated", "flagged"] = ""
+    link: str = ""  # a relative address, for HTML
 
     def __str__(self) -> str:
         return f"{self.main} ({self.aside})" if self.aside else self.main
 
     def html(self) -> str:
         aside = f' <span class="sk-aside">{escape(self.aside)}</span>' if self.aside else ""
-        return f'<span class="sk-{self.style or "figure"}">{escape(self.main)}</span>{aside}'
+        main = f'<a href="{escape(self.link)}">{escape(self.main)}</a>' if self.link else escape(self.main)
+        return f'<span class="sk-{self.style or "figure"}">{main}</span>{aside}'
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ class Grid:
     def markdown(self) -> str:
         def written(cell: str | Cell) -> str:
             mark = {"estimated": "_", "flagged": "**"}.get(cell.style, "") if isinstance(cell, Cell) else ""
-            return mark + _markdown(str(cell)) + mark
+            return mark + as_markdown(str(cell)) + mark
 
         rule = ["---" if at < self.words else "---:" for at in range(len(self.header))]
         lines = [map(written, self.header), rule, *(map(written, row) for row in self.rows)]
@@ -162,7 +164,7 @@ class Document:
     def markdown(self) -> str:
         parts: list[str] = []
         for section in self._shown():
-            parts += [f"#### {_markdown(section.title)}"] if section.title else []
+            parts += [f"#### {as_markdown(section.title)}"] if section.title else []
             parts += [block.markdown() for block in section.blocks]
         return "\n\n".join(parts)
 

@@ -1,0 +1,104 @@
+"""What a schedule's reports have said over time: history.jsonl, and an archived copy of each report in it."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from savings_kit.errors import InputError
+from savings_kit.io import files, spend
+from savings_kit.reports import inputs, manifest, publish
+from savings_kit.reports.config import ARCHIVE
+from savings_kit.reports.kinds import KINDS
+from savings_kit.results import SIMULATED
+
+NAME, FORMAT, FORMAT_VERSION = "history.jsonl", "savings-kit/history", 1
+
+_FIGURES = ("value", "low", "high", "confidence", "input_tokens_saved")
+_COLUMNS = (
+    "report",
+    "made_at",
+    "kind",
+    "verdict",
+    "answer",
+    "measure",
+    "basis",
+    *_FIGURES,
+    "currency",
+    "method",
+    "simulated",
+)
+
+
+def read_history(path: files.PathLike) -> pd.DataFrame:
+    """One row for each report that a schedule has published, from its output folder or its history.jsonl.
+
+    `value`, `low` and `high` are of the row's `measure`. `verdict_changed` compares it with that report's last.
+    """
+    place = files.local_path(path)
+    place = place / NAME if place.is_dir() else place
+    with spend.written_by("savings_kit", str(place)):
+        rows = [[entry[name] for name in (*_COLUMNS, "folder")] for entry in _entries(place)]
+        frame = pd.DataFrame(rows, columns=[*_COLUMNS, "folder"]).astype(dict.fromkeys(_FIGURES, float))
+        frame["made_at"] = pd.to_datetime(frame["made_at"], utc=True, format="ISO8601")
+    bounded = frame["value"].isna() | (frame["measure"] != "relative_cost_per_success")
+    for end, unbounded in (("low", -math.inf), ("high", math.inf)):
+        frame[end] = frame[end].where(bounded | frame[end].notna(), unbounded)
+    before = frame.groupby("report")["verdict"].shift()
+    frame.insert(4, "verdict_changed", (before.notna() & (before != frame["verdict"])).astype(bool))
+    return frame
+
+
+def _entries(path: Path) -> list[dict[str, Any]]:
+    entries = []
+    for line, entry in files.parse_json(files.decode(files.read_bytes(path), str(path)), str(path)):
+        if not isinstance(entry, dict) or entry.get("format") != FORMAT:
+            raise InputError(f"{path}, line {line}: this is not an entry of a history of reports. Remove it.")
+        files.check_version(entry.get("format_version"), FORMAT_VERSION, f"{path}, line {line}")
+        entries.append(entry)
+    return entries
+
+
+def record(root: Path, name: str) -> None:
+    """Add the report that is published under this name, unless it is the last one there. Hold the root's lock."""
+    path, folder = root / NAME, root / name
+    entries = _entries(path) if path.exists() else []
+    with publish.lock(folder):
+        made = manifest.read(folder)
+        contents = {each: files.read_bytes(folder / each) for each in made["files"]}
+    last: dict[str, Any] = next((entry for entry in reversed(entries) if entry.get("report") == name), {})
+    identity = {"key": made["key"], "result_sha256": made["files"][manifest.RESULT]}
+    if identity.items() <= last.items():
+        return
+    archived = f"{ARCHIVE}/{name}/{re.sub('[-:]', '', made['made_at'][:23])}Z"
+    publish.publish(root / archived, contents | {manifest.NAME: files.to_json(_two_deeper(made)).encode()})
+    result = json.loads(contents[manifest.RESULT])
+    entry = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        **dict.fromkeys(_COLUMNS),
+        "report": name,
+        **{field: made[field] for field in ("made_at", "kind", "answer")},
+        **KINDS[made["kind"]].headline(result, made["answer"]),
+        "simulated": any(finding["code"] == SIMULATED.code for finding in result["findings"]),
+        "folder": archived,
+        **identity,
+    }
+    files.write_atomically(
+        path, "".join(json.dumps(each, allow_nan=False) + "\n" for each in [*entries, entry])
+    )
+
+
+def _two_deeper(made: dict[str, Any]) -> dict[str, Any]:
+    """The manifest for a copy in the archive, from where the inputs are further away."""
+
+    def moved(path: str) -> str:
+        return f"../../{path}" if path.startswith("../") else path
+
+    return made | {
+        "parameters": inputs.with_paths(made["parameters"], moved),
+        "inputs": [each | {"path": moved(each["path"])} for each in made["inputs"]],
+    }

@@ -1,0 +1,76 @@
+"""manifest.json: all that is needed to make a report's result again."""
+
+import platform
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from savings_kit.errors import InputError
+from savings_kit.io import files
+from savings_kit.io.prices import GENAI_PRICES
+from savings_kit.reports import inputs
+
+NAME, RESULT, PAGE, NOTEBOOK, SUMMARY = (
+    "manifest.json",
+    "result.json",
+    "report.html",
+    "report.ipynb",
+    "summary.md",
+)
+RUNS = "runs.json"  # there only if the runs were given in memory
+FORMAT, FORMAT_VERSION = "savings-kit/manifest", 1
+
+_LIBRARIES = (
+    "savings-kit",
+    "numpy",
+    "scipy",
+    "pandas",
+    "pyarrow",
+    "duckdb",
+    "matplotlib",
+    "papermill",
+    "nbconvert",
+)
+_FIELDS = {"kind": str, "parameters": dict, "inputs": list, "files": dict, "versions": dict, "made_at": str}
+
+
+def versions(parameters: Mapping[str, Any]) -> dict[str, str]:
+    names = _LIBRARIES + (GENAI_PRICES,) * (parameters.get("prices") == GENAI_PRICES)
+    found = {"python": platform.python_version()}
+    for name in names:
+        found[name] = next((each.version for each in metadata.distributions(name=name)), "not installed")
+    return found
+
+
+def read_json(path: Path) -> Any:
+    return files.parse_json(files.decode(files.read_bytes(path), str(path)), str(path))[0][1]
+
+
+def read(folder: Path) -> dict[str, Any]:
+    path = folder / NAME
+    manifest = read_json(path)
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise InputError(f"{path}: this is not the manifest of a report. Give the folder that holds {PAGE}.")
+    files.check_version(manifest.get("format_version"), FORMAT_VERSION, str(path))
+    if not all(isinstance(manifest.get(name), kind) for name, kind in _FIELDS.items()) or not all(
+        isinstance(each, dict) and isinstance(each.get("path"), str) and "sha256" in each
+        for each in manifest["inputs"]
+    ):
+        raise InputError(f"{path}: the manifest is damaged. Copy it again.")
+    return manifest
+
+
+def read_if_there(folder: Path) -> dict[str, Any] | None:
+    try:
+        return read(folder)
+    except InputError:
+        return None
+
+
+def altered_files(folder: Path, manifest: Mapping[str, Any]) -> list[str]:
+    return [
+        name
+        for name, digest in manifest["files"].items()
+        if not (folder / name).is_file() or inputs.digest(folder / name) != digest
+    ]

@@ -1,0 +1,82 @@
+"""A report's parameters, as the plain values that a manifest can hold and a notebook can be given."""
+
+import datetime
+import math
+import os
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks
+from savings_kit.errors import ConfigurationError
+from savings_kit.io import files, sources, stated
+from savings_kit.io.notes import Notes
+from savings_kit.io.runs import ReadOptions
+from savings_kit.results import plain
+
+_FRACTIONS = ("margin", "confidence", "claim", "pass_rate", "fraction", "power", "saving", "detect")
+_OF_ONE_TABLE = ("columns", "input_includes_cache", "decimal", "scorer", "threshold")
+
+
+def as_plain(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _plain(name, value) for name, value in parameters.items() if value is not None}
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str) and name in _FRACTIONS and (share := checks.parse_fraction(value)) is not None:
+        return share
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(name, item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(name, item) for item in value]
+    raise ConfigurationError(
+        f"A report cannot record this {type(value).__name__} as {name}, so it could not be verified. "
+        "Give a plain value; for a table, save it and give the path."
+    )
+
+
+def with_window(parameters: Mapping[str, Any], now: datetime.datetime) -> dict[str, Any]:
+    """`days` becomes the dates of that many whole days, in UTC, before today."""
+    if "days" not in parameters:
+        return dict(parameters)
+    if {"since", "until"} & set(parameters):
+        raise ConfigurationError("Give either days, or since and until.")
+    since = now.date() - datetime.timedelta(checks.whole("days", parameters["days"], most=36_500))
+    rest = {name: value for name, value in parameters.items() if name != "days"}
+    return rest | {"since": since.isoformat(), "until": now.date().isoformat()}
+
+
+def holds_frame(source: Any) -> bool:
+    items = (
+        source.values()
+        if isinstance(source, Mapping)
+        else source
+        if isinstance(source, list | tuple)
+        else [source]
+    )
+    return any(isinstance(item, pd.DataFrame) for item in items)
+
+
+def as_file(parameters: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
+    """Runs from memory as a file that holds our columns alone, and the parameters that still apply to that file."""
+    reading = {name: value for name, value in parameters.items() if name in ReadOptions.__annotations__}
+    runs = sources.as_recorded(parameters["source"], cast(ReadOptions, reading)).runs
+    notes = plain(Notes.of(runs))
+    document = {
+        "format": stated.FORMAT,
+        "format_version": stated.FORMAT_VERSION,
+        **{name: notes[name] for name in ("baseline", "variant", "currency", "findings")},
+        "runs": plain(runs),
+    }
+    rest = {name: value for name, value in parameters.items() if name not in ("source", *_OF_ONE_TABLE)}
+    return files.to_json(document).encode(), rest

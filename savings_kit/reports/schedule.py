@@ -1,0 +1,139 @@
+"""Make all the reports of a configuration, and keep their history and index."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from savings_kit import checks, wording
+from savings_kit.errors import ConfigurationError, ReportError, SavingsKitError
+from savings_kit.io import files
+from savings_kit.reports import history, manifest, publish
+from savings_kit.reports.config import Config, read_config
+from savings_kit.reports.write import Draft
+from savings_kit.results import NOT_IN_JSON, Result, Tone
+from savings_kit.views.document import Answer, Block, Bullets, Document, Grid, Section, as_markdown
+
+T = TypeVar("T")
+
+_ANSWERS = {"yes": "yes", "no": "no", "open": "inconclusive", None: ""}
+
+
+@dataclass(frozen=True)
+class ScheduledReport:
+    """How one report of a schedule went. `answer` is what `--gate` goes by; a failed report has an `error`."""
+
+    name: str
+    status: Literal["written", "unchanged", "failed"]
+    answer: Tone | None = None
+    error: str | None = None
+    _notebook_failed: bool = field(default=False, repr=False, metadata=NOT_IN_JSON)
+
+
+@dataclass(frozen=True, repr=False)
+class Reports(Result):
+    """One run of a schedule. It is `ok` if no report failed. `index` is the page to open."""
+
+    _FORMAT = ("savings-kit/reports", 1)
+
+    ok: bool
+    reports: tuple[ScheduledReport, ...]
+    folder: Path = field(metadata=NOT_IN_JSON)
+
+    @property
+    def index(self) -> Path:
+        return self.folder / "index.html"
+
+    def to_markdown(self) -> str:
+        """Each report's summary, fit for a pull-request comment. An error may name a path, so none is quoted."""
+        parts = []
+        for each in self.reports:
+            path = self.folder / each.name / manifest.SUMMARY
+            body = "This report failed; see the log.\n" if each.error else path.read_text(encoding="utf-8")
+            parts.append(f"## {as_markdown(each.name)}\n\n{body}")
+        return "\n".join(parts)
+
+    def _answer(self) -> Tone:
+        answers = {each.answer for each in self.reports}
+        return "no" if "no" in answers else "yes" if answers == {"yes"} else "open"
+
+    def _document(self) -> Document:
+        errors = [f"{each.name}: {each.error}" for each in self.reports if each.error]
+        sentence = f"{wording.count(len(self.reports), 'report')}, of which {len(errors) or 'none'} failed."
+        rows = [(each.name, each.status, _ANSWERS[each.answer]) for each in self.reports]
+        blocks: list[Block] = [
+            Answer("Reports", sentence, "yes" if self.ok else "no"),
+            Grid(["Report", "Status", "Answer"], rows, 3),
+        ]
+        return Document(
+            [Section("verdict", "", blocks), Section("errors", "Errors", [Bullets(errors)] * bool(errors))]
+        )
+
+
+def write_reports(config: files.PathLike | Mapping[str, Any], *, force: bool = False) -> Reports:
+    """Make the reports of a reports.toml, or of a mapping of the same shape, with their history and index page.
+
+    Every report is checked before any kernel starts. One that fails does not stop the rest, and raises nothing:
+    look at `ok`.
+    """
+    plan, force = read_config(config), checks.flag("force", force)
+    if (plan.output / history.NAME).exists():
+        history.read_history(plan.output)
+    else:
+        _refuse_foreign_pages(plan.output)
+    drafts = {name: _tried(name, partial(_draft, plan, name, force)) for name in plan.reports}
+    done = tuple(
+        _tried(name, partial(_publish, plan, name, draft)) if isinstance(draft, Draft) else draft
+        for name, draft in drafts.items()
+    )
+    reports = Reports(not any(each.error for each in done), done, plan.output)
+    with publish.lock(plan.output / history.NAME):
+        _write_pages(plan, reports)
+    return reports
+
+
+def _tried(name: str, step: Callable[[], T]) -> T | ScheduledReport:
+    try:
+        return step()
+    except SavingsKitError as error:
+        return ScheduledReport(name, "failed", None, str(error), isinstance(error, ReportError))
+    except Exception as error:  # nobody is watching, so even a fault of ours must not cost the other reports
+        return ScheduledReport(name, "failed", None, f"{type(error).__name__}: {error}", True)
+
+
+def _draft(plan: Config, name: str, force: bool) -> Draft:
+    given = dict(plan.reports[name])
+    kind = given.pop("kind", None)
+    if kind == "holdout" and not given.setdefault("sequential", True):
+        raise ConfigurationError(
+            "A scheduled holdout must be sequential: an ordinary interval, looked at every day, soon shows a saving "
+            "that is not there. Remove that line."
+        )
+    return Draft(kind, given, plan.output / name, plan.base, force=force)
+
+
+def _publish(plan: Config, name: str, draft: Draft) -> ScheduledReport:
+    report = draft.publish()
+    with publish.lock(plan.output / history.NAME):
+        history.record(plan.output, name)
+    return ScheduledReport(
+        name, "written" if report.is_new else "unchanged", manifest.read(report.folder)["answer"]
+    )
+
+
+def _refuse_foreign_pages(root: Path) -> None:
+    for name in ("index.html", manifest.SUMMARY):
+        if (root / name).exists() and not (root / f".{history.NAME}.lock").exists():
+            raise ConfigurationError(
+                f"{root / name} is not ours, so it is left alone. Choose another output."
+            )
+
+
+def _write_pages(plan: Config, reports: Reports) -> None:
+    from savings_kit.views.history import index_page
+
+    past = history.read_history(plan.output) if (plan.output / history.NAME).exists() else None
+    failed = [each.name for each in reports.reports if each.error]
+    files.write_atomically(reports.index, index_page(plan.title, list(plan.reports), failed, past))
+    files.write_atomically(plan.output / manifest.SUMMARY, reports.to_markdown())

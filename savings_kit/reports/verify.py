@@ -1,0 +1,116 @@
+"""Recompute a published report's result, and say what differs."""
+
+import glob
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from savings_kit import checks, wording
+from savings_kit.errors import SavingsKitError
+from savings_kit.io import files
+from savings_kit.reports import manifest
+from savings_kit.reports.inputs import digest, with_paths
+from savings_kit.reports.kinds import KINDS
+from savings_kit.results import Result, Tone
+from savings_kit.stats.arrays import ROUNDING
+from savings_kit.views.document import Answer, Bullets, Document, Section
+
+_PROSE = ("text", "assumptions", "cost_source", "pass_rate_source")  # a later release may word these better
+_NOISE = 1e-15  # a figure that should be zero has no scale of its own
+_MOST_SHOWN = 20
+
+
+@dataclass(frozen=True, repr=False)
+class Verification(Result):
+    """Whether a report is what its inputs give. It is true if `ok`. `notes` are differences that do no harm."""
+
+    _FORMAT = ("savings-kit/verification", 1)
+
+    ok: bool
+    differences: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def _answer(self) -> Tone:
+        return "yes" if self.ok else "no"
+
+    def _document(self) -> Document:
+        title = "Verified" if self.ok else "Not verified"
+        why = (
+            "the inputs and files are unchanged, and the result is reproduced"
+            if self.ok
+            else wording.count(len(self.differences), "difference")
+        )
+        more = len(self.differences) - _MOST_SHOWN
+        items = [*self.differences[:_MOST_SHOWN], *[f"And {more:,} more."] * (more > 0), *self.notes]
+        blocks = [Answer(title, f"{title}: {why}.", self._answer())]
+        return Document([Section("verdict", "", [*blocks, Bullets(items)] if items else blocks)])
+
+
+def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = None) -> Verification:
+    """Check a report's files and inputs against their hashes, and its result against a new one, to 1e-9.
+
+    No notebook is run. `inputs` is a folder to search, by name and hash, for inputs that have moved.
+    """
+    place = files.local_path(folder)
+    recorded = manifest.read(place)
+    kind = KINDS[checks.choice("The manifest's kind", recorded["kind"], KINDS)]
+    differences = [f"{name} is missing, or was changed." for name in manifest.altered_files(place, recorded)]
+    found = {}
+    for each in recorded["inputs"]:
+        name = each["path"]
+        path, is_same = _find(place / files.local_path(name), each["sha256"], inputs)
+        if not path.exists():
+            differences.append(f"The input {name} is missing. Say where it is with inputs= or --inputs.")
+            continue
+        found[name] = str(path)
+        if not is_same:
+            differences.append(f"The input {name} has changed.")
+    if len(found) == len(recorded["inputs"]):
+        try:
+            result = kind.result(with_paths(recorded["parameters"], lambda name: found.get(name, name)))
+            differences += _differences(
+                "", manifest.read_json(place / manifest.RESULT), result.to_dict(), 0.0
+            )
+        except SavingsKitError as error:
+            differences.append(f"The result cannot be checked: {error}")
+    notes = [
+        f"It was made with {name} {recorded['versions'][name]}, and checked with {version}."
+        for name, version in manifest.versions(recorded["parameters"]).items()
+        if recorded["versions"].get(name, version) != version
+    ]
+    return Verification(not differences, tuple(differences), tuple(notes))
+
+
+def _find(path: Path, expected: str, search: files.PathLike | None) -> tuple[Path, bool]:
+    """Where an input is, and whether it is as it was."""
+    moved = [] if search is None else sorted(files.local_path(search).rglob(glob.escape(path.name)))
+    there = [each for each in (path, *moved) if each.exists()]
+    same = next((each for each in there if digest(each) == expected), None)
+    return same or next(iter(there), path), same is not None
+
+
+def _differences(key: str, stored: Any, now: Any, scale: float) -> Iterator[str]:
+    """Keys that only the new result has were added by a later release."""
+    if isinstance(stored, Mapping) and isinstance(now, Mapping):
+        ends = [abs(end) for name in ("value", "low", "high") if isinstance(end := now.get(name), float)]
+        for name, value in stored.items():
+            if name not in _PROSE or not isinstance(value, str):
+                yield from _differences(
+                    f"{key}.{name}".lstrip("."), value, now.get(name), max(ends, default=0.0)
+                )
+    elif isinstance(stored, list) and isinstance(now, list):
+        if len(stored) != len(now):
+            yield f"{key} has {wording.count(len(stored), 'item')} in the report, and {len(now):,} now."
+            return
+        for at, (before, after) in enumerate(zip(stored, now, strict=True)):
+            yield from _differences(f"{key}[{at}]", before, after, 0.0)
+    elif stored != now and not (
+        isinstance(stored, float)
+        and isinstance(now, float)
+        and abs(stored - now) <= max(ROUNDING * max(abs(now), scale), _NOISE)
+    ):
+        yield f"{key or 'The result'} is {stored!r:.80} in the report, and {now!r:.80} now."

@@ -1,0 +1,143 @@
+"""The index page of scheduled reports: each one's figure over time, by itself."""
+
+import base64
+from collections.abc import Collection, Sequence
+from html import escape
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+
+from savings_kit import wording
+from savings_kit.results import Estimate
+from savings_kit.views import canvas, parts
+from savings_kit.views.document import Answer, Cell, Grid, Paragraph
+from savings_kit.views.page import page
+
+_MEASURES = {
+    "relative_cost_per_success": "Change in cost per success",
+    "output_tokens_saved": "Output tokens saved",
+    "estimate": "Estimated spend",
+}
+_MARKS = {
+    "yes": (canvas.BLUE, "o", "Shown"),
+    "no": (canvas.RED, "X", "Refuted"),
+    "open": (canvas.GREY, "s", "Not shown"),
+}
+_MOST_ROWS = 10
+_NOTE = (
+    "Each figure is that day's own, with its own interval. None is pooled with another: reports may share runs, and "
+    "models and prices change."
+)
+
+
+def index_page(
+    title: str, names: Sequence[str], failed: Collection[str], history: pd.DataFrame | None
+) -> str:
+    by_name = (
+        {} if history is None else {str(name): rows for name, rows in history.groupby("report", sort=False)}
+    )
+    sections = [Paragraph(_NOTE, quiet=True).html()]
+    for name in dict.fromkeys([*names, *by_name]):
+        sections.append(f"<h2>{escape(name)}</h2>")
+        if name in failed:
+            after = (
+                "What follows is from earlier runs." if name in by_name else "It has never been published."
+            )
+            sections.append(Answer("The last run failed", after, "no").html())
+        if name in by_name:
+            sections += _report(name, by_name[name], is_scheduled=name in names)
+    return page(
+        title,
+        f'<div class="sk">{"".join(sections)}</div>',
+        "Every entry is in history.jsonl. Times are in UTC.",
+    )
+
+
+def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
+    records = rows.to_dict("records")
+    last = records[-1]
+    title = _words(last["verdict"]) + (" (simulated data)" if last["simulated"] else "")
+    sentence = f"{_MEASURES.get(last['measure'], '')}: {_figure(last)}, on {last['made_at']:%F}."
+    more = [] if is_scheduled else ["It is no longer scheduled."]
+    if pd.notna(last["input_tokens_saved"]):
+        more.insert(0, f"Input tokens saved: {wording.tokens(last['input_tokens_saved'])} (measured).")
+    blocks = [
+        Answer(title, sentence, last["answer"], more).html(),
+        f'<p><a href="{quote(name)}/report.html">Open the latest report</a></p>',
+    ]
+    alike = rows[(rows["measure"] == last["measure"])]
+    if last["measure"] != "estimate" and alike["value"].notna().any():
+        figure = _plot(alike)
+        data = base64.b64encode(figure.png()).decode()
+        blocks.append(f'<img src="data:image/png;base64,{data}" alt="{escape(figure.description())}">')
+    shown = [row for at, row in enumerate(reversed(records)) if at < _MOST_ROWS or row["verdict_changed"]]
+    table: list[list[str | Cell]] = [
+        [
+            Cell(f"{row['made_at']:%F %R}", link=f"{quote(row['folder'])}/report.html"),
+            Cell(_words(row["verdict"]), "changed", "flagged")
+            if row["verdict_changed"]
+            else _words(row["verdict"]),
+            _figure(row),
+        ]
+        for row in shown
+    ]
+    blocks.append(Grid(["Made", "Verdict", _MEASURES.get(last["measure"], "")], table, words=2).html())
+    if len(shown) < len(records):
+        blocks.append(
+            Paragraph(f"The last {_MOST_ROWS} are listed, and every change of verdict.", quiet=True).html()
+        )
+    return blocks
+
+
+def _words(verdict: str) -> str:
+    return verdict.replace("_", " ").capitalize()
+
+
+def _figure(row: Any) -> Cell:
+    if pd.isna(row["value"]):
+        return Cell("insufficient data" if row["basis"] == "insufficient" else "undefined")
+    write: parts.Writer = (
+        parts.signed_percent if row["measure"] == "relative_cost_per_success" else wording.tokens
+    )
+    notes = [f"{row['basis']} costs" if row["measure"] == "relative_cost_per_success" else row["basis"]]
+    if row["measure"] == "estimate":
+        return Cell(wording.money(row["value"], row["currency"], total=True), "estimated", "estimated")
+    if pd.notna(row["low"]):
+        notes.append(
+            f"{wording.level(row['confidence'])} interval {write(row['low'])} to {write(row['high'])}"
+        )
+    return Cell(write(row["value"]), "; ".join(notes), "estimated" if row["basis"] == "estimated" else "")
+
+
+def _plot(rows: pd.DataFrame) -> canvas.Picture:
+    figure, measure = canvas.picture(3.1), rows["measure"].iloc[-1]
+    ax, is_estimate = figure.add_subplot(), measure == "output_tokens_saved"
+    days = date2num(rows["made_at"].dt.tz_localize(None).to_numpy())  # type: ignore[no-untyped-call]
+    known = rows["value"].notna().to_numpy()
+    bottom, top = canvas.span(
+        [Estimate(*each) for each in rows[known][["value", "low", "high"]].to_numpy()], 0.0
+    )
+    ax.axhline(0, color=canvas.INK, linewidth=0.9)
+    for answer, (colour, marker, label) in _MARKS.items():
+        if not (chosen := known & (rows["answer"] == answer).to_numpy()).any():
+            continue
+        low, high = (np.clip(rows[end][chosen], bottom, top) for end in ("low", "high"))
+        ax.vlines(days[chosen], low, high, colour, "dashed" if is_estimate else "solid", linewidth=1.6)
+        face, size = "white" if is_estimate else colour, 6 if len(rows) < 60 else 3
+        ax.plot(days[chosen], rows["value"][chosen], marker, color=colour, mfc=face, ms=size, label=label)
+    for at, day in enumerate(days[rows["verdict_changed"].to_numpy()]):
+        ax.axvline(
+            day, color=canvas.ORANGE, alpha=0.35, lw=7, zorder=0, label=None if at else "Verdict changed"
+        )
+    room = max(0.04 * (days.max() - days.min()), 0.5)
+    ax.set(xlim=(days.min() - room, days.max() + room), ylim=(bottom, top))
+    locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    ax.yaxis.set_major_formatter(canvas.ticks(wording.tokens) if is_estimate else canvas.signed_ticks("%"))
+    side = "estimated; above zero is a saving" if is_estimate else "below zero is cheaper"
+    canvas.finish(ax, f"{_MEASURES[measure]} ({side})")
+    canvas.legend_below(ax, 4)
+    return figure

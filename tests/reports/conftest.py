@@ -1,0 +1,34 @@
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook
+
+from tests.helpers import noisy
+
+
+@pytest.fixture
+def runs(saved):
+    return saved(noisy(cases=90, repeats=1, rate=1).to_csv(index=False), "data/runs.csv")
+
+
+@pytest.fixture
+def template(saved):
+    """A notebook of the user's own, which is quick because it imports nothing."""
+
+    def make(code="print('fine')", parameters="source = margin = None", name="own.ipynb"):
+        cells = [new_code_cell(parameters, metadata={"tags": ["parameters"]}), new_code_cell(code)]
+        return saved(nbformat.writes(new_notebook(cells=cells)), name)
+
+    return make
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The parameters of each notebook that would have run. None does."""
+    started = []
+
+    def execute(notebook, parameters, *_):
+        started.append(parameters)
+        return new_notebook()
+
+    monkeypatch.setattr("savings_kit.reports.execute.execute", execute)
+    return started

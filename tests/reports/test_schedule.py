@@ -1,0 +1,136 @@
+import json
+import math
+
+import pytest
+
+import savings_kit as sk
+from tests.helpers import arm, joined, noisy, usage
+
+CONFIG = """
+[defaults]
+margin = "10%"
+
+[[report]]
+name = "model"
+kind = "comparison"
+source = "data/*.csv"
+
+[[report]]
+name = "shaping"
+kind = "holdout"
+source = "usage"
+fraction = 0.1
+since = 2026-01-01
+"""
+
+
+@pytest.fixture
+def config(saved, runs):
+    saved(usage(600).assign(date="2026-02-01").to_csv(index=False), "usage/february.csv")
+    return lambda more="": saved(CONFIG + more, "reports.toml")
+
+
+def statuses(done):
+    return [each.status for each in done.reports]
+
+
+def test_the_history_follows_each_report_and_marks_a_new_verdict(config, runs, kernels):
+    assert statuses(sk.write_reports(config())) == ["written", "written"]
+    assert statuses(sk.write_reports(config())) == ["unchanged", "unchanged"]
+    assert statuses(sk.write_reports(config(), force=True)) == ["written", "written"]
+    first, kept = sk.compare(runs, margin=0.1), runs.rename(runs.parent.parent / runs.name)
+    noisy(cases=90, saving=-0.3).to_csv(runs, index=False)
+    done = sk.write_reports(config())
+    history = sk.read_history(done.folder)
+    assert history["verdict"].tolist() == ["measured_saving", "net_saving", "costs_more"]
+    assert history["verdict_changed"].tolist() == [False, False, True]
+    change = first.change.relative_cost_per_success
+    assert history.loc[0, ["value", "low", "high"]].tolist() == [change.value, change.low, change.high]
+    assert history.loc[1, ["method", "basis", "input_tokens_saved"]].tolist() == [
+        "sequential",
+        "estimated",
+        300 * (usage(600)["arm"] == "shaped").sum(),
+    ]
+    assert all(sk.verify_report(done.folder / each, inputs=kept.parent) for each in history["folder"])
+    assert sk.verify_report(done.folder / history["folder"][2])
+    assert done.index.read_text().count(">changed<") == 1
+    assert "sooner or later show a false saving" in (done.folder / "summary.md").read_text()
+
+
+def test_an_entry_lost_to_a_kill_is_made_up(config, kernels):
+    folder = sk.write_reports(config()).folder
+    lines = (folder / "history.jsonl").read_text().splitlines(keepends=True)
+    (folder / "history.jsonl").write_text(lines[0])
+    assert statuses(sk.write_reports(config())) == ["unchanged", "unchanged"]
+    assert (folder / "history.jsonl").read_text() == "".join(lines)
+
+
+def test_an_unbounded_end_and_an_undefined_figure(config, runs, kernels):
+    for passes in (1, 0):
+        joined(arm("baseline", 4), arm("variant", 4, passed=lambda case, _, n=passes: case < n)).to_csv(
+            runs, index=False
+        )
+        rows = sk.read_history(sk.write_reports(config()).folder).query("report == 'model'")
+    assert (rows["high"].iloc[0], math.isnan(rows["high"].iloc[1])) == (math.inf, True)
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ('kind = "comparison"\nsource = "data/runs.csv"\nmargn = 0.1', "Did you mean 'margin'"),
+        ('kind = "audit"\nsource = "gone.csv"', "no such file"),
+        ('kind = "holdout"\nsource = "usage"\nfraction = 0.1\nsequential = false', "must be sequential"),
+        ("", "kind must be"),
+    ],
+)
+def test_one_bad_report_does_not_stop_the_rest(bad, message, config, cli, kernels, tmp_path):
+    done = cli("report", "--config", config(f'[[report]]\nname = "bad"\n{bad}'), "--json")
+    assert [each["status"] for each in json.loads(done.stdout)["reports"]] == ["written", "written", "failed"]
+    assert (done.exit_code, message in done.stderr) == (2, True)
+    for name in ("index.html", "summary.md"):
+        text = (tmp_path / "reports" / name).read_text()
+        assert ("failed" in text, str(tmp_path) in text) == (True, False)
+
+
+def test_a_failed_notebook_shows_in_the_exit_code(runs, template, saved, cli, tmp_path):
+    tables = [
+        f'[[report]]\nname = "{name}"\nkind = "comparison"\nsource = "data/runs.csv"\ntemplate = "{name}.ipynb"\n'
+        for name in ("bad", "good")
+    ]
+    template("1 / 0", name="bad.ipynb")
+    template(name="good.ipynb")
+    assert cli("report", "--config", saved("".join(tables), "reports.toml")).exit_code == 4
+    assert sk.read_history(tmp_path / "reports")["report"].tolist() == ["good"]
+
+
+def test_the_gate_holds_for_unchanged_reports_too(config, runs, cli, kernels):
+    for saving, code in ((0.3, 0), (0, 3), (-0.3, 1)):
+        noisy(cases=90, saving=saving, rate=1).to_csv(runs, index=False)
+        assert [cli("report", "--config", config(), *flags).exit_code for flags in ([], ["--gate"])] == [
+            0,
+            code,
+        ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[[report]\n", "line 1"),
+        ("title = 'x'", r"\[\[report\]\]"),
+        ("[[reports]]\nname = 'a'", "Did you mean 'report'"),
+        ("[[report]]\nname = '../a'", "needs a name"),
+        ("[[report]]\nname = 'a'\n[[report]]\nname = 'A'", "two reports"),
+        ("[defaults]\nmargn = 1\n[[report]]\nname = 'a'", "Did you mean 'margin'"),
+        ("format_version = 2", "newer"),
+    ],
+)
+def test_a_bad_configuration_is_refused(text, message, saved, tmp_path):
+    with pytest.raises(sk.SavingsKitError, match=message):
+        sk.write_reports(saved(text, "reports.toml"))
+    assert not (tmp_path / "reports").exists()
+
+
+def test_a_users_own_index_page_is_left_alone(config, saved):
+    saved("mine", "reports/index.html")
+    with pytest.raises(sk.ConfigurationError, match="left alone"):
+        sk.write_reports(config())

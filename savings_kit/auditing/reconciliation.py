@@ -46,7 +46,8 @@ def against_calls(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> tuple[
     left_out = (
         strays.rename(columns={"cost": "calls_cost"}).assign(problem="not_in_runs").reindex(columns=_COLUMNS)
     )
-    table = pd.DataFrame([*listed.to_dict("records"), *left_out.to_dict("records")], columns=_COLUMNS)
+    records = [*listed.to_dict("records"), *left_out.to_dict("records")]
+    table = pd.DataFrame(records, columns=_COLUMNS, dtype=object).astype({"cost": float, "calls_cost": float})
 
     def by_arm(amounts: "pd.Series[float]", arms: "pd.Series[str]", *, signed: bool = False) -> str:
         totals = amounts.groupby(arms.astype(object).fillna("no known arm")).sum()

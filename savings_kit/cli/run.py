@@ -80,14 +80,18 @@ def _names(_context: click.Context, _param: click.Parameter, values: tuple[str, 
 @options.forms
 def start(agent: Any, file: str, cases: str, gate: bool, form: str | None, **flags: Any) -> None:
     """Run a pydantic-ai agent beside one change to it, on the cases in FILE. The same command resumes."""
+    from savings_kit.io import journal
+
     given = options.given(flags)
-    reading = {name: given.pop(name) for name in ("max_cases", "input_type") if name in given}
+    reading: dict[str, Any] = {name: given.pop(name) for name in ("max_cases", "input_type") if name in given}
     if cases == "evals" and "input_type" in reading:
         raise click.UsageError("--input-type goes with --cases recent.")
     for_arms = {
         name: given.pop(name) for name in list(given) if name in _FOR_ARMS or name.startswith("variant_")
     }
     arms = sk.agent_arms(agent, **for_arms)
+    if cases == "recent" and journal.is_journal(path := Path(given["journal"]).expanduser()):
+        reading["as_of"] = journal.read(path).header["started_at"]  # so that the same jobs are recent
     chosen = (sk.eval_cases if cases == "evals" else sk.recent_cases)(file, **reading)
     if cases == "recent" and not {"cost_per_run", "history"} & set(given):
         given["history"] = file

@@ -1,6 +1,6 @@
 """Arms and cases that have more to tell the runner than a plain function or mapping does."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -20,8 +20,8 @@ class PreparedArm:
     async def __call__(self, given: Any, context: RunContext) -> Outcome:
         raise NotImplementedError
 
-    async def check(self, given: Any) -> list[Finding]:
-        """Refuse a bad set-up, spending nothing. `given` is the input of one case."""
+    async def check(self, given: Sequence[Any]) -> list[Finding]:
+        """Refuse a bad set-up, spending nothing. `given` holds the cases' inputs."""
         raise NotImplementedError
 
     def identity(self) -> object:

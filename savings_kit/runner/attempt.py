@@ -1,8 +1,11 @@
 """One run: call its arm, and turn whatever happens into a row of the runs table."""
 
 import asyncio
+import contextlib
 import copy
 import inspect
+import re
+import traceback
 from datetime import UTC, datetime
 from typing import Any
 
@@ -35,9 +38,20 @@ async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: fl
 async def _outcome(arm: ArmFunction, given: Any, context: RunContext, timeout: float | None) -> Outcome:
     if isinstance(given, Unreplayable):
         return Outcome(False, 0.0, status="skipped", reason=given.reason)
-    try:
+    with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout) as limit:
-            outcome = await _call(arm, _own_copy(given), context)
+            # In a task of its own, so that an arm which swallows a cancellation cannot hide it from us.
+            outcome = await asyncio.create_task(_call(arm, _own_copy(given), context))
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
+    return Outcome(False, status="error", reason=TIMEOUT) if limit.expired() else outcome
+
+
+async def _call(arm: ArmFunction, given: Any, context: RunContext) -> Outcome:
+    try:
+        is_async = inspect.iscoroutinefunction(arm) or inspect.iscoroutinefunction(type(arm).__call__)
+        result = arm(given, context) if is_async else await threads.in_thread(arm, given, context)
+        outcome = await result if inspect.isawaitable(result) else result
     except (KeyboardInterrupt, SystemExit) as error:
         raise threads.Interrupted(error) from None
     except Halt:
@@ -47,10 +61,8 @@ async def _outcome(arm: ArmFunction, given: Any, context: RunContext, timeout: f
     except CannotReplay as error:
         return Outcome(False, status="skipped", reason=str(error) or None)
     except (Exception, asyncio.CancelledError) as error:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError from None
-        # The message may quote a prompt or a reply, so only the type is kept.
-        return Outcome(False, status="error", reason=TIMEOUT if limit.expired() else type(error).__name__)
+        _refuse_shared_client(error)
+        return Outcome(False, status="error", reason=type(error).__name__)  # its message may quote a prompt
     if not isinstance(outcome, Outcome):
         raise Halt(
             f"An arm returned {type(outcome).__name__}. Return savings_kit.Outcome(passed=..., cost=...) instead."
@@ -58,11 +70,14 @@ async def _outcome(arm: ArmFunction, given: Any, context: RunContext, timeout: f
     return outcome
 
 
-async def _call(arm: ArmFunction, given: Any, context: RunContext) -> object:
-    if inspect.iscoroutinefunction(arm) or inspect.iscoroutinefunction(type(arm).__call__):
-        return await arm(given, context)
-    result = await threads.in_thread(arm, given, context)
-    return await result if inspect.isawaitable(result) else result
+def _refuse_shared_client(error: BaseException) -> None:
+    """Such a failure comes from running side by side, and says nothing about the arm."""
+    told = "".join(traceback.format_exception(error))
+    if re.search(r"RuntimeError: .*(different (event )?loop|Event loop is closed)", told):
+        raise Halt(
+            "An arm used an async client from two event loops. Write the arm as `async def`, and await the client "
+            "there; if the client belongs to your own loop, use run_comparison_async."
+        ) from error
 
 
 def _own_copy(given: Any) -> Any:

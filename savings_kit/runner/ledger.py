@@ -9,11 +9,14 @@ from savings_kit.io.journal import ARMS
 from savings_kit.runner.outcome import RunContext
 from savings_kit.stats.arrays import ROUNDING
 
+_ROOM = 8  # times its expected cost, without which a pair runs alone
+
 
 class Ledger:
     def __init__(self, budget: float, cost_per_run: float, spent: float) -> None:
         self.budget, self._prior, self.spent = budget, cost_per_run, spent
         self._seen = dict.fromkeys(ARMS, (0, 0.0))  # runs, and their cost
+        self._dearest = 0.0
         self._in_flight: set[RunContext] = set()
         self._lock = threading.Lock()
 
@@ -26,16 +29,21 @@ class Ledger:
         if run["cost"] is not None and run["status"] in ("ok", "error"):
             runs, cost = self._seen[run["arm"]]
             self._seen[run["arm"]] = runs + 1, cost + run["cost"]
+            self._dearest = max(self._dearest, run["cost"])
 
     def shares(self, arms: Sequence[str], pairs: int) -> list[float] | None:
-        """The budgets of one pair's runs, when `pairs` are about to start. None if what is left does not cover it."""
+        """The budgets of one pair's runs, when `pairs` are about to start. None if it must not start yet.
+
+        As money gets short, fewer pairs run at once: thin shares would cut short runs that the budget can cover.
+        """
         promised = math.fsum(max(run.budget - run.spent, 0.0) for run in self._in_flight)
         left = self.budget - self.spent - promised
         expected = [self.expected(arm) for arm in arms]
         needed = math.fsum(expected)
-        if needed - left > ROUNDING * self.budget:
+        roomy = max(_ROOM * needed, 2 * len(arms) * self._dearest)
+        if (roomy if self._in_flight else needed) - left > ROUNDING * self.budget:
             return None
-        allowed = max(left / pairs, needed)
+        allowed = max(left / pairs, min(roomy, left), needed)
         return [allowed * (cost / needed if needed else 1 / len(arms)) for cost in expected]
 
     def add(self, cost: float) -> None:

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from datetime import UTC, datetime
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 import pandas as pd
@@ -154,7 +155,7 @@ async def _run(
     with ExitStack() as stack:
         for arm in prepared:
             stack.enter_context(arm.guarded())
-            findings += await arm.check(experiment.input(experiment.replayable[0]))
+            findings += await arm.check([experiment.input(case) for case in experiment.replayable])
         findings = list(dict.fromkeys(findings))
         if checks.flag("dry_run", dry_run):
             return replace(planned, findings=(*planned.findings, *findings))
@@ -253,6 +254,7 @@ def _header(
     header = {
         "comparison_id": name,
         "settings": settings | ({"seed": seed_from(name)} if settings["seed"] is None else {}),
+        "started_at": datetime.now(UTC).isoformat(),
         "planned_runs": experiment.planned_runs,
         "currency": currency,
         "fingerprints": experiment.fix(),

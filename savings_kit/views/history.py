@@ -22,11 +22,11 @@ _MEASURES = {
     "estimate": "Estimated spend",
 }
 _MARKS = {
-    "yes": (canvas.BLUE, "o", "Shown"),
-    "no": (canvas.RED, "X", "Refuted"),
-    "open": (canvas.GREY, "s", "Not shown"),
+    "yes": (canvas.BLUE, "o", "A saving"),
+    "no": (canvas.RED, "X", "Not a saving, or not as quoted"),
+    "open": (canvas.GREY, "s", "Inconclusive"),
 }
-_MOST_ROWS = 10
+_MOST_ROWS = 5
 _NOTE = (
     "Each figure is that day's own, with its own interval. None is pooled with another: reports may share runs, and "
     "models and prices change."

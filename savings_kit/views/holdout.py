@@ -95,7 +95,8 @@ def _money(report: HoldoutReport) -> list[Block]:
     if (money := report.money) is None:
         return []
     note = (
-        f"At {wording.money(money.input_price)} a million input tokens and {wording.money(money.output_price)} a "
+        f"At {wording.money(money.input_price, total=True)} a million input tokens and "
+        f"{wording.money(money.output_price, total=True)} a "
         "million output tokens. All input is valued at that price, though cached input is cheaper, so the bill may "
         "have fallen by less."
     )

@@ -1,13 +1,16 @@
+import asyncio
 import json
 import sys
 from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 
 import pandas as pd
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent
 from pydantic_evals import Case, Dataset
-from pydantic_evals.evaluators import Evaluator
+from pydantic_evals.evaluators import EqualsExpected, Evaluator
 
 import savings_kit as sk
 from tests.helpers import codes, finding
@@ -161,3 +164,68 @@ def test_start_takes_the_cost_from_the_recent_jobs(start, saved):
         == 0
     )
     assert "1 older" in finding(sk.compare("comparison.jsonl"), "jobs_left_out")
+
+
+def test_an_interrupt_records_no_run_in_flight_as_failed(provider, tmp_path):
+    cases = sk.eval_cases(Dataset(name="d", cases=[Case(name="a", inputs="hang", expected_output="done")]))
+    arms = sk.agent_arms(Agent(provider.openai()), variant_model=provider.openai("gpt-4o-mini"))
+
+    async def interrupted():
+        options = {"budget": 1, "cost_per_run": 0.01, "repeats": 1, "journal": tmp_path / "j.jsonl"}
+        task = asyncio.create_task(sk.run_comparison_async(*arms, cases, **options))
+        while len(provider.requests) < 2 and not task.done():
+            await asyncio.sleep(0.01)
+        task.cancel()
+        await task
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(interrupted())
+    assert '"event": "run"' not in (tmp_path / "j.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [(date, "2026-01-31"), (set[int], [2, 1]), (Decimal, 1.5), (tuple[int, date], [1, "2026-01-31"])],
+)
+def test_a_typed_output_equals_its_plain_expectation(kind, value, provider):
+    case = Case(
+        name="a", inputs=f"call final_result {json.dumps({'response': value})}", expected_output=value
+    )
+    assert (
+        run(provider, sk.eval_cases(Dataset(name="d", cases=[case])), output_type=kind).baseline.passes == 1
+    )
+
+
+def test_a_metric_is_no_grade(provider):
+    @dataclass
+    class Length(Evaluator):
+        seen: list
+
+        def evaluate(self, ctx):
+            self.seen.append(ctx.output)
+            return len(ctx.output)
+
+    def graded(*more):
+        cases = [Case(name=word, inputs="hello", expected_output=word) for word in ("done", "wrong", "other")]
+        return run(provider, sk.eval_cases(Dataset(name="d", cases=cases, evaluators=[Length([]), *more])))
+
+    assert baseline(graded(EqualsExpected()), "passed") == {"done": True, "wrong": False, "other": False}
+    with pytest.raises(sk.ConfigurationError, match="outside 0 to 1"):
+        graded()
+
+
+def test_evaluators_that_need_spans_are_refused_without_them(provider, saved):
+    with pytest.raises(sk.ConfigurationError, match="'MaxToolCalls' read spans"):
+        run(provider, sk.eval_cases(saved(DATASET + "- MaxToolCalls: 5", "cases.yaml")))
+    assert not provider.requests
+
+
+def test_start_resumes_with_the_jobs_that_were_recent_when_it_began(start, saved):
+    flags = ["--cases", "recent", "jobs.jsonl", "--runs", 1, "--budget", 1, "--json"]
+    saved(json.dumps(job("a")), "jobs.jsonl")
+    first = start(*flags)
+    saved(
+        "\n".join(map(json.dumps, [job("a"), job("b", completed_at=pd.Timestamp.now("UTC").isoformat())])),
+        "jobs.jsonl",
+    )
+    assert (start(*flags).stdout, first.exit_code) == (first.stdout, 0)

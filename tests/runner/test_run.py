@@ -230,3 +230,37 @@ def test_the_bar_shows_the_spend(capsys, monkeypatch):
     result = run(slow, slow, repeats=1, simulated=True)
     assert re.search(r"\$0.0\d+ of \$10.00", capsys.readouterr().err)
     assert "simulated" in codes(result)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_runs_in_flight_do_not_starve_a_budget_that_suffices(seed):
+    rng = np.random.default_rng(seed)
+
+    async def arm(given, context):
+        await asyncio.sleep(0)
+        context.spend(0.01 * rng.lognormal(-0.18, 0.6))
+        return sk.Outcome(passed=True)
+
+    assert run(arm, arm, {n: n for n in range(20)}, budget=1.8, concurrency=32).stopped is None
+
+
+def test_a_counter_in_a_helper_is_no_change():
+    calls = 0
+
+    def count():
+        nonlocal calls
+        calls += 1
+
+    def arm(given, context):
+        count()
+        return sk.Outcome(passed=calls > 0, cost=0.01)
+
+    assert (run(arm).stopped, calls) == (None, 12)
+
+
+def test_a_client_shared_between_loops_is_no_failure_of_the_arm():
+    def arm(given, context):
+        raise ConnectionError from RuntimeError("<Event> is bound to a different event loop")
+
+    with pytest.raises(sk.ConfigurationError, match="async def"):
+        run(arm)

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import queue
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -140,12 +142,38 @@ def test_a_delegate_in_a_plain_thread_pool_is_refused_even_if_the_tool_hides_it(
     assert not world
 
 
-def test_an_unlisted_delegate_that_shares_usage_is_noticed(provider, pair):
-    async def ask(ctx: RunContext) -> str:
-        return (await Agent(provider.openai()).run("hello", usage=ctx.usage)).output
+def test_an_agent_that_nobody_listed_is_shadowed_too_and_a_dry_run_sends_nothing(
+    provider, pair, world, write
+):
+    async def advice() -> str:
+        return (await Agent(provider.openai(), tools=[write]).run("call write")).output
 
-    with pytest.raises(sk.ConfigurationError, match="not listed as a delegate"):
-        pair(Agent(provider.openai(), tools=[ask]), "call ask", read_only=["ask"])
+    agent = Agent(provider.openai(), instructions=advice)
+    assert pair(agent, run_options={"dry_run": True}).fits_budget
+    assert not provider.requests
+    assert (pair(agent).baseline.total_cost, world) == (pytest.approx(3 * REPLY), [])
+
+
+def test_a_tool_that_outlives_the_comparison_cannot_use_a_delegate(provider, pair, world, write):
+    helper, over, tried = Agent(provider.openai(), tools=[write]), threading.Event(), queue.Queue()
+
+    def ask() -> None:
+        over.wait()
+        with ThreadPoolExecutor() as pool:
+            tried.put(pool.submit(lambda: asyncio.run(helper.run("call write"))).exception())
+
+    async def slow() -> None:
+        await asyncio.to_thread(ask)
+
+    pair(
+        Agent(provider.openai(), tools=[slow]),
+        "call slow",
+        {"timeout": 1.5},
+        read_only=["slow"],
+        delegates=helper,
+    )
+    over.set()
+    assert (isinstance(tried.get(timeout=30), sk.ConfigurationError), world) == (True, [])
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, lambda f: [int, ToolOutput(f)], TextOutput])

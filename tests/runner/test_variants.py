@@ -1,9 +1,11 @@
 """Each variant, as the provider sees it, and what its runs cost."""
 
 import json
+from dataclasses import replace
 
 import pytest
-from pydantic_ai import Agent, CachePoint, Tool
+from pydantic_ai import Agent, CachePoint, ModelResponse, RequestUsage, TextPart, Tool
+from pydantic_ai.capabilities import Capability, Thinking
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -180,12 +182,51 @@ def test_a_fallback_is_priced_as_the_model_that_answered(provider, pair):
 
 
 def test_a_changed_agent_is_not_resumed(provider, pair, tmp_path):
-    def run(instructions="Help.", tools=(weather,)):
-        agent = Agent(provider.openai(), instructions=instructions, tools=tools)
+    def run(**changes):
+        agent = Agent(provider.openai(), **{"instructions": "Help.", "tools": [weather]} | changes)
         return pair(agent, run_options={"journal": tmp_path / "j.jsonl"})
 
     assert run() == run()
-    for change in ({"instructions": "Hinder."}, {"tools": [lookup]}):
+    for change in (
+        {"instructions": "Hinder."},
+        {"tools": [lookup]},
+        {"capabilities": [Capability(instructions="More.")]},
+        {"capabilities": [Thinking("high")]},
+    ):
         with pytest.raises(sk.ConfigurationError, match="changed"):
             run(**change)
     assert len(provider.requests) == 2
+
+
+def test_a_fallback_whose_reply_has_another_name_is_not_priced_as_the_first(provider, pair):
+    def down(messages, info):
+        raise ModelHTTPError(503, "down")
+
+    class Alias(FunctionModel):
+        async def request(self, *arguments):
+            return replace(await super().request(*arguments), model_name="small-2026")
+
+    def reply(messages, info):
+        return ModelResponse([TextPart("done")], usage=RequestUsage(input_tokens=10, output_tokens=10))
+
+    model = FallbackModel(FunctionModel(down, model_name="large"), Alias(reply, model_name="small-latest"))
+    prices = {"large": {"input": 900, "output": 900}, "*": {"input": 1, "output": 1, "cache_read": 1}}
+    assert pair(Agent(model), prices=prices).baseline.total_cost == pytest.approx(20 / 1e6)
+
+
+@pytest.mark.parametrize("settings", [{"anthropic_cache": True}, {"cache": True}])
+def test_cache_settings_that_the_model_ignores_are_no_change(settings, provider, pair):
+    with pytest.raises(sk.ConfigurationError, match="change nothing"):
+        pair(Agent(provider.openai(), model_settings=settings), variant_cache="off")
+
+
+def test_a_model_that_brings_other_settings_is_reported(provider, pair):
+    assert "'temperature'" in finding(pair(Agent(provider.openai(settings={"temperature": 0}))), "variant")
+
+
+def test_deps_may_come_from_an_async_function(provider, pair):
+    async def make(given):
+        return given.upper()
+
+    pair(Agent(provider.openai(), instructions=lambda ctx: ctx.deps), deps=make)
+    assert provider.requests[0]["messages"][0]["content"] == "HELLO"

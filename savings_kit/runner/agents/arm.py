@@ -1,13 +1,14 @@
 """A pydantic-ai agent as the two arms of a comparison."""
 
 import inspect
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pydantic_core
-from pydantic_ai import Agent, RunUsage
+from pydantic_ai import Agent
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.messages import CachePoint, ModelMessage, TextContent, is_multi_modal_content
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
@@ -17,12 +18,13 @@ from savings_kit.errors import CannotReplay, ConfigurationError
 from savings_kit.io.prices import PriceList
 from savings_kit.results import Finding
 from savings_kit.runner.agents import caching, delegates, offload, preflight
-from savings_kit.runner.agents.evals import EvalCase
+from savings_kit.runner.agents.evals import EvalCase, refuse_untraced
 from savings_kit.runner.agents.meter import Meter, refuse_unpriced
 from savings_kit.runner.agents.setups import Setup, Setups
 from savings_kit.runner.agents.shadow import Shadow, cannot_stub
 from savings_kit.runner.arms import PreparedArm
-from savings_kit.runner.outcome import Halt, Outcome, RunContext
+from savings_kit.runner.fingerprint import of_data
+from savings_kit.runner.outcome import Outcome, RunContext
 
 
 class _NotSent(Exception):
@@ -36,18 +38,30 @@ class Subject:
     agent: Agent[Any, Any]
     setups: Setups
     read_only: frozenset[str]
-    delegates: Sequence[Agent[Any, Any]]
+    listed: Sequence[Agent[Any, Any]]  # its delegates
     deps: Any
     prices: PriceList
-    lost: Halt | None = None
+    watch: delegates.Watch = field(
+        default_factory=lambda: delegates.Watch((), is_over=True)
+    )  # of the comparison that is running
 
     def arms(self) -> tuple["AgentArm", "AgentArm"]:
-        for each in (self.agent, *self.delegates):
+        for each in (self.agent, *self.listed):
             if not isinstance(each, Agent):
                 raise ConfigurationError(f"An agent must be a pydantic_ai.Agent, not {type(each).__name__}.")
             if unlisted := sorted(set(preflight.output_functions(each.output_type)) - self.read_only):
                 raise cannot_stub("output function", unlisted)
         return AgentArm(self, self.setups.baseline), AgentArm(self, self.setups.variant)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Both arms enter this, and share the first one's watch."""
+        if not self.watch.is_over:
+            yield
+            return
+        self.watch = delegates.Watch(self.listed)
+        with delegates.shadowed(self.watch):
+            yield
 
     def shadow(self, setup: Setup, context: RunContext) -> Shadow:
         store = offload.Store(setup.offload) if setup.offload else None
@@ -55,31 +69,25 @@ class Subject:
 
     async def answer(self, shadow: Shadow, given: Any) -> Any:
         """The agent's output, from one shadow run."""
-        deps = self.deps(given) if inspect.isfunction(self.deps) else self.deps
-        prompt, usage, meter = _prompt(given), RunUsage(), shadow.meter
-        token = delegates.current.set(shadow)
+        prompt, meter, token = _prompt(given), shadow.meter, delegates.current.set(shadow)
         try:
-            options: dict[str, Any] = {
-                "deps": deps,
-                "model": shadow.setup.model,
-                "usage": usage,
-                "infer_name": False,
-            }
+            deps = (
+                self.deps(given)
+                if inspect.isroutine(self.deps) or isinstance(self.deps, partial)
+                else self.deps
+            )
+            deps = await deps if inspect.iscoroutine(deps) else deps
+            options: dict[str, Any] = {"deps": deps, "model": shadow.setup.model, "infer_name": False}
             return (await self.agent.run(prompt, capabilities=[shadow], **options)).output
         finally:
             delegates.current.reset(token)
             if shadow.store:
                 shadow.store.clear()
+            self.watch.has_strays |= meter.tool_was_cut_off
             meter.unknown_if_waiting()
             meter.raise_if_halted()
-            if self.lost:
-                raise self.lost
-            if usage.total_tokens > meter.tokens:
-                meter.unknown()
-                raise Halt(
-                    "A tool ran an agent that is not listed as a delegate, so it was neither shadowed nor priced. "
-                    "List it with delegates= or --delegate."
-                )
+            if self.watch.lost:
+                raise self.watch.lost
 
     async def probe(self, setup: Setup, given: Any) -> preflight.Seen:
         """Go as far as the first request, and send nothing."""
@@ -91,10 +99,21 @@ class Subject:
             settings: ModelSettings | None,
             asked: ModelRequestParameters,
         ) -> None:
-            caches = bool(caching.settings_in_use(model, settings)) or caching.has_points(messages)
+            caches = caching.is_asked_for(model, settings, asked) or caching.has_points(messages)
             deferred = frozenset(tool.name for tool in asked.function_tools if tool.defer_loading)
             native = frozenset(tool.kind for tool in asked.native_tools)
-            seen.append(preflight.Seen(model, dict(shadow.offered), deferred, native, caches))
+            fixed = [
+                settings,
+                [part.content for part in asked.instruction_parts or () if not part.dynamic],
+                [asked.output_object, *(tool.parameters_json_schema for tool in asked.output_tools)],
+                {
+                    name: [tool.description, tool.parameters_json_schema]
+                    for name, tool in shadow.offered.items()
+                },
+            ]
+            seen.append(
+                preflight.Seen(model, frozenset(shadow.offered), deferred, native, caches, of_data(fixed))
+            )
             raise _NotSent
 
         shadow.watcher = watch
@@ -132,7 +151,7 @@ class AgentArm(PreparedArm):
 
     def __init__(self, subject: Subject, setup: Setup) -> None:
         self._subject, self._setup, self.currency = subject, setup, subject.prices.currency
-        self._offered: object = None
+        self._first_request = ""
 
     async def __call__(self, given: Any, context: RunContext) -> Outcome:
         shadow = self._subject.shadow(self._setup, context)
@@ -144,27 +163,25 @@ class AgentArm(PreparedArm):
         return replace(outcome, model=" + ".join(sorted(shadow.meter.models)) or None)
 
     def guarded(self) -> AbstractContextManager[object]:
-        self._subject.lost = None
-        return delegates.shadowed(self._subject.delegates, lambda halt: setattr(self._subject, "lost", halt))
+        return self._subject.watched()
 
-    async def check(self, given: Any) -> list[Finding]:
+    async def check(self, given: Sequence[Any]) -> list[Finding]:
         subject, setups = self._subject, self._subject.setups
-        inputs = given.case.inputs if isinstance(given, EvalCase) else given
+        inputs = given[0].inputs if isinstance(given[0], EvalCase) else given[0]
+        await refuse_untraced(given, lambda: subject.probe(self._setup, inputs))
         before, after = [await subject.probe(setup, inputs) for setup in (setups.baseline, setups.variant)]
-        for delegate in subject.delegates:
+        for delegate in subject.listed:
             try:
                 if delegate.model is not None:
                     refuse_unpriced(infer_model(delegate.model), subject.prices)
             except UserError as error:
                 raise ConfigurationError(f"A delegate cannot start: {error}") from error
-        self._offered = {
-            name: [tool.description, tool.parameters_json_schema] for name, tool in before.tools.items()
-        }
+        self._first_request = (before if self._setup is setups.baseline else after).digest
 
         own = {*before.tools, *preflight.own_tools(subject.agent)}
-        tools = own.union(*map(preflight.own_tools, subject.delegates))
+        tools = own.union(*map(preflight.own_tools, subject.listed))
         outputs = preflight.output_functions(
-            [agent.output_type for agent in (subject.agent, *subject.delegates)]
+            [agent.output_type for agent in (subject.agent, *subject.listed)]
         )
         guard = preflight.about_guard(
             [before, after], {*tools, *outputs, *before.native}, tools, subject.read_only
@@ -193,8 +210,11 @@ class AgentArm(PreparedArm):
                     for name, tool in preflight.own_tools(agent).items()
                 },
             ]
-            for agent in (subject.agent, *subject.delegates)
+            for agent in (subject.agent, *subject.listed)
         ]
         setup = replace(self._setup, model=preflight.of_model(self._setup.model))
+        deps = (
+            subject.deps if inspect.isroutine(subject.deps) or isinstance(subject.deps, str | int) else None
+        )
         prices = [subject.prices.name, getattr(subject.prices, "rates", None)]
-        return [agents, self._offered, setup, subject.read_only, prices]
+        return [agents, self._first_request, deps, setup, subject.read_only, prices]

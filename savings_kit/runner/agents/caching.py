@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from pydantic_ai.messages import CachePoint, ModelMessage, ModelRequest, UserPromptPart
-from pydantic_ai.models import Model
+from pydantic_ai.models import Model, ModelRequestParameters
 
-from savings_kit.runner.agents.meter import leaves
+from savings_kit.runner.agents.meter import is_scripted, leaves
 
 # Not `google_cached_content`: that is part of the prompt.
 _SETTING = re.compile(
@@ -16,9 +16,19 @@ _SETTING = re.compile(
 )
 
 
-def settings_in_use(model: Model, settings: Mapping[str, Any] | None) -> set[str]:
+def _in_use(model: Model, settings: Mapping[str, Any] | None) -> set[str]:
     merged: list[dict[str, Any]] = [{**(leaf.settings or {}), **(settings or {})} for leaf in leaves(model)]
     return {name for each in merged for name, value in each.items() if value and _SETTING.fullmatch(name)}
+
+
+def is_asked_for(model: Model, settings: Any, parameters: ModelRequestParameters) -> bool:
+    """A model ignores another provider's settings."""
+    for leaf in leaves(model):
+        family = " ".join(kind.__name__.lower() for kind in type(leaf).__mro__)
+        heeded = (is_scripted(leaf) or name.split("_")[0] in family for name in _in_use(leaf, settings))
+        if any(heeded) or leaf.prepare_request(settings, parameters)[1].cache:
+            return True
+    return False
 
 
 def settings_without(model: Model, settings: Mapping[str, Any] | None) -> Any:
@@ -26,7 +36,7 @@ def settings_without(model: Model, settings: Mapping[str, Any] | None) -> Any:
     return {
         **(settings or {}),
         "cache": False,
-        **{name: _off(name) for name in settings_in_use(model, settings)},
+        **{name: _off(name) for name in _in_use(model, settings)},
     }
 
 

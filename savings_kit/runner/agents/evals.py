@@ -7,31 +7,43 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 from pydantic_evals import Case, Dataset, evaluators
 from yaml import YAMLError
 
 from savings_kit import checks
-from savings_kit.errors import InputError
+from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
 from savings_kit.io.importers.batch import error_type
 from savings_kit.results import Finding
 from savings_kit.runner.arms import Cases
-from savings_kit.runner.outcome import Outcome
+from savings_kit.runner.fingerprint import of_data
+from savings_kit.runner.outcome import Halt, Outcome
 
 _BLIND = (evaluators.IsInstance, evaluators.MaxDuration, evaluators.MaxModelRequests, evaluators.MaxToolCalls)
 _JUDGES = (evaluators.LLMJudge, evaluators.GEval, evaluators.StructuredJudge)
+_NEED_SPANS = (
+    evaluators.ArgumentCorrectness,
+    evaluators.HasMatchingSpan,
+    evaluators.MaxModelRequests,
+    evaluators.MaxToolCalls,
+    evaluators.ToolCorrectness,
+    evaluators.TrajectoryMatch,
+)
 
 
 @dataclass(frozen=True)
 class EvalCase:
-    """`case` holds the dataset's evaluators as well as its own."""
+    """`grading` is a digest, taken once, since an evaluator may keep state as it runs."""
 
-    case: Case[Any, Any, Any]
+    inputs: Any
+    grading: str
+    _case: Case[Any, Any, Any]  # with the dataset's evaluators as well as its own
 
     async def grade(self, answer: Callable[[Any], Awaitable[Any]]) -> Outcome:
-        """A run passes if every assertion holds and every score is a full 1."""
-        case, raised = self._copy(), []
+        """Assertions decide. Where none is about the content, every score must be a full 1 too."""
+        case, raised = dataclasses.replace(self._case, inputs=self.inputs), []
 
         async def task(inputs: Any) -> Any:
             try:
@@ -48,31 +60,51 @@ class EvalCase:
         failures = report.failures or report.cases[0].evaluator_failures
         if failures:
             return Outcome(None, status="error", reason=f"ungraded: {error_type(failures[0].error_message)}")
-        results = [*report.cases[0].assertions.values(), *report.cases[0].scores.values()]
-        return Outcome(all(result.value >= 1 for result in results) if results else None)
-
-    def _copy(self) -> Case[Any, Any, Any]:
-        return _with(self.case, self.case.evaluators)
+        results: list[Any] = list(report.cases[0].assertions.values())
+        if all(each.source.name in [kind.__name__ for kind in _BLIND] for each in results):
+            results += report.cases[0].scores.values()
+        if odd := [each.name for each in results if not 0 <= each.value <= 1]:
+            raise Halt(
+                f"The score {checks.listing(odd)} is outside 0 to 1, so nothing says whether a run passed. "
+                "Add an assertion, such as EqualsExpected."
+            )
+        return Outcome(all(each.value == 1 for each in results) if results else None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "EvalCase":
         """An evaluator may hold a client, which must be shared."""
-        case = self._copy()
-        case.inputs = copy.deepcopy(case.inputs, memo)
-        return EvalCase(case)
-
-
-def _with(case: Case[Any, Any, Any], graders: Sequence[Any]) -> Case[Any, Any, Any]:
-    return dataclasses.replace(case, evaluators=tuple(graders))  # type: ignore[arg-type]
+        return dataclasses.replace(self, inputs=copy.deepcopy(self.inputs, memo))
 
 
 def _like(output: Any, expected: Any) -> Any:
-    """A file holds a structured expectation as a plain mapping, which equals no model."""
-    if isinstance(expected, dict) and (isinstance(output, BaseModel) or dataclasses.is_dataclass(output)):
-        with contextlib.suppress(ValidationError):
+    """A file holds its expectation as plain values, which equal no model, enum or date."""
+    with contextlib.suppress(ValueError, PydanticUserError):
+        if to_jsonable_python(output) == to_jsonable_python(expected):
+            return output
+        if isinstance(output, list) and isinstance(expected, list):
+            return [_like(*pair) for pair in zip(output, expected, strict=True)]
+        if expected is not None and type(output) not in (str, int, float, bool, list, dict):
             return TypeAdapter(type(output)).validate_python(expected)
-    if isinstance(expected, list) and isinstance(output, list) and len(expected) == len(output):
-        return list(map(_like, output, expected))
     return expected
+
+
+async def refuse_untraced(cases: Sequence[Any], probe: Callable[[], Awaitable[object]]) -> None:
+    """Without spans, some evaluators fail every run."""
+    graders = [grader for each in cases if isinstance(each, EvalCase) for grader in each._case.evaluators]
+    if not (needy := sorted({type(each).__name__ for each in graders if isinstance(each, _NEED_SPANS)})):
+        return
+
+    async def task(_: None) -> None:
+        await probe()
+
+    any_span = evaluators.HasMatchingSpan({"has_attribute_keys": ["gen_ai.operation.name"]})
+    report = await Dataset(name="probe", cases=[Case(inputs=None)], evaluators=[any_span]).evaluate(
+        task, progress=False
+    )
+    if report.cases and not any(each.value for each in report.cases[0].assertions.values()):
+        raise ConfigurationError(
+            f"The evaluators {checks.listing(needy)} read spans, and this agent's runs record none. Turn tracing on, "
+            "as with logfire.configure() and logfire.instrument_pydantic_ai(), or take them out of the dataset."
+        )
 
 
 def read_cases(source: Any, most: int, evaluator_types: Sequence[Any]) -> Cases:
@@ -92,7 +124,8 @@ def read_cases(source: Any, most: int, evaluator_types: Sequence[Any]) -> Cases:
             )
         if name in cases:
             raise InputError(f"{place}: two cases are called {name!r}. Rename one.")
-        cases[name] = EvalCase(_with(case, graders))
+        graded = dataclasses.replace(case, evaluators=tuple(graders))  # type: ignore[arg-type]
+        cases[name] = EvalCase(case.inputs, of_data([case.expected_output, case.metadata, graders]), graded)
     if not cases:
         raise InputError(f"{place}: there are no cases in it. Add some.")
     findings = []
@@ -100,7 +133,7 @@ def read_cases(source: Any, most: int, evaluator_types: Sequence[Any]) -> Cases:
         findings.append(
             Finding("cases_left_out", f"These are the first {most:,} of {len(dataset.cases):,} cases.")
         )
-    if any(isinstance(each, _JUDGES) for case in cases.values() for each in case.case.evaluators):
+    if any(isinstance(each, _JUDGES) for case in cases.values() for each in case._case.evaluators):
         text = "A model judges the runs. Its spend is in neither the costs nor the budget."
         findings.append(Finding("judge_not_counted", text))
     return Cases(cases, findings)

@@ -10,6 +10,8 @@ from pydantic_ai.exceptions import AgentRunError, ModelHTTPError, UserError
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.test import TestModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.usage import RequestUsage
 
@@ -29,6 +31,10 @@ def leaves(model: Model) -> Iterator[Model]:
         yield model
 
 
+def is_scripted(leaf: Model) -> bool:
+    return isinstance(leaf, FunctionModel | TestModel)
+
+
 def refuse_unpriced(model: Model, prices: PriceList) -> None:
     for leaf in leaves(model):
         priced = quote(prices, spend.Request(leaf.model_name, spend.Spend(1, 1, 0, 0), provider=leaf.system))
@@ -40,11 +46,19 @@ def _unpriced(priced: Quote, prices: PriceList) -> Halt:
     return Halt(f"In {prices.name}, {priced.remark}. Give a price for it with prices= or --prices.")
 
 
+def _which(models: list[Model], name: str, provider: str | None) -> Model:
+    """A reply names a dated snapshot, and a price table the model as it was asked for. Fallbacks go in order."""
+    return max(
+        models,
+        key=lambda each: (name.startswith(each.model_name) * len(each.model_name), each.system == provider),
+    )
+
+
 class Meter:
     def __init__(self, context: RunContext, prices: PriceList) -> None:
         self.context, self.prices = context, prices
         self.models: set[str] = set()
-        self.tokens = 0
+        self.tool_was_cut_off = False
         self._halt: Halt | None = None
         self._turn = threading.Lock()  # a delegate may run on another thread's loop
         context._record(spend.NOTHING)
@@ -88,18 +102,20 @@ class Meter:
             self.unknown()
 
     def reply(self, model: Model, response: ModelResponse) -> None:
+        left = list(leaves(model))
         for attempt in response.failed_attempts or ():
+            asked = _which(left, attempt.model_name, attempt.provider_name)
             if attempt.usage is not None and attempt.usage.total_tokens:
-                self._record(model, attempt.model_name, attempt.usage, response)
-        self._record(model, response.model_name or "", response.usage, response)
+                self._record(asked, attempt.usage, response)
+            left = [leaf for leaf in left if leaf is not asked] or left
+        self._record(
+            _which(left, response.model_name or "", response.provider_name), response.usage, response
+        )
 
-    def _record(self, model: Model, name: str, usage: RequestUsage, response: ModelResponse) -> None:
-        self.tokens += usage.total_tokens
+    def _record(self, asked: Model, usage: RequestUsage, response: ModelResponse) -> None:
         if usage.unmeasured_requests or not usage.total_tokens:
             self.unknown()
             return
-        # A reply names a dated snapshot, and a price table the model as it was asked for.
-        asked = max(leaves(model), key=lambda leaf: name.startswith(leaf.model_name) * len(leaf.model_name))
         self.models.add(asked.model_name)
         used = spend.inclusive(
             usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens, None

@@ -8,14 +8,11 @@ from typing import Any
 
 from pydantic_ai import FunctionToolset, NativeOutput, PromptedOutput, TextOutput, ToolOutput
 from pydantic_ai.models import Model
-from pydantic_ai.models.function import FunctionModel
-from pydantic_ai.models.test import TestModel
-from pydantic_ai.tools import ToolDefinition
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
 from savings_kit.results import SIMULATED, Finding
-from savings_kit.runner.agents.meter import leaves
+from savings_kit.runner.agents.meter import is_scripted, leaves
 from savings_kit.runner.agents.setups import Setups, changes_nothing
 
 
@@ -24,10 +21,11 @@ class Seen:
     """An arm's first request."""
 
     model: Model
-    tools: dict[str, ToolDefinition]  # all that the agent has
+    tools: frozenset[str]  # all that the agent has
     deferred: frozenset[str]
     native: frozenset[str]
     caches: bool
+    digest: str  # of the parts that no case and no clock changes
 
 
 def output_functions(spec: Any) -> Iterator[str]:
@@ -67,7 +65,10 @@ def describe_change(
     if setups.change == "model":
         if of_model(before.model) == of_model(after.model) and before.model.base_url == after.model.base_url:
             raise changes_nothing(f"the agent already uses {before.model.model_name!r}")
-        return f"uses the model {after.model.model_name!r} in place of {before.model.model_name!r}"
+        old, new = (dict(each.model.settings or {}) for each in (before, after))
+        differ = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+        also = f"; the models' own settings differ too, in {checks.listing(differ)}" if differ else ""
+        return f"uses the model {after.model.model_name!r} in place of {before.model.model_name!r}{also}"
     if variant.tools is not None:
         checks.known_names("tool", sorted(variant.tools), tools)
         if not tools - variant.tools:
@@ -107,6 +108,6 @@ def about_guard(
         findings.append(
             Finding("tool_fees", f"The provider's fees for {checks.listing(native)} are not in the costs.")
         )
-    if any(isinstance(leaf, FunctionModel | TestModel) for each in seen for leaf in leaves(each.model)):
+    if any(is_scripted(leaf) for each in seen for leaf in leaves(each.model)):
         findings.append(SIMULATED)
     return findings

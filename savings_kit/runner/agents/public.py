@@ -1,6 +1,6 @@
 """The public functions that need the extra `agents`. They import it when called."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from savings_kit import checks, extras
@@ -41,8 +41,9 @@ def agent_arms(
         variant_offload, baseline_offload: The size in tokens above which a read-only tool's result is stored, and
             reaches the model as a stub; "on" for 2,000; or "off".
         read_only: The tools, provider tools and output functions that may execute, by name.
-        delegates: The agents that its tools call. They are shadowed too, and their spend is counted.
-        deps: The agent's dependencies, or a plain function that makes them from a case's input.
+        delegates: The agents that its tools call. Any agent called within a run is shadowed and counted; these
+            are also checked beforehand, and refuse a call that has lost track of its run.
+        deps: The agent's dependencies, or a function that makes them from a case's input.
         prices: As for `read_runs`.
     """
     extras.require("agents", "pydantic_ai", "pydantic_evals")
@@ -51,7 +52,8 @@ def agent_arms(
     both = setups(
         variant_model, variant_tools, variant_tool_loading, variant_cache, variant_offload, baseline_offload
     )
-    names = [read_only] if isinstance(read_only, str) else read_only
+    names = [read_only] if isinstance(read_only, str) else read_only or ()
+    delegates = list(delegates) if isinstance(delegates, Iterable) else [delegates] if delegates else []
     return Subject(agent, both, frozenset(names), delegates, deps, open_prices(prices)).arms()
 
 

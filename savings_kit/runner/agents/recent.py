@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, extras, schema, wording
-from savings_kit.errors import InputError
+from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files, jobs
 from savings_kit.io.cells import Cells
 from savings_kit.io.content import open_table
@@ -76,11 +76,16 @@ def recent_cases(
 
 
 def _validated(value: Any, input_type: Any) -> Any:
-    from pydantic import TypeAdapter, ValidationError
+    from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
     if value is None or value == "":
         return Unreplayable("the job has no input")
-    adapter = TypeAdapter(input_type)
+    try:
+        adapter = TypeAdapter(input_type)
+    except PydanticUserError:
+        raise ConfigurationError(
+            f"input_type must be a type that pydantic can check, such as a model or a dataclass, not {input_type!r}."
+        ) from None
     try:
         if input_type is str:
             return adapter.validate_python(value)

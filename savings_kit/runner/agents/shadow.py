@@ -1,5 +1,6 @@
 """The capability that makes a run a shadow run, and applies its arm's setup."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -41,6 +42,7 @@ class Shadow(AbstractCapability[Any]):
     read_only: frozenset[str]
     setup: Setup
     watcher: Watcher | None = None  # sees each request before it is sent, and may raise
+    is_metered: bool = True
     store: offload.Store | None = None
     offered: dict[str, ToolDefinition] = field(
         default_factory=dict
@@ -56,7 +58,7 @@ class Shadow(AbstractCapability[Any]):
         return _Guarded(toolset, self)
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return _Metered(model, self)
+        return _Metered(model, self) if self.is_metered else model
 
     def is_built_in(self, tool: ToolDefinition) -> bool:
         is_reader = self.store is not None and tool.name == offload.READER
@@ -83,7 +85,11 @@ class Shadow(AbstractCapability[Any]):
     ) -> Any:
         if not self.may_run(tool_def):
             return STUB
-        result = await handler(args)
+        try:
+            result = await handler(args)
+        except asyncio.CancelledError:
+            self.meter.tool_was_cut_off = True
+            raise
         return self.store.shrink(result) if self.store and not self.is_built_in(tool_def) else result
 
     async def handle_deferred_tool_calls(

@@ -1,0 +1,88 @@
+"""Imports point one way, and heavy libraries load only when they are used."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import savings_kit as sk
+
+PACKAGE = Path(sk.__file__).parent
+LAYERS = [
+    ["errors", "wording", "progress", "results"],
+    ["checks", "extras"],
+    ["schema", "stats"],
+    ["io"],
+    ["comparison", "holdout", "examples"],
+    ["auditing", "planning"],
+    ["views"],
+    ["reports", "runner"],
+    ["cli"],
+    ["__init__", "__main__"],
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+
+
+def imports():
+    """Each import in the package: the part that makes it, what it names, and whether it runs with its module."""
+    for path in PACKAGE.rglob("*.py"):
+        tree = ast.parse(path.read_text())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), path
+                for alias in node.names:
+                    name = ".".join(filter(None, [getattr(node, "module", None), alias.name]))
+                    yield (
+                        path.relative_to(PACKAGE).parts[0].removesuffix(".py"),
+                        name.split("."),
+                        node in tree.body,
+                    )
+
+
+def test_each_layer_imports_only_those_before_it():
+    wrong = set()
+    for part, (top, *rest), at_once in imports():
+        if top != "savings_kit":
+            continue
+        other = rest[0] if rest else "runner"  # the public names reach as far as the runner
+        shows_itself = other == "views" and not at_once and part not in ("stats", "io")
+        if other != part and LEVEL[other] >= LEVEL[part] and not shows_itself:
+            wrong.add((part, other))
+    assert not wrong
+
+
+def test_the_statistics_know_no_tables():
+    assert not {name[0] for part, name, _ in imports() if part == "stats"} & {"pandas", "pyarrow", "pathlib"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "absent"),
+    [
+        (["--help"], "pandas numpy"),
+        (["compare", str(sk.example())], "duckdb savings_kit.runner savings_kit.reports"),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(arguments, absent):
+    program = "import sys\nfrom savings_kit.cli.main import main\n"
+    program += f"main({arguments}, standalone_mode=False)\nprint(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    heavy = f"{absent} matplotlib papermill ipywidgets dask pydantic_ai genai_prices"
+    assert not set(heavy.split()) & set(loaded.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize(
+    ("call", "module", "extra"),
+    [
+        (lambda: sk.agent_arms(None), "pydantic_ai", "agents"),
+        (lambda: sk.eval_cases("cases.yaml"), "pydantic_evals", "agents"),
+        (lambda: sk.compare(sk.example(), prices="genai-prices"), "genai_prices", "prices"),
+    ],
+)
+def test_a_missing_extra_gives_the_install_line(call, module, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(sk.ConfigurationError, match=rf"pip install 'savings-kit\[{extra}\]'"):
+        call()

@@ -1,7 +1,6 @@
 """The simulated examples and the notebooks that ship with the package."""
 
 import os
-from importlib import resources
 from pathlib import Path
 
 from savings_kit import checks
@@ -10,7 +9,8 @@ from savings_kit.errors import ConfigurationError
 
 def shipped(folder: str, suffix: str) -> dict[str, Path]:
     """The files of `data/` or `notebooks/`, by name."""
-    paths = sorted(Path(str(resources.files(f"savings_kit.{folder}"))).glob(f"*{suffix}"))
+    package = Path(__file__).parent  # a wheel has them inside it, and a checkout beside it
+    paths = sorted(((package if (package / folder).is_dir() else package.parent) / folder).glob(f"*{suffix}"))
     return {path.stem: path for path in paths}
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,8 @@ def arm(name, cases, repeats=1, *, passed=True, cost=0.01, **columns):
 
 
 def joined(*arms):
-    return pd.concat(arms, ignore_index=True)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # pandas 2, of a column of blanks
+        return pd.concat(arms, ignore_index=True)
 
 
 def noisy(seed=0, cases=40, repeats=3, saving=0.3, rate=0.97):

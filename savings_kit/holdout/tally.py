@@ -159,7 +159,9 @@ def repeated(pieces: Sequence[Ints]) -> Ints:
 def sightings(table: Table, request: Request, suspects: Ints) -> Iterator[Sighting]:
     """The first two places of each run in a chunk whose hash is among the `suspects`."""
     checked = usage.check(table, request.reading)
-    rows = np.flatnonzero(np.isin(_hashes(checked.data), suspects))
+    rows = np.flatnonzero(
+        np.isin(_hashes(checked.data), suspects, kind="sort")
+    )  # NumPy 2.0's table overflows
     runs = pd.Series(checked.data["run_id"].take(rows).to_pylist(), rows, dtype=object)
     for row, run in runs.groupby(runs).head(2).items():
         yield run, checked.cells.table.place(int(checked.cells.rows[row]))  # type: ignore[call-overload]

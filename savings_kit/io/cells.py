@@ -1,5 +1,6 @@
 """Cells to values. A cell that cannot be read stops the load, with its row, its column and the cure."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -92,7 +93,10 @@ class Cells:
         if self.table.separator is not None:
             array = pc.utf8_trim_whitespace(array)
         if np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
-            array = pc.utf8_normalize(array, "NFC")  # an accent is one name, however it was typed
+            # An accent is one name, however it was typed. Older Arrow's own NFC does not compose.
+            coded = array.dictionary_encode()
+            composed = [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()]
+            array = pa.array(composed, pa.large_string()).take(coded.indices)
         empty = pc.equal(pc.binary_length(array), 0)
         return (pc.if_else(empty, None, array) if empty.true_count else array).cast(pa.large_string())
 

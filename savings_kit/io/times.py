@@ -49,7 +49,7 @@ def read_times(cells: Cells, name: str) -> pd.DatetimeIndex:
 def _parsed(texts: "pd.Series[str]", *, format: str, dayfirst: bool = False) -> "pd.Series[pd.Timestamp]":
     with warnings.catch_warnings(action="ignore"):
         times = pd.to_datetime(texts, format=format, dayfirst=dayfirst, utc=True, errors="coerce")
-    return times.dt.as_unit("us")
+    return times.dt.as_unit("us").copy()
 
 
 def moment(name: str, value: Moment | None) -> pd.Timestamp:

@@ -16,7 +16,7 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.holdout import tally as chunk
 from savings_kit.holdout.records import ShapedRun
 from savings_kit.holdout.tally import RANGES, Request, Sighting, Tally
-from savings_kit.io import files, usage
+from savings_kit.io import folders, usage
 from savings_kit.io.table import Table
 from savings_kit.stats.arrays import Ints
 
@@ -38,7 +38,7 @@ def tally_all(source: Any, request: Request) -> Tally:
     label = "the DataFrame" if opened is not None else "the list"
     tables = partial(
         usage.tables,
-        opened if opened is not None else files.paths_of(source) or _as_frame(source),
+        opened if opened is not None else folders.paths_of(source) or _as_frame(source),
         request.reading,
         label,
     )

@@ -13,7 +13,7 @@ import pyarrow.parquet
 from bs4 import UnicodeDammit
 
 from savings_kit.errors import InputError
-from savings_kit.io import binary, delimited, files
+from savings_kit.io import binary, delimited, files, json_text
 from savings_kit.io.content import open_table
 from savings_kit.io.table import Table, from_records, is_coded_text, is_text, plain_array
 from savings_kit.progress import Tick
@@ -50,7 +50,9 @@ def chunks(
                 whole_lines.rstrip(bytes(range(128, 256))), user_encodings=files.ENCODINGS
             )
             text = io.TextIOWrapper(stream, sniffed.original_encoding, newline="")
-            read = _json_lines if files.looks_like_json(sniffed.unicode_markup or "", path) else _delimited
+            read = (
+                _json_lines if json_text.looks_like_json(sniffed.unicode_markup or "", path) else _delimited
+            )
             for table in read(text, str(path), schema, columns):
                 yield table
                 tick(raw.tell() - done)
@@ -117,7 +119,7 @@ def _json_lines(text: io.TextIOWrapper, source: str, schema: Schema, columns: Co
     """Arrow reads the known fields in the types of the block's first records. Python reads what it cannot."""
 
     def slowly(block: str, line: int) -> Table:
-        parsed = files.parse_json(block, source, line)
+        parsed = json_text.parse_json(block, source, line)
         return from_records([record for _, record in parsed], source, [at for at, _ in parsed])
 
     for line, block in _blocks(text, source, quoted=False):

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import binary, delimited, files
+from savings_kit.io import binary, delimited, files, json_text
 from savings_kit.io.table import Score, Table, from_frame, from_records
 from savings_kit.schema import Columns, Schema, plain_name
 
@@ -38,7 +38,7 @@ def list_under(document: Any, *keys: str) -> list[Any] | None:
 
 
 def read_json(text: str, source: str) -> Json:
-    parsed = files.parse_json(text, source)
+    parsed = json_text.parse_json(text, source)
     return Json(source, [document for _, document in parsed], [line for line, _ in parsed])
 
 
@@ -54,7 +54,7 @@ def open_content(
     if data.startswith(binary.OLD_EXCEL_MAGIC):
         raise InputError(f"{path}: an old or password-protected Excel file. Save it as .xlsx or CSV.")
     text = files.decode(data, str(path))
-    if files.looks_like_json(text, path):
+    if json_text.looks_like_json(text, path):
         return read_json(text, str(path))
     if vet:
         vet(text, str(path))

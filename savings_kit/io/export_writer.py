@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from savings_kit.io import files
+from savings_kit.io import json_text
 from savings_kit.results import plain
 
 FORMATS = ("csv", "json")
@@ -22,7 +22,7 @@ _FRAGILE = re.compile(
 
 def render(result: Mapping[str, Any], runs: pd.DataFrame, form: str) -> str:
     if form == "json":
-        return files.to_json({**result, "runs": plain(runs)})
+        return json_text.to_json({**result, "runs": plain(runs)})
     out = io.StringIO()
     for key, value in _header(result, len(runs)):
         out.write(f"# {key}: {_header_value(value)}".rstrip() + "\n")

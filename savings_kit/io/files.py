@@ -1,9 +1,6 @@
-"""Bytes in and out: the limits on what is read, JSON, and writes that leave no half file."""
+"""Bytes in and out: the limits on what is read, and writes that leave no half file."""
 
-import filecmp
-import glob
 import gzip
-import json
 import os
 import re
 import secrets
@@ -13,7 +10,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from bs4 import UnicodeDammit
 
 from savings_kit.errors import ConfigurationError, InputError
@@ -22,60 +18,11 @@ PathLike = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 30  # of a file that is read whole
 MAX_UNPACKED_BYTES = 1 << 30
-MAX_JSON_DEPTH = 200
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")  # read from a folder
 ENCODINGS = ["utf-8", "windows-1252"]  # after any byte-order mark
-
-_NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 def local_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on names like ~$runs.xlsx
-
-
-def expand(source: PathLike) -> list[Path]:
-    """A file; the tables in a folder and below it; or those that a pattern matches."""
-    path = local_path(source)
-    if path.is_file() or (not path.exists() and not glob.has_magic(str(path))):
-        return [path]
-    matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    found = set()
-    for match in matches:
-        members = (
-            (member for member in match.rglob("*") if suffix(member) in SUFFIXES)
-            if match.is_dir()
-            else [match]
-        )
-        found |= {
-            m
-            for m in members
-            if m.is_file() and not any(part.startswith((".", "~$")) for part in m.relative_to(match).parts)
-        }
-    if not found:
-        raise InputError(
-            f"{source}: no file to read is there. Check the path; a folder needs {', '.join(SUFFIXES)} files."
-        )
-    return sorted(found)
-
-
-def paths_of(source: Any) -> list[Path] | None:
-    """The files that a path, a folder, a pattern or a list of those names. None if it is no such thing."""
-    items = source if isinstance(source, list | tuple) else [source]
-    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
-        return None
-    return [path for item in items for path in expand(item)]
-
-
-def refuse_same_file(paths: Iterable[Path], *, or_copy: bool) -> None:
-    by_size: dict[int, list[Path]] = {}
-    for path in filter(Path.exists, paths):
-        alike = by_size.setdefault(path.stat().st_size, [])
-        for other in alike:
-            if other.samefile(path) or (or_copy and filecmp.cmp(other, path, shallow=False)):
-                raise ConfigurationError(
-                    f"{other} and {path} are the same file, so all of its rows would be counted twice. Give it once."
-                )
-        alike.append(path)
 
 
 def suffix(path: Path) -> str:
@@ -123,51 +70,6 @@ def decode(data: bytes, source: str) -> str:
     if not text or text.isspace():
         raise InputError(f"{source}: the file is empty. Export it again.")
     return text
-
-
-def looks_like_json(text: str, path: Path) -> bool:
-    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
-    if suffixes & {".json", ".jsonl", ".ndjson"} and path.suffix.lower() not in (".csv", ".tsv"):
-        return True
-    return re.match(r'\s*(\{\s*"|\[\s*\{)', text) is not None
-
-
-def parse_json(text: str, source: str, first_line: int = 1) -> list[tuple[int, Any]]:
-    """The documents of a JSON or JSON Lines file, each with the line on which it starts."""
-    _check_depth(text, source)
-    decoder, visible = json.JSONDecoder(), re.compile(r"\S")
-    documents, line, counted, end = [], first_line, 0, 0
-    while found := visible.search(text, end):
-        line += text.count("\n", counted, found.start())
-        counted = found.start()
-        try:
-            document, end = decoder.raw_decode(text, found.start())
-        except json.JSONDecodeError as error:
-            raise InputError(
-                f"{source}, line {error.lineno + first_line - 1}, column {error.colno}: not valid JSON ({error.msg}). "
-                "If the file was cut short, export or copy it again."
-            ) from None
-        except ValueError:
-            raise InputError(f"{source}, line {line}: a number is too long to read. Correct it.") from None
-        documents.append((line, document))
-    return documents
-
-
-def _check_depth(text: str, source: str) -> None:
-    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(unescaped.translate(None, _NOT_JSON_STRUCTURE), np.uint8)
-    quotes = marks == ord('"')
-    brackets = marks[~(quotes | np.logical_xor.accumulate(quotes))]
-    steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
-    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
-        raise InputError(
-            f"{source}: the JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels. "
-            "Check that it is the right file, and whole."
-        )
-
-
-def to_json(document: Any) -> str:
-    return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
 
 def write_atomically(path: Path, text: str) -> None:

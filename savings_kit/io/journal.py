@@ -8,7 +8,7 @@ from typing import Any
 
 from savings_kit import wording
 from savings_kit.errors import InputError
-from savings_kit.io import files, spend, stated
+from savings_kit.io import files, json_text, spend, stated
 from savings_kit.io.exports import Part
 from savings_kit.io.runs import load_table
 from savings_kit.io.table import from_records
@@ -123,7 +123,7 @@ def whole_lines(data: bytes) -> bytes:
 
 def read(path: Path) -> Journal:
     text = files.decode(whole_lines(files.read_bytes(path)), str(path))
-    return from_events(files.parse_json(text, str(path)), str(path))
+    return from_events(json_text.parse_json(text, str(path)), str(path))
 
 
 def from_events(numbered: Sequence[tuple[int, Any]], source: str) -> Journal:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files, jobs, journal, pricing
+from savings_kit.io import files, folders, jobs, journal, pricing
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import load_calls
 from savings_kit.io.content import Json, open_content
@@ -194,4 +194,4 @@ def _refuse_same_file(sources: Sequence[object], *, or_copy: bool) -> None:
     if not sources:
         raise ConfigurationError("No runs were given. Give at least one file.")
     paths = [files.local_path(item) for item in sources if isinstance(item, str | os.PathLike)]
-    files.refuse_same_file(paths, or_copy=or_copy)
+    folders.refuse_same_file(paths, or_copy=or_copy)

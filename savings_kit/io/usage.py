@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from savings_kit import checks, progress, schema
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import files, stated
+from savings_kit.io import files, folders, stated
 from savings_kit.io.cells import BLANK, Cells, blanks
 from savings_kit.io.chunks import ROWS, chunks
 from savings_kit.io.notes import Notes
@@ -139,7 +139,7 @@ def read_usage(
     `account` streams the same sources, so it needs no such table. The options are those of `read_runs`.
     """
     checks.known_names("option", options, UsageOptions.__annotations__)
-    opened = source if isinstance(source, pd.DataFrame) else files.paths_of(source)
+    opened = source if isinstance(source, pd.DataFrame) else folders.paths_of(source)
     if opened is None:
         raise ConfigurationError(f"Usage must be a DataFrame or a path, not {type(source).__name__}.")
     parts = [check(table, options) for table in tables(opened, options)]

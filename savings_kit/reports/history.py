@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from savings_kit.errors import InputError
-from savings_kit.io import files, spend
+from savings_kit.io import files, json_text, spend
 from savings_kit.reports import inputs, manifest, publish
 from savings_kit.reports.config import ARCHIVE
 from savings_kit.reports.kinds import KINDS
@@ -53,8 +53,10 @@ def read_history(path: files.PathLike) -> pd.DataFrame:
 
 
 def _entries(path: Path) -> list[dict[str, Any]]:
-    entries = []
-    for line, entry in files.parse_json(files.decode(files.read_bytes(path), str(path)), str(path)):
+    entries: list[dict[str, Any]] = []
+    if path.is_file() and not path.stat().st_size:
+        return entries
+    for line, entry in json_text.parse_json(files.decode(files.read_bytes(path), str(path)), str(path)):
         if not isinstance(entry, dict) or entry.get("format") != FORMAT:
             raise InputError(f"{path}, line {line}: this is not an entry of a history of reports. Remove it.")
         files.check_version(entry.get("format_version"), FORMAT_VERSION, f"{path}, line {line}")
@@ -74,7 +76,9 @@ def record(root: Path, name: str) -> None:
     if identity.items() <= last.items():
         return
     archived = f"{ARCHIVE}/{name}/{re.sub('[-:]', '', made['made_at'][:23])}Z"
-    publish.publish(root / archived, contents | {manifest.NAME: files.to_json(_two_deeper(made)).encode()})
+    publish.publish(
+        root / archived, contents | {manifest.NAME: json_text.to_json(_two_deeper(made)).encode()}
+    )
     result = json.loads(contents[manifest.RESULT])
     entry = {
         "format": FORMAT,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files
+from savings_kit.io import files, folders
 from savings_kit.io.prices import GENAI_PRICES
 
 _INPUTS = ("source", "pilot", "history", "exclude", "calls", "prices")
@@ -50,10 +50,11 @@ def located(parameters: Mapping[str, Any], base: Path, *, streamed: bool) -> dic
         found = [base / path]
         if not found[0].exists() and glob.has_magic(given):
             found = sorted(base / match for match in glob.glob(str(path), root_dir=base, recursive=True))  # noqa: PTH207
+            found = [each for each in found if not folders.is_hidden(each)]
             if not found:
                 raise InputError(f"{given}: no file matches this pattern. Check it.")
         if streamed or name == "calls":
-            found = list(dict.fromkeys(member for each in found for member in files.expand(each)))
+            found = list(dict.fromkeys(member for each in found for member in folders.expand(each)))
         return [os.path.abspath(each) for each in found]  # noqa: PTH100 - a link's own name names its arm
 
     def only(name: str, given: Any) -> Any:
@@ -69,6 +70,8 @@ def located(parameters: Mapping[str, Any], base: Path, *, streamed: bool) -> dic
         if isinstance(value, Mapping) and name in ("source", "pilot"):
             return {arm: only(name, item) for arm, item in value.items()}
         items = value if isinstance(value, list) else [value]
+        if value == []:
+            raise ConfigurationError(f"{name} is empty. Give at least one file.")
         if name not in _SEVERAL or not all(isinstance(item, str) for item in items):
             return only(name, value)
         found = [match for item in items for match in matches(name, item)]
@@ -96,13 +99,27 @@ def portable(paths: Iterable[str], folder: Path) -> dict[str, str]:
     return names
 
 
+def without_home(value: Any) -> Any:
+    """For what is only recorded, and never read again."""
+    if isinstance(value, Mapping):
+        return {key: without_home(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(without_home, value))
+    home = str(Path.home())
+    return (
+        re.sub(rf"{re.escape(home)}(?![\w-])", "~", value)
+        if isinstance(value, str) and len(home) > 1
+        else value
+    )
+
+
 def digest(path: Path) -> str:
     """The SHA-256 of a file, or of the names and hashes of a folder's files."""
     try:
         if not path.is_dir():
             with path.open("rb") as stream:
                 return hashlib.file_digest(stream, "sha256").hexdigest()
-        members = sorted(member for member in path.rglob("*") if member.is_file())
+        members = [member for member in folders.files_below(path) if member.is_file()]
         listing = "".join(f"{digest(member)} {member.relative_to(path).as_posix()}\n" for member in members)
     except OSError as error:
         raise files.unreadable(path, error) from None

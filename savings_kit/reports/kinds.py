@@ -63,7 +63,7 @@ def refuse_guessed_baseline(result: Result, parameters: Figures) -> None:
     if not isinstance(result, Comparison) or {"baseline", "variant"} & set(parameters):
         return
     source = parameters["source"]
-    if isinstance(source, list) and len(source) == 2 and result.baseline.name.lower() not in BASELINE_NAMES:
+    if len(source) == 2 and result.baseline.name.lower() not in BASELINE_NAMES:
         raise ConfigurationError(
             "The pattern matches two files. Say which is the baseline, or list them in order."
         )

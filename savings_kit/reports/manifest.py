@@ -7,17 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from savings_kit.errors import InputError
-from savings_kit.io import files
+from savings_kit.io import files, json_text
 from savings_kit.io.prices import GENAI_PRICES
 from savings_kit.reports import inputs
 
-NAME, RESULT, PAGE, NOTEBOOK, SUMMARY = (
-    "manifest.json",
-    "result.json",
-    "report.html",
-    "report.ipynb",
-    "summary.md",
-)
+FILES = ("manifest.json", "result.json", "report.html", "report.ipynb", "summary.md")
+NAME, RESULT, PAGE, NOTEBOOK, SUMMARY = FILES
 RUNS = "runs.json"  # there only if the runs were given in memory
 FORMAT, FORMAT_VERSION = "savings-kit/manifest", 1
 
@@ -44,7 +39,7 @@ def versions(parameters: Mapping[str, Any]) -> dict[str, str]:
 
 
 def read_json(path: Path) -> Any:
-    return files.parse_json(files.decode(files.read_bytes(path), str(path)), str(path))[0][1]
+    return json_text.parse_json(files.decode(files.read_bytes(path), str(path)), str(path))[0][1]
 
 
 def read(folder: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import files, sources, stated
+from savings_kit.io import json_text, sources, stated
 from savings_kit.io.notes import Notes
 from savings_kit.io.runs import ReadOptions
 from savings_kit.results import plain
@@ -79,4 +79,4 @@ def as_file(parameters: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
         "runs": plain(runs),
     }
     rest = {name: value for name, value in parameters.items() if name not in ("source", *_OF_ONE_TABLE)}
-    return files.to_json(document).encode(), rest
+    return json_text.to_json(document).encode(), rest

@@ -6,13 +6,15 @@ import shutil
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
-from savings_kit.reports import manifest
+from savings_kit.reports import inputs, manifest
 
 _AT_FDCWD, _EXCHANGE = -100, 2
 
@@ -43,11 +45,19 @@ def refuse_foreign(folder: Path, names: Collection[str]) -> None:
                 )
 
 
-def publish(folder: Path, contents: Mapping[str, bytes], keep: Collection[Path] = ()) -> None:
+def publish(
+    folder: Path, contents: Mapping[str, bytes], keep: Collection[Path] = (), began: datetime | None = None
+) -> bool:
     """A folder that holds only a report is replaced in one step. One that is shared with other files, or in use
-    as the working folder, cannot be: there each file is replaced in one step, once all are written."""
+    as the working folder, cannot be: there each file is replaced in one step, once all are written.
+
+    False if a report that `began` later is already there."""
     folder = folder.resolve()
     with lock(folder):
+        if there := manifest.read_if_there(folder):
+            if began and began.isoformat() < there["made_at"] <= datetime.now(UTC).isoformat():
+                return False
+            _save_edits(folder, there)
         whole = _is_replaceable(folder) and not any(path.resolve().is_relative_to(folder) for path in keep)
         staging = folder.parent / f".{folder.name}.partial" if whole else folder / ".report.partial"
         shutil.rmtree(staging, ignore_errors=True)  # left by a run that was killed
@@ -62,6 +72,15 @@ def publish(folder: Path, contents: Mapping[str, bytes], keep: Collection[Path] 
                     (staging / name).replace(folder / name)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
+    return True
+
+
+def _save_edits(folder: Path, there: Mapping[str, Any]) -> None:
+    for name in manifest.altered_files(folder, there):
+        if (path := folder / name).is_file():
+            kept = folder.with_name(f"{folder.name}.edited") / f"{inputs.digest(path)[:8]}-{path.name}"
+            kept.parent.mkdir(exist_ok=True)
+            shutil.copy2(path, kept)
 
 
 def _ours(folder: Path) -> set[str]:

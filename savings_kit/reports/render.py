@@ -1,7 +1,6 @@
 """From a notebook that has run to the two files that people get: the notebook, and its page."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import nbformat
@@ -10,6 +9,9 @@ from nbconvert import HTMLExporter
 from nbformat import NotebookNode
 from papermill.translators import translate_parameters
 
+from savings_kit.errors import ReportError
+from savings_kit.reports.inputs import without_home
+from savings_kit.results import Result
 from savings_kit.views.page import page
 
 _TAGS = nh3.ALLOWED_TAGS - {"img", "area", "map"}
@@ -23,12 +25,13 @@ def without_machine(
     """The notebook with portable `parameters`, with `paths` replaced, and with nothing else of this machine."""
     notebook.metadata.pop("papermill", None)
     notebook.metadata.pop("widgets", None)
-    replacements = sorted({**paths, str(Path.home()): "~"}.items(), key=lambda pair: -len(pair[0]))
+    replacements = sorted(paths.items(), key=lambda pair: -len(pair[0]))
     for cell in notebook.cells:
         cell.metadata.pop("papermill", None)
         cell.metadata.pop("execution", None)
         if "injected-parameters" in cell.metadata.get("tags", []):
             cell.source = translate_parameters("python3", "python", dict(parameters))
+        cell.source = without_home(cell.source)
         if cell.cell_type == "code":  # standard error holds progress bars, and warnings with paths in them
             kept = [output for output in cell.outputs if output.get("name") != "stderr"]
             cell.outputs = [nbformat.from_dict(_replaced(output, replacements)) for output in kept]
@@ -45,7 +48,19 @@ def _replaced(value: Any, replacements: list[tuple[str, str]]) -> Any:
     if isinstance(value, str):
         for private, portable in replacements:
             value = value.replace(private, portable) if len(private) > 1 else value
-    return value
+    return without_home(value)
+
+
+def refuse_other_answer(notebook: NotebookNode, result: Result) -> None:
+    """A notebook need not show a verdict. If it shows any, the one in result.json must be among them."""
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    shown = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
+    answer = result._document().sections[0].blocks[0].html()
+    if 'class="sk-answer' in shown and answer not in shown:
+        raise ReportError(
+            "The notebook shows another result than its parameters give, so the page would differ from result.json. "
+            "Pass each parameter on unchanged, and show that result too."
+        )
 
 
 def to_text(notebook: NotebookNode) -> str:

@@ -134,6 +134,8 @@ def _write_pages(plan: Config, reports: Reports) -> None:
     from savings_kit.views.history import index_page
 
     past = history.read_history(plan.output) if (plan.output / history.NAME).exists() else None
+    if past is not None:  # an archived copy may have been deleted
+        past["folder"] = [each if (plan.output / each).is_dir() else "" for each in past["folder"]]
     failed = [each.name for each in reports.reports if each.error]
     files.write_atomically(reports.index, index_page(plan.title, list(plan.reports), failed, past))
     files.write_atomically(plan.output / manifest.SUMMARY, reports.to_markdown())

@@ -71,7 +71,10 @@ def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = Non
             differences.append(f"The input {name} has changed.")
     if len(found) == len(recorded["inputs"]):
         try:
-            result = kind.result(with_paths(recorded["parameters"], lambda name: found.get(name, name)))
+            parameters = with_paths(recorded["parameters"], lambda name: found.get(name, name))
+            result = kind.result(parameters)
+            again = {"answer": result._answer(), "seed": kind.seed(result.to_dict(), parameters)}
+            differences += _differences("manifest", {name: recorded.get(name) for name in again}, again, 0.0)
             differences += _differences(
                 "", manifest.read_json(place / manifest.RESULT), result.to_dict(), 0.0
             )

@@ -61,7 +61,7 @@ def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
     last = records[-1]
     title = _words(last["verdict"]) + (" (simulated data)" if last["simulated"] else "")
     sentence = f"{_MEASURES.get(last['measure'], '')}: {_figure(last)}, on {last['made_at']:%F}."
-    more = [] if is_scheduled else ["It is no longer scheduled."]
+    more = [] if is_scheduled else ["It is not in the configuration that ran last."]
     if pd.notna(last["input_tokens_saved"]):
         more.insert(0, f"Input tokens saved: {wording.tokens(last['input_tokens_saved'])} (measured).")
     blocks = [
@@ -76,7 +76,7 @@ def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
     shown = [row for at, row in enumerate(reversed(records)) if at < _MOST_ROWS or row["verdict_changed"]]
     table: list[list[str | Cell]] = [
         [
-            Cell(f"{row['made_at']:%F %R}", link=f"{quote(row['folder'])}/report.html"),
+            Cell(f"{row['made_at']:%F %R}", link=row["folder"] and f"{quote(row['folder'])}/report.html"),
             Cell(_words(row["verdict"]), "changed", "flagged")
             if row["verdict_changed"]
             else _words(row["verdict"]),

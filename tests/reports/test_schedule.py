@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 
 import pytest
 
@@ -134,3 +135,14 @@ def test_a_users_own_index_page_is_left_alone(config, saved):
     saved("mine", "reports/index.html")
     with pytest.raises(sk.ConfigurationError, match="left alone"):
         sk.write_reports(config())
+
+
+def test_an_emptied_history_a_deleted_archive_and_an_edited_answer(config, kernels):
+    folder = sk.write_reports(config()).folder
+    shutil.rmtree(folder / "archive")
+    assert "archive/" not in sk.write_reports(config()).index.read_text()
+    (folder / "history.jsonl").write_text("")
+    manifest = folder / "model/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"answer": "yes"', '"answer": "no"'))
+    assert statuses(sk.write_reports(config())) == ["written", "unchanged"]
+    assert len(sk.read_history(folder)) == 2

@@ -36,6 +36,7 @@ def test_figures_are_held_to_one_part_in_a_billion(factor, code, out, cli):
             lambda result, _: result["verdict"].update(is_saving=False),
             "is_saving is False in the report, and True",
         ),
+        (lambda _, manifest: manifest.update(answer="no"), "manifest.answer is 'no'"),
         (lambda result, _: result["findings"].append({}), "findings has"),
         (lambda _, manifest: manifest["parameters"].update(seed=5), "seed is 0 in the report, and 5"),
         (lambda _, manifest: manifest["parameters"].update(margin=5), "cannot be checked"),

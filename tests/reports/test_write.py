@@ -11,7 +11,9 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.io import files
+from savings_kit.io import files, json_text
+from savings_kit.reports.inputs import digest
+from savings_kit.reports.write import Draft
 from tests.helpers import contents, noisy, usage
 
 
@@ -49,7 +51,7 @@ def test_a_report_under_a_strange_home_names_no_user_and_runs_this_interpreter(t
     done = subprocess.run([*command, "--json"], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == json.loads((out / "result.json").read_text())
-    assert (out / "result.json").read_text() == files.to_json(sk.compare(runs, baseline="007").to_dict())
+    assert (out / "result.json").read_text() == json_text.to_json(sk.compare(runs, baseline="007").to_dict())
     assert "false cost" in (out / "report.html").read_text()
     for name, data in contents(out).items():
         assert not [word for word in ("zebedee", str(tmp_path), sys.prefix) if word.encode() in data], name
@@ -152,6 +154,8 @@ def test_only_a_change_runs_it_again(runs, out, kernels, template):
         ({"kind": "comparisn"}, "Did you mean"),
         ({"source": None}, "needs a source"),
         ({"source": "nothing-*.csv"}, "no file matches"),
+        ({"source": []}, "is empty"),
+        ({"template": 3}, "no such file"),
         ({"timeout": 0}, "timeout"),
         ({"prices": pd.DataFrame()}, "save it"),
         ({"kind": "holdout"}, "needs fraction"),
@@ -224,7 +228,7 @@ def test_a_pattern_does_not_choose_the_baseline(out, saved, kernels, tmp_path):
     for name, part in zip(("old", "new"), (rows for _, rows in noisy().groupby("arm")), strict=True):
         saved(part.drop(columns="arm").to_csv(index=False), f"arms/{name}.csv")
     with pytest.raises(sk.ConfigurationError, match="Say which is the baseline"):
-        sk.write_report("comparison", tmp_path / "arms/*.csv", output=out)
+        sk.write_report("comparison", [tmp_path / "arms/*.csv"], output=out)
     result = sk.write_report("comparison", tmp_path / "arms/*.csv", output=out, baseline="old").result
     assert result.change.cost_per_success.high < 0
 
@@ -236,3 +240,55 @@ def test_a_plans_history_is_pinned_to_its_moment(out, saved, kernels):
         False,
     ]
     assert (kernels[0]["as_of"], sk.verify_report(out).ok) == (manifest(out)["parameters"]["as_of"], True)
+
+
+def test_a_run_that_began_earlier_does_not_replace_a_later_one(runs, out, kernels):
+    slow = Draft("comparison", {"source": runs, "margin": 0.1}, out, out.parent, force=False)
+    sk.write_report("comparison", runs, output=out, margin=0.2)
+    assert (slow.publish().is_new, manifest(out)["parameters"]["margin"]) == (False, 0.2)
+
+
+def test_an_edited_file_is_kept(runs, out, kernels):
+    sk.write_report("comparison", runs, output=out)
+    (out / "summary.md").write_text("my notes")
+    assert sk.write_report("comparison", runs, output=out).is_new
+    assert list(contents(out.with_name("out.edited")).values()) == [b"my notes"]
+
+
+def test_a_template_that_shows_another_verdict_fails(runs, out, template):
+    with pytest.raises(sk.ReportError, match="another result"):
+        sk.write_report(
+            "comparison",
+            runs,
+            output=out,
+            template=template("import savings_kit as sk\nsk.compare(source, margin=0.01)"),
+        )
+
+
+def test_linked_folders_are_read_and_hashed_and_hidden_files_are_not(out, saved, kernels, tmp_path):
+    saved(usage(100).to_csv(index=False), "usage/a.csv")
+    cold = saved(usage(100, start=100).to_csv(index=False), "cold/b.csv")
+    (tmp_path / "usage/november").symlink_to(cold.parent)
+    (cold.parent / "loop").symlink_to(tmp_path / "usage")
+    before = digest(tmp_path / "usage")
+    saved("open", "usage/~$a.csv")
+    for source, runs in (("usage", 200), ("usage/*.csv", 100)):
+        assert (
+            sk.write_report("holdout", tmp_path / source, output=out, fraction=0.1).result.overall.runs
+            == runs
+        )
+    assert digest(tmp_path / "usage") == before
+    cold.write_text("changed")
+    assert digest(tmp_path / "usage") != before
+
+
+def test_a_templates_window_applies_and_its_paths_name_no_home(out, saved, template, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "zebedee"))
+    source = saved(usage(100).assign(date="2020-01-01").to_csv(index=False))
+    own = template(
+        parameters=f"source = fraction = since = until = notes = None\ndays = 7\nlogo = '{home}/logo.png'"
+    )
+    report = sk.write_report(
+        "holdout", source, output=out, template=own, fraction=0.1, notes=home / "notes.txt"
+    )
+    assert (report.result.overall.runs, b"zebedee" in b"".join(contents(out).values())) == (0, False)

@@ -108,3 +108,15 @@ def test_a_control_moves_the_figure_in_jupyterlab(name, lab, browser, tmp_path):
     assert figure.screenshot() != before
     page.screenshot(path=tmp_path / f"{name}.png")
     page.close()
+
+
+def test_the_other_notebooks_open_in_jupyterlab(lab, browser):
+    page = browser.new_page()
+    page.set_default_timeout(90_000)
+    for name in ("comparison", "audit", "plan", "holdout", "run_comparison"):
+        page.goto(lab.format(name))
+        page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel")
+        assert (
+            page.locator(".jp-Dialog").count() == 0
+        )  # such as one for an invalid notebook, or to choose a kernel
+    page.close()

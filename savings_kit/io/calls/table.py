@@ -9,7 +9,7 @@ import pandas as pd
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files, jobs, runs, spend
+from savings_kit.io import files, folders, jobs, runs, spend
 from savings_kit.io.calls import litellm, otel, providers
 from savings_kit.io.cells import Cells
 from savings_kit.io.content import Json, list_under, open_content
@@ -65,12 +65,12 @@ def _tables(source: Any, options: runs.ReadOptions) -> Iterator[tuple[Table, run
         contents = [from_frame(source, "the DataFrame of calls")]
     elif isinstance(source, list | tuple) and source and all(isinstance(item, dict) for item in source):
         contents = [Json("the list of calls", [list(source)], [1])]
-    elif (paths := files.paths_of(source)) is None:
+    elif (paths := folders.paths_of(source)) is None:
         raise ConfigurationError(
             f"Calls must be a DataFrame, a path or a list of records, not {type(source).__name__}."
         )
     else:
-        files.refuse_same_file(paths, or_copy=True)
+        folders.refuse_same_file(paths, or_copy=True)
         contents = [_open(path, options) for path in paths]
     spans = []
     for content in contents:

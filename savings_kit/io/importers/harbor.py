@@ -7,7 +7,7 @@ from typing import Any
 
 from savings_kit import wording
 from savings_kit.errors import InputError
-from savings_kit.io import files, spend
+from savings_kit.io import files, json_text, spend
 from savings_kit.io.importers.batch import Batch
 from savings_kit.io.runs import Loaded, ReadOptions
 
@@ -57,7 +57,7 @@ def read_job(folder: Path, options: ReadOptions) -> Loaded:
 
 
 def _document(path: Path) -> Any:
-    return files.parse_json(files.decode(files.read_bytes(path), str(path)), str(path))[0][1]
+    return json_text.parse_json(files.decode(files.read_bytes(path), str(path)), str(path))[0][1]
 
 
 def _trial(path: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from savings_kit.io import files
+from savings_kit.io import files, json_text
 
 MAX_UNPACKED_BYTES = 64 << 30  # of all samples, which are read one at a time
 
@@ -64,7 +64,7 @@ class Archive(zipfile.ZipFile):
             data = self._zstandard(member) if member.compress_type == _ZSTANDARD else self.read(member)
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, pa.ArrowException) as error:
             raise files.unreadable(self.path, zipfile.BadZipFile(error)) from None
-        return files.parse_json(data.decode(), f"{self.path}, member {name}")[0][1]
+        return json_text.parse_json(data.decode(), f"{self.path}, member {name}")[0][1]
 
     def _zstandard(self, member: zipfile.ZipInfo) -> bytes:
         """`zipfile` reads this only from Python 3.14, and then only the first of a large member's frames."""

@@ -1,0 +1,69 @@
+"""Which files a path, a folder or a pattern names."""
+
+import filecmp
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.io.files import PathLike, local_path, suffix, unreadable
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")  # read from a folder
+
+
+def expand(source: PathLike) -> list[Path]:
+    """A file; the tables in a folder and below it; or those that a pattern matches."""
+    path = local_path(source)
+    if path.is_file() or (not path.exists() and not glob.has_magic(str(path))):
+        return [path]
+    matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    found = set()
+    for match in matches:
+        if match.is_dir():
+            found |= {member for member in files_below(match) if suffix(member) in SUFFIXES}
+        elif match.is_file() and not is_hidden(match):
+            found.add(match)
+    if not found:
+        raise InputError(
+            f"{source}: no file to read is there. Check the path; a folder needs {', '.join(SUFFIXES)} files."
+        )
+    return sorted(found)
+
+
+def is_hidden(path: Path) -> bool:
+    """Such as .DS_Store, or the lock file of an open workbook."""
+    return path.name.startswith((".", "~$"))
+
+
+def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """In order, through links too, and without what is hidden."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        members = sorted(member for member in folder.iterdir() if not is_hidden(member))
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    for member in members:
+        yield from files_below(member, (*above, real)) if member.is_dir() else [member]
+
+
+def paths_of(source: Any) -> list[Path] | None:
+    """The files that a path, a folder, a pattern or a list of those names. None if it is no such thing."""
+    items = source if isinstance(source, list | tuple) else [source]
+    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
+        return None
+    return [path for item in items for path in expand(item)]
+
+
+def refuse_same_file(paths: Iterable[Path], *, or_copy: bool) -> None:
+    by_size: dict[int, list[Path]] = {}
+    for path in filter(Path.exists, paths):
+        alike = by_size.setdefault(path.stat().st_size, [])
+        for other in alike:
+            if other.samefile(path) or (or_copy and filecmp.cmp(other, path, shallow=False)):
+                raise ConfigurationError(
+                    f"{other} and {path} are the same file, so all of its rows would be counted twice. Give it once."
+                )
+        alike.append(path)

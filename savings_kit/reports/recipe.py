@@ -1,0 +1,102 @@
+"""All that decides what a report says: its template, its parameters as resolved, and its inputs' hashes."""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from savings_kit import checks, examples
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.io import files
+from savings_kit.reports import inputs, manifest, parameters
+from savings_kit.reports.kinds import KINDS
+from savings_kit.reports.template import read_template
+
+
+class Recipe:
+    """Relative paths start from `base`, and recorded ones from `folder`. Runs from memory are saved in `scratch`."""
+
+    def __init__(self, kind: str, given: Mapping[str, Any], base: Path, folder: Path, scratch: Path) -> None:
+        self.kind, self.made_at = checks.choice("kind", kind, KINDS), datetime.now(UTC)
+        self.spec = spec = KINDS[kind]
+        given, self.stored = dict(given), dict[str, bytes]()
+        if spec.stores_runs and parameters.holds_frame(given.get("source")):
+            self.stored[manifest.RUNS], given = parameters.as_file(given)
+            given["source"] = scratch / manifest.RUNS
+            given["source"].write_bytes(self.stored[manifest.RUNS])
+        given = parameters.as_plain(given)
+        self.title, own = str(given.pop("title", spec.title)), given.pop("template", None)
+        self.is_shipped = own is None
+        self.template = read_template(
+            examples.shipped("notebooks", ".ipynb")[kind]
+            if own is None
+            else base / files.local_path(str(own))
+        )
+        self.parameters = self._resolved(given, base)
+        self.is_from_pattern = isinstance(self.parameters.get("source"), list) and (
+            len(checks.several("source", given.get("source"))) == 1
+        )
+        self.hashes = {path: inputs.digest(Path(path)) for path in inputs.paths_in(self.parameters)}
+        self.names = inputs.portable(self.hashes, folder) | {
+            str(scratch / name): name for name in self.stored
+        }
+
+        follows_clock = "history" in self.parameters and "as_of" not in self.parameters
+        self._identity = json.dumps([self.recorded(), follows_clock and f"{self.made_at:%F}"], sort_keys=True)
+        if follows_clock:
+            self.parameters["as_of"] = self.made_at.isoformat()
+
+    def _resolved(self, given: Mapping[str, Any], base: Path) -> dict[str, Any]:
+        ours = {"source", *self.spec.options, *self.spec.more}
+        checks.known_names("parameter", given, {*ours, *self.template.parameters})
+        # The template's own defaults shape its page, so they must shape the result too.
+        defaults = self.template.defaults(ours - set(given))
+        resolved = {
+            **inputs.located(defaults, self.template.path.parent, streamed=self.spec.streams),
+            **inputs.located(given, base, streamed=self.spec.streams),
+        }
+        resolved = parameters.with_window(resolved, self.made_at) if self.spec.more else resolved
+        if "source" not in resolved and self.kind != "plan":
+            raise ConfigurationError(f"A {self.kind} report needs a source: the files to read.")
+        self.template.refuse_undeclared(resolved)
+        return resolved
+
+    def recorded(self) -> dict[str, Any]:
+        """As a manifest holds it, with nothing of this machine."""
+        own = {
+            name: value
+            for name, value in self.parameters.items()
+            if name not in ("source", *self.spec.options)
+        }
+        return {
+            "kind": self.kind,
+            "title": self.title,
+            "parameters": inputs.with_paths(self.parameters, self.names.__getitem__)
+            | inputs.without_home(own),
+            "inputs": [{"path": self.names[path], "sha256": digest} for path, digest in self.hashes.items()],
+            "template": {"name": self.template.path.name, "sha256": inputs.digest(self.template.path)},
+            "versions": manifest.versions(self.parameters),
+        }
+
+    def key(self, answer: object) -> str:
+        """The gate takes an unchanged report's answer from its manifest, so an edited one must count as a change."""
+        return inputs.digest_of(f"{self._identity} {answer}".encode())
+
+    def adopt_if_current(self, folder: Path) -> bool:
+        """Whether the report in `folder` was made from this recipe, and is intact. If so, take its moment."""
+        there = manifest.read_if_there(folder)
+        if (
+            not there
+            or there.get("key") != self.key(there.get("answer"))
+            or manifest.altered_files(folder, there)
+        ):
+            return False
+        if "as_of" in self.parameters:
+            self.parameters["as_of"] = there["parameters"].get("as_of")
+        return True
+
+    def refuse_changed_inputs(self) -> None:
+        for path, digest in self.hashes.items():
+            if inputs.digest(Path(path)) != digest:
+                raise InputError(f"{path} changed while the report was being made. Make it again.")

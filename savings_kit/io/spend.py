@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -49,19 +49,27 @@ def total(spends: Iterable[Spend]) -> Spend:
     return Spend(*sums)
 
 
+class FieldError(ValueError):
+    """Says which field is wrong, and how. `written_by` adds where it is."""
+
+
 def count(record: Mapping[str, Any] | None, *names: str) -> int | None:
-    """The count under the first of `names` that has one. They are other names for it, so they are never added."""
-    value = amount(record, *names)
-    if value is not None and not value.is_integer():
-        raise ValueError
+    value = amount(record, *names, whole=True)
     return None if value is None else int(value)
 
 
-def amount(record: Mapping[str, Any] | None, *names: str) -> float | None:
-    value = next((found for name in names if (found := (record or {}).get(name)) not in (None, "")), None)
-    if value is not None and not 0 <= float(value) < math.inf:
-        raise ValueError
-    return None if value is None else float(value)
+def amount(record: Mapping[str, Any] | None, *names: str, whole: bool = False) -> float | None:
+    """The number under the first of `names` that has one. They are other names for it, so they are never added."""
+    for name in names:
+        given: Any = (record or {}).get(name)
+        if given in (None, ""):
+            continue
+        with suppress(TypeError, ValueError, OverflowError):
+            value = float(given)
+            if not isinstance(given, bool) and 0 <= value < math.inf and (value.is_integer() or not whole):
+                return value
+        raise FieldError(f"its field {name!r} is not a {'whole' if whole else 'finite'} number of 0 or more")
+    return None
 
 
 def inclusive(
@@ -82,11 +90,11 @@ def written_by(tool: str, place: str) -> Iterator[None]:
     except SavingsKitError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
-        what = (
-            f"it has no field {error}"
-            if isinstance(error, KeyError)
-            else "a field has a value of the wrong kind"
-        )
+        what = "a field has a value of the wrong kind"
+        if isinstance(error, KeyError):
+            what = f"it has no field {error}"
+        elif isinstance(error, FieldError):
+            what = str(error)
         raise InputError(
             f"{place}: this is not as {tool} writes it ({what}). Export it again, unedited."
         ) from None

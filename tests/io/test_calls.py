@@ -111,6 +111,23 @@ def test_refusals(saved):
         sk.read_runs(arm("x", 2, run_id=lambda case, _: f"r{case}"), calls=[{"run_id": "other", "cost": 1}])
 
 
+@pytest.mark.parametrize(
+    ("field", "value", "fault"),
+    [
+        *(("spend", bad, "a finite number") for bad in ("n/a", float("inf"), -1, True, False, [1], 10**400)),
+        ("prompt_tokens", 1.5, "a whole number"),
+        ("metadata", '{"a secret', "valid JSON"),
+    ],
+    ids=lambda value: str(value)[:16],
+)
+def test_a_refusal_names_the_field_and_quotes_none_of_it(field, value, fault):
+    record = {"request_id": "1", "startTime": "2026-01-01", "spend": 3, "prompt_tokens": 10}
+    assert sk.read_calls([record])["cost"].tolist() == [3]
+    with pytest.raises(sk.InputError, match=f"record 1: .* field '{field}' is not {fault}") as refusal:
+        sk.read_calls([record | {field: value}])
+    assert "secret" not in str(refusal.value)
+
+
 def jobs():
     runs = joined(arm("baseline", 80), arm("variant", 80, cost=0.005))
     runs["run_id"] = "cmp.one." + runs["arm"].str[0] + "." + runs["case"] + ".h.1"

@@ -26,12 +26,16 @@ def refuse_daily_sums(record: Any, source: str) -> None:
         )
 
 
-def _parsed(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, str) and value else value
+def _parsed(record: Any, name: str) -> Any:
+    value = record.get(name)
+    try:
+        return json.loads(value) if isinstance(value, str) and value else value
+    except ValueError:
+        raise spend.FieldError(f"its field {name!r} is not valid JSON") from None
 
 
 def read(record: Any, run_field: str | None) -> Iterator[dict[str, Any]]:
-    metadata, tags = _parsed(record.get("metadata")) or {}, _parsed(record.get("request_tags")) or []
+    metadata, tags = _parsed(record, "metadata") or {}, _parsed(record, "request_tags") or []
     said = dict(tag.split(":", 1) for tag in tags if ":" in tag) | (metadata.get("spend_logs_metadata") or {})
     counts = {name: record.get(name) for name in ("prompt_tokens", "completion_tokens")}
     usage = (metadata.get("usage_object") or metadata.get("additional_usage_values") or {}) | counts

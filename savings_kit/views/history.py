@@ -93,7 +93,7 @@ def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
 
 
 def _words(verdict: str) -> str:
-    return verdict.replace("_", " ").capitalize()
+    return "No budget was set" if verdict == "no_budget" else verdict.replace("_", " ").capitalize()
 
 
 def _figure(row: Any) -> Cell:

@@ -26,6 +26,7 @@ def test_pages_are_whole_offline_fit_a_phone_and_keep_text_as_text(browser, save
     ]
     done = sk.write_reports({"output": tmp_path / "out", "title": HOSTILE, "report": reports})
     assert done.ok, done.summary()
+    assert "No budget was set" in done.index.read_text()
     for path in [done.index, *(done.folder / kind / "report.html" for kind in KINDS)]:
         page, requests = browser.new_page(viewport={"width": 380, "height": 800}, bypass_csp=True), []
         page.on("request", lambda request, seen=requests: seen.append(request.url))

@@ -72,6 +72,10 @@ def decode(data: bytes, source: str) -> str:
     return text
 
 
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path), str(path))
+
+
 def write_atomically(path: Path, text: str) -> None:
     """Afterwards `path` holds either what it held before or all of `text`."""
     partial = path.parent / f".{path.name}.{secrets.token_hex(4)}.partial"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from savings_kit.errors import InputError
+from savings_kit.io import files
 
 MAX_JSON_DEPTH = 200
 
@@ -41,6 +42,11 @@ def parse_json(text: str, source: str, first_line: int = 1) -> list[tuple[int, A
             raise InputError(f"{source}, line {line}: a number is too long to read. Correct it.") from None
         documents.append((line, document))
     return documents
+
+
+def read_document(path: Path) -> Any:
+    """The first document of a file."""
+    return parse_json(files.read_text(path), str(path))[0][1]
 
 
 def _check_depth(text: str, source: str) -> None:

@@ -33,7 +33,7 @@ def read_config(source: files.PathLike | Mapping[str, Any]) -> Config:
         path = files.local_path(source)
         place, base = str(path), path.absolute().parent
         try:
-            said = tomllib.loads(files.decode(files.read_bytes(path), place))
+            said = tomllib.loads(files.read_text(path))
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{place}: not valid TOML: {error}. Correct that line.") from None
     files.check_version(said.get("format_version", 1), FORMAT_VERSION, place)

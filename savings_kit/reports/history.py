@@ -56,7 +56,7 @@ def _entries(path: Path) -> list[dict[str, Any]]:
     entries: list[dict[str, Any]] = []
     if path.is_file() and not path.stat().st_size:
         return entries
-    for line, entry in json_text.parse_json(files.decode(files.read_bytes(path), str(path)), str(path)):
+    for line, entry in json_text.parse_json(files.read_text(path), str(path)):
         if not isinstance(entry, dict) or entry.get("format") != FORMAT:
             raise InputError(f"{path}, line {line}: this is not an entry of a history of reports. Remove it.")
         files.check_version(entry.get("format_version"), FORMAT_VERSION, f"{path}, line {line}")
@@ -68,13 +68,13 @@ def record(root: Path, name: str) -> None:
     """Add the report that is published under this name, unless it is the last one there. Hold the root's lock."""
     path, folder = root / NAME, root / name
     entries = _entries(path) if path.exists() else []
+    last: dict[str, Any] = next((entry for entry in reversed(entries) if entry.get("report") == name), {})
     with publish.lock(folder):
         made = manifest.read(folder)
+        identity = {"key": made["key"], "result_sha256": made["files"][manifest.RESULT]}
+        if identity.items() <= last.items():
+            return
         contents = {each: files.read_bytes(folder / each) for each in made["files"]}
-    last: dict[str, Any] = next((entry for entry in reversed(entries) if entry.get("report") == name), {})
-    identity = {"key": made["key"], "result_sha256": made["files"][manifest.RESULT]}
-    if identity.items() <= last.items():
-        return
     archived = f"{ARCHIVE}/{name}/{re.sub('[-:]', '', made['made_at'][:23])}Z"
     publish.publish(
         root / archived, contents | {manifest.NAME: json_text.to_json(_two_deeper(made)).encode()}

@@ -38,13 +38,9 @@ def versions(parameters: Mapping[str, Any]) -> dict[str, str]:
     return found
 
 
-def read_json(path: Path) -> Any:
-    return json_text.parse_json(files.decode(files.read_bytes(path), str(path)), str(path))[0][1]
-
-
 def read(folder: Path) -> dict[str, Any]:
     path = folder / NAME
-    manifest = read_json(path)
+    manifest = json_text.read_document(path)
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise InputError(f"{path}: this is not the manifest of a report. Give the folder that holds {PAGE}.")
     files.check_version(manifest.get("format_version"), FORMAT_VERSION, str(path))

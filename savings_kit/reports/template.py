@@ -53,7 +53,7 @@ def _assignments(source: str) -> dict[str, ast.expr | None]:
 
 
 def read_template(path: Path) -> Template:
-    text = files.decode(files.read_bytes(path), str(path))
+    text = files.read_text(path)
     try:
         notebook = nbformat.reads(text, as_version=4)
         cell = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))

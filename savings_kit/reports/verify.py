@@ -8,7 +8,7 @@ from typing import Any
 
 from savings_kit import checks, wording
 from savings_kit.errors import SavingsKitError
-from savings_kit.io import files
+from savings_kit.io import files, json_text
 from savings_kit.reports import manifest
 from savings_kit.reports.inputs import digest, with_paths
 from savings_kit.reports.kinds import KINDS
@@ -73,11 +73,10 @@ def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = Non
         try:
             parameters = with_paths(recorded["parameters"], lambda name: found.get(name, name))
             result = kind.result(parameters)
-            again = {"answer": result._answer(), "seed": kind.seed(result.to_dict(), parameters)}
+            figures = result.to_dict()
+            again = {"answer": result._answer(), "seed": kind.seed(figures, parameters)}
             differences += _differences("manifest", {name: recorded.get(name) for name in again}, again, 0.0)
-            differences += _differences(
-                "", manifest.read_json(place / manifest.RESULT), result.to_dict(), 0.0
-            )
+            differences += _differences("", json_text.read_document(place / manifest.RESULT), figures, 0.0)
         except SavingsKitError as error:
             differences.append(f"The result cannot be checked: {error}")
     notes = [

@@ -7,7 +7,7 @@ from typing import Any
 
 from savings_kit import wording
 from savings_kit.errors import InputError
-from savings_kit.io import files, json_text, spend
+from savings_kit.io import json_text, spend
 from savings_kit.io.importers.batch import Batch
 from savings_kit.io.runs import Loaded, ReadOptions
 
@@ -56,13 +56,9 @@ def read_job(folder: Path, options: ReadOptions) -> Loaded:
     return batch.loaded(folder.resolve().name, checksums)
 
 
-def _document(path: Path) -> Any:
-    return json_text.parse_json(files.decode(files.read_bytes(path), str(path)), str(path))[0][1]
-
-
 def _trial(path: Path) -> dict[str, Any]:
     with spend.written_by(TOOL, str(path)):
-        trial = _document(path)
+        trial = json_text.read_document(path)
         if "n_total_trials" in trial:
             raise InputError(
                 f"{path.parents[1]}: this folder holds whole Harbor jobs. Give one for each arm, such as {path.parent}."
@@ -110,7 +106,7 @@ def _note_the_job(batch: Batch, folder: Path, found: int) -> None:
     planned, retries = sum(1 for _ in folder.glob("*/config.json")), None
     if (path := folder / "result.json").exists():
         with spend.written_by(TOOL, str(path)):
-            job = _document(path)
+            job = json_text.read_document(path)
             planned, retries = (
                 spend.count(job, "n_total_trials") or planned,
                 spend.count(job.get("stats"), "n_retries"),

@@ -141,7 +141,7 @@ def read_cases(source: Any, most: int, evaluator_types: Sequence[Any]) -> Cases:
 
 def _read(source: files.PathLike, evaluator_types: Sequence[Any]) -> Dataset[Any, Any, Any]:
     path = files.local_path(source)
-    text = files.decode(files.read_bytes(path), str(path))
+    text = files.read_text(path)
     form: Any = "json" if files.suffix(path) == ".json" else "yaml"
     try:
         return Dataset[Any, Any, Any].from_text(text, form, evaluator_types, default_name=path.stem)

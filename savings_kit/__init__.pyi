@@ -39,7 +39,7 @@ from .holdout.result import Sizing as Sizing
 from .holdout.result import TenantReports as TenantReports
 from .io.calls.public import read_calls as read_calls
 from .io.calls.public import sum_calls as sum_calls
-from .io.exports import Export as Export
+from .io.formats.exports import Export as Export
 from .io.sources import read_export as read_export
 from .io.sources import read_exports as read_exports
 from .io.sources import read_runs as read_runs

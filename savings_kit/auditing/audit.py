@@ -12,13 +12,13 @@ from savings_kit.auditing.reproduction import reproduce
 from savings_kit.auditing.result import Audit
 from savings_kit.comparison.compare import compare_checked
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import CompareOptions, reading, settle
+from savings_kit.comparison.settings import CompareOptions, reading, resolve_settings
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.calls.sums import rows_of
 from savings_kit.io.calls.table import CallSource, load_calls
-from savings_kit.io.exports import Export
 from savings_kit.io.files import PathLike
-from savings_kit.io.runs import ReadOptions
+from savings_kit.io.formats.exports import Export
+from savings_kit.io.runs.table import ReadOptions
 from savings_kit.io.sources import Source, as_recorded, complete, requests_by_row
 from savings_kit.results import Finding
 from savings_kit.stats.sums import METHODS
@@ -55,7 +55,7 @@ def audit(  # type: ignore[misc]  # `calls` is an option of the loaders too, wit
     given = cast(CompareOptions, options)
     recorded = as_recorded(runs, reading(given), options.get("comparison_id"))
     export, reconciled, about_costs = _costs(recorded, calls, reading(given))
-    settings = settle(export, given)
+    settings = resolve_settings(export, given)
     parts = {claims.SUBSET: None if cases is None else scopes.only_cases(export.runs, cases)}
     parts[claims.WITHOUT_EXCLUDED], unmatched = (
         (None, []) if exclude is None else scopes.without(export.runs, exclude)
@@ -66,7 +66,7 @@ def audit(  # type: ignore[misc]  # `calls` is an option of the loaders too, wit
     }
     result = by_method[settings.rule.method]
     unstated = {name: value for name, value in options.items() if getattr(export, name, None) is None}
-    own = settle(recorded, cast(CompareOptions, unstated))
+    own = resolve_settings(recorded, cast(CompareOptions, unstated))
     same = own == settings and export is recorded
     reproduction = reproduce(recorded, result if same else compare_checked(recorded.runs, own), own)
 

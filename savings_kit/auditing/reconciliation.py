@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, schema, wording
-from savings_kit.io import jobs, pricing
-from savings_kit.io import prices as lists
+from savings_kit.io import jobs
 from savings_kit.io.calls import sums
-from savings_kit.io.notes import Notes
+from savings_kit.io.costs import prices as lists
+from savings_kit.io.costs import pricing
+from savings_kit.io.provenance import Provenance
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags, Floats, Ints
 
@@ -27,7 +28,7 @@ def _rounding(costs: Floats) -> float:
 
 def against_calls(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> tuple[pd.DataFrame, list[Finding]]:
     """A row for each run that its calls do not bear out, and for each that only the calls know."""
-    currency = Notes.merged([Notes.of(runs), Notes.of(calls)]).currency or "$"
+    currency = Provenance.merged([Provenance.of(runs), Provenance.of(calls)]).currency or "$"
     theirs = sums.by_row(calls, rows, len(runs))
     stated, billed = runs["cost"].to_numpy(float), theirs["cost"].to_numpy(float)
     slack = _rounding(stated) + 1e-9 * stated
@@ -96,7 +97,7 @@ def _could_belong(calls: pd.DataFrame, rows: Ints) -> Flags:
 
 
 def against_prices(runs: pd.DataFrame, prices: lists.Prices, requests: pricing.Requests) -> Iterator[Finding]:
-    price_list, currency = lists.open_prices(prices), Notes.of(runs).currency
+    price_list, currency = lists.open_prices(prices), Provenance.of(runs).currency
     lists.refuse_other_currency(price_list, currency)
     stated = runs["cost"].to_numpy(float)
     wanted = ~np.isnan(stated) & (runs["status"] != "cached").to_numpy()

@@ -14,8 +14,8 @@ from savings_kit.auditing.statements import Meaning, Printed
 from savings_kit.auditing.tolerance import Tolerance
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import Settings
-from savings_kit.io import stated
-from savings_kit.io.exports import Export
+from savings_kit.io.formats import stated
+from savings_kit.io.formats.exports import Export
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import ROUNDING
 

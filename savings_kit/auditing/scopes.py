@@ -10,8 +10,8 @@ import pandas as pd
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io.cells import Cells
-from savings_kit.io.content import open_table
+from savings_kit.io.tables.cells import Cells
+from savings_kit.io.tables.content import open_table
 from savings_kit.results import Finding
 
 _KEYS = ("case", "arm", "repeat", "run_id")

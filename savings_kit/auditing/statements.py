@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from savings_kit import schema
-from savings_kit.io import numbers
+from savings_kit.io.tables import numbers
 from savings_kit.stats.verdict import INCONCLUSIVE, REFUTED, SAVING
 
 Meaning = frozenset[str]  # a key's words, in our vocabulary and in no order

@@ -11,7 +11,7 @@ import pandas as pd
 from savings_kit.comparison.compare import compare_checked, draw_with_progress
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import Settings
-from savings_kit.io import stated
+from savings_kit.io.formats import stated
 from savings_kit.stats.arrays import ROUNDING, Floats
 from savings_kit.stats.paired import pass_rate_parts
 from savings_kit.stats.verdict import SAVING

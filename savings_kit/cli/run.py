@@ -80,7 +80,7 @@ def _names(_context: click.Context, _param: click.Parameter, values: tuple[str, 
 @options.forms
 def start(agent: Any, file: str, cases: str, gate: bool, form: str | None, **flags: Any) -> None:
     """Run a pydantic-ai agent beside one change to it, on the cases in FILE. The same command resumes."""
-    from savings_kit.io import journal
+    from savings_kit.io.formats import journal
 
     given = options.given(flags)
     reading: dict[str, Any] = {name: given.pop(name) for name in ("max_cases", "input_type") if name in given}

@@ -8,7 +8,7 @@ import pandas as pd
 from savings_kit import checks, progress
 from savings_kit.comparison.compare import open_runs
 from savings_kit.comparison.intervals import wilson
-from savings_kit.comparison.settings import CompareOptions, settle
+from savings_kit.comparison.settings import CompareOptions, resolve_settings
 from savings_kit.comparison.totals import pair, require_evidence
 from savings_kit.io.sources import Source
 from savings_kit.stats.sums import METHODS
@@ -33,7 +33,7 @@ def calibrate(
         A row a method: `false_claim_rate`, its 95% Monte Carlo interval `low` to `high`, and `nominal`.
     """
     export = open_runs(runs, options)
-    settings = settle(export, options)
+    settings = resolve_settings(export, options)
     totals = require_evidence(pair(export.runs, settings), "Calibration").core
     trials = checks.trials(trials)
     size = checks.whole(

@@ -16,18 +16,18 @@ from savings_kit.comparison.settings import (
     MissingCostPolicy,
     Settings,
     reading,
-    settle,
+    resolve_settings,
 )
 from savings_kit.comparison.totals import WHY_LEFT_OUT, Paired, pair
 from savings_kit.comparison.verdict_text import Evidence
-from savings_kit.io.exports import Export, refuse_if_incomplete
-from savings_kit.io.notes import Notes
-from savings_kit.io.runs import ReadOptions
+from savings_kit.io.formats.exports import Export, refuse_if_incomplete
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs.table import ReadOptions
 from savings_kit.io.sources import Source, load
 from savings_kit.results import UNDEFINED, Estimate, estimate, finite
 from savings_kit.stats.arrays import Floats, Interval
 from savings_kit.stats.paired import Ratio, pass_rates
-from savings_kit.stats.sums import BASELINE, COST, PASSES, RUNS, VARIANT, Rule, Sums, draw
+from savings_kit.stats.sums import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals, Rule, draw
 from savings_kit.stats.verdict import Judgement, judge
 
 METHOD_VERSIONS = {"standard": 1, "robust": 1}  # raised by any change to a method's figures
@@ -85,7 +85,7 @@ def compare(
         **read_options,
     }
     export = open_runs(runs, options)
-    return compare_checked(export.runs, settle(export, options))
+    return compare_checked(export.runs, resolve_settings(export, options))
 
 
 def open_runs(runs: Source, options: CompareOptions) -> Export:
@@ -94,8 +94,8 @@ def open_runs(runs: Source, options: CompareOptions) -> Export:
 
 def compare_checked(runs: pd.DataFrame, settings: Settings) -> Comparison:
     """`compare`, for runs and settings that have been checked."""
-    paired, notes, rule = pair(runs, settings), Notes.of(runs), settings.rule
-    currency = notes.currency or "$"
+    paired, provenance, rule = pair(runs, settings), Provenance.of(runs), settings.rule
+    currency = provenance.currency or "$"
     found = list(findings.about_runs(paired, settings, currency))
     stopped = "budget" if paired.has_status("budget").any() else settings.stopped
     names = (settings.baseline, settings.variant)
@@ -143,17 +143,20 @@ def compare_checked(runs: pd.DataFrame, settings: Settings) -> Comparison:
         variant=arms[VARIANT],
         change=change,
         excluded=_excluded(paired),
-        findings=(*found, *(finding for finding in notes.findings if finding.code not in findings.CODES)),
+        findings=(
+            *found,
+            *(finding for finding in provenance.findings if finding.code not in findings.CODES),
+        ),
         _paired=paired,
     )
 
 
-def draw_with_progress(totals: Floats, rule: Rule) -> Sums:
+def draw_with_progress(totals: Floats, rule: Rule) -> ResampledTotals:
     with progress.bar("Resampling", rule.resamples * (1 + rule.robust), "draws") as bar:
         return draw(totals, rule, bar.update)
 
 
-def judge_paired(sums: Sums, paired: Paired, settings: Settings) -> Judgement:
+def judge_paired(sums: ResampledTotals, paired: Paired, settings: Settings) -> Judgement:
     cut_short = paired.has_status("budget")
     return judge(
         sums,
@@ -163,7 +166,11 @@ def judge_paired(sums: Sums, paired: Paired, settings: Settings) -> Judgement:
 
 
 def _arms(
-    names: tuple[str, str], paired: Paired, judgement: Judgement, sums: Sums, tokens: dict[str, Ratio]
+    names: tuple[str, str],
+    paired: Paired,
+    judgement: Judgement,
+    sums: ResampledTotals,
+    tokens: dict[str, Ratio],
 ) -> list[Arm]:
     rates, costs = pass_rates(sums), judgement.cost.arms()
     used = {kind: tokens[kind].arms() for kind in schema.TOKEN_KINDS if kind in tokens}
@@ -195,7 +202,7 @@ def _quartiles(costs: Floats) -> Quartiles:
     return Quartiles(*np.quantile(costs, [0.5, 0.25, 0.75]).tolist())
 
 
-def _change(judgement: Judgement, sums: Sums, tokens: dict[str, Ratio]) -> Change:
+def _change(judgement: Judgement, sums: ResampledTotals, tokens: dict[str, Ratio]) -> Change:
     return Change(
         pass_rate=estimate(*judgement.pass_rate),
         cost_per_success=estimate(*judgement.cost_change),

@@ -9,7 +9,7 @@ import pandas as pd
 
 from savings_kit.comparison.compare import compare_checked, open_runs
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import CompareOptions, arm_names, choose_baseline, settle
+from savings_kit.comparison.settings import CompareOptions, arm_names, choose_baseline, resolve_settings
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.sources import Source
 from savings_kit.results import Result, Tone
@@ -94,7 +94,8 @@ def compare_all(
     if not len(names):
         raise ConfigurationError(f"There is no variant beside {baseline!r}. Add another arm's runs.")
     every = [
-        settle(export, {**options, "baseline": baseline, "variant": name}) for name in dict.fromkeys(names)
+        resolve_settings(export, {**options, "baseline": baseline, "variant": name})
+        for name in dict.fromkeys(names)
     ]
     confidence = every[0].rule.confidence
     each = 1 - (1 - confidence) / len(every)

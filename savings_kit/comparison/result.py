@@ -9,7 +9,8 @@ import pandas as pd
 from savings_kit import checks, schema
 from savings_kit.comparison.totals import Paired
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import export_writer, files, stated
+from savings_kit.io import files
+from savings_kit.io.formats import export_writer, stated
 from savings_kit.results import NOT_IN_JSON, Estimate, Finding, Result, Tone
 from savings_kit.stats.verdict import REFUTED
 

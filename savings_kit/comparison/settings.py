@@ -8,10 +8,10 @@ import pandas as pd
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import stated
-from savings_kit.io.exports import Export
-from savings_kit.io.notes import Notes
-from savings_kit.io.runs import ReadOptions
+from savings_kit.io.formats import stated
+from savings_kit.io.formats.exports import Export
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs.table import ReadOptions
 from savings_kit.stats.resampling import seed_from
 from savings_kit.stats.sums import METHODS, Rule
 
@@ -61,7 +61,7 @@ def reading(options: CompareOptions) -> ReadOptions:
     return cast(ReadOptions, kept)
 
 
-def settle(export: Export, options: CompareOptions) -> Settings:
+def resolve_settings(export: Export, options: CompareOptions) -> Settings:
     def pick(name: str, default: Any) -> Any:
         return next(
             (value for value in (options.get(name), getattr(export, name)) if value is not None), default
@@ -116,14 +116,14 @@ def arm_names(runs: pd.DataFrame) -> list[str]:
 
 
 def choose_baseline(runs: pd.DataFrame, baseline: object, variant: object = None) -> str:
-    arms, notes = arm_names(runs), Notes.of(runs)
+    arms, provenance = arm_names(runs), Provenance.of(runs)
     if baseline is not None:
         return _known_arm("baseline", baseline, arms)
     others = [arm for arm in arms if variant is None or arm != str(variant)]
     if len(others) == 1 and variant is not None:
         return others[0]
-    if notes.baseline in others:
-        return str(notes.baseline)
+    if provenance.baseline in others:
+        return str(provenance.baseline)
     lowered = [arm.lower() for arm in arms]
     # Beside an arm called A, B is the second arm of an A/B test, and hardly short for baseline.
     named = [
@@ -137,10 +137,13 @@ def choose_baseline(runs: pd.DataFrame, baseline: object, variant: object = None
 
 
 def choose_arms(runs: pd.DataFrame, baseline: object, variant: object) -> tuple[str, str]:
-    arms, notes = arm_names(runs), Notes.of(runs)
+    arms, provenance = arm_names(runs), Provenance.of(runs)
     if len(arms) < 2:
-        if baseline is None and variant is None and notes.baseline and notes.variant:
-            return notes.baseline, notes.variant  # a comparison that stopped before its second arm ran
+        if baseline is None and variant is None and provenance.baseline and provenance.variant:
+            return (
+                provenance.baseline,
+                provenance.variant,
+            )  # a comparison that stopped before its second arm ran
         raise ConfigurationError(
             f"A comparison needs two arms, and these runs have only {checks.listing(arms)}. Add the other arm's runs."
         )

@@ -7,7 +7,7 @@ from savings_kit import wording
 from savings_kit.comparison.result import Arm, Change, Verdict
 from savings_kit.results import Estimate
 from savings_kit.stats import paired, power
-from savings_kit.stats.sums import Rule, Sums
+from savings_kit.stats.sums import ResampledTotals, Rule
 from savings_kit.stats.verdict import MINIMUM_CASES, SAVING, clears_margin
 
 TARGET_POWER = 0.8
@@ -43,7 +43,7 @@ class Evidence:
     rule: Rule
     cost_basis: str
     currency: str
-    sums: Sums | None  # None where no case ran on both arms
+    sums: ResampledTotals | None  # None where no case ran on both arms
 
     def verdict(self, reasons: tuple[str, ...]) -> Verdict:
         runs = self._runs_needed() if "too_few_runs" in reasons else None

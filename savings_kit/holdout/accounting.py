@@ -13,7 +13,7 @@ from savings_kit.holdout.engines import tally_all
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.holdout.result import Basis, Figure, HoldoutReport, TenantReports
 from savings_kit.holdout.tally import Request, misassigned
-from savings_kit.io.times import Moment, moment
+from savings_kit.io.tables.times import Moment, moment
 from savings_kit.io.usage import UsageOptions
 from savings_kit.results import SIMULATED, Finding
 from savings_kit.stats.holdout import Arms, pooled

@@ -17,7 +17,7 @@ from savings_kit.holdout import tally as chunk
 from savings_kit.holdout.records import ShapedRun
 from savings_kit.holdout.tally import RANGES, Request, Sighting, Tally
 from savings_kit.io import folders, usage
-from savings_kit.io.table import Table
+from savings_kit.io.tables.table import Table
 from savings_kit.stats.arrays import Ints
 
 _THREADS = min(4, os.cpu_count() or 1)

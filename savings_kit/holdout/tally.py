@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.io import usage
-from savings_kit.io.table import Table, plain_array
+from savings_kit.io.tables.table import Table, plain_array
 from savings_kit.stats.arrays import Ints
 from savings_kit.stats.holdout import Arms, Totals
 

@@ -7,10 +7,10 @@ import pandas as pd
 
 from savings_kit import schema
 from savings_kit.errors import InputError
-from savings_kit.io import numbers
-from savings_kit.io.cells import BLANK, Cells
-from savings_kit.io.runs import read_passed
-from savings_kit.io.times import read_times
+from savings_kit.io.runs.table import read_passed
+from savings_kit.io.tables import numbers
+from savings_kit.io.tables.cells import BLANK, Cells
+from savings_kit.io.tables.times import read_times
 from savings_kit.stats.arrays import Flags, Ints
 
 PRODUCTION, JUDGE = "production", "judge"

@@ -12,16 +12,18 @@ import pandas as pd
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files, folders, jobs, journal, pricing
+from savings_kit.io import files, folders, jobs
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import load_calls
-from savings_kit.io.content import Json, open_content
-from savings_kit.io.exports import Export, Part, parts_of, refuse_if_incomplete
-from savings_kit.io.importers import promptfoo, recognise
-from savings_kit.io.notes import Notes
-from savings_kit.io.runs import Loaded, ReadOptions, columns_of, load_table, to_frame
-from savings_kit.io.spend import Request
-from savings_kit.io.table import from_frame
+from savings_kit.io.costs import pricing
+from savings_kit.io.costs.spend import Request
+from savings_kit.io.formats import journal
+from savings_kit.io.formats.exports import Export, Part, parts_of, refuse_if_incomplete
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs.importers import promptfoo, recognise
+from savings_kit.io.runs.table import ReadOptions, SourceRuns, columns_of, load_table, to_frame
+from savings_kit.io.tables.content import Json, open_content
+from savings_kit.io.tables.table import from_frame
 from savings_kit.stats.arrays import Ints
 
 OneSource: TypeAlias = files.PathLike | pd.DataFrame
@@ -118,7 +120,9 @@ def _parts(source: object, options: ReadOptions, *, needs_arm: bool) -> list[Par
     checks.known_names("option", options, ReadOptions.__annotations__)
     if isinstance(source, pd.DataFrame):
         loaded = load_table(from_frame(source, "the DataFrame"), options, needs_arm=needs_arm)
-        return [Part(replace(loaded, notes=Notes.merged([loaded.notes, Notes.of(source)])))]
+        return [
+            Part(replace(loaded, provenance=Provenance.merged([loaded.provenance, Provenance.of(source)])))
+        ]
     if not isinstance(source, str | os.PathLike):
         raise ConfigurationError(f"Runs must be a DataFrame or a path, not {type(source).__name__}.")
     path, columns = files.local_path(source), columns_of(options)
@@ -156,7 +160,7 @@ def _only(source: object, options: ReadOptions, *, needs_arm: bool, comparison_i
     return chosen[0]
 
 
-def export_of(loaded: Sequence[Loaded], said: Part | None = None) -> Export:
+def export_of(loaded: Sequence[SourceRuns], said: Part | None = None) -> Export:
     starts = itertools.accumulate((len(each.data) for each in loaded), initial=0)
     requests = {
         start + row: made
@@ -169,11 +173,11 @@ def export_of(loaded: Sequence[Loaded], said: Part | None = None) -> Export:
     return Export(to_frame(loaded), stated, said.loaded.source, **said.settings, _requests=requests)
 
 
-def _name(part: Loaded) -> str:
+def _name(part: SourceRuns) -> str:
     return part.label or Path(part.source.removesuffix(".gz")).stem
 
 
-def _as_arm(part: Loaded, name: str) -> Loaded:
+def _as_arm(part: SourceRuns, name: str) -> SourceRuns:
     if "arm" in part.data.column_names and len(arms := part.data["arm"].unique().to_pylist()) > 1:
         raise InputError(
             f"{part.source}: it holds the arms {checks.listing(arms)}, so it cannot be the one arm {name!r}. "
@@ -182,11 +186,11 @@ def _as_arm(part: Loaded, name: str) -> Loaded:
     return part.as_arm(name)
 
 
-def _baseline_and_variant(parts: list[Loaded]) -> list[Loaded]:
+def _baseline_and_variant(parts: list[SourceRuns]) -> list[SourceRuns]:
     names = [_name(part) for part in parts]
     if names[0].lower() == names[1].lower():
         names = ["baseline", "variant"]
-    parts[0].notes.baseline, parts[0].notes.variant = names
+    parts[0].provenance.baseline, parts[0].provenance.variant = names
     return [_as_arm(part, name) for part, name in zip(parts, names, strict=True)]
 
 

@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from savings_kit import checks, progress, schema
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import files, folders, stated
-from savings_kit.io.cells import BLANK, Cells, blanks
-from savings_kit.io.chunks import ROWS, chunks
-from savings_kit.io.notes import Notes
-from savings_kit.io.table import Table, from_frame, plain_array
-from savings_kit.io.times import read_times
+from savings_kit.io import files, folders
+from savings_kit.io.formats import stated
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.tables.cells import BLANK, Cells, blanks
+from savings_kit.io.tables.chunks import ROWS, chunks
+from savings_kit.io.tables.table import Table, from_frame, plain_array
+from savings_kit.io.tables.times import read_times
 from savings_kit.results import SIMULATED
 from savings_kit.stats.arrays import Ints
 
@@ -112,7 +113,7 @@ def tables(
     source: pd.DataFrame | list[Path], options: UsageOptions, label: str = "the DataFrame"
 ) -> Iterator[Table]:
     if isinstance(source, pd.DataFrame):
-        preamble = ["# simulated: yes"] * (SIMULATED in Notes.of(source).findings)
+        preamble = ["# simulated: yes"] * (SIMULATED in Provenance.of(source).findings)
         for start in range(0, len(source), ROWS):
             yield replace(from_frame(source.iloc[start : start + ROWS], label), preamble=preamble)
         return
@@ -157,4 +158,4 @@ def read_usage(
             for row in np.flatnonzero(part.data["run_id"].to_numpy() == run)[:2]
         ]
         raise counted_twice(run, *places[:2])
-    return Notes(findings=[SIMULATED] * any(part.is_simulated for part in parts)).attach(frame)
+    return Provenance(findings=[SIMULATED] * any(part.is_simulated for part in parts)).attach(frame)

@@ -6,10 +6,10 @@ import numpy as np
 
 from savings_kit import schema, wording
 from savings_kit.io import jobs
-from savings_kit.io.cells import BLANK, Cells
-from savings_kit.io.content import open_table
-from savings_kit.io.runs import ReadOptions
-from savings_kit.io.times import Moment, moment
+from savings_kit.io.runs.table import ReadOptions
+from savings_kit.io.tables.cells import BLANK, Cells
+from savings_kit.io.tables.content import open_table
+from savings_kit.io.tables.times import Moment, moment
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats, Ints
 

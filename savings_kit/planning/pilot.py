@@ -10,10 +10,10 @@ import pandas as pd
 
 from savings_kit import checks, progress, wording
 from savings_kit.comparison.compare import open_runs
-from savings_kit.comparison.settings import CompareOptions, arm_names, settle
+from savings_kit.comparison.settings import CompareOptions, arm_names, resolve_settings
 from savings_kit.comparison.totals import pair, require_evidence
 from savings_kit.errors import ConfigurationError, InputError, PilotWarning
-from savings_kit.io.notes import Notes
+from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source
 from savings_kit.results import SIMULATED, Finding
 from savings_kit.stats.arrays import Flags, Floats
@@ -136,8 +136,8 @@ def warn(findings: tuple[Finding, ...]) -> None:
 
 def read_pilot(source: Source, options: CompareOptions) -> Study:
     export = open_runs(source, options)
-    notes = Notes.of(export.runs)
-    findings = [SIMULATED] if SIMULATED in notes.findings else []
+    provenance = Provenance.of(export.runs)
+    findings = [SIMULATED] if SIMULATED in provenance.findings else []
     if len(arm_names(export.runs)) == 1:
         export, options = (
             replace(export, runs=_as_two_arms(export.runs)),
@@ -148,7 +148,7 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
             "flatters power."
         )
         findings.append(Finding("pilot_has_one_arm", text))
-    settings = settle(export, options)
+    settings = resolve_settings(export, options)
     paired = require_evidence(pair(export.runs, settings), "A pilot")
     if not paired.totals[COST].any(axis=-1).all():
         raise InputError(
@@ -171,7 +171,7 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
     values = np.zeros((3, 2, len(paired.cases), runs["repeat"].max() + 1))
     values[:, runs["arm"], runs["case"], runs["repeat"]] = [runs["passed"], runs["cost"], np.ones(len(runs))]
     pilot = Pilot(values[0], values[1], values[2].sum(axis=-1).astype(int))
-    return Study(pilot, settings.rule, notes.currency or "$", tuple(findings))
+    return Study(pilot, settings.rule, provenance.currency or "$", tuple(findings))
 
 
 def _as_two_arms(runs: pd.DataFrame) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from savings_kit.comparison.settings import CompareOptions, reading
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.files import PathLike
 from savings_kit.io.sources import Source
-from savings_kit.io.times import Moment
+from savings_kit.io.tables.times import Moment
 from savings_kit.planning.exact import MAX_POWER_RUNS, checked_setting
 from savings_kit.planning.history import Sample, recent_jobs
 from savings_kit.planning.pilot import MAX_CASES, MAX_REPEATS, Assumed, Study, read_pilot

@@ -10,7 +10,7 @@ import pandas as pd
 from savings_kit import checks, progress
 from savings_kit.comparison.intervals import wilson
 from savings_kit.comparison.settings import CompareOptions
-from savings_kit.io.notes import Notes
+from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source
 from savings_kit.planning.pilot import MAX_CASES, MAX_REPEATS, Assumed, Study, read_pilot, warn
 from savings_kit.stats.verdict import MINIMUM_CASES
@@ -56,7 +56,7 @@ def simulate_power(
     ]
     study = read_pilot(pilot, options).assuming(saving, pass_rate_change, at_least)
     table = over_grid(study, sizes, depths, checks.trials(trials))
-    warn(tuple(Notes.of(table).findings))
+    warn(tuple(Provenance.of(table).findings))
     return table
 
 
@@ -67,5 +67,5 @@ def over_grid(study: Study, sizes: list[int], depths: list[int], trials: int) ->
             results = study.run(size, depth, trials, bar.update)
             power, width = wilson(int(results.found.sum()), trials), float(np.median(results.width))
             rows.append((size, depth, power.value, power.low, power.high, width, study.spend(size, depth)))
-    notes = Notes(findings=list(study.cautions(max(sizes), max(depths))), currency=study.currency)
-    return notes.attach(pd.DataFrame(rows, columns=COLUMNS))
+    provenance = Provenance(findings=list(study.cautions(max(sizes), max(depths))), currency=study.currency)
+    return provenance.attach(pd.DataFrame(rows, columns=COLUMNS))

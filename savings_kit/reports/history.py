@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from savings_kit.errors import InputError
-from savings_kit.io import files, json_text, spend
+from savings_kit.io import files
+from savings_kit.io.costs import spend
+from savings_kit.io.tables import json_text
 from savings_kit.reports import inputs, manifest, publish
 from savings_kit.reports.config import ARCHIVE
 from savings_kit.reports.kinds import KINDS

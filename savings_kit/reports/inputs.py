@@ -12,7 +12,7 @@ from typing import Any
 
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files, folders
-from savings_kit.io.prices import GENAI_PRICES
+from savings_kit.io.costs.prices import GENAI_PRICES
 
 _INPUTS = ("source", "pilot", "history", "exclude", "calls", "prices")
 _SEVERAL = ("source", "pilot", "calls")

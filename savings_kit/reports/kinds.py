@@ -9,7 +9,7 @@ from savings_kit.auditing.audit import audit
 from savings_kit.auditing.result import Audit
 from savings_kit.comparison.compare import compare, open_runs
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import BASELINE_NAMES, CompareOptions, settle
+from savings_kit.comparison.settings import BASELINE_NAMES, CompareOptions, resolve_settings
 from savings_kit.errors import ConfigurationError
 from savings_kit.holdout.accounting import AccountOptions, by_tenant
 from savings_kit.holdout.records import HoldoutPolicy
@@ -113,7 +113,7 @@ def _plans_seed(result: Figures, parameters: Figures) -> int | None:
     if result["simulation"] is None:
         return None
     pilot = open_runs(parameters.get("pilot") or parameters["source"], options := _comparing(parameters))
-    return settle(pilot, options).rule.seed
+    return resolve_settings(pilot, options).rule.seed
 
 
 def _comparing(parameters: Figures) -> CompareOptions:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from savings_kit.errors import InputError
-from savings_kit.io import files, json_text
-from savings_kit.io.prices import GENAI_PRICES
+from savings_kit.io import files
+from savings_kit.io.costs.prices import GENAI_PRICES
+from savings_kit.io.tables import json_text
 from savings_kit.reports import inputs
 
 FILES = ("manifest.json", "result.json", "report.html", "report.ipynb", "summary.md")

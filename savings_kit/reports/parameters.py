@@ -11,9 +11,11 @@ import pandas as pd
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import json_text, sources, stated
-from savings_kit.io.notes import Notes
-from savings_kit.io.runs import ReadOptions
+from savings_kit.io import sources
+from savings_kit.io.formats import stated
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs.table import ReadOptions
+from savings_kit.io.tables import json_text
 from savings_kit.results import plain
 
 _FRACTIONS = ("margin", "confidence", "claim", "pass_rate", "fraction", "power", "saving", "detect")
@@ -71,11 +73,11 @@ def as_file(parameters: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
     """Runs from memory as a file that holds our columns alone, and the parameters that still apply to that file."""
     reading = {name: value for name, value in parameters.items() if name in ReadOptions.__annotations__}
     runs = sources.as_recorded(parameters["source"], cast(ReadOptions, reading)).runs
-    notes = plain(Notes.of(runs))
+    provenance = plain(Provenance.of(runs))
     document = {
         "format": stated.FORMAT,
         "format_version": stated.FORMAT_VERSION,
-        **{name: notes[name] for name in ("baseline", "variant", "currency", "findings")},
+        **{name: provenance[name] for name in ("baseline", "variant", "currency", "findings")},
         "runs": plain(runs),
     }
     rest = {name: value for name, value in parameters.items() if name not in ("source", *_OF_ONE_TABLE)}

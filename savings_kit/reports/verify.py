@@ -8,7 +8,8 @@ from typing import Any
 
 from savings_kit import checks, wording
 from savings_kit.errors import SavingsKitError
-from savings_kit.io import files, json_text
+from savings_kit.io import files
+from savings_kit.io.tables import json_text
 from savings_kit.reports import manifest
 from savings_kit.reports.inputs import digest, with_paths
 from savings_kit.reports.kinds import KINDS

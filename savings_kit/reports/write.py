@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from savings_kit import checks
-from savings_kit.io import files, json_text
+from savings_kit.io import files
+from savings_kit.io.tables import json_text
 from savings_kit.reports import inputs, manifest, publish
 from savings_kit.reports.kinds import refuse_guessed_baseline
 from savings_kit.reports.recipe import Recipe

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from savings_kit.errors import BudgetExceeded, CannotReplay
-from savings_kit.io.journal import TIMEOUT
-from savings_kit.io.spend import UNKNOWN, Spend
+from savings_kit.io.costs.spend import UNKNOWN, Spend
+from savings_kit.io.formats.journal import TIMEOUT
 from savings_kit.runner import threads
 from savings_kit.runner.arms import ArmFunction, Unreplayable
 from savings_kit.runner.outcome import Halt, Outcome, RunContext

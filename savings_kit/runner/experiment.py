@@ -8,7 +8,7 @@ from typing import Any
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
-from savings_kit.io.journal import ARMS
+from savings_kit.io.formats.journal import ARMS
 from savings_kit.runner import fingerprint
 from savings_kit.runner.arms import ArmFunction, PreparedArm, Unreplayable
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from savings_kit.io.journal import ARMS
+from savings_kit.io.formats.journal import ARMS
 from savings_kit.runner.outcome import RunContext
 from savings_kit.stats.arrays import ROUNDING
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from savings_kit import checks, schema
 from savings_kit.errors import BudgetExceeded, ConfigurationError
-from savings_kit.io.spend import Spend, total
+from savings_kit.io.costs.spend import Spend, total
 from savings_kit.stats.arrays import ROUNDING
 
 

@@ -11,7 +11,8 @@ from typing import Any, BinaryIO
 import filelock
 
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import files, journal
+from savings_kit.io import files
+from savings_kit.io.formats import journal
 from savings_kit.runner.outcome import Halt
 
 

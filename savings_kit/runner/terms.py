@@ -12,9 +12,9 @@ import pandas as pd
 from savings_kit import checks, schema
 from savings_kit.comparison.settings import CostBasis, ErrorPolicy, Method, MissingCostPolicy, checked_rule
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import stated
 from savings_kit.io.files import PathLike
-from savings_kit.io.journal import Journal
+from savings_kit.io.formats import stated
+from savings_kit.io.formats.journal import Journal
 from savings_kit.planning.history import recent_jobs
 from savings_kit.planning.plan import Plan, plan
 from savings_kit.results import Finding, plain

@@ -6,17 +6,17 @@ import numpy as np
 
 from savings_kit.stats import proportions, resampling
 from savings_kit.stats.arrays import ROUNDING, Floats, Interval
-from savings_kit.stats.sums import BASELINE, COST, PASSES, RUNS, VARIANT, Sums
+from savings_kit.stats.sums import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals
 
 
-def pass_rates(sums: Sums) -> Interval:
+def pass_rates(sums: ResampledTotals) -> Interval:
     """Each arm's pass rate, along the last axis."""
     return proportions.wilson(
         sums.observed[..., PASSES, :], sums.observed[..., RUNS, :], sums.rule.confidence
     )
 
 
-def pass_rate_parts(sums: Sums) -> tuple[Interval, Interval]:
+def pass_rate_parts(sums: ResampledTotals) -> tuple[Interval, Interval]:
     """The bootstrap's and Newcombe's intervals for the change in pass rate."""
     rates = pass_rates(sums)
     variant, baseline = (Interval(*(part[..., arm] for part in rates)) for arm in (VARIANT, BASELINE))
@@ -26,7 +26,7 @@ def pass_rate_parts(sums: Sums) -> tuple[Interval, Interval]:
     return Interval(independent.value, *ends), independent
 
 
-def pass_rate_change(sums: Sums) -> Interval:
+def pass_rate_change(sums: ResampledTotals) -> Interval:
     if sums.rule.robust:
         passes = sums.observed[..., PASSES, :]
         mean = (passes[..., VARIANT] - passes[..., BASELINE]) / sums.cases
@@ -38,7 +38,7 @@ def pass_rate_change(sums: Sums) -> Interval:
 class Ratio:
     """One quantity per unit of another, such as cost per pass: each arm's, and the change between them."""
 
-    def __init__(self, sums: Sums, top: int = COST, bottom: int = PASSES) -> None:
+    def __init__(self, sums: ResampledTotals, top: int = COST, bottom: int = PASSES) -> None:
         self._sums, self._top, self._bottom = sums, top, bottom
         self._confidence = sums.rule.confidence
         observed = _per(sums.observed[..., top, :], sums.observed[..., bottom, :])

@@ -32,7 +32,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Sums:
+class ResampledTotals:
     rule: Rule
     cases: int
     observed: Floats  # (..., quantity, arm)
@@ -46,7 +46,7 @@ def weighted(totals: Floats, rule: Rule) -> Floats:
     return totals / totals[..., RUNS : RUNS + 1, :, :] if rule.robust else totals
 
 
-def draw(totals: Floats, rule: Rule, tick: Tick = int) -> Sums:
+def draw(totals: Floats, rule: Rule, tick: Tick = int) -> ResampledTotals:
     cases = totals.shape[-1]
     table = weighted(totals, rule)
     rows = np.ascontiguousarray(table.reshape(-1, cases))
@@ -55,10 +55,12 @@ def draw(totals: Floats, rule: Rule, tick: Tick = int) -> Sums:
         return (rows @ weights.T).reshape(*table.shape[:-1], -1)
 
     resampled, subsets = _over_draws(multiply, cases, rule, tick)
-    return Sums(rule, cases, table.sum(axis=-1), resampled, subsets, _squares(totals).mean(axis=-1))
+    return ResampledTotals(
+        rule, cases, table.sum(axis=-1), resampled, subsets, _squares(totals).mean(axis=-1)
+    )
 
 
-def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = int) -> Sums:
+def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = int) -> ResampledTotals:
     """What `draw` gives without each of the ascending cases `left_out`, as a batch, for the price of two draws.
 
     All of these tables have one case fewer, so they share their weights. Cases before the missing one keep
@@ -77,7 +79,7 @@ def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = in
     once = np.ones((1, cases))
     resampled, subsets = _over_draws(lambda weights: without_each(table, weights), cases, rule, tick)
     mean_square = without_each(_squares(totals), once)[..., 0] / cases
-    return Sums(rule, cases, without_each(table, once)[..., 0], resampled, subsets, mean_square)
+    return ResampledTotals(rule, cases, without_each(table, once)[..., 0], resampled, subsets, mean_square)
 
 
 def _over_draws(

@@ -7,7 +7,7 @@ import numpy as np
 
 from savings_kit.stats import paired
 from savings_kit.stats.arrays import ROUNDING, Flags, Floats, Interval
-from savings_kit.stats.sums import COST, PASSES, Sums
+from savings_kit.stats.sums import COST, PASSES, ResampledTotals
 
 MINIMUM_CASES = 3
 SAVING = "measured_saving"
@@ -37,7 +37,7 @@ def clears_margin(change: Floats, margin: float) -> Flags:
     return change > ROUNDING - margin
 
 
-def judge(sums: Sums, *, stopped: bool = False, variant_cut_short: bool = False) -> Judgement:
+def judge(sums: ResampledTotals, *, stopped: bool = False, variant_cut_short: bool = False) -> Judgement:
     """`stopped`: money ended the comparison early. `variant_cut_short`: it ended one of the variant's runs."""
     rule = sums.rule
     pass_rate = paired.pass_rate_change(sums)

@@ -6,7 +6,7 @@ from functools import partial
 
 from savings_kit import schema, wording
 from savings_kit.comparison.result import Arm, Comparison
-from savings_kit.io.notes import Notes
+from savings_kit.io.provenance import Provenance
 from savings_kit.results import Estimate
 from savings_kit.views import parts
 from savings_kit.views.document import Answer, Block, Bullets, Cell, Document, Grid, Paragraph, Section
@@ -241,6 +241,6 @@ def footnote(result: Comparison) -> str:
     if result.excluded:
         reasons = sorted({run.reason.partition(":")[0] for run in result.excluded})
         notes.append(f"Left out: {wording.count(len(result.excluded), 'run')} ({', '.join(reasons)}).")
-    if columns := Notes.of(result._paired.runs).columns:
+    if columns := Provenance.of(result._paired.runs).columns:
         notes.append("Columns: " + ", ".join(f"{theirs} as {ours}" for ours, theirs in columns.items()) + ".")
     return " ".join(notes)

@@ -10,9 +10,9 @@ import numpy as np
 
 from savings_kit.comparison.compare import compare, open_runs
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import CompareOptions, arm_names, reading, settle
+from savings_kit.comparison.settings import CompareOptions, arm_names, reading, resolve_settings
 from savings_kit.errors import ConfigurationError, SavingsKitError
-from savings_kit.io.exports import Export
+from savings_kit.io.formats.exports import Export
 from savings_kit.io.sources import Source
 from savings_kit.planning.pilot import read_pilot
 from savings_kit.planning.plan import Plan, plan
@@ -59,11 +59,11 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
     export = open_runs(runs, options)
     table, arms = export.runs, arm_names(export.runs)
     try:
-        settings = settle(export, options)
+        settings = resolve_settings(export, options)
     except ConfigurationError:  # the arms do not say which is which, so start from any two
         first = options.get("baseline") or next((arm for arm in arms if arm != options.get("variant")), None)
         second = options.get("variant") or next((arm for arm in arms if arm != first), None)
-        settings = settle(export, {**options, "baseline": first, "variant": second})
+        settings = resolve_settings(export, {**options, "baseline": first, "variant": second})
     rule = settings.rule
     controls = {
         "baseline": widgets.Dropdown(options=arms, value=settings.baseline, description="Baseline", **_STYLE),

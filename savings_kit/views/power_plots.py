@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from savings_kit import wording
 from savings_kit.errors import ConfigurationError
-from savings_kit.io.notes import Notes
+from savings_kit.io.provenance import Provenance
 from savings_kit.planning.exact import power_curves
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.views import canvas, parts
@@ -83,7 +83,7 @@ def _simulated(table: pd.DataFrame, target: float, ax: Axes) -> None:
             clip_on=False,
         )
         ax.fill_between(curve["cases"], curve["low"], curve["high"], color=colour, alpha=0.2, linewidth=0)
-    title = parts.labelled("Simulated chance of a measured saving", Notes.of(table).findings)
+    title = parts.labelled("Simulated chance of a measured saving", Provenance.of(table).findings)
     _finish(ax, target, title, "Cases (log scale; bands are Monte Carlo intervals)")
     ax.set_xticks(table["cases"].unique())
 

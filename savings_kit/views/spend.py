@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from savings_kit import schema, wording
-from savings_kit.io.notes import Notes
+from savings_kit.io.provenance import Provenance
 from savings_kit.results import Finding, Result
 from savings_kit.views import parts
 from savings_kit.views.document import Document, Grid, Section
@@ -22,7 +22,7 @@ class Spending(Result):
 
     @classmethod
     def of(cls, sums: pd.DataFrame) -> "Spending":
-        notes = Notes.of(sums)
+        notes = Provenance.of(sums)
         return cls(notes.currency or "$", sums, tuple(notes.findings))
 
     def _document(self) -> Document:

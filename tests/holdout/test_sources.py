@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 
 import savings_kit as sk
 from savings_kit.holdout import tally
-from savings_kit.io import chunks
+from savings_kit.io.tables import chunks
 from tests.helpers import joined, usage
 
 POLICY = sk.HoldoutPolicy(

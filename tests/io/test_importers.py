@@ -10,7 +10,7 @@ import pytest
 
 import savings_kit as sk
 from savings_kit.io import files
-from savings_kit.io.importers import inspect_archive
+from savings_kit.io.runs.importers import inspect_archive
 from tests.helpers import codes, noted, tool, tool_json
 
 TRUTH = pd.read_csv(tool("truth.csv"))

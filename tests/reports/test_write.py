@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.io import files, json_text
+from savings_kit.io import files
+from savings_kit.io.tables import json_text
 from savings_kit.reports.inputs import digest
 from savings_kit.reports.write import Draft
 from tests.helpers import contents, noisy, usage

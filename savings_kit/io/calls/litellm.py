@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from savings_kit.errors import InputError
-from savings_kit.io import jobs, spend
+from savings_kit.io import jobs
 from savings_kit.io.calls import providers
+from savings_kit.io.costs import spend
 
 TOOL = "LiteLLM"
 

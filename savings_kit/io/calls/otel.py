@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from savings_kit.io import jobs, spend
-from savings_kit.io.importers.pydantic_evals import repeat_in
+from savings_kit.io import jobs
+from savings_kit.io.costs import spend
+from savings_kit.io.runs.importers.pydantic_evals import repeat_in
 
 TOOL = "OpenTelemetry"
 

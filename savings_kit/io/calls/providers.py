@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from savings_kit.io import spend
-from savings_kit.io.spend import Spend
+from savings_kit.io.costs import spend
+from savings_kit.io.costs.spend import Spend
 
 TOOL = "OpenAI or Anthropic"
 

@@ -5,11 +5,12 @@ from typing import Literal
 import pandas as pd
 
 from savings_kit import checks, schema
-from savings_kit.io import jobs, pricing
+from savings_kit.io import jobs
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
-from savings_kit.io.notes import Notes
-from savings_kit.io.prices import Prices
+from savings_kit.io.costs import pricing
+from savings_kit.io.costs.prices import Prices
+from savings_kit.io.provenance import Provenance
 
 
 def read_calls(
@@ -50,4 +51,4 @@ def sum_calls(calls: CallSource, *, by: Literal["run", "purpose"] = "run") -> pd
     else:
         result = sums.summed(table, ["purpose"])
         result = result.loc[[name for name in jobs.PURPOSES if name in result.index]].reset_index()
-    return Notes.of(table).attach(result)
+    return Provenance.of(table).attach(result)

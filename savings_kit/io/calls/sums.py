@@ -8,7 +8,7 @@ import pandas as pd
 from savings_kit import schema, wording
 from savings_kit.errors import InputError
 from savings_kit.io import jobs
-from savings_kit.io.notes import Notes
+from savings_kit.io.provenance import Provenance
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Ints
 
@@ -65,8 +65,8 @@ def by_row(calls: pd.DataFrame, rows: Ints, size: int) -> pd.DataFrame:
 
 def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     """The runs, with what they lack filled in from their calls. What they state is kept."""
-    sums, notes = by_row(calls, rows, len(runs)).set_axis(runs.index), Notes.of(runs)
-    notes.currency = Notes.merged([notes, Notes.of(calls)]).currency
+    sums, provenance = by_row(calls, rows, len(runs)).set_axis(runs.index), Provenance.of(runs)
+    provenance.currency = Provenance.merged([provenance, Provenance.of(calls)]).currency
     runs, filled = runs.copy(), runs["cost"].isna() & sums["cost"].notna()
     for name in SPEND:
         runs[name] = runs[name].fillna(sums[name]) if name in runs else sums[name]
@@ -79,5 +79,5 @@ def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     )
     if strays := int((rows == NO_RUN).sum()):
         text += f" Left out, as part of no run: {wording.count(strays, 'call')}."
-    notes.findings.append(Finding("calls_attached", text))
-    return notes.attach(runs)
+    provenance.findings.append(Finding("calls_attached", text))
+    return provenance.attach(runs)

@@ -9,13 +9,15 @@ import pandas as pd
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files, folders, jobs, runs, spend
+from savings_kit.io import files, folders, jobs
 from savings_kit.io.calls import litellm, otel, providers
-from savings_kit.io.cells import Cells
-from savings_kit.io.content import Json, list_under, open_content
-from savings_kit.io.notes import Notes
-from savings_kit.io.table import Table, from_frame, from_records
-from savings_kit.io.times import read_times
+from savings_kit.io.costs import spend
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs import table as runs
+from savings_kit.io.tables.cells import Cells
+from savings_kit.io.tables.content import Json, list_under, open_content
+from savings_kit.io.tables.table import Table, from_frame, from_records
+from savings_kit.io.tables.times import read_times
 from savings_kit.results import Finding
 
 CallSource: TypeAlias = files.PathLike | Sequence[files.PathLike] | pd.DataFrame | Sequence[dict[str, Any]]
@@ -28,8 +30,9 @@ _STATUS = {"ok": 0, "success": 0, "completed": 0, "error": 1, "failure": 1, "fai
 def load_calls(source: CallSource, options: runs.ReadOptions) -> pd.DataFrame:
     parts = [_checked(table, how) for table, how in _tables(source, options)]
     calls = pd.concat([frame for frame, _ in parts], ignore_index=True)
-    notes = Notes.merged(
-        [notes for _, notes in parts] + ([Notes.of(source)] if isinstance(source, pd.DataFrame) else [])
+    provenance = Provenance.merged(
+        [provenance for _, provenance in parts]
+        + ([Provenance.of(source)] if isinstance(source, pd.DataFrame) else [])
     )
     if (twice := calls["call_id"].dropna().duplicated()).any():
         raise ConfigurationError(
@@ -51,11 +54,11 @@ def load_calls(source: CallSource, options: runs.ReadOptions) -> pd.DataFrame:
         ),
         ("calls_replayed", calls["status"] == "cached", "came from a response cache, and used no tokens."),
     ):
-        notes.findings = [found for found in notes.findings if found.code != code]
-        notes.findings += [Finding(code, f"{wording.count(int(flags.sum()), 'call')} {text}")] * bool(
+        provenance.findings = [found for found in provenance.findings if found.code != code]
+        provenance.findings += [Finding(code, f"{wording.count(int(flags.sum()), 'call')} {text}")] * bool(
             flags.any()
         )
-    return notes.attach(calls)
+    return provenance.attach(calls)
 
 
 def _tables(source: Any, options: runs.ReadOptions) -> Iterator[tuple[Table, runs.ReadOptions]]:
@@ -123,8 +126,11 @@ def _imported(records: list[Any], source: str, run_field: str | None) -> Table:
     return from_records(rows, source)
 
 
-def _checked(table: Table, options: runs.ReadOptions) -> tuple[pd.DataFrame, Notes]:
-    cells, notes = Cells(table, schema.CALLS, options.get("columns") or {}, options.get("decimal")), Notes()
+def _checked(table: Table, options: runs.ReadOptions) -> tuple[pd.DataFrame, Provenance]:
+    cells, provenance = (
+        Cells(table, schema.CALLS, options.get("columns") or {}, options.get("decimal")),
+        Provenance(),
+    )
     if not len(cells):
         raise InputError(f"{table.source}: there are no model calls in it. Export it again.")
     cells.refuse_totals()
@@ -135,7 +141,7 @@ def _checked(table: Table, options: runs.ReadOptions) -> tuple[pd.DataFrame, Not
     includes_cache = options.get("input_includes_cache")
     if includes_cache is None and "input_tokens" in cells and "cache_read_tokens" in cells:
         includes_cache = schema.plain_name(cells.heading("input_tokens")) == "prompt_tokens" or None
-    counts = runs.read_tokens(cells, includes_cache, notes)
+    counts = runs.read_tokens(cells, includes_cache, provenance)
     if "cache_write_1h_tokens" in cells:
         counts["cache_write_1h_tokens"] = cells.counts("cache_write_1h_tokens")
     status = np.zeros(len(cells), int)
@@ -159,5 +165,5 @@ def _checked(table: Table, options: runs.ReadOptions) -> tuple[pd.DataFrame, Not
         frame[name] = pd.Series(counts.get(name, np.zeros(len(cells)) if none_kept else blank)).astype(
             "Int64"
         )
-    notes.currency = cells.currency
-    return frame[list(schema.CALLS.names)], notes
+    provenance.currency = cells.currency
+    return frame[list(schema.CALLS.names)], provenance

@@ -15,8 +15,8 @@ from pydantic_ai.models.test import TestModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.usage import RequestUsage
 
-from savings_kit.io import spend
-from savings_kit.io.prices import PriceList, Quote, quote
+from savings_kit.io.costs import spend
+from savings_kit.io.costs.prices import PriceList, Quote, quote
 from savings_kit.runner.outcome import Halt, RunContext
 
 

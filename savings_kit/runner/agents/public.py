@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from savings_kit import checks, extras
+from savings_kit.io.costs.prices import GENAI_PRICES, Prices, open_prices
 from savings_kit.io.files import PathLike
-from savings_kit.io.prices import GENAI_PRICES, Prices, open_prices
 from savings_kit.runner.agents.setups import Offload, setups
 from savings_kit.runner.arms import ArmFunction
 

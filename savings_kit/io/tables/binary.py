@@ -14,7 +14,7 @@ import pyarrow.parquet
 from savings_kit import checks
 from savings_kit.errors import InputError
 from savings_kit.io import files
-from savings_kit.io.table import MAX_PREAMBLE_LINES, Score, Table, no_header, plain_array, to_arrow
+from savings_kit.io.tables.table import MAX_PREAMBLE_LINES, Score, Table, no_header, plain_array, to_arrow
 
 PARQUET_MAGIC, ZIP_MAGIC, OLD_EXCEL_MAGIC = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 

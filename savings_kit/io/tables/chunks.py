@@ -13,9 +13,10 @@ import pyarrow.parquet
 from bs4 import UnicodeDammit
 
 from savings_kit.errors import InputError
-from savings_kit.io import binary, delimited, files, json_text
-from savings_kit.io.content import open_table
-from savings_kit.io.table import Table, from_records, is_coded_text, is_text, plain_array
+from savings_kit.io import files
+from savings_kit.io.tables import binary, delimited, json_text
+from savings_kit.io.tables.content import open_table
+from savings_kit.io.tables.table import Table, from_records, is_coded_text, is_text, plain_array
 from savings_kit.progress import Tick
 from savings_kit.schema import Columns, Schema
 

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io.cells import BLANK, Cells, blanks
-from savings_kit.io.notes import Notes
-from savings_kit.io.spend import Request
-from savings_kit.io.table import Table, plain_array
+from savings_kit.io.costs.spend import Request
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.tables.cells import BLANK, Cells, blanks
+from savings_kit.io.tables.table import Table, plain_array
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats, Ints
 
@@ -46,22 +46,22 @@ class ReadOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Loaded:
+class SourceRuns:
     """The runs of one source. Without an arm column, they are one arm that is yet to be named."""
 
     source: str
     data: pa.Table
-    notes: Notes
+    provenance: Provenance
     place: Callable[[int], str]
     label: str | None = None  # a name for that arm, where the file's own is none
     requests: Mapping[int, Sequence[Request]] = field(default_factory=dict)  # by row, where they are known
     checksums: Mapping[str, str] = field(default_factory=dict)  # of each case's content
 
-    def with_text(self, name: str, values: pa.Array) -> "Loaded":
+    def with_text(self, name: str, values: pa.Array) -> "SourceRuns":
         others = self.data.drop_columns([name]) if name in self.data.column_names else self.data
         return replace(self, data=others.append_column(name, values))
 
-    def as_arm(self, name: str) -> "Loaded":
+    def as_arm(self, name: str) -> "SourceRuns":
         return self.with_text("arm", pa.repeat(pa.scalar(name, _NEW_TEXT), len(self.data)))
 
 
@@ -71,7 +71,7 @@ def columns_of(options: ReadOptions) -> schema.Columns:
     return {**({} if scorer is None else {"passed": scorer}), **(options.get("columns") or {})}
 
 
-def load_table(table: Table, options: ReadOptions, *, needs_arm: bool = True) -> Loaded:
+def load_table(table: Table, options: ReadOptions, *, needs_arm: bool = True) -> SourceRuns:
     if not len(table.labels):
         raise InputError(f"{table.source}: there are no runs in it. If it was cut short, export it again.")
     cells = Cells(table, schema.RUNS, columns_of(options), options.get("decimal"))
@@ -92,18 +92,20 @@ def load_table(table: Table, options: ReadOptions, *, needs_arm: bool = True) ->
                 f"gives this run no {name}. Fill it in; if the row is a total or a note, remove it.",
             )
 
-    notes = Notes({ours: cells.heading(ours) for ours in cells.positions if cells.heading(ours) != ours})
+    provenance = Provenance(
+        {ours: cells.heading(ours) for ours in cells.positions if cells.heading(ours) != ours}
+    )
     costs = cells.amounts("cost") if "cost" in cells else np.full(len(cells), np.nan)
     data["cost"] = pa.array(costs, from_pandas=True)
     data |= _outcomes(cells, data.get("reason"), options.get("threshold"))
-    notes.currency = cells.currency
-    for name, counts in read_tokens(cells, options.get("input_includes_cache"), notes).items():
+    provenance.currency = cells.currency
+    for name, counts in read_tokens(cells, options.get("input_includes_cache"), provenance).items():
         data[name] = pa.array(counts, from_pandas=True).cast(pa.int64())
     if "cost_basis" in cells:
         bases = {basis: code for code, basis in enumerate(schema.COST_BASES)}
         codes = cells.words("cost_basis", bases, "is not one of reported, billed and computed. Correct it.")
         data["cost_basis"] = _named(codes, schema.COST_BASES)
-    return Loaded(table.source, pa.table(data), notes, cells.place)
+    return SourceRuns(table.source, pa.table(data), provenance, cells.place)
 
 
 _TEXT_COLUMNS = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at")
@@ -162,7 +164,7 @@ def _named(codes: Ints, names: Sequence[str]) -> pa.Array:
     return pa.array(names, _NEW_TEXT).take(pa.array(codes, mask=codes == BLANK))
 
 
-def read_tokens(cells: Cells, includes_cache: bool | None, notes: Notes) -> dict[str, Floats]:
+def read_tokens(cells: Cells, includes_cache: bool | None, provenance: Provenance) -> dict[str, Floats]:
     checks.flag("input_includes_cache", includes_cache or False)
     tokens = {name: cells.counts(name) for name in schema.TOKEN_COLUMNS if name in cells}
     if "input_tokens" not in tokens:
@@ -186,11 +188,11 @@ def read_tokens(cells: Cells, includes_cache: bool | None, notes: Notes) -> dict
                 "figure is given. Costs are not affected. Settle it with input_includes_cache=True or False "
                 "(--input-includes-cache or --input-excludes-cache)."
             )
-            notes.findings.append(Finding("input_may_include_cache", text))
+            provenance.findings.append(Finding("input_may_include_cache", text))
     return tokens
 
 
-def to_frame(parts: Sequence[Loaded]) -> pd.DataFrame:
+def to_frame(parts: Sequence[SourceRuns]) -> pd.DataFrame:
     """Join sources into the runs table, and refuse a run that is there twice."""
     data = pa.concat_tables([part.data for part in parts], promote_options="permissive")
     starts = np.cumsum([0, *(len(part.data) for part in parts)])
@@ -212,12 +214,12 @@ def to_frame(parts: Sequence[Loaded]) -> pd.DataFrame:
     _refuse_twice(data, ["case", "arm", "repeat"], place, "Remove one, or give each run its own repeat.")
     ordered = data.select([name for name in schema.RUNS.names if name in data.column_names])
     frame = ordered.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get, use_threads=False)
-    notes = Notes.merged([part.notes for part in parts])
+    provenance = Provenance.merged([part.provenance for part in parts])
     versions = Counter(case for case, _ in {pair for part in parts for pair in part.checksums.items()})
     if changed := sorted(case for case, number in versions.items() if number > 1):
         text = f"The arms ran different versions of {checks.listing(changed, most=5)}, so those are not like for like."
-        notes.findings.append(Finding("cases_differ", text))
-    return notes.attach(frame)
+        provenance.findings.append(Finding("cases_differ", text))
+    return provenance.attach(frame)
 
 
 def _whole_if_possible(labels: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from savings_kit import wording
-from savings_kit.io import spend
-from savings_kit.io.importers.batch import Batch, error_type
-from savings_kit.io.importers.inspect_archive import Archive
-from savings_kit.io.runs import Loaded, ReadOptions
-from savings_kit.io.spend import Request, Spend
+from savings_kit.io.costs import spend
+from savings_kit.io.costs.spend import Request, Spend
+from savings_kit.io.runs.importers.batch import Batch, error_type
+from savings_kit.io.runs.importers.inspect_archive import Archive
+from savings_kit.io.runs.table import ReadOptions, SourceRuns
 
 TOOL = "Inspect AI"
 
@@ -26,12 +26,12 @@ def recognises(document: Any) -> bool:
     )
 
 
-def read_json(documents: list[Any], source: str, options: ReadOptions) -> Loaded:
+def read_json(documents: list[Any], source: str, options: ReadOptions) -> SourceRuns:
     (log,) = documents
     return _read(log, log.get("samples") or [], source, options)
 
 
-def read_archive(path: Path, options: ReadOptions) -> Loaded:
+def read_archive(path: Path, options: ReadOptions) -> SourceRuns:
     with Archive(path) as archive, spend.written_by(TOOL, str(path)):
         header, summaries = archive.header(), archive.summaries()
         enough = options.get("prices") is None and _suffice(header, summaries)  # prices go by request
@@ -61,7 +61,7 @@ class _Sample:
     retried: bool = False
 
 
-def _read(header: Any, samples: Iterable[Any], source: str, options: ReadOptions) -> Loaded:
+def _read(header: Any, samples: Iterable[Any], source: str, options: ReadOptions) -> SourceRuns:
     batch, about = Batch(source, options), header["eval"]
     kept = {
         (sample["id"], sample["epoch"]): _sample(sample, about) for sample in samples

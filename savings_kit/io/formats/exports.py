@@ -9,11 +9,12 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from savings_kit.errors import InputError
-from savings_kit.io import files, stated
-from savings_kit.io.content import Json, list_under
-from savings_kit.io.runs import Loaded, ReadOptions, load_table
-from savings_kit.io.spend import Request
-from savings_kit.io.table import Table, from_records
+from savings_kit.io import files
+from savings_kit.io.costs.spend import Request
+from savings_kit.io.formats import stated
+from savings_kit.io.runs.table import ReadOptions, SourceRuns, load_table
+from savings_kit.io.tables.content import Json, list_under
+from savings_kit.io.tables.table import Table, from_records
 from savings_kit.results import SIMULATED, Finding
 
 
@@ -46,7 +47,7 @@ class Export:
 class Part:
     """One table of runs, and what its file states about it."""
 
-    loaded: Loaded
+    loaded: SourceRuns
     stated: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
 
@@ -91,23 +92,23 @@ def _part(table: Table, said: dict[str, Any], options: ReadOptions, needs_arm: b
     loaded = load_table(table, options, needs_arm=needs_arm)
     if ours and table.separator is not None:
         loaded = _unguarded(loaded)
-    notes = loaded.notes
+    provenance = loaded.provenance
     arms = (
         set(loaded.data["arm"].unique().to_pylist()) if said and "arm" in loaded.data.column_names else set()
     )
     for role in ("baseline", "variant"):
         if settings.get(role) not in arms and not ours:
             settings.pop(role, None)  # another tool may describe an arm there, and not name it
-    notes.baseline, notes.variant = settings.get("baseline"), settings.get("variant")
-    notes.currency = settings.pop("currency", notes.currency)
+    provenance.baseline, provenance.variant = settings.get("baseline"), settings.get("variant")
+    provenance.currency = settings.pop("currency", provenance.currency)
     if ours:
-        notes.findings += _findings(said)
+        provenance.findings += _findings(said)
     if stated.is_simulated(said):
-        notes.findings.append(SIMULATED)
+        provenance.findings.append(SIMULATED)
     return Part(loaded, said, settings)
 
 
-def _unguarded(loaded: Loaded) -> Loaded:
+def _unguarded(loaded: SourceRuns) -> SourceRuns:
     """Take off the apostrophes that `export_writer` puts around text that a spreadsheet would change."""
     for name in ("case", "arm", "repeat", "reason", "run_id", "model", "started_at"):
         if name in loaded.data.column_names:

@@ -10,9 +10,9 @@ from typing import Any
 
 from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io.runs import Loaded, ReadOptions, load_table
-from savings_kit.io.spend import Request, Spend
-from savings_kit.io.table import from_records
+from savings_kit.io.costs.spend import Request, Spend
+from savings_kit.io.runs.table import ReadOptions, SourceRuns, load_table
+from savings_kit.io.tables.table import from_records
 from savings_kit.results import Finding
 
 
@@ -88,11 +88,11 @@ class Batch:
         """Note something of one run. `text` goes on from the number of such runs."""
         self._counts[code, text] += 1
 
-    def loaded(self, label: str | None = None, checksums: Mapping[str, str] | None = None) -> Loaded:
+    def loaded(self, label: str | None = None, checksums: Mapping[str, str] | None = None) -> SourceRuns:
         """`label` names the arm of a source that is one arm."""
         for (code, text), runs in self._counts.items():
             self.note(code, f"{wording.count(runs, 'run')} {text}")
         loaded = load_table(from_records(self._rows, self.source), {}, needs_arm=False)
-        loaded.notes.findings += self._findings
-        loaded.notes.currency = "$"
+        loaded.provenance.findings += self._findings
+        loaded.provenance.currency = "$"
         return replace(loaded, label=label, requests=self._requests, checksums=checksums or {})

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from savings_kit.errors import InputError
-from savings_kit.io import spend
-from savings_kit.io.importers.batch import Batch
-from savings_kit.io.runs import Loaded, ReadOptions
+from savings_kit.io.costs import spend
+from savings_kit.io.runs.importers.batch import Batch
+from savings_kit.io.runs.table import ReadOptions, SourceRuns
 
 TOOL = "promptfoo"
 
@@ -31,7 +31,7 @@ def refuse_csv(head: str, source: str) -> None:
         )
 
 
-def read_json(documents: list[Any], source: str, options: ReadOptions) -> Loaded:
+def read_json(documents: list[Any], source: str, options: ReadOptions) -> SourceRuns:
     batch = Batch(source, options)
     wholes = [document["results"] for document in documents if "results" in document]
     if len(wholes) > 1:

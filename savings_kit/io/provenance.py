@@ -12,7 +12,7 @@ _KEY = "savings_kit"
 
 
 @dataclass
-class Notes:
+class Provenance:
     columns: dict[str, str] = field(default_factory=dict)  # ours: theirs, where the names differ
     findings: list[Finding] = field(default_factory=list)
     currency: str | None = None
@@ -24,7 +24,7 @@ class Notes:
         return frame
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> "Notes":
+    def of(cls, frame: pd.DataFrame) -> "Provenance":
         stored = frame.attrs.get(_KEY, {})
         return cls(
             dict(stored.get("columns", {})),
@@ -35,14 +35,14 @@ class Notes:
         )
 
     @classmethod
-    def merged(cls, every: Sequence["Notes"]) -> "Notes":
-        currencies = sorted({notes.currency for notes in every if notes.currency})
+    def merged(cls, every: Sequence["Provenance"]) -> "Provenance":
+        currencies = sorted({provenance.currency for provenance in every if provenance.currency})
         if len(currencies) > 1:
             raise InputError(f"The costs are in {' and '.join(currencies)}. Convert them to one currency.")
         return cls(
-            {ours: theirs for notes in every for ours, theirs in notes.columns.items()},
-            list(dict.fromkeys(finding for notes in every for finding in notes.findings)),
+            {ours: theirs for provenance in every for ours, theirs in provenance.columns.items()},
+            list(dict.fromkeys(finding for provenance in every for finding in provenance.findings)),
             next(iter(currencies), None),
-            next((notes.baseline for notes in every if notes.baseline), None),
-            next((notes.variant for notes in every if notes.variant), None),
+            next((provenance.baseline for provenance in every if provenance.baseline), None),
+            next((provenance.variant for provenance in every if provenance.variant), None),
         )

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from savings_kit.errors import InputError
-from savings_kit.io.table import MAX_PREAMBLE_LINES, Score, Table, no_header, plain_array
+from savings_kit.io.tables.table import MAX_PREAMBLE_LINES, Score, Table, no_header, plain_array
 
 SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS = 1 << 20

@@ -8,10 +8,13 @@ from typing import Any
 
 from savings_kit import wording
 from savings_kit.errors import InputError
-from savings_kit.io import files, json_text, spend, stated
-from savings_kit.io.exports import Part
-from savings_kit.io.runs import load_table
-from savings_kit.io.table import from_records
+from savings_kit.io import files
+from savings_kit.io.costs import spend
+from savings_kit.io.formats import stated
+from savings_kit.io.formats.exports import Part
+from savings_kit.io.runs.table import load_table
+from savings_kit.io.tables import json_text
+from savings_kit.io.tables.table import from_records
 from savings_kit.results import Finding
 
 FORMAT, FORMAT_VERSION = "savings-kit/journal", 1
@@ -77,9 +80,9 @@ class Journal:
         with spend.written_by("savings_kit", self.source):
             said = {**self.header["settings"], "comparison_id": self.header["comparison_id"]}
             settings = stated.settings(said, self.source)
-            loaded.notes.findings += self._findings()
-            loaded.notes.baseline, loaded.notes.variant = ARMS
-            loaded.notes.currency = self.header["currency"]
+            loaded.provenance.findings += self._findings()
+            loaded.provenance.baseline, loaded.provenance.variant = ARMS
+            loaded.provenance.currency = self.header["currency"]
         return Part(loaded, settings={**settings, "stopped": self.stopped})
 
     def _findings(self) -> list[Finding]:

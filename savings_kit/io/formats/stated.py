@@ -8,7 +8,7 @@ from typing import Any
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import numbers
+from savings_kit.io.tables import numbers
 from savings_kit.stats.sums import METHODS
 
 FORMAT, FORMAT_VERSION = "savings-kit/comparison", 1

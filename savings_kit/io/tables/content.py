@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import binary, delimited, files, json_text
-from savings_kit.io.table import Score, Table, from_frame, from_records
+from savings_kit.io import files
+from savings_kit.io.tables import binary, delimited, json_text
+from savings_kit.io.tables.table import Score, Table, from_frame, from_records
 from savings_kit.schema import Columns, Schema, plain_name
 
 

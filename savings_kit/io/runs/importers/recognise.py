@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from savings_kit.io import spend
-from savings_kit.io.content import Json
-from savings_kit.io.importers import harbor, inspect_ai, inspect_archive, promptfoo, pydantic_evals
-from savings_kit.io.runs import Loaded, ReadOptions
+from savings_kit.io.costs import spend
+from savings_kit.io.runs.importers import harbor, inspect_ai, inspect_archive, promptfoo, pydantic_evals
+from savings_kit.io.runs.table import ReadOptions, SourceRuns
+from savings_kit.io.tables.content import Json
 
 
-def from_path(path: Path, options: ReadOptions) -> Loaded | None:
+def from_path(path: Path, options: ReadOptions) -> SourceRuns | None:
     """The runs of what is not read whole: a folder, or an archive."""
     if path.is_dir():
         return harbor.read_job(path, options)
@@ -17,7 +17,7 @@ def from_path(path: Path, options: ReadOptions) -> Loaded | None:
     return None
 
 
-def from_json(content: Json, options: ReadOptions) -> Loaded | None:
+def from_json(content: Json, options: ReadOptions) -> SourceRuns | None:
     first, documents = content.documents[0], content.documents
     if len(documents) == 1 and isinstance(first, list) and first:
         first, documents = first[0], first
@@ -25,6 +25,6 @@ def from_json(content: Json, options: ReadOptions) -> Loaded | None:
     for tool in (inspect_ai, promptfoo, pydantic_evals):
         if tool.recognises(first):
             with spend.written_by(tool.TOOL, content.source):
-                loaded: Loaded = tool.read_json(documents, content.source, options)
+                loaded: SourceRuns = tool.read_json(documents, content.source, options)
                 return loaded
     return None

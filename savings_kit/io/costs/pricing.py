@@ -9,12 +9,12 @@ import pandas as pd
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import prices as lists
-from savings_kit.io.cells import Cells
-from savings_kit.io.notes import Notes
-from savings_kit.io.spend import Request, Spend
-from savings_kit.io.table import from_frame
-from savings_kit.io.times import read_times
+from savings_kit.io.costs import prices as lists
+from savings_kit.io.costs.spend import Request, Spend
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.tables.cells import Cells
+from savings_kit.io.tables.table import from_frame
+from savings_kit.io.tables.times import read_times
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags, Floats
 
@@ -88,30 +88,30 @@ def apply(
         if everything:
             raise ConfigurationError("reprice needs prices. Give them with prices= or --prices.")
         return table
-    price_list, notes = lists.open_prices(prices), Notes.of(table)
+    price_list, provenance = lists.open_prices(prices), Provenance.of(table)
     wanted = (table["cost"].isna() | everything).to_numpy() & (table["status"] != "cached").to_numpy()
     if not wanted.any():
         text = (
             f"Every {noun} has a cost, so the prices were not used. To replace the costs, add reprice=True "
             "(--reprice)."
         )
-        notes.findings.append(Finding("prices_unused", text))
-        return notes.attach(table.copy())
+        provenance.findings.append(Finding("prices_unused", text))
+        return provenance.attach(table.copy())
     if not requests and not {"input_tokens", "output_tokens"} <= set(table):
         raise InputError(
             "Prices need the columns input_tokens and output_tokens. Add them, or name them with columns=."
         )
     if everything:
-        notes.currency = price_list.currency
-    lists.refuse_other_currency(price_list, notes.currency)
-    notes.currency = notes.currency or price_list.currency
+        provenance.currency = price_list.currency
+    lists.refuse_other_currency(price_list, provenance.currency)
+    provenance.currency = provenance.currency or price_list.currency
     costs, remarks = computed(table, price_list, requests, wanted, keep_known=not everything)
     priced, table = ~np.isnan(costs), table.copy()
     table.loc[wanted, "cost"] = costs[wanted]
     before = table["cost_basis"].astype(object) if "cost_basis" in table else None
     table["cost_basis"] = np.where(priced, "computed", before)  # type: ignore[arg-type]
 
-    notes.findings = [found for found in notes.findings if found.code not in _CODES]
+    provenance.findings = [found for found in provenance.findings if found.code not in _CODES]
     if priced.any():
         text = (
             f"The cost of {wording.count(int(priced.sum()), noun)} of {len(table):,} is computed from "
@@ -123,7 +123,7 @@ def apply(
             ]
         ):
             text += f" There are no {' or '.join(unused)}, so none are priced."
-        notes.findings.append(Finding("costs_computed", text))
+        provenance.findings.append(Finding("costs_computed", text))
     for (has_price, remark), number in sorted(remarks.items()):
         rows = wording.count(number, noun)
         found = (
@@ -131,5 +131,5 @@ def apply(
             if has_price
             else Finding("not_priced", f"The cost of {rows} cannot be computed: {remark}.")
         )
-        notes.findings.append(found)
-    return notes.attach(table)
+        provenance.findings.append(found)
+    return provenance.attach(table)

@@ -7,9 +7,10 @@ from typing import Any
 
 from savings_kit import wording
 from savings_kit.errors import InputError
-from savings_kit.io import json_text, spend
-from savings_kit.io.importers.batch import Batch
-from savings_kit.io.runs import Loaded, ReadOptions
+from savings_kit.io.costs import spend
+from savings_kit.io.runs.importers.batch import Batch
+from savings_kit.io.runs.table import ReadOptions, SourceRuns
+from savings_kit.io.tables import json_text
 
 TOOL = "Harbor"
 
@@ -21,7 +22,7 @@ def refuse_part(document: Any, source: str) -> None:
         raise InputError(f"{source}: this is one file of a Harbor job. Give the job's folder.")
 
 
-def read_job(folder: Path, options: ReadOptions) -> Loaded:
+def read_job(folder: Path, options: ReadOptions) -> SourceRuns:
     trials = [_trial(path) for path in sorted(folder.glob("*/result.json"))]
     if not trials:
         raise InputError(

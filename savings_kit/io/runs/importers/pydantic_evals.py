@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from savings_kit.io import spend
-from savings_kit.io.importers.batch import Batch, error_type
-from savings_kit.io.runs import Loaded, ReadOptions
+from savings_kit.io.costs import spend
+from savings_kit.io.runs.importers.batch import Batch, error_type
+from savings_kit.io.runs.table import ReadOptions, SourceRuns
 
 TOOL = "pydantic-evals"
 
@@ -18,7 +18,7 @@ def recognises(document: Any) -> bool:
     )
 
 
-def read_json(documents: list[Any], source: str, options: ReadOptions) -> Loaded:
+def read_json(documents: list[Any], source: str, options: ReadOptions) -> SourceRuns:
     (report,) = documents
     batch, cases = Batch(source, options), report["cases"]
     assertions, scores = (

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import numbers
-from savings_kit.io.cells import Cells
+from savings_kit.io.tables import numbers
+from savings_kit.io.tables.cells import Cells
 
 Moment = str | date
 

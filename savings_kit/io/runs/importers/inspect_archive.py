@@ -11,7 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from savings_kit.io import files, json_text
+from savings_kit.io import files
+from savings_kit.io.tables import json_text
 
 MAX_UNPACKED_BYTES = 64 << 30  # of all samples, which are read one at a time
 

@@ -14,10 +14,10 @@ import pandas as pd
 from savings_kit import checks, extras, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
-from savings_kit.io.cells import Cells
-from savings_kit.io.content import Json, open_content, open_table
-from savings_kit.io.spend import Request
-from savings_kit.io.table import Table, from_records
+from savings_kit.io.costs.spend import Request
+from savings_kit.io.tables.cells import Cells
+from savings_kit.io.tables.content import Json, open_content, open_table
+from savings_kit.io.tables.table import Table, from_records
 
 Prices: TypeAlias = files.PathLike | pd.DataFrame | Mapping[str, Any]
 

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from savings_kit import checks
 from savings_kit.errors import InputError, SavingsKitError
-from savings_kit.io import numbers
-from savings_kit.io.table import Table, is_coded_text, is_text, plain_array
+from savings_kit.io.tables import numbers
+from savings_kit.io.tables.table import Table, is_coded_text, is_text, plain_array
 from savings_kit.schema import Columns, Schema
 from savings_kit.stats.arrays import Flags, Floats, Ints
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from savings_kit.io import json_text
+from savings_kit.io.tables import json_text
 from savings_kit.results import plain
 
 FORMATS = ("csv", "json")

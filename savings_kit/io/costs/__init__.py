@@ -1,0 +1,1 @@
+"""Tokens, price lists, and the costs that are computed from them. Private."""

@@ -1,0 +1,1 @@
+"""The files of runs that we store: exports and journals. Private."""

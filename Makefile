@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint notebooks
 
 demo: $(VENV)/installed
 	$(BIN)/savings-kit demo -o demo-report
@@ -14,6 +14,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict savings_kit
+
+notebooks: $(VENV)/installed
+	$(BIN)/python -m savings_kit.reports.notebook_cells
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -10,9 +10,10 @@ import numpy as np
 
 import savings_kit as sk
 from benchmarks import harness
+from savings_kit.comparison.settings import rule_of
 from savings_kit.stats.arrays import Floats
-from savings_kit.stats.sums import METHODS, Rule
-from savings_kit.stats.trials import Tables, judged
+from savings_kit.stats.methods import METHODS
+from savings_kit.stats.trials import Tables, judge_trials
 
 PAIRS = [
     ("axi-github/runs.csv", "cli", "axi"),
@@ -46,7 +47,12 @@ def world(cases: int, repeats: int, change: str, difficulty: tuple[float, float]
 
 def share(says: str, tables: Tables, cases: int, trials: int, method: str) -> float:
     return float(
-        np.concatenate([getattr(batch, says) for batch in judged(tables, cases, trials, Rule(method))]).mean()
+        np.concatenate(
+            [
+                getattr(batch, says)
+                for batch in judge_trials(tables, cases, trials, rule_of({"method": method}))
+            ]
+        ).mean()
     )
 
 

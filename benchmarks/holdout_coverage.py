@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks import harness
 from savings_kit.holdout.figures import Estimator
-from savings_kit.stats.holdout import Arms, Totals
+from savings_kit.stats.holdout import ROBUST, STANDARD, Arms, Totals
 
 FRACTION, EFFECT, LOOKS = 0.05, 0.8, 30
 
@@ -23,7 +23,7 @@ def totals(values: np.ndarray) -> Totals:
 
 
 def interval(arms: Arms, *, robust: bool, sequential: bool = False) -> tuple[float, float]:
-    figure = Estimator(FRACTION, robust, sequential, 0.95).output(arms, [arms])
+    figure = Estimator(FRACTION, ROBUST if robust else STANDARD, sequential, 0.95).output(arms, [arms])
     return figure.low, figure.high
 
 

@@ -11,7 +11,6 @@ from typing import Any
 from savings_kit.errors import ConfigurationError
 
 MAX_SEED = 2**53 - 1  # the largest whole number that every JSON reader keeps
-MIN_RESAMPLES, MAX_RESAMPLES = 100, 1_000_000
 
 _FRACTION = re.compile(r"([-+]?\d*[.,]?\d+(?:e[-+]?\d{1,3})?)\s*(%|(?:percentage )?points?|pts?|pp|percent)?")
 
@@ -31,8 +30,8 @@ def number(name: str, value: Any) -> float:
 
 
 def fraction(name: str, value: Any, *, zero: bool = False, one: bool = False) -> float:
-    """A number between 0 and 1; `zero` and `one` admit the ends."""
-    share = number(name, value)
+    """A number between 0 and 1; `zero` and `one` admit the ends. It may be written as ``"5%"``."""
+    share = number(name, _parsed_if_fraction(value))
     if 0 < share < 1 or (zero and share == 0) or (one and share == 1):
         return share
     limits = f"{'at least' if zero else 'above'} 0 and {'at most' if one else 'below'} 1"
@@ -40,8 +39,13 @@ def fraction(name: str, value: Any, *, zero: bool = False, one: bool = False) ->
     raise ConfigurationError(f"{name} must be {limits}, not {share:g}.{hint}")
 
 
-def confidence(value: Any) -> float:
-    level = fraction("confidence", value)
+def _parsed_if_fraction(value: Any) -> Any:
+    share = parse_fraction(value) if isinstance(value, str) else None
+    return value if share is None else share
+
+
+def confidence(name: str, value: Any) -> float:
+    level = fraction(name, value)
     if level < 0.5:
         raise ConfigurationError(
             f"confidence must be at least 0.5, not {level:g}. For an error rate of {level:g}, give {1 - level:g}."
@@ -67,6 +71,14 @@ def flag(name: str, value: Any) -> bool:
     if value not in (True, False):
         raise ConfigurationError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def resamples(name: str, value: Any) -> int:
+    return whole(name, value, least=100, most=1_000_000)
+
+
+def seed(name: str, value: Any) -> int:
+    return whole(name, value, least=0)
 
 
 def trials(value: Any) -> int:

@@ -5,9 +5,13 @@ import enum
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, SupportsFloat
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
     from savings_kit.views.document import Document
 
 Tone = Literal["yes", "no", "open"]
@@ -71,13 +75,33 @@ def _plain_fields(value: Any) -> dict[str, Any]:
     return {name: plain(getattr(value, name)) for name in fields}
 
 
+class HoldsMappings:
+    """Lets a class with read-only mappings be pickled and copied, which those cannot."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: dict(value) if isinstance(value, Mapping) else value for name, value in vars(self).items()
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            vars(self)[name] = MappingProxyType(value) if isinstance(value, dict) else value
+
+
 class Result:
     """A result that shows itself in a terminal, in Jupyter and in Markdown, all from one document."""
 
     _FORMAT: ClassVar[tuple[str, int]]  # its name and version
 
     def _document(self) -> "Document":
-        raise NotImplementedError
+        from savings_kit.views import door  # the one way from the results to the views, which import them
+
+        return door.describe(self)
+
+    def _plot(self, kind: str | None, ax: "Axes | None") -> "Figure | Axes":
+        from savings_kit.views import door
+
+        return door.plot(self, kind, ax)
 
     def _answer(self) -> Tone:
         """Yes, no or still open: what the result's colour and the exit code say."""

@@ -100,6 +100,8 @@ RUNS = Schema(
         "model": (),
         "started_at": ("timestamp", "created_at", "date"),
         "cost_basis": (),
+        "currency": (),
+        "caveats": (),
     },
     required=("case", "arm", "passed", "cost"),
 )
@@ -150,6 +152,8 @@ CALLS = Schema(
         "cache_write_1h_tokens": (),
         "cost": (*RUNS.names["cost"], "spend"),
         "cost_basis": (),
+        "currency": (),
+        "caveats": (),
     },
     required=(),
 )
@@ -183,6 +187,7 @@ USAGE = Schema(
         "output_tokens": ("completion_tokens",),
         "input_saved": ("input_tokens_saved",),
         "time": _TIME_NAMES,
+        "caveats": (),
     },
     required=("run_id", "tenant", "arm", "input_tokens_before", "input_tokens_after", "output_tokens"),
 )

@@ -12,8 +12,9 @@ import savings_kit as sk
 PACKAGE = Path(sk.__file__).parent
 LAYERS = [
     ["errors", "wording", "progress", "results"],
-    ["checks", "extras"],
-    ["schema", "stats"],
+    ["checks", "extras", "reasons", "method_words"],
+    ["schema", "stats", "option_declaration"],
+    ["options"],
     ["io"],
     ["comparison", "holdout", "examples"],
     ["auditing", "planning"],
@@ -47,7 +48,7 @@ def test_each_layer_imports_only_those_before_it():
         if top != "savings_kit":
             continue
         other = rest[0] if rest else "runner"  # the public names reach as far as the runner
-        shows_itself = other == "views" and not at_once and part not in ("stats", "io")
+        shows_itself = (part, other) == ("results", "views") and not at_once
         if other != part and LEVEL[other] >= LEVEL[part] and not shows_itself:
             wrong.add((part, other))
     assert not wrong

@@ -4,8 +4,8 @@ import dataclasses
 import enum
 import inspect
 import json
+import re
 import shutil
-import typing
 from pathlib import Path
 
 import click
@@ -21,10 +21,7 @@ FORMATS = FIXTURES / "formats"
 def signature(name, function):
     yield name
     for at, each in enumerate(inspect.signature(function).parameters.values()):
-        if each.kind == each.VAR_KEYWORD:
-            for options in typing.get_args(each.annotation):
-                yield from (f"{name}(*, {option}=)" for option in options.__annotations__)
-        elif each.name != "self":
+        if each.name != "self" and each.kind != each.VAR_KEYWORD:
             default = "" if each.default is each.empty else f"={each.default!r}"
             yield f"{name}({'*' if each.kind == each.KEYWORD_ONLY else at}, {each.name}{default})"
 
@@ -69,6 +66,10 @@ def public_surface():
 
 def test_the_public_names_and_signatures_are_pinned():
     pinned, now = set((FIXTURES / "api.txt").read_text().splitlines()), set(public_surface())
+    optional = {
+        line: re.sub(r"=.*", "=)", line) for line in now
+    }  # "name=)" pins an option, and not its default
+    now = {each for line in now for each in pinned & {line, optional[line]} or {line}}
     assert sorted(pinned - now) == [], "these were released, and must keep working"
     assert sorted(now - pinned) == [], "if these are meant to be public, add them to tests/fixtures/api.txt"
 

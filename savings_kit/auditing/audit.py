@@ -1,122 +1,111 @@
 """Audit a quoted saving."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Unpack, cast
+from typing import Any, Unpack
 
 import pandas as pd
 
-from savings_kit import checks, schema, wording
+from savings_kit import schema
 from savings_kit.auditing import claims, fragility, outcome, reconciliation, scopes
-from savings_kit.auditing.reproduction import reproduce
-from savings_kit.auditing.result import Audit
-from savings_kit.comparison.compare import compare_checked
+from savings_kit.auditing.reproduction import Reproduction, reproduce
+from savings_kit.auditing.result import Audit, Claim
+from savings_kit.comparison.compare import Analysis, analyse
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import CompareOptions, reading, resolve_settings
+from savings_kit.comparison.settings import Settings, resolve_settings
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.calls.sums import rows_of
 from savings_kit.io.calls.table import CallSource, load_calls
-from savings_kit.io.files import PathLike
 from savings_kit.io.formats.exports import Export
-from savings_kit.io.runs.table import ReadOptions
 from savings_kit.io.sources import Source, as_recorded, complete, requests_by_row
+from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.options import AuditOptions, ClaimOptions, ReadOptions
 from savings_kit.results import Finding
-from savings_kit.stats.sums import METHODS
+from savings_kit.stats.methods import ROBUST, STANDARD
 
 
-def audit(  # type: ignore[misc]  # `calls` is an option of the loaders too, with another use
-    runs: Source,
-    *,
-    claim: float | None = None,
-    claim_of: claims.Statistic | None = None,
-    cases: Iterable[str] | None = None,
-    exclude: PathLike | pd.DataFrame | None = None,
-    calls: CallSource | None = None,
-    **options: Unpack[CompareOptions],
-) -> Audit:
+@lists_options
+def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     """Is a quoted saving true, and what does it rest on? Everything is recomputed from the runs.
+
+    What an export states is always checked under its own settings. Given `prices`, each run's cost is set against
+    its tokens too.
 
     Args:
         runs: An export, ours or another tool's, or anything that `read_runs` reads.
-        claim: The quoted saving, as a fraction: 0.3 for "30% cheaper".
-        claim_of: What the claim is about. Default: whichever of cost per success and total cost it matches,
-            or else the smaller saving of the two.
-        cases: The cases that the claim is about. It is set against their figure; the verdict is on all cases.
-        exclude: A table of case, arm, repeat and reason. Results are shown without those runs too; the outcome
-            counts them.
-        calls: Anything that `read_calls` reads. Each run's cost is set against its calls, and is not changed.
-        **options: As for `compare`. Given `prices`, each run's cost is set against its tokens too. What an export
-            states is always checked under its own settings.
+        **options: Those of `AuditOptions`.
     """
-    saving = None if claim is None else checks.fraction("claim", claim, one=True)
-    statistic = None if claim_of is None else checks.choice("claim_of", claim_of, claims.NAMES)
-    if statistic and saving is None:
+    refuse_unknown(AuditOptions, options)
+    asked, reading = resolved(ClaimOptions, options), only(ReadOptions, options)
+    if asked["claim_of"] and asked["claim"] is None:
         raise ConfigurationError("claim_of needs a claim. Give the quoted saving with claim= or --claim.")
-    given = cast(CompareOptions, options)
-    recorded = as_recorded(runs, reading(given), options.get("comparison_id"))
-    export, reconciled, about_costs = _costs(recorded, calls, reading(given))
-    settings = resolve_settings(export, given)
-    parts = {claims.SUBSET: None if cases is None else scopes.only_cases(export.runs, cases)}
-    parts[claims.WITHOUT_EXCLUDED], unmatched = (
-        (None, []) if exclude is None else scopes.without(export.runs, exclude)
-    )
-
-    by_method = {
-        method: compare_checked(export.runs, settings.with_rule(method=method)) for method in METHODS
-    }
-    result = by_method[settings.rule.method]
-    unstated = {name: value for name, value in options.items() if getattr(export, name, None) is None}
-    own = resolve_settings(recorded, cast(CompareOptions, unstated))
-    same = own == settings and export is recorded
-    reproduction = reproduce(recorded, result if same else compare_checked(recorded.runs, own), own)
-
-    results = {claims.ALL: result}
-    results |= {scope: compare_checked(part, settings) for scope, part in parts.items() if part is not None}
-    changes = {scope: claims.changes(each, settings.rule) for scope, each in results.items()}
-    about = claims.ALL if cases is None else claims.SUBSET
-    quoted = None if saving is None else claims.judge_claim(saving, statistic, about, changes[about])
-    if quoted and quoted.change.value is None and result.verdict.is_saving:
-        raise ConfigurationError(
-            f"These runs give no figure for {claims.NAMES[quoted.statistic]}, so the claim cannot be judged. "
-            "Choose another claim_of, or supply runs that have it."
-        )
-
-    influence = fragility.influence(result, settings)
+    recorded = as_recorded(runs, reading, options.get("comparison_id"))
+    export, reconciled, about_costs = _costs(recorded, reading.pop("calls", None), reading)
+    settings = resolve_settings(export, options)
+    by_method = _by_method(export.runs, settings)
+    whole = by_method[settings.rule.method.name]
+    reproduction = _reproduce(recorded, options, whole if export is recorded else None)
+    by_scope, about_scopes = scopes.analyse_scopes(export.runs, whole, asked["cases"], asked["exclude"])
+    changes = {scope: claims.changes(analysis) for scope, analysis in by_scope.items()}
+    scope = claims.SUBSET if claims.SUBSET in by_scope else claims.ALL
+    claim = _judge_claim(asked["claim"], asked["claim_of"], scope, changes[scope], whole.result)
+    influence = fragility.influence(whole)
     findings = (
-        *(
-            ()
-            if settings.rule.robust
-            else fragility.about_methods(by_method["standard"], by_method["robust"])
-        ),
-        *fragility.about_cases(result, influence),
-        *(
-            []
-            if any(f.code == "seed_sensitive" for f in reproduction.findings)
-            else fragility.about_seeds(result, settings)
-        ),
-        *_about_scopes(results),
-        *unmatched,
+        *fragility.findings(whole, by_method["robust"].result, influence, reproduction.findings),
+        *about_scopes,
         *about_costs,
-        *(_about_tokens(result) if statistic == "tokens" else ()),
-        *result.findings,
+        *(_about_tokens(whole.paired.known_token_kinds) if asked["claim_of"] == "tokens" else ()),
+        *whole.result.findings,
         *reproduction.findings,
     )
-    decided = outcome.decide(result, quoted, reproduction.differences, findings)
+    decided = outcome.decide(whole.result, claim, reproduction.differences, findings)
+    results = {name: analysis.result for name, analysis in by_scope.items()}
     return Audit(
         outcome=decided,
-        text=outcome.explain(decided, result, quoted, changes[about], reproduction.differences, findings),
-        method=settings.rule.method,
-        claim=quoted,
+        text=outcome.explain(
+            decided, whole.result, claim, changes[scope], reproduction.differences, findings
+        ),
+        method=whole.result.method,
+        claim=claim,
         findings=findings,
-        standard=by_method["standard"],
-        robust=by_method["robust"],
+        standard=by_method["standard"].result,
+        robust=by_method["robust"].result,
         subset=results.get(claims.SUBSET),
         without_excluded=results.get(claims.WITHOUT_EXCLUDED),
         checks=reproduction.checks,
         statistics=claims.table(changes),
         influence=influence,
         reconciliation=reconciled,
+        _judged=whole.result,
+        _token_kinds=tuple(whole.paired.known_token_kinds),
     )
+
+
+def _by_method(runs: pd.DataFrame, settings: Settings) -> dict[str, Analysis]:
+    """The comparison by the two methods that every audit shows, and by the one that judges it."""
+    methods = dict.fromkeys((STANDARD, ROBUST, settings.rule.method))
+    return {method.name: analyse(runs, settings.with_rule(method=method)) for method in methods}
+
+
+def _reproduce(recorded: Export, options: Mapping[str, Any], done: Analysis | None) -> Reproduction:
+    """Check what the file states, under its own settings. `done` is of the same runs, and serves if it has those."""
+    unstated = {name: value for name, value in options.items() if getattr(recorded, name, None) is None}
+    own = resolve_settings(recorded, unstated)
+    return reproduce(recorded, done if done and done.settings == own else analyse(recorded.runs, own))
+
+
+def _judge_claim(
+    saving: float | None, statistic: str | None, scope: str, changes: claims.Changes, result: Comparison
+) -> Claim | None:
+    if saving is None:
+        return None
+    claim = claims.judge_claim(saving, statistic, scope, changes)
+    if claim.change.value is None and result.verdict.is_saving:
+        raise ConfigurationError(
+            f"These runs give no figure for {claims.NAMES[claim.statistic]}, so the claim cannot be judged. "
+            "Choose another claim_of, or supply runs that have it."
+        )
+    return claim
 
 
 def _costs(
@@ -140,24 +129,7 @@ def _costs(
     return complete(recorded, options), table, findings
 
 
-def _about_scopes(results: dict[str, Comparison]) -> Iterator[Finding]:
-    whole = results[claims.ALL]
-    if subset := results.get(claims.SUBSET):
-        share = f"{subset.cases:,} of the {wording.count(whole.cases, 'case')}"
-        yield Finding(
-            "subset_claim",
-            f"The claim is about {share}. Cases chosen after the results were seen flatter it, so the verdict is on "
-            f"all. On the subset alone: {subset.verdict.text}",
-        )
-    if rest := results.get(claims.WITHOUT_EXCLUDED):
-        fewer = wording.count(len(rest.excluded) - len(whole.excluded), "run")
-        yield Finding(
-            "without_excluded", f"Without the {fewer} that the exclusions take out: {rest.verdict.text}"
-        )
-
-
-def _about_tokens(result: Comparison) -> Iterator[Finding]:
-    kinds = claims.counted_tokens(result)
+def _about_tokens(kinds: list[str]) -> Iterator[Finding]:
     if 0 < len(kinds) < len(schema.TOKEN_KINDS):
         names = ", ".join(kind.replace("_", " ") for kind in kinds)
         yield Finding(

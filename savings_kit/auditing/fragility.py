@@ -1,6 +1,6 @@
 """What a verdict rests on: one case, one seed, or the method."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, progress, wording
-from savings_kit.comparison.compare import judge_paired
+from savings_kit.comparison.compare import Analysis, judge_paired
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import Settings
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import ROUNDING, Floats, Ints
-from savings_kit.stats.sums import BASELINE, COST, PASSES, RUNS, VARIANT, draw, draw_leaving_out, weighted
+from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, draw, draw_leaving_out
 
 CODES = ("robust_disagrees", "one_case_drives", "seed_sensitive")
 OTHER_SEEDS = 16
@@ -30,30 +29,40 @@ _COLUMNS: dict[str, Any] = {
 }
 
 
-def influence(result: Comparison, settings: Settings) -> pd.DataFrame:
+def findings(
+    whole: Analysis, robust: Comparison, influence: pd.DataFrame, known: Sequence[Finding]
+) -> list[Finding]:
+    """All that the verdict rests on. `known` may say already that it depends on the seed."""
+    found = [*_about_methods(whole.result, robust), *_about_cases(whole.result, influence)]
+    if not any(finding.code == "seed_sensitive" for finding in known):
+        found += _about_seeds(whole)
+    return found
+
+
+def influence(analysis: Analysis) -> pd.DataFrame:
     """What `compare` gives without each case, the largest shift first."""
-    paired, rule = result._paired, settings.rule
+    result, paired, rule = analysis.result, analysis.paired, analysis.settings.rule
     if result.cases < 2:
         return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
-    table = weighted(paired.core, rule)
+    table = rule.method.weigh(paired.core)
     rest = table.sum(axis=-1, keepdims=True) - table
     with np.errstate(all="ignore"):
         each = np.where(rest[PASSES] > ROUNDING, rest[COST] / rest[PASSES], np.nan)
         change = np.where(each[BASELINE] > 0, each[VARIANT] / each[BASELINE] - 1, np.nan)
     rates = rest[PASSES] / rest[RUNS]
-    judged = _most_telling(change, rates[VARIANT] - rates[BASELINE], rule.resamples)
-    with progress.bar("Leaving each case out", rule.resamples * (1 + rule.robust), "draws") as bar:
-        judgement = judge_paired(draw_leaving_out(paired.core, judged, rule, bar.update), paired, settings)
+    telling = _most_telling(change, rates[VARIANT] - rates[BASELINE], rule.resamples)
+    with progress.bar("Leaving each case out", rule.total_draws, "draws") as bar:
+        judgement = judge_paired(draw_leaving_out(paired.core, telling, rule, bar.update), paired)
     relative = judgement.cost.relative_change()
-    change[judged] = relative.value
+    change[telling] = relative.value
     verdicts = pd.DataFrame(
         {
             "low": np.where(np.isnan(relative.value), np.nan, relative.low),
             "high": np.where(np.isnan(relative.value), np.nan, relative.high),
             "is_saving": judgement.is_saving,
-            "reason": [judgement.reasons(at)[0] for at in range(len(judged))],
+            "reason": [judgement.reasons(at)[0] for at in range(len(telling))],
         },
-        index=judged,
+        index=telling,
     )
     whole = result.change.relative_cost_per_success.value
     frame = pd.DataFrame(
@@ -73,7 +82,7 @@ def _most_telling(cost: Floats, pass_rate: Floats, resamples: int) -> Ints:
     return np.unique(np.concatenate([order[: most // 4] for order in orders]))
 
 
-def about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
+def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
     whole = result.change.relative_cost_per_success.value
     flips = table["is_saving"].ne(result.verdict.is_saving).fillna(False).to_numpy(bool)
     limit = np.inf if whole is None or whole >= 0 else -whole / 3
@@ -100,15 +109,13 @@ def about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
     yield Finding("one_case_drives", text)
 
 
-def about_seeds(result: Comparison, settings: Settings) -> Iterator[Finding]:
+def _about_seeds(analysis: Analysis) -> Iterator[Finding]:
+    result, paired, rule, flips = analysis.result, analysis.paired, analysis.settings.rule, 0
     if not result.cases:
         return
-    paired, rule, flips = result._paired, settings.rule, 0
     with progress.bar("Trying other seeds", OTHER_SEEDS, "seeds") as bar:
         for step in range(1, OTHER_SEEDS + 1):
-            judgement = judge_paired(
-                draw(paired.core, replace(rule, seed=rule.seed + step)), paired, settings
-            )
+            judgement = judge_paired(draw(paired.core, replace(rule, seed=rule.seed + step)), paired)
             flips += bool(judgement.is_saving) != result.verdict.is_saving
             bar.update()
     if flips:
@@ -119,8 +126,8 @@ def about_seeds(result: Comparison, settings: Settings) -> Iterator[Finding]:
         )
 
 
-def about_methods(standard: Comparison, robust: Comparison) -> Iterator[Finding]:
-    if standard.verdict.is_saving and not robust.verdict.is_saving:
+def _about_methods(result: Comparison, robust: Comparison) -> Iterator[Finding]:
+    if result.verdict.is_saving and not robust.verdict.is_saving:
         needed = robust.verdict.cases_needed
         yield Finding(
             "robust_disagrees",

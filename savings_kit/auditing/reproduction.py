@@ -12,8 +12,7 @@ from savings_kit import checks
 from savings_kit.auditing import statements
 from savings_kit.auditing.statements import Meaning, Printed
 from savings_kit.auditing.tolerance import Tolerance
-from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import Settings
+from savings_kit.comparison.compare import Analysis
 from savings_kit.io.formats import stated
 from savings_kit.io.formats.exports import Export
 from savings_kit.results import Finding
@@ -39,12 +38,12 @@ class Reproduction:
         return self.checks[self.checks["status"] == DIFFERS]
 
 
-def reproduce(export: Export, result: Comparison, settings: Settings) -> Reproduction:
-    """`result` is the comparison of the export's runs, under its own settings."""
-    checker = _Checker(export, result, settings)
+def reproduce(export: Export, analysis: Analysis) -> Reproduction:
+    """`analysis` is the comparison of the export's runs, under its own settings."""
+    checker = _Checker(export, analysis)
     rows = [
         (key, value, *checker.check(key, value))
-        for key, value in checker.said
+        for key, value in checker.statements
         if not _DESCRIPTIVE.fullmatch(key)
     ]
     table = pd.DataFrame(rows, columns=["key", "stated", "recomputed", "status"], dtype=object)
@@ -57,18 +56,21 @@ def reproduce(export: Export, result: Comparison, settings: Settings) -> Reprodu
 
 
 class _Checker:
-    def __init__(self, export: Export, result: Comparison, settings: Settings) -> None:
+    def __init__(self, export: Export, analysis: Analysis) -> None:
+        result, settings = analysis.result, analysis.settings
         self.findings: list[Finding] = []
         self._export, self._result = export, result
         self._ours = stated.is_ours(export.stated)
         self._exact = self._ours and str(export.stated.get("method_version")) == str(result.method_version)
-        self._tolerance = Tolerance(export.runs, result, settings)
+        self._tolerance = Tolerance(export.runs, analysis)
         self._arms = {} if self._ours else {"baseline": settings.baseline, "variant": settings.variant}
-        self.said = list(export.stated.items() if self._ours else statements.with_ends_apart(export.stated))
+        self.statements = list(
+            export.stated.items() if self._ours else statements.with_ends_apart(export.stated)
+        )
         self._figures = stated.from_document(result.to_dict())
         self._keys = {statements.meaning(key, {}): key for key in self._figures if _FIGURES.fullmatch(key)}
         self._alike: dict[Meaning, list[Printed]] = defaultdict(list)
-        for key, value in self.said:
+        for key, value in self.statements:
             if number := statements.printed(value):
                 self._alike[statements.meaning(key, self._arms) - _ENDS_AND_ARMS].append(number)
 
@@ -100,19 +102,19 @@ class _Checker:
             if "saving" in words
             else verdict.reason
         )
-        said = statements.says_saving(value[0] if isinstance(value, list) and value else value)
+        stated_saving = statements.says_saving(value[0] if isinstance(value, list) and value else value)
         if self._exact:
-            return ours, _status(said == ours if isinstance(ours, bool) else value == ours)
-        if said is None:
+            return ours, _status(stated_saving == ours if isinstance(ours, bool) else value == ours)
+        if stated_saving is None:
             return None, NOT_UNDERSTOOD
-        if said != verdict.is_saving and self._tolerance.allows_verdict(said):
+        if stated_saving != verdict.is_saving and self._tolerance.allows_verdict(stated_saving):
             text = (
                 "The stated verdict is not the recomputed one, but the result is so close to the line that another "
                 'seed, or the other reading of "the wider interval", could give it. More cases would settle it.'
             )
             self.findings.append(Finding("seed_sensitive", text))
             return ours, AGREES
-        return ours, _status(said == verdict.is_saving)
+        return ours, _status(stated_saving == verdict.is_saving)
 
     def _figure(self, key: str, words: Meaning, number: Printed | None, in_percent: bool) -> tuple[Any, str]:
         ours, (measure, _, end) = self._figures[key], key.rpartition(".")

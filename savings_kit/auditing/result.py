@@ -1,18 +1,16 @@
 """An audit's result."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
 from savings_kit.comparison.result import Comparison
-from savings_kit.results import Estimate, Finding, Result, Tone
+from savings_kit.results import NOT_IN_JSON, Estimate, Finding, Result, Tone
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from savings_kit.views.document import Document
 
 
 @dataclass(frozen=True)
@@ -56,30 +54,27 @@ class Audit(Result):
     statistics: pd.DataFrame
     influence: pd.DataFrame
     reconciliation: pd.DataFrame | None
+    _judged: Comparison = field(metadata=NOT_IN_JSON)
+    _token_kinds: tuple[str, ...] = field(metadata=NOT_IN_JSON)  # that the figure for tokens adds up
 
     @property
     def comparison(self) -> Comparison:
         """The comparison by the method that judged the audit."""
-        return self.robust if self.method == "robust" else self.standard
+        return self._judged
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON values. The comparison that judged it stands under its method's name."""
+        return super().to_dict() | {self.method: self._judged.to_dict()}
+
+    def _by_method(self) -> dict[str, Comparison]:
+        return {each.method: each for each in (self.standard, self.robust, self._judged)}
 
     def plot(
         self, kind: Literal["statistics", "influence"] | None = None, *, ax: "Axes | None" = None
     ) -> "Figure | Axes":
         """A figure of one view, or of both. Given `ax`, draw one view there and return it."""
-        from savings_kit.views.audit_plots import plot_audit
-
-        return plot_audit(self, kind, ax)
+        return self._plot(kind, ax)
 
     def _answer(self) -> Tone:
-        return (
-            "yes"
-            if self.outcome == "confirmed"
-            else "open"
-            if self.outcome in ("fragile", "not_shown")
-            else "no"
-        )
-
-    def _document(self) -> "Document":
-        from savings_kit.views.audit import describe
-
-        return describe(self)
+        answers: dict[str, Tone] = {"confirmed": "yes", "fragile": "open", "not_shown": "open"}
+        return answers.get(self.outcome, "no")

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from savings_kit import checks, schema
+from savings_kit import checks, schema, wording
+from savings_kit.auditing import claims
+from savings_kit.comparison.compare import Analysis, analyse
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import open_table
@@ -17,7 +19,31 @@ from savings_kit.results import Finding
 _KEYS = ("case", "arm", "repeat", "run_id")
 
 
-def only_cases(runs: pd.DataFrame, cases: Iterable[object]) -> pd.DataFrame:
+def analyse_scopes(
+    runs: pd.DataFrame, whole: Analysis, cases: Iterable[object] | None, exclude: object
+) -> tuple[dict[str, Analysis], list[Finding]]:
+    """The comparison in each scope that was asked for, and what there is to say of those."""
+    by_scope, findings = {claims.ALL: whole}, []
+    if cases is not None:
+        by_scope[claims.SUBSET] = analyse(_only_cases(runs, cases), whole.settings)
+        subset = by_scope[claims.SUBSET].result
+        text = (
+            f"The claim is about {subset.cases:,} of the {wording.count(whole.result.cases, 'case')}. "
+            "Cases chosen after the results were seen flatter it, so the verdict is on all. "
+            f"On the subset alone: {subset.verdict.text}"
+        )
+        findings.append(Finding("subset_claim", text))
+    if exclude is not None:
+        marked, unmatched = _without(runs, exclude)
+        by_scope[claims.WITHOUT_EXCLUDED] = analyse(marked, whole.settings)
+        rest = by_scope[claims.WITHOUT_EXCLUDED].result
+        fewer = wording.count(len(rest.excluded) - len(whole.result.excluded), "run")
+        text = f"Without the {fewer} that the exclusions take out: {rest.verdict.text}"
+        findings += [Finding("without_excluded", text), *unmatched]
+    return by_scope, findings
+
+
+def _only_cases(runs: pd.DataFrame, cases: Iterable[object]) -> pd.DataFrame:
     if isinstance(cases, str | os.PathLike):
         raise ConfigurationError(f"cases must be a list of names, such as [{str(cases)!r}].")
     names = [unicodedata.normalize("NFC", str(case)) for case in cases]
@@ -27,7 +53,7 @@ def only_cases(runs: pd.DataFrame, cases: Iterable[object]) -> pd.DataFrame:
     return runs[runs["case"].isin(names)]
 
 
-def without(runs: pd.DataFrame, exclude: object) -> tuple[pd.DataFrame, list[Finding]]:
+def _without(runs: pd.DataFrame, exclude: object) -> tuple[pd.DataFrame, list[Finding]]:
     """The runs, with those that `exclude` names marked as skipped. A blank arm or repeat there means all."""
     cells = Cells(open_table(exclude, schema.EXCLUSIONS, {}), schema.EXCLUSIONS, {})
     if "case" not in cells and "run_id" not in cells:

@@ -9,7 +9,7 @@ from typing import Any
 
 from savings_kit import schema
 from savings_kit.io.tables import numbers
-from savings_kit.stats.verdict import INCONCLUSIVE, REFUTED, SAVING
+from savings_kit.reasons import REASONS, SAVING
 
 Meaning = frozenset[str]  # a key's words, in our vocabulary and in no order
 
@@ -39,7 +39,7 @@ _WITH_INTERVAL = re.compile(
     rf"({_FIGURE})\s*(?:,\s|;| to |\.\.|,(?=[-+]|\d+\.))\s*({_FIGURE})\s*[\])]?"
 )
 _PERCENT = re.compile(r"\s*(%|(percentage )?points?|pp)$")
-_NOES = (*REFUTED, *INCONCLUSIVE, "cost_unknown", "budget_ran_out", "false", "none", "inconclusive", "0")
+_NOES = (*REASONS.keys() - {SAVING}, "false", "none", "inconclusive", "0")
 
 
 @dataclass(frozen=True)

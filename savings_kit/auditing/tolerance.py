@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from savings_kit.comparison.compare import compare_checked, draw_with_progress
-from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import Settings
+from savings_kit.comparison.compare import Analysis, analyse, draw_with_progress
 from savings_kit.io.formats import stated
+from savings_kit.reasons import SAVING
 from savings_kit.stats.arrays import ROUNDING, Floats
-from savings_kit.stats.paired import pass_rate_parts
-from savings_kit.stats.verdict import SAVING
+from savings_kit.stats.paired import bootstrap_and_newcombe, pass_rate_parts
 
 Range = tuple[float, float]
 
@@ -30,10 +28,10 @@ class Tolerance:
     That holds for lumpy distributions too, such as that of a pass rate over a few cases.
     """
 
-    def __init__(self, runs: pd.DataFrame, result: Comparison, settings: Settings) -> None:
-        self._runs, self._result = runs, result
-        rule = settings.rule
-        self._settings = settings.with_rule(resamples=max(_RESAMPLES, rule.resamples))
+    def __init__(self, runs: pd.DataFrame, analysis: Analysis) -> None:
+        self._runs, self._result, self._paired = runs, analysis.result, analysis.paired
+        rule = analysis.settings.rule
+        self._settings = analysis.settings.with_rule(resamples=max(_RESAMPLES, rule.resamples))
         tail = (1 - rule.confidence) / 2
         error = _ERRORS * math.sqrt(
             tail * (1 - tail) * (1 / rule.resamples + 1 / self._settings.rule.resamples)
@@ -43,7 +41,8 @@ class Tolerance:
     def ranges(self, key: str, ours: float) -> list[Range]:
         """Where the figure under our `key` may lie, before it was rounded for print."""
         measure, _, end = key.rpartition(".")
-        if end in ("low", "high") and measure == "change.pass_rate" and not self._settings.rule.robust:
+        has_two_readings = self._settings.rule.method.pass_rate_change is bootstrap_and_newcombe
+        if end in ("low", "high") and measure == "change.pass_rate" and has_two_readings:
             return self._pass_rate_ends(end)
         low = high = ours
         if end in ("low", "high") and not measure.endswith(("baseline.pass_rate", "variant.pass_rate")):
@@ -72,18 +71,19 @@ class Tolerance:
     @cached_property
     def _bracket(self) -> list[dict[str, Any]]:
         results = (
-            compare_checked(self._runs, self._settings.with_rule(confidence=level)) for level in self._levels
+            analyse(self._runs, self._settings.with_rule(confidence=level)).result for level in self._levels
         )
         return [stated.from_document(result.to_dict()) for result in results]
 
     @cached_property
     def _pass_rate_parts(self) -> Floats:
         """The ends of the bootstrap at its widest and its narrowest, and of Newcombe's interval."""
-        sums = draw_with_progress(self._result._paired.core, self._settings.rule)
+        resampled = draw_with_progress(self._paired.core, self._settings.rule)
         drawn = (
-            pass_rate_parts(replace(sums, rule=replace(sums.rule, confidence=at)))[0] for at in self._levels
+            pass_rate_parts(replace(resampled, rule=replace(resampled.rule, confidence=at)))[0]
+            for at in self._levels
         )
-        return np.array([(part.low, part.high) for part in (*drawn, pass_rate_parts(sums)[1])])
+        return np.array([(part.low, part.high) for part in (*drawn, pass_rate_parts(resampled)[1])])
 
     def _pass_rate_ends(self, end: str) -> list[Range]:
         side, outer = (0, min) if end == "low" else (1, max)
@@ -107,7 +107,7 @@ class Tolerance:
     @cached_property
     def _units(self) -> Floats:
         """The worth of the last digit of each run's cost, where the costs look rounded for print."""
-        costs = np.nan_to_num(self._result._paired.cost)
+        costs = np.nan_to_num(self._paired.cost)
         sizes = 10.0 ** np.ceil(np.log10(np.where(costs > 0, costs, 1)))
         units = np.zeros(len(costs))
         for scale in (np.ones(len(costs)), sizes):  # to so many decimals, or to so many significant digits
@@ -121,7 +121,7 @@ class Tolerance:
     @cached_property
     def _rounded_share(self) -> float:
         """How much of an arm's total that rounding may account for. Equal costs were rounded the same way."""
-        paired, shares = self._result._paired, [0.0]
+        paired, shares = self._paired, [0.0]
         for rows in (paired.counted & (paired.arm == arm) for arm in (0, 1)):
             if (total := paired.cost[rows].sum()) > 0:
                 alike = np.bincount(np.unique(paired.cost[rows], return_inverse=True)[1], self._units[rows])

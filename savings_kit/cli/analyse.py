@@ -6,6 +6,7 @@ import click
 
 import savings_kit as sk
 from savings_kit.cli import options, output
+from savings_kit.options import AccountOptions, AuditOptions, CallOptions, CompareOptions, PolicyOptions
 
 
 @click.command()
@@ -22,7 +23,7 @@ def demo(folder: str, form: str | None) -> None:
 
 @click.command()
 @options.files
-@options.comparing
+@options.flags_for(CompareOptions)
 @click.option("--all", "every", is_flag=True, help="Compare every other arm with the baseline.")
 @options.gate
 @options.forms
@@ -37,8 +38,13 @@ def compare(files: tuple[str, ...], every: bool, gate: bool, form: str | None, *
 @click.command()
 @options.files
 @click.option("-o", "--output", "path", required=True, help="The file to write.")
-@click.option("--format", "file_format", type=click.Choice(["csv", "json"]), help="[by the file's suffix]")
-@options.comparing
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(["csv", "json"]),
+    help="The format, where the suffix does not give it.",
+)
+@options.flags_for(CompareOptions)
 @options.as_json
 def export(
     files: tuple[str, ...],
@@ -60,7 +66,7 @@ def export(
 
 @click.command()
 @options.files
-@options.auditing
+@options.flags_for(AuditOptions)
 @options.forms
 def audit(files: tuple[str, ...], form: str | None, **flags: Any) -> None:
     """Recompute a quoted saving from its runs, and say what it rests on.
@@ -74,7 +80,7 @@ def audit(files: tuple[str, ...], form: str | None, **flags: Any) -> None:
 
 @click.command()
 @options.files
-@options.accounting
+@options.flags_for(PolicyOptions, AccountOptions)
 @click.option("--by-tenant", is_flag=True, help="Give each tenant's figures too.")
 @options.forms
 def account(files: tuple[str, ...], by_tenant: bool, form: str | None, **flags: Any) -> None:
@@ -86,10 +92,10 @@ def account(files: tuple[str, ...], by_tenant: bool, form: str | None, **flags: 
 
 @click.command()
 @options.files
-@click.option("--by", type=click.Choice(["purpose", "run"]), default="purpose", show_default=True)
-@options.pricing
-@options.cache
-@options.tables
+@click.option(
+    "--by", type=click.Choice(["purpose", "run"]), default="purpose", help="What to sum by. Default: purpose."
+)
+@options.flags_for(CallOptions)
 @options.as_json
 def calls(files: tuple[str, ...], by: Literal["purpose", "run"], form: str | None, **flags: Any) -> None:
     """Sum call records, with comparison, shadow and eval spend apart from production's."""

@@ -1,5 +1,11 @@
 """The entry point."""
 
+import errno
+import io
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -8,13 +14,43 @@ from savings_kit.cli import analyse, output, plan, report, run
 from savings_kit.errors import ReportError, SavingsKitError
 
 
+@contextmanager
+def _exit_code_for_failures() -> Iterator[None]:
+    """Python and click end a crash, a closed pipe and Ctrl-C with 1, which a gate would read as "no"."""
+    try:
+        if sys.stdout is None:
+            raise OSError(errno.EBADF, "Standard output is closed")
+        yield
+        return
+    except (click.ClickException, click.exceptions.Exit):
+        raise
+    except SavingsKitError as error:
+        message, code = (
+            f"Error: {error}",
+            output.NOTEBOOK_FAILED if isinstance(error, ReportError) else output.BAD_INPUT,
+        )
+    except OSError as error:
+        message, code = f"Error: reading or writing failed ({error}).", output.BAD_INPUT
+        sys.stdout = io.StringIO()  # or Python would try again as it exits
+    except (KeyboardInterrupt, click.Abort):
+        message, code = "Stopped.", output.INTERRUPTED
+    except (Exception, SystemExit):
+        message, code = (
+            f"{traceback.format_exc()}Error: savings-kit failed, so there is no answer.",
+            output.CRASHED,
+        )
+    output.tell(message)
+    raise click.exceptions.Exit(code)
+
+
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _exit_code_for_failures():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _exit_code_for_failures():
             return super().invoke(ctx)
-        except SavingsKitError as error:
-            output.tell(f"Error: {error}")
-            ctx.exit(output.NOTEBOOK_FAILED if isinstance(error, ReportError) else output.BAD_INPUT)
 
 
 @click.group(
@@ -24,7 +60,8 @@ class _Commands(click.Group):
 def main() -> None:
     """Tell whether a change to an LLM agent really saves money.
 
-    Exit codes: 0 done, 1 the answer is no, 2 bad input or usage, 3 inconclusive, 4 a notebook failed.
+    Exit codes: 0 done, 1 the answer is no, 2 bad input, usage or output, 3 inconclusive, 4 a notebook failed,
+    5 a crash.
     """
 
 

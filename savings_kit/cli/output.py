@@ -1,6 +1,7 @@
 """What commands print, and the codes that they exit with."""
 
 import json
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -8,7 +9,8 @@ import click
 if TYPE_CHECKING:
     from savings_kit.results import Result
 
-DONE, NO, BAD_INPUT, INCONCLUSIVE, NOTEBOOK_FAILED = 0, 1, 2, 3, 4
+DONE, NO, BAD_INPUT, INCONCLUSIVE, NOTEBOOK_FAILED, CRASHED, INTERRUPTED = 0, 1, 2, 3, 4, 5, 130
+EXIT_CODES = {"yes": DONE, "no": NO, "open": INCONCLUSIVE}
 
 
 def show(result: "Result", form: str | None) -> None:
@@ -20,8 +22,9 @@ def show(result: "Result", form: str | None) -> None:
 
 def tell(message: str) -> None:
     """A line about the work, kept off standard output so that the result can be piped."""
-    click.echo(message, err=True)
+    with suppress(OSError):
+        click.echo(message, err=True)
 
 
 def exit_by_answer(result: "Result") -> None:
-    click.get_current_context().exit({"yes": DONE, "no": NO, "open": INCONCLUSIVE}[result._answer()])
+    click.get_current_context().exit(EXIT_CODES[result._answer()])

@@ -6,10 +6,11 @@ import click
 
 import savings_kit as sk
 from savings_kit.cli import options, output
+from savings_kit.options import PlanOptions
 
 
 @click.command()
-@options.planning
+@options.flags_for(PlanOptions)
 @options.forms
 def plan(form: str | None, **flags: Any) -> None:
     """Say how many runs a comparison needs, and what they will cost. Exits 1 if that is over the budget."""

@@ -6,12 +6,13 @@ import click
 
 import savings_kit as sk
 from savings_kit.cli import options, output
+from savings_kit.options import AccountOptions, AuditOptions, CompareOptions, PlanOptions, PolicyOptions
 
 force = click.option("--force", is_flag=True, help="Run it even if nothing has changed.")
 publishing = options.together(
     click.option("-o", "--output", required=True, metavar="DIR", help="The report's folder."),
     click.option("--title", help="The page's heading."),
-    click.option("--timeout", type=float, help="Seconds that the notebook may take. [600]"),
+    click.option("--timeout", type=float, help="The seconds that the notebook may take. Default: 600."),
     click.option("--template", metavar="NOTEBOOK", help="Your own notebook, in place of ours."),
     click.option(
         "--set", "own", multiple=True, metavar="NAME=TEXT", help="A parameter of your template's own."
@@ -79,7 +80,7 @@ def _write(
 
 @report.command()
 @options.files
-@options.comparing
+@options.flags_for(CompareOptions)
 @publishing
 def comparison(**flags: Any) -> None:
     """A baseline against a variant."""
@@ -88,7 +89,7 @@ def comparison(**flags: Any) -> None:
 
 @report.command()
 @options.files
-@options.auditing
+@options.flags_for(AuditOptions)
 @publishing
 def audit(**flags: Any) -> None:
     """A quoted saving, recomputed."""
@@ -97,7 +98,7 @@ def audit(**flags: Any) -> None:
 
 @report.command()
 @click.argument("files", metavar="[PILOT]...", nargs=-1)
-@options.planning
+@options.flags_for(PlanOptions)
 @publishing
 def plan(**flags: Any) -> None:
     """What a comparison will take, and can show."""
@@ -106,7 +107,7 @@ def plan(**flags: Any) -> None:
 
 @report.command()
 @options.files
-@options.accounting
+@options.flags_for(PolicyOptions, AccountOptions)
 @click.option("--days", type=int, help="Count this many whole days, in UTC, before today.")
 @publishing
 def holdout(**flags: Any) -> None:

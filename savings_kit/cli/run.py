@@ -9,9 +9,9 @@ import click
 
 import savings_kit as sk
 from savings_kit.cli import options, output
+from savings_kit.options import RunOptions
 
 _FOR_ARMS = ("baseline_offload", "read_only", "delegates", "deps", "prices")
-_INTERRUPTED = 130
 
 
 class Named(click.ParamType):  # type: ignore[type-arg, unused-ignore]
@@ -45,44 +45,60 @@ def _names(_context: click.Context, _param: click.Parameter, values: tuple[str, 
 @click.argument("agent", type=Named(), metavar="MODULE:AGENT")
 @click.argument("file")
 @click.option(
-    "--cases", type=click.Choice(["evals", "recent"]), default="evals", help="What FILE holds. [evals]"
+    "--cases",
+    type=click.Choice(["evals", "recent"]),
+    default="evals",
+    help="What FILE holds. Default: evals.",
 )
-@click.option("--max-cases", type=int, help="[50 evals, or 10 recent jobs]")
-@click.option("--input-type", type=Named(), help="What a recent job's input must be. [str]")
-@click.option("--variant-model", help="Another model.")
+@click.option("--max-cases", type=int, help="The most cases to take. Default: 50 evals, or 10 recent jobs.")
+@click.option("--input-type", type=Named(), help="What a recent job's input must be. Default: str.")
+@click.option("--variant-model", help="The variant uses this model.")
 @click.option(
-    "--variant-tools", multiple=True, callback=_names, metavar="NAMES", help="Only these functions."
+    "--variant-tools",
+    multiple=True,
+    callback=_names,
+    metavar="NAMES",
+    help="The variant has only these function tools.",
 )
-@click.option("--variant-tool-loading", type=click.Choice(["lazy", "eager"]))
-@click.option("--variant-cache", type=click.Choice(["off"]), help="No prompt-cache settings or cache points.")
 @click.option(
-    "--variant-offload", callback=_offload, metavar="off|on|N", help="Store results above N tokens."
+    "--variant-tool-loading", type=click.Choice(["lazy", "eager"]), help="How the variant loads its tools."
 )
-@click.option("--baseline-offload", callback=_offload, metavar="off|on|N", help="[off; on is 2000]")
+@click.option(
+    "--variant-cache",
+    type=click.Choice(["off"]),
+    help="The variant sends no prompt-cache settings or cache points.",
+)
+@click.option(
+    "--variant-offload",
+    callback=_offload,
+    metavar="off|on|N",
+    help="The variant stores tool results above N tokens.",
+)
+@click.option(
+    "--baseline-offload",
+    callback=_offload,
+    metavar="off|on|N",
+    help="The same for the baseline. On is 2000. Default: off.",
+)
 @click.option(
     "--read-only", multiple=True, callback=_names, metavar="NAMES", help="The tools that may execute."
 )
 @click.option("--delegate", "delegates", type=Named(), multiple=True, help="An agent that its tools call.")
 @click.option("--deps", type=Named(), help="The agent's dependencies, or a function of a case's input.")
-@click.option("--prices", metavar="FILE", help="A price table. [genai-prices]")
+@click.option("--prices", metavar="FILE", help="The table of prices to use. Default: genai-prices.")
 @click.option("--budget", type=float, required=True, help="The most to spend.")
-@options.repeats
-@options.costing
-@click.option(
-    "--journal", default="comparison.jsonl", show_default=True, help="Keeps the runs, for resuming."
-)
-@click.option("--concurrency", type=int, help="The most runs in flight. [4]")
-@click.option("--timeout", type=float, help="Seconds for a run. [600]")
-@click.option("--agent-version", "version", help="Your name for the agent's state, in place of our check.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and run nothing.")
-@options.judging
+@options.flags_for(RunOptions)
 @options.gate
 @options.forms
 def start(agent: Any, file: str, cases: str, gate: bool, form: str | None, **flags: Any) -> None:
-    """Run a pydantic-ai agent beside one change to it, on the cases in FILE. The same command resumes."""
+    """Run a pydantic-ai agent beside one change to it, on the cases in FILE. The same command resumes.
+
+    The journal is comparison.jsonl, unless you name another.
+    """
     from savings_kit.io.formats import journal
 
-    given = options.given(flags)
+    given: dict[str, Any] = {"journal": "comparison.jsonl"} | options.given(flags)
     reading: dict[str, Any] = {name: given.pop(name) for name in ("max_cases", "input_type") if name in given}
     if cases == "evals" and "input_type" in reading:
         raise click.UsageError("--input-type goes with --cases recent.")
@@ -99,10 +115,10 @@ def start(agent: Any, file: str, cases: str, gate: bool, form: str | None, **fla
         result = sk.run_comparison(*arms, chosen, **given)
     except sk.OverBudget as refusal:
         output.tell(str(refusal))
-        sys.exit(output.NO)
+        click.get_current_context().exit(output.NO)
     except KeyboardInterrupt:
         output.tell(f"\nStopped. The finished runs are in {given['journal']}; the same command resumes.")
-        sys.exit(_INTERRUPTED)
+        click.get_current_context().exit(output.INTERRUPTED)
     output.show(result, form)
     if gate or given["dry_run"]:
         output.exit_by_answer(result)

@@ -8,14 +8,17 @@ import pandas as pd
 from savings_kit import checks, progress
 from savings_kit.comparison.compare import open_runs
 from savings_kit.comparison.intervals import wilson
-from savings_kit.comparison.settings import CompareOptions, resolve_settings
+from savings_kit.comparison.settings import resolve_settings
 from savings_kit.comparison.totals import pair, require_evidence
 from savings_kit.io.sources import Source
-from savings_kit.stats.sums import METHODS
-from savings_kit.stats.trials import judged, swapped
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import CompareOptions
+from savings_kit.stats.methods import METHODS
+from savings_kit.stats.trials import judge_trials, swapped
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 
+@lists_options
 def calibrate(
     runs: Source, *, trials: int = 2000, cases: int | None = None, **options: Unpack[CompareOptions]
 ) -> pd.DataFrame:
@@ -39,17 +42,27 @@ def calibrate(
     size = checks.whole(
         "cases", totals.shape[-1] if cases is None else cases, least=MINIMUM_CASES, most=totals.shape[-1]
     )
-    methods = [settings.rule.method] if options.get("method") else METHODS
+    methods = [settings.rule.method] if options.get("method") else list(METHODS.values())
     rows = []
     with progress.bar("Swapping arms", trials * len(methods), "trials") as bar:
         for method in methods:
             claims = 0
-            for batch in judged(swapped(totals, size), size, trials, settings.with_rule(method=method).rule):
+            for batch in judge_trials(
+                swapped(totals, size), size, trials, settings.with_rule(method=method).rule
+            ):
                 claims += int(np.sum(batch.is_cheaper))
                 bar.update(len(batch.is_saving))
             rate = wilson(claims, trials)
             rows.append(
-                (method, rate.value, rate.low, rate.high, (1 - settings.rule.confidence) / 2, size, trials)
+                (
+                    method.name,
+                    rate.value,
+                    rate.low,
+                    rate.high,
+                    (1 - settings.rule.confidence) / 2,
+                    size,
+                    trials,
+                )
             )
     return pd.DataFrame(
         rows, columns=["method", "false_claim_rate", "low", "high", "nominal", "cases", "trials"]

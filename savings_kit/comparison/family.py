@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Unpack
 
 import pandas as pd
 
-from savings_kit.comparison.compare import compare_checked, open_runs
+from savings_kit.comparison.compare import analyse, open_runs
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import CompareOptions, arm_names, choose_baseline, resolve_settings
+from savings_kit.comparison.settings import arm_names, choose_baseline, resolve_settings
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.sources import Source
-from savings_kit.results import Result, Tone
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import CompareOptions
+from savings_kit.results import HoldsMappings, Result, Tone
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from savings_kit.views.document import Document
-
 
 @dataclass(frozen=True, repr=False)
-class Comparisons(Result, Mapping[str, Comparison]):
+class Comparisons(Result, HoldsMappings, Mapping[str, Comparison]):
     """Each variant's comparison, by its name. `confidence` is that of all of them together."""
 
     _FORMAT = ("savings-kit/comparisons", 1)
@@ -62,20 +62,14 @@ class Comparisons(Result, Mapping[str, Comparison]):
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure | Axes":
         """Cost per success against pass rate, with the frontier of the arms that no other beats on both."""
-        from savings_kit.views.family import plot_frontier
-
-        return plot_frontier(self, ax)
+        return self._plot(None, ax)
 
     def _answer(self) -> Tone:
         tones = {each._answer() for each in self.values()}
         return "yes" if "yes" in tones else "open" if "open" in tones else "no"
 
-    def _document(self) -> "Document":
-        from savings_kit.views.family import describe
 
-        return describe(self)
-
-
+@lists_options
 def compare_all(
     runs: Source, *, variants: Sequence[str] | None = None, **options: Unpack[CompareOptions]
 ) -> Comparisons:
@@ -99,5 +93,5 @@ def compare_all(
     ]
     confidence = every[0].rule.confidence
     each = 1 - (1 - confidence) / len(every)
-    results = {one.variant: compare_checked(export.runs, one.with_rule(confidence=each)) for one in every}
+    results = {one.variant: analyse(export.runs, one.with_rule(confidence=each)).result for one in every}
     return Comparisons(baseline, confidence, MappingProxyType(results))

@@ -7,9 +7,10 @@ import numpy as np
 from savings_kit import schema, wording
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import COST_UNKNOWN, WHY_LEFT_OUT, Paired
+from savings_kit.method_words import METHOD_WORDS
 from savings_kit.results import Estimate, Finding
 from savings_kit.stats.arrays import Flags
-from savings_kit.stats.sums import RUNS
+from savings_kit.stats.resampled import RUNS
 
 # These are worked out afresh from the runs; an export's other findings came from its loader, and are kept.
 CODES = (
@@ -75,12 +76,7 @@ def about_runs(paired: Paired, settings: Settings, currency: str) -> Iterator[Fi
             f"{spend(~counted)}. If those were the hard or dear ones, the arm that lost more is flattered.",
         )
     if uneven := int((paired.totals[RUNS, 0] != paired.totals[RUNS, 1]).sum()):
-        effect = (
-            "The robust method weighs every case alike, so this does not bias it; the total bills are not comparable."
-            if settings.rule.robust
-            else "The standard method pools runs, so fewer runs of a dear case can fake a saving. "
-            'Check with method="robust".'
-        )
+        effect = METHOD_WORDS[settings.rule.method.name].uneven_repeats
         yield Finding(
             "uneven_repeats", f"The arms ran unequally often in {wording.count(uneven, 'case')}. {effect}"
         )

@@ -23,4 +23,4 @@ def newcombe(
 def _checked(passes: int, runs: int, confidence: float, prefix: str) -> Interval:
     runs = checks.whole(prefix + "runs", runs)
     passes = checks.whole(prefix + "passes", passes, least=0, most=runs)
-    return proportions.wilson(passes, runs, checks.confidence(confidence))
+    return proportions.wilson(passes, runs, checks.confidence("confidence", confidence))

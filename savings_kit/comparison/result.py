@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from savings_kit import checks, schema
@@ -11,14 +12,14 @@ from savings_kit.comparison.totals import Paired
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
 from savings_kit.io.formats import export_writer, stated
+from savings_kit.io.provenance import CARRYING_COLUMNS, Provenance
+from savings_kit.reasons import REASONS
 from savings_kit.results import NOT_IN_JSON, Estimate, Finding, Result, Tone
-from savings_kit.stats.verdict import REFUTED
+from savings_kit.stats.resampled import COST, PASSES, RUNS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from savings_kit.views.document import Document
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,23 @@ class Comparison(Result):
         order = [name for name in schema.RUNS.names if name in runs]
         return runs.sort_values(order).reset_index(drop=True)
 
+    @property
+    def _provenance(self) -> Provenance:
+        return self._paired.provenance
+
+    def by_case(self) -> pd.DataFrame:
+        """A row for each `case` that counts and each `arm`, baseline first: its `runs`, `passes` and total `cost`."""
+        totals = self._paired.totals
+        return pd.DataFrame(
+            {
+                "case": self._paired.cases.repeat(2),
+                "arm": np.tile([self.baseline.name, self.variant.name], self.cases),
+                "runs": totals[RUNS].T.ravel().astype(int),
+                "passes": totals[PASSES].T.ravel().astype(int),
+                "cost": totals[COST].T.ravel(),
+            }
+        )
+
     def to_frame(self) -> pd.DataFrame:
         """One row a measure: each arm's value, and the change with its interval."""
         before, after, change = self.baseline, self.variant, self.change
@@ -151,21 +169,15 @@ class Comparison(Result):
         if format is None and form not in export_writer.FORMATS:
             raise ConfigurationError(f"{target}: name an export .csv or .json, or give its format.")
         checks.choice("format", form, export_writer.FORMATS)
-        files.write_atomically(target, export_writer.render(self.to_dict(), self.runs, form))
+        runs = self.runs.drop(columns=CARRYING_COLUMNS, errors="ignore")  # the header states those facts
+        files.write_atomically(target, export_writer.render(self.to_dict(), runs, form))
         return target
 
     def plot(
         self, kind: Literal["changes", "cases", "tokens"] | None = None, *, ax: "Axes | None" = None
     ) -> "Figure | Axes":
         """A figure of one view, or of all three. Given `ax`, draw one view there and return it."""
-        from savings_kit.views.comparison_plots import plot_comparison
-
-        return plot_comparison(self, kind, ax)
+        return self._plot(kind, ax)
 
     def _answer(self) -> Tone:
-        return "yes" if self.verdict.is_saving else "no" if self.verdict.reason in REFUTED else "open"
-
-    def _document(self) -> "Document":
-        from savings_kit.views.comparison import describe
-
-        return describe(self)
+        return REASONS[self.verdict.reason].answer

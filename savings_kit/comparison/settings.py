@@ -1,101 +1,58 @@
 """The options of a comparison: what the caller gave, else what the export states, else the default."""
 
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, cast
+from typing import Any
 
 import pandas as pd
 
-from savings_kit import checks, schema
+from savings_kit import checks
 from savings_kit.errors import ConfigurationError
-from savings_kit.io.formats import stated
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs.table import ReadOptions
+from savings_kit.option_declaration import only, resolved
+from savings_kit.options import JudgeOptions
+from savings_kit.stats.methods import METHODS
 from savings_kit.stats.resampling import seed_from
-from savings_kit.stats.sums import METHODS, Rule
-
-Method = Literal["standard", "robust"]
-ErrorPolicy = Literal["count", "exclude"]
-MissingCostPolicy = Literal["withhold", "drop_cases"]
-CostBasis = Literal["reported", "billed", "computed"]
+from savings_kit.stats.rule import Rule
 
 BASELINE_NAMES = ("baseline", "control", "b")
 
 
-class CompareOptions(ReadOptions, total=False):
-    """The options of `compare`, for the functions that pass them on."""
-
-    baseline: str | None
-    variant: str | None
-    margin: float | None
-    confidence: float | None
-    resamples: int | None
-    seed: int | None
-    comparison_id: str | None
-    method: Method | None
-    errors: ErrorPolicy | None
-    missing_cost: MissingCostPolicy | None
-    cost_basis: CostBasis | None
-
-
 @dataclass(frozen=True)
 class Settings:
+    """`options` has the value of each of `JudgeOptions`; `rule` has those that the statistics need."""
+
     baseline: str
     variant: str
     rule: Rule
-    comparison_id: str | None
-    errors: str
-    missing_cost: str
-    cost_basis: str
-    stopped: str | None
+    options: Mapping[str, Any]
 
     def with_rule(self, **changes: Any) -> "Settings":
         return replace(self, rule=replace(self.rule, **changes))
 
 
-def reading(options: CompareOptions) -> ReadOptions:
-    """The options that are for the loader. Any that nobody knows are refused."""
-    checks.known_names("option", options, CompareOptions.__annotations__)
-    kept = {name: value for name, value in options.items() if name in ReadOptions.__annotations__}
-    return cast(ReadOptions, kept)
-
-
-def resolve_settings(export: Export, options: CompareOptions) -> Settings:
-    def pick(name: str, default: Any) -> Any:
-        return next(
-            (value for value in (options.get(name), getattr(export, name)) if value is not None), default
-        )
-
-    comparison_id = pick("comparison_id", None)
-    comparison_id = None if comparison_id in (None, "") else str(comparison_id)
-    rule = checked_rule(
-        pick("method", Rule.method),
-        pick("margin", Rule.margin),
-        pick("confidence", Rule.confidence),
-        pick("resamples", Rule.resamples),
-        pick("seed", seed_from(comparison_id)),
+def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
+    for name, conflict in export._conflicts.items():
+        if given.get(name) is None:
+            raise ConfigurationError(
+                f"{conflict} Say which holds, with {name}= or --{name.replace('_', '-')}."
+            )
+    options = resolved(JudgeOptions, export._settings() | only(JudgeOptions, given))
+    options["comparison_id"] = (
+        None if options["comparison_id"] in (None, "") else str(options["comparison_id"])
     )
-    baseline, variant = choose_arms(export.runs, options.get("baseline"), options.get("variant"))
-    return Settings(
-        baseline,
-        variant,
-        rule,
-        comparison_id,
-        checks.choice("errors", pick("errors", "count"), stated.ERROR_POLICIES),
-        checks.choice("missing_cost", pick("missing_cost", "withhold"), stated.MISSING_COST_POLICIES),
-        _cost_basis(export.runs, (baseline, variant), pick("cost_basis", None)),
-        export.stopped,
-    )
+    arms = choose_arms(export.runs, given.get("baseline"), given.get("variant"))
+    options["cost_basis"] = _cost_basis(export.runs, arms, options["cost_basis"])
+    return Settings(*arms, rule_of(options), options)
 
 
-def checked_rule(method: Any, margin: Any, confidence: Any, resamples: Any, seed: Any) -> Rule:
+def rule_of(given: Mapping[str, Any]) -> Rule:
+    options = resolved(JudgeOptions, given)
+    seed = seed_from(options["comparison_id"]) if options["seed"] is None else options["seed"]
     return Rule(
-        checks.choice("method", method, METHODS),
-        checks.fraction("margin", margin),
-        checks.confidence(confidence),
-        checks.whole("resamples", resamples, least=checks.MIN_RESAMPLES, most=checks.MAX_RESAMPLES),
-        checks.whole("seed", seed, least=0),
+        METHODS[options["method"]], options["margin"], options["confidence"], options["resamples"], seed
     )
 
 
@@ -107,8 +64,9 @@ def _cost_basis(runs: pd.DataFrame, arms: tuple[str, str], chosen: str | None) -
         raise ConfigurationError(
             f"cost_basis cannot be {chosen!r}: some of these costs were computed from prices. Leave it out."
         )
-    default = "computed" if "computed" in marked else "billed" if marked == {"billed"} else "reported"
-    return checks.choice("cost_basis", chosen or default, schema.COST_BASES)
+    if "computed" in marked:
+        return "computed"
+    return chosen or ("billed" if marked == {"billed"} else "reported")
 
 
 def arm_names(runs: pd.DataFrame) -> list[str]:

@@ -8,8 +8,9 @@ import pandas as pd
 from savings_kit import schema
 from savings_kit.comparison.settings import Settings
 from savings_kit.errors import InputError
+from savings_kit.io.provenance import Provenance
 from savings_kit.stats.arrays import Flags, Floats, Ints
-from savings_kit.stats.sums import COST, PASSES
+from savings_kit.stats.resampled import COST, PASSES
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 NEVER_COUNTED = ("budget", "skipped", "cached")
@@ -21,6 +22,7 @@ class Paired:
     """Two arms' runs, and their totals. The arrays `arm` to `counted` have one item a row of `runs`."""
 
     runs: pd.DataFrame
+    provenance: Provenance
     arm: Ints
     cost: Floats
     passed: Flags
@@ -35,6 +37,20 @@ class Paired:
     def core(self) -> Floats:
         """The totals that a verdict needs: runs, passes and cost."""
         return self.totals[: COST + 1]
+
+    @property
+    def known_token_kinds(self) -> list[str]:
+        """Those that are known for every run, and so make up "all"."""
+        rows = self.token_rows
+        return [
+            kind
+            for kind in schema.TOKEN_KINDS
+            if kind in rows and not np.isnan(self.totals[rows[kind]]).any()
+        ]
+
+    @property
+    def stopped(self) -> str | None:
+        return "budget" if self.has_status("budget").any() else self.provenance.stopped
 
     def has_status(self, status: str) -> Flags:
         flags: Flags = self.status == schema.STATUSES.index(status)
@@ -52,13 +68,13 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
     cost, passed = runs["cost"].to_numpy(float), runs["passed"].to_numpy(bool)
     status = _codes(runs["status"], schema.STATUSES)
 
-    uncounted = [*NEVER_COUNTED, *(["error"] if settings.errors == "exclude" else [])]
+    uncounted = [*NEVER_COUNTED, *(["error"] if settings.options["errors"] == "exclude" else [])]
     left_out = np.where(np.isin(status, [schema.STATUSES.index(name) for name in uncounted]), status, 0)
     present = np.zeros((2, len(names)), bool)
     present[arm[left_out == 0], case[left_out == 0]] = True
     kept = present[0] & present[1]
     left_out[(left_out == 0) & ~kept[case]] = WHY_LEFT_OUT.index(UNPAIRED)
-    if settings.missing_cost == "drop_cases":
+    if settings.options["missing_cost"] == "drop_cases":
         kept[case[(left_out == 0) & np.isnan(cost)]] = False
         left_out[(left_out == 0) & ~kept[case]] = WHY_LEFT_OUT.index(COST_UNKNOWN)
     counted = left_out == 0
@@ -73,7 +89,17 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
     totals = np.stack([np.bincount(cell, weights, 2 * cases).reshape(2, cases) for weights in quantities])
     token_rows = {kind: row for row, kind in enumerate(tokens, COST + 1)}
     return Paired(
-        runs, arm, cost, passed, status, left_out, counted, names[kept], totals.astype(float), token_rows
+        runs,
+        Provenance.of(runs),
+        arm,
+        cost,
+        passed,
+        status,
+        left_out,
+        counted,
+        names[kept],
+        totals.astype(float),
+        token_rows,
     )
 
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from savings_kit import wording
 from savings_kit.comparison.result import Arm, Change, Verdict
+from savings_kit.reasons import REASONS, SAVING
 from savings_kit.results import Estimate
 from savings_kit.stats import paired, power
-from savings_kit.stats.sums import ResampledTotals, Rule
-from savings_kit.stats.verdict import MINIMUM_CASES, SAVING, clears_margin
+from savings_kit.stats.resampled import ResampledTotals
+from savings_kit.stats.rule import Rule
+from savings_kit.stats.verdict import MINIMUM_CASES, clears_margin
 
 TARGET_POWER = 0.8
 
@@ -43,52 +45,49 @@ class Evidence:
     rule: Rule
     cost_basis: str
     currency: str
-    sums: ResampledTotals | None  # None where no case ran on both arms
+    resampled: ResampledTotals | None  # None where no case ran on both arms
 
     def verdict(self, reasons: tuple[str, ...]) -> Verdict:
-        runs = self._runs_needed() if "too_few_runs" in reasons else None
-        cases = self._cases_needed() if "too_few_cases" in reasons and self.rule.robust else None
-        count = wording.count(self.sums.cases if self.sums else 0, "case")
-        scope = f"{count}, {self.rule.method} method, {BASIS_WORDS[self.cost_basis]}"
+        method = self.rule.method
+        size = self._size_needed() if f"too_few_{method.needs_more}" in reasons else None
+        runs, cases = (size, None) if method.needs_more == "runs" else (None, size)
+        scope = f"{wording.count(self._cases, 'case')}, {method.name} method, {BASIS_WORDS[self.cost_basis]}"
+        phrases = self._phrases()
+        clauses = "; ".join(REASONS[reason].clause.format_map(phrases) for reason in reasons)
         if reasons == (SAVING,):
             text = (
-                f"Measured saving: {self._cost()}, at a pass rate shown no more than "
-                f"{wording.margin_points(self.rule.margin)} lower ({self._pass_rate()}; {scope})."
+                f"Measured saving: {clauses}, at a pass rate shown no more than {phrases['margin']} lower "
+                f"({phrases['pass_rate']}; {scope})."
             )
             return Verdict(True, SAVING, reasons, text)
-        clauses = [self._clause(reason) for reason in reasons]
-        text = f"No measured saving: {'; '.join(clauses)} ({scope})."
-        if self.change.cost_per_success.value is not None and not {"costs_more", "cost_includes_zero"} & set(
-            reasons
-        ):
-            text += f" On cost alone, {self._cost()}."
+        text = f"No measured saving: {clauses} ({scope})."
+        if phrases["cost"] not in clauses:
+            text += f" On cost alone, {phrases['cost']}."
         text += self._advice(reasons, runs, cases)
         return Verdict(False, reasons[0], reasons, text, runs, cases)
 
-    def _clause(self, reason: str) -> str:
-        margin = wording.margin_points(self.rule.margin)
-        arms = (self.baseline, self.variant)
-        match reason:
-            case "budget_ran_out":
-                return "the budget ran out before the comparison could decide"
-            case "too_few_cases" if self.sums is None or self.sums.cases < MINIMUM_CASES:
-                return f"fewer than {MINIMUM_CASES} cases ran on both arms"
-            case "no_successes":
-                return " and ".join(arm.name for arm in arms if not arm.passes) + " never passed"
-            case "cost_unknown":
-                return (
-                    "some runs of "
-                    + " and ".join(a.name for a in arms if a.total_cost is None)
-                    + " have no cost"
-                )
-            case "costs_more":
-                return self._cost()
-            case "pass_rate_not_equal":
-                return f"the pass rate fell by the margin of {margin} or more ({self._pass_rate()})"
-            case "too_few_runs" | "too_few_cases":
-                few = reason.removeprefix("too_few_")
-                return f"there are too few {few} to rule out a fall of {margin} in the pass rate ({self._pass_rate()})"
-        return f"the interval of the cost change includes zero, as {self._cost()}"
+    @property
+    def _cases(self) -> int:
+        return self.resampled.cases if self.resampled else 0
+
+    def _phrases(self) -> dict[str, str]:
+        """The fields of the reasons' clauses."""
+        arms, margin, pass_rate = (
+            (self.baseline, self.variant),
+            wording.margin_points(self.rule.margin),
+            self._pass_rate(),
+        )
+        too_few = f"there are too few cases to rule out a fall of {margin} in the pass rate ({pass_rate})"
+        if self._cases < MINIMUM_CASES:
+            too_few = f"fewer than {MINIMUM_CASES} cases ran on both arms"
+        return {
+            "cost": "" if self.change.cost_per_success.value is None else self._cost(),
+            "pass_rate": pass_rate,
+            "margin": margin,
+            "too_few_cases": too_few,
+            "without_passes": " and ".join(arm.name for arm in arms if not arm.passes),
+            "without_cost": " and ".join(arm.name for arm in arms if arm.total_cost is None),
+        }
 
     def _cost(self) -> str:
         relative, absolute = self.change.relative_cost_per_success, self.change.cost_per_success
@@ -112,16 +111,10 @@ class Evidence:
         low, high = (wording.points(end, margin=margin, unit="") for end in (change.low, change.high))
         return f"{wording.points(change.value, margin=margin)}, interval {low} to {high}"
 
-    def _runs_needed(self) -> int | None:
-        rate = self.baseline.passes / self.baseline.runs
-        size = power.first_size(rate, self.rule.margin, self.rule.confidence, TARGET_POWER)
-        return None if size is None else max(size, self.baseline.runs + 1, self.variant.runs + 1)
-
-    def _cases_needed(self) -> int:
-        mean_square, cases = (float(self.sums.mean_square), self.sums.cases) if self.sums else (0.0, 0)
-        return max(
-            power.robust_cases(mean_square, self.rule.margin, self.rule.confidence, TARGET_POWER), cases + 1
-        )
+    def _size_needed(self) -> int | None:
+        if self.resampled is None:
+            return power.robust_cases(0.0, self.rule.margin, self.rule.confidence, TARGET_POWER)
+        return self.rule.method.size_needed(self.resampled, TARGET_POWER)
 
     def _advice(self, reasons: tuple[str, ...], runs: int | None, cases: int | None) -> str:
         if {"no_successes", "costs_more"} & set(reasons):
@@ -132,9 +125,9 @@ class Evidence:
             )
         if "too_few_runs" not in reasons:
             return ""
-        assert self.sums is not None
+        assert self.resampled is not None
         size = f"more than {power.MAX_RUNS:,}" if runs is None else f"at least {runs:,}"
         advice = f" If the pass rates are truly equal, plan on {size} runs per arm to show it."
-        if not clears_margin(paired.pass_rate_parts(self.sums)[0].low, self.rule.margin):
+        if not clears_margin(paired.pass_rate_parts(self.resampled)[0].low, self.rule.margin):
             advice += " The cases disagree with each other, so it takes more cases, not repeats."
         return advice

@@ -4,58 +4,35 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Literal, Unpack, cast
+from typing import Any, Unpack
 
-from savings_kit import checks, wording
+from savings_kit import wording
 from savings_kit.errors import ConfigurationError
 from savings_kit.holdout import figures
 from savings_kit.holdout.engines import tally_all
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.holdout.result import Basis, Figure, HoldoutReport, TenantReports
 from savings_kit.holdout.tally import Request, misassigned
-from savings_kit.io.tables.times import Moment, moment
-from savings_kit.io.usage import UsageOptions
-from savings_kit.results import SIMULATED, Finding
-from savings_kit.stats.holdout import Arms, pooled
-from savings_kit.stats.sums import METHODS
-
-METHOD_VERSION = 1  # raised by any change to a method's figures
+from savings_kit.io.tables.times import moment
+from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.options import AccountOptions, TableOptions
+from savings_kit.results import Finding
+from savings_kit.stats.holdout import METHODS, ROBUST, Arms, pooled
 
 
-class AccountOptions(UsageOptions, total=False):
-    """The options of `account`, which describes them. None takes the default."""
-
-    method: Literal["standard", "robust"] | None
-    sequential: bool | None
-    confidence: float | None
-    tenant: str | None
-    since: Moment | None
-    until: Moment | None
-    input_price: float | None
-    output_price: float | None
-    detect: float | None
-    check_assignment: Literal["sample", "all"] | None
-
-
+@lists_options
 def account(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOptions]) -> HoldoutReport:
     """The input that shaping saved, which is measured, and the output, which is estimated from the holdout.
 
     Args:
         runs: ShapedRuns, a DataFrame, a Dask DataFrame, or files, folders and patterns, which are streamed.
         policy: The policy that assigned the arms.
-        method: "standard" (default), or "robust", which allows for skewed outputs and the mix of tenants.
-        sequential: Give an interval that holds however often you look. It is always the robust one.
-        confidence: Default 0.95.
-        tenant: Count this tenant's runs alone.
-        since, until: Count runs from `since` and before `until`. The records need a column of times.
-        input_price, output_price: Of a million tokens, for figures in money.
-        detect: The fall in output to size the holdout for. Default 0.1.
-        check_assignment: Check the arms of a "sample" of 10,000 runs against the policy (default), or of "all".
-        columns, decimal, sheet: As for `read_runs`.
+        **options: Those of `AccountOptions`.
     """
     return _Ledger(runs, policy, options).overall()
 
 
+@lists_options
 def by_tenant(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOptions]) -> TenantReports:
     """`account` for each tenant, in one pass. No tenant's figure draws on another's traffic."""
     ledger = _Ledger(runs, policy, options)
@@ -65,25 +42,17 @@ def by_tenant(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOpti
 
 class _Ledger:
     def __init__(self, runs: Any, policy: HoldoutPolicy, options: AccountOptions) -> None:
-        checks.known_names("option", options, AccountOptions.__annotations__)
+        refuse_unknown(AccountOptions, options)
         if not isinstance(policy, HoldoutPolicy):
             raise ConfigurationError("policy must be a HoldoutPolicy, such as HoldoutPolicy(fraction=0.05).")
-        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-        sequential = checks.flag("sequential", given.get("sequential", False))
-        robust = checks.choice("method", given.get("method", "standard"), METHODS) == "robust" or sequential
-        self._estimator = figures.Estimator(
-            policy.fraction, robust, sequential, checks.confidence(given.get("confidence", 0.95))
-        )
-        self._fall = checks.fraction("detect", given.get("detect", 0.1))
-        self._prices = [
-            checks.amount(name, given[name], zero=True)
-            for name in ("input_price", "output_price")
-            if name in given
-        ]
+        given = resolved(AccountOptions, options)
+        method = ROBUST if given["sequential"] else METHODS[given["method"]]
+        self._estimator = figures.Estimator(policy.fraction, method, given["sequential"], given["confidence"])
+        self._fall = given["detect"]
+        self._prices = [given[name] for name in ("input_price", "output_price") if given[name] is not None]
         if len(self._prices) == 1:
             raise ConfigurationError("Give both input_price and output_price, each for a million tokens.")
         self._request = _request(policy, given)
-
         self._tally = tally = tally_all(runs, self._request)
         self.tenants = tally.tenants()
         if self._request.tenant is not None and not self.tenants and not tally.outside_window:
@@ -120,13 +89,13 @@ class _Ledger:
             holdout=arms.holdout.runs,
             input=saved[0],
             output=saved[1],
-            findings=(*findings, *more, *[SIMULATED] * self._tally.is_simulated),
+            findings=(*findings, *more, *sorted(self._tally.findings, key=lambda found: found.text)),
             forgone_input=saved[2],
             money=figures.priced(*saved, *self._prices) if self._prices else None,
             sizing=estimator.sizing(arms, self._fall),
             fraction=estimator.fraction,
-            method="robust" if estimator.robust else "standard",
-            method_version=METHOD_VERSION,
+            method=estimator.method.name,
+            method_version=estimator.method.version,
             sequential=estimator.sequential,
             confidence=estimator.confidence,
             tenant=name,
@@ -136,17 +105,18 @@ class _Ledger:
 
 
 def _request(policy: HoldoutPolicy, given: Mapping[str, Any]) -> Request:
-    since, until = (moment(name, given[name]) if name in given else None for name in ("since", "until"))
+    since, until = (
+        moment(name, given[name]) if given[name] is not None else None for name in ("since", "until")
+    )
     if since and until and since >= until:
         raise ConfigurationError(
             f"since ({since:%Y-%m-%d %H:%M}) must be before until ({until:%Y-%m-%d %H:%M})."
         )
     return Request(
         policy,
-        cast(UsageOptions, {name: given[name] for name in UsageOptions.__annotations__ if name in given}),
-        checks.choice("check_assignment", given.get("check_assignment", "sample"), ("sample", "all"))
-        == "all",
-        unicodedata.normalize("NFC", str(given["tenant"])) if "tenant" in given else None,
+        only(TableOptions, given),
+        given["check_assignment"] == "all",
+        unicodedata.normalize("NFC", str(given["tenant"])) if given["tenant"] is not None else None,
         since,
         until,
     )

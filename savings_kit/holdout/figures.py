@@ -18,7 +18,7 @@ _SUSPICIOUS = 0.001  # a p-value
 @dataclass(frozen=True)
 class Estimator:
     fraction: float
-    robust: bool
+    method: stats.Method
     sequential: bool
     confidence: float
 
@@ -29,11 +29,9 @@ class Estimator:
             counts = f"{arms.shaped.runs:,} shaped and {arms.holdout.runs:,} held-out runs"
             return Figure(None, Basis.INSUFFICIENT, reason=f"{counts}, where each arm needs {MINIMUM_ARM}")
         z = stats.boundary(self.confidence, arms.smaller if self.sequential else None)
-        if not self.robust:
-            return self._estimated(stats.standard(arms, z))
-        groups, uncontrolled = stats.strata(tenants)
+        groups, uncontrolled = stats.strata(tenants) if self.method.compares_within_tenants else ([arms], 0)
         reason = f"leaves out {wording.count(uncontrolled, 'shaped run')} of small tenants with no control"
-        return self._estimated(stats.robust(groups, z), reason if uncontrolled else None)
+        return self._estimated(self.method.estimate(groups, z), reason if uncontrolled else None)
 
     def forgone(self, arms: Arms) -> Figure:
         if not arms.holdout.runs:
@@ -71,7 +69,7 @@ class Estimator:
         ):
             cure = (
                 "The robust method allows for that."
-                if self.robust
+                if self.method.compares_within_tenants
                 else 'That can read as a saving: use method="robust".'
             )
             yield Finding(

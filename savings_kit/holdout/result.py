@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from savings_kit import wording
-from savings_kit.results import NOT_IN_JSON, Finding, Result, Tone, plain
+from savings_kit.results import NOT_IN_JSON, Finding, HoldsMappings, Result, Tone, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure as Plot
-
-    from savings_kit.views.document import Document
 
 
 class Basis(enum.StrEnum):
@@ -131,9 +129,7 @@ class HoldoutReport(Result):
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
         """Input and output saved: the measured figure as a bar, the estimate as a hollow point with its interval."""
-        from savings_kit.views.holdout_plots import plot_holdout
-
-        return plot_holdout({}, self, ax)
+        return self._plot(None, ax)
 
     def _answer(self) -> Tone:
         """Yes only if input and output together are shown to be a saving."""
@@ -148,14 +144,9 @@ class HoldoutReport(Result):
         )
         return "yes" if low > 0 else "no" if high < 0 else "open"
 
-    def _document(self) -> "Document":
-        from savings_kit.views.holdout import describe
-
-        return describe(self, {})
-
 
 @dataclass(frozen=True, repr=False)
-class TenantReports(Result, Mapping[str, HoldoutReport]):
+class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
     """Each tenant's report, from its own runs alone; and the `overall` one."""
 
     overall: HoldoutReport
@@ -205,14 +196,7 @@ class TenantReports(Result, Mapping[str, HoldoutReport]):
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
         """As `HoldoutReport.plot`, overall and for the largest tenants."""
-        from savings_kit.views.holdout_plots import plot_holdout
-
-        return plot_holdout(self, self.overall, ax)
+        return self._plot(None, ax)
 
     def _answer(self) -> Tone:
         return self.overall._answer()
-
-    def _document(self) -> "Document":
-        from savings_kit.views.holdout import describe
-
-        return describe(self.overall, self)

@@ -15,6 +15,8 @@ import pyarrow.compute as pc
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.io import usage
 from savings_kit.io.tables.table import Table, plain_array
+from savings_kit.options import TableOptions
+from savings_kit.results import Finding
 from savings_kit.stats.arrays import Ints
 from savings_kit.stats.holdout import Arms, Totals
 
@@ -37,7 +39,7 @@ class Request:
     """What to count, and how to read it."""
 
     policy: HoldoutPolicy
-    reading: usage.UsageOptions
+    reading: TableOptions
     check_all: bool = False
     tenant: str | None = None
     since: pd.Timestamp | None = None
@@ -50,7 +52,7 @@ class Tally:
     sample: pa.Table | None = None  # hash, run_id, tenant and held, in the order of the hashes
     misassigned: Counter[str] = field(default_factory=Counter)  # by tenant, where all runs are checked
     outside_window: int = 0
-    is_simulated: bool = False
+    findings: set[Finding] = field(default_factory=set)
 
     def add(self, other: "Tally") -> "Tally":
         for key, totals in other.totals.items():
@@ -59,7 +61,7 @@ class Tally:
             self.sample = _lowest(pa.concat_tables(samples))
         self.misassigned += other.misassigned
         self.outside_window += other.outside_window
-        self.is_simulated |= other.is_simulated
+        self.findings |= other.findings
         return self
 
     def sampled(self) -> list[Sequence[Any]]:
@@ -81,7 +83,7 @@ class Tally:
 def tally(table: Table, request: Request, below: int = 2**64 - 1) -> tuple[Tally, Ints]:
     """A chunk's totals, and the sorted hashes of all its IDs. Only hashes `below` can still make the sample."""
     checked = usage.check(table, request.reading)
-    data, result = checked.data, Tally(is_simulated=checked.is_simulated)
+    data, result = checked.data, Tally(findings=set(checked.findings))
     hashes = every = _hashes(data)
     if request.tenant is not None or request.since or request.until:
         kept = np.ones(len(data), bool)

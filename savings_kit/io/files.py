@@ -4,15 +4,18 @@ import gzip
 import os
 import re
 import secrets
+import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from bs4 import UnicodeDammit
 
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.results import Finding
 
 PathLike = str | os.PathLike[str]
 
@@ -65,33 +68,64 @@ def check_unpacked_size(archive: zipfile.ZipFile, path: Path) -> None:
         raise too_large(path, "unpacks to", MAX_UNPACKED_BYTES)
 
 
-def decode(data: bytes, source: str) -> str:
-    text = data and UnicodeDammit(data, user_encodings=ENCODINGS).unicode_markup
-    if not text or text.isspace():
+def decode(data: bytes, source: str) -> tuple[str, list[Finding]]:
+    """The text, and a finding if it is not UTF-8."""
+    decoded = UnicodeDammit(data, user_encodings=ENCODINGS)
+    if not data or not decoded.unicode_markup or decoded.unicode_markup.isspace():
         raise InputError(f"{source}: the file is empty. Export it again.")
-    return text
+    return decoded.unicode_markup, about_encoding(decoded.original_encoding, source)
+
+
+def about_encoding(encoding: str | None, source: str) -> list[Finding]:
+    if encoding == "utf-8":
+        return []
+    text = (
+        f"{Path(source).name} is not UTF-8 throughout, so all of it was read as {encoding}. If its names look garbled, "
+        "or its cases do not pair, save it as UTF-8."
+    )
+    return [Finding("not_utf8", text)]
 
 
 def read_text(path: Path) -> str:
-    return decode(read_bytes(path), str(path))
+    return decode(read_bytes(path), str(path))[0]
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Afterwards `path` holds either what it held before or all of `text`."""
-    partial = path.parent / f".{path.name}.{secrets.token_hex(4)}.partial"
+    """Afterwards `path` holds either what it held before or all of `text`, and has the permissions that it had."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            write_durably(partial, text.encode())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+        with _writing_in(target.parent):
+            try:
+                write_durably(partial, text.encode(), replacing=target)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
     except OSError as error:
         raise unwritable(path, error) from None
 
 
-def write_durably(path: Path, data: bytes) -> None:
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    """Writers share a lock on their folder. One that finds itself alone removes what killed writers left there."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):  # where a folder cannot be locked, nothing is removed
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                for left in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
+                    left.unlink()
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield
+
+
+def write_durably(path: Path, data: bytes, *, replacing: Path) -> None:
     with path.open("wb") as stream:
+        if replacing.is_file():
+            shutil.copymode(replacing, path)
         stream.write(data)
         stream.flush()
         os.fsync(stream.fileno())

@@ -1,14 +1,26 @@
-"""What a loader learnt about a table, carried in the DataFrame's `attrs` so that results can say it."""
+"""What is known about a table's rows as a whole, carried with the table so that results can say it.
+
+All of it is in the DataFrame's `attrs`. pandas drops those in `merge` and `concat`, so the facts without which a
+result would mislead are columns too, wherever there is such a fact.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
+from savings_kit import schema
 from savings_kit.errors import InputError
-from savings_kit.results import Finding, plain
+from savings_kit.io.tables import numbers
+from savings_kit.io.tables.cells import Cells
+from savings_kit.results import SIMULATED, Finding, plain
 
-_KEY = "savings_kit"
+CARRYING_COLUMNS = ["currency", "caveats"]
+_KEY, _STOPPED = "savings_kit", "stopped_"
+_CAVEATS = {
+    SIMULATED.code: SIMULATED.text
+}  # the findings that the column carries, and what is left to say of each
 
 
 @dataclass
@@ -18,31 +30,67 @@ class Provenance:
     currency: str | None = None
     baseline: str | None = None
     variant: str | None = None
+    stopped: str | None = None  # why the comparison ended early
+    cost_basis: str | None = None
+    read_with: dict[str, Any] = field(default_factory=dict)  # the reading options that have been applied
 
     def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
         frame.attrs = {_KEY: plain(self)}  # plain, since `to_parquet` writes attrs as JSON
         return frame
 
+    def mark(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """`attach`, and fill in the carrying columns that have something to carry."""
+        if self.currency not in (None, "$") or "currency" in frame:
+            frame["currency"] = numbers.currency_code(self.currency or "$")
+        if caveats := self._caveats():
+            frame["caveats"] = " ".join(caveats)
+        return self.attach(frame)
+
+    def _caveats(self) -> list[str]:
+        codes = sorted({finding.code for finding in self.findings} & _CAVEATS.keys())
+        return [*codes, _STOPPED + schema.plain_name(self.stopped)] if self.stopped else codes
+
+    @staticmethod
+    def is_on(frame: pd.DataFrame) -> bool:
+        return _KEY in frame.attrs
+
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Provenance":
         stored = frame.attrs.get(_KEY, {})
-        return cls(
-            dict(stored.get("columns", {})),
-            [Finding(**finding) for finding in stored.get("findings", [])],
-            stored.get("currency"),
-            stored.get("baseline"),
-            stored.get("variant"),
-        )
+        return cls(**{**stored, "findings": [Finding(**finding) for finding in stored.get("findings", [])]})
+
+    @classmethod
+    def in_columns(cls, cells: Cells) -> "Provenance":
+        """What a table's caveats say, less any that its own `findings` say better."""
+        provenance = cls()
+        known = {finding.code for finding in cells.table.findings}
+        for code in sorted(set(" ".join(cells.distinct("caveats")[0]).split())) if "caveats" in cells else ():
+            if code.startswith(_STOPPED) and provenance.stopped != "budget":
+                provenance.stopped = code.removeprefix(_STOPPED)
+            elif code in _CAVEATS and code not in known:
+                provenance.findings.append(Finding(code, _CAVEATS[code]))
+        return provenance
 
     @classmethod
     def merged(cls, every: Sequence["Provenance"]) -> "Provenance":
-        currencies = sorted({provenance.currency for provenance in every if provenance.currency})
-        if len(currencies) > 1:
+        """Of several tables as one. An arm's role is dropped where they disagree about it."""
+
+        def stated(name: str) -> list[str]:
+            return sorted({getattr(each, name) for each in every} - {None})
+
+        def agreed(name: str) -> str | None:
+            return stated(name)[0] if len(stated(name)) == 1 else None
+
+        if len(currencies := stated("currency")) > 1:
             raise InputError(f"The costs are in {' and '.join(currencies)}. Convert them to one currency.")
+        bases = {each.cost_basis for each in every}
         return cls(
-            {ours: theirs for provenance in every for ours, theirs in provenance.columns.items()},
-            list(dict.fromkeys(finding for provenance in every for finding in provenance.findings)),
-            next(iter(currencies), None),
-            next((provenance.baseline for provenance in every if provenance.baseline), None),
-            next((provenance.variant for provenance in every if provenance.variant), None),
+            {ours: theirs for each in every for ours, theirs in each.columns.items()},
+            list(dict.fromkeys(finding for each in every for finding in each.findings)),
+            agreed("currency"),
+            agreed("baseline"),
+            agreed("variant"),
+            min(stated("stopped"), key=lambda why: why != "budget", default=None),
+            "computed" if "computed" in bases else bases.pop() if len(bases) == 1 else None,
+            {name: value for each in every for name, value in each.read_with.items()},
         )

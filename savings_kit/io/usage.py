@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -19,19 +19,13 @@ from savings_kit.io.tables.cells import BLANK, Cells, blanks
 from savings_kit.io.tables.chunks import ROWS, chunks
 from savings_kit.io.tables.table import Table, from_frame, plain_array
 from savings_kit.io.tables.times import read_times
-from savings_kit.results import SIMULATED
+from savings_kit.option_declaration import lists_options, refuse_unknown
+from savings_kit.options import TableOptions
+from savings_kit.results import SIMULATED, Finding
 from savings_kit.stats.arrays import Ints
 
 COUNTS = schema.USAGE.required[3:]
 _ARMS = {"shaped": 0, "holdout": 1, "hold-out": 1, "held out": 1, "held-out": 1}
-
-
-class UsageOptions(TypedDict, total=False):
-    """How to read usage. Each is as for `read_runs`."""
-
-    columns: schema.Columns | None
-    decimal: str | None
-    sheet: str | None
 
 
 @dataclass(frozen=True)
@@ -41,7 +35,7 @@ class Usage:
     data: pa.Table
     place: Callable[[int], str]
     cells: Cells
-    is_simulated: bool
+    findings: list[Finding]
 
     def times(self) -> pd.DatetimeIndex:
         if "time" not in self.cells:
@@ -62,7 +56,7 @@ class _UsageCells(Cells):
         return shown if re.fullmatch(r"the blank|'([-+\d., ]{1,25}|[a-zA-Z]{1,12})'", shown) else "the value"
 
 
-def check(table: Table, options: UsageOptions) -> Usage:
+def check(table: Table, options: TableOptions) -> Usage:
     columns = options.get("columns") or {}
     cells = _UsageCells(table, schema.USAGE, columns, options.get("decimal"))
     required = [
@@ -93,8 +87,10 @@ def check(table: Table, options: UsageOptions) -> Usage:
         cells.refuse(
             "input_saved", differs, "is not input_tokens_before minus input_tokens_after. Correct it."
         )
-    simulated = stated.is_simulated(stated.from_lines(table.preamble, table.source))
-    return Usage(pa.table({**data, "held": arm == 1, **counts}), cells.place, cells, simulated)
+    findings = [*table.findings, *Provenance.in_columns(cells).findings]
+    if stated.is_simulated(stated.from_lines(table.preamble, table.source)):
+        findings.append(SIMULATED)
+    return Usage(pa.table({**data, "held": arm == 1, **counts}), cells.place, cells, findings)
 
 
 def _counts(cells: Cells, name: str) -> Ints:
@@ -110,12 +106,12 @@ def _counts(cells: Cells, name: str) -> Ints:
 
 
 def tables(
-    source: pd.DataFrame | list[Path], options: UsageOptions, label: str = "the DataFrame"
+    source: pd.DataFrame | list[Path], options: TableOptions, label: str = "the DataFrame"
 ) -> Iterator[Table]:
     if isinstance(source, pd.DataFrame):
-        preamble = ["# simulated: yes"] * (SIMULATED in Provenance.of(source).findings)
+        findings = Provenance.of(source).findings
         for start in range(0, len(source), ROWS):
-            yield replace(from_frame(source.iloc[start : start + ROWS], label), preamble=preamble)
+            yield replace(from_frame(source.iloc[start : start + ROWS], label), findings=findings)
         return
     with progress.bar(
         "Reading usage", sum(path.stat().st_size for path in source if path.is_file()), "B"
@@ -132,14 +128,15 @@ def counted_twice(run: str, first: str, second: str) -> ConfigurationError:
     )
 
 
+@lists_options
 def read_usage(
-    source: files.PathLike | Sequence[files.PathLike] | pd.DataFrame, **options: Unpack[UsageOptions]
+    source: files.PathLike | Sequence[files.PathLike] | pd.DataFrame, **options: Unpack[TableOptions]
 ) -> pd.DataFrame:
     """Read and check usage records from a file, a folder, a pattern or a DataFrame, into their six columns.
 
     `account` streams the same sources, so it needs no such table. The options are those of `read_runs`.
     """
-    checks.known_names("option", options, UsageOptions.__annotations__)
+    refuse_unknown(TableOptions, options)
     opened = source if isinstance(source, pd.DataFrame) else folders.paths_of(source)
     if opened is None:
         raise ConfigurationError(f"Usage must be a DataFrame or a path, not {type(source).__name__}.")
@@ -158,4 +155,4 @@ def read_usage(
             for row in np.flatnonzero(part.data["run_id"].to_numpy() == run)[:2]
         ]
         raise counted_twice(run, *places[:2])
-    return Provenance(findings=[SIMULATED] * any(part.is_simulated for part in parts)).attach(frame)
+    return Provenance.merged([Provenance(findings=part.findings) for part in parts]).mark(frame)

@@ -4,20 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from savings_kit import checks, progress, wording
 from savings_kit.comparison.intervals import wilson
-from savings_kit.comparison.settings import CompareOptions
 from savings_kit.io.sources import Source
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import CompareOptions
 from savings_kit.planning.pilot import MAX_CASES, Assumed, Study, Trials, read_pilot, warn
 from savings_kit.results import Finding, Result, Tone
 from savings_kit.stats.verdict import MINIMUM_CASES
-
-if TYPE_CHECKING:
-    from savings_kit.views.document import Document
 
 SEARCHED_CASES = 5000
 _RESOLUTION = 1.02  # a finer search would only follow the simulation's noise
@@ -43,12 +41,8 @@ class Design(Result):
     def _answer(self) -> Tone:
         return "no" if self.cases is None else "yes"
 
-    def _document(self) -> "Document":
-        from savings_kit.views.plan import describe_design
 
-        return describe_design(self)
-
-
+@lists_options
 def cheapest_design(
     pilot: Source,
     *,

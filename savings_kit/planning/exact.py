@@ -51,7 +51,7 @@ def runs_needed(
 
 def checked_setting(pass_rate: float, margin: float, confidence: float) -> tuple[float, float, float]:
     rate = checks.fraction("pass_rate", pass_rate, zero=True, one=True)
-    return rate, checks.fraction("margin", margin), checks.confidence(confidence)
+    return rate, checks.fraction("margin", margin), checks.confidence("confidence", confidence)
 
 
 def power_curves(

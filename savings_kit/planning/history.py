@@ -1,12 +1,13 @@
 """What a run costs and how often it passes, from the agent's recent jobs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from savings_kit import schema, wording
 from savings_kit.io import jobs
-from savings_kit.io.runs.table import ReadOptions
 from savings_kit.io.tables.cells import BLANK, Cells
 from savings_kit.io.tables.content import open_table
 from savings_kit.io.tables.times import Moment, moment
@@ -27,7 +28,7 @@ class Sample:
     findings: tuple[Finding, ...] = ()
 
 
-def recent_jobs(source: object, as_of: Moment | None, options: ReadOptions) -> Sample:
+def recent_jobs(source: object, as_of: Moment | None, options: Mapping[str, Any]) -> Sample:
     columns = options.get("columns") or {}
     table = open_table(source, schema.JOBS, columns, options.get("sheet"))
     cells = Cells(table, schema.JOBS, columns, options.get("decimal"))
@@ -36,7 +37,7 @@ def recent_jobs(source: object, as_of: Moment | None, options: ReadOptions) -> S
     kept, left_out = jobs.recent(cells, moment("as_of", as_of), DAYS, {})
     if unknown := int(np.isnan(costs[kept]).sum()):
         left_out["of unknown cost"] = unknown
-    findings = []
+    findings = list(table.findings)
     if left_out:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
         findings.append(

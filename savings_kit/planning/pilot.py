@@ -10,20 +10,22 @@ import pandas as pd
 
 from savings_kit import checks, progress, wording
 from savings_kit.comparison.compare import open_runs
-from savings_kit.comparison.settings import CompareOptions, arm_names, resolve_settings
+from savings_kit.comparison.settings import arm_names, resolve_settings
 from savings_kit.comparison.totals import pair, require_evidence
 from savings_kit.errors import ConfigurationError, InputError, PilotWarning
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source
+from savings_kit.options import CompareOptions
 from savings_kit.results import SIMULATED, Finding
 from savings_kit.stats.arrays import Flags, Floats
 from savings_kit.stats.population import Pilot, population, sampled
-from savings_kit.stats.sums import BASELINE, COST, PASSES, VARIANT, Rule
-from savings_kit.stats.trials import judged
+from savings_kit.stats.resampled import BASELINE, COST, PASSES, VARIANT
+from savings_kit.stats.rule import Rule
+from savings_kit.stats.trials import judge_trials
 
 Assumed = float | Literal["observed"]
 
-MAX_CASES, MAX_REPEATS = 100_000, 1000
+MAX_CASES = 100_000
 _ENOUGH_CASES, _FURTHEST_STRETCH = 30, 5
 _MOST_REPEATS_KEPT = 200
 
@@ -78,7 +80,7 @@ class Study:
         clears = f", and an interval that must clear {wording.level(self.at_least)}" if self.at_least else ""
         return (
             f"This assumes a true saving of {wording.percent(self.saving)} and {rates}{clears} "
-            f"({self.rule.method} method, margin {wording.margin_points(self.rule.margin)})."
+            f"({self.rule.method.name} method, margin {wording.margin_points(self.rule.margin)})."
         )
 
     def mean_square(self, repeats: int) -> float:
@@ -90,7 +92,7 @@ class Study:
 
     def run(self, cases: int, repeats: int, trials: int, tick: progress.Tick = int) -> Trials:
         parts = []
-        for batch in judged(sampled(self._population(repeats), cases), cases, trials, self.rule):
+        for batch in judge_trials(sampled(self._population(repeats), cases), cases, trials, self.rule):
             relative = batch.cost.relative_change()
             clears = batch.is_cheaper & (relative.high < -self.at_least if self.at_least else True)
             parts.append(

@@ -8,26 +8,24 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, wording
-from savings_kit.comparison.settings import CompareOptions, reading
+from savings_kit.comparison.settings import rule_of
 from savings_kit.errors import ConfigurationError
-from savings_kit.io.files import PathLike
-from savings_kit.io.sources import Source
-from savings_kit.io.tables.times import Moment
-from savings_kit.planning.exact import MAX_POWER_RUNS, checked_setting
+from savings_kit.io.formats.exports import Export
+from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.options import CompareOptions, DesignOptions, PlanOptions
+from savings_kit.planning.exact import MAX_POWER_RUNS
 from savings_kit.planning.history import Sample, recent_jobs
-from savings_kit.planning.pilot import MAX_CASES, MAX_REPEATS, Assumed, Study, read_pilot
+from savings_kit.planning.pilot import MAX_CASES, Study, read_pilot
 from savings_kit.planning.simulation import over_grid
 from savings_kit.results import Finding, Result, Tone
 from savings_kit.stats.arrays import ROUNDING
 from savings_kit.stats.power import exact_power, first_size, robust_cases
-from savings_kit.stats.sums import BASELINE, Rule
+from savings_kit.stats.resampled import BASELINE
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from savings_kit.views.document import Document
 
 HEADROOM = 1.25  # the variant may cost more than the baseline
 _TRIALS = 500  # few enough for a slider
@@ -76,51 +74,31 @@ class Plan(Result):
         self, kind: Literal["power", "simulation"] | None = None, *, ax: "Axes | None" = None
     ) -> "Figure | Axes":
         """Power against runs, with this plan marked; and, given a pilot, the chance of the whole verdict."""
-        from savings_kit.views.power_plots import plot_plan
-
-        return plot_plan(self, kind, ax)
+        return self._plot(kind, ax)
 
     def _answer(self) -> Tone:
         return "yes" if self.fits_budget else "no"
 
-    def _document(self) -> "Document":
-        from savings_kit.views.plan import describe
 
-        return describe(self)
-
-
-def plan(
-    *,
-    cases: int,
-    repeats: int = 3,
-    cost_per_run: float | None = None,
-    pass_rate: float | None = None,
-    budget: float | None = None,
-    power: float = 0.8,
-    history: PathLike | pd.DataFrame | None = None,
-    as_of: Moment | None = None,
-    pilot: Source | None = None,
-    saving: Assumed = 0.2,
-    **options: Unpack[CompareOptions],
-) -> Plan:
+@lists_options
+def plan(**options: Unpack[PlanOptions]) -> Plan:
     """How many runs a comparison makes, what they may cost, and what they can show.
 
     Args:
-        cases, repeats: The design. `repeats` is runs per arm and case.
-        cost_per_run: Serves where `history` has no job to go by. Default: the pilot's baseline.
-        pass_rate: The baseline's. Default: that of `history`, or else of the pilot's baseline.
-        power: The power to find the needed runs for.
-        history: A table of the agent's jobs. Those of the 30 days up to `as_of` (default: now) are used.
-        pilot: Runs to simulate the whole verdict from, at a true `saving`; see `simulate_power`.
-        **options: `margin` and `confidence`, and the other options of `compare` for the pilot.
+        **options: Those of `PlanOptions`.
     """
-    cases, repeats = checks.whole("cases", cases), checks.whole("repeats", repeats, most=MAX_REPEATS)
+    refuse_unknown(PlanOptions, options)
+    design, comparing = resolved(DesignOptions, options), only(CompareOptions, options)
+    cases, repeats, limit, target = design["cases"], design["repeats"], design["budget"], design["power"]
+    given, pass_rate = design["cost_per_run"], design["pass_rate"]
     checks.whole("cases x repeats", cases * repeats, most=MAX_POWER_RUNS)
-    limit = None if budget is None else checks.amount("budget", budget, zero=True)
-    given = None if cost_per_run is None else checks.amount("cost_per_run", cost_per_run, zero=True)
-    target, read_options = checks.fraction("power", power), reading(options)
-    recent = None if history is None else recent_jobs(history, as_of, read_options)
-    study = None if pilot is None else read_pilot(pilot, options).assuming(saving, 0.0, 0.0)
+    recent = study = None
+    if design["history"] is not None:
+        recent = recent_jobs(design["history"], design["as_of"], comparing)
+        if isinstance(design["pilot"], pd.DataFrame | Export):
+            comparing.pop("sheet", None)  # it was the history's
+    if design["pilot"] is not None:
+        study = read_pilot(design["pilot"], comparing).assuming(design["saving"], 0.0, 0.0)
     samples = [sample for sample in (recent, study and _baseline_of(study)) if sample]
     findings = [finding for sample in samples for finding in sample.findings]
 
@@ -132,12 +110,8 @@ def plan(
         lacking = "cost_per_run (--cost-per-run)" if cost is None else "pass_rate (--pass-rate)"
         why = "".join(f" {finding.text}" for finding in findings)
         raise ConfigurationError(f"A plan needs {lacking}, or a history of recent jobs that gives it.{why}")
-    rule = study.rule if study else Rule()
-    margin, confidence = options.get("margin"), options.get("confidence")
-    setting = checked_setting(
-        rate, rule.margin if margin is None else margin, rule.confidence if confidence is None else confidence
-    )
-
+    rule = study.rule if study else rule_of({name: options.get(name) for name in ("margin", "confidence")})
+    setting = rate, rule.margin, rule.confidence
     runs, currency = 2 * cases * repeats, next((s.currency for s in samples if s.currency), "$")
     estimate = cost * HEADROOM * runs
     from_mean = float(priced.costs.mean()) * HEADROOM * runs if priced else None

@@ -9,15 +9,17 @@ import pandas as pd
 
 from savings_kit import checks, progress
 from savings_kit.comparison.intervals import wilson
-from savings_kit.comparison.settings import CompareOptions
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source
-from savings_kit.planning.pilot import MAX_CASES, MAX_REPEATS, Assumed, Study, read_pilot, warn
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import MAX_REPEATS, CompareOptions
+from savings_kit.planning.pilot import MAX_CASES, Assumed, Study, read_pilot, warn
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 COLUMNS = ["cases", "repeats", "power", "low", "high", "width", "spend"]
 
 
+@lists_options
 def simulate_power(
     pilot: Source,
     *,

@@ -28,24 +28,26 @@ class Config:
 
 def read_config(source: files.PathLike | Mapping[str, Any]) -> Config:
     if isinstance(source, Mapping):
-        place, base, said = "The configuration", Path.cwd(), source
+        place, base, document = "The configuration", Path.cwd(), source
     else:
         path = files.local_path(source)
         place, base = str(path), path.absolute().parent
         try:
-            said = tomllib.loads(files.read_text(path))
+            document = tomllib.loads(files.read_text(path))
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{place}: not valid TOML: {error}. Correct that line.") from None
-    files.check_version(said.get("format_version", 1), FORMAT_VERSION, place)
+    files.check_version(document.get("format_version", 1), FORMAT_VERSION, place)
     try:
-        checks.known_names("key", said, ("format_version", "output", "title", "defaults", "report"))
-        output = said.get("output", "reports")
+        checks.known_names("key", document, ("format_version", "output", "title", "defaults", "report"))
+        output = document.get("output", "reports")
         if not isinstance(output, str | Path):
             raise ConfigurationError("output must be the path of a folder.")
-        reports = _reports(said.get("report"), said.get("defaults", {}))
+        reports = _reports(document.get("report"), document.get("defaults", {}))
     except ConfigurationError as error:
         raise ConfigurationError(f"{place}: {error}") from None
-    return Config(base, base / files.local_path(output), str(said.get("title", "Savings over time")), reports)
+    return Config(
+        base, base / files.local_path(output), str(document.get("title", "Savings over time")), reports
+    )
 
 
 def _reports(listed: Any, defaults: Any) -> dict[str, dict[str, Any]]:

@@ -13,9 +13,10 @@ from typing import Any
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files, folders
 from savings_kit.io.costs.prices import GENAI_PRICES
+from savings_kit.reports.kinds import OPTIONS
 
-_INPUTS = ("source", "pilot", "history", "exclude", "calls", "prices")
-_SEVERAL = ("source", "pilot", "calls")
+_SEVERAL = ("source", *(name for name, option in OPTIONS.items() if option.kind == "paths"))
+_INPUTS = (*_SEVERAL, *(name for name, option in OPTIONS.items() if option.kind == "path"))
 
 
 def with_paths(parameters: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:

@@ -1,18 +1,19 @@
 """The kinds of report: what each computes, and from which parameters."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from inspect import signature
-from typing import Any, cast
+from typing import Any
 
 from savings_kit.auditing.audit import audit
 from savings_kit.auditing.result import Audit
 from savings_kit.comparison.compare import compare, open_runs
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import BASELINE_NAMES, CompareOptions, resolve_settings
+from savings_kit.comparison.settings import BASELINE_NAMES, resolve_settings
 from savings_kit.errors import ConfigurationError
-from savings_kit.holdout.accounting import AccountOptions, by_tenant
+from savings_kit.holdout.accounting import by_tenant
 from savings_kit.holdout.records import HoldoutPolicy
+from savings_kit.option_declaration import Option, declared, only
+from savings_kit.options import AccountOptions, AuditOptions, CompareOptions, PlanOptions, PolicyOptions
 from savings_kit.planning.plan import plan
 from savings_kit.results import Result
 
@@ -25,7 +26,7 @@ class Kind:
 
     title: str
     compute: Callable[..., Result]
-    options: Collection[str]
+    options: Mapping[str, Option]
     headline: Callable[[Figures, str], Figures]
     seed: Callable[[Figures, Figures], int | None]  # from the result and the parameters
     more: tuple[str, ...] = ()  # parameters that become options before the notebook runs
@@ -37,14 +38,11 @@ class Kind:
         return self.compute(parameters.get("source"), **options)
 
 
-def _own_options(function: Callable[..., Any]) -> list[str]:
-    return [name for name, each in signature(function).parameters.items() if each.kind == each.KEYWORD_ONLY]
-
-
 def _plan(source: Any, **options: Any) -> Result:
     if "cases" not in options:
         raise ConfigurationError("A plan needs cases, the number of cases to run.")
-    return plan(**{"pilot": source, **options})
+    options.setdefault("pilot", source)
+    return plan(**options)
 
 
 def _holdout(
@@ -112,21 +110,17 @@ def _of_holdout(result: Figures, answer: str) -> Figures:
 def _plans_seed(result: Figures, parameters: Figures) -> int | None:
     if result["simulation"] is None:
         return None
-    pilot = open_runs(parameters.get("pilot") or parameters["source"], options := _comparing(parameters))
-    return resolve_settings(pilot, options).rule.seed
+    options = only(CompareOptions, parameters)
+    return resolve_settings(
+        open_runs(parameters.get("pilot") or parameters["source"], options), options
+    ).rule.seed
 
-
-def _comparing(parameters: Figures) -> CompareOptions:
-    return cast(CompareOptions, {name: value for name, value in parameters.items() if name in _COMPARING})
-
-
-_COMPARING = tuple(CompareOptions.__annotations__)
 
 KINDS = {
     "comparison": Kind(
         "Does the variant save money?",
         compare,
-        _COMPARING,
+        declared(CompareOptions),
         _of_comparison,
         lambda result, _: result["seed"],
         stores_runs=True,
@@ -134,21 +128,22 @@ KINDS = {
     "audit": Kind(
         "Is the quoted saving true?",
         audit,
-        (*_own_options(audit), *_COMPARING),
+        declared(AuditOptions),
         _of_audit,
         lambda result, _: result["standard"]["seed"],
         stores_runs=True,
     ),
-    "plan": Kind(
-        "What will the comparison take?", _plan, (*_own_options(plan), *_COMPARING), _of_plan, _plans_seed
-    ),
+    "plan": Kind("What will the comparison take?", _plan, declared(PlanOptions), _of_plan, _plans_seed),
     "holdout": Kind(
         "What did shaping save?",
         _holdout,
-        ("fraction", "salt", *AccountOptions.__annotations__),
+        {**declared(PolicyOptions), **declared(AccountOptions)},
         _of_holdout,
         lambda *_: None,
         more=("days",),
         streams=True,
     ),
 }
+
+
+OPTIONS = {name: option for kind in KINDS.values() for name, option in kind.options.items()}

@@ -4,7 +4,7 @@ import datetime
 import math
 import os
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,15 @@ from savings_kit import checks
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import sources
 from savings_kit.io.formats import stated
+from savings_kit.io.one_source import cell_options
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs.table import ReadOptions
 from savings_kit.io.tables import json_text
+from savings_kit.option_declaration import only
+from savings_kit.options import ReadOptions
+from savings_kit.reports.kinds import OPTIONS
 from savings_kit.results import plain
 
-_FRACTIONS = ("margin", "confidence", "claim", "pass_rate", "fraction", "power", "saving", "detect")
-_OF_ONE_TABLE = ("columns", "input_includes_cache", "decimal", "scorer", "threshold")
+_FRACTIONS = [name for name, option in OPTIONS.items() if option.kind == "fraction"]
 
 
 def as_plain(parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,14 +73,18 @@ def holds_frame(source: Any) -> bool:
 
 def as_file(parameters: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
     """Runs from memory as a file that holds our columns alone, and the parameters that still apply to that file."""
-    reading = {name: value for name, value in parameters.items() if name in ReadOptions.__annotations__}
-    runs = sources.as_recorded(parameters["source"], cast(ReadOptions, reading)).runs
-    provenance = plain(Provenance.of(runs))
+    reading = only(ReadOptions, parameters)
+    export = sources.as_recorded(parameters["source"], reading)
+    provenance = Provenance.of(export.runs)
     document = {
         "format": stated.FORMAT,
         "format_version": stated.FORMAT_VERSION,
-        **{name: provenance[name] for name in ("baseline", "variant", "currency", "findings")},
-        "runs": plain(runs),
+        **export._settings(),
+        "currency": provenance.currency,
+        "findings": plain(provenance.findings),
+        "runs": plain(export.runs),
     }
-    rest = {name: value for name, value in parameters.items() if name not in ("source", *_OF_ONE_TABLE)}
+    rest = {
+        name: value for name, value in parameters.items() if name not in ("source", *cell_options(reading))
+    }
     return json_text.to_json(document).encode(), rest

@@ -58,13 +58,15 @@ def publish(
             if began and began.isoformat() < there["made_at"] <= datetime.now(UTC).isoformat():
                 return False
             _save_edits(folder, there)
+        beside, inside = folder.parent / f".{folder.name}.partial", folder / ".report.partial"
+        for left in (beside, inside):  # by a run that was killed
+            shutil.rmtree(left, ignore_errors=True)
         whole = _is_replaceable(folder) and not any(path.resolve().is_relative_to(folder) for path in keep)
-        staging = folder.parent / f".{folder.name}.partial" if whole else folder / ".report.partial"
-        shutil.rmtree(staging, ignore_errors=True)  # left by a run that was killed
+        staging = beside if whole else inside
         staging.mkdir()
         try:
             for name, data in contents.items():
-                files.write_durably(staging / name, data)
+                files.write_durably(staging / name, data, replacing=folder / name)
             if not (whole and _swap(staging, folder)):
                 for name in sorted(
                     contents, key=lambda name: name != manifest.NAME

@@ -28,11 +28,10 @@ class Recipe:
         given = parameters.as_plain(given)
         self.title, own = str(given.pop("title", spec.title)), given.pop("template", None)
         self.is_shipped = own is None
-        self.template = read_template(
-            examples.shipped("notebooks", ".ipynb")[kind]
-            if own is None
-            else base / files.local_path(str(own))
-        )
+        if own is None:
+            self.template = read_template(examples.shipped("notebooks", ".ipynb")[kind], shipped_for=kind)
+        else:
+            self.template = read_template(base / files.local_path(str(own)))
         self.parameters = self._resolved(given, base)
         self.is_from_pattern = isinstance(self.parameters.get("source"), list) and (
             len(checks.several("source", given.get("source"))) == 1

@@ -12,6 +12,7 @@ from nbformat import NotebookNode
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
+from savings_kit.reports.notebook_cells import with_option_cells
 from savings_kit.reports.parameters import as_plain
 
 
@@ -52,10 +53,13 @@ def _assignments(source: str) -> dict[str, ast.expr | None]:
     return found
 
 
-def read_template(path: Path) -> Template:
+def read_template(path: Path, shipped_for: str | None = None) -> Template:
+    """A notebook that is `shipped_for` a kind of report takes every option of that kind."""
     text = files.read_text(path)
     try:
         notebook = nbformat.reads(text, as_version=4)
+        if shipped_for:
+            notebook = with_option_cells(notebook, shipped_for)
         cell = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
         return Template(path, notebook, _assignments(cell.source))
     except StopIteration:

@@ -3,8 +3,9 @@
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,9 @@ class Report:
     @property
     def result(self) -> Result:
         return self._result()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Report, (self.folder, self.is_new, partial(copy, self.result))
 
 
 def write_report(

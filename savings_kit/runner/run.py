@@ -9,7 +9,9 @@ from savings_kit import checks
 from savings_kit.comparison.compare import compare
 from savings_kit.comparison.result import Comparison
 from savings_kit.errors import OverBudget
-from savings_kit.io import sources
+from savings_kit.io.formats import exports
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import RunOptions
 from savings_kit.planning.plan import Plan
 from savings_kit.results import SIMULATED
 from savings_kit.runner import terms, threads
@@ -18,7 +20,6 @@ from savings_kit.runner.experiment import Experiment
 from savings_kit.runner.ledger import Ledger
 from savings_kit.runner.recording import Recorder, recorder
 from savings_kit.runner.schedule import Schedule
-from savings_kit.runner.terms import RunOptions
 
 
 @overload
@@ -41,6 +42,7 @@ def run_comparison(
     dry_run: Literal[True],
     **options: Unpack[RunOptions],
 ) -> Plan: ...
+@lists_options
 def run_comparison(
     baseline: ArmFunction,
     variant: ArmFunction,
@@ -57,18 +59,12 @@ def run_comparison(
         cases: The name of each case, to its input.
         budget: For the whole comparison. Each run in flight can overshoot it by one request.
         dry_run: Check everything and return the `Plan`, without a run.
-        repeats: Runs per arm and case. Default 3, at most 10.
-        cost_per_run, pass_rate, history: As for `plan`. A plan that does not fit the budget is refused.
-        journal: The file that keeps each finished run. With it, the same call resumes.
-        concurrency: The most runs in flight. Default 4.
-        timeout: Seconds for a run, or None. Default 600.
-        version: Your own name for the state of both arms. It replaces our check that they have not changed.
-        simulated: Label the result as simulated.
-        comparison_id: Default: the journal's, or a new one. The other options are those of `compare`.
+        **options: Those of `RunOptions`.
     """
     return threads.wait_for(_run(baseline, variant, cases, budget, dry_run, options))
 
 
+@lists_options
 async def run_comparison_async(
     baseline: ArmFunction,
     variant: ArmFunction,
@@ -93,17 +89,16 @@ async def _run(
     dry_run: bool,
     given: RunOptions,
 ) -> Comparison | Plan:
-    checks.known_names("option", given, RunOptions.__annotations__)
-    options: RunOptions = {**terms.DEFAULTS, **given}
+    options = terms.resolved_options(given)
     experiment = Experiment((baseline, variant), cases, options["repeats"], options.get("version"))
     prepared = [arm for arm in (baseline, variant) if isinstance(arm, PreparedArm)]
-    budget, concurrency = checks.amount("budget", budget), checks.whole("concurrency", options["concurrency"])
-    settings, planned = terms.checked_settings(options, prepared), terms.plan_for(experiment, budget, options)
+    budget = checks.amount("budget", budget)
+    settings, planned = terms.journal_settings(options, prepared), terms.plan_for(experiment, budget, options)
     planned = replace(
         planned, currency=next((arm.currency for arm in prepared if arm.currency), planned.currency)
     )
     findings = list(cases.findings if isinstance(cases, Cases) else ())
-    findings += [SIMULATED] if checks.flag("simulated", options["simulated"]) else []
+    findings += [SIMULATED] if options["simulated"] else []
 
     with ExitStack() as stack:
         for arm in prepared:
@@ -118,9 +113,9 @@ async def _run(
             raise OverBudget(f"Nothing was run.\n{planned.summary()}")
         with record.writing(header):
             ledger = Ledger(budget, planned.cost_per_run, record.journal.spent)
-            await _run_what_is_missing(experiment, ledger, record, concurrency, options["timeout"])
-            part = record.journal.part()
-    return compare(sources.export_of([part.loaded], part))
+            await _run_what_is_missing(experiment, ledger, record, options["concurrency"], options["timeout"])
+            finished = record.journal.source_runs()
+    return compare(exports.combined([finished]))
 
 
 async def _run_what_is_missing(

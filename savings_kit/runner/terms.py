@@ -3,87 +3,42 @@
 import re
 import secrets
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, TypedDict
+from typing import Any
 
-import pandas as pd
-
-from savings_kit import checks, schema
-from savings_kit.comparison.settings import CostBasis, ErrorPolicy, Method, MissingCostPolicy, checked_rule
+from savings_kit import checks
 from savings_kit.errors import ConfigurationError
-from savings_kit.io.files import PathLike
-from savings_kit.io.formats import stated
 from savings_kit.io.formats.journal import Journal
+from savings_kit.option_declaration import declared, refuse_unknown, resolved
+from savings_kit.options import JudgeOptions, RunOptions
 from savings_kit.planning.history import recent_jobs
 from savings_kit.planning.plan import Plan, plan
 from savings_kit.results import Finding, plain
 from savings_kit.runner.arms import PreparedArm
 from savings_kit.runner.experiment import Experiment
 from savings_kit.stats.resampling import seed_from
-from savings_kit.stats.sums import Rule
 
 
-class RunOptions(TypedDict, total=False):
-    """`run_comparison` describes each option."""
-
-    repeats: int
-    cost_per_run: float | None
-    pass_rate: float | None
-    history: PathLike | pd.DataFrame | None
-    journal: PathLike | None
-    concurrency: int
-    timeout: float | None
-    version: str | None
-    simulated: bool
-    comparison_id: str | None
-    method: Method
-    margin: float
-    confidence: float
-    resamples: int
-    seed: int | None
-    errors: ErrorPolicy
-    missing_cost: MissingCostPolicy
-    cost_basis: CostBasis | None
-
-
-DEFAULTS: RunOptions = {
-    "repeats": 3,
-    "concurrency": 4,
-    "timeout": 600,
-    "simulated": False,
-    "method": "standard",
-    "margin": Rule.margin,
-    "confidence": Rule.confidence,
-    "resamples": Rule.resamples,
-    "errors": "count",
-    "missing_cost": "withhold",
-}
-
-
-def checked_settings(options: RunOptions, prepared: list[PreparedArm]) -> dict[str, Any]:
+def resolved_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Checked now, so that no money is spent on a comparison that cannot be judged."""
-    seed, timeout = options.get("seed"), options["timeout"]
-    rule = checked_rule(
-        options["method"], options["margin"], options["confidence"], options["resamples"], seed or 0
-    )
+    refuse_unknown(RunOptions, given)
+    options: dict[str, Any] = resolved(RunOptions, given)
+    if "timeout" in given and given["timeout"] is None:
+        options["timeout"] = None
+    return options
+
+
+def journal_settings(options: Mapping[str, Any], prepared: list[PreparedArm]) -> dict[str, Any]:
     basis = next((arm.cost_basis for arm in prepared if arm.cost_basis), None)
-    if basis and options.get("cost_basis") not in (None, basis):
+    if basis and options["cost_basis"] not in (None, basis):
         raise ConfigurationError(f"These arms' costs are {basis}, so leave out cost_basis.")
-    return {
-        **asdict(rule),
-        "seed": None if seed is None else rule.seed,
-        "errors": checks.choice("errors", options["errors"], stated.ERROR_POLICIES),
-        "missing_cost": checks.choice("missing_cost", options["missing_cost"], stated.MISSING_COST_POLICIES),
-        "cost_basis": checks.choice(
-            "cost_basis", basis or options.get("cost_basis") or "reported", schema.COST_BASES
-        ),
-        "repeats": int(options["repeats"]),
-        "timeout": None if timeout is None else checks.amount("timeout", timeout),
-    }
+    names = [name for name in declared(JudgeOptions) if name != "comparison_id"]
+    settings = {name: options[name] for name in (*names, "repeats", "timeout")}
+    return settings | {"cost_basis": basis or options["cost_basis"] or "reported"}
 
 
-def plan_for(experiment: Experiment, budget: float, options: RunOptions) -> Plan:
+def plan_for(experiment: Experiment, budget: float, options: Mapping[str, Any]) -> Plan:
     if not experiment.replayable:
         raise ConfigurationError(
             "None of the cases can be replayed. Check their inputs against the input type."
@@ -108,7 +63,7 @@ def header_for(
     settings: dict[str, Any],
     currency: str,
     findings: list[Finding],
-    options: RunOptions,
+    options: Mapping[str, Any],
     earlier: Journal | None,
 ) -> dict[str, Any]:
     name = (

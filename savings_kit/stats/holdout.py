@@ -1,7 +1,7 @@
 """Estimates from a holdout, made from exact totals."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +102,20 @@ def robust(groups: Iterable[Arms], z: float) -> Bounds:
         parts.append((value, (value - low) ** 2, (high - value) ** 2))
     value, below, above = map(math.fsum, zip(*parts, strict=True))
     return Bounds(value, value - math.sqrt(below), value + math.sqrt(above))
+
+
+class Method(NamedTuple):
+    """`estimate` takes the strata: each tenant if `compares_within_tenants`, and otherwise all runs as one."""
+
+    name: str
+    version: int  # raised by any change to its figures
+    compares_within_tenants: bool
+    estimate: Callable[[Sequence[Arms], float], Bounds]
+
+
+STANDARD = Method("standard", 1, False, lambda groups, z: standard(groups[0], z))
+ROBUST = Method("robust", 1, True, robust)
+METHODS = {method.name: method for method in (STANDARD, ROBUST)}
 
 
 def boundary(confidence: float, runs: float | None = None) -> float:

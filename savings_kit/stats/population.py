@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import betaln, expit
 
 from savings_kit.stats.arrays import Floats, Ints
-from savings_kit.stats.sums import BASELINE, COST, PASSES, VARIANT
+from savings_kit.stats.resampled import BASELINE, COST, PASSES, VARIANT
 from savings_kit.stats.trials import Tables
 
 _SIZE = 20_000  # cases, before each is mirrored

@@ -6,7 +6,7 @@ whole 64-bit words in order, so the size of a batch changes no draw.
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import pdtr
@@ -15,6 +15,7 @@ from savings_kit.stats.arrays import ROUNDING, Floats
 
 BATCH_CELLS = 1 << 18  # resamples x cases in one matrix product
 DEFAULT_SEED = 0
+Draw = Callable[[int, int, int], Iterator[Floats]]  # from cases, resamples and a seed, to batches of weights
 
 
 def seed_from(comparison_id: str | None) -> int:

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from savings_kit.stats.arrays import Floats
-from savings_kit.stats.sums import Rule, draw
+from savings_kit.stats.resampled import draw
+from savings_kit.stats.rule import Rule
 from savings_kit.stats.verdict import Judgement, judge
 
 Tables = Callable[[np.random.Generator, int], Floats]  # that many comparisons' case totals
@@ -14,7 +15,7 @@ Tables = Callable[[np.random.Generator, int], Floats]  # that many comparisons' 
 _BATCH_CELLS = 250_000  # comparisons x (cases or resamples)
 
 
-def judged(tables: Tables, cases: int, trials: int, rule: Rule) -> Iterator[Judgement]:
+def judge_trials(tables: Tables, cases: int, trials: int, rule: Rule) -> Iterator[Judgement]:
     """Each batch has resamples of its own, so no one seed's luck is in the total."""
     rng = np.random.default_rng([rule.seed, cases])
     size = max(8, _BATCH_CELLS // max(rule.resamples, cases // 4))

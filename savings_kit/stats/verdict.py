@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from savings_kit.reasons import REASONS, SAVING, Kind
 from savings_kit.stats import paired
 from savings_kit.stats.arrays import ROUNDING, Flags, Floats, Interval
-from savings_kit.stats.sums import COST, PASSES, ResampledTotals
+from savings_kit.stats.resampled import COST, PASSES, ResampledTotals
 
 MINIMUM_CASES = 3
-SAVING = "measured_saving"
-REFUTED = ("costs_more", "no_successes", "pass_rate_not_equal")
-INCONCLUSIVE = ("too_few_cases", "too_few_runs", "cost_includes_zero")
 
 
 @dataclass(frozen=True)
@@ -37,32 +35,31 @@ def clears_margin(change: Floats, margin: float) -> Flags:
     return change > ROUNDING - margin
 
 
-def judge(sums: ResampledTotals, *, stopped: bool = False, variant_cut_short: bool = False) -> Judgement:
+def judge(totals: ResampledTotals, *, stopped: bool = False, variant_cut_short: bool = False) -> Judgement:
     """`stopped`: money ended the comparison early. `variant_cut_short`: it ended one of the variant's runs."""
-    rule = sums.rule
-    pass_rate = paired.pass_rate_change(sums)
-    cost = paired.Ratio(sums)
+    rule = totals.rule
+    pass_rate = rule.method.pass_rate_change(totals)
+    cost = paired.Ratio(totals)
     change = cost.change()
     equal = clears_margin(pass_rate.low, rule.margin)
     inside = clears_margin(pass_rate.value, rule.margin)
     has_cost = np.isfinite(change.value)
     objections: list[tuple[str, Any]] = [
-        ("too_few_cases", np.full(equal.shape, sums.cases < MINIMUM_CASES)),
-        ("no_successes", (sums.observed[..., PASSES, :] == 0).any(axis=-1)),
-        ("cost_unknown", np.isnan(sums.observed[..., COST, :]).any(axis=-1)),
+        ("too_few_cases", np.full(equal.shape, totals.cases < MINIMUM_CASES)),
+        ("no_successes", (totals.observed[..., PASSES, :] == 0).any(axis=-1)),
+        ("cost_unknown", np.isnan(totals.observed[..., COST, :]).any(axis=-1)),
         ("costs_more", has_cost & (change.low > 0)),
         ("pass_rate_not_equal", ~equal & ~inside),
-        ("too_few_cases" if rule.robust else "too_few_runs", ~equal & inside),
+        (f"too_few_{rule.method.needs_more}", ~equal & inside),
         ("cost_includes_zero", has_cost & (change.low <= 0) & (change.high >= 0)),
     ]
     saving = np.ones(equal.shape, bool)
     inconclusive = np.zeros(equal.shape, bool)
     for name, holds in objections:
-        if name in INCONCLUSIVE:
+        if REASONS[name].kind is Kind.INCONCLUSIVE:
             inconclusive = inconclusive | (saving & holds)
         saving = saving & ~holds
-    # The runs that money cuts short are the dear ones, so leaving out the variant's flatters it.
-    ran_out = (inconclusive & stopped) | (saving & (rule.robust and variant_cut_short))
+    ran_out = (inconclusive & stopped) | (saving & (rule.method.distrusts_budget_cuts and variant_cut_short))
     return Judgement(
         pass_rate, cost, change, equal, saving & ~ran_out, (("budget_ran_out", ran_out), *objections)
     )

@@ -9,6 +9,8 @@ from savings_kit import wording
 from savings_kit.auditing import claims
 from savings_kit.auditing.reproduction import AGREES, DIFFERS, NOT_UNDERSTOOD, SETTING
 from savings_kit.auditing.result import Audit
+from savings_kit.method_words import METHOD_WORDS
+from savings_kit.reasons import REASONS
 from savings_kit.results import estimate
 from savings_kit.views import comparison, parts
 from savings_kit.views.document import Answer, Block, Cell, Document, Grid, Paragraph, Section
@@ -32,7 +34,6 @@ SCOPES = {
     claims.SUBSET: "The claim's cases",
     claims.WITHOUT_EXCLUDED: "Without excluded runs",
 }
-_QUESTIONS = {"standard": "On the cases that ran (standard)", "robust": "For other cases like them (robust)"}
 _MOST_CASES = 8
 
 
@@ -90,12 +91,12 @@ def _checks(table: pd.DataFrame, *, everything: bool) -> list[Block]:
 def _methods(audit: Audit) -> Grid:
     rows: list[list[str | Cell]] = [
         [
-            _QUESTIONS[each.method],
-            comparison.HEADLINES[each.verdict.reason],
+            METHOD_WORDS[each.method].question,
+            REASONS[each.verdict.reason].headline,
             parts.with_interval(each.change.relative_cost_per_success, parts.signed_percent),
             parts.with_interval(each.change.pass_rate, partial(wording.points, margin=each.margin, unit="")),
         ]
-        for each in (audit.standard, audit.robust)
+        for each in audit._by_method().values()
     ]
     return Grid(["", "Verdict", "Cost per success", "Pass rate, in points"], rows, words=2)
 
@@ -109,9 +110,7 @@ def _statistics(audit: Audit) -> list[Block]:
             for ends in table.loc[table["statistic"] == statistic, ["value", "low", "high"]].to_numpy()
         )
         rows.append([label + (" (the claim)" if claim and claim.statistic == statistic else ""), *cells])
-    kinds = (
-        ", ".join(kind.replace("_", " ") for kind in claims.counted_tokens(audit.comparison)) or "none known"
-    )
+    kinds = ", ".join(kind.replace("_", " ") for kind in audit._token_kinds) or "none known"
     with_ratio = table.loc[table["statistic"] == "geometric_mean", "cases"].iloc[0]
     note = (
         f"Changes with {wording.level(audit.comparison.confidence)} intervals. Total cost and tokens ({kinds}) are "
@@ -128,7 +127,7 @@ def _influence(audit: Audit) -> list[Block]:
     rows: list[list[str | Cell]] = [
         [
             row["case"],
-            comparison.HEADLINES.get(row["reason"], ""),
+            "" if pd.isna(row["reason"]) else REASONS[row["reason"]].headline,
             parts.with_interval(estimate(row["change"], row["low"], row["high"]), parts.signed_percent),
         ]
         for row in audit.influence.head(_MOST_CASES).to_dict("records")

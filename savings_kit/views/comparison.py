@@ -6,29 +6,13 @@ from functools import partial
 
 from savings_kit import schema, wording
 from savings_kit.comparison.result import Arm, Comparison
-from savings_kit.io.provenance import Provenance
+from savings_kit.method_words import METHOD_WORDS
+from savings_kit.reasons import REASONS
 from savings_kit.results import Estimate
 from savings_kit.views import parts
 from savings_kit.views.document import Answer, Block, Bullets, Cell, Document, Grid, Paragraph, Section
 from savings_kit.views.parts import signed_percent, with_interval
 
-HEADLINES = {
-    "measured_saving": "Measured saving",
-    "too_few_cases": "No measured saving: too few cases to tell",
-    "too_few_runs": "No measured saving: too few runs to tell",
-    "no_successes": "No measured saving: an arm never passed",
-    "cost_unknown": "No measured saving: some costs are unknown",
-    "costs_more": "No measured saving: the variant costs more",
-    "pass_rate_not_equal": "No measured saving: the pass rate fell",
-    "cost_includes_zero": "No measured saving: the cost may not have changed",
-    "budget_ran_out": "No measured saving: the budget ran out",
-}
-SCOPES = {
-    "standard": "The standard method speaks of the cases that ran. It can miss a change that breaks a kind of "
-    "case that was not among them.",
-    "robust": "The robust method asks whether the result holds for other cases like these, so it needs more "
-    "cases, and running the same ones again helps little.",
-}
 _BASES = {
     "reported": "Costs are as the runs report them, and were not checked against an invoice.",
     "billed": "Costs are those billed, as stated by whoever supplied the runs.",
@@ -54,7 +38,7 @@ NOT_PROVED = Bullets(
 
 
 def describe(result: Comparison) -> Document:
-    title = parts.labelled(HEADLINES[result.verdict.reason], result.findings)
+    title = parts.labelled(REASONS[result.verdict.reason].headline, result.findings)
     answer: list[Block] = [Answer(title, result.verdict.text, result._answer())]
     measured = result.cases > 0
     return Document(
@@ -212,13 +196,7 @@ def _excluded(result: Comparison) -> list[Block]:
 
 
 def method(result: Comparison) -> list[Block]:
-    how = (
-        "Every case weighs the same, however often it ran. The pass-rate interval is a score interval on the cases' "
-        "differences; the cost interval is the wider of a bootstrap over cases and a sign-flip test."
-        if result.method == "robust"
-        else "Intervals come from resampling whole cases, both arms together. The pass-rate interval is widened to "
-        "Newcombe's where that is wider."
-    )
+    how = METHOD_WORDS[result.method].intervals
     return [
         Paragraph(
             "Cost per success is all that an arm spent, failed runs included, divided by its passes. A saving needs "
@@ -235,12 +213,12 @@ def footnote(result: Comparison) -> str:
         f"margin {wording.margin_points(result.margin)}, "
         f"confidence {wording.level(result.confidence)}, {result.resamples:,} resamples, seed {result.seed}."
     ]
-    notes.append(SCOPES[result.method])
+    notes.append(METHOD_WORDS[result.method].scope)
     if result.comparison_id:
         notes.append(f"Comparison {result.comparison_id}.")
     if result.excluded:
         reasons = sorted({run.reason.partition(":")[0] for run in result.excluded})
         notes.append(f"Left out: {wording.count(len(result.excluded), 'run')} ({', '.join(reasons)}).")
-    if columns := Provenance.of(result._paired.runs).columns:
+    if columns := result._provenance.columns:
         notes.append("Columns: " + ", ".join(f"{theirs} as {ours}" for ours, theirs in columns.items()) + ".")
     return " ".join(notes)

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from savings_kit import schema, wording
 from savings_kit.comparison.result import Comparison
 from savings_kit.results import Estimate
-from savings_kit.stats.sums import COST, PASSES, RUNS
 from savings_kit.views import canvas, parts
 from savings_kit.views.canvas import BLUE, GREY, INK, RED, literal
 
@@ -60,8 +59,10 @@ def _changes(result: Comparison, ax: Axes) -> None:
 
 def _cases(result: Comparison, ax: Axes) -> None:
     title = parts.labelled("Each case's cost per run", result.findings)
-    totals = result._paired.totals
-    cost, rate = totals[COST] / totals[RUNS], totals[PASSES] / totals[RUNS]
+    totals = result.by_case()
+    cost, rate = (
+        np.reshape((totals[name] / totals["runs"]).to_numpy(), (-1, 2)).T for name in ("cost", "passes")
+    )
     known = np.isfinite(cost).all(axis=0)
     if not known.any():
         canvas.nothing_to_show(ax, title, "No case has a known cost on both arms.")

@@ -10,27 +10,30 @@ import numpy as np
 
 from savings_kit.comparison.compare import compare, open_runs
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import CompareOptions, arm_names, reading, resolve_settings
+from savings_kit.comparison.settings import arm_names, resolve_settings, rule_of
 from savings_kit.errors import ConfigurationError, SavingsKitError
-from savings_kit.io.formats.exports import Export
 from savings_kit.io.sources import Source
+from savings_kit.option_declaration import lists_options, only
+from savings_kit.options import CompareOptions, JudgeOptions, ReadOptions
 from savings_kit.planning.pilot import read_pilot
 from savings_kit.planning.plan import Plan, plan
-from savings_kit.stats.sums import BASELINE, METHODS, Rule
+from savings_kit.stats.methods import METHODS
+from savings_kit.stats.resampled import BASELINE
 from savings_kit.views import canvas
 
 _STYLE = {"style": {"description_width": "7.5em"}, "layout": {"width": "24em"}}
 
 
+@lists_options
 def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]) -> widgets.Widget:
     """Controls for a plan, with its power curve. A `pilot` adds the simulated chance of the whole verdict."""
     export = None if pilot is None else open_runs(pilot, options)
     study = None if export is None else read_pilot(export, options)
-    rule = study.rule if study else Rule()
+    rule = study.rule if study else rule_of(options)
     rate, cost = (study.pilot.rates[BASELINE], study.pilot.costs[BASELINE]) if study else (0.9, 0.05)
     controls = {
         "pass_rate": _slider("Pass rate", round(float(rate), 2), 0, 1),
-        **_rule_controls(options.get("margin") or rule.margin, options.get("confidence") or rule.confidence),
+        **_rule_controls(rule.margin, rule.confidence),
         "cases": widgets.SelectionSlider(
             description="Cases", options=_round_sizes(), value=50, continuous_update=False, **_STYLE
         ),
@@ -43,7 +46,7 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
         "budget": widgets.FloatText(float(f"{cost * 400:.2g}"), description="Budget", **_STYLE),
     }
     if study:
-        controls |= {"saving": _slider("True saving", 0.2, 0, 0.95), "method": _method(rule.method)}
+        controls |= {"saving": _slider("True saving", 0.2, 0, 0.95), "method": _method(rule.method.name)}
 
     def view(values: dict[str, Any]) -> tuple[Plan, str]:
         given: dict[str, Any] = {**options, **values}
@@ -54,6 +57,7 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
     return _explorer(controls, view, lambda result: result.plot())
 
 
+@lists_options
 def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widgets.Widget:
     """Controls for a comparison: change its arms and settings, or leave cases out, and watch the verdict."""
     export = open_runs(runs, options)
@@ -69,32 +73,23 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
         "baseline": widgets.Dropdown(options=arms, value=settings.baseline, description="Baseline", **_STYLE),
         "variant": widgets.Dropdown(options=arms, value=settings.variant, description="Variant", **_STYLE),
         **_rule_controls(rule.margin, rule.confidence),
-        "method": _method(rule.method),
+        "method": _method(rule.method.name),
         "left_out": widgets.SelectMultiple(
             options=sorted(table["case"].unique()), rows=4, description="Leave out", **_STYLE
         ),
     }
     fixed = {
-        name: getattr(settings, name)
-        for name in ("comparison_id", "errors", "missing_cost")
-        if getattr(export, name)
+        name: value for name, value in only(JudgeOptions, export._settings()).items() if name != "cost_basis"
     }
-    fixed |= {
-        name: getattr(rule, name) for name in ("resamples", "seed") if getattr(export, name) is not None
-    }
-    fixed |= {name: value for name, value in options.items() if name not in reading(options)}
+    fixed |= {name: value for name, value in options.items() if name not in only(ReadOptions, options)}
 
     def view(values: dict[str, Any]) -> tuple[Comparison, str]:
         left_out = list(values.pop("left_out"))
-        kept = Export(
-            table[~table["case"].isin(left_out)], stopped=export.stopped, cost_basis=export.cost_basis
-        )
+        kept = table[~table["case"].isin(left_out)]
         source = f'runs[~runs["case"].isin({left_out!r})]' if left_out else "runs"
         given = fixed | values
-        code = (
-            "runs = "
-            f"{_call('read_runs', [_name(runs, 'runs')], reading(options))}\n{_call('compare', [source], given)}"
-        )
+        reading = _call("read_runs", [_name(runs, "runs")], only(ReadOptions, options))
+        code = f"runs = {reading}\n{_call('compare', [source], given)}"
         return compare(kept, **given), code
 
     return _explorer(controls, view, lambda result: result.plot("changes"))
@@ -148,7 +143,7 @@ def _rule_controls(margin: float, confidence: float) -> dict[str, widgets.Widget
 
 
 def _method(value: str) -> widgets.Widget:
-    return widgets.Dropdown(options=METHODS, value=value, description="Method", **_STYLE)
+    return widgets.Dropdown(options=list(METHODS), value=value, description="Method", **_STYLE)
 
 
 def _round_sizes() -> list[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from savings_kit import wording
-from savings_kit.holdout.result import Basis, Figure, HoldoutReport, MoneyFigure
+from savings_kit.holdout.result import Basis, Figure, HoldoutReport, MoneyFigure, TenantReports
 from savings_kit.views import parts
 from savings_kit.views.document import Answer, Block, Bullets, Cell, Document, Grid, Paragraph, Section
 
@@ -31,7 +31,14 @@ _LIMITS = Bullets(
 )
 
 
-def describe(report: HoldoutReport, tenants: Mapping[str, HoldoutReport]) -> Document:
+def overall_and_tenants(
+    result: HoldoutReport | TenantReports,
+) -> tuple[HoldoutReport, Mapping[str, HoldoutReport]]:
+    return (result.overall, result) if isinstance(result, TenantReports) else (result, {})
+
+
+def describe(result: HoldoutReport | TenantReports) -> Document:
+    report, tenants = overall_and_tenants(result)
     whose = f"Tenant {report.tenant}: " if report.tenant else ""
     window = "".join(
         f" {word} {time[:16].removesuffix('T00:00')}"

@@ -1,6 +1,5 @@
 """The plot of a holdout. A measurement is a solid bar; an estimate is a hollow point on a dashed interval."""
 
-from collections.abc import Mapping
 from functools import partial
 
 from matplotlib.axes import Axes
@@ -8,17 +7,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from savings_kit import wording
-from savings_kit.holdout.result import HoldoutReport
+from savings_kit.holdout.result import HoldoutReport, TenantReports
 from savings_kit.results import Estimate
 from savings_kit.views import canvas, parts
-from savings_kit.views.holdout import largest
+from savings_kit.views.holdout import largest, overall_and_tenants
 
 _MOST_TENANTS = 10
 
 
-def plot_holdout(
-    tenants: Mapping[str, HoldoutReport], overall: HoldoutReport, ax: Axes | None
-) -> Figure | Axes:
+def plot_holdout(result: HoldoutReport | TenantReports, _kind: None, ax: Axes | None) -> Figure | Axes:
+    overall, tenants = overall_and_tenants(result)
     rows = [
         (overall.tenant or "All tenants", overall),
         *(largest(tenants)[:_MOST_TENANTS] if len(tenants) > 1 else []),

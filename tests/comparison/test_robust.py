@@ -5,7 +5,7 @@ import pytest
 
 import savings_kit as sk
 from benchmarks import error_rates
-from savings_kit.views.family import frontier
+from savings_kit.views.family_plots import frontier
 from tests.helpers import arm, ends, joined, noisy, strict
 
 

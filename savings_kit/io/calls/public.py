@@ -1,43 +1,31 @@
 """The public functions for call-level usage."""
 
-from typing import Literal
+from typing import Literal, Unpack
 
 import pandas as pd
 
-from savings_kit import checks, schema
+from savings_kit import checks
 from savings_kit.io import jobs
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
 from savings_kit.io.costs import pricing
-from savings_kit.io.costs.prices import Prices
 from savings_kit.io.provenance import Provenance
+from savings_kit.option_declaration import lists_options, refuse_unknown
+from savings_kit.options import CallOptions
 
 
-def read_calls(
-    source: CallSource,
-    *,
-    prices: Prices | None = None,
-    reprice: bool = False,
-    columns: schema.Columns | None = None,
-    input_includes_cache: bool | None = None,
-    decimal: str | None = None,
-    sheet: str | None = None,
-) -> pd.DataFrame:
+@lists_options
+def read_calls(source: CallSource, **options: Unpack[CallOptions]) -> pd.DataFrame:
     """One row a model call, from LiteLLM logs, OpenTelemetry spans, OpenAI or Anthropic replies, or a plain table.
 
     `source` is a file, folder or pattern, a list of those, a list of records, or a DataFrame. The options are those
     of `read_runs`. For a tool's records, `columns={"run_id": NAME}` names the field or attribute that holds the run.
     """
-    calls = load_calls(
-        source,
-        {
-            "columns": columns,
-            "input_includes_cache": input_includes_cache,
-            "decimal": decimal,
-            "sheet": sheet,
-        },
+    refuse_unknown(CallOptions, options)
+    calls = pricing.apply(
+        load_calls(source, options), options.get("prices"), options.get("reprice"), {}, "call"
     )
-    return pricing.apply(calls, prices, reprice, {}, "call")
+    return Provenance.of(calls).mark(calls)
 
 
 def sum_calls(calls: CallSource, *, by: Literal["run", "purpose"] = "run") -> pd.DataFrame:

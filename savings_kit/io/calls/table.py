@@ -18,6 +18,7 @@ from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import Json, list_under, open_content
 from savings_kit.io.tables.table import Table, from_frame, from_records
 from savings_kit.io.tables.times import read_times
+from savings_kit.options import CallOptions
 from savings_kit.results import Finding
 
 CallSource: TypeAlias = files.PathLike | Sequence[files.PathLike] | pd.DataFrame | Sequence[dict[str, Any]]
@@ -27,7 +28,7 @@ _STATUSES = ("ok", "error", "cached")
 _STATUS = {"ok": 0, "success": 0, "completed": 0, "error": 1, "failure": 1, "failed": 1, "cached": 2}
 
 
-def load_calls(source: CallSource, options: runs.ReadOptions) -> pd.DataFrame:
+def load_calls(source: CallSource, options: CallOptions) -> pd.DataFrame:
     parts = [_checked(table, how) for table, how in _tables(source, options)]
     calls = pd.concat([frame for frame, _ in parts], ignore_index=True)
     provenance = Provenance.merged(
@@ -58,10 +59,10 @@ def load_calls(source: CallSource, options: runs.ReadOptions) -> pd.DataFrame:
         provenance.findings += [Finding(code, f"{wording.count(int(flags.sum()), 'call')} {text}")] * bool(
             flags.any()
         )
-    return provenance.attach(calls)
+    return provenance.mark(calls)
 
 
-def _tables(source: Any, options: runs.ReadOptions) -> Iterator[tuple[Table, runs.ReadOptions]]:
+def _tables(source: Any, options: CallOptions) -> Iterator[tuple[Table, CallOptions]]:
     """Each source as a table, and the options that are still to be applied to it."""
     columns, contents = options.get("columns") or {}, list[Table | Json]()
     if isinstance(source, pd.DataFrame):
@@ -93,7 +94,7 @@ def _tables(source: Any, options: runs.ReadOptions) -> Iterator[tuple[Table, run
         yield from_records(rows, names), {}
 
 
-def _open(path: Path, options: runs.ReadOptions) -> Table | Json:
+def _open(path: Path, options: CallOptions) -> Table | Json:
     columns = options.get("columns") or {}
     return open_content(path, lambda cells: schema.CALLS.recognised(cells, columns), options.get("sheet"))
 
@@ -126,11 +127,10 @@ def _imported(records: list[Any], source: str, run_field: str | None) -> Table:
     return from_records(rows, source)
 
 
-def _checked(table: Table, options: runs.ReadOptions) -> tuple[pd.DataFrame, Provenance]:
-    cells, provenance = (
-        Cells(table, schema.CALLS, options.get("columns") or {}, options.get("decimal")),
-        Provenance(),
-    )
+def _checked(table: Table, options: CallOptions) -> tuple[pd.DataFrame, Provenance]:
+    cells = Cells(table, schema.CALLS, options.get("columns") or {}, options.get("decimal"))
+    provenance = Provenance.in_columns(cells)
+    provenance.findings += table.findings
     if not len(cells):
         raise InputError(f"{table.source}: there are no model calls in it. Export it again.")
     cells.refuse_totals()
@@ -166,4 +166,4 @@ def _checked(table: Table, options: runs.ReadOptions) -> tuple[pd.DataFrame, Pro
             "Int64"
         )
     provenance.currency = cells.currency
-    return frame[list(schema.CALLS.names)], provenance
+    return frame[[name for name in schema.CALLS.names if name in frame]], provenance

@@ -1,7 +1,8 @@
 """Read comparison exports, ours and other tools': their runs, their settings, and all that they state."""
 
+import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -12,14 +13,18 @@ from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs.spend import Request
 from savings_kit.io.formats import stated
-from savings_kit.io.runs.table import ReadOptions, SourceRuns, load_table
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs.table import SourceRuns, load_table, to_frame
 from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
-from savings_kit.results import SIMULATED, Finding
+from savings_kit.options import ReadOptions
+from savings_kit.results import SIMULATED, Finding, HoldsMappings
+
+_FACTS = ("baseline", "variant", "stopped", "cost_basis")
 
 
 @dataclass(frozen=True, eq=False)
-class Export:
+class Export(HoldsMappings):
     """A comparison as a file tells it. A setting that the file does not state is None.
 
     `stated` holds every value that the file states, known to us or not, under lower-case dotted keys.
@@ -41,35 +46,79 @@ class Export:
     cost_basis: str | None = None
     stopped: str | None = None
     _requests: Mapping[int, Sequence[Request]] = field(default_factory=dict, repr=False)
+    _conflicts: Mapping[str, str] = field(
+        default_factory=dict, repr=False
+    )  # by setting, where sources disagree
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name in (*stated.STATED_OPTIONS, "stopped")
+            if (value := getattr(self, name, None)) is not None
+        }
 
 
-@dataclass(frozen=True)
-class Part:
-    """One table of runs, and what its file states about it."""
+def combined(sources: Sequence[SourceRuns]) -> Export:
+    """The sources as one comparison. Every `Export` that we make is made here."""
+    runs = to_frame(sources)
+    provenance = Provenance.of(runs)
+    starts = itertools.accumulate((len(each.data) for each in sources), initial=0)
+    requests = {
+        start + row: made
+        for start, each in zip(starts, sources, strict=False)
+        for row, made in each.requests.items()
+    }
+    settings, conflicts = {name: getattr(provenance, name) for name in _FACTS}, {}
+    for name in dict.fromkeys(name for each in sources for name in each.settings):
+        stated_by = {each.settings[name]: each.source for each in sources if name in each.settings}
+        if len(stated_by) == 1:
+            (settings[name],) = stated_by
+        elif name not in (
+            "comparison_id",
+            "seed",
+        ):  # together they are a new comparison, with a seed of its own
+            told = " and ".join(f"{source} states {value}" for value, source in stated_by.items())
+            conflicts[name] = f"The sources disagree about {name}: {told}."
+    if len(sources) > 1:
+        for each in sources:
+            refuse_if_incomplete(each.stated, len(each.data), each.source)
+        return Export(runs, **settings, _requests=requests, _conflicts=conflicts)
+    return Export(
+        runs, MappingProxyType(dict(sources[0].stated)), sources[0].source, **settings, _requests=requests
+    )
 
-    loaded: SourceRuns
-    stated: Mapping[str, Any] = field(default_factory=dict)
-    settings: Mapping[str, Any] = field(default_factory=dict)
+
+def with_settings(runs: SourceRuns, settings: Mapping[str, Any]) -> SourceRuns:
+    """Facts about the runs go into their provenance, and travel with them. How to judge them stays beside them."""
+    facts = {name: value for name, value in settings.items() if name in (*_FACTS, "currency")}
+    rest = {name: value for name, value in settings.items() if name not in facts}
+    return replace(runs, provenance=replace(runs.provenance, **facts), settings=rest)
 
 
-def parts_of(content: Table | Json, options: ReadOptions, *, needs_arm: bool) -> list[Part]:
+def comparisons_in(content: Table | Json, options: ReadOptions, *, needs_arm: bool) -> list[SourceRuns]:
     if isinstance(content, Table):
-        return [_part(content, stated.from_lines(content.preamble, content.source), options, needs_arm)]
+        return [
+            _exported_runs(content, stated.from_lines(content.preamble, content.source), options, needs_arm)
+        ]
     first = content.documents[0]
     documents = first if isinstance(first, list) else list_under(first, "comparisons") or content.documents
     if not any(_is_export(document) for document in documents):
-        return [Part(load_table(content.table("runs"), options, needs_arm=needs_arm))]
+        return [load_table(content.table("runs"), options, needs_arm=needs_arm)]
     if documents is not content.documents and len(content.documents) > 1:
         raise InputError(f"{content.source}, line {content.lines[1]}: more follows the list. Split the file.")
-    parts = []
+    comparisons = []
     for number, document in enumerate(documents, 1):
         source = content.source if len(documents) == 1 else f"{content.source}, comparison {number}"
-        said = stated.from_document(document) if isinstance(document, dict) else {}
-        _check_format(said, source)
+        values = stated.from_document(document) if isinstance(document, dict) else {}
+        _check_format(values, source)
         if (records := list_under(document, "runs")) is None:
             raise InputError(f"{source}: it holds no list of runs. Export the comparison with its runs.")
-        parts.append(_part(from_records(records, source), said, options, needs_arm))
-    return parts
+        comparisons.append(
+            _exported_runs(
+                replace(from_records(records, source), findings=content.findings), values, options, needs_arm
+            )
+        )
+    return comparisons
 
 
 def _is_export(document: Any) -> bool:
@@ -78,34 +127,33 @@ def _is_export(document: Any) -> bool:
     )
 
 
-def _check_format(said: Mapping[str, Any], source: str) -> None:
-    if stated.is_ours(said):
-        files.check_version(said.get("format_version"), stated.FORMAT_VERSION, source)
+def _check_format(values: Mapping[str, Any], source: str) -> None:
+    if stated.is_ours(values):
+        files.check_version(values.get("format_version"), stated.FORMAT_VERSION, source)
 
 
-def _part(table: Table, said: dict[str, Any], options: ReadOptions, needs_arm: bool) -> Part:
-    _check_format(said, table.source)
-    settings = stated.settings(said, table.source)
-    ours = stated.is_ours(said)
+def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, needs_arm: bool) -> SourceRuns:
+    _check_format(values, table.source)
+    settings = stated.settings(values, table.source)
+    ours = stated.is_ours(values)
     if ours:
         options = {**options, "input_includes_cache": False}
     loaded = load_table(table, options, needs_arm=needs_arm)
     if ours and table.separator is not None:
         loaded = _unguarded(loaded)
-    provenance = loaded.provenance
     arms = (
-        set(loaded.data["arm"].unique().to_pylist()) if said and "arm" in loaded.data.column_names else set()
+        set(loaded.data["arm"].unique().to_pylist())
+        if values and "arm" in loaded.data.column_names
+        else set()
     )
     for role in ("baseline", "variant"):
         if settings.get(role) not in arms and not ours:
             settings.pop(role, None)  # another tool may describe an arm there, and not name it
-    provenance.baseline, provenance.variant = settings.get("baseline"), settings.get("variant")
-    provenance.currency = settings.pop("currency", provenance.currency)
     if ours:
-        provenance.findings += _findings(said)
-    if stated.is_simulated(said):
-        provenance.findings.append(SIMULATED)
-    return Part(loaded, said, settings)
+        loaded.provenance.findings += _findings(values)
+    if stated.is_simulated(values):
+        loaded.provenance.findings.append(SIMULATED)
+    return with_settings(replace(loaded, stated=values), settings)
 
 
 def _unguarded(loaded: SourceRuns) -> SourceRuns:
@@ -117,23 +165,22 @@ def _unguarded(loaded: SourceRuns) -> SourceRuns:
     return loaded
 
 
-def _findings(said: Mapping[str, Any]) -> list[Finding]:
-    listed = said.get("findings")
+def _findings(values: Mapping[str, Any]) -> list[Finding]:
+    listed = values.get("findings")
     found = [
         Finding(str(item.get("code")), str(item.get("text")))
         for item in (listed if isinstance(listed, list) else [])
         if isinstance(item, dict)
     ]
-    lines = ((key.split(".")[-1], text) for key, text in said.items() if key.startswith("finding."))
+    lines = ((key.split(".")[-1], text) for key, text in values.items() if key.startswith("finding."))
     return found + [Finding(code, str(text)) for code, text in lines]
 
 
-def refuse_if_incomplete(export: Export) -> Export:
-    """Our own export says how many runs it holds. Only an audit may go on when that is not so."""
-    written = export.stated.get("rows")
-    if stated.is_ours(export.stated) and written is not None and str(written) != str(len(export.runs)):
+def refuse_if_incomplete(values: Mapping[str, Any], rows: int, source: str) -> None:
+    """Our own export says how many runs it holds. Only an audit of it alone may go on when that is not so."""
+    written = values.get("rows")
+    if stated.is_ours(values) and written is not None and str(written) != str(rows):
         raise InputError(
-            f"{export.source}: it was written with {written} runs and now holds {len(export.runs)}, so it was "
+            f"{source}: it was written with {written} runs and now holds {rows}, so it was "
             "cut short or edited. Export it again, or see what differs with `savings-kit audit`."
         )
-    return export

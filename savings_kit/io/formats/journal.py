@@ -11,8 +11,8 @@ from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs import spend
 from savings_kit.io.formats import stated
-from savings_kit.io.formats.exports import Part
-from savings_kit.io.runs.table import load_table
+from savings_kit.io.formats.exports import with_settings
+from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables import json_text
 from savings_kit.io.tables.table import from_records
 from savings_kit.results import Finding
@@ -71,19 +71,22 @@ class Journal:
     def spent(self) -> float:
         return self.lost + math.fsum(run["charged"] for run in self.runs.values())
 
-    def part(self) -> Part:
+    def source_runs(self) -> SourceRuns:
         if not self.runs:
             raise InputError(
                 f"{self.source}: no run has finished yet. Start the comparison again to resume it."
             )
         loaded = load_table(from_records(list(self.runs.values()), self.source), {})
         with spend.written_by("savings_kit", self.source):
-            said = {**self.header["settings"], "comparison_id": self.header["comparison_id"]}
-            settings = stated.settings(said, self.source)
+            values = {**self.header["settings"], "comparison_id": self.header["comparison_id"]}
+            facts = {
+                "baseline": ARMS[0],
+                "variant": ARMS[1],
+                "currency": self.header["currency"],
+                "stopped": self.stopped,
+            }
             loaded.provenance.findings += self._findings()
-            loaded.provenance.baseline, loaded.provenance.variant = ARMS
-            loaded.provenance.currency = self.header["currency"]
-        return Part(loaded, settings={**settings, "stopped": self.stopped})
+            return with_settings(loaded, stated.settings(values, self.source) | facts)
 
     def _findings(self) -> list[Finding]:
         found = [Finding(item["code"], item["text"]) for item in self.header["findings"]]
@@ -125,7 +128,7 @@ def whole_lines(data: bytes) -> bytes:
 
 
 def read(path: Path) -> Journal:
-    text = files.decode(whole_lines(files.read_bytes(path)), str(path))
+    text, _ = files.decode(whole_lines(files.read_bytes(path)), str(path))
     return from_events(json_text.parse_json(text, str(path)), str(path))
 
 

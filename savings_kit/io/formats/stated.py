@@ -3,16 +3,16 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.tables import numbers
-from savings_kit.stats.sums import METHODS
+from savings_kit.option_declaration import declared
+from savings_kit.options import CompareOptions
 
 FORMAT, FORMAT_VERSION = "savings-kit/comparison", 1
-ERROR_POLICIES, MISSING_COST_POLICIES = ("count", "exclude"), ("withhold", "drop_cases")
 
 _LINE = re.compile(r"#+\s*(?P<key>[^:=,;\t]+?)\s*[:=,;\t][\s,;]*(?P<value>.*)")
 _WRAPPERS = re.compile(r"^(settings|config|parameters|params|metadata|meta|bootstrap|analysis)_")
@@ -25,6 +25,8 @@ _OTHER_NAMES = {
     "baseline": "baseline_name baseline_arm",
     "variant": "variant_name variant_arm",
 }
+STATED_OPTIONS = [name for name, option in declared(CompareOptions).items() if option.is_stated]
+_SETTINGS = (*STATED_OPTIONS, "stopped", "currency")
 _OUR_NAME = {other: ours for ours, others in _OTHER_NAMES.items() for other in others.split()}
 
 
@@ -93,51 +95,28 @@ def settings(stated: Mapping[str, Any], source: str) -> dict[str, Any]:
         if name not in _SETTINGS or value is None or value == "":
             continue
         try:
-            found[name] = _SETTINGS[name](f"{value} points" if key.endswith("_points") else value)
+            found[name] = _parsed(name, f"{value} points" if key.endswith("_points") else value)
         except ConfigurationError as error:
             if is_ours(stated) or name in ("margin", "confidence"):
                 raise InputError(f"{source}: the stated {error} Correct that line of the file.") from None
     return found
 
 
-def _share(name: str, value: Any) -> float:
-    share = checks.parse_fraction(str(value))
-    if share is None:
-        raise ConfigurationError(f"{name} {value!r} is not a number like 0.05, 5% or 5 points.")
-    return share
-
-
-def _confidence(value: Any) -> float:
-    level = _share("confidence", value)
-    return checks.confidence(level / 100 if 50 <= level < 100 else level)  # 95 can only mean 95%
-
-
-def _whole(name: str, value: Any, least: int, most: int) -> int:
-    spelled = numbers.spell(str(value))
-    if spelled is None or spelled.exponent:  # a spreadsheet writes 4.5E+15 for a seed that it has rounded
-        raise ConfigurationError(f"{name} {value!r} is not a whole number written in full.")
-    mark = spelled.decimal_mark or ("," if "." in spelled.digits else ".")
-    return checks.whole(name, spelled.value(mark), least=least, most=most)
-
-
-def _one_of(name: str, choices: tuple[str, ...]) -> Callable[[Any], str]:
-    return lambda value: checks.choice(name, str(value).strip().lower(), choices)
-
-
-_SETTINGS: dict[str, Callable[[Any], Any]] = {
-    "margin": lambda value: checks.fraction("margin", _share("margin", value)),
-    "confidence": _confidence,
-    "resamples": lambda value: _whole("resamples", value, checks.MIN_RESAMPLES, checks.MAX_RESAMPLES),
-    "seed": lambda value: _whole("seed", value, 0, checks.MAX_SEED),
-    "method": _one_of("method", METHODS),
-    "errors": _one_of("errors", ERROR_POLICIES),
-    "missing_cost": _one_of("missing_cost", MISSING_COST_POLICIES),
-    "cost_basis": _one_of("cost_basis", schema.COST_BASES),
-    "stopped": lambda value: (
-        None if str(value).lower() in {"false", "no", *numbers.UNKNOWN_WORDS} else str(value).lower()
-    ),
-    "comparison_id": str,
-    "baseline": str,
-    "variant": str,
-    "currency": lambda value: numbers.currency_in(str(value)) or f"{value} ",
-}
+def _parsed(name: str, value: Any) -> Any:
+    text = str(value)
+    if name == "stopped":
+        return None if text.lower() in {"false", "no", *numbers.UNKNOWN_WORDS} else text.lower()
+    if name == "currency":
+        return numbers.currency_named(text)
+    option = declared(CompareOptions)[name]
+    if option.kind == "fraction":
+        if (share := checks.parse_fraction(text)) is None:
+            raise ConfigurationError(f"{name} {value!r} is not a number like 0.05, 5% or 5 points.")
+        return option.checked(name, share / 100 if name == "confidence" and 50 <= share < 100 else share)
+    if option.kind == "whole":
+        spelled = numbers.spell(text)
+        if spelled is None or spelled.exponent:  # a spreadsheet writes 4.5E+15 for a seed that it has rounded
+            raise ConfigurationError(f"{name} {value!r} is not a whole number written in full.")
+        whole = spelled.value(spelled.decimal_mark or ("," if "." in spelled.digits else "."))
+        return option.checked(name, text if whole is None else whole)
+    return option.checked(name, text.strip().lower() if option.choices else text)

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypedDict
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from savings_kit.io.costs.spend import Request
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables.cells import BLANK, Cells, blanks
 from savings_kit.io.tables.table import Table, plain_array
+from savings_kit.options import ReadOptions
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats, Ints
 
@@ -31,20 +33,6 @@ _STATUS = (
 _NEW_TEXT = pa.large_string()
 
 
-class ReadOptions(TypedDict, total=False):
-    """How to read runs. `read_runs` describes each option."""
-
-    columns: schema.Columns | None
-    input_includes_cache: bool | None
-    decimal: str | None
-    sheet: str | None
-    scorer: str | None
-    threshold: float | None
-    calls: Any
-    prices: Any
-    reprice: bool | None
-
-
 @dataclass(frozen=True)
 class SourceRuns:
     """The runs of one source. Without an arm column, they are one arm that is yet to be named."""
@@ -56,6 +44,13 @@ class SourceRuns:
     label: str | None = None  # a name for that arm, where the file's own is none
     requests: Mapping[int, Sequence[Request]] = field(default_factory=dict)  # by row, where they are known
     checksums: Mapping[str, str] = field(default_factory=dict)  # of each case's content
+    stated: Mapping[str, Any] = field(default_factory=dict)  # every value that an export states
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those of them that say how to judge the runs
+
+    @property
+    def arm_name(self) -> str:
+        """For runs that are one arm."""
+        return self.label or Path(self.source.removesuffix(".gz")).stem
 
     def with_text(self, name: str, values: pa.Array) -> "SourceRuns":
         others = self.data.drop_columns([name]) if name in self.data.column_names else self.data
@@ -92,9 +87,11 @@ def load_table(table: Table, options: ReadOptions, *, needs_arm: bool = True) ->
                 f"gives this run no {name}. Fill it in; if the row is a total or a note, remove it.",
             )
 
-    provenance = Provenance(
-        {ours: cells.heading(ours) for ours in cells.positions if cells.heading(ours) != ours}
-    )
+    provenance = Provenance.in_columns(cells)
+    provenance.columns = {
+        ours: cells.heading(ours) for ours in cells.positions if cells.heading(ours) != ours
+    }
+    provenance.findings += table.findings
     costs = cells.amounts("cost") if "cost" in cells else np.full(len(cells), np.nan)
     data["cost"] = pa.array(costs, from_pandas=True)
     data |= _outcomes(cells, data.get("reason"), options.get("threshold"))
@@ -108,7 +105,7 @@ def load_table(table: Table, options: ReadOptions, *, needs_arm: bool = True) ->
     return SourceRuns(table.source, pa.table(data), provenance, cells.place)
 
 
-_TEXT_COLUMNS = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at")
+_TEXT_COLUMNS = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at", "currency")
 
 
 def _fill_from_job_names(data: dict[str, pa.Array]) -> None:
@@ -137,6 +134,11 @@ def _outcomes(cells: Cells, reason: pa.Array | None, threshold: float | None) ->
     if threshold is None:
         passed = read_passed(cells)
     else:
+        if pa.types.is_boolean(cells.table.column(cells.positions["passed"]).type):
+            raise ConfigurationError(
+                f"{cells.table.source}: {cells.heading('passed')!r} holds passes and failures, so threshold has no "
+                "score to judge. Give it where the scores are read, or name their column with scorer= or --scorer."
+            )
         scores = cells.values("passed", whole=False)
         passed = np.where(np.isnan(scores), BLANK, scores >= checks.number("threshold", threshold))
     status = np.full(len(cells), _OK)
@@ -219,7 +221,7 @@ def to_frame(parts: Sequence[SourceRuns]) -> pd.DataFrame:
     if changed := sorted(case for case, number in versions.items() if number > 1):
         text = f"The arms ran different versions of {checks.listing(changed, most=5)}, so those are not like for like."
         provenance.findings.append(Finding("cases_differ", text))
-    return provenance.attach(frame)
+    return provenance.mark(frame)
 
 
 def _whole_if_possible(labels: pa.ChunkedArray) -> pa.ChunkedArray:

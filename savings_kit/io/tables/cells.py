@@ -115,11 +115,29 @@ class Cells:
         """Money: NaN where unknown. Read it before any count, since it shows the table's decimal mark."""
         values = self.values(name, whole=False)
         self.currency = self.currency or numbers.currency_in(self.heading(name))
+        if "currency" in self:
+            self._read_currencies(has_amount=~np.isnan(values))
         self.refuse(
             name, np.isinf(values), "is not a finite amount. Correct it, or leave it blank if unknown."
         )
         self.refuse(name, values < 0, "is negative. Correct it, or leave it blank if it is unknown.")
         return values + 0.0
+
+    def _read_currencies(self, has_amount: Flags) -> None:
+        texts, index = self.distinct("currency")
+        signs = np.array(
+            [
+                "" if numbers.tidy(text) in numbers.UNKNOWN_WORDS else numbers.currency_named(text)
+                for text in texts
+            ]
+        )
+        by_row = signs[index]
+        stated = by_row[has_amount & (by_row != "")]
+        if not len(stated):
+            return
+        self.currency = self.currency or str(stated[0])
+        problem = f"is not {numbers.currency_code(self.currency)}, as other costs are. Convert them to one currency."
+        self.refuse("currency", has_amount & (np.where(by_row == "", "$", by_row) != self.currency), problem)
 
     def counts(self, name: str, negative: type[SavingsKitError] = InputError) -> Floats:
         """Whole numbers: NaN where unknown."""

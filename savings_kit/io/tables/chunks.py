@@ -5,6 +5,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -55,7 +56,7 @@ def chunks(
                 _json_lines if json_text.looks_like_json(sniffed.unicode_markup or "", path) else _delimited
             )
             for table in read(text, str(path), schema, columns):
-                yield table
+                yield replace(table, findings=files.about_encoding(sniffed.original_encoding, str(path)))
                 tick(raw.tell() - done)
                 done = raw.tell()
     except UnicodeDecodeError:

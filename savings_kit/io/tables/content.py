@@ -1,8 +1,8 @@
 """Open a file by what it holds: a table, or JSON documents."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
 from savings_kit.io.tables import binary, delimited, json_text
 from savings_kit.io.tables.table import Score, Table, from_frame, from_records
+from savings_kit.results import Finding
 from savings_kit.schema import Columns, Schema, plain_name
 
 
@@ -20,6 +21,7 @@ class Json:
     source: str
     documents: list[Any]
     lines: list[int]
+    findings: Sequence[Finding] = ()
 
     def table(self, key: str) -> Table:
         """The records: those of a list, of the list under `key`, or one a line."""
@@ -27,8 +29,8 @@ class Json:
             only = self.documents[0]
             records = only if isinstance(only, list) else list_under(only, key, "data", "records", "rows")
             if records is not None:
-                return from_records(records, self.source)
-        return from_records(self.documents, self.source, self.lines)
+                return replace(from_records(records, self.source), findings=self.findings)
+        return replace(from_records(self.documents, self.source, self.lines), findings=self.findings)
 
 
 def list_under(document: Any, *keys: str) -> list[Any] | None:
@@ -54,12 +56,12 @@ def open_content(
         return binary.read_workbook(data, path, score, sheet)
     if data.startswith(binary.OLD_EXCEL_MAGIC):
         raise InputError(f"{path}: an old or password-protected Excel file. Save it as .xlsx or CSV.")
-    text = files.decode(data, str(path))
+    text, findings = files.decode(data, str(path))
     if json_text.looks_like_json(text, path):
-        return read_json(text, str(path))
+        return replace(read_json(text, str(path)), findings=findings)
     if vet:
         vet(text, str(path))
-    return delimited.read_delimited(text, str(path), score)
+    return replace(delimited.read_delimited(text, str(path), score), findings=findings)
 
 
 def open_table(source: object, schema: Schema, columns: Columns, sheet: str | None = None) -> Table:

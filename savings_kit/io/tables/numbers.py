@@ -70,3 +70,12 @@ def currency_in(header: str) -> str | None:
     """The currency that a column's name states, as in ``Cost (EUR)``."""
     words = re.findall(r"[a-z]+|[^\w\s]", header.lower())
     return next((_CURRENCIES[word] for word in words if word in _CURRENCIES), None)
+
+
+def currency_named(text: str) -> str:
+    """The sign that we print for a currency's code or sign. One that has none here keeps its code."""
+    return currency_in(text) or f"{text.strip().upper()} "
+
+
+def currency_code(sign: str) -> str:
+    return {"$": "USD", "€": "EUR", "£": "GBP", "₹": "INR"}.get(sign, sign.strip())

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from savings_kit.errors import InputError
+from savings_kit.results import Finding
 
 Score = Callable[[Sequence[str]], int]  # how much a row of cells looks like the header
 MAX_PREAMBLE_LINES = 500
@@ -23,6 +24,7 @@ class Table:
     preamble: Sequence[str] = ()  # the lines above the header
     separator: str | None = None  # None where cells come with their types
     objects: Callable[[int], list[Any]] | None = None  # a column as it was given, where cells can be nested
+    findings: Sequence[Finding] = ()  # about the file as a whole
 
     def place(self, row: int) -> str:
         return f"{self.source}, {self.unit} {self.labels[row]}"

@@ -68,6 +68,7 @@ def recent_cases(
     findings = [
         Finding("not_graded", "A run passes if it completes with valid output. No answer was graded.")
     ]
+    findings += cells.table.findings
     if left_out:
         findings.append(
             Finding("jobs_left_out", f"Left out of {wording.count(len(cells), 'job')}: {reasons}.")

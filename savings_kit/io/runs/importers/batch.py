@@ -11,8 +11,9 @@ from typing import Any
 from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.costs.spend import Request, Spend
-from savings_kit.io.runs.table import ReadOptions, SourceRuns, load_table
+from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables.table import from_records
+from savings_kit.options import ReadOptions
 from savings_kit.results import Finding
 
 

@@ -9,8 +9,9 @@ from savings_kit import wording
 from savings_kit.errors import InputError
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.batch import Batch
-from savings_kit.io.runs.table import ReadOptions, SourceRuns
+from savings_kit.io.runs.table import SourceRuns
 from savings_kit.io.tables import json_text
+from savings_kit.options import ReadOptions
 
 TOOL = "Harbor"
 

@@ -12,7 +12,8 @@ from savings_kit.io.costs import spend
 from savings_kit.io.costs.spend import Request, Spend
 from savings_kit.io.runs.importers.batch import Batch, error_type
 from savings_kit.io.runs.importers.inspect_archive import Archive
-from savings_kit.io.runs.table import ReadOptions, SourceRuns
+from savings_kit.io.runs.table import SourceRuns
+from savings_kit.options import ReadOptions
 
 TOOL = "Inspect AI"
 

@@ -9,7 +9,8 @@ from typing import Any
 from savings_kit.errors import InputError
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.batch import Batch
-from savings_kit.io.runs.table import ReadOptions, SourceRuns
+from savings_kit.io.runs.table import SourceRuns
+from savings_kit.options import ReadOptions
 
 TOOL = "promptfoo"
 

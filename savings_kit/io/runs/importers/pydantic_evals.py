@@ -5,7 +5,8 @@ from typing import Any
 
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.batch import Batch, error_type
-from savings_kit.io.runs.table import ReadOptions, SourceRuns
+from savings_kit.io.runs.table import SourceRuns
+from savings_kit.options import ReadOptions
 
 TOOL = "pydantic-evals"
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers import harbor, inspect_ai, inspect_archive, promptfoo, pydantic_evals
-from savings_kit.io.runs.table import ReadOptions, SourceRuns
+from savings_kit.io.runs.table import SourceRuns
 from savings_kit.io.tables.content import Json
+from savings_kit.options import ReadOptions
 
 
 def from_path(path: Path, options: ReadOptions) -> SourceRuns | None:

@@ -4,31 +4,18 @@ Totals have the shape ``(..., quantity, arm, case)``. Any leading axes are a bat
 their draws just as separate calls with one seed would.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from savings_kit.progress import Tick
-from savings_kit.stats import resampling
 from savings_kit.stats.arrays import Floats, Ints
+from savings_kit.stats.resampling import Draw
+from savings_kit.stats.rule import Rule
 
 RUNS, PASSES, COST = 0, 1, 2  # further quantities, such as tokens, follow these
 BASELINE, VARIANT = 0, 1
-METHODS = ("standard", "robust")
-
-
-@dataclass(frozen=True)
-class Rule:
-    method: str = "standard"
-    margin: float = 0.05
-    confidence: float = 0.95
-    resamples: int = 2000
-    seed: int = resampling.DEFAULT_SEED
-
-    @property
-    def robust(self) -> bool:
-        return self.method == "robust"
 
 
 @dataclass(frozen=True)
@@ -36,28 +23,20 @@ class ResampledTotals:
     rule: Rule
     cases: int
     observed: Floats  # (..., quantity, arm)
-    resampled: Floats  # (..., quantity, arm, resample)
-    subsets: Floats | None  # (..., quantity, arm, subset); robust only
+    drawn: Mapping[Draw, Floats]  # (..., quantity, arm, draw), for each of the method's ways to draw
     mean_square: Floats  # (...), of the per-case differences in pass rate
-
-
-def weighted(totals: Floats, rule: Rule) -> Floats:
-    """`standard` pools runs. `robust` makes the case the unit, so each arm of each case weighs one run."""
-    return totals / totals[..., RUNS : RUNS + 1, :, :] if rule.robust else totals
 
 
 def draw(totals: Floats, rule: Rule, tick: Tick = int) -> ResampledTotals:
     cases = totals.shape[-1]
-    table = weighted(totals, rule)
+    table = rule.method.weigh(totals)
     rows = np.ascontiguousarray(table.reshape(-1, cases))
 
     def multiply(weights: Floats) -> Floats:
         return (rows @ weights.T).reshape(*table.shape[:-1], -1)
 
-    resampled, subsets = _over_draws(multiply, cases, rule, tick)
-    return ResampledTotals(
-        rule, cases, table.sum(axis=-1), resampled, subsets, _squares(totals).mean(axis=-1)
-    )
+    drawn = _over_draws(multiply, cases, rule, tick)
+    return ResampledTotals(rule, cases, table.sum(axis=-1), drawn, _squares(totals).mean(axis=-1))
 
 
 def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = int) -> ResampledTotals:
@@ -66,7 +45,7 @@ def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = in
     All of these tables have one case fewer, so they share their weights. Cases before the missing one keep
     their place and those after it move up by one, so each sum is a running total from either side.
     """
-    table = weighted(totals, rule)
+    table = rule.method.weigh(totals)
     cases = table.shape[-1] - 1
 
     def without_each(values: Floats, weights: Floats) -> Floats:
@@ -77,25 +56,20 @@ def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = in
         return np.moveaxis(before[..., left_out] + after[..., cases - left_out], -1, 0)
 
     once = np.ones((1, cases))
-    resampled, subsets = _over_draws(lambda weights: without_each(table, weights), cases, rule, tick)
+    drawn = _over_draws(lambda weights: without_each(table, weights), cases, rule, tick)
     mean_square = without_each(_squares(totals), once)[..., 0] / cases
-    return ResampledTotals(rule, cases, without_each(table, once)[..., 0], resampled, subsets, mean_square)
+    return ResampledTotals(rule, cases, without_each(table, once)[..., 0], drawn, mean_square)
 
 
-def _over_draws(
-    total: Callable[[Floats], Floats], cases: int, rule: Rule, tick: Tick
-) -> tuple[Floats, Floats | None]:
-    def gather(batches: Iterator[Floats]) -> Floats:
+def _over_draws(total: Callable[[Floats], Floats], cases: int, rule: Rule, tick: Tick) -> dict[Draw, Floats]:
+    drawn = {}
+    for way in rule.method.draws:
         parts = []
-        for weights in batches:
+        for weights in way(cases, rule.resamples, rule.seed):
             parts.append(total(weights))
             tick(len(weights))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
-
-    resampled = gather(resampling.case_counts(cases, rule.resamples, rule.seed))
-    return resampled, gather(
-        resampling.case_subsets(cases, rule.resamples, rule.seed)
-    ) if rule.robust else None
+        drawn[way] = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+    return drawn
 
 
 def _squares(totals: Floats) -> Floats:

@@ -1,0 +1,192 @@
+"""Every option that more than one interface takes, declared once. `option_declaration` says what follows from that."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Required, TypeAlias, TypedDict
+
+from savings_kit import checks, schema
+from savings_kit.method_words import METHOD_WORDS, MethodName
+from savings_kit.option_declaration import Option
+
+if TYPE_CHECKING:
+    from datetime import date
+    from os import PathLike
+
+    from pandas import DataFrame
+
+Statistic = Literal["cost_per_success", "total_cost", "geometric_mean", "tokens"]
+MAX_REPEATS = 1000  # in a plan
+Table: TypeAlias = "str | PathLike[str] | DataFrame | None"
+Moment: TypeAlias = "str | date | None"
+_ANY_SHARE = partial(checks.fraction, zero=True, one=True)
+
+
+def _saving(name: str, value: Any) -> Any:
+    return value if value == "observed" else checks.fraction(name, value, zero=True)
+
+
+class TableOptions(TypedDict, total=False):
+    columns: Annotated[schema.Columns | None, Option("pairs", flag="--column", metavar="OURS=THEIRS")]
+    """Which column holds what, as our name and then the file's. With nothing for the file's, none does."""
+    decimal: Annotated[str | None, Option(choices=(".", ","))]
+    """The decimal mark, for a file that does not show it."""
+    sheet: Annotated[str | None, Option()]
+    """The sheet to read, for a workbook with several tables."""
+
+
+class CallOptions(TableOptions, total=False):
+    input_includes_cache: Annotated[
+        bool | None, Option("switch", flag="--input-includes-cache/--input-excludes-cache")
+    ]
+    """Whether the input tokens hold the cache counts."""
+    prices: Annotated[Any, Option("path")]
+    """Compute unknown costs from tokens, at the list prices of "genai-prices" or from a table of each model's
+    input, output, cache_read and cache_write prices for a million tokens."""
+    reprice: Annotated[bool | None, Option("switch", False)]
+    """Compute every cost from the prices, known or not."""
+
+
+class ReadOptions(CallOptions, total=False):
+    scorer: Annotated[str | None, Option()]
+    """The score that decides a pass. In a table, it is a column."""
+    threshold: Annotated[float | None, Option("number", check=checks.number)]
+    """The least score that passes. Without it, only a full score does."""
+    calls: Annotated[Any, Option("paths")]
+    """The runs' call records: spend logs, spans or replies. They fill in the costs and tokens that the runs lack.
+    An audit changes no cost, and sets each against its calls."""
+
+
+class ConfidenceOption(TypedDict, total=False):
+    confidence: Annotated[float | None, Option("fraction", 0.95, checks.confidence, is_stated=True)]
+    """The two-sided confidence of every interval."""
+
+
+class JudgeOptions(ConfidenceOption, total=False):
+    method: Annotated[MethodName | None, Option(default="standard", choices=METHOD_WORDS, is_stated=True)]
+    """How the intervals are made, and so what the verdict speaks of."""
+    margin: Annotated[float | None, Option("fraction", 0.05, is_stated=True)]
+    """The largest fall in pass rate that counts as equal."""
+    resamples: Annotated[int | None, Option("whole", 2000, checks.resamples, is_stated=True)]
+    """How many bootstrap resamples to draw."""
+    seed: Annotated[int | None, Option("whole", check=checks.seed, is_stated=True)]
+    """The seed of the resampling. Without it, a hash of the comparison's ID serves, or 0."""
+    comparison_id: Annotated[str | None, Option(is_stated=True)]
+    """Names the comparison, or picks one from a file of several."""
+    errors: Annotated[Literal["count", "exclude"] | None, Option(default="count", is_stated=True)]
+    """Whether a run that ended in an error counts as a failure, with its cost, or is left out."""
+    missing_cost: Annotated[
+        Literal["withhold", "drop_cases"] | None, Option(default="withhold", is_stated=True)
+    ]
+    """Whether an unknown cost withholds the saving, or drops its case from both arms."""
+    cost_basis: Annotated[Literal["reported", "billed", "computed"] | None, Option(is_stated=True)]
+    """The word for the costs. Without it, the runs decide, or else it is "reported"."""
+
+
+class ArmOptions(TypedDict, total=False):
+    baseline: Annotated[str | None, Option(is_stated=True)]
+    """The arm to compare against. One called baseline or control need not be named."""
+    variant: Annotated[str | None, Option(is_stated=True)]
+    """The arm with the change. Of only two arms, it need not be named."""
+
+
+class CompareOptions(ArmOptions, JudgeOptions, ReadOptions, total=False):
+    """Of `compare`."""
+
+
+class ClaimOptions(TypedDict, total=False):
+    claim: Annotated[float | None, Option("fraction", check=partial(checks.fraction, one=True))]
+    """The quoted saving, such as 0.3 or 30%."""
+    claim_of: Annotated[Statistic | None, Option()]
+    """What the claim is about. Without it, that is whichever of cost per success and total cost it matches, or else
+    the smaller saving of the two."""
+    cases: Annotated[Iterable[str] | None, Option("texts", flag="--case")]
+    """The cases that the claim is about. The verdict is still on all."""
+    exclude: Annotated[Table, Option("path")]
+    """A table of case, arm, repeat and reason. Results are shown without those runs too."""
+
+
+class AuditOptions(ClaimOptions, CompareOptions, total=False):
+    """Of `audit`."""
+
+
+class CostingOptions(TypedDict, total=False):
+    repeats: Annotated[
+        int | None, Option("whole", 3, partial(checks.whole, most=MAX_REPEATS), flag="--repeats --runs")
+    ]
+    """How often each arm runs each case."""
+    cost_per_run: Annotated[float | None, Option("number")]
+    """What a run costs, where no history of jobs shows it."""
+    pass_rate: Annotated[float | None, Option("fraction", check=_ANY_SHARE)]
+    """The baseline's pass rate. Without it, the history or the pilot gives it."""
+    history: Annotated[Table, Option("path")]
+    """A table of the agent's jobs. Those of the last 30 days give the cost and the pass rate."""
+
+
+class DesignOptions(CostingOptions, total=False):
+    cases: Annotated[Required[int], Option("whole", is_required=True)]
+    """How many cases to run."""
+    budget: Annotated[float | None, Option("number")]
+    """The most to spend."""
+    power: Annotated[float | None, Option("fraction", 0.8)]
+    """The power to find the needed runs for."""
+    as_of: Annotated[Moment, Option(metavar="DATE")]
+    """When the history's 30 days end, if not now."""
+    pilot: Annotated[Any, Option("paths")]
+    """Runs to simulate the whole verdict from."""
+    saving: Annotated[float | Literal["observed"] | None, Option("fraction", 0.2, _saving)]
+    """The true saving to simulate."""
+
+
+class PlanOptions(DesignOptions, CompareOptions, total=False):
+    """Of `plan`."""
+
+
+class RunnerOptions(CostingOptions, total=False):
+    journal: Annotated["str | PathLike[str] | None", Option("path")]
+    """The file that keeps each finished run, so that the same call resumes."""
+    concurrency: Annotated[int | None, Option("whole", 4)]
+    """The most runs in flight."""
+    timeout: Annotated[float | None, Option("number", 600, checks.amount)]
+    """The seconds that a run may take. In Python, None is no limit."""
+    version: Annotated[str | None, Option(flag="--agent-version")]
+    """Your name for the state of both arms, in place of our check that they are unchanged."""
+    simulated: Annotated[bool | None, Option("switch", False, flag="")]
+    """Label the result as simulated."""
+
+
+class RunOptions(RunnerOptions, JudgeOptions, total=False):
+    """Of `run_comparison`."""
+
+
+class PolicyOptions(TypedDict, total=False):
+    """A `HoldoutPolicy`, as commands and reports take it."""
+
+    fraction: Annotated[float, Option("fraction", check=_ANY_SHARE, is_required=True)]
+    """The share of runs that the policy holds out."""
+    salt: Annotated[str, Option(default="savings")]
+    """The policy's salt."""
+
+
+class HoldoutOptions(ConfidenceOption, total=False):
+    method: Annotated[Literal["standard", "robust"] | None, Option(default="standard")]
+    """How the interval is made. The robust one allows for skewed outputs and the mix of tenants."""
+    sequential: Annotated[bool | None, Option("switch", False, flag="--sequential/--no-sequential")]
+    """Give an interval that holds however often you look. It is always the robust one."""
+    tenant: Annotated[str | None, Option()]
+    """Count this tenant's runs alone."""
+    since: Annotated[Moment, Option(metavar="DATE")]
+    """Count runs from this time on."""
+    until: Annotated[Moment, Option(metavar="DATE")]
+    """Count runs before this time."""
+    input_price: Annotated[float | None, Option("number")]
+    """The price of a million input tokens."""
+    output_price: Annotated[float | None, Option("number")]
+    """The price of a million output tokens."""
+    detect: Annotated[float | None, Option("fraction", 0.1)]
+    """The fall in output to size the holdout for."""
+    check_assignment: Annotated[Literal["sample", "all"] | None, Option(default="sample")]
+    """Whose arms to check against the policy: those of 10,000 runs, or of all."""
+
+
+class AccountOptions(HoldoutOptions, TableOptions, total=False):
+    """Of `account`."""

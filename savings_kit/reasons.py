@@ -1,0 +1,66 @@
+"""Every reason that a verdict can give: its class, which decides the exit code, and its words."""
+
+import enum
+from dataclasses import dataclass
+
+from savings_kit.results import Tone
+
+
+class Kind(enum.Enum):
+    SAVING = enum.auto()
+    REFUTED = enum.auto()
+    INCONCLUSIVE = enum.auto()  # more runs could settle it
+    WITHHELD = enum.auto()  # something other than the number of runs is lacking
+
+
+@dataclass(frozen=True)
+class Reason:
+    """`clause` is a template, whose fields are the phrases of `comparison.verdict_text.Evidence`."""
+
+    kind: Kind
+    headline: str
+    clause: str
+
+    @property
+    def answer(self) -> Tone:
+        """The colour of the result, and through `cli.output.EXIT_CODES` the exit code of a gate."""
+        answers: dict[Kind, Tone] = {Kind.SAVING: "yes", Kind.REFUTED: "no"}
+        return answers.get(self.kind, "open")
+
+
+SAVING = "measured_saving"
+REASONS = {
+    SAVING: Reason(Kind.SAVING, "Measured saving", "{cost}"),
+    "budget_ran_out": Reason(
+        Kind.WITHHELD,
+        "No measured saving: the budget ran out",
+        "the budget ran out before the comparison could decide",
+    ),
+    "too_few_cases": Reason(
+        Kind.INCONCLUSIVE, "No measured saving: too few cases to tell", "{too_few_cases}"
+    ),
+    "no_successes": Reason(
+        Kind.REFUTED, "No measured saving: an arm never passed", "{without_passes} never passed"
+    ),
+    "cost_unknown": Reason(
+        Kind.WITHHELD,
+        "No measured saving: some costs are unknown",
+        "some runs of {without_cost} have no cost",
+    ),
+    "costs_more": Reason(Kind.REFUTED, "No measured saving: the variant costs more", "{cost}"),
+    "pass_rate_not_equal": Reason(
+        Kind.REFUTED,
+        "No measured saving: the pass rate fell",
+        "the pass rate fell by the margin of {margin} or more ({pass_rate})",
+    ),
+    "too_few_runs": Reason(
+        Kind.INCONCLUSIVE,
+        "No measured saving: too few runs to tell",
+        "there are too few runs to rule out a fall of {margin} in the pass rate ({pass_rate})",
+    ),
+    "cost_includes_zero": Reason(
+        Kind.INCONCLUSIVE,
+        "No measured saving: the cost may not have changed",
+        "the interval of the cost change includes zero, as {cost}",
+    ),
+}

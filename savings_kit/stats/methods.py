@@ -1,0 +1,54 @@
+"""The methods of a paired comparison. docs/methods.md gives their formulas, and `method_words` their words."""
+
+from savings_kit.stats import paired, power, resampling
+from savings_kit.stats.arrays import Floats
+from savings_kit.stats.resampled import BASELINE, PASSES, RUNS, ResampledTotals
+from savings_kit.stats.rule import Method
+
+
+def _pool_runs(totals: Floats) -> Floats:
+    return totals
+
+
+def _weigh_cases_alike(totals: Floats) -> Floats:
+    return totals / totals[..., RUNS : RUNS + 1, :, :]
+
+
+def _runs_per_arm(totals: ResampledTotals, target_power: float) -> int | None:
+    runs, rule = totals.observed[RUNS], totals.rule
+    pass_rate = float(totals.observed[PASSES, BASELINE] / runs[BASELINE])
+    size = power.first_size(pass_rate, rule.margin, rule.confidence, target_power)
+    return None if size is None else max(size, int(runs.max()) + 1)
+
+
+def _cases(totals: ResampledTotals, target_power: float) -> int:
+    rule = totals.rule
+    size = power.robust_cases(float(totals.mean_square), rule.margin, rule.confidence, target_power)
+    return max(size, totals.cases + 1)
+
+
+STANDARD = Method(
+    name="standard",
+    version=1,
+    weigh=_pool_runs,
+    draws=(resampling.case_counts,),
+    pass_rate_change=paired.bootstrap_and_newcombe,
+    ratio_change=paired.Ratio.bootstrap_change,
+    relative_ratio_change=paired.Ratio.bootstrap_relative_change,
+    needs_more="runs",
+    size_needed=_runs_per_arm,
+    distrusts_budget_cuts=False,
+)
+ROBUST = Method(
+    name="robust",
+    version=1,
+    weigh=_weigh_cases_alike,
+    draws=(resampling.case_counts, resampling.case_subsets),
+    pass_rate_change=paired.score_on_cases,
+    ratio_change=paired.Ratio.sign_flip_change,
+    relative_ratio_change=paired.Ratio.sign_flip_relative_change,
+    needs_more="cases",
+    size_needed=_cases,
+    distrusts_budget_cuts=True,
+)
+METHODS = {method.name: method for method in (STANDARD, ROBUST)}

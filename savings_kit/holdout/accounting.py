@@ -22,19 +22,63 @@ from savings_kit.stats.holdout import METHODS, ROBUST, Arms, pooled
 
 @lists_options
 def account(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOptions]) -> HoldoutReport:
-    """The input that shaping saved, which is measured, and the output, which is estimated from the holdout.
+    """Work out what prompt shaping saved in production, from runs of which some were held out of shaping.
+
+    The input saved is measured, since each run has its count before and after shaping. The output saved can only
+    be estimated, by setting the shaped runs against the held-out ones, and needs 30 runs in each arm.
 
     Args:
-        runs: ShapedRuns, a DataFrame, a Dask DataFrame, or files, folders and patterns, which are streamed.
-        policy: The policy that assigned the arms.
+        runs: The usage records, with the fields of `ShapedRun`. Give `ShapedRun` objects, a DataFrame or a Dask
+            DataFrame; or files, folders and patterns, which are read a piece at a time.
+        policy: The `HoldoutPolicy` that assigned the runs to their arms.
         **options: Those of `AccountOptions`.
+
+    Returns:
+        A `HoldoutReport`, in which each figure says whether it is measured, estimated or insufficient.
+
+    Raises:
+        InputError: A file cannot be read, or a column or a value is missing.
+        ConfigurationError: An option or the policy is not valid, the named tenant has no runs, a token count is
+            not valid, a run is counted twice, or a prompt grew.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> usage = sk.example("usage")  # simulated
+        >>> report = sk.account(usage, policy=sk.HoldoutPolicy(fraction=0.1), method="robust")
+        >>> report.input.tokens, report.input.basis
+        (1389012, 'measured')
+        >>> round(report.output.tokens), report.output.basis
+        (128039, 'estimated')
     """
     return _Ledger(runs, policy, options).overall()
 
 
 @lists_options
 def by_tenant(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOptions]) -> TenantReports:
-    """`account` for each tenant, in one pass. No tenant's figure draws on another's traffic."""
+    """Work out what prompt shaping saved for each tenant, as `account` does for all of them together.
+
+    No tenant's figure draws on another's traffic, so a small tenant's output figure may be insufficient.
+
+    Args:
+        runs: The usage records, in any form that `account` takes.
+        policy: The `HoldoutPolicy` that assigned the runs to their arms.
+        **options: Those of `AccountOptions`.
+
+    Returns:
+        A `TenantReports`, which maps each tenant's name to its `HoldoutReport`, and also has the `overall` one.
+
+    Raises:
+        InputError: A file cannot be read, or a column or a value is missing.
+        ConfigurationError: An option or the policy is not valid, the named tenant has no runs, a token count is
+            not valid, a run is counted twice, or a prompt grew.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> usage = sk.example("usage")  # simulated
+        >>> reports = sk.by_tenant(usage, policy=sk.HoldoutPolicy(fraction=0.1))
+        >>> {name: reports[name].output.basis for name in sorted(reports)}
+        {'billing': 'insufficient', 'search': 'estimated', 'support': 'estimated'}
+    """
     ledger = _Ledger(runs, policy, options)
     reports = {name: ledger.report({name: arms}, name) for name, arms in ledger.tenants.items()}
     return TenantReports(ledger.overall(), MappingProxyType(reports))

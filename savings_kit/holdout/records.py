@@ -9,7 +9,12 @@ from savings_kit.errors import ConfigurationError
 
 
 class HoldoutArm(enum.StrEnum):
-    """Each compares equal to its string."""
+    """Whether a run is shaped or held out. Each member compares equal to its string.
+
+    Attributes:
+        SHAPED: "shaped". The run's prompt goes through shaping.
+        HOLDOUT: "holdout". The run bypasses shaping, and serves as the control.
+    """
 
     SHAPED = "shaped"
     HOLDOUT = "holdout"
@@ -20,7 +25,22 @@ class HoldoutArm(enum.StrEnum):
 
 @dataclass(frozen=True)
 class HoldoutPolicy:
-    """Holds a `fraction` of runs out of shaping, by their IDs. Another `salt` gives an independent slice."""
+    """Decides from a run's ID whether it is held out of prompt shaping.
+
+    A retried run keeps its arm, and a larger fraction keeps the runs that a smaller one held out.
+
+    Attributes:
+        fraction: The share of runs to hold out, from 0 to 1.
+        salt: Text that is hashed with each ID. Another salt holds out an independent slice of the runs.
+
+    Raises:
+        ConfigurationError: The fraction is out of range, or the salt is not text.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> sk.HoldoutPolicy(fraction=0.1).arm("run-7")
+        'shaped'
+    """
 
     fraction: float
     salt: str = "savings"
@@ -31,18 +51,45 @@ class HoldoutPolicy:
             raise ConfigurationError(f"salt must be text, not {self.salt!r}.")
 
     def position(self, run_id: str) -> float:
-        """Where the run falls between 0 and 1. It is held out if that is below the fraction."""
+        """Find where a run falls between 0 and 1. It is held out if that is below the fraction.
+
+        Args:
+            run_id: The run's ID.
+
+        Returns:
+            A number that depends only on the ID and the salt.
+        """
         digest = hashlib.blake2b(f"{self.salt}:{run_id}".encode(), digest_size=8).digest()
         return int.from_bytes(digest, "big") / 2**64
 
     def arm(self, run_id: str) -> HoldoutArm:
-        """The run's arm, the same on every retry. The caller bypasses shaping for a held-out run."""
+        """Find a run's arm. It is up to you to bypass shaping for a held-out run.
+
+        Args:
+            run_id: The run's ID. Use the same one on a retry, so that the run keeps its arm.
+
+        Returns:
+            `HoldoutArm.HOLDOUT` or `HoldoutArm.SHAPED`.
+        """
         return HoldoutArm.HOLDOUT if self.position(run_id) < self.fraction else HoldoutArm.SHAPED
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class ShapedRun:
-    """One run's counts, and never its content."""
+    """The record of one production run, for `account`. It holds counts, and never the run's content.
+
+    Attributes:
+        run_id: The ID that the policy was asked about. No two records may share one.
+        tenant: The customer or team that the run belongs to.
+        arm: "shaped" or "holdout", as the policy gave it. Record it even where shaping was off.
+        input_tokens_before: The size of the prompt before shaping.
+        input_tokens_after: The size of the prompt as it was sent. For a held-out run, the two should be equal.
+        output_tokens: How many tokens the model wrote.
+        input_saved: The input tokens before shaping minus those after it. It is computed for you.
+
+    Raises:
+        ConfigurationError: The ID or the tenant is blank, the arm or a count is not valid, or the prompt grew.
+    """
 
     run_id: str
     tenant: str

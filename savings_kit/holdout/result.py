@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 
 
 class Basis(enum.StrEnum):
-    """How a figure is known. Each compares equal to its string."""
+    """How a figure is known. Each member compares equal to its string.
+
+    Attributes:
+        MEASURED: "measured". The figure was counted directly, so it has no interval.
+        ESTIMATED: "estimated". The figure was inferred, by setting one arm's runs against the other's.
+        INSUFFICIENT: "insufficient". There were too few runs for an estimate, so the figure has no number.
+    """
 
     MEASURED = "measured"
     ESTIMATED = "estimated"
@@ -29,7 +35,16 @@ class Basis(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Figure:
-    """Tokens saved; negative if more were used. An `insufficient` figure has no number, and a `reason`."""
+    """A number of tokens saved, together with how it is known.
+
+    Attributes:
+        tokens: The tokens saved. It is negative if more were used, and None if the basis is "insufficient".
+        basis: "measured", "estimated" or "insufficient"; see `Basis`.
+        low: The lower end of an estimate's interval, or None if there is no interval.
+        high: The upper end of that interval, or None.
+        reason: Why there is no number or no interval, or what the number leaves out. Otherwise it is None.
+        confidence: The confidence of the interval, or None if there is no interval.
+    """
 
     tokens: float | None
     basis: Basis
@@ -48,7 +63,16 @@ class Figure:
 
 @dataclass(frozen=True)
 class MoneyFigure:
-    """A `Figure` at a given price."""
+    """A `Figure` turned into money at the prices that you gave.
+
+    Attributes:
+        amount: The money saved. It is negative if more was spent, and None if the basis is "insufficient".
+        basis: "measured", "estimated" or "insufficient"; see `Basis`.
+        low: The lower end of an estimate's interval, or None if there is no interval.
+        high: The upper end of that interval, or None.
+        reason: Why there is no number or no interval, or what the number leaves out. Otherwise it is None.
+        confidence: The confidence of the interval, or None if there is no interval.
+    """
 
     amount: float | None
     basis: Basis
@@ -82,7 +106,16 @@ def _label(
 
 @dataclass(frozen=True)
 class Money:
-    """The figures at the given prices of a million tokens. `total` is input plus output."""
+    """A holdout's figures in money.
+
+    Attributes:
+        input_price: The price that you gave for a million input tokens.
+        output_price: The price that you gave for a million output tokens.
+        input: The money saved on input, which is measured.
+        output: The money saved on output, which is estimated.
+        total: Input plus output. It has the basis of the output, which is the less certain part.
+        forgone_input: What shaping the held-out runs too would have saved on input.
+    """
 
     input_price: float
     output_price: float
@@ -94,8 +127,14 @@ class Money:
 
 @dataclass(frozen=True)
 class Sizing:
-    """What it takes to detect a `fall` in output with this `power`: `runs` in all at the policy's fraction, or a
-    `fraction` at the runs so far. None where no such number exists."""
+    """How large a holdout it takes to detect a fall in output.
+
+    Attributes:
+        fall: The fall in output to detect, as a fraction. The option `detect` sets it.
+        power: The chance of detecting that fall which the sizes aim for.
+        runs: How many runs it takes in all, at the policy's fraction. It is None if that fraction is 0 or 1.
+        fraction: What share to hold out, at the number of runs so far. It is None if no share would be enough.
+    """
 
     fall: float
     power: float
@@ -105,7 +144,32 @@ class Sizing:
 
 @dataclass(frozen=True, repr=False)
 class HoldoutReport(Result):
-    """What shaping saved. `runs`, `shaped` and `holdout` count runs. `forgone_input` is the holdout's own cost."""
+    """What prompt shaping saved, as `account` returns it.
+
+    Attributes:
+        runs: How many runs were counted.
+        shaped: How many of them are in the shaped arm.
+        holdout: How many of them were held out.
+        input: The input tokens saved, which are measured.
+        output: The output tokens saved, which are estimated. With under 30 runs in an arm, it is insufficient.
+            If the policy holds nothing out, it is 0 with no interval, and its `reason` says so.
+        findings: What to know before relying on the figures. Four codes warn that the arms may not be alike:
+            "sample_ratio_mismatch" (the share held out is not the policy's), "tenant_imbalance" (the arms have
+            different mixes of tenants), "assignment_mismatch" (runs are not in the arm that the policy gives) and
+            "holdout_was_shaped" (held-out prompts were shortened). "outside_window" counts the runs that the dates
+            left out. Reading the records may add others, such as "simulated".
+        forgone_input: The holdout's own cost: the input tokens that shaping the held-out runs would have saved.
+        money: The figures in money, or None unless you gave `input_price` and `output_price`.
+        sizing: How large a holdout it takes to detect a fall in output, or None if the runs cannot tell yet.
+        fraction: The share of runs that the policy holds out.
+        method: How the interval was made: "standard" or "robust".
+        method_version: The version of that method's calculation.
+        sequential: Whether the interval holds however often you look at it.
+        confidence: The two-sided confidence of the intervals.
+        tenant: The tenant that the report is about, or None if it is about all of them.
+        since: The time from which runs were counted, as ISO 8601 text, or None.
+        until: The time before which runs were counted, as ISO 8601 text, or None.
+    """
 
     _FORMAT = ("savings-kit/holdout", 1)
 
@@ -128,7 +192,14 @@ class HoldoutReport(Result):
     until: str | None
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
-        """Input and output saved: the measured figure as a bar, the estimate as a hollow point with its interval."""
+        """Plot the tokens saved: measured input as a bar, and estimated output as a hollow point with its interval.
+
+        Args:
+            ax: The matplotlib axes to draw on. Without it, a new figure is made.
+
+        Returns:
+            The new figure, or `ax` if you gave one.
+        """
         return self._plot(None, ax)
 
     def _answer(self) -> Tone:
@@ -147,7 +218,14 @@ class HoldoutReport(Result):
 
 @dataclass(frozen=True, repr=False)
 class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
-    """Each tenant's report, from its own runs alone; and the `overall` one."""
+    """What prompt shaping saved for each tenant, as `by_tenant` returns it.
+
+    Use it like a dictionary: ``reports["search"]`` is that tenant's report. `to_frame` gives them all as a table.
+
+    Attributes:
+        overall: The `HoldoutReport` of all the tenants together.
+        tenants: Each tenant's `HoldoutReport`, by name. It is made from that tenant's runs alone.
+    """
 
     overall: HoldoutReport
     tenants: Mapping[str, HoldoutReport] = field(metadata=NOT_IN_JSON)
@@ -195,7 +273,14 @@ class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
         return frame.astype(dict.fromkeys(["output_tokens", "output_low", "output_high"], float))
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
-        """As `HoldoutReport.plot`, overall and for the largest tenants."""
+        """Plot the tokens saved, overall and for the largest tenants, as `HoldoutReport.plot` does.
+
+        Args:
+            ax: The matplotlib axes to draw on. Without it, a new figure is made.
+
+        Returns:
+            The new figure, or `ax` if you gave one.
+        """
         return self._plot(None, ax)
 
     def _answer(self) -> Tone:

@@ -23,8 +23,23 @@ _RESOLUTION = 1.02  # a finer search would only follow the simulation's noise
 
 @dataclass(frozen=True, repr=False)
 class Design(Result):
-    """The cheapest design. If none reaches the power, its figures are None, and `reachable_margin` is the
-    narrowest margin at which one would, if any."""
+    """The cheapest design that reaches a given power, as `cheapest_design` returns it.
+
+    If no design within the limits reaches the power, every figure but `reachable_margin` is None.
+
+    Attributes:
+        text: The answer and its assumptions, in sentences. The wording may change between releases.
+        findings: What to know before relying on the answer. The codes are "pilot_too_small",
+            "pilot_too_few_repeats", "pilot_has_one_arm" and "simulated".
+        cases: How many cases to run.
+        repeats: How often each arm should run each case.
+        spend: What the runs of both arms are expected to cost, in the pilot's currency.
+        power: The share of simulated comparisons of this design that showed a measured saving.
+        low: The lower end of the 95% interval for `power`. It reflects only the number of trials.
+        high: The upper end of that interval.
+        reachable_margin: If no design was found, the narrowest margin at which one would reach the power. It is
+            None if a design was found, or if no margin would help.
+    """
 
     _FORMAT = ("savings-kit/design", 1)
 
@@ -56,9 +71,40 @@ def cheapest_design(
     trials: int = 2000,
     **options: Unpack[CompareOptions],
 ) -> Design:
-    """The cases and repeats of least expected spend whose chance of a measured saving reaches `power`.
+    """Find the numbers of cases and repeats that give a good chance of showing a saving at the least expense.
 
-    The search stays within `max_cases`, `max_repeats` and `budget`. The rest is as for `simulate_power`.
+    Each candidate design is simulated from the pilot, as in `simulate_power`.
+
+    Args:
+        pilot: The runs of a small trial, in any form that `compare` takes. It needs both arms, or one arm with
+            at least two repeats.
+        saving: The true fall in cost per success to assume, as a fraction. "observed" takes the pilot's.
+        power: The chance of a measured saving that the design must reach.
+        pass_rate_change: The true change in pass rate to assume; -0.02 is two points lower. "observed" takes the
+            pilot's, including whatever was luck.
+        at_least: Count a trial only if its whole interval shows a saving larger than this fraction.
+        max_cases: The largest number of cases to consider.
+        max_repeats: The largest number of repeats to consider, up to 100.
+        budget: The most that a design may be expected to cost. Without it, there is no limit.
+        trials: How many comparisons to simulate for each design. At least 100 are needed.
+        **options: Those of `CompareOptions`.
+
+    Returns:
+        A `Design`. Its `cases` is None if no design within the limits reaches the power.
+
+    Raises:
+        InputError: The pilot cannot be read or simulated from. It needs at least 3 cases, every cost, and a pass.
+        ConfigurationError: An option is unknown or out of range.
+
+    Warns:
+        PilotWarning: The pilot has too few cases or repeats for the design, or has only one arm.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> pilot = sk.example("pilot")  # simulated
+        >>> design = sk.cheapest_design(pilot, saving=0.3, margin=0.1, max_repeats=2, trials=100)
+        >>> design.cases, design.repeats
+        (73, 1)
     """
     target, trials = checks.fraction("power", power), checks.trials(trials)
     most = checks.whole("max_cases", max_cases, least=MINIMUM_CASES, most=MAX_CASES)

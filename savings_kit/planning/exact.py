@@ -23,9 +23,29 @@ def power(runs: ArrayLike, pass_rate: float, *, margin: float = ..., confidence:
 def power(
     runs: ArrayLike, pass_rate: float, *, margin: float = 0.05, confidence: float = 0.95
 ) -> float | Floats:
-    """The chance that `runs` independent runs per arm show an equal pass rate, if both truly pass at `pass_rate`.
+    """Work out the chance that a comparison shows an equal pass rate, when the arms truly pass equally often.
 
-    An array of sizes gives an array.
+    The figure is exact for the standard method. It treats runs as independent and ignores cost; `simulate_power`
+    gives the chance of the whole verdict.
+
+    Args:
+        runs: The number of runs in each arm, which is cases times repeats. It may be a list or an array of sizes.
+        pass_rate: The true pass rate of both arms, from 0 to 1.
+        margin: The largest fall in pass rate that counts as equal; 0.05 is five points.
+        confidence: The two-sided confidence of the interval for the change in pass rate.
+
+    Returns:
+        The chance, from 0 to 1. For several sizes, it is an array of the same shape as `runs`.
+
+    Raises:
+        ConfigurationError: A size is not a whole number from 1 to a billion, or a fraction is out of range.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> round(sk.power(300, pass_rate=0.92), 2)
+        0.6
+        >>> sk.power([100, 1000], pass_rate=0.92).round(2).tolist()
+        [0.23, 0.98]
     """
     setting = checked_setting(pass_rate, margin, confidence)
     sizes = np.asarray(runs)
@@ -39,7 +59,29 @@ def power(
 def runs_needed(
     pass_rate: float, *, margin: float = 0.05, confidence: float = 0.95, power: float = 0.8
 ) -> int:
-    """The first number of runs per arm whose chance of showing an equal pass rate reaches `power`."""
+    """Find how many runs each arm needs for a good chance of showing an equal pass rate.
+
+    Like `power`, this assumes independent runs, and arms that truly pass equally often.
+
+    Args:
+        pass_rate: The true pass rate of both arms, from 0 to 1.
+        margin: The largest fall in pass rate that counts as equal; 0.05 is five points.
+        confidence: The two-sided confidence of the interval for the change in pass rate.
+        power: The chance of showing an equal pass rate that you want.
+
+    Returns:
+        The smallest number of runs per arm whose chance reaches `power`.
+
+    Raises:
+        ConfigurationError: A fraction is out of range, or more than a million runs per arm would be needed.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> sk.runs_needed(0.92)
+        472
+        >>> sk.runs_needed(0.92, margin=0.1)
+        127
+    """
     size = first_size(*checked_setting(pass_rate, margin, confidence), checks.fraction("power", power))
     if size is None:
         raise ConfigurationError(
@@ -61,9 +103,26 @@ def power_curves(
     runs: Iterable[int] | None = None,
     confidence: float = 0.95,
 ) -> pd.DataFrame:
-    """`power` for each `pass_rate`, `margin` and number of `runs` per arm, as a table for `plot_power`.
+    """Tabulate `power` for several pass rates, margins and sizes, ready for `plot_power`.
 
-    By default the runs go from 5 to where the last curve reaches 99%.
+    Args:
+        pass_rates: One true pass rate, or several.
+        margins: One margin, or several. A margin is the largest fall in pass rate that counts as equal.
+        runs: The numbers of runs per arm. Without it, they go from 5 to where the slowest curve reaches 99%.
+        confidence: The two-sided confidence of the interval for the change in pass rate.
+
+    Returns:
+        A DataFrame with one row for each combination, and the columns `pass_rate`, `margin`, `runs` and `power`.
+
+    Raises:
+        ConfigurationError: A list is empty, or a value is out of range.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> sk.power_curves(pass_rates=0.92, margins=0.05, runs=[100, 500]).round(2)
+           pass_rate  margin  runs  power
+        0       0.92    0.05   100   0.23
+        1       0.92    0.05   500   0.82
     """
     grid = product(checks.several("pass_rates", pass_rates), checks.several("margins", margins))
     settings = [checked_setting(rate, margin, confidence) for rate, margin in grid]

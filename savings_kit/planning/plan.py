@@ -33,14 +33,36 @@ _TRIALS = 500  # few enough for a slider
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Plan(Result):
-    """What a comparison will take, before anything is spent. Every figure is an estimate.
+    """What a comparison will take and what it can show, before anything is spent. Every figure is an estimate.
 
     Attributes:
-        estimate: `cost_per_run` x 1.25 x `total_runs`. `estimate_from_mean` uses the mean cost, where known.
-        cases_that_fit, repeats_that_fit: The most that the budget covers, with the other as planned.
+        cases: How many cases are planned.
+        repeats: How often each arm runs each case.
+        total_runs: The runs of both arms together: 2 x `cases` x `repeats`.
+        cost_per_run: What one run is taken to cost.
+        cost_source: Where that cost came from, in words.
+        jobs: How many past jobs or pilot runs that cost is the median of. It is 0 if you gave the cost.
+        currency: The currency of the amounts.
+        estimate: The estimated spend: `cost_per_run` x `total_runs`, plus 25% in case the variant costs more.
+        estimate_from_mean: The same with the mean cost in place of the median. It is None if you gave the cost.
+        budget: The most that may be spent, or None if no budget was given.
+        fits_budget: Whether `estimate` is within the budget. It is True if there is no budget.
+        cases_that_fit: The most cases that the budget covers at the planned repeats, or None if it sets no limit.
+        repeats_that_fit: The most repeats that the budget covers at the planned cases, or None likewise.
+        pass_rate: The pass rate that both arms are taken to have.
+        pass_rate_source: Where that pass rate came from, in words.
+        margin: The largest fall in pass rate that counts as equal.
+        confidence: The two-sided confidence of the intervals.
         power: The chance of showing an equal pass rate by the standard method, if it is truly equal.
-        runs_needed: Per arm, for `target_power`; None if above a million. `cases_needed` is the robust method's.
-        simulation: Given a pilot, the chance of the whole verdict, at equal and at its observed pass rates.
+        target_power: The power that `runs_needed` and `cases_needed` aim for.
+        runs_needed: How many runs per arm the standard method needs, or None if that is above a million.
+        cases_needed: About how many cases the robust method needs, at the planned repeats.
+        findings: What to know before relying on the plan. Its own codes are "mean_over_budget" and
+            "too_few_cases". A history may add "jobs_left_out" and "history_undated", and a pilot may add
+            "pilot_too_small", "pilot_too_few_repeats", "pilot_has_one_arm" and "simulated".
+        simulation: The chance of the whole verdict, or None without a pilot. It is a table like that of
+            `simulate_power`, whose column `pass_rates` says whether a row assumes "equal" or "observed" rates.
+        assumptions: What the simulation assumes, in words, or None without a pilot.
     """
 
     _FORMAT = ("savings-kit/plan", 1)
@@ -73,7 +95,19 @@ class Plan(Result):
     def plot(
         self, kind: Literal["power", "simulation"] | None = None, *, ax: "Axes | None" = None
     ) -> "Figure | Axes":
-        """Power against runs, with this plan marked; and, given a pilot, the chance of the whole verdict."""
+        """Plot power against the number of runs, with this plan marked.
+
+        Args:
+            kind: "power" draws the chance of showing an equal pass rate. "simulation" draws the chance of the whole
+                verdict, and needs a pilot. Without it, a new figure gets all there are, and `ax` gets the first.
+            ax: The matplotlib axes to draw on. Without it, a new figure is made.
+
+        Returns:
+            The new figure, or `ax` if you gave one.
+
+        Raises:
+            ConfigurationError: This plan has no plot of that kind.
+        """
         return self._plot(kind, ax)
 
     def _answer(self) -> Tone:
@@ -82,10 +116,29 @@ class Plan(Result):
 
 @lists_options
 def plan(**options: Unpack[PlanOptions]) -> Plan:
-    """How many runs a comparison makes, what they may cost, and what they can show.
+    """Work out how many runs a comparison makes, what they may cost, and what they can show.
+
+    Give `cases`, and say what a run costs and how often it passes: with `cost_per_run` and `pass_rate`, with a
+    `history` of jobs, or with a `pilot`. A pilot also adds the simulated chance of the whole verdict.
 
     Args:
         **options: Those of `PlanOptions`.
+
+    Returns:
+        A `Plan`. One that is over its budget raises nothing: look at `fits_budget`.
+
+    Raises:
+        ConfigurationError: An option is unknown or out of range, or nothing gives the cases, the cost or the
+            pass rate.
+        InputError: The history or the pilot cannot be read, or the pilot cannot be simulated from.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> planned = sk.plan(cases=100, repeats=3, cost_per_run=0.01, pass_rate=0.92, budget=10)
+        >>> planned.total_runs, round(planned.estimate, 2), planned.fits_budget
+        (600, 7.5, True)
+        >>> round(planned.power, 2), planned.runs_needed
+        (0.6, 472)
     """
     refuse_unknown(PlanOptions, options)
     design, comparing = resolved(DesignOptions, options), only(CompareOptions, options)

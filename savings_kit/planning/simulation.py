@@ -31,23 +31,43 @@ def simulate_power(
     trials: int = 2000,
     **options: Unpack[CompareOptions],
 ) -> pd.DataFrame:
-    """The chance that a comparison of each size shows a measured saving, if the assumptions are true.
+    """Simulate the chance that a comparison of each size shows a measured saving, if the assumptions are true.
 
     The simulated cases keep the pilot's spread of difficulty and cost, and the likeness of a case's repeats.
-    A `PilotWarning` says when the pilot cannot support the largest design.
+    Each simulated comparison is judged as `compare` would judge it.
 
     Args:
-        pilot: Runs of both arms, or of one arm with at least two repeats.
-        cases, repeats: The grid of designs.
-        saving: The true fall in cost per success. "observed" takes the pilot's.
-        pass_rate_change: The true change in pass rate. "observed" takes the pilot's, luck and all.
-        at_least: A saving that the interval must clear.
-        trials: Simulated comparisons for each design.
-        **options: As for `compare`, such as `method`, `margin` and `seed`.
+        pilot: The runs of a small trial, in any form that `compare` takes. It needs both arms, or one arm with
+            at least two repeats.
+        cases: One number of cases to try, or several. Each must be at least 3.
+        repeats: One number of repeats to try, or several. Each is tried with every number of cases.
+        saving: The true fall in cost per success to assume, as a fraction. "observed" takes the pilot's.
+        pass_rate_change: The true change in pass rate to assume; -0.02 is two points lower. "observed" takes the
+            pilot's, including whatever was luck.
+        at_least: Count a trial only if its whole interval shows a saving larger than this fraction.
+        trials: How many comparisons to simulate for each design. At least 100 are needed.
+        **options: Those of `CompareOptions`.
 
     Returns:
-        A row a design: `power` with its 95% Monte Carlo interval `low` to `high`, the median `width` of the
-        interval of the relative change in cost per success, and the expected `spend`.
+        A DataFrame with one row for each design of `cases` and `repeats`. `power` is the share of trials that
+        showed a saving, and `low` to `high` is its 95% Monte Carlo interval. `width` is the median width of the
+        interval for the relative change in cost per success, and `spend` is what the design is expected to cost.
+
+    Raises:
+        InputError: The pilot cannot be read or simulated from. It needs at least 3 cases, every cost, and a pass.
+        ConfigurationError: An option is unknown or out of range.
+
+    Warns:
+        PilotWarning: The pilot has too few cases or repeats for the largest design, or has only one arm.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> pilot = sk.example("pilot")  # simulated
+        >>> table = sk.simulate_power(pilot, cases=[50, 100], repeats=3, saving=0.2, trials=100)
+        >>> table[["cases", "repeats", "power", "spend"]].round(1)
+           cases  repeats  power  spend
+        0     50        3    0.5   10.7
+        1    100        3    0.8   21.3
     """
     sizes = [
         checks.whole("cases", size, least=MINIMUM_CASES, most=MAX_CASES)

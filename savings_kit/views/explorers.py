@@ -26,7 +26,27 @@ _STYLE = {"style": {"description_width": "7.5em"}, "layout": {"width": "24em"}}
 
 @lists_options
 def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]) -> widgets.Widget:
-    """Controls for a plan, with its power curve. A `pilot` adds the simulated chance of the whole verdict."""
+    """Show controls for planning a comparison in Jupyter, with a power curve that follows them.
+
+    The explorer also shows the call of `plan` that gives its current view.
+
+    Args:
+        pilot: The runs of a small trial, in any form that `compare` takes. They set the starting pass rate and
+            cost, and add the simulated chance of the whole verdict.
+        **options: Those of `CompareOptions`.
+
+    Returns:
+        A widget. Put it on the last line of a cell to display it.
+
+    Raises:
+        InputError: The pilot cannot be read or simulated from.
+        ConfigurationError: A starting setting is not valid. Later problems are shown in the widget itself.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> explorer = sk.explore_power(margin=0.1)
+        >>> explorer  # doctest: +SKIP
+    """
     export = None if pilot is None else open_runs(pilot, options)
     study = None if export is None else read_pilot(export, options)
     rule = study.rule if study else rule_of(options)
@@ -59,7 +79,26 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
 
 @lists_options
 def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widgets.Widget:
-    """Controls for a comparison: change its arms and settings, or leave cases out, and watch the verdict."""
+    """Show controls for a comparison in Jupyter: change its arms and settings, or leave cases out.
+
+    The verdict and its plot follow the controls, and the explorer shows the call of `compare` that gives them.
+
+    Args:
+        runs: The runs of two or more arms, in any form that `compare` takes.
+        **options: Those of `CompareOptions`.
+
+    Returns:
+        A widget. Put it on the last line of a cell to display it.
+
+    Raises:
+        InputError: The runs cannot be read.
+        ConfigurationError: A starting setting is not valid. Later problems are shown in the widget itself.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> explorer = sk.explore_comparison(sk.example("runs"))  # simulated
+        >>> explorer  # doctest: +SKIP
+    """
     export = open_runs(runs, options)
     table, arms = export.runs, arm_names(export.runs)
     try:

@@ -26,7 +26,24 @@ _DASHES = ("-", "--", "-.", ":")
 
 
 def plot_power(table: pd.DataFrame, *, target: float = 0.8, ax: Axes | None = None) -> Figure | Axes:
-    """Plot a table from `power_curves` or `simulate_power`, with a line at the `target` power."""
+    """Plot power against the size of a comparison.
+
+    Args:
+        table: A table from `power_curves` or from `simulate_power`.
+        target: The power at which to draw a dotted line.
+        ax: The matplotlib axes to draw on. Without it, a new figure is made.
+
+    Returns:
+        The new figure, or `ax` if you gave one.
+
+    Raises:
+        ConfigurationError: The table lacks the columns that those functions give.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> figure = sk.plot_power(sk.power_curves(pass_rates=0.9, margins=[0.05, 0.1]))
+        >>> figure.savefig("power.png")
+    """
     if {"runs", "pass_rate", "margin", "power"} <= set(table.columns):
         return canvas.on_axes(partial(_curves, table, target), ax, 4.2)
     if {"cases", "repeats", "power", "low", "high"} <= set(table.columns):

@@ -2,15 +2,22 @@
 
 
 class SavingsKitError(Exception):
-    """The base of every error that savings_kit raises on purpose."""
+    """The base of every error that savings_kit raises on purpose. Catch this to catch them all."""
 
 
 class InputError(SavingsKitError, ValueError):
-    """A file or table that cannot be read as it stands. The message names the place and the cure."""
+    """A file or table cannot be read as it stands. The message names the place, and says how to mend it.
+
+    It is also a `ValueError`.
+    """
 
 
 class ConfigurationError(SavingsKitError, ValueError):
-    """A bad option, a run counted twice, or a prompt that grew."""
+    """An option or the set-up is not valid. The message says what to change.
+
+    It is also raised for records that would make a figure wrong, such as a run that is counted twice or a prompt
+    that grew in shaping. It is also a `ValueError`.
+    """
 
 
 class ReportError(SavingsKitError):
@@ -18,16 +25,28 @@ class ReportError(SavingsKitError):
 
 
 class PilotWarning(UserWarning):
-    """A pilot cannot support the design that was simulated from it."""
+    """A pilot cannot support the design that was simulated from it, so take the power as a rough guide.
+
+    `simulate_power` and `cheapest_design` warn with this if the pilot has too few cases or repeats, or one arm.
+    """
 
 
 class OverBudget(ConfigurationError):
-    """A comparison's estimate does not fit its budget, so nothing was run."""
+    """A comparison's estimate does not fit its budget, so nothing was run.
+
+    `run_comparison` raises this, with the plan in its message. Raise the budget, or run fewer cases or repeats.
+    """
 
 
 class BudgetExceeded(SavingsKitError):
-    """Ends a run that has used up its share of the budget. The run counts for neither arm."""
+    """Ends a run that has used up its share of the budget. The run counts for neither arm.
+
+    `RunContext.spend` raises this inside an arm. Let it propagate: `run_comparison` catches it.
+    """
 
 
 class CannotReplay(SavingsKitError):
-    """An arm raises this to skip a run whose input it cannot replay. The message is stored as the reason."""
+    """Raise this inside an arm to skip a run whose input it cannot replay. The run counts for neither arm.
+
+    The message is stored as the reason, so keep prompts and replies out of it.
+    """

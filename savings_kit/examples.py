@@ -15,13 +15,46 @@ def shipped(folder: str, suffix: str) -> dict[str, Path]:
 
 
 def example(name: str = "runs") -> Path:
-    """The path of a small simulated file to try things on. data/README.md lists them."""
+    """Find a small simulated file to try things on. No agent ran, and the prices are invented.
+
+    Args:
+        name: Which file you want. "runs" is a comparison of 120 cases x 3 repeats, and "pilot" is one of 60 cases
+            x 3 repeats. "usage" is 2,500 production runs of three tenants under a 10% holdout, for `account`.
+
+    Returns:
+        The path of a CSV file that ships with the package.
+
+    Raises:
+        ConfigurationError: There is no example of that name.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> sk.example("pilot").name  # simulated
+        'simulated_pilot.csv'
+    """
     paths = {stem.removeprefix("simulated_"): path for stem, path in shipped("data", ".csv").items()}
     return paths[checks.choice("example", name, paths)]
 
 
 def copy_notebooks(folder: str | os.PathLike[str] = "notebooks") -> list[Path]:
-    """Copy the explorers and report notebooks into `folder`. One that is there with other content is kept."""
+    """Copy the notebooks that ship with the package into a folder, to run or to edit.
+
+    Args:
+        folder: Where to put the copies. It is made if it does not exist.
+
+    Returns:
+        The paths of the copies.
+
+    Raises:
+        ConfigurationError: The folder cannot be written; or it has a notebook of the same name with other content,
+            in which case nothing is copied.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> copies = sk.copy_notebooks("my-notebooks")
+        >>> "run_comparison.ipynb" in [path.name for path in copies]
+        True
+    """
     from savings_kit.io import files
 
     copies = {

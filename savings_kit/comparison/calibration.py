@@ -22,18 +22,33 @@ from savings_kit.stats.verdict import MINIMUM_CASES
 def calibrate(
     runs: Source, *, trials: int = 2000, cases: int | None = None, **options: Unpack[CompareOptions]
 ) -> pd.DataFrame:
-    """Swap the arms at random within each case, and count how often each method then says "cheaper".
+    """Measure, on your own runs, how often each method sees a fall in cost that is not there.
 
-    After the swap neither arm is cheaper, so every such claim is false. A method that keeps its promise makes
-    one at most `nominal` of the time: 2.5% at 95% confidence.
+    Each trial swaps the arms at random within each case. After the swap neither arm is cheaper, so every claim
+    that the variant is cheaper is false. A method that keeps its promise makes one at most 2.5% of the time, at
+    95% confidence. Every method is tried, unless you name one with `method`.
 
     Args:
-        trials: How many swapped comparisons to judge.
-        cases: Use this many of the cases, drawn anew for each trial. Default: all.
-        **options: As for `compare`.
+        runs: The runs of both arms, in any form that `compare` takes.
+        trials: How many swapped comparisons to judge. At least 100 are needed.
+        cases: How many of the cases each trial uses, drawn anew each time. Without it, all are used.
+        **options: Those of `CompareOptions`.
 
     Returns:
-        A row a method: `false_claim_rate`, its 95% Monte Carlo interval `low` to `high`, and `nominal`.
+        A DataFrame with one row for each `method`. `false_claim_rate` is the share of trials with a false claim,
+        `low` to `high` is its 95% Monte Carlo interval, and `nominal` is the rate that the method promises.
+        `cases` and `trials` record the size of the simulation.
+
+    Raises:
+        InputError: The runs cannot be read, or have fewer than 3 paired cases, an unknown cost, or no pass.
+        ConfigurationError: An option is unknown or out of range, or it is not clear which arms to compare.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> table = sk.calibrate(sk.example("runs"), method="robust", trials=200)  # simulated
+        >>> table[["method", "false_claim_rate", "nominal"]].round(3)
+           method  false_claim_rate  nominal
+        0  robust              0.02    0.025
     """
     export = open_runs(runs, options)
     settings = resolve_settings(export, options)

@@ -23,7 +23,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Comparisons(Result, HoldsMappings, Mapping[str, Comparison]):
-    """Each variant's comparison, by its name. `confidence` is that of all of them together."""
+    """Several variants, each compared with one baseline, as `compare_all` returns them.
+
+    Use it like a dictionary: ``results["short-prompt"]`` is that variant's comparison. `to_frame` gives a table.
+
+    Attributes:
+        baseline: The name of the arm that every variant is compared with.
+        confidence: The confidence of all the comparisons together. With several, each has a higher one of its own.
+        variants: Each variant's `Comparison`, by name.
+    """
 
     _FORMAT = ("savings-kit/comparisons", 1)
 
@@ -61,7 +69,14 @@ class Comparisons(Result, HoldsMappings, Mapping[str, Comparison]):
         return pd.DataFrame(rows)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure | Axes":
-        """Cost per success against pass rate, with the frontier of the arms that no other beats on both."""
+        """Plot cost per success against pass rate, with the frontier of the arms that no other beats on both.
+
+        Args:
+            ax: The matplotlib axes to draw on. Without it, a new figure is made.
+
+        Returns:
+            The new figure, or `ax` if you gave one.
+        """
         return self._plot(None, ax)
 
     def _answer(self) -> Tone:
@@ -73,10 +88,30 @@ class Comparisons(Result, HoldsMappings, Mapping[str, Comparison]):
 def compare_all(
     runs: Source, *, variants: Sequence[str] | None = None, **options: Unpack[CompareOptions]
 ) -> Comparisons:
-    """Compare every other arm, or the named `variants`, with the baseline.
+    """Compare several variants with one baseline.
 
-    Each of k comparisons is made at confidence 1 - alpha / k, so that trying more variants does not make a
-    false saving more likely. The options are those of `compare`.
+    Each comparison is made at a higher confidence, so that trying more variants does not make a false saving
+    more likely. With k variants it is 1 - (1 - confidence) / k: two variants at 95% are each judged at 97.5%.
+
+    Args:
+        runs: The runs of the baseline and the variants, in any form that `compare` takes.
+        variants: A list of the arms to compare with the baseline. Without it, every other arm is compared. Use
+            this in place of the option `variant`, which is refused here.
+        **options: Those of `CompareOptions`.
+
+    Returns:
+        A `Comparisons`, which maps each variant's name to its `Comparison`.
+
+    Raises:
+        InputError: The runs cannot be read.
+        ConfigurationError: An option is unknown or out of range, `variants` is a single string, an arm is unknown,
+            there is no variant, or it is not clear which arm is the baseline.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> results = sk.compare_all(sk.example("runs"))  # simulated
+        >>> {name: result.verdict.reason for name, result in results.items()}
+        {'short-prompt': 'measured_saving'}
     """
     if options.get("variant") is not None or isinstance(variants, str):
         raise ConfigurationError(

@@ -132,9 +132,29 @@ def counted_twice(run: str, first: str, second: str) -> ConfigurationError:
 def read_usage(
     source: files.PathLike | Sequence[files.PathLike] | pd.DataFrame, **options: Unpack[TableOptions]
 ) -> pd.DataFrame:
-    """Read and check usage records from a file, a folder, a pattern or a DataFrame, into their six columns.
+    """Read and check the usage records of a holdout, to look at them yourself.
 
-    `account` streams the same sources, so it needs no such table. The options are those of `read_runs`.
+    You need not call this before `account`, which reads the same sources a piece at a time.
+
+    Args:
+        source: A file, a folder or a pattern, a list of those, or a DataFrame.
+        **options: Those of `TableOptions`.
+
+    Returns:
+        A DataFrame with one row for each run, and the columns `run_id`, `tenant`, `arm`, `input_tokens_before`,
+        `input_tokens_after` and `output_tokens`. Every other column is dropped, including the time, so give
+        `account` the original source if you use `since` or `until`.
+
+    Raises:
+        InputError: A file cannot be read, or a column or a value is missing.
+        ConfigurationError: An option, the type of the source or a token count is not valid, a run is counted
+            twice, or a prompt grew.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> usage = sk.read_usage(sk.example("usage"))  # simulated
+        >>> len(usage), sorted(set(usage["tenant"]))
+        (2500, ['billing', 'search', 'support'])
     """
     refuse_unknown(TableOptions, options)
     opened = source if isinstance(source, pd.DataFrame) else folders.paths_of(source)

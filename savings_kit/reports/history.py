@@ -36,9 +36,31 @@ _COLUMNS = (
 
 
 def read_history(path: files.PathLike) -> pd.DataFrame:
-    """One row for each report that a schedule has published, from its output folder or its history.jsonl.
+    """Read what the reports of `write_reports` have said over time.
 
-    `value`, `low` and `high` are of the row's `measure`. `verdict_changed` compares it with that report's last.
+    Args:
+        path: The configuration's output folder, or the history.jsonl in it.
+
+    Returns:
+        A DataFrame with one row for each report that was published, in the order of publication.
+
+        - `report`, `made_at` and `kind` say which report it is, and `folder` is where its copy is archived.
+        - `verdict` is its code, and `answer` is "yes", "no" or "open". `verdict_changed` says whether the verdict
+          differs from that of the same report's previous row.
+        - `measure` is "relative_cost_per_success", "output_tokens_saved" or, for a plan, "estimate". `value` is
+          that figure, `low` to `high` is its interval at `confidence`, and `basis` says how it is known.
+        - `input_tokens_saved`, `currency` and `method` are filled in for the kinds that have them, and
+          `simulated` marks a report of simulated data.
+
+    Raises:
+        InputError: There is no history there, or it is damaged, or it is in the format of a later release.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> report = {"name": "short-prompt", "kind": "comparison", "source": sk.example("runs")}  # simulated
+        >>> done = sk.write_reports({"output": "reports", "report": [report]})
+        >>> sk.read_history("reports")[["report", "verdict", "verdict_changed"]].values.tolist()
+        [['short-prompt', 'measured_saving', False]]
     """
     place = files.local_path(path)
     place = place / NAME if place.is_dir() else place

@@ -22,7 +22,14 @@ _ANSWERS = {"yes": "yes", "no": "no", "open": "inconclusive", None: ""}
 
 @dataclass(frozen=True)
 class ScheduledReport:
-    """How one report of a schedule went. `answer` is what `--gate` goes by; a failed report has an `error`."""
+    """How one of the reports of `write_reports` went.
+
+    Attributes:
+        name: The report's name, which is also the name of its folder.
+        status: "written" if it was made anew, "unchanged" if the one that was there stands, or "failed".
+        answer: "yes", "no", or "open" for inconclusive. It is what ``--gate`` goes by, and is None after a failure.
+        error: Why the report failed, or None if it did not.
+    """
 
     name: str
     status: Literal["written", "unchanged", "failed"]
@@ -33,7 +40,14 @@ class ScheduledReport:
 
 @dataclass(frozen=True, repr=False)
 class Reports(Result):
-    """One run of a schedule. It is `ok` if no report failed. `index` is the page to open."""
+    """How a call of `write_reports` went.
+
+    Attributes:
+        ok: Whether no report failed. It says nothing of whether they show a saving.
+        reports: A `ScheduledReport` for each report, in the order of the configuration.
+        folder: The folder that holds the reports and their history.
+        index: The HTML page to open, which shows each report's figure over time.
+    """
 
     _FORMAT = ("savings-kit/reports", 1)
 
@@ -72,10 +86,30 @@ class Reports(Result):
 
 
 def write_reports(config: files.PathLike | Mapping[str, Any], *, force: bool = False) -> Reports:
-    """Make the reports of a reports.toml, or of a mapping of the same shape, with their history and index page.
+    """Make all the reports that a configuration lists, and update their history and their index page.
 
-    Every report is checked before any kernel starts. One that fails does not stop the rest, and raises nothing:
-    look at `ok`.
+    Every report is checked before any notebook runs. One that fails does not stop the rest, and raises nothing:
+    look at the result's `ok`. docs/scheduling.md lists the keys of a configuration.
+
+    Args:
+        config: The path of a reports.toml, or a mapping of the same shape. Relative paths start from the file's
+            folder, or for a mapping from the current folder.
+        force: Make each report again, even if its inputs, parameters and versions have not changed.
+
+    Returns:
+        A `Reports`, with the status of each report and the path of the index page.
+
+    Raises:
+        InputError: The configuration file, or the history that is already there, cannot be read.
+        ConfigurationError: The configuration is not valid, or its output folder cannot be written or holds an
+            index page or a summary that something else wrote.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> report = {"name": "short-prompt", "kind": "comparison", "source": sk.example("runs")}  # simulated
+        >>> done = sk.write_reports({"output": "reports", "report": [report]})
+        >>> done.ok, done.reports[0].status, done.reports[0].answer
+        (True, 'written', 'yes')
     """
     plan, force = read_config(config), checks.flag("force", force)
     if (plan.output / history.NAME).exists():

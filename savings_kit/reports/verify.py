@@ -24,7 +24,13 @@ _MOST_SHOWN = 20
 
 @dataclass(frozen=True, repr=False)
 class Verification(Result):
-    """Whether a report is what its inputs give. It is true if `ok`. `notes` are differences that do no harm."""
+    """Whether a report is what its inputs give, as `verify_report` returns it. In an ``if``, it counts as `ok`.
+
+    Attributes:
+        ok: Whether the files and the inputs are unchanged, and the result was reproduced.
+        differences: A sentence for each thing that is missing, was changed, or came out differently.
+        notes: A sentence for each difference that does no harm, such as another version of a library.
+    """
 
     _FORMAT = ("savings-kit/verification", 1)
 
@@ -52,9 +58,30 @@ class Verification(Result):
 
 
 def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = None) -> Verification:
-    """Check a report's files and inputs against their hashes, and its result against a new one, to 1e-9.
+    """Check that a published report is unchanged, and that its inputs still give its result.
 
-    No notebook is run. `inputs` is a folder to search, by name and hash, for inputs that have moved.
+    The files and inputs are checked against their hashes. The result is computed again, and must agree to a
+    relative 1e-9. No notebook is run.
+
+    Args:
+        folder: The report's folder, which holds its manifest.json.
+        inputs: A folder in which to search, by name and hash, for input files that have moved.
+
+    Returns:
+        A `Verification`. A report that does not verify raises nothing: look at `ok` and `differences`.
+
+    Raises:
+        InputError: The folder has no manifest that can be read, or a file is there but cannot be read.
+        ConfigurationError: The manifest names an unknown kind of report.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> report = sk.write_report("comparison", sk.example("runs"), output="report")  # simulated
+        >>> sk.verify_report("report").ok
+        True
+        >>> report.page.unlink()
+        >>> sk.verify_report("report").ok
+        False
     """
     place = files.local_path(folder)
     recorded = manifest.read(place)

@@ -20,8 +20,15 @@ from savings_kit.results import Result
 
 @dataclass(frozen=True)
 class Report:
-    """A published report. `page` is the file to open or send. `is_new` is False if nothing had changed,
-    or if a run that began later published first."""
+    """A published report, as `write_report` returns it.
+
+    Attributes:
+        folder: The folder that holds the report's files.
+        is_new: Whether this call published it. It is False if nothing had changed, or if a call that began later
+            published first.
+        page: The HTML file to open or send.
+        result: What the report is about: a `Comparison`, an `Audit`, a `Plan` or a `TenantReports`.
+    """
 
     folder: Path
     is_new: bool
@@ -50,16 +57,38 @@ def write_report(
     force: bool = False,
     **options: Any,
 ) -> Report:
-    """Run a report's notebook, and publish it with its page, its result and a manifest in the folder `output`.
+    """Run a report's notebook, and publish it in a folder as a page that you can send to others.
+
+    The folder gets report.html, report.ipynb, result.json, summary.md and manifest.json. If the notebook fails,
+    a report that was already there is kept.
 
     Args:
-        kind: "comparison", "audit", "plan" or "holdout".
-        source: The runs, the pilot or the usage, as paths or patterns. Runs may be a DataFrame.
-        template: Your own notebook, with a cell tagged ``parameters``.
-        timeout: Seconds that the notebook may take.
-        force: Run it even if the inputs, the parameters and the versions are those of the report that is there.
-        **options: Those of `compare`, `audit`, `plan` or `account`, and any that the template declares. A holdout
-            takes `fraction` and `salt` for its policy, and `days` for a window of whole days before today.
+        kind: Which report to make: "comparison", "audit", "plan" or "holdout".
+        source: The runs, the pilot or the usage records, as paths or patterns. The runs of a comparison or an
+            audit may also be a DataFrame. Only a plan can do without a source.
+        output: The folder to publish in. It is made if it does not exist.
+        title: The heading of the page. Without it, each kind has its own.
+        template: Your own notebook to run in place of ours. It needs a cell tagged ``parameters``.
+        timeout: How many seconds the notebook may take.
+        force: Run the notebook even if the inputs, parameters and versions are those of the report that is there.
+        **options: The options of `compare`, `audit`, `plan` or `account`, according to the kind, and any parameters
+            that the template declares. A holdout takes `fraction` and `salt` for its policy, and `days` for a
+            window of whole days before today.
+
+    Returns:
+        A `Report`, whose `page` is the file to open.
+
+    Raises:
+        InputError: The source or the template cannot be read, or an input changed while the report was being made.
+        ConfigurationError: The kind or an option is not valid, the folder cannot be written, or the report would
+            overwrite a file that is not its own.
+        ReportError: The notebook failed, ran out of time, or showed another verdict than the report's.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> report = sk.write_report("comparison", sk.example("runs"), output="report")  # simulated
+        >>> report.page.name, report.result.verdict.reason
+        ('report.html', 'measured_saving')
     """
     given = {"source": source, "title": title, "template": template, "timeout": timeout, **options}
     return Draft(

@@ -17,14 +17,23 @@ class Halt(ConfigurationError):
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one run went.
+    """How one run went. An arm of `run_comparison` returns this.
 
     Attributes:
-        passed: None is an ungraded run, which counts as an error.
+        passed: Whether the run's answer was right. None is an ungraded run, which counts as an error.
         cost: The run's whole cost. If None, it is the sum of what `RunContext.spend` recorded, or else unknown.
-            The token counts likewise; `input_tokens` excludes the cache.
-        status: As in the runs table.
+            The same goes for each of the token counts.
+        input_tokens: The input tokens, without those read from or written to the prompt cache.
+        output_tokens: The tokens that the model wrote.
+        cache_read_tokens: The input tokens that were read from the prompt cache.
+        cache_write_tokens: The input tokens that were written to the prompt cache.
+        status: "ok" for a run that finished, "error" for one that broke, "budget" for one that ran out of money,
+            "skipped" for one that was not made, or "cached" for one that a response cache answered.
         reason: Why the run failed or was skipped. It is stored, so keep prompts and replies out of it.
+        model: The name of the model that the run used.
+
+    Raises:
+        ConfigurationError: `passed`, the status, the cost or a count is not valid. This ends the whole comparison.
     """
 
     passed: bool | None
@@ -61,12 +70,13 @@ def _checked(spend: Spend) -> Spend:
 
 
 class RunContext:
-    """One run, as its arm sees it.
+    """One run, as its arm sees it. `run_comparison` makes it, and gives it to the arm as the second argument.
 
     Attributes:
+        run_id: The run's ID, of the form ``cmp.<comparison>.<b|v>.<case>.<hash>.<n>``. Tag your requests with it
+            to reconcile the costs later.
+        repeat: Which repeat of its case this run is, counting from 1.
         budget: The most that this run should spend.
-        run_id: ``cmp.<comparison>.<b|v>.<case>.<hash>.<n>``. Tag requests with it to reconcile the costs later.
-        repeat: From 1.
         spent: The sum of the known costs that `spend` has recorded.
     """
 
@@ -85,10 +95,20 @@ class RunContext:
         cache_read_tokens: int | None = None,
         cache_write_tokens: int | None = None,
     ) -> None:
-        """Record one request, so that it is kept if the run fails. None is unknown.
+        """Record what one request used. Call it after each request, so that the cost is kept if the run fails.
+
+        A cost or a count that is None is unknown, and is not taken for zero.
+
+        Args:
+            cost: What this one request cost.
+            input_tokens: Its input tokens, without those read from or written to the prompt cache.
+            output_tokens: The tokens that the model wrote.
+            cache_read_tokens: The input tokens that were read from the prompt cache.
+            cache_write_tokens: The input tokens that were written to the prompt cache.
 
         Raises:
             BudgetExceeded: The run is now over its budget, or has timed out. Let it propagate.
+            ConfigurationError: The cost or a count is not valid. This ends the whole comparison.
         """
         try:
             used = _checked(Spend(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost))

@@ -54,12 +54,38 @@ def run_comparison(
 ) -> Comparison | Plan:
     """Run both arms on every case, in pairs and within a budget, and compare them.
 
+    The comparison is planned first, so it needs `cost_per_run` or a `history`. An arm that raises or times out
+    fails that run, and the comparison goes on. If the money runs out, the runs that finished are judged. Give a
+    `journal` to be able to resume after an interruption.
+
     Args:
-        baseline, variant: Functions, plain or async, of ``(input, context)`` that return an `Outcome`.
-        cases: The name of each case, to its input.
-        budget: For the whole comparison. Each run in flight can overshoot it by one request.
-        dry_run: Check everything and return the `Plan`, without a run.
+        baseline: The agent as it is. It is a function, plain or async, that takes a case's input and a
+            `RunContext`, and returns an `Outcome`.
+        variant: The agent with the change, as a function of the same form.
+        cases: A mapping from the name of each case to its input.
+        budget: The most to spend on the whole comparison. Each run in flight can overshoot it by one request.
+        dry_run: Check everything and return the plan, without making any run.
         **options: Those of `RunOptions`.
+
+    Returns:
+        The `Comparison` of the runs, or the `Plan` if `dry_run` is true.
+
+    Raises:
+        OverBudget: The plan's estimate does not fit the budget, so nothing was run.
+        ConfigurationError: An option, an arm or the cases are not valid, or an arm returned no valid `Outcome`; or
+            the journal is in use, cannot be written, or was begun with other arms, cases or settings.
+        InputError: The history, or a journal that is already there, cannot be read.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> def baseline(question, context):  # simulated: a real arm would call your agent
+        ...     return sk.Outcome(passed=True, cost=0.003 * len(question))
+        >>> def variant(question, context):
+        ...     return sk.Outcome(passed=True, cost=0.002 * len(question))
+        >>> cases = {f"case-{n}": "?" * (1 + n % 5) for n in range(30)}
+        >>> result = sk.run_comparison(baseline, variant, cases, budget=3, cost_per_run=0.01, simulated=True)
+        >>> result.verdict.reason
+        'measured_saving'
     """
     return threads.wait_for(_run(baseline, variant, cases, budget, dry_run, options))
 
@@ -74,7 +100,41 @@ async def run_comparison_async(
     dry_run: bool = False,
     **options: Unpack[RunOptions],
 ) -> Comparison | Plan:
-    """`run_comparison` on the caller's event loop, for arms that use clients which belong to it."""
+    """Do what `run_comparison` does, on your own event loop.
+
+    Use this when the arms share an async client that belongs to that loop.
+
+    Args:
+        baseline: The agent as it is. It is a function, plain or async, that takes a case's input and a
+            `RunContext`, and returns an `Outcome`.
+        variant: The agent with the change, as a function of the same form.
+        cases: A mapping from the name of each case to its input.
+        budget: The most to spend on the whole comparison. Each run in flight can overshoot it by one request.
+        dry_run: Check everything and return the plan, without making any run.
+        **options: Those of `RunOptions`.
+
+    Returns:
+        The `Comparison` of the runs, or the `Plan` if `dry_run` is true.
+
+    Raises:
+        OverBudget: The plan's estimate does not fit the budget, so nothing was run.
+        ConfigurationError: An option, an arm or the cases are not valid, or an arm returned no valid `Outcome`; or
+            the journal is in use, cannot be written, or was begun with other arms, cases or settings.
+        InputError: The history, or a journal that is already there, cannot be read.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> import asyncio
+        >>> async def baseline(question, context):  # simulated: a real arm would call your agent
+        ...     return sk.Outcome(passed=True, cost=0.003 * len(question))
+        >>> async def variant(question, context):
+        ...     return sk.Outcome(passed=True, cost=0.002 * len(question))
+        >>> cases = {f"case-{n}": "?" * (1 + n % 5) for n in range(30)}
+        >>> running = sk.run_comparison_async(baseline, variant, cases, budget=3, cost_per_run=0.01, simulated=True)
+        >>> result = asyncio.run(running)  # in a notebook: result = await running
+        >>> result.verdict.reason
+        'measured_saving'
+    """
     try:
         return await _run(baseline, variant, cases, budget, dry_run, options)
     except threads.Interrupted as interrupted:

@@ -29,22 +29,44 @@ def agent_arms(
     deps: Any = None,
     prices: Prices = GENAI_PRICES,
 ) -> tuple[ArmFunction, ArmFunction]:
-    """A pydantic-ai agent as it is, and with one change, as the two arms for `run_comparison`.
+    """Make the two arms for `run_comparison` from a pydantic-ai agent: the agent as it is, and with one change.
 
-    Every run is a shadow run. That guards tool calls, and is no sandbox: see docs/running.md.
+    Give exactly one of the `variant_` arguments. Every run is a shadow run, in which only the tools named in
+    `read_only` execute. That guards tool calls, and is no sandbox: see docs/running.md.
 
     Args:
-        variant_model: Another model.
-        variant_tools: The only function tools to offer. A provider's own tools stay.
-        variant_tool_loading: "lazy" hides every tool behind a search; "eager" offers them all at once.
-        variant_cache: "off" sends no prompt-cache settings and no cache points.
-        variant_offload, baseline_offload: The size in tokens above which a read-only tool's result is stored, and
-            reaches the model as a stub; "on" for 2,000; or "off".
-        read_only: The tools, provider tools and output functions that may execute, by name.
-        delegates: The agents that its tools call. Any agent called within a run is shadowed and counted; these
-            are also checked beforehand, and refuse a call that has lost track of its run.
+        agent: The pydantic-ai agent to measure.
+        variant_model: Another model for the variant to use, or its name.
+        variant_tools: The names of the only function tools that the variant is offered. A provider's own tools stay.
+        variant_tool_loading: "lazy" hides every tool behind a search, and "eager" offers them all at once.
+        variant_cache: "off" makes the variant send no prompt-cache settings and no cache points.
+        variant_offload: The size in tokens above which a read-only tool's result is stored, and reaches the model
+            as a stub. "on" means 2,000, and "off" stores nothing.
+        baseline_offload: The same for the baseline. The variant shares it, unless you give `variant_offload`.
+        read_only: The names of the tools, provider tools and output functions that may really execute.
+        delegates: The agents that this agent's tools call. Any agent called within a run is shadowed and counted;
+            these are also checked beforehand, and refuse a call that has lost track of its run.
         deps: The agent's dependencies, or a function that makes them from a case's input.
-        prices: As for `read_runs`.
+        prices: How to price each request: "genai-prices" for list prices, or your own table as for `read_runs`.
+
+    Returns:
+        The baseline and the variant, to pass as the first two arguments of `run_comparison`.
+
+    Raises:
+        ConfigurationError: The extra `agents` is not installed, an agent is not a pydantic-ai `Agent`, the variant
+            is not exactly one valid change, or an output function is not named in `read_only`.
+        InputError: The table of prices cannot be read.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> from pydantic_ai import Agent
+        >>> from pydantic_ai.models.test import TestModel
+        >>> agent = Agent(TestModel(model_name="large"))  # simulated: it calls no provider
+        >>> prices = {"large": {"input": 3, "output": 15}, "small": {"input": 1, "output": 5}}
+        >>> arms = sk.agent_arms(agent, variant_model=TestModel(model_name="small"), prices=prices)
+        >>> cases = {"refund": "Where is my refund?", "login": "I cannot log in."}
+        >>> sk.run_comparison(*arms, cases, budget=1, cost_per_run=0.01, dry_run=True).total_runs
+        12
     """
     extras.require("agents", "pydantic_ai", "pydantic_evals")
     from savings_kit.runner.agents.arm import Subject
@@ -60,9 +82,28 @@ def agent_arms(
 def eval_cases(
     dataset: "PathLike | Dataset[Any, Any, Any]", *, max_cases: int = 50, evaluator_types: Sequence[Any] = ()
 ) -> dict[str, Any]:
-    """The first cases of a pydantic-evals dataset, for `agent_arms`. Each is graded by its own expectation.
+    """Take the first cases of a pydantic-evals dataset, to run with the arms of `agent_arms`.
 
-    `evaluator_types` are your own evaluator classes, where the file names any.
+    Each case is graded by its own expected output or evaluators, and by the evaluators of the dataset.
+
+    Args:
+        dataset: A pydantic-evals `Dataset`, or the path of its YAML or JSON file.
+        max_cases: The most cases to take, from the start of the dataset.
+        evaluator_types: Your own evaluator classes, where the file names any.
+
+    Returns:
+        The cases by name, to pass as the `cases` of `run_comparison`.
+
+    Raises:
+        InputError: The file cannot be read, there are no cases, two share a name, or one expects nothing.
+        ConfigurationError: The extra `agents` is not installed, or `max_cases` is not a positive whole number.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> from pydantic_evals import Case, Dataset
+        >>> dataset = Dataset(name="sums", cases=[Case(name="easy", inputs="1 + 1?", expected_output="2")])
+        >>> list(sk.eval_cases(dataset))
+        ['easy']
     """
     extras.require("agents", "pydantic_ai", "pydantic_evals")
     from savings_kit.runner.agents.evals import read_cases

@@ -26,10 +26,40 @@ def recent_cases(
     as_of: Moment | None = None,
     columns: schema.Columns | None = None,
 ) -> dict[str, Any]:
-    """The inputs of the newest top-level jobs that completed in the seven days up to `as_of` (default: now).
+    """Take the inputs of an agent's newest jobs as cases, from those that completed in the last seven days.
 
-    Chat turns, scheduled jobs and jobs for a data subject are never taken. A job whose input is not a valid
-    `input_type` is skipped. With `agent_arms`, a run passes if it completes with valid output.
+    Child jobs, chat turns, scheduled jobs and jobs for a data subject are never taken, as far as the table's
+    columns show them. No answer is graded: with `agent_arms`, a run passes if it completes with valid output.
+
+    Args:
+        source: A table of jobs, as a path or a DataFrame. It needs the columns `job_id`, `input` and `status`,
+            and a time such as `completed_at`.
+        max_cases: The most jobs with a valid input to take, from the newest back.
+        input_type: The type of the agent's input, such as a pydantic model. A job whose input is not valid for it
+            is still listed among the cases, but its runs are skipped.
+        as_of: The date or time at which the seven days end. Without it, they end now.
+        columns: Which column holds what, as a mapping from our name to the table's.
+
+    Returns:
+        Each job's input by its ID, newest first, to pass as the `cases` of `run_comparison`.
+
+    Raises:
+        InputError: The table cannot be read or lacks a column, a job's ID is blank or repeated, or no job qualifies.
+        ConfigurationError: The extra `agents` is not installed, or an argument is not valid.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> import pandas as pd
+        >>> jobs = pd.DataFrame(
+        ...     {
+        ...         "job_id": ["job-1", "job-2"],
+        ...         "input": ["Where is my refund?", "I cannot log in."],
+        ...         "status": ["completed", "failed"],
+        ...         "completed_at": ["2025-03-01", "2025-03-02"],
+        ...     }
+        ... )
+        >>> dict(sk.recent_cases(jobs, as_of="2025-03-03"))
+        {'job-1': 'Where is my refund?'}
     """
     extras.require("agents", "pydantic")
     most = checks.whole("max_cases", max_cases)

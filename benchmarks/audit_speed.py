@@ -8,6 +8,7 @@ import savings_kit as sk
 from benchmarks import harness
 
 if __name__ == "__main__":
+    harness.grow_heap()
     runs = harness.simulated_runs(500)
     with tempfile.TemporaryDirectory() as folder:
         export = sk.compare(runs).export(Path(folder, "saving.csv"))

@@ -1,5 +1,6 @@
 """`compare` beside pandas and scipy.stats.bootstrap, and its memory on 200,000 cases."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -13,14 +14,26 @@ def row(cases: int) -> list[str]:
     ours, theirs = sk.compare(runs).change.cost_per_success, harness.scipy_intervals(runs)
     width = theirs.high[1] - theirs.low[1]
     np.testing.assert_allclose([ours.low, ours.high], [theirs.low[1], theirs.high[1]], atol=0.1 * width)
-    own, peer = harness.best_times(
-        partial(sk.compare, runs), partial(harness.scipy_intervals, runs), rounds=9
+    seeds = itertools.count(1)
+    new, again, peer = harness.best_times(
+        lambda: sk.compare(runs, seed=next(seeds)),
+        partial(sk.compare, runs),
+        partial(harness.scipy_intervals, runs),
+        rounds=25,
     )
-    return [f"{cases:,}", f"{own * 1000:.0f} ms", f"{peer * 1000:.0f} ms", f"{peer / own:.1f}x"]
+    return [
+        f"{cases:,}",
+        f"{peer * 1000:.0f} ms",
+        *(f"{own * 1000:.1f} ms, {peer / own:.1f}x" for own in (new, again)),
+    ]
 
 
 if __name__ == "__main__":
-    harness.table(["Cases x 3 repeats", "compare", "pandas and SciPy", "Ratio"], map(row, (500, 5000)))
+    harness.grow_heap()
+    harness.table(
+        ["Cases x 3 repeats", "pandas and SciPy", "compare, with a new seed", "compare, run again"],
+        map(row, (500, 5000)),
+    )
     setup = "import savings_kit as sk; from benchmarks.harness import simulated_runs; runs = simulated_runs(200_000)"
     print(
         "200,000 cases: {:.1f} s, peak {:.2f} GB".format(*harness.in_new_process("sk.compare(runs)", setup))

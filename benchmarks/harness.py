@@ -25,6 +25,15 @@ def best_times(*contenders: Callable[[], object], rounds: int = 5) -> list[float
     return list(times.min(axis=0))
 
 
+def grow_heap() -> None:
+    """Put the process in the state of a notebook's, where SciPy is nearly twice as fast as in a fresh one.
+
+    Once a large block has been freed, the allocator keeps such memory, and stops asking the system for each array.
+    """
+    for _ in range(3):
+        np.ones(4_000_000).sum()
+
+
 def in_new_process(code: str, setup: str = "") -> tuple[float, float]:
     """The seconds that `code` takes after `setup`, and the process's peak memory in GB. Linux only."""
     program = (

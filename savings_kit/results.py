@@ -20,7 +20,12 @@ NOT_IN_JSON = {"json": False}  # field metadata
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure and its interval. None is undefined; an infinite end is unbounded."""
+    """A figure and its interval.
+
+    Attributes:
+        value: None where it is undefined or unknown.
+        low, high: The ends of its interval. An infinite end is unbounded.
+    """
 
     value: float | None
     low: float | None
@@ -42,7 +47,12 @@ def finite(value: SupportsFloat) -> float | None:
 
 @dataclass(frozen=True)
 class Finding:
-    """Something a reader should know about a result. `code` is stable; `text` may be reworded."""
+    """Something that a reader should know about a result.
+
+    Attributes:
+        code: Stable, for programs to test. docs/findings.md lists the codes.
+        text: For people. It may be reworded.
+    """
 
     code: str
     text: str

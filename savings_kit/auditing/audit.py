@@ -34,6 +34,18 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     Args:
         runs: An export, ours or another tool's, or anything that `read_runs` reads.
         **options: Those of `AuditOptions`.
+
+    Returns:
+        The `Audit`, whose `outcome` is the answer.
+
+    Raises:
+        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
+        ConfigurationError: An option is wrong, or the runs give no figure for what the claim is about.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> sk.audit(sk.example(), claim="40%").outcome  # simulated runs
+        'overstated'
     """
     refuse_unknown(AuditOptions, options)
     asked, reading = resolved(ClaimOptions, options), only(ReadOptions, options)

@@ -15,7 +15,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Claim:
-    """A quoted `saving`, beside the `change` that the runs give in the statistic that it is about."""
+    """A quoted saving, beside what the runs give.
+
+    Attributes:
+        saving: As quoted: 0.3 is "30% cheaper".
+        statistic: What it is taken to be about: cost_per_success, total_cost, geometric_mean or tokens.
+        scope: Whether it is about all cases, or a subset.
+        change: The relative change that the runs give in that statistic. A saving is negative.
+        is_overstated: The claim is higher than that by over half a point.
+        is_inside_interval: The claim lies within the interval of that change.
+    """
 
     saving: float
     statistic: str
@@ -30,8 +39,18 @@ class Audit(Result):
     """Whether a quoted saving is true, and what it rests on.
 
     Attributes:
-        outcome: mismatch, contradicted, not_shown, overstated, fragile or confirmed.
-        method: The method that judged it. `comparison` is `standard` or `robust`, accordingly.
+        outcome: The first of these that applies:
+            mismatch: the file states something that its own runs do not give.
+            contradicted: the runs speak against a saving.
+            not_shown: they do not establish one.
+            overstated: there is a saving, but a smaller one than claimed.
+            fragile: there is a saving, but it rests on one case, one seed or one method.
+            confirmed: the runs bear the saving out.
+        text: The outcome as sentences, fit to quote.
+        claim: The quoted saving, if one was given.
+        findings: What else a reader should know. docs/findings.md lists the codes.
+        method: The method that judged it, whose result is `comparison`.
+        standard, robust: The comparison by each of those methods.
         subset, without_excluded: The comparison on `cases`, and without `exclude`, where those were given.
         checks: Every value that the export states: `key`, `stated`, `recomputed` and `status`.
         statistics: Each `statistic` in each `scope`: its relative change `value`, from `low` to `high`.

@@ -36,6 +36,19 @@ def compare(runs: Source, **options: Unpack[CompareOptions]) -> Comparison:
     Args:
         runs: Anything that `read_runs` reads, or an `Export`.
         **options: Those of `CompareOptions`.
+
+    Returns:
+        The `Comparison`: the verdict, and every figure behind it.
+
+    Raises:
+        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
+        ConfigurationError: An option is wrong, the arms cannot be told apart, or a run is there twice.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> result = sk.compare(sk.example(), margin="5%")  # simulated runs
+        >>> result.verdict.reason, round(result.change.relative_cost_per_success.value, 2)
+        ('measured_saving', -0.22)
     """
     export = open_runs(runs, options)
     return analyse(export.runs, resolve_settings(export, options)).result

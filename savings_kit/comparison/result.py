@@ -24,7 +24,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`reason` is the first of `reasons`. `text` is fit to quote."""
+    """Whether there is a measured saving, and if not, why not.
+
+    Attributes:
+        is_saving: The cost per success is shown to be lower, at a pass rate shown to be equal.
+        reason: The first of `reasons`.
+        reasons: Every one that holds, in this order:
+            budget_ran_out: money stopped the comparison before it could decide.
+            too_few_cases: fewer than 3 ran on both arms, or too few for the robust method.
+            no_successes: an arm never passed.
+            cost_unknown: a run that counts has no cost.
+            costs_more: the whole interval of the change in cost is above zero.
+            pass_rate_not_equal: the observed fall in pass rate reaches the margin.
+            too_few_runs: the observed fall is inside the margin, but its interval is not.
+            cost_includes_zero: the interval of the change in cost includes zero.
+            measured_saving: none of those.
+        text: The verdict as sentences, fit to quote.
+        runs_needed: Where there are too few runs, how many each arm needs for an 80% chance.
+        cases_needed: The same in cases, where it takes more cases.
+    """
 
     is_saving: bool
     reason: str
@@ -36,7 +54,14 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Tokens:
-    """An estimate for each kind of token. Input excludes the cache."""
+    """An `Estimate` for each kind of token. `tokens[kind]` gives one by its name.
+
+    Attributes:
+        input: Input tokens that were neither read from the cache nor written to it.
+        output: Output tokens, reasoning included.
+        cache_read: Input tokens that were read from the cache.
+        cache_write: Input tokens that were written to the cache.
+    """
 
     input: Estimate
     output: Estimate
@@ -50,6 +75,14 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Quartiles:
+    """The spread of some costs. All are None if there is no cost, or one is unknown.
+
+    Attributes:
+        median: Half of the costs are lower.
+        q1: A quarter of the costs are lower.
+        q3: A quarter of the costs are higher.
+    """
+
     median: float | None
     q1: float | None
     q3: float | None
@@ -57,7 +90,18 @@ class Quartiles:
 
 @dataclass(frozen=True)
 class Arm:
-    """One arm, over the runs that count."""
+    """One arm, over the runs that count.
+
+    Attributes:
+        name: As the runs spell it.
+        runs: How many runs count.
+        passes: How many of those passed.
+        total_cost: What they cost together, or None if any cost is unknown.
+        pass_rate: Passes over runs, with its Wilson interval.
+        cost_per_success: All that the arm spent, failed runs included, over its passes.
+        tokens_per_success: The same for each kind of token.
+        successful_run_cost: The spread of the costs of the runs that passed.
+    """
 
     name: str
     runs: int
@@ -71,7 +115,15 @@ class Arm:
 
 @dataclass(frozen=True)
 class Change:
-    """Variant minus baseline, so a saving is negative."""
+    """Variant minus baseline, so a saving is negative.
+
+    Attributes:
+        pass_rate: As a fraction: -0.02 is two points lower.
+        cost_per_success: In money.
+        relative_cost_per_success: As a share of the baseline's: -0.2 is 20% less.
+        relative_cost_per_run: What the bill does, for an equal number of runs.
+        tokens_per_success: In tokens of each kind.
+    """
 
     pass_rate: Estimate
     cost_per_success: Estimate
@@ -82,7 +134,14 @@ class Change:
 
 @dataclass(frozen=True)
 class ExcludedRun:
-    """A run that counts for neither arm. `reason` is a code, followed by the run's own reason if it has one."""
+    """A run that counts for neither arm.
+
+    Attributes:
+        case: The run's case.
+        arm: The run's arm.
+        reason: budget, skipped, cached, error, unpaired or cost_unknown. The run's own reason follows a colon.
+        cost: What it cost, or None if that is unknown.
+    """
 
     case: str
     arm: str
@@ -92,7 +151,21 @@ class ExcludedRun:
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
-    """A baseline against a variant: the verdict, and every figure behind it."""
+    """A baseline against a variant: the verdict, and every figure behind it.
+
+    Attributes:
+        verdict: The answer.
+        baseline, variant: Each arm's figures.
+        change: The differences between them, with intervals.
+        cases: How many cases ran on both arms, and so count.
+        excluded: The runs that do not count.
+        findings: What else a reader should know. docs/findings.md lists the codes.
+        stopped: None, or why the comparison ended early: budget, changed or unfinished.
+        currency: The sign that amounts are printed with.
+        cost_basis: reported, billed or computed.
+        method, method_version: Which rule gave the figures.
+        comparison_id, margin, confidence, resamples, seed, errors, missing_cost: The options, as they were resolved.
+    """
 
     _FORMAT = (stated.FORMAT, stated.FORMAT_VERSION)
 
@@ -163,7 +236,12 @@ class Comparison(Result):
         return pd.DataFrame(rows, index, ["baseline", "variant", "change", "low", "high"], dtype=float)
 
     def export(self, path: files.PathLike, *, format: Literal["csv", "json"] | None = None) -> Path:
-        """Write the settings, the verdict and every run. The format follows the suffix unless it is given."""
+        """Write the settings, the verdict and every run. For others to audit.
+
+        Args:
+            path: The file to write.
+            format: Where the suffix does not give it.
+        """
         target = files.local_path(path)
         form = format or target.suffix.lower().removeprefix(".")
         if format is None and form not in export_writer.FORMATS:

@@ -1,6 +1,8 @@
 """Decide which runs count, and reduce them to totals by case and arm."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from savings_kit import schema
 from savings_kit.comparison.settings import Settings
 from savings_kit.errors import InputError
 from savings_kit.io.provenance import Provenance
+from savings_kit.io.tables.table import columns_in
 from savings_kit.stats.arrays import Flags, Floats, Ints
 from savings_kit.stats.resampled import COST, PASSES
 from savings_kit.stats.verdict import MINIMUM_CASES
@@ -61,12 +64,13 @@ WHY_LEFT_OUT = (*schema.STATUSES, UNPAIRED, COST_UNKNOWN)
 
 
 def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
-    arm = _codes(runs["arm"], (settings.baseline, settings.variant))
+    columns = dict(zip(runs, columns_in(runs), strict=True))
+    arm = _codes(columns["arm"], (settings.baseline, settings.variant))
     if (arm < 0).any():
-        runs, arm = runs[arm >= 0], arm[arm >= 0]
-    case, names = pd.factorize(runs["case"], sort=True)
-    cost, passed = runs["cost"].to_numpy(float), runs["passed"].to_numpy(bool)
-    status = _codes(runs["status"], schema.STATUSES)
+        return pair(runs[arm >= 0], settings)
+    case, names = pd.factorize(columns["case"], sort=True)
+    cost, passed = columns["cost"].to_numpy(float), columns["passed"].to_numpy(bool)
+    status = _codes(columns["status"], schema.STATUSES)
 
     uncounted = [*NEVER_COUNTED, *(["error"] if settings.options["errors"] == "exclude" else [])]
     left_out = np.where(np.isin(status, [schema.STATUSES.index(name) for name in uncounted]), status, 0)
@@ -84,7 +88,7 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
     rows = rows[np.argsort(cost[rows])]
     cases = int(kept.sum())
     cell = arm[rows] * cases + (np.cumsum(kept) - 1)[case[rows]]
-    tokens = _known_tokens(runs, rows)
+    tokens = _known_tokens(columns, rows)
     quantities = [np.ones(len(rows)), passed[rows].astype(float), cost[rows], *tokens.values()]
     totals = np.stack([np.bincount(cell, weights, 2 * cases).reshape(2, cases) for weights in quantities])
     token_rows = {kind: row for row, kind in enumerate(tokens, COST + 1)}
@@ -120,17 +124,19 @@ def require_evidence(paired: Paired, purpose: str) -> Paired:
 
 
 def _codes(column: "pd.Series[str]", names: tuple[str, ...]) -> Ints:
-    index, distinct = pd.factorize(column)
-    codes: Ints = np.array([names.index(name) if name in names else -1 for name in distinct], int)[index]
+    index, distinct = column.array.factorize()
+    codes: Ints = np.array([names.index(name) if name in names else -1 for name in distinct.tolist()], int)[
+        index
+    ]
     return codes
 
 
-def _known_tokens(runs: pd.DataFrame, rows: Ints) -> dict[str, Floats]:
+def _known_tokens(columns: Mapping[str, "pd.Series[Any]"], rows: Ints) -> dict[str, Floats]:
     """A kind with a blank count has NaN totals for that arm. A kind with no count at all is left out."""
     tokens = {
-        kind: runs[column].to_numpy(float, na_value=np.nan)[rows]
+        kind: columns[column].to_numpy(float, na_value=np.nan)[rows]
         for kind, column in zip(schema.TOKEN_KINDS, schema.TOKEN_COLUMNS, strict=True)
-        if column in runs
+        if column in columns
     }
     tokens = {kind: counts for kind, counts in tokens.items() if not np.isnan(counts).all()}
     complete = [counts for counts in tokens.values() if not np.isnan(counts).any()]

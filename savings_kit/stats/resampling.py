@@ -7,13 +7,15 @@ whole 64-bit words in order, so the size of a batch changes no draw.
 import hashlib
 import math
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import pdtr
 
-from savings_kit.stats.arrays import ROUNDING, Floats
+from savings_kit.stats.arrays import ROUNDING, Floats, Ints
 
 BATCH_CELLS = 1 << 18  # resamples x cases in one matrix product
+_KEPT_CELLS = 1 << 24  # bytes
 DEFAULT_SEED = 0
 Draw = Callable[[int, int, int], Iterator[Floats]]  # from cases, resamples and a seed, to batches of weights
 
@@ -25,24 +27,44 @@ def seed_from(comparison_id: str | None) -> int:
 
 
 def case_counts(cases: int, resamples: int, seed: int) -> Iterator[Floats]:
-    """Batches of bootstrap resamples, as a row a resample of how often each case was drawn.
+    """Batches of bootstrap resamples, as a row a resample of how often each case was drawn."""
+    batches = _recent_counts if cases * resamples <= _KEPT_CELLS else _draw_counts
+    return (counts.astype(float) for counts in batches(cases, resamples, seed))
 
-    Independent Poisson counts, given their total, are those of that many draws with replacement. So most of a
+
+@lru_cache(maxsize=2)
+def _recent_counts(cases: int, resamples: int, seed: int) -> list[Ints]:
+    """An audit, a family of variants and an explorer each ask for the same resamples several times."""
+    return list(_draw_counts(cases, resamples, seed))
+
+
+def _draw_counts(cases: int, resamples: int, seed: int) -> Iterator[Ints]:
+    """Independent Poisson counts, given their total, are those of that many draws with replacement. So most of a
     resample comes from 16 bits a case, at twice the speed of drawing it, and the rest is drawn singly.
     """
     bulk, singles = np.random.PCG64([seed, 0]), np.random.PCG64([seed, 1])
     steps = _poisson_steps(max(0.0, 1 - 3 / math.sqrt(cases)))
     for rows in _batches(resamples, cases):
         uniform = bulk.random_raw((rows, (cases + 3) // 4)).astype("<u8", copy=False).view("<u2")
-        poisson = np.zeros(uniform.shape, np.uint8)
-        for step in steps:
-            poisson += (uniform >= step).view(np.uint8)
-        counts = poisson[:, :cases].astype(float)
-        missing = cases - np.einsum("ij->i", counts).astype(np.int64)
+        counts = _poisson_counts(uniform, steps)
+        counts[:, cases:] = 0
+        missing = cases - np.einsum("ij->i", counts, dtype=np.int32).astype(np.int64)
         counts[missing < 0], missing[missing < 0] = 0, cases  # one in a thousand overshoots, and starts again
-        drawn = (singles.random_raw(int(missing.sum())) >> 32).astype(np.int64) * cases >> 32
-        np.add.at(counts.ravel(), drawn + np.repeat(np.arange(0, counts.size, cases), missing), 1.0)
-        yield counts
+        drawn = singles.random_raw(int(missing.sum()))
+        drawn >>= 32
+        drawn *= np.uint64(cases)
+        drawn >>= 32
+        cells = np.repeat(np.arange(0, counts.size, counts.shape[1]), missing)
+        cells += drawn.view(np.int64)
+        np.add.at(counts.ravel(), cells, np.uint8(1))
+        yield counts[:, :cases]
+
+
+def _poisson_counts(uniform: Ints, steps: list[int]) -> Ints:
+    counts, reached = np.zeros(uniform.shape, np.uint8), np.empty(uniform.shape, bool)
+    for step in steps:
+        counts += np.greater_equal(uniform, step, out=reached).view(np.uint8)
+    return counts
 
 
 def _poisson_steps(mean: float) -> list[int]:
@@ -78,16 +100,17 @@ def order_ends(draws: Floats, position: float) -> tuple[Floats, Floats]:
     size = draws.shape[-1]
     whole = math.floor(position + ROUNDING)
     part = max(position - whole, 0.0)
-    unknown = (
-        np.isnan(draws).sum(axis=-1) if np.isnan(draws[..., -1]).any() else np.zeros(draws.shape[:-1], int)
-    )
+    unknown = np.isnan(draws).sum(axis=-1) if np.isnan(draws[..., -1]).any() else None
 
     def from_below(index: int) -> Floats:
+        if unknown is None:
+            return draws[..., index]
         at = np.take_along_axis(draws, np.maximum(index - unknown, 0)[..., None], axis=-1)[..., 0]
         return np.where(index < unknown, -np.inf, at)
 
     def from_above(index: int) -> Floats:
-        return np.where(index < unknown, np.inf, draws[..., size - 1 - index])
+        at = draws[..., size - 1 - index]
+        return at if unknown is None else np.where(index < unknown, np.inf, at)
 
     def between(outer: Floats, inner: Floats) -> Floats:
         with np.errstate(invalid="ignore"):

@@ -43,7 +43,11 @@ def chunking(request, monkeypatch):
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_file_gives_the_same_report_and_drops_other_columns(name, chunking, tmp_path):
     WRITERS[name](RUNS.sample(frac=1, random_state=0).assign(prompt=SECRET), tmp_path / name)
-    assert reported(tmp_path / name) == reported(RUNS)
+    ours, expected = reported(tmp_path / name), reported(RUNS)
+    for report in (ours, *ours["tenants"].values()):
+        if name == "u.tsv":
+            assert report["findings"].pop()["code"] == "not_utf8"
+    assert ours == expected
     assert list(sk.read_usage(tmp_path / name).columns) == list(RUNS.columns)
 
 

@@ -27,7 +27,13 @@ _FACTS = ("baseline", "variant", "stopped", "cost_basis")
 class Export(HoldsMappings):
     """A comparison as a file tells it. A setting that the file does not state is None.
 
-    `stated` holds every value that the file states, known to us or not, under lower-case dotted keys.
+    Attributes:
+        runs: The table of runs, as `read_runs` gives it.
+        stated: Every value that the file states, known to us or not, under lower-case dotted keys.
+        source: The file's name, for messages.
+        baseline, variant: The arms' names.
+        method, margin, confidence, resamples, seed, comparison_id, errors, missing_cost, cost_basis: As for `compare`.
+        stopped: Why the comparison ended early, if it did.
     """
 
     runs: pd.DataFrame = field(repr=False)

@@ -102,6 +102,10 @@ class Cells:
 
     def words(self, name: str, meanings: Mapping[str, int], problem: str) -> Ints:
         """Each cell's meaning, in any letter case, or `BLANK`."""
+        if pa.types.is_boolean(self._arrays[name].type) and {"true", "false"} <= meanings.keys():
+            return np.asarray(
+                pc.if_else(self._arrays[name], meanings["true"], meanings["false"]).fill_null(BLANK)
+            )
         distinct, index = self.distinct(name)
         words = [numbers.tidy(word) for word in distinct]
         codes = np.array(

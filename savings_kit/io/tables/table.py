@@ -1,7 +1,8 @@
 """A table as it was found, before any cell is interpreted, and the ways to make one from memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -59,17 +60,24 @@ def _as_text(value: Any) -> str | None:
     return None if pd.isna(value) else str(value).encode(errors="replace").decode()
 
 
+def columns_in(frame: pd.DataFrame) -> Iterator["pd.Series[Any]"]:
+    """Far faster than taking each from `frame`, which looks it up and makes a deep copy of `attrs` for it."""
+    return (column for _, column in pd.DataFrame(frame).items())
+
+
 def from_frame(frame: pd.DataFrame, source: str) -> Table:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     header = [str(name) for name in frame.columns]
 
+    columns = list(columns_in(frame))
+
     def objects(position: int) -> list[Any]:
-        column = frame.iloc[:, position].astype(object)
+        column = columns[position].astype(object)
         return list(column.where(column.notna(), None))
 
     return Table(
-        source, header, lambda position: to_arrow(frame.iloc[:, position]), frame.index, objects=objects
+        source, header, cache(lambda position: to_arrow(columns[position])), frame.index, objects=objects
     )
 
 

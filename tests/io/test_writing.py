@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import savings_kit as sk
+from tests.helpers import noisy
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="modes, links and locks are POSIX's")
+
+
+def test_writing_over_a_file_keeps_its_mode_and_its_link(saved, tmp_path):
+    private, link = saved("old", "private.json"), tmp_path / "link.json"
+    private.chmod(0o600)
+    link.symlink_to(private)
+    sk.compare(noisy()).export(link)
+    assert (private.stat().st_mode & 0o777, link.is_symlink(), len(sk.read_runs(private))) == (
+        0o600,
+        True,
+        240,
+    )
+
+
+def test_what_a_killed_write_left_is_removed_by_the_next(saved, tmp_path):
+    program = "import os, pathlib, sys\nfrom savings_kit.io import files\nos.fsync = lambda _: os._exit(9)\n"
+    program += "files.write_atomically(pathlib.Path(sys.argv[1]), 'half')"
+    subprocess.run([sys.executable, "-c", program, tmp_path / "a.json"], check=False)
+    assert len(list(tmp_path.glob(".*.partial"))) == 1
+    saved("the user's own", ".notes.partial")
+    sk.compare(noisy()).export(tmp_path / "b.json")
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".notes.partial", "b.json"]

@@ -1,0 +1,71 @@
+"""Methods, options and reasons are each declared once. What cannot follow from a declaration is held to it here."""
+
+import dataclasses
+import inspect
+import re
+from typing import get_args
+
+import click
+import nbformat
+import pytest
+
+import savings_kit as sk
+from savings_kit import examples, options
+from savings_kit.cli.main import main
+from savings_kit.io.formats.stated import STATED_OPTIONS
+from savings_kit.method_words import METHOD_WORDS, MethodName
+from savings_kit.option_declaration import declared
+from savings_kit.reasons import REASONS
+from savings_kit.reports.kinds import KINDS
+from savings_kit.reports.notebook_cells import with_option_cells
+from savings_kit.stats import holdout
+from savings_kit.stats.methods import METHODS
+from tests.helpers import noisy
+
+
+def test_each_method_has_its_words_and_its_name_in_the_types():
+    assert list(METHODS) == list(METHOD_WORDS) == list(get_args(MethodName))
+    assert tuple(holdout.METHODS) == declared(options.AccountOptions)["method"].choices
+
+
+def test_an_export_and_a_result_have_a_field_for_each_option_that_is_stated():
+    for kind in (sk.Export, sk.Comparison):
+        assert set(STATED_OPTIONS) <= {field.name for field in dataclasses.fields(kind)}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_shipped_notebooks_take_every_option(kind):
+    notebook = nbformat.read(examples.shipped("notebooks", ".ipynb")[kind], as_version=4)
+    sources = [cell.source for cell in notebook.cells]
+    assert [cell.source for cell in with_option_cells(notebook, kind).cells] == sources, (
+        "run `make notebooks`"
+    )
+
+
+def test_every_flag_has_sentences_for_its_help():
+    commands = [*main.commands.values(), *main.commands["report"].commands.values()]
+    flags = [flag for command in commands for flag in command.params if isinstance(flag, click.Option)]
+    assert [flag.name for flag in flags if not re.fullmatch(r"[A-Z]\S* \S+ .*\.", flag.help or "")] == []
+
+
+def test_a_signature_lists_the_options_with_their_help():
+    assert inspect.signature(sk.run_comparison).parameters["repeats"].default == 3
+    assert "margin: The largest fall in pass rate that counts as equal. Default: 5%." in sk.audit.__doc__
+
+
+def test_an_unknown_reason_is_an_error():
+    result = sk.compare(noisy())
+    odd = dataclasses.replace(result, verdict=dataclasses.replace(result.verdict, reason="odd"))
+    with pytest.raises(KeyError, match="odd"):
+        odd.summary()
+    assert [reason for reason in REASONS if f"{reason}:" not in sk.Verdict.__doc__] == []
+
+
+def test_by_case_adds_up_to_the_arms():
+    runs = noisy(rate=0.7)
+    table = sk.compare(runs).by_case().set_index(["case", "arm"])
+    expected = runs.groupby(["case", "arm"]).agg(
+        runs=("cost", "size"), passes=("passed", "sum"), cost=("cost", "sum")
+    )
+    assert list(table.columns) == list(expected.columns)
+    assert table.loc[expected.index].to_numpy() == pytest.approx(expected.to_numpy())

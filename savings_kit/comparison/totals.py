@@ -64,7 +64,7 @@ WHY_LEFT_OUT = (*schema.STATUSES, UNPAIRED, COST_UNKNOWN)
 
 
 def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
-    columns = dict(zip(runs, columns_in(runs), strict=True))
+    columns = {str(column.name): column for column in columns_in(runs)}
     arm = _codes(columns["arm"], (settings.baseline, settings.variant))
     if (arm < 0).any():
         return pair(runs[arm >= 0], settings)

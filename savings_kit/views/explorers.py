@@ -13,7 +13,7 @@ from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import arm_names, resolve_settings, rule_of
 from savings_kit.errors import ConfigurationError, SavingsKitError
 from savings_kit.io.sources import Source
-from savings_kit.option_declaration import lists_options, only
+from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import CompareOptions, JudgeOptions, ReadOptions
 from savings_kit.planning.pilot import read_pilot
 from savings_kit.planning.plan import Plan, plan
@@ -47,6 +47,7 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
         >>> explorer = sk.explore_power(margin=0.1)
         >>> explorer  # doctest: +SKIP
     """
+    refuse_unknown(CompareOptions, options)
     export = None if pilot is None else open_runs(pilot, options)
     study = None if export is None else read_pilot(export, options)
     rule = study.rule if study else rule_of(options)

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from savings_kit import wording
+from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.provenance import Provenance
 from savings_kit.planning.exact import power_curves
@@ -44,9 +44,11 @@ def plot_power(table: pd.DataFrame, *, target: float = 0.8, ax: Axes | None = No
         >>> figure = sk.plot_power(sk.power_curves(pass_rates=0.9, margins=[0.05, 0.1]))
         >>> figure.savefig("power.png")
     """
-    if {"runs", "pass_rate", "margin", "power"} <= set(table.columns):
+    target = checks.fraction("target", target, one=True)
+    columns = set(table.columns) if isinstance(table, pd.DataFrame) else set()
+    if {"runs", "pass_rate", "margin", "power"} <= columns:
         return canvas.on_axes(partial(_curves, table, target), ax, 4.2)
-    if {"cases", "repeats", "power", "low", "high"} <= set(table.columns):
+    if {"cases", "repeats", "power", "low", "high"} <= columns:
         return canvas.on_axes(partial(_simulated, table, target), ax, 4.2)
     raise ConfigurationError("plot_power takes a table from power_curves or simulate_power.")
 

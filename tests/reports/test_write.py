@@ -86,10 +86,10 @@ def test_a_full_disk_leaves_the_last_report(is_shared, runs, out, kernels, monke
         saved("mine", "out/notes.txt")
     before, write = contents(out), files.write_durably
 
-    def filling(path, data):
+    def filling(path, data, **more):
         if path.name == "result.json":
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(path, data)
+        write(path, data, **more)
 
     with monkeypatch.context() as patch:
         patch.setattr(files, "write_durably", filling)

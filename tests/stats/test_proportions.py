@@ -48,9 +48,11 @@ def test_intervals_match_statsmodels(first, second, confidence):
     )
 
 
-def test_wilson_ends_are_exact_at_the_edges():
-    assert sk.wilson(38, 38).high == 1
-    assert sk.wilson(0, 77).low == 0
+@pytest.mark.parametrize("confidence", [0.8, 0.9, 0.95, 0.99])
+def test_wilson_ends_are_exact_at_the_edges(confidence):
+    for runs in range(1, 100):
+        assert sk.wilson(runs, runs, confidence=confidence).high == 1
+        assert sk.wilson(0, runs, confidence=confidence).low == 0
 
 
 @pytest.mark.parametrize(

@@ -33,10 +33,11 @@ def test_an_undefined_draw_widens_both_ends():
 
 
 @pytest.mark.parametrize("method", ["standard", "robust"])
-def test_the_batch_size_changes_no_figure(method, monkeypatch):
+@pytest.mark.parametrize("cells", [500, 100_000])  # many batches, and two
+def test_the_batch_size_changes_no_figure(method, cells, monkeypatch):
     runs = noisy(cases=71)
     whole = sk.compare(runs, method=method)
-    monkeypatch.setattr(resampling, "BATCH_CELLS", 500)
+    monkeypatch.setattr(resampling, "BATCH_CELLS", cells)
     assert figures(sk.compare(runs, method=method)) == pytest.approx(figures(whole), rel=1e-9)
 
 

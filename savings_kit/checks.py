@@ -31,7 +31,7 @@ def number(name: str, value: Any) -> float:
 
 def fraction(name: str, value: Any, *, zero: bool = False, one: bool = False) -> float:
     """A number between 0 and 1; `zero` and `one` admit the ends. It may be written as ``"5%"``."""
-    share = number(name, _parsed_if_fraction(value))
+    share = number_or_percent(name, value)
     if 0 < share < 1 or (zero and share == 0) or (one and share == 1):
         return share
     limits = f"{'at least' if zero else 'above'} 0 and {'at most' if one else 'below'} 1"
@@ -39,9 +39,9 @@ def fraction(name: str, value: Any, *, zero: bool = False, one: bool = False) ->
     raise ConfigurationError(f"{name} must be {limits}, not {share:g}.{hint}")
 
 
-def _parsed_if_fraction(value: Any) -> Any:
+def number_or_percent(name: str, value: Any) -> float:
     share = parse_fraction(value) if isinstance(value, str) else None
-    return value if share is None else share
+    return number(name, value if share is None else share)
 
 
 def confidence(name: str, value: Any) -> float:
@@ -120,3 +120,8 @@ def listing(names: Iterable[object], *, most: int = 12) -> str:
     every = [str(name) for name in names]
     shown = ", ".join(repr(name if len(name) <= 80 else name[:77] + "...") for name in every[:most])
     return shown + (f" and {len(every) - most:,} more" if len(every) > most else "")
+
+
+def is_long_text(text: str) -> bool:
+    """Whether it may be a prompt or a reply, and so is no name or label."""
+    return len(text) > 200 or (len(text) > 80 and len(text.split()) >= 8) or "\n" in text.strip()

@@ -19,7 +19,9 @@ from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Kind = Literal["text", "texts", "fraction", "number", "whole", "switch", "pairs", "path", "paths"]
+Kind = Literal[
+    "text", "texts", "list", "conditions", "fraction", "number", "whole", "switch", "pairs", "path", "paths"
+]
 _USUAL_CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "fraction": checks.fraction,
     "number": partial(checks.amount, zero=True),

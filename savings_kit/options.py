@@ -1,12 +1,15 @@
 """Every option that more than one interface takes, declared once. `option_declaration` says what follows from that."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Required, TypeAlias, TypedDict
 
 from savings_kit import checks, schema
+from savings_kit.errors import ConfigurationError
 from savings_kit.method_words import METHOD_WORDS, MethodName
 from savings_kit.option_declaration import Option
+from savings_kit.results import DOUBTS
 
 if TYPE_CHECKING:
     from datetime import date
@@ -25,9 +28,37 @@ def _saving(name: str, value: Any) -> Any:
     return value if value == "observed" else checks.fraction(name, value, zero=True)
 
 
+def _names(name: str, value: Any) -> list[str]:
+    return [] if value in ([], ()) else [str(each) for each in checks.several(name, value)]
+
+
+def _doubts(name: str, value: Any) -> list[str]:
+    return [checks.choice(name, code, DOUBTS) for code in _names(name, value)]
+
+
+def _conditions(name: str, value: Any) -> dict[str, list[Any]]:
+    if not isinstance(value, Mapping):
+        raise ConfigurationError(f'{name} must map a column to its value, as in {{"agent": "claude"}}.')
+    return {str(column): checks.several(f"{name} {column}", wanted) for column, wanted in value.items()}
+
+
+def _score_range(name: str, value: Any) -> list[float]:
+    ends = checks.several(name, value)
+    if isinstance(value, str) and (
+        typed := re.fullmatch(r"\s*(-?[\d.]+)\s*(?:[,:; -]|to)\s*(-?[\d.]+)\s*", value)
+    ):
+        ends = [checks.number_or_percent(name, end) for end in typed.groups()]
+    if len(ends) != 2 or checks.number(name, ends[0]) >= checks.number(name, ends[1]):
+        raise ConfigurationError(
+            f"{name} must be the lowest and the highest possible score, as in 0,10, not {value!r}."
+        )
+    return [float(end) for end in ends]
+
+
 class TableOptions(TypedDict, total=False):
     columns: Annotated[schema.Columns | None, Option("pairs", flag="--column", metavar="OURS=THEIRS")]
-    """Which column holds what, as our name and then the file's. With nothing for the file's, none does."""
+    """Which column holds what, as our name and then the file's. With nothing for the file's, none does. A name may
+    be a dotted path. In a wide table of runs, {arm}, {case} or {repeat} stands for the part that varies."""
     decimal: Annotated[str | None, Option(choices=(".", ","))]
     """The decimal mark, for a file that does not show it."""
     sheet: Annotated[str | None, Option()]
@@ -47,10 +78,26 @@ class CallOptions(TableOptions, total=False):
 
 
 class ReadOptions(CallOptions, total=False):
+    records: Annotated[str | None, Option(metavar="PATH")]
+    """The dotted path to the runs in a JSON or YAML document, where several lists could be the runs. {arm}, {case}
+    or {repeat} stands for a key that varies."""
+    where: Annotated[
+        Mapping[str, Any] | None, Option("conditions", check=_conditions, metavar="COLUMN=VALUE")
+    ]
+    """Read only the rows that have this value, or one of these values, in a column."""
+    keep: Annotated[Sequence[str] | None, Option("list", check=_names, metavar="COLUMN")]
+    """Further columns of short labels to keep. They tell apart runs that are otherwise the same."""
     scorer: Annotated[str | None, Option()]
-    """The score that decides a pass. In a table, it is a column."""
-    threshold: Annotated[float | None, Option("number", check=checks.number)]
+    """The score or rating that grades a run. In a table, it is a column. An object of scores gives their mean."""
+    threshold: Annotated[float | None, Option("fraction", check=checks.number_or_percent, metavar="SCORE")]
     """The least score that passes. Without it, only a full score does."""
+    passing: Annotated[Sequence[str] | None, Option("list", check=_names, metavar="RATING")]
+    """The ratings that pass. Any other fails."""
+    score_range: Annotated[Sequence[float] | str | None, Option(check=_score_range, metavar="LOW,HIGH")]
+    """The lowest and the highest possible score. Without a threshold, the scores are compared, and nothing passes or
+    fails."""
+    ungraded: Annotated[bool | None, Option("switch", False)]
+    """The runs have no grade, so compare their cost alone. That never gives a measured saving."""
     calls: Annotated[Any, Option("paths")]
     """The runs' call records: spend logs, spans or replies. They fill in the costs and tokens that the runs lack.
     An audit changes no cost, and sets each against its calls."""
@@ -80,6 +127,8 @@ class JudgeOptions(ConfidenceOption, total=False):
     """Whether an unknown cost withholds the saving, or drops its case from both arms."""
     cost_basis: Annotated[Literal["reported", "billed", "computed"] | None, Option(is_stated=True)]
     """The word for the costs. Without it, the runs decide, or else it is "reported"."""
+    accept: Annotated[Sequence[str] | None, Option("list", check=_doubts, metavar="DOUBT")]
+    """The codes of doubts that you have looked into. They are still shown, and no longer hold the answer open."""
 
 
 class ArmOptions(TypedDict, total=False):

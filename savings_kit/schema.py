@@ -13,6 +13,7 @@ TOKEN_COLUMNS = tuple(f"{kind}_tokens" for kind in TOKEN_KINDS)
 STATUSES = ("ok", "error", "budget", "skipped", "cached")
 COST_BASES = ("reported", "billed", "computed")
 
+PLACEHOLDER = re.compile(r"\{(arm|case|repeat)\}")
 Columns = Mapping[str, str | None]  # ours: theirs. None says that the file has no such column
 
 
@@ -20,6 +21,14 @@ def plain_name(name: str) -> str:
     """One spelling for ``Cost (USD)``, ``costUSD`` and ``cost_usd``."""
     split = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name))
     return re.sub(r"[\W_]+", "_", split).strip("_").lower()
+
+
+def name_pattern(template: str) -> re.Pattern[str]:
+    """For the columns that a name like ``cost_{arm}`` stands for, in any letter case and with any separators."""
+    parts: list[str] = []
+    for at, piece in enumerate(PLACEHOLDER.split(template)):
+        parts += [rf"(?P<{piece}>.+?)"] if at % 2 else map(re.escape, re.findall(r"[^\W_]+", piece))
+    return re.compile(r"[\W_]*" + r"[\W_]*".join(parts) + r"[\s)\]]*", re.IGNORECASE)
 
 
 def _match_key(name: str) -> str:
@@ -36,8 +45,11 @@ class Schema:
 
     def recognised(self, header: Sequence[str], columns: Columns) -> int:
         """How many of our columns a row of cells names: the test for a header."""
-        keys = {_match_key(cell) for cell in header if len(cell) < 200}
-        return sum(any(key in keys for key in self._keys(ours, columns)) for ours in self.names)
+        cells = [cell for cell in header if len(cell) < 200]
+        keys = {_match_key(cell) for cell in cells}
+        known = sum(any(key in keys for key in self._keys(ours, columns)) for ours in self.names)
+        templates = [name_pattern(name) for name in columns.values() if name and PLACEHOLDER.search(name)]
+        return known + sum(any(map(template.fullmatch, cells)) for template in templates)
 
     def locate(self, header: Sequence[str], columns: Columns, source: str) -> dict[str, int]:
         """The position in `header` of each of our columns that is there."""
@@ -89,11 +101,13 @@ RUNS = Schema(
         "arm": ("config", "condition", "variant"),
         "repeat": ("run", "rep", "epoch"),
         "passed": ("success", "correct", "resolved", "pass"),
+        "score": (),
         "cost": ("cost_usd", "total_cost_usd", "billed_cost", "billed_cost_usd", "total_cost"),
         "input_tokens": (),
         "output_tokens": ("completion_tokens",),
         "cache_read_tokens": ("cache_read_input_tokens", *INCLUSIVE_CACHE_NAMES),
         "cache_write_tokens": ("cache_creation_tokens", "cache_creation_input_tokens"),
+        "seconds": (),
         "status": (),
         "reason": (),
         "run_id": ("job", "job_id"),
@@ -192,3 +206,6 @@ USAGE = Schema(
     required=("run_id", "tenant", "arm", "input_tokens_before", "input_tokens_after", "output_tokens"),
 )
 MAX_RUN_TOKENS = 2_000_000_000  # so that a count's square is a 64-bit integer, and totals are exact
+
+
+MAX_AMOUNT = 10**12  # of money, in one cell; far above any bill, and far below where sums overflow

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from savings_kit.cli import analyse, output, plan, report, run
+from savings_kit.cli import analyse, options, output, plan, report, run
 from savings_kit.errors import ReportError, SavingsKitError
 
 
@@ -46,7 +46,7 @@ def _exit_code_for_failures() -> Iterator[None]:
 class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _exit_code_for_failures():
-            return super().parse_args(ctx, args)
+            return super().parse_args(ctx, options.with_ranges_joined(args))
 
     def invoke(self, ctx: click.Context) -> Any:
         with _exit_code_for_failures():

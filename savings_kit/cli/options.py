@@ -1,5 +1,6 @@
 """The flags that commands share. A flag that is not given is None, and Python's default applies."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -42,9 +43,36 @@ def _pairs(
     return {name.strip(): value or None for name, _, value in (pair.partition("=") for pair in pairs)} or None
 
 
+def _conditions(
+    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any] | None:
+    conditions: dict[str, list[Any]] = {}
+    for pair in pairs:
+        for name, value in (_pairs(context, parameter, (pair,)) or {}).items():
+            conditions.setdefault(name, []).append(value or "")
+    return conditions or None
+
+
+def comma_list(
+    _context: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
+) -> list[str] | None:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()] if values else None
+
+
+def with_ranges_joined(arguments: list[str]) -> list[str]:
+    """``--score-range 0 10`` is ``--score-range 0,10``. A flag of click's takes a fixed number of values."""
+    for at in range(len(arguments) - 2):
+        ends = arguments[at + 1 : at + 3]
+        if arguments[at] == "--score-range" and all(re.fullmatch(r"-?[\d.]+", end) for end in ends):
+            return [*arguments[: at + 1], ",".join(ends), *arguments[at + 3 :]]
+    return arguments
+
+
 _KINDS: dict[str, dict[str, Any]] = {
     "text": {},
     "texts": {"multiple": True},
+    "list": {"multiple": True, "callback": comma_list},
+    "conditions": {"multiple": True, "callback": _conditions},
     "fraction": {"type": Fraction()},
     "number": {"type": float},
     "whole": {"type": int},

@@ -37,10 +37,6 @@ def _offload(_context: click.Context, _param: click.Parameter, value: str | None
     return int(value) if value and value.isdecimal() else value
 
 
-def _names(_context: click.Context, _param: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
-    return [name.strip() for value in values for name in value.split(",") if name.strip()] if values else None
-
-
 @click.command()
 @click.argument("agent", type=Named(), metavar="MODULE:AGENT")
 @click.argument("file")
@@ -56,7 +52,7 @@ def _names(_context: click.Context, _param: click.Parameter, values: tuple[str, 
 @click.option(
     "--variant-tools",
     multiple=True,
-    callback=_names,
+    callback=options.comma_list,
     metavar="NAMES",
     help="The variant has only these function tools.",
 )
@@ -81,7 +77,11 @@ def _names(_context: click.Context, _param: click.Parameter, values: tuple[str, 
     help="The same for the baseline. On is 2000. Default: off.",
 )
 @click.option(
-    "--read-only", multiple=True, callback=_names, metavar="NAMES", help="The tools that may execute."
+    "--read-only",
+    multiple=True,
+    callback=options.comma_list,
+    metavar="NAMES",
+    help="The tools that may execute.",
 )
 @click.option("--delegate", "delegates", type=Named(), multiple=True, help="An agent that its tools call.")
 @click.option("--deps", type=Named(), help="The agent's dependencies, or a function of a case's input.")

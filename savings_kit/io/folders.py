@@ -37,15 +37,18 @@ def is_hidden(path: Path) -> bool:
     return path.name.startswith((".", "~$"))
 
 
+def members(folder: Path) -> list[Path]:
+    try:
+        return sorted(member for member in folder.iterdir() if not is_hidden(member))
+    except OSError as error:
+        raise unreadable(folder, error) from None
+
+
 def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """In order, through links too, and without what is hidden."""
     if (real := folder.resolve()) in above:
         return
-    try:
-        members = sorted(member for member in folder.iterdir() if not is_hidden(member))
-    except OSError as error:
-        raise unreadable(folder, error) from None
-    for member in members:
+    for member in members(folder):
         yield from files_below(member, (*above, real)) if member.is_dir() else [member]
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from savings_kit import schema
 from savings_kit.errors import InputError
-from savings_kit.io.runs.table import read_passed
+from savings_kit.io.runs.grades import read_passed
 from savings_kit.io.tables import numbers
 from savings_kit.io.tables.cells import BLANK, Cells
 from savings_kit.io.tables.times import read_times

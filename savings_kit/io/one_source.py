@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,11 @@ from savings_kit import schema
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
 from savings_kit.io.formats import exports, journal
+from savings_kit.io.patterns import Pattern
 from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs import documents, run_files
 from savings_kit.io.runs.importers import promptfoo, recognise
+from savings_kit.io.runs.importers.batch import APPLIED_OPTIONS
 from savings_kit.io.runs.table import SourceRuns, columns_of, load_table
 from savings_kit.io.tables.content import Json, open_content
 from savings_kit.io.tables.table import from_frame
@@ -22,14 +25,32 @@ from savings_kit.options import ReadOptions
 from savings_kit.results import plain
 
 _AFTER_READING = ("calls", "prices", "reprice")
-_FOR_EVAL_TOOLS = ("scorer", "threshold")
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    """Patterns whose files are each one run, or part of one."""
+
+    patterns: list[Pattern]
+
+    @staticmethod
+    def fit(pattern: Pattern, options: ReadOptions) -> bool:
+        first = pattern.root / pattern.names()[0]
+        if not first.is_file() or files.suffix(first) not in (".json", ".yaml", ".yml"):
+            return "case" in pattern.keys and first.is_file()
+        content = open_content(first, len)
+        document = content.documents[0] if isinstance(content, Json) and len(content.documents) == 1 else None
+        return "case" in pattern.keys or (
+            isinstance(document, dict)
+            and not (options.get("records") or recognise.is_a_tools(document) or exports.is_export(document))
+            and documents.is_one_run(document, columns_of(options))
+        )
 
 
 def cell_options(options: ReadOptions) -> dict[str, Any]:
     """Those that say how cells become runs, and so must be applied only once."""
-    return {
-        name: plain(value) for name, value in only(ReadOptions, options).items() if name not in _AFTER_READING
-    }
+    checked = resolved(ReadOptions, options)
+    return {name: plain(checked[name]) for name in only(ReadOptions, options) if name not in _AFTER_READING}
 
 
 def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> list[SourceRuns]:
@@ -40,14 +61,19 @@ def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> lis
         runs = _from_frame(source.runs, source.source, options, needs_arm)
         return [
             exports.with_settings(
-                replace(runs, stated=source.stated, requests=source._requests), source._settings()
+                replace(runs.with_requests(source._requests), stated=source.stated), source._settings()
             )
         ]
     if isinstance(source, pd.DataFrame):
         return [_from_frame(source, "the DataFrame", options, needs_arm)]
-    if not isinstance(source, str | os.PathLike):
+    used: Collection[str]
+    if isinstance(source, RunFiles):
+        table = run_files.table_of(source.patterns, options.get("records"), columns_of(options))
+        every, used = [load_table(table, options, needs_arm=needs_arm)], options.keys() - {"sheet"}
+    elif isinstance(source, str | os.PathLike):
+        every, used = _from_file(files.local_path(source), options, needs_arm)
+    else:
         raise ConfigurationError(f"Runs must be a DataFrame or a path, not {type(source).__name__}.")
-    every, used = _from_file(files.local_path(source), options, needs_arm)
     for runs in every:
         runs.provenance.read_with = {
             name: value for name, value in cell_options(options).items() if name in used
@@ -65,7 +91,7 @@ def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, needs_arm:
         for option, value in cell_options(options).items()
         if before.read_with.get(option) != value
     }
-    too_late = ["sheet"] if Provenance.is_on(frame) else []
+    too_late = ["sheet", "records"] if Provenance.is_on(frame) else []
     if "input_includes_cache" in before.read_with or any(
         found.code == "input_may_include_cache" for found in before.findings
     ):
@@ -77,15 +103,22 @@ def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, needs_arm:
     left: Any = {
         option: value for option, value in options.items() if option in new or option in _AFTER_READING
     }
-    runs = load_table(replace(from_frame(frame, name), findings=before.findings), left, needs_arm=needs_arm)
+    runs = load_table(
+        replace(from_frame(frame, name), findings=before.findings),
+        left,
+        needs_arm=needs_arm,
+        stored=before if Provenance.is_on(frame) else None,
+    )
     now = runs.provenance
-    new.pop("sheet", None)
+    new = {option: value for option, value in new.items() if option not in ("sheet", "records")}
     provenance = replace(
         before,
         columns=now.columns | before.columns,
         findings=now.findings,
         currency=now.currency or before.currency,
         stopped=before.stopped or now.stopped,
+        grading=now.grading,
+        labels=now.labels,
         read_with=before.read_with | new,
     )
     return replace(runs, provenance=provenance)
@@ -94,8 +127,8 @@ def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, needs_arm:
 def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[SourceRuns], Collection[str]]:
     """The runs, and the options that such a file has a use for."""
     if journal.is_journal(path):
-        return [journal.read(path).source_runs()], ()
-    imported = recognise.from_path(path, options)
+        return _from_journal(journal.read(path), options)
+    imported = recognise.from_path(path, options, needs_arm=needs_arm)
     if imported is None:
         columns = columns_of(options)
         content = open_content(
@@ -106,12 +139,22 @@ def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[
         )
         if isinstance(content, Json) and journal.is_header(content.documents[0]):  # packed, or saved again
             events = list(zip(content.lines, content.documents, strict=True))
-            return [journal.from_events(events, content.source).source_runs()], ()
-        imported = recognise.from_json(content, options) if isinstance(content, Json) else None
+            return _from_journal(journal.from_events(events, content.source), options)
+        imported = (
+            recognise.from_json(content, options)
+            if isinstance(content, Json) and not options.get("records")
+            else None
+        )
         if imported is None:
             used = options.keys() if files.suffix(path) in (".xlsx", ".xlsm") else options.keys() - {"sheet"}
+            used = used if isinstance(content, Json) else used - {"records"}
             return exports.comparisons_in(content, options, needs_arm=needs_arm), used
         imported.provenance.findings += content.findings
     if needs_arm and "arm" not in imported.data.column_names:
         imported = imported.as_arm(imported.arm_name)
-    return [imported], _FOR_EVAL_TOOLS
+    return [imported], APPLIED_OPTIONS
+
+
+def _from_journal(read: journal.Journal, options: ReadOptions) -> tuple[list[SourceRuns], Collection[str]]:
+    used = {name: value for name, value in options.items() if name in ("where", "keep", "ungraded")}
+    return [read.source_runs(used)], used

@@ -18,9 +18,12 @@ from savings_kit.results import SIMULATED, Finding, plain
 
 CARRYING_COLUMNS = ["currency", "caveats"]
 _KEY, _STOPPED = "savings_kit", "stopped_"
-_CAVEATS = {
-    SIMULATED.code: SIMULATED.text
-}  # the findings that the column carries, and what is left to say of each
+_GRADINGS = {"score": "graded_by_score", "none": "ungraded"}
+_CAVEATS = {  # the findings that the column carries, and what is left to say of each
+    SIMULATED.code: SIMULATED.text,
+    "usage_unaccounted": "The source of these runs holds billable usage that their costs or tokens leave out.",
+    "records_missing": "The source of these runs said that it is one page of several.",
+}
 
 
 @dataclass
@@ -32,6 +35,8 @@ class Provenance:
     variant: str | None = None
     stopped: str | None = None  # why the comparison ended early
     cost_basis: str | None = None
+    grading: str | None = None  # "score" or "none", where the runs do not pass or fail
+    labels: list[str] = field(default_factory=list)  # the columns that were asked for with `keep` or `where`
     read_with: dict[str, Any] = field(default_factory=dict)  # the reading options that have been applied
 
     def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -48,6 +53,7 @@ class Provenance:
 
     def _caveats(self) -> list[str]:
         codes = sorted({finding.code for finding in self.findings} & _CAVEATS.keys())
+        codes += [_GRADINGS[self.grading]] if self.grading else []
         return [*codes, _STOPPED + schema.plain_name(self.stopped)] if self.stopped else codes
 
     @staticmethod
@@ -57,7 +63,12 @@ class Provenance:
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Provenance":
         stored = frame.attrs.get(_KEY, {})
-        return cls(**{**stored, "findings": [Finding(**finding) for finding in stored.get("findings", [])]})
+        return cls(
+            **{
+                **stored,
+                "findings": [Finding(each["code"], each["text"]) for each in stored.get("findings", [])],
+            }
+        )
 
     @classmethod
     def in_columns(cls, cells: Cells) -> "Provenance":
@@ -67,6 +78,8 @@ class Provenance:
         for code in sorted(set(" ".join(cells.distinct("caveats")[0]).split())) if "caveats" in cells else ():
             if code.startswith(_STOPPED) and provenance.stopped != "budget":
                 provenance.stopped = code.removeprefix(_STOPPED)
+            elif code in _GRADINGS.values():
+                provenance.grading = next(name for name in _GRADINGS if _GRADINGS[name] == code)
             elif code in _CAVEATS and code not in known:
                 provenance.findings.append(Finding(code, _CAVEATS[code]))
         return provenance
@@ -92,5 +105,7 @@ class Provenance:
             agreed("variant"),
             min(stated("stopped"), key=lambda why: why != "budget", default=None),
             "computed" if "computed" in bases else bases.pop() if len(bases) == 1 else None,
+            agreed("grading"),
+            list(dict.fromkeys(label for each in every for label in each.labels)),
             {name: value for each in every for name, value in each.read_with.items()},
         )

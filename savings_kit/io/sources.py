@@ -7,17 +7,19 @@ from typing import TypeAlias, Unpack
 
 import pandas as pd
 
-from savings_kit import checks
+from savings_kit import checks, progress, wording
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files, folders, jobs
+from savings_kit.io import files, folders, jobs, patterns
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import load_calls
 from savings_kit.io.costs import pricing
 from savings_kit.io.costs.spend import Request
 from savings_kit.io.formats import exports
 from savings_kit.io.formats.exports import Export
-from savings_kit.io.one_source import cell_options, read_source
+from savings_kit.io.one_source import RunFiles, cell_options, read_source
 from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs import arm_order
+from savings_kit.io.runs.rows import NoRows
 from savings_kit.io.runs.table import SourceRuns
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import ReadOptions
@@ -113,18 +115,78 @@ def load(source: Source, options: ReadOptions, comparison_id: str | None = None)
 
 def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None = None) -> Export:
     """`load`, before any calls or prices are applied, and even if an export has lost runs."""
+    if isinstance(source, Mapping | list | tuple) and not source:
+        raise ConfigurationError("No runs were given. Give at least one file.")
     if isinstance(source, Mapping):
         _refuse_same_file(list(source.values()), or_copy=False)
-        arms = [_as_arm(_only(item, options, needs_arm=False), str(name)) for name, item in source.items()]
+        arms = [
+            _as_arm(runs, str(name)) for name, item in source.items() for runs in _of_one_arm(item, options)
+        ]
         return _combined(arms, options)
     items = source if isinstance(source, list | tuple) else [source]
-    if len(items) == 1:
-        export = _combined([_only(items[0], options, needs_arm=True, comparison_id=comparison_id)], options)
-        return replace(export, _conflicts=items[0]._conflicts) if isinstance(items[0], Export) else export
-    each = [_only(item, options, needs_arm=len(items) != 2) for item in items]
+    expanded = _expanded(items, options)
+    if len(expanded) == 1 and not expanded[0][1]:
+        only = expanded[0][0]
+        export = _combined([_only(only, options, needs_arm=True, comparison_id=comparison_id)], options)
+        return replace(export, _conflicts=only._conflicts) if isinstance(only, Export) else export
+    each = _read_all(expanded, options, needs_arm=len(expanded) != 2)
     unnamed = any("arm" not in runs.data.column_names for runs in each)
-    _refuse_same_file(items, or_copy=not unnamed)
-    return _combined(_baseline_and_variant(each) if unnamed else each, options)
+    _refuse_same_file([item for item, fills in expanded if not fills], or_copy=not unnamed)
+    if not unnamed:
+        return _combined(each, options)
+    if len(each) != 2:
+        raise ConfigurationError(f"Only {each[0].source} has such rows, and a comparison needs two arms.")
+    names, doubt = arm_order.baseline_and_variant(each)
+    export = _combined([_as_arm(runs, name) for runs, name in zip(each, names, strict=True)], options)
+    return replace(export, _conflicts={**export._conflicts, "baseline": doubt}) if doubt else export
+
+
+def _expanded(items: Sequence[object], options: ReadOptions) -> list[tuple[object, dict[str, str]]]:
+    """Each source that a pattern stands for, with the arm and the repeat that its path gives it."""
+    expanded: list[tuple[object, dict[str, str]]] = []
+    parts_of_runs: dict[tuple[str, ...], RunFiles] = {}
+    for item in items:
+        if not isinstance(item, str | os.PathLike) or not patterns.is_pattern(item):
+            expanded.append((item, {}))
+        elif not RunFiles.fit(pattern := patterns.Pattern.of(item), options):
+            expanded += [(pattern.root / name, fills) for name, fills in pattern.matches().items()]
+        elif {"arm", "case"} <= set(pattern.keys) and tuple(pattern.keys) in parts_of_runs:
+            parts_of_runs[tuple(pattern.keys)].patterns.append(pattern)
+        else:
+            parts_of_runs[tuple(pattern.keys)] = RunFiles([pattern])
+            expanded.append((parts_of_runs[tuple(pattern.keys)], {}))
+    return expanded
+
+
+def _of_one_arm(item: object, options: ReadOptions) -> list[SourceRuns]:
+    """The runs of one arm of a mapping."""
+    items = item if isinstance(item, list | tuple) else [item]
+    if len(items) > 1 and all(isinstance(each, str) and "{case}" in each for each in items):
+        return [_only(RunFiles([patterns.Pattern.of(str(each)) for each in items]), options, needs_arm=False)]
+    return _read_all(_expanded(items, options), options, needs_arm=False)
+
+
+def _read_all(
+    expanded: Sequence[tuple[object, dict[str, str]]], options: ReadOptions, *, needs_arm: bool
+) -> list[SourceRuns]:
+    """A source may have no row that `where` asks for, so long as another has."""
+    each, empty = [], []
+    with progress.bar("Reading runs", len(expanded), "files") as bar:
+        for item, fills in expanded:
+            try:
+                runs = _only(item, options, needs_arm=needs_arm and "arm" not in fills)
+            except NoRows as error:
+                empty.append(error)
+                continue
+            runs = _as_arm(runs, fills["arm"]) if "arm" in fills else runs
+            each.append(runs.in_round(fills["repeat"]) if "repeat" in fills else runs)
+            bar.update()
+    if empty and not each:
+        raise empty[0]
+    if empty:
+        text = f"{wording.count(len(empty), 'source')} of {len(expanded):,} had no row that `where` asks for."
+        each[0].provenance.findings.append(Finding("rows_selected", text))
+    return each
 
 
 def _combined(sources: Sequence[SourceRuns], options: ReadOptions) -> Export:
@@ -187,16 +249,6 @@ def _as_arm(runs: SourceRuns, name: str) -> SourceRuns:
     return runs.as_arm(name)
 
 
-def _baseline_and_variant(sources: list[SourceRuns]) -> list[SourceRuns]:
-    names = [runs.arm_name for runs in sources]
-    if names[0].lower() == names[1].lower():
-        names = ["baseline", "variant"]
-    sources[0].provenance.baseline, sources[0].provenance.variant = names
-    return [_as_arm(runs, name) for runs, name in zip(sources, names, strict=True)]
-
-
 def _refuse_same_file(sources: Sequence[object], *, or_copy: bool) -> None:
-    if not sources:
-        raise ConfigurationError("No runs were given. Give at least one file.")
     paths = [files.local_path(item) for item in sources if isinstance(item, str | os.PathLike)]
     folders.refuse_same_file(paths, or_copy=or_copy)

@@ -13,11 +13,11 @@ from savings_kit.io import files, folders, jobs
 from savings_kit.io.calls import litellm, otel, providers
 from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs import table as runs
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import Json, list_under, open_content
 from savings_kit.io.tables.table import Table, from_frame, from_records
 from savings_kit.io.tables.times import read_times
+from savings_kit.io.tables.tokens import read_tokens
 from savings_kit.options import CallOptions
 from savings_kit.results import Finding
 
@@ -141,7 +141,7 @@ def _checked(table: Table, options: CallOptions) -> tuple[pd.DataFrame, Provenan
     includes_cache = options.get("input_includes_cache")
     if includes_cache is None and "input_tokens" in cells and "cache_read_tokens" in cells:
         includes_cache = schema.plain_name(cells.heading("input_tokens")) == "prompt_tokens" or None
-    counts = runs.read_tokens(cells, includes_cache, provenance)
+    counts = read_tokens(cells, includes_cache, provenance.findings)
     if "cache_write_1h_tokens" in cells:
         counts["cache_write_1h_tokens"] = cells.counts("cache_write_1h_tokens")
     status = np.zeros(len(cells), int)

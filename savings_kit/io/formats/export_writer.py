@@ -28,7 +28,7 @@ def render(result: Mapping[str, Any], runs: pd.DataFrame, form: str) -> str:
         out.write(f"# {key}: {_header_value(value)}".rstrip() + "\n")
     minimal = csv.writer(out, lineterminator="\n")
     quoted = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    minimal.writerow(runs.columns)
+    minimal.writerow(map(_cell, runs.columns))
     for run in plain(runs):
         cells = [_cell(value) for value in run.values()]
         (quoted if re.search(r"[\r;\t]", "".join(cells)) else minimal).writerow(cells)

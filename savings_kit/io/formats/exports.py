@@ -9,12 +9,15 @@ from typing import Any
 import pandas as pd
 import pyarrow.compute as pc
 
+from savings_kit import schema
 from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs.spend import Request
 from savings_kit.io.formats import stated
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs.table import SourceRuns, load_table, to_frame
+from savings_kit.io.runs.documents import runs_in
+from savings_kit.io.runs.join import to_frame
+from savings_kit.io.runs.table import SourceRuns, columns_of, load_table
 from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
 from savings_kit.options import ReadOptions
@@ -108,8 +111,9 @@ def comparisons_in(content: Table | Json, options: ReadOptions, *, needs_arm: bo
         ]
     first = content.documents[0]
     documents = first if isinstance(first, list) else list_under(first, "comparisons") or content.documents
-    if not any(_is_export(document) for document in documents):
-        return [load_table(content.table("runs"), options, needs_arm=needs_arm)]
+    if options.get("records") or not any(is_export(document) for document in documents):
+        table = runs_in(content, options.get("records"), columns_of(options))
+        return [load_table(table, options, needs_arm=needs_arm)]
     if documents is not content.documents and len(content.documents) > 1:
         raise InputError(f"{content.source}, line {content.lines[1]}: more follows the list. Split the file.")
     comparisons = []
@@ -127,7 +131,7 @@ def comparisons_in(content: Table | Json, options: ReadOptions, *, needs_arm: bo
     return comparisons
 
 
-def _is_export(document: Any) -> bool:
+def is_export(document: Any) -> bool:
     return list_under(document, "runs") is not None or (
         isinstance(document, dict) and stated.is_ours(document)
     )
@@ -142,9 +146,14 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
     _check_format(values, table.source)
     settings = stated.settings(values, table.source)
     ours = stated.is_ours(values)
+    stored = None
     if ours:
         options = {**options, "input_includes_cache": False}
-    loaded = load_table(table, options, needs_arm=needs_arm)
+        grading = values.get("grading")
+        labels = [name for name in table.header if name and name not in schema.RUNS.names]
+        labels += ["model"] if "model" in table.header else []
+        stored = Provenance(grading=grading if grading in ("score", "none") else None, labels=labels)
+    loaded = load_table(table, options, needs_arm=needs_arm, stored=stored)
     if ours and table.separator is not None:
         loaded = _unguarded(loaded)
     arms = (
@@ -164,7 +173,16 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
 
 def _unguarded(loaded: SourceRuns) -> SourceRuns:
     """Take off the apostrophes that `export_writer` puts around text that a spreadsheet would change."""
-    for name in ("case", "arm", "repeat", "reason", "run_id", "model", "started_at"):
+    for name in (
+        "case",
+        "arm",
+        "repeat",
+        "reason",
+        "run_id",
+        "model",
+        "started_at",
+        *set(loaded.provenance.labels) - {"model"},
+    ):
         if name in loaded.data.column_names:
             bare = pc.replace_substring_regex(loaded.data[name], r"(?s)^'(.*?)'?$", r"\1")
             loaded = loaded.with_text(name, bare)

@@ -12,6 +12,7 @@ from savings_kit.io import files
 from savings_kit.io.costs import spend
 from savings_kit.io.formats import stated
 from savings_kit.io.formats.exports import with_settings
+from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables import json_text
 from savings_kit.io.tables.table import from_records
@@ -71,12 +72,12 @@ class Journal:
     def spent(self) -> float:
         return self.lost + math.fsum(run["charged"] for run in self.runs.values())
 
-    def source_runs(self) -> SourceRuns:
+    def source_runs(self, options: Mapping[str, Any]) -> SourceRuns:
         if not self.runs:
             raise InputError(
                 f"{self.source}: no run has finished yet. Start the comparison again to resume it."
             )
-        loaded = load_table(from_records(list(self.runs.values()), self.source), {})
+        loaded = load_table(from_records(list(self.runs.values()), self.source), options, stored=Provenance())
         with spend.written_by("savings_kit", self.source):
             values = {**self.header["settings"], "comparison_id": self.header["comparison_id"]}
             facts = {

@@ -53,7 +53,7 @@ def from_document(document: Mapping[str, Any], prefix: str = "") -> dict[str, An
     """A JSON export's values, less its runs, under dotted keys."""
     stated: dict[str, Any] = {}
     for name, value in document.items():
-        key = prefix + _key(name)
+        key = prefix + _key(str(name))
         if isinstance(value, dict):
             stated |= from_document(value, key + ".")
         elif key != "runs" or not isinstance(value, list):

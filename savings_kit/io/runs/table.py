@@ -1,36 +1,28 @@
-"""From the cells of a table to a checked table of runs."""
+"""From the cells of a table to checked runs."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
-from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.errors import InputError
 from savings_kit.io.costs.spend import Request
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.tables.cells import BLANK, Cells, blanks
-from savings_kit.io.tables.table import Table, plain_array
+from savings_kit.io.runs import advice, grades, rows, wide
+from savings_kit.io.tables import by_words, column_words, nested
+from savings_kit.io.tables.cells import Cells, blanks, named
+from savings_kit.io.tables.table import Table
+from savings_kit.io.tables.tokens import read_tokens
+from savings_kit.option_declaration import resolved
 from savings_kit.options import ReadOptions
-from savings_kit.results import Finding
-from savings_kit.stats.arrays import Floats, Ints
 
-_YES = "true t yes y pass passed success correct resolved ok 1 1.0 1.00 1,0 1,00 wahr vrai verdadero ✓ ✔ ✅"
-_NO = "false f no n fail failed failure incorrect unresolved 0 0.0 0.00 0,0 0,00 falsch faux falso ✗ ✘ ❌"
-_PASSED = dict.fromkeys(_YES.split(), 1) | dict.fromkeys(_NO.split(), 0)
-_OK, _ERROR = schema.STATUSES.index("ok"), schema.STATUSES.index("error")
-_STATUS = (
-    {status: code for code, status in enumerate(schema.STATUSES)}
-    | dict.fromkeys(["completed", "done", "success", "succeeded", "pass", "passed", "fail"], _OK)
-    | dict.fromkeys(["errored", "timeout"], _ERROR)
-)
 _NEW_TEXT = pa.large_string()
+_TEXT_COLUMNS = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at", "currency")
 
 
 @dataclass(frozen=True)
@@ -41,6 +33,8 @@ class SourceRuns:
     data: pa.Table
     provenance: Provenance
     place: Callable[[int], str]
+    as_found: Callable[[int], dict[str, Any]]  # a run's whole row, for messages
+    rows: Sequence[int]  # each run's position in the table that it came from
     label: str | None = None  # a name for that arm, where the file's own is none
     requests: Mapping[int, Sequence[Request]] = field(default_factory=dict)  # by row, where they are known
     checksums: Mapping[str, str] = field(default_factory=dict)  # of each case's content
@@ -52,33 +46,46 @@ class SourceRuns:
         """For runs that are one arm."""
         return self.label or Path(self.source.removesuffix(".gz")).stem
 
+    def with_requests(self, requests: Mapping[int, Sequence[Request]]) -> "SourceRuns":
+        """`requests` are by the rows of the table that the runs came from."""
+        kept = {at: requests[row] for at, row in enumerate(self.rows) if row in requests} if requests else {}
+        return replace(self, requests=kept)
+
     def with_text(self, name: str, values: pa.Array) -> "SourceRuns":
         others = self.data.drop_columns([name]) if name in self.data.column_names else self.data
         return replace(self, data=others.append_column(name, values))
+
+    def in_round(self, name: str) -> "SourceRuns":
+        """As one of several repeats of a whole file, which may have repeats of its own."""
+        repeats = pa.repeat(pa.scalar(name, _NEW_TEXT), len(self.data))
+        if "repeat" in self.data.column_names and pc.count_distinct(self.data["repeat"]).as_py() > 1:
+            repeats = pc.binary_join_element_wise(repeats, self.data["repeat"], pa.scalar("/", _NEW_TEXT))
+        return self.with_text("repeat", repeats)
 
     def as_arm(self, name: str) -> "SourceRuns":
         return self.with_text("arm", pa.repeat(pa.scalar(name, _NEW_TEXT), len(self.data)))
 
 
-def columns_of(options: ReadOptions) -> schema.Columns:
-    """In a plain table, the scorer is the column that holds the passes."""
+def columns_of(options: Mapping[str, Any]) -> schema.Columns:
+    """In a plain table, the scorer is the column that holds the grades."""
     scorer = options.get("scorer")
     return {**({} if scorer is None else {"passed": scorer}), **(options.get("columns") or {})}
 
 
-def load_table(table: Table, options: ReadOptions, *, needs_arm: bool = True) -> SourceRuns:
+def load_table(
+    table: Table, given: Mapping[str, Any], *, needs_arm: bool = True, stored: Provenance | None = None
+) -> SourceRuns:
+    """`stored` is what we know of a table that we made ourselves, whose rows are all runs and whose columns ours."""
     if not len(table.labels):
         raise InputError(f"{table.source}: there are no runs in it. If it was cut short, export it again.")
-    cells = Cells(table, schema.RUNS, columns_of(options), options.get("decimal"))
-    data = {name: cells.text(name) for name in _TEXT_COLUMNS if name in cells}
-    _fill_from_job_names(data)
-    required = [name for name in schema.RUNS.required if needs_arm or name != "arm"]
-    if options.get("prices") is not None or options.get("calls") is not None:
-        required.remove("cost")
-    if missing := [name for name in required if name not in cells and name not in data]:
-        raise schema.RUNS.missing(missing, table.header, table.source)
-    if not len(cells):
-        raise InputError(f"{table.source}: it has a header and no runs. Export it again.")
+    options = resolved(ReadOptions, given)
+    grades.refuse_mixed_options(options)
+    cells, provenance, guessed = _locate(table, options, stored)
+    data = _names(cells)
+    _refuse_missing(cells, data, options, provenance, needs_arm=needs_arm)
+    before = len(cells)
+    _choose_rows(cells, options, provenance, stored)
+    data = data if len(cells) == before else _names(cells)
     for name in ("case", "arm"):
         if name in data:
             cells.refuse(
@@ -86,26 +93,138 @@ def load_table(table: Table, options: ReadOptions, *, needs_arm: bool = True) ->
                 blanks(data[name]),
                 f"gives this run no {name}. Fill it in; if the row is a total or a note, remove it.",
             )
-
-    provenance = Provenance.in_columns(cells)
-    provenance.columns = {
-        ours: cells.heading(ours) for ours in cells.positions if cells.heading(ours) != ours
-    }
-    provenance.findings += table.findings
     costs = cells.amounts("cost") if "cost" in cells else np.full(len(cells), np.nan)
-    data["cost"] = pa.array(costs, from_pandas=True)
-    data |= _outcomes(cells, data.get("reason"), options.get("threshold"))
-    provenance.currency = cells.currency
-    for name, counts in read_tokens(cells, options.get("input_includes_cache"), provenance).items():
+    data["cost"], provenance.currency = pa.array(costs, from_pandas=True), cells.currency
+    provenance.findings += by_words.drop_unreadable(cells, guessed)
+    data = {name: column for name, column in data.items() if name != "model" or name in cells}
+    provenance.columns = {
+        ours: heading
+        for ours in cells.positions
+        if ours in schema.RUNS.names and (heading := cells.heading(ours)) not in (ours, f"{{{ours}}}")
+    }
+    data |= _grades(cells, options, provenance, data.get("reason"), stored)
+    for name, counts in read_tokens(cells, options["input_includes_cache"], provenance.findings).items():
         data[name] = pa.array(counts, from_pandas=True).cast(pa.int64())
+    if "seconds" in cells:
+        data["seconds"] = pa.array(cells.seconds("seconds"), from_pandas=True)
     if "cost_basis" in cells:
         bases = {basis: code for code, basis in enumerate(schema.COST_BASES)}
         codes = cells.words("cost_basis", bases, "is not one of reported, billed and computed. Correct it.")
-        data["cost_basis"] = _named(codes, schema.COST_BASES)
-    return SourceRuns(table.source, pa.table(data), provenance, cells.place)
+        data["cost_basis"] = named(codes, schema.COST_BASES)
+    provenance.findings += [] if stored else by_words.about_the_rest(cells)
+    data |= rows.label_columns(cells, provenance.labels)
+
+    def as_found(row: int) -> dict[str, Any]:
+        return {name: cells.table.values(at)[cells.rows[row]] for at, name in enumerate(cells.table.header)}
+
+    return SourceRuns(table.source, pa.table(data), provenance, cells.place, as_found, cells.rows)  # type: ignore[arg-type]
 
 
-_TEXT_COLUMNS = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at", "currency")
+def _locate(
+    table: Table, options: Mapping[str, Any], stored: Provenance | None
+) -> tuple[Cells, Provenance, list[str]]:
+    """Our columns by the names that were given or are known, and then by their words. Gives the latter too."""
+    columns = dict(columns_of(options))
+    checks.known_names("column", columns, schema.RUNS.names)
+    if score := columns.pop("score", None):
+        columns["passed"] = score
+    inner = nested.inner_paths(table)
+    if wide.is_wide(columns):
+        table, long_columns = wide.one_row_a_run(nested.with_paths(table, inner), columns)
+        columns, inner = dict(long_columns), []
+    columns = {
+        name: f"{{{name}}}" for name in ("case", "arm", "repeat") if f"{{{name}}}" in table.header
+    } | columns
+    if options["ungraded"]:
+        columns["passed"] = None
+    elif (
+        options["score_range"] and "passed" not in columns and "score" in map(schema.plain_name, table.header)
+    ):
+        columns["passed"] = "score"
+    table = nested.with_paths(table, [*(options["keep"] or ()), *(options["where"] or ())])
+    cells = Cells(table, schema.RUNS, {"score": None, "seconds": None} | columns, options["decimal"])
+    provenance = Provenance.in_columns(cells)
+    provenance.findings += table.findings
+    provenance.grading = provenance.grading or (stored.grading if stored else None)
+    if (stored or provenance.grading) and "score" in table.header and "score" not in columns.values():
+        cells.take("score", list(table.header).index("score"))
+    useful = [path for path in inner if column_words.looks_like_spend(path) or column_words.kind_of(path)]
+    cells.table = nested.with_paths(cells.table, useful)
+    return cells, provenance, by_words.take_by_words(cells, schema.RUNS.names.keys() - columns.keys())
+
+
+def _names(cells: Cells) -> dict[str, pa.Array]:
+    """The columns of text. One that a dotted path names could be anything, so it must hold labels."""
+    data = {
+        name: cells.label(name) if "." in cells.heading(name) and cells.table.objects else cells.text(name)
+        for name in _TEXT_COLUMNS
+        if name in cells
+    }
+    _fill_from_job_names(data)
+    return data
+
+
+def _refuse_missing(
+    cells: Cells,
+    data: Mapping[str, Any],
+    options: Mapping[str, Any],
+    provenance: Provenance,
+    *,
+    needs_arm: bool,
+) -> None:
+    has_tokens = any(name in cells for name in schema.TOKEN_COLUMNS)
+    excused = {
+        "arm": not needs_arm,
+        "passed": options["ungraded"] or (provenance.grading and not options["score_range"]),
+        "cost": options["prices"] is not None
+        or options["calls"] is not None
+        or (options["ungraded"] and has_tokens),
+    }
+    if missing := [
+        name for name in schema.RUNS.required if not (name in cells or name in data or excused.get(name))
+    ]:
+        no_grade = "passed" in cells and not excused["passed"] and grades.has_no_grade(cells)
+        raise advice.refusal(
+            cells, f"no column for {checks.listing(missing)}.", missing + ["passed"] * no_grade, options
+        )
+    if not len(cells):
+        raise InputError(f"{cells.table.source}: it has a header and no runs. Export it again.")
+
+
+def _choose_rows(
+    cells: Cells, options: Mapping[str, Any], provenance: Provenance, stored: Provenance | None
+) -> None:
+    kept = [
+        *(name for name in (stored.labels if stored else ()) if name in cells.table.header),
+        *(options["keep"] or ()),
+    ]
+    provenance.labels = list(rows.take_labels(cells, kept, "keep").values())
+    if options["where"]:
+        labels, findings = rows.keep_where(cells, options["where"])
+        provenance.labels += labels
+        provenance.findings += findings
+    provenance.findings += [] if stored else rows.drop_totals(cells)
+
+
+def _grades(
+    cells: Cells,
+    options: Mapping[str, Any],
+    provenance: Provenance,
+    reason: pa.Array | None,
+    stored: Provenance | None,
+) -> dict[str, pa.Array]:
+    if "passed" in cells and not (stored or provenance.grading) and grades.has_no_grade(cells):
+        problem = f"the column {cells.heading('passed')!r} is blank throughout, so no run has a grade."
+        raise advice.refusal(cells, problem, ["passed"], options)
+    if "passed" in cells and not any(
+        options[name] is not None for name in ("threshold", "score_range", "passing")
+    ):
+        try:
+            grades.read_passed(cells)
+        except InputError as error:
+            problem = str(error).removeprefix(f"{cells.table.source}, ")
+            raise advice.for_grades(cells, problem) from None
+    return grades.read_grades(cells, options, provenance, reason)
 
 
 def _fill_from_job_names(data: dict[str, pa.Array]) -> None:
@@ -120,137 +239,3 @@ def _fill_from_job_names(data: dict[str, pa.Array]) -> None:
         if name == "arm":
             found = pc.if_else(pc.equal(found, "b"), "baseline", "variant").cast(_NEW_TEXT)
         data[name] = pc.coalesce(data[name], found) if name in data else found
-
-
-def read_passed(cells: Cells) -> Ints:
-    return cells.words(
-        "passed",
-        _PASSED,
-        "is neither a pass nor a failure. Use true or false, or 1 or 0; for scores, give threshold= or --threshold.",
-    )
-
-
-def _outcomes(cells: Cells, reason: pa.Array | None, threshold: float | None) -> dict[str, pa.Array]:
-    if threshold is None:
-        passed = read_passed(cells)
-    else:
-        if pa.types.is_boolean(cells.table.column(cells.positions["passed"]).type):
-            raise ConfigurationError(
-                f"{cells.table.source}: {cells.heading('passed')!r} holds passes and failures, so threshold has no "
-                "score to judge. Give it where the scores are read, or name their column with scorer= or --scorer."
-            )
-        scores = cells.values("passed", whole=False)
-        passed = np.where(np.isnan(scores), BLANK, scores >= checks.number("threshold", threshold))
-    status = np.full(len(cells), _OK)
-    if "status" in cells:
-        stated = cells.words(
-            "status",
-            _STATUS,
-            f"is not one of {', '.join(schema.STATUSES)}. Correct it, or ignore the column with "
-            'columns={"status": None} or --column status=.',
-        )
-        status = np.where(stated == BLANK, _OK, stated)
-    ungraded = (passed == BLANK) & (status == _OK)
-    status[ungraded] = _ERROR
-    outcomes = {
-        "passed": pa.array((passed == 1) & (status != _ERROR)),
-        "status": _named(status, schema.STATUSES),
-    }
-    if ungraded.any():
-        why = _named(np.where(ungraded, 0, BLANK), ["ungraded"])
-        outcomes["reason"] = why if reason is None else pc.coalesce(reason, why)
-    return outcomes
-
-
-def _named(codes: Ints, names: Sequence[str]) -> pa.Array:
-    return pa.array(names, _NEW_TEXT).take(pa.array(codes, mask=codes == BLANK))
-
-
-def read_tokens(cells: Cells, includes_cache: bool | None, provenance: Provenance) -> dict[str, Floats]:
-    checks.flag("input_includes_cache", includes_cache or False)
-    tokens = {name: cells.counts(name) for name in schema.TOKEN_COLUMNS if name in cells}
-    if "input_tokens" not in tokens:
-        return tokens
-    cached = [tokens[name] for name in ("cache_read_tokens", "cache_write_tokens") if name in tokens]
-    if includes_cache:
-        if not cached:
-            raise schema.RUNS.missing(["cache_read_tokens"], cells.table.header, cells.table.source)
-        cells.refuse(
-            "input_tokens",
-            tokens["input_tokens"] < np.nansum(cached, axis=0),
-            "is below the run's cache counts, so it cannot include them. Leave out input_includes_cache.",
-        )
-        tokens["input_tokens"] = tokens["input_tokens"] - np.sum(cached, axis=0)
-    elif includes_cache is None and "cache_read_tokens" in cells:
-        heading = cells.heading("cache_read_tokens")
-        if schema.plain_name(heading) in schema.INCLUSIVE_CACHE_NAMES:
-            tokens["input_tokens"] = np.full(len(cells), np.nan)
-            text = (
-                f"The column {heading!r} suggests that the input tokens include cached ones, so no input-token "
-                "figure is given. Costs are not affected. Settle it with input_includes_cache=True or False "
-                "(--input-includes-cache or --input-excludes-cache)."
-            )
-            provenance.findings.append(Finding("input_may_include_cache", text))
-    return tokens
-
-
-def to_frame(parts: Sequence[SourceRuns]) -> pd.DataFrame:
-    """Join sources into the runs table, and refuse a run that is there twice."""
-    data = pa.concat_tables([part.data for part in parts], promote_options="permissive")
-    starts = np.cumsum([0, *(len(part.data) for part in parts)])
-
-    def place(row: int) -> str:
-        part = int(np.searchsorted(starts, row, side="right")) - 1
-        return parts[part].place(row - int(starts[part]))
-
-    if "repeat" in data.column_names:
-        data = data.set_column(
-            data.column_names.index("repeat"), "repeat", _whole_if_possible(data["repeat"])
-        )
-    _refuse_twice(
-        data,
-        ["run_id"],
-        place,
-        'Remove one. If the column only numbers the repeats, say so: columns={"repeat": "run_id"}.',
-    )
-    _refuse_twice(data, ["case", "arm", "repeat"], place, "Remove one, or give each run its own repeat.")
-    ordered = data.select([name for name in schema.RUNS.names if name in data.column_names])
-    frame = ordered.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get, use_threads=False)
-    provenance = Provenance.merged([part.provenance for part in parts])
-    versions = Counter(case for case, _ in {pair for part in parts for pair in part.checksums.items()})
-    if changed := sorted(case for case, number in versions.items() if number > 1):
-        text = f"The arms ran different versions of {checks.listing(changed, most=5)}, so those are not like for like."
-        provenance.findings.append(Finding("cases_differ", text))
-    return provenance.mark(frame)
-
-
-def _whole_if_possible(labels: pa.ChunkedArray) -> pa.ChunkedArray:
-    for kind in (pa.int64(), pa.float64()):
-        try:
-            return labels.cast(kind).cast(pa.int64())
-        except pa.ArrowInvalid:
-            continue
-    return labels
-
-
-def _refuse_twice(data: pa.Table, names: list[str], place: Callable[[int], str], cure: str) -> None:
-    if not set(names) <= set(data.column_names):
-        return
-    key: Any = np.zeros(len(data), np.int64)
-    for name in names:
-        encoded = plain_array(data[name]).dictionary_encode(null_encoding="encode")
-        key *= len(encoded.dictionary)
-        key += encoded.indices.to_numpy()
-    named = ~blanks(plain_array(data[names[-1]]))
-    ordered = key[named]
-    ordered.sort()
-    if not (repeated := int((ordered[1:] == ordered[:-1]).sum())):
-        return
-    rows = np.flatnonzero(named)
-    second = int(rows[pd.Series(key[rows]).duplicated().argmax()])
-    first = int((key == key[second]).argmax())
-    which = ", ".join(f"{name} {data[name][second].as_py()!r}" for name in names)
-    also = f" {repeated:,} rows repeat an earlier one." if repeated > 1 else ""
-    raise ConfigurationError(
-        f"A run is counted twice: {place(first)} and {place(second)} both have {which}. {cure}{also}"
-    )

@@ -38,7 +38,8 @@ def read_parquet(data: bytes, path: Path) -> Table:
         except (pa.ArrowException, OSError) as error:
             raise files.unreadable(path, error) from None
 
-    return Table(str(path), header, column, range(1, file.metadata.num_rows + 1))
+    structs = [at for at, field in enumerate(file.schema_arrow) if pa.types.is_struct(field.type)]
+    return Table(str(path), header, column, range(1, file.metadata.num_rows + 1), nested=structs.copy)
 
 
 def read_workbook(data: bytes, path: Path, score: Score, sheet: str | None) -> Table:
@@ -50,7 +51,7 @@ def read_workbook(data: bytes, path: Path, score: Score, sheet: str | None) -> T
     headers = {name: _header_row(rows, score) for name, rows in sheets.items()}
     best = max((merit for merit, _ in headers.values()), default=0)
     if best == 0:
-        raise no_header(str(path))
+        raise no_header(str(path), next((_texts(rows[0]) for rows in sheets.values() if rows), []))
     tables = [name for name, (merit, _) in headers.items() if merit >= min(best, 3)]
     if len(tables) > 1:
         raise InputError(
@@ -62,8 +63,20 @@ def read_workbook(data: bytes, path: Path, score: Score, sheet: str | None) -> T
     def column(position: int) -> pa.Array:
         return to_arrow([row[position] if position < len(row) else None for row in body])
 
+    def refuse_formulas(position: int) -> None:
+        blank = {
+            at for at, row in enumerate(body, start + 2) if position >= len(row) or row[position] is None
+        }
+        if blank and (uncomputed := sorted(blank & _uncomputed(data, tables[0], position))):
+            raise InputError(
+                f"{path}, row {uncomputed[0]}, column {_texts(rows[start])[position]!r}: this is a formula with no "
+                "stored value, as a program writes it. Open the workbook in Excel or LibreOffice and save it, which "
+                "stores the values; or save it from there as CSV."
+            )
+
     preamble = [",".join(_texts(row)).rstrip(",") for row in rows[:start]]
-    return Table(str(path), _texts(rows[start]), column, range(start + 2, len(rows) + 1), "row", preamble, "")
+    labels = range(start + 2, len(rows) + 1)
+    return Table(str(path), _texts(rows[start]), column, labels, "row", preamble, "", vet=refuse_formulas)
 
 
 def _sheets(data: bytes, path: Path) -> dict[str, list[tuple[Any, ...]]]:
@@ -85,6 +98,21 @@ def _sheets(data: bytes, path: Path) -> dict[str, list[tuple[Any, ...]]]:
         raise
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, OSError) as error:
         raise files.unreadable(path, error) from None
+
+
+def _uncomputed(data: bytes, sheet: str, position: int) -> set[int]:
+    """The rows whose cell in this column is a formula that never gave a text, not even an empty one."""
+    import openpyxl
+
+    def rows_of_type(kind: str, *, data_only: bool) -> set[int]:
+        with warnings.catch_warnings(action="ignore"):
+            table = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=data_only)[sheet]
+            table.reset_dimensions()
+            cells = table.iter_rows(min_col=position + 1, max_col=position + 1)
+            return {number for number, (cell,) in enumerate(cells, 1) if cell.data_type == kind}
+
+    formulas = rows_of_type("f", data_only=False)
+    return formulas and formulas - rows_of_type("str", data_only=True)
 
 
 def _header_row(rows: list[tuple[Any, ...]], score: Score) -> tuple[int, int]:

@@ -1,21 +1,22 @@
 """Cells to values. A cell that cannot be read stops the load, with its row, its column and the cure."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from savings_kit import checks
+from savings_kit import checks, rule_versions
 from savings_kit.errors import InputError, SavingsKitError
-from savings_kit.io.tables import numbers
+from savings_kit.io.tables import column_words, nested, numbers
 from savings_kit.io.tables.table import Table, is_coded_text, is_text, plain_array
-from savings_kit.schema import Columns, Schema
+from savings_kit.schema import MAX_AMOUNT, Columns, Schema
 from savings_kit.stats.arrays import Flags, Floats, Ints
 
 MAX_COUNT = 10**15  # above this a float no longer holds every whole number
+_LEAST_AMOUNT = 1e-100  # other than 0; a ratio to less would overflow
 BLANK = -1
 _TOTALS = ("total", "totals", "grand total", "sum")
 
@@ -25,19 +26,49 @@ def blanks(array: pa.Array) -> Flags:
     return missing
 
 
+def named(codes: Ints, names: Sequence[str]) -> pa.Array:
+    """The reverse of `Cells.words`."""
+    return pa.array(names, pa.large_string()).take(pa.array(codes, mask=codes == BLANK))
+
+
 class Cells:
     """The known columns of one table, less its empty rows."""
 
     def __init__(self, table: Table, schema: Schema, columns: Columns, decimal: str | None = None) -> None:
-        self.table = table
+        self.table = table = nested.with_paths(table, columns.values())
         self.positions = schema.locate(table.header, columns, table.source)
         self.currency: str | None = None
         self._chosen_mark = None if decimal is None else checks.choice("decimal", decimal, (".", ","))
         self._mark = self._chosen_mark
-        self._arrays = {name: table.column(position) for name, position in self.positions.items()}
+        self._arrays = {name: self._column(position) for name, position in self.positions.items()}
         self.rows = self._filled_rows()
         if len(self.rows) < len(table.labels):
             self._arrays = {name: array.take(self.rows) for name, array in self._arrays.items()}
+
+    def _column(self, position: int) -> pa.Array:
+        if not rule_versions.is_first("reading"):
+            self.table.vet(position)
+        return self.table.column(position)
+
+    def take(self, name: str, position: int) -> None:
+        """Use one more column, under this name."""
+        array = self._column(position)
+        self.positions[name] = position
+        self._arrays[name] = array if len(self.rows) == len(array) else array.take(self.rows)
+
+    def take_path(self, path: str) -> None:
+        self.table = nested.with_paths(self.table, [path])
+        self.take(path, list(self.table.header).index(path))
+
+    def drop(self, name: str) -> None:
+        del self.positions[name], self._arrays[name]
+
+    def keep_rows(self, kept: Flags) -> None:
+        self.rows = self.rows[kept]
+        self._arrays = {name: array.filter(kept) for name, array in self._arrays.items()}
+
+    def is_boolean(self, name: str) -> bool:
+        return bool(pa.types.is_boolean(self._arrays[name].type))
 
     def __contains__(self, name: str) -> bool:
         return name in self.positions
@@ -54,7 +85,9 @@ class Cells:
     def quoted(self, name: str, row: int) -> str:
         """A cell as a message may show it."""
         value = self._arrays[name][row].as_py()
-        return "the blank" if value is None or value == "" else checks.listing([value])
+        if value is None or value == "":
+            return "the blank"
+        return "a long text" if checks.is_long_text(str(value)) else checks.listing([value])
 
     def refuse(self, name: str, bad: Flags, problem: str, kind: type[SavingsKitError] = InputError) -> None:
         """Raise if any row is `bad`. `problem` goes on from the cell's value."""
@@ -82,11 +115,19 @@ class Cells:
                 return pa.nulls(len(array), pa.large_string())
         return self._tidied(array)
 
+    def label(self, name: str) -> pa.Array:
+        """`text`, for a column that must hold no prompt or reply."""
+        distinct, index = self.distinct(name)
+        self.refuse(
+            name,
+            np.array([checks.is_long_text(text) for text in distinct], bool)[index],
+            "is no label. No prompt or reply may enter a table, so name a column of short labels.",
+        )
+        return self.text(name)
+
     def as_given(self, name: str) -> list[Any]:
         """Untrimmed, and with any nesting."""
-        if self.table.objects is None:
-            return list(self._arrays[name].to_pylist())
-        values = self.table.objects(self.positions[name])
+        values = self.table.values(self.positions[name])
         return [values[row] for row in self.rows]
 
     def _tidied(self, array: pa.Array) -> pa.Array:
@@ -102,7 +143,7 @@ class Cells:
 
     def words(self, name: str, meanings: Mapping[str, int], problem: str) -> Ints:
         """Each cell's meaning, in any letter case, or `BLANK`."""
-        if pa.types.is_boolean(self._arrays[name].type) and {"true", "false"} <= meanings.keys():
+        if self.is_boolean(name) and {"true", "false"} <= meanings.keys():
             return np.asarray(
                 pc.if_else(self._arrays[name], meanings["true"], meanings["false"]).fill_null(BLANK)
             )
@@ -118,9 +159,23 @@ class Cells:
     def amounts(self, name: str) -> Floats:
         """Money: NaN where unknown. Read it before any count, since it shows the table's decimal mark."""
         values = self.values(name, whole=False)
-        self.currency = self.currency or numbers.currency_in(self.heading(name))
-        if "currency" in self:
-            self._read_currencies(has_amount=~np.isnan(values))
+        in_cells, in_heading = self.currency, numbers.currency_in(self.heading(name))
+        self.currency = in_cells or in_heading
+        if not rule_versions.is_first("reading"):
+            if in_cells and in_heading and not numbers.agree(in_cells, in_heading):
+                raise InputError(
+                    f"{self.table.source}, column {self.heading(name)!r}: its name says "
+                    f"{numbers.currency_code(in_heading)}, and it has costs in {numbers.currency_code(in_cells)}. "
+                    "Convert them to one currency."
+                )
+            self.currency = in_heading or in_cells
+            if "currency" in self:
+                self._read_currencies(has_amount=~np.isnan(values))
+            self.refuse(
+                name,
+                np.isfinite(values) & ((values > MAX_AMOUNT) | ((values > 0) & (values < _LEAST_AMOUNT))),
+                f"is outside the limits for an amount, {_LEAST_AMOUNT:g} to {MAX_AMOUNT:g}. Correct it.",
+            )
         self.refuse(
             name, np.isinf(values), "is not a finite amount. Correct it, or leave it blank if unknown."
         )
@@ -139,7 +194,8 @@ class Cells:
         stated = by_row[has_amount & (by_row != "")]
         if not len(stated):
             return
-        self.currency = self.currency or str(stated[0])
+        if not self.currency or numbers.agree(self.currency, stated[0]):
+            self.currency = str(stated[0])
         problem = f"is not {numbers.currency_code(self.currency)}, as other costs are. Convert them to one currency."
         self.refuse("currency", has_amount & (np.where(by_row == "", "$", by_row) != self.currency), problem)
 
@@ -161,6 +217,23 @@ class Cells:
             "with decimal= or --decimal.",
         )
         return values
+
+    def seconds(self, name: str) -> Floats:
+        """Times, in the unit that the column's name gives, or else in seconds."""
+        values = self.values(name, whole=False)
+        self.refuse(name, (values < 0) | (values > MAX_COUNT), "is no length of time. Correct it.")
+        return values * column_words.seconds_in(self.heading(name))
+
+    def scores(self, name: str) -> tuple[Floats, Flags]:
+        """The numbers, with ``90%`` as 0.9, and which were written as percentages."""
+        if not is_text(plain_array(self._arrays[name]).type):
+            return self.values(name, whole=False), np.zeros(len(self), bool)
+        given = self._arrays[name]
+        is_percent = np.asarray(pc.match_substring_regex(plain_array(given), r"%\s*$").fill_null(False))
+        self._arrays[name] = pc.replace_substring_regex(plain_array(given), r"\s*%\s*$", "")
+        values = self.values(name, whole=False)
+        self._arrays[name] = given
+        return np.where(is_percent, values / 100, values), is_percent
 
     def values(self, name: str, *, whole: bool) -> Floats:
         array = plain_array(self._arrays[name])

@@ -1,4 +1,4 @@
-"""Open a file by what it holds: a table, or JSON documents."""
+"""Open a file by what it holds: a table, or JSON or YAML documents."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ import pandas as pd
 
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
-from savings_kit.io.tables import binary, delimited, json_text
+from savings_kit.io.tables import binary, delimited, json_text, yaml_text
 from savings_kit.io.tables.table import Score, Table, from_frame, from_records
 from savings_kit.results import Finding
 from savings_kit.schema import Columns, Schema, plain_name
@@ -36,7 +36,7 @@ class Json:
 def list_under(document: Any, *keys: str) -> list[Any] | None:
     if not isinstance(document, dict):
         return None
-    lists = {plain_name(key): value for key, value in document.items() if isinstance(value, list)}
+    lists = {plain_name(str(key)): value for key, value in document.items() if isinstance(value, list)}
     return next((lists[key] for key in keys if key in lists), None)
 
 
@@ -57,6 +57,9 @@ def open_content(
     if data.startswith(binary.OLD_EXCEL_MAGIC):
         raise InputError(f"{path}: an old or password-protected Excel file. Save it as .xlsx or CSV.")
     text, findings = files.decode(data, str(path))
+    if yaml_text.looks_like_yaml(text, path):
+        documents = yaml_text.parse_yaml(text, str(path))
+        return Json(str(path), documents, list(range(1, len(documents) + 1)), findings)
     if json_text.looks_like_json(text, path):
         return replace(read_json(text, str(path)), findings=findings)
     if vet:

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -44,7 +45,7 @@ def find_layout(text: str, source: str, score: Score) -> Layout:
         if best >= _SURELY_A_HEADER and best.is_integer():
             break
     if found is None:
-        raise no_header(source)
+        raise no_header(source, re.split(f"[{SEPARATORS}]", lines[0] if lines else ""))
     start, end, separator, header = found
     preamble = [_as_typed(line, separator) for line in lines[:start]]
     return Layout(

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from savings_kit import schema
+
 UNKNOWN_WORDS = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "unknown"})
 
 _CURRENCIES = {
@@ -16,7 +18,13 @@ _CURRENCIES = {
     "£": "£",
     "¥": "¥",
     "₹": "₹",
+    "inr": "₹",
+    **{
+        code: f"{code.upper()} "
+        for code in ("chf", "jpy", "cny", "cad", "aud", "sek", "nok", "dkk", "pln", "brl", "krw")
+    },
 }
+CURRENCY_WORDS = frozenset(filter(str.isalpha, _CURRENCIES))
 _UNIT = "|".join(map(re.escape, _CURRENCIES))
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?)\s*(?P<before>{_UNIT})?\s*(?P<inner>-?)(?P<digits>[\d.,' ]*\d[.,]?)"
@@ -57,6 +65,11 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().lower().replace("\u2212", "-").replace("\u2019", "'")
 
 
+def comparable(value: object) -> str:
+    """One spelling for what a person takes to be the same label: ``Good`` and ``good``, or ``5`` and ``5.0``."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", tidy(str(value)))
+
+
 def spell(text: str) -> Spelled | None:
     match = _NUMBER.fullmatch(tidy(text))
     if match is None:
@@ -68,7 +81,7 @@ def spell(text: str) -> Spelled | None:
 
 def currency_in(header: str) -> str | None:
     """The currency that a column's name states, as in ``Cost (EUR)``."""
-    words = re.findall(r"[a-z]+|[^\w\s]", header.lower())
+    words = [*schema.plain_name(header).split("_"), *re.findall(r"[^\w\s]", header)]
     return next((_CURRENCIES[word] for word in words if word in _CURRENCIES), None)
 
 
@@ -79,3 +92,9 @@ def currency_named(text: str) -> str:
 
 def currency_code(sign: str) -> str:
     return {"$": "USD", "€": "EUR", "£": "GBP", "₹": "INR"}.get(sign, sign.strip())
+
+
+def agree(currency: str, other: str) -> bool:
+    """A sign may stand for the code beside it."""
+    shared = {"$": ("CAD ", "AUD ", "NZD ", "SGD ", "HKD ", "MXN "), "¥": ("JPY ", "CNY ")}
+    return currency == other or other in shared.get(currency, ()) or currency in shared.get(other, ())

@@ -1,18 +1,20 @@
 """A table as it was found, before any cell is interpreted, and the ways to make one from memory."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from savings_kit import checks
 from savings_kit.errors import InputError
 from savings_kit.results import Finding
 
 Score = Callable[[Sequence[str]], int]  # how much a row of cells looks like the header
 MAX_PREAMBLE_LINES = 500
+_SAMPLED = 200  # rows, in looking for columns of objects
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,28 @@ class Table:
     separator: str | None = None  # None where cells come with their types
     objects: Callable[[int], list[Any]] | None = None  # a column as it was given, where cells can be nested
     findings: Sequence[Finding] = ()  # about the file as a whole
+    nested: Callable[[], list[int]] = list  # the positions of the columns that hold objects
+    vet: Callable[[int], object] = int  # may refuse a column that is about to be used
+
+    def values(self, position: int) -> list[Any]:
+        """A column as it was given, with any nesting."""
+        return self.objects(position) if self.objects else list(self.column(position).to_pylist())
 
     def place(self, row: int) -> str:
         return f"{self.source}, {self.unit} {self.labels[row]}"
+
+
+def with_columns(table: Table, added: Mapping[str, list[Any]]) -> Table:
+    if not added:
+        return table
+    width, columns = len(table.header), list(added.values())
+    return replace(
+        table,
+        header=[*table.header, *added],
+        column=lambda at: table.column(at) if at < width else to_arrow(columns[at - width]),
+        objects=lambda at: table.values(at) if at < width else columns[at - width],
+        vet=lambda at: at < width and table.vet(at),
+    )
 
 
 def to_arrow(values: Any) -> pa.Array:
@@ -76,12 +97,15 @@ def from_frame(frame: pd.DataFrame, source: str) -> Table:
         column = columns[position].astype(object)
         return list(column.where(column.notna(), None))
 
-    return Table(
-        source, header, cache(lambda position: to_arrow(columns[position])), frame.index, objects=objects
-    )
+    def nested() -> list[int]:
+        mixed = (at for at, column in enumerate(columns) if column.dtype == object)
+        return [at for at in mixed if _holds_objects(columns[at].iloc[:_SAMPLED])]
+
+    column = cache(lambda position: to_arrow(columns[position]))
+    return Table(source, header, column, frame.index, objects=objects, nested=nested)
 
 
-def from_records(records: Sequence[Any], source: str, lines: Sequence[int] | None = None) -> Table:
+def from_records(records: Sequence[Any], source: str, lines: Sequence[Any] | None = None) -> Table:
     labels, unit = (range(1, len(records) + 1), "record") if lines is None else (lines, "line")
     for label, record in zip(labels, records, strict=True):
         if not isinstance(record, dict):
@@ -91,14 +115,22 @@ def from_records(records: Sequence[Any], source: str, lines: Sequence[int] | Non
     def objects(position: int) -> list[Any]:
         return [record.get(keys[position]) for record in records]
 
-    return Table(
-        source, list(map(str, keys)), lambda at: to_arrow(objects(at)), labels, unit, objects=objects
-    )
+    def nested() -> list[int]:
+        sample = [*records[:_SAMPLED], *records[-_SAMPLED:]]
+        return [at for at, key in enumerate(keys) if _holds_objects(record.get(key) for record in sample)]
+
+    column = cache(lambda position: to_arrow(objects(position)))
+    return Table(source, list(map(str, keys)), column, labels, unit, objects=objects, nested=nested)
 
 
-def no_header(source: str) -> InputError:
+def _holds_objects(values: Iterable[Any]) -> bool:
+    return any(isinstance(value, dict) for value in values)
+
+
+def no_header(source: str, first_row: Sequence[str]) -> InputError:
+    names = [cell.strip() for cell in first_row if cell.strip()]
+    begins = f" It begins with {checks.listing(names)}." if names and max(map(len, names)) < 40 else ""
     return InputError(
-        f"{source}: no header row with a known column name is in the first {MAX_PREAMBLE_LINES} lines. "
-        "If the file was cut short, export it again. Otherwise add a header, or name its columns with "
-        'columns={"ours": "theirs"} or --column ours=theirs.'
+        f"{source}: no header row with a known column name is in the first {MAX_PREAMBLE_LINES} lines.{begins} "
+        'Add a header, or name its columns, as in columns={"case": "NAME"} or --column case=NAME.'
     )

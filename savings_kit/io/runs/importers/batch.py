@@ -13,8 +13,11 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.costs.spend import Request, Spend
 from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables.table import from_records
+from savings_kit.option_declaration import resolved
 from savings_kit.options import ReadOptions
 from savings_kit.results import Finding
+
+APPLIED_OPTIONS = ("scorer", "threshold", "passing", "score_range", "ungraded", "where", "keep")
 
 
 def error_type(message: object) -> str:
@@ -30,8 +33,12 @@ class Batch:
 
     def __init__(self, source: str, options: ReadOptions) -> None:
         self.source, self.scorer = source, options.get("scorer")
-        threshold = options.get("threshold")
-        self.threshold = None if threshold is None else checks.number("threshold", threshold)
+        self._options = resolved(ReadOptions, options)
+        self.threshold = self._options["threshold"]
+        self.by_rating = bool(self._options["passing"])
+        self.by_score = (
+            self.by_rating or self.threshold is not None or self._options["score_range"] is not None
+        )
         self._rows: list[dict[str, Any]] = []
         self._requests: dict[int, Sequence[Request]] = {}
         self._findings: list[Finding] = []
@@ -47,7 +54,7 @@ class Batch:
                     f"The scorers are {checks.listing(names) or 'none'}."
                 )
             return self.scorer
-        if len(names) < 2:
+        if len(names) < 2 or self._options["ungraded"]:
             return next(iter(names), None)
         choose = f"the scorers are {checks.listing(names)}. Choose one with scorer= or --scorer."
         if default not in names:
@@ -55,15 +62,16 @@ class Batch:
         self.note("scorer_chosen", f"passes are judged by {default!r}, and {choose}")
         return default
 
-    def passes(self, score: float | None) -> bool | None:
+    def passes(self, score: Any) -> Any:
+        """Whether a full score was reached. Where the user has a rule for the scores, they are left to the table."""
+        if self.by_score or self._options["ungraded"]:
+            return score
         if score is None or math.isnan(score):
             return None
-        if self.threshold is not None:
-            return score >= self.threshold
         if not 0 <= score <= 1:
             raise InputError(
                 f"{self.source}: a score is {score:g}, which is outside 0 to 1. Say what passes with threshold= "
-                "or --threshold."
+                "or --threshold, or compare the scores with score_range= or --score-range."
             )
         if 0 < score < 1:
             self.count(
@@ -71,6 +79,12 @@ class Batch:
                 "had a partial score, which fails. Change that with threshold= or --threshold.",
             )
         return score == 1
+
+    def has_passed(self, grade: Any) -> bool:
+        """For what `passes` gave."""
+        if self.threshold is not None:
+            return grade is not None and bool(grade >= self.threshold)
+        return bool(grade)
 
     def add(self, case: object, spend: Spend, requests: Sequence[Request] = (), **columns: Any) -> None:
         """A run without a `repeat` is numbered in the order of adding."""
@@ -93,7 +107,15 @@ class Batch:
         """`label` names the arm of a source that is one arm."""
         for (code, text), runs in self._counts.items():
             self.note(code, f"{wording.count(runs, 'run')} {text}")
-        loaded = load_table(from_records(self._rows, self.source), {}, needs_arm=False)
+        options = {name: self._options[name] for name in APPLIED_OPTIONS if name != "scorer"}
+        heading = self.scorer or "score" if self.by_score else "passed"
+        rows = [
+            {heading if name == "passed" else name: value for name, value in row.items()}
+            for row in self._rows
+        ]
+        columns = {} if options["ungraded"] else {"columns": {"passed": heading}}
+        loaded = load_table(from_records(rows, self.source), options | columns, needs_arm=False)
+        loaded.provenance.columns.clear()
         loaded.provenance.findings += self._findings
         loaded.provenance.currency = "$"
-        return replace(loaded, label=label, requests=self._requests, checksums=checksums or {})
+        return replace(loaded.with_requests(self._requests), label=label, checksums=checksums or {})

@@ -2,11 +2,13 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from savings_kit import wording
 from savings_kit.errors import InputError
+from savings_kit.io import folders
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.batch import Batch
 from savings_kit.io.runs.table import SourceRuns
@@ -23,11 +25,18 @@ def refuse_part(document: Any, source: str) -> None:
         raise InputError(f"{source}: this is one file of a Harbor job. Give the job's folder.")
 
 
-def read_job(folder: Path, options: ReadOptions) -> SourceRuns:
-    trials = [_trial(path) for path in sorted(folder.glob("*/result.json"))]
+def read_job(folder: Path, options: ReadOptions, *, needs_arm: bool) -> SourceRuns:
+    jobs: dict[Path, Any] = {}
+    found = dict(_trials_below(folder, jobs))
+    trials = [_trial(document, path) for path, document in found.items()]
     if not trials:
         raise InputError(
-            f"{folder}: this folder is not a Harbor job, which holds TRIAL/result.json. Give a job's folder, or files."
+            f"{folder}: this folder is not a Harbor job, which holds a result.json for each trial. Give a job's "
+            f"folder, or files, or a path like '{folder}/{{arm}}/{{case}}.json'."
+        )
+    if needs_arm and len(jobs) > 1 and (len(_arms(trials)) == 1 or all(job.parent == folder for job in jobs)):
+        raise InputError(
+            f"{folder}: this folder holds whole Harbor jobs. Give one for each arm, such as {next(iter(jobs))}."
         )
     batch = Batch(str(folder), options)
     scorer = batch.choose_scorer(
@@ -36,13 +45,14 @@ def read_job(folder: Path, options: ReadOptions) -> SourceRuns:
     arms, checksums = _arms(trials), {}
     for trial in sorted(trials, key=lambda trial: trial["started_at"] or ""):
         passed = batch.passes(trial["rewards"].get(scorer))
-        if trial["reason"] and passed:
+        has_passed = batch.has_passed(passed)
+        if trial["reason"] and has_passed:
             batch.count("passed_despite_error", "earned a valid reward in spite of an exception, and passed.")
         batch.add(
             trial["case"],
             trial["spend"],
             passed=passed,
-            status="error" if trial["reason"] and not passed else "ok",
+            status="error" if trial["reason"] and not has_passed else "ok",
             **{name: trial[name] for name in ("reason", "model", "started_at", "run_id")},
             arm=arms[trial["agent"]] if len(arms) > 1 else None,
         )
@@ -54,17 +64,31 @@ def read_job(folder: Path, options: ReadOptions) -> SourceRuns:
             "the input tokens hold any cache writes, which Harbor does not count apart. Recorded costs are not "
             "affected; costs computed from these tokens may be too low.",
         )
-    _note_the_job(batch, folder, len(trials))
+    for job, document in (jobs or {folder: {}}).items():
+        _note_the_job(batch, job, document, [path for path in found if path.is_relative_to(job)])
     return batch.loaded(folder.resolve().name, checksums)
 
 
-def _trial(path: Path) -> dict[str, Any]:
+def _trials_below(
+    folder: Path, jobs: dict[Path, Any], above: tuple[Path, ...] = ()
+) -> Iterator[tuple[Path, Any]]:
+    """At any depth, but not inside a trial, where the agent's own files are. The jobs that it meets go into `jobs`."""
+    if (real := folder.resolve()) in above:
+        return
+    if (path := folder / "result.json").is_file():
+        document = json_text.read_document(path)
+        if isinstance(document, dict) and "n_total_trials" in document:
+            jobs[folder] = document
+        elif above and (len(above) == 1 or (isinstance(document, dict) and "task_name" in document)):
+            yield path, document
+            return
+    for member in folders.members(folder):
+        if member.is_dir():
+            yield from _trials_below(member, jobs, (*above, real))
+
+
+def _trial(trial: Any, path: Path) -> dict[str, Any]:
     with spend.written_by(TOOL, str(path)):
-        trial = json_text.read_document(path)
-        if "n_total_trials" in trial:
-            raise InputError(
-                f"{path.parents[1]}: this folder holds whole Harbor jobs. Give one for each arm, such as {path.parent}."
-            )
         parts = [trial] if trial.get("agent_result") else trial.get("step_results") or [trial]
         errors = [part["exception_info"] for part in (trial, *parts) if part.get("exception_info")]
         rewards = (trial.get("verifier_result") or {}).get("rewards") or {}
@@ -104,15 +128,14 @@ def _arms(trials: list[dict[str, Any]]) -> dict[tuple[str, ...], str]:
     }
 
 
-def _note_the_job(batch: Batch, folder: Path, found: int) -> None:
-    planned, retries = sum(1 for _ in folder.glob("*/config.json")), None
-    if (path := folder / "result.json").exists():
-        with spend.written_by(TOOL, str(path)):
-            job = json_text.read_document(path)
-            planned, retries = (
-                spend.count(job, "n_total_trials") or planned,
-                spend.count(job.get("stats"), "n_retries"),
-            )
+def _note_the_job(batch: Batch, folder: Path, job: Any, trials: list[Path]) -> None:
+    found = len(trials)
+    begun = sum(1 for parent in {path.parents[1] for path in trials} for _ in parent.glob("*/config.json"))
+    with spend.written_by(TOOL, str(folder / "result.json")):
+        planned, retries = (
+            spend.count(job, "n_total_trials") or begun,
+            spend.count(job.get("stats"), "n_retries"),
+        )
     if planned > found:
         batch.note(
             "eval_incomplete", f"only {found:,} of the job's {wording.count(planned, 'trial')} have a result."

@@ -91,13 +91,13 @@ def _read(header: Any, samples: Iterable[Any], source: str, options: ReadOptions
             batch.count(
                 "limit_reached", "stopped at one of the task's limits. Such runs count as they were scored."
             )
-        used = spend.total(request.spend for request in requests)
+        used, score = spend.total(request.spend for request in requests), sample.scores.get(scorer or "")
         batch.add(
             case,
             used if requests or columns["status"] == "cached" else spend.UNKNOWN,
             requests,
             repeat=epoch,
-            passed=batch.passes(_number(sample.scores.get(scorer or ""))),
+            passed=batch.passes(score if batch.by_rating else _number(score)),
             model=" + ".join(sorted({str(request.model) for request in requests})) or about.get("model"),
             **columns,
         )

@@ -66,7 +66,7 @@ def read_json(documents: list[Any], source: str, options: ReadOptions) -> Source
         batch.add(
             case,
             used,
-            passed=batch.passes(score) if scorer or batch.threshold is not None else row["success"],
+            passed=batch.passes(score) if scorer or batch.by_score else row["success"],
             status=status,
             model=row["provider"].get("id"),
             started_at=wholes[0].get("timestamp") if wholes else None,

@@ -22,22 +22,28 @@ def recognises(document: Any) -> bool:
 def read_json(documents: list[Any], source: str, options: ReadOptions) -> SourceRuns:
     (report,) = documents
     batch, cases = Batch(source, options), report["cases"]
-    assertions, scores = (
+    assertions, scores, labels = (
         list(dict.fromkeys(name for case in cases for name in case.get(kind) or {}))
-        for kind in ("assertions", "scores")
+        for kind in ("assertions", "scores", "labels")
     )
     scorer = None
     if batch.scorer is not None:
-        scorer = batch.choose_scorer(assertions + scores)
-    elif batch.threshold is not None or not assertions:
-        scorer = batch.choose_scorer(scores)
+        scorer = batch.choose_scorer(assertions + scores + labels)
+    elif batch.by_score or not assertions:
+        scorer = batch.choose_scorer(labels if batch.by_rating else scores)
     some_doubled = any(_is_doubled(case.get("metrics") or {}) for case in cases)
     for case in cases:
-        used = _spend(case.get("metrics") or {}, some_doubled, batch)
+        used, passed = _spend(case.get("metrics") or {}, some_doubled, batch), _passed(case, scorer, batch)
+        crashed = (
+            {"status": "error", "reason": "ungraded"}
+            if passed is None and case.get("evaluator_failures")
+            else {}
+        )
         batch.add(
             case.get("source_case_name") or case["name"],
             used,
-            passed=_passed(case, scorer, batch),
+            passed=passed,
+            **crashed,
             **_identity(case),
         )
     for case in report.get("failures") or []:
@@ -48,7 +54,7 @@ def read_json(documents: list[Any], source: str, options: ReadOptions) -> Source
         )
         reason = error_type(case.get("error_message"))
         name = case.get("source_case_name") or case["name"]
-        batch.add(name, spend.UNKNOWN, passed=False, status="error", reason=reason, **_identity(case))
+        batch.add(name, spend.UNKNOWN, passed=None, status="error", reason=reason, **_identity(case))
     return batch.loaded()
 
 
@@ -64,10 +70,12 @@ def _identity(case: Any) -> dict[str, Any]:
     return {"repeat": repeat, "run_id": span if span.strip("0") else None}
 
 
-def _passed(case: Any, scorer: str | None, batch: Batch) -> bool | None:
+def _passed(case: Any, scorer: str | None, batch: Batch) -> Any:
     assertions = case.get("assertions") or {}
     if scorer is not None:
         result = assertions.get(scorer) or (case.get("scores") or {}).get(scorer)
+        if batch.by_rating:
+            return (result or (case.get("labels") or {}).get(scorer) or {}).get("value")
         return batch.passes(float(result["value"])) if result else None
     if not all(result["value"] for result in assertions.values()):
         return False

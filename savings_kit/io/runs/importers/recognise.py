@@ -9,10 +9,10 @@ from savings_kit.io.tables.content import Json
 from savings_kit.options import ReadOptions
 
 
-def from_path(path: Path, options: ReadOptions) -> SourceRuns | None:
+def from_path(path: Path, options: ReadOptions, *, needs_arm: bool) -> SourceRuns | None:
     """The runs of what is not read whole: a folder, or an archive."""
     if path.is_dir():
-        return harbor.read_job(path, options)
+        return harbor.read_job(path, options, needs_arm=needs_arm)
     if inspect_archive.is_log(path):
         return inspect_ai.read_archive(path, options)
     return None
@@ -29,3 +29,7 @@ def from_json(content: Json, options: ReadOptions) -> SourceRuns | None:
                 loaded: SourceRuns = tool.read_json(documents, content.source, options)
                 return loaded
     return None
+
+
+def is_a_tools(document: object) -> bool:
+    return any(tool.recognises(document) for tool in (inspect_ai, promptfoo, pydantic_evals))

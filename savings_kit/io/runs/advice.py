@@ -1,0 +1,219 @@
+"""Refusals that teach: what a table was found to hold, and the options that would probably read it."""
+
+import json
+import math
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from savings_kit import checks, schema
+from savings_kit.errors import InputError
+from savings_kit.io.runs.grades import PASS_WORDS
+from savings_kit.io.tables import column_words, numbers
+from savings_kit.io.tables.cells import Cells
+
+_SAMPLED = 5000  # rows
+_CASE_WORDS = {
+    "name",
+    "id",
+    "task",
+    "test",
+    "case",
+    "problem",
+    "question",
+    "example",
+    "instance",
+    "item",
+    "scenario",
+}
+_ARM_WORDS = {
+    "setup",
+    "mode",
+    "method",
+    "strategy",
+    "treatment",
+    "group",
+    "version",
+    "system",
+    "approach",
+    "setting",
+}
+_GRADE_WORDS = {
+    "score",
+    "scores",
+    "quality",
+    "rating",
+    "grade",
+    "reward",
+    "accuracy",
+    "verdict",
+    "outcome",
+    "result",
+}
+_GOOD = {"good", "perfect", "excellent", "great", "acceptable", "yes", "a", "b"}
+_GRADING = (
+    "For a score, give scorer with score_range or threshold; for ratings, scorer with passing; for runs with no "
+    "grade, ungraded."
+)
+
+
+def as_options(options: Mapping[str, Any]) -> str:
+    """On two lines of their own, for the command line and for Python."""
+    flags = []
+    for name, value in options.items():
+        flag = "--column" if name == "columns" else "--" + name.replace("_", "-")
+        if isinstance(value, Mapping):
+            flags += [f"{flag} {shlex.quote(f'{key}={item}')}" for key, item in value.items()]
+        elif value is True:
+            flags.append(flag)
+        else:
+            flags.append(
+                f"{flag} {shlex.quote(','.join(map(str, value)) if isinstance(value, list) else str(value))}"
+            )
+    python = ", ".join(
+        f"{name}={True if value is True else json.dumps(value, ensure_ascii=False)}"
+        for name, value in options.items()
+    )
+    return f" Try:\n    {' '.join(flags)}\nor in Python:\n    {python}"
+
+
+def refusal(cells: Cells, problem: str, lacking: Sequence[str], given: Mapping[str, Any]) -> InputError:
+    """`lacking` are the required columns that are missing or cannot be used. `given` are the user's options."""
+    free = {
+        name: [value for value in cells.table.values(position)[:_SAMPLED] if value not in (None, "")]
+        for position, name in enumerate(cells.table.header)
+        if position not in [taken for ours, taken in cells.positions.items() if ours not in lacking]
+    }
+    free = {name: values for name, values in free.items() if values and not name.startswith("{")}
+    found = [name for name in cells.table.header if not name.startswith("{")]
+    guess = _guess(free, lacking, cells)
+    if guess.get("columns") and given.get("columns"):
+        guess["columns"] = {**given["columns"], **guess["columns"]}
+    text = f"{cells.table.source}: {problem} The columns are {checks.listing(found, most=30)}."
+    if "case" in lacking and not guess:
+        lacking = ["case"]
+    text += f" {_GRADING}" if "passed" in lacking else ""
+    guessed = guess.get("columns", {})
+    for name in (name for name in lacking if name != "passed"):
+        if name != "arm" or not any("{arm}" in each for each in guessed.values()):
+            text += f" {'' if name in guessed else _OTHERWISE[name]}Name the column for {name} with --column {name}=NAME."
+    return InputError(text + (as_options(guess) if guess else ""))
+
+
+def for_grades(cells: Cells, problem: str) -> InputError:
+    """For a column of grades that are not all passes and failures: a slip in a few of them, or scores or ratings."""
+    values = [value for value in cells.as_given("passed")[:_SAMPLED] if value not in (None, "")]
+    text = f"{cells.table.source}, {problem} {_GRADING}"
+    if not _numbers(values) and 2 * sum(_is_yes_or_no([value]) for value in values) > len(values):
+        return InputError(text)
+    guess = _grading({"score": values})
+    return InputError(
+        text + (as_options(guess | {"scorer": cells.heading("passed")}) if "scorer" in guess else "")
+    )
+
+
+_OTHERWISE = {
+    "arm": "Give a file for each arm, or a path with {arm} in it. ",
+    "case": "It needs a row for each run, and totals are not enough. ",
+    "cost": "Tokens give a cost with prices= or --prices. ",
+}
+
+
+def _guess(free: dict[str, list[Any]], lacking: Sequence[str], cells: Cells) -> dict[str, Any]:
+    columns, options = {}, dict[str, Any]()
+    if "arm" in lacking and (by_arm := _wide_columns(free)):
+        free, lacking = free | by_arm, [name for name in lacking if name != "arm"]
+        free = {
+            name: values
+            for name, values in free.items()
+            if "{arm}" in name or not any(schema.name_pattern(each).fullmatch(name) for each in by_arm)
+        }
+    labels = {name: len(set(map(str, values))) for name, values in free.items() if _is_label(values)}
+    cases = [name for name in labels if column_words.words(name) & _CASE_WORDS and labels[name] > 1]
+    cases = [name for name in cases if not _numbers(free[name]) or column_words.words(name) <= _CASE_WORDS]
+    if "case" in lacking and not cases:
+        return {}
+    if "case" in lacking and cases:
+        columns["case"] = max(cases, key=labels.__getitem__)
+    arms = [
+        name
+        for name in labels
+        if 2 <= labels[name] <= min(12, len(free[name]) / 2) and name not in columns.values()
+    ]
+    arms = [
+        name for name in arms if not column_words.words(name) & _GRADE_WORDS and not _is_yes_or_no(free[name])
+    ]
+    if "arm" in lacking and arms:
+        columns["arm"] = max(arms, key=lambda name: bool(column_words.words(name) & _ARM_WORDS))
+    elif "arm" in lacking and "model" in cells and len(cells.distinct("model")[0]) > 1:
+        columns["arm"] = cells.heading("model")
+    money = [
+        name
+        for name in free
+        if column_words.words(name) & {"cost", "spend", "price", "usd"} and _numbers(free[name])
+    ]
+    if "cost" in lacking and money:
+        columns["cost"] = min(money, key=len)
+    if "passed" in lacking:
+        options = _grading({name: values for name, values in free.items() if name not in columns.values()})
+    return {"columns": columns, **options} if columns else options
+
+
+def _wide_columns(free: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """The templates of a table whose costs stand in one column for each arm, with their values."""
+    for name in free:
+        if found := re.fullmatch(
+            r"(?i)((?:total.?)?cost(?:.?usd)?[\W_]+).+|.+?([\W_]+(?:total.?)?cost(?:.?usd)?)", name
+        ):
+            pattern = schema.name_pattern(f"{found[1]}{{arm}}" if found[1] else f"{{arm}}{found[2]}")
+            arms = [match["arm"] for match in map(pattern.fullmatch, free) if match]
+            templates = [each.replace(arms[0], "{arm}", 1) for each in free if arms[0] in each]
+            if len(arms) > 1:
+                return {
+                    each: [value for arm in arms[:2] for value in free[each.replace("{arm}", arm)]]
+                    for each in templates
+                    if each.replace("{arm}", arms[1]) in free
+                }
+    return {}
+
+
+def _grading(free: dict[str, list[Any]]) -> dict[str, Any]:
+    named = [
+        name
+        for name in free
+        if column_words.words(name) & {*_GRADE_WORDS, *PASS_WORDS} - {"0", "1", "n", "t"}
+    ]
+    for name in named:
+        values = free[name]
+        if _is_yes_or_no(values):
+            return {"scorer": name}
+        inner = [
+            item for value in values for item in (value.values() if isinstance(value, dict) else [value])
+        ]
+        if scores := _numbers(inner):
+            top = max(scores)
+            return {
+                "scorer": name,
+                "score_range": [0, next((end for end in (1, 5, 10, 100) if top <= end), math.ceil(top))],
+            }
+        if _is_label(values) and len(ratings := sorted(set(map(str, values)))) <= 10:
+            return {
+                "scorer": name,
+                "passing": [each for each in ratings if each.lower() in _GOOD] or ratings[:1],
+            }
+    return {"ungraded": True}
+
+
+def _is_label(values: list[Any]) -> bool:
+    return all(isinstance(value, str | int) and not checks.is_long_text(str(value)) for value in values)
+
+
+def _is_yes_or_no(values: list[Any]) -> bool:
+    return all(numbers.tidy(str(value)) in PASS_WORDS for value in values)
+
+
+def _numbers(values: list[Any]) -> list[float]:
+    """Nothing, unless all are numbers."""
+    found = [checks.parse_fraction(str(value)[:50].lstrip("$€£")) for value in values]
+    return [] if None in found else [value for value in found if value is not None]

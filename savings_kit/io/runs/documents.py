@@ -1,0 +1,86 @@
+"""Find the runs inside a JSON or YAML document."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from savings_kit import checks, schema
+from savings_kit.errors import InputError
+from savings_kit.io.runs.advice import as_options
+from savings_kit.io.tables import column_words
+from savings_kit.io.tables.content import Json, list_under
+from savings_kit.io.tables.table import Table, from_records
+
+_DEEPEST, _MOST_KEYS = 6, 200  # in looking for lists
+
+
+def runs_in(content: Json, path: str | None, columns: schema.Columns) -> Table:
+    """The records at `path`; or else the only list that could be the runs; or else the documents themselves."""
+    first = content.documents[0]
+    if path is None:
+        if len(content.documents) > 1 or not isinstance(first, dict) or is_one_run(first, columns):
+            return content.table("runs")
+        if list_under(first, "runs", "data", "records", "rows") is not None:
+            return content.table("runs")
+        if (path := _only_list(first, columns, content.source)) is None:
+            return content.table("runs")
+    records = [record for document in content.documents for record in _walk(document, path.split("."), {})]
+    if not records:
+        lists = checks.listing(dict(_lists(first, "", 0))) or "none"
+        raise InputError(
+            f"{content.source}: there are no records at {path!r}. The lists of records are: {lists}."
+        )
+    return replace(from_records(records, content.source), findings=content.findings)
+
+
+def is_one_run(document: dict[str, Any], columns: schema.Columns) -> bool:
+    """Whether it has a grade or a cost of its own, and no list in it is more like the runs."""
+    own = _likeness(document, columns)
+    return own > 0 and all(_likeness(items[0], columns) < max(own, 2) for _, items in _lists(document, "", 0))
+
+
+def _likeness(record: dict[str, Any], columns: schema.Columns) -> int:
+    names = [str(name) for name in record]
+    return schema.RUNS.recognised(names, columns) + len(
+        column_words.candidates(names, []).keys() - {"cost", "model"}
+    )
+
+
+def _only_list(document: dict[str, Any], columns: schema.Columns, source: str) -> str | None:
+    lists = dict(_lists(document, "", 0))
+    likely = [path for path, items in lists.items() if _likeness(items[0], columns) >= 2] or list(lists)
+    if len(likely) < 2:
+        return next(iter(likely), None)
+    parents = {path.rpartition(".")[0] for path in likely}
+    are_arms = len(parents) == 1 and len({frozenset(lists[path][0]) for path in likely}) == 1
+    guess = (
+        f"{parents.pop()}.{{arm}}".lstrip(".") if are_arms else max(likely, key=lambda path: len(lists[path]))
+    )
+    raise InputError(
+        f"{source}: the lists {checks.listing(likely)} could each be the runs. Say which."
+        + as_options({"records": guess})
+    )
+
+
+def _lists(value: Any, path: str, depth: int) -> Iterator[tuple[str, list[Any]]]:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        yield path, value
+    elif isinstance(value, dict) and depth < _DEEPEST:
+        for key, item in list(value.items())[:_MOST_KEYS]:
+            yield from _lists(item, f"{path}.{key}".lstrip("."), depth + 1)
+
+
+def _walk(value: Any, steps: list[str], filled: dict[str, str]) -> Iterator[Any]:
+    if isinstance(value, list):
+        if steps and steps[0].isdecimal():
+            value, steps = value[int(steps[0]) :][:1], steps[1:]
+        for item in value:
+            yield from _walk(item, steps, filled)
+    elif not steps:
+        yield value | filled if isinstance(value, dict) else value
+    elif isinstance(value, dict) and schema.PLACEHOLDER.fullmatch(steps[0]):
+        for key, item in value.items():
+            if isinstance(item, dict | list):
+                yield from _walk(item, steps[1:], filled | {steps[0]: str(key)})
+    elif isinstance(value, dict) and steps[0] in value:
+        yield from _walk(value[steps[0]], steps[1:], filled)

@@ -1,0 +1,127 @@
+"""One file a run, or several files a run, as one table."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from savings_kit import checks, progress, schema, wording
+from savings_kit.errors import InputError
+from savings_kit.io.patterns import Pattern
+from savings_kit.io.runs.documents import runs_in
+from savings_kit.io.tables.content import Json, open_content
+from savings_kit.io.tables.table import Table, from_records
+from savings_kit.results import Finding
+
+_SMALL = 1 << 16  # bytes of a file that is parsed at once
+Record = tuple[
+    str, dict[str, Any]
+]  # a file's name, and a run's fields, with those that fill the placeholders
+
+
+def table_of(patterns: Sequence[Pattern], path: str | None, columns: schema.Columns) -> Table:
+    """Files of several patterns that have the same placeholders, filled alike, are one run."""
+    matches = [pattern.matches() for pattern in patterns]
+    every: list[list[Record]] = []
+    findings: list[Finding] = []
+    with progress.bar("Reading runs", sum(map(len, matches)), "files") as bar:
+        for pattern, matched in zip(patterns, matches, strict=True):
+            every.append([])
+            root = os.path.join(pattern.root, "")  # noqa: PTH118 - a Path for each file would take longer than reading it
+            for name, fills in matched.items():
+                keys = {f"{{{key}}}": value for key, value in fills.items()}
+                every[-1] += [
+                    (name, record | keys) for record in _records(root + name, path, columns, findings)
+                ]
+                bar.update()
+    records = every[0] if len(every) == 1 else _joined(patterns, every, findings)
+    table = from_records(
+        [record for _, record in records], " and ".join(map(str, patterns)), [name for name, _ in records]
+    )
+    return replace(table, unit="file", findings=list(dict.fromkeys(findings))[:5])
+
+
+def _records(
+    file: str, path: str | None, columns: schema.Columns, findings: list[Finding]
+) -> list[dict[str, Any]]:
+    if path is None and file.endswith(".json"):
+        with suppress(OSError, ValueError, RecursionError), open(file, "rb", buffering=0) as stream:  # noqa: PTH123
+            if isinstance(document := json.loads(stream.read(_SMALL)), dict):
+                return [document]
+    content = open_content(
+        Path(file), lambda cells: 1 + schema.RUNS.recognised(cells, columns)
+    )  # or says what is wrong
+    findings += content.findings
+    if (
+        isinstance(content, Json)
+        and path is None
+        and len(content.documents) == 1
+        and isinstance(content.documents[0], dict)
+    ):
+        return content.documents
+    table = runs_in(content, path, columns) if isinstance(content, Json) else content
+    rows = zip(*map(table.values, range(len(table.header))), strict=True)
+    return [
+        dict(zip(table.header, row, strict=True)) for row in rows if any(cell is not None for cell in row)
+    ]
+
+
+def _joined(patterns: Sequence[Pattern], every: list[list[Record]], findings: list[Finding]) -> list[Record]:
+    keys = [f"{{{key}}}" for key in patterns[0].keys]
+
+    def key_of(record: Record, *, by_folder: bool) -> tuple[str, ...]:
+        return (*(record[1][key] for key in keys), record[0].rpartition("/")[0] if by_folder else "")
+
+    by_folder = any(len({key_of(record, by_folder=False) for record in each}) < len(each) for each in every)
+    runs: dict[tuple[str, ...], list[Record | None]] = {}
+    for at, records in enumerate(every):
+        for record in records:
+            parts = runs.setdefault(key_of(record, by_folder=by_folder), [None] * len(every))
+            if earlier := parts[at]:
+                raise InputError(
+                    f"{patterns[at]}: {earlier[0]} and {record[0]} are of the same run, so it is not clear which goes "
+                    "with the other files. Put {repeat} where the paths differ."
+                )
+            parts[at] = record
+    if lone := [next(filter(None, parts))[0] for parts in runs.values() if None in parts]:
+        text = f"A file is missing for {wording.count(len(lone), 'run')}, so what it holds is unknown: "
+        text += f"{checks.listing(lone, most=3)}."
+        findings.append(Finding("files_missing", text))
+    clashing = {name for parts in runs.values() for name in _clashes([part[1] for part in parts if part])}
+    prefixes = _prefixes(patterns)
+    return [
+        (
+            next(filter(None, parts))[0],
+            {
+                f"{prefix}.{name}" if name in clashing else name: value
+                for prefix, part in zip(prefixes, parts, strict=True)
+                for name, value in (part[1] if part else {}).items()
+            },
+        )
+        for parts in runs.values()
+    ]
+
+
+def _clashes(records: list[dict[str, Any]]) -> set[str]:
+    """The fields that a run's files disagree on, such as the agent's cost and the judge's."""
+    merged: dict[str, Any] = {}
+    return {
+        name
+        for record in records
+        for name, value in record.items()
+        if merged.setdefault(name, value) != value
+    }
+
+
+def _prefixes(patterns: Sequence[Pattern]) -> list[str]:
+    """A word that only that pattern has, such as ``metrics`` or ``judge``."""
+    words = [schema.plain_name(str(pattern)).split("_") for pattern in patterns]
+    times = Counter(word for each in words for word in set(each))
+    return [
+        next((word for word in reversed(each) if times[word] == 1), f"file{at}")
+        for at, each in enumerate(words, 1)
+    ]

@@ -1,0 +1,75 @@
+"""Take the columns that the words of their names point to, and name those that look like spend and were not taken."""
+
+from collections.abc import Collection
+
+import pyarrow as pa
+
+from savings_kit import checks, rule_versions, schema
+from savings_kit.errors import InputError
+from savings_kit.io.tables import column_words, numbers
+from savings_kit.io.tables.cells import Cells
+from savings_kit.results import Finding
+
+_SAMPLED = 200  # cells, to tell a column of numbers
+
+
+def take_by_words(cells: Cells, wanted: Collection[str]) -> list[str]:
+    """Take each of the `wanted` that the table lacks, if just one column could be it. Gives those that it took."""
+    if rule_versions.is_first("reading"):
+        return []
+    taken = []
+    for ours, positions in column_words.candidates(
+        cells.table.header, list(cells.positions.values())
+    ).items():
+        if ours in wanted and ours not in cells and len(positions) == 1:
+            cells.take(ours, positions[0])
+            taken.append(ours)
+    return taken
+
+
+def drop_unreadable(cells: Cells, guessed: Collection[str]) -> list[Finding]:
+    """A count or a time that nobody asked for must not stop the load."""
+    findings = []
+    for name in guessed:
+        try:
+            if name == "seconds":
+                cells.seconds(name)
+            elif name in schema.TOKEN_COLUMNS:
+                cells.counts(name)
+            elif name == "model":
+                cells.label(name)
+        except InputError as error:
+            why = str(error).removeprefix(f"{cells.table.source}, ")
+            findings.append(
+                Finding("columns_not_read", f"{cells.heading(name)!r} was not read as {name}: in {why}")
+            )
+            cells.drop(name)
+    return findings
+
+
+def about_the_rest(cells: Cells) -> list[Finding]:
+    taken = set(cells.positions.values())
+    names = [
+        name
+        for position, name in enumerate(cells.table.header)
+        if position not in taken
+        and (
+            column_words.looks_like_spend(name)
+            or ("seconds" not in cells and column_words.kind_of(name) == "seconds")
+        )
+        and holds_numbers(cells.table.column(position))
+    ]
+    if not names:
+        return []
+    text = (
+        f"These columns look like tokens, money or time, and are in no figure: {checks.listing(names)}. "
+        "If one should be, name it with columns= or --column."
+    )
+    return [Finding("columns_not_read", text)]
+
+
+def holds_numbers(column: pa.Array) -> bool:
+    values = column.drop_null()[:_SAMPLED].to_pylist()
+    return any(
+        not isinstance(value, bool) and numbers.spell(str(value)[:50].removesuffix("%")) for value in values
+    )

@@ -1,0 +1,123 @@
+"""What a column holds, by the words of its name, in whichever style and order they are written.
+
+This comes after the exact names of `schema`, so a column that those took is still the one that is taken.
+"""
+
+from collections.abc import Sequence
+
+from savings_kit import schema
+from savings_kit.io.tables import numbers
+
+_FILLERS = {
+    "n",
+    "num",
+    "number",
+    "of",
+    "count",
+    "total",
+    "usage",
+    "used",
+    "llm",
+    "metrics",
+    "stats",
+    "details",
+}
+_TOKENS = {"tokens", "token", "tok", "toks"}
+_INPUT, _OUTPUT = {"input", "prompt", "in"}, {"output", "completion", "out", "generated"}
+_READ, _WRITE = {"read", "reads"}, {"write", "writes", "written", "creation", "created", "create"}
+_MONEY = {"cost", "costs", "spend", "spent"}
+_ABOUT_MONEY = {"estimated", "est", "billed", "actual", "run", "api", "in", "dollars", "amount"}
+_TIME = {
+    "duration",
+    "elapsed",
+    "latency",
+    "wall",
+    "clock",
+    "time",
+    "walltime",
+    "run",
+    "runtime",
+    "execution",
+    "in",
+}
+_SECONDS_IN = {
+    **dict.fromkeys(["s", "sec", "secs", "seconds"], 1.0),
+    **dict.fromkeys(["ms", "msec", "millis", "milliseconds"], 0.001),
+    **dict.fromkeys(["mins", "minutes"], 60.0),
+}
+_WHOLE_NAMES = {
+    "case": "prompt_id problem_id question_id example_id sample_id test_id item_id test_case scenario_id",
+    "passed": "is_correct is_success is_resolved is_passed solved successful",
+    "model": "model_used model_name model_id",
+}
+_EXPERIMENT = {
+    "model", "llm", "agent", "scaffold", "harness", "benchmark", "dataset", "suite", "experiment", "provider"
+}  # fmt: skip
+_BASELINE = {
+    "baseline", "base", "control", "old", "before", "orig", "original", "previous", "prev", "without", "off", "vanilla"
+}  # fmt: skip
+_VARIANT = {"variant", "treatment", "candidate", "new", "after", "with", "optimized", "optimised", "proposed"}
+
+
+def words(name: str) -> set[str]:
+    return set(schema.plain_name(name).split("_"))
+
+
+def kind_of(name: str) -> str | None:
+    """Our name for the column, or None unless every word of its name is accounted for."""
+    for ours, names in _WHOLE_NAMES.items():
+        if schema.plain_name(name) in names.split():
+            return ours
+    found = words(name) - _FILLERS
+    if found & _MONEY and found <= _MONEY | _ABOUT_MONEY | numbers.CURRENCY_WORDS:
+        return "cost"
+    if len(found & _SECONDS_IN.keys()) == 1 and found <= _TIME | _SECONDS_IN.keys() and found != {"s"}:
+        return "seconds"
+    rest = found - _TOKENS
+    if rest & {"cache", "cached"}:
+        rest -= {"cache", "cached"} | _INPUT
+        if rest and rest <= _WRITE:
+            return "cache_write_tokens"
+        is_count = bool(found & _TOKENS) or (
+            bool(found & _INPUT) and not rest
+        )  # `cached` and `cache_hit` are flags
+        if (rest and rest <= _READ) or (is_count and (rest == {"hit"} or ("cached" in found and not rest))):
+            return "cache_read_tokens"
+    elif found & _TOKENS and rest:
+        if rest <= _INPUT | {"uncached"}:
+            return "input_tokens"
+        if rest <= _OUTPUT:
+            return "output_tokens"
+    return None
+
+
+def candidates(header: Sequence[str], taken: Sequence[int]) -> dict[str, list[int]]:
+    """For each of our names, the positions that its words point to."""
+    found: dict[str, list[int]] = {}
+    for position, name in enumerate(header):
+        if position not in taken and len(name) < 200 and (kind := kind_of(name)):
+            found.setdefault(kind, []).append(position)
+    return found
+
+
+def seconds_in(name: str) -> float:
+    """The unit that a column of times names."""
+    return next((_SECONDS_IN[word] for word in sorted(words(name)) if word in _SECONDS_IN), 1.0)
+
+
+def looks_like_spend(name: str) -> bool:
+    found = words(name)
+    return bool(
+        found & (_TOKENS | _MONEY | {"price", "usd", "eur", "gbp"}) or kind_of(name) in schema.TOKEN_COLUMNS
+    )
+
+
+def names_an_experiment(name: str) -> bool:
+    found = words(name) - {"name", "id", "used", "version", "meta", "metadata", "config"}
+    return len(found) == 1 and found <= _EXPERIMENT
+
+
+def baseline_likeness(name: str) -> int:
+    """1 for a name like old or before, -1 for one like new or after, and otherwise 0."""
+    found = words(name)
+    return bool(found & _BASELINE) - bool(found & _VARIANT)

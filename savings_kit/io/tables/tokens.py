@@ -1,0 +1,50 @@
+"""A table's token counts, with the cache taken out of the input where it was in it."""
+
+import numpy as np
+
+from savings_kit import checks, rule_versions, schema
+from savings_kit.io.tables import column_words
+from savings_kit.io.tables.cells import Cells
+from savings_kit.results import Finding
+from savings_kit.stats.arrays import Floats
+
+
+def read_tokens(cells: Cells, includes_cache: bool | None, findings: list[Finding]) -> dict[str, Floats]:
+    checks.flag("input_includes_cache", includes_cache or False)
+    tokens = {name: cells.counts(name) for name in schema.TOKEN_COLUMNS if name in cells}
+    if "input_tokens" not in tokens:
+        return tokens
+    cached = [tokens[name] for name in ("cache_read_tokens", "cache_write_tokens") if name in tokens]
+    if includes_cache:
+        if not cached:
+            raise schema.RUNS.missing(["cache_read_tokens"], cells.table.header, cells.table.source)
+        cells.refuse(
+            "input_tokens",
+            tokens["input_tokens"] < np.nansum(cached, axis=0),
+            "is below the run's cache counts, so it cannot include them. Leave out input_includes_cache.",
+        )
+        tokens["input_tokens"] = tokens["input_tokens"] - np.sum(cached, axis=0)
+    elif includes_cache is None and (heading := _suggests_inclusion(cells, tokens)):
+        tokens["input_tokens"] = np.full(len(cells), np.nan)
+        text = (
+            f"The column {heading!r} suggests that the input tokens include cached ones, so no input-token "
+            "figure is given. Costs are not affected. Settle it with input_includes_cache=True or False "
+            "(--input-includes-cache or --input-excludes-cache)."
+        )
+        findings.append(Finding("input_may_include_cache", text))
+    return tokens
+
+
+def _suggests_inclusion(cells: Cells, tokens: dict[str, Floats]) -> str | None:
+    """Those who write "cached", "prompt" or "total" tokens mostly count the cache inside the input."""
+    if "cache_read_tokens" not in cells:
+        return None
+    reads, heading = tokens["cache_read_tokens"], cells.heading("cache_read_tokens")
+    if rule_versions.is_first("reading"):
+        return heading if schema.plain_name(heading) in schema.INCLUSIVE_CACHE_NAMES else None
+    if not (reads > 0).any() or (reads > tokens["input_tokens"]).any():
+        return None  # it makes no difference, or the input cannot hold them
+    if column_words.words(heading) & {"cached", "hit"}:
+        return heading
+    heading = cells.heading("input_tokens")
+    return heading if column_words.words(heading) & {"prompt", "total"} else None

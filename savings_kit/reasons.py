@@ -39,6 +39,11 @@ REASONS = {
     "too_few_cases": Reason(
         Kind.INCONCLUSIVE, "No measured saving: too few cases to tell", "{too_few_cases}"
     ),
+    "quality_unknown": Reason(
+        Kind.WITHHELD,
+        "No measured saving: quality was not measured",
+        "the runs do not say whether quality held",
+    ),
     "no_successes": Reason(
         Kind.REFUTED, "No measured saving: an arm never passed", "{without_passes} never passed"
     ),

@@ -3,8 +3,8 @@
 import dataclasses
 import enum
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, SupportsFloat
 
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
 
 Tone = Literal["yes", "no", "open"]
 NOT_IN_JSON = {"json": False}  # field metadata
+DOUBTS = {  # the findings that could make an answer wrong, and what a heading says of each
+    "cases_unpaired": "many cases ran on one version only",
+    "zero_cost_passes": "some successful runs cost nothing",
+    "errors_decide": "an outage may have decided it",
+    "mixed_experiments": "several experiments are mixed",
+    "usage_unaccounted": "some usage is not in the costs",
+    "records_missing": "some records are missing",
+}
+_ACCEPTED = "Accepted: "
 
 
 @dataclass(frozen=True)
@@ -52,10 +61,27 @@ class Finding:
     Attributes:
         code: Stable, for programs to test. docs/findings.md lists the codes.
         text: For people. It may be reworded.
+        is_doubt: Whether it could make the answer wrong, and has not been accepted by name.
     """
 
     code: str
     text: str
+    is_doubt: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "is_doubt", self.code in DOUBTS and not self.text.startswith(_ACCEPTED))
+
+
+def accepting(findings: Iterable[Finding], codes: Collection[str]) -> tuple[Finding, ...]:
+    """With the doubts of these `codes` marked as accepted, and no others: an export cannot accept its own."""
+    return tuple(
+        Finding(each.code, (_ACCEPTED if each.code in codes else "") + each.text.removeprefix(_ACCEPTED))
+        for each in findings
+    )
+
+
+def doubts_among(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(finding for finding in findings if finding.is_doubt)
 
 
 SIMULATED = Finding("simulated", "The data is simulated. No figure here is a measurement of a real agent.")
@@ -81,7 +107,7 @@ def plain(value: Any) -> Any:
 
 
 def _plain_fields(value: Any) -> dict[str, Any]:
-    fields = (field.name for field in dataclasses.fields(value) if field.metadata.get("json", True))
+    fields = (each.name for each in dataclasses.fields(value) if each.metadata.get("json", True))
     return {name: plain(getattr(value, name)) for name in fields}
 
 

@@ -46,8 +46,9 @@ def influence(analysis: Analysis) -> pd.DataFrame:
         return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
     table = rule.method.weigh(paired.core)
     rest = table.sum(axis=-1, keepdims=True) - table
+    units = rest[PASSES if rule.grading == "pass" else RUNS]
     with np.errstate(all="ignore"):
-        each = np.where(rest[PASSES] > ROUNDING, rest[COST] / rest[PASSES], np.nan)
+        each = np.where(units > ROUNDING, rest[COST] / units, np.nan)
         change = np.where(each[BASELINE] > 0, each[VARIANT] / each[BASELINE] - 1, np.nan)
     rates = rest[PASSES] / rest[RUNS]
     telling = _most_telling(change, rates[VARIANT] - rates[BASELINE], rule.resamples)
@@ -64,7 +65,7 @@ def influence(analysis: Analysis) -> pd.DataFrame:
         },
         index=telling,
     )
-    whole = result.change.relative_cost_per_success.value
+    whole = result._measures.cost.relative.value
     frame = pd.DataFrame(
         {"case": paired.cases, "change": change, "shift": change - (np.nan if whole is None else whole)}
     )
@@ -83,7 +84,7 @@ def _most_telling(cost: Floats, pass_rate: Floats, resamples: int) -> Ints:
 
 
 def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
-    whole = result.change.relative_cost_per_success.value
+    whole = result._measures.cost.relative.value
     flips = table["is_saving"].ne(result.verdict.is_saving).fillna(False).to_numpy(bool)
     limit = np.inf if whole is None or whole >= 0 else -whole / 3
     moves = table["shift"].abs().to_numpy() > limit + ROUNDING
@@ -93,7 +94,7 @@ def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
     row, others = table.iloc[at], int((flips | moves).sum()) - 1
     text = (
         f"Without the case {checks.listing([row['case']])}, the variant costs {wording.less_or_more(row['change'])} "
-        f"per success, against {wording.less_or_more(whole)} with it"
+        f"per {result._measures.per}, against {wording.less_or_more(whole)} with it"
     )
     if flips[at]:
         text += (

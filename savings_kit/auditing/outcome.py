@@ -25,13 +25,17 @@ def decide(
     refuted = {"costs_more", "pass_rate_not_equal"} & set(result.verdict.reasons)
     if len(differences):
         return "mismatch"
-    if (refuted and result.cases >= MINIMUM_CASES) or (result.variant.runs and not result.variant.passes):
+    if (refuted and result.cases >= MINIMUM_CASES) or (result.variant.runs and result.variant.passes == 0):
         return "contradicted"
     if not result.verdict.is_saving:
         return "not_shown"
     if claim is not None and claim.is_overstated:
         return "overstated"
-    return "fragile" if any(found.code in fragility.CODES for found in findings) else "confirmed"
+    return (
+        "fragile"
+        if any(found.code in fragility.CODES or found.is_doubt for found in findings)
+        else "confirmed"
+    )
 
 
 def explain(
@@ -69,8 +73,9 @@ def _figures(claim: Claim | None, changes: claims.Changes, confidence: float) ->
         interval = f" ({interval_words(change, confidence)})" if with_interval else ""
         return f"{name} {size if change.value else 'did not change'}{interval}"
 
-    first = claim.statistic if claim else "cost_per_success"
-    other = "total_cost" if first == "cost_per_success" else "cost_per_success"
+    usual = "total_cost" if changes["cost_per_success"][0].value is None else "cost_per_success"
+    first = claim.statistic if claim else usual
+    other = "total_cost" if first == "cost_per_success" else usual
     text = moved(first, with_interval=True)
     if claim is not None:
         where = f" on its {wording.count(changes[other][1], 'case')}" if claim.scope == claims.SUBSET else ""

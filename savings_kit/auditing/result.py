@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from savings_kit.comparison.result import Comparison
-from savings_kit.results import NOT_IN_JSON, Estimate, Finding, Result, Tone
+from savings_kit.results import NOT_IN_JSON, Estimate, Finding, Result, Tone, doubts_among
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +44,7 @@ class Audit(Result):
             contradicted: the runs speak against a saving.
             not_shown: they do not establish one.
             overstated: there is a saving, but a smaller one than claimed.
-            fragile: there is a saving, but it rests on one case, one seed or one method.
+            fragile: there is a saving, but it rests on one case, one seed or one method, or is in doubt.
             confirmed: the runs bear the saving out.
         text: The outcome as sentences, fit to quote.
         claim: The quoted saving, if one was given.
@@ -75,6 +75,11 @@ class Audit(Result):
     reconciliation: pd.DataFrame | None
     _judged: Comparison = field(metadata=NOT_IN_JSON)
     _token_kinds: tuple[str, ...] = field(metadata=NOT_IN_JSON)  # that the figure for tokens adds up
+
+    @property
+    def doubts(self) -> tuple[Finding, ...]:
+        """The findings that could make the answer wrong, less those that `accept` names."""
+        return doubts_among(self.findings)
 
     @property
     def comparison(self) -> Comparison:

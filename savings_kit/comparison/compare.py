@@ -7,9 +7,14 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from savings_kit import progress, schema
-from savings_kit.comparison import findings
-from savings_kit.comparison.result import Arm, Change, Comparison, ExcludedRun, Quartiles, Tokens
+from savings_kit import progress
+from savings_kit.comparison import doubts, figures, findings
+from savings_kit.comparison.result import (
+    Comparison,
+    ExcludedRun,
+    Measure,
+    Measures,
+)
 from savings_kit.comparison.settings import Settings, resolve_settings
 from savings_kit.comparison.totals import WHY_LEFT_OUT, Paired, pair
 from savings_kit.comparison.verdict_text import Evidence
@@ -17,14 +22,13 @@ from savings_kit.io.formats.exports import Export
 from savings_kit.io.sources import Source, load
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import CompareOptions, ReadOptions
-from savings_kit.results import UNDEFINED, Estimate, estimate, finite
-from savings_kit.stats.arrays import Floats, Interval
-from savings_kit.stats.paired import Ratio, pass_rates
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals, draw
+from savings_kit.reasons import REASONS
+from savings_kit.results import UNDEFINED, Finding, accepting, estimate, finite
+from savings_kit.stats.arrays import Floats
+from savings_kit.stats.paired import Ratio
+from savings_kit.stats.resampled import BASELINE, COST, RUNS, VARIANT, ResampledTotals, draw
 from savings_kit.stats.rule import Rule
 from savings_kit.stats.verdict import Judgement, judge
-
-_NO_TOKENS = Tokens(*[UNDEFINED] * 4)
 
 
 @lists_options
@@ -72,28 +76,30 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
     """`compare`, for runs and settings that have been checked."""
     paired, rule = pair(runs, settings), settings.rule
     currency = paired.provenance.currency or "$"
-    found = list(findings.about_runs(paired, settings, currency))
-    names = (settings.baseline, settings.variant)
-    resampled = None
+    measures, resampled = Measures("success" if rule.grading == "pass" else "run"), None
+    reasons: tuple[str, ...] = (
+        ("budget_ran_out", "too_few_cases") if paired.stopped == "budget" else ("too_few_cases",)
+    )
+    found = list(doubts.about_runs(paired, settings))
+    found += findings.about_runs(paired, settings, currency, found)
+    per_run = UNDEFINED
     if len(paired.cases):
         resampled = draw_with_progress(paired.totals, rule)
         judgement = judge_paired(resampled, paired)
-        tokens = {kind: Ratio(resampled, row) for kind, row in paired.token_rows.items()}
-        arms = _arms(names, paired, judgement, resampled, tokens)
-        change, reasons = _change(judgement, resampled, tokens), judgement.reasons()
-        if "all" in tokens:
-            all_tokens = estimate(*tokens["all"].relative_change())
-            found += findings.about_tokens(all_tokens, change.cost_per_success, paired.known_token_kinds)
-    else:
-        arms = [
-            Arm(name, 0, 0, None, UNDEFINED, UNDEFINED, _NO_TOKENS, Quartiles(None, None, None))
-            for name in names
-        ]
-        change = Change(UNDEFINED, UNDEFINED, UNDEFINED, UNDEFINED, _NO_TOKENS)
-        reasons = ("budget_ran_out", "too_few_cases") if paired.stopped == "budget" else ("too_few_cases",)
-    found += [finding for finding in paired.provenance.findings if finding.code not in findings.CODES]
+        measures, reasons = figures.measure(paired, resampled, judgement, measures.per), judgement.reasons()
+        per_run = estimate(*Ratio(resampled, COST, RUNS).relative_change())
+        all_tokens = measures.tokens.get("all", Measure()).relative
+        found += findings.about_tokens(
+            all_tokens, measures.cost.change, paired.known_token_kinds, measures.per
+        )
+        found += _if_an_outage_decides(paired, settings, reasons[0])
+    found += [
+        each for each in paired.provenance.findings if each.code not in (*findings.CODES, *doubts.CODES)
+    ]
+    arms = figures.arms((settings.baseline, settings.variant), paired, measures)
+    pass_rules = " ".join(each.text for each in found if each.code == "pass_rule")
     evidence = Evidence(
-        arms[BASELINE], arms[VARIANT], change, rule, settings.options["cost_basis"], currency, resampled
+        *arms, measures, rule, settings.options["cost_basis"], currency, resampled, pass_rules
     )
     result = Comparison(
         **{
@@ -111,9 +117,11 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         verdict=evidence.verdict(reasons),
         baseline=arms[BASELINE],
         variant=arms[VARIANT],
-        change=change,
+        change=figures.change(measures, per_run, rule.grading),
         excluded=_excluded(paired),
-        findings=tuple(found),
+        findings=accepting(found, settings.options["accept"] or ()),
+        grading=rule.grading,
+        _measures=measures,
         _paired=paired,
     )
     return Analysis(result, paired, settings)
@@ -129,56 +137,18 @@ def judge_paired(resampled: ResampledTotals, paired: Paired) -> Judgement:
     return judge(resampled, stopped=paired.stopped == "budget", variant_cut_short=bool(cut_short.any()))
 
 
-def _arms(
-    names: tuple[str, str],
-    paired: Paired,
-    judgement: Judgement,
-    resampled: ResampledTotals,
-    tokens: dict[str, Ratio],
-) -> list[Arm]:
-    rates, costs = pass_rates(resampled), judgement.cost.arms()
-    used = {kind: tokens[kind].arms() for kind in schema.TOKEN_KINDS if kind in tokens}
-    observed = paired.totals.sum(axis=-1)
-
-    def of(interval: Interval, arm: int) -> Estimate:
-        return estimate(*(part[arm] for part in interval))
-
-    return [
-        Arm(
-            name=name,
-            runs=int(observed[RUNS, arm]),
-            passes=int(observed[PASSES, arm]),
-            total_cost=finite(observed[COST, arm]),
-            pass_rate=of(rates, arm),
-            cost_per_success=of(costs, arm),
-            tokens_per_success=Tokens(
-                *(of(used[k], arm) if k in used else UNDEFINED for k in schema.TOKEN_KINDS)
-            ),
-            successful_run_cost=_quartiles(paired.cost[paired.counted & paired.passed & (paired.arm == arm)]),
-        )
-        for arm, name in enumerate(names)
-    ]
-
-
-def _quartiles(costs: Floats) -> Quartiles:
-    if not len(costs) or np.isnan(costs).any():
-        return Quartiles(None, None, None)
-    return Quartiles(*np.quantile(costs, [0.5, 0.25, 0.75]).tolist())
-
-
-def _change(judgement: Judgement, resampled: ResampledTotals, tokens: dict[str, Ratio]) -> Change:
-    return Change(
-        pass_rate=estimate(*judgement.pass_rate),
-        cost_per_success=estimate(*judgement.cost_change),
-        relative_cost_per_success=estimate(*judgement.cost.relative_change()),
-        relative_cost_per_run=estimate(*Ratio(resampled, COST, RUNS).relative_change()),
-        tokens_per_success=Tokens(
-            *(
-                estimate(*tokens[kind].change()) if kind in tokens else UNDEFINED
-                for kind in schema.TOKEN_KINDS
-            )
-        ),
+def _if_an_outage_decides(paired: Paired, settings: Settings, reason: str) -> list[Finding]:
+    if not (outage := doubts.outage_runs(paired)).any():
+        return []
+    rest = pair(paired.runs[~outage], settings)
+    otherwise = (
+        judge_paired(draw(rest.core, settings.rule), rest).reasons()[0]
+        if len(rest.cases)
+        else "too_few_cases"
     )
+    if REASONS[otherwise].answer == REASONS[reason].answer:
+        return []
+    return [doubts.about_outage(paired, outage, settings, REASONS[otherwise].headline)]
 
 
 def _excluded(paired: Paired) -> tuple[ExcludedRun, ...]:

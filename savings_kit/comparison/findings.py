@@ -21,10 +21,12 @@ CODES = (
     "uneven_exclusions",
     "uneven_repeats",
     "tokens_down_bill_not",
+    "tokens_partly_known",
 )
+_AS = {"pass": "as failures", "score": "with the lowest score", "none": "as runs"}
 
 
-def about_runs(paired: Paired, settings: Settings, currency: str) -> Iterator[Finding]:
+def about_runs(paired: Paired, settings: Settings, currency: str, doubts: list[Finding]) -> Iterator[Finding]:
     def by_arm(flags: Flags) -> str:
         before, after = np.bincount(paired.arm[flags], minlength=2)
         runs = wording.count(int(before + after), "run")
@@ -42,14 +44,19 @@ def about_runs(paired: Paired, settings: Settings, currency: str) -> Iterator[Fi
         yield Finding(
             "errors_counted",
             f"{by_arm(errors)} ended in an error or had no grade, and cost {spend(errors)}. "
-            "Such runs count as failures, and their cost counts.",
+            f"Such runs count {_AS[settings.rule.grading]}, and their cost counts.",
         )
     if (unknown := counted & np.isnan(paired.cost)).any():
-        yield Finding(
-            "missing_cost",
-            f"The cost is unknown for {by_arm(unknown)}, so no saving is stated. Fill it in, or leave those cases "
-            'out with missing_cost="drop_cases" (--missing-cost drop_cases).',
+        cure = (
+            'Fill it in, or leave those cases out with missing_cost="drop_cases" (--missing-cost drop_cases).'
         )
+        if unknown.sum() == counted.sum():
+            cure = "Tokens give a cost with prices= or --prices."
+        yield Finding(
+            "missing_cost", f"The cost is unknown for {by_arm(unknown)}, so no saving is stated. {cure}"
+        )
+    if np.isnan(paired.cost).all():
+        yield from _partly_known_tokens(paired, settings)
     if (dropped := paired.left_out == WHY_LEFT_OUT.index(COST_UNKNOWN)).any():
         yield Finding(
             "missing_cost",
@@ -69,7 +76,8 @@ def about_runs(paired: Paired, settings: Settings, currency: str) -> Iterator[Fi
             f"{by_arm(suspect)} used tokens and cost exactly 0. The 0 is kept. If it stands for a missing price, "
             "leave the cost blank.",
         )
-    if (~counted).any() and np.ptp(np.bincount(paired.arm[~counted], minlength=2)):
+    has_said_it = any(each.code == "cases_unpaired" for each in doubts)
+    if (~counted).any() and not has_said_it and np.ptp(np.bincount(paired.arm[~counted], minlength=2)):
         yield Finding(
             "uneven_exclusions",
             f"The arms did not lose equally many runs. Left out: {by_arm(~counted)}, which cost "
@@ -82,12 +90,42 @@ def about_runs(paired: Paired, settings: Settings, currency: str) -> Iterator[Fi
         )
 
 
+def _partly_known_tokens(paired: Paired, settings: Settings) -> Iterator[Finding]:
+    """With no cost at all, tokens are all that there is, and one blank count would leave nothing to see."""
+    kinds = [kind for kind in schema.TOKEN_KINDS if kind in paired.token_rows]
+    counts = paired.totals[[paired.token_rows[kind] for kind in kinds]] / paired.totals[RUNS]
+    is_known = ~np.isnan(counts).any(axis=(0, 1))
+    if is_known.all() or not is_known.any():
+        return
+    sums = dict(zip(kinds, counts[..., is_known].sum(axis=-1), strict=True))
+    sums["all"] = np.sum(list(sums.values()), axis=0)
+    changes = [
+        f"{kind.replace('_', ' ')} {wording.less_or_more(after / before - 1)}"
+        for kind, (before, after) in sums.items()
+        if before
+    ]
+    recorded = [
+        f"{kind.replace('_', ' ')} "
+        + " against ".join(
+            wording.tokens(paired.runs[f"{kind}_tokens"][paired.counted & (paired.arm == arm)].sum())
+            for arm in (1, 0)
+        )
+        for kind in kinds
+    ]
+    yield Finding(
+        "tokens_partly_known",
+        f"Some token counts are blank in {wording.count(int((~is_known).sum()), 'case')}, so no figure covers all. "
+        f"In the other {is_known.sum():,}, {settings.variant} used these tokens: {', '.join(changes)}. Every "
+        f"count that was recorded adds up to: {', '.join(recorded)}.",
+    )
+
+
 def _has_tokens(paired: Paired) -> Flags:
     counts = paired.runs[[name for name in schema.TOKEN_COLUMNS if name in paired.runs]]
     return np.asarray((counts.to_numpy(float, na_value=0) > 0).any(axis=1))
 
 
-def about_tokens(tokens: Estimate, cost: Estimate, kinds: list[str]) -> Iterator[Finding]:
+def about_tokens(tokens: Estimate, cost: Estimate, kinds: list[str], per: str) -> Iterator[Finding]:
     """`tokens` is the relative change in the known `kinds` together; `cost` is the absolute change."""
     if tokens.value is None or tokens.high is None or cost.value is None or cost.high is None:
         return
@@ -100,6 +138,6 @@ def about_tokens(tokens: Estimate, cost: Estimate, kinds: list[str]) -> Iterator
     counted = ", ".join(kind.replace("_", " ") for kind in kinds)
     yield Finding(
         "tokens_down_bill_not",
-        f"The variant has fewer tokens, but {bill}: it used {wording.percent(-tokens.value)} fewer tokens per success "
+        f"The variant has fewer tokens, but {bill}: it used {wording.percent(-tokens.value)} fewer tokens per {per} "
         f"({counted}). Tokens differ in price, and cached ones are the cheapest, so fewer tokens are no saving.",
     )

@@ -1,5 +1,6 @@
 """A comparison's result. Its attributes mirror its JSON."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,7 +15,7 @@ from savings_kit.io import files
 from savings_kit.io.formats import export_writer, stated
 from savings_kit.io.provenance import CARRYING_COLUMNS, Provenance
 from savings_kit.reasons import REASONS
-from savings_kit.results import NOT_IN_JSON, Estimate, Finding, Result, Tone
+from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Finding, Result, Tone, doubts_among
 from savings_kit.stats.resampled import COST, PASSES, RUNS
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Verdict:
         reasons: Every one that holds, in this order:
             budget_ran_out: money stopped the comparison before it could decide.
             too_few_cases: fewer than 3 ran on both arms, or too few for the robust method.
+            quality_unknown: the runs have no grade.
             no_successes: an arm never passed.
             cost_unknown: a run that counts has no cost.
             costs_more: the whole interval of the change in cost is above zero.
@@ -95,7 +97,8 @@ class Arm:
     Attributes:
         name: As the runs spell it.
         runs: How many runs count.
-        passes: How many of those passed.
+        passes: How many of those passed. Where runs do not pass or fail, it is None, and all that follows from it is
+            undefined.
         total_cost: What they cost together, or None if any cost is unknown.
         pass_rate: Passes over runs, with its Wilson interval.
         cost_per_success: All that the arm spent, failed runs included, over its passes.
@@ -105,7 +108,7 @@ class Arm:
 
     name: str
     runs: int
-    passes: int
+    passes: int | None
     total_cost: float | None
     pass_rate: Estimate
     cost_per_success: Estimate
@@ -123,6 +126,8 @@ class Change:
         relative_cost_per_success: As a share of the baseline's: -0.2 is 20% less.
         relative_cost_per_run: What the bill does, for an equal number of runs.
         tokens_per_success: In tokens of each kind.
+        score: In the mean score, as a share of its range.
+        relative_seconds: In the time that a run takes, as a share of the baseline's.
     """
 
     pass_rate: Estimate
@@ -130,6 +135,31 @@ class Change:
     relative_cost_per_success: Estimate
     relative_cost_per_run: Estimate
     tokens_per_success: Tokens
+    score: Estimate = UNDEFINED
+    relative_seconds: Estimate = UNDEFINED
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One quantity in each arm, and its change."""
+
+    baseline: Estimate = UNDEFINED
+    variant: Estimate = UNDEFINED
+    change: Estimate = UNDEFINED
+    relative: Estimate = UNDEFINED
+
+
+@dataclass(frozen=True)
+class Measures:
+    """What decides, whatever the grading. Cost and tokens are `per` "success" or "run"; quality is passes or scores."""
+
+    per: str
+    cost: Measure = Measure()
+    quality: Measure = Measure()
+    seconds: Measure = Measure()
+    tokens: Mapping[str, Measure] = field(
+        default_factory=dict
+    )  # by kind, and "all", where any count is known
 
 
 @dataclass(frozen=True)
@@ -160,6 +190,7 @@ class Comparison(Result):
         cases: How many cases ran on both arms, and so count.
         excluded: The runs that do not count.
         findings: What else a reader should know. docs/findings.md lists the codes.
+        grading: "pass", "score" or "none". With the last two, cost per run decides, and pass rates are undefined.
         stopped: None, or why the comparison ended early: budget, changed or unfinished.
         currency: The sign that amounts are printed with.
         cost_basis: reported, billed or computed.
@@ -188,30 +219,44 @@ class Comparison(Result):
     change: Change
     excluded: tuple[ExcludedRun, ...]
     findings: tuple[Finding, ...]
+    grading: str
+    _measures: Measures = field(compare=False, metadata=NOT_IN_JSON)
     _paired: Paired = field(compare=False, metadata=NOT_IN_JSON)
+
+    @property
+    def doubts(self) -> tuple[Finding, ...]:
+        """The findings that could make the answer wrong, less those that `accept` names."""
+        return doubts_among(self.findings)
 
     @property
     def runs(self) -> pd.DataFrame:
         """Every run of the two arms, counted or not, in a fixed order."""
         runs = self._paired.runs
-        order = [name for name in schema.RUNS.names if name in runs]
-        return runs.sort_values(order).reset_index(drop=True)
+        return runs.sort_values(list(runs.columns)).reset_index(drop=True)
 
     @property
     def _provenance(self) -> Provenance:
         return self._paired.provenance
 
     def by_case(self) -> pd.DataFrame:
-        """A row for each `case` that counts and each `arm`, baseline first: its `runs`, `passes` and total `cost`."""
+        """A row for each `case` that counts and each `arm`, baseline first: its `runs`, `passes` and total `cost`.
+
+        Where runs are scored, it has the mean `score` too.
+        """
         totals = self._paired.totals
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "case": self._paired.cases.repeat(2),
                 "arm": np.tile([self.baseline.name, self.variant.name], self.cases),
                 "runs": totals[RUNS].T.ravel().astype(int),
-                "passes": totals[PASSES].T.ravel().astype(int),
+                "passes": totals[PASSES].T.ravel().astype(int) if self.grading == "pass" else np.nan,
                 "cost": totals[COST].T.ravel(),
             }
+        )
+        return (
+            table.assign(score=(totals[PASSES] / totals[RUNS]).T.ravel())
+            if self.grading == "score"
+            else table
         )
 
     def to_frame(self) -> pd.DataFrame:
@@ -231,6 +276,12 @@ class Comparison(Result):
         for kind in schema.TOKEN_KINDS:
             values = before.tokens_per_success[kind].value, after.tokens_per_success[kind].value
             measures[f"{kind}_tokens_per_success"] = (*values, change.tokens_per_success[kind])
+        for name, measure, step in (
+            ("score", self._measures.quality, change.score),
+            ("relative_seconds", self._measures.seconds, change.relative_seconds),
+        ):
+            if step.value is not None:
+                measures[name] = (measure.baseline.value, measure.variant.value, step)
         rows = [(first, second, step.value, step.low, step.high) for first, second, step in measures.values()]
         index = pd.Index(list(measures), name="measure")
         return pd.DataFrame(rows, index, ["baseline", "variant", "change", "low", "high"], dtype=float)
@@ -258,4 +309,5 @@ class Comparison(Result):
         return self._plot(kind, ax)
 
     def _answer(self) -> Tone:
-        return REASONS[self.verdict.reason].answer
+        answer = REASONS[self.verdict.reason].answer
+        return "open" if answer == "yes" and self.doubts else answer

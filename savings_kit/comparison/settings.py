@@ -35,17 +35,17 @@ class Settings:
 
 def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
     for name, conflict in export._conflicts.items():
-        if given.get(name) is None:
-            raise ConfigurationError(
-                f"{conflict} Say which holds, with {name}= or --{name.replace('_', '-')}."
-            )
+        if given.get(name) is None and not (name == "baseline" and given.get("variant") is not None):
+            raise ConfigurationError(f"{conflict} Settle it with {name}= or --{name.replace('_', '-')}.")
     options = resolved(JudgeOptions, export._settings() | only(JudgeOptions, given))
     options["comparison_id"] = (
         None if options["comparison_id"] in (None, "") else str(options["comparison_id"])
     )
     arms = choose_arms(export.runs, given.get("baseline"), given.get("variant"))
     options["cost_basis"] = _cost_basis(export.runs, arms, options["cost_basis"])
-    return Settings(*arms, rule_of(options), options)
+    return Settings(
+        *arms, replace(rule_of(options), grading=Provenance.of(export.runs).grading or "pass"), options
+    )
 
 
 def rule_of(given: Mapping[str, Any]) -> Rule:

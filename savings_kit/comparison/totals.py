@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from savings_kit import schema
+from savings_kit import rule_versions, schema, wording
 from savings_kit.comparison.settings import Settings
-from savings_kit.errors import InputError
+from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables.table import columns_in
 from savings_kit.stats.arrays import Flags, Floats, Ints
@@ -28,13 +28,14 @@ class Paired:
     provenance: Provenance
     arm: Ints
     cost: Floats
-    passed: Flags
+    passed: Flags  # or, where runs do not pass or fail, ended with some result
     status: Ints  # an index into schema.STATUSES
     left_out: Ints  # 0, or an index into WHY_LEFT_OUT
     counted: Flags
     cases: pd.Index  # those that count, sorted
     totals: Floats  # (quantity, arm, case)
     token_rows: dict[str, int]  # the quantity of each known kind of token, and of "all" together
+    seconds_row: int | None  # where every run's time is known
 
     @property
     def core(self) -> Floats:
@@ -69,15 +70,22 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
     if (arm < 0).any():
         return pair(runs[arm >= 0], settings)
     case, names = pd.factorize(columns["case"], sort=True)
-    cost, passed = columns["cost"].to_numpy(float), columns["passed"].to_numpy(bool)
+    cost, passed = columns["cost"].to_numpy(float), columns["passed"].to_numpy(bool, na_value=False)
     status = _codes(columns["status"], schema.STATUSES)
 
+    quality = passed.astype(float)
+    if settings.rule.grading != "pass":
+        grades = columns["score"].to_numpy(float, na_value=0) if settings.rule.grading == "score" else 1.0
+        quality = np.where(status == schema.STATUSES.index("error"), 0.0, grades)
+        passed = quality > 0
     uncounted = [*NEVER_COUNTED, *(["error"] if settings.options["errors"] == "exclude" else [])]
     left_out = np.where(np.isin(status, [schema.STATUSES.index(name) for name in uncounted]), status, 0)
     present = np.zeros((2, len(names)), bool)
     present[arm[left_out == 0], case[left_out == 0]] = True
     kept = present[0] & present[1]
     left_out[(left_out == 0) & ~kept[case]] = WHY_LEFT_OUT.index(UNPAIRED)
+    if not rule_versions.is_first("reading") and not kept.all():
+        _refuse_two_spellings(names, kept)
     if settings.options["missing_cost"] == "drop_cases":
         kept[case[(left_out == 0) & np.isnan(cost)]] = False
         left_out[(left_out == 0) & ~kept[case]] = WHY_LEFT_OUT.index(COST_UNKNOWN)
@@ -89,7 +97,12 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
     cases = int(kept.sum())
     cell = arm[rows] * cases + (np.cumsum(kept) - 1)[case[rows]]
     tokens = _known_tokens(columns, rows)
-    quantities = [np.ones(len(rows)), passed[rows].astype(float), cost[rows], *tokens.values()]
+    quantities = [np.ones(len(rows)), quality[rows], cost[rows], *tokens.values()]
+    if (
+        has_times := "seconds" in columns
+        and not np.isnan(seconds := columns["seconds"].to_numpy(float)[rows]).any()
+    ):
+        quantities.append(seconds)
     totals = np.stack([np.bincount(cell, weights, 2 * cases).reshape(2, cases) for weights in quantities])
     token_rows = {kind: row for row, kind in enumerate(tokens, COST + 1)}
     return Paired(
@@ -104,11 +117,28 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
         names[kept],
         totals.astype(float),
         token_rows,
+        len(quantities) - 1 if has_times else None,
     )
+
+
+def _refuse_two_spellings(names: pd.Index, is_paired: Flags) -> None:
+    spellings = pd.Series(names).str.casefold().str.replace(r"\s+", "", regex=True)
+    lone = spellings.duplicated(keep=False).to_numpy() & ~is_paired
+    if lone.any():
+        alike = names[(spellings == spellings[lone.argmax()]).to_numpy()]
+        raise ConfigurationError(
+            f"The cases {alike[0]!r} and {alike[1]!r} differ only in letter case or spaces, so their runs do not pair. "
+            f"That holds for {wording.count(spellings[lone].nunique(), 'case')}. Spell them alike, or give them "
+            "distinct names."
+        )
 
 
 def require_evidence(paired: Paired, purpose: str) -> Paired:
     """Refuse runs from which no cost per success can be simulated."""
+    if paired.provenance.grading:
+        raise InputError(
+            f"{purpose} needs runs that pass or fail. Say what passes with threshold= or passing=."
+        )
     if len(paired.cases) < MINIMUM_CASES:
         raise InputError(
             f"{purpose} needs at least {MINIMUM_CASES} cases that ran on both arms. Add more cases."

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from savings_kit import wording
-from savings_kit.comparison.result import Arm, Change, Verdict
+from savings_kit.comparison.result import Arm, Measures, Verdict
 from savings_kit.reasons import REASONS, SAVING
 from savings_kit.results import Estimate
 from savings_kit.stats import paired, power
@@ -41,11 +41,12 @@ def interval_words(change: Estimate, confidence: float) -> str:
 class Evidence:
     baseline: Arm
     variant: Arm
-    change: Change
+    measures: Measures
     rule: Rule
     cost_basis: str
     currency: str
     resampled: ResampledTotals | None  # None where no case ran on both arms
+    pass_rules: str  # what counts as a pass, where the user said
 
     def verdict(self, reasons: tuple[str, ...]) -> Verdict:
         method = self.rule.method
@@ -59,12 +60,12 @@ class Evidence:
                 f"Measured saving: {clauses}, at a pass rate shown no more than {phrases['margin']} lower "
                 f"({phrases['pass_rate']}; {scope})."
             )
-            return Verdict(True, SAVING, reasons, text)
+            return Verdict(True, SAVING, reasons, f"{text} {self.pass_rules}".strip())
         text = f"No measured saving: {clauses} ({scope})."
         if phrases["cost"] not in clauses:
             text += f" On cost alone, {phrases['cost']}."
         text += self._advice(reasons, runs, cases)
-        return Verdict(False, reasons[0], reasons, text, runs, cases)
+        return Verdict(False, reasons[0], reasons, f"{text} {self.pass_rules}".strip(), runs, cases)
 
     @property
     def _cases(self) -> int:
@@ -81,7 +82,7 @@ class Evidence:
         if self._cases < MINIMUM_CASES:
             too_few = f"fewer than {MINIMUM_CASES} cases ran on both arms"
         return {
-            "cost": "" if self.change.cost_per_success.value is None else self._cost(),
+            "cost": "" if self.measures.cost.change.value is None else self._cost(),
             "pass_rate": pass_rate,
             "margin": margin,
             "too_few_cases": too_few,
@@ -90,24 +91,25 @@ class Evidence:
         }
 
     def _cost(self) -> str:
-        relative, absolute = self.change.relative_cost_per_success, self.change.cost_per_success
+        relative, absolute = self.measures.cost.relative, self.measures.cost.change
+        per = "per successful run" if self.measures.per == "success" else "per run"
         before, after = self.baseline.name, self.variant.name
         if relative.value is not None:
             interval = interval_words(relative, self.rule.confidence)
             if relative.value == 0:
-                return f"{after} cost the same per successful run as {before} ({interval})"
-            return f"{after} cost {wording.less_or_more(relative.value)} per successful run than {before} ({interval})"
+                return f"{after} cost the same {per} as {before} ({interval})"
+            return f"{after} cost {wording.less_or_more(relative.value)} {per} than {before} ({interval})"
         value, low, high = (
             wording.money(part, self.currency, signed=True)
             for part in (absolute.value, absolute.low, absolute.high)
         )
         return (
-            f"the cost per successful run changed by {value} from {before}, which cost nothing, to {after} "
+            f"the cost {per} changed by {value} from {before}, which cost nothing, to {after} "
             f"({wording.level(self.rule.confidence)} interval {low} to {high})"
         )
 
     def _pass_rate(self) -> str:
-        change, margin = self.change.pass_rate, self.rule.margin
+        change, margin = self.measures.quality.change, self.rule.margin
         low, high = (wording.points(end, margin=margin, unit="") for end in (change.low, change.high))
         return f"{wording.points(change.value, margin=margin)}, interval {low} to {high}"
 

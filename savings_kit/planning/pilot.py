@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, progress, wording
+from savings_kit.comparison import doubts
 from savings_kit.comparison.compare import open_runs
 from savings_kit.comparison.settings import arm_names, resolve_settings
 from savings_kit.comparison.totals import pair, require_evidence
@@ -16,7 +17,7 @@ from savings_kit.errors import ConfigurationError, InputError, PilotWarning
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source
 from savings_kit.options import CompareOptions
-from savings_kit.results import SIMULATED, Finding
+from savings_kit.results import SIMULATED, Finding, accepting, doubts_among
 from savings_kit.stats.arrays import Flags, Floats
 from savings_kit.stats.population import Pilot, population, sampled
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, VARIANT
@@ -156,6 +157,8 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
         raise InputError(
             "An arm of the pilot cost nothing at all, so it shows no spread of costs. Check its costs."
         )
+    about_runs = [*doubts.about_runs(paired, settings), *provenance.findings]
+    findings += doubts_among(accepting(about_runs, settings.options["accept"] or ()))
     counted = paired.counted
     case = paired.cases.get_indexer(pd.Index(paired.runs["case"][counted]))
     runs = pd.DataFrame(

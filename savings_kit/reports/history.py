@@ -64,11 +64,13 @@ def read_history(path: files.PathLike) -> pd.DataFrame:
     """
     place = files.local_path(path)
     place = place / NAME if place.is_dir() else place
+    entries = _entries(place)
     with spend.written_by("savings_kit", str(place)):
-        rows = [[entry[name] for name in (*_COLUMNS, "folder")] for entry in _entries(place)]
+        rows = [[entry[name] for name in (*_COLUMNS, "folder")] for entry in entries]
         frame = pd.DataFrame(rows, columns=[*_COLUMNS, "folder"]).astype(dict.fromkeys(_FIGURES, float))
+        frame["cautions"] = [" ".join(entry.get("cautions", ())) for entry in entries]
         frame["made_at"] = pd.to_datetime(frame["made_at"], utc=True, format="ISO8601")
-    bounded = frame["value"].isna() | (frame["measure"] != "relative_cost_per_success")
+    bounded = frame["value"].isna() | ~frame["measure"].astype(str).str.startswith("relative")
     for end, unbounded in (("low", -math.inf), ("high", math.inf)):
         frame[end] = frame[end].where(bounded | frame[end].notna(), unbounded)
     before = frame.groupby("report")["verdict"].shift()
@@ -112,6 +114,9 @@ def record(root: Path, name: str) -> None:
         **{field: made[field] for field in ("made_at", "kind", "answer")},
         **KINDS[made["kind"]].headline(result, made["answer"]),
         "simulated": any(finding["code"] == SIMULATED.code for finding in result["findings"]),
+        "cautions": [
+            each["text"] for each in result["findings"] if each.get("is_doubt") or each["code"] == "pass_rule"
+        ],
         "folder": archived,
         **identity,
     }

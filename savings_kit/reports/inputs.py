@@ -13,6 +13,7 @@ from typing import Any
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files, folders
 from savings_kit.io.costs.prices import GENAI_PRICES
+from savings_kit.io.patterns import Pattern, has_placeholders
 from savings_kit.reports.kinds import OPTIONS
 
 _SEVERAL = ("source", *(name for name, option in OPTIONS.items() if option.kind == "paths"))
@@ -40,6 +41,14 @@ def paths_in(parameters: Mapping[str, Any]) -> list[str]:
     return list(found)
 
 
+def files_of(path: str) -> list[str]:
+    """The path itself, or all that it matches if it has placeholders."""
+    if not has_placeholders(path):
+        return [path]
+    pattern = Pattern.of(path)
+    return [str(pattern.root / name) for name in pattern.names()]
+
+
 def located(parameters: Mapping[str, Any], base: Path, *, streamed: bool) -> dict[str, Any]:
     """With absolute paths, and with each pattern replaced by today's matches, so that later files change nothing.
 
@@ -49,6 +58,8 @@ def located(parameters: Mapping[str, Any], base: Path, *, streamed: bool) -> dic
     def matches(name: str, given: str) -> list[str]:
         path = files.local_path(given)
         found = [base / path]
+        if name in ("source", "pilot") and not streamed and has_placeholders(str(base / path)):
+            return [os.path.abspath(base / path)]  # noqa: PTH100 - it stays a pattern, since it names the runs
         if not found[0].exists() and glob.has_magic(given):
             found = sorted(base / match for match in glob.glob(str(path), root_dir=base, recursive=True))  # noqa: PTH207
             found = [each for each in found if not folders.is_hidden(each)]
@@ -69,7 +80,10 @@ def located(parameters: Mapping[str, Any], base: Path, *, streamed: bool) -> dic
 
     def locate(name: str, value: Any) -> Any:
         if isinstance(value, Mapping) and name in ("source", "pilot"):
-            return {arm: only(name, item) for arm, item in value.items()}
+            return {
+                arm: [only(name, each) for each in item] if isinstance(item, list) else only(name, item)
+                for arm, item in value.items()
+            }
         items = value if isinstance(value, list) else [value]
         if value == []:
             raise ConfigurationError(f"{name} is empty. Give at least one file.")
@@ -79,6 +93,15 @@ def located(parameters: Mapping[str, Any], base: Path, *, streamed: bool) -> dic
         return found[0] if len(found) == 1 else found
 
     return {name: locate(name, value) if name in _INPUTS else value for name, value in parameters.items()}
+
+
+def portable_names(paths: Iterable[str], folder: Path) -> dict[str, str]:
+    """`portable`, where a pattern and its files keep their place below the folder that it starts from."""
+    roots = {path: str(Pattern.of(path).root) if has_placeholders(path) else path for path in paths}
+    root_names, names = portable(dict.fromkeys(roots.values()), folder), dict[str, str]()
+    for path, root in roots.items():
+        names |= {each: root_names[root] + each.removeprefix(root) for each in (path, *files_of(path))}
+    return names
 
 
 def portable(paths: Iterable[str], folder: Path) -> dict[str, str]:

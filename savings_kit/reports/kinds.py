@@ -68,11 +68,14 @@ def refuse_guessed_baseline(result: Result, parameters: Figures) -> None:
 
 
 def _of_comparison(result: Figures, _answer: str) -> Figures:
+    measure = (
+        "relative_cost_per_success" if result.get("grading", "pass") == "pass" else "relative_cost_per_run"
+    )
     return {
         "verdict": result["verdict"]["reason"],
-        "measure": "relative_cost_per_success",
+        "measure": measure,
         "basis": result["cost_basis"],
-        **result["change"]["relative_cost_per_success"],
+        **result["change"][measure],
         **{name: result[name] for name in ("confidence", "method", "currency")},
     }
 

@@ -81,6 +81,7 @@ def as_file(parameters: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
         "format_version": stated.FORMAT_VERSION,
         **export._settings(),
         "currency": provenance.currency,
+        "grading": provenance.grading,
         "findings": plain(provenance.findings),
         "runs": plain(export.runs),
     }

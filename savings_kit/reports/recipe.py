@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from savings_kit import checks, examples
+from savings_kit import checks, examples, rule_versions
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
 from savings_kit.reports import inputs, manifest, parameters
@@ -36,8 +36,8 @@ class Recipe:
         self.is_from_pattern = isinstance(self.parameters.get("source"), list) and (
             len(checks.several("source", given.get("source"))) == 1
         )
-        self.hashes = {path: inputs.digest(Path(path)) for path in inputs.paths_in(self.parameters)}
-        self.names = inputs.portable(self.hashes, folder) | {
+        self.hashes = self._hash_inputs()
+        self.names = inputs.portable_names(inputs.paths_in(self.parameters), folder) | {
             str(scratch / name): name for name in self.stored
         }
 
@@ -45,6 +45,10 @@ class Recipe:
         self._identity = json.dumps([self.recorded(), follows_clock and f"{self.made_at:%F}"], sort_keys=True)
         if follows_clock:
             self.parameters["as_of"] = self.made_at.isoformat()
+
+    def _hash_inputs(self) -> dict[str, str]:
+        paths = inputs.paths_in(self.parameters)
+        return {file: inputs.digest(Path(file)) for path in paths for file in inputs.files_of(path)}
 
     def _resolved(self, given: Mapping[str, Any], base: Path) -> dict[str, Any]:
         ours = {"source", *self.spec.options, *self.spec.more}
@@ -76,6 +80,7 @@ class Recipe:
             "inputs": [{"path": self.names[path], "sha256": digest} for path, digest in self.hashes.items()],
             "template": {"name": self.template.path.name, "sha256": inputs.digest(self.template.path)},
             "versions": manifest.versions(self.parameters),
+            "rule_versions": rule_versions.CURRENT,
         }
 
     def key(self, answer: object) -> str:
@@ -96,6 +101,7 @@ class Recipe:
         return True
 
     def refuse_changed_inputs(self) -> None:
-        for path, digest in self.hashes.items():
-            if inputs.digest(Path(path)) != digest:
+        now = self._hash_inputs()
+        for path in now | self.hashes:
+            if now.get(path) != self.hashes.get(path):
                 raise InputError(f"{path} changed while the report was being made. Make it again.")

@@ -1,18 +1,21 @@
 """Recompute a published report's result, and say what differs."""
 
 import glob
+import re
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from savings_kit import checks, wording
+from savings_kit import checks, rule_versions, schema, wording
 from savings_kit.errors import SavingsKitError
 from savings_kit.io import files
+from savings_kit.io.patterns import Pattern
 from savings_kit.io.tables import json_text
 from savings_kit.reports import manifest
-from savings_kit.reports.inputs import digest, with_paths
-from savings_kit.reports.kinds import KINDS
+from savings_kit.reports.inputs import digest, digest_of, with_paths
+from savings_kit.reports.kinds import KINDS, Kind
 from savings_kit.results import Result, Tone
 from savings_kit.stats.arrays import ROUNDING
 from savings_kit.views.document import Answer, Bullets, Document, Section
@@ -20,6 +23,7 @@ from savings_kit.views.document import Answer, Bullets, Document, Section
 _PROSE = ("text", "assumptions", "cost_source", "pass_rate_source")  # a later release may word these better
 _NOISE = 1e-15  # a figure that should be zero has no scale of its own
 _MOST_SHOWN = 20
+_LABELS = re.compile(r"manifest\.answer |outcome |(\S+\.)?findings\b")
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,14 +101,11 @@ def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = Non
         found[name] = str(path)
         if not is_same:
             differences.append(f"The input {name} has changed.")
+    relabelled: list[str] = []
     if len(found) == len(recorded["inputs"]):
         try:
-            parameters = with_paths(recorded["parameters"], lambda name: found.get(name, name))
-            result = kind.result(parameters)
-            figures = result.to_dict()
-            again = {"answer": result._answer(), "seed": kind.seed(figures, parameters)}
-            differences += _differences("manifest", {name: recorded.get(name) for name in again}, again, 0.0)
-            differences += _differences("", json_text.read_document(place / manifest.RESULT), figures, 0.0)
+            figures, relabelled = _recomputed(place, recorded, kind, found)
+            differences += figures
         except SavingsKitError as error:
             differences.append(f"The result cannot be checked: {error}")
     notes = [
@@ -112,7 +113,60 @@ def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = Non
         for name, version in manifest.versions(recorded["parameters"]).items()
         if recorded["versions"].get(name, version) != version
     ]
-    return Verification(not differences, tuple(differences), tuple(notes))
+    return Verification(not differences, tuple(differences), (*relabelled, *notes))
+
+
+def _recomputed(
+    place: Path, recorded: Mapping[str, Any], kind: Kind, found: Mapping[str, str]
+) -> tuple[list[str], list[str]]:
+    """The differences from a result made under the report's own rules, and what today's rules say otherwise."""
+    versions, stored = recorded.get("rule_versions", {}), json_text.read_document(place / manifest.RESULT)
+    with tempfile.TemporaryDirectory() as scratch:
+        parameters = with_paths(
+            recorded["parameters"], lambda name: found.get(name) or _as_matched(name, found, Path(scratch))
+        )
+
+        def compared() -> list[str]:
+            result = kind.result(parameters)
+            figures = result.to_dict()
+            again = {"answer": result._answer(), "seed": kind.seed(figures, parameters)}
+            about_manifest = _differences(
+                "manifest", {name: recorded.get(name) for name in again}, again, 0.0
+            )
+            return [*about_manifest, *_differences("", stored, figures, 0.0)]
+
+        with rule_versions.as_of(versions):
+            then = compared()
+        if versions == rule_versions.CURRENT:
+            return then, []
+        try:
+            now = compared()
+        except SavingsKitError as error:
+            now = [f"Today's rules refuse these inputs: {error}"]
+    # An edited result.json is caught by its hash, so a label that differs is one that was corrected since.
+    differences = [text for text in then if not _LABELS.match(text)]
+    corrected = [text for text in now if text not in differences][:_MOST_SHOWN]
+    return differences, [f"Under a rule that was corrected since: {text}" for text in corrected]
+
+
+def _as_matched(name: str, found: Mapping[str, str], scratch: Path) -> str:
+    """A pattern that matches the files which it matched then, wherever they are now, and no later one."""
+    if not schema.PLACEHOLDER.search(name):
+        return name
+    root = f"{Pattern.of(name).root.as_posix()}/".removeprefix("./")
+    folder = scratch / digest_of(root.encode())[:8]
+    for recorded, path in found.items():
+        link = folder / recorded.removeprefix(root)
+        if (
+            recorded.startswith(root)
+            and ".." not in link.parts
+            and link.is_relative_to(folder)
+            and not link.exists()
+        ):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            if link.parent.resolve().is_relative_to(folder.resolve()):
+                link.symlink_to(Path(path).absolute())
+    return str(folder / name.removeprefix(root))
 
 
 def _find(path: Path, expected: str, search: files.PathLike | None) -> tuple[Path, bool]:

@@ -139,9 +139,10 @@ class Draft:
         folder = scratch if recipe.is_shipped else recipe.template.path.parent
         done = execute(recipe.template.notebook, recipe.parameters, scratch, folder, self._timeout)
         render.refuse_other_answer(done, result)
-        hidden = {**recipe.names, str(folder.resolve()): ".", str(scratch): "."}
+        given = {path: recipe.names[path] for path in inputs.paths_in(recipe.parameters)}
+        hidden = {**given, str(folder.resolve()): ".", str(scratch): "."}
         done = render.without_machine(done, recorded["parameters"], hidden)
-        names = [Path(name).name for name in recipe.names.values()]
+        names = [Path(path).name for path in inputs.paths_in(recipe.parameters)]
         footer = f"Made on {recipe.made_at:%F} by savings_kit {recorded['versions']['savings-kit']}"
         footer += f", from {checks.listing(names, most=5)}." if names else "."
         texts = {

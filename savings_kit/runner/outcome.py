@@ -66,6 +66,8 @@ def _checked(spend: Spend) -> Spend:
         for name, count in zip(schema.TOKEN_COLUMNS, spend, strict=False)
     ]
     counts.append(None if spend.cost is None else checks.amount("cost", spend.cost, zero=True))
+    if (spend.cost or 0) > schema.MAX_AMOUNT:
+        raise ConfigurationError(f"cost is above the limit of {schema.MAX_AMOUNT:,}.")
     return Spend(*counts)
 
 

@@ -174,8 +174,8 @@ async def _run(
         with record.writing(header):
             ledger = Ledger(budget, planned.cost_per_run, record.journal.spent)
             await _run_what_is_missing(experiment, ledger, record, options["concurrency"], options["timeout"])
-            finished = record.journal.source_runs()
-    return compare(exports.combined([finished]))
+            finished = record.journal.source_runs({})
+    return compare(exports.combined([finished]), accept=options["accept"])
 
 
 async def _run_what_is_missing(

@@ -33,7 +33,11 @@ def journal_settings(options: Mapping[str, Any], prepared: list[PreparedArm]) ->
     basis = next((arm.cost_basis for arm in prepared if arm.cost_basis), None)
     if basis and options["cost_basis"] not in (None, basis):
         raise ConfigurationError(f"These arms' costs are {basis}, so leave out cost_basis.")
-    names = [name for name in declared(JudgeOptions) if name != "comparison_id"]
+    names = [
+        name
+        for name, option in declared(JudgeOptions).items()
+        if option.is_stated and name != "comparison_id"
+    ]
     settings = {name: options[name] for name in (*names, "repeats", "timeout")}
     return settings | {"cost_basis": basis or options["cost_basis"] or "reported"}
 

@@ -14,7 +14,7 @@ from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.resampling import Draw
 from savings_kit.stats.rule import Rule
 
-RUNS, PASSES, COST = 0, 1, 2  # further quantities, such as tokens, follow these
+RUNS, PASSES, COST = 0, 1, 2  # further quantities, such as tokens, follow these. Scores stand in for passes
 BASELINE, VARIANT = 0, 1
 
 

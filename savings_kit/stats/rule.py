@@ -47,6 +47,7 @@ class Rule:
     confidence: float
     resamples: int
     seed: int
+    grading: str = "pass"  # or "score" or "none", where cost per run decides
 
     @property
     def total_draws(self) -> int:

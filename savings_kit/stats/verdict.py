@@ -8,7 +8,7 @@ import numpy as np
 from savings_kit.reasons import REASONS, SAVING, Kind
 from savings_kit.stats import paired
 from savings_kit.stats.arrays import ROUNDING, Flags, Floats, Interval
-from savings_kit.stats.resampled import COST, PASSES, ResampledTotals
+from savings_kit.stats.resampled import COST, PASSES, RUNS, ResampledTotals
 
 MINIMUM_CASES = 3
 
@@ -39,18 +39,20 @@ def judge(totals: ResampledTotals, *, stopped: bool = False, variant_cut_short: 
     """`stopped`: money ended the comparison early. `variant_cut_short`: it ended one of the variant's runs."""
     rule = totals.rule
     pass_rate = rule.method.pass_rate_change(totals)
-    cost = paired.Ratio(totals)
+    by_passes = rule.grading == "pass"
+    cost = paired.Ratio(totals, COST, PASSES if by_passes else RUNS)
     change = cost.change()
     equal = clears_margin(pass_rate.low, rule.margin)
     inside = clears_margin(pass_rate.value, rule.margin)
     has_cost = np.isfinite(change.value)
     objections: list[tuple[str, Any]] = [
         ("too_few_cases", np.full(equal.shape, totals.cases < MINIMUM_CASES)),
-        ("no_successes", (totals.observed[..., PASSES, :] == 0).any(axis=-1)),
+        ("quality_unknown", np.full(equal.shape, not by_passes)),
+        ("no_successes", by_passes & (totals.observed[..., PASSES, :] == 0).any(axis=-1)),
         ("cost_unknown", np.isnan(totals.observed[..., COST, :]).any(axis=-1)),
         ("costs_more", has_cost & (change.low > 0)),
-        ("pass_rate_not_equal", ~equal & ~inside),
-        (f"too_few_{rule.method.needs_more}", ~equal & inside),
+        ("pass_rate_not_equal", ~equal & ~inside & by_passes),
+        (f"too_few_{rule.method.needs_more}", ~equal & inside & by_passes),
         ("cost_includes_zero", has_cost & (change.low <= 0) & (change.high >= 0)),
     ]
     saving = np.ones(equal.shape, bool)

@@ -13,7 +13,7 @@ from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
 from savings_kit.results import estimate
 from savings_kit.views import comparison, parts
-from savings_kit.views.document import Answer, Block, Cell, Document, Grid, Paragraph, Section
+from savings_kit.views.document import Block, Cell, Document, Grid, Paragraph, Section
 
 HEADLINES = {
     "confirmed": "Confirmed: the runs bear the saving out",
@@ -39,14 +39,14 @@ _MOST_CASES = 8
 
 def describe(audit: Audit) -> Document:
     result = audit.comparison
-    answer = Answer(parts.labelled(HEADLINES[audit.outcome], audit.findings), audit.text, audit._answer())
+    answer = parts.answer(HEADLINES[audit.outcome], audit.text, audit._answer(), audit.findings)
     return Document(
         [
             Section("verdict", "", [answer, *(comparison.key_figures(result) if result.cases else [])]),
             Section("checks", "Stated and recomputed", _checks(audit.checks, everything=False)),
             Section("methods", "Does it hold beyond these cases?", [_methods(audit)]),
             Section("statistics", "Ways to quote it", _statistics(audit)),
-            parts.findings_section(audit.findings),
+            parts.findings_section(audit.findings, audit.text),
             Section("reconciliation", "Costs against the call records", _reconciliation(audit), brief=False),
             Section("influence", "The cases that matter most", _influence(audit), brief=False),
             Section("all_checks", "Every stated value", _checks(audit.checks, everything=True), brief=False),
@@ -93,12 +93,14 @@ def _methods(audit: Audit) -> Grid:
         [
             METHOD_WORDS[each.method].question,
             REASONS[each.verdict.reason].headline,
-            parts.with_interval(each.change.relative_cost_per_success, parts.signed_percent),
-            parts.with_interval(each.change.pass_rate, partial(wording.points, margin=each.margin, unit="")),
+            parts.with_interval(each._measures.cost.relative, parts.signed_percent),
+            parts.with_interval(
+                each._measures.quality.change, partial(wording.points, margin=each.margin, unit="")
+            ),
         ]
         for each in audit._by_method().values()
     ]
-    return Grid(["", "Verdict", "Cost per success", "Pass rate, in points"], rows, words=2)
+    return Grid(["", "Verdict", *parts.change_headings(audit.comparison)], rows, words=2)
 
 
 def _statistics(audit: Audit) -> list[Block]:
@@ -132,7 +134,11 @@ def _influence(audit: Audit) -> list[Block]:
         ]
         for row in audit.influence.head(_MOST_CASES).to_dict("records")
     ]
-    return [Grid(["Without this case", "Verdict", "Cost per success"], rows, words=2)] if rows else []
+    return (
+        [Grid(["Without this case", "Verdict", parts.change_headings(audit.comparison)[0]], rows, words=2)]
+        if rows
+        else []
+    )
 
 
 def _reconciliation(audit: Audit) -> list[Block]:

@@ -60,7 +60,7 @@ def _statistics(audit: Audit, ax: Axes) -> None:
 
 def _influence(audit: Audit, ax: Axes) -> None:
     result, title = audit.comparison, parts.labelled("Leaving one case out", audit.findings)
-    whole = result.change.relative_cost_per_success.value
+    whole = result._measures.cost.relative.value
     shown = audit.influence.dropna(subset=["change", "low"]).head(_MOST_CASES)
     if whole is None or shown.empty:
         canvas.nothing_to_show(ax, title, "The change in cost per success is undefined.")

@@ -1,16 +1,15 @@
 """A comparison as a document."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 
 from savings_kit import schema, wording
-from savings_kit.comparison.result import Arm, Comparison
+from savings_kit.comparison.result import Arm, Comparison, Measure
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
 from savings_kit.results import Estimate
 from savings_kit.views import parts
-from savings_kit.views.document import Answer, Block, Bullets, Cell, Document, Grid, Paragraph, Section
+from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 from savings_kit.views.parts import signed_percent, with_interval
 
 _BASES = {
@@ -38,13 +37,13 @@ NOT_PROVED = Bullets(
 
 
 def describe(result: Comparison) -> Document:
-    title = parts.labelled(REASONS[result.verdict.reason].headline, result.findings)
-    answer: list[Block] = [Answer(title, result.verdict.text, result._answer())]
+    headline = REASONS[result.verdict.reason].headline
+    answer = [parts.answer(headline, result.verdict.text, result._answer(), result.findings)]
     measured = result.cases > 0
     return Document(
         [
             Section("verdict", "", [*answer, *(key_figures(result) if measured else [])]),
-            parts.findings_section(result.findings),
+            parts.findings_section(result.findings, result.verdict.text),
             Section("arms", "Each arm", _arms(result) if measured else [], brief=False),
             Section("changes", "Paired changes", _changes(result) if measured else [], brief=False),
             Section("excluded", "What was left out", _excluded(result), brief=False),
@@ -65,48 +64,61 @@ def _no_cost(arm: Arm) -> str:
 
 
 def key_figures(result: Comparison) -> list[Block]:
-    arms, change = (result.baseline, result.variant), result.change
+    arms, measures = (result.baseline, result.variant), result._measures
     money = partial(wording.money, currency=result.currency)
 
-    def per_success(arm: Arm, successes: int) -> str:
-        value = arm.cost_per_success.value
-        return _no_cost(arm) if value is None else money(value * successes, total=successes > 1)
+    def each_arm(measure: Measure, write: parts.Writer) -> list[str | Cell]:
+        values = (measure.baseline.value, measure.variant.value)
+        return [
+            _no_cost(arm) if value is None else write(value) for arm, value in zip(arms, values, strict=True)
+        ]
 
-    def per_thousand(value: float | None) -> str:
-        return money(None if value is None else 1000 * value, total=True, signed=True)
+    def thousandfold(value: float | None, *, signed: bool = False) -> str:
+        return money(None if value is None else 1000 * value, total=True, signed=signed)
 
-    def bill(arm: Arm) -> Cell:
-        return Cell(
+    def relative(label: str, measure: Measure, write: parts.Writer) -> list[str | Cell]:
+        return [label, *each_arm(measure, write), with_interval(measure.relative, signed_percent, "unknown")]
+
+    rows = [relative(f"Cost per {measures.per}", measures.cost, money)]
+    if result.grading == "pass":
+        change = with_interval(measures.cost.change, partial(thousandfold, signed=True))
+        rows.append(["Per 1,000 successes", *each_arm(measures.cost, thousandfold), change])
+    if result.grading != "none":
+        levels = [
+            Cell(
+                wording.percent(level.value), "" if arm.passes is None else f"{arm.passes:,} of {arm.runs:,}"
+            )
+            for arm, level in zip(arms, (measures.quality.baseline, measures.quality.variant), strict=True)
+        ]
+        points = with_interval(
+            measures.quality.change, partial(wording.points, margin=result.margin, unit="")
+        )
+        rows.append([parts.QUALITY[result.grading], *levels, Cell(f"{points.main} points", points.aside)])
+    per_run = with_interval(result.change.relative_cost_per_run, signed_percent, "unknown")
+    bills = [
+        Cell(
             "unknown" if arm.total_cost is None else money(arm.total_cost, total=True),
             wording.count(arm.runs, "run"),
         )
-
-    def passes(arm: Arm) -> Cell:
-        return Cell(wording.percent(arm.pass_rate.value), f"{arm.passes:,} of {arm.runs:,}")
-
-    per_run = with_interval(change.relative_cost_per_run, signed_percent)
-    if change.relative_cost_per_run.value is not None:
-        per_run = Cell(f"{per_run.main} a run", per_run.aside)
-    in_points = with_interval(change.pass_rate, partial(wording.points, margin=result.margin, unit=""))
-    rows: list[list[str | Cell]] = [
-        [
-            "Cost per success",
-            *(per_success(arm, 1) for arm in arms),
-            with_interval(change.relative_cost_per_success, signed_percent),
-        ],
-        [
-            "Per 1,000 successes",
-            *(per_success(arm, 1000) for arm in arms),
-            with_interval(change.cost_per_success, per_thousand),
-        ],
-        ["Pass rate", *map(passes, arms), Cell(f"{in_points.main} points", in_points.aside)],
-        ["Total bill", *map(bill, arms), per_run],
+        for arm in arms
     ]
+    rows.append(
+        ["Total bill", *bills, Cell(f"{per_run.main} a run", per_run.aside) if per_run.aside else per_run]
+    )
+    if measures.cost.change.value is None:  # tokens are then all that there is to see
+        rows += [
+            relative(_token_label(kind, measures.per), measure, wording.tokens)
+            for kind, measure in measures.tokens.items()
+            if measure.relative.value is not None
+        ]
+    if measures.seconds.change.value is not None:
+        rows.append(relative("Seconds per run", measures.seconds, wording.tokens))
     return [Grid([*_header(result), f"Change ({wording.level(result.confidence)} interval)"], rows)]
 
 
 def _arms(result: Comparison) -> list[Block]:
-    money = partial(wording.money, currency=result.currency)
+    money, measures = partial(wording.money, currency=result.currency), result._measures
+    arms = (result.baseline, result.variant)
 
     def typical(arm: Arm) -> Cell:
         cost = arm.successful_run_cost
@@ -116,52 +128,68 @@ def _arms(result: Comparison) -> list[Block]:
             else Cell(money(cost.median), f"{money(cost.q1)} to {money(cost.q3)}")
         )
 
-    def tokens(kind: str, arm: Arm) -> Cell:
-        return with_interval(
-            arm.tokens_per_success[kind], wording.tokens, "unknown" if arm.passes else "undefined"
-        )
+    def row(label: str, measure: Measure, write: parts.Writer) -> list[str | Cell]:
+        levels = zip(arms, (measure.baseline, measure.variant), strict=True)
+        return [
+            label,
+            *(
+                with_interval(level, write, "undefined" if arm.passes == 0 else "unknown")
+                for arm, level in levels
+            ),
+        ]
 
-    lines: dict[str, Callable[[Arm], str | Cell]] = {
-        "Runs": lambda arm: f"{arm.runs:,}",
-        "Passes": lambda arm: f"{arm.passes:,}",
-        "Pass rate": lambda arm: with_interval(arm.pass_rate, wording.percent),
-        "Total cost": lambda arm: "unknown" if arm.total_cost is None else money(arm.total_cost, total=True),
-        "Cost per success": lambda arm: with_interval(arm.cost_per_success, money, _no_cost(arm)),
-        "Median successful run, with quartiles": typical,
-        **{_token_label(kind): partial(tokens, kind) for kind in schema.TOKEN_KINDS},
-    }
-    rows = [[label, write(result.baseline), write(result.variant)] for label, write in lines.items()]
-    note = f"Ranges are {wording.level(result.confidence)} intervals, except for the quartiles."
+    rows: list[list[str | Cell]] = [["Runs", *(f"{arm.runs:,}" for arm in arms)]]
+    if result.grading == "pass":
+        rows.append(["Passes", *(f"{arm.passes:,}" for arm in arms)])
+    if result.grading != "none":
+        rows.append(row(parts.QUALITY[result.grading], measures.quality, wording.percent))
+    rows.append(
+        [
+            "Total cost",
+            *("unknown" if arm.total_cost is None else money(arm.total_cost, total=True) for arm in arms),
+        ]
+    )
+    rows.append(row(f"Cost per {measures.per}", measures.cost, money))
+    if result.grading == "pass":
+        rows.append(["Median successful run, with quartiles", *map(typical, arms)])
+    rows += [
+        row(_token_label(kind, measures.per), measures.tokens.get(kind, Measure()), wording.tokens)
+        for kind in schema.TOKEN_KINDS
+    ]
+    note = f"Ranges are {wording.level(result.confidence)} intervals, except for any quartiles."
     return [Grid(_header(result), rows), Paragraph(note, quiet=True)]
 
 
-def _token_label(kind: str) -> str:
-    return f"{kind.replace('_', ' ').capitalize()} tokens per success"
+def _token_label(kind: str, per: str) -> str:
+    return f"{kind.replace('_', ' ').capitalize()} tokens per {per}"
 
 
 def _changes(result: Comparison) -> list[Block]:
-    change = result.change
-    lines: list[tuple[str, Estimate, parts.Writer]] = [
-        ("Pass rate, in points", change.pass_rate, partial(wording.points, margin=result.margin, unit="")),
-        (
-            "Cost per success",
-            change.cost_per_success,
-            partial(wording.money, currency=result.currency, signed=True),
-        ),
-        ("Cost per success, relative", change.relative_cost_per_success, signed_percent),
-        ("Cost per run, relative (what the bill does)", change.relative_cost_per_run, signed_percent),
-        *(
-            (_token_label(kind), change.tokens_per_success[kind], partial(wording.tokens, signed=True))
-            for kind in schema.TOKEN_KINDS
-        ),
-    ]
-    missing = "unknown" if result.baseline.passes and result.variant.passes else "undefined"
+    measures, in_points = result._measures, partial(wording.points, margin=result.margin, unit="")
+    lines: dict[str, tuple[Estimate, parts.Writer]] = {}
+    if result.grading != "none":
+        lines[f"{parts.QUALITY[result.grading]}, in points"] = (measures.quality.change, in_points)
+    lines[f"Cost per {measures.per}"] = (
+        measures.cost.change,
+        partial(wording.money, currency=result.currency, signed=True),
+    )
+    if result.grading == "pass":
+        lines["Cost per success, relative"] = (measures.cost.relative, signed_percent)
+    lines["Cost per run, relative (what the bill does)"] = (
+        result.change.relative_cost_per_run,
+        signed_percent,
+    )
+    for kind in schema.TOKEN_KINDS:
+        lines[_token_label(kind, measures.per)] = (
+            measures.tokens.get(kind, Measure()).change,
+            partial(wording.tokens, signed=True),
+        )
+    if measures.seconds.change.value is not None:
+        lines["Time per run, relative"] = (measures.seconds.relative, signed_percent)
+    missing = "undefined" if 0 in (result.baseline.passes, result.variant.passes) else "unknown"
     rows = [
-        [
-            label,
-            *([missing, "", ""] if step.value is None else map(write, (step.value, step.low, step.high))),
-        ]
-        for label, step, write in lines
+        [label, *([missing, "", ""] if step.value is None else map(write, (step.value, step.low, step.high)))]
+        for label, (step, write) in lines.items()
     ]
     level = wording.level(result.confidence)
     note = (

@@ -25,19 +25,43 @@ def plot_comparison(result: Comparison, kind: str | None, ax: Axes | None) -> Fi
 def _changes(result: Comparison, ax: Axes) -> None:
     change, margin = result.change, result.margin
     rows: dict[str, tuple[Estimate, parts.Writer]] = {
-        "Cost per success": (change.relative_cost_per_success, parts.signed_percent),
-        "Cost per run": (change.relative_cost_per_run, parts.signed_percent),
-        "Pass rate": (change.pass_rate, partial(wording.points, margin=margin)),
+        "Cost per run": (change.relative_cost_per_run, parts.signed_percent)
     }
+    if result.grading == "pass":
+        rows = {"Cost per success": (change.relative_cost_per_success, parts.signed_percent), **rows}
+    if change.relative_seconds.value is not None:
+        rows["Time per run"] = (change.relative_seconds, parts.signed_percent)
+    if result.grading != "none":
+        rows[parts.QUALITY[result.grading]] = (
+            result._measures.quality.change,
+            partial(wording.points, margin=margin),
+        )
+    last = len(rows) - 1
     ax.set_xlim(canvas.span([estimate for estimate, _ in rows.values()], 0, -margin))
-    ax.set_ylim(2.75, -0.5)
+    ax.set_ylim(last + 0.75, -0.5)
     ax.axvline(0, color=INK, linewidth=1)
-    ax.fill_betweenx([1.6, 2.75], ax.get_xlim()[0], -margin, color=RED, alpha=0.08, linewidth=0)
-    ax.plot([-margin, -margin], [1.6, 2.75], color=RED, linestyle="--", linewidth=1.4)
+    if result.grading != "none":
+        _margin(ax, margin, last)
+    for y, (estimate, _) in enumerate(rows.values()):
+        canvas.interval_row(
+            ax, y, estimate, BLUE if y == 0 or (y == last and result.grading != "none") else GREY
+        )
+    ax.set_yticks(
+        range(len(rows)), [f"{label}\n{write(estimate.value)}" for label, (estimate, write) in rows.items()]
+    )
+    ax.xaxis.set_major_formatter(canvas.signed_ticks())
+    ax.grid(axis="x", alpha=0.25)
+    title = parts.labelled(f"Changes, with {wording.level(result.confidence)} intervals", result.findings)
+    canvas.finish(ax, title, "Variant minus baseline (in percent; quality in points)")
+
+
+def _margin(ax: Axes, margin: float, y: int) -> None:
+    ax.fill_betweenx([y - 0.4, y + 0.75], ax.get_xlim()[0], -margin, color=RED, alpha=0.08, linewidth=0)
+    ax.plot([-margin, -margin], [y - 0.4, y + 0.75], color=RED, linestyle="--", linewidth=1.4)
     roomy = -margin - ax.get_xlim()[0] > 0.25 * np.ptp(ax.get_xlim())
     ax.annotate(
         f"margin: -{wording.margin_points(margin)}",
-        (-margin, 2.52),
+        (-margin, y + 0.52),
         xytext=(-4 if roomy else 4, 0),
         textcoords="offset points",
         ha="right" if roomy else "left",
@@ -46,20 +70,14 @@ def _changes(result: Comparison, ax: Axes) -> None:
         fontsize=9,
         bbox=None if roomy else {"facecolor": "white", "edgecolor": "none", "pad": 1},
     )
-    for y, (estimate, _) in enumerate(rows.values()):
-        canvas.interval_row(ax, y, estimate, GREY if y == 1 else BLUE)
-    ax.set_yticks(
-        range(3), [f"{label}\n{write(estimate.value)}" for label, (estimate, write) in rows.items()]
-    )
-    ax.xaxis.set_major_formatter(canvas.signed_ticks())
-    ax.grid(axis="x", alpha=0.25)
-    title = parts.labelled(f"Changes, with {wording.level(result.confidence)} intervals", result.findings)
-    canvas.finish(ax, title, "Variant minus baseline (cost in percent, pass rate in points)")
 
 
 def _cases(result: Comparison, ax: Axes) -> None:
     title = parts.labelled("Each case's cost per run", result.findings)
     totals = result.by_case()
+    totals["passes"] = (
+        totals["score"] * totals["runs"] if result.grading == "score" else totals["passes"].fillna(0)
+    )
     cost, rate = (
         np.reshape((totals[name] / totals["runs"]).to_numpy(), (-1, 2)).T for name in ("cost", "passes")
     )
@@ -72,10 +90,15 @@ def _cases(result: Comparison, ax: Axes) -> None:
     ax.plot(limits, limits, color=INK, linewidth=1, label="equal cost; below it the variant is cheaper")
     step = np.sign(np.round(rate[1] - rate[0], 9))
     size = 36 if known.sum() <= 200 else 10
+    same, better, worse = {
+        "pass": ("same pass rate", "variant passed more often", "variant passed less often"),
+        "score": ("same score", "variant scored higher", "variant scored lower"),
+        "none": ("a case", "", ""),
+    }[result.grading]
     for sign, label, marker, colour in (
-        (0, "same pass rate", "o", GREY),
-        (1, "variant passed more often", "^", BLUE),
-        (-1, "variant passed less often", "v", RED),
+        (0, same, "o", GREY),
+        (1, better, "^", BLUE),
+        (-1, worse, "v", RED),
     ):
         if (shown := known & (step == sign)).any():
             label = f"{label} ({shown.sum():,})"
@@ -102,19 +125,24 @@ def _cases(result: Comparison, ax: Axes) -> None:
 
 
 def _known_kinds(result: Comparison) -> list[str]:
-    return [kind for kind in schema.TOKEN_KINDS if result.change.tokens_per_success[kind].value is not None]
+    return [
+        kind
+        for kind, each in result._measures.tokens.items()
+        if kind != "all" and each.change.value is not None
+    ]
 
 
 def _tokens(result: Comparison, ax: Axes) -> None:
     title, kinds = parts.labelled("Token mix", result.findings), _known_kinds(result)
     if not kinds:
-        canvas.nothing_to_show(ax, title, "Tokens per success are not known for both arms.")
+        canvas.nothing_to_show(ax, title, "Tokens are not known for both arms.")
         return
     arms = (result.baseline, result.variant)
     colours = dict(zip(schema.TOKEN_KINDS, (BLUE, canvas.ORANGE, canvas.SKY, canvas.GREEN), strict=True))
     left = np.zeros(2)
     for kind in kinds:
-        widths = np.array([arm.tokens_per_success[kind].value for arm in arms], float)
+        used = result._measures.tokens[kind]
+        widths = np.array([used.baseline.value, used.variant.value], float)
         bars = ax.barh([0, 1], widths, 0.6, left, color=colours[kind], label=kind.replace("_", " "))
         left += widths
     ax.bar_label(bars, [wording.tokens(total) for total in left], padding=4, fontsize=9)
@@ -125,5 +153,7 @@ def _tokens(result: Comparison, ax: Axes) -> None:
     ax.legend(ncols=4, fontsize=9, frameon=False, loc="upper left", borderaxespad=0.1)
     unknown = " and ".join(kind.replace("_", " ") for kind in schema.TOKEN_KINDS if kind not in kinds)
     canvas.finish(
-        ax, title, "Tokens per success" + (f" (unknown, so not shown: {unknown})" if unknown else "")
+        ax,
+        title,
+        f"Tokens per {result._measures.per}" + (f" (unknown, so not shown: {unknown})" if unknown else ""),
     )

@@ -34,18 +34,23 @@ class Answer:
     sentence: str
     tone: Tone
     more: Sequence[str] = ()  # further lines
+    doubts: Sequence[str] = ()  # which come before any figure
+
+    @property
+    def _lines(self) -> list[str]:
+        return [*self.doubts, self.sentence, *self.more]
 
     def text(self) -> str:
-        return "\n".join(map(printable, (self.sentence, *self.more)))
+        return "\n".join(map(printable, self._lines))
 
     def html(self) -> str:
-        lines = "".join(f"<p>{escape(line)}</p>" for line in (self.sentence, *self.more))
+        lines = "".join(f"<p>{escape(line)}</p>" for line in self._lines)
         return (
             f'<div class="sk-answer sk-{self.tone}"><p class="sk-title">{escape(self.title)}</p>{lines}</div>'
         )
 
     def markdown(self) -> str:
-        return "### " + "\n\n".join(map(as_markdown, (self.title, self.sentence, *self.more)))
+        return "### " + "\n\n".join(map(as_markdown, (self.title, *self._lines)))
 
 
 @dataclass(frozen=True)

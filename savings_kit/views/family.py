@@ -8,7 +8,7 @@ from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
 from savings_kit.views import parts
 from savings_kit.views.comparison import NOT_PROVED
-from savings_kit.views.document import Answer, Cell, Document, Grid, Paragraph, Section
+from savings_kit.views.document import Cell, Document, Grid, Paragraph, Section
 
 
 def describe(family: Comparisons) -> Document:
@@ -27,16 +27,16 @@ def describe(family: Comparisons) -> Document:
             name,
             REASONS[each.verdict.reason].headline.replace("No measured saving", "None"),
             f"{each.cases:,}",
-            parts.with_interval(each.change.relative_cost_per_success, parts.signed_percent),
-            parts.with_interval(each.change.pass_rate, in_points),
+            parts.with_interval(each._measures.cost.relative, parts.signed_percent),
+            parts.with_interval(each._measures.quality.change, in_points),
         ]
         for name, each in family.items()
     ]
-    title = parts.labelled("Measured saving" if savers else "No measured saving", findings)
-    table = Grid(["Variant", "Saving", "Cases", "Cost per success", "Pass rate, in points"], rows, words=2)
+    title = "Measured saving" if savers else "No measured saving"
+    table = Grid(["Variant", "Saving", "Cases", *parts.change_headings(first)], rows, words=2)
     return Document(
         [
-            Section("verdict", "", [Answer(title, sentence, family._answer()), table]),
+            Section("verdict", "", [parts.answer(title, sentence, family._answer(), findings), table]),
             parts.findings_section(findings),
             Section("limits", "What this does not prove", [NOT_PROVED], brief=False),
             Section("footnote", "", [Paragraph(METHOD_WORDS[first.method].scope, quiet=True)]),

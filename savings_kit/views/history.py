@@ -17,6 +17,7 @@ from savings_kit.views.document import Answer, Cell, Grid, Paragraph
 from savings_kit.views.page import page
 
 _MEASURES = {
+    "relative_cost_per_run": "Change in cost per run",
     "relative_cost_per_success": "Change in cost per success",
     "output_tokens_saved": "Output tokens saved",
     "estimate": "Estimated spend",
@@ -65,7 +66,7 @@ def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
     if pd.notna(last["input_tokens_saved"]):
         more.insert(0, f"Input tokens saved: {wording.tokens(last['input_tokens_saved'])} (measured).")
     blocks = [
-        Answer(title, sentence, last["answer"], more).html(),
+        Answer(title, sentence, last["answer"], more, [last["cautions"]] if last["cautions"] else []).html(),
         f'<p><a href="{quote(name)}/report.html">Open the latest report</a></p>',
     ]
     alike = rows[(rows["measure"] == last["measure"])]
@@ -99,10 +100,8 @@ def _words(verdict: str) -> str:
 def _figure(row: Any) -> Cell:
     if pd.isna(row["value"]):
         return Cell("insufficient data" if row["basis"] == "insufficient" else "undefined")
-    write: parts.Writer = (
-        parts.signed_percent if row["measure"] == "relative_cost_per_success" else wording.tokens
-    )
-    notes = [f"{row['basis']} costs" if row["measure"] == "relative_cost_per_success" else row["basis"]]
+    write: parts.Writer = parts.signed_percent if row["measure"].startswith("relative") else wording.tokens
+    notes = [f"{row['basis']} costs" if row["measure"].startswith("relative") else row["basis"]]
     if row["measure"] == "estimate":
         return Cell(wording.money(row["value"], row["currency"], total=True), "estimated", "estimated")
     if pd.notna(row["low"]):

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from savings_kit import wording
-from savings_kit.results import SIMULATED, Estimate, Finding
-from savings_kit.views.document import Block, Bullets, Cell, Grid, Paragraph, Section
+from savings_kit.comparison.result import Comparison
+from savings_kit.results import DOUBTS, SIMULATED, Estimate, Finding, Tone, doubts_among
+from savings_kit.views.document import Answer, Block, Bullets, Cell, Grid, Paragraph, Section
 
 Writer = Callable[[float | None], str]
 MOST_ROWS = 40
+QUALITY = {"pass": "Pass rate", "score": "Average score", "none": "Quality"}
 
 
 def with_interval(estimate: Estimate, write: Writer, missing: str = "undefined") -> Cell:
@@ -21,13 +23,31 @@ def signed_percent(value: float | None) -> str:
 
 
 def labelled(title: str, findings: Sequence[Finding]) -> str:
-    return f"{title} (simulated data)" if any(found.code == SIMULATED.code for found in findings) else title
+    """A plot's title, with what nobody may miss who sees only the plot."""
+    labels = ["simulated data"] if any(found.code == SIMULATED.code for found in findings) else []
+    labels += ["in doubt"] if doubts_among(findings) else []
+    return f"{title} ({'; '.join(labels)})" if labels else title
 
 
-def findings_section(findings: Sequence[Finding]) -> Section:
-    return Section(
-        "findings", "Worth knowing", [Bullets([found.text for found in findings])] if findings else []
-    )
+def answer(
+    title: str, sentence: str, tone: Tone, findings: Sequence[Finding], more: Sequence[str] = ()
+) -> Answer:
+    """Any doubt leads it, in the heading and above the figures."""
+    doubts = doubts_among(findings)
+    title = labelled(title, [found for found in findings if not found.is_doubt])
+    if doubts:
+        title = f"In doubt, as {' and '.join(dict.fromkeys(DOUBTS[found.code] for found in doubts))}. {title}"
+    return Answer(title, sentence, tone, more, [f"In doubt: {found.text}" for found in doubts])
+
+
+def findings_section(findings: Sequence[Finding], said: str = "") -> Section:
+    """Less the doubts, which lead the answer, and what its words have `said`."""
+    texts = [found.text for found in findings if not found.is_doubt and found.text not in said]
+    if codes := ",".join(dict.fromkeys(found.code for found in doubts_among(findings))):
+        texts.insert(
+            0, f"If you have looked into the doubt and the runs are right, say so with --accept {codes}."
+        )
+    return Section("findings", "Worth knowing", [Bullets(texts)] if texts else [])
 
 
 def first_rows(grid: Grid, rest: str, most: int = MOST_ROWS) -> list[Block]:
@@ -36,3 +56,7 @@ def first_rows(grid: Grid, rest: str, most: int = MOST_ROWS) -> list[Block]:
         return [grid]
     more = Paragraph(f"{len(grid.rows) - most:,} more rows are in {rest}.", quiet=True)
     return [Grid(grid.header, grid.rows[:most], grid.words), more]
+
+
+def change_headings(result: Comparison) -> list[str]:
+    return [f"Cost per {result._measures.per}", f"{QUALITY[result.grading]}, in points"]

@@ -8,7 +8,7 @@ from savings_kit.planning.plan import HEADROOM, Plan
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.views import parts
-from savings_kit.views.document import Answer, Block, Bullets, Cell, Document, Grid, Paragraph, Section
+from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 
 _LIMITS = Bullets(
     [
@@ -39,7 +39,7 @@ def describe(plan: Plan) -> Document:
         f"Runs: {wording.count(plan.cases, 'case')} x {wording.count(plan.repeats, 'repeat')} x 2 arms = "
         f"{plan.total_runs:,}."
     )
-    answer = Answer(parts.labelled(title, plan.findings), runs, tone, (_estimate(plan), _power(plan)))
+    answer = parts.answer(title, runs, tone, plan.findings, (_estimate(plan), _power(plan)))
     return Document(
         [
             Section("verdict", "", [answer]),
@@ -121,5 +121,5 @@ def _simulation(plan: Plan) -> list[Block]:
 
 def describe_design(design: Design) -> Document:
     title = "No design is enough" if design.cases is None else "The cheapest design"
-    answer = Answer(parts.labelled(title, design.findings), design.text, design._answer())
+    answer = parts.answer(title, design.text, design._answer(), design.findings)
     return Document([Section("verdict", "", [answer]), parts.findings_section(design.findings)])

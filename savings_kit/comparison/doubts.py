@@ -1,0 +1,108 @@
+"""Findings about the runs that could make the answer wrong."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks, schema, wording
+from savings_kit.comparison.settings import Settings
+from savings_kit.comparison.totals import UNPAIRED, WHY_LEFT_OUT, Paired
+from savings_kit.io.tables.column_words import names_an_experiment
+from savings_kit.results import Finding
+from savings_kit.stats.arrays import Flags
+
+CODES = ("cases_unpaired", "zero_cost_passes", "few_zero_cost_passes", "mixed_experiments", "errors_decide")
+_MOST_UNPAIRED = 0.1  # of an arm's runs
+_MOST_FREE = 0.01  # of an arm's passes. One lost cost in hundreds of runs is common, and moves no figure
+_OUTAGE = re.compile(
+    r"(?i)rate.?limit|quota|overload|too.?many.?requests|unavailable|connect|credit|exhausted|(?<!\d)(429|50[023]|529)(?!\d)"
+)
+
+
+def about_runs(paired: Paired, settings: Settings) -> Iterator[Finding]:
+    names = (settings.baseline, settings.variant)
+    if len(paired.cases):
+        yield from _unpaired(paired, names)
+    yield from _free_passes(paired, names)
+    yield from _mixed_experiments(paired)
+
+
+def _unpaired(paired: Paired, names: tuple[str, str]) -> Iterator[Finding]:
+    lone = paired.left_out == WHY_LEFT_OUT.index(UNPAIRED)
+    lost, runs = np.bincount(paired.arm[lone], minlength=2), np.bincount(paired.arm, minlength=2)
+    if not (lost > _MOST_UNPAIRED * runs).any():
+        return
+    gaps = []
+    for arm in np.flatnonzero(lost).tolist():
+        cases = paired.runs["case"][lone & (paired.arm == arm)].nunique()
+        gaps.append(
+            f"{names[1 - arm]} has no run that counts for {wording.count(cases, 'case')} that {names[arm]} ran"
+        )
+    yield Finding(
+        "cases_unpaired",
+        f"The answer rests on {wording.count(len(paired.cases), 'case')}: {', and '.join(gaps)}. If the missing ones "
+        "were the hard or the dear ones, it is wrong.",
+    )
+
+
+def _free_passes(paired: Paired, names: tuple[str, str]) -> Iterator[Finding]:
+    passes = paired.counted & paired.passed
+    free = np.bincount(paired.arm[passes & (paired.cost == 0)], minlength=2)
+    if not free.any() or not (paired.cost[paired.counted] > 0).any():
+        return
+    every = np.bincount(paired.arm[passes], minlength=2)
+    shares = " and ".join(
+        f"{free[arm]:,} of the {every[arm]:,} of {names[arm]}" for arm in np.flatnonzero(free)
+    )
+    yield Finding(
+        "zero_cost_passes" if (free > _MOST_FREE * every).any() else "few_zero_cost_passes",
+        f"Some successful runs cost exactly 0, where others cost something: {shares}. That is often a missing price "
+        "or a replay from a cache, and it makes that version look cheaper than it is.",
+    )
+
+
+def _mixed_experiments(paired: Paired) -> Iterator[Finding]:
+    runs = paired.runs
+    labels = [name for name in runs.columns if name == "model" or name not in schema.RUNS.names]
+    if not labels:
+        return
+    runs = runs[paired.counted]
+    are_told_apart = (
+        "repeat" in runs and runs.dropna(subset="repeat").duplicated(["case", "arm", "repeat"]).any()
+    )
+    for name in (name for name in labels if are_told_apart or names_an_experiment(name)):
+        ran = runs[["case", "arm", name]].dropna().drop_duplicates()
+        ran = ran[~ran[name].str.contains(" + ", regex=False)]  # one run that used several models
+        in_both = ran[ran.duplicated(["case", name])]
+        mixed = in_both[in_both.duplicated("case", keep=False)]
+        if len(mixed):
+            values = sorted(mixed[name].unique())
+            yield Finding(
+                "mixed_experiments",
+                f"{wording.count(mixed['case'].nunique(), 'case')} ran on both versions under several values "
+                f"of {name}: {checks.listing(values, most=6)}. They are pooled here as repeats, so the answer may "
+                f"hold for none of them. Look at one at a time, as with --where {name}=VALUE.",
+            )
+            return
+
+
+def outage_runs(paired: Paired) -> Flags:
+    """The runs that count as failures and look like an outage: a rate limit, a quota, or no cost at all."""
+    failed = paired.counted & ~paired.passed
+    outage = failed & (paired.cost == 0) & (paired.cost > 0).any()
+    if "reason" in paired.runs and (errors := failed & paired.has_status("error")).any():
+        index, reasons = pd.factorize(paired.runs["reason"].fillna(""))
+        outage |= errors & np.array([bool(_OUTAGE.search(reason)) for reason in reasons])[index]
+    return np.asarray(outage)
+
+
+def about_outage(paired: Paired, outage: Flags, settings: Settings, otherwise: str) -> Finding:
+    before, after = np.bincount(paired.arm[outage], minlength=2)
+    return Finding(
+        "errors_decide",
+        f"{wording.count(int(before + after), 'run')} failed as in an outage, on a rate limit or a quota or at no cost "
+        f"({before:,} of {settings.baseline}, {after:,} of {settings.variant}). Without them the verdict is another "
+        f"({otherwise[0].lower() + otherwise[1:]}). Run them again.",
+    )

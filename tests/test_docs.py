@@ -45,7 +45,7 @@ def test_examples(page, cli, tmp_path, monkeypatch, request):
 def test_links_and_flags_exist(page):
     text = PAGES[page].read_text()
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", text)):
-        path = PAGES[page].parent / target
+        path = PAGES[page].parent / target if target else PAGES[page]
         assert path.exists()
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower()
     commands = [main.commands["report"].commands.values(), main.commands.values()]

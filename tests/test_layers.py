@@ -11,7 +11,7 @@ import savings_kit as sk
 
 PACKAGE = Path(sk.__file__).parent
 LAYERS = [
-    ["errors", "wording", "progress", "results"],
+    ["errors", "wording", "progress", "results", "rule_versions"],
     ["checks", "extras", "reasons", "method_words"],
     ["schema", "stats", "option_declaration"],
     ["options"],

@@ -1,0 +1,81 @@
+import itertools
+
+import pytest
+
+import savings_kit as sk
+from tests.helpers import arm, codes, finding, joined, noisy
+
+CLEAN = noisy(cases=120, rate=1)
+IS_VARIANT = CLEAN["arm"] == "variant"
+LIMITED = (CLEAN.index % 6 == 0) & ~IS_VARIANT
+DOUBTFUL = {
+    "cases_unpaired": CLEAN[~IS_VARIANT | (CLEAN["case"] < "c0100")],
+    "zero_cost_passes": CLEAN.assign(cost=CLEAN["cost"].mask(IS_VARIANT & (CLEAN["repeat"] == 1), 0)),
+    "mixed_experiments": CLEAN.assign(benchmark=CLEAN["repeat"].map("set-{}".format)),
+    "errors_decide": joined(arm("baseline", 120, 3), arm("variant", 120, 3)).assign(
+        status=["error" if each else "ok" for each in LIMITED], reason="RateLimitError"
+    ),
+}
+
+
+@pytest.mark.parametrize("code", DOUBTFUL)
+def test_a_doubt_leads_every_form_and_holds_the_answer_open_until_it_is_accepted(code, saved, cli, tmp_path):
+    path = saved(DOUBTFUL[code].to_csv(index=False))
+    result = sk.compare(path)
+    assert ([doubt.code for doubt in result.doubts], result.verdict.reason) == ([code], "measured_saving")
+    for each in (result, sk.audit(path), sk.compare_all(path)):
+        assert each.summary().startswith("In doubt")
+        assert each.to_markdown().startswith("### In doubt")
+        assert 'sk-open"><p class="sk-title">In doubt' in each._repr_html_()
+    assert "in doubt" in result.plot("changes").axes[0].get_title("left")
+    assert (sk.audit(path).outcome, cli("compare", path, "--gate").exit_code) == ("fragile", 3)
+    accepted = sk.compare(path, accept=[code])
+    assert (accepted.doubts, cli("compare", path, "--gate", "--accept", code).exit_code) == ((), 0)
+    assert finding(accepted, code).startswith("Accepted: ")
+    assert finding(accepted, code) in accepted.summary()
+    assert sk.audit(path, accept=[code]).outcome == "confirmed"
+    assert [doubt.code for doubt in sk.audit(accepted.export(tmp_path / "e.json")).doubts] == [code]
+
+
+def test_the_arm_that_stopped_is_the_one_that_is_named():
+    result = sk.compare(DOUBTFUL["cases_unpaired"])
+    assert "variant has no run that counts for 20 cases that baseline ran" in finding(
+        result, "cases_unpaired"
+    )
+    assert "uneven_exclusions" not in codes(result)
+
+
+def test_what_is_no_doubt():
+    assert not sk.compare(CLEAN[~IS_VARIANT | (CLEAN["case"] < "c0108")]).doubts
+    assert not sk.compare(CLEAN.assign(model=CLEAN["arm"], dataset=CLEAN["case"].str[-1])).doubts
+    assert not sk.compare(DOUBTFUL["errors_decide"].assign(reason="KeyError")).doubts
+    one_lost_cost = sk.compare(CLEAN.assign(cost=CLEAN["cost"].mask(CLEAN.index == 0, 0)))
+    assert (one_lost_cost.doubts, "few_zero_cost_passes" in codes(one_lost_cost)) == ((), True)
+    with pytest.raises(sk.ConfigurationError, match="Did you mean 'zero_cost_passes'"):
+        sk.compare(CLEAN, accept=["zero_cost_pases"])
+
+
+def test_no_public_set_raises_a_doubt_but_the_mixed_one(public):
+    mixed = public / "complexity-trap/runs.csv"
+    tables = [sk.read_runs(path) for path in public.glob("*/runs*.csv") if path != mixed]
+    tables += [runs for _, runs in sk.read_runs(mixed).groupby("model")]
+    tables += [
+        sk.read_runs(path, scorer="judge_scores", score_range=(0, 10))
+        for path in public.glob("repowise/*.jsonl")
+    ]
+    tables.append(sk.read_runs(public / "axi-github/upstream-report.csv"))
+    tables.append(sk.read_runs(public / "llmtrim/vs-caveman.json", ungraded=True))
+    tables.append(
+        sk.read_runs(
+            public / "llmtrim/bfcl__agent.json",
+            columns={"case": "name", "cost": "cost_{arm}", "passed": "quality_{arm}"},
+        )
+    )
+    tables.append(
+        sk.read_runs(public / "lumen/bench-results/*/{case}-hard-{arm}-metrics.json", ungraded=True)
+    )
+    for runs in tables:
+        for baseline, variant in itertools.combinations(runs["arm"].unique(), 2):
+            assert sk.compare(runs, baseline=baseline, variant=variant, resamples=200).doubts == ()
+    audit = sk.audit(mixed, baseline="Raw Agent", variant="Observation Masking")
+    assert [doubt.code for doubt in audit.doubts] == ["mixed_experiments"]

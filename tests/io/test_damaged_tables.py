@@ -1,0 +1,145 @@
+"""Ordinary damage to a table never gives a confident answer."""
+
+import json
+
+import openpyxl
+import pandas as pd
+import pytest
+
+import savings_kit as sk
+from savings_kit import rule_versions
+from tests.helpers import arm, codes, finding, joined, noisy
+
+RUNS = noisy(cases=40, repeats=1, rate=1).drop(columns="repeat").round(6)
+
+
+@pytest.mark.parametrize("spell", [str.upper, " {}".format])
+def test_cases_that_differ_only_in_spelling_are_refused(spell):
+    runs = RUNS.assign(case=RUNS["case"].where(RUNS.index < 60, RUNS["case"].map(spell)))
+    with pytest.raises(sk.ConfigurationError, match=r"differ only in letter case or spaces.* 20 cases"):
+        sk.audit(runs)
+    assert sk.compare(joined(RUNS, RUNS.assign(case=RUNS["case"].map(spell)))).cases == 80
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("new.csv", "old.csv"),
+        ("after/r.csv", "before/r.csv"),
+        ("v10.csv", "v9.csv"),
+        ("a.csv", "baseline.csv"),
+        ("with_tool.csv", "without_tool.csv"),
+    ],
+)
+def test_files_whose_names_suggest_the_other_order_are_refused(first, second, saved):
+    paths = [
+        saved(arm("x", 5, cost=cost).drop(columns="arm").to_csv(), name)
+        for name, cost in ((first, 2), (second, 1))
+    ]
+    with pytest.raises(sk.ConfigurationError, match="--baseline"):
+        sk.compare(paths)
+    baseline = second.removesuffix(".csv").split("/")[0]
+    assert (
+        sk.compare(paths, baseline=baseline).baseline.total_cost
+        == sk.compare(paths[::-1]).baseline.total_cost
+        == 5
+    )
+
+
+def test_a_copy_in_another_form_is_refused_and_a_true_repeat_is_not(saved, tmp_path):
+    path = saved(RUNS.to_csv(index=False))
+    RUNS.to_excel(tmp_path / "book.xlsx")
+    for other in (tmp_path / "book.xlsx", saved(RUNS[:50].to_csv(sep=";", decimal=","), "yesterday.csv")):
+        with pytest.raises(
+            sk.ConfigurationError, match=rf"runs\.csv and .*{other.name} hold \d+ of the same runs"
+        ):
+            sk.compare([path, other])
+    assert sk.compare([path, noisy(1, repeats=1).drop(columns="repeat")]).baseline.runs == 80
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cost,currency\na,old,1,1,USD\na,new,1,1,GBP",
+        "cost_usd\na,old,1,1\na,new,1,€1",
+        "Cost (EUR),currency\na,old,1,1,usd\na,new,1,1,usd",
+    ],
+)
+def test_two_currencies_are_refused(text, saved):
+    with pytest.raises(sk.InputError, match="one currency"):
+        sk.read_runs(saved(f"case,arm,passed,{text}\n"))
+
+
+@pytest.mark.parametrize(("heading", "sign"), [("Cost (EUR)", "€"), ("costGBP", "£"), ("Cost (CHF)", "CHF ")])
+def test_a_headings_currency_is_shown(heading, sign):
+    assert sk.compare(RUNS.rename(columns={"cost": heading})).currency == sign
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "Total,baseline,,{sum}",
+        "TOTAL baseline,baseline,40,{sum}",
+        "Grand total,,,9",
+        ",Total,,9",
+        "Average,baseline,100%,{mean}",
+        "sum,baseline,1,{sum}",
+    ],
+)
+def test_rows_of_totals_are_left_out(row, saved):
+    costs = RUNS["cost"][:40]
+    text = RUNS.drop(columns="output_tokens").to_csv(index=False) + row.format(
+        sum=round(costs.sum(), 2), mean=costs.mean()
+    )
+    result = sk.compare(saved(text))
+    assert (result.baseline.total_cost, len(result.runs)) == (pytest.approx(costs.sum()), 80)
+    assert "1 row" in finding(result, "totals_left_out")
+
+
+@pytest.mark.parametrize("name", ["sum", "total", "mean", "running total"])
+def test_a_case_may_be_called_sum(name):
+    assert sk.compare(RUNS.replace("c0003", name)).cases == 40
+
+
+def test_percentages_are_shares(saved):
+    path = saved("case,arm,cost,score\na,old,1,90%\na,new,1,70 %\n")
+    for ends in ((0, 1), (0, 100)):
+        assert sk.read_runs(path, score_range=ends)["score"].tolist() == pytest.approx([0.9, 0.7])
+    assert sk.read_runs(path, scorer="score", threshold="90%")["passed"].tolist() == [True, False]
+    with pytest.raises(sk.InputError, match="is a share"):
+        sk.read_runs(path, scorer="score", threshold=80)
+
+
+def test_a_formula_with_no_value_is_named(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["case", "arm", "passed", "cost"], ["a", "old", 1, None], ["a", "new", 1, "=1+1"]):
+        book.active.append(row)
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(
+        sk.InputError, match=r"row 3, column 'cost': this is a formula with no stored value.*save it"
+    ):
+        sk.read_runs(tmp_path / "book.xlsx")
+
+
+@pytest.mark.parametrize("cost", [1e307, 1e-320])
+def test_an_amount_that_would_overflow_is_refused(cost):
+    with pytest.raises(sk.InputError, match="outside the limits"):
+        sk.compare(RUNS.assign(cost=cost))
+
+
+def test_a_report_made_under_the_first_rules_still_verifies(saved, tmp_path, monkeypatch):
+    totals = pd.DataFrame({"case": "Total", "arm": ["baseline", "variant"], "cost": [9.0, 1.0]})
+    path = saved(joined(RUNS, totals).assign(tokensIn=5).to_csv(index=False))
+    with monkeypatch.context() as patch, rule_versions.as_of({}):
+        patch.setattr(rule_versions, "CURRENT", {})
+        patch.setattr(
+            "savings_kit.reports.render.refuse_other_answer", lambda *_: None
+        )  # its kernel has today's rules
+        report = sk.write_report("comparison", path, output=tmp_path / "report")
+    assert json.loads((report.folder / "result.json").read_text())["cases"] == 41
+    assert "totals_left_out" in codes(sk.compare(path))
+    verification = sk.verify_report(report.folder)
+    assert verification.ok
+    assert any(
+        "corrected since: cases is 41 in the report, and 40 now" in note for note in verification.notes
+    )

@@ -159,9 +159,9 @@ def test_files_of_two_patterns_are_one_run(run_files, tmp_path):
     assert {"files_missing", "errors_counted"} <= set(codes(sk.compare(run_files, **options)))
     for path in tmp_path.glob("out/*/*.judge.json"):
         path.write_text('{"rating": "Good", "cost_usd": 9}')
-    with pytest.raises(sk.InputError, match=r"no column for 'cost'.*'metrics.cost_usd'"):
-        sk.read_runs(run_files, **options)
-    assert sk.read_runs(run_files, columns={"cost": "metrics.cost_usd"}, **options)["cost"].max() < 1
+    runs = sk.read_runs(run_files, **options)
+    assert runs["cost"].max() < 1
+    assert "'judge.cost_usd'" in noted(runs)["columns_not_read"]
 
 
 def test_a_report_covers_every_file_that_a_pattern_matched(run_files, saved, tmp_path):

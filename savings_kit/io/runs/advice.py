@@ -97,7 +97,8 @@ def refusal(cells: Cells, problem: str, lacking: Sequence[str], given: Mapping[s
     guessed = guess.get("columns", {})
     for name in (name for name in lacking if name != "passed"):
         if name != "arm" or not any("{arm}" in each for each in guessed.values()):
-            text += f" {'' if name in guessed else _OTHERWISE[name]}Name the column for {name} with --column {name}=NAME."
+            text += " " if name in guessed else f" {_OTHERWISE[name]}"
+            text += f"Name the column for {name} with --column {name}=NAME."
     return InputError(text + (as_options(guess) if guess else ""))
 
 

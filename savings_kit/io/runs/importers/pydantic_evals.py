@@ -34,7 +34,7 @@ def read_json(documents: list[Any], source: str, options: ReadOptions) -> Source
     some_doubled = any(_is_doubled(case.get("metrics") or {}) for case in cases)
     for case in cases:
         used, passed = _spend(case.get("metrics") or {}, some_doubled, batch), _passed(case, scorer, batch)
-        crashed = (
+        crashed: dict[str, Any] = (
             {"status": "error", "reason": "ungraded"}
             if passed is None and case.get("evaluator_failures")
             else {}

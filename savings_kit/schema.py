@@ -10,6 +10,21 @@ from savings_kit.errors import InputError
 
 TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
 TOKEN_COLUMNS = tuple(f"{kind}_tokens" for kind in TOKEN_KINDS)
+# What else a call may be billed for, by genai-prices' names, each with the count that holds it too. A table of calls
+# has a column for each that it uses.
+UNITS = {
+    "cache_write_1h_tokens": "cache_write_tokens",
+    **dict.fromkeys(["input_audio_tokens", "input_image_tokens", "input_video_tokens"], "input_tokens"),
+    **dict.fromkeys(["cache_audio_read_tokens", "cache_image_read_tokens"], "cache_read_tokens"),
+    **{
+        f"output_{kind}_tokens": "output_tokens"
+        for kind in ("audio", "image", "video", "reasoning", "citation")
+    },
+    **dict.fromkeys(["web_searches", "storage_searches", "code_executions", "input_text_messages"], None),
+    **dict.fromkeys(["audio_seconds", "input_document_pages", "input_characters"], None),
+    "input_audio_seconds": "audio_seconds",
+    "input_annotated_document_pages": "input_document_pages",
+}
 STATUSES = ("ok", "error", "budget", "skipped", "cached")
 COST_BASES = ("reported", "billed", "computed")
 
@@ -114,8 +129,8 @@ RUNS = Schema(
         "model": (),
         "started_at": ("timestamp", "created_at", "date"),
         "cost_basis": (),
-        "currency": (),
-        "caveats": (),
+        "currency": ("currency_x",),  # as a merge renames it
+        "caveats": ("caveats_x",),
     },
     required=("case", "arm", "passed", "cost"),
 )
@@ -163,11 +178,13 @@ CALLS = Schema(
         "status": (),
         "input_tokens": ("prompt_tokens",),
         **{name: RUNS.names[name] for name in TOKEN_COLUMNS[1:]},
-        "cache_write_1h_tokens": (),
+        **dict.fromkeys(UNITS, ()),
+        "price_context": (),
+        "is_sum": (),
         "cost": (*RUNS.names["cost"], "spend"),
         "cost_basis": (),
-        "currency": (),
-        "caveats": (),
+        "currency": ("currency_x",),  # as a merge renames it
+        "caveats": ("caveats_x",),
     },
     required=(),
 )

@@ -14,13 +14,14 @@ from savings_kit.comparison.compare import Analysis, analyse
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import Settings, resolve_settings
 from savings_kit.errors import ConfigurationError
-from savings_kit.io.calls.sums import rows_of
+from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
 from savings_kit.io.formats.exports import Export
-from savings_kit.io.sources import Source, as_recorded, complete, requests_by_row
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.sources import Source, as_recorded, complete
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import AuditOptions, ClaimOptions, ReadOptions
-from savings_kit.results import Finding
+from savings_kit.results import Finding, accepting, doubts_among
 from savings_kit.stats.methods import ROBUST, STANDARD
 
 
@@ -65,7 +66,7 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     findings = (
         *fragility.findings(whole, by_method["robust"].result, influence, reproduction.findings),
         *about_scopes,
-        *about_costs,
+        *accepting(about_costs, settings.options["accept"] or ()),
         *(_about_tokens(whole.paired.known_token_kinds) if asked["claim_of"] == "tokens" else ()),
         *whole.result.findings,
         *reproduction.findings,
@@ -127,13 +128,11 @@ def _costs(
     table, findings, prices = None, list[Finding](), options.get("prices")
     if source is not None:
         calls = load_calls(source, {})
-        rows = rows_of(calls, recorded.runs)
+        rows = sums.rows_of(calls, recorded.runs)
         table, findings = reconciliation.against_calls(recorded.runs, calls, rows)
-        recorded = (
-            replace(recorded, _requests={**recorded._requests, **requests_by_row(calls, rows)})
-            if prices is not None
-            else recorded
-        )
+        findings += doubts_among(Provenance.of(calls).findings)
+        if prices is not None:
+            recorded = replace(recorded, _requests=sums.with_requests(recorded._requests, calls, rows))
     if prices is not None and not options.get("reprice"):
         findings += reconciliation.against_prices(recorded.runs, prices, recorded._requests)
         if recorded.runs["cost"].notna().all():

@@ -96,7 +96,9 @@ def _could_belong(calls: pd.DataFrame, rows: Ints) -> Flags:
     return np.asarray(alike.to_numpy() & (rows == sums.NO_RUN))
 
 
-def against_prices(runs: pd.DataFrame, prices: lists.Prices, requests: pricing.Requests) -> Iterator[Finding]:
+def against_prices(
+    runs: pd.DataFrame, prices: lists.Prices, requests: pd.DataFrame | None
+) -> Iterator[Finding]:
     price_list, currency = lists.open_prices(prices), Provenance.of(runs).currency
     lists.refuse_other_currency(price_list, currency)
     stated = runs["cost"].to_numpy(float)
@@ -120,8 +122,8 @@ def against_prices(runs: pd.DataFrame, prices: lists.Prices, requests: pricing.R
             "cost_explained_by_tokens",
             f"The tokens at {price_list.name} give the cost of {wording.count(checked, 'run')} to within 1%.",
         )
-    for (priced, remark), number in sorted(remarks.items()):
-        yield Finding(
-            "price_assumed" if priced else "not_priced",
-            f"In checking the cost of {wording.count(number, 'run')}: {remark}.",
-        )
+    for (code, remark), number in remarks.items():
+        if code != "usage_unaccounted" or not any(other == ("not_priced", remark) for other in remarks):
+            # The costs are the stated ones, so a gap in the prices is no doubt about them.
+            text = f"In checking the cost of {wording.count(number, 'run')}: {remark}."
+            yield Finding("not_priced" if code == "not_priced" else "price_assumed", text)

@@ -48,6 +48,15 @@ def read_bytes(path: Path) -> bytes:
     return b"".join(chunks)
 
 
+def head(path: Path) -> bytes:
+    """The first bytes of a file as it is stored."""
+    try:
+        with path.open("rb") as stream:
+            return stream.read(64)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
 def unreadable(path: Path, error: Exception) -> InputError:
     if isinstance(error, FileNotFoundError):
         return InputError(f"{path}: there is no such file. Check the path.")

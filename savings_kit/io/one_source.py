@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,16 @@ import pandas as pd
 from savings_kit import schema
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
+from savings_kit.io.costs.prices import request_table
 from savings_kit.io.formats import exports, journal
 from savings_kit.io.patterns import Pattern
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs import documents, run_files
+from savings_kit.io.runs import agent_logs, documents, run_files
 from savings_kit.io.runs.importers import promptfoo, recognise
 from savings_kit.io.runs.importers.batch import APPLIED_OPTIONS
 from savings_kit.io.runs.table import SourceRuns, columns_of, load_table
 from savings_kit.io.tables.content import Json, open_content
-from savings_kit.io.tables.table import from_frame
+from savings_kit.io.tables.table import from_frame, from_records
 from savings_kit.option_declaration import only, refuse_unknown, resolved
 from savings_kit.options import ReadOptions
 from savings_kit.results import plain
@@ -32,13 +33,16 @@ class RunFiles:
     """Patterns whose files are each one run, or part of one."""
 
     patterns: list[Pattern]
+    grades: list[Path] = field(default_factory=list)  # tables that hold what those files lack
 
     @staticmethod
     def fit(pattern: Pattern, options: ReadOptions) -> bool:
         first = pattern.root / pattern.names()[0]
-        if not first.is_file() or files.suffix(first) not in (".json", ".yaml", ".yml"):
+        if not first.is_file() or files.suffix(first) not in (".json", ".jsonl", ".yaml", ".yml"):
             return "case" in pattern.keys and first.is_file()
         content = open_content(first, len)
+        if isinstance(content, Json) and agent_logs.is_log(content.documents):
+            return True
         document = content.documents[0] if isinstance(content, Json) and len(content.documents) == 1 else None
         return "case" in pattern.keys or (
             isinstance(document, dict)
@@ -68,8 +72,13 @@ def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> lis
         return [_from_frame(source, "the DataFrame", options, needs_arm)]
     used: Collection[str]
     if isinstance(source, RunFiles):
-        table = run_files.table_of(source.patterns, options.get("records"), columns_of(options))
-        every, used = [load_table(table, options, needs_arm=needs_arm)], options.keys() - {"sheet"}
+        table, requests = run_files.table_of(
+            source.patterns, source.grades, options.get("records"), columns_of(options)
+        )
+        every, used = (
+            [load_table(table, options, needs_arm=needs_arm).with_requests(requests)],
+            options.keys() - {"sheet"},
+        )
     elif isinstance(source, str | os.PathLike):
         every, used = _from_file(files.local_path(source), options, needs_arm)
     else:
@@ -145,6 +154,8 @@ def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[
             if isinstance(content, Json) and not options.get("records")
             else None
         )
+        if imported is None and isinstance(content, Json) and agent_logs.is_log(content.documents):
+            imported = _from_agent_log(content, options)
         if imported is None:
             used = options.keys() if files.suffix(path) in (".xlsx", ".xlsm") else options.keys() - {"sheet"}
             used = used if isinstance(content, Json) else used - {"records"}
@@ -158,3 +169,12 @@ def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[
 def _from_journal(read: journal.Journal, options: ReadOptions) -> tuple[list[SourceRuns], Collection[str]]:
     used = {name: value for name, value in options.items() if name in ("where", "keep", "ungraded")}
     return [read.source_runs(used)], used
+
+
+def _from_agent_log(content: Json, options: ReadOptions) -> SourceRuns:
+    run = agent_logs.read_run(content)
+    requests = request_table({0: run.record.pop(agent_logs.REQUESTS)})
+    table = replace(
+        from_records([run.record | {"case": run_files.ONLY_CASE}], content.source), findings=run.findings
+    )
+    return load_table(table, options, needs_arm=False).with_requests(requests)

@@ -21,6 +21,7 @@ _KEY, _STOPPED = "savings_kit", "stopped_"
 _GRADINGS = {"score": "graded_by_score", "none": "ungraded"}
 _CAVEATS = {  # the findings that the column carries, and what is left to say of each
     SIMULATED.code: SIMULATED.text,
+    "pass_rule": "Passes were judged by a threshold or a list of ratings when these runs were read.",
     "usage_unaccounted": "The source of these runs holds billable usage that their costs or tokens leave out.",
     "records_missing": "The source of these runs said that it is one page of several.",
 }

@@ -9,22 +9,23 @@ import pandas as pd
 
 from savings_kit import checks, progress, wording
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files, folders, jobs, patterns
+from savings_kit.io import files, folders, patterns
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import load_calls
 from savings_kit.io.costs import pricing
-from savings_kit.io.costs.spend import Request
 from savings_kit.io.formats import exports
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.one_source import RunFiles, cell_options, read_source
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs import arm_order
+from savings_kit.io.runs.importers import pydantic_evals
 from savings_kit.io.runs.rows import NoRows
-from savings_kit.io.runs.table import SourceRuns
+from savings_kit.io.runs.run_files import holds_only_grades
+from savings_kit.io.runs.table import SourceRuns, columns_of
+from savings_kit.io.tables import pages
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import ReadOptions
 from savings_kit.results import Finding
-from savings_kit.stats.arrays import Ints
 
 OneSource: TypeAlias = files.PathLike | pd.DataFrame
 Source: TypeAlias = OneSource | Export | Sequence[OneSource] | Mapping[str, OneSource]
@@ -119,9 +120,10 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
         raise ConfigurationError("No runs were given. Give at least one file.")
     if isinstance(source, Mapping):
         _refuse_same_file(list(source.values()), or_copy=False)
-        arms = [
-            _as_arm(runs, str(name)) for name, item in source.items() for runs in _of_one_arm(item, options)
-        ]
+        named = [(str(name), runs) for name, item in source.items() for runs in _of_one_arm(item, options)]
+        arms = list(
+            map(_as_arm, pydantic_evals.alike([runs for _, runs in named]), (name for name, _ in named))
+        )
         return _combined(arms, options)
     items = source if isinstance(source, list | tuple) else [source]
     expanded = _expanded(items, options)
@@ -129,7 +131,7 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
         only = expanded[0][0]
         export = _combined([_only(only, options, needs_arm=True, comparison_id=comparison_id)], options)
         return replace(export, _conflicts=only._conflicts) if isinstance(only, Export) else export
-    each = _read_all(expanded, options, needs_arm=len(expanded) != 2)
+    each = pydantic_evals.alike(_read_all(expanded, options, needs_arm=len(expanded) != 2))
     unnamed = any("arm" not in runs.data.column_names for runs in each)
     _refuse_same_file([item for item, fills in expanded if not fills], or_copy=not unnamed)
     if not unnamed:
@@ -155,6 +157,15 @@ def _expanded(items: Sequence[object], options: ReadOptions) -> list[tuple[objec
         else:
             parts_of_runs[tuple(pattern.keys)] = RunFiles([pattern])
             expanded.append((parts_of_runs[tuple(pattern.keys)], {}))
+    runs = next((each for keys, each in parts_of_runs.items() if {"arm", "case"} <= set(keys)), None)
+    for item, _ in list(expanded) if runs else ():
+        if (
+            runs
+            and isinstance(item, str | os.PathLike)
+            and holds_only_grades(files.local_path(item), columns_of(options))
+        ):
+            runs.grades.append(files.local_path(item))
+            expanded = [each for each in expanded if each[0] is not item]
     return expanded
 
 
@@ -194,6 +205,7 @@ def _combined(sources: Sequence[SourceRuns], options: ReadOptions) -> Export:
     if unused := [name for name in cell_options(options) if name not in used]:
         text = f"This kind of source has no use for {checks.listing(unused)}, so that changed nothing."
         sources[0].provenance.findings.append(Finding("options_unused", text))
+    sources[0].provenance.findings += pages.missing({each.source: each.page for each in sources if each.page})
     return exports.combined(sources)
 
 
@@ -204,7 +216,7 @@ def complete(export: Export, options: ReadOptions) -> Export:
         calls = load_calls(options["calls"], {})
         rows = sums.rows_of(calls, runs)
         runs = sums.attach(runs, calls, rows)
-        requests = {**requests, **requests_by_row(calls, rows)} if prices is not None else requests
+        requests = sums.with_requests(requests, calls, rows) if prices is not None else requests
     runs = pricing.apply(runs, prices, options.get("reprice"), requests, "run")
     if runs is export.runs:
         return export
@@ -212,16 +224,6 @@ def complete(export: Export, options: ReadOptions) -> Export:
     if "cost_basis" in runs and (runs["cost_basis"] == "computed").any():
         provenance.cost_basis = None  # the column says more than the file did
     return replace(export, runs=provenance.mark(runs), cost_basis=provenance.cost_basis)
-
-
-def requests_by_row(calls: pd.DataFrame, rows: Ints) -> pricing.Requests:
-    requests: dict[int, list[Request]] = {}
-    for row, request, purpose in zip(
-        rows.tolist(), pricing.requests_of(calls), calls["purpose"], strict=True
-    ):
-        if row != sums.NO_RUN and purpose != jobs.JUDGE:
-            requests.setdefault(row, []).append(request)
-    return requests
 
 
 def _only(

@@ -58,7 +58,7 @@ def located(parameters: Mapping[str, Any], base: Path, *, streamed: bool) -> dic
     def matches(name: str, given: str) -> list[str]:
         path = files.local_path(given)
         found = [base / path]
-        if name in ("source", "pilot") and not streamed and has_placeholders(str(base / path)):
+        if name in ("source", "pilot", "calls") and not streamed and has_placeholders(str(base / path)):
             return [os.path.abspath(base / path)]  # noqa: PTH100 - it stays a pattern, since it names the runs
         if not found[0].exists() and glob.has_magic(given):
             found = sorted(base / match for match in glob.glob(str(path), root_dir=base, recursive=True))  # noqa: PTH207

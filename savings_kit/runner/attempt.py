@@ -32,6 +32,7 @@ async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: fl
         "reason": None if outcome.reason is None else str(outcome.reason),
         "model": None if outcome.model is None else str(outcome.model),
         "started_at": started,
+        **({"unaccounted": sorted(context._unaccounted)} if context._unaccounted else {}),
     }
 
 

@@ -86,6 +86,7 @@ class RunContext:
         self.run_id, self.repeat, self.budget, self.spent = run_id, repeat, budget, 0.0
         self._on_spend, self._lock = on_spend, threading.Lock()
         self._recorded: Spend | None = None
+        self._unaccounted: set[str] = set()  # what its costs leave out
         self._cut_short = self._ended = False
 
     def spend(

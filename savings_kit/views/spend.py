@@ -7,9 +7,9 @@ import pandas as pd
 
 from savings_kit import schema, wording
 from savings_kit.io.provenance import Provenance
-from savings_kit.results import Finding, Result
+from savings_kit.results import Finding, Result, doubts_among
 from savings_kit.views import parts
-from savings_kit.views.document import Document, Grid, Section
+from savings_kit.views.document import Document, Grid, Paragraph, Section
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,8 +41,10 @@ class Spending(Result):
         header = [
             name.replace("_", " ").capitalize() for name in (*keys, "calls", *schema.TOKEN_KINDS, "cost")
         ]
+        doubts = [Paragraph(f"In doubt: {found.text}") for found in doubts_among(self.findings)]
+        rest = [found for found in self.findings if not found.is_doubt]
         return Document(
-            [Section("sums", "", [Grid(header, rows, len(keys))]), parts.findings_section(self.findings)]
+            [Section("sums", "", [*doubts, Grid(header, rows, len(keys))]), parts.findings_section(rest)]
         )
 
     def _cost(self, row: Any) -> str:

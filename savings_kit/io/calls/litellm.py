@@ -1,12 +1,13 @@
 """LiteLLM's spend log rows, and the payloads that its callbacks receive."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from savings_kit.errors import InputError
 from savings_kit.io import jobs
-from savings_kit.io.calls import providers
+from savings_kit.io.calls.rows import Call, Reading
+from savings_kit.io.calls.usage_objects import Usage, read_usage
 from savings_kit.io.costs import spend
 
 TOOL = "LiteLLM"
@@ -20,7 +21,7 @@ def recognises(record: Any) -> bool:
     )
 
 
-def refuse_daily_sums(record: Any, source: str) -> None:
+def _refuse_daily_sums(record: Any, source: str) -> None:
     if not {"request_id", "id"} & record.keys():
         raise InputError(
             f"{source}: these are LiteLLM's daily sums, not calls. Use /spend/logs/v2, or summarize=false."
@@ -35,33 +36,56 @@ def _parsed(record: Any, name: str) -> Any:
         raise spend.FieldError(f"its field {name!r} is not valid JSON") from None
 
 
-def read(record: Any, run_field: str | None) -> Iterator[dict[str, Any]]:
+def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
+    for record in records:
+        if "request_id" not in record:
+            _refuse_daily_sums(record, reading.source)
+        yield _call(record, reading.run_field)
+
+
+def _call(record: Any, run_field: str | None) -> Call:
     metadata, tags = _parsed(record, "metadata") or {}, _parsed(record, "request_tags") or []
-    said = dict(tag.split(":", 1) for tag in tags if ":" in tag) | (metadata.get("spend_logs_metadata") or {})
+    labels = dict(tag.split(":", 1) for tag in tags if ":" in tag) | (
+        metadata.get("spend_logs_metadata") or {}
+    )
+    details = (metadata.get("additional_usage_values") or {}) | (metadata.get("usage_object") or {})
     counts = {name: record.get(name) for name in ("prompt_tokens", "completion_tokens")}
-    usage = (metadata.get("usage_object") or metadata.get("additional_usage_values") or {}) | counts
-    used, cost = providers.tokens(usage), spend.amount(record, "spend", "response_cost")
+    used = read_usage(
+        {"total_tokens": record.get("total_tokens")} | details | counts, None
+    )  # it is in OpenAI's shape
+    tokens, cost = used.spend, spend.amount(record, "spend", "response_cost")
     cached = str(record.get("cache_hit")).lower() == "true"
-    failed = "failure" in (record.get("status"), metadata.get("status")) or not (used.tokens or cost)
-    if usage.keys() == counts.keys() and used.tokens:  # an export without the metadata
-        used = spend.Spend(output_tokens=used.output_tokens)
-    if cached:
-        used, cost = spend.NOTHING, 0.0
-    elif not cost and used.tokens:  # 0 is what LiteLLM writes for a model with no price
-        cost = None
+    failed = "failure" in (record.get("status"), metadata.get("status")) or not (cost or tokens.tokens)
+    if not details and tokens.tokens:  # an export without the metadata, whose input may hold cached tokens
+        tokens = spend.Spend(output_tokens=tokens.output_tokens)
+    if not cost and tokens.tokens:  # 0 is what LiteLLM writes for a model with no price
+        cost = used.spend.cost or None
     job = next((tag for tag in tags if jobs.is_job_name(tag)), None)
     run = (
-        said.get("run_id") or said.get("job_id") or job or record.get("session_id") or record.get("trace_id")
+        labels.get("run_id")
+        or labels.get("job_id")
+        or job
+        or record.get("session_id")
+        or record.get("trace_id")
     )
-    yield {
-        **{name: said.get(name) for name in providers.NAMES},
-        **used._replace(cost=cost)._asdict(),
-        "cache_write_1h_tokens": 0 if cached else providers.hour_writes(usage),
-        "run_id": (record | said).get(run_field) if run_field else run,
-        "call_id": record.get("request_id") or record["id"],
-        "purpose": said.get("purpose") or next((tag for tag in tags if tag in jobs.PURPOSES), None),
-        "model": record.get("model"),
-        "provider": record.get("custom_llm_provider"),
-        "started_at": record["startTime"],
-        "status": "cached" if cached else "error" if failed else "ok",
-    }
+    return Call(
+        Usage(spend.NOTHING, {}, used.unknown)
+        if cached
+        else Usage(spend.Spend(*tokens[:4], cost), used.units, used.unknown),
+        record.get("request_id") or record["id"],
+        (record | labels).get(run_field) if run_field else run,
+        labels.get("case"),
+        labels.get("arm"),
+        labels.get("repeat"),
+        labels.get("purpose") or next((tag for tag in tags if tag in jobs.PURPOSES), None),
+        record.get("model"),
+        record.get("custom_llm_provider"),
+        spend.price_context(
+            service_tier=details.get("service_tier")
+            or (record.get("model_parameters") or {}).get("service_tier"),
+            speed=details.get("speed"),
+            processing="batch" in str(record.get("call_type")) and "batch",
+        ),
+        record["startTime"],
+        "cached" if cached else "error" if failed else "ok",
+    )

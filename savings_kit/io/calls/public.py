@@ -44,7 +44,7 @@ def read_calls(source: CallSource, **options: Unpack[CallOptions]) -> pd.DataFra
     """
     refuse_unknown(CallOptions, options)
     calls = pricing.apply(
-        load_calls(source, options), options.get("prices"), options.get("reprice"), {}, "call"
+        load_calls(source, options), options.get("prices"), options.get("reprice"), None, "call"
     )
     return Provenance.of(calls).mark(calls)
 

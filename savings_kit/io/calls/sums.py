@@ -9,7 +9,7 @@ from savings_kit import schema, wording
 from savings_kit.errors import InputError
 from savings_kit.io import jobs
 from savings_kit.io.provenance import Provenance
-from savings_kit.results import Finding
+from savings_kit.results import Finding, doubts_among
 from savings_kit.stats.arrays import Ints
 
 SPEND = [*schema.TOKEN_COLUMNS, "cost"]
@@ -19,7 +19,7 @@ NO_RUN = -1
 def summed(calls: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """A sum with an unknown part is unknown. `known_cost` is the rest of it."""
     flags = {"cached": calls["status"] == "cached", "computed": calls["cost_basis"] == "computed"}
-    groups = calls.assign(**flags).groupby(list(keys), dropna=False)
+    groups = calls[[*keys, *SPEND]].assign(**flags).groupby(list(keys), dropna=False)
     known, sizes = groups[SPEND].sum(), groups.size()
     sums = known.where(groups[SPEND].count().eq(sizes, axis=0))
     sums.insert(0, "calls", sizes)
@@ -63,6 +63,18 @@ def by_row(calls: pd.DataFrame, rows: Ints, size: int) -> pd.DataFrame:
     return summed(calls[own].assign(row=rows[own]), ["row"]).reindex(range(size))
 
 
+def with_requests(known: pd.DataFrame | None, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    """The requests of each run, for pricing: its calls, or else those that were `known`."""
+    own = (rows != NO_RUN) & (calls["purpose"] != jobs.JUDGE).to_numpy()
+    requests: pd.DataFrame = calls[own].assign(row=rows[own])
+    if known is None or not len(others := known[~known["row"].isin(requests["row"])]):
+        return requests
+    both: pd.DataFrame = pd.concat(
+        [each.dropna(axis=1, how="all") for each in (requests, others)], ignore_index=True
+    )
+    return pd.DataFrame(both, columns=requests.columns.union(others.columns))
+
+
 def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     """The runs, with what they lack filled in from their calls. What they state is kept."""
     sums, provenance = by_row(calls, rows, len(runs)).set_axis(runs.index), Provenance.of(runs)
@@ -79,5 +91,5 @@ def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     )
     if strays := int((rows == NO_RUN).sum()):
         text += f" Left out, as part of no run: {wording.count(strays, 'call')}."
-    provenance.findings.append(Finding("calls_attached", text))
+    provenance.findings += [Finding("calls_attached", text), *doubts_among(Provenance.of(calls).findings)]
     return provenance.attach(runs)

@@ -1,169 +1,183 @@
 """Read call-level usage from any of its sources into one checked table."""
 
+import itertools
+import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from savings_kit import checks, schema, wording
+from savings_kit import progress, rule_versions, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files, folders, jobs
-from savings_kit.io.calls import litellm, otel, providers
+from savings_kit.io import files, folders, jobs, patterns
+from savings_kit.io.calls import plain, records, repeats, rows, spans
+from savings_kit.io.calls.records import Records
+from savings_kit.io.calls.rows import Columns, Reading
+from savings_kit.io.calls.version_1 import records as version_1
 from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.tables.cells import Cells
-from savings_kit.io.tables.content import Json, list_under, open_content
+from savings_kit.io.tables import pages
+from savings_kit.io.tables.content import Json
 from savings_kit.io.tables.table import Table, from_frame, from_records
-from savings_kit.io.tables.times import read_times
-from savings_kit.io.tables.tokens import read_tokens
 from savings_kit.options import CallOptions
 from savings_kit.results import Finding
 
 CallSource: TypeAlias = files.PathLike | Sequence[files.PathLike] | pd.DataFrame | Sequence[dict[str, Any]]
-
-_TEXTS = ("call_id", "run_id", "case", "arm", "repeat", "purpose", "model", "provider")
-_STATUSES = ("ok", "error", "cached")
-_STATUS = {"ok": 0, "success": 0, "completed": 0, "error": 1, "failure": 1, "failed": 1, "cached": 2}
+_PLAIN_AT_ONCE = 50_000  # records
+_ONLY_IF_USED = (*list(schema.UNITS)[1:], "price_context", "is_sum")
 
 
 def load_calls(source: CallSource, options: CallOptions) -> pd.DataFrame:
-    parts = [_checked(table, how) for table, how in _tables(source, options)]
-    calls = pd.concat([frame for frame, _ in parts], ignore_index=True)
-    provenance = Provenance.merged(
-        [provenance for _, provenance in parts]
-        + ([Provenance.of(source)] if isinstance(source, pd.DataFrame) else [])
-    )
-    if (twice := calls["call_id"].dropna().duplicated()).any():
-        raise ConfigurationError(
-            f"A call is counted twice: {wording.count(int(twice.sum()), 'record')} repeat an earlier ID, the first "
-            f"being {checks.listing([calls['call_id'].dropna()[twice].iloc[0]])}. Give each record once."
+    chunks: list[Columns] = []
+    every = [Provenance.of(source)] if isinstance(source, pd.DataFrame) else []
+    for part, provenance in _read(source, options):
+        chunks += part
+        every.append(provenance)
+    if not chunks:
+        raise InputError(
+            f"{source if isinstance(source, str | os.PathLike) else 'The calls'}: there are no model calls in it."
         )
-    named = calls["run_id"].str.extract(schema.JOB_NAME)
-    named["arm"] = named["arm"].map({"b": "baseline", "v": "variant"})
-    for name in ("case", "arm", "repeat"):
-        calls[name] = calls[name].where(calls[name].notna(), named[name])
-    stated = calls["purpose"].str.lower()
-    calls["purpose"] = stated.where(stated.isin(jobs.PURPOSES), jobs.purposes(calls["run_id"], stated))
+    provenance, columns = Provenance.merged(every), _joined(chunks)
+    provenance.findings += repeats.count_each_once(columns)
+    _name_the_runs(columns)
     for code, flags, text in (
-        ("calls_without_cost", calls["cost"].isna(), "had no recorded cost. Give prices to compute it."),
+        ("calls_without_cost", np.isnan(columns["cost"]), "had no recorded cost. Give prices to compute it."),
         (
             "calls_without_input",
-            calls["input_tokens"].isna(),
+            np.isnan(columns["input_tokens"]),
             "had no input count that could be told apart from the cache.",
         ),
-        ("calls_replayed", calls["status"] == "cached", "came from a response cache, and used no tokens."),
+        ("calls_replayed", columns["status"] == "cached", "came from a response cache, and used no tokens."),
     ):
         provenance.findings = [found for found in provenance.findings if found.code != code]
-        provenance.findings += [Finding(code, f"{wording.count(int(flags.sum()), 'call')} {text}")] * bool(
-            flags.any()
-        )
-    return provenance.mark(calls)
+        if flags.any():
+            provenance.findings.append(Finding(code, f"{wording.count(int(flags.sum()), 'call')} {text}"))
+    return provenance.mark(_frame(columns))
 
 
-def _tables(source: Any, options: CallOptions) -> Iterator[tuple[Table, CallOptions]]:
-    """Each source as a table, and the options that are still to be applied to it."""
-    columns, contents = options.get("columns") or {}, list[Table | Json]()
+def _read(source: Any, options: CallOptions) -> Iterator[tuple[list[Columns], Provenance]]:
+    span_files: list[Records] = []  # a run's spans may lie in several files
+    found: dict[str, pages.Page] = {}
+    with progress.bar("Reading calls", None, "B") as bar:
+        for opened, fills in _opened(source, options, bar):
+            if isinstance(opened, Records) and opened.reader is spans and not fills:
+                span_files.append(opened)
+                continue
+            if isinstance(opened, Records) and opened.page:
+                found[opened.source] = opened.page
+            for chunks, provenance in _read_one(opened, options):
+                for chunk, (name, value) in itertools.product(chunks, fills.items()):
+                    chunk[name] = np.full(len(chunk["cost"]), value, object)
+                yield chunks, provenance
+        if span_files:
+            items = itertools.chain.from_iterable(each.items for each in span_files)
+            names = ", ".join(each.source for each in span_files)
+            yield from _read_one(
+                Records(names, items, spans, [one for each in span_files for one in each.findings]), options
+            )
+    yield [], Provenance(findings=pages.missing(found))
+
+
+def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Records | Table, dict[str, str]]]:
+    """Each source, with the arm, case and repeat that its path gives its calls."""
     if isinstance(source, pd.DataFrame):
-        contents = [from_frame(source, "the DataFrame of calls")]
-    elif isinstance(source, list | tuple) and source and all(isinstance(item, dict) for item in source):
-        contents = [Json("the list of calls", [list(source)], [1])]
-    elif (paths := folders.paths_of(source)) is None:
+        yield (
+            replace(from_frame(source, "the DataFrame of calls"), findings=Provenance.of(source).findings),
+            {},
+        )
+        return
+    items = source if isinstance(source, list | tuple) else [source]
+    if items and all(isinstance(item, dict) for item in items):
+        yield records.of_content(Json("the list of calls", [list(items)], [1])), {}
+        return
+    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
         raise ConfigurationError(
             f"Calls must be a DataFrame, a path or a list of records, not {type(source).__name__}."
         )
-    else:
-        folders.refuse_same_file(paths, or_copy=True)
-        contents = [_open(path, options) for path in paths]
-    spans = []
-    for content in contents:
-        records = _records(content)
-        if records and otel.recognises(records[0]):
-            spans.append((content.source, records))  # a run's spans may lie in several files
-        elif records and (litellm.recognises(records[0]) or any(map(providers.recognises, records[:100]))):
-            yield _imported(records, content.source, columns.get("run_id")), {}
+    paths: list[tuple[Path, dict[str, str]]] = []
+    for item in items:
+        if patterns.has_placeholders(os.fspath(item)):
+            pattern = patterns.Pattern.of(item)
+            paths += [(pattern.root / name, fills) for name, fills in pattern.matches().items()]
         else:
-            yield content.table("calls") if isinstance(content, Json) else content, options
-    if spans:
-        names = ", ".join(name for name, _ in spans)
-        with spend.written_by(otel.TOOL, names):
-            rows = list(
-                otel.read_all((record for _, records in spans for record in records), columns.get("run_id"))
-            )
-        yield from_records(rows, names), {}
+            paths += [
+                (path, {}) for path in folders.expand(item) if not path.name.endswith(".meta.json")
+            ]  # Claude Code's
+    folders.refuse_same_file([path for path, fills in paths if not fills], or_copy=True)
+    if rule_versions.is_first("costs"):
+        yield from ((table, {}) for table in version_1.tables([path for path, _ in paths]))
+        return
+    bar.total, bar.unit_scale = sum(path.stat().st_size for path, _ in paths if path.is_file()), True
+    for path, fills in paths:
+        yield records.open_calls(path, options.get("columns") or {}, options.get("sheet"), bar.update), fills
 
 
-def _open(path: Path, options: CallOptions) -> Table | Json:
-    columns = options.get("columns") or {}
-    return open_content(path, lambda cells: schema.CALLS.recognised(cells, columns), options.get("sheet"))
+def _read_one(opened: Records | Table, options: CallOptions) -> Iterator[tuple[list[Columns], Provenance]]:
+    if isinstance(opened, Table):
+        columns, provenance = plain.read(opened, options)
+        yield [columns], provenance
+    elif opened.reader is None:
+        items, start = iter(opened.items), 1
+        while (some := list(itertools.islice(items, _PLAIN_AT_ONCE))) or start == 1:
+            table = from_records(some, opened.source, range(start, start + len(some)))
+            yield from _read_one(replace(table, unit="record", findings=opened.findings), options)
+            start += len(some)
+    else:
+        reading = Reading(opened.source, (options.get("columns") or {}).get("run_id"))
+        chunks = rows.as_columns(opened.calls(reading), reading)
+        about_fields = spend.unaccounted(reading.unknown, Path(opened.source).name)
+        yield chunks, Provenance(findings=[*opened.findings, *reading.findings, *about_fields])
 
 
-def _records(content: Table | Json) -> list[Any]:
-    if isinstance(content, Json):
-        first = content.documents[0]
-        inner = first if isinstance(first, list) else list_under(first, "data")
-        return inner if inner is not None and len(content.documents) == 1 else content.documents
-    if not litellm.recognises(dict.fromkeys(content.header)):
-        return []
-    cells = Cells(content, schema.LITELLM, {})
-    cells.refuse_totals()
-    values = {name: cells.text(name).to_pylist() for name in cells.positions}
-    for name in ("spend", "prompt_tokens", "completion_tokens"):
-        if name in cells:
-            numbers = cells.amounts(name) if name == "spend" else cells.counts(name)
-            values[name] = np.where(np.isnan(numbers), None, numbers).tolist()  # type: ignore[call-overload]
-    return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
-
-
-def _imported(records: list[Any], source: str, run_field: str | None) -> Table:
-    tool = litellm if litellm.recognises(records[0]) else providers
-    if tool is litellm:
-        litellm.refuse_daily_sums(records[0], source)
-    rows: list[dict[str, Any]] = []
-    for number, record in enumerate(records, 1):
-        with spend.written_by(tool.TOOL, f"{source}, record {number}"):
-            rows += tool.read(record, run_field)
-    return from_records(rows, source)
-
-
-def _checked(table: Table, options: CallOptions) -> tuple[pd.DataFrame, Provenance]:
-    cells = Cells(table, schema.CALLS, options.get("columns") or {}, options.get("decimal"))
-    provenance = Provenance.in_columns(cells)
-    provenance.findings += table.findings
-    if not len(cells):
-        raise InputError(f"{table.source}: there are no model calls in it. Export it again.")
-    cells.refuse_totals()
-    if "cost" not in cells and "output_tokens" not in cells:
-        raise schema.CALLS.missing(["cost"], table.header, table.source)
-    blank = np.full(len(cells), np.nan)
-    cost = cells.amounts("cost") if "cost" in cells else blank
-    includes_cache = options.get("input_includes_cache")
-    if includes_cache is None and "input_tokens" in cells and "cache_read_tokens" in cells:
-        includes_cache = schema.plain_name(cells.heading("input_tokens")) == "prompt_tokens" or None
-    counts = read_tokens(cells, includes_cache, provenance.findings)
-    if "cache_write_1h_tokens" in cells:
-        counts["cache_write_1h_tokens"] = cells.counts("cache_write_1h_tokens")
-    status = np.zeros(len(cells), int)
-    if "status" in cells:
-        status = cells.words("status", _STATUS, "is not one of ok, error and cached. Correct it.").clip(0)
-    texts = {
-        name: cells.text(name).to_pylist() if name in cells else [None] * len(cells)
-        for name in (*_TEXTS, "cost_basis")
+def _joined(chunks: list[Columns]) -> Columns:
+    """A column at a time, so that little more than one copy is ever held."""
+    sizes = [len(chunk["cost"]) for chunk in chunks]
+    blanks = {
+        **dict.fromkeys((*rows.TEXTS, "cost_basis"), np.array(None)),
+        **dict.fromkeys(schema.UNITS, np.array(0.0)),
     }
-    frame = pd.DataFrame(texts, dtype=object)
-    frame["started_at"] = (
-        read_times(cells, "started_at")
-        if "started_at" in cells
-        else pd.to_datetime(blank, utc=True).as_unit("us")
-    )
-    frame["status"], frame["cost"] = np.array(_STATUSES)[status], cost
-    for name in (*schema.TOKEN_COLUMNS, "cache_write_1h_tokens"):
-        none_kept = (
-            name.startswith("cache") and "input_tokens" in counts
-        )  # a table without the column has no cache
-        frame[name] = pd.Series(counts.get(name, np.zeros(len(cells)) if none_kept else blank)).astype(
-            "Int64"
-        )
-    provenance.currency = cells.currency
-    return frame[[name for name in schema.CALLS.names if name in frame]], provenance
+    blanks |= {"is_sum": np.array(False), "logged": np.array(rows.ONCE, np.int8)}
+    columns = {}
+    for name in {name for chunk in chunks for name in chunk} | blanks.keys() - set(list(schema.UNITS)[1:]):
+        parts = [
+            chunk.pop(name) if name in chunk else np.broadcast_to(blanks[name], size)
+            for chunk, size in zip(chunks, sizes, strict=True)
+        ]
+        columns[name] = np.concatenate(parts, dtype=float if parts[0].dtype.kind == "f" else None)
+    return columns
+
+
+def _name_the_runs(columns: Columns) -> None:
+    """A job's name gives its calls their case, arm, repeat and purpose, where they state none."""
+    index, runs = pd.factorize(columns["run_id"])
+    special = np.flatnonzero([run[:4].lower() in ("cmp.", "shad", "eval") for run in runs])
+    names = pd.Series(runs[special], dtype=object)
+    parts = names.str.extract(schema.JOB_NAME).astype(object)
+    parts["arm"] = parts["arm"].map({"b": "baseline", "v": "variant"}).astype(object)
+    kinds, distinct = pd.factorize(columns["purpose"])
+    stated = pd.Series([*(kind.lower() for kind in distinct), ""], dtype=object)
+    columns["purpose"] = stated.where(stated.isin(jobs.PURPOSES), None).to_numpy(object)[kinds]
+    parts["purpose"] = jobs.purposes(names).replace(jobs.PRODUCTION, None)
+    for name in ("case", "arm", "repeat", "purpose") if len(special) else ():
+        by_run = np.full(len(runs) + 1, None)
+        by_run[special] = parts[name].where(parts[name].notna(), None)
+        columns[name] = np.where(pd.isna(columns[name]), by_run[index], columns[name])
+    by_kind = jobs.purposes(stated).to_numpy(object)[kinds]
+    columns["purpose"] = np.where(pd.isna(columns["purpose"]), by_kind, columns["purpose"])
+
+
+def _frame(columns: Columns) -> pd.DataFrame:
+    frame: dict[str, Any] = {}
+    for name in (name for name in schema.CALLS.names if name in columns):
+        values = columns.pop(name)
+        if name in _ONLY_IF_USED and not values.astype(bool).any():
+            continue
+        if name == "started_at":
+            values = pd.DatetimeIndex(values).tz_localize("UTC").array
+        elif name.endswith(("_tokens", "searches")):
+            values = pd.arrays.IntegerArray(np.nan_to_num(values).astype(np.int64), np.isnan(values))
+        frame[name] = pd.Series(values, dtype=values.dtype, copy=False)
+    return pd.DataFrame(frame, copy=False)

@@ -1,8 +1,6 @@
 """Compute the costs of runs or calls from their tokens, and say that they are computed."""
 
-import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -10,7 +8,7 @@ import pandas as pd
 from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.costs import prices as lists
-from savings_kit.io.costs.spend import Request, Spend
+from savings_kit.io.costs.rates import PriceList, Remark
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.table import from_frame
@@ -18,69 +16,65 @@ from savings_kit.io.tables.times import read_times
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags, Floats
 
-Requests = Mapping[int, Sequence[Request]]  # by row, where a run's requests are known
+_CODES = ("costs_computed", "not_priced", "price_assumed", "calls_without_cost", "repriced_differs")
+_AGREEMENT = 0.01  # between a stated total and a computed one
 
-_CODES = ("costs_computed", "not_priced", "price_assumed", "calls_without_cost")
 
-
-def requests_of(table: pd.DataFrame, *, single: bool = True) -> list[Request]:
-    """Each row as a request. A kind of cache token that the table never has is taken as unused."""
-
-    def column(name: str, default: object = None) -> list:  # type: ignore[type-arg]
-        if name not in table or table[name].isna().all():
-            return [default] * len(table)
-        return list(table[name].astype(object).where(table[name].notna(), None))
-
-    times = column("started_at")
-    if "started_at" in table and not isinstance(table["started_at"].dtype, pd.DatetimeTZDtype):
+def _as_requests(table: pd.DataFrame) -> pd.DataFrame:
+    """Each row of a table of runs as one sum of requests. A kind of cache token that it never has is taken as
+    unused."""
+    if "call_id" in table:
+        return table
+    requests = table.reindex(columns=["model", "arm", "cost", *schema.TOKEN_COLUMNS]).assign(is_sum=True)
+    for name in schema.TOKEN_COLUMNS[2:]:
+        requests[name] = requests[name] if requests[name].notna().any() else 0
+    times = pd.DatetimeIndex([pd.NaT] * len(table), tz="UTC")  # type: ignore[list-item, unused-ignore]
+    if "started_at" in table:
         dates = from_frame(table[["started_at"]].assign(case=0), "the runs")
-        times = list(read_times(Cells(dates, schema.RUNS, {}), "started_at"))
-    counts = (column(name, 0 if name.startswith("cache") else None) for name in schema.TOKEN_COLUMNS)
-    columns = zip(
-        column("model"),
-        times,
-        column("provider"),
-        column("cache_write_1h_tokens"),
-        *counts,
-        column("cost"),
-        strict=True,
-    )
-    return [
-        Request(model, Spend(*used), time, provider, hours or 0, single)
-        for model, time, provider, hours, *used in columns
-    ]
+        times = read_times(Cells(dates, schema.RUNS, {}), "started_at")
+    return requests.assign(started_at=times)
 
 
 def computed(
     table: pd.DataFrame,
-    prices: lists.PriceList,
-    requests: Requests,
+    prices: PriceList,
+    requests: pd.DataFrame | None,
     wanted: Flags,
     *,
     keep_known: bool = False,
-) -> tuple[Floats, Counter[tuple[bool, str]]]:
-    """The cost of each `wanted` row, and the number of rows for each (whether priced, remark)."""
-    rows, costs, remarks = np.flatnonzero(wanted), np.full(len(table), np.nan), Counter[tuple[bool, str]]()
-    arms = table["arm"].astype(object).where(table["arm"].notna(), None).to_numpy()
-    wholes = requests_of(table, single="call_id" in table) if len(rows) else []
-    for row in rows.tolist():
-        quotes = [
-            lists.Quote(each.spend.cost)
-            if keep_known and each.spend.cost is not None
-            else lists.quote(prices, each, arms[row])
-            for each in requests.get(row) or [wholes[row]]
-        ]
-        known = [quote.cost for quote in quotes if quote.cost is not None]
-        priced = len(known) == len(quotes)
-        costs[row] = math.fsum(known) if priced else np.nan
-        remarks.update(
-            {(priced, quote.remark) for quote in quotes if quote.remark and (priced or quote.cost is None)}
-        )
-    return costs, remarks
+) -> tuple[Floats, dict[Remark, int]]:
+    """The cost of each `wanted` row, by its `requests` where those are known, and how many rows each remark is
+    about."""
+    costs, about = np.full(len(table), np.nan), dict[Remark, Flags]()
+    parts, as_a_whole = [], wanted
+    if requests is not None and len(requests):
+        own = requests[wanted[requests["row"]]]
+        parts.append((own.assign(arm=table["arm"].to_numpy()[own["row"]]), own["row"].to_numpy()))
+        as_a_whole = wanted & ~np.isin(np.arange(len(table)), own["row"])
+    if as_a_whole.any():
+        whole = _as_requests(table)
+        parts.append((whole if as_a_whole.all() else whole[as_a_whole], np.flatnonzero(as_a_whole)))
+    for part, rows in parts:
+        each, remarks = lists.price_requests(prices, part)
+        stated = part["cost"].to_numpy(float, na_value=np.nan) if keep_known else np.full(len(part), np.nan)
+        costs[rows] = np.bincount(rows, np.where(np.isnan(stated), each, stated), len(table))[rows]
+        for remark, which in remarks.items():
+            about.setdefault(remark, np.zeros(len(table), bool))[rows[which[np.isnan(stated[which])]]] = True
+    for remark in (remark for remark in about if remark.code == "price_assumed"):
+        about[remark] &= ~np.isnan(costs)
+    return costs, {
+        remark: int(flags.sum())
+        for remark, flags in sorted(about.items(), key=lambda pair: pair[0])
+        if flags.any()
+    }
 
 
 def apply(
-    table: pd.DataFrame, prices: lists.Prices | None, reprice: object, requests: Requests, noun: str
+    table: pd.DataFrame,
+    prices: lists.Prices | None,
+    reprice: object,
+    requests: pd.DataFrame | None,
+    noun: str,
 ) -> pd.DataFrame:
     """Fill in the unknown costs or, to `reprice`, replace them all. What has no price is unknown."""
     everything = checks.flag("reprice", reprice or False)
@@ -96,8 +90,9 @@ def apply(
             "(--reprice)."
         )
         provenance.findings.append(Finding("prices_unused", text))
-        return provenance.attach(table.copy())
-    if not requests and not {"input_tokens", "output_tokens"} <= set(table):
+        return provenance.attach(table.copy(deep=False))
+    has_requests = requests is not None and len(requests) > 0
+    if not has_requests and not {"input_tokens", "output_tokens"} <= set(table):
         raise InputError(
             "Prices need the columns input_tokens and output_tokens. Add them, or name them with columns=."
         )
@@ -106,30 +101,62 @@ def apply(
     lists.refuse_other_currency(price_list, provenance.currency)
     provenance.currency = provenance.currency or price_list.currency
     costs, remarks = computed(table, price_list, requests, wanted, keep_known=not everything)
-    priced, table = ~np.isnan(costs), table.copy()
-    table.loc[wanted, "cost"] = costs[wanted]
-    before = table["cost_basis"].astype(object) if "cost_basis" in table else None
-    table["cost_basis"] = np.where(priced, "computed", before)  # type: ignore[arg-type]
-
+    priced = ~np.isnan(costs)
+    differences = list(_against_stated(table, costs, price_list, requests)) if everything else []
+    bases = (
+        table["cost_basis"].to_numpy(object, copy=True)
+        if "cost_basis" in table
+        else np.full(len(table), None)
+    )
+    bases[priced] = "computed"
+    table = table.copy(deep=False)
+    table["cost"] = np.where(wanted, costs, table["cost"])
+    table["cost_basis"] = pd.Series(bases, table.index, dtype=object)
     provenance.findings = [found for found in provenance.findings if found.code not in _CODES]
     if priced.any():
         text = (
             f"The cost of {wording.count(int(priced.sum()), noun)} of {len(table):,} is computed from "
             f"tokens and {price_list.name}. It is no bill."
         )
-        if not requests and (
+        if not has_requests and (
             unused := [
                 name for name in schema.TOKEN_COLUMNS[2:] if name not in table or table[name].isna().all()
             ]
         ):
             text += f" There are no {' or '.join(unused)}, so none are priced."
         provenance.findings.append(Finding("costs_computed", text))
-    for (has_price, remark), number in sorted(remarks.items()):
+    for (code, remark), number in remarks.items():
         rows = wording.count(number, noun)
-        found = (
-            Finding("price_assumed", f"For {rows}, {remark}.")
-            if has_price
-            else Finding("not_priced", f"The cost of {rows} cannot be computed: {remark}.")
+        text = (
+            f"The cost of {rows} cannot be computed: {remark}."
+            if code == "not_priced"
+            else f"For {rows}, {remark}."
         )
-        provenance.findings.append(found)
+        provenance.findings.append(Finding(code, text))
+    provenance.findings += differences
     return provenance.attach(table)
+
+
+def _against_stated(
+    table: pd.DataFrame, costs: Floats, prices: PriceList, requests: pd.DataFrame | None
+) -> Iterator[Finding]:
+    """Where repricing moves the total, say so, and why if that is known."""
+    stated = table["cost"].to_numpy(float)
+    both = ~np.isnan(stated + costs)
+    before, after = stated[both].sum(), costs[both].sum()
+    if abs(after - before) <= _AGREEMENT * before or Provenance.of(table).currency not in (
+        None,
+        prices.currency or "$",
+    ):
+        return
+    text = (
+        f"At {prices.name} the total is {wording.money(after, prices.currency or '$', total=True)}, where the records "
+        f"state {wording.money(before, prices.currency or '$', total=True)}."
+    )
+    hourly = "cache_write_1h_tokens"
+    if any(part is not None and hourly in part and part[hourly].sum() for part in (table, requests)):
+        short_lived = None if requests is None else requests.drop(columns=hourly, errors="ignore")
+        otherwise = computed(table.drop(columns=hourly, errors="ignore"), prices, short_lived, both)[0]
+        if abs(otherwise[both].sum() - before) <= _AGREEMENT * before:
+            text += " The records price one-hour cache writes as five-minute ones, which are cheaper."
+    yield Finding("repriced_differs", text)

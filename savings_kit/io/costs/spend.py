@@ -1,12 +1,15 @@
 """Tokens and money as tools record them, in our terms: the kinds are disjoint, and None is unknown."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from functools import lru_cache
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from savings_kit import checks
 from savings_kit.errors import InputError, SavingsKitError
+from savings_kit.results import Finding
 
 
 class Spend(NamedTuple):
@@ -30,16 +33,89 @@ class Spend(NamedTuple):
 UNKNOWN, NOTHING = Spend(), Spend(0, 0, 0, 0, 0.0)
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """What can be priced: one model's usage. It is several requests together unless `is_single`."""
 
     model: str | None
     spend: Spend
     time: Any = None
     provider: str | None = None
-    hour_writes: int = 0  # of the cache writes, those kept for an hour, which cost more
+    units: Mapping[str, float] = MappingProxyType({})  # of `schema.UNITS`
+    context: str | None = None  # what selects a price, as in ``service_tier=flex speed=fast``
     is_single: bool = True
+
+
+_USUAL = {
+    "",
+    "auto",
+    "default",
+    "standard",
+    "on_demand",
+    "global",
+    "not_available",
+    "unspecified",
+    "off",
+    "none",
+    "traffic_type_unspecified",
+}
+
+
+@lru_cache(maxsize=256)
+def price_context(**stated: object) -> str | None:
+    """Of what a reply says about its tier, its speed and the like, that which is not the usual."""
+    words = {name: str(value).lower().removeprefix("on_demand_") for name, value in stated.items() if value}
+    if words.get("service_tier") == "batch":
+        words["processing"] = words.pop("service_tier")
+    return " ".join(f"{name}={word}" for name, word in sorted(words.items()) if word not in _USUAL) or None
+
+
+def unaccounted(fields: Iterable[str], source: str) -> list[Finding]:
+    """The doubt about usage fields that are not zero, and that we do not understand."""
+    if not (names := sorted(set(fields))):
+        return []
+    text = (
+        f"{source} holds usage that is not understood, and so is in no count or computed cost: "
+        f"{checks.listing(names)}. If it is billed, the figures are too low."
+    )
+    return [Finding("usage_unaccounted", text)]
+
+
+def unknown_fields(usage: Any, known: Collection[str], prefix: str = "") -> Iterator[str]:
+    """The dotted paths of the numbers in `usage` that are neither zero nor `known`."""
+    for name, value in usage.items() if isinstance(usage, dict) else ():
+        if (path := f"{prefix}{name}") in known:
+            continue
+        if isinstance(value, dict):
+            yield from unknown_fields(value, known, f"{path}.")
+        elif is_nonzero_number(value):
+            yield path
+
+
+def is_nonzero_number(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.replace(".", "", 1).isdecimal() and float(value) != 0
+    return isinstance(value, int | float) and not isinstance(value, bool) and value != 0
+
+
+def adding_up(
+    inputs: int | None,
+    output: int | None,
+    read: int | None,
+    write: int | None,
+    whole: int | None,
+    cost: float | None,
+) -> Spend:
+    """`inclusive`, held to the record's own total.
+
+    What the total has beyond input and output is the cache, where it is just that much, and otherwise billed
+    reasoning. An input that is below its cache counts cannot hold them.
+    """
+    if inputs is None or output is None:
+        return inclusive(inputs, output, read, write, cost)
+    cached, beyond = (read or 0) + (write or 0), max((whole or 0) - inputs - output, 0)
+    if inputs < cached or (cached and beyond == cached):
+        return Spend(inputs, output + max(beyond - cached, 0), read or 0, write or 0, cost)
+    return Spend(inputs - cached, output + beyond, read or 0, write or 0, cost)
 
 
 def total(spends: Iterable[Spend]) -> Spend:
@@ -83,7 +159,7 @@ def inclusive(
 
 
 @contextmanager
-def written_by(tool: str, place: str) -> Iterator[None]:
+def written_by(tool: str, place: str | Callable[[], str]) -> Iterator[None]:
     """Turn a record of the wrong shape into a message, which quotes none of it: it may hold a prompt."""
     try:
         yield
@@ -96,5 +172,6 @@ def written_by(tool: str, place: str) -> Iterator[None]:
         elif isinstance(error, FieldError):
             what = str(error)
         raise InputError(
-            f"{place}: this is not as {tool} writes it ({what}). Export it again, unedited."
+            f"{place() if callable(place) else place}: this is not as {tool} writes it ({what}). Export it "
+            "again, unedited."
         ) from None

@@ -1,6 +1,7 @@
 """Read comparison exports, ours and other tools': their runs, their settings, and all that they state."""
 
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
@@ -12,12 +13,12 @@ import pyarrow.compute as pc
 from savings_kit import schema
 from savings_kit.errors import InputError
 from savings_kit.io import files
-from savings_kit.io.costs.spend import Request
 from savings_kit.io.formats import stated
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.documents import runs_in
 from savings_kit.io.runs.join import to_frame
 from savings_kit.io.runs.table import SourceRuns, columns_of, load_table
+from savings_kit.io.tables import pages
 from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
 from savings_kit.options import ReadOptions
@@ -54,7 +55,7 @@ class Export(HoldsMappings):
     missing_cost: str | None = None
     cost_basis: str | None = None
     stopped: str | None = None
-    _requests: Mapping[int, Sequence[Request]] = field(default_factory=dict, repr=False)
+    _requests: pd.DataFrame | None = field(default=None, repr=False)
     _conflicts: Mapping[str, str] = field(
         default_factory=dict, repr=False
     )  # by setting, where sources disagree
@@ -72,11 +73,13 @@ def combined(sources: Sequence[SourceRuns]) -> Export:
     runs = to_frame(sources)
     provenance = Provenance.of(runs)
     starts = itertools.accumulate((len(each.data) for each in sources), initial=0)
-    requests = {
-        start + row: made
+    known = [
+        each.requests.assign(row=each.requests["row"] + start)
         for start, each in zip(starts, sources, strict=False)
-        for row, made in each.requests.items()
-    }
+        if each.requests is not None
+    ]
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # pandas 2, of a column of blanks
+        requests = pd.concat(known, ignore_index=True) if known else None
     settings, conflicts = {name: getattr(provenance, name) for name in _FACTS}, {}
     for name in dict.fromkeys(name for each in sources for name in each.settings):
         stated_by = {each.settings[name]: each.source for each in sources if name in each.settings}
@@ -113,7 +116,8 @@ def comparisons_in(content: Table | Json, options: ReadOptions, *, needs_arm: bo
     documents = first if isinstance(first, list) else list_under(first, "comparisons") or content.documents
     if options.get("records") or not any(is_export(document) for document in documents):
         table = runs_in(content, options.get("records"), columns_of(options))
-        return [load_table(table, options, needs_arm=needs_arm)]
+        runs = load_table(table, options, needs_arm=needs_arm)
+        return [replace(runs, page=pages.page_of(first, len(table.labels)))]
     if documents is not content.documents and len(content.documents) > 1:
         raise InputError(f"{content.source}, line {content.lines[1]}: more follows the list. Split the file.")
     comparisons = []

@@ -105,6 +105,8 @@ class Journal:
                 "the finished runs. It counts against the budget, and for neither arm."
             )
             found.append(Finding("unfinished_spend", text))
+        if gaps := sorted({gap for run in self.runs.values() for gap in run.get("unaccounted", ())}):
+            found.append(Finding("usage_unaccounted", f"Some usage is in no cost: {'; '.join(gaps[:5])}."))
         if late := sum(run.get("reason") == TIMEOUT for run in self.runs.values()):
             text = f"{wording.count(late, 'run')} timed out. What a run had not recorded by then is not in its cost."
             found.append(Finding("timeouts", text))

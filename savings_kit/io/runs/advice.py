@@ -51,6 +51,20 @@ _GRADE_WORDS = {
     "outcome",
     "result",
 }
+_OTHER_MONEY = {
+    "judge",
+    "grader",
+    "saved",
+    "saving",
+    "savings",
+    "cumulative",
+    "per",
+    "delta",
+    "diff",
+    "pct",
+    "limit",
+    "max",
+}
 _GOOD = {"good", "perfect", "excellent", "great", "acceptable", "yes", "a", "b"}
 _GRADING = (
     "For a score, give scorer with score_range or threshold; for ratings, scorer with passing; for runs with no "
@@ -152,7 +166,9 @@ def _guess(free: dict[str, list[Any]], lacking: Sequence[str], cells: Cells) -> 
     money = [
         name
         for name in free
-        if column_words.words(name) & {"cost", "spend", "price", "usd"} and _numbers(free[name])
+        if column_words.words(name) & {"cost", "spend", "price", "usd"}
+        and not column_words.words(name) & _OTHER_MONEY
+        and _numbers(free[name])
     ]
     if "cost" in lacking and money:
         columns["cost"] = min(money, key=len)

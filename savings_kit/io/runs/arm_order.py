@@ -19,7 +19,7 @@ def baseline_and_variant(both: Sequence[SourceRuns]) -> tuple[list[str], str]:
     if _seem_reversed(*telling) and not rule_versions.is_first("reading"):
         return (
             telling,
-            f"The first file is taken as the baseline, but {telling[1]!r} sounds like it, and comes second.",
+            f"Say which is the baseline: the first file is taken to be, but {telling[1]!r} sounds like it.",
         )
     names = names if is_named else ["baseline", "variant"]
     both[0].provenance.baseline, both[0].provenance.variant = names

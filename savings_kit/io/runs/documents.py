@@ -11,6 +11,7 @@ from savings_kit.io.tables import column_words
 from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
 
+_INHERITED = ("arm", "case", "currency")  # what a record says of all the runs below it
 _DEEPEST, _MOST_KEYS = 6, 200  # in looking for lists
 
 
@@ -20,9 +21,9 @@ def runs_in(content: Json, path: str | None, columns: schema.Columns) -> Table:
     if path is None:
         if len(content.documents) > 1 or not isinstance(first, dict) or is_one_run(first, columns):
             return content.table("runs")
-        if list_under(first, "runs", "data", "records", "rows") is not None:
-            return content.table("runs")
-        if (path := _only_list(first, columns, content.source)) is None:
+        if (usual := list_under(first, "runs", "data", "records", "rows")) is not None:
+            path = next(key for key, value in first.items() if value is usual)
+        if (path := path or _only_list(first, columns, content.source)) is None or usual == []:
             return content.table("runs")
     records = [record for document in content.documents for record in _walk(document, path.split("."), {})]
     if not records:
@@ -49,6 +50,8 @@ def _likeness(record: dict[str, Any], columns: schema.Columns) -> int:
 def _only_list(document: dict[str, Any], columns: schema.Columns, source: str) -> str | None:
     lists = dict(_lists(document, "", 0))
     likely = [path for path, items in lists.items() if _likeness(items[0], columns) >= 2] or list(lists)
+    if not likely:
+        _refuse_keyed(document, columns, source)
     if len(likely) < 2:
         return next(iter(likely), None)
     parents = {path.rpartition(".")[0] for path in likely}
@@ -62,9 +65,28 @@ def _only_list(document: dict[str, Any], columns: schema.Columns, source: str) -
     )
 
 
+def _refuse_keyed(document: Any, columns: schema.Columns, source: str) -> None:
+    """Runs under their arm's and their case's name. Only the user can say which level is which."""
+    keys: list[str] = []
+    while isinstance(document, dict) and len(keys) < _DEEPEST and not _likeness(document, columns) >= 2:
+        key = max(
+            document, key=lambda key: isinstance(document[key], dict) and len(document[key]), default=None
+        )
+        keys, document = [*keys, str(key)], document.get(key)
+    if isinstance(document, dict) and len(keys) >= 2:
+        guess = ".".join([*keys[:-2], "{arm}", "{case}"])
+        raise InputError(
+            f"{source}: the runs seem to stand under keys, as in {'.'.join(keys)!r}.{as_options({'records': guess})}"
+        )
+
+
 def _lists(value: Any, path: str, depth: int) -> Iterator[tuple[str, list[Any]]]:
     if isinstance(value, list) and value and isinstance(value[0], dict):
         yield path, value
+        if isinstance(inner := value[0].get("runs") or value[0].get("results"), list) and isinstance(
+            inner[0], dict
+        ):
+            yield f"{path}.{'runs' if 'runs' in value[0] else 'results'}", inner
     elif isinstance(value, dict) and depth < _DEEPEST:
         for key, item in list(value.items())[:_MOST_KEYS]:
             yield from _lists(item, f"{path}.{key}".lstrip("."), depth + 1)
@@ -77,10 +99,11 @@ def _walk(value: Any, steps: list[str], filled: dict[str, str]) -> Iterator[Any]
         for item in value:
             yield from _walk(item, steps, filled)
     elif not steps:
-        yield value | filled if isinstance(value, dict) else value
+        yield filled | value if isinstance(value, dict) else value
     elif isinstance(value, dict) and schema.PLACEHOLDER.fullmatch(steps[0]):
         for key, item in value.items():
             if isinstance(item, dict | list):
                 yield from _walk(item, steps[1:], filled | {steps[0]: str(key)})
     elif isinstance(value, dict) and steps[0] in value:
-        yield from _walk(value[steps[0]], steps[1:], filled)
+        shared = {key: item for key, item in value.items() if key in _INHERITED and isinstance(item, str)}
+        yield from _walk(value[steps[0]], steps[1:], filled | shared)

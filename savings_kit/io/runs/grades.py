@@ -62,12 +62,17 @@ def read_grades(
 
 
 def has_no_grade(cells: Cells) -> bool:
-    """Whether the column of grades is blank throughout, though some run ended well."""
+    """Whether the column of grades is blank throughout, or throughout an arm, though some run there ended well."""
     if cells.positions["passed"] in cells.table.nested():
         return False
     texts, index = cells.distinct("passed")
     is_blank = np.array([numbers.tidy(text) in numbers.UNKNOWN_WORDS for text in texts])[index]
-    return bool(is_blank.all() and (_statuses(cells) == _OK).any()) and not rule_versions.is_first("reading")
+    arms = cells.distinct("arm")[1] if "arm" in cells else np.zeros(len(cells), int)
+    lacking = (np.bincount(arms, ~is_blank) == 0) & (np.bincount(arms, _statuses(cells) == _OK) > 0)
+    is_whole_arm = np.bincount(arms) > 1
+    return bool(
+        (lacking & is_whole_arm).any() or (is_blank.all() and lacking.any())
+    ) and not rule_versions.is_first("reading")
 
 
 def read_passed(cells: Cells) -> Ints:
@@ -98,7 +103,11 @@ def _passes_and_scores(
             _scores(cells, "score", [0, 1], provenance)[0] if "score" in cells else None
         )  # as we stored them
         return None if provenance.grading else read_passed(cells), shares
-    heading, provenance.grading = cells.heading("passed"), None
+    heading = cells.heading("passed")
+    are_shares, provenance.grading = (
+        provenance.grading == "score" and heading == "score",
+        None,
+    )  # as we stored them
     if options["passing"]:
         rule = " or ".join(map(repr, options["passing"]))
         provenance.findings.append(Finding("pass_rule", f"A run passes if its {heading} is {rule}."))
@@ -108,7 +117,12 @@ def _passes_and_scores(
             f"{cells.table.source}: {heading!r} holds passes and failures, so threshold and score_range have no "
             "score to go by. Give them where the scores are read, or name their column with scorer= or --scorer."
         )
-    scores, is_percent = _scores(cells, "passed", ends, provenance)
+    scores, is_percent = _scores(cells, "passed", [0, 1] if are_shares else ends, provenance)
+    if are_shares:
+        scores, is_percent = (
+            (scores if ends is None else ends[0] + scores * (ends[1] - ends[0])),
+            ~np.isnan(scores),
+        )
     shares = None if ends is None else (scores - ends[0]) / (ends[1] - ends[0])
     if threshold is None:
         provenance.grading = "score"

@@ -104,9 +104,13 @@ def _refuse_twice(
 
 def _telling_apart(first: dict[str, Any], second: dict[str, Any]) -> str:
     def is_label(name: str) -> bool:
-        is_result = {"passed", "cost", "status", "started_at", "run_id", "reason"} & schema.RUNS.locate(
+        is_result: Any = {"passed", "cost", "status", "started_at", "run_id", "reason"} & schema.RUNS.locate(
             [name], {}, ""
         ).keys()
+        is_result = bool(
+            is_result
+            or column_words.words(name) & {"reply", "response", "answer", "output", "completion", "text"}
+        )
         is_figure = column_words.looks_like_spend(name) or column_words.kind_of(name) in ("seconds", "passed")
         return isinstance(first[name], str | int) and not (
             is_result or is_figure or checks.is_long_text(str(first[name]))

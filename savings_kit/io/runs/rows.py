@@ -18,7 +18,7 @@ from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags
 
 _TOTAL = r"(?i)^\W*((grand|sub)[ -]?)?totals?\b|\btotals?\W*$"
-_SUMMARY = _TOTAL + r"|^\W*(sum|summe|gesamt|average|avg|mean|overall|all)\W*$"
+_SUMMARY = _TOTAL + r"|^\W*(sum|summe|gesamt|average|avg|mean|median|overall|all)\b"
 _TEXTS = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at", "status")
 _ROUNDED = 0.01  # how far a printed total may be from the sum of the printed rows
 
@@ -108,7 +108,7 @@ def drop_totals(cells: Cells) -> list[Finding]:
     arms = cells.distinct("arm")[1] if "arm" in cells else np.zeros(len(cells), int)
     no_arm = blanks(cells.text("arm")) if "arm" in cells else ~others & False
     is_plain = "passed" in cells and cells.positions["passed"] not in cells.table.nested()
-    grades, grade_of = cells.distinct("passed") if is_plain else (["1"], np.zeros(len(cells), int))
+    grades, grade_of = cells.distinct("passed") if is_plain else (["0.5"], np.zeros(len(cells), int))
     sums, counts = (
         np.bincount(arms, weights * others) for weights in (np.nan_to_num(costs), ~np.isnan(costs))
     )
@@ -116,7 +116,8 @@ def drop_totals(cells: Cells) -> list[Finding]:
         grade, name = numbers.tidy(grades[grade_of[row]]), names[row].as_py()
         total, count = (sums.sum(), counts.sum()) if no_arm[row] else (sums[arms[row]], counts[arms[row]])
         is_sum = count > 1 and total > 0 and abs(costs[row] - total) <= _ROUNDED * total
-        is_mean = count > 1 and abs(costs[row] * count - total) <= _ROUNDED * total
+        is_mean = len(name.split()) == 1 and count > 1 and abs(costs[row] * count - total) <= _ROUNDED * total
+        is_mean |= name.strip().lower() == "median"
         is_ungraded = grade in numbers.UNKNOWN_WORDS
         is_plain_total = bool(re.fullmatch(r"(?i)\W*((grand|sub)[ -]?)?totals?\W*", name))
         is_total[row] = (
@@ -128,3 +129,16 @@ def drop_totals(cells: Cells) -> list[Finding]:
     cells.keep_rows(~is_total)
     text = f"Left out, as totals and not runs: {wording.count(int(is_total.sum()), 'row')} called {called}."
     return [Finding("totals_left_out", text)]
+
+
+def about_pasting(data: Mapping[str, pa.Array]) -> list[Finding]:
+    """Where nothing numbers the repeats, a table that was pasted below itself looks like twice the evidence."""
+    half = len(data["cost"]) // 2
+    if {"repeat", "run_id"} & data.keys() or not all(
+        column[:half].equals(column[half:]) for column in data.values()
+    ):
+        return []
+    if pc.count_distinct(data["cost"]).as_py() < 5:
+        return []
+    text = "The second half of the table is the first half again, down to the costs. If it was pasted twice, remove it."
+    return [Finding("rows_repeated", text)]

@@ -9,22 +9,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from savings_kit import checks, progress, schema, wording
 from savings_kit.errors import InputError
+from savings_kit.io.costs.prices import request_table
 from savings_kit.io.patterns import Pattern
+from savings_kit.io.runs import agent_logs
+from savings_kit.io.runs.agent_logs import REQUESTS
 from savings_kit.io.runs.documents import runs_in
-from savings_kit.io.tables.content import Json, open_content
+from savings_kit.io.tables import column_words
+from savings_kit.io.tables.cells import Cells
+from savings_kit.io.tables.content import Json, open_content, open_table
 from savings_kit.io.tables.table import Table, from_records
 from savings_kit.results import Finding
 
+ONLY_CASE = "task"
 _SMALL = 1 << 16  # bytes of a file that is parsed at once
 Record = tuple[
     str, dict[str, Any]
 ]  # a file's name, and a run's fields, with those that fill the placeholders
 
 
-def table_of(patterns: Sequence[Pattern], path: str | None, columns: schema.Columns) -> Table:
-    """Files of several patterns that have the same placeholders, filled alike, are one run."""
+def table_of(
+    patterns: Sequence[Pattern], grades: Sequence[Path], path: str | None, columns: schema.Columns
+) -> tuple[Table, pd.DataFrame]:
+    """The runs, and any requests that they are known to have made.
+
+    Files of several patterns that have the same placeholders, filled alike, are one run. So is a row of a table of
+    `grades` that has that arm, case and repeat.
+    """
     matches = [pattern.matches() for pattern in patterns]
     every: list[list[Record]] = []
     findings: list[Finding] = []
@@ -38,11 +52,62 @@ def table_of(patterns: Sequence[Pattern], path: str | None, columns: schema.Colu
                     (name, record | keys) for record in _records(root + name, path, columns, findings)
                 ]
                 bar.update()
-    records = every[0] if len(every) == 1 else _joined(patterns, every, findings)
-    table = from_records(
-        [record for _, record in records], " and ".join(map(str, patterns)), [name for name, _ in records]
+    every += [_graded(table, patterns[0].keys, columns) for table in grades]
+    records = (
+        every[0] if len(every) == 1 else _joined([*patterns, *grades], patterns[0].keys, every, findings)
     )
-    return replace(table, unit="file", findings=list(dict.fromkeys(findings))[:5])
+    findings += _about_folders(patterns[0], records)
+    requests = {row: record.pop(REQUESTS) for row, (_, record) in enumerate(records) if REQUESTS in record}
+    if requests and "case" not in patterns[0].keys:  # a log says nothing of its case
+        for name, record in records:
+            record["{case}"] = Path(name).stem if "*" in patterns[0].rest.rpartition("/")[2] else ONLY_CASE
+    names = " and ".join(map(str, [*patterns, *grades]))
+    table = from_records([record for _, record in records], names, [name for name, _ in records])
+    by_code = {
+        finding.code: finding for finding in reversed(findings)
+    }  # of thousands of files, the first will do
+    return replace(table, unit="file", findings=list(by_code.values())), request_table(requests)
+
+
+def _about_folders(pattern: Pattern, records: list[Record]) -> list[Finding]:
+    """A wildcard may stand for a repeat, or for another experiment."""
+    if pattern.keys != ["arm", "case"]:
+        return []
+    first: dict[tuple[str, str], str] = {}
+    for name, record in records:
+        if (other := first.setdefault((record["{arm}"], record["{case}"]), name)) != name:
+            text = (
+                f"Files like {other!r} and {name!r} are taken as repeats of one run. If they are of different "
+                "experiments, such as two models, narrow the pattern to one."
+            )
+            return [Finding("files_taken_as_repeats", text)]
+    return []
+
+
+def holds_only_grades(path: Path, columns: schema.Columns) -> bool:
+    """Whether it is a table of cases and arms with no cost of its own."""
+    header = open_table(
+        path, schema.RUNS, {name: theirs for name, theirs in columns.items() if name == "passed"}
+    ).header
+    found = {*schema.RUNS.locate(header, {}, str(path)), *column_words.candidates(header, [])}
+    return not found & {"cost", "output_tokens"}
+
+
+def _graded(path: Path, keys: list[str], columns: schema.Columns) -> list[Record]:
+    named = {name: theirs for name, theirs in columns.items() if name in keys}
+    cells = Cells(open_table(path, schema.RUNS, named), schema.RUNS, named)
+    if missing := [key for key in keys if key not in cells]:
+        raise schema.RUNS.missing(missing, cells.table.header, str(path))
+    fields = {
+        name: list(map(cells.table.values(at).__getitem__, cells.rows))
+        for at, name in enumerate(cells.table.header)
+        if at not in map(cells.positions.get, keys)
+    }
+    fields |= {f"{{{key}}}": cells.text(key).to_pylist() for key in keys}
+    return [
+        (f"{path.name}, row {cells.table.labels[row]}", {name: values[at] for name, values in fields.items()})
+        for at, row in enumerate(cells.rows)
+    ]
 
 
 def _records(
@@ -50,12 +115,16 @@ def _records(
 ) -> list[dict[str, Any]]:
     if path is None and file.endswith(".json"):
         with suppress(OSError, ValueError, RecursionError), open(file, "rb", buffering=0) as stream:  # noqa: PTH123
-            if isinstance(document := json.loads(stream.read(_SMALL)), dict):
+            if isinstance(document := json.loads(stream.read(_SMALL)), dict) and "type" not in document:
                 return [document]
     content = open_content(
         Path(file), lambda cells: 1 + schema.RUNS.recognised(cells, columns)
     )  # or says what is wrong
     findings += content.findings
+    if isinstance(content, Json) and agent_logs.is_log(content.documents):
+        run = agent_logs.read_run(content)
+        findings += run.findings
+        return [run.record]
     if (
         isinstance(content, Json)
         and path is None
@@ -70,8 +139,10 @@ def _records(
     ]
 
 
-def _joined(patterns: Sequence[Pattern], every: list[list[Record]], findings: list[Finding]) -> list[Record]:
-    keys = [f"{{{key}}}" for key in patterns[0].keys]
+def _joined(
+    patterns: Sequence[object], placeholders: list[str], every: list[list[Record]], findings: list[Finding]
+) -> list[Record]:
+    keys = [f"{{{key}}}" for key in placeholders]
 
     def key_of(record: Record, *, by_folder: bool) -> tuple[str, ...]:
         return (*(record[1][key] for key in keys), record[0].rpartition("/")[0] if by_folder else "")
@@ -117,7 +188,7 @@ def _clashes(records: list[dict[str, Any]]) -> set[str]:
     }
 
 
-def _prefixes(patterns: Sequence[Pattern]) -> list[str]:
+def _prefixes(patterns: Sequence[object]) -> list[str]:
     """A word that only that pattern has, such as ``metrics`` or ``judge``."""
     words = [schema.plain_name(str(pattern)).split("_") for pattern in patterns]
     times = Counter(word for each in words for word in set(each))

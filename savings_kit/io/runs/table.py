@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
 from savings_kit.errors import InputError
-from savings_kit.io.costs.spend import Request
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs import advice, grades, rows, wide
 from savings_kit.io.tables import by_words, column_words, nested
 from savings_kit.io.tables.cells import Cells, blanks, named
+from savings_kit.io.tables.pages import Page
 from savings_kit.io.tables.table import Table
 from savings_kit.io.tables.tokens import read_tokens
 from savings_kit.option_declaration import resolved
@@ -36,7 +37,11 @@ class SourceRuns:
     as_found: Callable[[int], dict[str, Any]]  # a run's whole row, for messages
     rows: Sequence[int]  # each run's position in the table that it came from
     label: str | None = None  # a name for that arm, where the file's own is none
-    requests: Mapping[int, Sequence[Request]] = field(default_factory=dict)  # by row, where they are known
+    requests: pd.DataFrame | None = None  # of the runs whose requests are known, each with its run's `row`
+    if_doubled: "SourceRuns | None" = (
+        None  # the same runs, should another source show that tokens were counted twice
+    )
+    page: Page | None = None  # where the file says that it is one
     checksums: Mapping[str, str] = field(default_factory=dict)  # of each case's content
     stated: Mapping[str, Any] = field(default_factory=dict)  # every value that an export states
     settings: Mapping[str, Any] = field(default_factory=dict)  # those of them that say how to judge the runs
@@ -46,10 +51,12 @@ class SourceRuns:
         """For runs that are one arm."""
         return self.label or Path(self.source.removesuffix(".gz")).stem
 
-    def with_requests(self, requests: Mapping[int, Sequence[Request]]) -> "SourceRuns":
+    def with_requests(self, requests: pd.DataFrame | None) -> "SourceRuns":
         """`requests` are by the rows of the table that the runs came from."""
-        kept = {at: requests[row] for at, row in enumerate(self.rows) if row in requests} if requests else {}
-        return replace(self, requests=kept)
+        if requests is None or not len(requests):
+            return self
+        rows = pd.Index(self.rows).get_indexer(pd.Index(requests["row"]))
+        return replace(self, requests=requests.assign(row=rows)[rows >= 0])
 
     def with_text(self, name: str, values: pa.Array) -> "SourceRuns":
         others = self.data.drop_columns([name]) if name in self.data.column_names else self.data
@@ -113,6 +120,7 @@ def load_table(
         data["cost_basis"] = named(codes, schema.COST_BASES)
     provenance.findings += [] if stored else by_words.about_the_rest(cells)
     data |= rows.label_columns(cells, provenance.labels)
+    provenance.findings += rows.about_pasting(data) if table.separator is not None and not stored else []
 
     def as_found(row: int) -> dict[str, Any]:
         return {name: cells.table.values(at)[cells.rows[row]] for at, name in enumerate(cells.table.header)}
@@ -135,11 +143,10 @@ def _locate(
     columns = {
         name: f"{{{name}}}" for name in ("case", "arm", "repeat") if f"{{{name}}}" in table.header
     } | columns
+    by_score = options["score_range"] or (options["threshold"] is not None and stored and stored.grading)
     if options["ungraded"]:
         columns["passed"] = None
-    elif (
-        options["score_range"] and "passed" not in columns and "score" in map(schema.plain_name, table.header)
-    ):
+    elif by_score and "passed" not in columns and "score" in map(schema.plain_name, table.header):
         columns["passed"] = "score"
     table = nested.with_paths(table, [*(options["keep"] or ()), *(options["where"] or ())])
     cells = Cells(table, schema.RUNS, {"score": None, "seconds": None} | columns, options["decimal"])
@@ -148,7 +155,13 @@ def _locate(
     provenance.grading = provenance.grading or (stored.grading if stored else None)
     if (stored or provenance.grading) and "score" in table.header and "score" not in columns.values():
         cells.take("score", list(table.header).index("score"))
-    useful = [path for path in inner if column_words.looks_like_spend(path) or column_words.kind_of(path)]
+    useful = [
+        path
+        for path in inner
+        if column_words.looks_like_spend(path)
+        or column_words.kind_of(path)
+        or column_words.names_an_experiment(path)
+    ]
     cells.table = nested.with_paths(cells.table, useful)
     return cells, provenance, by_words.take_by_words(cells, schema.RUNS.names.keys() - columns.keys())
 
@@ -214,7 +227,10 @@ def _grades(
     stored: Provenance | None,
 ) -> dict[str, pa.Array]:
     if "passed" in cells and not (stored or provenance.grading) and grades.has_no_grade(cells):
-        problem = f"the column {cells.heading('passed')!r} is blank throughout, so no run has a grade."
+        problem = (
+            f"the column {cells.heading('passed')!r} is blank throughout, in one arm or all, so those runs have "
+            "no grade."
+        )
         raise advice.refusal(cells, problem, ["passed"], options)
     if "passed" in cells and not any(
         options[name] is not None for name in ("threshold", "score_range", "passing")

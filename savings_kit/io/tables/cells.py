@@ -169,6 +169,7 @@ class Cells:
                     "Convert them to one currency."
                 )
             self.currency = in_heading or in_cells
+            values = values / 100 if "cents" in column_words.words(self.heading(name)) else values
             if "currency" in self:
                 self._read_currencies(has_amount=~np.isnan(values))
             self.refuse(

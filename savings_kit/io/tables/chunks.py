@@ -4,9 +4,10 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.json
@@ -19,9 +20,11 @@ from savings_kit.io.tables import binary, delimited, json_text
 from savings_kit.io.tables.content import open_table
 from savings_kit.io.tables.table import Table, from_records, is_coded_text, is_text, plain_array
 from savings_kit.progress import Tick
+from savings_kit.results import Finding
 from savings_kit.schema import Columns, Schema
 
 BLOCK = 1 << 24  # characters of text at a time; a smaller file is read whole
+_SMALL_BLOCK = 1 << 20
 ROWS = 1 << 18  # of Parquet at a time
 _LONGEST_RECORD = 4  # blocks
 _FEW_VALUES = ("tenant", "arm")  # far faster to check as a dictionary
@@ -31,40 +34,60 @@ def chunks(
     path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick = int
 ) -> Iterator[Table]:
     """`tick` is told of the file's bytes as they are read."""
+    with _opened(path) as (raw, stream):
+        if raw.peek().startswith(binary.PARQUET_MAGIC):
+            yield from _parquet(path, schema, columns, tick)
+            return
+        head, done = stream.read(BLOCK), 0
+        if (
+            len(head) < BLOCK
+            or head.startswith((binary.ZIP_MAGIC, binary.PARQUET_MAGIC))
+            or head.lstrip()[:1] == b"["
+        ):
+            yield open_table(path, schema, columns, sheet)
+            tick(path.stat().st_size)
+            return
+        text, start = _as_text(stream, head)
+        read = _json_lines if json_text.looks_like_json(start, path) else _delimited
+        for table in read(text, str(path), schema, columns):
+            yield replace(table, findings=files.about_encoding(text.encoding, str(path)))
+            tick(raw.tell() - done)
+            done = raw.tell()
+
+
+def text_blocks(path: Path, findings: list[Finding], tick: Tick) -> Iterator[tuple[int, str]]:
+    """Whole lines of a text file at a time, each block with the number of its first line."""
+    with _opened(path) as (raw, stream):
+        text, done = _as_text(stream, stream.read(_SMALL_BLOCK))[0], 0
+        findings += files.about_encoding(text.encoding, str(path))
+        for block in _blocks(text, str(path), quoted=False, size=_SMALL_BLOCK):
+            yield block
+            tick(raw.tell() - done)
+            done = raw.tell()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The file as it is stored, and unpacked."""
     try:
         with path.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
-            if raw.peek().startswith(binary.PARQUET_MAGIC):
-                yield from _parquet(path, schema, columns, tick)
-                return
-            head, done = stream.read(BLOCK), 0
-            stream.seek(0)
-            if (
-                len(head) < BLOCK
-                or head.startswith((binary.ZIP_MAGIC, binary.PARQUET_MAGIC))
-                or head.lstrip()[:1] == b"["
-            ):
-                yield open_table(path, schema, columns, sheet)
-                tick(path.stat().st_size)
-                return
-            whole_lines = head[: head.rfind(b"\n") // 2 * 2]
-            sniffed = UnicodeDammit(
-                whole_lines.rstrip(bytes(range(128, 256))), user_encodings=files.ENCODINGS
-            )
-            text = io.TextIOWrapper(stream, sniffed.original_encoding, newline="")
-            read = (
-                _json_lines if json_text.looks_like_json(sniffed.unicode_markup or "", path) else _delimited
-            )
-            for table in read(text, str(path), schema, columns):
-                yield replace(table, findings=files.about_encoding(sniffed.original_encoding, str(path)))
-                tick(raw.tell() - done)
-                done = raw.tell()
+            yield raw, gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
     except UnicodeDecodeError:
         raise InputError(
             f"{path}: the file is not in one text encoding throughout. Save it as UTF-8."
         ) from None
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         raise files.unreadable(path, error) from None
+
+
+def _as_text(stream: Any, head: bytes) -> tuple[io.TextIOWrapper, str]:
+    """The stream from its start, in the encoding of its `head`; and that as text."""
+    stream.seek(0)
+    whole_lines = head[: head.rfind(b"\n") // 2 * 2].rstrip(bytes(range(128, 256)))
+    sniffed = UnicodeDammit(whole_lines, user_encodings=files.ENCODINGS)
+    return io.TextIOWrapper(
+        stream, sniffed.original_encoding or "utf-8", newline=""
+    ), sniffed.unicode_markup or ""
 
 
 def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[Table]:
@@ -90,17 +113,19 @@ def _from_arrow(data: pa.Table | pa.RecordBatch, source: str, start: int, unit: 
     return Table(source, data.column_names, column, range(start, start + len(data)), unit)
 
 
-def _blocks(text: io.TextIOWrapper, source: str, *, quoted: bool) -> Iterator[tuple[int, str]]:
+def _blocks(
+    text: io.TextIOWrapper, source: str, *, quoted: bool, size: int | None = None
+) -> Iterator[tuple[int, str]]:
     """Whole records at a time, each block with the number of its first line."""
     line = 1
-    while block := text.read(BLOCK):
+    while block := text.read(size or BLOCK):
         parts = [block, text.readline(_LONGEST_RECORD * BLOCK)]
-        quotes, size = sum(part.count('"') for part in parts) if quoted else 0, len(parts[1])
-        while quotes % 2 and size < _LONGEST_RECORD * BLOCK and (more := text.readline(BLOCK)):
+        quotes, beyond = sum(part.count('"') for part in parts) if quoted else 0, len(parts[1])
+        while quotes % 2 and beyond < _LONGEST_RECORD * BLOCK and (more := text.readline(BLOCK)):
             parts.append(more)
-            quotes, size = quotes + more.count('"'), size + len(more)
+            quotes, beyond = quotes + more.count('"'), beyond + len(more)
         block = "".join(parts).removeprefix("\ufeff")
-        if size >= _LONGEST_RECORD * BLOCK:
+        if beyond >= _LONGEST_RECORD * BLOCK:
             raise InputError(
                 f"{source}: after line {line}, a record or a quoted value does not end. Correct the quotes."
             )

@@ -69,6 +69,8 @@ def kind_of(name: str) -> str | None:
         if schema.plain_name(name) in names.split():
             return ours
     found = words(name) - _FILLERS
+    if "currency" in found and found <= {"currency", "code", "price", *_MONEY}:
+        return "currency"
     if found & _MONEY and found <= _MONEY | _ABOUT_MONEY | numbers.CURRENCY_WORDS:
         return "cost"
     if len(found & _SECONDS_IN.keys()) == 1 and found <= _TIME | _SECONDS_IN.keys() and found != {"s"}:

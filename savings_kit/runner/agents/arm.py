@@ -15,7 +15,7 @@ from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.settings import ModelSettings
 
 from savings_kit.errors import CannotReplay, ConfigurationError
-from savings_kit.io.costs.prices import PriceList
+from savings_kit.io.costs.rates import PriceList
 from savings_kit.results import Finding
 from savings_kit.runner.agents import caching, delegates, offload, preflight
 from savings_kit.runner.agents.evals import EvalCase, refuse_untraced

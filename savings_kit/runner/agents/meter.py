@@ -15,8 +15,12 @@ from pydantic_ai.models.test import TestModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.usage import RequestUsage
 
+from savings_kit import schema
+from savings_kit.io.calls import span_usage
 from savings_kit.io.costs import spend
-from savings_kit.io.costs.prices import PriceList, Quote, quote
+from savings_kit.io.costs.list_prices import ListPrices, provider_at
+from savings_kit.io.costs.prices import price_one
+from savings_kit.io.costs.rates import PriceList, Remark
 from savings_kit.runner.outcome import Halt, RunContext
 
 
@@ -37,13 +41,39 @@ def is_scripted(leaf: Model) -> bool:
 
 def refuse_unpriced(model: Model, prices: PriceList) -> None:
     for leaf in leaves(model):
-        priced = quote(prices, spend.Request(leaf.model_name, spend.Spend(1, 1, 0, 0), provider=leaf.system))
-        if priced.cost is None:
-            raise _unpriced(priced, prices)
+        cost, remarks = price_one(
+            prices, spend.Request(leaf.model_name, spend.Spend(1, 1, 0, 0), provider=leaf.system)
+        )
+        if cost is None:
+            raise _unpriced(remarks, prices)
 
 
-def _unpriced(priced: Quote, prices: PriceList) -> Halt:
-    return Halt(f"In {prices.name}, {priced.remark}. Give a price for it with prices= or --prices.")
+def _unpriced(remarks: list[Remark], prices: PriceList) -> Halt:
+    why = next(remark.text for remark in remarks if remark.code == "not_priced")
+    return Halt(f"In {prices.name}, {why}. Give a price for it with prices= or --prices.")
+
+
+def _request(asked: Model, usage: RequestUsage, response: ModelResponse) -> tuple[spend.Request, list[str]]:
+    """All that the reply says of its price, and the counts in it that we do not understand."""
+    used = spend.inclusive(
+        usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens, None
+    )
+    units = {span_usage.meaning(name): count for name, count in usage.details.items()}
+    units |= {unit: count for unit in schema.UNITS if (count := getattr(usage, unit, 0))}
+    details = response.provider_details or {}
+    request = spend.Request(
+        asked.model_name,
+        used,
+        response.timestamp,
+        response.pricing_provider or provider_at(response.provider_url) or asked.system,
+        {str(unit): count for unit, count in units.items() if unit in schema.UNITS and count},
+        spend.price_context(
+            **{name: details.get(name) for name in ("service_tier", "speed", "processing", "route")}
+        ),
+    )
+    return request, [
+        name for name in spend.unknown_fields(usage.details, ("is_byok",)) if span_usage.meaning(name) is None
+    ]
 
 
 def _which(models: list[Model], name: str, provider: str | None) -> Model:
@@ -117,13 +147,14 @@ class Meter:
             self.unknown()
             return
         self.models.add(asked.model_name)
-        used = spend.inclusive(
-            usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens, None
-        )
-        request = spend.Request(
-            asked.model_name, used, response.timestamp, asked.system, usage.cache_write_1h_tokens
-        )
-        priced = quote(self.prices, request)
-        self.context._record(used._replace(cost=priced.cost))
-        if priced.cost is None and used.input_tokens is not None:
-            self.halt(_unpriced(priced, self.prices))
+        request, unknown = _request(asked, usage, response)
+        cost, remarks = price_one(self.prices, request)
+        if usage.cost is not None and (
+            isinstance(self.prices, ListPrices) or "cost" in (response.provider_details or {})
+        ):
+            cost, remarks = float(usage.cost), []  # a gateway's own charge
+        self.context._unaccounted |= {f"the field {name!r} is not understood" for name in unknown}
+        self.context._unaccounted |= {remark.text for remark in remarks if remark.code == "usage_unaccounted"}
+        self.context._record(request.spend._replace(cost=cost))
+        if cost is None and request.spend.input_tokens is not None:
+            self.halt(_unpriced(remarks, self.prices))

@@ -10,7 +10,8 @@ from typing import Any
 
 from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io.costs.spend import Request, Spend
+from savings_kit.io.costs.prices import request_table
+from savings_kit.io.costs.spend import Request, Spend, unaccounted
 from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables.table import from_records
 from savings_kit.option_declaration import resolved
@@ -41,6 +42,7 @@ class Batch:
         )
         self._rows: list[dict[str, Any]] = []
         self._requests: dict[int, Sequence[Request]] = {}
+        self.unknown_usage: set[str] = set()  # fields that are not zero, and not understood
         self._findings: list[Finding] = []
         self._counts: Counter[tuple[str, str]] = Counter()
         self._repeats: Counter[tuple[Any, str]] = Counter()
@@ -116,6 +118,11 @@ class Batch:
         columns = {} if options["ungraded"] else {"columns": {"passed": heading}}
         loaded = load_table(from_records(rows, self.source), options | columns, needs_arm=False)
         loaded.provenance.columns.clear()
-        loaded.provenance.findings += self._findings
+        loaded.provenance.findings += [
+            *self._findings,
+            *unaccounted(self.unknown_usage, Path(self.source).name),
+        ]
         loaded.provenance.currency = "$"
-        return replace(loaded.with_requests(self._requests), label=label, checksums=checksums or {})
+        return replace(
+            loaded.with_requests(request_table(self._requests)), label=label, checksums=checksums or {}
+        )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from savings_kit import wording
+from savings_kit import rule_versions, wording
 from savings_kit.errors import InputError
 from savings_kit.io import folders
 from savings_kit.io.costs import spend
@@ -16,6 +16,23 @@ from savings_kit.io.tables import json_text
 from savings_kit.options import ReadOptions
 
 TOOL = "Harbor"
+_KNOWN_USAGE = (
+    "n_input_tokens",
+    "n_output_tokens",
+    "n_cache_tokens",
+    "cost_usd",
+    "model_usage",
+    "metadata",
+    "rollout_details",
+)
+_NO_CHANGE = (
+    "name",
+    "model_name",
+    "n_concurrent",
+    "concurrency_group",
+    "model_api_key_name",
+    "load_trajectory",
+)
 
 
 def refuse_part(document: Any, source: str) -> None:
@@ -51,11 +68,13 @@ def read_job(folder: Path, options: ReadOptions, *, needs_arm: bool) -> SourceRu
         batch.add(
             trial["case"],
             trial["spend"],
+            trial["requests"],
             passed=passed,
             status="error" if trial["reason"] and not has_passed else "ok",
             **{name: trial[name] for name in ("reason", "model", "started_at", "run_id")},
             arm=arms[trial["agent"]] if len(arms) > 1 else None,
         )
+        batch.unknown_usage.update(trial["unknown"])
         if trial["checksum"]:
             checksums[trial["case"]] = trial["checksum"]
     if any(trial["spend"].input_tokens is not None for trial in trials):
@@ -98,13 +117,15 @@ def _trial(trial: Any, path: Path) -> dict[str, Any]:
             "case": str(trial["task_name"]),
             "run_id": trial.get("id"),
             "checksum": trial.get("task_checksum"),
-            "agent": (str(agent["name"]), model, json.dumps(settings.get("kwargs") or {}, sort_keys=True)),
+            "agent": (str(agent["name"]), model, _set_up(settings)),
             "model": model,
             "started_at": str(trial.get("started_at") or "") or None,
             "reason": errors[0]["exception_type"] if errors else None,
             "rewards": {}
             if trial.get("reward_valid") is False
             else {name: None if value is None else float(value) for name, value in rewards.items()},
+            "requests": [request for part in parts for request in _requests(part.get("agent_result"), trial)],
+            "unknown": [name for part in parts for name in _unknown_in(part.get("agent_result") or {})],
             "spend": spend.total(_spend(part.get("agent_result")) for part in parts),
         }
 
@@ -114,7 +135,34 @@ def _spend(result: Any) -> spend.Spend:
     cost = spend.amount(result, "cost_usd")
     if not inputs and not output:  # some agents write 0 for what they do not know
         return spend.Spend(cost=cost or None)
+    if not cost and not rule_versions.is_first("costs"):  # and for a model with no price
+        cost = None
     return spend.inclusive(inputs, output, read, 0, cost)._replace(cache_write_tokens=None)
+
+
+def _set_up(settings: dict[str, Any]) -> str:
+    """All that can change what an agent does: its arguments, its tools, its skills and the like."""
+    if rule_versions.is_first("costs"):
+        return json.dumps(settings.get("kwargs") or {}, sort_keys=True)
+    return json.dumps(
+        {name: value for name, value in settings.items() if value and name not in _NO_CHANGE}, sort_keys=True
+    )
+
+
+def _requests(result: Any, trial: Any) -> list[spend.Request]:
+    """Each model's usage, where the agent tells them apart, so that each has its own price."""
+    by_model = {} if rule_versions.is_first("costs") else (result or {}).get("model_usage") or {}
+    return [
+        spend.Request(
+            model, _spend(usage)._replace(cache_write_tokens=0), trial.get("started_at"), is_single=False
+        )
+        for model, usage in by_model.items()
+    ]
+
+
+def _unknown_in(result: Any) -> list[str]:
+    usages = [result, *(result.get("model_usage") or {}).values()]
+    return [name for usage in usages for name in spend.unknown_fields(usage, _KNOWN_USAGE)]
 
 
 def _arms(trials: list[dict[str, Any]]) -> dict[tuple[str, ...], str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from savings_kit import wording
+from savings_kit import rule_versions, wording
 from savings_kit.io.costs import spend
 from savings_kit.io.costs.spend import Request, Spend
 from savings_kit.io.runs.importers.batch import Batch, error_type
@@ -18,6 +18,14 @@ from savings_kit.options import ReadOptions
 TOOL = "Inspect AI"
 
 _WORDS = {"c": 1.0, "i": 0.0, "p": 0.5, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "input_tokens_cache_read",
+    "input_tokens_cache_write",
+    "total_tokens",
+)
+_KNOWN_USAGE = (*_COUNTS, "reasoning_tokens", "total_cost")
 _CALL_NO_MODEL = {"match", "includes", "pattern", "answer", "exact", "f1", "choice"}  # Inspect's own scorers
 
 
@@ -60,6 +68,7 @@ class _Sample:
     judge: list[Spend] = field(default_factory=list)
     seen: int = 0
     retried: bool = False
+    unknown: set[str] = field(default_factory=set)
 
 
 def _read(header: Any, samples: Iterable[Any], source: str, options: ReadOptions) -> SourceRuns:
@@ -71,10 +80,15 @@ def _read(header: Any, samples: Iterable[Any], source: str, options: ReadOptions
     headline = ((header.get("results") or {}).get("headline") or {}).get("scorer")
     scorer = batch.choose_scorer(names, headline or next((name for name in names if "." not in name), None))
     billed = spend.total(_by_model((header.get("stats") or {}).get("model_usage")).values())
+    batch.unknown_usage |= _unknown_in(((header.get("stats") or {}).get("model_usage") or {}).values())
     lost = billed.tokens - sum(sample.seen for sample in kept.values())
 
     for (case, epoch), sample in kept.items():
-        columns, requests = sample.columns, sample.requests
+        columns, requests = (
+            sample.columns,
+            [each._replace(context=_context(about)) for each in sample.requests],
+        )
+        batch.unknown_usage |= sample.unknown
         if sample.retried and (lost > 0 or not billed.tokens):
             requests = []
             batch.count(
@@ -133,6 +147,10 @@ def _sample(sample: Any, about: Any) -> _Sample:
 
     totals = _by_model(sample.get("model_usage"))
     kept.seen = spend.total(totals.values()).tokens
+    events = [
+        (event.get("output") or {}).get("usage") for event, _ in _model_events(sample.get("events") or [])
+    ]
+    kept.unknown = _unknown_in([*(sample.get("model_usage") or {}).values(), *events])
     calls, judged = list[Request](), list[Request]()
     for event, is_judge in _model_events(sample.get("events") or []):
         if event.get("cache") == "read":
@@ -174,27 +192,32 @@ def _model_events(events: list[Any]) -> Iterator[tuple[Any, bool]]:
             yield event, scoring or event.get("role") == "grader"
 
 
+def _unknown_in(usages: Iterable[Any]) -> set[str]:
+    return {name for usage in usages for name in spend.unknown_fields(usage, _KNOWN_USAGE)}
+
+
+def _context(about: Any) -> str | None:
+    """Inspect records what was asked for, and not the tier that served."""
+    settings, arguments = about.get("model_generate_config") or {}, about.get("model_args") or {}
+    tier = arguments.get("service_tier") or (settings.get("extra_body") or {}).get("service_tier")
+    context = spend.price_context(service_tier=tier, processing=bool(settings.get("batch")) and "batch")
+    return None if rule_versions.is_first("costs") else context
+
+
 def _by_model(usages: Any) -> dict[str, Spend]:
     return {model: _spend(model, usage) for model, usage in (usages or {}).items()}
 
 
 def _spend(model: str, usage: Any) -> Spend:
-    inputs, output, read, write, whole = (
-        spend.count(usage, name) or 0
-        for name in (
-            "input_tokens",
-            "output_tokens",
-            "input_tokens_cache_read",
-            "input_tokens_cache_write",
-            "total_tokens",
-        )
-    )
+    inputs, output, read, write, whole = (spend.count(usage, name) or 0 for name in _COUNTS)
     cost = spend.amount(usage, "total_cost")
     # Before 0.3.260 some providers' input held cache counts. The total, which holds each token once, shows it.
     twice = inputs + output + read + write - whole
     held = (
         twice if whole and twice in (read, write, read + write) and not model.startswith("anthropic/") else 0
     )
+    if whole and twice < 0 and not rule_versions.is_first("costs"):
+        output -= twice  # billed reasoning, which some providers leave out of the output
     return Spend(inputs - held if held <= inputs else None, output, read, write, cost)
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from savings_kit import rule_versions
 from savings_kit.errors import InputError
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.batch import Batch
@@ -14,6 +15,22 @@ from savings_kit.options import ReadOptions
 
 TOOL = "promptfoo"
 
+_DETAILS = (
+    "reasoning",
+    "acceptedPrediction",
+    "rejectedPrediction",
+    "cacheReadInputTokens",
+    "cacheCreationInputTokens",
+)
+_KNOWN_USAGE = (
+    "prompt",
+    "completion",
+    "total",
+    "cached",
+    "numRequests",
+    "assertions",
+    *(f"completionDetails.{name}" for name in _DETAILS),
+)
 _ERROR = 2  # of failureReason; 1 is a failed assertion
 
 
@@ -51,6 +68,7 @@ def read_json(documents: list[Any], source: str, options: ReadOptions) -> Source
             else bool(row.get("error") and not row.get("gradingResult"))
         )
         status, used = "error" if failed else "ok", _spend(reply)
+        batch.unknown_usage.update(spend.unknown_fields(reply.get("tokenUsage"), _KNOWN_USAGE))
         if reply.get("cached"):
             status, used = "cached", spend.NOTHING
             batch.count(
@@ -79,12 +97,17 @@ def _spend(reply: Any) -> spend.Spend:
     """The row's own `cost` is 0 where the cost is unknown, so only the reply's is used."""
     usage = reply.get("tokenUsage") or {}
     details = usage.get("completionDetails")
-    return spend.inclusive(
+    inputs, output, cost = (
         spend.count(usage, "prompt"),
         spend.count(usage, "completion"),
-        spend.count(details, "cacheReadInputTokens"),
-        spend.count(details, "cacheCreationInputTokens"),
         spend.amount(reply, "cost"),
+    )
+    read, write = (spend.count(details, f"cache{kind}InputTokens") for kind in ("Read", "Creation"))
+    if rule_versions.is_first("costs"):
+        return spend.inclusive(inputs, output, read, write, cost)
+    # Google's providers put the prompt cache in `cached`, and leave thoughts out of the completion.
+    return spend.adding_up(
+        inputs, output, read or spend.count(usage, "cached"), write, spend.count(usage, "total"), cost
     )
 
 

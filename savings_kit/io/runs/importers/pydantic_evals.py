@@ -1,14 +1,20 @@
 """pydantic-evals reports, as `EvaluationReportAdapter.dump_json` writes them. A report is one arm."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
+from savings_kit import rule_versions, schema
+from savings_kit.io.calls import span_usage
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.batch import Batch, error_type
 from savings_kit.io.runs.table import SourceRuns
 from savings_kit.options import ReadOptions
 
 TOOL = "pydantic-evals"
+_DOUBLED = ("requests", "input_tokens", "output_tokens")
+_EVIDENT = 8  # different sets of counts, all even
+_LIKE_USAGE = re.compile(r"(?i)token|request|search|second|cost|credit|unit|usage")
 
 
 def recognises(document: Any) -> bool:
@@ -21,6 +27,42 @@ def recognises(document: Any) -> bool:
 
 def read_json(documents: list[Any], source: str, options: ReadOptions) -> SourceRuns:
     (report,) = documents
+    every = [case["metrics"] for case in report["cases"] if "input_tokens" in (case.get("metrics") or {})]
+    counts = {tuple(metrics.get(name, 0) for name in _DOUBLED) for metrics in every}
+    could_be = (
+        bool(counts) and not any(n % 2 for each in counts for n in each) and all(each[0] for each in counts)
+    )
+    if not could_be or rule_versions.is_first("costs"):
+        return _read(report, source, options, all_doubled=False)
+    # Without a cache nothing marks it. But counts that differ are not all even by chance, unless they are round.
+    is_evident = len(counts) >= _EVIDENT and any(n % 4 for each in counts for n in each[1:])
+    halved = _read(report, source, options, all_doubled=True)
+    if is_evident or any(map(_is_doubled, every)):
+        return halved
+    return replace(_read(report, source, options, all_doubled=False), if_doubled=halved)
+
+
+def alike(sources: list[SourceRuns]) -> list[SourceRuns]:
+    """Where one report's tokens were counted twice, so were those of another in which every count is even."""
+    if not any(found.code == "tokens_doubled" for each in sources for found in each.provenance.findings):
+        return sources
+    return [
+        each
+        if each.if_doubled is None
+        else replace(each.if_doubled, data=_with_labels(each.if_doubled, each))
+        for each in sources
+    ]
+
+
+def _with_labels(halved: SourceRuns, labelled: SourceRuns) -> Any:
+    """The other's table, which may have been given its arm and repeat since, with these counts."""
+    halved.provenance.read_with, data = labelled.provenance.read_with, labelled.data
+    for name in ("input_tokens", "output_tokens"):
+        data = data.set_column(data.column_names.index(name), name, halved.data[name])
+    return data
+
+
+def _read(report: Any, source: str, options: ReadOptions, *, all_doubled: bool) -> SourceRuns:
     batch, cases = Batch(source, options), report["cases"]
     assertions, scores, labels = (
         list(dict.fromkeys(name for case in cases for name in case.get(kind) or {}))
@@ -31,17 +73,29 @@ def read_json(documents: list[Any], source: str, options: ReadOptions) -> Source
         scorer = batch.choose_scorer(assertions + scores + labels)
     elif batch.by_score or not assertions:
         scorer = batch.choose_scorer(labels if batch.by_rating else scores)
-    some_doubled = any(_is_doubled(case.get("metrics") or {}) for case in cases)
+    some_doubled = all_doubled or any(_is_doubled(case.get("metrics") or {}) for case in cases)
     for case in cases:
-        used, passed = _spend(case.get("metrics") or {}, some_doubled, batch), _passed(case, scorer, batch)
+        used, passed = (
+            _spend(case.get("metrics") or {}, batch, some=some_doubled, every=all_doubled),
+            _passed(case, scorer, batch),
+        )
         crashed: dict[str, Any] = (
             {"status": "error", "reason": "ungraded"}
             if passed is None and case.get("evaluator_failures")
             else {}
         )
+        units = {span_usage.meaning(name) or "": count for name, count in (case.get("metrics") or {}).items()}
+        units = {
+            unit: count
+            for unit, count in units.items()
+            if unit in schema.UNITS and not rule_versions.is_first("costs")
+        }
         batch.add(
             case.get("source_case_name") or case["name"],
             used,
+            [spend.Request(None, used, units=units, is_single=False)]
+            if units.keys() - {"output_reasoning_tokens"}
+            else [],
             passed=passed,
             **crashed,
             **_identity(case),
@@ -93,9 +147,14 @@ def _is_doubled(metrics: Any) -> bool:
     )
 
 
-def _spend(metrics: Any, some_doubled: bool, batch: Batch) -> spend.Spend:
+def _spend(metrics: Any, batch: Batch, *, some: bool, every: bool) -> spend.Spend:
     inputs, output = (spend.count(metrics, name) for name in ("input_tokens", "output_tokens"))
     cost = spend.amount(metrics, "cost")
+    batch.unknown_usage.update(  # the others are the user's own metrics
+        name
+        for name in spend.unknown_fields(metrics, ())
+        if _LIKE_USAGE.search(name) and span_usage.meaning(name) is None
+    )
     if inputs is None and cost is None:
         batch.count(
             "cost_not_recorded",
@@ -107,9 +166,9 @@ def _spend(metrics: Any, some_doubled: bool, batch: Batch) -> spend.Spend:
         metrics, "cache_write_tokens", "cache_creation_input_tokens", "cache_creation.input_tokens"
     )
     output = None if inputs is None else output or 0  # a count of 0 is left out
-    if some_doubled and inputs is not None and output is not None:
+    if some and inputs is not None and output is not None:
         cure = "Costs are not affected. Set ANTHROPIC_OPEN_TELEMETRY=false to avoid it."
-        if _is_doubled(metrics) and not any(n % 2 for n in (inputs, output, metrics.get("requests", 0))):
+        if (every or _is_doubled(metrics)) and not any(metrics.get(name, 0) % 2 for name in _DOUBLED):
             inputs, output = inputs // 2, output // 2
             batch.count(
                 "tokens_doubled", f"had every token counted by two spans, so the counts are halved. {cure}"

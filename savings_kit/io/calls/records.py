@@ -1,0 +1,146 @@
+"""Open a file of call records, streamed if it is large JSON Lines, and find the reader that knows them."""
+
+import itertools
+import json
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from savings_kit import schema
+from savings_kit.errors import InputError
+from savings_kit.io import files
+from savings_kit.io.calls import claude_code, codex, langfuse, litellm, replies, spans
+from savings_kit.io.calls.rows import Call, Reading
+from savings_kit.io.costs import spend
+from savings_kit.io.tables import chunks, pages
+from savings_kit.io.tables.cells import Cells
+from savings_kit.io.tables.content import Json, list_under, open_content, read_json
+from savings_kit.io.tables.table import Table
+from savings_kit.progress import Tick
+from savings_kit.results import Finding
+
+AGENTS = (claude_code, codex)
+_READERS = (spans, litellm, langfuse, *AGENTS, replies)
+_STREAMED_FROM = 1 << 20  # bytes
+_LOOKED_AT = 200  # records, to tell whose they are
+
+
+@dataclass
+class Records:
+    """`reader` is None for plain records, which have our columns."""
+
+    source: str
+    items: Iterable[Any]
+    reader: ModuleType | None
+    findings: list[Finding]
+    page: pages.Page | None = None
+
+    def calls(self, reading: Reading) -> Iterator[Call]:
+        assert self.reader is not None
+        position = itertools.count(1)
+        items = map(operator.itemgetter(0), zip(self.items, position, strict=False))
+        with spend.written_by(self.reader.TOOL, lambda: f"{self.source}, record {next(position) - 1}"):
+            yield from self.reader.read(items, reading)
+
+
+def open_calls(path: Path, columns: schema.Columns, sheet: str | None, tick: Tick = int) -> Records | Table:
+    """`tick` is told of the file's bytes as they are read."""
+    is_lines = files.suffix(path) in (".jsonl", ".ndjson", ".json", ".log", ".txt", ".sse", "")
+    if is_lines and path.is_file() and (path.stat().st_size >= _STREAMED_FROM or path.suffix == ".gz"):
+        findings: list[Finding] = []
+        lines = _json_lines(path, findings, tick)
+        head = list(itertools.islice(lines, _LOOKED_AT))
+        if len(head) > 1:
+            return Records(str(path), itertools.chain(head, lines), _reader(head), findings)
+    if is_lines and (events := _server_sent(path)):
+        return of_content(events)
+    content = open_content(path, lambda cells: schema.CALLS.recognised(cells, columns), sheet)
+    tick(path.stat().st_size)
+    return of_content(content)
+
+
+def _json_lines(path: Path, findings: list[Finding], tick: Tick) -> Iterator[Any]:
+    """Nothing, if the first line is no record by itself."""
+    decode, has_begun = json.JSONDecoder().raw_decode, False
+    for first_line, block in chunks.text_blocks(path, findings, tick):
+        for number, line in enumerate(block.split("\n"), first_line):
+            try:
+                record, end = decode(line := line.strip())
+                if end < len(line):
+                    raise json.JSONDecodeError("Extra data", line, end)
+            except (ValueError, RecursionError) as error:
+                if not line:
+                    continue
+                if not has_begun:
+                    return
+                raise InputError(
+                    f"{path}, line {number}: not valid JSON ({getattr(error, 'msg', 'it is nested too deeply')}). If "
+                    "the file was cut short, export or copy it again."
+                ) from None
+            has_begun = True
+            yield record
+
+
+def _server_sent(path: Path) -> Json | None:
+    """A stream as it came over the wire, with ``data:`` before each event."""
+    text = files.read_text(path) if files.head(path).lstrip().startswith((b"event:", b"data:")) else ""
+    lines = [
+        line[5:] if line.startswith("data:") and "[DONE]" not in line[:13] else ""
+        for line in text.split("\n")
+    ]
+    return read_json("\n".join(lines), str(path)) if any(lines) else None
+
+
+def of_content(content: Table | Json) -> Records | Table:
+    if isinstance(content, Table):
+        items = rows_of_a_tool(content)
+        return Records(content.source, items, _reader(items), list(content.findings)) if items else content
+    first, items = content.documents[0], content.documents
+    if len(items) == 1 and (isinstance(first, list) or _reader([first]) is None):
+        items = (
+            first
+            if isinstance(first, list)
+            else list_under(first, "calls", "data", "records", "rows") or items
+        )
+    elif all(
+        isinstance(each, dict) and list_under(each, "data") and _reader([each]) is None for each in items
+    ):
+        items = [
+            item for each in items for item in list_under(each, "data") or ()
+        ]  # pages, one after another
+        first = content.documents[-1]
+    page = None if items is content.documents else pages.page_of(first, len(items))
+    return Records(content.source, items, _reader(items[:_LOOKED_AT]), list(content.findings), page)
+
+
+def _reader(head: list[Any]) -> ModuleType | None:
+    return next((reader for reader in _READERS if any(map(reader.recognises, head[:_LOOKED_AT]))), None)
+
+
+def rows_of_a_tool(table: Table) -> list[Any]:
+    """The records of LiteLLM or Langfuse that were saved as a table. None of any other table."""
+    names = dict.fromkeys(table.header)
+    if litellm.recognises(names):
+        cells = Cells(table, schema.LITELLM, {})
+        numbers = {"spend": cells.amounts, "prompt_tokens": cells.counts, "completion_tokens": cells.counts}
+    elif langfuse.recognises(names):
+        cells = Cells(table, schema.Schema("observations", dict.fromkeys(names, ()), ()), {})
+        numbers = dict.fromkeys(["totalCost", "total_cost", "calculatedTotalCost"], cells.amounts)
+    else:
+        return []
+    cells.refuse_totals()
+    values = {
+        name: cells.as_given(name)
+        if cells.positions[name] in table.nested()
+        else cells.text(name).to_pylist()
+        for name in cells.positions
+    }
+    for name, read in numbers.items():
+        if name in cells:
+            values[name] = np.where(np.isnan(read(name)), None, read(name)).tolist()  # type: ignore[call-overload]
+    return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]

@@ -1,0 +1,214 @@
+"""Replies of the providers' APIs: whole, streamed, in a batch's output or in the user's own log; or their usage
+alone."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from savings_kit.io.calls.rows import REPEATABLY, Call, Reading
+from savings_kit.io.calls.usage_objects import Usage, provider_of, read_usage
+from savings_kit.io.costs import spend
+
+TOOL = "the provider"
+NAMES = ("run_id", "case", "arm", "repeat")  # which the user's own code may have written beside a call
+_USAGE = ("usage", "usageMetadata", "usage_metadata", "tokenUsage", "usage_info")
+_WRAPPERS = ("response", "body", "result", "message", "metadata")
+_ONLY_IN_USAGE = {"prompt_tokens_details", "input_tokens_details", "cache_creation", "promptTokenCount"}
+_HOLDERS = {*_USAGE, "meta", *_ONLY_IN_USAGE}
+_BESIDE_USAGE = {*NAMES, "id", "custom_id", "created", "created_at", "timestamp"}
+_BETWEEN_EVENTS = ("content_block_", "message_stop", "ping", "response.")  # by the start of their type
+_BEDROCK_EVENTS = {
+    "messageStart",
+    "contentBlockStart",
+    "contentBlockDelta",
+    "contentBlockStop",
+    "messageStop",
+}
+_SERVER_TOOLS = {
+    "web_search_call": "web_searches",
+    "file_search_call": "storage_searches",
+    "code_interpreter_call": "code_executions",
+}
+_UNKNOWN, _NOT_BILLED = Usage(spend.UNKNOWN, {}), Usage(spend.NOTHING, {})
+
+
+def _find(record: Any) -> tuple[Any, Any]:
+    """The innermost reply, and its usage or None."""
+    reply = record
+    while True:
+        if (
+            _HOLDERS.isdisjoint(reply) and type(inner := reply.get("response")) is dict
+        ):  # the usual log, quickly
+            reply = inner
+        for key in _USAGE:
+            if type(usage := reply.get(key)) is dict:
+                return reply, usage
+        if type(meta := reply.get("meta")) is dict and "billed_units" in meta:
+            return reply, {"billed_units": meta["billed_units"]}
+        if not _ONLY_IN_USAGE.isdisjoint(reply):
+            return reply, {key: value for key, value in reply.items() if key not in _BESIDE_USAGE}
+        inside = [reply.get(key) for key in _WRAPPERS]
+        if "schemaType" in reply:  # Bedrock's log of invocations
+            inside.append((reply.get("output") or {}).get("outputBodyJson"))
+        if (inner := next((each for each in inside if type(each) is dict), None)) is None:
+            return reply, None
+        reply = inner
+
+
+def recognises(record: Any) -> bool:
+    return isinstance(record, dict) and (_find(record)[1] is not None or _failure(record) is _NOT_BILLED)
+
+
+def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
+    """Events that repeat a reply under its ID are each a call here. The table keeps one of them."""
+    streaming: dict[
+        Any, tuple[Any, Any, dict[str, Any]]
+    ] = {}  # Anthropic's later events have no ID, so by run
+    for record in records:
+        reply, usage = _find(record)
+        kind = record.get("type")
+        if kind == "message_start" and usage is not None:
+            if earlier := streaming.pop(record.get("run_id"), None):
+                yield from calls_of(*earlier, reading)
+            streaming[record.get("run_id")] = record, reply, dict(usage)
+        elif kind == "message_delta" and record.get("run_id") in streaming:
+            counts = {name: value for name, value in (usage or {}).items() if value is not None}
+            streaming[record.get("run_id")][2].update(counts)  # they are cumulative
+        elif usage is not None or reply.get("id") or not _is_between(record, kind):
+            yield from calls_of(record, reply, usage, reading)
+    for unfinished in streaming.values():
+        yield from calls_of(*unfinished, reading)
+
+
+def _is_between(record: Any, kind: Any) -> bool:
+    """Whether it is an event of a stream that carries only content."""
+    return str(kind).startswith(_BETWEEN_EVENTS) or not _BEDROCK_EVENTS.isdisjoint(record)
+
+
+def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Reading) -> list[Call]:
+    """One call, and one more for each part of it that ran apart, as on another model."""
+    get = record.get
+    model = (
+        reply.get("model")
+        or reply.get("modelVersion")
+        or reply.get("model_version")
+        or get("model")
+        or get("modelId")
+    )
+    call_id = reply.get("id") or reply.get("responseId") or reply.get("response_id")
+    provider, failure = _provider(record, reply, model, call_id), _failure(record)
+    parts, context = None, None
+    if usage is None:
+        used = failure or _UNKNOWN
+    else:
+        if "iterations" in usage:
+            usage = dict(usage)
+            parts = usage.pop("iterations")
+        used, context = read_usage(usage, provider_of(model, provider)), _context(record, reply, usage)
+        if "output" in reply or "candidates" in reply:
+            used.units.update(_server_tools(reply, used))
+        elif reply.get("document_annotation"):  # Mistral counts annotated pages as it does others
+            used.units["input_annotated_document_pages"] = used.units.get("input_document_pages", 0)
+        if "cost" in record and (cost := spend.amount(record, "cost")) is not None:
+            used = used._replace(spend=used.spend._replace(cost=cost))
+    call = Call(
+        used,
+        call_id,
+        get(reading.run_field) if reading.run_field else get("run_id") or get("custom_id"),
+        get("case"),
+        get("arm"),
+        get("repeat"),
+        None,
+        model,
+        provider,
+        context,
+        reply.get("created") or reply.get("created_at") or reply.get("createTime") or get("timestamp"),
+        "error" if failure else "ok",
+        False,
+        REPEATABLY,
+    )
+    return _with_parts(call, parts) if parts else [call]
+
+
+def _with_parts(call: Call, parts: list[Any]) -> list[Call]:
+    """Anthropic's top-level usage holds the iterations of type message, and no others."""
+    calls, is_stated = [call], call.usage.spend.cost is not None
+    for at, part in enumerate(parts):
+        used = read_usage(part, "anthropic")
+        if part.get("type") in ("compaction", "advisor_message"):
+            used = used._replace(spend=used.spend._replace(cost=0.0 if is_stated else None))
+            model = part.get("model") or call.model
+            calls.append(
+                call._replace(usage=used, call_id=call.call_id and f"{call.call_id}#{at}", model=model)
+            )
+        else:
+            is_odd = part.get("type") != "message" and used.spend.tokens
+            names = [
+                f"iterations.{name}" for name in (*used.unknown, *([part.get("type")] if is_odd else []))
+            ]
+            calls[0] = calls[0]._replace(
+                usage=calls[0].usage._replace(unknown=(*calls[0].usage.unknown, *names))
+            )
+    return calls
+
+
+def _provider(record: Any, reply: Any, model: Any, call_id: Any) -> str | None:
+    """Who sends the bill. OpenRouter's own `provider` is whom it passed the request on to."""
+    if str(call_id).startswith("gen-") or (
+        isinstance(reply.get("usage"), dict) and "is_byok" in reply["usage"]
+    ):
+        return "openrouter"
+    if named := record.get("provider") or record.get("provider_id"):
+        return str(named)
+    if "stopReason" in reply or "modelId" in record:
+        return "aws"
+    if "x_groq" in reply:
+        return "groq"
+    return "openai" if model and model.startswith("text-embedding-3") else None
+
+
+def _failure(record: Any) -> Usage | None:
+    """What a failed request used. A batch's failed lines are not billed; of any other, nothing is known."""
+    if "custom_id" in record:
+        response, result = record.get("response") or {}, record.get("result") or {}
+        status_code = response.get("status_code") if isinstance(response, dict) else None
+        has_failed = isinstance(result, dict) and result.get("type") in ("errored", "canceled", "expired")
+        if has_failed or int(status_code or 0) >= 400 or (record.get("error") and "response" in record):
+            return _NOT_BILLED
+    return _UNKNOWN if record.get("error") or record.get("errorCode") else None
+
+
+def _context(record: Any, reply: Any, usage: dict[str, Any]) -> str | None:
+    tier = (
+        reply.get("service_tier")
+        or usage.get("service_tier")
+        or usage.get("serviceTier")
+        or usage.get("trafficType")
+        or usage.get("traffic_type")
+        or (reply.get("serviceTier") or {}).get("type")
+    )
+    speed = usage.get("speed") or reply.get("speed") or (reply.get("performanceConfig") or {}).get("latency")
+    is_batch = record is not reply and (
+        ("custom_id" in record and ("status_code" in (record.get("response") or ()) or "result" in record))
+        or ("key" in record and "usageMetadata" in reply)
+    )
+    return spend.price_context(
+        service_tier=tier,
+        speed=speed,
+        inference_geo=usage.get("inference_geo"),
+        processing=is_batch and "batch",
+    )
+
+
+def _server_tools(reply: Any, used: Usage) -> dict[str, int]:
+    """OpenAI and Google count a search nowhere in the usage, and bill for it."""
+    found: Counter[str] = Counter()
+    for item in reply["output"] if isinstance(reply.get("output"), list) else ():
+        if isinstance(item, dict) and (unit := _SERVER_TOOLS.get(item.get("type", ""))):
+            found[unit] += (item.get("action") or {}).get("type", "search") == "search"
+    for candidate in reply.get("candidates") or ():
+        grounding = candidate.get("groundingMetadata") or candidate.get("grounding_metadata") or {}
+        found["web_searches"] += len(
+            grounding.get("webSearchQueries") or grounding.get("web_search_queries") or ()
+        )
+    return {unit: count for unit, count in found.items() if count and not used.units.get(unit)}

@@ -1,0 +1,216 @@
+"""OpenTelemetry GenAI and OpenInference spans, as OTLP/JSON or as the Python SDK prints them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from savings_kit.io import jobs
+from savings_kit.io.calls import span_usage
+from savings_kit.io.calls.rows import Call, Reading
+from savings_kit.io.calls.usage_objects import Usage
+from savings_kit.io.costs import spend
+from savings_kit.io.runs.importers.pydantic_evals import repeat_in
+
+TOOL = "OpenTelemetry"
+_CALLS = {
+    "chat",
+    "text_completion",
+    "generate_content",
+    "embeddings",
+    "completion",
+    "acompletion",
+    "LLM",
+    "EMBEDDING",
+}
+_LABELS = {  # the attributes that are kept of every span, for the calls below it
+    "run_id", "job_id", "case", "arm", "repeat", "case_name", "evaluator_name", "gen_ai.agent.call.id", "session.id",
+    "logfire.experiment.source_case_name",
+}  # fmt: skip
+_DEEPEST = 10_000  # spans above one, so that a loop of parents ends
+
+
+@dataclass(eq=False, slots=True)
+class _Span:
+    trace: str
+    id: str
+    parent: str
+    operation: str | None
+    labels: dict[str, Any]
+    call: Call | None  # where it has usage, or is a request
+    reply: str | None
+
+    @property
+    def used(self) -> spend.Spend:
+        return self.call.usage.spend if self.call else spend.UNKNOWN
+
+
+def recognises(record: Any) -> bool:
+    return isinstance(record, dict) and (
+        "resourceSpans" in record or {"context", "attributes"} <= record.keys()
+    )
+
+
+def read(documents: Iterable[Any], reading: Reading) -> Iterator[Call]:
+    """A span that is there twice counts once, since it has one place among the spans."""
+    spans = {(span.trace, span.id): span for document in documents for span in _spans(document, reading)}
+
+    def above(span: _Span) -> list[_Span]:
+        chain = [span]
+        while len(chain) < _DEEPEST and (parent := spans.get((span.trace, chain[-1].parent))):
+            chain.append(parent)
+        return chain
+
+    chains = {span: above(span) for span in spans.values() if span.call}
+    reading.unknown.update(name for span in chains if span.call for name in span.call.usage.unknown)
+    dropped = _counted_elsewhere(chains)
+    return (_labelled(chain, reading.run_field) for span, chain in chains.items() if span not in dropped)
+
+
+def _counted_elsewhere(chains: dict[_Span, list[_Span]]) -> set[_Span]:
+    """An agent's span holds totals. A request's span may hold another library's spans of the same requests."""
+    dropped, below = set[_Span](), defaultdict[_Span, list[_Span]](list)
+    for span, (_, *parents) in chains.items():
+        dropped |= {parent for parent in parents if parent.operation not in _CALLS}
+        if outer := next((parent for parent in parents if parent.operation in _CALLS), None):
+            below[outer].append(span)
+    for outer in sorted(below, key=lambda span: -len(chains[span])):
+        inner = [span for span in below[outer] if span not in dropped]
+        if inner and _are_the_same(outer, inner):
+            kept = _keep_the_better(outer, inner)
+            dropped |= {outer, *inner} - set(kept)
+            if further := next((parent for parent in chains[outer][1:] if parent.operation in _CALLS), None):
+                below[further] += [span for span in kept if span is not outer]
+    replies: dict[tuple[str, str], _Span] = {}
+    for span in (span for span in chains if span.reply and span not in dropped):
+        twin = replies.setdefault(key := (span.trace, str(span.reply)), span)
+        if twin is not span and twin.call and span.call and twin.call.status == span.call.status:
+            (replies[key],) = _keep_the_better(twin, [span])
+            dropped |= {twin, span} - {replies[key]}
+    return dropped
+
+
+def _are_the_same(outer: _Span, inner: list[_Span]) -> bool:
+    """One library may count the cache where the other does not, so equal outputs are enough."""
+    if not outer.used.tokens or (outer.reply and any(span.reply == outer.reply for span in inner)):
+        return True
+    return (outer.used.output_tokens or 0) == sum(span.used.output_tokens or 0 for span in inner) and (
+        bool(outer.used.output_tokens) or outer.used.tokens == sum(span.used.tokens for span in inner)
+    )
+
+
+def _keep_the_better(one: _Span, others: list[_Span]) -> list[_Span]:
+    """The view that has a cost, or more tokens, with whatever only the other says of the price."""
+    assert one.call is not None
+    calls = [span.call for span in others if span.call]
+    theirs = spend.total(call.usage.spend for call in calls)
+    tokens = sum(call.usage.spend.tokens for call in calls)
+
+    def merit(used: spend.Spend, count: int) -> tuple[bool, int, bool]:
+        return (
+            used.cost is not None and bool(count),
+            count,
+            bool(used.cache_read_tokens or used.cache_write_tokens),
+        )
+
+    if merit(theirs, tokens) > merit(one.used, one.used.tokens) or not one.used.tokens:
+        if len(others) == 1:
+            others[0].call = _enriched(calls[0], [one.call])
+        return others
+    one.call = _enriched(one.call, calls)._replace(is_sum=len(calls) > 1)
+    return [one]
+
+
+def _enriched(call: Call, others: list[Call]) -> Call:
+    units = {
+        unit: sum(each.usage.units.get(unit, 0) for each in others)
+        for other in others
+        for unit in other.usage.units
+    }
+    used, theirs = call.usage.spend, spend.total(each.usage.spend for each in others)
+    if theirs.tokens >= used.tokens and not (used.cache_read_tokens or used.cache_write_tokens):
+        used = theirs._replace(cost=theirs.cost if used.cost is None else used.cost)
+    return call._replace(
+        usage=Usage(used, units | call.usage.units),
+        price_context=call.price_context or others[0].price_context,
+        model=call.model or others[0].model,
+    )
+
+
+def _labelled(chain: list[_Span], run_field: str | None) -> Call:
+    """A trace may hold a whole evaluation, so the run is the nearest span that says that it is one."""
+    labels = {name: value for each in reversed(chain) for name, value in each.labels.items()}
+    case = next((each for each in chain if "case_name" in each.labels), None)
+    agent = next((each for each in reversed(chain) if each.operation in ("invoke_agent", "AGENT")), None)
+    run = labels.get("run_id") or labels.get("job_id") or (case and case.id)
+    run = (
+        run or (agent and (agent.labels.get("gen_ai.agent.call.id") or agent.id)) or labels.get("session.id")
+    )
+    assert chain[0].call is not None
+    return chain[0].call._replace(
+        run_id=labels.get(run_field) if run_field else run,
+        case=labels.get("logfire.experiment.source_case_name")
+        or labels.get("case_name")
+        or labels.get("case"),
+        arm=labels.get("arm"),
+        repeat=repeat_in(labels["case_name"]) if case else labels.get("repeat"),
+        purpose=jobs.JUDGE if "evaluator_name" in labels else "eval" if case else None,
+    )
+
+
+def _span(
+    ids: tuple[str, str, str], time: Any, failed: bool, attributes: dict[str, Any], reading: Reading
+) -> _Span:
+    """Nothing of a prompt or a reply is kept."""
+    get = attributes.get
+    operation = get("gen_ai.operation.name") or get("openinference.span.kind")
+    used = span_usage.usage_in(attributes, has_output=operation not in ("embeddings", "EMBEDDING"))
+    status = "error" if failed else "ok"
+    if str(get("litellm.cache_hit")).lower() == "true":
+        used, status = Usage(spend.NOTHING, {}, used.unknown), "cached"
+    elif get("gen_ai.cost.total_cost") == 0 and used.spend.tokens:  # LiteLLM's for a model with no price
+        used = used._replace(spend=used.spend._replace(cost=None))
+    call = None
+    if operation in _CALLS or used.spend != spend.UNKNOWN or used.unknown:
+        call = Call(
+            used,
+            f"{ids[0]}-{ids[1]}",
+            model=get("gen_ai.response.model")
+            or get("gen_ai.request.model")
+            or get("llm.model_name")
+            or get("llm.response.model_name")
+            or get("embedding.model_name"),
+            provider=get("gen_ai.provider.name")
+            or get("gen_ai.system")
+            or get("llm.provider")
+            or get("llm.system"),
+            price_context=span_usage.context_in(attributes),
+            started_at=time,
+            status=status,
+        )
+    labels = {name: attributes[name] for name in attributes.keys() & {*_LABELS, reading.run_field}}
+    labels |= {"evaluator_name": "span"} if operation == "EVALUATOR" else {}
+    return _Span(*ids, operation, labels, call, get("gen_ai.response.id"))
+
+
+def _spans(document: Any, reading: Reading) -> Iterator[_Span]:
+    if "resourceSpans" not in document:
+        ids = (
+            document["context"]["trace_id"],
+            document["context"]["span_id"],
+            document.get("parent_id") or "",
+        )
+        trace, span, parent = (each.removeprefix("0x") for each in ids)
+        failed = (document.get("status") or {}).get("status_code") == "ERROR"
+        yield _span(
+            (trace, span, parent), document.get("start_time"), failed, document["attributes"] or {}, reading
+        )
+        return
+    for resource in document["resourceSpans"]:
+        for span in (span for scope in resource.get("scopeSpans", []) for span in scope.get("spans", [])):
+            attributes = {
+                each["key"]: next(iter(each["value"].values()), None) for each in span.get("attributes", [])
+            }
+            failed = (span.get("status") or {}).get("code") in (2, "STATUS_CODE_ERROR")
+            place = span["traceId"], span["spanId"], span.get("parentSpanId", "")
+            yield _span(place, span.get("startTimeUnixNano"), failed, attributes, reading)

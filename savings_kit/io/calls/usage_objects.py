@@ -1,0 +1,245 @@
+"""What a provider's usage object counts, by the mappings of genai-prices' extractors.
+
+Every field of the object is accounted for: an extractor maps it, or it is another name for what one maps, or it is
+known not to be billed, or it is reported as unknown. That is worked out once for each shape, since a log has few.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from savings_kit import schema
+from savings_kit.io.costs import spend
+from savings_kit.io.costs.spend import Spend
+
+# Extractors to try after the provider's own, since most providers copy one of these shapes.
+_COMMON = (
+    "openai/chat openai/responses anthropic/default aws/default google/default openai/images openai/realtime "
+    "openai/embeddings cohere/default cohere/embeddings cursor/usage-event google/decisions mistral/ocr openai/live"
+)
+_DETAILS = r"((prompt|input)_?tokens?_details\.)"
+_OUTPUT_DETAILS = r"((completion|output)_?tokens?_details\.)"
+_OTHER_NAMES = {  # for counts that lie inside the input or the output, where no extractor has them
+    "cache_read_tokens": rf"{_DETAILS}?(cached_tokens|cache_read(_input)?(_tokens)?)|prompt_cache_hit_tokens"
+    r"|num_cached_tokens|cached_input_tokens",
+    "cache_write_tokens": rf"{_DETAILS}?cache_(write|creation)(_input)?(_tokens)?",
+    "cache_write_1h_tokens": r"(.*\.)?ephemeral_1_?h_input_tokens",
+    "output_reasoning_tokens": rf"{_OUTPUT_DETAILS}?(reasoning|thinking)(_output)?(_tokens)?",
+    "input_audio_tokens": rf"{_DETAILS}audio(_tokens)?",
+    "input_image_tokens": rf"{_DETAILS}image_tokens",
+    "input_video_tokens": rf"{_DETAILS}video_tokens",
+    "output_audio_tokens": rf"{_OUTPUT_DETAILS}audio(_tokens)?",
+    "output_image_tokens": rf"{_OUTPUT_DETAILS}image_tokens",
+    "web_searches": rf"(server_tool_use(_details)?\.|{_DETAILS})web_search_requests",
+    "total": r"total_tokens|total_token_count",
+    "cost": r"cost|cost\.total_cost|total_cost|estimated_cost",
+    "ticks": r"cost_in_usd_ticks",
+    "upstream": r"cost_details\.upstream_inference_cost",
+}
+_NOT_BILLED_APART = re.compile(
+    r".*\.(text|accepted_prediction|rejected_prediction)_tokens|(.*\.)?ephemeral_5_?m_input_tokens"
+    r"|prompt_cache_miss_tokens|server_tool_use\.web_fetch_requests|(queue|prompt|completion|total)_time"
+    r"|cost(_details)?\..*|tokens\.(input|output)_tokens|cache_(read|write)_input_token_count"
+)
+_MONEY = {"cost": 1.0, "ticks": 1e-10, "upstream": 1.0}  # xAI counts ten billion ticks to the dollar
+_COUNTED = (*schema.TOKEN_COLUMNS, "total", *_MONEY)
+
+
+class Usage(NamedTuple):
+    spend: Spend
+    units: dict[str, float]
+    unknown: tuple[str, ...] = ()  # fields that are not zero, and not understood
+
+
+class _Plan(NamedTuple):
+    """Positions among the object's values."""
+
+    summed: tuple[tuple[int, str], ...]
+    other_names: tuple[tuple[int, str], ...]
+    unknown: tuple[tuple[int, str], ...]
+    has_output: bool
+    reasoning_is_apart: bool
+
+
+def read_usage(usage: dict[str, Any], provider: str | None) -> Usage:
+    """`provider` chooses among extractors, where providers count alike fields differently."""
+    paths: list[Any] = []
+    values: list[Any] = []
+    _flatten(usage, paths, values)
+    plan = _plan(tuple(paths), provider)
+    counts: dict[str, Any] = {}
+    for at, name in plan.summed:
+        value = values[at]
+        if type(value) is not int or value < 0:
+            value = _checked(value, paths, at, name)
+        counts[name] = counts.get(name, 0) + value
+    for at, name in plan.other_names:
+        value = values[at]
+        if type(value) is not int or value < 0:
+            value = _checked(value, paths, at, name)
+        if not counts.get(name):
+            counts[name] = value
+    inputs, output = (
+        counts.pop("input_tokens", None),
+        counts.pop("output_tokens", None if plan.has_output else 0),
+    )
+    read, write = counts.pop("cache_read_tokens", 0), counts.pop("cache_write_tokens", 0)
+    whole, cost = counts.pop("total", None), counts.pop("cost", None)
+    if ticks := counts.pop("ticks", None):
+        cost = ticks * _MONEY["ticks"]
+    if (upstream := counts.pop("upstream", None)) and usage.get(
+        "is_byok"
+    ):  # the gateway's cost is then only its fee
+        cost = (cost or 0) + upstream
+    if plan.reasoning_is_apart and whole and inputs is not None and inputs + output > whole:
+        output = whole - inputs  # a gateway has moved it inside already
+    if inputs is None and counts:
+        inputs = None if plan.has_output else 0
+    unknown = (
+        tuple(path for at, path in plan.unknown if spend.is_nonzero_number(values[at]))
+        if plan.unknown
+        else ()
+    )
+    return Usage(spend.adding_up(inputs, output, read, write, whole, cost), counts, unknown)
+
+
+def _flatten(usage: dict[str, Any], paths: list[Any], values: list[Any]) -> None:
+    """Names and values in step. A name that opens an object has None for its value, and a None closes it."""
+    for name, value in usage.items():
+        kind = type(value)
+        if kind is int:
+            paths.append(name)
+            values.append(value)
+        elif kind is dict or kind is list:
+            paths.append((name,))
+            values.append(None)
+            _flatten(value if kind is dict else _by_kind(value), paths, values)
+            paths.append(None)
+            values.append(None)
+        elif value is not None:
+            paths.append(name)
+            values.append(value)
+
+
+def _by_kind(items: list[Any]) -> dict[str, Any]:
+    """Gemini lists counts by their modality, and Bedrock by how long they are cached."""
+    named = {}
+    for at, item in enumerate(items):
+        kind = str((item.get("modality") or item.get("ttl") or at) if isinstance(item, dict) else at)
+        named[kind if kind not in named else f"{kind}_{at}"] = item
+    return named
+
+
+def _dotted(paths: Any) -> Iterator[tuple[int, str]]:
+    above: list[str] = []
+    for at, name in enumerate(paths):
+        if name is None:
+            above.pop()
+        elif isinstance(name, tuple):
+            above.append(str(name[0]))
+        else:
+            yield at, ".".join([*above, str(name)])
+
+
+def _checked(value: Any, paths: list[Any], at: int, name: str) -> float:
+    is_whole = name not in _MONEY and not name.endswith("seconds")
+    number = spend.amount({paths[at]: value}, paths[at], whole=is_whole) or 0
+    return int(number) if is_whole else number
+
+
+def _plain(path: str) -> str:
+    return ".".join(map(schema.plain_name, path.split(".")))
+
+
+@lru_cache(maxsize=4096)
+def _plan(paths: tuple[Any, ...], provider: str | None) -> _Plan:
+    fields = {path: (at, path) for at, path in _dotted(paths)}
+    fitting = [
+        (is_own, mappings)
+        for is_own, mappings in _extractors(provider)
+        if all(path in fields for path, _, is_required in mappings if is_required)
+        and any(path in fields for path, _, _ in mappings)
+    ]
+
+    def merit(fit: tuple[bool, Any]) -> tuple[int, bool]:
+        """A provider's own extractor need not map what has another name, which is read anyway."""
+        mapped = {path for path, _, _ in fit[1]} & fields.keys()
+        return len(
+            mapped | {path for path in fields if fit[0] and _other_name(path) and "cache" not in path}
+        ), fit[0]
+
+    _, mappings = max(fitting, key=merit, default=(False, _LAST_RESORT))
+    summed = [
+        (fields[path][0], name)
+        for path, name, _ in mappings
+        if path in fields and name in (*_COUNTED, *schema.UNITS)
+    ]
+    rest = {path: fields[path] for path in fields if path not in {path for path, _, _ in mappings}}
+    others = [(at, name) for path, (at, _) in rest.items() if (name := _other_name(path))]
+    unknown = [
+        field
+        for path, field in rest.items()
+        if not _other_name(path) and not _NOT_BILLED_APART.fullmatch(_plain(path))
+    ]
+    has_output = any(name == "output_tokens" for _, name, _ in mappings)
+    return _Plan(tuple(summed), tuple(others), tuple(unknown), has_output, provider == "x-ai")
+
+
+_LAST_RESORT = [  # for an object that lacks a count which every extractor requires
+    *((path, "input_tokens", False) for path in ("input_tokens", "prompt_tokens")),
+    *((path, "output_tokens", False) for path in ("output_tokens", "completion_tokens")),
+]
+
+
+def _other_name(path: str) -> str | None:
+    return next((name for name, form in _OTHER_NAMES.items() if re.fullmatch(form, _plain(path))), None)
+
+
+@cache
+def _extractors(provider: str | None) -> list[tuple[bool, list[tuple[str, str, bool]]]]:
+    """Whether each is the provider's own, and its mappings: a dotted path, the count it adds to, and if it must be
+    there."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    every = {
+        f"{each.id}/{one.api_flavor}": one
+        for each in get_snapshot().providers
+        for one in each.extractors or ()
+    }
+    own = [name for name in every if name.startswith(f"{provider}/")]
+    found = []
+    for name in (name for name in dict.fromkeys([*own, *_COMMON.split()]) if name in every):
+        root = [every[name].root] if isinstance(every[name].root, str) else list(every[name].root)
+        inside = ["billed_units"] if root[-1] == "billed_units" else []
+        for spell in (
+            (str, schema.plain_name) if name == "google/default" else (str,)
+        ):  # as its SDK dumps them
+            paths = [_path([*inside, *_steps(each.path)], spell) for each in every[name].mappings]
+            mappings = [
+                (path, each.dest, each.required)
+                for path, each in zip(paths, every[name].mappings, strict=True)
+            ]
+            found.append((name in own, mappings))
+    return found
+
+
+def _steps(path: Any) -> list[Any]:
+    return [path] if isinstance(path, str) else list(path)
+
+
+def _path(steps: list[Any], spell: Callable[[str], str]) -> str:
+    return ".".join(spell(step) if isinstance(step, str) else step.match.equals for step in steps)
+
+
+@lru_cache(maxsize=1024)
+def provider_of(model: str | None, named: str | None) -> str | None:
+    """genai-prices' ID of the provider that is named, or else of the model's maker."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    for by_model, by_name in ((None, named), (model and model.lower(), None)):
+        if by_model or by_name:
+            with suppress(LookupError):
+                return get_snapshot().find_provider(by_model, by_name, None).id
+    return None

@@ -1,0 +1,115 @@
+"""The user's own table of prices."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks, rule_versions, schema
+from savings_kit.errors import InputError
+from savings_kit.io import files
+from savings_kit.io.costs.rates import LikeRequests, Remark, Remarks, spellings
+from savings_kit.io.tables.cells import Cells
+from savings_kit.io.tables.content import Json, open_content, open_table
+from savings_kit.io.tables.table import Table, from_records
+from savings_kit.stats.arrays import Floats
+
+ANY_MODEL = "*"
+_KINDS = (*schema.TOKEN_KINDS, "cache_write_1h")
+_SNAPSHOT = re.compile(
+    r"[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$"
+)  # a reply names one, and a price table seldom does
+_PRICED_AS_TEXT = (
+    "cache_write_1h_tokens",
+    "output_reasoning_tokens",
+    "input_image_tokens",
+    "cache_image_read_tokens",
+)
+
+
+@dataclass
+class OwnPrices:
+    rates: dict[str, dict[str, float]]  # by model, and kind of token
+    currency: str | None
+    name: str = "the given prices"
+
+    def price(self, requests: LikeRequests) -> tuple[Floats, Remarks]:
+        row, name = (
+            self._row(requests),
+            checks.listing([requests.model or requests.arm or "a call with no model"]),
+        )
+        if row is None:
+            return np.full(len(requests.times), np.nan), {
+                Remark("not_priced", f"there is no price for {name}"): True
+            }
+        counts = {
+            kind: requests.counts.get(f"{kind}_tokens", np.zeros(len(requests.times))) for kind in _KINDS
+        }
+        counts["cache_write"] = counts["cache_write"] - counts["cache_write_1h"]
+        costs, remarks = np.zeros(len(requests.times)), Remarks()
+        for kind, used in counts.items():
+            if not math.isnan(rate := self.rates[row][kind]):
+                costs += used * rate
+                continue
+            costs[used > 0] = np.nan
+            remarks[Remark("not_priced", f"there is no {kind} price for {name}")] = used > 0
+            remarks[Remark("usage_unaccounted", f"there is no {kind} price for {name}")] = used > 0
+        for unit in requests.counts.keys() & schema.UNITS.keys() - {*_PRICED_AS_TEXT}:
+            remarks[Remark("usage_unaccounted", f"there is no price for {unit}")] = requests.counts[unit] > 0
+        if requests.context:
+            text = f"there is no price for {requests.context}, so the usual one is taken"
+            remarks[Remark("usage_unaccounted", text)] = True
+        if row == ANY_MODEL and len(self.rates) > 1:
+            remarks[Remark("price_assumed", f"there is no row for {name}, so the row '*' is taken")] = True
+        return costs / 1e6, remarks
+
+    def _row(self, requests: LikeRequests) -> str | None:
+        model = requests.model or ""
+        names = [] if " + " in model else spellings(model)
+        if not rule_versions.is_first("costs"):
+            names += [_SNAPSHOT.sub("", name) for name in names]
+        return next(
+            (name for name in (*names, (requests.arm or "").lower(), ANY_MODEL) if name in self.rates), None
+        )
+
+
+def read_prices(prices: Any) -> OwnPrices:
+    source = "the prices"
+    if isinstance(prices, str | os.PathLike):
+        content = open_content(files.local_path(prices), lambda cells: schema.PRICES.recognised(cells, {}))
+        source = content.source
+        if (
+            isinstance(content, Json)
+            and len(content.documents) == 1
+            and isinstance(content.documents[0], dict)
+        ):
+            prices = content.documents[0]
+        else:
+            prices = content.table("prices") if isinstance(content, Json) else content
+    if isinstance(prices, Mapping):
+        by_model = all(isinstance(rates, Mapping) for rates in prices.values())
+        records = (
+            [{"model": model, **rates} for model, rates in prices.items()] if by_model else [dict(prices)]
+        )
+        prices = from_records(records, source)
+    table = prices if isinstance(prices, Table) else open_table(prices, schema.PRICES, {})
+    cells = Cells(table, schema.PRICES, {})
+    if missing := [kind for kind in schema.PRICES.required if kind not in cells]:
+        raise InputError(
+            f"{table.source}: no column for {checks.listing(missing)}. Prices are for a million tokens, under "
+            f"model, {', '.join(_KINDS)}."
+        )
+    rates = {kind: cells.amounts(kind) if kind in cells else np.full(len(cells), np.nan) for kind in _KINDS}
+    models = cells.text("model").to_pylist() if "model" in cells else [ANY_MODEL] * len(cells)
+    names = pd.Series([(model or "").strip().lower() for model in models], dtype=object)
+    if (bad := names.duplicated() | (names == "")).any():
+        raise InputError(
+            f"{cells.place(int(bad.argmax()))}: this row's model is blank, or has a row already. Give each one row."
+        )
+    by_name = {name: {kind: float(rates[kind][at]) for kind in _KINDS} for at, name in enumerate(names)}
+    return OwnPrices(by_name, cells.currency)

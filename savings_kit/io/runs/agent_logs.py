@@ -1,0 +1,69 @@
+"""A coding agent's log as one run: its cost, its tokens and its time. The grade comes from elsewhere."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from savings_kit.io.calls import records
+from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Reading
+from savings_kit.io.costs import spend
+from savings_kit.io.tables.content import Json
+from savings_kit.results import Finding
+
+REQUESTS = "{requests}"  # the field of a run's record that holds what can be priced
+
+
+@dataclass
+class AgentRun:
+    record: dict[str, Any]
+    findings: list[Finding]
+
+
+def is_log(documents: list[Any]) -> bool:
+    """A result that the user has given a case or a grade is a row of their own table."""
+    items = documents[0] if isinstance(documents[0], list) else documents
+    is_theirs = any(
+        isinstance(item, dict) and not {"case", "task_id", "arm"}.isdisjoint(item) for item in items[:1]
+    )
+    return not is_theirs and any(agent.recognises(item) for agent in records.AGENTS for item in items[:200])
+
+
+def read_run(content: Json) -> AgentRun:
+    opened, reading = records.of_content(content), Reading(content.source)
+    assert isinstance(opened, records.Records)
+    calls = list(opened.calls(reading))
+    reading.unknown.update(name for call in calls for name in call.usage.unknown)
+    totals, parts = (
+        [call for call in calls if call.logged == how] for how in (AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL)
+    )
+    if totals and sum(call.usage.spend.tokens for call in totals) >= sum(
+        call.usage.spend.tokens for call in parts
+    ):
+        calls = [call for call in calls if call.logged != WITHIN_A_TOTAL]
+    elif parts:
+        calls = parts
+    requests = [
+        spend.Request(
+            each.model,
+            each.usage.spend,
+            each.started_at,
+            each.provider,
+            each.usage.units,
+            each.price_context,
+            not each.is_sum,
+        )
+        for each in calls
+    ]
+    record = {
+        **(spend.total(each.spend for each in requests) if requests else spend.UNKNOWN)._asdict(),
+        "model": " + ".join(sorted({each.model for each in requests if each.model and each.spend.tokens}))
+        or None,
+        "seconds": reading.seconds,
+        "status": "error" if reading.failure else "ok",
+        "reason": reading.failure,
+    }
+    findings = [*reading.findings, *spend.unaccounted(reading.unknown, "An agent's log")]
+    return AgentRun(
+        {name: value for name, value in record.items() if value is not None or name == "cost"}
+        | {REQUESTS: requests},
+        findings,
+    )

@@ -1,0 +1,71 @@
+"""One page of a log is not the log."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from savings_kit import schema
+from savings_kit.results import Finding
+
+
+class Page(NamedTuple):
+    records: int
+    total: int | None  # records on all pages
+    pages: int | None
+    has_more: bool
+
+
+def page_of(document: Any, records: int) -> Page | None:
+    """What a reply of a paged API says of its place, as LiteLLM, Langfuse and OpenAI write it."""
+    if not isinstance(document, dict):
+        return None
+    parts = [
+        document,
+        *(document[key] for key in ("meta", "pagination") if isinstance(document.get(key), dict)),
+    ]
+    said = {schema.plain_name(str(key)): value for part in parts for key, value in part.items()}
+    marks = {
+        "page",
+        "total_pages",
+        "page_size",
+        "has_more",
+        "cursor",
+        "next_cursor",
+        "next_page",
+        "next_page_token",
+    }
+    if (
+        not marks & said.keys()
+        and not {"data", "meta", "limit"} <= said.keys()
+        and not {"data", "total"} <= said.keys()
+    ):
+        return None
+
+    def count(*names: str) -> int | None:
+        return next((int(said[name]) for name in names if str(said.get(name)).isdecimal()), None)
+
+    has_more = any(
+        said.get(name) for name in ("has_more", "cursor", "next_cursor", "next_page", "next_page_token")
+    )
+    return Page(records, count("total", "total_items", "total_count"), count("total_pages"), has_more)
+
+
+def missing(pages: Mapping[str, Page]) -> list[Finding]:
+    """Pages that state the same total are taken to be of one log."""
+    findings = []
+    for total, count in dict.fromkeys((page.total, page.pages) for page in pages.values()):
+        own = {source: page for source, page in pages.items() if (page.total, page.pages) == (total, count)}
+        held, name = sum(page.records for page in own.values()), Path(next(iter(own))).name
+        if total is not None:
+            lacking = f"{held:,} of its {total:,} records are here" if held < total else ""
+        elif count is not None:
+            lacking = f"{len(own):,} of its {count:,} pages are here" if len(own) < count else ""
+        else:
+            lacking = "its last page is not here" if all(page.has_more for page in own.values()) else ""
+        if lacking:
+            findings.append(
+                Finding(
+                    "records_missing", f"{name} is a page of a longer log, and {lacking}. Give every page."
+                )
+            )
+    return findings

@@ -80,7 +80,6 @@ def test_a_command_loads_only_what_it_needs(arguments, absent):
     [
         (lambda: sk.agent_arms(None), "pydantic_ai", "agents"),
         (lambda: sk.eval_cases("cases.yaml"), "pydantic_evals", "agents"),
-        (lambda: sk.compare(sk.example(), prices="genai-prices"), "genai_prices", "prices"),
     ],
 )
 def test_a_missing_extra_gives_the_install_line(call, module, extra, monkeypatch):

@@ -84,6 +84,8 @@ def test_a_headings_currency_is_shown(heading, sign):
         ",Total,,9",
         "Average,baseline,100%,{mean}",
         "sum,baseline,1,{sum}",
+        "All tasks,baseline,1,{sum}",
+        "Median,baseline,,1",
     ],
 )
 def test_rows_of_totals_are_left_out(row, saved):
@@ -143,3 +145,40 @@ def test_a_report_made_under_the_first_rules_still_verifies(saved, tmp_path, mon
     assert any(
         "corrected since: cases is 41 in the report, and 40 now" in note for note in verification.notes
     )
+
+
+def test_a_table_pasted_below_itself_is_named(saved):
+    assert "rows_repeated" in codes(sk.compare(saved(joined(RUNS, RUNS).to_csv(index=False))))
+
+
+def test_one_arm_without_any_grade_is_refused():
+    with pytest.raises(sk.InputError, match="blank throughout"):
+        sk.audit(RUNS.assign(passed=RUNS["passed"].astype(object).where(RUNS["arm"] == "baseline")))
+
+
+def test_a_currency_or_a_unit_is_found_wherever_it_is_stated(saved):
+    records = [
+        {"case": "a", "arm": name, "passed": 1, "usage": {"cost": 1, "currency": code}}
+        for name, code in (("old", "USD"), ("new", "JPY"))
+    ]
+    with pytest.raises(sk.InputError, match="one currency"):
+        sk.read_runs(saved(json.dumps(records), "r.json"))
+    document = {
+        "currency": "EUR",
+        "results": [
+            {"arm": name, "runs": part.drop(columns="arm").to_dict("records")}
+            for name, part in RUNS.groupby("arm")
+        ],
+    }
+    result = sk.compare(saved(json.dumps(document), "r.json"))
+    assert (result.currency, result.cases) == ("€", 40)
+    in_cents = sk.read_runs(RUNS.drop(columns="cost").assign(cost_cents=250), columns={"cost": "cost_cents"})
+    assert in_cents["cost"].eq(2.5).all()
+
+
+def test_scores_that_were_saved_are_not_scaled_twice(saved):
+    runs = sk.read_runs(RUNS.drop(columns="passed").assign(score=9), score_range=(0, 10))
+    assert sk.read_runs(saved(runs.to_csv(index=False)), score_range=(0, 10))["score"].eq(0.9).all()
+    assert sk.read_runs(runs, threshold=0.9)["passed"].all()
+    with pytest.raises(sk.InputError, match="is a share"):
+        sk.read_runs(runs, threshold=7)

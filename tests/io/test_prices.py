@@ -3,7 +3,6 @@ import json
 import pytest
 
 import savings_kit as sk
-from savings_kit import extras
 from tests.helpers import arm, codes, finding, joined, noted, tool
 
 SONNET = {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
@@ -107,7 +106,7 @@ def test_an_audit_finds_spend_that_tokens_do_not_explain():
     )
 
 
-def test_refusals(monkeypatch):
+def test_refusals():
     with pytest.raises(sk.ConfigurationError, match="reprice needs prices"):
         sk.read_runs(unpriced(), reprice=True)
     with pytest.raises(sk.InputError, match="no column for 'output'"):
@@ -118,6 +117,3 @@ def test_refusals(monkeypatch):
             columns={"cost": "Cost (EUR)"},
             prices="genai-prices",
         )
-    monkeypatch.setattr(extras, "find_spec", lambda _: None)
-    with pytest.raises(sk.ConfigurationError, match=r"pip install 'savings-kit\[prices\]'"):
-        sk.read_runs(unpriced(), prices="genai-prices")

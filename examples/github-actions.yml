@@ -21,7 +21,8 @@ jobs:
           path: reports
           key: savings-${{ github.run_id }}
           restore-keys: savings-
-      - run: savings-kit report --config reports.toml --gate --markdown > comment.md
+      # A change fails only if the runs show that it is worse. Without --allow-open, it must be shown no worse.
+      - run: savings-kit report --config reports.toml --gate --goal no-worse --allow-open --markdown > comment.md
       - if: ${{ !cancelled() && github.event_name == 'pull_request' }}
         run: gh pr comment ${{ github.event.number }} --body-file comment.md
         env:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-MethodName = Literal["standard", "robust"]
+MethodName = Literal["standard", "robust", "suite"]
 
 
 @dataclass(frozen=True)
@@ -16,21 +16,31 @@ class MethodWords:
 
 METHOD_WORDS = {
     "standard": MethodWords(
-        question="On the cases that ran (standard)",
-        scope="The standard method speaks of the cases that ran. It can miss a change that breaks a kind of "
-        "case that was not among them.",
+        question="By the published rule (standard)",
+        scope="The standard method is the published rule. It speaks neither of these cases alone nor of others like "
+        "them: it resamples cases, and also counts repeats as if they were new cases.",
         intervals="Intervals come from resampling whole cases, both arms together. The pass-rate interval is widened "
         "to Newcombe's where that is wider.",
         uneven_repeats="The standard method pools runs, so fewer runs of a dear case can fake a saving. "
         'Check with method="robust".',
     ),
     "robust": MethodWords(
-        question="For other cases like them (robust)",
+        question="On other cases like them (robust)",
         scope="The robust method asks whether the result holds for other cases like these, so it needs more "
         "cases, and running the same ones again helps little.",
         intervals="Every case weighs the same, however often it ran. The pass-rate interval is a score interval on "
-        "the cases' differences; the cost interval is the wider of a bootstrap over cases and a sign-flip test.",
+        "the cases' differences; the cost interval is the widest of a bootstrap over cases, a sign-flip "
+        "test and, from version 2, an allowance for unseen cases.",
         uneven_repeats="The robust method weighs every case alike, so this does not bias it; the total bills are not "
+        "comparable.",
+    ),
+    "suite": MethodWords(
+        question="On these cases (suite)",
+        scope="The suite method asks whether the result holds on these very cases, so repeats help. It says nothing of "
+        "other cases, and the two versions must have run side by side, in the same hours.",
+        intervals="Every case weighs the same. The intervals allow only for how a case's runs differ from each other, "
+        "and for rare runs that were not seen. Nothing is resampled.",
+        uneven_repeats="The suite method weighs every case alike, so this does not bias it; the total bills are not "
         "comparable.",
     ),
 }

@@ -60,7 +60,9 @@ class Option:
                 raise ConfigurationError(f"{name} is needed. {self.help}")
             return self.default
         if self.choices:
-            return checks.choice(name, value, self.choices)
+            return checks.choice(
+                name, value.replace("-", "_") if isinstance(value, str) else value, self.choices
+            )
         check = self.check or _USUAL_CHECKS.get(self.kind)
         return check(name, value) if check else value
 

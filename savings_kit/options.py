@@ -108,11 +108,21 @@ class ConfidenceOption(TypedDict, total=False):
     """The two-sided confidence of every interval."""
 
 
-class JudgeOptions(ConfidenceOption, total=False):
+class GateOptions(TypedDict, total=False):
+    goal: Annotated[Literal["saving", "no_worse"] | None, Option(default="saving")]
+    """What a gate says yes to: a measured saving, or a change that is no worse in quality or in cost."""
+    cost_margin: Annotated[float | None, Option("fraction", 0.05)]
+    """The largest rise in cost that counts as no worse."""
+
+
+class JudgeOptions(ConfidenceOption, GateOptions, total=False):
     method: Annotated[MethodName | None, Option(default="standard", choices=METHOD_WORDS, is_stated=True)]
-    """How the intervals are made, and so what the verdict speaks of."""
+    """What the verdict speaks of: suite is these very cases, robust is other cases like them, and standard is the
+    published rule."""
+    method_version: Annotated[int | None, Option("whole", is_stated=True)]
+    """An earlier version of the method, to get its figures again. Without it, the newest serves."""
     margin: Annotated[float | None, Option("fraction", 0.05, is_stated=True)]
-    """The largest fall in pass rate that counts as equal."""
+    """The largest fall in pass rate, or in a score's share of its range, that counts as equal."""
     resamples: Annotated[int | None, Option("whole", 2000, checks.resamples, is_stated=True)]
     """How many bootstrap resamples to draw."""
     seed: Annotated[int | None, Option("whole", check=checks.seed, is_stated=True)]
@@ -201,6 +211,8 @@ class RunnerOptions(CostingOptions, total=False):
     """Your name for the state of both arms, in place of our check that they are unchanged."""
     simulated: Annotated[bool | None, Option("switch", False, flag="")]
     """Label the result as simulated."""
+    ungraded: Annotated[bool | None, Option("switch", False)]
+    """The arms give no grade, so compare their cost alone. That never gives a measured saving."""
 
 
 class RunOptions(RunnerOptions, JudgeOptions, total=False):

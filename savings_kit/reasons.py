@@ -3,12 +3,12 @@
 import enum
 from dataclasses import dataclass
 
-from savings_kit.results import Tone
-
 
 class Kind(enum.Enum):
     SAVING = enum.auto()
-    REFUTED = enum.auto()
+    REFUTED = (
+        enum.auto()
+    )  # a gate says "no", and exits 1, where an interval shows it; `stats.gate` has that rule
     INCONCLUSIVE = enum.auto()  # more runs could settle it
     WITHHELD = enum.auto()  # something other than the number of runs is lacking
 
@@ -20,12 +20,6 @@ class Reason:
     kind: Kind
     headline: str
     clause: str
-
-    @property
-    def answer(self) -> Tone:
-        """The colour of the result, and through `cli.output.EXIT_CODES` the exit code of a gate."""
-        answers: dict[Kind, Tone] = {Kind.SAVING: "yes", Kind.REFUTED: "no"}
-        return answers.get(self.kind, "open")
 
 
 SAVING = "measured_saving"
@@ -55,13 +49,13 @@ REASONS = {
     "costs_more": Reason(Kind.REFUTED, "No measured saving: the variant costs more", "{cost}"),
     "pass_rate_not_equal": Reason(
         Kind.REFUTED,
-        "No measured saving: the pass rate fell",
-        "the pass rate fell by the margin of {margin} or more ({pass_rate})",
+        "No measured saving: quality is not shown to hold",
+        "{not_equal} ({pass_rate})",
     ),
     "too_few_runs": Reason(
         Kind.INCONCLUSIVE,
         "No measured saving: too few runs to tell",
-        "there are too few runs to rule out a fall of {margin} in the pass rate ({pass_rate})",
+        "there are too few runs to rule out a fall of {margin} in the {quality} ({pass_rate})",
     ),
     "cost_includes_zero": Reason(
         Kind.INCONCLUSIVE,

@@ -1,4 +1,4 @@
-"""The versions of the rules that are no statistical method, and the way back to an earlier one.
+"""The versions of the rules that a result is made under, and the way back to an earlier one.
 
 A report records these. `verify` recomputes it under those that it names, so a correction never makes a stored report
 fail. Nothing else uses an earlier version. docs/methods.md says what each correction changed.
@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-CURRENT = {"reading": 2, "costs": 2, "labels": 2}
+CURRENT = {"reading": 2, "costs": 2, "labels": 2, "robust": 2}
 _in_force: ContextVar[Mapping[str, int]] = ContextVar("rule_versions", default=CURRENT)
 
 
-def is_first(rule: Literal["reading", "costs", "labels"]) -> bool:
+def is_first(rule: Literal["reading", "costs", "labels", "robust"]) -> bool:
     """Whether version 1 is in force. A report that names no version was made under it."""
     return _in_force.get().get(rule, 1) == 1
 

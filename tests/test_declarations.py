@@ -50,7 +50,7 @@ def test_every_flag_has_sentences_for_its_help():
 
 def test_a_signature_lists_the_options_with_their_help():
     assert inspect.signature(sk.run_comparison).parameters["repeats"].default == 3
-    assert "margin: The largest fall in pass rate that counts as equal. Default: 5%." in sk.audit.__doc__
+    assert "margin: The largest fall in pass rate" in sk.audit.__doc__
 
 
 def test_an_unknown_reason_is_an_error():

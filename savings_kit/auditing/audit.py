@@ -12,7 +12,7 @@ from savings_kit.auditing.reproduction import Reproduction, reproduce
 from savings_kit.auditing.result import Audit, Claim
 from savings_kit.comparison.compare import Analysis, analyse
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import Settings, resolve_settings
+from savings_kit.comparison.settings import Settings, method_named, resolve_settings
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
@@ -22,7 +22,7 @@ from savings_kit.io.sources import Source, as_recorded, complete
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import AuditOptions, ClaimOptions, ReadOptions
 from savings_kit.results import Finding, accepting, doubts_among
-from savings_kit.stats.methods import ROBUST, STANDARD
+from savings_kit.stats.methods import STANDARD
 
 
 @lists_options
@@ -96,7 +96,7 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
 
 def _by_method(runs: pd.DataFrame, settings: Settings) -> dict[str, Analysis]:
     """The comparison by the two methods that every audit shows, and by the one that judges it."""
-    methods = dict.fromkeys((STANDARD, ROBUST, settings.rule.method))
+    methods = {each.name: each for each in (STANDARD, method_named("robust"), settings.rule.method)}.values()
     return {method.name: analyse(runs, settings.with_rule(method=method)) for method in methods}
 
 

@@ -1,6 +1,7 @@
 """The statistics that savings are quoted in, and a claim beside the one that it is about."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,9 @@ from savings_kit.auditing.result import Claim
 from savings_kit.comparison.compare import Analysis, draw_with_progress
 from savings_kit.results import UNDEFINED, Estimate, estimate
 from savings_kit.stats.arrays import ROUNDING, Floats
+from savings_kit.stats.methods import STANDARD
 from savings_kit.stats.paired import Ratio, mean_difference
-from savings_kit.stats.resampled import COST, RUNS
+from savings_kit.stats.resampled import COST, PASSES, RUNS
 from savings_kit.stats.rule import Rule
 
 NAMES = {
@@ -30,7 +32,9 @@ def changes(analysis: Analysis) -> Changes:
     """Totals are taken per run, so that an arm which ran less often does not look cheaper for it."""
     result, paired, rule, tokens = analysis.result, analysis.paired, analysis.settings.rule, UNDEFINED
     if result.cases and "all" in paired.token_rows:
-        resampled = draw_with_progress(paired.totals[[*range(COST), paired.token_rows["all"]]], rule)
+        resampled = draw_with_progress(
+            paired.for_method(rule.method, (RUNS, PASSES, paired.token_rows["all"])), rule
+        )
         tokens = estimate(*Ratio(resampled, COST, RUNS).relative_change())
     return {
         "cost_per_success": (result.change.relative_cost_per_success, result.cases),
@@ -46,6 +50,10 @@ def _geometric_mean(totals: Floats, rule: Rule) -> tuple[Estimate, int]:
     usable = per_run[:, (per_run > 0).all(axis=0)]
     if np.isnan(per_run).any() or not usable.size:
         return UNDEFINED, usable.shape[1]
+    if (
+        rule.method.needs_moments or rule.grading == "score"
+    ):  # a mean over cases has no noise between runs to go by
+        rule = replace(rule, method=STANDARD, grading="pass")
     with progress.bar("Resampling", rule.total_draws, "draws") as bar, np.errstate(over="ignore"):
         return estimate(*np.expm1(mean_difference(np.log(usable), rule, bar.update))), usable.shape[1]
 

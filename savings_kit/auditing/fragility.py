@@ -44,7 +44,7 @@ def influence(analysis: Analysis) -> pd.DataFrame:
     result, paired, rule = analysis.result, analysis.paired, analysis.settings.rule
     if result.cases < 2:
         return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
-    table = rule.method.weigh(paired.core)
+    table = rule.method.weigh(paired.for_method(rule.method))
     rest = table.sum(axis=-1, keepdims=True) - table
     units = rest[PASSES if rule.grading == "pass" else RUNS]
     with np.errstate(all="ignore"):
@@ -53,7 +53,9 @@ def influence(analysis: Analysis) -> pd.DataFrame:
     rates = rest[PASSES] / rest[RUNS]
     telling = _most_telling(change, rates[VARIANT] - rates[BASELINE], rule.resamples)
     with progress.bar("Leaving each case out", rule.total_draws, "draws") as bar:
-        judgement = judge_paired(draw_leaving_out(paired.core, telling, rule, bar.update), paired)
+        judgement = judge_paired(
+            draw_leaving_out(paired.for_method(rule.method), telling, rule, bar.update), paired
+        )
     relative = judgement.cost.relative_change()
     change[telling] = relative.value
     verdicts = pd.DataFrame(
@@ -112,11 +114,13 @@ def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
 
 def _about_seeds(analysis: Analysis) -> Iterator[Finding]:
     result, paired, rule, flips = analysis.result, analysis.paired, analysis.settings.rule, 0
-    if not result.cases:
+    if not result.cases or not rule.method.draws:
         return
     with progress.bar("Trying other seeds", OTHER_SEEDS, "seeds") as bar:
         for step in range(1, OTHER_SEEDS + 1):
-            judgement = judge_paired(draw(paired.core, replace(rule, seed=rule.seed + step)), paired)
+            judgement = judge_paired(
+                draw(paired.for_method(rule.method), replace(rule, seed=rule.seed + step)), paired
+            )
             flips += bool(judgement.is_saving) != result.verdict.is_saving
             bar.update()
     if flips:
@@ -132,7 +136,7 @@ def _about_methods(result: Comparison, robust: Comparison) -> Iterator[Finding]:
         needed = robust.verdict.cases_needed
         yield Finding(
             "robust_disagrees",
-            "The saving is measured on the cases that ran, but the robust method cannot show that it holds for "
-            f"other cases like them ({robust.verdict.reason})."
+            f"The saving is measured by the {result.method} method, but the robust method cannot show that "
+            f"it holds for other cases like them ({robust.verdict.reason})."
             + (f" That would take about {wording.count(needed, 'case')}." if needed else ""),
         )

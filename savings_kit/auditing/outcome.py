@@ -10,7 +10,6 @@ from savings_kit.auditing.result import Claim
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.verdict_text import interval_words
 from savings_kit.results import Finding
-from savings_kit.stats.verdict import MINIMUM_CASES
 
 _WEAKNESSES = {
     "robust_disagrees": "is not shown to hold for other cases",
@@ -22,10 +21,9 @@ _WEAKNESSES = {
 def decide(
     result: Comparison, claim: Claim | None, differences: pd.DataFrame, findings: Sequence[Finding]
 ) -> str:
-    refuted = {"costs_more", "pass_rate_not_equal"} & set(result.verdict.reasons)
     if len(differences):
         return "mismatch"
-    if (refuted and result.cases >= MINIMUM_CASES) or (result.variant.runs and result.variant.passes == 0):
+    if result.gate(goal="saving") == "no" or (result.variant.runs and result.variant.passes == 0):
         return "contradicted"
     if not result.verdict.is_saving:
         return "not_shown"

@@ -82,6 +82,9 @@ class _Checker:
         if self._ours and key in ("rows", "excluded"):
             ours = len(self._export.runs if key == "rows" else self._result.excluded)
             return ours, _status(str(len(value) if isinstance(value, list) else value) == str(ours))
+        if self._ours and key in ("verdict.cost", "verdict.quality"):
+            answer = getattr(self._result.verdict, key.partition(".")[2])
+            return answer, _status(value == answer) if self._exact else NOT_UNDERSTOOD
         words = statements.meaning(key, self._arms)
         if words <= _VERDICT_WORDS and words & {"verdict", "saving", "reason"}:
             return self._verdict(words, value)

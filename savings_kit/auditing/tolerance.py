@@ -78,7 +78,9 @@ class Tolerance:
     @cached_property
     def _pass_rate_parts(self) -> Floats:
         """The ends of the bootstrap at its widest and its narrowest, and of Newcombe's interval."""
-        resampled = draw_with_progress(self._paired.core, self._settings.rule)
+        resampled = draw_with_progress(
+            self._paired.for_method(self._settings.rule.method), self._settings.rule
+        )
         drawn = (
             pass_rate_parts(replace(resampled, rule=replace(resampled.rule, confidence=at)))[0]
             for at in self._levels

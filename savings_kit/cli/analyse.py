@@ -67,6 +67,7 @@ def export(
 @click.command()
 @options.files
 @options.flags_for(AuditOptions)
+@options.allow_open
 @options.forms
 def audit(files: tuple[str, ...], form: str | None, **flags: Any) -> None:
     """Recompute a quoted saving from its runs, and say what it rests on.

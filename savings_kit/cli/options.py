@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from savings_kit import checks
+from savings_kit.cli import output
 from savings_kit.option_declaration import declared
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -20,6 +21,13 @@ class Fraction(click.ParamType):  # type: ignore[type-arg, unused-ignore]
         if share is None:
             self.fail(f"{value!r} is not a fraction like 0.05 or 5%.", param, ctx)
         return share
+
+
+class Choice(click.Choice):  # type: ignore[type-arg, unused-ignore]
+    """``no-worse`` is ``no_worse``."""
+
+    def normalize_choice(self, choice: Any, ctx: click.Context | None) -> str:
+        return str(choice).replace("-", "_")
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -89,12 +97,16 @@ def flags_for(*groups: Any) -> Decorator:
     for name, option in (each for group in groups for each in declared(group).items() if each[1].flag != ""):
         settings = {"metavar": option.metavar, **_KINDS[option.kind]}
         if option.choices:
-            settings["type"] = click.Choice(list(option.choices))
+            settings["type"] = Choice(list(option.choices))
         names = (option.flag or f"--{name.replace('_', '-')}").split()
         flags.append(
             click.option(*names, name, help=option.description(), required=option.is_required, **settings)
         )
     return together(*flags)
+
+
+def _remember_allow_open(context: click.Context, _parameter: click.Parameter, value: bool) -> None:
+    context.meta[output.ALLOW_OPEN] = value or context.meta.get(output.ALLOW_OPEN)
 
 
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
@@ -103,4 +115,18 @@ as_json = click.option(
 )
 as_markdown = click.option("--markdown", "form", flag_value="markdown", help="Print the result as Markdown.")
 forms = together(as_json, as_markdown)
-gate = click.option("--gate", is_flag=True, help="Exit 0 for a saving, 1 for none, 3 if it is inconclusive.")
+allow_open = click.option(
+    "--allow-open",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_allow_open,
+    help="Exit 0 for an answer that is still open.",
+)
+gate = together(
+    click.option(
+        "--gate",
+        is_flag=True,
+        help="Exit 0 if the goal is met, 1 if the runs show that it is not, and 3 if it is open.",
+    ),
+    allow_open,
+)

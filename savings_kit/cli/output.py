@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from savings_kit.results import Result
 
 DONE, NO, BAD_INPUT, INCONCLUSIVE, NOTEBOOK_FAILED, CRASHED, INTERRUPTED = 0, 1, 2, 3, 4, 5, 130
+ALLOW_OPEN = "savings_kit.allow_open"
 EXIT_CODES = {"yes": DONE, "no": NO, "open": INCONCLUSIVE}
 
 
@@ -27,4 +28,5 @@ def tell(message: str) -> None:
 
 
 def exit_by_answer(result: "Result") -> None:
-    click.get_current_context().exit(EXIT_CODES[result._answer()])
+    context, code = click.get_current_context(), EXIT_CODES[result._answer()]
+    context.exit(DONE if code == INCONCLUSIVE and context.meta.get(ALLOW_OPEN) else code)

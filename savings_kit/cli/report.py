@@ -6,7 +6,14 @@ import click
 
 import savings_kit as sk
 from savings_kit.cli import options, output
-from savings_kit.options import AccountOptions, AuditOptions, CompareOptions, PlanOptions, PolicyOptions
+from savings_kit.options import (
+    AccountOptions,
+    AuditOptions,
+    CompareOptions,
+    GateOptions,
+    PlanOptions,
+    PolicyOptions,
+)
 
 force = click.option("--force", is_flag=True, help="Run it even if nothing has changed.")
 publishing = options.together(
@@ -26,18 +33,21 @@ publishing = options.together(
 @click.group(invoke_without_command=True, no_args_is_help=True)
 @click.option("--config", metavar="FILE", help="Make all the reports of a reports.toml, with their history.")
 @force
+@options.flags_for(GateOptions)
 @options.gate
 @options.forms
 @click.pass_context
-def report(context: click.Context, config: str | None, force: bool, gate: bool, form: str | None) -> None:
+def report(
+    context: click.Context, /, config: str | None, force: bool, gate: bool, form: str | None, **flags: Any
+) -> None:
     """Run a notebook, and publish it as a page that can be sent to anyone."""
     if context.invoked_subcommand:
-        if config or force or gate or form:
+        if config or force or gate or form or options.given(flags):
             raise click.UsageError("Give either --config, or a kind of report followed by its options.")
         return
     if config is None:
         raise click.UsageError("Give --config, or a kind of report.")
-    done = sk.write_reports(config, force=force)
+    done = sk.write_reports(config, force=force, **options.given(flags))
     output.show(done, form)
     for each in done.reports:
         if each.error and form:

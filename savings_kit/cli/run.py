@@ -9,7 +9,7 @@ import click
 
 import savings_kit as sk
 from savings_kit.cli import options, output
-from savings_kit.options import RunOptions
+from savings_kit.options import GateOptions, RunOptions
 
 _FOR_ARMS = ("baseline_offload", "read_only", "delegates", "deps", "prices")
 
@@ -126,11 +126,12 @@ def start(agent: Any, file: str, cases: str, gate: bool, form: str | None, **fla
 
 @click.command()
 @click.argument("journal")
+@options.flags_for(GateOptions)
 @options.gate
 @options.forms
-def show(journal: str, gate: bool, form: str | None) -> None:
+def show(journal: str, gate: bool, form: str | None, **flags: Any) -> None:
     """Judge the runs in a journal so far."""
-    result = sk.compare(journal)
+    result = sk.compare(journal, **options.given(flags))
     output.show(result, form)
     if gate:
         output.exit_by_answer(result)

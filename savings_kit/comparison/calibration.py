@@ -9,12 +9,13 @@ from savings_kit import checks, progress
 from savings_kit.comparison.compare import open_runs
 from savings_kit.comparison.intervals import wilson
 from savings_kit.comparison.settings import resolve_settings
-from savings_kit.comparison.totals import pair, require_evidence
+from savings_kit.comparison.totals import Paired, pair, refuse_single_runs, require_evidence
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
-from savings_kit.stats.methods import METHODS
-from savings_kit.stats.trials import judge_trials, swapped
+from savings_kit.stats.methods import ROBUST, STANDARD
+from savings_kit.stats.resampled import COST, RUNS
+from savings_kit.stats.trials import Tables, dealt, judge_trials, swapped
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 
@@ -48,23 +49,25 @@ def calibrate(
         >>> table = sk.calibrate(sk.example("runs"), method="robust", trials=200)  # simulated
         >>> table[["method", "false_claim_rate", "nominal"]].round(3)
            method  false_claim_rate  nominal
-        0  robust              0.02    0.025
+        0  robust             0.015    0.025
     """
     export = open_runs(runs, options)
     settings = resolve_settings(export, options)
-    totals = require_evidence(pair(export.runs, settings), "Calibration").core
+    paired = require_evidence(pair(export.runs, settings), "Calibration")
     trials = checks.trials(trials)
     size = checks.whole(
-        "cases", totals.shape[-1] if cases is None else cases, least=MINIMUM_CASES, most=totals.shape[-1]
+        "cases", len(paired.cases) if cases is None else cases, least=MINIMUM_CASES, most=len(paired.cases)
     )
-    methods = [settings.rule.method] if options.get("method") else list(METHODS.values())
+    methods = [settings.rule.method] if options.get("method") else [STANDARD, ROBUST]
     rows = []
     with progress.bar("Swapping arms", trials * len(methods), "trials") as bar:
         for method in methods:
             claims = 0
-            for batch in judge_trials(
-                swapped(totals, size), size, trials, settings.with_rule(method=method).rule
-            ):
+            refuse_single_runs(paired, method)
+            tables = (
+                _dealt(paired, size) if method.needs_moments else swapped(paired.for_method(method), size)
+            )
+            for batch in judge_trials(tables, size, trials, settings.with_rule(method=method).rule):
                 claims += int(np.sum(batch.is_cheaper))
                 bar.update(len(batch.is_saving))
             rate = wilson(claims, trials)
@@ -82,3 +85,12 @@ def calibrate(
     return pd.DataFrame(
         rows, columns=["method", "false_claim_rate", "low", "high", "nominal", "cases", "trials"]
     )
+
+
+def _dealt(paired: Paired, size: int) -> Tables:
+    """On a fixed suite, swapping a case's arms leaves it a true change. Dealing its runs out anew leaves none."""
+    case = paired.cells % len(paired.cases)
+    place = pd.Series(case).groupby(case).cumcount().to_numpy()
+    runs = np.zeros((COST + 1, len(paired.cases), place.max() + 1))
+    runs[:, case, place] = paired.by_run[: COST + 1]
+    return dealt(runs, paired.totals[RUNS].astype(int), size)

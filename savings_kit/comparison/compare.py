@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import progress
-from savings_kit.comparison import doubts, figures, findings
+from savings_kit.comparison import dear_runs, doubts, figures, findings
 from savings_kit.comparison.result import (
     Comparison,
     ExcludedRun,
@@ -16,13 +16,12 @@ from savings_kit.comparison.result import (
     Measures,
 )
 from savings_kit.comparison.settings import Settings, resolve_settings
-from savings_kit.comparison.totals import WHY_LEFT_OUT, Paired, pair
+from savings_kit.comparison.totals import WHY_LEFT_OUT, Paired, pair, refuse_single_runs
 from savings_kit.comparison.verdict_text import Evidence
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.sources import Source, load
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import CompareOptions, ReadOptions
-from savings_kit.reasons import REASONS
 from savings_kit.results import UNDEFINED, Finding, accepting, estimate, finite
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.paired import Ratio
@@ -82,9 +81,10 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
     )
     found = list(doubts.about_runs(paired, settings))
     found += findings.about_runs(paired, settings, currency, found)
-    per_run = UNDEFINED
+    per_run, answers, about_dear_runs = UNDEFINED, None, ""
+    refuse_single_runs(paired, rule.method)
     if len(paired.cases):
-        resampled = draw_with_progress(paired.totals, rule)
+        resampled = draw_with_progress(paired.for_method(rule.method, None), rule)
         judgement = judge_paired(resampled, paired)
         measures, reasons = figures.measure(paired, resampled, judgement, measures.per), judgement.reasons()
         per_run = estimate(*Ratio(resampled, COST, RUNS).relative_change())
@@ -92,7 +92,9 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         found += findings.about_tokens(
             all_tokens, measures.cost.change, paired.known_token_kinds, measures.per
         )
-        found += _if_an_outage_decides(paired, settings, reasons[0])
+        found += _if_an_outage_decides(paired, settings, judgement)
+        answers = judgement.answers
+        about_dear_runs = dear_runs.sentence(judgement.cost, paired, currency) if judgement.is_saving else ""
     found += [
         each for each in paired.provenance.findings if each.code not in (*findings.CODES, *doubts.CODES)
     ]
@@ -114,7 +116,7 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         cases=len(paired.cases),
         stopped=paired.stopped,
         currency=currency,
-        verdict=evidence.verdict(reasons),
+        verdict=evidence.verdict(reasons, answers, about_dear_runs if rule.method.version > 1 else ""),
         baseline=arms[BASELINE],
         variant=arms[VARIANT],
         change=figures.change(measures, per_run, rule.grading),
@@ -122,6 +124,9 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         findings=accepting(found, settings.options["accept"] or ()),
         grading=rule.grading,
         _measures=measures,
+        _answers=answers,
+        _goal=(settings.options["goal"], settings.options["cost_margin"]),
+        _about_dear_runs=about_dear_runs,
         _paired=paired,
     )
     return Analysis(result, paired, settings)
@@ -133,22 +138,24 @@ def draw_with_progress(totals: Floats, rule: Rule) -> ResampledTotals:
 
 
 def judge_paired(resampled: ResampledTotals, paired: Paired) -> Judgement:
-    cut_short = paired.has_status("budget") & (paired.arm == VARIANT)
-    return judge(resampled, stopped=paired.stopped == "budget", variant_cut_short=bool(cut_short.any()))
+    return judge(
+        resampled, stopped=paired.stopped == "budget", variant_cut_short=paired.variant_was_cut_short
+    )
 
 
-def _if_an_outage_decides(paired: Paired, settings: Settings, reason: str) -> list[Finding]:
+def _if_an_outage_decides(paired: Paired, settings: Settings, judgement: Judgement) -> list[Finding]:
+    def answer(judged: Judgement) -> str:
+        goal = settings.options["goal"], settings.options["cost_margin"]
+        return "no" if judged.answers.is_no(*goal) else "yes" if judged.answers.is_yes(*goal) else "open"
+
     if not (outage := doubts.outage_runs(paired)).any():
         return []
-    rest = pair(paired.runs[~outage], settings)
-    otherwise = (
-        judge_paired(draw(rest.core, settings.rule), rest).reasons()[0]
-        if len(rest.cases)
-        else "too_few_cases"
+    rest, otherwise = pair(paired.runs[~outage], settings), "open"
+    if len(rest.cases):
+        otherwise = answer(judge_paired(draw(rest.for_method(settings.rule.method), settings.rule), rest))
+    return (
+        [] if otherwise == answer(judgement) else [doubts.about_outage(paired, outage, settings, otherwise)]
     )
-    if REASONS[otherwise].answer == REASONS[reason].answer:
-        return []
-    return [doubts.about_outage(paired, outage, settings, REASONS[otherwise].headline)]
 
 
 def _excluded(paired: Paired) -> tuple[ExcludedRun, ...]:

@@ -103,6 +103,6 @@ def about_outage(paired: Paired, outage: Flags, settings: Settings, otherwise: s
     return Finding(
         "errors_decide",
         f"{wording.count(int(before + after), 'run')} failed as in an outage, on a rate limit or a quota or at no cost "
-        f"({before:,} of {settings.baseline}, {after:,} of {settings.variant}). Without them the verdict is another "
-        f"({otherwise[0].lower() + otherwise[1:]}). Run them again.",
+        f"({before:,} of {settings.baseline}, {after:,} of {settings.variant}). Without them the answer is "
+        f"{otherwise!r}. Run them again.",
     )

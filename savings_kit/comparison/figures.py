@@ -7,7 +7,7 @@ from savings_kit.comparison.result import Arm, Change, Measure, Measures, Quarti
 from savings_kit.comparison.totals import Paired
 from savings_kit.results import UNDEFINED, Estimate, estimate, finite
 from savings_kit.stats.arrays import Floats, Interval
-from savings_kit.stats.paired import Ratio, pass_rates
+from savings_kit.stats.paired import CASES, Ratio, pass_rates
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals
 from savings_kit.stats.verdict import Judgement
 
@@ -16,7 +16,7 @@ def measure(paired: Paired, resampled: ResampledTotals, judgement: Judgement, pe
     grading, unit = resampled.rule.grading, PASSES if per == "success" else RUNS
     quality = Measure()
     if grading != "none":
-        by_arm = pass_rates(resampled) if grading == "pass" else Ratio(resampled, PASSES, RUNS).arms()
+        by_arm = pass_rates(resampled) if grading == "pass" else _mean_scores(resampled)
         quality = Measure(*_each_arm(by_arm), estimate(*judgement.pass_rate))
     return Measures(
         per,
@@ -25,6 +25,11 @@ def measure(paired: Paired, resampled: ResampledTotals, judgement: Judgement, pe
         Measure() if paired.seconds_row is None else _measure(Ratio(resampled, paired.seconds_row, RUNS)),
         {kind: _measure(Ratio(resampled, row, unit)) for kind, row in paired.token_rows.items()},
     )
+
+
+def _mean_scores(resampled: ResampledTotals) -> Interval:
+    value, low, high = Ratio(resampled, PASSES, RUNS if resampled.rule.method.needs_moments else CASES).arms()
+    return Interval(value, low, np.minimum(high, 1))
 
 
 def _measure(ratio: Ratio) -> Measure:

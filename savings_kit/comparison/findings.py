@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from savings_kit import schema, wording
+from savings_kit import checks, schema, wording
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import COST_UNKNOWN, WHY_LEFT_OUT, Paired
 from savings_kit.method_words import METHOD_WORDS
@@ -20,6 +20,7 @@ CODES = (
     "zero_cost_with_tokens",
     "uneven_exclusions",
     "uneven_repeats",
+    "too_few_repeats",
     "tokens_down_bill_not",
     "tokens_partly_known",
 )
@@ -82,6 +83,12 @@ def about_runs(paired: Paired, settings: Settings, currency: str, doubts: list[F
             "uneven_exclusions",
             f"The arms did not lose equally many runs. Left out: {by_arm(~counted)}, which cost "
             f"{spend(~counted)}. If those were the hard or dear ones, the arm that lost more is flattered.",
+        )
+    if settings.rule.method.needs_moments and (single := (paired.totals[RUNS] < 2).any(axis=0)).any():
+        yield Finding(
+            "too_few_repeats",
+            f"The {settings.rule.method.name} method needs at least 2 runs of each case in each arm, so it "
+            f"shows nothing here. Run these again, or leave them out: {checks.listing(paired.cases[single], most=5)}.",
         )
     if uneven := int((paired.totals[RUNS, 0] != paired.totals[RUNS, 1]).sum()):
         effect = METHOD_WORDS[settings.rule.method.name].uneven_repeats

@@ -14,8 +14,10 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
 from savings_kit.io.formats import export_writer, stated
 from savings_kit.io.provenance import CARRYING_COLUMNS, Provenance
-from savings_kit.reasons import REASONS
+from savings_kit.option_declaration import only, resolved
+from savings_kit.options import GateOptions
 from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Finding, Result, Tone, doubts_among
+from savings_kit.stats.gate import Answers
 from savings_kit.stats.resampled import COST, PASSES, RUNS
 
 if TYPE_CHECKING:
@@ -37,13 +39,16 @@ class Verdict:
             no_successes: an arm never passed.
             cost_unknown: a run that counts has no cost.
             costs_more: the whole interval of the change in cost is above zero.
-            pass_rate_not_equal: the observed fall in pass rate reaches the margin.
+            pass_rate_not_equal: the observed fall reaches the margin. That may be luck: see `quality`.
             too_few_runs: the observed fall is inside the margin, but its interval is not.
             cost_includes_zero: the interval of the change in cost includes zero.
             measured_saving: none of those.
         text: The verdict as sentences, fit to quote.
         runs_needed: Where there are too few runs, how many each arm needs for an 80% chance.
         cases_needed: The same in cases, where it takes more cases.
+        cost: lower or higher, where the whole interval says so; else unproven; or unknown, if there is no figure.
+        quality: held, where a fall of the margin is ruled out; else worse, where the interval shows a fall; else
+            unproven; or not_measured, for runs with no grade.
     """
 
     is_saving: bool
@@ -52,6 +57,8 @@ class Verdict:
     text: str
     runs_needed: int | None = None
     cases_needed: int | None = None
+    cost: str = "unknown"
+    quality: str = "unproven"
 
 
 @dataclass(frozen=True)
@@ -221,6 +228,11 @@ class Comparison(Result):
     findings: tuple[Finding, ...]
     grading: str
     _measures: Measures = field(compare=False, metadata=NOT_IN_JSON)
+    _answers: Answers | None = field(
+        compare=False, metadata=NOT_IN_JSON
+    )  # None where no case ran on both arms
+    _goal: tuple[str, float] = field(compare=False, metadata=NOT_IN_JSON)  # and its cost margin
+    _about_dear_runs: str = field(compare=False, metadata=NOT_IN_JSON)
     _paired: Paired = field(compare=False, metadata=NOT_IN_JSON)
 
     @property
@@ -237,6 +249,31 @@ class Comparison(Result):
     @property
     def _provenance(self) -> Provenance:
         return self._paired.provenance
+
+    def gate(
+        self, *, goal: Literal["saving", "no_worse"] | None = None, cost_margin: float | None = None
+    ) -> Tone:
+        """Whether the change meets a goal. "no" needs an interval that shows it, and a doubt holds a "yes" open.
+
+        Args:
+            goal: "saving" is a measured saving. "no_worse" is quality that held, at a cost that is shown to have
+                risen by less than `cost_margin`. Default: the goal that `compare` was given, or else "saving".
+            cost_margin: The largest rise in cost that counts as no worse. Default: as given there, or else 0.05.
+
+        Returns:
+            "yes", "no" or "open".
+        """
+        given = only(GateOptions, {"goal": goal, "cost_margin": cost_margin})
+        chosen = resolved(GateOptions, {"goal": self._goal[0], "cost_margin": self._goal[1]} | given)
+        if self._answers is None:
+            return "open"
+        if self._answers.is_no(**chosen):
+            return "no"
+        if chosen["goal"] == "saving":
+            is_met = self.verdict.is_saving
+        else:  # the runs that money cuts short are the dear ones
+            is_met = bool(self._answers.is_yes(**chosen)) and not self._paired.variant_was_cut_short
+        return "yes" if is_met and not self.doubts else "open"
 
     def by_case(self) -> pd.DataFrame:
         """A row for each `case` that counts and each `arm`, baseline first: its `runs`, `passes` and total `cost`.
@@ -309,5 +346,4 @@ class Comparison(Result):
         return self._plot(kind, ax)
 
     def _answer(self) -> Tone:
-        answer = REASONS[self.verdict.reason].answer
-        return "open" if answer == "yes" and self.doubts else answer
+        return self.gate()

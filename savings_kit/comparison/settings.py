@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from savings_kit import checks
+from savings_kit import checks, rule_versions
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.provenance import Provenance
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import JudgeOptions
-from savings_kit.stats.methods import METHODS
+from savings_kit.stats.methods import METHODS, VERSIONS
 from savings_kit.stats.resampling import seed_from
-from savings_kit.stats.rule import Rule
+from savings_kit.stats.rule import Method, Rule
 
 BASELINE_NAMES = ("baseline", "control", "b")
 
@@ -30,29 +30,47 @@ class Settings:
     options: Mapping[str, Any]
 
     def with_rule(self, **changes: Any) -> "Settings":
-        return replace(self, rule=replace(self.rule, **changes))
+        rule = replace(self.rule, **changes)
+        return replace(self, rule=rule.with_method(rule.method))
 
 
 def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
     for name, conflict in export._conflicts.items():
-        if given.get(name) is None and not (name == "baseline" and given.get("variant") is not None):
+        settled_by = {"baseline": "variant", "method_version": "method"}.get(name, name)
+        if given.get(name) is None and given.get(settled_by) is None:
             raise ConfigurationError(f"{conflict} Settle it with {name}= or --{name.replace('_', '-')}.")
-    options = resolved(JudgeOptions, export._settings() | only(JudgeOptions, given))
+    stated = export._settings()
+    if given.get("method") not in (None, export.method):
+        stated.pop("method_version", None)  # it was the other method's
+    options = resolved(JudgeOptions, stated | only(JudgeOptions, given))
     options["comparison_id"] = (
         None if options["comparison_id"] in (None, "") else str(options["comparison_id"])
     )
     arms = choose_arms(export.runs, given.get("baseline"), given.get("variant"))
     options["cost_basis"] = _cost_basis(export.runs, arms, options["cost_basis"])
-    return Settings(
-        *arms, replace(rule_of(options), grading=Provenance.of(export.runs).grading or "pass"), options
-    )
+    settings = Settings(*arms, rule_of(options), options)
+    return settings.with_rule(grading=Provenance.of(export.runs).grading or "pass")
+
+
+def method_named(name: str, version: int | None = None) -> Method:
+    if version is None:
+        return VERSIONS[name, 1] if rule_versions.is_first("robust") else METHODS[name]
+    if (name, version) not in VERSIONS:
+        raise ConfigurationError(
+            f"The {name} method has no version {version}. Its newest is {METHODS[name].version}."
+        )
+    return VERSIONS[name, version]
 
 
 def rule_of(given: Mapping[str, Any]) -> Rule:
     options = resolved(JudgeOptions, given)
     seed = seed_from(options["comparison_id"]) if options["seed"] is None else options["seed"]
     return Rule(
-        METHODS[options["method"]], options["margin"], options["confidence"], options["resamples"], seed
+        method_named(options["method"], options["method_version"]),
+        options["margin"],
+        options["confidence"],
+        options["resamples"],
+        seed,
     )
 
 

@@ -1,6 +1,6 @@
 """Decide which runs count, and reduce them to totals by case and arm."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,8 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables.table import columns_in
 from savings_kit.stats.arrays import Flags, Floats, Ints
-from savings_kit.stats.resampled import COST, PASSES
+from savings_kit.stats.resampled import COST, PASSES, RUNS, VARIANT, with_moments
+from savings_kit.stats.rule import Method
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 NEVER_COUNTED = ("budget", "skipped", "cached")
@@ -34,13 +35,22 @@ class Paired:
     counted: Flags
     cases: pd.Index  # those that count, sorted
     totals: Floats  # (quantity, arm, case)
+    by_run: Floats  # (quantity, run), of the runs that count
+    cells: Ints  # each of those runs' place in a flat (arm, case)
     token_rows: dict[str, int]  # the quantity of each known kind of token, and of "all" together
     seconds_row: int | None  # where every run's time is known
 
-    @property
-    def core(self) -> Floats:
-        """The totals that a verdict needs: runs, passes and cost."""
-        return self.totals[: COST + 1]
+    def for_method(self, method: Method, quantities: Sequence[int] | None = (RUNS, PASSES, COST)) -> Floats:
+        """The totals of these quantities, or of all, in the form that the method needs. A verdict needs the first
+        three."""
+        rows = list(range(len(self.totals)) if quantities is None else quantities)
+        if not method.needs_moments:
+            return self.totals[rows]
+        values = self.by_run[rows]
+        squares, products = (
+            _by_cell(each, self.cells, len(self.cases)) for each in (values**2, values * self.by_run[PASSES])
+        )
+        return with_moments(self.totals[rows], squares, products)
 
     @property
     def known_token_kinds(self) -> list[str]:
@@ -55,6 +65,10 @@ class Paired:
     @property
     def stopped(self) -> str | None:
         return "budget" if self.has_status("budget").any() else self.provenance.stopped
+
+    @property
+    def variant_was_cut_short(self) -> bool:
+        return bool((self.has_status("budget") & (self.arm == VARIANT)).any())
 
     def has_status(self, status: str) -> Flags:
         flags: Flags = self.status == schema.STATUSES.index(status)
@@ -103,7 +117,7 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
         and not np.isnan(seconds := columns["seconds"].to_numpy(float)[rows]).any()
     ):
         quantities.append(seconds)
-    totals = np.stack([np.bincount(cell, weights, 2 * cases).reshape(2, cases) for weights in quantities])
+    by_run = np.stack(quantities)
     token_rows = {kind: row for row, kind in enumerate(tokens, COST + 1)}
     return Paired(
         runs,
@@ -115,9 +129,17 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
         left_out,
         counted,
         names[kept],
-        totals.astype(float),
+        _by_cell(by_run, cell, cases),
+        by_run,
+        cell,
         token_rows,
         len(quantities) - 1 if has_times else None,
+    )
+
+
+def _by_cell(by_run: Floats, cells: Ints, cases: int) -> Floats:
+    return np.stack([np.bincount(cells, values, 2 * cases).reshape(2, cases) for values in by_run]).astype(
+        float
     )
 
 
@@ -133,12 +155,18 @@ def _refuse_two_spellings(names: pd.Index, is_paired: Flags) -> None:
         )
 
 
+def refuse_single_runs(paired: Paired, method: Method) -> None:
+    """A comparison that stopped early is judged on what ran, which then shows nothing."""
+    runs = paired.totals[RUNS]
+    if method.needs_moments and runs.size and not paired.stopped and (runs < 2).all(axis=-1).any():
+        raise ConfigurationError(
+            f"The {method.name} method goes by how a case's runs differ, so it needs at least 2 runs of each case in "
+            "each arm. Repeat the runs, or choose another method."
+        )
+
+
 def require_evidence(paired: Paired, purpose: str) -> Paired:
     """Refuse runs from which no cost per success can be simulated."""
-    if paired.provenance.grading:
-        raise InputError(
-            f"{purpose} needs runs that pass or fail. Say what passes with threshold= or passing=."
-        )
     if len(paired.cases) < MINIMUM_CASES:
         raise InputError(
             f"{purpose} needs at least {MINIMUM_CASES} cases that ran on both arms. Add more cases."

@@ -8,11 +8,13 @@ from savings_kit.comparison.result import Arm, Measures, Verdict
 from savings_kit.reasons import REASONS, SAVING
 from savings_kit.results import Estimate
 from savings_kit.stats import paired, power
+from savings_kit.stats.gate import Answers, clears_margin
 from savings_kit.stats.resampled import ResampledTotals
 from savings_kit.stats.rule import Rule
-from savings_kit.stats.verdict import MINIMUM_CASES, clears_margin
+from savings_kit.stats.verdict import MINIMUM_CASES
 
 TARGET_POWER = 0.8
+QUALITY_WORDS = {"pass": "pass rate", "score": "average score", "none": "quality"}
 
 BASIS_WORDS = {
     "reported": "reported costs",
@@ -48,43 +50,87 @@ class Evidence:
     resampled: ResampledTotals | None  # None where no case ran on both arms
     pass_rules: str  # what counts as a pass, where the user said
 
-    def verdict(self, reasons: tuple[str, ...]) -> Verdict:
-        method = self.rule.method
+    def verdict(self, reasons: tuple[str, ...], answers: Answers | None, about_dear_runs: str) -> Verdict:
+        method, (cost, quality) = self.rule.method, self._apart(answers)
         size = self._size_needed() if f"too_few_{method.needs_more}" in reasons else None
         runs, cases = (size, None) if method.needs_more == "runs" else (None, size)
         scope = f"{wording.count(self._cases, 'case')}, {method.name} method, {BASIS_WORDS[self.cost_basis]}"
-        phrases = self._phrases()
+        phrases = self._phrases(quality)
         clauses = "; ".join(REASONS[reason].clause.format_map(phrases) for reason in reasons)
         if reasons == (SAVING,):
-            text = (
-                f"Measured saving: {clauses}, at a pass rate shown no more than {phrases['margin']} lower "
-                f"({phrases['pass_rate']}; {scope})."
+            sentences = [
+                f"Measured saving: {clauses}, at {'a' if self.rule.grading == 'pass' else 'an'} "
+                f"{phrases['quality']} shown no more than {phrases['margin']} lower ({phrases['pass_rate']}; {scope}).",
+                about_dear_runs,
+            ]
+        else:
+            sentences = [f"No measured saving: {clauses} ({scope})."]
+            if phrases["cost"] not in clauses:
+                sentences.append(f"On cost alone, {phrases['cost']}.")
+            if quality == "worse" and "pass_rate_not_equal" not in reasons:
+                sentences.append(f"The {phrases['quality']} fell, by the whole of its interval.")
+            sentences += [
+                self._ruled_out(cost, quality),
+                "" if quality == "worse" else self._advice(reasons, runs, cases),
+            ]
+        text = " ".join(filter(None, (each.strip() for each in (*sentences, self.pass_rules))))
+        return Verdict(reasons == (SAVING,), reasons[0], reasons, text, runs, cases, cost, quality)
+
+    def _apart(self, answers: Answers | None) -> tuple[str, str]:
+        cost, quality = "unproven", "unproven"
+        if self.measures.cost.change.value is None:
+            cost = "unknown"
+        elif answers and (answers.is_cheaper or answers.is_dearer):
+            cost = "lower" if answers.is_cheaper else "higher"
+        if self.rule.grading == "none":
+            quality = "not_measured"
+        elif answers and (answers.is_held or answers.is_worse):
+            quality = "held" if answers.is_held else "worse"
+        return cost, quality
+
+    def _ruled_out(self, cost: str, quality: str) -> str:
+        """How large a fall in quality, and a rise in cost, an open answer does exclude."""
+        fall, rise, excluded = self.measures.quality.change.low, self.measures.cost.relative.high, []
+        if quality == "unproven" and fall is not None and -1 < fall < 0:
+            excluded.append(
+                f"a fall of more than {wording.percent(-fall, unit=' points')} in the "
+                f"{QUALITY_WORDS[self.rule.grading]}"
             )
-            return Verdict(True, SAVING, reasons, f"{text} {self.pass_rules}".strip())
-        text = f"No measured saving: {clauses} ({scope})."
-        if phrases["cost"] not in clauses:
-            text += f" On cost alone, {phrases['cost']}."
-        text += self._advice(reasons, runs, cases)
-        return Verdict(False, reasons[0], reasons, f"{text} {self.pass_rules}".strip(), runs, cases)
+        if cost == "unproven" and rise is not None and 0 < rise < math.inf:
+            excluded.append(f"a rise in cost of more than {wording.percent(rise)}")
+        return (
+            f"These runs rule out {', and '.join(excluded)}."
+            if excluded and self._cases >= MINIMUM_CASES
+            else ""
+        )
 
     @property
     def _cases(self) -> int:
         return self.resampled.cases if self.resampled else 0
 
-    def _phrases(self) -> dict[str, str]:
+    def _phrases(self, quality: str) -> dict[str, str]:
         """The fields of the reasons' clauses."""
         arms, margin, pass_rate = (
             (self.baseline, self.variant),
             wording.margin_points(self.rule.margin),
             self._pass_rate(),
         )
-        too_few = f"there are too few cases to rule out a fall of {margin} in the pass rate ({pass_rate})"
+        what = QUALITY_WORDS[self.rule.grading]
+        not_equal = (
+            f"the {what} is not shown to be equal, and was lower in these runs by the margin of {margin} or "
+            "more"
+        )
+        if quality == "worse":
+            not_equal = f"the {what} fell, in these runs by the margin of {margin} or more"
+        too_few = f"there are too few cases to rule out a fall of {margin} in the {what} ({pass_rate})"
         if self._cases < MINIMUM_CASES:
             too_few = f"fewer than {MINIMUM_CASES} cases ran on both arms"
         return {
             "cost": "" if self.measures.cost.change.value is None else self._cost(),
             "pass_rate": pass_rate,
             "margin": margin,
+            "quality": what,
+            "not_equal": not_equal,
             "too_few_cases": too_few,
             "without_passes": " and ".join(arm.name for arm in arms if not arm.passes),
             "without_cost": " and ".join(arm.name for arm in arms if arm.total_cost is None),
@@ -123,13 +169,17 @@ class Evidence:
             return ""
         if cases is not None:
             return (
-                f" If the pass rates are truly equal, showing it takes about {wording.count(cases, 'case')}."
+                f" If the {QUALITY_WORDS[self.rule.grading]}s are truly equal, showing it takes about "
+                f"{wording.count(cases, 'case')}."
             )
         if "too_few_runs" not in reasons:
             return ""
         assert self.resampled is not None
         size = f"more than {power.MAX_RUNS:,}" if runs is None else f"at least {runs:,}"
-        advice = f" If the pass rates are truly equal, plan on {size} runs per arm to show it."
-        if not clears_margin(paired.pass_rate_parts(self.resampled)[0].low, self.rule.margin):
+        advice = f" If the {QUALITY_WORDS[self.rule.grading]}s are truly equal, plan on {size} runs per arm to show it."
+        is_resampled = self.rule.method.pass_rate_change is paired.bootstrap_and_newcombe
+        if is_resampled and not clears_margin(
+            paired.pass_rate_parts(self.resampled)[0].low, self.rule.margin
+        ):
             advice += " The cases disagree with each other, so it takes more cases, not repeats."
         return advice

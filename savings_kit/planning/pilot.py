@@ -19,7 +19,7 @@ from savings_kit.io.sources import Source
 from savings_kit.options import CompareOptions
 from savings_kit.results import SIMULATED, Finding, accepting, doubts_among
 from savings_kit.stats.arrays import Flags, Floats
-from savings_kit.stats.population import Pilot, population, sampled
+from savings_kit.stats.population import Pilot, population, sampled, with_spread
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, VARIANT
 from savings_kit.stats.rule import Rule
 from savings_kit.stats.trials import judge_trials
@@ -92,8 +92,10 @@ class Study:
         return float(cases * self._population(repeats)[COST].sum(axis=0).mean())
 
     def run(self, cases: int, repeats: int, trials: int, tick: progress.Tick = int) -> Trials:
-        parts = []
-        for batch in judge_trials(sampled(self._population(repeats), cases), cases, trials, self.rule):
+        parts, totals = [], self._population(repeats)
+        if self.rule.method.needs_moments:
+            totals = with_spread(totals, self.pilot)
+        for batch in judge_trials(sampled(totals, cases), cases, trials, self.rule):
             relative = batch.cost.relative_change()
             clears = batch.is_cheaper & (relative.high < -self.at_least if self.at_least else True)
             parts.append(
@@ -152,6 +154,8 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
         )
         findings.append(Finding("pilot_has_one_arm", text))
     settings = resolve_settings(export, options)
+    if settings.rule.grading != "pass":
+        raise InputError("A pilot needs runs that pass or fail. Say what passes with threshold= or passing=.")
     paired = require_evidence(pair(export.runs, settings), "A pilot")
     if not paired.totals[COST].any(axis=-1).all():
         raise InputError(

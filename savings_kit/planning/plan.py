@@ -163,7 +163,13 @@ def plan(**options: Unpack[PlanOptions]) -> Plan:
         lacking = "cost_per_run (--cost-per-run)" if cost is None else "pass_rate (--pass-rate)"
         why = "".join(f" {finding.text}" for finding in findings)
         raise ConfigurationError(f"A plan needs {lacking}, or a history of recent jobs that gives it.{why}")
-    rule = study.rule if study else rule_of({name: options.get(name) for name in ("margin", "confidence")})
+    rule = (
+        study.rule
+        if study
+        else rule_of(
+            {name: options.get(name) for name in ("margin", "confidence", "method", "method_version")}
+        )
+    )
     setting = rate, rule.margin, rule.confidence
     runs, currency = 2 * cases * repeats, next((s.currency for s in samples if s.currency), "$")
     estimate = cost * HEADROOM * runs

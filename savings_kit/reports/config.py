@@ -26,7 +26,8 @@ class Config:
     reports: dict[str, dict[str, Any]]  # by name
 
 
-def read_config(source: files.PathLike | Mapping[str, Any]) -> Config:
+def read_config(source: files.PathLike | Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
+    """`overrides` go to every report whose kind takes them."""
     if isinstance(source, Mapping):
         place, base, document = "The configuration", Path.cwd(), source
     else:
@@ -43,6 +44,9 @@ def read_config(source: files.PathLike | Mapping[str, Any]) -> Config:
         if not isinstance(output, str | Path):
             raise ConfigurationError("output must be the path of a folder.")
         reports = _reports(document.get("report"), document.get("defaults", {}))
+        for report in reports.values():
+            kind = KINDS.get(str(report.get("kind")))
+            report |= {name: value for name, value in overrides.items() if kind and name in kind.options}
     except ConfigurationError as error:
         raise ConfigurationError(f"{place}: {error}") from None
     return Config(

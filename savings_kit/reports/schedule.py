@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, Unpack
 
 from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError, ReportError, SavingsKitError
 from savings_kit.io import files
+from savings_kit.option_declaration import lists_options, only, refuse_unknown
+from savings_kit.options import GateOptions
 from savings_kit.reports import history, manifest, publish
 from savings_kit.reports.config import Config, read_config
 from savings_kit.reports.write import Draft
@@ -85,7 +87,10 @@ class Reports(Result):
         )
 
 
-def write_reports(config: files.PathLike | Mapping[str, Any], *, force: bool = False) -> Reports:
+@lists_options
+def write_reports(
+    config: files.PathLike | Mapping[str, Any], *, force: bool = False, **options: Unpack[GateOptions]
+) -> Reports:
     """Make all the reports that a configuration lists, and update their history and their index page.
 
     Every report is checked before any notebook runs. One that fails does not stop the rest, and raises nothing:
@@ -95,6 +100,7 @@ def write_reports(config: files.PathLike | Mapping[str, Any], *, force: bool = F
         config: The path of a reports.toml, or a mapping of the same shape. Relative paths start from the file's
             folder, or for a mapping from the current folder.
         force: Make each report again, even if its inputs, parameters and versions have not changed.
+        **options: Those of `GateOptions`.
 
     Returns:
         A `Reports`, with the status of each report and the path of the index page.
@@ -111,7 +117,8 @@ def write_reports(config: files.PathLike | Mapping[str, Any], *, force: bool = F
         >>> done.ok, done.reports[0].status, done.reports[0].answer
         (True, 'written', 'yes')
     """
-    plan, force = read_config(config), checks.flag("force", force)
+    refuse_unknown(GateOptions, options)
+    plan, force = read_config(config, only(GateOptions, options)), checks.flag("force", force)
     if (plan.output / history.NAME).exists():
         history.read_history(plan.output)
     else:

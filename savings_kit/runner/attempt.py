@@ -5,10 +5,12 @@ import contextlib
 import copy
 import inspect
 import re
+import time
 import traceback
 from datetime import UTC, datetime
 from typing import Any
 
+from savings_kit import checks
 from savings_kit.errors import BudgetExceeded, CannotReplay
 from savings_kit.io.costs.spend import UNKNOWN, Spend
 from savings_kit.io.formats.journal import TIMEOUT
@@ -19,6 +21,7 @@ from savings_kit.runner.outcome import Halt, Outcome, RunContext
 
 async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: float | None) -> dict[str, Any]:
     started = datetime.now(UTC).isoformat(timespec="seconds")
+    began = time.monotonic()
     try:
         outcome = await _outcome(arm, given, context, timeout)
     finally:
@@ -32,6 +35,8 @@ async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: fl
         "reason": None if outcome.reason is None else str(outcome.reason),
         "model": None if outcome.model is None else str(outcome.model),
         "started_at": started,
+        "seconds": round(time.monotonic() - began, 3),
+        **({} if outcome.score is None else {"score": checks.number_or_percent("score", outcome.score)}),
         **({"unaccounted": sorted(context._unaccounted)} if context._unaccounted else {}),
     }
 

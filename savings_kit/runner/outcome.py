@@ -21,6 +21,7 @@ class Outcome:
 
     Attributes:
         passed: Whether the run's answer was right. None is an ungraded run, which counts as an error.
+        score: In place of `passed`, as a share of its range, from 0 to 1. The scores are then compared.
         cost: The run's whole cost. If None, it is the sum of what `RunContext.spend` recorded, or else unknown.
             The same goes for each of the token counts.
         input_tokens: The input tokens, without those read from or written to the prompt cache.
@@ -36,9 +37,10 @@ class Outcome:
         ConfigurationError: `passed`, the status, the cost or a count is not valid. This ends the whole comparison.
     """
 
-    passed: bool | None
+    passed: bool | None = None
     cost: float | None = None
     _: KW_ONLY
+    score: float | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
@@ -51,6 +53,8 @@ class Outcome:
         try:
             if self.passed is not None:
                 checks.flag("passed", self.passed)
+            if self.score is not None:
+                checks.fraction("score", self.score, zero=True, one=True)
             checks.choice("status", self.status, schema.STATUSES)
             self._spend()
         except ConfigurationError as error:

@@ -175,7 +175,9 @@ async def _run(
             ledger = Ledger(budget, planned.cost_per_run, record.journal.spent)
             await _run_what_is_missing(experiment, ledger, record, options["concurrency"], options["timeout"])
             finished = record.journal.source_runs({})
-    return compare(exports.combined([finished]), accept=options["accept"])
+    return compare(
+        exports.combined([finished]), **{name: options[name] for name in ("accept", "goal", "cost_margin")}
+    )
 
 
 async def _run_what_is_missing(

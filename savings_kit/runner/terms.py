@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from savings_kit import checks
+from savings_kit.comparison.settings import rule_of
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.formats.journal import Journal
 from savings_kit.option_declaration import declared, refuse_unknown, resolved
@@ -38,7 +39,12 @@ def journal_settings(options: Mapping[str, Any], prepared: list[PreparedArm]) ->
         for name, option in declared(JudgeOptions).items()
         if option.is_stated and name != "comparison_id"
     ]
-    settings = {name: options[name] for name in (*names, "repeats", "timeout")}
+    settings = {name: options[name] for name in (*names, "repeats", "timeout", "ungraded")}
+    settings["method_version"] = (method := rule_of(options).method).version
+    if method.needs_moments and options["repeats"] < 2:
+        raise ConfigurationError(
+            f"The {method.name} method needs at least 2 repeats. Give more, or choose another method."
+        )
     return settings | {"cost_basis": basis or options["cost_basis"] or "reported"}
 
 

@@ -1,6 +1,8 @@
 """The methods of a paired comparison. docs/methods.md gives their formulas, and `method_words` their words."""
 
-from savings_kit.stats import paired, power, resampling
+from dataclasses import replace
+
+from savings_kit.stats import paired, power, resampling, suite
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.resampled import BASELINE, PASSES, RUNS, ResampledTotals
 from savings_kit.stats.rule import Method
@@ -27,7 +29,22 @@ def _cases(totals: ResampledTotals, target_power: float) -> int:
     return max(size, totals.cases + 1)
 
 
-STANDARD = Method(
+def _with_scores(method: Method) -> Method:
+    """There is no published rule for scores, so they are judged case by case, and cost as the method has it."""
+    return replace(
+        method,
+        for_scores=replace(
+            method,
+            weigh=lambda totals: paired.with_case_scores(method.weigh(totals), totals),
+            draws=(resampling.case_counts, resampling.case_subsets),
+            pass_rate_change=paired.score_change,
+            needs_more="cases",
+            size_needed=_cases,
+        ),
+    )
+
+
+_STANDARD = Method(
     name="standard",
     version=1,
     weigh=_pool_runs,
@@ -35,11 +52,12 @@ STANDARD = Method(
     pass_rate_change=paired.bootstrap_and_newcombe,
     ratio_change=paired.Ratio.bootstrap_change,
     relative_ratio_change=paired.Ratio.bootstrap_relative_change,
+    ratio_levels=paired.Ratio.bootstrap_levels,
     needs_more="runs",
     size_needed=_runs_per_arm,
     distrusts_budget_cuts=False,
 )
-ROBUST = Method(
+_FIRST_ROBUST = Method(
     name="robust",
     version=1,
     weigh=_weigh_cases_alike,
@@ -47,8 +65,35 @@ ROBUST = Method(
     pass_rate_change=paired.score_on_cases,
     ratio_change=paired.Ratio.sign_flip_change,
     relative_ratio_change=paired.Ratio.sign_flip_relative_change,
+    ratio_levels=paired.Ratio.bootstrap_levels,
     needs_more="cases",
     size_needed=_cases,
     distrusts_budget_cuts=True,
 )
-METHODS = {method.name: method for method in (STANDARD, ROBUST)}
+STANDARD = _with_scores(_STANDARD)
+ROBUST = _with_scores(
+    replace(
+        _FIRST_ROBUST,
+        version=2,
+        ratio_change=paired.Ratio.guarded_change,
+        relative_ratio_change=paired.Ratio.guarded_relative_change,
+    )
+)
+SUITE = Method(
+    name="suite",
+    version=1,
+    weigh=suite.weigh,
+    draws=(),
+    pass_rate_change=suite.quality_change,
+    ratio_change=suite.change,
+    relative_ratio_change=suite.relative_change,
+    ratio_levels=suite.levels,
+    needs_more="runs",
+    size_needed=suite.runs_per_arm,
+    distrusts_budget_cuts=True,
+    needs_moments=True,
+)
+METHODS = {method.name: method for method in (STANDARD, ROBUST, SUITE)}
+VERSIONS = {
+    (method.name, method.version): method for method in (_with_scores(_FIRST_ROBUST), *METHODS.values())
+}

@@ -10,6 +10,8 @@ from savings_kit.stats.arrays import ROUNDING, Floats, Interval
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals, draw
 from savings_kit.stats.rule import Rule
 
+CASES = -1  # the quantity that `with_case_scores` adds
+
 
 def pass_rates(totals: ResampledTotals) -> Interval:
     """Each arm's pass rate, along the last axis."""
@@ -42,35 +44,56 @@ def score_on_cases(totals: ResampledTotals) -> Interval:
     return proportions.paired_score(mean, totals.mean_square, totals.cases, totals.rule.confidence)
 
 
+def with_case_scores(table: Floats, totals: Floats) -> Floats:
+    """`table` with each case's mean score in place of passes, and a last quantity that counts the cases."""
+    table = np.concatenate([table, np.ones_like(table[..., :1, :, :])], axis=-3)
+    table[..., PASSES, :, :] = totals[..., PASSES, :, :] / totals[..., RUNS, :, :]
+    return table
+
+
+def score_change(totals: ResampledTotals) -> Interval:
+    """The low end must allow for unseen cases that break. The high end only ever shows a fall, and need not."""
+    value, low, _ = score_on_cases(totals)
+    high = Ratio(totals, PASSES, CASES).sign_flip_change().high
+    return Interval(value, low, np.minimum(np.where(np.abs(high) <= ROUNDING, 0.0, high), 1))
+
+
 def mean_difference(values: Floats, rule: Rule, tick: Tick = int) -> Interval:
     """The mean of the cases' `values` (arm, case), variant minus baseline. A mean is a ratio: a total per case."""
     one_each = np.ones_like(values)
-    return Ratio(draw(np.stack([one_each, one_each, values]), rule, tick), COST, RUNS).change()
+    ratio = Ratio(draw(np.stack([one_each, one_each, values]), rule, tick), COST, RUNS)
+    interval = (
+        ratio.sign_flip_change() if resampling.case_subsets in rule.method.draws else ratio.bootstrap_change()
+    )
+    return _rounded_to_zero(interval, np.abs(values).max(keepdims=False) + 1)
 
 
 class Ratio:
     """One quantity per unit of another, such as cost per pass: each arm's, and the change between them."""
 
     def __init__(self, totals: ResampledTotals, top: int = COST, bottom: int = PASSES) -> None:
-        self._totals, self._top, self._bottom = totals, top, bottom
+        self.totals, self.top, self.bottom = totals, top, bottom
         self._confidence = totals.rule.confidence
         observed = _per(totals.observed[..., top, :], totals.observed[..., bottom, :])
         self.observed: Floats = np.where(np.isinf(observed), np.nan, observed)
         self._baseline, self._variant = self.observed[..., BASELINE], self.observed[..., VARIANT]
 
     def arms(self) -> Interval:
-        """Each arm's ratio, along the last axis."""
+        """Each arm's ratio along the last axis, by the rule's method."""
+        return self.totals.rule.method.ratio_levels(self)
+
+    def bootstrap_levels(self) -> Interval:
         return Interval(self.observed, *resampling.percentile_ends(self._drawn.copy(), self._confidence))
 
     def change(self) -> Interval:
         """Variant minus baseline, by the rule's method."""
-        interval = self._totals.rule.method.ratio_change(self)
+        interval = self.totals.rule.method.ratio_change(self)
         return _rounded_to_zero(interval, np.abs(self.observed).max(axis=-1))
 
     def relative_change(self) -> Interval:
         """As a share of the baseline's, by the rule's method. Nothing costs under 0, so it is at least -1."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            value, low, high = self._totals.rule.method.relative_ratio_change(self)
+            value, low, high = self.totals.rule.method.relative_ratio_change(self)
         return _rounded_to_zero(Interval(value, np.maximum(low, -1), high), np.maximum(1, 1 + value))
 
     def bootstrap_change(self) -> Interval:
@@ -91,28 +114,61 @@ class Ratio:
             *(end / self._baseline for end in self._sign_flip_ends)
         )
 
+    def guarded_change(self) -> Interval:
+        scale = np.where(self._baseline > 0, self._baseline, 1.0)
+        return self.sign_flip_change().widened(*(end * scale for end in self._guard))
+
+    def guarded_relative_change(self) -> Interval:
+        return self.sign_flip_relative_change().widened(*self._guard)
+
+    @cached_property
+    def _guard(self) -> tuple[Floats, Floats]:
+        """Ends of the relative change that allow for unseen cases, each half as telling as the most telling one
+        seen."""
+        spread = self.totals.over_cases(lambda totals: log_ratio_spread(totals, self.top, self.bottom))
+        with np.errstate(all="ignore"):
+            ratio = self._variant / self._baseline
+            factor = np.exp(
+                proportions.reach(spread[..., 0], 0.5 * spread[..., 1] / self.totals.cases, self._confidence)
+            )
+            ends = ratio / factor - 1, ratio * factor - 1
+        is_defined = np.isfinite(ratio) & ~np.isnan(factor)  # an arm that cost nothing has no logarithm
+        return np.where(is_defined, ends[0], np.inf), np.where(is_defined, ends[1], -np.inf)
+
     @cached_property
     def _drawn(self) -> Floats:
-        resampled = self._totals.drawn[resampling.case_counts]
-        return _per(resampled[..., self._top, :, :], resampled[..., self._bottom, :, :])
+        resampled = self.totals.drawn[resampling.case_counts]
+        return _per(resampled[..., self.top, :, :], resampled[..., self.bottom, :, :])
 
     @cached_property
     def _sign_flip_ends(self) -> tuple[Floats, Floats]:
         """Invert the sign-flip test on each case's linearised share of the change."""
-        totals, subsets = self._totals, self._totals.drawn[resampling.case_subsets]
+        totals, subsets = self.totals, self.totals.drawn[resampling.case_subsets]
         rank = resampling.subset_rank(totals.cases, totals.rule.resamples, self._confidence)
         change = self._variant - self._baseline
         if rank == 0:
             return np.full_like(change, -np.inf), np.full_like(change, np.inf)
         with np.errstate(invalid="ignore", divide="ignore"):
             residual = (
-                subsets[..., self._top, :, :] - self.observed[..., None] * subsets[..., self._bottom, :, :]
+                subsets[..., self.top, :, :] - self.observed[..., None] * subsets[..., self.bottom, :, :]
             )
-            residual *= totals.cases / totals.observed[..., self._bottom, :, None]
-            size = subsets[..., RUNS, BASELINE, :]  # each case weighs one run
+            residual *= totals.cases / totals.observed[..., self.bottom, :, None]
+            size = subsets[..., CASES if self.bottom == CASES else RUNS, BASELINE, :]  # each case weighs one
             means = (residual[..., VARIANT, :] - residual[..., BASELINE, :]) / size
         low, high = resampling.order_ends(means, rank - 1)
         return change + low, change + high
+
+
+def log_ratio_spread(totals: Floats, top: int, bottom: int) -> Floats:
+    """Along the last axis: the variance of the log of variant over baseline, and the largest case's share of it."""
+    cases = totals.shape[-1]
+    with np.errstate(all="ignore"):
+        tops, bottoms = (totals[..., row, :, :] / totals[..., RUNS, :, :] for row in (top, bottom))
+        shares = tops / tops.mean(axis=-1, keepdims=True) - bottoms / bottoms.mean(axis=-1, keepdims=True)
+        shares = shares[..., VARIANT, :] - shares[..., BASELINE, :]  # their mean is zero
+        return np.stack(
+            [(shares**2).sum(axis=-1) / (cases * (cases - 1.0)), np.abs(shares).max(axis=-1)], axis=-1
+        )
 
 
 def _per(top: Floats, bottom: Floats) -> Floats:

@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import betaln, expit
 
 from savings_kit.stats.arrays import Floats, Ints
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, VARIANT
+from savings_kit.stats.resampled import BASELINE, COST, PASSES, VARIANT, with_moments
 from savings_kit.stats.trials import Tables
 
 _SIZE = 20_000  # cases, before each is mirrored
@@ -52,6 +52,27 @@ class Pilot:
         within = ((self.levelled**2).sum(axis=-1) - self.runs * means**2) / np.maximum(self.runs - 1, 1)
         between = (np.diff(means[:, repeated], axis=0) ** 2).sum()
         return float(np.clip((within / self.runs)[:, repeated].sum() / between, 0, 1)) if between else 0.0
+
+    @cached_property
+    def within_cases(self) -> tuple[Floats, float]:
+        """Each case's squared coefficient of variation in cost between repeats; and how cost goes with passing
+        there."""
+        ran = np.arange(self.cost.shape[-1]) < self.runs[..., None]
+        means = self.levelled.sum(axis=-1) / self.runs
+        relative = ran * np.divide(
+            self.levelled - means[..., None],
+            means[..., None],
+            np.zeros(ran.shape),
+            where=means[..., None] > 0,
+        )
+        passing = ran * (self.passed - (self.passed.sum(axis=-1) / self.runs)[..., None])
+        freedom, squares = (self.runs - 1).sum(axis=0), (relative**2).sum(axis=(0, 2))
+        if not freedom.any():  # one run a case: take all that the arms differ by for noise
+            gaps = np.diff(means, axis=0)[0] / np.maximum(means.mean(axis=0), 1e-300)
+            return np.full(len(gaps), np.mean(gaps**2) / 2), 0.0
+        scale = np.sqrt((relative**2).sum(axis=-1) * (passing**2).sum(axis=-1)).sum()
+        variation = np.where(freedom > 0, squares / np.maximum(freedom, 1), squares.sum() / freedom.sum())
+        return variation, float((relative * passing).sum() / scale) if scale else 0.0
 
     @cached_property
     def difficulty(self) -> tuple[float, float, Floats]:
@@ -97,6 +118,16 @@ def population(pilot: Pilot, repeats: int, saving: float, change: float, seed: i
     per_success = totals[COST].sum(axis=-1) / totals[PASSES].sum(axis=-1)
     totals[COST, VARIANT] *= (1 - saving) * per_success[BASELINE] / per_success[VARIANT]
     return totals
+
+
+def with_spread(totals: Floats, pilot: Pilot) -> Floats:
+    """A `population` with the moments of its runs, which vary around their case's cost as the pilot's did."""
+    runs, passes, cost = totals
+    variation, correlation = pilot.within_cases
+    spread = (runs - 1) * np.tile(variation, totals.shape[-1] // len(variation)) * (cost / runs) ** 2
+    together = correlation * np.sqrt(spread * passes * (1 - passes / runs))
+    squares = np.stack([runs, passes, cost**2 / runs + spread])
+    return with_moments(totals, squares, np.stack([passes, passes, cost * passes / runs + together]))
 
 
 def sampled(totals: Floats, cases: int) -> Tables:

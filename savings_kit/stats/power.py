@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import gammaln, ndtri, xlog1py, xlogy
 
 from savings_kit.stats import proportions, resampling
-from savings_kit.stats.verdict import MINIMUM_CASES, clears_margin
+from savings_kit.stats.gate import clears_margin
+from savings_kit.stats.verdict import MINIMUM_CASES
 
 MAX_RUNS = 1_000_000  # per arm: where the search for a size gives up
 _ALWAYS_TRIED = 32  # at tiny sizes a fluke can reach a low power that larger sizes miss

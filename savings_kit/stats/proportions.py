@@ -15,9 +15,9 @@ def wilson(passes: ArrayLike, runs: ArrayLike, confidence: float) -> Interval:
     k, n = np.asarray(passes, float), np.asarray(runs, float)
     z = z_score(confidence)
     centre = k + z * z / 2
-    reach = z * np.sqrt(np.maximum(k * (n - k) / n, 0) + z * z / 4)
-    low = np.where(k <= 0, 0.0, (centre - reach) / (n + z * z))
-    high = np.where(k >= n, 1.0, (centre + reach) / (n + z * z))
+    half = z * np.sqrt(np.maximum(k * (n - k) / n, 0) + z * z / 4)
+    low = np.where(k <= 0, 0.0, (centre - half) / (n + z * z))
+    high = np.where(k >= n, 1.0, (centre + half) / (n + z * z))
     return Interval(k / n, low, high)
 
 
@@ -41,9 +41,16 @@ def paired_score(mean: Floats, mean_square: Floats, cases: int, confidence: floa
     z2 = z_score(confidence) ** 2
     variance = np.maximum(mean_square - mean**2, 0)
 
-    def reach(centre: Floats) -> Floats:
+    def distance(centre: Floats) -> Floats:
         slope = z2 * ((1 - mean_square) / np.maximum(1 + centre, 1e-12) + 2 * centre)
         root: Floats = (slope + np.sqrt(slope**2 + 4 * (cases + z2) * z2 * variance)) / (2 * (cases + z2))
         return root
 
-    return Interval(mean, np.maximum(mean - reach(mean), -1), np.minimum(mean + reach(-mean), 1))
+    return Interval(mean, np.maximum(mean - distance(mean), -1), np.minimum(mean + distance(-mean), 1))
+
+
+def reach(variance: Floats, unseen: Floats, confidence: float) -> Floats:
+    """The positive root of h^2 = z^2 (variance + unseen h): unseen runs are just common enough to reach the bound."""
+    z2 = z_score(confidence) ** 2
+    root: Floats = (z2 * unseen + np.sqrt((z2 * unseen) ** 2 + 4 * z2 * variance)) / 2
+    return root

@@ -16,6 +16,7 @@ from savings_kit.stats.rule import Rule
 
 RUNS, PASSES, COST = 0, 1, 2  # further quantities, such as tokens, follow these. Scores stand in for passes
 BASELINE, VARIANT = 0, 1
+_BATCH_CELLS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,19 @@ class ResampledTotals:
     observed: Floats  # (..., quantity, arm)
     drawn: Mapping[Draw, Floats]  # (..., quantity, arm, draw), for each of the method's ways to draw
     mean_square: Floats  # (...), of the per-case differences in pass rate
+    over_cases: Callable[
+        [Callable[[Floats], Floats]], Floats
+    ]  # applies a function to the case totals as given
+
+
+def with_moments(totals: Floats, squares: Floats, products: Floats) -> Floats:
+    """Below the totals, the sum of each quantity's squares, and of its products with the run's pass or score."""
+    return np.concatenate([totals, squares, products], axis=-3)
+
+
+def moments(totals: Floats) -> list[Floats]:
+    """The three parts of `with_moments`."""
+    return np.split(totals, 3, axis=-3)
 
 
 def draw(totals: Floats, rule: Rule, tick: Tick = int) -> ResampledTotals:
@@ -36,7 +50,9 @@ def draw(totals: Floats, rule: Rule, tick: Tick = int) -> ResampledTotals:
         return (rows @ weights.T).reshape(*table.shape[:-1], -1)
 
     drawn = _over_draws(multiply, cases, rule, tick)
-    return ResampledTotals(rule, cases, table.sum(axis=-1), drawn, _squares(totals).mean(axis=-1))
+    return ResampledTotals(
+        rule, cases, table.sum(axis=-1), drawn, _squares(totals).mean(axis=-1), lambda apply: apply(totals)
+    )
 
 
 def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = int) -> ResampledTotals:
@@ -55,10 +71,18 @@ def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = in
         np.cumsum(values[..., None, :0:-1] * weights[:, ::-1], axis=-1, out=after[..., 1:])
         return np.moveaxis(before[..., left_out] + after[..., cases - left_out], -1, 0)
 
+    def over_cases(apply: Callable[[Floats], Floats]) -> Floats:
+        parts, places = [], np.arange(cases)
+        for some in np.array_split(
+            left_out, min(len(left_out), 1 + len(left_out) * totals.size // _BATCH_CELLS)
+        ):
+            parts.append(apply(np.moveaxis(totals[..., places + (places >= some[:, None])], -2, 0)))
+        return np.concatenate(parts)
+
     once = np.ones((1, cases))
     drawn = _over_draws(lambda weights: without_each(table, weights), cases, rule, tick)
     mean_square = without_each(_squares(totals), once)[..., 0] / cases
-    return ResampledTotals(rule, cases, without_each(table, once)[..., 0], drawn, mean_square)
+    return ResampledTotals(rule, cases, without_each(table, once)[..., 0], drawn, mean_square, over_cases)
 
 
 def _over_draws(total: Callable[[Floats], Floats], cases: int, rule: Rule, tick: Tick) -> dict[Draw, Floats]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from savings_kit.stats.arrays import Floats
-from savings_kit.stats.resampled import draw
+from savings_kit.stats.arrays import Floats, Ints
+from savings_kit.stats.resampled import PASSES, RUNS, draw, with_moments
 from savings_kit.stats.rule import Rule
 from savings_kit.stats.verdict import Judgement, judge
 
@@ -33,3 +33,31 @@ def swapped(totals: Floats, cases: int) -> Tables:
         return np.where(rng.random((count, 1, 1, cases)) < 0.5, picked, picked[:, :, ::-1])
 
     return tables
+
+
+def dealt(runs: Floats, counts: Ints, cases: int) -> Tables:
+    """Tables of `cases` of these cases, each with its runs dealt out anew between the arms: no case has a true change.
+
+    `runs` is (quantity, case, run), padded with zeros, and `counts` (arm, case) says how many each arm is dealt.
+    """
+
+    def tables(rng: np.random.Generator, count: int) -> Floats:
+        parts = []
+        for _ in range(count):
+            chosen = rng.permutation(runs.shape[1])[:cases]
+            picked, (first, second) = runs[:, chosen], counts[:, chosen, None]
+            rank = (rng.random(picked.shape[1:]) - picked[RUNS]).argsort().argsort()  # the padding comes last
+            in_arm = np.stack([rank < first, (rank >= first) & (rank < first + second)])
+            parts.append(summed(picked[:, None] * in_arm))
+        return np.stack(parts)
+
+    return tables
+
+
+def summed(runs: Floats) -> Floats:
+    """From runs (..., quantity, arm, case, run) to case totals with their moments."""
+    return with_moments(
+        runs.sum(axis=-1),
+        (runs**2).sum(axis=-1),
+        (runs * runs[..., PASSES : PASSES + 1, :, :, :]).sum(axis=-1),
+    )

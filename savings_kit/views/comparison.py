@@ -8,6 +8,7 @@ from savings_kit.comparison.result import Arm, Comparison, Measure
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
 from savings_kit.results import Estimate
+from savings_kit.stats.methods import METHODS
 from savings_kit.views import parts
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 from savings_kit.views.parts import signed_percent, with_interval
@@ -37,8 +38,10 @@ NOT_PROVED = Bullets(
 
 
 def describe(result: Comparison) -> Document:
-    headline = REASONS[result.verdict.reason].headline
-    answer = [parts.answer(headline, result.verdict.text, result._answer(), result.findings)]
+    more = [
+        text for text in (_about_goal(result), result._about_dear_runs) if text not in result.verdict.text
+    ]
+    answer = [parts.answer(headline(result), result.verdict.text, result._answer(), result.findings, more)]
     measured = result.cases > 0
     return Document(
         [
@@ -51,6 +54,23 @@ def describe(result: Comparison) -> Document:
             Section("limits", "What this does not prove", [NOT_PROVED], brief=False),
             Section("footnote", "", [Paragraph(footnote(result), quiet=True)]),
         ]
+    )
+
+
+def headline(result: Comparison) -> str:
+    if result._goal[0] == "no_worse":
+        return {"yes": "No worse", "no": "Worse", "open": "Not shown to be no worse"}[result.gate()]
+    if result.verdict.quality == "worse" and result.verdict.reason != "costs_more":
+        return "No measured saving: quality fell"
+    return REASONS[result.verdict.reason].headline
+
+
+def _about_goal(result: Comparison) -> str:
+    if result._goal[0] != "no_worse":
+        return ""
+    return (
+        f"{headline(result)}. The goal is a fall in quality of less than {wording.margin_points(result.margin)}, and a "
+        f"rise in cost of less than {wording.level(result._goal[1])}."
     )
 
 
@@ -239,7 +259,12 @@ def footnote(result: Comparison) -> str:
     notes = [
         f"{result.method.capitalize()} method (version {result.method_version}), "
         f"margin {wording.margin_points(result.margin)}, "
-        f"confidence {wording.level(result.confidence)}, {result.resamples:,} resamples, seed {result.seed}."
+        f"confidence {wording.level(result.confidence)}, "
+        + (
+            f"{result.resamples:,} resamples, seed {result.seed}."
+            if METHODS[result.method].draws
+            else "no resampling."
+        )
     ]
     notes.append(METHOD_WORDS[result.method].scope)
     if result.comparison_id:

@@ -23,6 +23,7 @@ from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
 from savings_kit.options import ReadOptions
 from savings_kit.results import SIMULATED, Finding, HoldsMappings
+from savings_kit.stats.methods import VERSIONS
 
 _FACTS = ("baseline", "variant", "stopped", "cost_basis")
 
@@ -36,7 +37,8 @@ class Export(HoldsMappings):
         stated: Every value that the file states, known to us or not, under lower-case dotted keys.
         source: The file's name, for messages.
         baseline, variant: The arms' names.
-        method, margin, confidence, resamples, seed, comparison_id, errors, missing_cost, cost_basis: As for `compare`.
+        method, method_version, margin, confidence, resamples, seed: As for `compare`.
+        comparison_id, errors, missing_cost, cost_basis: As for `compare`.
         stopped: Why the comparison ended early, if it did.
     """
 
@@ -55,6 +57,7 @@ class Export(HoldsMappings):
     missing_cost: str | None = None
     cost_basis: str | None = None
     stopped: str | None = None
+    method_version: int | None = None
     _requests: pd.DataFrame | None = field(default=None, repr=False)
     _conflicts: Mapping[str, str] = field(
         default_factory=dict, repr=False
@@ -150,6 +153,8 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
     _check_format(values, table.source)
     settings = stated.settings(values, table.source)
     ours = stated.is_ours(values)
+    if not ours or (settings.get("method"), settings.get("method_version")) not in VERSIONS:
+        settings.pop("method_version", None)  # another tool's, or a later release's
     stored = None
     if ours:
         options = {**options, "input_includes_cache": False}

@@ -77,9 +77,17 @@ class Journal:
             raise InputError(
                 f"{self.source}: no run has finished yet. Start the comparison again to resume it."
             )
-        loaded = load_table(from_records(list(self.runs.values()), self.source), options, stored=Provenance())
+        loaded = load_table(
+            from_records(list(self.runs.values()), self.source),
+            options,
+            stored=Provenance(grading=self._grading()),
+        )
         with spend.written_by("savings_kit", self.source):
-            values = {**self.header["settings"], "comparison_id": self.header["comparison_id"]}
+            values = {
+                "method_version": 1,
+                **self.header["settings"],
+                "comparison_id": self.header["comparison_id"],
+            }
             facts = {
                 "baseline": ARMS[0],
                 "variant": ARMS[1],
@@ -88,6 +96,13 @@ class Journal:
             }
             loaded.provenance.findings += self._findings()
             return with_settings(loaded, stated.settings(values, self.source) | facts)
+
+    def _grading(self) -> str | None:
+        if self.header.get("settings", {}).get("ungraded"):
+            return "none"
+        ended_well = [run for run in self.runs.values() if run["status"] == "ok"]
+        is_scored = any(run.get("score") is not None for run in ended_well)
+        return "score" if is_scored and all(run.get("passed") is None for run in ended_well) else None
 
     def _findings(self) -> list[Finding]:
         found = [Finding(item["code"], item["text"]) for item in self.header["findings"]]

@@ -97,7 +97,7 @@ def settings(stated: Mapping[str, Any], source: str) -> dict[str, Any]:
         try:
             found[name] = _parsed(name, f"{value} points" if key.endswith("_points") else value)
         except ConfigurationError as error:
-            if is_ours(stated) or name in ("margin", "confidence"):
+            if (is_ours(stated) and name != "method_version") or name in ("margin", "confidence"):
                 raise InputError(f"{source}: the stated {error} Correct that line of the file.") from None
     return found
 

@@ -1,6 +1,7 @@
 """How each run did: a pass or a failure, a score, or no grade; and its status."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,29 @@ def read_grades(
         why = named(np.where(ungraded, 0, BLANK), ["ungraded"])
         grades["reason"] = why if reason is None else pc.coalesce(reason, why)
     return grades
+
+
+def take_shares(cells: Cells, options: Mapping[str, Any], provenance: Provenance) -> None:
+    """A table with no passes may have our own column `score`, which runs from 0 to 1. Any other needs its range."""
+    is_told = any(options[name] is not None for name in ("threshold", "score_range", "passing"))
+    if (
+        is_told
+        or options["ungraded"]
+        or provenance.grading
+        or "passed" in cells
+        or "score" not in cells.table.header
+    ):
+        return
+    cells.take("score", list(cells.table.header).index("score"))
+    with suppress(InputError):
+        scores = cells.scores("score")[0]
+        if ((scores > 0) & (scores < 1)).any() and not ((scores < 0) | (scores > 1)).any():
+            provenance.grading = "score"
+            provenance.findings.append(
+                Finding("score_is_share", "The column 'score' is taken to run from 0 to 1.")
+            )
+            return
+    cells.drop("score")
 
 
 def has_no_grade(cells: Cells) -> bool:

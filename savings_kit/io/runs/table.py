@@ -88,6 +88,7 @@ def load_table(
     options = resolved(ReadOptions, given)
     grades.refuse_mixed_options(options)
     cells, provenance, guessed = _locate(table, options, stored)
+    grades.take_shares(cells, options, provenance)
     data = _names(cells)
     _refuse_missing(cells, data, options, provenance, needs_arm=needs_arm)
     before = len(cells)

@@ -1,0 +1,134 @@
+"""Intervals for one fixed suite of cases, in which only the noise between runs counts. Nothing is resampled.
+
+A cell is a case in an arm. One with a single run shows no noise, so its variance is infinite.
+"""
+
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from savings_kit.stats.arrays import Floats, Interval
+from savings_kit.stats.paired import Ratio
+from savings_kit.stats.power import MAX_RUNS
+from savings_kit.stats.proportions import reach, z_score
+from savings_kit.stats.resampled import BASELINE, PASSES, RUNS, VARIANT, ResampledTotals, moments
+
+
+def weigh(totals: Floats) -> Floats:
+    """Every cell counts as if it had as many runs as the one with the fewest."""
+    sums = moments(totals)[0]
+    runs = sums[..., RUNS : RUNS + 1, :, :]
+    weighed: Floats = sums * (runs.min(axis=(-2, -1), keepdims=True) / runs)
+    return weighed
+
+
+def _variance_of_means(spread: Floats, runs: Floats) -> Floats:
+    """Of each cell's mean, from the sum of its squared deviations."""
+    with np.errstate(all="ignore"):
+        return np.where(runs > 1, np.maximum(spread, 0) / (runs * (runs - 1)), np.inf)
+
+
+def _quality_variance(totals: Floats) -> Floats:
+    """Along the last axis: the variance of the change, and the runs that an arm is taken to have."""
+    sums, squares, _ = moments(totals)
+    runs, cases = sums[..., RUNS, :, :], totals.shape[-1]
+    spread = squares[..., PASSES, :, :] - sums[..., PASSES, :, :] ** 2 / runs
+    variance = _variance_of_means(spread, runs).sum(axis=(-2, -1)) / cases**2
+    return np.stack([variance, cases * runs.min(axis=(-2, -1))], axis=-1)
+
+
+def _half_width(variance: Floats, runs: Floats, confidence: float) -> Floats:
+    z2 = z_score(confidence) ** 2
+    half: Floats = (z2 / runs + np.sqrt((z2 / runs) ** 2 + 4 * (1 + z2 / runs) * z2 * variance)) / (
+        2 * (1 + z2 / runs)
+    )
+    return half
+
+
+def quality_change(totals: ResampledTotals) -> Interval:
+    rates, spread = (
+        totals.observed[..., PASSES, :] / totals.observed[..., RUNS, :],
+        totals.over_cases(_quality_variance),
+    )
+    change = rates[..., VARIANT] - rates[..., BASELINE]
+    half = _half_width(spread[..., 0], spread[..., 1], totals.rule.confidence)
+    return Interval(change, np.maximum(change - half, -1), np.minimum(change + half, 1))
+
+
+def runs_per_arm(totals: ResampledTotals, target_power: float) -> int | None:
+    """Of the same cases, at which an unchanged quality is shown with that power, by the normal approximation."""
+    variance, runs = totals.over_cases(_quality_variance)
+    if not np.isfinite(variance):
+        return 2 * totals.cases
+    sizes = totals.cases * np.arange(runs // totals.cases + 1, MAX_RUNS // totals.cases + 1)
+    variances = variance * runs / sizes
+    enough = (
+        _half_width(variances, sizes, totals.rule.confidence) + ndtri(target_power) * np.sqrt(variances)
+        < totals.rule.margin
+    )
+    return int(sizes[enough.argmax()]) if enough.any() else None
+
+
+def log_ratio_parts(totals: Floats, top: int, bottom: int) -> Floats:
+    """(..., part, arm): the variance of an arm's log ratio, its share of the degrees of freedom, and its unseen
+    term."""
+    sums, squares, products = moments(totals)
+    runs = sums[..., RUNS, :, :]
+    cross = (products if bottom == PASSES else sums)[..., top, :, :]
+    with np.errstate(all="ignore"):
+        tops, bottoms = ((sums[..., row, :, :] / runs).sum(axis=-1, keepdims=True) for row in (top, bottom))
+        own = squares[..., top, :, :] / tops**2 + squares[..., bottom, :, :] / bottoms**2
+        mean = sums[..., top, :, :] / tops - sums[..., bottom, :, :] / bottoms
+        variances = _variance_of_means(own - 2 * cross / (tops * bottoms) - mean**2 / runs, runs)
+        parts = variances, variances**2 / np.maximum(runs - 1, 1), own / runs**2
+    return np.stack([part.sum(axis=-1) for part in parts], axis=-2)
+
+
+def _reach(variance: Floats, share: Floats, unseen: Floats, confidence: float) -> Floats:
+    """With the variance widened by Satterthwaite's degrees of freedom."""
+    with np.errstate(all="ignore"):
+        freedom = np.where((share > 0) & np.isfinite(share), variance**2 / share, 1.0)
+        widened = variance * (stdtrit(freedom, 0.5 + confidence / 2) / z_score(confidence)) ** 2
+        return reach(widened, unseen, confidence)
+
+
+def _parts(ratio: Ratio) -> Floats:
+    return np.moveaxis(
+        ratio.totals.over_cases(partial(log_ratio_parts, top=ratio.top, bottom=ratio.bottom)), -2, 0
+    )
+
+
+def levels(ratio: Ratio) -> Interval:
+    variance, share, unseen = _parts(ratio)
+    with np.errstate(all="ignore"):
+        factor = np.where(
+            ratio.observed > 0, np.exp(_reach(variance, share, unseen, ratio.totals.rule.confidence)), 1
+        )
+        return Interval(ratio.observed, ratio.observed / factor, ratio.observed * factor)
+
+
+def relative_change(ratio: Ratio) -> Interval:
+    variance, share, unseen = _parts(ratio)
+    before, after = ratio.observed[..., BASELINE], ratio.observed[..., VARIANT]
+    below, above = (
+        _reach(variance.sum(axis=-1), share.sum(axis=-1), unseen[..., arm], ratio.totals.rule.confidence)
+        for arm in (BASELINE, VARIANT)
+    )
+    with np.errstate(all="ignore"):
+        value = np.where(before > 0, after / before, np.nan)
+        low, high = (np.where(after > 0, value * np.exp(end), value) for end in (-below, above))
+    return Interval(value - 1, low - 1, high - 1)
+
+
+def change(ratio: Ratio) -> Interval:
+    """The relative change in money. Where an arm cost nothing, the other's own interval is all that there is."""
+    before, after = ratio.observed[..., BASELINE], ratio.observed[..., VARIANT]
+    _, low, high = relative_change(ratio)
+    with np.errstate(all="ignore"):
+        low, high = low * before, high * before
+        if (is_free := (before == 0) | (after == 0)).any():
+            _, lows, highs = levels(ratio)
+            low = np.where(is_free, lows[..., VARIANT] - highs[..., BASELINE], low)
+            high = np.where(is_free, highs[..., VARIANT] - lows[..., BASELINE], high)
+    return Interval(after - before, low, high)

@@ -107,3 +107,8 @@ def noted(frame):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def at_most(rate, trials):
+    """A simulated error rate's bound, with room for three standard errors."""
+    return rate + 3 * (rate * (1 - rate) / trials) ** 0.5

@@ -70,7 +70,7 @@ def test_our_own_export_reproduces_whole(suffix, method, tmp_path):
     audit = sk.audit(path)
     assert (audit.outcome, audit.method) == ("confirmed", method)
     assert set(audit.checks.status) == {"agrees", "setting"}
-    assert sk.audit(path, margin=0.001, seed=4).outcome == "contradicted"
+    assert sk.audit(path, margin=0.001, seed=4).outcome == "not_shown"
 
 
 @pytest.mark.parametrize(

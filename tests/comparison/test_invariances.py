@@ -35,7 +35,8 @@ def test_the_unit_of_cost_only_scales_money(seed, method, unit):
 def test_swapping_the_arms_mirrors_the_change(seed, method):
     runs = noisy(seed, cases=12, rate=0.8)
     forward, back = (
-        sk.compare(runs, method=method, baseline=name).change for name in ("baseline", "variant")
+        sk.compare(runs, method=method, method_version=1, baseline=name).change
+        for name in ("baseline", "variant")
     )
     for name in ("cost_per_success", "pass_rate"):
         assert ends(getattr(back, name)) == pytest.approx(
@@ -68,5 +69,5 @@ def test_a_result_is_pinned_across_machines_and_releases():
         "robust": (-3.5743784424724607, 0.7725513071726912, -0.1615859772913202, 0.23310341006775342),
     }
     for method, expected in pinned.items():
-        change = sk.compare(runs, method=method, seed=1).change
+        change = sk.compare(runs, method=method, method_version=1, seed=1).change
         assert (*ends(change.cost_per_success), *ends(change.pass_rate)) == pytest.approx(expected, rel=1e-9)

@@ -6,11 +6,7 @@ import pytest
 import savings_kit as sk
 from benchmarks import error_rates
 from savings_kit.views.family_plots import frontier
-from tests.helpers import arm, ends, joined, noisy, strict
-
-
-def at_most(rate, trials):
-    return rate + 3 * (rate * (1 - rate) / trials) ** 0.5
+from tests.helpers import arm, at_most, ends, joined, noisy, strict
 
 
 def test_copying_every_run_changes_nothing():
@@ -42,7 +38,7 @@ def test_the_cost_interval_ends_where_a_sign_flip_test_starts_to_reject():
     def p_value(null):
         return np.mean(signs @ (differences - null) <= (differences - null).sum() + 1e-15)
 
-    high = sk.compare(runs, method="robust").change.cost_per_success.high
+    high = sk.compare(runs, method="robust", method_version=1).change.cost_per_success.high
     assert p_value(high + 1e-9) <= 0.025 < p_value(high - 1e-9)
     assert sk.compare(runs.query("case < 'c0005'"), method="robust").change.cost_per_success.high == np.inf
 
@@ -53,16 +49,16 @@ def test_the_cost_interval_ends_where_a_sign_flip_test_starts_to_reject():
 )
 def test_a_drop_of_the_margin_is_rarely_called_equal(change, cases, repeats, difficulty):
     world = error_rates.world(cases, repeats, change, difficulty)
-    assert error_rates.share("is_equal", world, cases, 1000, "robust") <= at_most(0.03, 1000)
+    assert error_rates.share("equal", world, cases, 1000, "robust") <= at_most(0.03, 1000)
 
 
 def test_the_standard_method_is_fooled_by_broken_cases():
-    assert error_rates.share("is_equal", error_rates.world(10, 10, "broken"), 10, 1000, "standard") > 0.5
+    assert error_rates.share("equal", error_rates.world(10, 10, "broken"), 10, 1000, "standard") > 0.5
 
 
 def test_pairing_gives_the_robust_method_its_power():
     assert (
-        error_rates.share("is_equal", error_rates.world(500, 1, "none", (0.35, 0.15)), 500, 1000, "robust")
+        error_rates.share("equal", error_rates.world(500, 1, "none", (0.35, 0.15)), 500, 1000, "robust")
         > 0.75
     )
 

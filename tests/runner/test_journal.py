@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -79,7 +80,8 @@ def test_every_cut_of_a_journal_resumes_to_the_same_result(run, journal):
         kept = sum(b'"event": "run"' in line for line in data[:end].split(b"\n")[:-1])
         log = []
         resumed = run(log, repeats=1)
-        assert (len(log), resumed.change, resumed.stopped) == (8 - kept, whole.change, None)
+        untimed = replace(resumed.change, relative_seconds=whole.change.relative_seconds)
+        assert (len(log), untimed, resumed.stopped) == (8 - kept, whole.change, None)
         assert sk.compare(journal) == resumed
 
 

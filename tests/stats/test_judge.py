@@ -19,7 +19,7 @@ def totals(cases, *, runs=(1, 1), passes=(1, 1), cost=(2, 1)):
 
 
 def judged(table, method="standard", *, confidence=0.95, resamples=2000, **budget):
-    rule = rule_of({"method": method, "confidence": confidence, "resamples": resamples})
+    rule = rule_of({"method": method, "method_version": 1, "confidence": confidence, "resamples": resamples})
     return judge(draw(table, rule), **budget)
 
 

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.special import stdtrit
 
 from savings_kit.progress import Tick
 from savings_kit.stats import proportions, resampling
@@ -11,6 +12,8 @@ from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, R
 from savings_kit.stats.rule import Rule
 
 CASES = -1  # the quantity that `with_case_scores` adds
+
+_FEW_CASES = 30
 
 
 def pass_rates(totals: ResampledTotals) -> Interval:
@@ -126,11 +129,16 @@ class Ratio:
         """Ends of the relative change that allow for unseen cases, each half as telling as the most telling one
         seen."""
         spread = self.totals.over_cases(lambda totals: log_ratio_spread(totals, self.top, self.bottom))
+        variance, cases = spread[..., 0], self.totals.cases
         with np.errstate(all="ignore"):
+            if cases < _FEW_CASES:  # the variance is then uncertain, and skewed costs make it more so
+                variance = (
+                    variance
+                    * (stdtrit(cases / 2, 0.5 + self._confidence / 2) / proportions.z_score(self._confidence))
+                    ** 2
+                )
             ratio = self._variant / self._baseline
-            factor = np.exp(
-                proportions.reach(spread[..., 0], 0.5 * spread[..., 1] / self.totals.cases, self._confidence)
-            )
+            factor = np.exp(proportions.reach(variance, 0.5 * spread[..., 1] / cases, self._confidence))
             ends = ratio / factor - 1, ratio * factor - 1
         is_defined = np.isfinite(ratio) & ~np.isnan(factor)  # an arm that cost nothing has no logarithm
         return np.where(is_defined, ends[0], np.inf), np.where(is_defined, ends[1], -np.inf)

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
     from pandas import DataFrame
 
-Statistic = Literal["cost_per_success", "total_cost", "geometric_mean", "tokens"]
+Statistic = Literal[
+    "cost_per_success", "total_cost", "geometric_mean", "tokens", "input_tokens", "output_tokens", "seconds"
+]
 MAX_REPEATS = 1000  # in a plan
 Table: TypeAlias = "str | PathLike[str] | DataFrame | None"
 Moment: TypeAlias = "str | date | None"
@@ -108,6 +110,11 @@ class ConfidenceOption(TypedDict, total=False):
     """The two-sided confidence of every interval."""
 
 
+class MarginOption(TypedDict, total=False):
+    margin: Annotated[float | None, Option("fraction", 0.05, is_stated=True)]
+    """The largest fall in pass rate, or in a score's share of its range, that counts as equal."""
+
+
 class GateOptions(TypedDict, total=False):
     goal: Annotated[Literal["saving", "no_worse"] | None, Option(default="saving")]
     """What a gate says yes to: a measured saving, or a change that is no worse in quality or in cost."""
@@ -115,14 +122,12 @@ class GateOptions(TypedDict, total=False):
     """The largest rise in cost that counts as no worse."""
 
 
-class JudgeOptions(ConfidenceOption, GateOptions, total=False):
+class JudgeOptions(MarginOption, ConfidenceOption, GateOptions, total=False):
     method: Annotated[MethodName | None, Option(default="standard", choices=METHOD_WORDS, is_stated=True)]
     """What the verdict speaks of: suite is these very cases, robust is other cases like them, and standard is the
     published rule."""
     method_version: Annotated[int | None, Option("whole", is_stated=True)]
     """An earlier version of the method, to get its figures again. Without it, the newest serves."""
-    margin: Annotated[float | None, Option("fraction", 0.05, is_stated=True)]
-    """The largest fall in pass rate, or in a score's share of its range, that counts as equal."""
     resamples: Annotated[int | None, Option("whole", 2000, checks.resamples, is_stated=True)]
     """How many bootstrap resamples to draw."""
     seed: Annotated[int | None, Option("whole", check=checks.seed, is_stated=True)]
@@ -152,12 +157,21 @@ class CompareOptions(ArmOptions, JudgeOptions, ReadOptions, total=False):
     """Of `compare`."""
 
 
-class ClaimOptions(TypedDict, total=False):
-    claim: Annotated[float | None, Option("fraction", check=partial(checks.fraction, one=True))]
-    """The quoted saving, such as 0.3 or 30%."""
+class QuoteOptions(TypedDict, total=False):
+    claim: Annotated[float | str | None, Option(metavar="SAVING")]
+    """The quoted saving, such as 0.3, 30%, "about 50%", 14x or "33% fewer input tokens"."""
     claim_of: Annotated[Statistic | None, Option()]
     """What the claim is about. Without it, that is whichever of cost per success and total cost it matches, or else
     the smaller saving of the two."""
+    spend: Annotated[float | None, Option("number", check=checks.amount)]
+    """Your bill for a month, to say what the saving is worth."""
+    fee: Annotated[float | None, Option("number")]
+    """What the change itself costs a month, such as a tool's price."""
+
+
+class ClaimOptions(QuoteOptions, total=False):
+    by: Annotated[str | None, Option(metavar="COLUMN")]
+    """A column, such as model, for each of whose values the answer is given too."""
     cases: Annotated[Iterable[str] | None, Option("texts", flag="--case")]
     """The cases that the claim is about. The verdict is still on all."""
     exclude: Annotated[Table, Option("path")]
@@ -166,6 +180,15 @@ class ClaimOptions(TypedDict, total=False):
 
 class AuditOptions(ClaimOptions, CompareOptions, total=False):
     """Of `audit`."""
+
+
+class TotalsOptions(QuoteOptions, ArmOptions, ConfidenceOption, MarginOption, TableOptions, total=False):
+    """Of `audit_totals`."""
+
+
+class TotalsSwitch(TypedDict, total=False):
+    totals: Annotated[bool | None, Option("switch", False)]
+    """The file holds each version's totals, and no runs: the columns arm, runs, passes and cost."""
 
 
 class CostingOptions(TypedDict, total=False):

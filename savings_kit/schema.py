@@ -147,6 +147,17 @@ EXCLUSIONS = Schema(
 
 _TIME_NAMES = ("completed_at", "finished_at", "started_at", "created_at", "timestamp", "date")
 
+TOTALS = Schema(
+    "totals",
+    {
+        "arm": (*RUNS.names["arm"], "model", "version", "name"),
+        "runs": ("test_cases", "total_tests", "tasks", "cases", "n"),
+        "passes": ("passed", "successes", "resolved", "solved"),
+        "cost": ("total_cost", "total_cost_usd", "cost_usd", "spend"),
+    },
+    ("arm", "runs", "passes", "cost"),
+)
+
 JOBS = Schema(
     "jobs",
     {

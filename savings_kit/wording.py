@@ -13,6 +13,18 @@ def money(value: float | None, currency: str = "$", *, total: bool = False, sign
     return f"{_sign(value, signed)}{currency}{size:,.{digits}f}"
 
 
+def rough_money(value: float, currency: str) -> str:
+    """An estimate, to three significant digits: ``$1,690``, ``$22``, ``$4.30``."""
+    value = float(f"{value:.3g}")
+    return f"{currency}{value:,.0f}" if value >= 10 else money(value, currency, total=value >= 1)
+
+
+def chosen_money(value: float, currency: str) -> str:
+    """An amount that somebody set, with no digit added or lost: ``$500``, ``$3.75``, ``$0.30``."""
+    whole, _, cents = f"{value:,.10f}".rstrip("0").partition(".")
+    return currency + (f"{whole}.{cents:0<2}" if cents else whole)
+
+
 def percent(value: float | None, *, signed: bool = False, edge: float = 0.0, unit: str = "%") -> str:
     """One decimal, and more where one would land on zero, on 100% or on `edge` without being there."""
     if value is None or not math.isfinite(value):

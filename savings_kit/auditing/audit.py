@@ -6,8 +6,8 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from savings_kit import schema
-from savings_kit.auditing import claims, fragility, outcome, reconciliation, scopes
+from savings_kit import rule_versions, schema
+from savings_kit.auditing import claims, fragility, outcome, quoted, reconciliation, scopes, segments
 from savings_kit.auditing.reproduction import Reproduction, reproduce
 from savings_kit.auditing.result import Audit, Claim
 from savings_kit.comparison.compare import Analysis, analyse
@@ -22,7 +22,7 @@ from savings_kit.io.sources import Source, as_recorded, complete
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import AuditOptions, ClaimOptions, ReadOptions
 from savings_kit.results import Finding, accepting, doubts_among
-from savings_kit.stats.methods import STANDARD
+from savings_kit.stats.resampled import RUNS
 
 
 @lists_options
@@ -50,54 +50,83 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     """
     refuse_unknown(AuditOptions, options)
     asked, reading = resolved(ClaimOptions, options), only(ReadOptions, options)
-    if asked["claim_of"] and asked["claim"] is None:
-        raise ConfigurationError("claim_of needs a claim. Give the quoted saving with claim= or --claim.")
+    quote, bill, by = quoted.read(asked["claim"], asked["claim_of"]), claims.bill_of(asked), asked["by"]
+    claimed = quote.statistic if quote else None
+    if by and not isinstance(runs, Export):
+        reading["keep"] = list(dict.fromkeys([*(resolved(ReadOptions, reading)["keep"] or ()), by]))
     recorded = as_recorded(runs, reading, options.get("comparison_id"))
     export, reconciled, about_costs = _costs(recorded, reading.pop("calls", None), reading)
-    settings = resolve_settings(export, options)
-    by_method = _by_method(export.runs, settings)
-    whole = by_method[settings.rule.method.name]
+    by_method = _by_method(export.runs, resolve_settings(export, options))
+    whole = next(iter(by_method.values()))
+    judged = whole if options.get("method") or export.method else _widest_saving(by_method)
     reproduction = _reproduce(recorded, options, whole if export is recorded else None)
     by_scope, about_scopes = scopes.analyse_scopes(export.runs, whole, asked["cases"], asked["exclude"])
-    changes = {scope: claims.changes(analysis) for scope, analysis in by_scope.items()}
+    changes = {scope: claims.changes(analysis, claimed) for scope, analysis in by_scope.items()}
     scope = claims.SUBSET if claims.SUBSET in by_scope else claims.ALL
-    claim = _judge_claim(asked["claim"], asked["claim_of"], scope, changes[scope], whole.result)
-    influence = fragility.influence(whole)
+    claim = _judge_claim(quote, scope, changes[scope], judged.result)
+    influence, by_segment = fragility.influence(judged), segments.compare_by(whole, by) if by else {}
     findings = (
-        *fragility.findings(whole, by_method["robust"].result, influence, reproduction.findings),
+        *fragility.findings(judged, by_method["robust"].result, influence, reproduction.findings),
         *about_scopes,
-        *accepting(about_costs, settings.options["accept"] or ()),
-        *(_about_tokens(whole.paired.known_token_kinds) if asked["claim_of"] == "tokens" else ()),
-        *whole.result.findings,
+        *accepting(about_costs, whole.settings.options["accept"] or ()),
+        *(_about_tokens(whole.paired.known_token_kinds) if claimed == "tokens" else ()),
+        *(found for found in whole.result.findings if not _is_answered(found, by_segment)),
         *reproduction.findings,
     )
-    decided = outcome.decide(whole.result, claim, reproduction.differences, findings)
-    results = {name: analysis.result for name, analysis in by_scope.items()}
+    decided = outcome.decide(whole.result, judged.result, claim, reproduction.differences, findings)
+    results = {name: analysis.result for name, analysis in (by_scope | by_method).items()}
     return Audit(
         outcome=decided,
         text=outcome.explain(
-            decided, whole.result, claim, changes[scope], reproduction.differences, findings
+            decided, judged.result, claim, changes[scope], reproduction.differences, findings
         ),
-        method=whole.result.method,
+        method=judged.result.method,
         claim=claim,
         findings=findings,
-        standard=by_method["standard"].result,
-        robust=by_method["robust"].result,
+        standard=results["standard"],
+        robust=results["robust"],
         subset=results.get(claims.SUBSET),
         without_excluded=results.get(claims.WITHOUT_EXCLUDED),
         checks=reproduction.checks,
         statistics=claims.table(changes),
         influence=influence,
         reconciliation=reconciled,
-        _judged=whole.result,
+        reach=outcome.reach(results),
+        suite=results.get("suite"),
+        segments=segments.table(by_segment) if by else None,
+        worth=claims.worth(whole.result.change.relative_cost_per_run, bill),
+        _segments=(by or "", by_segment),
+        _bill=bill,
+        _priced=whole.result,
+        _judged=judged.result,
         _token_kinds=tuple(whole.paired.known_token_kinds),
     )
 
 
 def _by_method(runs: pd.DataFrame, settings: Settings) -> dict[str, Analysis]:
-    """The comparison by the two methods that every audit shows, and by the one that judges it."""
-    methods = {each.name: each for each in (STANDARD, method_named("robust"), settings.rule.method)}.values()
-    return {method.name: analyse(runs, settings.with_rule(method=method)) for method in methods}
+    """The comparison by the chosen method first, and then by each other that the runs allow."""
+    chosen = analyse(runs, settings)
+    has_repeats = chosen.result.cases and (chosen.paired.totals[RUNS] > 1).all()
+    others = [
+        name
+        for name in ("standard", "robust", *["suite"] * bool(has_repeats))
+        if name != chosen.result.method
+    ]
+    return {chosen.result.method: chosen} | {
+        name: analyse(runs, settings.with_rule(method=method_named(name))) for name in others
+    }
+
+
+def _widest_saving(by_method: Mapping[str, Analysis]) -> Analysis:
+    """The standard method's, unless only another shows a saving."""
+    shown = (each for each in by_method.values() if each.result.verdict.is_saving)
+    return by_method["standard"] if rule_versions.is_first("labels") else next(shown, by_method["standard"])
+
+
+def _is_answered(found: Finding, by_segment: Mapping[str, Comparison]) -> bool:
+    """Experiments are no longer mixed where each has its own segment."""
+    inside = {each.code for result in by_segment.values() for each in result.findings}
+    return found.code == "mixed_experiments" and bool(by_segment) and found.code not in inside
 
 
 def _reproduce(recorded: Export, options: Mapping[str, Any], done: Analysis | None) -> Reproduction:
@@ -108,11 +137,11 @@ def _reproduce(recorded: Export, options: Mapping[str, Any], done: Analysis | No
 
 
 def _judge_claim(
-    saving: float | None, statistic: str | None, scope: str, changes: claims.Changes, result: Comparison
+    quote: quoted.Quoted | None, scope: str, changes: claims.Changes, result: Comparison
 ) -> Claim | None:
-    if saving is None:
+    if quote is None:
         return None
-    claim = claims.judge_claim(saving, statistic, scope, changes)
+    claim = claims.judge_claim(quote, scope, changes)
     if claim.change.value is None and result.verdict.is_saving:
         raise ConfigurationError(
             f"These runs give no figure for {claims.NAMES[claim.statistic]}, so the claim cannot be judged. "

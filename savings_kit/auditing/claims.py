@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from savings_kit import progress
+from savings_kit import progress, rule_versions
+from savings_kit.auditing.quoted import HALF_A_POINT, Quoted
 from savings_kit.auditing.result import Claim
 from savings_kit.comparison.compare import Analysis, draw_with_progress
+from savings_kit.errors import ConfigurationError
 from savings_kit.results import UNDEFINED, Estimate, estimate
 from savings_kit.stats.arrays import ROUNDING, Floats
 from savings_kit.stats.methods import STANDARD
@@ -21,27 +24,50 @@ NAMES = {
     "total_cost": "total cost",
     "geometric_mean": "the geometric mean of the cases' cost ratios",
     "tokens": "tokens",
+    "input_tokens": "input tokens",
+    "output_tokens": "output tokens",
+    "seconds": "time",
 }
+OF_COST = ("cost_per_success", "total_cost")
 ALL, SUBSET, WITHOUT_EXCLUDED = "all", "subset", "without_excluded"
-HALF_A_POINT = 0.005 + ROUNDING
+_ROUGHLY = 0.1  # of a figure quoted with "about", where it has no interval
 
 Changes = Mapping[str, tuple[Estimate, int]]  # by statistic: the relative change, and the cases behind it
 
 
-def changes(analysis: Analysis) -> Changes:
-    """Totals are taken per run, so that an arm which ran less often does not look cheaper for it."""
-    result, paired, rule, tokens = analysis.result, analysis.paired, analysis.settings.rule, UNDEFINED
-    if result.cases and "all" in paired.token_rows:
-        resampled = draw_with_progress(
-            paired.for_method(rule.method, (RUNS, PASSES, paired.token_rows["all"])), rule
-        )
-        tokens = estimate(*Ratio(resampled, COST, RUNS).relative_change())
-    return {
+def changes(analysis: Analysis, claimed: str | None) -> Changes:
+    """The usual statistics, and the `claimed` one. Totals are taken per run, so that an arm which ran less often does
+    not look cheaper for it."""
+    result, paired = analysis.result, analysis.paired
+    every = {
         "cost_per_success": (result.change.relative_cost_per_success, result.cases),
         "total_cost": (result.change.relative_cost_per_run, result.cases),
-        "geometric_mean": _geometric_mean(paired.totals, rule),
-        "tokens": (tokens, result.cases),
+        "geometric_mean": _geometric_mean(paired.totals, analysis.settings.rule),
+        "tokens": (_tokens(analysis, ["all"]), result.cases),
     }
+    if claimed == "seconds":
+        every[claimed] = (result.change.relative_seconds, result.cases)
+    elif claimed == "output_tokens":
+        every[claimed] = (_tokens(analysis, ["output"]), result.cases)
+    elif claimed == "input_tokens":  # all that was sent, cached or not
+        cached = [kind for kind in paired.known_token_kinds if kind.startswith("cache")]
+        every[claimed] = (_tokens(analysis, ["input", *cached]), result.cases)
+    return every
+
+
+def _tokens(analysis: Analysis, kinds: list[str]) -> Estimate:
+    paired, rule = analysis.paired, analysis.settings.rule
+    if not analysis.result.cases or not paired.token_rows.keys() >= set(kinds):
+        return UNDEFINED
+    rows = [paired.token_rows[kind] for kind in kinds]
+    totals, by_run = (
+        np.stack([each[RUNS], each[PASSES], each[rows].sum(axis=0)])
+        for each in (paired.totals, paired.by_run)
+    )
+    resampled = draw_with_progress(
+        replace(paired, totals=totals, by_run=by_run).for_method(rule.method), rule
+    )
+    return estimate(*Ratio(resampled, COST, RUNS).relative_change())
 
 
 def _geometric_mean(totals: Floats, rule: Rule) -> tuple[Estimate, int]:
@@ -68,13 +94,57 @@ def table(scopes: Mapping[str, Changes]) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(["value", "low", "high"], float))
 
 
-def judge_claim(saving: float, statistic: str | None, scope: str, every: Changes) -> Claim:
-    if statistic is None:
-        known = {name: -value for name in list(NAMES)[:2] if (value := every[name][0].value) is not None}
-        matched = [name for name in known if abs(known[name] - saving) <= HALF_A_POINT]
-        statistic = matched[0] if matched else min(known, key=known.__getitem__, default="cost_per_success")
-    change = every[statistic][0]
-    if change.value is None or change.low is None or change.high is None:
-        return Claim(saving, statistic, scope, change, False, False)
-    inside = change.low - ROUNDING <= -saving <= change.high + ROUNDING
-    return Claim(saving, statistic, scope, change, saving + change.value > HALF_A_POINT, inside)
+def judge_claim(quote: Quoted, scope: str, every: Changes) -> Claim:
+    statistic = quote.statistic or _statistic_of(quote, every)
+    change, saving = every[statistic][0], quote.saving
+    if change.value is None:
+        return Claim(saving, statistic, scope, change, False, False, "unknown", quote)
+    status = "overstated" if saving > -change.value else "understated"
+    status = "reproduced" if matches(quote, change) else "reversed" if change.value > ROUNDING else status
+    is_overstated = status in ("overstated", "reversed")
+    return Claim(saving, statistic, scope, change, is_overstated, _holds(change, saving), status, quote)
+
+
+def matches(quote: Quoted, change: Estimate) -> bool:
+    if change.value is None or change.value >= 0:
+        return False
+    if quote.matches(-change.value) or not quote.is_rough:
+        return quote.matches(-change.value)
+    if change.low is None:
+        return abs(quote.in_its_units(-change.value) / float(quote.figure) - 1) <= _ROUGHLY
+    return _holds(change, quote.saving)
+
+
+def _holds(change: Estimate, saving: float) -> bool:
+    if change.low is None or change.high is None:
+        return False
+    return change.low - ROUNDING <= -saving <= change.high + ROUNDING
+
+
+def _statistic_of(quote: Quoted, every: Changes) -> str:
+    known = {name: -value for name in OF_COST if (value := every[name][0].value) is not None}
+    gaps = {name: round(abs(known[name] - quote.saving), 9) for name in known}
+    if rule_versions.is_first("labels"):
+        matched = [name for name in known if gaps[name] <= HALF_A_POINT]
+    else:
+        matched = sorted((name for name in known if matches(quote, every[name][0])), key=gaps.__getitem__)
+    return matched[0] if matched else min(known, key=known.__getitem__, default="cost_per_success")
+
+
+def bill_of(options: Mapping[str, Any]) -> tuple[float, float] | None:
+    """The monthly spend and fee."""
+    if options["spend"] is None:
+        if options["fee"] is not None:
+            raise ConfigurationError(
+                "fee needs spend, your bill for a month. Give it with spend= or --spend."
+            )
+        return None
+    return options["spend"], options["fee"] or 0.0
+
+
+def worth(per_run: Estimate, bill: tuple[float, float] | None) -> Estimate | None:
+    if bill is None:
+        return None
+    spend, fee = bill
+    ends = per_run.value, per_run.high, per_run.low
+    return Estimate(*(None if end is None else -end * spend - fee for end in ends))

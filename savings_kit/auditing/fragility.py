@@ -99,11 +99,7 @@ def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
         f"per {result._measures.per}, against {wording.less_or_more(whole)} with it"
     )
     if flips[at]:
-        text += (
-            ", and the saving is measured"
-            if row["is_saving"]
-            else f", and no saving is measured ({row['reason']})"
-        )
+        text += ", and the saving is measured" if row["is_saving"] else ", and no saving is measured"
     text += (
         f". Leaving out any one of {wording.count(others, 'other case')} also changes the picture."
         if others
@@ -136,7 +132,7 @@ def _about_methods(result: Comparison, robust: Comparison) -> Iterator[Finding]:
         needed = robust.verdict.cases_needed
         yield Finding(
             "robust_disagrees",
-            f"The saving is measured by the {result.method} method, but the robust method cannot show that "
-            f"it holds for other cases like them ({robust.verdict.reason})."
+            "The saving is shown, but these runs cannot show that "
+            "it holds for other cases like them."
             + (f" That would take about {wording.count(needed, 'case')}." if needed else ""),
         )

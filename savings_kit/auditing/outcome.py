@@ -1,6 +1,6 @@
 """An audit's outcome, and the sentences that give it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -10,8 +10,9 @@ from savings_kit.auditing.result import Claim
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.verdict_text import interval_words
 from savings_kit.results import Finding
+from savings_kit.stats.verdict import MINIMUM_CASES
 
-_WEAKNESSES = {
+WEAKNESSES = {
     "robust_disagrees": "is not shown to hold for other cases",
     "one_case_drives": "rests on a single case",
     "seed_sensitive": "depends on the seed",
@@ -19,20 +20,36 @@ _WEAKNESSES = {
 
 
 def decide(
-    result: Comparison, claim: Claim | None, differences: pd.DataFrame, findings: Sequence[Finding]
+    priced: Comparison,
+    judged: Comparison,
+    claim: Claim | None,
+    differences: pd.DataFrame,
+    findings: Sequence[Finding],
 ) -> str:
+    """`priced` is by the stated, given or standard method. `judged` is by another, where only that shows a saving."""
     if len(differences):
         return "mismatch"
-    if result.gate(goal="saving") == "no" or (result.variant.runs and result.variant.passes == 0):
+    is_shown_to_rise = claim is not None and (claim.change.low or 0) > 0
+    never_passed = priced.variant.runs and priced.variant.passes == 0 and priced.baseline.passes
+    if priced.gate(goal="saving") == "no" or is_shown_to_rise or never_passed:
         return "contradicted"
-    if not result.verdict.is_saving:
+    if claim and claim.is_overstated and not claim.is_inside_interval and priced.cases >= MINIMUM_CASES:
+        return "overstated"
+    if not judged.verdict.is_saving:
         return "not_shown"
-    if claim is not None and claim.is_overstated:
+    if claim and claim.is_overstated:
         return "overstated"
     return (
         "fragile"
         if any(found.code in fragility.CODES or found.is_doubt for found in findings)
         else "confirmed"
+    )
+
+
+def reach(by_method: Mapping[str, Comparison]) -> str:
+    scopes = {"robust": "other_cases", "suite": "these_cases", "standard": "published_rule"}
+    return next(
+        (scopes[name] for name in scopes if name in by_method and by_method[name].verdict.is_saving), "none"
     )
 
 
@@ -55,7 +72,7 @@ def explain(
     text = f"{outcome.replace('_', ' ').capitalize()}: {figures}."
     if outcome == "overstated" and claim is not None:
         text += f" The claim lies {'inside' if claim.is_inside_interval else 'outside'} that statistic's interval."
-    if weak := [words for code, words in _WEAKNESSES.items() if code in {found.code for found in findings}]:
+    if weak := [words for code, words in WEAKNESSES.items() if code in {found.code for found in findings}]:
         text += f" The saving {' and '.join(weak)}." if result.verdict.is_saving else ""
     if any(found.code in reconciliation.CODES for found in findings):
         text += " That takes the costs as stated, and the calls or the tokens do not bear them out."
@@ -77,7 +94,7 @@ def _figures(claim: Claim | None, changes: claims.Changes, confidence: float) ->
     text = moved(first, with_interval=True)
     if claim is not None:
         where = f" on its {wording.count(changes[other][1], 'case')}" if claim.scope == claims.SUBSET else ""
-        text = f"the claim is a saving of {wording.level(claim.saving)}, and{where} {text}"
+        text = f"the claim is a saving of {claim._quoted}, and{where} {text}"
     if wording.percent(changes[first][0].value) != wording.percent(changes[other][0].value):
         text += f", while {moved(other, with_interval=False)}"
     return text

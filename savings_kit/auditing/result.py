@@ -1,10 +1,12 @@
 """An audit's result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from savings_kit.auditing.quoted import Quoted
+from savings_kit.comparison.explanation import Explanation, explain_if_known
 from savings_kit.comparison.result import Comparison
 from savings_kit.results import NOT_IN_JSON, Estimate, Finding, Result, Tone, doubts_among
 
@@ -19,11 +21,13 @@ class Claim:
 
     Attributes:
         saving: As quoted: 0.3 is "30% cheaper".
-        statistic: What it is taken to be about: cost_per_success, total_cost, geometric_mean or tokens.
+        statistic: What it is taken to be about: one of the values of `claim_of`.
         scope: Whether it is about all cases, or a subset.
         change: The relative change that the runs give in that statistic. A saving is negative.
-        is_overstated: The claim is higher than that by over half a point.
+        is_overstated: The claim is higher than that, and does not match it.
         is_inside_interval: The claim lies within the interval of that change.
+        status: reproduced, understated or overstated; reversed, where the statistic rose; or unknown, where the
+            runs give no figure. It never depends on quality.
     """
 
     saving: float
@@ -32,6 +36,8 @@ class Claim:
     change: Estimate
     is_overstated: bool
     is_inside_interval: bool
+    status: str = "unknown"
+    _quoted: Quoted | None = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,16 +47,20 @@ class Audit(Result):
     Attributes:
         outcome: The first of these that applies:
             mismatch: the file states something that its own runs do not give.
-            contradicted: the runs speak against a saving.
-            not_shown: they do not establish one.
-            overstated: there is a saving, but a smaller one than claimed.
+            contradicted: an interval shows that it costs more, or that quality fell by the margin.
+            overstated: the claim lies beyond its whole interval; or there is a saving, a little below the claim.
+            not_shown: the runs do not establish a saving.
             fragile: there is a saving, but it rests on one case, one seed or one method, or is in doubt.
             confirmed: the runs bear the saving out.
         text: The outcome as sentences, fit to quote.
         claim: The quoted saving, if one was given.
         findings: What else a reader should know. docs/findings.md lists the codes.
         method: The method that judged it, whose result is `comparison`.
-        standard, robust: The comparison by each of those methods.
+        reach: The widest scope in which the saving is shown: other_cases, these_cases, published_rule or none.
+        standard, robust, suite: The comparison by each of those methods. `suite` is None without repeats.
+        segments: Given `by`, a row for each `segment`: its `cases`, `reason`, `cost` and `quality`, and its changes
+            with their `_low` and `_high` ends.
+        worth: Given `spend`, the money saved a month, after the fee.
         subset, without_excluded: The comparison on `cases`, and without `exclude`, where those were given.
         checks: Every value that the export states: `key`, `stated`, `recomputed` and `status`.
         statistics: Each `statistic` in each `scope`: its relative change `value`, from `low` to `high`.
@@ -73,6 +83,13 @@ class Audit(Result):
     statistics: pd.DataFrame
     influence: pd.DataFrame
     reconciliation: pd.DataFrame | None
+    reach: str
+    suite: Comparison | None
+    segments: pd.DataFrame | None
+    worth: Estimate | None
+    _segments: tuple[str, dict[str, Comparison]] = field(metadata=NOT_IN_JSON)  # the column, and each result
+    _bill: tuple[float, float] | None = field(metadata=NOT_IN_JSON)  # the spend and the fee
+    _priced: Comparison = field(metadata=NOT_IN_JSON)  # whose intervals the claim is set against
     _judged: Comparison = field(metadata=NOT_IN_JSON)
     _token_kinds: tuple[str, ...] = field(metadata=NOT_IN_JSON)  # that the figure for tokens adds up
 
@@ -86,17 +103,25 @@ class Audit(Result):
         """The comparison by the method that judged the audit."""
         return self._judged
 
+    def explain(self) -> Explanation:
+        """Where the change in cost comes from, as `Comparison.explain` gives it."""
+        return replace(self._priced.explain(), findings=self.findings)
+
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values. The comparison that judged it stands under its method's name."""
-        return super().to_dict() | {self.method: self._judged.to_dict()}
+        explained = explain_if_known(self._priced)
+        return super().to_dict() | {
+            self.method: self._judged.to_dict(),
+            "explanation": explained and explained.to_dict(),
+        }
 
     def _by_method(self) -> dict[str, Comparison]:
-        return {each.method: each for each in (self.standard, self.robust, self._judged)}
+        return {each.method: each for each in (self.standard, self.suite, self.robust, self._judged) if each}
 
     def plot(
-        self, kind: Literal["statistics", "influence"] | None = None, *, ax: "Axes | None" = None
+        self, kind: Literal["statistics", "influence", "segments"] | None = None, *, ax: "Axes | None" = None
     ) -> "Figure | Axes":
-        """A figure of one view, or of both. Given `ax`, draw one view there and return it."""
+        """A figure of one view, or of all. Given `ax`, draw one view there and return it."""
         return self._plot(kind, ax)
 
     def _answer(self) -> Tone:

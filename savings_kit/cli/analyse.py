@@ -6,7 +6,14 @@ import click
 
 import savings_kit as sk
 from savings_kit.cli import options, output
-from savings_kit.options import AccountOptions, AuditOptions, CallOptions, CompareOptions, PolicyOptions
+from savings_kit.options import (
+    AccountOptions,
+    AuditOptions,
+    CallOptions,
+    CompareOptions,
+    PolicyOptions,
+    TotalsSwitch,
+)
 
 
 @click.command()
@@ -66,15 +73,15 @@ def export(
 
 @click.command()
 @options.files
-@options.flags_for(AuditOptions)
+@options.flags_for(AuditOptions, TotalsSwitch)
 @options.allow_open
 @options.forms
-def audit(files: tuple[str, ...], form: str | None, **flags: Any) -> None:
+def audit(files: tuple[str, ...], totals: bool, form: str | None, **flags: Any) -> None:
     """Recompute a quoted saving from its runs, and say what it rests on.
 
     Exits 0 if it is confirmed, 3 if it is fragile or not shown, and 1 otherwise.
     """
-    result = sk.audit(files, **options.given(flags))
+    result = (sk.audit_totals if totals else sk.audit)(files, **options.given(flags))
     output.show(result, form)
     output.exit_by_answer(result)
 

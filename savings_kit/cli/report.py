@@ -13,6 +13,7 @@ from savings_kit.options import (
     GateOptions,
     PlanOptions,
     PolicyOptions,
+    TotalsSwitch,
 )
 
 force = click.option("--force", is_flag=True, help="Run it even if nothing has changed.")
@@ -99,7 +100,7 @@ def comparison(**flags: Any) -> None:
 
 @report.command()
 @options.files
-@options.flags_for(AuditOptions)
+@options.flags_for(AuditOptions, TotalsSwitch)
 @publishing
 def audit(**flags: Any) -> None:
     """A quoted saving, recomputed."""

@@ -128,6 +128,7 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         _goal=(settings.options["goal"], settings.options["cost_margin"]),
         _about_dear_runs=about_dear_runs,
         _paired=paired,
+        _prices=settings.prices,
     )
     return Analysis(result, paired, settings)
 

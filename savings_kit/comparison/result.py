@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, schema
+from savings_kit.comparison.explanation import Explanation, explain
 from savings_kit.comparison.totals import Paired
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
@@ -234,6 +236,7 @@ class Comparison(Result):
     _goal: tuple[str, float] = field(compare=False, metadata=NOT_IN_JSON)  # and its cost margin
     _about_dear_runs: str = field(compare=False, metadata=NOT_IN_JSON)
     _paired: Paired = field(compare=False, metadata=NOT_IN_JSON)
+    _prices: Any = field(compare=False, metadata=NOT_IN_JSON)
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
@@ -269,11 +272,28 @@ class Comparison(Result):
             return "open"
         if self._answers.is_no(**chosen):
             return "no"
-        if chosen["goal"] == "saving":
-            is_met = self.verdict.is_saving
-        else:  # the runs that money cuts short are the dear ones
-            is_met = bool(self._answers.is_yes(**chosen)) and not self._paired.variant_was_cut_short
-        return "yes" if is_met and not self.doubts else "open"
+        return "yes" if self._is_met(**chosen) and not self.doubts else "open"
+
+    def _is_met(self, goal: str, cost_margin: float) -> bool:
+        if goal == "saving" or self._answers is None:
+            return self.verdict.is_saving
+        # The runs that money cuts short are the dear ones.
+        return bool(self._answers.is_yes(goal, cost_margin)) and not self._paired.variant_was_cut_short
+
+    @cached_property
+    def _explanation(self) -> Explanation:
+        return explain(self)
+
+    def explain(self) -> Explanation:
+        """Where the change in cost comes from: failures, each kind of token and prices; and how it is spread.
+
+        Returns:
+            A result with `steps`, which add up to the change, `prices` and `concentration`.
+
+        Raises:
+            ConfigurationError: The change in cost is unknown or undefined.
+        """
+        return self._explanation
 
     def by_case(self) -> pd.DataFrame:
         """A row for each `case` that counts and each `arm`, baseline first: its `runs`, `passes` and total `cost`.

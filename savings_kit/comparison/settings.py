@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -28,6 +28,7 @@ class Settings:
     variant: str
     rule: Rule
     options: Mapping[str, Any]
+    prices: Any = field(default=None, compare=False)  # as the user gave them, for `explain`
 
     def with_rule(self, **changes: Any) -> "Settings":
         rule = replace(self.rule, **changes)
@@ -48,7 +49,7 @@ def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
     )
     arms = choose_arms(export.runs, given.get("baseline"), given.get("variant"))
     options["cost_basis"] = _cost_basis(export.runs, arms, options["cost_basis"])
-    settings = Settings(*arms, rule_of(options), options)
+    settings = Settings(*arms, rule_of(options), options, given.get("prices"))
     return settings.with_rule(grading=Provenance.of(export.runs).grading or "pass")
 
 

@@ -99,7 +99,7 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path), str(path))[0]
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str | bytes) -> None:
     """Afterwards `path` holds either what it held before or all of `text`, and has the permissions that it had."""
     try:
         target = path.resolve()
@@ -107,7 +107,7 @@ def write_atomically(path: Path, text: str) -> None:
         partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
         with _writing_in(target.parent):
             try:
-                write_durably(partial, text.encode(), replacing=target)
+                write_durably(partial, text.encode() if isinstance(text, str) else text, replacing=target)
                 partial.replace(target)
             finally:
                 partial.unlink(missing_ok=True)

@@ -1,0 +1,138 @@
+"""Audit a saving that comes with totals only."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks
+from savings_kit.auditing import claims, quoted
+from savings_kit.auditing.result import Claim
+from savings_kit.comparison.settings import choose_arms
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.io.runs.totals import read_totals
+from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
+from savings_kit.options import TotalsOptions
+from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Finding, Result, Tone, estimate
+from savings_kit.stats.arrays import Interval
+from savings_kit.stats.gate import Answers
+from savings_kit.stats.proportions import newcombe, wilson
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class TotalsAudit(Result):
+    """What totals can say of a quoted saving. They give cost no interval, so they never confirm one.
+
+    Attributes:
+        outcome: contradicted, where the pass rate is shown to fall or the cost rose; overstated; or else not_shown.
+        claim: The quoted saving, if one was given. Its change has no `low` or `high`.
+        quality: held, worse, unproven, or not_measured where the passes are blank.
+        totals: The baseline's row and the variant's: `arm`, `runs`, `passes` and `cost`.
+        pass_rate: The change, with Newcombe's interval, which takes every run as independent.
+        relative_cost_per_success, relative_cost_per_run: The changes in cost, which have no interval.
+        worth: Given `spend`, the money saved a month after the fee, with no interval.
+        margin, confidence: As they were resolved.
+        currency: The sign that amounts are printed with.
+        findings: What else a reader should know.
+    """
+
+    _FORMAT = ("savings-kit/totals-audit", 1)
+
+    outcome: str
+    claim: Claim | None
+    quality: str
+    totals: pd.DataFrame
+    pass_rate: Estimate
+    relative_cost_per_success: Estimate
+    relative_cost_per_run: Estimate
+    worth: Estimate | None
+    margin: float
+    confidence: float
+    currency: str
+    findings: tuple[Finding, ...]
+    _bill: tuple[float, float] | None = field(metadata=NOT_IN_JSON)
+
+    def _answer(self) -> Tone:
+        return "open" if self.outcome == "not_shown" else "no"
+
+
+@lists_options
+def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
+    """Check a quoted saving against each version's totals, where the runs themselves are not published.
+
+    Args:
+        table: A file, a DataFrame or a list of records, with the columns arm, runs, passes and cost.
+        **options: Those of `TotalsOptions`.
+
+    Returns:
+        The `TotalsAudit`, which also lists what to ask the vendor for.
+
+    Raises:
+        InputError: The table cannot be read, or has a version twice.
+        ConfigurationError: An option is wrong, or the claim is about something that totals do not hold.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> old = {"arm": "old", "runs": 200, "passes": 150, "cost": 80}
+        >>> new = {"arm": "new", "runs": 200, "passes": 152, "cost": 20}
+        >>> checked = sk.audit_totals([old, new], baseline="old", claim="4x")  # invented totals
+        >>> checked.claim.status, checked.quality
+        ('reproduced', 'unproven')
+    """
+    refuse_unknown(TotalsOptions, options)
+    asked = resolved(TotalsOptions, options)
+    quote, bill = quoted.read(asked["claim"], asked["claim_of"]), claims.bill_of(asked)
+    if quote and quote.statistic not in (None, *claims.OF_COST):
+        raise ConfigurationError(
+            "Totals hold cost and passes alone, so the claim must be about cost. Ask for the runs."
+        )
+    every, currency, findings = read_totals(table, asked)
+    totals = _two_arms(every, asked["baseline"], asked["variant"])
+    runs, passes, cost = (totals[name].to_numpy(float) for name in ("runs", "passes", "cost"))
+    per_success, per_run = _relative(cost, passes), _relative(cost, runs)
+    changes = {"cost_per_success": (per_success, 0), "total_cost": (per_run, 0)}
+    claim = claims.judge_claim(quote, claims.ALL, changes) if quote else None
+    before, after = (wilson(*counts, asked["confidence"]) for counts in zip(passes, runs, strict=True))
+    change, no_interval = newcombe(after, before), Interval(*np.full(3, np.nan))
+    answers = Answers(change, no_interval, no_interval, asked["margin"], True, np.array(passes[1] == 0))
+    quality = "held" if answers.is_held else "worse" if answers.is_worse else "unproven"
+    if runs[0] != runs[1]:
+        text = f"The versions made {runs[0]:,.0f} and {runs[1]:,.0f} runs, so their bills are compared run for run."
+        findings.append(Finding("uneven_repeats", text))
+    status = claim.status if claim else ""
+    outcome = "overstated" if status == "overstated" else "not_shown"
+    return TotalsAudit(
+        outcome="contradicted" if answers.fails_on_quality or status == "reversed" else outcome,
+        claim=claim,
+        quality="not_measured" if np.isnan(passes).any() else quality,
+        totals=totals,
+        pass_rate=estimate(*change),
+        relative_cost_per_success=per_success,
+        relative_cost_per_run=per_run,
+        worth=claims.worth(per_run, bill),
+        margin=asked["margin"],
+        confidence=asked["confidence"],
+        currency=currency,
+        findings=tuple(findings),
+        _bill=bill,
+    )
+
+
+def _two_arms(every: pd.DataFrame, baseline: str | None, variant: str | None) -> pd.DataFrame:
+    arms = list(choose_arms(every, baseline, variant))
+    totals = every.set_index("arm").loc[arms].reset_index()
+    if len(totals) > 2:
+        raise InputError(
+            f"The totals have several rows for {checks.listing(totals['arm'][totals['arm'].duplicated()].unique())}. "
+            "Keep one row for each version. If the rows are runs, audit them as runs."
+        )
+    return totals
+
+
+def _relative(cost: Any, units: Any) -> Estimate:
+    with np.errstate(all="ignore"):
+        before, after = cost / units
+        change = float(after / before - 1)
+    return Estimate(change, None, None) if math.isfinite(change) and math.isfinite(before) else UNDEFINED

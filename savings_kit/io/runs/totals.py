@@ -1,0 +1,40 @@
+"""A table of totals: one row an arm, with its runs, its passes and what they cost together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks, schema
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.io.tables.cells import Cells, blanks
+from savings_kit.io.tables.content import open_table
+from savings_kit.results import Finding
+
+
+def read_totals(source: Any, options: Mapping[str, Any]) -> tuple[pd.DataFrame, str, list[Finding]]:
+    """The totals, their currency, and what reading them found. Unknown passes or costs are NaN."""
+    if isinstance(source, list | tuple) and source and not isinstance(source[0], Mapping):
+        if len(source) > 1:
+            raise ConfigurationError("Give the totals in one table, with a row for each version.")
+        source = source[0]
+    columns = options["columns"] or {}
+    checks.known_names("column", columns, schema.TOTALS.names)
+    table = open_table(source, schema.TOTALS, columns, options["sheet"])
+    cells = Cells(table, schema.TOTALS, columns, options["decimal"])
+    if missing := [name for name in schema.TOTALS.required if name not in cells]:
+        raise InputError(
+            f"{table.source}: no column for {checks.listing(missing)}. The columns are "
+            f"{checks.listing(table.header, most=30)}. Name it, as with --column {missing[0]}=NAME."
+        )
+    if not len(cells):
+        raise InputError(f"{table.source}: it has a header and no totals. Export it again.")
+    arms, runs, passes = cells.text("arm"), cells.counts("runs"), cells.counts("passes")
+    cells.refuse("arm", blanks(arms), "names no version. Fill it in, or remove the row.")
+    cells.refuse("runs", ~(runs > 0), "is not a number of runs. Give how many there were.")
+    cells.refuse("passes", np.greater(passes, runs), "is more than the runs. Correct one of them.")
+    frame = pd.DataFrame(
+        {"arm": arms.to_pylist(), "runs": runs, "passes": passes, "cost": cells.amounts("cost")}
+    )
+    return frame, cells.currency or "$", list(table.findings)

@@ -9,25 +9,22 @@ from savings_kit import wording
 from savings_kit.auditing import claims
 from savings_kit.auditing.reproduction import AGREES, DIFFERS, NOT_UNDERSTOOD, SETTING
 from savings_kit.auditing.result import Audit
+from savings_kit.comparison.explanation import explain_if_known
+from savings_kit.comparison.result import Comparison
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
 from savings_kit.results import estimate
-from savings_kit.views import comparison, parts
+from savings_kit.views import audit_answer, comparison, parts
 from savings_kit.views.document import Block, Cell, Document, Grid, Paragraph, Section
 
-HEADLINES = {
-    "confirmed": "Confirmed: the runs bear the saving out",
-    "fragile": "Fragile: there is a saving, but it rests on little",
-    "overstated": "Overstated: the saving is smaller than claimed",
-    "not_shown": "Not shown: the runs do not establish a saving",
-    "contradicted": "Contradicted: the runs speak against a saving",
-    "mismatch": "Mismatch: the file does not agree with its own runs",
-}
 STATISTICS = {
     "cost_per_success": "Cost per success",
     "total_cost": "Total cost",
     "geometric_mean": "Geometric mean",
     "tokens": "Tokens",
+    "input_tokens": "Input tokens",
+    "output_tokens": "Output tokens",
+    "seconds": "Time",
 }
 SCOPES = {
     claims.ALL: "All runs",
@@ -39,21 +36,69 @@ _MOST_CASES = 8
 
 def describe(audit: Audit) -> Document:
     result = audit.comparison
-    answer = parts.answer(HEADLINES[audit.outcome], audit.text, audit._answer(), audit.findings)
+    answer = parts.answer(
+        audit_answer.heading(audit), "", audit._answer(), audit.findings, lines=audit_answer.lines(audit)
+    )
+    unsaid = [found for found in audit.findings if found.code not in ("pass_rule", "robust_disagrees")]
+    note = f"Outcome: {audit.outcome.replace('_', ' ')}. {comparison.footnote(result)}"
+    is_mismatch, where_from = (
+        audit.outcome == "mismatch",
+        comparison.where_from(explain_if_known(audit._priced)),
+    )
     return Document(
         [
-            Section("verdict", "", [answer, *(comparison.key_figures(result) if result.cases else [])]),
-            Section("checks", "Stated and recomputed", _checks(audit.checks, everything=False)),
-            Section("methods", "Does it hold beyond these cases?", [_methods(audit)]),
-            Section("statistics", "Ways to quote it", _statistics(audit)),
-            parts.findings_section(audit.findings, audit.text),
+            Section("verdict", "", [answer]),
+            Section(
+                "checks", "Stated and recomputed", _checks(audit.checks, everything=False), brief=is_mismatch
+            ),
+            parts.findings_section(unsaid, more=result._about_dear_runs),
+            Section("segments", f"By {audit._segments[0]}", _segments(audit)),
+            Section("explanation", "Where the change comes from", where_from, brief=False),
+            Section(
+                "figures", "The figures", comparison.key_figures(result) if result.cases else [], brief=False
+            ),
+            Section("methods", "Does it hold beyond these cases?", [_methods(audit)], brief=False),
+            Section("statistics", "Ways to quote it", _statistics(audit), brief=False),
             Section("reconciliation", "Costs against the call records", _reconciliation(audit), brief=False),
             Section("influence", "The cases that matter most", _influence(audit), brief=False),
             Section("all_checks", "Every stated value", _checks(audit.checks, everything=True), brief=False),
+            Section("text", "The audit in full, to quote", [Paragraph(audit.text)], brief=False),
             *result.show("arms", "excluded", "method", "limits").sections,
-            Section("footnote", "", [Paragraph(comparison.footnote(result), quiet=True)]),
+            Section("footnote", "", [Paragraph(note, quiet=True)]),
         ]
     )
+
+
+def _segments(audit: Audit) -> list[Block]:
+    if not (results := audit._segments[1]):
+        return []
+    in_points = partial(wording.points, margin=audit.comparison.margin, unit="")
+    rows: list[list[str | Cell]] = [
+        [
+            name,
+            Cell(segment_answer(each), style="flagged" if each.gate(goal="saving") == "no" else ""),
+            f"{each.cases:,}",
+            parts.with_interval(each._measures.cost.relative, parts.signed_percent),
+            parts.with_interval(each._measures.quality.change, in_points),
+        ]
+        for name, each in results.items()
+    ]
+    note = (
+        f"Each range is at {next(iter(results.values())).confidence:.2%}, so that all hold together at "
+        f"{wording.level(audit.comparison.confidence)}."
+    )
+    return [
+        Grid(["", "Answer", "Cases", *parts.change_headings(audit.comparison)], rows, words=2),
+        Paragraph(note, quiet=True),
+    ]
+
+
+def segment_answer(result: Comparison) -> str:
+    if result.verdict.is_saving:
+        return "A saving, but in doubt" if result.doubts else "A saving"
+    cost = {"lower": "Cheaper", "higher": "Dearer", "unproven": "Cost not proven", "unknown": "Cost unknown"}
+    quality = {"held": "held", "worse": "worse", "unproven": "not proven", "not_measured": "not measured"}
+    return f"{cost[result.verdict.cost]}; quality {quality[result.verdict.quality]}"
 
 
 def _checks(table: pd.DataFrame, *, everything: bool) -> list[Block]:
@@ -79,7 +124,7 @@ def _checks(table: pd.DataFrame, *, everything: bool) -> list[Block]:
         return listed
     count = table["status"].tolist().count
     if not count(AGREES) + count(DIFFERS):
-        return [Paragraph("The source states no figure or verdict that could be checked against its runs.")]
+        return []
     tally = (
         f"Checked {wording.count(count(AGREES) + count(DIFFERS), 'stated value')}: {count(AGREES)} agree and "
         f"{count(DIFFERS)} differ. Took {wording.count(count(SETTING), 'setting')} as stated; "
@@ -106,7 +151,8 @@ def _methods(audit: Audit) -> Grid:
 def _statistics(audit: Audit) -> list[Block]:
     table, claim = audit.statistics, audit.claim
     rows: list[list[str | Cell]] = []
-    for statistic, label in STATISTICS.items():
+    for statistic in table["statistic"].unique():
+        label = STATISTICS[statistic]
         cells = (
             parts.with_interval(estimate(*ends), parts.signed_percent, "unknown")
             for ends in table.loc[table["statistic"] == statistic, ["value", "low", "high"]].to_numpy()
@@ -126,6 +172,10 @@ def _statistics(audit: Audit) -> list[Block]:
 
 
 def _influence(audit: Audit) -> list[Block]:
+    changes = audit.influence["change"].dropna()
+    if len(changes) and not any(found.code == "one_case_drives" for found in audit.findings):
+        ends = " to ".join(map(wording.less_or_more, (changes.min(), changes.max())))
+        return [Paragraph(f"No one case decides it. Without any one, the cost is from {ends}.")]
     rows: list[list[str | Cell]] = [
         [
             row["case"],

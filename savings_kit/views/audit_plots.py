@@ -11,7 +11,7 @@ from savings_kit.auditing import claims
 from savings_kit.auditing.result import Audit
 from savings_kit.results import estimate
 from savings_kit.views import canvas, parts
-from savings_kit.views.audit import SCOPES, STATISTICS
+from savings_kit.views.audit import SCOPES, STATISTICS, segment_answer
 from savings_kit.views.canvas import BLUE, GREY, INK, RED
 
 _MOST_CASES = 12
@@ -20,16 +20,20 @@ _COLOURS = {claims.ALL: BLUE, claims.SUBSET: canvas.ORANGE, claims.WITHOUT_EXCLU
 
 def plot_audit(audit: Audit, kind: str | None, ax: Axes | None) -> Figure | Axes:
     views: dict[str, canvas.View] = {
-        "statistics": (partial(_statistics, audit), 2.2 + 0.2 * len(audit.statistics)),
+        "statistics": (partial(_statistics, audit), 1.7 + 0.36 * audit.statistics["value"].count()),
         "influence": (partial(_influence, audit), 1.7 + 0.22 * min(len(audit.influence), _MOST_CASES)),
     }
+    if audit._segments[1]:
+        views["segments"] = (partial(_segments, audit), 1.9 + 0.42 * len(audit._segments[1]))
     return canvas.one_or_all(views, kind, ax)
 
 
 def _statistics(audit: Audit, ax: Axes) -> None:
     table, claim = audit.statistics, audit.claim
+    known = table["statistic"].isin(table["statistic"][table["value"].notna()])
+    table = table[known] if known.any() else table
     changes = [estimate(*ends) for ends in table[["value", "low", "high"]].to_numpy()]
-    scopes, names = list(table["scope"].unique()), list(STATISTICS)
+    scopes, names = list(table["scope"].unique()), list(table["statistic"].unique())
 
     def height(statistic: str, scope: str) -> float:
         return names.index(statistic) + 0.24 * (scopes.index(scope) - (len(scopes) - 1) / 2)
@@ -39,23 +43,29 @@ def _statistics(audit: Audit, ax: Axes) -> None:
     for statistic, scope, change in zip(table["statistic"], table["scope"], changes, strict=True):
         canvas.interval_row(ax, height(statistic, scope), change, _COLOURS[scope])
     for scope in scopes:
-        ax.plot([], [], "o-", color=_COLOURS[scope], label=SCOPES[scope])
-    if claim:
-        label = f"The claim: {wording.level(claim.saving)} less"
+        ax.plot(
+            [],
+            [],
+            "o-",
+            color=_COLOURS[scope],
+            label=SCOPES[scope] if len(scopes) > 1 else "Measured, with its range",
+        )
+    if claim and claim.statistic in names:
+        label = f"The claim: {claim._quoted}"
         at = height(claim.statistic, claim.scope)
         ax.plot(
             -claim.saving, at, "D", color=RED, markersize=11, markerfacecolor="none", mew=1.8, label=label
         )
-    values = ("unknown" if change.value is None else parts.signed_percent(change.value) for change in changes)
+    values = ("unknown" if change.value is None else wording.less_or_more(change.value) for change in changes)
     ax.set_yticks(
         range(len(names)),
-        [f"{name}\n{value}" for name, value in zip(STATISTICS.values(), values, strict=False)],
+        [f"{STATISTICS[name]}\n{value}" for name, value in zip(names, values, strict=False)],
     )
     ax.xaxis.set_major_formatter(canvas.signed_ticks("%"))
     ax.grid(axis="x", alpha=0.25)
     canvas.legend_below(ax, columns=4)
     title = f"Ways to quote it, with {wording.level(audit.comparison.confidence)} intervals"
-    canvas.finish(ax, parts.labelled(title, audit.findings), "Change from the baseline")
+    canvas.finish(ax, parts.labelled(title, audit.findings), "Change; left of zero is a saving")
 
 
 def _influence(audit: Audit, ax: Axes) -> None:
@@ -80,3 +90,23 @@ def _influence(audit: Audit, ax: Axes) -> None:
     canvas.legend_below(ax)
     label = f"Change in cost per success without it ({len(shown)} largest shifts of {result.cases:,})"
     canvas.finish(ax, title, label)
+
+
+def _segments(audit: Audit, ax: Axes) -> None:
+    by, results = audit._segments
+    changes = [each._measures.cost.relative for each in results.values()]
+    claimed = -audit.claim.saving if audit.claim and audit.claim.statistic in claims.OF_COST else 0
+    ax.set(xlim=canvas.span(changes, 0, claimed), ylim=(len(results) - 0.4, -0.6))
+    ax.axvline(0, color=INK, linewidth=1)
+    if claimed:
+        ax.axvline(claimed, color=RED, linestyle=":", label="The claim")
+        canvas.legend_below(ax)
+    for row, (each, change) in enumerate(zip(results.values(), changes, strict=True)):
+        canvas.interval_row(ax, row, change, {"yes": BLUE, "no": RED, "open": GREY}[each.gate(goal="saving")])
+    labels = [f"{canvas.literal(name, 26)}\n{segment_answer(each)}" for name, each in results.items()]
+    ax.set_yticks(range(len(results)), labels, fontsize=9)
+    ax.xaxis.set_major_formatter(canvas.signed_ticks("%"))
+    ax.grid(axis="x", alpha=0.25)
+    canvas.finish(
+        ax, parts.labelled(f"By {by}", audit.findings), f"Cost per {audit.comparison._measures.per}"
+    )

@@ -6,13 +6,17 @@ Figures are made without pyplot, so nothing global changes and no window or back
 import base64
 import io
 import math
+import textwrap
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 
 from savings_kit import checks
@@ -22,7 +26,7 @@ from savings_kit.views.document import printable
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, SKY, PINK = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7"
 GREY, INK = "#767676", "#1c1f23"
-WIDTH = 7.6  # inches
+WIDTH, NARROW = 7.6, 3.9  # inches
 _DPI = 110
 
 View = tuple[Callable[[Axes], None], float]  # what draws it, and its height in inches
@@ -38,12 +42,58 @@ class Picture(Figure):
             self.savefig(out, format="png", dpi=1.6 * _DPI, metadata={"Software": None})
         return out.getvalue()
 
+    def svg(self) -> str:
+        """With real text, which the reader's own fonts draw, in any script."""
+        out = io.StringIO()
+        with warnings.catch_warnings(), rc_context({"svg.fonttype": "none", "svg.hashsalt": "savings_kit"}):
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            self.savefig(out, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None})
+        return out.getvalue()
+
+    def narrow_svg(self) -> str:
+        """For a phone: half as wide, so that the same type stays readable."""
+        with ExitStack() as undo:
+            width, height = self.get_size_inches()
+            undo.callback(self.set_size_inches, width, height)
+            for ax in self.axes:
+                height += _narrow(ax, undo)
+            self.set_size_inches(min(width, NARROW), height)
+            return self.svg()
+
     def description(self) -> str:
         return ". ".join(filter(None, (ax.get_title("left") for ax in self.axes)))
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
-        data = {"image/png": base64.b64encode(self.png()).decode(), "text/plain": f"<{self.description()}>"}
-        return data, {"image/png": {"width": round(self.get_figwidth() * _DPI), "alt": self.description()}}
+        """A notebook that is not trusted shows no SVG, and falls back on the PNG."""
+        data = {"image/svg+xml": self.svg(), "image/png": base64.b64encode(self.png()).decode()}
+        about = {
+            "image/png": {"width": round(self.get_figwidth() * _DPI), "alt": self.description()},
+            "image/svg+xml": {"narrow": self.narrow_svg(), "alt": self.description()},
+        }
+        return data | {"text/plain": f"<{self.description()}>"}, about
+
+
+def _narrow(ax: Axes, undo: ExitStack) -> float:
+    """Wrap the words and stack the legend, until `undo` ends. Gives the inches of height that this takes."""
+    title, label, legend, more = ax.get_title("left"), ax.get_xlabel(), ax.get_legend(), 0.0
+    words = [
+        each for each in ax.get_children() if isinstance(each, Text) and title and each.get_text() == title
+    ]
+    for text, most in (*((each, 26) for each in words), (ax.xaxis.label, 32)):
+        undo.callback(text.set_text, text.get_text())
+        text.set_text(textwrap.fill(text.get_text(), most))
+        more += 0.19 * text.get_text().count("\n")
+    if isinstance(locator := ax.xaxis.get_major_locator(), MaxNLocator | LogLocator):
+        undo.callback(ax.xaxis.set_major_locator, locator)
+        ax.xaxis.set_major_locator(
+            MaxNLocator(3) if isinstance(locator, MaxNLocator) else LogLocator(numticks=4)
+        )
+    if legend is not None:
+        undo.callback(setattr, ax, "legend_", legend)
+        labels = [textwrap.fill(text.get_text(), 34) for text in legend.get_texts()]
+        legend_below(ax, 1, legend.legend_handles, labels, gap=0.3 + 0.19 * len(textwrap.wrap(label, 32)))
+        more += 0.2 * len(labels)
+    return more
 
 
 def picture(height: float, width: float = WIDTH) -> Picture:
@@ -129,9 +179,10 @@ def money_axis(
     return logarithmic
 
 
-def legend_below(ax: Axes, columns: int = 2) -> None:
-    below = ax.transAxes + ScaledTranslation(0, -0.48, ax.figure.dpi_scale_trans)
+def legend_below(ax: Axes, columns: int = 2, *entries: Any, gap: float = 0.48) -> None:
+    below = ax.transAxes + ScaledTranslation(0, -gap, ax.figure.dpi_scale_trans)
     ax.legend(
+        *entries,
         fontsize=9,
         frameon=False,
         ncols=columns,

@@ -4,12 +4,14 @@ from collections import defaultdict
 from functools import partial
 
 from savings_kit import schema, wording
+from savings_kit.comparison.explanation import Explanation, explain_if_known
 from savings_kit.comparison.result import Arm, Comparison, Measure
+from savings_kit.comparison.verdict_text import BASIS_WORDS
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
 from savings_kit.results import Estimate
 from savings_kit.stats.methods import METHODS
-from savings_kit.views import parts
+from savings_kit.views import explanation, first_screen, parts
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 from savings_kit.views.parts import signed_percent, with_interval
 
@@ -38,18 +40,20 @@ NOT_PROVED = Bullets(
 
 
 def describe(result: Comparison) -> Document:
-    more = [
-        text for text in (_about_goal(result), result._about_dear_runs) if text not in result.verdict.text
-    ]
-    answer = [parts.answer(headline(result), result.verdict.text, result._answer(), result.findings, more)]
-    measured = result.cases > 0
+    heading, lines = first_screen.heading(result), first_screen.lines(result)
+    measured, explained = result.cases > 0, explain_if_known(result)
     return Document(
         [
-            Section("verdict", "", [*answer, *(key_figures(result) if measured else [])]),
-            parts.findings_section(result.findings, result.verdict.text),
-            Section("arms", "Each arm", _arms(result) if measured else [], brief=False),
+            Section(
+                "verdict", "", [parts.answer(heading, "", result._answer(), result.findings, lines=lines)]
+            ),
+            parts.findings_section(result.findings, first_screen.pass_rule(result), result._about_dear_runs),
+            Section("figures", "The figures", key_figures(result) if measured else []),
+            Section("explanation", "Where the change comes from", where_from(explained), brief=False),
+            Section("arms", "Each version", _arms(result) if measured else [], brief=False),
             Section("changes", "Paired changes", _changes(result) if measured else [], brief=False),
             Section("excluded", "What was left out", _excluded(result), brief=False),
+            Section("text", "The verdict in full, to quote", [Paragraph(result.verdict.text)], brief=False),
             Section("method", "Method", method(result), brief=False),
             Section("limits", "What this does not prove", [NOT_PROVED], brief=False),
             Section("footnote", "", [Paragraph(footnote(result), quiet=True)]),
@@ -57,21 +61,10 @@ def describe(result: Comparison) -> Document:
     )
 
 
-def headline(result: Comparison) -> str:
-    if result._goal[0] == "no_worse":
-        return {"yes": "No worse", "no": "Worse", "open": "Not shown to be no worse"}[result.gate()]
-    if result.verdict.quality == "worse" and result.verdict.reason != "costs_more":
-        return "No measured saving: quality fell"
-    return REASONS[result.verdict.reason].headline
-
-
-def _about_goal(result: Comparison) -> str:
-    if result._goal[0] != "no_worse":
-        return ""
-    return (
-        f"{headline(result)}. The goal is a fall in quality of less than {wording.margin_points(result.margin)}, and a "
-        f"rise in cost of less than {wording.level(result._goal[1])}."
-    )
+def where_from(explained: Explanation | None) -> list[Block]:
+    if explained is None or not explanation.labelled_steps(explained):
+        return []
+    return [Paragraph(explanation.spread(explained)), *explanation.blocks(explained)]
 
 
 def _header(result: Comparison) -> list[str]:
@@ -220,7 +213,7 @@ def _changes(result: Comparison) -> list[Block]:
 
 def _excluded(result: Comparison) -> list[Block]:
     if not result.excluded:
-        return [Paragraph("Nothing. Every run of these two arms counts.")]
+        return []
     groups: dict[tuple[str, str, str], list[float | None]] = defaultdict(list)
     for run in result.excluded:
         code, colon, detail = run.reason.partition(":")
@@ -257,6 +250,7 @@ def method(result: Comparison) -> list[Block]:
 
 def footnote(result: Comparison) -> str:
     notes = [
+        f"{REASONS[result.verdict.reason].headline}.",
         f"{result.method.capitalize()} method (version {result.method_version}), "
         f"margin {wording.margin_points(result.margin)}, "
         f"confidence {wording.level(result.confidence)}, "
@@ -264,9 +258,9 @@ def footnote(result: Comparison) -> str:
             f"{result.resamples:,} resamples, seed {result.seed}."
             if METHODS[result.method].draws
             else "no resampling."
-        )
+        ),
     ]
-    notes.append(METHOD_WORDS[result.method].scope)
+    notes += [f"It rests on {BASIS_WORDS[result.cost_basis]}.", METHOD_WORDS[result.method].scope]
     if result.comparison_id:
         notes.append(f"Comparison {result.comparison_id}.")
     if result.excluded:

@@ -4,8 +4,8 @@ Blocks hold plain text only, and each form escapes it, so nothing that a user na
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from html import escape
 from importlib import resources
 from typing import Literal
@@ -28,29 +28,60 @@ def as_markdown(text: str) -> str:
     return re.sub(r"(@|#|:(?=//)|www)", "\\1\u200b", escaped)  # no mention, issue link or bare link
 
 
+def for_any_reader(text: str) -> tuple[str, str]:
+    """The sentences that anyone can read, and those that name a flag or an argument."""
+    sentences = re.split(r"(?<=[.?]) (?=[A-Z])", text)
+    technical = [each for each in sentences if re.search(r"(?<![\w-])--[a-z]|\b[a-z_]+=|\bsk\.\w", each)]
+    return " ".join(each for each in sentences if each not in technical), " ".join(technical)
+
+
+def _for_operators(texts: Iterable[str]) -> str:
+    items = [text for text in texts if for_any_reader(text)[1]]
+    return (
+        f"<details><summary>For whoever runs the tool</summary>{Bullets(items).html()}</details>"
+        if items
+        else ""
+    )
+
+
 @dataclass(frozen=True)
 class Answer:
+    """It has either a `sentence` that repeats its title and `more` of them, or `lines` by their labels."""
+
     title: str
     sentence: str
     tone: Tone
-    more: Sequence[str] = ()  # further lines
+    more: Sequence[str] = ()
     doubts: Sequence[str] = ()  # which come before any figure
+    lines: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def _lines(self) -> list[str]:
-        return [*self.doubts, self.sentence, *self.more]
+    def _paragraphs(self) -> list[str]:
+        return list(filter(None, [*self.doubts, self.sentence, *self.more]))
 
     def text(self) -> str:
-        return "\n".join(map(printable, self._lines))
+        paragraphs = "\n".join(map(printable, self._paragraphs))
+        if self.sentence:
+            return paragraphs
+        width = max([8, *map(len, self.lines)]) + 2
+        lines = "\n".join(f"{label:{width}}{printable(line)}" for label, line in self.lines.items())
+        return "\n\n".join(filter(None, (printable(self.title), paragraphs, lines)))
 
     def html(self) -> str:
-        lines = "".join(f"<p>{escape(line)}</p>" for line in self._lines)
-        return (
-            f'<div class="sk-answer sk-{self.tone}"><p class="sk-title">{escape(self.title)}</p>{lines}</div>'
-        )
+        doubts = [for_any_reader(doubt)[0] or doubt for doubt in self.doubts]
+        body = "".join(f"<p>{escape(line)}</p>" for line in (*doubts, *self._paragraphs[len(doubts) :]))
+        if self.lines:
+            lines = (
+                f"<dt><b>{escape(label)}</b></dt><dd>{escape(line)}</dd>"
+                for label, line in self.lines.items()
+            )
+            body += f"<dl>{''.join(lines)}</dl>"
+        title = f'<p class="sk-title"><strong>{escape(self.title)}</strong></p>'
+        return f'<div class="sk-answer sk-{self.tone}">{title}{body}</div>{_for_operators(self.doubts)}'
 
     def markdown(self) -> str:
-        return "### " + "\n\n".join(map(as_markdown, (self.title, *self._lines)))
+        lines = "\n".join(f"- **{label}:** {as_markdown(line)}" for label, line in self.lines.items())
+        return "### " + "\n\n".join(filter(None, (*map(as_markdown, (self.title, *self._paragraphs)), lines)))
 
 
 @dataclass(frozen=True)
@@ -82,6 +113,14 @@ class Bullets:
         return "\n".join(f"- {as_markdown(item)}" for item in self.items)
 
 
+class Notes(Bullets):
+    """Findings. On a page, what they say of flags and arguments is folded away."""
+
+    def html(self) -> str:
+        plain = [text for item in self.items if (text := for_any_reader(item)[0])]
+        return (Bullets(plain).html() if plain else "") + _for_operators(self.items)
+
+
 @dataclass(frozen=True)
 class Cell:
     """A figure with something to say beside it, such as its interval. `style` marks what is no measurement."""
@@ -95,7 +134,7 @@ class Cell:
         return f"{self.main} ({self.aside})" if self.aside else self.main
 
     def html(self) -> str:
-        aside = f' <span class="sk-aside">{escape(self.aside)}</span>' if self.aside else ""
+        aside = f' <small class="sk-aside">({escape(self.aside)})</small>' if self.aside else ""
         main = f'<a href="{escape(self.link)}">{escape(self.main)}</a>' if self.link else escape(self.main)
         return f'<span class="sk-{self.style or "figure"}">{main}</span>{aside}'
 
@@ -114,15 +153,16 @@ class Grid:
     def html(self) -> str:
         def line(tag: str, cells: Sequence[str | Cell]) -> str:
             parts = (
-                f'<{tag} class="{"sk-words" if at < self.words else "sk-number"}">'
-                f"{cell.html() if isinstance(cell, Cell) else escape(cell)}</{tag}>"
+                f'<{tag} class="{"sk-words" if at < self.words else "sk-number"}" '
+                f'data-label="{escape(self.header[at])}">'
+                f"<span>{cell.html() if isinstance(cell, Cell) else escape(cell)}</span></{tag}>"
                 for at, cell in enumerate(cells)
             )
             return f"<tr>{''.join(parts)}</tr>"
 
         body = "".join(line("td", row) for row in self.rows)
         table = f"<table><thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table>"
-        return f'<div class="sk-scroll">{table}</div>'
+        return f'<div class="sk-scroll{" sk-wide" * (len(self.header) > 2)}">{table}</div>'
 
     def markdown(self) -> str:
         def written(cell: str | Cell) -> str:
@@ -139,7 +179,7 @@ Block = Answer | Paragraph | Bullets | Grid
 
 @dataclass(frozen=True)
 class Section:
-    """`brief` sections make the summary. A section with no blocks is not shown."""
+    """`brief` sections make the summary, and the rest are folded on a page. A section with no blocks is not shown."""
 
     name: str
     title: str
@@ -150,6 +190,12 @@ class Section:
 @dataclass(frozen=True, repr=False)
 class Document:
     sections: Sequence[Section]
+
+    @property
+    def answer(self) -> Answer:
+        first = self.sections[0].blocks[0]
+        assert isinstance(first, Answer)
+        return first
 
     def brief(self) -> "Document":
         return Document([section for section in self.sections if section.brief])
@@ -176,8 +222,11 @@ class Document:
     def html(self) -> str:
         parts: list[str] = []
         for section in self._shown():
-            parts += [f"<h2>{escape(section.title)}</h2>"] if section.title else []
-            parts += [block.html() for block in section.blocks]
+            title, body = escape(section.title), "".join(block.html() for block in section.blocks)
+            if section.brief or len(self.sections) == 1:
+                parts.append(f"<h2>{title}</h2>{body}" if title else body)
+            else:
+                parts.append(f"<details><summary>{title}</summary>{body}</details>")
         # The last two classes stop Jupyter from reading the text between two dollar signs as mathematics.
         return f'<div class="sk tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 

@@ -14,6 +14,8 @@ _VIEWS = {  # a result's class: what describes it, and what plots it
     "Comparison": ("comparison:describe", "comparison_plots:plot_comparison"),
     "Comparisons": ("family:describe", "family_plots:plot_frontier"),
     "Audit": ("audit:describe", "audit_plots:plot_audit"),
+    "TotalsAudit": ("totals:describe", ""),
+    "Explanation": ("explanation:describe", "explanation_plots:plot_explanation"),
     "Plan": ("plan:describe", "power_plots:plot_plan"),
     "Design": ("plan:describe_design", ""),
     "HoldoutReport": ("holdout:describe", "holdout_plots:plot_holdout"),

@@ -1,8 +1,8 @@
 """The index page of scheduled reports: each one's figure over time, by itself."""
 
-import base64
 from collections.abc import Collection, Sequence
 from html import escape
+from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
@@ -14,11 +14,16 @@ from savings_kit import wording
 from savings_kit.results import Estimate
 from savings_kit.views import canvas, parts
 from savings_kit.views.document import Answer, Cell, Grid, Paragraph
-from savings_kit.views.page import page
+from savings_kit.views.page import page, picture
 
 _MEASURES = {
     "relative_cost_per_run": "Change in cost per run",
     "relative_cost_per_success": "Change in cost per success",
+    "relative_geometric_mean": "Change in the typical case's cost",
+    "relative_tokens": "Change in tokens",
+    "relative_input_tokens": "Change in input tokens",
+    "relative_output_tokens": "Change in output tokens",
+    "relative_seconds": "Change in time",
     "output_tokens_saved": "Output tokens saved",
     "estimate": "Estimated spend",
 }
@@ -28,6 +33,7 @@ _MARKS = {
     "open": (canvas.GREY, "s", "Inconclusive"),
 }
 _MOST_ROWS = 5
+_A_SECOND = 1 / 86_400  # in days
 _NOTE = (
     "Each figure is that day's own, with its own interval. None is pooled with another: reports may share runs, and "
     "models and prices change."
@@ -35,12 +41,12 @@ _NOTE = (
 
 
 def index_page(
-    title: str, names: Sequence[str], failed: Collection[str], history: pd.DataFrame | None
+    title: str, names: Sequence[str], failed: Collection[str], history: pd.DataFrame | None, damage: str = ""
 ) -> str:
     by_name = (
         {} if history is None else {str(name): rows for name, rows in history.groupby("report", sort=False)}
     )
-    sections = [Paragraph(_NOTE, quiet=True).html()]
+    sections = [Paragraph(damage).html()] if damage else []
     for name in dict.fromkeys([*names, *by_name]):
         sections.append(f"<h2>{escape(name)}</h2>")
         if name in failed:
@@ -53,44 +59,67 @@ def index_page(
     return page(
         title,
         f'<div class="sk">{"".join(sections)}</div>',
-        "Every entry is in history.jsonl. Times are in UTC.",
+        f"{_NOTE} Times are in UTC.",
     )
 
 
 def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
-    records = rows.to_dict("records")
-    last = records[-1]
-    title = _words(last["verdict"]) + (" (simulated data)" if last["simulated"] else "")
-    sentence = f"{_MEASURES.get(last['measure'], '')}: {_figure(last)}, on {last['made_at']:%F}."
-    more = [] if is_scheduled else ["It is not in the configuration that ran last."]
-    if pd.notna(last["input_tokens_saved"]):
-        more.insert(0, f"Input tokens saved: {wording.tokens(last['input_tokens_saved'])} (measured).")
+    records = [_as_decided(row) for row in rows.to_dict("records")]
+    rows, last = pd.DataFrame(records).astype(dict.fromkeys(["value", "low", "high"], float)), records[-1]
+    made = f"Made on {last['made_at']:%F at %R}." + " It is not in the configuration that ran last." * (
+        not is_scheduled
+    )
     blocks = [
-        Answer(title, sentence, last["answer"], more, [last["cautions"]] if last["cautions"] else []).html(),
-        f'<p><a href="{quote(name)}/report.html">Open the latest report</a></p>',
+        _answer(last).html(),
+        f'<p><a href="{quote(name)}/report.html">Open the latest report</a>. {made}</p>',
     ]
     alike = rows[(rows["measure"] == last["measure"])]
-    if last["measure"] != "estimate" and alike["value"].notna().any():
+    if last["measure"] != "estimate" and alike["value"].count() > 1:
         figure = _plot(alike)
-        data = base64.b64encode(figure.png()).decode()
-        blocks.append(f'<img src="data:image/png;base64,{data}" alt="{escape(figure.description())}">')
-    shown = [row for at, row in enumerate(reversed(records)) if at < _MOST_ROWS or row["verdict_changed"]]
+        blocks.append(picture(figure.svg(), figure.narrow_svg(), figure.description()))
     table: list[list[str | Cell]] = [
         [
             Cell(f"{row['made_at']:%F %R}", link=row["folder"] and f"{quote(row['folder'])}/report.html"),
-            Cell(_words(row["verdict"]), "changed", "flagged")
-            if row["verdict_changed"]
-            else _words(row["verdict"]),
-            _figure(row),
+            Cell(_heading(row), "changed", "flagged") if row["verdict_changed"] else _heading(row),
+            _figure(row)
+            if row["measure"] == last["measure"]
+            else f"{_MEASURES.get(row['measure'], '')}: {_figure(row)}",
         ]
-        for row in shown
+        for row in reversed(records)
     ]
-    blocks.append(Grid(["Made", "Verdict", _MEASURES.get(last["measure"], "")], table, words=2).html())
-    if len(shown) < len(records):
+    header = ["Made", "Answer", _MEASURES.get(last["measure"], "")]
+    blocks.append(Grid(header, table[:_MOST_ROWS], words=2).html())
+    if earlier := table[_MOST_ROWS:]:
+        summary = wording.count(len(earlier), "earlier report")
         blocks.append(
-            Paragraph(f"The last {_MOST_ROWS} are listed, and every change of verdict.", quiet=True).html()
+            f"<details><summary>{summary}</summary>{Grid(header, earlier, words=2).html()}</details>"
         )
     return blocks
+
+
+def _as_decided(row: Any) -> Any:
+    """An audit is decided by the figure that its claim is about."""
+    claim = row["claim"] or {}
+    return {**row, **claim, "saving": claim.get("saving"), "tone": row["tone"] or row["answer"]}
+
+
+def _heading(row: Any) -> str:
+    """An entry of an earlier release has none of its own."""
+    return str(row["heading"] or _words(row["verdict"]) + (" (simulated data)" if row["simulated"] else ""))
+
+
+def _answer(row: Any) -> Answer:
+    doubts = (
+        [row["cautions"]] if row["cautions"] and row["cautions"] != (row["lines"] or {}).get("Pass") else []
+    )
+    if row["lines"]:
+        return Answer(_heading(row), "", row["tone"], (), doubts, dict(islice(row["lines"].items(), 3)))
+    more = []
+    if pd.notna(row["input_tokens_saved"]):
+        more.append(f"Input tokens saved: {wording.tokens(row['input_tokens_saved'])} (measured).")
+    return Answer(
+        _heading(row), f"{_MEASURES.get(row['measure'], '')}: {_figure(row)}.", row["tone"], more, doubts
+    )
 
 
 def _words(verdict: str) -> str:
@@ -104,10 +133,11 @@ def _figure(row: Any) -> Cell:
     notes = [f"{row['basis']} costs" if row["measure"].startswith("relative") else row["basis"]]
     if row["measure"] == "estimate":
         return Cell(wording.money(row["value"], row["currency"], total=True), "estimated", "estimated")
-    if pd.notna(row["low"]):
+    if pd.notna(row["low"]) and pd.notna(row["confidence"]):
         notes.append(
             f"{wording.level(row['confidence'])} interval {write(row['low'])} to {write(row['high'])}"
         )
+    notes += [] if row["saving"] is None else [f"claimed: {wording.percent(row['saving'])} less"]
     return Cell(write(row["value"]), "; ".join(notes), "estimated" if row["basis"] == "estimated" else "")
 
 
@@ -117,7 +147,9 @@ def _plot(rows: pd.DataFrame) -> canvas.Picture:
     days = date2num(rows["made_at"].dt.tz_localize(None).to_numpy())  # type: ignore[no-untyped-call]
     known = rows["value"].notna().to_numpy()
     bottom, top = canvas.span(
-        [Estimate(*each) for each in rows[known][["value", "low", "high"]].to_numpy()], 0.0
+        [Estimate(*each) for each in rows[known][["value", "low", "high"]].to_numpy()],
+        0.0,
+        *-rows["saving"].dropna(),
     )
     ax.axhline(0, color=canvas.INK, linewidth=0.9)
     for answer, (colour, marker, label) in _MARKS.items():
@@ -131,9 +163,11 @@ def _plot(rows: pd.DataFrame) -> canvas.Picture:
         ax.axvline(
             day, color=canvas.ORANGE, alpha=0.35, lw=7, zorder=0, label=None if at else "Verdict changed"
         )
-    room = max(0.04 * (days.max() - days.min()), 0.5)
+    if rows["saving"].notna().any():
+        ax.plot(days, -rows["saving"].astype(float), "D", color=canvas.RED, mfc="none", label="The claim")
+    room = max(0.06 * (days.max() - days.min()), _A_SECOND)
     ax.set(xlim=(days.min() - room, days.max() + room), ylim=(bottom, top))
-    locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    locator = AutoDateLocator(minticks=3, maxticks=5)  # type: ignore[no-untyped-call]
     ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     ax.yaxis.set_major_formatter(canvas.ticks(wording.tokens) if is_estimate else canvas.signed_ticks("%"))
     side = "estimated; above zero is a saving" if is_estimate else "below zero is cheaper"

@@ -1,5 +1,6 @@
 """The shell of a self-contained page."""
 
+import base64
 from html import escape
 
 from savings_kit.views.document import stylesheet
@@ -29,3 +30,13 @@ def page(title: str, body: str, footer: str) -> str:
 </body>
 </html>
 """
+
+
+def picture(svg: str, narrow: str | None, description: str) -> str:
+    """As an image, an SVG can run no script and fetch nothing."""
+
+    def address(image: str) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(image.encode()).decode()}"
+
+    source = f'<source media="screen and (max-width: 40rem)" srcset="{address(narrow)}">' if narrow else ""
+    return f'<picture>{source}<img src="{address(svg)}" alt="{escape(description)}"></picture>'

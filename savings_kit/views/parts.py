@@ -1,11 +1,11 @@
 """Pieces that the views of several results share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from savings_kit import wording
 from savings_kit.comparison.result import Comparison
 from savings_kit.results import DOUBTS, SIMULATED, Estimate, Finding, Tone, doubts_among
-from savings_kit.views.document import Answer, Block, Bullets, Cell, Grid, Paragraph, Section
+from savings_kit.views.document import Answer, Block, Cell, Grid, Notes, Paragraph, Section
 
 Writer = Callable[[float | None], str]
 MOST_ROWS = 40
@@ -30,24 +30,31 @@ def labelled(title: str, findings: Sequence[Finding]) -> str:
 
 
 def answer(
-    title: str, sentence: str, tone: Tone, findings: Sequence[Finding], more: Sequence[str] = ()
+    title: str,
+    sentence: str,
+    tone: Tone,
+    findings: Sequence[Finding],
+    more: Sequence[str] = (),
+    lines: Mapping[str, str] | None = None,
 ) -> Answer:
     """Any doubt leads it, in the heading and above the figures."""
     doubts = doubts_among(findings)
     title = labelled(title, [found for found in findings if not found.is_doubt])
     if doubts:
         title = f"In doubt, as {' and '.join(dict.fromkeys(DOUBTS[found.code] for found in doubts))}. {title}"
-    return Answer(title, sentence, tone, more, [f"In doubt: {found.text}" for found in doubts])
+    said = {label: line for label, line in (lines or {}).items() if line}
+    return Answer(title, sentence, tone, more, [f"In doubt: {found.text}" for found in doubts], said)
 
 
-def findings_section(findings: Sequence[Finding], said: str = "") -> Section:
+def findings_section(findings: Sequence[Finding], said: str = "", more: str = "") -> Section:
     """Less the doubts, which lead the answer, and what its words have `said`."""
     texts = [found.text for found in findings if not found.is_doubt and found.text not in said]
+    texts += [more] if more else []
     if codes := ",".join(dict.fromkeys(found.code for found in doubts_among(findings))):
         texts.insert(
             0, f"If you have looked into the doubt and the runs are right, say so with --accept {codes}."
         )
-    return Section("findings", "Worth knowing", [Bullets(texts)] if texts else [])
+    return Section("findings", "Worth knowing", [Notes(texts)] if texts else [])
 
 
 def first_rows(grid: Grid, rest: str, most: int = MOST_ROWS) -> list[Block]:

@@ -1,0 +1,72 @@
+"""An audit of totals as a document."""
+
+import pandas as pd
+
+from savings_kit import wording
+from savings_kit.auditing.totals import TotalsAudit
+from savings_kit.views import audit_answer, first_screen, parts
+from savings_kit.views.document import Bullets, Document, Grid, Paragraph, Section
+
+_TO_ASK_FOR = [
+    "case: which task it was, named alike for both versions.",
+    "arm: which version ran it.",
+    "passed, or score: how it did.",
+    "cost: what it was billed, failed and retried runs included.",
+    "If they have them: input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, model and seconds.",
+]
+
+
+def describe(audit: TotalsAudit) -> Document:
+    changes = {"cost_per_success": audit.relative_cost_per_success, "total_cost": audit.relative_cost_per_run}
+    reservation = (
+        first_screen.BUT["worse"] if audit.quality == "worse" else "but totals cannot prove a saving"
+    )
+    statistic = "total_cost" if audit.relative_cost_per_success.value is None else "cost_per_success"
+    figure = (
+        "the cost is unknown"
+        if changes[statistic].value is None
+        else audit_answer.moved(statistic, changes[statistic])
+    )
+    title, figure = f"In these totals {figure}, {reservation}", figure.capitalize()
+    if audit.claim and audit.claim.change.value is not None:
+        figure = audit_answer.figure_of(audit.claim)
+    lines = {
+        "Cost": f"{figure}. Totals give cost no range, so part of that may be chance.",
+        "Also": audit_answer.other_figures(audit.claim, changes),
+        "Quality": _quality(audit),
+        "Worth": audit_answer.worth(audit.worth, audit._bill, audit.currency),
+        "Next": "Ask for a table with one row for each run, and audit that.",
+    }
+    title = audit_answer.claim_heading(audit.claim, audit.outcome, reservation) if audit.claim else title
+    rows = [
+        [
+            arm,
+            f"{runs:,.0f}",
+            "unknown" if pd.isna(passes) else f"{passes:,.0f}",
+            "unknown" if pd.isna(cost) else wording.money(cost, audit.currency, total=True),
+        ]
+        for arm, runs, passes, cost in audit.totals.itertuples(index=False)
+    ]
+    note = (
+        f"Margin {wording.margin_points(audit.margin)}, confidence {wording.level(audit.confidence)}. The range for "
+        "quality is Newcombe's. It takes every run as a new case, so it is too narrow if cases were repeated."
+    )
+    return Document(
+        [
+            Section("verdict", "", [parts.answer(title, "", audit._answer(), audit.findings, lines=lines)]),
+            Section("figures", "The totals", [Grid(["Version", "Runs", "Passes", "Cost"], rows)]),
+            Section("request", "The columns to ask for", [Bullets(_TO_ASK_FOR)]),
+            parts.findings_section(audit.findings),
+            Section("footnote", "", [Paragraph(note, quiet=True)]),
+        ]
+    )
+
+
+def _quality(audit: TotalsAudit) -> str:
+    if audit.quality == "not_measured":
+        return "Not measured. The totals have no passes."
+    before, after = map(wording.percent, audit.totals["passes"] / audit.totals["runs"])
+    sample = wording.count(int(audit.totals["runs"].min()), "run")
+    return first_screen.quality_words(
+        audit.quality, f"{after} passed, against {before}", audit.pass_rate, audit.margin, sample
+    )

@@ -2,18 +2,15 @@
 
 import json
 import math
-import re
+import warnings
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs import spend
-from savings_kit.io.tables import json_text
-from savings_kit.reports import inputs, manifest, publish
-from savings_kit.reports.config import ARCHIVE
+from savings_kit.reports import archive, manifest, publish
 from savings_kit.reports.kinds import KINDS
 from savings_kit.results import SIMULATED
 
@@ -50,10 +47,13 @@ def read_history(path: files.PathLike) -> pd.DataFrame:
         - `measure` is "relative_cost_per_success", "output_tokens_saved" or, for a plan, "estimate". `value` is
           that figure, `low` to `high` is its interval at `confidence`, and `basis` says how it is known.
         - `input_tokens_saved`, `currency` and `method` are filled in for the kinds that have them, and
-          `simulated` marks a report of simulated data.
+          `simulated` marks a report of simulated data. `heading` is the report's own.
+
+    Warns:
+        UserWarning: Some lines are damaged. They stay in the file, and are left out of the table.
 
     Raises:
-        InputError: There is no history there, or it is damaged, or it is in the format of a later release.
+        InputError: There is no history there, or it is in the format of a later release.
 
     Examples:
         >>> import savings_kit as sk
@@ -63,37 +63,70 @@ def read_history(path: files.PathLike) -> pd.DataFrame:
         [['short-prompt', 'measured_saving', False]]
     """
     place = files.local_path(path)
-    place = place / NAME if place.is_dir() else place
-    entries = _entries(place)
+    frame, damage = read(place / NAME if place.is_dir() else place)
+    if damage:
+        warnings.warn(damage, stacklevel=2)
+    return frame.drop(columns=["lines", "tone", "claim"])
+
+
+def read(place: Path) -> tuple[pd.DataFrame, str]:
+    """With what the index needs too; and a sentence on any damaged lines."""
+    entries, damaged = _entries(place)
     with spend.written_by("savings_kit", str(place)):
         rows = [[entry[name] for name in (*_COLUMNS, "folder")] for entry in entries]
         frame = pd.DataFrame(rows, columns=[*_COLUMNS, "folder"]).astype(dict.fromkeys(_FIGURES, float))
         frame["cautions"] = [" ".join(entry.get("cautions", ())) for entry in entries]
+        for name in ("heading", "lines", "tone", "claim"):
+            frame[name] = pd.Series([entry.get(name) for entry in entries], dtype=object)
         frame["made_at"] = pd.to_datetime(frame["made_at"], utc=True, format="ISO8601")
     bounded = frame["value"].isna() | ~frame["measure"].astype(str).str.startswith("relative")
     for end, unbounded in (("low", -math.inf), ("high", math.inf)):
         frame[end] = frame[end].where(bounded | frame[end].notna(), unbounded)
     before = frame.groupby("report")["verdict"].shift()
     frame.insert(4, "verdict_changed", (before.notna() & (before != frame["verdict"])).astype(bool))
-    return frame
+    numbers = ", ".join(map(str, damaged[:10])) + (" and more" if len(damaged) > 10 else "")
+    damage = (
+        f"{place.name} is damaged at {'lines' if len(damaged) > 1 else 'line'} {numbers}. That is kept in the "
+        "file, and left out here."
+    )
+    return frame, damage if damaged else ""
 
 
-def _entries(path: Path) -> list[dict[str, Any]]:
-    entries: list[dict[str, Any]] = []
-    if path.is_file() and not path.stat().st_size:
-        return entries
-    for line, entry in json_text.parse_json(files.read_text(path), str(path)):
-        if not isinstance(entry, dict) or entry.get("format") != FORMAT:
-            raise InputError(f"{path}, line {line}: this is not an entry of a history of reports. Remove it.")
-        files.check_version(entry.get("format_version"), FORMAT_VERSION, f"{path}, line {line}")
-        entries.append(entry)
-    return entries
+def _entries(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
+    """Those that can be read, and the numbers of the other lines."""
+    entries, damaged = [], []
+    for number, line in enumerate(files.read_bytes(path).splitlines(), 1):
+        try:
+            entry = json.loads(line)
+        except (ValueError, RecursionError):
+            entry = None
+        if isinstance(entry, dict) and entry.get("format") == FORMAT:
+            files.check_version(entry.get("format_version"), FORMAT_VERSION, f"{path}, line {number}")
+        if _is_whole(entry):
+            entries.append(entry)
+        elif line.strip():
+            damaged.append(number)
+    return entries, damaged
+
+
+def _is_whole(entry: Any) -> bool:
+    return (
+        isinstance(entry, dict)
+        and entry.get("format") == FORMAT
+        and entry.keys() >= set(_COLUMNS)
+        and all(
+            isinstance(entry.get(name), str) for name in ("report", "made_at", "verdict", "measure", "folder")
+        )
+        and entry["answer"] in ("yes", "no", "open")
+        and all(isinstance(entry[name], int | float | None) for name in _FIGURES)
+        and pd.notna(pd.to_datetime(entry["made_at"], format="ISO8601", errors="coerce"))
+    )
 
 
 def record(root: Path, name: str) -> None:
     """Add the report that is published under this name, unless it is the last one there. Hold the root's lock."""
     path, folder = root / NAME, root / name
-    entries = _entries(path) if path.exists() else []
+    entries = _entries(path)[0] if path.exists() else []
     last: dict[str, Any] = next((entry for entry in reversed(entries) if entry.get("report") == name), {})
     with publish.lock(folder):
         made = manifest.read(folder)
@@ -101,10 +134,9 @@ def record(root: Path, name: str) -> None:
         if identity.items() <= last.items():
             return
         contents = {each: files.read_bytes(folder / each) for each in made["files"]}
-    archived = f"{ARCHIVE}/{name}/{re.sub('[-:]', '', made['made_at'][:23])}Z"
-    publish.publish(
-        root / archived, contents | {manifest.NAME: json_text.to_json(_two_deeper(made)).encode()}
-    )
+    archived = archive.add(root, name, made, contents)
+    if last:
+        archive.mark_out_of_date(root, name, last["folder"], made["made_at"])
     result = json.loads(contents[manifest.RESULT])
     entry = {
         "format": FORMAT,
@@ -117,21 +149,10 @@ def record(root: Path, name: str) -> None:
         "cautions": [
             each["text"] for each in result["findings"] if each.get("is_doubt") or each["code"] == "pass_rule"
         ],
+        **made.get("first_screen", {}),
         "folder": archived,
         **identity,
     }
-    files.write_atomically(
-        path, "".join(json.dumps(each, allow_nan=False) + "\n" for each in [*entries, entry])
-    )
-
-
-def _two_deeper(made: dict[str, Any]) -> dict[str, Any]:
-    """The manifest for a copy in the archive, from where the inputs are further away."""
-
-    def moved(path: str) -> str:
-        return f"../../{path}" if path.startswith("../") else path
-
-    return made | {
-        "parameters": inputs.with_paths(made["parameters"], moved),
-        "inputs": [each | {"path": moved(each["path"])} for each in made["inputs"]],
-    }
+    before = files.read_bytes(path) if path.exists() else b""
+    before += b"\n" if before and not before.endswith(b"\n") else b""
+    files.write_atomically(path, before + json.dumps(entry, allow_nan=False).encode() + b"\n")

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from savings_kit import checks
 from savings_kit.auditing.audit import audit
 from savings_kit.auditing.result import Audit
+from savings_kit.auditing.totals import audit_totals
 from savings_kit.comparison.compare import compare, open_runs
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import BASELINE_NAMES, resolve_settings
@@ -13,7 +15,14 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.holdout.accounting import by_tenant
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.option_declaration import Option, declared, only
-from savings_kit.options import AccountOptions, AuditOptions, CompareOptions, PlanOptions, PolicyOptions
+from savings_kit.options import (
+    AccountOptions,
+    AuditOptions,
+    CompareOptions,
+    PlanOptions,
+    PolicyOptions,
+    TotalsSwitch,
+)
 from savings_kit.planning.plan import plan
 from savings_kit.results import Result
 
@@ -36,6 +45,10 @@ class Kind:
     def result(self, parameters: Mapping[str, Any]) -> Result:
         options = {name: value for name, value in parameters.items() if name in self.options}
         return self.compute(parameters.get("source"), **options)
+
+
+def _audit(source: Any, totals: bool = False, **options: Any) -> Result:
+    return (audit_totals if checks.flag("totals", totals) else audit)(source, **options)
 
 
 def _plan(source: Any, **options: Any) -> Result:
@@ -81,7 +94,19 @@ def _of_comparison(result: Figures, _answer: str) -> Figures:
 
 
 def _of_audit(result: Figures, answer: str) -> Figures:
-    return {**_of_comparison(result[result["method"]], answer), "verdict": result["outcome"]}
+    claim, figures = result["claim"], {}
+    if "totals" in result:
+        figures = {"measure": "relative_cost_per_run", "basis": "reported", **result["relative_cost_per_run"]}
+    else:
+        figures = dict(_of_comparison(result[result["method"]], answer))
+    if claim:  # the figure that decided it
+        measure = (
+            "relative_cost_per_run"
+            if claim["statistic"] == "total_cost"
+            else f"relative_{claim['statistic']}"
+        )
+        figures["claim"] = {"saving": claim["saving"], "measure": measure, **claim["change"]}
+    return {**figures, "verdict": result["outcome"]}
 
 
 def _of_plan(result: Figures, _answer: str) -> Figures:
@@ -130,10 +155,10 @@ KINDS = {
     ),
     "audit": Kind(
         "Is the quoted saving true?",
-        audit,
-        declared(AuditOptions),
+        _audit,
+        {**declared(AuditOptions), **declared(TotalsSwitch)},
         _of_audit,
-        lambda result, _: result["standard"]["seed"],
+        lambda result, _: result.get("standard", {}).get("seed"),
         stores_runs=True,
     ),
     "plan": Kind("What will the comparison take?", _plan, declared(PlanOptions), _of_plan, _plans_seed),

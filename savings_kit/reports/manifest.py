@@ -61,8 +61,10 @@ def read_if_there(folder: Path) -> dict[str, Any] | None:
 
 
 def altered_files(folder: Path, manifest: Mapping[str, Any]) -> list[str]:
+    """A file that every report has, and whose hash the manifest lacks, cannot be vouched for."""
+    hashes = dict.fromkeys(FILES[1:]) | manifest["files"]
     return [
         name
-        for name, digest in manifest["files"].items()
+        for name, digest in hashes.items()
         if not (folder / name).is_file() or inputs.digest(folder / name) != digest
     ]

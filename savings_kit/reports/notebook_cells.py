@@ -8,15 +8,38 @@ from nbformat import NotebookNode
 from savings_kit import examples
 from savings_kit.reports.kinds import KINDS
 
+_ARMS = {"source": '"runs.csv"', "baseline": '"old"', "variant": '"new"'}
+_USUAL = {  # each with an example
+    "comparison": {**_ARMS, "method": '"suite", for these very cases, or "robust", for others like them'},
+    "audit": {
+        **_ARMS,
+        "claim": '"30%", "about 50%" or "14x"',
+        "by": '"model", for the answer on each',
+        "spend": "10_000, your bill for a month",
+        "fee": "500, the tool's price for a month",
+    },
+    "plan": {
+        "source": '"pilot.csv", if you have a pilot',
+        "pass_rate": '"90%"',
+        "cost_per_run": "0.05",
+        "saving": '"20%", the saving that you expect',
+        "cases": "100",
+        "budget": "50",
+    },
+    "holdout": {"source": '"usage/*.parquet"', "fraction": '"10%", the share that is held out'},
+}
+
 
 def with_option_cells(notebook: NotebookNode, kind: str) -> NotebookNode:
     options = KINDS[kind].options
-    parameters = ["# The files to read. Without any, a simulated example is shown.", "source = None"]
+    usual = _USUAL[kind]
+    parameters = ["# What most people set. With no source, a simulated example is shown."]
+    parameters += [f"{name} = None  # such as {example}" for name, example in usual.items()]
+    parameters += ["", "# The rest are seldom needed. None takes the default."]
     for name, option in options.items():
-        parameters += [
-            textwrap.fill(option.description(), 110, initial_indent="# ", subsequent_indent="# "),
-            f"{name} = None",
-        ]
+        if name not in usual:
+            comment = textwrap.fill(option.description(), 110, initial_indent="# ", subsequent_indent="# ")
+            parameters += [comment, f"{name} = None"]
     given = ["given = {", *(f'    "{name}": {name},' for name in options), "}"]
     given.append("options = {name: value for name, value in given.items() if value is not None}")
     for cell in notebook.cells:

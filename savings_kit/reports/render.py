@@ -1,5 +1,6 @@
 """From a notebook that has run to the two files that people get: the notebook, and its page."""
 
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +13,15 @@ from papermill.translators import translate_parameters
 from savings_kit.errors import ReportError
 from savings_kit.reports.inputs import without_home
 from savings_kit.results import Result
-from savings_kit.views.page import page
+from savings_kit.views.page import page, picture
 
 _TAGS = nh3.ALLOWED_TAGS - {"img", "area", "map"}
-_ATTRIBUTES = {"*": {"class"}, "a": {"href"}, "td": {"colspan", "rowspan"}, "th": {"colspan", "rowspan"}}
+_ATTRIBUTES = {
+    "*": {"class"},
+    "a": {"href"},
+    "td": {"colspan", "rowspan", "data-label"},
+    "th": {"colspan", "rowspan"},
+}
 _SHOWN = ["text/html", "text/markdown", "image/png", "image/jpeg", "text/plain"]  # no script, no widget
 
 
@@ -55,7 +61,7 @@ def refuse_other_answer(notebook: NotebookNode, result: Result) -> None:
     """A notebook need not show a verdict. If it shows any, the one in result.json must be among them."""
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
-    answer = result._document().sections[0].blocks[0].html()
+    answer = result._document().answer.html()
     if 'class="sk-answer' in shown and answer not in shown:
         raise ReportError(
             "The notebook shows another result than its parameters give, so the page would differ from result.json. "
@@ -82,7 +88,24 @@ def to_page(notebook: NotebookNode, title: str, footer: str) -> str:
     shown = nbformat.from_dict(
         {**notebook, "cells": [cell for cell in notebook.cells if not _is_hidden(cell)]}
     )
-    return page(title, exporter.from_notebook_node(shown)[0], footer)
+    pictures = _take_pictures(shown)
+    body = exporter.from_notebook_node(shown)[0]
+    for marker, markup in pictures.items():
+        body = body.replace(marker, markup)
+    return page(title, body, footer)
+
+
+def _take_pictures(notebook: NotebookNode) -> dict[str, str]:
+    """Put a marker in the place of each SVG, since the sanitizer lets no image through."""
+    pictures = {}
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        if "image/svg+xml" in output.get("data", {}):
+            about, marker = output["metadata"].get("image/svg+xml", {}), f"picture-{uuid.uuid4()}"
+            pictures[marker] = picture(
+                output["data"]["image/svg+xml"], about.get("narrow"), about.get("alt", "A plot")
+            )
+            output["data"] = nbformat.from_dict({"text/html": marker})
+    return pictures
 
 
 def _is_hidden(cell: NotebookNode) -> bool:

@@ -1,10 +1,13 @@
 """Make all the reports of a configuration, and keep their history and index."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack
+
+import pandas as pd
 
 from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError, ReportError, SavingsKitError
@@ -56,6 +59,7 @@ class Reports(Result):
     ok: bool
     reports: tuple[ScheduledReport, ...]
     folder: Path = field(metadata=NOT_IN_JSON)
+    _damage: str = field(default="", metadata=NOT_IN_JSON)  # to the history
 
     @property
     def index(self) -> Path:
@@ -79,7 +83,7 @@ class Reports(Result):
         sentence = f"{wording.count(len(self.reports), 'report')}, of which {len(errors) or 'none'} failed."
         rows = [(each.name, each.status, _ANSWERS[each.answer]) for each in self.reports]
         blocks: list[Block] = [
-            Answer("Reports", sentence, "yes" if self.ok else "no"),
+            Answer("Reports", sentence, "yes" if self.ok else "no", [self._damage]),
             Grid(["Report", "Status", "Answer"], rows, 3),
         ]
         return Document(
@@ -120,7 +124,7 @@ def write_reports(
     refuse_unknown(GateOptions, options)
     plan, force = read_config(config, only(GateOptions, options)), checks.flag("force", force)
     if (plan.output / history.NAME).exists():
-        history.read_history(plan.output)
+        history.read(plan.output / history.NAME)
     else:
         _refuse_foreign_pages(plan.output)
     drafts = {name: _tried(name, partial(_draft, plan, name, force)) for name in plan.reports}
@@ -128,9 +132,12 @@ def write_reports(
         _tried(name, partial(_publish, plan, name, draft)) if isinstance(draft, Draft) else draft
         for name, draft in drafts.items()
     )
-    reports = Reports(not any(each.error for each in done), done, plan.output)
-    with publish.lock(plan.output / history.NAME):
-        _write_pages(plan, reports)
+    with publish.lock(path := plan.output / history.NAME):
+        past, damage = history.read(path) if path.exists() else (None, "")
+        reports = Reports(not any(each.error for each in done), done, plan.output, damage)
+        _write_pages(plan, reports, past)
+    if damage:
+        warnings.warn(damage, stacklevel=2)
     return reports
 
 
@@ -171,12 +178,13 @@ def _refuse_foreign_pages(root: Path) -> None:
             )
 
 
-def _write_pages(plan: Config, reports: Reports) -> None:
+def _write_pages(plan: Config, reports: Reports, past: pd.DataFrame | None) -> None:
     from savings_kit.views.history import index_page
 
-    past = history.read_history(plan.output) if (plan.output / history.NAME).exists() else None
     if past is not None:  # an archived copy may have been deleted
         past["folder"] = [each if (plan.output / each).is_dir() else "" for each in past["folder"]]
     failed = [each.name for each in reports.reports if each.error]
-    files.write_atomically(reports.index, index_page(plan.title, list(plan.reports), failed, past))
+    files.write_atomically(
+        reports.index, index_page(plan.title, list(plan.reports), failed, past, reports._damage)
+    )
     files.write_atomically(plan.output / manifest.SUMMARY, reports.to_markdown())

@@ -23,7 +23,7 @@ from savings_kit.views.document import Answer, Bullets, Document, Section
 _PROSE = ("text", "assumptions", "cost_source", "pass_rate_source")  # a later release may word these better
 _NOISE = 1e-15  # a figure that should be zero has no scale of its own
 _MOST_SHOWN = 20
-_LABELS = re.compile(r"manifest\.answer |outcome |(\S+\.)?findings\b")
+_LABELS = re.compile(r"manifest\.answer |outcome |claim\.is_overstated |(\S+\.)?findings\b")
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,7 +90,12 @@ def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = Non
     place = files.local_path(folder)
     recorded = manifest.read(place)
     kind = KINDS[checks.choice("The manifest's kind", recorded["kind"], KINDS)]
-    differences = [f"{name} is missing, or was changed." for name in manifest.altered_files(place, recorded)]
+    differences = [
+        f"{name} is missing, or was changed."
+        if name in recorded["files"]
+        else f"The manifest has no hash of {name}."
+        for name in manifest.altered_files(place, recorded)
+    ]
     found = {}
     for each in recorded["inputs"]:
         name = each["path"]

@@ -135,7 +135,7 @@ class Draft:
         from savings_kit.reports.execute import execute
 
         recipe, result, scratch = self._recipe, self._result(), self._scratch
-        recorded, figures = recipe.recorded(), result.to_dict()
+        recorded, figures, answer = recipe.recorded(), result.to_dict(), result._document().answer
         folder = scratch if recipe.is_shipped else recipe.template.path.parent
         done = execute(recipe.template.notebook, recipe.parameters, scratch, folder, self._timeout)
         render.refuse_other_answer(done, result)
@@ -159,6 +159,7 @@ class Draft:
             **recorded,
             "seed": recipe.spec.seed(figures, recipe.parameters),
             "answer": result._answer(),
+            "first_screen": {"heading": answer.title, "tone": answer.tone, "lines": dict(answer.lines)},
             "key": recipe.key(result._answer()),
             "files": {name: inputs.digest_of(data) for name, data in contents.items()},
         }

@@ -13,6 +13,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         export = sk.compare(runs).export(Path(folder, "saving.csv"))
         own, peer = harness.best_times(
-            partial(sk.audit, export, claim=0.2), partial(harness.scipy_intervals, runs)
+            lambda: sk.audit(export, claim=0.2).explain(), partial(harness.scipy_intervals, runs)
         )
     print(f"audit {own * 1000:.0f} ms, one bootstrap {peer * 1000:.0f} ms: as long as {own / peer:.1f} calls")

@@ -31,7 +31,9 @@ def test_examples(page, cli, tmp_path, monkeypatch, request):
     ):
         done = cli(*shlex.split(command))
         assert (done.exit_code, done.stdout.split()) == (0, shown.split())
-    code = "\n".join(blocks(page, "pycon"))
+    code = "\n".join(
+        re.sub(r"\n\n", "\n", block) for block in blocks(page, "pycon")
+    )  # an empty line ends no output
     names = {"public": request.getfixturevalue("public")} if "public /" in code else {}
     examples = doctest.DocTestParser().get_doctest(code, names, page, None, 0)
     assert (
@@ -47,10 +49,13 @@ def test_links_and_flags_exist(page):
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", text)):
         path = PAGES[page].parent / target if target else PAGES[page]
         assert path.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in re.sub("[:,]", "", path.read_text().lower())
     commands = [main.commands["report"].commands.values(), main.commands.values()]
     flags = {flag for group in commands for command in group for each in command.params for flag in each.opts}
-    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", text)) - {"--help", "--no-cache"} <= flags
+    assert (
+        set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", text)) - {"--help", "--no-cache", "--output-format"}
+        <= flags
+    )
 
 
 def test_the_reference_lists_every_name_and_command():

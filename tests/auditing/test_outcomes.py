@@ -21,7 +21,8 @@ def statistic(audit, name, scope="all"):
         ({"cost": 0.02}, {"claim": 0.3}, "contradicted", 1),
         ({"passed": False}, {}, "contradicted", 1),
         ({"cost": 0.001, "passed": lambda case, _: case > 30}, {}, "contradicted", 1),
-        ({}, {"claim": 0.3}, "not_shown", 3),
+        ({}, {"claim": 0.3}, "overstated", 1),
+        ({}, {}, "not_shown", 3),
         ({"cost": None}, {"claim": 0.3}, "not_shown", 3),
     ],
 )

@@ -26,7 +26,7 @@ def test_a_doubt_leads_every_form_and_holds_the_answer_open_until_it_is_accepted
     for each in (result, sk.audit(path), sk.compare_all(path)):
         assert each.summary().startswith("In doubt")
         assert each.to_markdown().startswith("### In doubt")
-        assert 'sk-open"><p class="sk-title">In doubt' in each._repr_html_()
+        assert 'sk-open"><p class="sk-title"><strong>In doubt' in each._repr_html_()
     assert "in doubt" in result.plot("changes").axes[0].get_title("left")
     assert (sk.audit(path).outcome, cli("compare", path, "--gate").exit_code) == ("fragile", 3)
     accepted = sk.compare(path, accept=[code])

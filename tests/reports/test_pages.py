@@ -26,7 +26,7 @@ def test_pages_are_whole_offline_fit_a_phone_and_keep_text_as_text(browser, save
     ]
     done = sk.write_reports({"output": tmp_path / "out", "title": HOSTILE, "report": reports})
     assert done.ok, done.summary()
-    assert "No budget was set" in done.index.read_text()
+    assert "No budget was set" not in done.index.read_text()
     for path in [done.index, *(done.folder / kind / "report.html" for kind in KINDS)]:
         page, requests = browser.new_page(viewport={"width": 380, "height": 800}, bypass_csp=True), []
         page.on("request", lambda request, seen=requests: seen.append(request.url))
@@ -69,4 +69,4 @@ def test_a_notebook_runs_under_plain_papermill(name, tmp_path):
     ]
     assert any("image/png" in each for each in shown)
     assert "(simulated data)" in "".join(each.get("text/html", "") for each in shown)
-    assert name != "run_comparison" or shown[-1]["text/plain"].startswith("Confirmed")
+    assert name != "run_comparison" or "Outcome: confirmed" in shown[-1]["text/plain"]

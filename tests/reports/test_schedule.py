@@ -54,7 +54,7 @@ def test_the_history_follows_each_report_and_marks_a_new_verdict(config, runs, k
     ]
     assert all(sk.verify_report(done.folder / each, inputs=kept.parent) for each in history["folder"])
     assert sk.verify_report(done.folder / history["folder"][2])
-    assert done.index.read_text().count(">changed<") == 1
+    assert done.index.read_text().count(">(changed)<") == 1
     assert "sooner or later show a false saving" in (done.folder / "summary.md").read_text()
 
 
@@ -146,3 +146,34 @@ def test_an_emptied_history_a_deleted_archive_and_an_edited_answer(config, kerne
     manifest.write_text(manifest.read_text().replace('"answer": "yes"', '"answer": "no"'))
     assert statuses(sk.write_reports(config())) == ["written", "unchanged"]
     assert len(sk.read_history(folder)) == 2
+
+
+@pytest.mark.parametrize("damage", ['{"format": "savings-kit/history", "format_ver', "null\n", "\0\0\0"])
+def test_a_damaged_line_is_kept_and_the_schedule_goes_on(config, runs, kernels, damage):
+    path = sk.write_reports(config()).folder / "history.jsonl"
+    path.write_text(before := path.read_text() + damage)
+    noisy(cases=90, saving=-0.3).to_csv(runs, index=False)
+    with pytest.warns(UserWarning, match="damaged at line 3"):
+        done = sk.write_reports(config())
+    with pytest.warns(UserWarning, match="damaged at line 3"):
+        assert len(sk.read_history(path)) == 3
+    assert done.ok
+    assert path.read_text().startswith(before)
+    assert "damaged at line 3" in done.index.read_text()
+
+
+def test_the_index_has_each_reports_heading_and_an_old_copy_says_that_it_is_old(config, runs, kernels):
+    sk.write_reports(config())
+    noisy(cases=90, saving=-0.3).to_csv(runs, index=False)
+    done = sk.write_reports(config())
+    history = sk.read_history(done.folder).query("report == 'model'")
+    assert history["heading"].iloc[-1] == sk.compare(runs, margin=0.1).summary().partition("\n")[0]
+    old, new = ((done.folder / each / "report.html").read_text() for each in history["folder"])
+    assert ("Out of date" in old, "Out of date" in new, "../../../index.html" in new) == (True, False, True)
+    assert all(text in done.index.read_text() for text in (*history["heading"], *history["folder"]))
+
+
+def test_a_manifest_that_lists_no_files_does_not_verify(config, kernels):
+    path = sk.write_reports(config()).folder / "model/manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"files": {}}))
+    assert "The manifest has no hash of report.html." in sk.verify_report(path.parent).differences

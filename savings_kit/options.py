@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Required, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError
@@ -21,6 +21,7 @@ Statistic = Literal[
     "cost_per_success", "total_cost", "geometric_mean", "tokens", "input_tokens", "output_tokens", "seconds"
 ]
 MAX_REPEATS = 1000  # in a plan
+MOST_REPEATS_RUN = 10  # in a comparison that we run, and so in any that we advise
 Table: TypeAlias = "str | PathLike[str] | DataFrame | None"
 Moment: TypeAlias = "str | date | None"
 _ANY_SHARE = partial(checks.fraction, zero=True, one=True)
@@ -202,21 +203,21 @@ class CostingOptions(TypedDict, total=False):
     """The baseline's pass rate. Without it, the history or the pilot gives it."""
     history: Annotated[Table, Option("path")]
     """A table of the agent's jobs. Those of the last 30 days give the cost and the pass rate."""
+    pilot: Annotated[Any, Option("paths")]
+    """The runs of a small trial, which show how your cases differ."""
+    saving: Annotated[float | Literal["observed"] | None, Option("fraction", 0.2, _saving)]
+    """The saving to expect. With the goal no_worse, none is expected unless you give one."""
+    power: Annotated[float | None, Option("fraction", 0.8)]
+    """The chance of showing it that a design must reach."""
 
 
 class DesignOptions(CostingOptions, total=False):
-    cases: Annotated[Required[int], Option("whole", is_required=True)]
-    """How many cases to run."""
+    cases: Annotated[int | None, Option("whole")]
+    """How many cases to run. Without it, the cheapest design is found."""
     budget: Annotated[float | None, Option("number")]
     """The most to spend."""
-    power: Annotated[float | None, Option("fraction", 0.8)]
-    """The power to find the needed runs for."""
     as_of: Annotated[Moment, Option(metavar="DATE")]
     """When the history's 30 days end, if not now."""
-    pilot: Annotated[Any, Option("paths")]
-    """Runs to simulate the whole verdict from."""
-    saving: Annotated[float | Literal["observed"] | None, Option("fraction", 0.2, _saving)]
-    """The true saving to simulate."""
 
 
 class PlanOptions(DesignOptions, CompareOptions, total=False):

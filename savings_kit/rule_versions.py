@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-CURRENT = {"reading": 2, "costs": 2, "labels": 2, "robust": 2}
+CURRENT = {"reading": 2, "costs": 2, "labels": 2, "robust": 2, "planning": 2}
 _in_force: ContextVar[Mapping[str, int]] = ContextVar("rule_versions", default=CURRENT)
 
 
-def is_first(rule: Literal["reading", "costs", "labels", "robust"]) -> bool:
+def is_first(rule: Literal["reading", "costs", "labels", "robust", "planning"]) -> bool:
     """Whether version 1 is in force. A report that names no version was made under it."""
     return _in_force.get().get(rule, 1) == 1
 

@@ -16,7 +16,13 @@ def money(value: float | None, currency: str = "$", *, total: bool = False, sign
 def rough_money(value: float, currency: str) -> str:
     """An estimate, to three significant digits: ``$1,690``, ``$22``, ``$4.30``."""
     value = float(f"{value:.3g}")
-    return f"{currency}{value:,.0f}" if value >= 10 else money(value, currency, total=value >= 1)
+    return (
+        f"{currency}{value:,.0f}"
+        if value >= 10
+        else f"{currency}{value:.2f}"
+        if value >= 0.1
+        else money(value, currency)
+    )
 
 
 def chosen_money(value: float, currency: str) -> str:
@@ -62,6 +68,11 @@ def tokens(value: float | None, *, signed: bool = False) -> str:
         return _no_number(value)
     digits = 1 if abs(value) < 10 and value != round(value) else 0
     return f"{_sign(value, signed)}{abs(value):,.{digits}f}"
+
+
+def duration(seconds: float) -> str:
+    unit, size = ("hour", 3600) if seconds >= 5400 else ("minute", 60) if seconds >= 90 else ("second", 1)
+    return count(max(1, round(seconds / size)), unit)
 
 
 def count(number: int, noun: str) -> str:

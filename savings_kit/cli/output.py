@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
+    from savings_kit.planning.plan import Plan
     from savings_kit.results import Result
 
 DONE, NO, BAD_INPUT, INCONCLUSIVE, NOTEBOOK_FAILED, CRASHED, INTERRUPTED = 0, 1, 2, 3, 4, 5, 130
@@ -30,3 +31,8 @@ def tell(message: str) -> None:
 def exit_by_answer(result: "Result") -> None:
     context, code = click.get_current_context(), EXIT_CODES[result._answer()]
     context.exit(DONE if code == INCONCLUSIVE and context.meta.get(ALLOW_OPEN) else code)
+
+
+def exit_by_budget(plan: "Plan") -> None:
+    """A plan that fits is done, however small its chance."""
+    click.get_current_context().exit(DONE if plan.fits_budget else NO)

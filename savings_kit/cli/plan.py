@@ -16,7 +16,7 @@ def plan(form: str | None, **flags: Any) -> None:
     """Say how many runs a comparison needs, and what they will cost. Exits 1 if that is over the budget."""
     result = sk.plan(**options.given(flags))
     output.show(result, form)
-    output.exit_by_answer(result)
+    output.exit_by_budget(result)
 
 
 @click.command()

@@ -109,7 +109,7 @@ def start(agent: Any, file: str, cases: str, gate: bool, form: str | None, **fla
     if cases == "recent" and journal.is_journal(path := Path(given["journal"]).expanduser()):
         reading["as_of"] = journal.read(path).header["started_at"]  # so that the same jobs are recent
     chosen = (sk.eval_cases if cases == "evals" else sk.recent_cases)(file, **reading)
-    if cases == "recent" and not {"cost_per_run", "history"} & set(given):
+    if cases == "recent" and not {"cost_per_run", "history", "pilot"} & set(given):
         given["history"] = file
     try:
         result = sk.run_comparison(*arms, chosen, **given)
@@ -120,7 +120,9 @@ def start(agent: Any, file: str, cases: str, gate: bool, form: str | None, **fla
         output.tell(f"\nStopped. The finished runs are in {given['journal']}; the same command resumes.")
         click.get_current_context().exit(output.INTERRUPTED)
     output.show(result, form)
-    if gate or given["dry_run"]:
+    if isinstance(result, sk.Plan):
+        output.exit_by_budget(result)
+    if gate:
         output.exit_by_answer(result)
 
 

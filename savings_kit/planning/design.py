@@ -1,9 +1,8 @@
 """The design of least spend that reaches a given power."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Unpack
 
 import numpy as np
@@ -13,12 +12,11 @@ from savings_kit.comparison.intervals import wilson
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
+from savings_kit.planning import search
 from savings_kit.planning.pilot import MAX_CASES, Assumed, Study, Trials, read_pilot, warn
+from savings_kit.planning.search import SEARCHED_CASES
 from savings_kit.results import Finding, Result, Tone
 from savings_kit.stats.verdict import MINIMUM_CASES
-
-SEARCHED_CASES = 5000
-_RESOLUTION = 1.02  # a finer search would only follow the simulation's noise
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +71,7 @@ def cheapest_design(
 ) -> Design:
     """Find the numbers of cases and repeats that give a good chance of showing a saving at the least expense.
 
-    Each candidate design is simulated from the pilot, as in `simulate_power`.
+    The normal approximation gives a first guess, which is then simulated from the pilot, as in `simulate_power`.
 
     Args:
         pilot: The runs of a small trial, in any form that `compare` takes. It needs both arms, or one arm with
@@ -116,40 +114,19 @@ def cheapest_design(
     limits = f"{most:,} cases and {wording.count(depths[-1], 'repeat')}"
     limits += "" if budget is None else f", for {wording.money(money, study.currency, total=True)} or less"
 
-    best: tuple[int, int] | None = None
     with progress.bar("Searching designs", None, "comparisons") as bar:
         run = cache(lambda cases, repeats: study.run(cases, repeats, trials, bar.update))
-
-        def reaches(cases: int, repeats: int) -> bool:
-            return bool(run(cases, repeats).found.mean() >= target)
-
-        for depth, cap in caps.items():
-            cap = cap if best is None else min(cap, (math.prod(best) - 1) // depth)
-            start = MINIMUM_CASES if depth == 1 else cap
-            if size := _fewest(partial(reaches, repeats=depth), start, cap):
-                best = size, depth
-        if best is None:
-            design = _none(
-                study, {(cap, depth): run(cap, depth) for depth, cap in caps.items()}, target, limits
-            )
-        else:
+        if best := search.cheapest(study, target, caps, lambda *size: float(run(*size).found.mean())):
             design = _found(study, *best, run(*best), target)
+        else:
+            largest = (
+                [search.likeliest(study.judged_by(margin=0.2), caps), search.likeliest(study, caps)]
+                if caps
+                else []
+            )
+            design = _none(study, {size: run(*size) for size in largest}, target, limits)
     warn(design.findings)
     return design
-
-
-def _fewest(reaches: Callable[[int], bool], start: int, cap: int) -> int | None:
-    short, enough = MINIMUM_CASES - 1, start
-    if cap < MINIMUM_CASES:
-        return None
-    while not reaches(enough):
-        if enough >= cap:
-            return None
-        short, enough = enough, min(3 * enough, cap)
-    while enough > max(short + 1, short * _RESOLUTION):
-        middle = (short + enough) // 2
-        short, enough = (short, middle) if reaches(middle) else (middle, enough)
-    return enough
 
 
 def _found(study: Study, cases: int, repeats: int, results: Trials, target: float) -> Design:

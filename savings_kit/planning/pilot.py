@@ -3,24 +3,28 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from savings_kit import checks, progress, wording
 from savings_kit.comparison import doubts
 from savings_kit.comparison.compare import open_runs
-from savings_kit.comparison.settings import arm_names, resolve_settings
+from savings_kit.comparison.settings import arm_names, resolve_settings, rule_of
 from savings_kit.comparison.totals import pair, require_evidence
 from savings_kit.errors import ConfigurationError, InputError, PilotWarning
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source
-from savings_kit.options import CompareOptions
+from savings_kit.option_declaration import resolved
+from savings_kit.options import CompareOptions, GateOptions
 from savings_kit.results import SIMULATED, Finding, accepting, doubts_among
+from savings_kit.stats import assumed
 from savings_kit.stats.arrays import Flags, Floats
+from savings_kit.stats.closed_form import Spread
 from savings_kit.stats.population import Pilot, population, sampled, with_spread
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, VARIANT
+from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT
 from savings_kit.stats.rule import Rule
 from savings_kit.stats.trials import judge_trials
 
@@ -29,6 +33,7 @@ Assumed = float | Literal["observed"]
 MAX_CASES = 100_000
 _ENOUGH_CASES, _FURTHEST_STRETCH = 30, 5
 _MOST_REPEATS_KEPT = 200
+_SAME_RATE, _ROUGH_SIZE = 0.005, 3000
 
 
 @dataclass(frozen=True)
@@ -50,11 +55,45 @@ class Study:
     saving: float = 0.0
     pass_rate_change: float = 0.0
     at_least: float = 0.0
+    goal: str = "saving"
+    cost_margin: float = 0.0
+    has_pilot: bool = True
+    scale: float = 1.0  # of the pilot's costs
+    seconds: float | None = None  # of an average run
     _populations: dict[int, Floats] = field(default_factory=dict, init=False)
+    _spreads: dict[int, Spread] = field(default_factory=dict, init=False)
+
+    def judged_by(self, **changes: Any) -> "Study":
+        """The same cases, under another rule."""
+        rule = replace(self.rule, **changes)
+        other = replace(self, rule=rule.with_method(rule.method))
+        vars(other).update(_populations=self._populations, _spreads=self._spreads)
+        return other
+
+    def at(self, rate: float | None, cost: float | None) -> "Study":
+        """With another pass rate or cost of a run than the pilot's."""
+        pilot = self.pilot
+        if rate is not None and not pilot.is_scored and abs(rate - pilot.rates.mean()) > _SAME_RATE:
+            pilot = assumed.at_pass_rate(pilot, max(rate, _SAME_RATE))
+        return replace(self, pilot=pilot, scale=1.0 if cost is None else cost / float(pilot.costs[BASELINE]))
+
+    def rough_chance(self, cases: ArrayLike, repeats: int) -> Floats:
+        """By the closed form."""
+        if repeats not in self._spreads:
+            totals = population(
+                self.pilot, repeats, self.saving, self.pass_rate_change, self.rule.seed, _ROUGH_SIZE
+            )
+            self._spreads[repeats] = Spread.of(
+                with_spread(totals, self.pilot), RUNS if self.pilot.is_scored else PASSES
+            )
+        return self._spreads[repeats].chance(
+            cases, self.rule, self.cost_margin if self.goal == "no_worse" else -self.at_least
+        )
 
     def assuming(self, saving: Assumed, pass_rate_change: Assumed, at_least: float) -> "Study":
         rates, costs = self.pilot.rates, self.pilot.costs
         if saving == "observed":
+            rates = np.ones(2) if self.pilot.is_scored else rates
             if not rates.all():
                 raise InputError(
                     "An arm of the pilot never passed, so it has no observed saving. Give a number."
@@ -62,6 +101,7 @@ class Study:
             saving = float(1 - costs[VARIANT] * rates[BASELINE] / (costs[BASELINE] * rates[VARIANT]))
         else:
             saving = checks.fraction("saving", saving, zero=True)
+        rates = self.pilot.rates
         change = float(np.diff(rates)[0]) if pass_rate_change == "observed" else pass_rate_change
         if not -rates.mean() < checks.number("pass_rate_change", change) <= 1 - rates.min():
             raise ConfigurationError(
@@ -89,7 +129,7 @@ class Study:
         return float(np.mean((np.diff(self._population(repeats)[PASSES], axis=0) / repeats) ** 2))
 
     def spend(self, cases: int, repeats: int) -> float:
-        return float(cases * self._population(repeats)[COST].sum(axis=0).mean())
+        return float(cases * self.scale * self._population(repeats)[COST].sum(axis=0).mean())
 
     def run(self, cases: int, repeats: int, trials: int, tick: progress.Tick = int) -> Trials:
         parts, totals = [], self._population(repeats)
@@ -98,14 +138,20 @@ class Study:
         for batch in judge_trials(sampled(totals, cases), cases, trials, self.rule):
             relative = batch.cost.relative_change()
             clears = batch.is_cheaper & (relative.high < -self.at_least if self.at_least else True)
-            parts.append(
-                (batch.is_saving & clears, clears, batch.pass_rate.low, relative.high - relative.low)
-            )
+            found = batch.is_saving & clears
+            if self.goal == "no_worse":
+                found, clears = (
+                    batch.answers.is_yes(self.goal, self.cost_margin),
+                    relative.high < self.cost_margin,
+                )
+            parts.append((found, clears, batch.pass_rate.low, relative.high - relative.low))
             tick(len(clears))
         return Trials(*map(np.concatenate, zip(*parts, strict=True)))
 
     def cautions(self, cases: int, repeats: int) -> Iterator[Finding]:
         """Where this pilot cannot support that design."""
+        if not self.has_pilot:
+            return
         size, ran = self.pilot.runs.shape[1], int(np.median(self.pilot.runs.min(axis=0)))
         if size < _ENOUGH_CASES or cases > _FURTHEST_STRETCH * size:
             yield Finding(
@@ -154,8 +200,8 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
         )
         findings.append(Finding("pilot_has_one_arm", text))
     settings = resolve_settings(export, options)
-    if settings.rule.grading != "pass":
-        raise InputError("A pilot needs runs that pass or fail. Say what passes with threshold= or passing=.")
+    if settings.rule.grading == "none":
+        raise InputError("A pilot needs runs with a grade. Say what grades them with scorer= or --scorer.")
     paired = require_evidence(pair(export.runs, settings), "A pilot")
     if not paired.totals[COST].any(axis=-1).all():
         raise InputError(
@@ -163,15 +209,9 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
         )
     about_runs = [*doubts.about_runs(paired, settings), *provenance.findings]
     findings += doubts_among(accepting(about_runs, settings.options["accept"] or ()))
-    counted = paired.counted
-    case = paired.cases.get_indexer(pd.Index(paired.runs["case"][counted]))
+    arm, case = np.divmod(paired.cells, len(paired.cases))
     runs = pd.DataFrame(
-        {
-            "arm": paired.arm[counted],
-            "case": case,
-            "passed": paired.passed[counted],
-            "cost": paired.cost[counted],
-        }
+        {"arm": arm, "case": case, "passed": paired.by_run[PASSES], "cost": paired.by_run[COST]}
     )
     # In an order that the rows' order does not change, and that says nothing of a run's cost or grade.
     runs = runs.sort_values(list(runs.columns)).sample(frac=1, random_state=0)
@@ -179,8 +219,20 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
     runs = runs[runs["repeat"] < _MOST_REPEATS_KEPT]
     values = np.zeros((3, 2, len(paired.cases), runs["repeat"].max() + 1))
     values[:, runs["arm"], runs["case"], runs["repeat"]] = [runs["passed"], runs["cost"], np.ones(len(runs))]
-    pilot = Pilot(values[0], values[1], values[2].sum(axis=-1).astype(int))
-    return Study(pilot, settings.rule, provenance.currency or "$", tuple(findings))
+    pilot = Pilot(values[0], values[1], values[2].sum(axis=-1).astype(int), settings.rule.grading == "score")
+    seconds = None if paired.seconds_row is None else float(paired.by_run[paired.seconds_row].mean())
+    goal = resolved(GateOptions, options)
+    return Study(pilot, settings.rule, provenance.currency or "$", tuple(findings), seconds=seconds, **goal)
+
+
+def without_pilot(rate: float, options: CompareOptions) -> Study:
+    """With cases that differ as in typical public runs. A `score_range` says that runs are scored."""
+    is_scored, rule = options.get("score_range") is not None, rule_of(options)
+    if options.get("ungraded"):
+        raise ConfigurationError("Runs with no grade never show a saving, so there is no chance to plan for.")
+    pilot = assumed.made_up(assumed.TYPICAL, max(rate, _SAME_RATE), is_scored=is_scored)
+    rule = replace(rule, grading="score" if is_scored else "pass").with_method(rule.method)
+    return Study(pilot, rule, "$", (), has_pilot=False, **resolved(GateOptions, options))
 
 
 def _as_two_arms(runs: pd.DataFrame) -> pd.DataFrame:

@@ -52,8 +52,6 @@ def _audit(source: Any, totals: bool = False, **options: Any) -> Result:
 
 
 def _plan(source: Any, **options: Any) -> Result:
-    if "cases" not in options:
-        raise ConfigurationError("A plan needs cases, the number of cases to run.")
     options.setdefault("pilot", source)
     return plan(**options)
 
@@ -118,7 +116,7 @@ def _of_plan(result: Figures, _answer: str) -> Figures:
         else "over_budget",
         "measure": "estimate",
         "basis": "estimated",
-        "value": result["estimate"],
+        "value": result["price"],
         "currency": result["currency"],
     }
 

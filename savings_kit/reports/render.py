@@ -22,6 +22,7 @@ _ATTRIBUTES = {
     "td": {"colspan", "rowspan", "data-label"},
     "th": {"colspan", "rowspan"},
 }
+_WIDGET = "application/vnd.jupyter.widget-view+json"  # such as a progress bar
 _SHOWN = ["text/html", "text/markdown", "image/png", "image/jpeg", "text/plain"]  # no script, no widget
 
 
@@ -38,8 +39,12 @@ def without_machine(
         if "injected-parameters" in cell.metadata.get("tags", []):
             cell.source = translate_parameters("python3", "python", dict(parameters))
         cell.source = without_home(cell.source)
-        if cell.cell_type == "code":  # standard error holds progress bars, and warnings with paths in them
-            kept = [output for output in cell.outputs if output.get("name") != "stderr"]
+        if cell.cell_type == "code":  # standard error holds warnings, with paths in them
+            kept = [
+                output
+                for output in cell.outputs
+                if output.get("name") != "stderr" and _WIDGET not in output.get("data", {})
+            ]
             cell.outputs = [nbformat.from_dict(_replaced(output, replacements)) for output in kept]
     return notebook
 

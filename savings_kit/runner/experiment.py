@@ -9,10 +9,9 @@ from typing import Any
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.formats.journal import ARMS
+from savings_kit.options import MOST_REPEATS_RUN
 from savings_kit.runner import fingerprint
 from savings_kit.runner.arms import ArmFunction, PreparedArm, Unreplayable
-
-MAX_REPEATS = 10
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Experiment:
         version: str | None,
     ) -> None:
         self.arms = {name: _checked_arm(name, arm) for name, arm in zip(ARMS, arms, strict=True)}
-        self.repeats = checks.whole("repeats", repeats, most=MAX_REPEATS)
+        self.repeats = checks.whole("repeats", repeats, most=MOST_REPEATS_RUN)
         self._cases, self._keys, self._version = cases, _case_names(cases), version
         self._digests = {name: fingerprint.of_data(self.input(name)) for name in self._keys}
         self.replayable = [name for name in self._keys if not isinstance(self.input(name), Unreplayable)]

@@ -54,9 +54,9 @@ def run_comparison(
 ) -> Comparison | Plan:
     """Run both arms on every case, in pairs and within a budget, and compare them.
 
-    The comparison is planned first, so it needs `cost_per_run` or a `history`. An arm that raises or times out
-    fails that run, and the comparison goes on. If the money runs out, the runs that finished are judged. Give a
-    `journal` to be able to resume after an interruption.
+    The comparison is planned first, so it needs `cost_per_run`, a `history` or a `pilot`. An arm that raises or
+    times out fails that run, and the comparison goes on. If the money runs out, the runs that finished are
+    judged. Give a `journal` to be able to resume after an interruption.
 
     Args:
         baseline: The agent as it is. It is a function, plain or async, that takes a case's input and a
@@ -153,7 +153,10 @@ async def _run(
     experiment = Experiment((baseline, variant), cases, options["repeats"], options.get("version"))
     prepared = [arm for arm in (baseline, variant) if isinstance(arm, PreparedArm)]
     budget = checks.amount("budget", budget)
-    settings, planned = terms.journal_settings(options, prepared), terms.plan_for(experiment, budget, options)
+    settings, planned = (
+        terms.journal_settings(options, prepared),
+        terms.plan_for(experiment, budget, given, simulate=dry_run),
+    )
     planned = replace(
         planned, currency=next((arm.currency for arm in prepared if arm.currency), planned.currency)
     )

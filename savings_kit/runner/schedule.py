@@ -31,8 +31,11 @@ class Schedule:
 
     async def run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
         """Why it stopped before the last pair, if it did."""
+        with progress.bar("Running", sum(map(len, pairs)), "runs") as self._bar:
+            return await self._run(pairs)
+
+    async def _run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
         waiting, running = deque(pairs), set[asyncio.Task[None]]()
-        self._bar = progress.bar("Running", sum(map(len, pairs)), "runs")
         try:
             while True:
                 while waiting and not self._stop and len(running) < self._most_pairs:
@@ -51,7 +54,6 @@ class Schedule:
             for task in running:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)
-            self._bar.close()
 
     def _start(self, pair: Sequence[Run], about_to_start: int, *, alone: bool) -> "asyncio.Task[None] | None":
         if what := self._experiment.changed(pair[0].case):

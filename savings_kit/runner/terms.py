@@ -11,10 +11,10 @@ from savings_kit import checks
 from savings_kit.comparison.settings import rule_of
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.formats.journal import Journal
-from savings_kit.option_declaration import declared, refuse_unknown, resolved
-from savings_kit.options import JudgeOptions, RunOptions
+from savings_kit.option_declaration import declared, only, refuse_unknown, resolved
+from savings_kit.options import CostingOptions, JudgeOptions, RunOptions
 from savings_kit.planning.history import recent_jobs
-from savings_kit.planning.plan import Plan, plan
+from savings_kit.planning.plan import Plan, make_plan
 from savings_kit.results import Finding, plain
 from savings_kit.runner.arms import PreparedArm
 from savings_kit.runner.experiment import Experiment
@@ -48,23 +48,19 @@ def journal_settings(options: Mapping[str, Any], prepared: list[PreparedArm]) ->
     return settings | {"cost_basis": basis or options["cost_basis"] or "reported"}
 
 
-def plan_for(experiment: Experiment, budget: float, options: Mapping[str, Any]) -> Plan:
+def plan_for(experiment: Experiment, budget: float, given: Mapping[str, Any], *, simulate: bool) -> Plan:
     if not experiment.replayable:
         raise ConfigurationError(
             "None of the cases can be replayed. Check their inputs against the input type."
         )
-    rate, history = options.get("pass_rate"), options.get("history")
-    assumed = rate is None and (history is None or not len(recent_jobs(history, None, {}).passes))
-    planned = plan(
-        cases=len(experiment.replayable),
-        repeats=experiment.repeats,
-        cost_per_run=options.get("cost_per_run"),
-        pass_rate=0.5 if assumed else rate,
-        history=history,
-        budget=budget,
-        margin=options["margin"],
-        confidence=options["confidence"],
+    options = only(CostingOptions, given) | only(JudgeOptions, given)
+    history = options.get("history")
+    assumed = not {"pass_rate", "pilot"} & set(options) and (
+        history is None or not len(recent_jobs(history, None, {}).passes)
     )
+    options |= {"cases": len(experiment.replayable), "repeats": experiment.repeats, "budget": budget}
+    options |= {"pass_rate": 0.5} if assumed else {}
+    planned = make_plan(options, simulate=simulate, concurrency=resolved(RunOptions, given)["concurrency"])
     return replace(planned, pass_rate_source="assumed, as the hardest to show") if assumed else planned
 
 

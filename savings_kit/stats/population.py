@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import betaln, expit
 
 from savings_kit.stats.arrays import Floats, Ints
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, VARIANT, with_moments
+from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, with_moments
 from savings_kit.stats.trials import Tables
 
 _SIZE = 20_000  # cases, before each is mirrored
@@ -25,6 +25,7 @@ class Pilot:
     passed: Floats
     cost: Floats
     runs: Ints
+    is_scored: bool = False  # `passed` then holds scores, and cost is for each run
 
     @cached_property
     def rates(self) -> Floats:
@@ -75,6 +76,18 @@ class Pilot:
         return variation, float((relative * passing).sum() / scale) if scale else 0.0
 
     @cached_property
+    def score_noise(self) -> tuple[float, float]:
+        """The variance of a case's scores in one arm, and its share of the arms' differences in a case."""
+        means, freedom = self.passed.sum(axis=-1) / self.runs, (self.runs - 1).sum()
+        between = float(np.var(np.diff(means, axis=0)))
+        if not freedom:  # one run a case: take half for noise
+            return between / 4, 0.5
+        within = float(((self.passed**2).sum(axis=-1) - self.runs * means**2).sum() / freedom)
+        return within, min(
+            1.0, within * float((1 / self.runs).sum(axis=0).mean()) / between
+        ) if between else 0.0
+
+    @cached_property
     def difficulty(self) -> tuple[float, float, Floats]:
         """Fit: a case's chance of passing is Beta(a, b), and is either the same for both arms or drawn for each.
 
@@ -96,28 +109,43 @@ class Pilot:
         return float(np.exp(best[0])), float(np.exp(best[1])), expit(np.subtract(*weights(best)))
 
 
-def population(pilot: Pilot, repeats: int, saving: float, change: float, seed: int) -> Floats:
+def population(
+    pilot: Pilot, repeats: int, saving: float, change: float, seed: int, size: int = _SIZE
+) -> Floats:
     """Case totals whose true change in pass rate is `change`, and in cost per success minus `saving`."""
     rng = np.random.default_rng([seed, repeats])
     cases = pilot.runs.shape[1]
-    chosen = np.tile(np.arange(cases), -(-_SIZE // cases))
+    chosen = np.tile(np.arange(cases), -(-size // cases))
     runs = pilot.runs[:, chosen]
     kept = np.minimum(runs, repeats)
     passes, cost = _drawn_runs(pilot, chosen, kept, rng)
     if (runs < repeats).any():
-        passes += rng.binomial(repeats - kept, _chances(pilot, chosen, rng))
-        middle = cost.mean(axis=0)
-        cost = middle + (cost - middle) * np.sqrt(1 - pilot.cost_noise * (1 - kept.mean(axis=0) / repeats))
+        added = 1 - kept.mean(axis=0) / repeats
+        if pilot.is_scored:
+            passes = repeats * _steadied(passes / kept, pilot.score_noise[1] * added)
+        else:
+            passes += rng.binomial(repeats - kept, _chances(pilot, chosen, rng))
+        cost = _steadied(cost, pilot.cost_noise * added)
     totals: Floats = np.stack([np.full(runs.shape, repeats), passes, cost * repeats])
 
     # Mirroring every case leaves no change in pass rate. Mirroring fewer keeps part of the pilot's own.
     observed = np.diff(passes.mean(axis=-1))[0] / repeats
     as_it_was = rng.random(len(chosen)) < (np.clip(change / observed, 0, 1) if observed else 0)
     totals = np.concatenate([totals, np.where(as_it_was, totals, totals[:, ::-1])], axis=-1)
-    _move_passes(totals[PASSES], repeats, change, rng)
-    per_success = totals[COST].sum(axis=-1) / totals[PASSES].sum(axis=-1)
+    if pilot.is_scored:
+        totals[PASSES, VARIANT] += change * repeats - np.diff(totals[PASSES].mean(axis=-1))[0]
+    else:
+        _move_passes(totals[PASSES], repeats, change, rng)
+    per_success = totals[COST].sum(axis=-1) / totals[RUNS if pilot.is_scored else PASSES].sum(axis=-1)
     totals[COST, VARIANT] *= (1 - saving) * per_success[BASELINE] / per_success[VARIANT]
     return totals
+
+
+def _steadied(means: Floats, share: Floats) -> Floats:
+    """With that share of the variance of the arms' differences averaged out."""
+    middle = means.mean(axis=0)
+    steadied: Floats = middle + (means - middle) * np.sqrt(1 - share)
+    return steadied
 
 
 def with_spread(totals: Floats, pilot: Pilot) -> Floats:
@@ -125,9 +153,10 @@ def with_spread(totals: Floats, pilot: Pilot) -> Floats:
     runs, passes, cost = totals
     variation, correlation = pilot.within_cases
     spread = (runs - 1) * np.tile(variation, totals.shape[-1] // len(variation)) * (cost / runs) ** 2
-    together = correlation * np.sqrt(spread * passes * (1 - passes / runs))
-    squares = np.stack([runs, passes, cost**2 / runs + spread])
-    return with_moments(totals, squares, np.stack([passes, passes, cost * passes / runs + together]))
+    of_grades = (runs - 1) * pilot.score_noise[0] if pilot.is_scored else passes * (1 - passes / runs)
+    together, grades = correlation * np.sqrt(spread * of_grades), passes**2 / runs + of_grades
+    squares = np.stack([runs, grades, cost**2 / runs + spread])
+    return with_moments(totals, squares, np.stack([passes, grades, cost * passes / runs + together]))
 
 
 def sampled(totals: Floats, cases: int) -> Tables:

@@ -29,7 +29,7 @@ def _variance_of_means(spread: Floats, runs: Floats) -> Floats:
         return np.where(runs > 1, np.maximum(spread, 0) / (runs * (runs - 1)), np.inf)
 
 
-def _quality_variance(totals: Floats) -> Floats:
+def quality_variance(totals: Floats) -> Floats:
     """Along the last axis: the variance of the change, and the runs that an arm is taken to have."""
     sums, squares, _ = moments(totals)
     runs, cases = sums[..., RUNS, :, :], totals.shape[-1]
@@ -38,7 +38,7 @@ def _quality_variance(totals: Floats) -> Floats:
     return np.stack([variance, cases * runs.min(axis=(-2, -1))], axis=-1)
 
 
-def _half_width(variance: Floats, runs: Floats, confidence: float) -> Floats:
+def half_width(variance: Floats, runs: Floats, confidence: float) -> Floats:
     z2 = z_score(confidence) ** 2
     half: Floats = (z2 / runs + np.sqrt((z2 / runs) ** 2 + 4 * (1 + z2 / runs) * z2 * variance)) / (
         2 * (1 + z2 / runs)
@@ -49,22 +49,22 @@ def _half_width(variance: Floats, runs: Floats, confidence: float) -> Floats:
 def quality_change(totals: ResampledTotals) -> Interval:
     rates, spread = (
         totals.observed[..., PASSES, :] / totals.observed[..., RUNS, :],
-        totals.over_cases(_quality_variance),
+        totals.over_cases(quality_variance),
     )
     change = rates[..., VARIANT] - rates[..., BASELINE]
-    half = _half_width(spread[..., 0], spread[..., 1], totals.rule.confidence)
+    half = half_width(spread[..., 0], spread[..., 1], totals.rule.confidence)
     return Interval(change, np.maximum(change - half, -1), np.minimum(change + half, 1))
 
 
 def runs_per_arm(totals: ResampledTotals, target_power: float) -> int | None:
     """Of the same cases, at which an unchanged quality is shown with that power, by the normal approximation."""
-    variance, runs = totals.over_cases(_quality_variance)
+    variance, runs = totals.over_cases(quality_variance)
     if not np.isfinite(variance):
         return 2 * totals.cases
     sizes = totals.cases * np.arange(runs // totals.cases + 1, MAX_RUNS // totals.cases + 1)
     variances = variance * runs / sizes
     enough = (
-        _half_width(variances, sizes, totals.rule.confidence) + ndtri(target_power) * np.sqrt(variances)
+        half_width(variances, sizes, totals.rule.confidence) + ndtri(target_power) * np.sqrt(variances)
         < totals.rule.margin
     )
     return int(sizes[enough.argmax()]) if enough.any() else None

@@ -91,7 +91,9 @@ def _narrow(ax: Axes, undo: ExitStack) -> float:
     if legend is not None:
         undo.callback(setattr, ax, "legend_", legend)
         labels = [textwrap.fill(text.get_text(), 34) for text in legend.get_texts()]
-        legend_below(ax, 1, legend.legend_handles, labels, gap=0.3 + 0.19 * len(textwrap.wrap(label, 32)))
+        legend_below(
+            ax, 1, legend.legend_handles, labels, gap=0.3 + 0.19 * max(1, len(textwrap.wrap(label, 32)))
+        )
         more += 0.2 * len(labels)
     return more
 

@@ -1,38 +1,40 @@
 """Live explorers for Jupyter. Each shows the Python call that gives its current view."""
 
 import os
-from collections.abc import Callable, Mapping
-from html import escape
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, Unpack
 
 import ipywidgets as widgets
-import numpy as np
 
 from savings_kit.comparison.compare import compare, open_runs
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import arm_names, resolve_settings, rule_of
-from savings_kit.errors import ConfigurationError, SavingsKitError
+from savings_kit.errors import ConfigurationError
 from savings_kit.io.sources import Source
-from savings_kit.option_declaration import lists_options, only, refuse_unknown
-from savings_kit.options import CompareOptions, JudgeOptions, ReadOptions
+from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.options import MOST_REPEATS_RUN, CompareOptions, GateOptions, JudgeOptions, ReadOptions
 from savings_kit.planning.pilot import read_pilot
-from savings_kit.planning.plan import Plan, plan
+from savings_kit.planning.plan import Plan, make_plan
+from savings_kit.planning.search import SEARCHED_CASES
 from savings_kit.stats.methods import METHODS
 from savings_kit.stats.resampled import BASELINE
-from savings_kit.views import canvas
+from savings_kit.stats.verdict import MINIMUM_CASES
+from savings_kit.views.live import Explorer
 
 _STYLE = {"style": {"description_width": "7.5em"}, "layout": {"width": "24em"}}
 
 
 @lists_options
 def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]) -> widgets.Widget:
-    """Show controls for planning a comparison in Jupyter, with a power curve that follows them.
+    """Show controls for planning a comparison in Jupyter, with an answer that follows them.
 
-    The explorer also shows the call of `plan` that gives its current view.
+    It answers at once by the normal approximation, and then refines that by simulation. It also shows the call of
+    `plan` that gives its current view.
 
     Args:
         pilot: The runs of a small trial, in any form that `compare` takes. They set the starting pass rate and
-            cost, and add the simulated chance of the whole verdict.
+            cost, and show how your cases differ.
         **options: Those of `CompareOptions`.
 
     Returns:
@@ -51,31 +53,32 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
     export = None if pilot is None else open_runs(pilot, options)
     study = None if export is None else read_pilot(export, options)
     rule = study.rule if study else rule_of(options)
-    rate, cost = (study.pilot.rates[BASELINE], study.pilot.costs[BASELINE]) if study else (0.9, 0.05)
+    rate, cost = (study.pilot.rates.mean(), study.pilot.costs[BASELINE]) if study else (0.9, 0.05)
+    goal = resolved(GateOptions, options)["goal"]
     controls = {
-        "pass_rate": _slider("Pass rate", round(float(rate), 2), 0, 1),
+        "pass_rate": _percent("Pass rate", round(float(rate), 3), 1, 100),
+        "saving": _percent("Saving", 0.2 if goal == "saving" else 0, 0, 95),
         **_rule_controls(rule.margin, rule.confidence),
-        "cases": widgets.SelectionSlider(
-            description="Cases", options=_round_sizes(), value=50, continuous_update=False, **_STYLE
+        "cases": widgets.BoundedIntText(
+            100, min=MINIMUM_CASES, max=SEARCHED_CASES, description="Cases", **_STYLE
         ),
-        "repeats": widgets.IntSlider(
-            3, min=1, max=10, description="Repeats", continuous_update=False, **_STYLE
-        ),
+        "repeats": widgets.BoundedIntText(3, min=1, max=MOST_REPEATS_RUN, description="Repeats", **_STYLE),
         "cost_per_run": widgets.FloatText(
             float(f"{cost:.3g}"), step=0.01, description="Cost per run", **_STYLE
         ),
-        "budget": widgets.FloatText(float(f"{cost * 400:.2g}"), description="Budget", **_STYLE),
+        "budget": widgets.FloatText(float(f"{cost * 1000:.2g}"), description="Budget", **_STYLE),
+        "method": _method(rule.method.name),
+        "goal": _goal(goal),
     }
-    if study:
-        controls |= {"saving": _slider("True saving", 0.2, 0, 0.95), "method": _method(rule.method.name)}
+    if study and study.pilot.is_scored:
+        del controls["pass_rate"]
 
-    def view(values: dict[str, Any]) -> tuple[Plan, str]:
+    def view(values: dict[str, Any], *, simulate: bool = False) -> tuple[Plan, str]:
         given: dict[str, Any] = {**options, **values}
-        return plan(pilot=export, **given), _call(
-            "plan", [f"pilot={_name(pilot, 'pilot')}"] * bool(study), given
-        )
+        code = _call("plan", [f"pilot={_name(pilot, 'pilot')}"] * bool(study), given)
+        return make_plan({"pilot": export, **given}, simulate=simulate), code
 
-    return _explorer(controls, view, lambda result: result.plot())
+    return Explorer(controls, view, lambda result: result.plot(), refined=partial(view, simulate=True)).widget
 
 
 @lists_options
@@ -102,9 +105,11 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
     """
     export = open_runs(runs, options)
     table, arms = export.runs, arm_names(export.runs)
+    guess = ""
     try:
         settings = resolve_settings(export, options)
     except ConfigurationError:  # the arms do not say which is which, so start from any two
+        guess = "The runs do not say which is the baseline and which the variant, so these two are a guess. Check them."
         first = options.get("baseline") or next((arm for arm in arms if arm != options.get("variant")), None)
         second = options.get("variant") or next((arm for arm in arms if arm != first), None)
         settings = resolve_settings(export, {**options, "baseline": first, "variant": second})
@@ -114,6 +119,7 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
         "variant": widgets.Dropdown(options=arms, value=settings.variant, description="Variant", **_STYLE),
         **_rule_controls(rule.margin, rule.confidence),
         "method": _method(rule.method.name),
+        "goal": _goal(settings.options["goal"]),
         "left_out": widgets.SelectMultiple(
             options=sorted(table["case"].unique()), rows=4, description="Leave out", **_STYLE
         ),
@@ -126,50 +132,34 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
     def view(values: dict[str, Any]) -> tuple[Comparison, str]:
         left_out = list(values.pop("left_out"))
         kept = table[~table["case"].isin(left_out)]
+        if kept.empty:
+            raise ConfigurationError("Every case is left out. Put some back.")
         source = f'runs[~runs["case"].isin({left_out!r})]' if left_out else "runs"
         given = fixed | values
         reading = _call("read_runs", [_name(runs, "runs")], only(ReadOptions, options))
         code = f"runs = {reading}\n{_call('compare', [source], given)}"
         return compare(kept, **given), code
 
-    return _explorer(controls, view, lambda result: result.plot("changes"))
+    put_back = widgets.Button(description="Put all back")
+    put_back.on_click(lambda _: setattr(controls["left_out"], "value", ()))
+    extras = [put_back]
+    if guess:
+        extras.append(note := widgets.HTML(f"<b>{guess}</b>"))
+        for role in ("baseline", "variant"):
+            controls[role].observe(lambda _: setattr(note, "value", ""), "value")
+    return Explorer(controls, view, lambda result: result.plot("changes"), extras=extras).widget
 
 
-def _explorer(
-    controls: Mapping[str, widgets.Widget],
-    view: Callable[[dict[str, Any]], tuple[Plan | Comparison, str]],
-    draw: Callable[[Any], canvas.Picture],
-) -> widgets.Widget:
-    answer, call = widgets.HTML(), widgets.HTML()
-    image = widgets.Image(format="png", layout={"width": "100%", "max_width": "52em"})
-
-    def refresh(_change: object = None) -> None:
-        values = {name: control.value for name, control in controls.items()}
-        try:
-            result, code = view(
-                {name: float(f"{v:.10g}") if isinstance(v, float) else v for name, v in values.items()}
-            )
-        except SavingsKitError as error:
-            answer.value, call.value, image.layout.display = _verbatim(str(error)), "", "none"
-            return
-        answer.value, call.value = result._repr_html_(), _verbatim(code)
-        image.value, image.layout.display = draw(result).png(), None
-
-    for control in controls.values():
-        control.observe(refresh, "value")
-    refresh()
-    panel = widgets.Box(list(controls.values()), layout={"flex_flow": "row wrap", "max_width": "54em"})
-    return widgets.VBox([panel, call, answer, image])
-
-
-def _slider(label: str, value: float, least: float, most: float, step: float = 0.01) -> widgets.Widget:
+def _percent(label: str, share: float, least: float, most: float, step: float = 0.5) -> widgets.Widget:
+    """In percent, since a slider reads a typed ``90%`` as 90."""
+    value = round(100 * share, 8)
     return widgets.FloatSlider(
         value,
         min=min(least, value),
         max=max(most, value),
         step=step,
-        description=label,
-        readout_format=".1%",
+        description=f"{label}, %",
+        readout_format=".1f",
         continuous_update=False,
         **_STYLE,
     )
@@ -177,17 +167,19 @@ def _slider(label: str, value: float, least: float, most: float, step: float = 0
 
 def _rule_controls(margin: float, confidence: float) -> dict[str, widgets.Widget]:
     return {
-        "margin": _slider("Margin", margin, 0.01, 0.3, 0.005),
-        "confidence": _slider("Confidence", confidence, 0.8, 0.995, 0.005),
+        "margin": _percent("Margin", margin, 0.5, 30, 0.5),
+        "confidence": _percent("Confidence", confidence, 80, 99.5, 0.5),
     }
+
+
+def _goal(value: str) -> widgets.Widget:
+    return widgets.Dropdown(
+        options=[("a saving", "saving"), ("no worse", "no_worse")], value=value, description="Goal", **_STYLE
+    )
 
 
 def _method(value: str) -> widgets.Widget:
     return widgets.Dropdown(options=list(METHODS), value=value, description="Method", **_STYLE)
-
-
-def _round_sizes() -> list[int]:
-    return [int(size) for size in np.r_[3:20, 20:100:5, 100:500:20, 500:2001:100]]
 
 
 def _name(source: object, variable: str) -> str:
@@ -196,11 +188,3 @@ def _name(source: object, variable: str) -> str:
 
 def _call(function: str, first: list[str], options: Mapping[str, Any]) -> str:
     return f"sk.{function}({', '.join([*first, *(f'{name}={value!r}' for name, value in options.items())])})"
-
-
-def _verbatim(text: str) -> str:
-    style = (
-        "white-space: pre-wrap; word-break: normal; line-height: 1.4; max-width: 54rem; padding: .5em; "
-        "background: #8882"
-    )
-    return f'<pre class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</pre>'

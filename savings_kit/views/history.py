@@ -73,7 +73,7 @@ def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
         _answer(last).html(),
         f'<p><a href="{quote(name)}/report.html">Open the latest report</a>. {made}</p>',
     ]
-    alike = rows[(rows["measure"] == last["measure"])]
+    alike = rows[rows["measure"].str.startswith(last["measure"].partition("_")[0])]
     if last["measure"] != "estimate" and alike["value"].count() > 1:
         figure = _plot(alike)
         blocks.append(picture(figure.svg(), figure.narrow_svg(), figure.description()))
@@ -171,6 +171,9 @@ def _plot(rows: pd.DataFrame) -> canvas.Picture:
     ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     ax.yaxis.set_major_formatter(canvas.ticks(wording.tokens) if is_estimate else canvas.signed_ticks("%"))
     side = "estimated; above zero is a saving" if is_estimate else "below zero is cheaper"
-    canvas.finish(ax, f"{_MEASURES[measure]} ({side})")
+    canvas.finish(
+        ax,
+        f"{_MEASURES[measure] if rows['measure'].nunique() == 1 else 'The figure that decided it'} ({side})",
+    )
     canvas.legend_below(ax, 4)
     return figure

@@ -6,8 +6,7 @@ from savings_kit import wording
 from savings_kit.planning.design import Design
 from savings_kit.planning.plan import HEADROOM, Plan
 from savings_kit.stats.power import MAX_RUNS
-from savings_kit.stats.verdict import MINIMUM_CASES
-from savings_kit.views import parts
+from savings_kit.views import parts, plan_answer
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 
 _LIMITS = Bullets(
@@ -16,80 +15,73 @@ _LIMITS = Bullets(
             "What the comparison will cost. The estimate assumes runs like the past ones, and a rare, "
             "dear run is not in it."
         ),
-        "That a saving will be found. Power is a chance, under assumptions that the comparison exists to test.",
-        "That the exact power applies to repeats. It counts runs as independent, and only the pass rate; a pilot "
-        "shows how alike repeats are, and adds the cost.",
+        "That a saving will be found. The chance is under assumptions that the comparison exists to test.",
     ]
 )
 
 
 def describe(plan: Plan) -> Document:
-    title = (
-        "The plan"
-        if plan.budget is None
-        else f"The plan {'fits' if plan.fits_budget else 'does not fit'} its budget"
+    answer = parts.answer(
+        plan_answer.heading(plan), "", plan._answer(), plan.findings, lines=plan_answer.lines(plan)
     )
-    tone = "open" if plan.fits_budget and plan.power < plan.target_power else plan._answer()
-    if tone == "open":
-        title += (
-            f"{' is' if plan.budget is None else ', but is'} too small for "
-            f"{wording.level(plan.target_power)} power"
-        )
-    runs = (
-        f"Runs: {wording.count(plan.cases, 'case')} x {wording.count(plan.repeats, 'repeat')} x 2 arms = "
-        f"{plan.total_runs:,}."
-    )
-    answer = parts.answer(title, runs, tone, plan.findings, (_estimate(plan), _power(plan)))
     return Document(
         [
             Section("verdict", "", [answer]),
             parts.findings_section(plan.findings),
-            Section(
-                "simulation", "The chance of the whole verdict, simulated from the pilot", _simulation(plan)
-            ),
+            Section("choices", "What each answer would take", _choices(plan)),
+            Section("published", "By the published rule's own formulas", _published(plan)),
+            Section("simulation", "Other sizes, simulated from the pilot", _simulation(plan), brief=False),
             Section("limits", "What this does not prove", [_LIMITS], brief=False),
         ]
     )
 
 
-def _estimate(plan: Plan) -> str:
-    money = partial(wording.money, currency=plan.currency, total=True)
-    text = (
-        f"Estimate: {money(plan.estimate)}, at {money(plan.cost_per_run, total=False)} a run ({plan.cost_source}) "
-        f"plus {wording.level(HEADROOM - 1)} headroom"
-    )
-    if plan.estimate_from_mean is not None:
-        text += f"; {money(plan.estimate_from_mean)} by the mean"
-    if plan.budget is None:
-        return f"{text}."
-    if plan.fits_budget:
-        return f"{text}. It fits the budget of {money(plan.budget)}."
-    designs = [(plan.cases_that_fit or 0, plan.repeats), (plan.cases, plan.repeats_that_fit or 0)]
-    designs += (
-        [] if plan.repeats_that_fit else [(int(plan.budget / (plan.estimate / plan.total_runs) / 2), 1)]
-    )
-    fitting = [
-        f"{n:,} cases x {wording.count(m, 'repeat')}"
-        for n, m in dict.fromkeys(designs)
-        if n >= MINIMUM_CASES and m
+def _choices(plan: Plan) -> list[Block]:
+    outlook = plan._outlook
+    choices = {
+        f"Shown {plan_answer.SCOPES.get(name, name)} ({name})": each for name, each in outlook.scopes.items()
+    }
+    if outlook.wider:
+        choices[
+            f"With a margin of {wording.margin_points(outlook.wider.margin)} ({outlook.wider.method})"
+        ] = outlook.wider
+    rows = [
+        [
+            label,
+            *(
+                ("out of reach", "")
+                if each is None
+                else (f"{each.cases:,} x {each.repeats}", plan_answer.price(plan, each))
+            ),
+        ]
+        for label, each in choices.items()
     ]
-    cure = " or ".join(fitting) if fitting else f"No design of {MINIMUM_CASES} cases or more"
-    return f"{text}. It does not fit the budget of {money(plan.budget)}. {cure} would fit."
+    how = (
+        "The plan's own row is simulated, and the others are approximate."
+        if outlook.is_simulated
+        else "All chances here are approximate."
+    )
+    note = f"Each has {plan_answer.chance(plan.target_power)}, at {wording.level(plan.confidence)} confidence. {how}"
+    return [Grid(["", "Cases x repeats", "About"], rows), Paragraph(note, quiet=True)]
+
+
+def _published(plan: Plan) -> list[Block]:
+    money = partial(wording.money, currency=plan.currency, total=True)
+    by_mean = "" if plan.estimate_from_mean is None else f"; {money(plan.estimate_from_mean)} by the mean"
+    text = (
+        f"Runs: {wording.count(plan.cases, 'case')} x {wording.count(plan.repeats, 'repeat')} x 2 arms = "
+        f"{plan.total_runs:,}. Estimate: {money(plan.estimate)}, at {money(plan.cost_per_run, total=False)} a run "
+        f"({plan.cost_source}) plus {wording.level(HEADROOM - 1)} headroom{by_mean}."
+    )
+    return [Paragraph(text if plan._outlook.study.pilot.is_scored else f"{text} {_power(plan)}", quiet=True)]
 
 
 def _power(plan: Plan) -> str:
-    needed = f"more than {MAX_RUNS:,} runs per arm"
-    if plan.runs_needed is not None:
-        cost = wording.money(
-            2 * plan.runs_needed * plan.estimate / plan.total_runs, plan.currency, total=True
-        )
-        needed = f"{plan.runs_needed:,} runs per arm (an estimated {cost})"
+    needed = f"more than {MAX_RUNS:,}" if plan.runs_needed is None else f"{plan.runs_needed:,}"
     return (
-        f"Power: {wording.chance(plan.power)} to show an equal pass rate within {wording.margin_points(plan.margin)}, "
-        f"at {wording.percent(plan.pass_rate)} ({plan.pass_rate_source}) and "
-        f"{wording.level(plan.confidence)} confidence. "
-        f"{wording.level(plan.target_power)} needs {needed}; the robust method needs about "
-        f"{plan.cases_needed:,} cases x {wording.count(plan.repeats, 'repeat')}."
+        f"Power: {wording.chance(plan.power)} to show an equal pass rate alone, at {wording.percent(plan.pass_rate)} "
+        f"({plan.pass_rate_source}), if all runs were independent. {wording.level(plan.target_power)} needs "
+        f"{needed} runs per arm."
     )
 
 

@@ -54,10 +54,31 @@ def plot_power(table: pd.DataFrame, *, target: float = 0.8, ax: Axes | None = No
 
 
 def plot_plan(plan: "Plan", kind: str | None, ax: Axes | None) -> Figure | Axes:
-    views: dict[str, canvas.View] = {"power": (partial(_plan, plan), 3.8)}
+    views: dict[str, canvas.View] = {
+        "chance": (partial(_chance, plan), 3.6),
+        "power": (partial(_plan, plan), 3.8),
+    }
     if plan.simulation is not None:
         views["simulation"] = (partial(_simulated, plan.simulation, plan.target_power), 3.8)
-    return canvas.one_or_all(views, kind, ax)
+    return canvas.one_or_all(views, kind or "chance", ax)
+
+
+def _chance(plan: "Plan", ax: Axes) -> None:
+    outlook = plan._outlook
+    marked = {"This plan": outlook.own} | (
+        {"The cheapest": outlook.cheapest} if outlook.cheapest and outlook.is_asked else {}
+    )
+    sizes = [each.cases for each in marked.values()]
+    cases = np.unique(np.geomspace(max(3, min(sizes) / 4), 4 * max(3, *sizes), 80).round())
+    for depth, colour in zip(sorted({each.repeats for each in marked.values()}), _COLOURS, strict=False):
+        label = f"{wording.count(depth, 'repeat')}, approximately"
+        ax.plot(cases, outlook.study.rough_chance(cases, depth), color=colour, label=label)
+    for (label, each), marker in zip(marked.items(), "oD", strict=False):
+        label += f": {each.cases:,} x {each.repeats}"
+        ax.plot(each.cases, each.chance, marker, color=canvas.INK, label=label, zorder=3, clip_on=False)
+    _finish(
+        ax, plan.target_power, parts.labelled("The chance of showing it", plan.findings), "Cases (log scale)"
+    )
 
 
 def _plan(plan: "Plan", ax: Axes) -> None:
@@ -117,4 +138,4 @@ def _finish(ax: Axes, target: float, title: str, xlabel: str) -> None:
     ax.yaxis.set_major_formatter(canvas.ticks(wording.level))
     ax.grid(alpha=0.25)
     canvas.legend_below(ax)
-    canvas.finish(ax, title, xlabel, "Power")
+    canvas.finish(ax, title, xlabel, "Chance")

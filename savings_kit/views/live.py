@@ -1,0 +1,83 @@
+"""Controls, with an answer that follows them."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from html import escape
+from typing import Any
+
+import ipywidgets as widgets
+
+from savings_kit import progress
+from savings_kit.errors import SavingsKitError
+from savings_kit.results import Result
+from savings_kit.views import canvas
+
+View = Callable[
+    [dict[str, Any]], tuple[Result, str]
+]  # from the controls' values: a result, and the call that gives it
+
+
+class Explorer:
+    """`view` answers at once. A slower, `refined` answer replaces it, unless a control has moved on since."""
+
+    def __init__(
+        self,
+        controls: Mapping[str, widgets.Widget],
+        view: View,
+        draw: Callable[[Any], canvas.Picture],
+        *,
+        refined: View | None = None,
+        extras: Sequence[widgets.Widget] = (),
+    ) -> None:
+        self._controls, self._view, self._draw, self._refined = controls, view, draw, refined
+        self._answer, self._call = widgets.HTML(), widgets.HTML()
+        self._image = widgets.Image(format="png", layout={"width": "100%", "max_width": "52em"})
+        self._showing, self._refining, self._latest = threading.Lock(), threading.Lock(), dict[str, Any]()
+        panel = widgets.Box(
+            [*controls.values(), *extras], layout={"flex_flow": "row wrap", "max_width": "54em"}
+        )
+        self.widget = widgets.VBox([panel, self._call, self._answer, self._image])
+        for control in controls.values():
+            control.observe(self._refresh, "value")
+        self._refresh()
+
+    def _refresh(self, _change: object = None) -> None:
+        self._latest = values = {name: _value_of(control) for name, control in self._controls.items()}
+        if self._show(self._view, values) and self._refined:
+            threading.Thread(
+                target=self._refine, args=(self._refined, values), name=progress.IN_BACKGROUND
+            ).start()
+
+    def _refine(self, view: View, values: dict[str, Any]) -> None:
+        with self._refining:
+            if values is self._latest:
+                self._show(view, values)
+
+    def _show(self, view: View, values: dict[str, Any]) -> bool:
+        try:
+            result, code = view(dict(values))
+        except SavingsKitError as error:
+            result, code = None, str(error)
+        with self._showing:
+            if values is not self._latest:
+                return False
+            if result is None:
+                self._answer.value, self._call.value, self._image.layout.display = _verbatim(code), "", "none"
+                return False
+            self._answer.value, self._call.value = result._repr_html_(), _verbatim(code)
+            self._image.value, self._image.layout.display = self._draw(result).png(), None
+        return True
+
+
+def _value_of(control: widgets.Widget) -> Any:
+    """A slider is in percent."""
+    value = control.value / 100 if isinstance(control, widgets.FloatSlider) else control.value
+    return float(f"{value:.10g}") if isinstance(value, float) else value
+
+
+def _verbatim(text: str) -> str:
+    style = (
+        "white-space: pre-wrap; word-break: normal; line-height: 1.4; max-width: 54rem; padding: .5em; "
+        "background: #8882"
+    )
+    return f'<pre class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</pre>'

@@ -1,0 +1,144 @@
+"""The heading and the labelled lines with which a plan opens. It has one chance and one price."""
+
+from savings_kit import wording
+from savings_kit.options import MOST_REPEATS_RUN
+from savings_kit.planning.outlook import Choice
+from savings_kit.planning.plan import Plan
+from savings_kit.planning.search import SEARCHED_CASES
+from savings_kit.stats.verdict import MINIMUM_CASES
+
+SCOPES = {
+    "suite": "on these cases",
+    "robust": "on other cases like them",
+    "standard": "by the published rule",
+}
+
+
+def design(cases: int, repeats: int) -> str:
+    return f"{wording.count(cases, 'case')} {times(repeats)}"
+
+
+def times(repeats: int) -> str:
+    return {1: "once", 2: "twice"}.get(repeats, f"{repeats:,} times")
+
+
+def price(plan: Plan, choice: Choice) -> str:
+    return wording.rough_money(
+        plan._price * choice.cases * choice.repeats / (plan.cases * plan.repeats), plan.currency
+    )
+
+
+def chance(value: float) -> str:
+    """No finer than a simulation can tell."""
+    if not 0.01 <= value <= 0.99:
+        return "less than a 1% chance" if value < 0.01 else "more than a 99% chance"
+    percent = int(100 * value + 1e-9)
+    return f"{'an' if percent in (8, 11, 18) or percent // 10 == 8 else 'a'} {percent}% chance"
+
+
+def heading(plan: Plan) -> str:
+    outlook, size = plan._outlook, design(plan.cases, plan.repeats)
+    if not outlook.is_asked and outlook.cheapest is None:
+        return f"No comparison of up to {SEARCHED_CASES:,} cases is likely to show it"
+    if not plan.fits_budget:
+        budget = wording.chosen_money(plan.budget or 0, plan.currency)
+        return f"Running {size} is over the budget: about {price(plan, outlook.own)}, against {budget}"
+    if plan.chance < plan.target_power:
+        return f"Running {size} is too little: {chance(plan.chance)}, for about {price(plan, outlook.own)}"
+    duration = "" if plan.duration is None else f" and {wording.duration(plan.duration)}"
+    return f"Run {size} on each version: about {price(plan, outlook.own)}{duration}"
+
+
+def lines(plan: Plan) -> dict[str, str]:
+    return {
+        "Chance": _chance(plan),
+        "Assumes": _assumes(plan),
+        "Budget": _budget(plan),
+        "Instead": _instead(plan),
+        "Or": _within_reach(plan),
+    }
+
+
+def _chance(plan: Plan) -> str:
+    study = plan._outlook.study
+    what = "a saving" if study.goal == "saving" else "that the variant is no worse"
+    cost = f"is {wording.level(round(study.saving, 3))} cheaper" if study.saving > 0 else "costs the same"
+    cost = f"is {wording.level(round(-study.saving, 3))} dearer" if study.saving < 0 else cost
+    text = f"{chance(plan.chance)} of showing {what} {SCOPES[study.rule.method.name]}"
+    quality = "scores as well" if study.pilot.is_scored else "passes as often"
+    return f"{text[0].upper()}{text[1:]}, if the variant {cost} and {quality}."
+
+
+def _assumes(plan: Plan) -> str:
+    outlook, allowed = plan._outlook, f"a fall of under {wording.margin_points(plan.margin)} counts as equal"
+    level = "An average score" if outlook.study.pilot.is_scored else "A pass rate"
+    pilot = outlook.study.pilot
+    rate = (
+        float(pilot.rates.mean()) if "pilot" in plan.pass_rate_source else plan.pass_rate
+    )  # of both its arms
+    guessed = f" ({plan.pass_rate_source})" if plan.pass_rate_source.startswith("assumed") else ""
+    text = f"{level} of {wording.percent(rate)}{guessed}, where {allowed}."
+    if outlook.study.has_pilot:
+        return f"{text} Cases differ as in the pilot."
+    if outlook.across_public_runs is None:
+        return f"{text} Cases differ as in typical public runs."
+    least, most = outlook.across_public_runs
+    return (
+        f"{text} Cases differ as in typical public runs; across those, the chance is {least:.0%} to {most:.0%}, "
+        "and a pilot would narrow that."
+    )
+
+
+def _budget(plan: Plan) -> str:
+    if plan.budget is None or (not plan._outlook.is_asked and plan._outlook.cheapest is None):
+        return ""
+    if plan.fits_budget:
+        return f"It fits the budget of {wording.chosen_money(plan.budget, plan.currency)}."
+    sizes = [
+        (plan.cases_that_fit or 0, plan.repeats),
+        (plan.cases, min(plan.repeats_that_fit or 0, MOST_REPEATS_RUN)),
+    ]
+    sizes += [(int(plan.budget / plan._price * plan.cases * plan.repeats), 1)]
+    if not (fitting := [size for size in sizes if size[0] >= MINIMUM_CASES and size[1]]):
+        return f"It does not cover {MINIMUM_CASES} cases."
+    chances = {size: float(plan._outlook.study.rough_chance(*size)) for size in fitting}
+    best = max(chances, key=chances.__getitem__)
+    return f"It covers {design(*best)}, with {chance(chances[best])}."
+
+
+def _instead(plan: Plan) -> str:
+    outlook, cheapest = plan._outlook, plan._outlook.cheapest
+    if cheapest is None:
+        return (
+            ""
+            if not outlook.is_asked
+            else f"No design of up to {SEARCHED_CASES:,} cases reaches {chance(plan.target_power)}."
+        )
+    if not outlook.is_asked or (
+        plan.chance >= plan.target_power
+        and cheapest.cases * cheapest.repeats >= 0.9 * plan.cases * plan.repeats
+    ):
+        return ""
+    return (
+        f"The cheapest design with {chance(plan.target_power)} is {design(cheapest.cases, cheapest.repeats)}, "
+        f"for about {price(plan, cheapest)}."
+    )
+
+
+def _within_reach(plan: Plan) -> str:
+    outlook = plan._outlook
+    if plan.chance >= plan.target_power:
+        return ""
+    ways = [
+        f"running each {times(each.repeats)} would probably show it {SCOPES[each.method]}"
+        + (
+            ""
+            if each.margin == plan.margin
+            else f" if a fall of {wording.margin_points(each.margin)} counts as equal"
+        )
+        + f" (about {price(plan, each)})"
+        for each in outlook.within_reach
+    ]
+    if ways:
+        return f"With {plan.cases:,} cases, {'. Or '.join(ways)}."
+    return f"With {wording.count(plan.cases, 'case')}, neither more repeats nor a wider margin would do."

@@ -17,6 +17,15 @@ if __name__ == "__main__":
     own, peer = own / 4000, peer / len(tables)
     print(f"a simulated comparison: {own * 1000:.2f} ms, against {peer * 1000:.1f} ms: {peer / own:.0f}x")
 
+    design = sk.cheapest_design(sk.example("pilot"))
+    own, peer = harness.best_times(
+        lambda: sk.cheapest_design(sk.example("pilot")),
+        lambda: sk.simulate_power(sk.example("pilot"), cases=design.cases, repeats=design.repeats),
+    )
+    print(
+        f"cheapest_design: {own:.2f} s; one simulation of its design: {peer:.2f} s: as long as {own / peer:.1f}"
+    )
+
     def search() -> int:
         first_size.cache_clear()
         return sk.runs_needed(0.5, margin=0.01)

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 
 import ipywidgets
@@ -9,7 +10,9 @@ import pytest
 from bs4 import BeautifulSoup
 
 import savings_kit as sk
-from tests.helpers import noisy
+from savings_kit import progress
+from savings_kit.views import live
+from tests.helpers import joined, noisy
 
 
 def parts(explorer):
@@ -36,12 +39,59 @@ def test_the_call_shown_gives_the_comparison_shown(tmp_path):
     assert image.layout.display == "none"
 
 
-@pytest.mark.parametrize("pilot", [None, noisy()], ids=["exact", "pilot"])
+def refined():
+    for thread in threading.enumerate():
+        if thread.name == progress.IN_BACKGROUND:
+            thread.join()
+
+
+@pytest.mark.parametrize("pilot", [None, noisy()], ids=["alone", "pilot"])
 def test_the_call_shown_gives_the_plan_shown(pilot):
-    controls, call, answer, _ = parts(sk.explore_power(pilot))
-    controls["Margin"].value = 0.1
+    controls, call, answer, _ = parts(sk.explore_power(pilot, resamples=200))
+    controls["Margin, %"].value, controls["Cases"].value = 10, 283
+    refined()
     assert run_call(call, pilot=pilot)._repr_html_() == answer.value
     assert "10 points" in answer.value
+    assert "283 cases" in answer.value
+
+
+SHARED_MOVES = {"Margin, %": 8, "Confidence, %": 80, "Method": "robust", "Goal": "no_worse"}
+POWER_MOVES = {
+    "Pass rate, %": 70,
+    "Saving, %": 5,
+    "Cases": 61,
+    "Repeats": 2,
+    "Cost per run": 0.001,
+    "Budget": 0.01,
+}
+
+
+@pytest.mark.parametrize("pilot", [None, noisy()], ids=["alone", "pilot"])
+def test_every_control_of_the_power_explorer_moves_the_answer(pilot, monkeypatch):
+    monkeypatch.setattr(live.Explorer, "_refine", lambda *_: None)  # or it could be what changed the answer
+    controls, _, answer, _ = parts(sk.explore_power(pilot))
+    assert controls.keys() == (POWER_MOVES | SHARED_MOVES).keys()
+    for name, value in (POWER_MOVES | SHARED_MOVES).items():
+        before, controls[name].value = answer.value.partition("</dl>")[0], value
+        assert answer.value.partition("</dl>")[0] != before, name
+
+
+def test_every_control_of_the_comparison_explorer_moves_the_answer():
+    runs = joined(
+        noisy().replace({"arm": {"baseline": "a", "variant": "c"}}),
+        noisy(1).replace({"arm": {"baseline": "d", "variant": "e"}}),
+    )
+    controls, _, answer, _ = parts(sk.explore_comparison(runs))
+    assert "a guess" in controls[""].value
+    moves = {"Baseline": "d", "Variant": "e", **SHARED_MOVES, "Leave out": ("c0001",)}
+    for name, value in moves.items():
+        before, controls[name].value = answer.value, value
+        assert answer.value != before, name
+    assert controls[""].value == ""
+    controls["Leave out"].value = controls["Leave out"].options
+    assert "Every case is left out" in answer.value
+    controls["Put all back"].click()
+    assert answer.value == before
 
 
 def test_copying_the_notebooks_keeps_a_users_edits(cli, tmp_path):
@@ -106,6 +156,10 @@ def test_a_control_moves_the_figure_in_jupyterlab(name, lab, browser, tmp_path):
     page.locator("pre", has_text="margin=0.055").first.wait_for()
     page.wait_for_function("old => document.querySelector('img.widget-image').src !== old", arg=source)
     assert figure.screenshot() != before
+    readout = page.locator(".widget-slider", has_text="Confidence").first.locator(".widget-readout")
+    readout.fill("90%")
+    readout.press("Enter")
+    page.locator("pre", has_text="confidence=0.9,").first.wait_for()
     page.screenshot(path=tmp_path / f"{name}.png")
     page.close()
 

@@ -67,6 +67,7 @@ from .results import Finding as Finding
 from .runner.agents.public import agent_arms as agent_arms
 from .runner.agents.public import eval_cases as eval_cases
 from .runner.agents.recent import recent_cases as recent_cases
+from .runner.command import command_arm as command_arm
 from .runner.outcome import Outcome as Outcome
 from .runner.outcome import RunContext as RunContext
 from .runner.run import run_comparison as run_comparison

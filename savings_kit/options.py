@@ -233,6 +233,10 @@ class RunnerOptions(CostingOptions, total=False):
     """The seconds that a run may take. In Python, None is no limit."""
     version: Annotated[str | None, Option(flag="--agent-version")]
     """Your name for the state of both arms, in place of our check that they are unchanged."""
+    stop_early: Annotated[bool | None, Option("switch", False)]
+    """Look at the result a few times on the way, and stop once it is known. The method is then robust, or suite."""
+    names: Annotated[Sequence[str] | None, Option("list", check=_names, metavar="BASELINE,VARIANT")]
+    """What to call the baseline and the variant."""
     simulated: Annotated[bool | None, Option("switch", False, flag="")]
     """Label the result as simulated."""
     ungraded: Annotated[bool | None, Option("switch", False)]
@@ -241,6 +245,9 @@ class RunnerOptions(CostingOptions, total=False):
 
 class RunOptions(RunnerOptions, JudgeOptions, total=False):
     """Of `run_comparison`."""
+
+    prices: Annotated[Any, Option("path")]
+    """A table of prices, or "genai-prices", for runs that give their tokens and no cost."""
 
 
 class PolicyOptions(TypedDict, total=False):

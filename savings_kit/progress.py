@@ -2,8 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from tqdm import tqdm
@@ -14,25 +13,42 @@ IN_BACKGROUND = "savings_kit background"  # the name of a thread that has no cel
 Tick = Callable[[int], object]  # told how much more is done
 
 
-@contextmanager
-def bar(label: str, total: int | None, unit: str, *, is_shown: bool = True) -> Iterator[Any]:
-    """In Jupyter it is a widget, since text on standard error leaves a red band."""
-    kind: Any = tqdm
-    if in_jupyter := "ipykernel" in sys.modules:
-        from tqdm.notebook import tqdm as widget
+def tell(message: str) -> None:
+    """What a person must see before the work is done."""
+    print(message, file=sys.stderr, flush=True)
 
-        kind, is_shown = widget, is_shown and threading.current_thread().name != IN_BACKGROUND
-    with kind(
+
+class _Cell:
+    """A line of a notebook's output. Text on standard error would leave a red band there."""
+
+    _handle: Any = None
+
+    def write(self, text: str) -> None:
+        from IPython.display import display
+
+        if "\r" not in text:
+            return
+        shown = {"text/plain": text.strip()} if text.strip() else {}
+        if self._handle is not None:
+            self._handle.update(shown, raw=True)
+        elif shown:
+            self._handle = display(shown, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+
+    def flush(self) -> None:
+        pass
+
+
+def bar(label: str, total: int | None, unit: str, *, is_shown: bool = True) -> Any:
+    shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
+    cell: Any = _Cell() if hasattr(shell, "kernel") else None
+    return tqdm(
         desc=label,
         total=total,
         unit=f" {unit}",
         unit_scale=total is None or total >= 100_000,
         delay=DELAY_SECONDS,
-        mininterval=0.2 if in_jupyter or sys.stderr.isatty() else 2,
+        mininterval=0.2 if cell or sys.stderr.isatty() else 2,
         leave=False,
-        disable=not is_shown,
-    ) as shown:
-        try:
-            yield shown
-        finally:
-            shown.total = None  # a widget that ends short of its total stays, in red
+        file=cell,
+        disable=not is_shown or threading.current_thread().name == IN_BACKGROUND,
+    )

@@ -1,7 +1,10 @@
 """The commands that run a comparison, and show its journal."""
 
+import json
 import pkgutil
+import shlex
 import sys
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +40,79 @@ def _offload(_context: click.Context, _param: click.Parameter, value: str | None
     return int(value) if value and value.isdecimal() else value
 
 
+def _texts(_context: click.Context, _param: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    from savings_kit.io import files
+
+    return tuple(
+        files.read_text(files.local_path(each[1:])) if each.startswith("@") else each for each in values
+    )
+
+
+def _objects(_context: click.Context, _param: click.Parameter, values: tuple[str, ...]) -> tuple[Any, ...]:
+    try:
+        return tuple(map(json.loads, values))
+    except ValueError:
+        raise click.BadParameter("it must be JSON, such as '{\"max_tokens\": 500}'.") from None
+
+
+def _of_commands(file: str, given: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """The arms and the cases. Takes its own options out of `given`."""
+    from savings_kit.runner.command import read_inputs
+
+    def split(line: str) -> list[str]:
+        try:
+            return shlex.split(line)
+        except ValueError as error:
+            raise click.UsageError(f"{line!r} cannot be split into arguments: {error}.") from None
+
+    check = split(given.pop("check")) if "check" in given else None
+    lines, workspace = [given.pop("command"), *given.pop("variant_command", ())], given.pop("workspace", None)
+    baseline, *variants = (sk.command_arm(split(line), check=check, workspace=workspace) for line in lines)
+    by_name = {f"variant-{n}": arm for n, arm in enumerate(variants, 1)}
+    cases = dict(islice(read_inputs(file).items(), given.pop("max_cases", None)))
+    return baseline, variants[0] if len(variants) == 1 else by_name, cases
+
+
+def _of_agent(agent: Any, file: str, cases: str, given: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """The arms and the cases. Takes its own options out of `given`."""
+    from savings_kit.io.formats import journal
+
+    if {"variant_command", "check", "workspace"} & set(given):
+        raise click.UsageError("--variant-command, --check and --workspace go with --command.")
+    reading: dict[str, Any] = {
+        name: given.pop(name) for name in ("max_cases", "input_type", "evaluator_types") if name in given
+    }
+    if ("input_type" if cases == "evals" else "evaluator_types") in reading:
+        raise click.UsageError("--input-type goes with --cases recent, and --evaluator with --cases evals.")
+    for_arms = {
+        name: given.pop(name) for name in list(given) if name in _FOR_ARMS or name.startswith("variant_")
+    }
+    for name, value in for_arms.items():
+        if name.startswith("variant_") and isinstance(value, tuple) and len(value) == 1:
+            for_arms[name] = value[0]
+    arms = sk.agent_arms(agent, **for_arms)
+    if cases == "recent" and journal.is_journal(path := Path(given["journal"]).expanduser()):
+        reading["as_of"] = journal.read(path).header["started_at"]  # so that the same jobs are recent
+    if cases == "recent" and not {"cost_per_run", "history", "pilot"} & set(given):
+        given["history"] = file
+    return *arms, (sk.eval_cases if cases == "evals" else sk.recent_cases)(file, **reading)
+
+
 @click.command()
-@click.argument("agent", type=Named(), metavar="MODULE:AGENT")
-@click.argument("file")
+@click.argument("sources", nargs=-1, required=True, metavar="[MODULE:AGENT] FILE")
+@click.option(
+    "--command", help="In place of an agent, the baseline's command. {input} stands for a case's input."
+)
+@click.option("--variant-command", multiple=True, help="The variant's command.")
+@click.option("--check", help="A command that grades a run of those: it passes if this exits 0.")
+@click.option("--workspace", metavar="FOLDER", help="Each run of those works in a fresh copy of this folder.")
+@click.option(
+    "--evaluator",
+    "evaluator_types",
+    type=Named(),
+    multiple=True,
+    help="An evaluator class of your own that FILE names.",
+)
 @click.option(
     "--cases",
     type=click.Choice(["evals", "recent"]),
@@ -48,7 +121,24 @@ def _offload(_context: click.Context, _param: click.Parameter, value: str | None
 )
 @click.option("--max-cases", type=int, help="The most cases to take. Default: 50 evals, or 10 recent jobs.")
 @click.option("--input-type", type=Named(), help="What a recent job's input must be. Default: str.")
-@click.option("--variant-model", help="The variant uses this model.")
+@click.option(
+    "--variant-model", multiple=True, help="The variant uses this model. Repeat it for several variants."
+)
+@click.option(
+    "--variant-instructions",
+    multiple=True,
+    metavar="TEXT|@FILE",
+    callback=_texts,
+    help="The variant has these instructions.",
+)
+@click.option(
+    "--variant-settings",
+    multiple=True,
+    metavar="JSON",
+    callback=_objects,
+    help="The variant has these model settings too.",
+)
+@click.option("--variant-agent", type=Named(), multiple=True, help="The variant is this other agent.")
 @click.option(
     "--variant-tools",
     multiple=True,
@@ -57,7 +147,10 @@ def _offload(_context: click.Context, _param: click.Parameter, value: str | None
     help="The variant has only these function tools.",
 )
 @click.option(
-    "--variant-tool-loading", type=click.Choice(["lazy", "eager"]), help="How the variant loads its tools."
+    "--variant-tool-loading",
+    type=click.Choice(["lazy", "eager"]),
+    multiple=True,
+    help="How the variant loads its tools.",
 )
 @click.option(
     "--variant-cache",
@@ -66,7 +159,8 @@ def _offload(_context: click.Context, _param: click.Parameter, value: str | None
 )
 @click.option(
     "--variant-offload",
-    callback=_offload,
+    multiple=True,
+    callback=lambda context, param, values: tuple(_offload(context, param, value) for value in values),
     metavar="off|on|N",
     help="The variant stores tool results above N tokens.",
 )
@@ -85,34 +179,25 @@ def _offload(_context: click.Context, _param: click.Parameter, value: str | None
 )
 @click.option("--delegate", "delegates", type=Named(), multiple=True, help="An agent that its tools call.")
 @click.option("--deps", type=Named(), help="The agent's dependencies, or a function of a case's input.")
-@click.option("--prices", metavar="FILE", help="The table of prices to use. Default: genai-prices.")
 @click.option("--budget", type=float, required=True, help="The most to spend.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and run nothing.")
 @options.flags_for(RunOptions)
 @options.gate
 @options.forms
-def start(agent: Any, file: str, cases: str, gate: bool, form: str | None, **flags: Any) -> None:
-    """Run a pydantic-ai agent beside one change to it, on the cases in FILE. The same command resumes.
+def start(sources: tuple[str, ...], cases: str, gate: bool, form: str | None, **flags: Any) -> None:
+    """Run a pydantic-ai agent or a command beside a change to it, on the cases in FILE. The same command resumes.
 
     The journal is comparison.jsonl, unless you name another.
     """
-    from savings_kit.io.formats import journal
-
     given: dict[str, Any] = {"journal": "comparison.jsonl"} | options.given(flags)
-    reading: dict[str, Any] = {name: given.pop(name) for name in ("max_cases", "input_type") if name in given}
-    if cases == "evals" and "input_type" in reading:
-        raise click.UsageError("--input-type goes with --cases recent.")
-    for_arms = {
-        name: given.pop(name) for name in list(given) if name in _FOR_ARMS or name.startswith("variant_")
-    }
-    arms = sk.agent_arms(agent, **for_arms)
-    if cases == "recent" and journal.is_journal(path := Path(given["journal"]).expanduser()):
-        reading["as_of"] = journal.read(path).header["started_at"]  # so that the same jobs are recent
-    chosen = (sk.eval_cases if cases == "evals" else sk.recent_cases)(file, **reading)
-    if cases == "recent" and not {"cost_per_run", "history", "pilot"} & set(given):
-        given["history"] = file
+    if len(sources) != (1 if "command" in given else 2):
+        raise click.UsageError("Give MODULE:AGENT and FILE; or FILE alone, with --command.")
+    if "command" in given:
+        arms_and_cases = _of_commands(sources[0], given)
+    else:
+        arms_and_cases = _of_agent(Named().convert(sources[0], None, None), sources[1], cases, given)
     try:
-        result = sk.run_comparison(*arms, chosen, **given)
+        result = sk.run_comparison(*arms_and_cases, **given)
     except sk.OverBudget as refusal:
         output.tell(str(refusal))
         click.get_current_context().exit(output.NO)
@@ -133,7 +218,14 @@ def start(agent: Any, file: str, cases: str, gate: bool, form: str | None, **fla
 @options.forms
 def show(journal: str, gate: bool, form: str | None, **flags: Any) -> None:
     """Judge the runs in a journal so far."""
-    result = sk.compare(journal, **options.given(flags))
+    from savings_kit.io import files
+    from savings_kit.io.formats import journal as journals
+    from savings_kit.runner.judging import judge
+
+    path, given = files.local_path(journal), options.given(flags)
+    result = (
+        judge(journals.read(path), **given) if journals.is_journal(path) else sk.compare(journal, **given)
+    )
     output.show(result, form)
     if gate:
         output.exit_by_answer(result)

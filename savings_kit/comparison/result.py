@@ -200,7 +200,7 @@ class Comparison(Result):
         excluded: The runs that do not count.
         findings: What else a reader should know. docs/findings.md lists the codes.
         grading: "pass", "score" or "none". With the last two, cost per run decides, and pass rates are undefined.
-        stopped: None, or why the comparison ended early: budget, changed or unfinished.
+        stopped: None, or why the comparison ended early: budget, changed, broken, unfinished, decided or futile.
         currency: The sign that amounts are printed with.
         cost_basis: reported, billed or computed.
         method, method_version: Which rule gave the figures.
@@ -268,7 +268,7 @@ class Comparison(Result):
         """
         given = only(GateOptions, {"goal": goal, "cost_margin": cost_margin})
         chosen = resolved(GateOptions, {"goal": self._goal[0], "cost_margin": self._goal[1]} | given)
-        if self._answers is None:
+        if self._answers is None or self.stopped == "broken":
             return "open"
         if self._answers.is_no(**chosen):
             return "no"

@@ -107,7 +107,11 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
 
     # Sums of floats depend on their order, so add costs in ascending order, whatever the order of the rows.
     rows = np.flatnonzero(counted)
-    rows = rows[np.argsort(cost[rows])]
+    if "seconds" in columns or "score" in columns:  # which are no whole numbers either
+        seconds = columns["seconds"].to_numpy(float, na_value=0) if "seconds" in columns else quality
+        rows = rows[np.lexsort((seconds[rows], quality[rows], cost[rows]))]
+    else:
+        rows = rows[np.argsort(cost[rows])]
     cases = int(kept.sum())
     cell = arm[rows] * cases + (np.cumsum(kept) - 1)[case[rows]]
     tokens = _known_tokens(columns, rows)

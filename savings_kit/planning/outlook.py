@@ -10,7 +10,7 @@ from savings_kit.comparison.settings import method_named
 from savings_kit.options import MOST_REPEATS_RUN
 from savings_kit.planning import search
 from savings_kit.planning.pilot import Study
-from savings_kit.stats import assumed
+from savings_kit.stats import assumed, looks
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 _TRIALS = 1000
@@ -118,3 +118,11 @@ def _across_public_runs(study: Study, own: Choice) -> tuple[float, float]:
         *(float(replace(study, pilot=each).rough_chance(own.cases, own.repeats)) for each in pilots),
     ]
     return min(chances), max(chances)
+
+
+def expected_share(study: Study, cases: int, repeats: int) -> float:
+    """Of the plan, for a comparison that may stop early, if the assumptions hold. By the closed form."""
+    early = study.judged_by(confidence=looks.early_confidence(study.rule.confidence))
+    ends = looks.planned(cases, repeats, by_rounds=study.rule.method.needs_moments)
+    stopped = [float(early.rough_chance(min(pairs, cases), max(1, pairs // cases))) for pairs in ends[:-1]]
+    return float(np.diff([0, *ends]) @ (1 - np.array([0, *stopped])) / ends[-1])

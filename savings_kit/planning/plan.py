@@ -100,6 +100,9 @@ class Plan(Result):
     _outlook: Outlook = field(metadata=NOT_IN_JSON)
     simulation: pd.DataFrame | None = None
     assumptions: str | None = None
+    _expected_share: float | None = field(
+        default=None, metadata=NOT_IN_JSON
+    )  # of its runs, if it may stop early
 
     def plot(
         self, kind: Literal["chance", "power", "simulation"] | None = None, *, ax: "Axes | None" = None
@@ -158,7 +161,9 @@ def plan(**options: Unpack[PlanOptions]) -> Plan:
     return make_plan(options)
 
 
-def make_plan(options: Mapping[str, Any], *, simulate: bool = True, concurrency: int = 4) -> Plan:
+def make_plan(
+    options: Mapping[str, Any], *, simulate: bool = True, concurrency: int = 4, arms: int = 2
+) -> Plan:
     """Unless it is to `simulate`, every chance is by the closed form."""
     design, comparing = resolved(DesignOptions, options), only(CompareOptions, options)
     limit, target, given, pass_rate = (
@@ -206,11 +211,11 @@ def make_plan(options: Mapping[str, Any], *, simulate: bool = True, concurrency:
     cases, repeats = ahead.own.cases, ahead.own.repeats
     study = as_piloted if as_piloted and rule_versions.is_first("planning") else study
     setting = rate, rule.margin, rule.confidence
-    runs, currency = 2 * cases * repeats, next((s.currency for s in samples if s.currency), "$")
+    runs, currency = arms * cases * repeats, next((s.currency for s in samples if s.currency), "$")
     estimate = cost * HEADROOM * runs
     from_mean = float(priced.costs.mean()) * HEADROOM * runs if priced else None
     is_expected = as_piloted is not None and not rule_versions.is_first("planning")
-    price = study.spend(cases, repeats) if is_expected else estimate
+    price = study.spend(cases, repeats) * arms / 2 if is_expected else estimate
     if limit is not None:
         findings += _about_budget(
             limit, currency, price, mean_cost * runs if is_expected else from_mean, is_expected

@@ -12,6 +12,7 @@ SEARCHED_CASES = 5000
 Caps = Mapping[int, int]  # for each number of repeats, the most cases
 Size = tuple[int, int]  # cases and repeats
 
+_FAR = 0.3  # of a chance; the closed form is seldom further off
 _RESOLUTION, _NEAR = 1.02, 0.015  # a finer search would only follow the simulation's noise
 
 
@@ -37,13 +38,17 @@ def likeliest(study: Study, caps: Caps) -> Size:
 
 def cheapest(study: Study, target: float, caps: Caps, chance: Callable[[int, int], float]) -> Size | None:
     """`chance` simulates a design. A runner-up is tried once, just below the best so far."""
-    best, candidates = None, guesses(study, target, caps)
-    for cases, depth in candidates[:2] or [likeliest(study, caps)] * bool(caps):
+    best, candidates = None, guesses(study, target, caps)[:2]
+    for cases, depth in candidates:
         cap = caps[depth] if best is None else min(caps[depth], int(0.97 * best[0] * best[1] / depth))
-        if cap >= max(MINIMUM_CASES, 0.9 * cases) and (
-            size := _confirmed(study, target, cases if best is None else cap, depth, cap, chance)
+        if cap >= max(MINIMUM_CASES, 0.9 * cases):
+            size = _confirmed(study, target, cases if best is None else cap, depth, cap, chance)
+            best = (size, depth) if size else best
+    for depth, cap in () if best else caps.items():  # the closed form may be wrong about the largest designs
+        if study.rough_chance(cap, depth) >= target - _FAR and (
+            size := _confirmed(study, target, cap, depth, cap, chance)
         ):
-            best = size, depth
+            return size, depth
     return best
 
 

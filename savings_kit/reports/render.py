@@ -22,7 +22,6 @@ _ATTRIBUTES = {
     "td": {"colspan", "rowspan", "data-label"},
     "th": {"colspan", "rowspan"},
 }
-_WIDGET = "application/vnd.jupyter.widget-view+json"  # such as a progress bar
 _SHOWN = ["text/html", "text/markdown", "image/png", "image/jpeg", "text/plain"]  # no script, no widget
 
 
@@ -43,7 +42,7 @@ def without_machine(
             kept = [
                 output
                 for output in cell.outputs
-                if output.get("name") != "stderr" and _WIDGET not in output.get("data", {})
+                if output.get("name") != "stderr" and output.get("data") != {}
             ]
             cell.outputs = [nbformat.from_dict(_replaced(output, replacements)) for output in kept]
     return notebook

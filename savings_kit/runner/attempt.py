@@ -14,7 +14,7 @@ from savings_kit import checks
 from savings_kit.errors import BudgetExceeded, CannotReplay
 from savings_kit.io.costs.spend import UNKNOWN, Spend
 from savings_kit.io.formats.journal import TIMEOUT
-from savings_kit.runner import threads
+from savings_kit.runner import outages, threads
 from savings_kit.runner.arms import ArmFunction, Unreplayable
 from savings_kit.runner.outcome import Halt, Outcome, RunContext
 
@@ -27,15 +27,21 @@ async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: fl
     finally:
         context._ended = True
     status = "budget" if context._cut_short else outcome.status
-    pairs = zip(Spend._fields, outcome._spend(), context._recorded or UNKNOWN, strict=True)
+    pairs = zip(outcome._spend(), context._recorded or UNKNOWN, strict=True)
+    used = Spend._make(recorded if stated is None else stated for stated, recorded in pairs)
+    model = " + ".join(sorted(context._models)) or None if outcome.model is None else str(outcome.model)
+    if model or context._prices is not None:
+        used = context._priced(used, model or context._arm)
     return {
         "passed": None if outcome.passed is None else bool(outcome.passed) and status != "budget",
-        **{name: recorded if stated is None else stated for name, stated, recorded in pairs},
+        **used._asdict(),
         "status": status,
         "reason": None if outcome.reason is None else str(outcome.reason),
-        "model": None if outcome.model is None else str(outcome.model),
+        "model": model,
         "started_at": started,
-        "seconds": round(time.monotonic() - began, 3),
+        "seconds": round(max(time.monotonic() - began - context._waited, 0), 3),
+        **({"cost_basis": "computed"} if context._is_computed else {}),
+        **({"again": True} if status == "skipped" and isinstance(context._error, CannotReplay) else {}),
         **({} if outcome.score is None else {"score": checks.number_or_percent("score", outcome.score)}),
         **({"unaccounted": sorted(context._unaccounted)} if context._unaccounted else {}),
     }
@@ -47,17 +53,24 @@ async def _outcome(arm: ArmFunction, given: Any, context: RunContext, timeout: f
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout) as limit:
             # In a task of its own, so that an arm which swallows a cancellation cannot hide it from us.
-            outcome = await asyncio.create_task(_call(arm, _own_copy(given), context))
+            outcome = await asyncio.create_task(_call(arm, given, context))
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
+    if limit.expired() and context._waited:  # the provider took the time, and not the arm
+        context._error = outages.Outage(TIMEOUT)
+        return Outcome(False, status="skipped", reason=str(context._error))
     return Outcome(False, status="error", reason=TIMEOUT) if limit.expired() else outcome
 
 
 async def _call(arm: ArmFunction, given: Any, context: RunContext) -> Outcome:
-    try:
+    async def once() -> Any:
         is_async = inspect.iscoroutinefunction(arm) or inspect.iscoroutinefunction(type(arm).__call__)
-        result = arm(given, context) if is_async else await threads.in_thread(arm, given, context)
-        outcome = await result if inspect.isawaitable(result) else result
+        own = _own_copy(given)
+        result = arm(own, context) if is_async else await threads.in_thread(arm, own, context)
+        return await result if inspect.isawaitable(result) else result
+
+    try:
+        outcome = await outages.retried(once, context)
     except (KeyboardInterrupt, SystemExit) as error:
         raise threads.Interrupted(error) from None
     except Halt:
@@ -65,9 +78,11 @@ async def _call(arm: ArmFunction, given: Any, context: RunContext) -> Outcome:
     except BudgetExceeded:
         return Outcome(False, status="budget")
     except CannotReplay as error:
+        context._error = error
         return Outcome(False, status="skipped", reason=str(error) or None)
     except (Exception, asyncio.CancelledError) as error:
         _refuse_shared_client(error)
+        context._error = error
         return Outcome(False, status="error", reason=type(error).__name__)  # its message may quote a prompt
     if not isinstance(outcome, Outcome):
         raise Halt(

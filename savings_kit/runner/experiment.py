@@ -2,7 +2,7 @@
 
 import inspect
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,12 +25,13 @@ class Run:
 class Experiment:
     def __init__(
         self,
-        arms: tuple[ArmFunction, ArmFunction],
+        arms: Mapping[str, ArmFunction],
         cases: Mapping[Any, Any],
         repeats: int,
         version: str | None,
     ) -> None:
-        self.arms = {name: _checked_arm(name, arm) for name, arm in zip(ARMS, arms, strict=True)}
+        self.arms = {name: _checked_arm(name, arm) for name, arm in arms.items()}
+        self.roles = dict(zip(arms, [*ARMS, *(f"variant {n}" for n in range(2, len(arms)))], strict=True))
         self.repeats = checks.whole("repeats", repeats, most=MOST_REPEATS_RUN)
         self._cases, self._keys, self._version = cases, _case_names(cases), version
         self._digests = {name: fingerprint.of_data(self.input(name)) for name in self._keys}
@@ -42,25 +43,45 @@ class Experiment:
 
     @property
     def planned_runs(self) -> int:
-        return 2 * len(self._keys) * self.repeats
+        return len(self.arms) * len(self._keys) * self.repeats
 
-    def pairs(self, comparison_id: str) -> Iterator[list[Run]]:
-        """All cases before any repeat. The first arm alternates from pair to pair, and within each case."""
-        names, number = list(self._keys), 0
+    def pairs(self, comparison_id: str, seed: int | None = None) -> Iterator[list[Run]]:
+        """All cases before any repeat, shuffled if there is a `seed`. The first arm goes round from pair to pair, and
+        within each case."""
+        names, arms, number = list(self._keys), list(self.arms), 0
+        if seed is not None:
+            names.sort(key=lambda case: fingerprint.of_data([seed, case]))
+        codes = {arm: role[0] + role.partition(" ")[2] for arm, role in self.roles.items()}
         for repeat in range(1, self.repeats + 1):
             turn = len(names) % 2 == 0 and repeat % 2 == 0  # or each case would keep its first arm
             for case in names[turn:] + names[:turn]:
-                digest = fingerprint.of_data([comparison_id, self._digests[case]])[:8]
+                digest, first = (
+                    fingerprint.of_data([comparison_id, self._digests[case]])[:8],
+                    number % len(arms),
+                )
                 yield [
-                    Run(case, arm, repeat, f"cmp.{comparison_id}.{arm[0]}.{case}.{digest}.{repeat}")
-                    for arm in (ARMS[::-1] if number % 2 else ARMS)
+                    Run(case, arm, repeat, f"cmp.{comparison_id}.{codes[arm]}.{case}.{digest}.{repeat}")
+                    for arm in arms[first:] + arms[:first]
                 ]
                 number += 1
 
     def fix(self) -> dict[str, str]:
         """Take the digests that later states are held to."""
         self._arm_digests = {name: self._digest(arm) for name, arm in self.arms.items()}
-        return {"cases": fingerprint.of_data(self._digests), **self._arm_digests}
+        by_role = {self.roles[name]: digest for name, digest in self._arm_digests.items()}
+        return {"cases": fingerprint.of_data(self._digests), **by_role}
+
+    def includes(self, digest: str, count: int, ran: Collection[str]) -> bool:
+        """Whether the earlier cases of this digest are all still here: the first `count`, or those that `ran`."""
+        candidates = list(self._keys)[:count], [name for name in self._keys if name in ran]
+        return any(
+            fingerprint.of_data({name: self._digests[name] for name in names}) == digest
+            for names in candidates
+        )
+
+    @property
+    def cases(self) -> int:
+        return len(self._keys)
 
     def changed(self, case: str) -> str | None:
         """What is no longer as it was fixed, of all that a pair of this case depends on."""
@@ -103,3 +124,17 @@ def _case_names(cases: Mapping[Any, Any]) -> dict[str, Any]:
             raise ConfigurationError(f"The case {key!r} has a blank name, or another case's. Rename it.")
         keys[name] = key
     return keys
+
+
+def named_arms(baseline: ArmFunction, variant: Any, names: Sequence[str] | None) -> dict[str, ArmFunction]:
+    """`variant` is an arm, or a mapping of several by name. `names` then has the baseline's alone."""
+    variants = dict(variant) if isinstance(variant, Mapping) else {ARMS[1]: variant}
+    every = [unicodedata.normalize("NFC", str(name)).strip() for name in (ARMS[0], *variants)]
+    every[: len(names or ())] = names or ()
+    if (
+        not variants
+        or len(every) != len(variants) + 1
+        or len({name.lower() for name in every if name}) < len(every)
+    ):
+        raise ConfigurationError("Give a baseline and at least one variant, each with a name of its own.")
+    return dict(zip(every, (baseline, *variants.values()), strict=True))

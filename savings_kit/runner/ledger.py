@@ -2,10 +2,10 @@
 
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from savings_kit.io.formats.journal import ARMS
 from savings_kit.runner.outcome import RunContext
 from savings_kit.stats.arrays import ROUNDING
 
@@ -15,7 +15,7 @@ _ROOM = 8  # times its expected cost, without which a pair runs alone
 class Ledger:
     def __init__(self, budget: float, cost_per_run: float, spent: float) -> None:
         self.budget, self._prior, self.spent = budget, cost_per_run, spent
-        self._seen = dict.fromkeys(ARMS, (0, 0.0))  # runs, and their cost
+        self._seen = defaultdict[str, tuple[int, float]](lambda: (0, 0.0))  # runs, and their cost
         self._dearest = 0.0
         self._in_flight: set[RunContext] = set()
         self._lock = threading.Lock()

@@ -3,12 +3,19 @@
 import threading
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, cast
+
+import pandas as pd
 
 from savings_kit import checks, schema
-from savings_kit.errors import BudgetExceeded, ConfigurationError
-from savings_kit.io.costs.spend import Spend, total
+from savings_kit.errors import BudgetExceeded, ConfigurationError, InputError
+from savings_kit.io.costs.prices import GENAI_PRICES, Prices, open_prices, price_one
+from savings_kit.io.costs.spend import Request, Spend, total
+from savings_kit.runner import replies
 from savings_kit.stats.arrays import ROUNDING
+
+NO_PRICE = "Without a cost the budget cannot hold, so give a price with prices= or --prices."
 
 
 class Halt(ConfigurationError):
@@ -91,7 +98,47 @@ class RunContext:
         self._on_spend, self._lock = on_spend, threading.Lock()
         self._recorded: Spend | None = None
         self._unaccounted: set[str] = set()  # what its costs leave out
-        self._cut_short = self._ended = False
+        self._cut_short = self._ended = self._is_computed = False
+        self._arm, self._prices = "", cast("Prices | None", None)
+        self._models: set[str] = set()
+        self._waited = 0.0  # for an outage to end, in seconds
+        self._error: BaseException | None = None  # that the arm raised
+
+    def record(self, reply: Any) -> None:
+        """Record one request from an SDK's reply. It is priced by `prices`, or else by genai-prices.
+
+        Args:
+            reply: A reply in any shape that `read_calls` reads, as an object or a dictionary; or its usage alone,
+                which is priced as the model that has this arm's name.
+
+        Raises:
+            BudgetExceeded: The run is now over its budget, or has timed out. Let it propagate.
+            ConfigurationError: The reply cannot be read or priced. This ends the whole comparison.
+        """
+        try:
+            self._record_calls(replies.priced_calls([replies.as_record(reply, self._arm)], self._prices))
+        except (InputError, ConfigurationError) as error:
+            raise Halt(f"In context.record, {error}") from None
+        self._check()
+
+    def _record_calls(self, calls: "pd.DataFrame") -> None:
+        for used in replies.spends(calls):
+            self._record(used)
+        self._models |= set(calls["model"].dropna())
+        self._is_computed |= bool((calls["cost_basis"] == "computed").any())
+        self._unaccounted |= replies.said(calls, "usage_unaccounted")
+        if (calls["cost"].isna() & calls["output_tokens"].notna()).any():
+            raise Halt(f"{'. '.join(replies.said(calls, 'not_priced')) or 'A call has no price'}. {NO_PRICE}")
+
+    def _priced(self, used: Spend, model: str) -> Spend:
+        """With a cost, where it has only tokens and the prices give one."""
+        if used.cost is not None or used.input_tokens is None or used.output_tokens is None:
+            return used
+        counts: list[Any] = [count or 0 for count in used[:4]]
+        prices = open_prices(GENAI_PRICES if self._prices is None else self._prices)
+        cost, _ = price_one(prices, Request(model, Spend(*counts), datetime.now(UTC), is_single=False))
+        self._is_computed |= cost is not None
+        return used._replace(cost=cost)
 
     def spend(
         self,
@@ -121,7 +168,7 @@ class RunContext:
             used = _checked(Spend(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost))
         except ConfigurationError as error:
             raise Halt(f"In context.spend, {error}") from None
-        self._record(used)
+        self._record(used if self._prices is None else self._priced(used, self._arm))
         self._check()
 
     def _record(self, used: Spend) -> None:

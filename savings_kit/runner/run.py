@@ -5,21 +5,22 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Literal, Unpack, overload
 
-from savings_kit import checks
-from savings_kit.comparison.compare import compare
+from savings_kit import checks, progress
+from savings_kit.comparison.family import Comparisons
 from savings_kit.comparison.result import Comparison
-from savings_kit.errors import OverBudget
-from savings_kit.io.formats import exports
+from savings_kit.errors import ConfigurationError, OverBudget
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import RunOptions
 from savings_kit.planning.plan import Plan
 from savings_kit.results import SIMULATED
 from savings_kit.runner import terms, threads
 from savings_kit.runner.arms import ArmFunction, Cases, PreparedArm
-from savings_kit.runner.experiment import Experiment
+from savings_kit.runner.experiment import Experiment, named_arms
+from savings_kit.runner.judging import judge
 from savings_kit.runner.ledger import Ledger
-from savings_kit.runner.recording import Recorder, recorder
+from savings_kit.runner.recording import recorder
 from savings_kit.runner.schedule import Schedule
+from savings_kit.runner.stages import run_what_is_missing
 
 
 @overload
@@ -42,16 +43,26 @@ def run_comparison(
     dry_run: Literal[True],
     **options: Unpack[RunOptions],
 ) -> Plan: ...
-@lists_options
+@overload
 def run_comparison(
     baseline: ArmFunction,
-    variant: ArmFunction,
+    variant: Mapping[str, ArmFunction],
     cases: Mapping[Any, Any],
     *,
     budget: float,
     dry_run: bool = False,
     **options: Unpack[RunOptions],
-) -> Comparison | Plan:
+) -> Comparisons | Plan: ...
+@lists_options
+def run_comparison(
+    baseline: ArmFunction,
+    variant: ArmFunction | Mapping[str, ArmFunction],
+    cases: Mapping[Any, Any],
+    *,
+    budget: float,
+    dry_run: bool = False,
+    **options: Unpack[RunOptions],
+) -> Comparison | Comparisons | Plan:
     """Run both arms on every case, in pairs and within a budget, and compare them.
 
     The comparison is planned first, so it needs `cost_per_run`, a `history` or a `pilot`. An arm that raises or
@@ -61,14 +72,15 @@ def run_comparison(
     Args:
         baseline: The agent as it is. It is a function, plain or async, that takes a case's input and a
             `RunContext`, and returns an `Outcome`.
-        variant: The agent with the change, as a function of the same form.
+        variant: The agent with the change, as a function of the same form. Or several, by name: the baseline
+            then runs once for all.
         cases: A mapping from the name of each case to its input.
         budget: The most to spend on the whole comparison. Each run in flight can overshoot it by one request.
         dry_run: Check everything and return the plan, without making any run.
         **options: Those of `RunOptions`.
 
     Returns:
-        The `Comparison` of the runs, or the `Plan` if `dry_run` is true.
+        The `Comparison` of the runs, or `Comparisons` for variants by name; or the `Plan` if `dry_run` is true.
 
     Raises:
         OverBudget: The plan's estimate does not fit the budget, so nothing was run.
@@ -93,13 +105,13 @@ def run_comparison(
 @lists_options
 async def run_comparison_async(
     baseline: ArmFunction,
-    variant: ArmFunction,
+    variant: ArmFunction | Mapping[str, ArmFunction],
     cases: Mapping[Any, Any],
     *,
     budget: float,
     dry_run: bool = False,
     **options: Unpack[RunOptions],
-) -> Comparison | Plan:
+) -> Comparison | Comparisons | Plan:
     """Do what `run_comparison` does, on your own event loop.
 
     Use this when the arms share an async client that belongs to that loop.
@@ -107,14 +119,15 @@ async def run_comparison_async(
     Args:
         baseline: The agent as it is. It is a function, plain or async, that takes a case's input and a
             `RunContext`, and returns an `Outcome`.
-        variant: The agent with the change, as a function of the same form.
+        variant: The agent with the change, as a function of the same form. Or several, by name: the baseline
+            then runs once for all.
         cases: A mapping from the name of each case to its input.
         budget: The most to spend on the whole comparison. Each run in flight can overshoot it by one request.
         dry_run: Check everything and return the plan, without making any run.
         **options: Those of `RunOptions`.
 
     Returns:
-        The `Comparison` of the runs, or the `Plan` if `dry_run` is true.
+        The `Comparison` of the runs, or `Comparisons` for variants by name; or the `Plan` if `dry_run` is true.
 
     Raises:
         OverBudget: The plan's estimate does not fit the budget, so nothing was run.
@@ -143,16 +156,23 @@ async def run_comparison_async(
 
 async def _run(
     baseline: ArmFunction,
-    variant: ArmFunction,
+    variant: ArmFunction | Mapping[str, ArmFunction],
     cases: Mapping[Any, Any],
     budget: float,
     dry_run: bool,
     given: RunOptions,
-) -> Comparison | Plan:
+) -> Comparison | Comparisons | Plan:
     options = terms.resolved_options(given)
-    experiment = Experiment((baseline, variant), cases, options["repeats"], options.get("version"))
-    prepared = [arm for arm in (baseline, variant) if isinstance(arm, PreparedArm)]
+    arms = named_arms(baseline, variant, options["names"])
+    experiment = Experiment(arms, cases, options["repeats"], options.get("version"))
+    prepared = [arm for arm in arms.values() if isinstance(arm, PreparedArm)]
     budget = checks.amount("budget", budget)
+    if (
+        options["prices"] is not None
+        and all(arm.cost_basis for arm in prepared)
+        and len(prepared) == len(arms)
+    ):
+        raise ConfigurationError("These arms have their own prices. Give prices to agent_arms instead.")
     settings, planned = (
         terms.journal_settings(options, prepared),
         terms.plan_for(experiment, budget, given, simulate=dry_run),
@@ -172,38 +192,23 @@ async def _run(
             return replace(planned, findings=(*planned.findings, *findings))
         record = stack.enter_context(recorder(options.get("journal")))
         header = terms.header_for(experiment, settings, planned.currency, findings, options, record.earlier)
+        amendment = record.earlier and terms.amendment(record.earlier, header, experiment)
         if record.earlier is None and not planned.fits_budget:
             raise OverBudget(f"Nothing was run.\n{planned.summary()}")
+        for found in findings:
+            if found.code == "no_shadow":
+                progress.tell(found.text)
         with record.writing(header):
+            if amendment:
+                record.write("amend", **amendment)
             ledger = Ledger(budget, planned.cost_per_run, record.journal.spent)
-            await _run_what_is_missing(experiment, ledger, record, options["concurrency"], options["timeout"])
-            finished = record.journal.source_runs({})
-    return compare(
-        exports.combined([finished]), **{name: options[name] for name in ("accept", "goal", "cost_margin")}
-    )
-
-
-async def _run_what_is_missing(
-    experiment: Experiment, ledger: Ledger, record: Recorder, concurrency: int, timeout: float | None
-) -> None:
-    journal = record.journal
-    finished = {run_id for run_id, run in journal.runs.items() if run["status"] != "budget"}
-    pairs = [
-        missing
-        for pair in experiment.pairs(journal.header["comparison_id"])
-        if (missing := [run for run in pair if run.run_id not in finished])
-    ]
-    stop = None
-    if pairs and journal.exhausted is not None and ledger.budget <= journal.exhausted:
-        stop = (
-            "budget",
-            journal.why if journal.stopped == "budget" else "A run used up its share of the budget.",
-        )
-    elif pairs:
-        for run in journal.runs.values():
-            ledger.learn(run)
-        record.write("start", budget=ledger.budget)
-        stop = await Schedule(experiment, ledger, record, concurrency, timeout).run(pairs)
-    stopped, why = stop or (None, "")
-    if stopped != journal.stopped:
-        record.write("end", stopped=stopped, why=why)
+            schedule = Schedule(
+                experiment, ledger, record, *(options[name] for name in ("concurrency", "timeout", "prices"))
+            )
+            if not await run_what_is_missing(experiment, schedule, record):
+                progress.tell(
+                    "Nothing was run: this is the earlier result of the journal begun on "
+                    f"{record.journal.header['started_at'][:10]}. To measure again, choose another journal."
+                )
+    judging = {name: options[name] for name in ("accept", "goal", "cost_margin")}
+    return judge(record.journal, is_family=isinstance(variant, Mapping), **judging)

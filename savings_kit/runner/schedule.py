@@ -1,19 +1,29 @@
 """Start pairs while the budget covers them, and record each run as it ends."""
 
 import asyncio
-from collections import deque
-from collections.abc import Sequence
+import traceback
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from typing import Any, NamedTuple
 
 from savings_kit import progress, wording
+from savings_kit.io.costs.prices import Prices
 from savings_kit.runner.attempt import attempt
 from savings_kit.runner.experiment import Experiment, Run
 from savings_kit.runner.ledger import Ledger
-from savings_kit.runner.outcome import RunContext
+from savings_kit.runner.outages import Outage
+from savings_kit.runner.outcome import NO_PRICE, Halt, RunContext
 from savings_kit.runner.recording import Recorder
 
-Stop = tuple[str, str]  # its code, and a sentence
+_BROKEN_AFTER = 5  # of an arm's runs in a row
+
+
+class Stop(NamedTuple):
+    code: str
+    why: str
+    arm: str | None = None  # whose own runs all raised
 
 
 class Schedule:
@@ -24,10 +34,13 @@ class Schedule:
         recorder: Recorder,
         concurrency: int,
         timeout: float | None,
+        prices: Prices | None,
     ) -> None:
-        self._experiment, self._ledger, self._recorder, self._timeout = experiment, ledger, recorder, timeout
+        self._experiment, self.ledger, self._recorder, self._timeout = experiment, ledger, recorder, timeout
         self._most_pairs, self._slots = max(concurrency // 2, 1), asyncio.Semaphore(concurrency)
         self._stop: Stop | None = None
+        self._prices, self._raised, self._outages = prices, Counter[str](), Counter[str]()
+        self._has_worked = {run["arm"] for run in recorder.journal.runs.values() if run["status"] == "ok"}
 
     async def run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
         """Why it stopped before the last pair, if it did."""
@@ -57,12 +70,12 @@ class Schedule:
 
     def _start(self, pair: Sequence[Run], about_to_start: int, *, alone: bool) -> "asyncio.Task[None] | None":
         if what := self._experiment.changed(pair[0].case):
-            self._stop = "changed", f"It stopped because the {what} changed while it ran."
+            self._stop = Stop("changed", f"It stopped because the {what} changed while it ran.")
             return None
-        shares = self._ledger.shares([run.arm for run in pair], about_to_start)
+        shares = self.ledger.shares([run.arm for run in pair], about_to_start)
         if shares is None:
             if alone:  # otherwise a run in flight may yet give back part of its share
-                self._stop = (
+                self._stop = Stop(
                     "budget",
                     f"What was left of the budget of {self._budget} did not cover another pair.",
                 )
@@ -71,8 +84,9 @@ class Schedule:
             RunContext(run.run_id, run.repeat, share, partial(self._spend, run.run_id))
             for run, share in zip(pair, shares, strict=True)
         ]
-        for context in contexts:
-            self._ledger.open(context)
+        for run, context in zip(pair, contexts, strict=True):
+            context._arm, context._prices = run.arm, self._prices
+            self.ledger.open(context)
         return asyncio.create_task(self._pair(pair, contexts))
 
     async def _pair(self, pair: Sequence[Run], contexts: Sequence[RunContext]) -> None:
@@ -89,19 +103,43 @@ class Schedule:
             row = asdict(run) | await attempt(self._experiment.arms[run.arm], given, context, self._timeout)
         if self._recorder.journal.header["settings"].get("cost_basis") == "computed":
             row["cost_basis"] = "computed"
-        self._recorder.write("run", **row, charged=self._ledger.close(context, row))
+        self._recorder.write("run", **row, charged=self.ledger.close(context, row))
         if row["status"] == "budget":
-            self._stop = self._stop or ("budget", f"A run used up its share of the budget of {self._budget}.")
-        self._bar.set_postfix_str(f"{self._money(self._ledger.spent)} of {self._budget}", refresh=False)
+            self._stop = self._stop or Stop(
+                "budget", f"A run used up its share of the budget of {self._budget}."
+            )
+        self._watch(row, context._error)
+        self._bar.set_postfix_str(f"{self._money(self.ledger.spent)} of {self._budget}", refresh=False)
         self._bar.update()
 
+    def _watch(self, row: Mapping[str, Any], error: BaseException | None) -> None:
+        """Stop paying for an arm that cannot work, that no provider answers, or that no budget can hold."""
+        arm, status = row["arm"], row["status"]
+        if status == "ok":
+            self._has_worked.add(arm)
+            if row["cost"] is None and None not in (row["input_tokens"], row["output_tokens"]):
+                raise Halt(f"A run of {arm} gave its tokens, and no cost or price for them. {NO_PRICE}")
+        self._raised[arm] += status == "error" and error is not None and arm not in self._has_worked
+        self._outages[arm] = self._outages[arm] + 1 if isinstance(error, Outage) else 0
+        if self._stop or error is None:
+            return
+        if self._raised[arm] >= _BROKEN_AFTER:
+            why = f"The first {_BROKEN_AFTER} runs of {arm} all raised, the last of them {type(error).__name__}."
+            self._stop = Stop("broken", f"{why} Mend it and run the same call: the other runs are kept.", arm)
+        elif self._outages[arm] >= _BROKEN_AFTER:
+            self._stop = Stop(
+                "broken", f"An outage of {arm}'s provider did not end. The same call resumes it."
+            )
+        if self._stop:
+            progress.tell("".join(traceback.format_exception(error)) + self._stop.why)
+
     def _spend(self, run_id: str, cost: float) -> None:
-        self._ledger.add(cost)
+        self.ledger.add(cost)
         self._recorder.write("spend", run_id=run_id, cost=cost)
 
     @property
     def _budget(self) -> str:
-        return self._money(self._ledger.budget)
+        return self._money(self.ledger.budget)
 
     def _money(self, amount: float) -> str:
         return wording.money(amount, self._recorder.journal.header["currency"], total=True)

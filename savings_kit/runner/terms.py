@@ -10,14 +10,17 @@ from typing import Any
 from savings_kit import checks
 from savings_kit.comparison.settings import rule_of
 from savings_kit.errors import ConfigurationError
-from savings_kit.io.formats.journal import Journal
+from savings_kit.io.costs.prices import open_prices
+from savings_kit.io.formats.journal import ARMS, Journal
 from savings_kit.option_declaration import declared, only, refuse_unknown, resolved
 from savings_kit.options import CostingOptions, JudgeOptions, RunOptions
 from savings_kit.planning.history import recent_jobs
+from savings_kit.planning.outlook import expected_share
 from savings_kit.planning.plan import Plan, make_plan
 from savings_kit.results import Finding, plain
 from savings_kit.runner.arms import PreparedArm
 from savings_kit.runner.experiment import Experiment
+from savings_kit.stats import looks
 from savings_kit.stats.resampling import seed_from
 
 
@@ -27,6 +30,19 @@ def resolved_options(given: Mapping[str, Any]) -> dict[str, Any]:
     options: dict[str, Any] = resolved(RunOptions, given)
     if "timeout" in given and given["timeout"] is None:
         options["timeout"] = None
+    if options["stop_early"]:
+        if (
+            given.get("method") == "standard"
+            or (options["method_version"] == 1 and given.get("method") != "suite")
+            or options["ungraded"]
+        ):
+            raise ConfigurationError(
+                "stop_early needs graded runs, and the method robust (version 2) or suite. The published "
+                "rule has no looks."
+            )
+        options["method"] = given.get("method") or "robust"
+    if options["prices"] is not None:
+        open_prices(options["prices"])
     return options
 
 
@@ -54,13 +70,23 @@ def plan_for(experiment: Experiment, budget: float, given: Mapping[str, Any], *,
             "None of the cases can be replayed. Check their inputs against the input type."
         )
     options = only(CostingOptions, given) | only(JudgeOptions, given)
+    settled = resolved_options(given)
+    options["method"] = settled["method"]
+    if len(experiment.arms) > 2:
+        options["confidence"] = 1 - (1 - settled["confidence"]) / (len(experiment.arms) - 1)
     history = options.get("history")
     assumed = not {"pass_rate", "pilot"} & set(options) and (
         history is None or not len(recent_jobs(history, None, {}).passes)
     )
     options |= {"cases": len(experiment.replayable), "repeats": experiment.repeats, "budget": budget}
     options |= {"pass_rate": 0.5} if assumed else {}
-    planned = make_plan(options, simulate=simulate, concurrency=resolved(RunOptions, given)["concurrency"])
+    planned = make_plan(
+        options, simulate=simulate, concurrency=settled["concurrency"], arms=len(experiment.arms)
+    )
+    if settled["stop_early"]:
+        planned = replace(
+            planned, _expected_share=expected_share(planned._outlook.study, planned.cases, planned.repeats)
+        )
     return replace(planned, pass_rate_source="assumed, as the hardest to show") if assumed else planned
 
 
@@ -85,19 +111,50 @@ def header_for(
         "currency": currency,
         "fingerprints": experiment.fix(),
         "findings": plain(findings),
+        "arms": list(experiment.arms),
     }
-    if earlier is not None:
-        _refuse_changes(earlier, header)
+    if options["stop_early"]:
+        by_rounds = rule_of(options).method.needs_moments
+        header["looks"] = looks.planned(experiment.cases, experiment.repeats, by_rounds=by_rounds)
+        header["aim"] = {name: options[name] for name in ("goal", "cost_margin")}
     return header
 
 
-def _refuse_changes(earlier: Journal, header: Mapping[str, Any]) -> None:
+_EXTENDED = Finding(
+    "extended_after_look",
+    "More runs were added after a result could be seen. If that result decided it, a false saving is likelier than the "
+    "ranges say.",
+)
+
+
+def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experiment) -> dict[str, Any] | None:
+    """What a journal must record to go on under this header: more cases or repeats, or a broken arm that was mended.
+    Any other change is refused."""
+
     def fixed(of: Mapping[str, Any]) -> dict[str, Any]:
-        return {"comparison_id": of["comparison_id"], **of["settings"], **of["fingerprints"]}
+        plan = {"names": of.get("arms", list(ARMS)), "stop_early": of.get("looks"), "goal": of.get("aim")}
+        return {"comparison_id": of["comparison_id"], **of["settings"], **of["fingerprints"], **plan}
 
     before, now = fixed(earlier.header), fixed(header)
-    if changed := [name for name in before if before[name] != now.get(name)]:
+    changed = [name for name in before if before[name] != now.get(name)]
+    cases = earlier.header["planned_runs"] // (len(earlier.arms) * before["repeats"])
+    has_grown = {
+        "repeats": now["repeats"] > before["repeats"],
+        "cases": "cases" in changed
+        and experiment.includes(before["cases"], cases, {run["case"] for run in earlier.runs.values()}),
+    }
+    grown = [name for name in has_grown if has_grown[name]]
+    if refused := [
+        name for name in changed if name not in (*grown, experiment.roles.get(earlier.broken or ""))
+    ]:
         raise ConfigurationError(
-            f"{earlier.source} cannot be resumed, because {checks.listing(changed)} changed since it began. "
+            f"{earlier.source} cannot be resumed, because {checks.listing(refused)} changed since it began. "
             "Nothing was run. Undo the change, or choose another journal."
         )
+    if not grown and not earlier.broken:
+        return None
+    findings = list(earlier.header["findings"])
+    findings += [plain(_EXTENDED)] * bool(grown and earlier.runs and plain(_EXTENDED) not in findings)
+    settings = earlier.header["settings"] | {"repeats": now["repeats"]}
+    kept = {name: header[name] for name in ("planned_runs", "fingerprints")}
+    return {"header": {**kept, "settings": settings, "findings": findings}, "again": earlier.broken}

@@ -47,7 +47,7 @@ def describe(result: Comparison) -> Document:
             Section(
                 "verdict", "", [parts.answer(heading, "", result._answer(), result.findings, lines=lines)]
             ),
-            parts.findings_section(result.findings, first_screen.pass_rule(result), result._about_dear_runs),
+            parts.findings_section(result.findings, " ".join(lines.values()), result._about_dear_runs),
             Section("figures", "The figures", key_figures(result) if measured else []),
             Section("explanation", "Where the change comes from", where_from(explained), brief=False),
             Section("arms", "Each version", _arms(result) if measured else [], brief=False),

@@ -49,6 +49,8 @@ def span(change: Estimate, down: str = "less", up: str = "more") -> str:
 
 def heading(result: Comparison) -> str:
     verdict, name = result.verdict, short(result.variant.name)
+    if result.stopped == "broken":
+        return "It stopped early, since one version could not run"
     if verdict.reason == "budget_ran_out":
         return "The money ran out before there was an answer"
     if result.cases < MINIMUM_CASES:
@@ -98,9 +100,13 @@ def _costs(result: Comparison) -> str:
 
 
 def lines(result: Comparison) -> dict[str, str]:
+    codes = ("stopped_broken", "stopped_decided", "stopped_futile")
+    run = {"Run": " ".join(found.text for found in result.findings if found.code in codes)}
+    if result.stopped == "broken":
+        return run
     if not result.cases:
-        return {"Next": "Run the same cases on both versions."}
-    return {
+        return run | {"Next": "Run the same cases on both versions."}
+    return run | {
         "Cost": cost(result),
         "Quality": quality(result),
         "Pass": pass_rule(result),

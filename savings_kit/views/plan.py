@@ -69,9 +69,10 @@ def _published(plan: Plan) -> list[Block]:
     money = partial(wording.money, currency=plan.currency, total=True)
     by_mean = "" if plan.estimate_from_mean is None else f"; {money(plan.estimate_from_mean)} by the mean"
     text = (
-        f"Runs: {wording.count(plan.cases, 'case')} x {wording.count(plan.repeats, 'repeat')} x 2 arms = "
-        f"{plan.total_runs:,}. Estimate: {money(plan.estimate)}, at {money(plan.cost_per_run, total=False)} a run "
-        f"({plan.cost_source}) plus {wording.level(HEADROOM - 1)} headroom{by_mean}."
+        f"Runs: {wording.count(plan.cases, 'case')} x {wording.count(plan.repeats, 'repeat')} x "
+        f"{plan.total_runs // (plan.cases * plan.repeats)} arms = {plan.total_runs:,}. Estimate: "
+        f"{money(plan.estimate)}, at {money(plan.cost_per_run, total=False)} a run ({plan.cost_source}) "
+        f"plus {wording.level(HEADROOM - 1)} headroom{by_mean}."
     )
     return [Paragraph(text if plan._outlook.study.pilot.is_scored else f"{text} {_power(plan)}", quiet=True)]
 

@@ -53,6 +53,7 @@ def lines(plan: Plan) -> dict[str, str]:
     return {
         "Chance": _chance(plan),
         "Assumes": _assumes(plan),
+        "Stops": _stops(plan),
         "Budget": _budget(plan),
         "Instead": _instead(plan),
         "Or": _within_reach(plan),
@@ -86,6 +87,16 @@ def _assumes(plan: Plan) -> str:
     return (
         f"{text} Cases differ as in typical public runs; across those, the chance is {least:.0%} to {most:.0%}, "
         "and a pilot would narrow that."
+    )
+
+
+def _stops(plan: Plan) -> str:
+    if plan._expected_share is None:
+        return ""
+    expected = wording.rough_money(plan._price * plan._expected_share, plan.currency)
+    return (
+        f"That price is the most. It stops once the answer is known, so expect about {expected}, and far less "
+        "if the variant is worse."
     )
 
 

@@ -1,7 +1,8 @@
 """The journal of a comparison that we ran: a header, then one event a line. docs/formats.md describes it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables import json_text
 from savings_kit.io.tables.table import from_records
 from savings_kit.results import Finding
+from savings_kit.stats import looks
 
 FORMAT, FORMAT_VERSION = "savings-kit/journal", 1
 ARMS = ("baseline", "variant")
@@ -36,8 +38,31 @@ class Journal:
     why: str = ""
     budget: float = 0.0
     exhausted: float | None = None  # the budget at which money last stopped the comparison
+    broken: str | None = None  # the arm whose runs all raised
+    looked: int = 0  # how many early looks were taken
+    dropped: dict[str, tuple[str, int]] = field(default_factory=dict)  # by variant: why, and at which look
     _unfinished: dict[str, float] = field(default_factory=dict)
     _lost: float = 0.0
+
+    @property
+    def arms(self) -> list[str]:
+        """The baseline's name, and then each variant's."""
+        return list(self.header.get("arms", ARMS))
+
+    @property
+    def looks(self) -> list[int]:
+        """After how many pairs it is judged, if it may stop early."""
+        return list(self.header.get("looks", ()))
+
+    @property
+    def shares(self) -> tuple[float, ...]:
+        return tuple(pairs / self.looks[-1] for pairs in self.looks)
+
+    @property
+    def confidence(self) -> float:
+        """Of each variant's comparison, so that all hold together."""
+        together: float = self.header["settings"]["confidence"]
+        return together if len(self.arms) == 2 else 1 - (1 - together) / (len(self.arms) - 1)
 
     def add(self, event: Mapping[str, Any]) -> None:
         kind = event["event"]
@@ -49,7 +74,14 @@ class Journal:
         elif kind == "run":
             self._add_run(event)
         elif kind == "end":
-            self.stopped, self.why = event["stopped"], event["why"]
+            self.stopped, self.why, self.broken = event["stopped"], event["why"], event.get("arm")
+        elif kind == "look":
+            self.looked = event["look"] + 1
+            self.dropped |= {name: (why, event["look"]) for name, why in event["stops"].items()}
+        elif kind == "amend":
+            self.header, self.stopped, self.broken = {**self.header, **event["header"]}, "unfinished", None
+            for run_id in [key for key, run in self.runs.items() if run["arm"] == event["again"]]:
+                self._lost += self.runs.pop(run_id)["charged"]
         else:
             raise ValueError
         if "budget" in (event.get("status"), event.get("stopped")):
@@ -57,7 +89,7 @@ class Journal:
 
     def _add_run(self, run: Mapping[str, Any]) -> None:
         if earlier := self.runs.get(run["run_id"]):
-            if earlier["status"] != "budget":
+            if not is_to_be_made_again(earlier):
                 raise InputError(f"{self.source}: the run {run['run_id']!r} is in it twice. Remove one line.")
             self._lost += earlier["charged"]
         self._unfinished.pop(run["run_id"], None)
@@ -72,13 +104,15 @@ class Journal:
     def spent(self) -> float:
         return self.lost + math.fsum(run["charged"] for run in self.runs.values())
 
-    def source_runs(self, options: Mapping[str, Any]) -> SourceRuns:
+    def source_runs(self, options: Mapping[str, Any], variant: str | None = None) -> SourceRuns:
+        """Of every arm; or of one `variant`, with the baseline's runs beside it."""
+        variant = variant or (self.arms[1] if len(self.arms) == 2 else None)
         if not self.runs:
             raise InputError(
                 f"{self.source}: no run has finished yet. Start the comparison again to resume it."
             )
         loaded = load_table(
-            from_records(list(self.runs.values()), self.source),
+            from_records(self._rows(variant), self.source),
             options,
             stored=Provenance(grading=self._grading()),
         )
@@ -87,15 +121,78 @@ class Journal:
                 "method_version": 1,
                 **self.header["settings"],
                 "comparison_id": self.header["comparison_id"],
+                **self._as_looked_at(variant),
             }
+            if any(run.get("cost_basis") == "computed" for run in self.runs.values()):
+                del values["cost_basis"]  # the runs say which were
             facts = {
-                "baseline": ARMS[0],
-                "variant": ARMS[1],
+                "baseline": self.arms[0],
+                **({"variant": variant} if variant else {}),
                 "currency": self.header["currency"],
-                "stopped": self.stopped,
+                "stopped": self.dropped[variant][0] if variant in self.dropped else self.stopped,
             }
-            loaded.provenance.findings += self._findings()
+            loaded.provenance.findings += [*self._about_looks(variant), *self._findings()]
             return with_settings(loaded, stated.settings(values, self.source) | facts)
+
+    def _rows(self, variant: str | None) -> list[dict[str, Any]]:
+        """A run that has no partner, because that met an outage, counts for neither arm."""
+        pairs = defaultdict[tuple[str, int], list[dict[str, Any]]](list)
+        for run in self.runs.values():
+            if variant is None or run["arm"] in (self.arms[0], variant):
+                pairs[run["case"], run["repeat"]].append(run)
+        rows = []
+        for runs in pairs.values():
+            if variant in self.dropped and all(run["arm"] != variant for run in runs):
+                continue
+            for run in runs:
+                others = [
+                    each for each in runs if (each["arm"] == self.arms[0]) != (run["arm"] == self.arms[0])
+                ]
+                is_alone = (
+                    others and all(each.get("again") for each in others) and run["status"] in ("ok", "error")
+                )
+                row = run | {"status": "skipped", "reason": "its pair could not run"} if is_alone else run
+                rows.append({name: value for name, value in row.items() if name != "again"})
+        return rows
+
+    def _as_looked_at(self, variant: str | None) -> dict[str, Any]:
+        """The settings that allow for several variants, and for the looks. `compare_all` does the first itself."""
+        settings = self.header["settings"]
+        confidence = self.confidence if variant and len(self.arms) > 2 else settings.get("confidence")
+        if not self.looks:
+            return {"confidence": confidence}
+        is_last = self.stopped is None and (variant not in self.dropped if variant else not self.dropped)
+        confidence, resamples = looks.settings_at(
+            confidence, settings["resamples"], self.shares, is_last=is_last
+        )
+        return {"confidence": confidence, "resamples": resamples}
+
+    def _about_looks(self, variant: str | None) -> Iterator[Finding]:
+        if not self.looks:
+            return
+        after = ", ".join(f"{pairs:,}" for pairs in self.looks)
+        yield Finding(
+            "looks",
+            f"It was to be judged after {after} pairs of runs, and its ranges are widened to allow for that.",
+        )
+        for name, (why, look) in self.dropped.items():
+            if variant in (None, name):
+                ran = [
+                    run["charged"] for run in self.runs.values() if run["arm"] == name or len(self.arms) == 2
+                ]
+                saved = wording.money(
+                    math.fsum(ran) * (1 / self.shares[look] - 1), self.header["currency"], total=True
+                )
+                cause = (
+                    "the answer was known"
+                    if why == "decided"
+                    else "more runs were unlikely to show it, which is no proof against it"
+                )
+                text = (
+                    f"{name} stopped after {self.shares[look]:.0%} of the plan, as {cause}. An estimated "
+                    f"{saved} was not spent."
+                )
+                yield Finding(f"stopped_{why}", text)
 
     def _grading(self) -> str | None:
         if self.header.get("settings", {}).get("ungraded"):
@@ -114,6 +211,15 @@ class Journal:
                 f"{why if self.stopped == 'unfinished' else self.why}"
             )
             found.append(Finding(f"stopped_{self.stopped}", text))
+        if again := [run for run in self.runs.values() if run.get("again")]:
+            spent = wording.money(
+                math.fsum(run["charged"] for run in again), self.header["currency"], total=True
+            )
+            text = (
+                f"{wording.count(len(again), 'run')} met an outage or could not be replayed, after spending {spent}. "
+                "Their pairs count for neither version, and the same call runs them again."
+            )
+            found.append(Finding("outage", text))
         if self.lost:
             text = (
                 f"At least {wording.money(self.lost, self.header['currency'], total=True)} more was spent outside "
@@ -126,6 +232,10 @@ class Journal:
             text = f"{wording.count(late, 'run')} timed out. What a run had not recorded by then is not in its cost."
             found.append(Finding("timeouts", text))
         return found
+
+
+def is_to_be_made_again(run: Mapping[str, Any]) -> bool:
+    return bool(run["status"] == "budget" or run.get("again"))
 
 
 def is_header(document: object) -> bool:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,12 +12,12 @@ from pydantic_ai import Agent
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.messages import CachePoint, ModelMessage, TextContent, is_multi_modal_content
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
-from pydantic_ai.settings import ModelSettings
+from pydantic_ai.settings import ModelSettings, merge_model_settings
 
 from savings_kit.errors import CannotReplay, ConfigurationError
 from savings_kit.io.costs.rates import PriceList
 from savings_kit.results import Finding
-from savings_kit.runner.agents import caching, delegates, offload, preflight
+from savings_kit.runner.agents import caching, delegates, offload, preflight, routing
 from savings_kit.runner.agents.evals import EvalCase, refuse_untraced
 from savings_kit.runner.agents.meter import Meter, refuse_unpriced
 from savings_kit.runner.agents.setups import Setup, Setups
@@ -26,6 +26,10 @@ from savings_kit.runner.arms import PreparedArm
 from savings_kit.runner.fingerprint import of_data
 from savings_kit.runner.outcome import Outcome, RunContext
 
+_ONLY_COMPLETES = Finding(
+    "pass_rule", "A run passes if it completes with valid output. Nothing checks that its answer is right."
+)
+
 
 class _NotSent(Exception):
     """Ends a probe at its first request."""
@@ -33,10 +37,9 @@ class _NotSent(Exception):
 
 @dataclass
 class Subject:
-    """The agent under test, and all that its two arms share."""
+    """The agent under test, and all that its arms share."""
 
     agent: Agent[Any, Any]
-    setups: Setups
     read_only: frozenset[str]
     listed: Sequence[Agent[Any, Any]]  # its delegates
     deps: Any
@@ -44,14 +47,23 @@ class Subject:
     watch: delegates.Watch = field(
         default_factory=lambda: delegates.Watch((), is_over=True)
     )  # of the comparison that is running
+    _models: dict[str, Any] = field(default_factory=dict)  # by the name that a variant gave
 
-    def arms(self) -> tuple["AgentArm", "AgentArm"]:
-        for each in (self.agent, *self.listed):
+    def arms(self, every: Sequence[Setups]) -> tuple["AgentArm", dict[str, "AgentArm"]]:
+        """The baseline, and the variants by name."""
+        if not every:
+            raise ConfigurationError("The list of variants is empty. Give at least one.")
+        for each in (self.agent, *self.listed, *(each.value for each in every if each.change == "agent")):
             if not isinstance(each, Agent):
                 raise ConfigurationError(f"An agent must be a pydantic_ai.Agent, not {type(each).__name__}.")
             if unlisted := sorted(set(preflight.output_functions(each.output_type)) - self.read_only):
                 raise cannot_stub("output function", unlisted)
-        return AgentArm(self, self.setups.baseline), AgentArm(self, self.setups.variant)
+        names = [_name_of(each) or "" for each in every]
+        names = [
+            name if name and names.count(name) == 1 else f"variant-{n}" for n, name in enumerate(names, 1)
+        ]
+        variants = {name: AgentArm(self, each, each.variant) for name, each in zip(names, every, strict=True)}
+        return AgentArm(self, every[0], every[0].baseline), variants
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -67,7 +79,7 @@ class Subject:
         store = offload.Store(setup.offload) if setup.offload else None
         return Shadow(Meter(context, self.prices), self.read_only, setup, store=store)
 
-    async def answer(self, shadow: Shadow, given: Any) -> Any:
+    async def answer(self, shadow: Shadow, setups: Setups, given: Any) -> Any:
         """The agent's output, from one shadow run."""
         prompt, meter, token = _prompt(given), shadow.meter, delegates.current.set(shadow)
         try:
@@ -77,8 +89,16 @@ class Subject:
                 else self.deps
             )
             deps = await deps if inspect.iscoroutine(deps) else deps
-            options: dict[str, Any] = {"deps": deps, "model": shadow.setup.model, "infer_name": False}
-            return (await self.agent.run(prompt, capabilities=[shadow], **options)).output
+            agent = setups.of_variant("agent", shadow.setup) or self.agent
+            options: dict[str, Any] = {
+                "deps": deps,
+                "model": self._model_of(shadow.setup),
+                "infer_name": False,
+            }
+            options["model_settings"] = setups.of_variant("settings", shadow.setup)
+            instructions = setups.of_variant("instructions", shadow.setup)
+            with nullcontext() if instructions is None else agent.override(instructions=instructions):
+                return (await agent.run(prompt, capabilities=[shadow], **options)).output
         finally:
             delegates.current.reset(token)
             if shadow.store:
@@ -89,7 +109,14 @@ class Subject:
             if self.watch.lost:
                 raise self.watch.lost
 
-    async def probe(self, setup: Setup, given: Any) -> preflight.Seen:
+    def _model_of(self, setup: Setup) -> Any:
+        if not isinstance(setup.model, str):
+            return setup.model
+        if setup.model not in self._models:
+            self._models[setup.model] = routing.beside(self.agent.model, setup.model)
+        return self._models[setup.model]
+
+    async def probe(self, setups: Setups, setup: Setup, given: Any) -> preflight.Seen:
         """Go as far as the first request, and send nothing."""
         shadow, seen = self.shadow(setup, RunContext("probe", 1, 0.0, lambda _: None)), []
 
@@ -111,14 +138,28 @@ class Subject:
                     for name, tool in shadow.offered.items()
                 },
             ]
+            told = [part.content for part in asked.instruction_parts or ()]
+            told += [
+                part.content for each in messages for part in each.parts if part.part_kind == "system-prompt"
+            ]
+            sent = dict(merge_model_settings(model.settings, settings) or {})
             seen.append(
-                preflight.Seen(model, frozenset(shadow.offered), deferred, native, caches, of_data(fixed))
+                preflight.Seen(
+                    model,
+                    frozenset(shadow.offered),
+                    deferred,
+                    native,
+                    caches,
+                    of_data(fixed),
+                    sent,
+                    of_data([told, fixed[2:]]),
+                )
             )
             raise _NotSent
 
         shadow.watcher = watch
         try:
-            await self.answer(shadow, given)
+            await self.answer(shadow, setups, given)
         except ConfigurationError:
             raise
         except Exception as error:
@@ -130,6 +171,13 @@ class Subject:
             raise ConfigurationError("The agent made no request for the first case. Put another case first.")
         refuse_unpriced(seen[-1].model, self.prices)
         return seen[-1]
+
+
+def _name_of(setups: Setups) -> str | None:
+    value = setups.value
+    if setups.change in ("instructions", "settings", "tools"):
+        return None
+    return value.name if setups.change == "agent" else str(getattr(value, "model_name", value))
 
 
 def _prompt(given: Any) -> Any:
@@ -149,16 +197,17 @@ def _prompt(given: Any) -> Any:
 class AgentArm(PreparedArm):
     cost_basis = "computed"
 
-    def __init__(self, subject: Subject, setup: Setup) -> None:
+    def __init__(self, subject: Subject, setups: Setups, setup: Setup) -> None:
+        self._setups = setups
         self._subject, self._setup, self.currency = subject, setup, subject.prices.currency
         self._first_request = ""
 
     async def __call__(self, given: Any, context: RunContext) -> Outcome:
         shadow = self._subject.shadow(self._setup, context)
         if isinstance(given, EvalCase):
-            outcome = await given.grade(lambda inputs: self._subject.answer(shadow, inputs))
+            outcome = await given.grade(lambda inputs: self._subject.answer(shadow, self._setups, inputs))
         else:
-            await self._subject.answer(shadow, given)
+            await self._subject.answer(shadow, self._setups, given)
             outcome = Outcome(True)
         return replace(outcome, model=" + ".join(sorted(shadow.meter.models)) or None)
 
@@ -166,10 +215,12 @@ class AgentArm(PreparedArm):
         return self._subject.watched()
 
     async def check(self, given: Sequence[Any]) -> list[Finding]:
-        subject, setups = self._subject, self._subject.setups
+        subject, setups = self._subject, self._setups
         inputs = given[0].inputs if isinstance(given[0], EvalCase) else given[0]
-        await refuse_untraced(given, lambda: subject.probe(self._setup, inputs))
-        before, after = [await subject.probe(setup, inputs) for setup in (setups.baseline, setups.variant)]
+        await refuse_untraced(given, lambda: subject.probe(setups, self._setup, inputs))
+        before, after = [
+            await subject.probe(setups, setup, inputs) for setup in (setups.baseline, setups.variant)
+        ]
         for delegate in subject.listed:
             try:
                 if delegate.model is not None:
@@ -179,16 +230,17 @@ class AgentArm(PreparedArm):
         self._first_request = (before if self._setup is setups.baseline else after).digest
 
         own = {*before.tools, *preflight.own_tools(subject.agent)}
-        tools = own.union(*map(preflight.own_tools, subject.listed))
-        outputs = preflight.output_functions(
-            [agent.output_type for agent in (subject.agent, *subject.listed)]
-        )
+        others = [*subject.listed, *([setups.value] if setups.change == "agent" else [])]
+        tools = own.union(after.tools, *map(preflight.own_tools, others))
+        outputs = preflight.output_functions([agent.output_type for agent in (subject.agent, *others)])
         guard = preflight.about_guard(
             [before, after], {*tools, *outputs, *before.native}, tools, subject.read_only
         )
         change = preflight.describe_change(setups, before, after, own, subject.read_only)
         return [
             Finding("variant", f"The variant {change}."),
+            Finding("destinations", routing.where_requests_go(before.model, after.model)),
+            *([] if isinstance(given[0], EvalCase) else [_ONLY_COMPLETES]),
             *guard,
             Finding(
                 "costs_computed",
@@ -210,7 +262,7 @@ class AgentArm(PreparedArm):
                     for name, tool in preflight.own_tools(agent).items()
                 },
             ]
-            for agent in (subject.agent, *subject.listed)
+            for agent in (self._setups.of_variant("agent", self._setup) or subject.agent, *subject.listed)
         ]
         setup = replace(self._setup, model=preflight.of_model(self._setup.model))
         deps = (

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,8 @@ class Seen:
     native: frozenset[str]
     caches: bool
     digest: str  # of the parts that no case and no clock changes
+    settings: Mapping[str, Any]  # as they are sent
+    content: str  # a digest of its instructions, tools and output
 
 
 def output_functions(spec: Any) -> Iterator[str]:
@@ -57,18 +59,37 @@ def of_model(model: Any) -> object:
     return [[leaf.model_id, leaf.settings, getattr(leaf, "function", None)] for leaf in leaves(model)]
 
 
+def _served_by(model: Model) -> object:
+    return [
+        [type(leaf), leaf.model_id, leaf.base_url, getattr(leaf, "function", None)] for leaf in leaves(model)
+    ]
+
+
 def describe_change(
     setups: Setups, before: Seen, after: Seen, tools: set[str], read_only: frozenset[str]
 ) -> str:
     """The variant's change in words. One that changes nothing is refused."""
     variant = setups.variant
-    if setups.change == "model":
-        if of_model(before.model) == of_model(after.model) and before.model.base_url == after.model.base_url:
-            raise changes_nothing(f"the agent already uses {before.model.model_name!r}")
-        old, new = (dict(each.model.settings or {}) for each in (before, after))
-        differ = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
-        also = f"; the models' own settings differ too, in {checks.listing(differ)}" if differ else ""
-        return f"uses the model {after.model.model_name!r} in place of {before.model.model_name!r}{also}"
+    differ = sorted(
+        name
+        for name in {*before.settings, *after.settings}
+        if before.settings.get(name) != after.settings.get(name)
+    )
+    if setups.change in ("model", "instructions", "settings", "agent"):
+        is_same_model = _served_by(before.model) == _served_by(after.model)
+        if is_same_model and not differ and before.content == after.content:
+            why = f"the agent already uses {before.model.model_name!r}, and " * (setups.change == "model")
+            raise changes_nothing(f"{why}both would send the same first request")
+        words = {
+            "model": f"uses the model {after.model.model_name!r} in place of {before.model.model_name!r}",
+            "instructions": "has other instructions",
+            "settings": f"has other settings, in {checks.listing(differ)}",
+            "agent": f"is another agent, on the model {after.model.model_name!r}",
+        }
+        also = f"; the settings differ too, in {checks.listing(differ)}" * bool(
+            differ and setups.change != "settings"
+        )
+        return words[setups.change] + also
     if variant.tools is not None:
         checks.known_names("tool", sorted(variant.tools), tools)
         if not tools - variant.tools:

@@ -1,6 +1,6 @@
 """The public functions that need the extra `agents`. They import it when called."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from savings_kit import checks, extras
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 def agent_arms(
     agent: "Agent[Any, Any]",
     *,
-    variant_model: "Model | str | None" = None,
+    variant_model: "Model | str | Sequence[Model | str] | None" = None,
+    variant_instructions: str | Sequence[str] | None = None,
+    variant_settings: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    variant_agent: "Agent[Any, Any] | Sequence[Agent[Any, Any]] | None" = None,
     variant_tools: Collection[str] | None = None,
     variant_tool_loading: Literal["lazy", "eager"] | None = None,
     variant_cache: Literal["off"] | None = None,
@@ -28,15 +31,20 @@ def agent_arms(
     delegates: "Sequence[Agent[Any, Any]]" = (),
     deps: Any = None,
     prices: Prices = GENAI_PRICES,
-) -> tuple[ArmFunction, ArmFunction]:
+) -> tuple[ArmFunction, Any]:
     """Make the two arms for `run_comparison` from a pydantic-ai agent: the agent as it is, and with one change.
 
-    Give exactly one of the `variant_` arguments. Every run is a shadow run, in which only the tools named in
+    Give exactly one of the `variant_` arguments; a list of values gives several variants.
+    Every run is a shadow run, in which only the tools named in
     `read_only` execute. That guards tool calls, and is no sandbox: see docs/running.md.
 
     Args:
         agent: The pydantic-ai agent to measure.
-        variant_model: Another model for the variant to use, or its name.
+        variant_model: Another model for the variant to use, or its name. A name keeps the agent's provider, client
+            and API, unless it begins with another provider's, as in "anthropic:claude-haiku-4-5".
+        variant_instructions: Instructions in place of the agent's own. Its `system_prompt` stays.
+        variant_settings: Model settings to lay over the agent's own, such as its reasoning effort.
+        variant_agent: Another agent altogether.
         variant_tools: The names of the only function tools that the variant is offered. A provider's own tools stay.
         variant_tool_loading: "lazy" hides every tool behind a search, and "eager" offers them all at once.
         variant_cache: "off" makes the variant send no prompt-cache settings and no cache points.
@@ -50,7 +58,8 @@ def agent_arms(
         prices: How to price each request: "genai-prices" for list prices, or your own table as for `read_runs`.
 
     Returns:
-        The baseline and the variant, to pass as the first two arguments of `run_comparison`.
+        The baseline and the variant, to pass as the first two arguments of `run_comparison`. Several variants come
+        as a mapping by name.
 
     Raises:
         ConfigurationError: The extra `agents` is not installed, an agent is not a pydantic-ai `Agent`, the variant
@@ -71,12 +80,21 @@ def agent_arms(
     extras.require("agents", "pydantic_ai", "pydantic_evals")
     from savings_kit.runner.agents.arm import Subject
 
-    both = setups(
-        variant_model, variant_tools, variant_tool_loading, variant_cache, variant_offload, baseline_offload
-    )
+    changes = {
+        "model": variant_model,
+        "instructions": variant_instructions,
+        "settings": variant_settings,
+        "agent": variant_agent,
+        "tools": variant_tools,
+        "tool_loading": variant_tool_loading,
+        "cache": variant_cache,
+        "offload": variant_offload,
+    }
+    every, is_list = setups(changes, baseline_offload)
     names = [read_only] if isinstance(read_only, str) else read_only or ()
     delegates = list(delegates) if isinstance(delegates, Iterable) else [delegates] if delegates else []
-    return Subject(agent, both, frozenset(names), delegates, deps, open_prices(prices)).arms()
+    baseline, variants = Subject(agent, frozenset(names), delegates, deps, open_prices(prices)).arms(every)
+    return baseline, variants if is_list else next(iter(variants.values()))
 
 
 def eval_cases(

@@ -1,6 +1,6 @@
 """How each arm runs the agent. The variant differs from the baseline in one thing."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -28,18 +28,16 @@ class Setup:
 class Setups:
     baseline: Setup
     variant: Setup
-    change: str  # the field in which they differ
+    change: str  # what differs: a field of `Setup`, or instructions, settings or agent
+    value: Any  # of that, as the user gave it
+
+    def of_variant(self, change: str, setup: Setup) -> Any:
+        """The variant's instructions, settings or agent, if that is its change and `setup` is its own."""
+        return self.value if self.change == change and setup is self.variant else None
 
 
-def setups(
-    model: Any,
-    tools: Collection[str] | None,
-    tool_loading: str | None,
-    cache: str | None,
-    offload: Offload | None,
-    baseline_offload: Offload,
-) -> Setups:
-    given = {"model": model, "tools": tools, "tool_loading": tool_loading, "cache": cache, "offload": offload}
+def setups(given: Mapping[str, Any], baseline_offload: Offload) -> tuple[list[Setups], bool]:
+    """Each variant's, and whether they came as a list."""
     changes = [name for name, value in given.items() if value is not None]
     if len(changes) != 1:
         raise ConfigurationError(
@@ -47,20 +45,30 @@ def setups(
             + ", ".join(f"variant_{name} (--variant-{name.replace('_', '-')})" for name in given)
             + "."
         )
-    baseline = Setup(offload=_threshold("baseline_offload", baseline_offload))
-    variant = replace(
-        baseline,
-        model=model,
-        tools=None if tools is None else frozenset([tools] if isinstance(tools, str) else tools),
-        tool_loading=None
-        if tool_loading is None
-        else checks.choice("variant_tool_loading", tool_loading, _LOADING),
-        cache=None if cache is None else checks.choice("variant_cache", cache, ["off"]),
-        offload=baseline.offload if offload is None else _threshold("variant_offload", offload),
+    (change,), baseline = changes, Setup(offload=_threshold("baseline_offload", baseline_offload))
+    value = given[change]
+    is_list = isinstance(value, list | tuple) and (
+        change != "tools" or any(not isinstance(each, str) for each in value)
     )
-    if variant.offload == baseline.offload and offload is not None:
+    return [
+        Setups(baseline, _changed(baseline, change, each), change, each)
+        for each in (value if is_list else [value])
+    ], is_list
+
+
+def _changed(baseline: Setup, change: str, value: Any) -> Setup:
+    kinds: dict[str, Any] = {"instructions": str, "settings": Mapping}
+    if not issubclass(type(value), kinds.get(change, object)):
+        raise ConfigurationError(
+            f"variant_{change} must be {'text' if change == 'instructions' else 'a mapping'}."
+        )
+    if change == "tools":
+        value = frozenset([value] if isinstance(value, str) else value)
+    elif change in ("tool_loading", "cache"):
+        value = checks.choice(f"variant_{change}", value, _LOADING if change == "tool_loading" else ["off"])
+    elif change == "offload" and (value := _threshold("variant_offload", value)) == baseline.offload:
         raise changes_nothing("both arms offload alike")
-    return Setups(baseline, variant, changes[0])
+    return replace(baseline, **({change: value} if hasattr(baseline, change) else {}))
 
 
 def _threshold(name: str, value: Offload) -> int | None:

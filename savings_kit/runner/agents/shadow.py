@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext, ToolDenied
@@ -19,6 +20,7 @@ from savings_kit import checks
 from savings_kit.runner.agents import caching, offload
 from savings_kit.runner.agents.meter import Meter
 from savings_kit.runner.agents.setups import Setup
+from savings_kit.runner.outages import retried
 from savings_kit.runner.outcome import Halt
 
 STUB = "This tool was not run, because this is a shadow run. Go on as if it had succeeded."
@@ -157,7 +159,7 @@ class _Metered(WrapperModel):
     ) -> ModelResponse:
         vetted = self._vetted(messages, model_settings, model_request_parameters)
         async with self._meter.request(self.wrapped):
-            response = await super().request(*vetted)
+            response = await retried(partial(super().request, *vetted), self._meter.context)
             self._meter.reply(self.wrapped, response)
         return response
 

@@ -1,0 +1,20 @@
+"""Judge the runs in a journal."""
+
+from types import MappingProxyType
+from typing import Any
+
+from savings_kit.comparison.compare import compare
+from savings_kit.comparison.family import Comparisons
+from savings_kit.comparison.result import Comparison
+from savings_kit.io.formats import exports
+from savings_kit.io.formats.journal import Journal
+
+
+def judge(journal: Journal, *, is_family: bool = False, **options: Any) -> Comparison | Comparisons:
+    """Each variant is set against the baseline's runs of the pairs that it took part in."""
+    options, results = {**journal.header.get("aim", {}), **options}, {}
+    for name in journal.arms[1:]:
+        results[name] = compare(exports.combined([journal.source_runs({}, name)]), **options)
+    if len(results) == 1 and not is_family:
+        return results[journal.arms[1]]
+    return Comparisons(journal.arms[0], journal.header["settings"]["confidence"], MappingProxyType(results))

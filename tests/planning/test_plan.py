@@ -21,14 +21,11 @@ f,,task,running,2026-03-30,9
 """
 
 
-def test_the_published_plan_in_three_lines():
+def test_the_published_plan_stands_below_the_answer():
     plan = sk.plan(**SMALL, budget=2)
     assert (plan.total_runs, plan.fits_budget, plan.runs_needed) == (24, True, 472)
     assert (plan.estimate, plan.power) == pytest.approx((0.3, 0.0246), abs=5e-5)
-    runs, estimate, power = plan.summary().splitlines()
-    assert "24" in runs
-    assert "$0.3000" in estimate
-    assert all(figure in power for figure in ("2.46%", "472 runs per arm", f"{plan.cases_needed} cases"))
+    assert all(figure in plan.summary() for figure in ("= 24", "$0.3000", "2.46%", "472 runs per arm"))
     assert sk.plan(**SMALL, budget=0.3).fits_budget
 
 
@@ -40,7 +37,8 @@ def test_a_plan_over_its_budget_says_what_would_fit_and_exits_1(cli):
     flags = ["plan", "--cases", 40, "--runs", 3, "--cost-per-run", 0.01, "--pass-rate", "92%", "--budget"]
     done = cli(*flags, 2)
     assert done.exit_code == 1
-    assert "26 cases x 3 repeats or 40 cases x 2 repeats would fit" in done.stdout
+    assert "is over the budget: about $3.00, against $2" in done.stdout
+    assert "It covers " in done.stdout
     assert json.loads(cli(*flags, 3, "--json").stdout)["fits_budget"]
 
 
@@ -99,7 +97,7 @@ def test_a_value_out_of_range_is_refused_by_name(option):
 def test_a_pilot_gives_the_power_at_equal_and_at_observed_pass_rates():
     plan = sk.plan(cases=60, pilot=sk.example("pilot"))
     assert {row["pass_rates"] for row in strict(plan)["simulation"]} == {"equal", "observed"}
-    assert "If pass rates are equal" in plan.summary()
+    assert "If pass rates are equal" in plan.show("simulation").text()
     assert len(plan.plot().axes) == 2
 
 

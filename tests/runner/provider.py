@@ -5,6 +5,7 @@ Each reply bills 200 uncached, 800 cached and 50 output tokens.
 """
 
 import json
+import random
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -58,6 +59,13 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(body)
         verb = _step(body)[0]
+        if self.server.luck.random() < self.server.limited.get(body["model"], 0):
+            self.send_response(429)
+            self.send_header("Retry-After", "0")
+            self.send_header("X-Should-Retry", "false")  # or the client would, before we could
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+            return
         if verb == "hang":
             self.server.closing.wait()
             return
@@ -77,6 +85,7 @@ class Provider(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.requests, self.closing, self.url = [], threading.Event(), f"http://127.0.0.1:{self.server_port}"
+        self.limited, self.luck = {}, random.Random(0)  # by model, the share of requests that get a 429
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def close(self):

@@ -119,7 +119,7 @@ def test_only_a_larger_budget_goes_on_after_money_stopped_it(run):
     ("change", "name"),
     [
         ({"cases": CASES | {"q0": 9}}, "cases"),
-        ({"cases": CASES | {"q9": 9}}, "cases"),
+        ({"cases": dict(list(CASES.items())[1:])}, "cases"),
         ({"cost": 0.02}, "variant"),
         ({"repeats": 2}, "repeats"),
         ({"margin": 0.2}, "margin"),

@@ -82,7 +82,7 @@ def test_it_runs_inside_an_event_loop():
 
 def test_a_plan_over_budget_runs_nothing(tmp_path):
     log, journal = [], tmp_path / "j.jsonl"
-    with pytest.raises(sk.ConfigurationError, match=r"\$0.3000.*does not fit"):
+    with pytest.raises(sk.ConfigurationError, match=r"over the budget: about \$0.30"):
         run(watched(log), watched(log), budget=0.29, journal=journal)
     planned = run(watched(log), watched(log), budget=0.3, journal=journal, dry_run=True)
     assert (planned.total_runs, planned.fits_budget, log, journal.exists()) == (24, True, [], False)

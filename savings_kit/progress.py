@@ -32,7 +32,7 @@ class _Cell:
         if self._handle is not None:
             self._handle.update(shown, raw=True)
         elif shown:
-            self._handle = display(shown, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+            self._handle = display(shown, raw=True, display_id=True)
 
     def flush(self) -> None:
         pass

@@ -39,7 +39,7 @@ class _Cell:
 
 
 def bar(label: str, total: int | None, unit: str, *, is_shown: bool = True) -> Any:
-    shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     cell: Any = _Cell() if hasattr(shell, "kernel") else None
     return tqdm(
         desc=label,
@@ -47,7 +47,7 @@ def bar(label: str, total: int | None, unit: str, *, is_shown: bool = True) -> A
         unit=f" {unit}",
         unit_scale=total is None or total >= 100_000,
         delay=DELAY_SECONDS,
-        mininterval=0.2 if cell or sys.stderr.isatty() else 2,
+        mininterval=0.2 if "ipykernel" in sys.modules or sys.stderr.isatty() else 2,
         leave=False,
         file=cell,
         disable=not is_shown or threading.current_thread().name == IN_BACKGROUND,

@@ -144,7 +144,8 @@ class Study:
                     batch.answers.is_yes(self.goal, self.cost_margin),
                     relative.high < self.cost_margin,
                 )
-            parts.append((found, clears, batch.pass_rate.low, relative.high - relative.low))
+            with np.errstate(invalid="ignore"):  # both ends may be unbounded
+                parts.append((found, clears, batch.pass_rate.low, relative.high - relative.low))
             tick(len(clears))
         return Trials(*map(np.concatenate, zip(*parts, strict=True)))
 

@@ -110,8 +110,9 @@ class Plan(Result):
         """Plot the chance against the size of the comparison, with this plan marked.
 
         Args:
-            kind: "chance", the default, draws that of the whole verdict. "power" draws the published rule's chance
-                of showing an equal pass rate. "simulation" draws `simulation`, and needs a pilot.
+            kind: "chance" draws that of the whole verdict. "power" draws the published rule's chance
+                of showing an equal pass rate. "simulation" draws `simulation`, and needs a pilot. Without it, a
+                new figure gets the first and the last.
             ax: The matplotlib axes to draw on. Without it, a new figure is made.
 
         Returns:

@@ -33,7 +33,7 @@ _USUAL = {  # each with an example
 def with_option_cells(notebook: NotebookNode, kind: str) -> NotebookNode:
     options = KINDS[kind].options
     usual = _USUAL[kind]
-    parameters = ["# What most people set. With nothing set, a simulated example is shown."]
+    parameters = ["# What most people set. With nothing set, an example is shown."]
     parameters += [f"{name} = None  # such as {example}" for name, example in usual.items()]
     parameters += ["", "# The rest are seldom needed. None takes the default."]
     for name, option in options.items():

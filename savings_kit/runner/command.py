@@ -172,6 +172,7 @@ async def _run(command: Sequence[str], text: str, folder: Path, output: Path) ->
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
         stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 2000))
         return code, stderr.read()
 

@@ -33,7 +33,6 @@ _MARKS = {
     "open": (canvas.GREY, "s", "Inconclusive"),
 }
 _MOST_ROWS = 5
-_A_SECOND = 1 / 86_400  # in days
 _NOTE = (
     "Each figure is that day's own, with its own interval. None is pooled with another: reports may share runs, and "
     "models and prices change."
@@ -74,7 +73,7 @@ def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
         f'<p><a href="{quote(name)}/report.html">Open the latest report</a>. {made}</p>',
     ]
     alike = rows[rows["measure"].str.startswith(last["measure"].partition("_")[0])]
-    if last["measure"] != "estimate" and alike["value"].count() > 1:
+    if last["measure"] != "estimate" and alike["value"].count():
         figure = _plot(alike)
         blocks.append(picture(figure.svg(), figure.narrow_svg(), figure.description()))
     table: list[list[str | Cell]] = [
@@ -165,7 +164,7 @@ def _plot(rows: pd.DataFrame) -> canvas.Picture:
         )
     if rows["saving"].notna().any():
         ax.plot(days, -rows["saving"].astype(float), "D", color=canvas.RED, mfc="none", label="The claim")
-    room = max(0.06 * (days.max() - days.min()), _A_SECOND)
+    room = 0.06 * (days.max() - days.min()) or 0.5
     ax.set(xlim=(days.min() - room, days.max() + room), ylim=(bottom, top))
     locator = AutoDateLocator(minticks=3, maxticks=5)  # type: ignore[no-untyped-call]
     ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]

@@ -60,7 +60,9 @@ def plot_plan(plan: "Plan", kind: str | None, ax: Axes | None) -> Figure | Axes:
     }
     if plan.simulation is not None:
         views["simulation"] = (partial(_simulated, plan.simulation, plan.target_power), 3.8)
-    return canvas.one_or_all(views, kind or "chance", ax)
+    if kind is None:
+        del views["power"]  # a second chance, of the pass rate alone, would only confuse
+    return canvas.one_or_all(views, kind, ax)
 
 
 def _chance(plan: "Plan", ax: Axes) -> None:

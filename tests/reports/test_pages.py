@@ -68,5 +68,8 @@ def test_a_notebook_runs_under_plain_papermill(name, tmp_path):
         for out in cell.get("outputs", [])
     ]
     assert any("image/png" in each for each in shown)
-    assert "(simulated data)" in "".join(each.get("text/html", "") for each in shown)
+    label = (
+        "as in typical public runs" if name == "plan" else "(simulated data)"
+    )  # a plan takes no pilot unasked
+    assert label in "".join(each.get("text/html", "") for each in shown)
     assert name != "run_comparison" or "Outcome: confirmed" in shown[-1]["text/plain"]

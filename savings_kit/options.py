@@ -116,6 +116,11 @@ class MarginOption(TypedDict, total=False):
     """The largest fall in pass rate, or in a score's share of its range, that counts as equal."""
 
 
+class AcceptOption(TypedDict, total=False):
+    accept: Annotated[Sequence[str] | None, Option("list", check=_doubts, metavar="DOUBT")]
+    """The codes of doubts that you have looked into. They are still shown, and no longer hold the answer open."""
+
+
 class GateOptions(TypedDict, total=False):
     goal: Annotated[Literal["saving", "no_worse"] | None, Option(default="saving")]
     """What a gate says yes to: a measured saving, or a change that is no worse in quality or in cost."""
@@ -123,7 +128,7 @@ class GateOptions(TypedDict, total=False):
     """The largest rise in cost that counts as no worse."""
 
 
-class JudgeOptions(MarginOption, ConfidenceOption, GateOptions, total=False):
+class JudgeOptions(MarginOption, AcceptOption, ConfidenceOption, GateOptions, total=False):
     method: Annotated[MethodName | None, Option(default="standard", choices=METHOD_WORDS, is_stated=True)]
     """What the verdict speaks of: suite is these very cases, robust is other cases like them, and standard is the
     published rule."""
@@ -143,8 +148,6 @@ class JudgeOptions(MarginOption, ConfidenceOption, GateOptions, total=False):
     """Whether an unknown cost withholds the saving, or drops its case from both arms."""
     cost_basis: Annotated[Literal["reported", "billed", "computed"] | None, Option(is_stated=True)]
     """The word for the costs. Without it, the runs decide, or else it is "reported"."""
-    accept: Annotated[Sequence[str] | None, Option("list", check=_doubts, metavar="DOUBT")]
-    """The codes of doubts that you have looked into. They are still shown, and no longer hold the answer open."""
 
 
 class ArmOptions(TypedDict, total=False):
@@ -259,7 +262,7 @@ class PolicyOptions(TypedDict, total=False):
     """The policy's salt."""
 
 
-class HoldoutOptions(ConfidenceOption, total=False):
+class HoldoutOptions(ConfidenceOption, AcceptOption, total=False):
     method: Annotated[Literal["standard", "robust"] | None, Option(default="standard")]
     """How the interval is made. The robust one allows for skewed outputs and the mix of tenants."""
     sequential: Annotated[bool | None, Option("switch", False, flag="--sequential/--no-sequential")]

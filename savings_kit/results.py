@@ -23,6 +23,9 @@ DOUBTS = {  # the findings that could make an answer wrong, and what a heading s
     "mixed_experiments": "several experiments are mixed",
     "usage_unaccounted": "some usage is not in the costs",
     "records_missing": "some records are missing",
+    "sample_ratio_mismatch": "the share of held-out runs is not the policy's",
+    "assignment_mismatch": "some runs are in the wrong arm",
+    "holdout_was_shaped": "some held-out runs were shaped",
 }
 _ACCEPTED = "Accepted: "
 

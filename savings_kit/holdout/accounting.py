@@ -8,15 +8,16 @@ from typing import Any, Unpack
 
 from savings_kit import wording
 from savings_kit.errors import ConfigurationError
-from savings_kit.holdout import figures
+from savings_kit.holdout import bill, figures
 from savings_kit.holdout.engines import tally_all
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.holdout.result import Basis, Figure, HoldoutReport, TenantReports
 from savings_kit.holdout.tally import Request, misassigned
 from savings_kit.io.tables.times import moment
+from savings_kit.io.usage import OPTIONAL
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import AccountOptions, TableOptions
-from savings_kit.results import Finding
+from savings_kit.results import Finding, accepting
 from savings_kit.stats.holdout import METHODS, ROBUST, Arms, pooled
 
 
@@ -92,13 +93,17 @@ class _Ledger:
         given = resolved(AccountOptions, options)
         method = ROBUST if given["sequential"] else METHODS[given["method"]]
         self._estimator = figures.Estimator(policy.fraction, method, given["sequential"], given["confidence"])
-        self._fall = given["detect"]
+        self._fall, self._accepted = given["detect"], given["accept"] or ()
         self._prices = [given[name] for name in ("input_price", "output_price") if given[name] is not None]
         if len(self._prices) == 1:
             raise ConfigurationError("Give both input_price and output_price, each for a million tokens.")
         self._request = _request(policy, given)
         self._tally = tally = tally_all(runs, self._request)
         self.tenants = tally.tenants()
+        if len(tally.currencies) > 1:
+            raise ConfigurationError(
+                f"The costs are in {' and '.join(sorted(tally.currencies))}. Convert them to one currency."
+            )
         if self._request.tenant is not None and not self.tenants and not tally.outside_window:
             raise ConfigurationError(
                 f"There is no run of the tenant {self._request.tenant!r}. Check its name."
@@ -127,13 +132,25 @@ class _Ledger:
             estimator.output(arms, groups),
             estimator.forgone(arms),
         )
+        costs, passes, cached = (
+            [self._tally.arms_of(column, tenant) for tenant in tenants] for column in OPTIONAL
+        )
         return HoldoutReport(
+            bill=bill.bill(estimator, costs, runs) if self._tally.optional else None,
+            pass_rate=bill.pass_rate(estimator, pooled(passes)) if self._tally.optional else None,
+            _pass_rates=bill.means(pooled(passes)) if self._tally.optional else None,
+            _cache_reads=bill.means(pooled(cached)) if self._tally.optional else None,
+            _currency=next(iter(self._tally.currencies), "$"),
             runs=runs,
             shaped=arms.shaped.runs,
             holdout=arms.holdout.runs,
             input=saved[0],
             output=saved[1],
-            findings=(*findings, *more, *sorted(self._tally.findings, key=lambda found: found.text)),
+            findings=(
+                *accepting(findings, self._accepted),
+                *more,
+                *sorted(self._tally.findings, key=lambda found: found.text),
+            ),
             forgone_input=saved[2],
             money=figures.priced(*saved, *self._prices) if self._prices else None,
             sizing=estimator.sizing(arms, self._fall),

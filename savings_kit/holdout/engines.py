@@ -58,6 +58,9 @@ def _as_frame(records: list[Any]) -> pd.DataFrame:
             "A list of usage must hold only ShapedRuns, only dictionaries, or only paths."
         )
     columns = list(schema.USAGE.required)
+    columns += [
+        name for name in usage.OPTIONAL if any(getattr(record, name) is not None for record in records)
+    ]
     return pd.DataFrame(map(attrgetter(*columns), records), columns=columns)
 
 

@@ -2,7 +2,7 @@
 
 import enum
 import hashlib
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError
@@ -85,6 +85,9 @@ class ShapedRun:
         input_tokens_before: The size of the prompt before shaping.
         input_tokens_after: The size of the prompt as it was sent. For a held-out run, the two should be equal.
         output_tokens: How many tokens the model wrote.
+        cost: What it was billed, if that is known. The bill then decides the answer.
+        passed: Whether it succeeded, if that is known.
+        cache_read_tokens: How much of the prompt was read from the cache, if that is known.
         input_saved: The input tokens before shaping minus those after it. It is computed for you.
 
     Raises:
@@ -97,6 +100,10 @@ class ShapedRun:
     input_tokens_before: int
     input_tokens_after: int
     output_tokens: int
+    _: KW_ONLY
+    cost: float | None = None
+    passed: bool | None = None
+    cache_read_tokens: int | None = None
 
     def __post_init__(self) -> None:
         run = f"Run {self.run_id!r}"

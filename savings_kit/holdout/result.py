@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from savings_kit import wording
-from savings_kit.results import NOT_IN_JSON, Finding, HoldsMappings, Result, Tone, plain
+from savings_kit.results import (
+    NOT_IN_JSON,
+    Estimate,
+    Finding,
+    HoldsMappings,
+    Result,
+    Tone,
+    doubts_among,
+    plain,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -169,6 +178,8 @@ class HoldoutReport(Result):
         tenant: The tenant that the report is about, or None if it is about all of them.
         since: The time from which runs were counted, as ISO 8601 text, or None.
         until: The time before which runs were counted, as ISO 8601 text, or None.
+        bill: What shaping saved of the real bill, which is estimated. A loss is negative. It is None without costs.
+        pass_rate: Shaped less held out. It is None without `passed`.
     """
 
     _FORMAT = ("savings-kit/holdout", 1)
@@ -190,6 +201,22 @@ class HoldoutReport(Result):
     tenant: str | None
     since: str | None
     until: str | None
+    bill: MoneyFigure | None = None
+    pass_rate: Estimate | None = None
+    _pass_rates: tuple[float, float] | None = field(
+        default=None, metadata=NOT_IN_JSON
+    )  # shaped, and held out
+    _cache_reads: tuple[float, float] | None = field(default=None, metadata=NOT_IN_JSON)  # of a run, likewise
+    _currency: str = field(default="$", metadata=NOT_IN_JSON)
+
+    @property
+    def doubts(self) -> tuple[Finding, ...]:
+        """The findings that could make the answer wrong, less those that `accept` names."""
+        return doubts_among(self.findings)
+
+    @property
+    def _is_worse(self) -> bool:
+        return self.pass_rate is not None and (self.pass_rate.high or 0) < 0
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
         """Plot the tokens saved: measured input as a bar, and estimated output as a hollow point with its interval.
@@ -203,7 +230,13 @@ class HoldoutReport(Result):
         return self._plot(None, ax)
 
     def _answer(self) -> Tone:
-        """Yes only if input and output together are shown to be a saving."""
+        answer = self._on_cost()
+        return "open" if answer == "yes" and (self.doubts or self._is_worse) else answer
+
+    def _on_cost(self) -> Tone:
+        """The bill decides, where the records have it; or else input and output together."""
+        if self.bill is not None:
+            return "yes" if (self.bill.low or 0) > 0 else "no" if (self.bill.high or 0) < 0 else "open"
         total = self.money.total if self.money else None
         if self.output.low is None or self.output.high is None:
             return "open"

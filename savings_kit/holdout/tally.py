@@ -21,6 +21,7 @@ from savings_kit.stats.arrays import Ints
 from savings_kit.stats.holdout import Arms, Totals
 
 SAMPLE = 10_000  # runs whose arms are checked against the policy: those with the lowest hashes
+BILLION = 1e9
 RANGES = 16  # of hashes, searched one at a time, so that the search needs little more memory than they do
 
 _NO_OUTSIDE: dict[str, Any] = {
@@ -49,6 +50,10 @@ class Request:
 @dataclass
 class Tally:
     totals: dict[tuple[str, bool], Totals] = field(default_factory=dict)  # by tenant, and whether held out
+    optional: dict[tuple[str, str, bool], Totals] = field(
+        default_factory=dict
+    )  # by column too, in billionths
+    currencies: set[str] = field(default_factory=set)
     sample: pa.Table | None = None  # hash, run_id, tenant and held, in the order of the hashes
     misassigned: Counter[str] = field(default_factory=Counter)  # by tenant, where all runs are checked
     outside_window: int = 0
@@ -57,6 +62,9 @@ class Tally:
     def add(self, other: "Tally") -> "Tally":
         for key, totals in other.totals.items():
             self.totals[key] = totals.plus(self.totals[key]) if key in self.totals else totals
+        for place, totals in other.optional.items():
+            self.optional[place] = totals.plus(self.optional.get(place, Totals()))
+        self.currencies |= other.currencies
         if samples := [each for each in (self.sample, other.sample) if each is not None]:
             self.sample = _lowest(pa.concat_tables(samples))
         self.misassigned += other.misassigned
@@ -72,6 +80,9 @@ class Tally:
         return (
             int(self.sample["hash"][-1].as_py()) if self.sample and len(self.sample) == SAMPLE else 2**64 - 1
         )
+
+    def arms_of(self, column: str, tenant: str) -> Arms:
+        return Arms(*(self.optional.get((column, tenant, held), Totals()) for held in (False, True)))
 
     def tenants(self) -> dict[str, Arms]:
         names = sorted({tenant for tenant, _ in self.totals})
@@ -95,7 +106,8 @@ def tally(table: Table, request: Request, below: int = 2**64 - 1) -> tuple[Tally
             kept &= times < request.until if request.until else True
             result.outside_window = ours - int(kept.sum())
         data, hashes = data.filter(kept), hashes[kept]
-    result.totals = _totals(data)
+    result.totals, result.optional = _totals(data), _optional_totals(data)
+    result.currencies = set(filter(None, [checked.cells.currency]))
     ordered = np.sort(every)
     if request.check_all:
         result.misassigned = misassigned(zip(*_names(data), strict=True), request.policy)
@@ -134,6 +146,24 @@ def _totals(data: pa.Table) -> dict[tuple[str, bool], Totals]:
         if row[0]:  # a name may stand twice in a dictionary, where it was spelled in two ways
             key = names[at // 2], bool(at % 2)
             totals[key] = totals[key].plus(Totals(*row)) if key in totals else Totals(*row)
+    return totals
+
+
+def _optional_totals(data: pa.Table) -> dict[tuple[str, str, bool], Totals]:
+    """Of the runs that have a value, which stands in the place of their output."""
+    totals: dict[tuple[str, str, bool], Totals] = {}
+    for name in (name for name in usage.OPTIONAL if name in data.column_names and len(data)):
+        tenants, values = data["tenant"].combine_chunks(), np.rint(data[name].to_numpy() * BILLION)
+        known, names = ~np.isnan(values), tenants.dictionary.to_pylist()
+        group, values = (
+            (2 * tenants.indices.to_numpy().astype(np.intp) + data["held"].to_numpy())[known],
+            values[known],
+        )
+        for at, row in enumerate(
+            zip(*(np.bincount(group, each) for each in (None, values, values**2)), strict=True)
+        ):
+            key = name, names[at // 2], bool(at % 2)
+            totals[key] = Totals(*map(int, row)).plus(totals.get(key, Totals()))
     return totals
 
 

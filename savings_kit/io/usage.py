@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from savings_kit import checks, progress, schema
+from savings_kit import checks, progress, rule_versions, schema
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files, folders
 from savings_kit.io.formats import stated
 from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs.grades import read_passed
 from savings_kit.io.tables.cells import BLANK, Cells, blanks
 from savings_kit.io.tables.chunks import ROWS, chunks
 from savings_kit.io.tables.table import Table, from_frame, plain_array
@@ -22,15 +23,16 @@ from savings_kit.io.tables.times import read_times
 from savings_kit.option_declaration import lists_options, refuse_unknown
 from savings_kit.options import TableOptions
 from savings_kit.results import SIMULATED, Finding
-from savings_kit.stats.arrays import Ints
+from savings_kit.stats.arrays import Floats, Ints
 
 COUNTS = schema.USAGE.required[3:]
+OPTIONAL = ("cost", "passed", "cache_read_tokens")
 _ARMS = {"shaped": 0, "holdout": 1, "hold-out": 1, "held out": 1, "held-out": 1}
 
 
 @dataclass(frozen=True)
 class Usage:
-    """Checked records: run_id, tenant (as a dictionary), held (out), and the three counts."""
+    """Checked records: run_id, tenant (as a dictionary), held (out), the three counts, and any `OPTIONAL`."""
 
     data: pa.Table
     place: Callable[[int], str]
@@ -90,7 +92,22 @@ def check(table: Table, options: TableOptions) -> Usage:
     findings = [*table.findings, *Provenance.in_columns(cells).findings]
     if stated.is_simulated(stated.from_lines(table.preamble, table.source)):
         findings.append(SIMULATED)
-    return Usage(pa.table({**data, "held": arm == 1, **counts}), cells.place, cells, findings)
+    return Usage(
+        pa.table({**data, "held": arm == 1, **counts, **_optional(cells)}), cells.place, cells, findings
+    )
+
+
+def _optional(cells: Cells) -> dict[str, Floats]:
+    """Those that the records have, with NaN for a blank."""
+
+    def passes(_name: str) -> Floats:
+        passed = read_passed(cells)
+        return np.where(passed == BLANK, np.nan, passed)
+
+    readers = zip(OPTIONAL, (cells.amounts, passes, cells.counts), strict=True)
+    return {
+        name: read(name) for name, read in readers if name in cells and not rule_versions.is_first("reading")
+    }
 
 
 def _counts(cells: Cells, name: str) -> Ints:
@@ -142,8 +159,9 @@ def read_usage(
 
     Returns:
         A DataFrame with one row for each run, and the columns `run_id`, `tenant`, `arm`, `input_tokens_before`,
-        `input_tokens_after` and `output_tokens`. Every other column is dropped, including the time, so give
-        `account` the original source if you use `since` or `until`.
+        `input_tokens_after` and `output_tokens`, and any `cost`, `passed` and `cache_read_tokens`. Every other column
+        is dropped, including the time, so give `account` the original source if you use `since` or
+        `until`.
 
     Raises:
         InputError: A file cannot be read, or a column or a value is missing.
@@ -164,7 +182,8 @@ def read_usage(
     if not parts:
         return pd.DataFrame(columns=list(schema.USAGE.required))
     frame: pd.DataFrame = pa.concat_tables(
-        [part.data.set_column(1, "tenant", plain_array(part.data["tenant"])) for part in parts]
+        [part.data.set_column(1, "tenant", plain_array(part.data["tenant"])) for part in parts],
+        promote_options="default",
     ).to_pandas()
     frame.insert(2, "arm", np.where(frame.pop("held"), "holdout", "shaped"))
     if (again := frame["run_id"].duplicated()).any():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from savings_kit import wording
 from savings_kit.holdout.result import Basis, Figure, HoldoutReport, MoneyFigure, TenantReports
 from savings_kit.views import parts
-from savings_kit.views.document import Answer, Block, Bullets, Cell, Document, Grid, Paragraph, Section
+from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 
 _TITLES = {
     "yes": "Shaping saved {}, input and output together",
@@ -25,7 +25,7 @@ _LIMITS = Bullets(
     [
         "That shaping caused the difference in output. The interval says how noisy the comparison is, and it "
         "assumes that both arms saw like traffic.",
-        "That the answers were as good. These records hold counts, and no grades.",
+        "That the answers were as good, beyond what any grade in the records says.",
         "That it holds on other days, or for other tenants.",
     ]
 )
@@ -46,18 +46,21 @@ def describe(result: HoldoutReport | TenantReports) -> Document:
         if time
     )
     lines = [f"Input saved: {report.input}.", f"Output saved: {report.output}."]
-    lines += [f"In money, together: {report.money.total}."] if report.money else []
-    answer = Answer(
-        parts.labelled(
-            _TITLES[report._answer()].format("money" if report.money else "tokens"), report.findings
-        ),
-        (
-            f"{whose}{wording.count(report.runs, 'run')}{window}: {report.shaped:,} shaped and "
-            f"{report.holdout:,} held out."
-        ),
-        report._answer(),
-        lines,
+    lines += [f"At list prices, together: {report.money.total}."] if report.money else []
+    runs = (
+        f"{whose}{wording.count(report.runs, 'run')}{window}: {report.shaped:,} shaped and {report.holdout:,} "
+        "held out."
     )
+    fell = ", but fewer runs succeeded" * report._is_worse
+    if report.bill is None:
+        title = _TITLES[report._on_cost()].format("money at list prices" if report.money else "tokens") + fell
+        answer = parts.answer(title, runs, report._answer(), report.findings, [*lines, _quality(report)])
+    else:
+        about = {"Bill": _bill(report, report.bill), "Quality": _quality(report) or "Not measured."}
+        about |= {"Tokens": " ".join(lines[:2]), "Runs": runs}
+        answer = parts.answer(
+            _bill_heading(report, report.bill), "", report._answer(), report.findings, lines=about
+        )
     method = (
         "Input saved is counted: each shaped prompt's tokens before, minus after. Output saved cannot be, so it is "
         f"estimated from the {wording.level(report.fraction)} of runs that the policy holds out of shaping. "
@@ -79,6 +82,45 @@ def describe(result: HoldoutReport | TenantReports) -> Document:
             ),
         ]
     )
+
+
+def _bill_heading(report: HoldoutReport, bill: MoneyFigure) -> str:
+    answer, amount = report._on_cost(), wording.rough_money(abs(bill.amount or 0), report._currency)
+    titles = {
+        "yes": f"Shaping saved {amount}",
+        "no": f"Shaping cost {amount} more",
+        "open": "No saving on the bill is proven",
+    }
+    return titles[answer] + f", {'but' if answer == 'yes' else 'and'} fewer runs succeeded" * report._is_worse
+
+
+def _bill(report: HoldoutReport, bill: MoneyFigure) -> str:
+    if bill.amount is None or bill.low is None or bill.high is None:
+        return f"Unknown: {bill.reason}."
+
+    def write(amount: float) -> str:
+        return f"{wording.rough_money(abs(amount), report._currency)} {'lost' if amount < 0 else 'saved'}"
+
+    text = (
+        f"{write(bill.amount)} (from {write(bill.low)} to {write(bill.high)}; estimated from "
+        f"{wording.count(report.holdout, 'held-out run')})."
+    )
+    text += f" That {bill.reason}." if bill.reason else ""
+    if report._cache_reads:
+        text += " A run read {} tokens from the cache, against {}.".format(
+            *map(wording.tokens, report._cache_reads)
+        )
+    return text
+
+
+def _quality(report: HoldoutReport) -> str:
+    if report._pass_rates is None or report.pass_rate is None or report.pass_rate.low is None:
+        return ""
+    levels = "{} succeeded, against {}".format(*map(wording.percent, report._pass_rates))
+    if report._is_worse:
+        return f"Worse. {levels}."
+    fall = wording.percent(max(0, -report.pass_rate.low), unit=" points")
+    return f"{levels}. A fall of more than {fall} is ruled out."
 
 
 def largest(tenants: Mapping[str, HoldoutReport]) -> list[tuple[str, HoldoutReport]]:
@@ -104,10 +146,10 @@ def _money(report: HoldoutReport) -> list[Block]:
     note = (
         f"At {wording.money(money.input_price, total=True)} a million input tokens and "
         f"{wording.money(money.output_price, total=True)} a "
-        "million output tokens. All input is valued at that price, though cached input is cheaper, so the bill may "
-        "have fallen by less."
+        "million output tokens. This is an estimate at list prices, and no bill. Cached input is cheaper, "
+        "so it can have the wrong sign if shaping spoils the cache."
     )
-    row: list[str | Cell] = ["Money saved", *map(_cell, (money.input, money.output, money.total))]
+    row: list[str | Cell] = ["Saved at list prices", *map(_cell, (money.input, money.output, money.total))]
     return [Grid(["", "Input", "Output", "Together"], [row]), Paragraph(note, quiet=True)]
 
 
@@ -125,7 +167,14 @@ def _tenants(tenants: Mapping[str, HoldoutReport]) -> list[Block]:
         rows.append([Cell(name, warnings), f"{each.shaped:,}", f"{each.holdout:,}", *map(_cell, figures)])
     if not rows:
         return []
-    header = ["Tenant", "Shaped", "Held out", "Input tokens saved", "Output tokens saved", "Money saved"]
+    header = [
+        "Tenant",
+        "Shaped",
+        "Held out",
+        "Input tokens saved",
+        "Output tokens saved",
+        "Saved at list prices",
+    ]
     return parts.first_rows(Grid(header[: len(rows[0])], rows), "the JSON result, under tenants")
 
 

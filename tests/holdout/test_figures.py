@@ -89,7 +89,7 @@ def test_no_runs_are_insufficient():
 def test_money_keeps_each_basis():
     report = sk.account(usage(2000), policy=POLICY, input_price=3, output_price=15)
     assert report.money.total.low == pytest.approx((3 * report.input.tokens + 15 * report.output.low) / 1e6)
-    assert "cached input is cheaper" in report.summary()
+    assert "can have the wrong sign" in report.summary()
 
 
 def test_a_holdout_that_over_draws_a_long_running_tenant_fools_only_the_standard_method():

@@ -229,3 +229,22 @@ def test_start_resumes_with_the_jobs_that_were_recent_when_it_began(start, saved
         "jobs.jsonl",
     )
     assert (start(*flags).stdout, first.exit_code) == (first.stdout, 0)
+
+
+def test_start_loads_an_evaluator_and_takes_several_variants(start, saved):
+    lines = [
+        "from pydantic_evals.evaluators import Evaluator",
+        "from dataclasses import dataclass",
+        "@dataclass",
+        "class IsDone(Evaluator):",
+        "    def evaluate(self, ctx): return ctx.output == 'done'",
+    ]
+    saved("\n".join(lines), "my_graders.py")
+    saved("name: d\ncases: [{name: a, inputs: hi}]\nevaluators: [IsDone]", "own.yaml")
+    flags = ["--variant-model", "gpt-4.1", "--evaluator", "my_graders:IsDone", "--json"]
+    done = start("own.yaml", *flags, "--cost-per-run", 0.01, "--budget", 1)
+    assert done.exit_code == 0, done.output
+    runs = sk.read_runs("comparison.jsonl")
+    assert runs.groupby("arm")["passed"].sum().to_dict() == dict.fromkeys(
+        ["baseline", "gpt-4.1", "openai-chat:gpt-4o-mini"], 3
+    )

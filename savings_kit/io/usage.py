@@ -104,7 +104,8 @@ def _optional(cells: Cells) -> dict[str, Floats]:
         passed = read_passed(cells)
         return np.where(passed == BLANK, np.nan, passed)
 
-    readers = zip(OPTIONAL, (cells.amounts, passes, cells.counts), strict=True)
+    reads: list[Callable[[str], Floats]] = [cells.amounts, passes, cells.counts]
+    readers = zip(OPTIONAL, reads, strict=True)
     return {
         name: read(name) for name, read in readers if name in cells and not rule_versions.is_first("reading")
     }

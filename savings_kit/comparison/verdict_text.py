@@ -175,13 +175,14 @@ class Evidence:
         if "too_few_runs" not in reasons:
             return ""
         assert self.resampled is not None
-        if (runs or 0) < 1.1 * min(self.baseline.runs, self.variant.runs) and runs is not None:
-            return " These runs would be enough if the two were truly equal, so a few more are unlikely to settle it."
+        is_resampled = self.rule.method.pass_rate_change is paired.bootstrap_and_newcombe
+        cases_disagree = is_resampled and not clears_margin(
+            paired.pass_rate_parts(self.resampled)[0].low, self.rule.margin
+        )
         size = f"more than {power.MAX_RUNS:,}" if runs is None else f"at least {runs:,}"
         advice = f" If the {QUALITY_WORDS[self.rule.grading]}s are truly equal, plan on {size} runs per arm to show it."
-        is_resampled = self.rule.method.pass_rate_change is paired.bootstrap_and_newcombe
-        if is_resampled and not clears_margin(
-            paired.pass_rate_parts(self.resampled)[0].low, self.rule.margin
-        ):
+        if runs is not None and runs < 1.1 * min(self.baseline.runs, self.variant.runs):
+            advice = " A few more runs are unlikely to settle it."
+        if cases_disagree:
             advice += " The cases disagree with each other, so it takes more cases, not repeats."
         return advice

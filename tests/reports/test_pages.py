@@ -9,6 +9,7 @@ import pytest
 import savings_kit as sk
 from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.template import read_template
+from savings_kit.views.document import as_markdown
 from tests.helpers import noisy, usage
 
 HOSTILE = '<img src="http://127.0.0.1:9/x" onerror="document.title=1"><script>document.title=1</script>$x^$'
@@ -42,7 +43,7 @@ def test_pages_are_whole_offline_fit_a_phone_and_keep_text_as_text(browser, save
         assert all(width and alt and "No description" not in alt for width, alt in images)
         if path != done.index:
             verdict = (path.parent / "summary.md").read_text().splitlines()[0].removeprefix("### ")
-            assert page.locator(".sk-title").first.inner_text() == verdict
+            assert as_markdown(page.locator(".sk-title").first.inner_text()) == verdict
             assert sk.verify_report(path.parent)
         page.close()
 

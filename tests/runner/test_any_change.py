@@ -1,10 +1,10 @@
 """Other models, instructions, settings and agents; several variants; and commands."""
 
 import json
-import os
 import shlex
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from pydantic_ai import Agent
@@ -134,8 +134,8 @@ def test_a_timeout_ends_the_whole_process_group_and_keeps_the_cost(saved, tmp_pa
     result = sk.run_comparison(arm, other, {"only": f"hang {tmp_path / 'pid'}"}, timeout=2, **OPTIONS)
     assert result.baseline.total_cost == pytest.approx(0.0026)
     time.sleep(0.2)
-    state = os.popen(f"cat /proc/{int((tmp_path / 'pid').read_text())}/stat 2>/dev/null").read()
-    assert not state or ") Z" in state
+    state = Path(f"/proc/{int((tmp_path / 'pid').read_text())}/stat")
+    assert not state.exists() or ") Z" in state.read_text()
 
 
 def test_a_command_that_prints_no_usage_is_refused():

@@ -1,5 +1,7 @@
-"""How often the holdout's intervals cover a known effect, on outputs drawn from the Azure traces. Seeded."""
+"""How often the holdout's intervals cover a known effect, on requests drawn from the Azure traces. Seeded."""
 
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -7,70 +9,128 @@ import pandas as pd
 
 from benchmarks import harness
 from savings_kit.holdout.figures import Estimator
-from savings_kit.stats.holdout import ROBUST, STANDARD, Arms, Totals
+from savings_kit.holdout.totals import Arms, Totals, pooled
+from savings_kit.stats.holdout import BINS, ROBUST, ROBUST_1, STANDARD, bin_of
 
 FRACTION, EFFECT, LOOKS = 0.05, 0.8, 30
+METHODS = (STANDARD, ROBUST_1, ROBUST)
+CACHED, LOST_CACHE = 0.85, 0.5  # the chance that a prompt hits the cache
 
 
-def outputs(folder: Path, trace: str) -> np.ndarray:
-    return pd.read_csv(folder / "azure-trace" / f"AzureLLMInferenceTrace_{trace}.csv")[
-        "GeneratedTokens"
-    ].to_numpy()
+class World:
+    """Each request of a trace, as it would be in either arm. Rows are its bin, its output and its cost."""
+
+    def __init__(self, trace: pd.DataFrame, shaping: Callable = lambda output: output * EFFECT, hits=CACHED):
+        prompt, output = trace["ContextTokens"].to_numpy(), trace["GeneratedTokens"].to_numpy()
+        rng = np.random.default_rng(0)
+
+        def arm(sent: np.ndarray, output: np.ndarray, hits: float) -> np.ndarray:
+            input_price = np.where(rng.random(len(sent)) < hits, 0.3, 3.75)
+            return np.stack([bin_of(prompt), output, (sent * input_price + output * 15) / 1e6])
+
+        self.shaped, self.held = (
+            arm(0.7 * prompt, np.rint(shaping(output)), hits),
+            arm(prompt, output, CACHED),
+        )
+
+    def draw(self, rng: np.random.Generator, held: int) -> Arms:
+        sizes = ((self.shaped, round(held * (1 - FRACTION) / FRACTION)), (self.held, held))
+        return Arms(*(totals(arm[:, rng.integers(arm.shape[1], size=runs)]) for arm, runs in sizes))
+
+    def truth(self, arms: Arms, row: int) -> float:
+        return (self.held[row].mean() - self.shaped[row].mean()) * arms.shaped.runs
 
 
-def totals(values: np.ndarray) -> Totals:
-    return Totals(len(values), int(values.sum()), int(values @ values))
+def read_trace(folder: Path, name: str) -> pd.DataFrame:
+    return pd.read_csv(folder / "azure-trace" / f"AzureLLMInferenceTrace_{name}.csv")
 
 
-def interval(arms: Arms, *, robust: bool, sequential: bool = False) -> tuple[float, float]:
-    figure = Estimator(FRACTION, ROBUST if robust else STANDARD, sequential, 0.95).output(arms, [arms])
-    return figure.low, figure.high
+def totals(requests: np.ndarray) -> Totals:
+    place, output, cost = requests
+    bins = [np.bincount(place.astype(int), each, BINS) for each in (None, output, cost)]
+    return Totals(
+        runs=len(output),
+        output=int(output.sum()),
+        output_squares=int(output @ output),
+        cost=cost.sum(),
+        cost_squares=cost @ cost,
+        bins=(np.column_stack([np.arange(BINS), *bins]),),
+    )
 
 
-def coverage(trace: np.ndarray, held: int, trials: int, *, capped: bool = False) -> np.ndarray:
-    """Of the standard and the robust interval. Shaping scales outputs, or else caps them at the 95th percentile."""
-    rng, runs = np.random.default_rng(held), round(held * (1 - FRACTION) / FRACTION)
-    shaped = np.rint(np.minimum(trace, np.quantile(trace, 0.95)) if capped else trace * EFFECT).astype(int)
-    truth, hits = (trace.mean() - shaped.mean()) * runs, np.zeros(2)
+def intervals(tenants: list[Arms], figure: str = "output", *, sequential: bool = False) -> np.ndarray:
+    """The low and the high ends, by each of the `METHODS`. The standard one is never sequential."""
+    estimators = (Estimator(FRACTION, method, sequential and method != STANDARD, 0.95) for method in METHODS)
+    figures = [getattr(estimator, figure)(pooled(tenants), tenants) for estimator in estimators]
+    return np.array([(each.low, each.high) for each in figures]).T
+
+
+def coverage(worlds: list[World], held: int, trials: int, figure: str = "output") -> dict[str, np.ndarray]:
+    """By each of the `METHODS`. Each world is a tenant, with as many held-out runs as the others."""
+    rng, row, found = np.random.default_rng(held), 1 if figure == "output" else 2, []
     for _ in range(trials):
-        arms = Arms(totals(rng.choice(shaped, runs)), totals(rng.choice(trace, held)))
-        hits += [
-            low <= truth <= high for low, high in (interval(arms, robust=robust) for robust in (False, True))
-        ]
-    return hits / trials
+        tenants = [world.draw(rng, held) for world in worlds]
+        truth = sum(world.truth(arms, row) for world, arms in zip(worlds, tenants, strict=True))
+        low, high = intervals(tenants, figure)
+        found.append([(low <= truth) & (truth <= high), high < truth, high - low])
+    covers, understates, width = np.mean(found, axis=0)
+    return {"covers": covers, "understates": understates, "width": width}
 
 
-def false_alarms(trace: np.ndarray, held_a_look: int, trials: int) -> np.ndarray:
-    """How often the standard and the sequential interval ever exclude zero, where there is no effect."""
-    rng, alarms = np.random.default_rng(held_a_look), np.zeros(2)
+def ever_misses(world: World, held_a_look: int, trials: int, figure: str = "output") -> np.ndarray:
+    """How often the standard interval, and the sequential one of each version, exclude the truth at any look."""
+    rng, row, misses = np.random.default_rng(held_a_look), 1 if figure == "output" else 2, np.zeros(3)
     for _ in range(trials):
-        arms, ever = Arms(), np.zeros(2, bool)
+        arms, ever = Arms(), np.zeros(3, bool)
         for _ in range(LOOKS):
-            arms = arms.plus(
-                Arms(totals(rng.choice(trace, 19 * held_a_look)), totals(rng.choice(trace, held_a_look)))
-            )
-            ever |= [
-                low * high > 0
-                for low, high in (interval(arms, robust=on, sequential=on) for on in (False, True))
-            ]
-        alarms += ever
-    return alarms / trials
+            arms = pooled([arms, world.draw(rng, held_a_look)])
+            low, high = intervals([arms], figure, sequential=True)
+            ever |= (world.truth(arms, row) < low) | (world.truth(arms, row) > high)
+        misses += ever
+    return misses / trials
+
+
+def capped(output: np.ndarray) -> np.ndarray:
+    return np.minimum(output, np.quantile(output, 0.95))
+
+
+def _rows(trials: int):
+    traces = {"code": read_trace(harness.PUBLIC, "code"), "conversation": read_trace(harness.PUBLIC, "conv")}
+    sizes = (30, 100, 500)
+
+    def shares(values: np.ndarray) -> str:
+        return " / ".join(f"{value:.1%}" for value in values)
+
+    for name, trace in traces.items():
+        plain = [coverage([World(trace)], held, trials) for held in sizes]
+        yield [f"Covers a 20% fall in output, {name}", *(shares(each["covers"]) for each in plain)]
+        yield [
+            "Version 2's width, over version 1's",
+            *(f"{each['width'][2] / each['width'][1]:.2f}" for each in plain),
+        ]
+        cap = [coverage([World(trace, capped)], held, trials) for held in sizes]
+        yield [f"Covers a cap on long outputs, {name}", *(shares(each["covers"]) for each in cap)]
+        yield ["Understates that saving", *(shares(each["understates"]) for each in cap)]
+        for label, hits in (("kept", CACHED), ("lost", LOST_CACHE)):
+            bills = (coverage([World(trace, hits=hits)], held, trials, "bill") for held in sizes)
+            yield [f"Covers the bill, cache {label}, {name}", *(shares(each["covers"]) for each in bills)]
+        for figure, world in (
+            ("output", World(trace, lambda output: output)),
+            ("bill", World(trace, hits=LOST_CACHE)),
+        ):
+            looks = (ever_misses(world, held, trials // 10, figure) for held in sizes)
+            yield [f"Ever misses the {figure} in {LOOKS} looks, {name}", *map(shares, looks)]
+    by_length = traces["conversation"].sort_values("ContextTokens")
+    parts = [traces["code"], traces["conversation"], by_length[:9000], by_length[9000:]]
+    for figure in ("output", "bill"):
+        tenants = [World(part, hits=LOST_CACHE) for part in parts]
+        found = [coverage(tenants, held, trials // 2, figure) for held in sizes]
+        yield [
+            f"Covers the {figure}, 4 unlike tenants of this size",
+            *(shares(each["covers"]) for each in found),
+        ]
 
 
 if __name__ == "__main__":
-    code, conversation = outputs(harness.PUBLIC, "code"), outputs(harness.PUBLIC, "conv")
-    lines = {
-        "Covers a 20% fall, code trace": lambda held: coverage(code, held, 10_000),
-        "Covers a 20% fall, conversation trace": lambda held: coverage(conversation, held, 10_000),
-        "Covers a cap on long outputs, code trace": lambda held: coverage(code, held, 10_000, capped=True),
-        "Ever excludes zero in 30 looks, code trace (standard / sequential)": lambda held: false_alarms(
-            code, held, 2000
-        ),
-    }
-    harness.table(
-        ["Held-out runs (for looks, added at each)", "30", "100", "500"],
-        (
-            [label, *("{:.1%} / {:.1%}".format(*line(held)) for held in (30, 100, 500))]
-            for label, line in lines.items()
-        ),
-    )
+    header = ["Held-out runs (standard / robust 1 / robust 2)", "30", "100", "500"]
+    harness.table(header, _rows(1000 if "--quick" in sys.argv else 10_000))

@@ -55,11 +55,30 @@ def usage(rng: np.random.Generator, count: int) -> pd.DataFrame:
     )
 
 
+def traffic(rng: np.random.Generator, users: int) -> pd.DataFrame:
+    """Half of the users get `routed`, which costs a quarter less and succeeds as often."""
+    user = np.repeat(np.arange(users), rng.geometric(0.2, users))
+    is_routed = (rng.random(users) < 0.5)[user]
+    cost = rng.lognormal(-4, 0.4, users)[user] * rng.lognormal(0, 0.5, len(user))
+    minutes = pd.to_timedelta(rng.integers(0, 14 * 24 * 60, len(user)), "min")
+    table = pd.DataFrame(
+        {
+            "time": (pd.Timestamp("2026-03-02") + minutes).strftime("%Y-%m-%dT%H:%MZ"),
+            "user_id": [f"u{number}" for number in user],
+            "arm": np.where(is_routed, "routed", "current"),
+            "passed": (rng.random(len(user)) < 0.92).astype(int),
+            "cost": (cost * np.where(is_routed, 0.75, 1)).round(5),
+        }
+    )
+    return table.sort_values(list(table.columns))
+
+
 def examples() -> dict[str, pd.DataFrame]:
     return {
         "runs": runs(np.random.default_rng(1), 120, 3, {"baseline": 1.0, "short-prompt": 0.68}),
         "pilot": runs(np.random.default_rng(3), 60, 3, {"baseline": 1.0, "short-prompt": 0.68}),
         "usage": usage(np.random.default_rng(4), 2500),
+        "traffic": traffic(np.random.default_rng(5), 600),
     }
 
 

@@ -73,6 +73,8 @@ from .runner.outcome import RunContext as RunContext
 from .runner.run import run_comparison as run_comparison
 from .runner.run import run_comparison_async as run_comparison_async
 from .stats.holdout import MINIMUM_ARM as MINIMUM_ARM
+from .traffic.compare import compare_traffic as compare_traffic
+from .traffic.result import TrafficComparison as TrafficComparison
 from .views.explorers import explore_comparison as explore_comparison
 from .views.explorers import explore_power as explore_power
 from .views.power_plots import plot_power as plot_power

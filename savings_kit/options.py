@@ -262,19 +262,32 @@ class PolicyOptions(TypedDict, total=False):
     """The policy's salt."""
 
 
-class HoldoutOptions(ConfidenceOption, AcceptOption, total=False):
-    method: Annotated[Literal["standard", "robust"] | None, Option(default="standard")]
-    """How the interval is made. The robust one allows for skewed outputs and the mix of tenants."""
+class LiveOptions(ConfidenceOption, AcceptOption, total=False):
+    """Of records from production."""
+
     sequential: Annotated[bool | None, Option("switch", False, flag="--sequential/--no-sequential")]
-    """Give an interval that holds however often you look. It is always the robust one."""
-    tenant: Annotated[str | None, Option()]
-    """Count this tenant's runs alone."""
+    """Give wider intervals, which hold however often you look. A holdout's method is then robust."""
     since: Annotated[Moment, Option(metavar="DATE")]
     """Count runs from this time on."""
     until: Annotated[Moment, Option(metavar="DATE")]
     """Count runs before this time."""
+
+
+class HoldoutOptions(LiveOptions, total=False):
+    method: Annotated[Literal["standard", "robust"] | None, Option(default="standard")]
+    """How the interval is made. The robust one allows for skewed outputs, the mix of tenants and the size of each
+    prompt."""
+    method_version: Annotated[int | None, Option("whole")]
+    """An earlier version of the method, to get its figures again. Without it, the newest serves."""
+    tenant: Annotated[str | None, Option()]
+    """Count this tenant's runs alone."""
+    every: Annotated[Literal["day", "week", "month"] | None, Option()]
+    """Give the trend too, in periods of this length. The records need a time."""
+    prices: Annotated[Any, Option("path")]
+    """One row of input, output, cache_read and cache_write prices for a million tokens. With the records' cache
+    counts, they give the costs that the records lack, and so the bill."""
     input_price: Annotated[float | None, Option("number")]
-    """The price of a million input tokens."""
+    """The price of a million input tokens, for an estimate at list prices."""
     output_price: Annotated[float | None, Option("number")]
     """The price of a million output tokens."""
     detect: Annotated[float | None, Option("fraction", 0.1)]
@@ -285,3 +298,16 @@ class HoldoutOptions(ConfidenceOption, AcceptOption, total=False):
 
 class AccountOptions(HoldoutOptions, TableOptions, total=False):
     """Of `account`."""
+
+
+class TrafficOptions(ArmOptions, MarginOption, GateOptions, LiveOptions, TableOptions, total=False):
+    """Of `compare_traffic`."""
+
+    cluster: Annotated[str | None, Option(metavar="COLUMN")]
+    """The column by which requests were assigned to an arm, such as user_id. Without it, each request was assigned
+    by itself."""
+    fraction: Annotated[float | None, Option("fraction")]
+    """The share of the two arms' clusters, or requests, that was meant to get the variant. The split is checked
+    against it."""
+    ungraded: Annotated[bool | None, Option("switch", False)]
+    """The requests have no grade, so compare their cost alone. That never gives a measured saving."""

@@ -23,9 +23,10 @@ DOUBTS = {  # the findings that could make an answer wrong, and what a heading s
     "mixed_experiments": "several experiments are mixed",
     "usage_unaccounted": "some usage is not in the costs",
     "records_missing": "some records are missing",
-    "sample_ratio_mismatch": "the share of held-out runs is not the policy's",
+    "sample_ratio_mismatch": "the split between the arms is not the intended one",
     "assignment_mismatch": "some runs are in the wrong arm",
     "holdout_was_shaped": "some held-out runs were shaped",
+    "clusters_ignored": "requests of one user were counted as unrelated",
 }
 _ACCEPTED = "Accepted: "
 
@@ -145,6 +146,10 @@ class Result:
     def _answer(self) -> Tone:
         """Yes, no or still open: what the result's colour and the exit code say."""
         return "yes"
+
+    def _window(self) -> Mapping[str, str | None]:
+        """The `since` and `until` of the records that it is about, where it is about a stretch of time."""
+        return {}
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""

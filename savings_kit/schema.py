@@ -57,6 +57,9 @@ class Schema:
     what: str
     names: Mapping[str, tuple[str, ...]]
     required: tuple[str, ...]
+    by_words: tuple[
+        str, ...
+    ] = ()  # in streamed records, those that are also known by the words of their names
 
     def recognised(self, header: Sequence[str], columns: Columns) -> int:
         """How many of our columns a row of cells names: the test for a header."""
@@ -91,6 +94,11 @@ class Schema:
                     f"{checks.suggestion(theirs, header)} The columns are {checks.listing(header, most=25)}."
                 )
         return {ours: found[ours] for ours in self.names if ours in found}
+
+    def named_by(self, name: str, columns: Columns) -> str | None:
+        """Which of our columns this is a name for."""
+        ranked = sorted(self.names, key=lambda ours: ours not in columns)
+        return next((ours for ours in ranked if _match_key(name) in self._keys(ours, columns)), None)
 
     def missing(self, names: Sequence[str], header: Sequence[str], source: str) -> InputError:
         return InputError(
@@ -228,15 +236,32 @@ USAGE = Schema(
         "input_tokens_after": ("input_after",),
         "output_tokens": ("completion_tokens",),
         "input_saved": ("input_tokens_saved",),
-        "cost": ("cost_usd", "billed_cost"),
-        "passed": ("success", "succeeded"),
-        "cache_read_tokens": ("cached_tokens", "cache_read_input_tokens"),
+        "cost": RUNS.names["cost"],
+        "passed": (*RUNS.names["passed"], "succeeded"),
+        **{name: RUNS.names[name] for name in TOKEN_COLUMNS[2:]},
         "time": _TIME_NAMES,
+        "currency": (),
         "caveats": (),
     },
     required=("run_id", "tenant", "arm", "input_tokens_before", "input_tokens_after", "output_tokens"),
+    by_words=("cost", "passed", *TOKEN_COLUMNS[2:]),
+)
+
+TRAFFIC = Schema(
+    "requests",
+    {
+        "run_id": ("request_id", "id", "job_id"),
+        "arm": (*RUNS.names["arm"], "treatment"),
+        **{name: USAGE.names[name] for name in ("cost", "passed", "time", "currency", "caveats")},
+        "cluster": (),
+        "user_id": ("customer_id", "account_id", "session_id", "conversation_id", "case", "task_id"),
+    },
+    required=("arm", "cost", "passed"),
+    by_words=("cost", "passed"),
+)
+ABOUT_TRAFFIC = (
+    "If the versions got different requests, as in an A/B test, use compare_traffic, or the command "
+    "savings-kit traffic."
 )
 MAX_RUN_TOKENS = 2_000_000_000  # so that a count's square is a 64-bit integer, and totals are exact
-
-
 MAX_AMOUNT = 10**12  # of money, in one cell; far above any bill, and far below where sums overflow

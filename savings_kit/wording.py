@@ -70,6 +70,14 @@ def tokens(value: float | None, *, signed: bool = False) -> str:
     return f"{_sign(value, signed)}{abs(value):,.{digits}f}"
 
 
+def rough_count(value: float) -> str:
+    """``137 million``, ``1.39 million``, ``128,039``."""
+    for size, name in ((1e12, "trillion"), (1e9, "billion"), (1e6, "million")):
+        if value >= 0.9995 * size:
+            return f"{float(f'{value / size:.3g}'):,g} {name}"
+    return tokens(value)
+
+
 def duration(seconds: float) -> str:
     unit, size = ("hour", 3600) if seconds >= 5400 else ("minute", 60) if seconds >= 90 else ("second", 1)
     return count(max(1, round(seconds / size)), unit)

@@ -13,6 +13,7 @@ from savings_kit.options import (
     CompareOptions,
     PolicyOptions,
     TotalsSwitch,
+    TrafficOptions,
 )
 
 
@@ -90,12 +91,29 @@ def audit(files: tuple[str, ...], totals: bool, form: str | None, **flags: Any) 
 @options.files
 @options.flags_for(PolicyOptions, AccountOptions)
 @click.option("--by-tenant", is_flag=True, help="Give each tenant's figures too.")
+@options.gate
 @options.forms
-def account(files: tuple[str, ...], by_tenant: bool, form: str | None, **flags: Any) -> None:
+def account(files: tuple[str, ...], by_tenant: bool, gate: bool, form: str | None, **flags: Any) -> None:
     """Say what prompt shaping saved, from usage files, folders or patterns."""
     given = options.given(flags)
     policy = sk.HoldoutPolicy(**{name: given.pop(name) for name in ("fraction", "salt") if name in given})
-    output.show((sk.by_tenant if by_tenant else sk.account)(files, policy=policy, **given), form)
+    result = (sk.by_tenant if by_tenant else sk.account)(files, policy=policy, **given)
+    output.show(result, form)
+    if gate:
+        output.exit_by_answer(result)
+
+
+@click.command()
+@options.files
+@options.flags_for(TrafficOptions)
+@options.gate
+@options.forms
+def traffic(files: tuple[str, ...], gate: bool, form: str | None, **flags: Any) -> None:
+    """Say whether the variant costs less per success, in an A/B test whose arms got different requests."""
+    result = sk.compare_traffic(files, **options.given(flags))
+    output.show(result, form)
+    if gate:
+        output.exit_by_answer(result)
 
 
 @click.command()

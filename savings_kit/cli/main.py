@@ -71,6 +71,7 @@ for command in (
     analyse.export,
     analyse.audit,
     analyse.account,
+    analyse.traffic,
     analyse.calls,
     plan.plan,
     plan.notebooks,

@@ -14,9 +14,11 @@ from savings_kit.options import (
     PlanOptions,
     PolicyOptions,
     TotalsSwitch,
+    TrafficOptions,
 )
 
 force = click.option("--force", is_flag=True, help="Run it even if nothing has changed.")
+days = click.option("--days", type=int, help="Count this many whole days, in UTC, before today.")
 publishing = options.together(
     click.option("-o", "--output", required=True, metavar="DIR", help="The report's folder."),
     click.option("--title", help="The page's heading."),
@@ -119,8 +121,18 @@ def plan(**flags: Any) -> None:
 @report.command()
 @options.files
 @options.flags_for(PolicyOptions, AccountOptions)
-@click.option("--days", type=int, help="Count this many whole days, in UTC, before today.")
+@days
 @publishing
 def holdout(**flags: Any) -> None:
     """What shaping saved in production, overall and by tenant."""
     _write("holdout", **flags)
+
+
+@report.command()
+@options.files
+@options.flags_for(TrafficOptions)
+@days
+@publishing
+def traffic(**flags: Any) -> None:
+    """An A/B test on live traffic."""
+    _write("traffic", **flags)

@@ -15,7 +15,7 @@ from savings_kit.stats.arrays import Flags
 
 CODES = ("cases_unpaired", "zero_cost_passes", "few_zero_cost_passes", "mixed_experiments", "errors_decide")
 _MOST_UNPAIRED = 0.1  # of an arm's runs
-_MOST_FREE = 0.01  # of an arm's passes. One lost cost in hundreds of runs is common, and moves no figure
+MOST_FREE = 0.01  # of an arm's passes. One lost cost in hundreds of runs is common, and moves no figure
 _OUTAGE = re.compile(
     r"(?i)rate.?limit|quota|overload|too.?many.?requests|unavailable|connect|credit|exhausted|(?<!\d)(429|50[023]|529)(?!\d)"
 )
@@ -57,7 +57,7 @@ def _free_passes(paired: Paired, names: tuple[str, str]) -> Iterator[Finding]:
         f"{free[arm]:,} of the {every[arm]:,} of {names[arm]}" for arm in np.flatnonzero(free)
     )
     yield Finding(
-        "zero_cost_passes" if (free > _MOST_FREE * every).any() else "few_zero_cost_passes",
+        "zero_cost_passes" if (free > MOST_FREE * every).any() else "few_zero_cost_passes",
         f"Some successful runs cost exactly 0, where others cost something: {shares}. That is often a missing price "
         "or a replay from a cache, and it makes that version look cheaper than it is.",
     )

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from savings_kit import wording
+from savings_kit import schema, wording
 from savings_kit.comparison.result import Arm, Measures, Verdict
 from savings_kit.reasons import REASONS, SAVING
 from savings_kit.results import Estimate
@@ -39,6 +39,20 @@ def interval_words(change: Estimate, confidence: float) -> str:
     return f"{wording.level(confidence)} interval {span}"
 
 
+def apart(answers: Answers | None, *, has_cost: bool, is_graded: bool) -> tuple[str, str]:
+    """A verdict's `cost` and `quality`."""
+    cost, quality = "unproven", "unproven"
+    if not has_cost:
+        cost = "unknown"
+    elif answers and (answers.is_cheaper or answers.is_dearer):
+        cost = "lower" if answers.is_cheaper else "higher"
+    if not is_graded:
+        quality = "not_measured"
+    elif answers and (answers.is_held or answers.is_worse):
+        quality = "held" if answers.is_held else "worse"
+    return cost, quality
+
+
 @dataclass(frozen=True)
 class Evidence:
     baseline: Arm
@@ -51,7 +65,12 @@ class Evidence:
     pass_rules: str  # what counts as a pass, where the user said
 
     def verdict(self, reasons: tuple[str, ...], answers: Answers | None, about_dear_runs: str) -> Verdict:
-        method, (cost, quality) = self.rule.method, self._apart(answers)
+        method = self.rule.method
+        cost, quality = apart(
+            answers,
+            has_cost=self.measures.cost.change.value is not None,
+            is_graded=self.rule.grading != "none",
+        )
         size = self._size_needed() if f"too_few_{method.needs_more}" in reasons else None
         runs, cases = (size, None) if method.needs_more == "runs" else (None, size)
         scope = f"{wording.count(self._cases, 'case')}, {method.name} method, {BASIS_WORDS[self.cost_basis]}"
@@ -75,18 +94,6 @@ class Evidence:
             ]
         text = " ".join(filter(None, (each.strip() for each in (*sentences, self.pass_rules))))
         return Verdict(reasons == (SAVING,), reasons[0], reasons, text, runs, cases, cost, quality)
-
-    def _apart(self, answers: Answers | None) -> tuple[str, str]:
-        cost, quality = "unproven", "unproven"
-        if self.measures.cost.change.value is None:
-            cost = "unknown"
-        elif answers and (answers.is_cheaper or answers.is_dearer):
-            cost = "lower" if answers.is_cheaper else "higher"
-        if self.rule.grading == "none":
-            quality = "not_measured"
-        elif answers and (answers.is_held or answers.is_worse):
-            quality = "held" if answers.is_held else "worse"
-        return cost, quality
 
     def _ruled_out(self, cost: str, quality: str) -> str:
         """How large a fall in quality, and a rise in cost, an open answer does exclude."""
@@ -165,6 +172,8 @@ class Evidence:
         return self.rule.method.size_needed(self.resampled, TARGET_POWER)
 
     def _advice(self, reasons: tuple[str, ...], runs: int | None, cases: int | None) -> str:
+        if self.resampled is None and "budget_ran_out" not in reasons:
+            return schema.ABOUT_TRAFFIC
         if {"no_successes", "costs_more"} & set(reasons):
             return ""
         if cases is not None:

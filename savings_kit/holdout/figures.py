@@ -1,52 +1,104 @@
-"""From totals to a holdout's figures and findings."""
+"""From totals to a holdout's figures."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from savings_kit import wording
+from scipy.special import ndtr
+
+from savings_kit import rule_versions, wording
 from savings_kit.holdout.result import Basis, Figure, Money, MoneyFigure, Sizing
-from savings_kit.results import Finding
+from savings_kit.holdout.totals import Arms, Totals, strata
+from savings_kit.results import UNDEFINED, Estimate, estimate
 from savings_kit.stats import holdout as stats
-from savings_kit.stats.holdout import MINIMUM_ARM, Arms
+from savings_kit.stats.holdout import MINIMUM_ARM, Sample
+from savings_kit.stats.proportions import newcombe, wilson
 
 NO_CONTROL = "no control exists, since the policy holds nothing out"
 _POWER = 0.8
-_SUSPICIOUS = 0.001  # a p-value
 
 
 @dataclass(frozen=True)
 class Estimator:
+    """Where a figure takes `arms` and `tenants`, the first is the sum of the second."""
+
     fraction: float
     method: stats.Method
     sequential: bool
     confidence: float
+    currency: str = "$"
+
+    def input(self, arms: Arms) -> Figure:
+        before = arms.shaped.input + arms.holdout.input
+        return Figure(arms.shaped.saved, Basis.MEASURED, share=arms.shaped.saved / before if before else None)
 
     def output(self, arms: Arms, tenants: Sequence[Arms]) -> Figure:
         if self.fraction == 0:
             return Figure(0, Basis.ESTIMATED, reason=NO_CONTROL)
         if arms.smaller < MINIMUM_ARM:
-            counts = f"{arms.shaped.runs:,} shaped and {arms.holdout.runs:,} held-out runs"
-            return Figure(None, Basis.INSUFFICIENT, reason=f"{counts}, where each arm needs {MINIMUM_ARM}")
-        z = stats.boundary(self.confidence, arms.smaller if self.sequential else None)
-        groups, uncontrolled = stats.strata(tenants) if self.method.compares_within_tenants else ([arms], 0)
-        reason = f"leaves out {wording.count(uncontrolled, 'shaped run')} of small tenants with no control"
-        return self._estimated(self.method.estimate(groups, z), reason if uncontrolled else None)
+            return Figure(None, Basis.INSUFFICIENT, reason=_too_few(arms))
+        (value, low, high), reason = self._saved(self.method, Totals.outputs, arms, tenants)
+        unshaped = arms.shaped.output + arms.holdout.output + value
+        share = value / unshaped if unshaped > 0 else None
+        return Figure(value, Basis.ESTIMATED, low, high, reason, self.confidence, share)
+
+    def bill(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
+        """Costs are skewed, so they get the robust envelope under any method."""
+        unknown = round(arms.shaped.without_cost + arms.holdout.without_cost)
+        if unknown == arms.runs:
+            return None
+        if unknown:
+            reason = f"{unknown:,} of the {arms.runs:,} runs {'has' if unknown == 1 else 'have'} no cost"
+        elif self.fraction == 0 or arms.smaller < MINIMUM_ARM:
+            reason = _too_few(arms) if self.fraction else NO_CONTROL
+        else:
+            method = self.method._replace(interval=stats.robust)
+            (value, low, high), left_out = self._saved(method, Totals.costs, arms, tenants)
+            return MoneyFigure(value, Basis.ESTIMATED, low, high, left_out, self.confidence, self.currency)
+        return MoneyFigure(None, Basis.INSUFFICIENT, reason=reason, currency=self.currency)
+
+    def _saved(
+        self, method: stats.Method, quantity: Callable[[Totals], Sample], arms: Arms, tenants: Sequence[Arms]
+    ) -> tuple[stats.Bounds, str | None]:
+        """With what it leaves out, if anything."""
+        groups, uncontrolled = strata(tenants) if method.compares_within_tenants else ([arms], 0)
+        samples = ((quantity(shaped), quantity(holdout)) for shaped, holdout in groups)
+        bounds = method.estimate(samples, self._boundary(arms.smaller))
+        if not uncontrolled:
+            return bounds, None
+        return (
+            bounds,
+            f"leaves out {wording.count(uncontrolled, 'shaped run')} of small tenants with no control",
+        )
+
+    def _boundary(self, runs: float) -> float:
+        return stats.boundary(self.confidence, runs if self.sequential else None)
+
+    def pass_rate(self, arms: Arms) -> Estimate | None:
+        """Shaped less held out, by Newcombe's interval, of the runs that have a grade."""
+        graded = [arm.graded for arm in arms]
+        if not all(graded):
+            return UNDEFINED if any(graded) else None
+        confidence = min(2 * float(ndtr(self._boundary(min(graded)))) - 1, 1 - 1e-12)
+        return estimate(*newcombe(*(wilson(arm.passes, arm.graded, confidence) for arm in arms)))
 
     def forgone(self, arms: Arms) -> Figure:
         if not arms.holdout.runs:
             return Figure(0, Basis.MEASURED)
         if arms.shaped.runs < MINIMUM_ARM:
             return Figure(None, Basis.INSUFFICIENT, reason=f"fewer than {MINIMUM_ARM} shaped runs")
-        return self._estimated(stats.forgone(arms, stats.boundary(self.confidence)))
+        z = stats.boundary(self.confidence)
+        value, low, high = stats.forgone(arms.shaped.savings(), arms.holdout.savings(), z)
+        return Figure(value, Basis.ESTIMATED, low, high, confidence=self.confidence)
 
     def sizing(self, arms: Arms, fall: float) -> Sizing | None:
-        if max(arms).runs < MINIMUM_ARM or math.isinf(arms.variation):
+        larger = max(arms, key=lambda arm: (arm.runs, arm.output))
+        if larger.runs < MINIMUM_ARM or not larger.output:
             return None
-        needed = stats.effective_runs(
-            arms.variation, fall, self.confidence, _POWER, sequential=self.sequential
-        )
-        share, runs = min(self.fraction, 1 - self.fraction), arms.shaped.runs + arms.holdout.runs
+        outputs = larger.outputs()
+        variation = self.method.contrast(outputs, outputs).variation
+        needed = stats.effective_runs(variation, fall, self.confidence, _POWER, sequential=self.sequential)
+        share, runs = min(self.fraction, 1 - self.fraction), arms.runs
         traffic = math.ceil(max(needed / (share * (1 - share)), MINIMUM_ARM / share)) if share else None
         room = 0.25 - needed / runs
         fraction = (
@@ -54,62 +106,30 @@ class Estimator:
         )
         return Sizing(fall, _POWER, traffic, fraction)
 
-    def findings(
-        self, arms: Arms, tenants: Sequence[Arms], checked: int, misassigned: int
-    ) -> Iterator[Finding]:
-        runs = arms.shaped.runs + arms.holdout.runs
-        if stats.ratio_p_value(arms, self.fraction) < _SUSPICIOUS:
-            yield Finding(
-                "sample_ratio_mismatch",
-                f"{wording.percent(arms.holdout.runs / runs)} of the runs are held out, where the policy holds out "
-                f"{wording.level(self.fraction)}. That is beyond chance: runs may be lost or misassigned.",
+    def at_list_prices(
+        self, input: Figure, output: Figure, forgone: Figure, rates: Mapping[str, float]
+    ) -> Money:
+        def priced(figure: Figure, kind: str, plus: float = 0.0) -> MoneyFigure:
+            value, low, high = (
+                None if part is None else plus + part * rates[kind] / 1e6
+                for part in (figure.tokens, figure.low, figure.high)
             )
-        if len(tenants) > 1 and (
-            stats.balance_p_value(tenants) < _SUSPICIOUS or self._mix_decides(arms, tenants)
-        ):
-            cure = (
-                "The robust method allows for that."
-                if self.method.compares_within_tenants
-                else 'That can read as a saving: use method="robust".'
-            )
-            yield Finding(
-                "tenant_imbalance", f"The holdout's mix of tenants is not that of the shaped runs. {cure}"
-            )
-        if misassigned:
-            yield Finding(
-                "assignment_mismatch",
-                f"{misassigned:,} of the {checked:,} runs checked are not in the arm that the policy gives them. "
-                "Check the fraction and the salt; arms that were not drawn at random bias the estimate.",
-            )
-        if arms.holdout.shortened:
-            yield Finding(
-                "holdout_was_shaped",
-                f"The prompt was shortened in {wording.count(arms.holdout.shortened, 'held-out run')}, so the "
-                "control is not clean. Bypass shaping for those runs.",
-            )
+            # The tokens may be measured. What they would have been billed, with the cache, is not.
+            is_kept = figure.basis != Basis.MEASURED or rule_versions.is_first("labels")
+            basis = figure.basis if is_kept else Basis.ESTIMATED
+            return MoneyFigure(value, basis, low, high, figure.reason, figure.confidence, self.currency)
 
-    def _mix_decides(self, arms: Arms, tenants: Sequence[Arms]) -> bool:
-        """Whether the standard figure excludes zero, and most of it goes once tenants are taken apart."""
-        if arms.smaller < MINIMUM_ARM:
-            return False
-        z = stats.boundary(self.confidence)
-        whole, apart = stats.standard(arms, z), stats.robust(stats.strata(tenants)[0], z)
-        return whole.low * whole.high > 0 and apart.value / whole.value < 0.5
-
-    def _estimated(self, bounds: stats.Bounds, reason: str | None = None) -> Figure:
-        return Figure(bounds.value, Basis.ESTIMATED, bounds.low, bounds.high, reason, self.confidence)
-
-
-def priced(input: Figure, output: Figure, forgone: Figure, input_price: float, output_price: float) -> Money:
-    def at(figure: Figure, price: float, plus: float = 0.0) -> MoneyFigure:
-        value, low, high = (
-            None if part is None else plus + part * price / 1e6
-            for part in (figure.tokens, figure.low, figure.high)
+        on_input = priced(input, "input")
+        total = priced(output, "output", plus=on_input.amount or 0.0)
+        return Money(
+            rates["input"],
+            rates["output"],
+            on_input,
+            priced(output, "output"),
+            total,
+            priced(forgone, "input"),
         )
-        return MoneyFigure(value, figure.basis, low, high, figure.reason, figure.confidence)
 
-    measured = at(input, input_price)
-    total = at(output, output_price, plus=measured.amount or 0.0)  # a sum is only as sure as its weakest part
-    return Money(
-        input_price, output_price, measured, at(output, output_price), total, at(forgone, input_price)
-    )
+
+def _too_few(arms: Arms) -> str:
+    return f"{arms.shaped.runs:,} shaped and {arms.holdout.runs:,} held-out runs, where each arm needs {MINIMUM_ARM}"

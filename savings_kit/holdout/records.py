@@ -2,7 +2,8 @@
 
 import enum
 import hashlib
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
+from datetime import date
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError
@@ -87,11 +88,13 @@ class ShapedRun:
         output_tokens: How many tokens the model wrote.
         cost: What it was billed, if that is known. The bill then decides the answer.
         passed: Whether it succeeded, if that is known.
-        cache_read_tokens: How much of the prompt was read from the cache, if that is known.
+        cache_read_tokens: How many of `input_tokens_after` were read from the cache, if that is known.
+        cache_write_tokens: How many of them were written to the cache, if that is known.
+        time: When it ran, for date windows and trends. A time with no zone is taken as UTC.
         input_saved: The input tokens before shaping minus those after it. It is computed for you.
 
     Raises:
-        ConfigurationError: The ID or the tenant is blank, the arm or a count is not valid, or the prompt grew.
+        ConfigurationError: The ID or the tenant is blank, another field is not valid, or the prompt grew.
     """
 
     run_id: str
@@ -100,10 +103,11 @@ class ShapedRun:
     input_tokens_before: int
     input_tokens_after: int
     output_tokens: int
-    _: KW_ONLY
     cost: float | None = None
     passed: bool | None = None
     cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    time: date | str | None = None
 
     def __post_init__(self) -> None:
         run = f"Run {self.run_id!r}"
@@ -113,13 +117,18 @@ class ShapedRun:
         if self.arm not in tuple(HoldoutArm):
             raise ConfigurationError(f"{run}: arm must be 'shaped' or 'holdout', also where shaping was off.")
         object.__setattr__(self, "arm", HoldoutArm(self.arm))
-        for name in schema.USAGE.required[3:]:
+        known = [name for name in schema.TOKEN_COLUMNS[2:] if getattr(self, name) is not None]
+        for name in (*schema.USAGE.required[3:], *known):
             count = getattr(self, name)
             if isinstance(count, str):
                 raise ConfigurationError(f"{run}: {name} must be a count, not text.")
             object.__setattr__(
                 self, name, checks.whole(f"{run}: {name}", count, least=0, most=schema.MAX_RUN_TOKENS)
             )
+        if self.cost is not None:
+            object.__setattr__(self, "cost", checks.amount(f"{run}: cost", self.cost, zero=True))
+        if self.passed not in (None, True, False):
+            raise ConfigurationError(f"{run}: passed must be True, False or None.")
         if self.input_saved < 0:
             raise ConfigurationError(
                 f"{run}: the prompt grew from {self.input_tokens_before:,} to {self.input_tokens_after:,} tokens. "

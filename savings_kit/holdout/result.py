@@ -1,14 +1,19 @@
 """A holdout's results. Every figure carries its basis."""
 
 import enum
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from savings_kit import wording
+from savings_kit.holdout.totals import Arms
+from savings_kit.option_declaration import declared
+from savings_kit.options import MarginOption
 from savings_kit.results import (
     NOT_IN_JSON,
     Estimate,
@@ -19,6 +24,7 @@ from savings_kit.results import (
     doubts_among,
     plain,
 )
+from savings_kit.streams.window import Window
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,6 +59,8 @@ class Figure:
         high: The upper end of that interval, or None.
         reason: Why there is no number or no interval, or what the number leaves out. Otherwise it is None.
         confidence: The confidence of the interval, or None if there is no interval.
+        share: The tokens saved, as a share of all the input, or all the output, that the runs of both arms would
+            have had without shaping. It is None where there is no such figure.
     """
 
     tokens: float | None
@@ -61,6 +69,7 @@ class Figure:
     high: float | None = None
     reason: str | None = None
     confidence: float | None = None
+    share: float | None = field(default=None, compare=False)
 
     def label(self) -> str:
         """The number with its basis, and with its interval if it has one."""
@@ -72,7 +81,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class MoneyFigure:
-    """A `Figure` turned into money at the prices that you gave.
+    """An amount of money saved, together with how it is known.
 
     Attributes:
         amount: The money saved. It is negative if more was spent, and None if the basis is "insufficient".
@@ -81,6 +90,7 @@ class MoneyFigure:
         high: The upper end of that interval, or None.
         reason: Why there is no number or no interval, or what the number leaves out. Otherwise it is None.
         confidence: The confidence of the interval, or None if there is no interval.
+        currency: The sign that the amounts are printed with.
     """
 
     amount: float | None
@@ -89,10 +99,11 @@ class MoneyFigure:
     high: float | None = None
     reason: str | None = None
     confidence: float | None = None
+    currency: str = "$"
 
     def label(self) -> str:
         """The amount with its basis, and with its interval if it has one."""
-        return _label(self, self.amount, partial(wording.money, total=True), "")
+        return _label(self, self.amount, partial(wording.money, currency=self.currency, total=True), "")
 
     def __str__(self) -> str:
         return self.label()
@@ -115,13 +126,13 @@ def _label(
 
 @dataclass(frozen=True)
 class Money:
-    """A holdout's figures in money.
+    """A holdout's tokens at list prices. It is an estimate and no bill: with a cache, it can have the wrong sign.
 
     Attributes:
         input_price: The price that you gave for a million input tokens.
         output_price: The price that you gave for a million output tokens.
-        input: The money saved on input, which is measured.
-        output: The money saved on output, which is estimated.
+        input: The input tokens saved, at their price.
+        output: The output tokens saved, at their price.
         total: Input plus output. It has the basis of the output, which is the less certain part.
         forgone_input: What shaping the held-out runs too would have saved on input.
     """
@@ -151,6 +162,87 @@ class Sizing:
     fraction: float | None
 
 
+@dataclass(frozen=True)
+class Levels:
+    """What the first screen says of the arms themselves. Each pair is shaped and then held out, or None if unknown."""
+
+    pass_rates: tuple[float, float] | None = None
+    cache_shares: tuple[float, float] | None = None  # of the input as it was sent
+    graded: int = 0  # runs
+
+    @property
+    def cache_change(self) -> float:
+        """In the share of the input that came from the cache. One too small to speak of is 0."""
+        change = self.cache_shares[0] - self.cache_shares[1] if self.cache_shares else 0.0
+        return change if abs(change) >= 0.02 else 0.0
+
+    @classmethod
+    def of(cls, arms: Arms) -> "Levels":
+        shaped, holdout = arms
+        pass_rates = cache_shares = None
+        if shaped.graded and holdout.graded:
+            pass_rates = shaped.passes / shaped.graded, holdout.passes / holdout.graded
+        if all(arm.cache_known_input and arm.cache_read <= arm.cache_known_input for arm in arms):
+            cache_shares = (
+                shaped.cache_read / shaped.cache_known_input,
+                holdout.cache_read / holdout.cache_known_input,
+            )
+        return cls(pass_rates, cache_shares, round(shaped.graded + holdout.graded))
+
+
+@dataclass(frozen=True)
+class Period:
+    """One day, week or month of a trend. Its other fields are those of `HoldoutReport`."""
+
+    start: date
+    runs: int
+    shaped: int
+    holdout: int
+    input: Figure
+    output: Figure
+    forgone_input: Figure
+    money: Money | None
+    bill: MoneyFigure | None
+    pass_rate: Estimate | None
+
+
+_NUMBERS = re.compile(r"_(low|high)$|^(output_tokens|bill|list_price|pass_rate)$")
+
+
+def _as_table(
+    label: str, rows: "Mapping[Any, Period | HoldoutReport]", whole: "HoldoutReport"
+) -> pd.DataFrame:
+    """Each number stands beside its basis. It has the columns of the figures that the `whole` report has."""
+    columns = {name: name for name in ("runs", "shaped", "holdout")}
+    columns |= {
+        "input_tokens": "input.tokens",
+        "input_basis": "input.basis",
+        "output_tokens": "output.tokens",
+    }
+    columns |= {f"output_{part}": f"output.{part}" for part in ("basis", "low", "high")}
+    for name, path, is_known in (("bill", "bill", whole.bill), ("list_price", "money.total", whole.money)):
+        if is_known:
+            columns[name] = f"{path}.amount"
+            columns |= {f"{name}_{part}": f"{path}.{part}" for part in ("basis", "low", "high")}
+    if whole.pass_rate:
+        columns |= {
+            "pass_rate": "pass_rate.value",
+            "pass_rate_low": "pass_rate.low",
+            "pass_rate_high": "pass_rate.high",
+        }
+    table = {name: [_at(row, path) for row in rows.values()] for name, path in columns.items()}
+    return pd.DataFrame({label: list(rows), **table}).astype(
+        dict.fromkeys(filter(_NUMBERS.search, columns), float)
+    )
+
+
+def _at(value: Any, path: str) -> Any:
+    """A part of a figure. One that a row lacks, such as the bill of a week with no costs, is insufficient."""
+    for name in path.split("."):
+        value = getattr(value, name, None)
+    return str(value or Basis.INSUFFICIENT) if path.endswith("basis") else value
+
+
 @dataclass(frozen=True, repr=False)
 class HoldoutReport(Result):
     """What prompt shaping saved, as `account` returns it.
@@ -162,13 +254,9 @@ class HoldoutReport(Result):
         input: The input tokens saved, which are measured.
         output: The output tokens saved, which are estimated. With under 30 runs in an arm, it is insufficient.
             If the policy holds nothing out, it is 0 with no interval, and its `reason` says so.
-        findings: What to know before relying on the figures. Four codes warn that the arms may not be alike:
-            "sample_ratio_mismatch" (the share held out is not the policy's), "tenant_imbalance" (the arms have
-            different mixes of tenants), "assignment_mismatch" (runs are not in the arm that the policy gives) and
-            "holdout_was_shaped" (held-out prompts were shortened). "outside_window" counts the runs that the dates
-            left out. Reading the records may add others, such as "simulated".
+        findings: What to know before relying on the figures. docs/findings.md lists the codes.
         forgone_input: The holdout's own cost: the input tokens that shaping the held-out runs would have saved.
-        money: The figures in money, or None unless you gave `input_price` and `output_price`.
+        money: The tokens saved at list prices, or None unless you gave prices.
         sizing: How large a holdout it takes to detect a fall in output, or None if the runs cannot tell yet.
         fraction: The share of runs that the policy holds out.
         method: How the interval was made: "standard" or "robust".
@@ -179,7 +267,8 @@ class HoldoutReport(Result):
         since: The time from which runs were counted, as ISO 8601 text, or None.
         until: The time before which runs were counted, as ISO 8601 text, or None.
         bill: What shaping saved of the real bill, which is estimated. A loss is negative. It is None without costs.
-        pass_rate: Shaped less held out. It is None without `passed`.
+        pass_rate: The shaped runs' pass rate less that of the held-out runs. It is None without `passed`.
+        every: The length of each of the `periods`, or None.
     """
 
     _FORMAT = ("savings-kit/holdout", 1)
@@ -203,11 +292,30 @@ class HoldoutReport(Result):
     until: str | None
     bill: MoneyFigure | None = None
     pass_rate: Estimate | None = None
-    _pass_rates: tuple[float, float] | None = field(
-        default=None, metadata=NOT_IN_JSON
-    )  # shaped, and held out
-    _cache_reads: tuple[float, float] | None = field(default=None, metadata=NOT_IN_JSON)  # of a run, likewise
-    _currency: str = field(default="$", metadata=NOT_IN_JSON)
+    every: str | None = None
+    _periods: tuple[Period, ...] = field(default=(), metadata=NOT_IN_JSON)
+    _levels: Levels = field(default=Levels(), compare=False, metadata=NOT_IN_JSON)
+    _days: Window = field(default=Window(), compare=False, metadata=NOT_IN_JSON)
+
+    @property
+    def periods(self) -> pd.DataFrame | None:
+        """The trend that `every` asks for, or None without it: a row for each day, week or month that has runs.
+
+        `start` is its first day, in UTC. The other columns are those of `TenantReports.to_frame`. Each row is
+        estimated from its own runs, so the rows need not add up to the whole.
+        """
+        if self.every is None:
+            return None
+        table = _as_table("start", {period.start: period for period in self._periods}, self)
+        return table.assign(start=pd.to_datetime(table["start"]))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON values."""
+        rows = {period.start.isoformat(): period for period in self._periods}
+        return {**super().to_dict(), "periods": plain(_as_table("start", rows, self)) if self.every else None}
+
+    def _window(self) -> Mapping[str, str | None]:
+        return self._days.as_text()
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
@@ -219,7 +327,9 @@ class HoldoutReport(Result):
         return self.pass_rate is not None and (self.pass_rate.high or 0) < 0
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
-        """Plot the tokens saved: measured input as a bar, and estimated output as a hollow point with its interval.
+        """Plot what shaping saved: of the bill where that is known, and otherwise in tokens; and any trend.
+
+        A measurement is a solid bar, and an estimate is a hollow point with its interval.
 
         Args:
             ax: The matplotlib axes to draw on. Without it, a new figure is made.
@@ -231,7 +341,15 @@ class HoldoutReport(Result):
 
     def _answer(self) -> Tone:
         answer = self._on_cost()
-        return "open" if answer == "yes" and (self.doubts or self._is_worse) else answer
+        if self.pass_rate and self._is_worse:
+            is_large = (self.pass_rate.value or 0) <= -declared(MarginOption)["margin"].default
+            return "no" if is_large or answer == "no" else "open"
+        return "open" if answer == "yes" and (self.doubts or self._hides_a_lost_cache) else answer
+
+    @property
+    def _hides_a_lost_cache(self) -> bool:
+        """Fewer tokens then say little about the bill."""
+        return self.bill is None and self._levels.cache_change < 0
 
     def _on_cost(self) -> Tone:
         """The bill decides, where the records have it; or else input and output together."""
@@ -277,36 +395,19 @@ class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
         return {**self.overall.to_dict(), "tenants": plain(self.tenants)}
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a tenant. Each number stands beside its basis."""
-        rows = [
-            (
-                name,
-                r.runs,
-                r.shaped,
-                r.holdout,
-                r.input.tokens,
-                str(r.input.basis),
-                r.output.tokens,
-                str(r.output.basis),
-                r.output.low,
-                r.output.high,
-            )
-            for name, r in self.items()
-        ]
-        counts = ["tenant", "runs", "shaped", "holdout"]
-        figures = [
-            "input_tokens",
-            "input_basis",
-            "output_tokens",
-            "output_basis",
-            "output_low",
-            "output_high",
-        ]
-        frame = pd.DataFrame(rows, columns=[*counts, *figures])
-        return frame.astype(dict.fromkeys(["output_tokens", "output_low", "output_high"], float))
+        """One row a tenant. Each number stands beside its basis, and an estimate's interval is `_low` to `_high`.
+
+        Beside the counts of runs and the tokens saved, it has `bill`, `list_price` and `pass_rate`, where known.
+        """
+        return _as_table("tenant", self.tenants, self.overall)
+
+    @property
+    def periods(self) -> pd.DataFrame | None:
+        """The overall report's trend."""
+        return self.overall.periods
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
-        """Plot the tokens saved, overall and for the largest tenants, as `HoldoutReport.plot` does.
+        """Plot what shaping saved, overall and for the largest tenants, as `HoldoutReport.plot` does.
 
         Args:
             ax: The matplotlib axes to draw on. Without it, a new figure is made.
@@ -318,3 +419,6 @@ class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
 
     def _answer(self) -> Tone:
         return self.overall._answer()
+
+    def _window(self) -> Mapping[str, str | None]:
+        return self.overall._window()

@@ -3,13 +3,16 @@
 import json
 import math
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs import spend
+from savings_kit.io.tables import json_text
 from savings_kit.reports import archive, manifest, publish
 from savings_kit.reports.kinds import KINDS
 from savings_kit.results import SIMULATED
@@ -44,8 +47,11 @@ def read_history(path: files.PathLike) -> pd.DataFrame:
         - `report`, `made_at` and `kind` say which report it is, and `folder` is where its copy is archived.
         - `verdict` is its code, and `answer` is "yes", "no" or "open". `verdict_changed` says whether the verdict
           differs from that of the same report's previous row.
-        - `measure` is "relative_cost_per_success", "output_tokens_saved" or, for a plan, "estimate". `value` is
-          that figure, `low` to `high` is its interval at `confidence`, and `basis` says how it is known.
+        - `measure` is "relative_cost_per_success", "relative_cost_per_run", "bill_saved", "output_tokens_saved" or,
+          for a plan, "estimate". `value` is that figure, `low` to `high` is its interval at `confidence`, and `basis`
+          says how it is known.
+        - `since` and `until` are the window of a holdout or of traffic: the one that was asked for, or else the days
+          that its records span. `until` is the first moment outside it.
         - `input_tokens_saved`, `currency` and `method` are filled in for the kinds that have them, and
           `simulated` marks a report of simulated data. `heading` is the report's own.
 
@@ -79,6 +85,10 @@ def read(place: Path) -> tuple[pd.DataFrame, str]:
         for name in ("heading", "lines", "tone", "claim"):
             frame[name] = pd.Series([entry.get(name) for entry in entries], dtype=object)
         frame["made_at"] = pd.to_datetime(frame["made_at"], utc=True, format="ISO8601")
+        windows = [entry.get("window") or _archived_window(place.parent, entry) for entry in entries]
+        for end in ("since", "until"):
+            ends = pd.Series([window.get(end) for window in windows], dtype=object)
+            frame[end] = pd.to_datetime(ends, utc=True, format="ISO8601", errors="coerce")
     bounded = frame["value"].isna() | ~frame["measure"].astype(str).str.startswith("relative")
     for end, unbounded in (("low", -math.inf), ("high", math.inf)):
         frame[end] = frame[end].where(bounded | frame[end].notna(), unbounded)
@@ -90,6 +100,15 @@ def read(place: Path) -> tuple[pd.DataFrame, str]:
         "file, and left out here."
     )
     return frame, damage if damaged else ""
+
+
+def _archived_window(root: Path, entry: dict[str, Any]) -> dict[str, Any]:
+    """A holdout's entry of an earlier release has no window, but its archived result has."""
+    if entry["kind"] == "holdout" and "window" not in entry:
+        with suppress(InputError):
+            result = json_text.read_document(root / entry["folder"] / manifest.RESULT)
+            return result if isinstance(result, dict) else {}
+    return {}
 
 
 def _entries(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
@@ -150,6 +169,7 @@ def record(root: Path, name: str) -> None:
             each["text"] for each in result["findings"] if each.get("is_doubt") or each["code"] == "pass_rule"
         ],
         **made.get("first_screen", {}),
+        "window": made.get("window") or {end: result.get(end) for end in ("since", "until")},
         "folder": archived,
         **identity,
     }

@@ -22,9 +22,11 @@ from savings_kit.options import (
     PlanOptions,
     PolicyOptions,
     TotalsSwitch,
+    TrafficOptions,
 )
 from savings_kit.planning.plan import plan
 from savings_kit.results import Result
+from savings_kit.traffic.compare import compare_traffic
 
 Figures = Mapping[str, Any]
 
@@ -122,15 +124,23 @@ def _of_plan(result: Figures, _answer: str) -> Figures:
 
 
 def _of_holdout(result: Figures, answer: str) -> Figures:
+    """The bill, where it is known."""
+    bill = result.get("bill")
+    figure = bill or result["output"]
     return {
         "verdict": {"yes": "net_saving", "no": "net_loss", "open": "no_net_saving_shown"}[answer],
-        "measure": "output_tokens_saved",
-        "value": result["output"]["tokens"],
-        **{name: result["output"][name] for name in ("basis", "low", "high")},
+        "measure": "bill_saved" if bill else "output_tokens_saved",
+        "value": figure["amount" if bill else "tokens"],
+        **{name: figure.get(name) for name in ("basis", "low", "high", "currency")},
         "input_tokens_saved": result["input"]["tokens"],
         "confidence": result["confidence"],
         "method": "sequential" if result["sequential"] else result["method"],
     }
+
+
+def _of_traffic(result: Figures, answer: str) -> Figures:
+    method = "sequential" if result["sequential"] else result["method"]
+    return _of_comparison({**result, "cost_basis": "reported", "method": method}, answer)
 
 
 def _plans_seed(result: Figures, parameters: Figures) -> int | None:
@@ -165,6 +175,15 @@ KINDS = {
         _holdout,
         {**declared(PolicyOptions), **declared(AccountOptions)},
         _of_holdout,
+        lambda *_: None,
+        more=("days",),
+        streams=True,
+    ),
+    "traffic": Kind(
+        "Does the variant save money on live traffic?",
+        compare_traffic,
+        declared(TrafficOptions),
+        _of_traffic,
         lambda *_: None,
         more=("days",),
         streams=True,

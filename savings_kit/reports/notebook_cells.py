@@ -26,7 +26,17 @@ _USUAL = {  # each with an example
         "cases": "100",
         "budget": "50",
     },
-    "holdout": {"source": '"usage/*.parquet"', "fraction": '"10%", the share that is held out'},
+    "traffic": {
+        **_ARMS,
+        "source": '"requests/*.parquet"',
+        "cluster": '"user_id", if each user stayed in one arm',
+        "fraction": '"50%", the share that was meant to get the variant',
+    },
+    "holdout": {
+        "source": '"usage/*.parquet"',
+        "fraction": '"10%", the share that is held out',
+        "every": '"week", for the trend',
+    },
 }
 
 

@@ -153,10 +153,10 @@ def _tried(name: str, step: Callable[[], T]) -> T | ScheduledReport:
 def _draft(plan: Config, name: str, force: bool) -> Draft:
     given = dict(plan.reports[name])
     kind = given.pop("kind", None)
-    if kind == "holdout" and not given.setdefault("sequential", True):
+    if kind in ("holdout", "traffic") and not given.setdefault("sequential", True):
         raise ConfigurationError(
-            "A scheduled holdout must be sequential: an ordinary interval, looked at every day, soon shows a saving "
-            "that is not there. Remove that line."
+            f"A scheduled {kind} report must be sequential: an ordinary interval, looked at every day, soon shows a "
+            "saving that is not there. Remove that line."
         )
     return Draft(kind, given, plan.output / name, plan.base, force=force)
 

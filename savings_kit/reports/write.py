@@ -27,7 +27,8 @@ class Report:
         is_new: Whether this call published it. It is False if nothing had changed, or if a call that began later
             published first.
         page: The HTML file to open or send.
-        result: What the report is about: a `Comparison`, an `Audit`, a `Plan` or a `TenantReports`.
+        result: What the report is about: a `Comparison`, an `Audit`, a `Plan`, a `TenantReports` or a
+            `TrafficComparison`.
     """
 
     folder: Path
@@ -63,17 +64,17 @@ def write_report(
     a report that was already there is kept.
 
     Args:
-        kind: Which report to make: "comparison", "audit", "plan" or "holdout".
-        source: The runs, the pilot or the usage records, as paths or patterns. The runs of a comparison or an
-            audit may also be a DataFrame. Only a plan can do without a source.
+        kind: Which report to make: "comparison", "audit", "plan", "holdout" or "traffic".
+        source: The runs, the pilot, the usage records or the requests, as paths or patterns. The runs of a
+            comparison or an audit may also be a DataFrame. Only a plan can do without a source.
         output: The folder to publish in. It is made if it does not exist.
         title: The heading of the page. Without it, each kind has its own.
         template: Your own notebook to run in place of ours. It needs a cell tagged ``parameters``.
         timeout: How many seconds the notebook may take.
         force: Run the notebook even if the inputs, parameters and versions are those of the report that is there.
-        **options: The options of `compare`, `audit`, `plan` or `account`, according to the kind, and any parameters
-            that the template declares. A holdout takes `fraction` and `salt` for its policy, and `days` for a
-            window of whole days before today.
+        **options: The options of `compare`, `audit`, `plan`, `account` or `compare_traffic`, according to the kind,
+            and any parameters that the template declares. A holdout takes `fraction` and `salt` for its policy. It and
+            traffic take `days`, for a window of whole days before today.
 
     Returns:
         A `Report`, whose `page` is the file to open.
@@ -160,6 +161,7 @@ class Draft:
             "seed": recipe.spec.seed(figures, recipe.parameters),
             "answer": result._answer(),
             "first_screen": {"heading": answer.title, "tone": answer.tone, "lines": dict(answer.lines)},
+            "window": result._window(),
             "key": recipe.key(result._answer()),
             "files": {name: inputs.digest_of(data) for name, data in contents.items()},
         }

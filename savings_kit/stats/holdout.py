@@ -1,57 +1,50 @@
-"""Estimates from a holdout, made from exact totals."""
+"""Estimates from a holdout's totals."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtr, bdtrc, chdtrc, lambertw, ndtri
 
+from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.proportions import z_score
 
 MINIMUM_ARM = 30  # runs in each arm, below which output is not estimated
 TUNED_AT = 500  # held-out runs, where the sequential interval is narrowest
+SUSPICIOUS = 0.001  # a p-value below which a split is not put down to chance
+BINS = 128  # of prompt size, four to each doubling
+_LEAST_IN_BIN = 10  # shaped runs, below which a bin's own mean is not trusted
 
 
-class Totals(NamedTuple):
-    """One arm's. Whole numbers add without rounding, in any order, so every way of reading gives the same."""
+class Sample(NamedTuple):
+    """The totals of one quantity, such as the output or the cost, in one arm."""
 
-    runs: int = 0
-    output: int = 0
-    output_squares: int = 0
-    saved: int = 0
-    saved_squares: int = 0
-    shortened: int = 0  # runs with any input saved
-
-    def plus(self, other: Iterable[int]) -> "Totals":
-        return Totals(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
-
-    @property
-    def mean(self) -> float:
-        return self.output / self.runs
+    runs: int
+    total: float
+    squares: float
+    least_variance: float = 1.0  # keeps runs that all agree from giving an interval of no width
+    bins: tuple[Floats, Floats] | None = None  # the runs and the total in each bin of prompt size
 
     @property
     def variance(self) -> float:
-        """Of the output. The floor keeps runs that all agree from giving an interval of no width."""
-        return max(1.0, _variance(self.runs, self.output, self.output_squares))
+        count = self.runs
+        return (count * self.squares - self.total**2) / (count * (count - 1)) if count > 1 else 0.0
 
 
-class Arms(NamedTuple):
-    shaped: Totals = Totals()
-    holdout: Totals = Totals()
+class Summary(NamedTuple):
+    runs: int
+    mean: float
+    variance: float
 
-    def plus(self, other: "Arms") -> "Arms":
-        return Arms(self.shaped.plus(other.shaped), self.holdout.plus(other.holdout))
 
-    @property
-    def smaller(self) -> int:
-        return min(self.shaped.runs, self.holdout.runs)
+class Contrast(NamedTuple):
+    """The two arms of one stratum, as an interval needs them."""
 
-    @property
-    def variation(self) -> float:
-        """The larger arm's coefficient of variation: a small sample of skewed outputs understates its own."""
-        larger = max(self)
-        return math.sqrt(larger.variance) / larger.mean if larger.output else math.inf
+    shaped: Summary
+    holdout: Summary
+    variation: float  # the larger arm's sd over its mean: a small sample of skewed values understates its own
 
 
 class Bounds(NamedTuple):
@@ -60,64 +53,94 @@ class Bounds(NamedTuple):
     high: float
 
 
-def _variance(count: int, total: int, squares: int) -> float:
-    return (count * squares - total * total) / (count * (count - 1)) if count > 1 else 0.0
+def bin_of(prompt_tokens: Ints) -> Ints:
+    return (4 * np.log2(np.maximum(prompt_tokens, 1))).astype(np.intp)
 
 
-def pooled(every: Iterable[Arms]) -> Arms:
-    shaped, holdout = zip(Arms(), *every, strict=True)
-    return Arms(*(Totals(*map(sum, zip(*arm, strict=True))) for arm in (shaped, holdout)))
+def as_observed(shaped: Sample, holdout: Sample) -> Contrast:
+    first, second = (
+        Summary(arm.runs, arm.total / arm.runs, max(arm.least_variance, arm.variance))
+        for arm in (shaped, holdout)
+    )
+    larger = max(first, second)
+    return Contrast(first, second, math.sqrt(larger.variance) / larger.mean if larger.mean else math.inf)
 
 
-def standard(arms: Arms, z: float) -> Bounds:
-    shaped, holdout = arms
-    value = (holdout.output * shaped.runs - shaped.output * holdout.runs) / holdout.runs
+def by_prompt_size(shaped: Sample, holdout: Sample) -> Contrast:
+    """Take out of both arms what the size of a run's prompt predicts. The shaped runs give that prediction."""
+    observed = as_observed(shaped, holdout)
+    if shaped.bins is None or not (shaped.total and holdout.total):
+        return observed
+    runs, totals = shaped.bins
+    expected = np.where(runs >= _LEAST_IN_BIN, totals / np.maximum(runs, 1), observed.shaped.mean)
+    scale = observed.holdout.mean / observed.shaped.mean
+    shaped_rest, holdout_rest = (_rest(arm, scale * expected) for arm in (shaped, holdout))
+    adjusted = observed.shaped.mean + holdout_rest.mean - shaped_rest.mean
+    if holdout.runs > shaped.runs:
+        variation = math.sqrt(holdout_rest.variance) / observed.holdout.mean
+    else:
+        variation = math.sqrt(_rest(shaped, expected).variance) / observed.shaped.mean
+    return Contrast(
+        shaped_rest._replace(mean=observed.shaped.mean), holdout_rest._replace(mean=adjusted), variation
+    )
+
+
+def _rest(arm: Sample, expected: Floats) -> Summary:
+    """Of each run's value less what is `expected` in its bin."""
+    assert arm.bins is not None
+    runs, totals = arm.bins
+    total = arm.total - float(runs @ expected)
+    squares = arm.squares + float((runs * expected - 2 * totals) @ expected)
+    return Summary(
+        arm.runs, total / arm.runs, max(arm.least_variance, Sample(arm.runs, total, squares).variance)
+    )
+
+
+def standard(contrast: Contrast, z: float) -> Bounds:
+    """What the shaped runs would have added up to unshaped, less what they did."""
+    shaped, holdout, _ = contrast
+    value = (holdout.mean - shaped.mean) * shaped.runs
     reach = z * math.sqrt(holdout.variance / holdout.runs + shaped.variance / shaped.runs) * shaped.runs
     return Bounds(value, value - reach, value + reach)
 
 
-def strata(tenants: Iterable[Arms]) -> tuple[list[Arms], int]:
-    """Each large tenant, and the small ones together; and the shaped runs for which that leaves no control."""
-    large: list[Arms] = []
-    small: list[Arms] = []
-    for arms in tenants:
-        (large if arms.smaller >= MINIMUM_ARM else small).append(arms)
-    rest = pooled(small)
-    return ([*large, rest], 0) if rest.smaller >= 2 else (large, rest.shaped.runs)
+def robust(contrast: Contrast, z: float) -> Bounds:
+    """The standard interval's envelope with one on the log scale."""
+    value, low, high = standard(contrast, z)
+    shaped, holdout, variation = contrast
+    if shaped.mean > 0 and holdout.mean > 0:
+        factor = math.exp(min(50, z * variation * math.sqrt(1 / holdout.runs + 1 / shaped.runs)))
+        low = min(low, (holdout.mean / factor - shaped.mean) * shaped.runs)
+        high = max(high, (holdout.mean * factor - shaped.mean) * shaped.runs)
+    return Bounds(value, low, high)
 
 
-def robust(groups: Iterable[Arms], z: float) -> Bounds:
-    """Each stratum's envelope with a log-scale interval; the strata's distances to each end add in quadrature."""
-    parts = []
-    for arms in groups:
-        value, low, high = standard(arms, z)
-        shaped, holdout = arms
-        if shaped.output and holdout.output:
-            factor = math.exp(min(50, z * arms.variation * math.sqrt(1 / holdout.runs + 1 / shaped.runs)))
-            unshaped = holdout.mean * shaped.runs
-            low, high = (
-                min(low, unshaped / factor - shaped.output),
-                max(high, unshaped * factor - shaped.output),
-            )
-        parts.append((value, (value - low) ** 2, (high - value) ** 2))
+def summed(strata: Iterable[Bounds]) -> Bounds:
+    """The strata's distances to each end add in quadrature."""
+    parts = [(value, (value - low) ** 2, (high - value) ** 2) for value, low, high in strata]
     value, below, above = map(math.fsum, zip(*parts, strict=True))
     return Bounds(value, value - math.sqrt(below), value + math.sqrt(above))
 
 
 class Method(NamedTuple):
-    """`estimate` takes the strata: each tenant if `compares_within_tenants`, and otherwise all runs as one."""
-
     name: str
     version: int  # raised by any change to its figures
     compares_within_tenants: bool
-    estimate: Callable[[Sequence[Arms], float], Bounds]
+    contrast: Callable[[Sample, Sample], Contrast]
+    interval: Callable[[Contrast, float], Bounds]
+
+    def estimate(self, strata: Iterable[tuple[Sample, Sample]], z: float) -> Bounds:
+        return summed(self.interval(self.contrast(*samples), z) for samples in strata)
 
 
-STANDARD = Method("standard", 1, False, lambda groups, z: standard(groups[0], z))
-ROBUST = Method("robust", 1, True, robust)
+STANDARD = Method("standard", 1, False, as_observed, standard)
+ROBUST_1 = Method("robust", 1, True, as_observed, robust)
+ROBUST = Method("robust", 2, True, by_prompt_size, robust)
 METHODS = {method.name: method for method in (STANDARD, ROBUST)}
+VERSIONS = {(method.name, method.version): method for method in (STANDARD, ROBUST_1, ROBUST)}
 
 
+@lru_cache(1024)
 def boundary(confidence: float, runs: float | None = None) -> float:
     """How many standard errors an interval spans: once, or, given the smaller arm's `runs`, at every look.
 
@@ -130,12 +153,10 @@ def boundary(confidence: float, runs: float | None = None) -> float:
     return math.sqrt((1 + prior / runs) * (math.log1p(runs / prior) - 2 * math.log(alpha)))
 
 
-def forgone(arms: Arms, z: float) -> Bounds:
-    """The input that the held-out runs would have saved, were they like the shaped ones."""
-    shaped, holdout = arms
-    value = holdout.runs * shaped.saved / shaped.runs - holdout.saved
-    spread = _variance(shaped.runs, shaped.saved, shaped.saved_squares) * (1 / shaped.runs + 1 / holdout.runs)
-    reach = z * math.sqrt(spread) * holdout.runs
+def forgone(shaped: Sample, holdout: Sample, z: float) -> Bounds:
+    """From the input that each arm saved: what the held-out runs would have saved, were they like the shaped ones."""
+    value = holdout.runs * shaped.total / shaped.runs - holdout.total
+    reach = z * math.sqrt(shaped.variance * (1 / shaped.runs + 1 / holdout.runs)) * holdout.runs
     return Bounds(value, max(value - reach, min(value, 0.0)), value + reach)
 
 
@@ -150,15 +171,14 @@ def effective_runs(
     return needed
 
 
-def ratio_p_value(arms: Arms, fraction: float) -> float:
-    """Of so lopsided a share of held-out runs, under the policy."""
-    held, runs = arms.holdout.runs, arms.holdout.runs + arms.shaped.runs
-    return float(2 * min(bdtr(held, runs, fraction), bdtrc(held - 1, runs, fraction))) if runs else 1.0
+def ratio_p_value(chosen: int, among: int, fraction: float) -> float:
+    """Of so lopsided a share, where each is chosen with this chance."""
+    return float(2 * min(bdtr(chosen, among, fraction), bdtrc(chosen - 1, among, fraction))) if among else 1.0
 
 
-def balance_p_value(tenants: Iterable[Arms]) -> float:
-    """Of so uneven a share of held-out runs among tenants. Those too small for the test count as one."""
-    counts = np.array([(arms.shaped.runs, arms.holdout.runs) for arms in tenants], float).reshape(-1, 2)
+def balance_p_value(runs: Sequence[tuple[int, int]]) -> float:
+    """Of so uneven a split among tenants, given each one's runs in each arm. Those too small to test count as one."""
+    counts = np.array(runs, float).reshape(-1, 2)
     if len(counts) < 2 or not counts.sum(axis=0).all():
         return 1.0
     shares = counts.sum(axis=0) / counts.sum()

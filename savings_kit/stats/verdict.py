@@ -1,5 +1,6 @@
-"""The verdict rule. Comparisons, audits, simulations and widgets all ask this one function."""
+"""The verdict rule. Comparisons, audits, simulations and widgets all ask `judge`; live traffic asks the rule itself."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -44,8 +45,38 @@ class Judgement:
         )
 
     def reasons(self, index: int | tuple[()] = ()) -> tuple[str, ...]:
-        """Every reason that holds for one comparison of the batch, the deciding one first."""
-        return tuple(dict.fromkeys(name for name, holds in self.objections if holds[index])) or (SAVING,)
+        return reasons_among(self.objections, index)
+
+
+def reasons_among(objections: Iterable[tuple[str, Flags]], index: int | tuple[()] = ()) -> tuple[str, ...]:
+    """Every reason that holds for one comparison of a batch, the deciding one first."""
+    return tuple(dict.fromkeys(name for name, holds in objections if holds[index])) or (SAVING,)
+
+
+def objections_to(
+    quality: Interval,
+    cost: Interval,
+    margin: float,
+    *,
+    has_enough_cases: bool,
+    is_graded: bool,
+    an_arm_never_passed: Flags,
+    a_cost_is_unknown: Flags,
+    needs_more: str,
+) -> list[tuple[str, Any]]:
+    """The rule itself: what stands against a saving, in the order of precedence, given the two changes."""
+    equal, inside = clears_margin(quality.low, margin), clears_margin(quality.value, margin)
+    has_cost = np.isfinite(cost.value)
+    return [
+        ("too_few_cases", np.full(equal.shape, not has_enough_cases)),
+        ("quality_unknown", np.full(equal.shape, not is_graded)),
+        ("no_successes", an_arm_never_passed),
+        ("cost_unknown", a_cost_is_unknown),
+        ("costs_more", has_cost & (cost.low > 0)),
+        ("pass_rate_not_equal", ~equal & ~inside & is_graded),
+        (f"too_few_{needs_more}", ~equal & inside & is_graded),
+        ("cost_includes_zero", has_cost & (cost.low <= 0) & (cost.high >= 0)),
+    ]
 
 
 def judge(totals: ResampledTotals, *, stopped: bool = False, variant_cut_short: bool = False) -> Judgement:
@@ -56,18 +87,16 @@ def judge(totals: ResampledTotals, *, stopped: bool = False, variant_cut_short: 
     cost = paired.Ratio(totals, COST, PASSES if by_passes else RUNS)
     change = cost.change()
     equal = clears_margin(pass_rate.low, rule.margin)
-    inside = clears_margin(pass_rate.value, rule.margin)
-    has_cost = np.isfinite(change.value)
-    objections: list[tuple[str, Any]] = [
-        ("too_few_cases", np.full(equal.shape, totals.cases < MINIMUM_CASES)),
-        ("quality_unknown", np.full(equal.shape, not is_graded)),
-        ("no_successes", by_passes & (totals.observed[..., PASSES, :] == 0).any(axis=-1)),
-        ("cost_unknown", np.isnan(totals.observed[..., COST, :]).any(axis=-1)),
-        ("costs_more", has_cost & (change.low > 0)),
-        ("pass_rate_not_equal", ~equal & ~inside & is_graded),
-        (f"too_few_{rule.method.needs_more}", ~equal & inside & is_graded),
-        ("cost_includes_zero", has_cost & (change.low <= 0) & (change.high >= 0)),
-    ]
+    objections = objections_to(
+        pass_rate,
+        change,
+        rule.margin,
+        has_enough_cases=totals.cases >= MINIMUM_CASES,
+        is_graded=is_graded,
+        an_arm_never_passed=by_passes & (totals.observed[..., PASSES, :] == 0).any(axis=-1),
+        a_cost_is_unknown=np.asarray(np.isnan(totals.observed[..., COST, :]).any(axis=-1)),
+        needs_more=rule.method.needs_more,
+    )
     saving = np.ones(equal.shape, bool)
     inconclusive = np.zeros(equal.shape, bool)
     for name, holds in objections:

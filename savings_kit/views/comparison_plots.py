@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from savings_kit import schema, wording
 from savings_kit.comparison.result import Comparison
 from savings_kit.results import Estimate
+from savings_kit.traffic.result import TrafficComparison
 from savings_kit.views import canvas, parts
 from savings_kit.views.canvas import BLUE, GREY, INK, RED, literal
 
@@ -22,10 +23,15 @@ def plot_comparison(result: Comparison, kind: str | None, ax: Axes | None) -> Fi
     return canvas.one_or_all(views, kind, ax)
 
 
-def _changes(result: Comparison, ax: Axes) -> None:
+def plot_traffic(result: TrafficComparison, _kind: None, ax: Axes | None) -> Figure | Axes:
+    return canvas.on_axes(partial(_changes, result), ax, 2.9)
+
+
+def _changes(result: Comparison | TrafficComparison, ax: Axes) -> None:
     change, margin = result.change, result.margin
+    unit = "run" if isinstance(result, Comparison) else "request"
     rows: dict[str, tuple[Estimate, parts.Writer]] = {
-        "Cost per run": (change.relative_cost_per_run, parts.signed_percent)
+        f"Cost per {unit}": (change.relative_cost_per_run, parts.signed_percent)
     }
     if result.grading == "pass":
         rows = {"Cost per success": (change.relative_cost_per_success, parts.signed_percent), **rows}

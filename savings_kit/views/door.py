@@ -18,6 +18,7 @@ _VIEWS = {  # a result's class: what describes it, and what plots it
     "Explanation": ("explanation:describe", "explanation_plots:plot_explanation"),
     "Plan": ("plan:describe", "power_plots:plot_plan"),
     "Design": ("plan:describe_design", ""),
+    "TrafficComparison": ("traffic:describe", "comparison_plots:plot_traffic"),
     "HoldoutReport": ("holdout:describe", "holdout_plots:plot_holdout"),
     "TenantReports": ("holdout:describe", "holdout_plots:plot_holdout"),
 }

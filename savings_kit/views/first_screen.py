@@ -6,15 +6,17 @@ The reader controls a budget, and is no statistician. So: no signs, no options, 
 import math
 from functools import partial
 
-from savings_kit import wording
+from savings_kit import schema, wording
 from savings_kit.comparison.explanation import explain_if_known
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settling import size_to_settle
 from savings_kit.results import Estimate
 from savings_kit.stats.power import robust_cases
 from savings_kit.stats.verdict import MINIMUM_CASES
-from savings_kit.views import explanation
+from savings_kit.traffic.result import TrafficComparison
+from savings_kit.views import explanation, parts
 
+Judged = Comparison | TrafficComparison
 _LONGEST_NAME = 48
 BUT = {
     "worse": "but quality fell",
@@ -48,13 +50,21 @@ def span(change: Estimate, down: str = "less", up: str = "more") -> str:
 
 
 def heading(result: Comparison) -> str:
-    verdict, name = result.verdict, short(result.variant.name)
     if result.stopped == "broken":
         return "It stopped early, since one version could not run"
-    if verdict.reason == "budget_ran_out":
+    if result.verdict.reason == "budget_ran_out":
         return "The money ran out before there was an answer"
     if result.cases < MINIMUM_CASES:
         return f"Too few cases to tell: {result.cases or 'none'} ran on both versions"
+    scopes = {"suite": "on these {}", "robust": "on these {} and others like them"}
+    return judged_heading(
+        result, scopes.get(result.method, "in a test of {}").format(wording.count(result.cases, "case"))
+    )
+
+
+def judged_heading(result: Judged, scope: str) -> str:
+    """Where there was enough to judge. `scope` says what a saving was shown on."""
+    verdict, name = result.verdict, short(result.variant.name)
     if verdict.reason == "no_successes":
         return (
             f"{' and '.join(short(arm.name) for arm in (result.baseline, result.variant) if not arm.passes)} "
@@ -74,10 +84,7 @@ def heading(result: Comparison) -> str:
             "open": f"{name} is not proven to be no worse: {fell}",
         }["yes" if result.doubts and result._is_met("no_worse", result._goal[1]) else result.gate()]
     if verdict.is_saving:
-        scope = {"suite": "on these {}", "robust": "on these {} and others like them"}.get(
-            result.method, "in a test of {}"
-        )
-        return f"{name} {costs}, {scope.format(wording.count(result.cases, 'case'))}"
+        return f"{name} {costs}, {scope}"
     if verdict.cost == "higher":
         return f"{name} {costs}{', and quality fell' * (verdict.quality == 'worse')}"
     if verdict.cost == "lower":
@@ -90,7 +97,7 @@ def heading(result: Comparison) -> str:
     )
 
 
-def _costs(result: Comparison) -> str:
+def _costs(result: Judged) -> str:
     change, per = result._measures.cost.relative.value, f"for each {result._measures.per}"
     if not result._measures.cost.change.value:
         return f"costs the same {per}"
@@ -105,20 +112,20 @@ def lines(result: Comparison) -> dict[str, str]:
     if result.stopped == "broken":
         return run
     if not result.cases:
-        return run | {"Next": "Run the same cases on both versions."}
+        return run | {"Next": f"Run the same cases on both versions. {schema.ABOUT_TRAFFIC}"}
     return run | {
         "Cost": cost(result),
         "Quality": quality(result),
         "Pass": pass_rule(result),
         "Time": _time(result),
-        "Goal": _goal(result),
+        "Goal": goal(result),
         "Why": why(result),
         "Reach": _reach(result),
         "Next": "" if result.gate() != "open" else what_would_settle(result),
     }
 
 
-def cost(result: Comparison) -> str:
+def cost(result: Judged) -> str:
     measure, arms = result._measures.cost, (result.baseline, result.variant)
     if unknown := [short(arm.name) for arm in arms if arm.total_cost is None]:
         return f"Unknown: some runs of {' and '.join(unknown)} have no cost."
@@ -128,9 +135,9 @@ def cost(result: Comparison) -> str:
             f"{money(arms[1].total_cost)} was spent, against {money(arms[0].total_cost)}. With no success, "
             "there is no cost for one."
         )
-    unit = "successes" if result._measures.per == "success" else "runs"
+    unit = wording.count(1000, result._measures.per)
     text = (
-        f"{money(1000 * measure.variant.value)} for 1,000 {unit}, against "
+        f"{money(1000 * measure.variant.value)} for {unit}, against "
         f"{money(1000 * measure.baseline.value)} with {short(arms[0].name)}"
     )
     if not measure.relative.value:
@@ -176,7 +183,7 @@ def _time(result: Comparison) -> str:
     return f"A run took {wording.less_or_more(change.value)} time{span(change)}." if change.value else ""
 
 
-def _goal(result: Comparison) -> str:
+def goal(result: Judged) -> str:
     if result._goal[0] != "no_worse":
         return ""
     return (
@@ -203,11 +210,11 @@ def _reach(result: Comparison) -> str:
 def what_would_settle(result: Comparison, question: str = "") -> str:
     verdict = result.verdict
     if result.doubts:
-        return "Clear up the doubt above before you rely on these figures."
+        return parts.CLEAR_THE_DOUBT
     if verdict.reason == "budget_ran_out":
         return "Go on with a larger budget. The runs that are done need not be paid for again."
     if result.cases < MINIMUM_CASES:
-        return "Run more cases on both versions."
+        return f"Run more cases on both versions. {schema.ABOUT_TRAFFIC if result.excluded else ''}".strip()
     if verdict.reason == "no_successes":
         return "Find out why no run succeeded."
     if verdict.cost == "unknown":

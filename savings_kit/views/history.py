@@ -1,6 +1,7 @@
 """The index page of scheduled reports: each one's figure over time, by itself."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from html import escape
 from itertools import islice
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from savings_kit import wording
 from savings_kit.results import Estimate
+from savings_kit.streams.window import Window
 from savings_kit.views import canvas, parts
 from savings_kit.views.document import Answer, Cell, Grid, Paragraph
 from savings_kit.views.page import page, picture
@@ -24,6 +26,7 @@ _MEASURES = {
     "relative_input_tokens": "Change in input tokens",
     "relative_output_tokens": "Change in output tokens",
     "relative_seconds": "Change in time",
+    "bill_saved": "Saved on the bill",
     "output_tokens_saved": "Output tokens saved",
     "estimate": "Estimated spend",
 }
@@ -34,7 +37,7 @@ _MARKS = {
 }
 _MOST_ROWS = 5
 _NOTE = (
-    "Each figure is that day's own, with its own interval. None is pooled with another: reports may share runs, and "
+    "Each figure is that report's own, with its own interval. None is pooled with another: reports may share runs, and "
     "models and prices change."
 )
 
@@ -64,21 +67,24 @@ def index_page(
 
 def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
     records = [_as_decided(row) for row in rows.to_dict("records")]
-    rows, last = pd.DataFrame(records).astype(dict.fromkeys(["value", "low", "high"], float)), records[-1]
-    made = f"Made on {last['made_at']:%F at %R}." + " It is not in the configuration that ran last." * (
-        not is_scheduled
-    )
+    last, has_windows = records[-1], bool(rows[["since", "until"]].notna().any(axis=None))
+    records.sort(key=lambda row: row["end"])  # a report that was filled in later stands where its window is
+    for before, row in zip([records[0], *records], records, strict=False):
+        row["verdict_changed"] = row["verdict"] != before["verdict"]
+    rows = pd.DataFrame(records).astype(dict.fromkeys(["value", "low", "high"], float))
+    made = f"Made on {last['made_at']:%F at %R}."
+    made += "" if is_scheduled else " It is not in the configuration that ran last."
     blocks = [
         _answer(last).html(),
         f'<p><a href="{quote(name)}/report.html">Open the latest report</a>. {made}</p>',
     ]
     alike = rows[rows["measure"].str.startswith(last["measure"].partition("_")[0])]
     if last["measure"] != "estimate" and alike["value"].count():
-        figure = _plot(alike)
+        figure = _plot(alike, last)
         blocks.append(picture(figure.svg(), figure.narrow_svg(), figure.description()))
     table: list[list[str | Cell]] = [
         [
-            Cell(f"{row['made_at']:%F %R}", link=row["folder"] and f"{quote(row['folder'])}/report.html"),
+            _when(row),
             Cell(_heading(row), "changed", "flagged") if row["verdict_changed"] else _heading(row),
             _figure(row)
             if row["measure"] == last["measure"]
@@ -86,7 +92,7 @@ def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
         ]
         for row in reversed(records)
     ]
-    header = ["Made", "Answer", _MEASURES.get(last["measure"], "")]
+    header = ["Window" if has_windows else "Made", "Answer", _MEASURES.get(last["measure"], "")]
     blocks.append(Grid(header, table[:_MOST_ROWS], words=2).html())
     if earlier := table[_MOST_ROWS:]:
         summary = wording.count(len(earlier), "earlier report")
@@ -97,9 +103,25 @@ def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
 
 
 def _as_decided(row: Any) -> Any:
-    """An audit is decided by the figure that its claim is about."""
+    """An audit is decided by the figure that its claim is about. A report with no window stands where it was made."""
     claim = row["claim"] or {}
-    return {**row, **claim, "saving": claim.get("saving"), "tone": row["tone"] or row["answer"]}
+    end = row["until"] if pd.notna(row["until"]) else row["made_at"]
+    times = {"start": row["since"] if pd.notna(row["since"]) else end, "end": end}
+    return {**row, **claim, **times, "saving": claim.get("saving"), "tone": row["tone"] or row["answer"]}
+
+
+def _when(row: Any) -> Cell:
+    window = parts.dates(Window(*(None if pd.isna(row[end]) else row[end] for end in ("since", "until"))))
+    made, link = f"{row['made_at']:%F %R}", row["folder"] and f"{quote(row['folder'])}/report.html"
+    if window:
+        return Cell(window.removeprefix(", ").capitalize(), f"made {made}", link=link)
+    return Cell(made, link=link)
+
+
+def _writer(row: Any) -> parts.Writer:
+    if row["measure"] == "bill_saved":
+        return partial(wording.money, currency=row["currency"], total=True)
+    return parts.signed_percent if row["measure"].startswith("relative") else wording.tokens
 
 
 def _heading(row: Any) -> str:
@@ -128,7 +150,7 @@ def _words(verdict: str) -> str:
 def _figure(row: Any) -> Cell:
     if pd.isna(row["value"]):
         return Cell("insufficient data" if row["basis"] == "insufficient" else "undefined")
-    write: parts.Writer = parts.signed_percent if row["measure"].startswith("relative") else wording.tokens
+    write = _writer(row)
     notes = [f"{row['basis']} costs" if row["measure"].startswith("relative") else row["basis"]]
     if row["measure"] == "estimate":
         return Cell(wording.money(row["value"], row["currency"], total=True), "estimated", "estimated")
@@ -140,10 +162,17 @@ def _figure(row: Any) -> Cell:
     return Cell(write(row["value"]), "; ".join(notes), "estimated" if row["basis"] == "estimated" else "")
 
 
-def _plot(rows: pd.DataFrame) -> canvas.Picture:
-    figure, measure = canvas.picture(3.1), rows["measure"].iloc[-1]
-    ax, is_estimate = figure.add_subplot(), measure == "output_tokens_saved"
-    days = date2num(rows["made_at"].dt.tz_localize(None).to_numpy())  # type: ignore[no-untyped-call]
+def _plot(rows: pd.DataFrame, last: Any) -> canvas.Picture:
+    figure, measure = canvas.picture(3.1), last["measure"]
+    ax, is_estimate = figure.add_subplot(), measure.endswith("_saved")
+    starts, ends = (
+        date2num(rows[name].dt.tz_localize(None).to_numpy())  # type: ignore[no-untyped-call]
+        for name in ("start", "end")
+    )
+    # Windows that follow each other are drawn across their days; one that grows or slides, at its last day.
+    are_apart = bool((starts[1:] >= ends[:-1]).all())
+    starts = starts if are_apart else ends
+    days = (starts + ends) / 2
     known = rows["value"].notna().to_numpy()
     bottom, top = canvas.span(
         [Estimate(*each) for each in rows[known][["value", "low", "high"]].to_numpy()],
@@ -156,6 +185,7 @@ def _plot(rows: pd.DataFrame) -> canvas.Picture:
             continue
         low, high = (np.clip(rows[end][chosen], bottom, top) for end in ("low", "high"))
         ax.vlines(days[chosen], low, high, colour, "dashed" if is_estimate else "solid", linewidth=1.6)
+        ax.hlines(rows["value"][chosen], starts[chosen], ends[chosen], colour, alpha=0.4, linewidth=1)
         face, size = "white" if is_estimate else colour, 6 if len(rows) < 60 else 3
         ax.plot(days[chosen], rows["value"][chosen], marker, color=colour, mfc=face, ms=size, label=label)
     for at, day in enumerate(days[rows["verdict_changed"].to_numpy()]):
@@ -164,11 +194,11 @@ def _plot(rows: pd.DataFrame) -> canvas.Picture:
         )
     if rows["saving"].notna().any():
         ax.plot(days, -rows["saving"].astype(float), "D", color=canvas.RED, mfc="none", label="The claim")
-    room = 0.06 * (days.max() - days.min()) or 0.5
-    ax.set(xlim=(days.min() - room, days.max() + room), ylim=(bottom, top))
+    room = 0.06 * (ends.max() - starts.min()) or 0.5
+    ax.set(xlim=(starts.min() - room, ends.max() + room), ylim=(bottom, top))
     locator = AutoDateLocator(minticks=3, maxticks=5)  # type: ignore[no-untyped-call]
     ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    ax.yaxis.set_major_formatter(canvas.ticks(wording.tokens) if is_estimate else canvas.signed_ticks("%"))
+    ax.yaxis.set_major_formatter(canvas.ticks(_writer(last)) if is_estimate else canvas.signed_ticks("%"))
     side = "estimated; above zero is a saving" if is_estimate else "below zero is cheaper"
     canvas.finish(
         ax,

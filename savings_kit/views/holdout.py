@@ -1,33 +1,35 @@
 """A holdout report as a document."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from savings_kit import wording
-from savings_kit.holdout.result import Basis, Figure, HoldoutReport, MoneyFigure, TenantReports
-from savings_kit.views import parts
+from savings_kit.holdout.result import Basis, Figure, HoldoutReport, MoneyFigure, Period, TenantReports
+from savings_kit.results import UNDEFINED
+from savings_kit.views import holdout_answer, parts
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 
-_TITLES = {
-    "yes": "Shaping saved {}, input and output together",
-    "no": "Shaping cost {}, input and output together",
-    "open": "Input is measured; the net effect on {} is not shown",
-}
 _METHODS = {
     "standard": "The standard interval is too narrow when outputs are skewed and few runs are held out.",
-    "robust": "The robust interval allows for skewed outputs, and compares runs within each tenant. It assumes that "
-    "shaping changes outputs roughly in proportion.",
+    "robust": "The robust interval allows for skewed outputs, and compares like with like. It assumes that "
+    "shaping changes outputs roughly in proportion. Where shaping caps long outputs, it tends to understate the "
+    "saving.",
 }
-_SEQUENTIAL = (
-    "The interval is sequential. A report that is read again and again would sooner or later show a false saving "
-    "with an ordinary interval; this one is wider, and holds at every look together."
+_BILL = (
+    "The bill is estimated in the same way, from each run's cost, and its interval allows for skewed costs."
 )
 _LIMITS = Bullets(
     [
-        "That shaping caused the difference in output. The interval says how noisy the comparison is, and it "
+        "That shaping caused the difference. The interval says how noisy the comparison is, and it "
         "assumes that both arms saw like traffic.",
         "That the answers were as good, beyond what any grade in the records says.",
         "That it holds on other days, or for other tenants.",
     ]
+)
+_OF_ONE_TENANT = ("sample_ratio_mismatch", "assignment_mismatch", "holdout_was_shaped", "tenant_spellings")
+_PERIODS_NOTE = (
+    "Each {} is estimated from its own runs, so the rows need not add up to the whole. The first and the last may be "
+    "incomplete."
 )
 
 
@@ -39,143 +41,118 @@ def overall_and_tenants(
 
 def describe(result: HoldoutReport | TenantReports) -> Document:
     report, tenants = overall_and_tenants(result)
-    whose = f"Tenant {report.tenant}: " if report.tenant else ""
-    window = "".join(
-        f" {word} {time[:16].removesuffix('T00:00')}"
-        for word, time in (("from", report.since), ("before", report.until))
-        if time
-    )
-    lines = [f"Input saved: {report.input}.", f"Output saved: {report.output}."]
-    lines += [f"At list prices, together: {report.money.total}."] if report.money else []
-    runs = (
-        f"{whose}{wording.count(report.runs, 'run')}{window}: {report.shaped:,} shaped and {report.holdout:,} "
-        "held out."
-    )
-    fell = ", but fewer runs succeeded" * report._is_worse
-    if report.bill is None:
-        title = _TITLES[report._on_cost()].format("money at list prices" if report.money else "tokens") + fell
-        answer = parts.answer(title, runs, report._answer(), report.findings, [*lines, _quality(report)])
-    else:
-        about = {"Bill": _bill(report, report.bill), "Quality": _quality(report) or "Not measured."}
-        about |= {"Tokens": " ".join(lines[:2]), "Runs": runs}
-        answer = parts.answer(
-            _bill_heading(report, report.bill), "", report._answer(), report.findings, lines=about
-        )
     method = (
         "Input saved is counted: each shaped prompt's tokens before, minus after. Output saved cannot be, so it is "
         f"estimated from the {wording.level(report.fraction)} of runs that the policy holds out of shaping. "
-        f"{_METHODS[report.method]}"
+        f"{_METHODS[report.method]} {_BILL if report.bill else ''}"
     )
-    footnote = f"{report.method.capitalize()} method (version {report.method_version})."
+    footnote = (
+        f"Ranges are {wording.level(report.confidence)} intervals, by the {report.method} method "
+        f"(version {report.method_version}). {parts.SEQUENTIAL if report.sequential else ''}"
+    )
     return Document(
         [
-            Section("verdict", "", [answer, *_money(report)]),
+            Section("verdict", "", [holdout_answer.answer(report)]),
             parts.findings_section(report.findings),
-            Section("tenants", "By tenant", _tenants(tenants) if report.tenant is None else []),
-            Section("holdout", "The holdout itself", [Paragraph(text) for text in _holdout(report)]),
-            Section("method", "Method", [Paragraph(method)], brief=False),
+            Section("periods", f"By {report.every}", _periods(report)),
+            Section("tenants", "By tenant", _tenants(report, tenants) if report.tenant is None else []),
+            Section("money", "At list prices", _money(report), brief=False),
+            Section("holdout", "The holdout itself", list(map(Paragraph, _holdout(report))), brief=False),
+            Section("method", "Method", [Paragraph(method.strip())], brief=False),
             Section("limits", "What this does not prove", [_LIMITS], brief=False),
-            Section(
-                "footnote",
-                "",
-                [Paragraph(f"{footnote} {_SEQUENTIAL}" if report.sequential else footnote, quiet=True)],
-            ),
+            Section("footnote", "", [Paragraph(footnote.strip(), quiet=True)]),
         ]
     )
-
-
-def _bill_heading(report: HoldoutReport, bill: MoneyFigure) -> str:
-    answer, amount = report._on_cost(), wording.rough_money(abs(bill.amount or 0), report._currency)
-    titles = {
-        "yes": f"Shaping saved {amount}",
-        "no": f"Shaping cost {amount} more",
-        "open": "No saving on the bill is proven",
-    }
-    return titles[answer] + f", {'but' if answer == 'yes' else 'and'} fewer runs succeeded" * report._is_worse
-
-
-def _bill(report: HoldoutReport, bill: MoneyFigure) -> str:
-    if bill.amount is None or bill.low is None or bill.high is None:
-        return f"Unknown: {bill.reason}."
-
-    def write(amount: float) -> str:
-        return f"{wording.rough_money(abs(amount), report._currency)} {'lost' if amount < 0 else 'saved'}"
-
-    text = (
-        f"{write(bill.amount)} (from {write(bill.low)} to {write(bill.high)}; estimated from "
-        f"{wording.count(report.holdout, 'held-out run')})."
-    )
-    text += f" That {bill.reason}." if bill.reason else ""
-    if report._cache_reads:
-        text += " A run read {} tokens from the cache, against {}.".format(
-            *map(wording.tokens, report._cache_reads)
-        )
-    return text
-
-
-def _quality(report: HoldoutReport) -> str:
-    if report._pass_rates is None or report.pass_rate is None or report.pass_rate.low is None:
-        return ""
-    levels = "{} succeeded, against {}".format(*map(wording.percent, report._pass_rates))
-    if report._is_worse:
-        return f"Worse. {levels}."
-    fall = wording.percent(max(0, -report.pass_rate.low), unit=" points")
-    return f"{levels}. A fall of more than {fall} is ruled out."
 
 
 def largest(tenants: Mapping[str, HoldoutReport]) -> list[tuple[str, HoldoutReport]]:
     return sorted(tenants.items(), key=lambda item: -item[1].runs)
 
 
-def _cell(figure: Figure | MoneyFigure) -> Cell:
-    def write(value: float | None) -> str:
-        return wording.tokens(value) if isinstance(figure, Figure) else wording.money(value, total=True)
+def money_of(row: HoldoutReport | Period, whole: HoldoutReport) -> MoneyFigure | None:
+    """The bill, where the `whole` report has one, and otherwise the estimate at list prices."""
+    if whole.bill:
+        return row.bill
+    return row.money.total if row.money else None
 
+
+def _cell(figure: Figure | MoneyFigure | None) -> Cell:
+    def write(value: float | None) -> str:
+        if isinstance(figure, MoneyFigure):
+            return wording.money(value, figure.currency, total=True)
+        return wording.tokens(value)
+
+    if figure is None or (figure.reason or "").endswith("no cost"):
+        return Cell("unknown", "costs are missing")
     value = figure.tokens if isinstance(figure, Figure) else figure.amount
     if value is None:
         return Cell("insufficient", "too few runs")
     if figure.basis == Basis.MEASURED:
         return Cell(write(value), "measured")
-    interval = "no control" if figure.low is None else f"{write(figure.low)} to {write(figure.high)}"
-    return Cell(write(value), f"estimated, {interval}", "estimated")
+    if figure.low is None:
+        return Cell(write(value), "estimated, no control" if figure.reason else "estimated", "estimated")
+    return Cell(write(value), f"estimated, {write(figure.low)} to {write(figure.high)}", "estimated")
 
 
 def _money(report: HoldoutReport) -> list[Block]:
     if (money := report.money) is None:
         return []
-    note = (
-        f"At {wording.money(money.input_price, total=True)} a million input tokens and "
-        f"{wording.money(money.output_price, total=True)} a "
-        "million output tokens. This is an estimate at list prices, and no bill. Cached input is cheaper, "
-        "so it can have the wrong sign if shaping spoils the cache."
+    prices = (
+        wording.chosen_money(price, money.total.currency) for price in (money.input_price, money.output_price)
     )
+    note = (
+        "At {} a million input tokens and {} a million output tokens. This is an estimate at list prices, and no "
+        "bill. Cached input is cheaper, so it can have the wrong sign if shaping spoils the cache."
+    ).format(*prices)
     row: list[str | Cell] = ["Saved at list prices", *map(_cell, (money.input, money.output, money.total))]
     return [Grid(["", "Input", "Output", "Together"], [row]), Paragraph(note, quiet=True)]
 
 
-def _tenants(tenants: Mapping[str, HoldoutReport]) -> list[Block]:
-    rows: list[list[str | Cell]] = []
-    for name, each in largest(tenants):
-        warnings = ", ".join(
-            found.code.replace("_", " ") for found in each.findings if found.code != "simulated"
+def _row(each: HoldoutReport | Period, whole: HoldoutReport) -> dict[str, str | Cell]:
+    """By heading. Where the bill is known, it and the pass rate stand in the place of the tokens."""
+    cells: dict[str, str | Cell] = {"Shaped": f"{each.shaped:,}", "Held out": f"{each.holdout:,}"}
+    if whole.bill:
+        cells["Saved on the bill"] = _cell(each.bill)
+    else:
+        cells |= {"Input tokens saved": _cell(each.input), "Output tokens saved": _cell(each.output)}
+        cells |= {"Saved at list prices": _cell(each.money.total)} if each.money else {}
+    if whole.pass_rate:
+        cells["Pass rate, in points"] = parts.with_interval(
+            each.pass_rate or UNDEFINED, partial(wording.points, unit=""), "unknown"
         )
-        figures: list[Figure | MoneyFigure] = [
-            each.input,
-            each.output,
-            *([each.money.total] if each.money else []),
-        ]
-        rows.append([Cell(name, warnings), f"{each.shaped:,}", f"{each.holdout:,}", *map(_cell, figures)])
+    return cells
+
+
+def _grid(label: str, rows: list[tuple[Cell, HoldoutReport | Period]], whole: HoldoutReport) -> Grid:
+    return Grid([label, *_row(whole, whole)], [[name, *_row(each, whole).values()] for name, each in rows])
+
+
+def _periods(report: HoldoutReport) -> list[Block]:
+    if not report._periods or report.every is None:
+        return []
+    form = "%Y-%m" if report.every == "month" else "%F"
+    rows: list[tuple[Cell, HoldoutReport | Period]] = [
+        (Cell(f"{period.start:{form}}"), period) for period in report._periods[-parts.MOST_ROWS :]
+    ]
+    note = _PERIODS_NOTE.format(report.every)
+    if earlier := len(report._periods) - len(rows):
+        note += f" {earlier:,} earlier rows are in the JSON result, under periods."
+    label = "Week from" if report.every == "week" else report.every.capitalize()
+    return [_grid(label, rows, report), Paragraph(note, quiet=True)]
+
+
+def _tenants(whole: HoldoutReport, tenants: Mapping[str, HoldoutReport]) -> list[Block]:
+    rows: list[tuple[Cell, HoldoutReport | Period]] = []
+    for name, each in largest(tenants)[: parts.MOST_ROWS]:
+        warnings = [found.code.replace("_", " ") for found in each.findings if found.code in _OF_ONE_TENANT]
+        rows.append((Cell(name, ", ".join(warnings)), each))
     if not rows:
         return []
-    header = [
-        "Tenant",
-        "Shaped",
-        "Held out",
-        "Input tokens saved",
-        "Output tokens saved",
-        "Saved at list prices",
+    more = f"{len(tenants) - len(rows):,} more rows are in the JSON result, under tenants."
+    return [
+        _grid("Tenant", rows, whole),
+        *([Paragraph(more, quiet=True)] if len(tenants) > len(rows) else []),
     ]
-    return parts.first_rows(Grid(header[: len(rows[0])], rows), "the JSON result, under tenants")
 
 
 def _holdout(report: HoldoutReport) -> list[str]:

@@ -1,30 +1,114 @@
 """The plot of a holdout. A measurement is a solid bar; an estimate is a hollow point on a dashed interval."""
 
+import math
 from functools import partial
 
 from matplotlib.axes import Axes
+from matplotlib.dates import date2num
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter
 
 from savings_kit import wording
-from savings_kit.holdout.result import HoldoutReport, TenantReports
-from savings_kit.results import Estimate
+from savings_kit.holdout.result import HoldoutReport, MoneyFigure, TenantReports
+from savings_kit.results import UNDEFINED, Estimate
 from savings_kit.views import canvas, parts
-from savings_kit.views.holdout import largest, overall_and_tenants
+from savings_kit.views.holdout import largest, money_of, overall_and_tenants
 
 _MOST_TENANTS = 10
 
 
 def plot_holdout(result: HoldoutReport | TenantReports, _kind: None, ax: Axes | None) -> Figure | Axes:
+    """The trend, where one was asked for, and the whole with its largest tenants."""
     overall, tenants = overall_and_tenants(result)
     rows = [
         (overall.tenant or "All tenants", overall),
         *(largest(tenants)[:_MOST_TENANTS] if len(tenants) > 1 else []),
     ]
-    return canvas.on_axes(partial(_saved, rows, len(tenants)), ax, 1.9 + 0.6 * len(rows))
+    some = (
+        f" (the {_MOST_TENANTS} largest of {len(tenants):,} tenants)" if len(tenants) > _MOST_TENANTS else ""
+    )
+    views: dict[str, canvas.View] = {"periods": (partial(_trend, overall), 3.2)} if overall._periods else {}
+    if overall.bill and any(each.bill and each.bill.amount is not None for _, each in rows):
+        views["whole"] = partial(_bill, rows, some), 1.5 + 0.45 * len(rows)
+    else:
+        views["whole"] = partial(_tokens, rows, some), 1.9 + 0.6 * len(rows)
+    return canvas.one_or_all(views, None, ax)
 
 
-def _saved(rows: list[tuple[str, HoldoutReport]], tenants: int, ax: Axes) -> None:
+def _as_estimate(figure: MoneyFigure | None) -> Estimate:
+    return UNDEFINED if figure is None else Estimate(figure.amount, figure.low, figure.high)
+
+
+def _money_ticks(currency: str) -> FuncFormatter:
+    def write(value: float) -> str:
+        amount = wording.chosen_money(abs(value), currency)
+        return f"-{amount}" if value < -1e-12 else amount
+
+    return canvas.ticks(write)
+
+
+def _colour(saved: Estimate) -> str:
+    if (saved.low or 0) > 0:
+        return canvas.BLUE
+    return canvas.RED if (saved.high or 0) < 0 else canvas.GREY
+
+
+def _bill(rows: list[tuple[str, HoldoutReport]], some: str, ax: Axes) -> None:
+    overall, bills = rows[0][1], [_as_estimate(each.bill) for _, each in rows]
+    assert overall.bill is not None
+    ax.set(xlim=canvas.span(bills, 0), ylim=(len(rows) - 0.5, -0.5))
+    ax.axvline(0, color=canvas.INK, linewidth=1)
+    for y, bill in enumerate(bills):
+        canvas.interval_row(ax, y, bill, _colour(bill), hollow=True)
+        if bill.value is None:
+            _say_why(ax, y, "insufficient runs or costs")
+    ax.set_yticks(range(len(rows)), [canvas.literal(name, 26) for name, _ in rows])
+    ax.xaxis.set_major_formatter(_money_ticks(overall.bill.currency))
+    ax.grid(axis="x", alpha=0.25)
+    label = f"Estimated, with {wording.level(overall.confidence)} intervals; below zero is a loss{some}"
+    canvas.finish(ax, parts.labelled("What shaping saved of the bill", overall.findings), label)
+
+
+def _say_why(ax: Axes, y: float, why: str) -> None:
+    """Beside the zero line, on the side that has room."""
+    side = "left" if sum(ax.get_xlim()) > 0 else "right"
+    ax.text(0, y, f"  {why}  ", ha=side, va="center", color=canvas.GREY, fontsize=9, style="italic")
+
+
+def _trend(report: HoldoutReport, ax: Axes) -> None:
+    money = money_of(report, report)
+    if money:
+        what = "Saved on the bill" if report.bill else "Saved at list prices"
+        saved = [_as_estimate(money_of(period, report)) for period in report._periods]
+    else:
+        what = "Output tokens saved"
+        saved = [Estimate(each.output.tokens, each.output.low, each.output.high) for each in report._periods]
+    title = parts.labelled(f"{what}, by {report.every}", report.findings)
+    if all(each.low is None for each in saved):
+        canvas.nothing_to_show(ax, title, f"No {report.every} has enough runs for an estimate.")
+        return
+    days = date2num([period.start for period in report._periods])  # type: ignore[no-untyped-call]
+    ax.axhline(0, color=canvas.INK, linewidth=1)
+    for day, each in zip(days, saved, strict=True):
+        if each.low is None or each.high is None:
+            ax.plot(day, 0, "x", color=canvas.GREY, markersize=5)
+            continue
+        ax.vlines(day, each.low, each.high, _colour(each), "dashed", linewidth=1.5)
+        ax.plot(day, each.value or 0, "o", color=_colour(each), mfc="white", ms=6 if len(days) < 60 else 3)
+    room = {"day": 1, "week": 4, "month": 15}[report.every or "day"]
+    ax.set(xlim=(days[0] - room, days[-1] + room), ylim=canvas.span(saved, 0))
+    shown = slice(None, None, math.ceil(len(days) / 4))
+    form = "%b %Y" if report.every == "month" else "%d %b"
+    ax.set_xticks(days[shown], [f"{period.start:{form}}".lstrip("0") for period in report._periods[shown]])
+    ax.yaxis.set_major_formatter(_money_ticks(money.currency) if money else EngFormatter(sep=""))
+    ax.grid(axis="y", alpha=0.25)
+    label = f"Estimated, with {wording.level(report.confidence)} intervals; below zero is a loss"
+    canvas.finish(
+        ax, title, label + ("; x has no estimate" if any(each.low is None for each in saved) else "")
+    )
+
+
+def _tokens(rows: list[tuple[str, HoldoutReport]], some: str, ax: Axes) -> None:
     overall = rows[0][1]
     outputs = [Estimate(each.output.tokens, each.output.low, each.output.high) for _, each in rows]
     inputs = [each.input.tokens or 0 for _, each in rows]
@@ -36,13 +120,11 @@ def _saved(rows: list[tuple[str, HoldoutReport]], tenants: int, ax: Axes) -> Non
     for y, output in enumerate(outputs):
         canvas.interval_row(ax, y + 0.2, output, canvas.ORANGE, hollow=True)
         if output.low is None:
-            why = "insufficient runs" if output.value is None else "no control"
-            ax.text(
-                0, y + 0.2, f"  output: {why}", va="center", color=canvas.GREY, fontsize=9, style="italic"
+            _say_why(
+                ax, y + 0.2, "output: insufficient runs" if output.value is None else "output: no control"
             )
     ax.set_yticks(range(len(rows)), [canvas.literal(name, 26) for name, _ in rows])
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.grid(axis="x", alpha=0.25)
     canvas.legend_below(ax)
-    some = f" (the {_MOST_TENANTS} largest of {tenants:,} tenants)" if tenants > _MOST_TENANTS else ""
     canvas.finish(ax, parts.labelled("What shaping saved", overall.findings), f"Tokens saved{some}")

@@ -2,14 +2,22 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+import pandas as pd
+
 from savings_kit import wording
 from savings_kit.comparison.result import Comparison
 from savings_kit.results import DOUBTS, SIMULATED, Estimate, Finding, Tone, doubts_among
+from savings_kit.streams.window import Window
 from savings_kit.views.document import Answer, Block, Cell, Grid, Notes, Paragraph, Section
 
 Writer = Callable[[float | None], str]
 MOST_ROWS = 40
 QUALITY = {"pass": "Pass rate", "score": "Average score", "none": "Quality"}
+CLEAR_THE_DOUBT = "Clear up the doubt above before you rely on these figures."
+SEQUENTIAL = (
+    "They are sequential. A report that is read again and again would sooner or later show a false saving with "
+    "ordinary intervals; these are wider, and hold at every look together."
+)
 
 
 def with_interval(estimate: Estimate, write: Writer, missing: str = "undefined") -> Cell:
@@ -67,3 +75,24 @@ def first_rows(grid: Grid, rest: str, most: int = MOST_ROWS) -> list[Block]:
 
 def change_headings(result: Comparison) -> list[str]:
     return [f"Cost per {result._measures.per}", f"{QUALITY[result.grading]}, in points"]
+
+
+def in_days(window: Window) -> str:
+    """`` in these 30 days``, or nothing if the window is no known number of whole days."""
+    if not (window.since and window.until):
+        return ""
+    length = window.until - window.since
+    if length != pd.Timedelta(days=length.days) or length.days < 1:
+        return ""
+    return " in one day" if length.days == 1 else f" in these {length.days:,} days"
+
+
+def dates(window: Window) -> str:
+    """``, from 2026-01-01 to 2026-01-30``, with the last day that is inside."""
+    since, until = window.since, window.until
+    words = [f"from {since:%F %R}".removesuffix(" 00:00")] if since else []
+    if until and until == until.floor("D"):
+        words.append(f"{'to' if since else 'up to'} {until - pd.Timedelta(days=1):%F}")
+    elif until:
+        words.append(f"until {until:%F %R}")
+    return f", {' '.join(words)}" if words else ""

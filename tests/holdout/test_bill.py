@@ -33,7 +33,7 @@ def test_a_bill_that_rose_is_a_no_whatever_the_tokens_say(saved):
 def test_a_pass_rate_that_fell_stops_a_yes():
     assert sk.account(billed(0.7), policy=POLICY)._answer() == "yes"
     report = sk.account(billed(0.7, 0.85), policy=POLICY)
-    assert (report._answer(), report.pass_rate.high < 0) == ("open", True)
+    assert (report._answer(), report.pass_rate.high < 0) == ("no", True)
     assert "but fewer runs succeeded" in report.summary()
 
 

@@ -66,7 +66,7 @@ def test_too_small_an_arm_gives_no_number(held, basis):
     assert (report.output.basis, report.money.total.basis, report.money.input.basis) == (
         basis,
         basis,
-        "measured",
+        "estimated",
     )
     assert (
         (strict(report)["output"]["low"] is None)
@@ -161,11 +161,25 @@ def test_the_sequential_interval_is_the_robust_one_made_wider():
 
 
 def test_error_rates_on_the_azure_code_trace(public):
-    trace = holdout_coverage.outputs(public, "code")
+    trace = holdout_coverage.read_trace(public, "code")
     for held in (30, 100, 500):
-        assert holdout_coverage.coverage(trace, held, 500)[1] >= 0.93
-    standard, sequential = holdout_coverage.false_alarms(trace, 30, 200)
-    assert sequential <= 0.05 < 0.2 < standard
+        assert (
+            holdout_coverage.coverage([holdout_coverage.World(trace)], held, 500)["covers"][1:].min() >= 0.93
+        )
+    standard, *sequential = holdout_coverage.ever_misses(
+        holdout_coverage.World(trace, lambda same: same), 30, 100
+    )
+    assert max(sequential) <= 0.05 < 0.2 < standard
+
+
+def test_bins_narrow_the_interval_on_the_azure_conversation_trace_and_the_bill_is_covered(public):
+    world = holdout_coverage.World(
+        holdout_coverage.read_trace(public, "conv"), hits=holdout_coverage.LOST_CACHE
+    )
+    found = holdout_coverage.coverage([world], 100, 500)
+    assert found["covers"][2] >= 0.92
+    assert found["width"][2] <= 0.6 * found["width"][1]
+    assert holdout_coverage.coverage([world], 100, 500, "bill")["covers"].min() >= 0.92
 
 
 def test_the_example_runs(capsys):

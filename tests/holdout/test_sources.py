@@ -10,8 +10,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import savings_kit as sk
-from savings_kit.holdout import tally
 from savings_kit.io.tables import chunks
+from savings_kit.streams import repeats
 from tests.helpers import joined, usage
 
 POLICY = sk.HoldoutPolicy(
@@ -113,8 +113,8 @@ def test_a_run_counted_twice_across_files_is_refused(read, tmp_path):
 
 
 def test_ids_that_share_a_hash_are_not_taken_for_one(monkeypatch):
-    real = tally._hashes
-    monkeypatch.setattr(tally, "_hashes", lambda data: real(data) >> np.uint64(56) << np.uint64(56))
+    real = repeats.hashes_of
+    monkeypatch.setattr(repeats, "hashes_of", lambda data: real(data) >> np.uint64(56) << np.uint64(56))
     assert reported(RUNS[:900])["runs"] == 900
     with pytest.raises(sk.ConfigurationError, match="counted twice"):
         reported(joined(RUNS[:900], RUNS[7:8]))

@@ -130,7 +130,7 @@ def for_grades(cells: Cells, problem: str) -> InputError:
 
 _OTHERWISE = {
     "arm": "Give a file for each arm, or a path with {arm} in it. ",
-    "case": "It needs a row for each run, and totals are not enough. ",
+    "case": f"It needs a row for each run, and totals are not enough. {schema.ABOUT_TRAFFIC} ",
     "cost": "Tokens give a cost with prices= or --prices. ",
 }
 

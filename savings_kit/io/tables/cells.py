@@ -67,6 +67,10 @@ class Cells:
         self.rows = self.rows[kept]
         self._arrays = {name: array.filter(kept) for name, array in self._arrays.items()}
 
+    def array(self, name: str) -> pa.Array:
+        """Unchecked, in the type that the table gave it."""
+        return plain_array(self._arrays[name])
+
     def is_boolean(self, name: str) -> bool:
         return bool(pa.types.is_boolean(self._arrays[name].type))
 
@@ -309,7 +313,8 @@ class Cells:
         rows = np.arange(len(self.table.labels))
         first = min(self.positions.values(), default=0)
         empty = rows
-        for position in [first, *range(len(self.table.header))] if self.table.header else []:
+        width = len(self.table.header) - self.table.from_folders
+        for position in [min(first, width - 1), *range(width)] if width else []:
             if not len(empty):
                 return rows
             array = plain_array(self.table.column(position))

@@ -3,20 +3,21 @@
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet
 from bs4 import UnicodeDammit
 
 from savings_kit.errors import InputError
 from savings_kit.io import files
-from savings_kit.io.tables import binary, delimited, json_text
+from savings_kit.io.tables import binary, column_words, delimited, json_text, partitions
 from savings_kit.io.tables.content import open_table
 from savings_kit.io.tables.table import Table, from_records, is_coded_text, is_text, plain_array
 from savings_kit.progress import Tick
@@ -27,13 +28,21 @@ BLOCK = 1 << 24  # characters of text at a time; a smaller file is read whole
 _SMALL_BLOCK = 1 << 20
 ROWS = 1 << 18  # of Parquet at a time
 _LONGEST_RECORD = 4  # blocks
-_FEW_VALUES = ("tenant", "arm")  # far faster to check as a dictionary
+_FEW_VALUES = ("tenant", "arm", "currency")  # far faster to check as a dictionary
 
 
 def chunks(
     path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick = int
 ) -> Iterator[Table]:
     """`tick` is told of the file's bytes as they are read."""
+    partition = partitions.partition_of(path, schema, columns)
+    absent = {*partition, *(ours for ours, theirs in columns.items() if theirs is None)}
+    in_file = replace(schema, required=tuple(name for name in schema.required if name not in absent))
+    for table in _of_file(path, in_file, columns, sheet, tick):
+        yield partitions.with_partition(table, partition, schema, columns)
+
+
+def _of_file(path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick) -> Iterator[Table]:
     with _opened(path) as (raw, stream):
         if raw.peek().startswith(binary.PARQUET_MAGIC):
             yield from _parquet(path, schema, columns, tick)
@@ -90,11 +99,24 @@ def _as_text(stream: Any, head: bytes) -> tuple[io.TextIOWrapper, str]:
     ), sniffed.unicode_markup or ""
 
 
+def _wanted(header: Sequence[str], schema: Schema, columns: Columns) -> list[int]:
+    """The positions of the columns that may be ours. If a required one is lacking, all of them, for the refusal."""
+    known = {at: ours for at, name in enumerate(header) if (ours := schema.named_by(name, columns))}
+    for ours, positions in column_words.candidates(header, list(known)).items():
+        known |= dict.fromkeys(positions, ours) if ours in schema.by_words else {}
+    named = [ours for ours, theirs in columns.items() if theirs]
+    return sorted(known) if {*schema.required, *named} <= set(known.values()) else list(range(len(header)))
+
+
 def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[Table]:
     fields = pyarrow.parquet.read_schema(path)
-    found = {ours: fields[at] for ours, at in schema.locate(fields.names, columns, str(path)).items()}
-    known = [field.name for field in found.values()] if set(schema.required) <= set(found) else fields.names
-    coded = [field.name for ours, field in found.items() if ours in _FEW_VALUES and is_text(field.type)]
+    wanted = [fields[at] for at in _wanted(fields.names, schema, columns)]
+    known = [field.name for field in wanted]
+    coded = [
+        field.name
+        for field in wanted
+        if schema.named_by(field.name, columns) in _FEW_VALUES and is_text(field.type)
+    ]
     with pyarrow.parquet.ParquetFile(
         path, read_dictionary=coded, pre_buffer=False, buffer_size=1 << 20
     ) as file:
@@ -151,16 +173,18 @@ def _json_lines(text: io.TextIOWrapper, source: str, schema: Schema, columns: Co
 
     for line, block in _blocks(text, source, quoted=False):
         first, table = slowly(block[: block.find("\n", 1 << 14) + 1 or None], line), None
-        found = schema.locate(first.header, columns, source)
-        fields = pa.schema(
-            (first.header[position], first.column(position).type) for position in found.values()
-        )
+        wanted = _wanted(first.header, schema, columns)
+        fields = pa.schema((first.header[position], first.column(position).type) for position in wanted)
         options = pyarrow.json.ParseOptions(explicit_schema=fields, unexpected_field_behavior="ignore")
         with suppress(pa.ArrowException):
             table = pyarrow.json.read_json(pa.BufferReader(block.encode()), parse_options=options)
         regular = table is not None and len(table) == block.count("\n") + (block[-1] != "\n")
-        yield (
-            _from_arrow(table, source, line, "line")
-            if regular and set(schema.required) <= set(found)
-            else slowly(block, line)
-        )
+        regular &= not _appears_later(block, first.header, schema)
+        yield _from_arrow(table, source, line, "line") if regular else slowly(block, line)
+
+
+def _appears_later(block: str, header: Sequence[str], schema: Schema) -> bool:
+    """Whether a field of ours that the first records lack is in later ones, as when costs began to be logged."""
+    lacking = [ours for ours in schema.by_words if ours not in {schema.named_by(name, {}) for name in header}]
+    names = [name for ours in lacking for name in (ours, *schema.names[ours])]
+    return bool(names) and pc.match_substring_regex(block, f'"({"|".join(names)})"\\s*:').as_py() is True

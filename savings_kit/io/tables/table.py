@@ -30,6 +30,7 @@ class Table:
     findings: Sequence[Finding] = ()  # about the file as a whole
     nested: Callable[[], list[int]] = list  # the positions of the columns that hold objects
     vet: Callable[[int], object] = int  # may refuse a column that is about to be used
+    from_folders: int = 0  # how many of the last columns come from the path, and so fill no empty row
 
     def values(self, position: int) -> list[Any]:
         """A column as it was given, with any nesting."""

@@ -1,0 +1,81 @@
+"""Checks that a holdout's arms are alike."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from savings_kit import checks, wording
+from savings_kit.holdout.figures import Estimator
+from savings_kit.holdout.totals import Arms, strata
+from savings_kit.results import Finding
+from savings_kit.stats import holdout as stats
+from savings_kit.stats.holdout import MINIMUM_ARM, SUSPICIOUS
+
+_MOST_NAMED = 5
+
+
+def about_arms(
+    estimator: Estimator, arms: Arms, tenants: Sequence[Arms], checked: int, misassigned: int
+) -> Iterator[Finding]:
+    if stats.ratio_p_value(arms.holdout.runs, arms.runs, estimator.fraction) < SUSPICIOUS:
+        yield Finding(
+            "sample_ratio_mismatch",
+            f"{wording.percent(arms.holdout.runs / arms.runs)} of the runs are held out, where the policy holds "
+            f"out {wording.level(estimator.fraction)}. That is beyond chance: runs may be lost or misassigned.",
+        )
+    if len(tenants) > 1 and (
+        stats.balance_p_value([(each.shaped.runs, each.holdout.runs) for each in tenants]) < SUSPICIOUS
+        or _mix_decides(arms, tenants, estimator.confidence)
+    ):
+        cure = (
+            "The robust method allows for that."
+            if estimator.method.compares_within_tenants
+            else 'That can read as a saving. Use method="robust".'
+        )
+        yield Finding(
+            "tenant_imbalance", f"The holdout's mix of tenants is not that of the shaped runs. {cure}"
+        )
+    if misassigned:
+        yield Finding(
+            "assignment_mismatch",
+            f"{misassigned:,} of the {checked:,} runs checked are not in the arm that the policy gives them. "
+            "Check the fraction and the salt; arms that were not drawn at random bias the estimate.",
+        )
+    if shortened := round(arms.holdout.shortened):
+        yield Finding(
+            "holdout_was_shaped",
+            f"The prompt was shortened in {wording.count(shortened, 'held-out run')}, so the "
+            "control is not clean. Bypass shaping for those runs.",
+        )
+
+
+def _mix_decides(arms: Arms, tenants: Sequence[Arms], confidence: float) -> bool:
+    """Whether the standard figure excludes zero, and most of it goes once tenants are taken apart."""
+    if arms.smaller < MINIMUM_ARM:
+        return False
+    whole = stats.STANDARD.estimate(
+        [(arms.shaped.outputs(), arms.holdout.outputs())], stats.boundary(confidence)
+    )
+    apart = sum(
+        holdout.output * shaped.runs / holdout.runs - shaped.output for shaped, holdout in strata(tenants)[0]
+    )
+    return whole.low * whole.high > 0 and apart / whole.value < 0.5
+
+
+def other_spellings(names: Iterable[str]) -> dict[str, list[str]]:
+    """For each tenant whose name another has too, but for its letter case: all those names."""
+    alike = defaultdict(list)
+    for name in sorted(names):
+        alike[name.strip().casefold()].append(name)
+    return {name: group for group in alike.values() if len(group) > 1 for name in group}
+
+
+def about_spellings(groups: Iterable[Sequence[str]]) -> list[Finding]:
+    named = list(dict.fromkeys(" and ".join(checks.listing([name]) for name in group) for group in groups))
+    if not named:
+        return []
+    more = f"; and {len(named) - _MOST_NAMED:,} more" if len(named) > _MOST_NAMED else ""
+    text = (
+        f"Some tenants' names differ only in letter case or spaces, and are counted apart: "
+        f"{'; '.join(named[:_MOST_NAMED])}{more}. If they are one tenant, spell them alike."
+    )
+    return [Finding("tenant_spellings", text)]

@@ -1,0 +1,157 @@
+"""From a source of usage records and the user's options to reports: the overall one, and each tenant's."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from datetime import date, timedelta
+from operator import attrgetter
+from typing import Any
+
+import pandas as pd
+
+from savings_kit import checks, rule_versions, schema
+from savings_kit.errors import ConfigurationError
+from savings_kit.holdout import costs, findings
+from savings_kit.holdout.figures import Estimator
+from savings_kit.holdout.records import HoldoutPolicy, ShapedRun
+from savings_kit.holdout.result import HoldoutReport, Levels, Period
+from savings_kit.holdout.tally import UsageCounting, misassigned
+from savings_kit.holdout.totals import Arms, pooled
+from savings_kit.io.costs.prices import refuse_other_currency
+from savings_kit.io.streamed import Reading
+from savings_kit.option_declaration import only, refuse_unknown, resolved
+from savings_kit.options import AccountOptions, TableOptions
+from savings_kit.results import Finding, accepting
+from savings_kit.stats import holdout as stats
+from savings_kit.streams import window
+from savings_kit.streams.engines import tally_all
+from savings_kit.streams.window import Window
+
+
+class Ledger:
+    def __init__(self, runs: Any, policy: HoldoutPolicy, options: AccountOptions) -> None:
+        refuse_unknown(AccountOptions, options)
+        if not isinstance(policy, HoldoutPolicy):
+            raise ConfigurationError("policy must be a HoldoutPolicy, such as HoldoutPolicy(fraction=0.05).")
+        self._options = given = resolved(AccountOptions, options)
+        method = _method(given)
+        self._counting = counting = UsageCounting(
+            Reading(schema.USAGE, only(TableOptions, given)),
+            policy,
+            Window.chosen(given),
+            None if given["tenant"] is None else unicodedata.normalize("NFC", str(given["tenant"])),
+            given["every"],
+            costs.chosen_prices(given),
+            needs_bins=method.contrast is stats.by_prompt_size,
+            checks_all=given["check_assignment"] == "all",
+        )
+        self._tally = tally = tally_all(_records_as_frame(runs), counting)
+        self._periods = tally.by_tenant()
+        self._tenants = {name: pooled(periods.values()) for name, periods in self._periods.items()}
+        if counting.tenant is not None and not self._tenants and not tally.outside_window:
+            raise ConfigurationError(
+                f"There is no run of the tenant {counting.tenant!r}."
+                f"{checks.suggestion(counting.tenant, sorted(tally.other_tenants)) or ' Check its name.'}"
+            )
+        self._estimator = Estimator(
+            policy.fraction, method, given["sequential"], given["confidence"], self._currency()
+        )
+        sample = tally.sampled()
+        self._misassigned = tally.misassigned + misassigned(sample, policy)
+        self._sampled = Counter(tenant for _, tenant, _ in sample)
+        self._spellings = findings.other_spellings({*self._tenants, *tally.other_tenants})
+        self._about_source, self._dates = tally.ordered_findings(), counting.window.as_text()
+
+    def _currency(self) -> str:
+        prices, stated = self._counting.prices, self._tally.currency() if self._tally.currencies else None
+        if prices is not None:
+            refuse_other_currency(prices, stated)
+        return stated or (prices and prices.currency) or "$"
+
+    def overall(self) -> HoldoutReport:
+        outside = window.left_out(self._tally.outside_window, "run")
+        return self._report(list(self._tenants), self._counting.tenant, outside)
+
+    def by_tenant(self) -> dict[str, HoldoutReport]:
+        return {name: self._report([name], name, []) for name in self._tenants}
+
+    def _report(self, names: Sequence[str], tenant: str | None, more: list[Finding]) -> HoldoutReport:
+        estimator, tenants = self._estimator, [self._tenants[name] for name in names]
+        arms = pooled(tenants)
+        return HoldoutReport(
+            **self._figures(arms, tenants),
+            findings=(*self._findings(names, arms, tenants), *more, *self._about_source),
+            sizing=estimator.sizing(arms, self._options["detect"]),
+            fraction=estimator.fraction,
+            method=estimator.method.name,
+            method_version=estimator.method.version,
+            sequential=estimator.sequential,
+            confidence=estimator.confidence,
+            tenant=tenant,
+            **self._dates,
+            every=self._counting.every,
+            _periods=self._trend(names) if self._counting.every else (),
+            _levels=Levels.of(arms),
+            _days=self._counting.window.or_else(self._tally.days),
+        )
+
+    def _figures(self, arms: Arms, tenants: Sequence[Arms]) -> dict[str, Any]:
+        """The fields that a report and a `Period` both have."""
+        estimator, prices = self._estimator, self._counting.prices
+        input, output, forgone = (
+            estimator.input(arms),
+            estimator.output(arms, tenants),
+            estimator.forgone(arms),
+        )
+        return {
+            "runs": arms.runs,
+            "shaped": arms.shaped.runs,
+            "holdout": arms.holdout.runs,
+            "input": input,
+            "output": output,
+            "forgone_input": forgone,
+            "money": prices and estimator.at_list_prices(input, output, forgone, costs.rates_of(prices)),
+            "bill": estimator.bill(arms, tenants),
+            "pass_rate": estimator.pass_rate(arms),
+        }
+
+    def _findings(self, names: Sequence[str], arms: Arms, tenants: Sequence[Arms]) -> Iterable[Finding]:
+        checked = arms.runs if self._counting.checks_all else sum(self._sampled[name] for name in names)
+        wrong = sum(self._misassigned[name] for name in names)
+        found = list(findings.about_arms(self._estimator, arms, tenants, checked, wrong))
+        if self._spellings:
+            found += findings.about_spellings(filter(None, map(self._spellings.get, names)))
+        return accepting(found, self._options["accept"] or ())
+
+    def _trend(self, names: Sequence[str]) -> tuple[Period, ...]:
+        by_day = defaultdict(list)
+        for name in names:
+            for day, arms in self._periods[name].items():
+                by_day[day].append(arms)
+        return tuple(
+            Period(date(1970, 1, 1) + timedelta(day), **self._figures(pooled(tenants), tenants))
+            for day, tenants in sorted(by_day.items())
+        )
+
+
+def _method(given: Mapping[str, Any]) -> stats.Method:
+    name, version = "robust" if given["sequential"] else given["method"], given["method_version"]
+    newest = stats.METHODS[name].version
+    if version is None:
+        version = 1 if rule_versions.is_first("robust") else newest
+    if (name, version) not in stats.VERSIONS:
+        raise ConfigurationError(f"The {name} method has no version {version}. Its newest is {newest}.")
+    return stats.VERSIONS[name, version]
+
+
+def _records_as_frame(runs: Any) -> Any:
+    """`ShapedRun`s become a DataFrame. Any other source is left as it is."""
+    if isinstance(runs, str | pd.DataFrame) or hasattr(runs, "to_delayed") or not isinstance(runs, Iterable):
+        return runs
+    records = list(runs)
+    if not records or not all(isinstance(record, ShapedRun) for record in records):
+        return records
+    names = [each.name for each in fields(ShapedRun)]
+    names = [name for name in names if any(getattr(record, name) is not None for record in records)]
+    return pd.DataFrame(map(attrgetter(*names), records), columns=names, dtype=object)

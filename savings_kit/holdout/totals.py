@@ -1,0 +1,93 @@
+"""What is known of a holdout's arms, once its records are summed."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from savings_kit.stats.arrays import Floats
+from savings_kit.stats.holdout import BINS, MINIMUM_ARM, Sample
+
+BIN_COLUMNS = ("bin", "runs", "output", "cost")
+_LEAST_COST_SPREAD = (
+    1e-6  # of the mean: far above the rounding in sums of costs, and far below any real spread
+)
+
+
+class Totals(NamedTuple):
+    """One arm's. Those of tokens are exact, so every way of reading gives the same figures."""
+
+    runs: int = 0
+    input: int = 0  # before shaping
+    saved: int = 0
+    saved_squares: int = 0
+    shortened: float = 0  # runs with any input saved
+    output: int = 0
+    output_squares: int = 0
+    without_cost: float = 0  # runs
+    cost: float = 0
+    cost_squares: float = 0
+    graded: float = 0  # runs
+    passes: float = 0
+    cache_read: float = 0
+    cache_known_input: float = 0  # as sent, in the runs whose cache reads are known
+    bins: tuple[Floats, ...] = ()  # pieces of a table with the `BIN_COLUMNS`, where the method needs them
+
+    def outputs(self) -> Sample:
+        return Sample(self.runs, self.output, self.output_squares, 1.0, self._by_bin("output"))
+
+    def costs(self) -> Sample:
+        least_variance = (_LEAST_COST_SPREAD * self.cost / self.runs) ** 2
+        return Sample(self.runs, self.cost, self.cost_squares, least_variance, self._by_bin("cost"))
+
+    def savings(self) -> Sample:
+        return Sample(self.runs, self.saved, self.saved_squares)
+
+    def _by_bin(self, name: str) -> tuple[Floats, Floats] | None:
+        if not self.bins:
+            return None
+        table = np.concatenate(self.bins)
+        place = table[:, 0].astype(np.intp)
+        runs, total = (
+            np.asarray(np.bincount(place, table[:, BIN_COLUMNS.index(each)], BINS), float)
+            for each in ("runs", name)
+        )
+        return runs, total
+
+
+SUMS = Totals._fields[:-1]
+
+
+class Arms(NamedTuple):
+    shaped: Totals = Totals()
+    holdout: Totals = Totals()
+
+    @property
+    def runs(self) -> int:
+        return self.shaped.runs + self.holdout.runs
+
+    @property
+    def smaller(self) -> int:
+        return min(self.shaped.runs, self.holdout.runs)
+
+
+def pooled(every: Iterable[Arms]) -> Arms:
+    if len(every := list(every)) == 1:
+        return every[0]
+    return Arms(*map(_pooled_arm, zip(Arms(), *every, strict=True)))
+
+
+def _pooled_arm(parts: Iterable[Totals]) -> Totals:
+    *sums, bins = zip(*parts, strict=True)
+    return Totals._make([*map(sum, sums), tuple(chain.from_iterable(bins))])
+
+
+def strata(tenants: Iterable[Arms]) -> tuple[list[Arms], int]:
+    """Each large tenant, and the small ones together; and the shaped runs for which that leaves no control."""
+    large: list[Arms] = []
+    small: list[Arms] = []
+    for arms in tenants:
+        (large if arms.smaller >= MINIMUM_ARM else small).append(arms)
+    rest = pooled(small) if small else Arms()
+    return ([*large, rest], 0) if rest.smaller >= 2 else (large, rest.shaped.runs)

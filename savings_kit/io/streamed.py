@@ -1,0 +1,136 @@
+"""What usage records and traffic share: they are read a chunk at a time, and no content is kept, or ever quoted."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from savings_kit import checks, progress
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.io import folders
+from savings_kit.io.formats import stated
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.tables import by_words, times
+from savings_kit.io.tables.cells import Cells, blanks
+from savings_kit.io.tables.chunks import ROWS, chunks
+from savings_kit.io.tables.table import Table, from_frame
+from savings_kit.options import TableOptions
+from savings_kit.results import SIMULATED, Finding
+from savings_kit.schema import Columns, Schema
+
+Source = pd.DataFrame | list[Path]
+_FEW_TIMES = (
+    2000  # different ones in a chunk. Spelled dates are slow to read, so more are read only when needed
+)
+
+
+class RecordCells(Cells):
+    """One chunk, which has every required column that the user has not said to be absent."""
+
+    def __init__(self, table: Table, schema: Schema, columns: Columns, decimal: str | None) -> None:
+        super().__init__(table, schema, columns, decimal)
+        self._schema = schema
+        by_words.take_by_words(self, [name for name in schema.by_words if name not in columns])
+
+    def require(self, names: Iterable[str], advice: str = "") -> None:
+        if missing := [name for name in names if name not in self]:
+            raise InputError(f"{self._schema.missing(missing, self.table.header, self.table.source)}{advice}")
+
+    def place(self, row: int) -> str:
+        run = self.text("run_id")[row].as_py() if "run_id" in self else None
+        return super().place(row) + (f" (run {run!r})" if run and re.fullmatch(r"\S{1,100}", run) else "")
+
+    def quoted(self, name: str, row: int) -> str:
+        """A prompt that slipped into the wrong column must not reach a log."""
+        shown = super().quoted(name, row)
+        return shown if re.fullmatch(r"the blank|'([-+\d., ]{1,25}|[a-zA-Z]{1,12})'", shown) else "the value"
+
+    def filled_text(self, name: str) -> pa.Array:
+        values = self.text(name)
+        if values.null_count:
+            self.refuse(name, blanks(values), f"gives this run no {name}. Fill it in.")
+        return values
+
+    def names(self, name: str) -> pa.DictionaryArray:
+        """A column of few values, none of them blank. A name stands twice where it was spelled in two ways."""
+        names, index = self.distinct(name)
+        is_blank = np.array([not name for name in names], bool)
+        self.refuse(name, is_blank[index], f"gives this run no {name}. Fill it in.")
+        return pa.DictionaryArray.from_arrays(index, pa.array(names, pa.large_string()), safe=False)
+
+    def times(self) -> pd.DatetimeIndex:
+        self.require(["time"])
+        found = times.read_times(self, "time")
+        self.refuse("time", np.asarray(found.isna()), "leaves this run in no date window. Fill it in.")
+        return found
+
+    def times_if_at_hand(self) -> pd.DatetimeIndex | None:
+        """For naming the days of a report, where no figure depends on them. It never refuses."""
+        if "time" not in self:
+            return None
+        if (found := times.regular_times(self.array("time"))) is not None:
+            return found
+        with suppress(InputError, pa.ArrowException):
+            if len(self.array("time").unique()) <= _FEW_TIMES:
+                return times.read_times(self, "time")
+        return None
+
+    def findings(self) -> list[Finding]:
+        found = [*self.table.findings, *Provenance.in_columns(self).findings]
+        if stated.is_simulated(stated.from_lines(self.table.preamble, self.table.source)):
+            found.append(SIMULATED)
+        return found
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Which kind of record to read, and how."""
+
+    schema: Schema
+    options: TableOptions
+
+    @property
+    def columns(self) -> Columns:
+        return self.options.get("columns") or {}
+
+    def tables(self, source: Source, label: str = "the DataFrame") -> Iterator[Table]:
+        if isinstance(source, pd.DataFrame):
+            findings = Provenance.of(source).findings
+            for start in range(0, len(source), ROWS):
+                yield replace(from_frame(source.iloc[start : start + ROWS], label), findings=findings)
+            return
+        size = sum(path.stat().st_size for path in source if path.is_file())
+        with progress.bar(f"Reading {self.schema.what}", size, "B") as bar:
+            for path in source:
+                yield from chunks(path, self.schema, self.columns, self.options.get("sheet"), bar.update)
+
+    def cells(self, table: Table) -> RecordCells:
+        return RecordCells(table, self.schema, self.columns, self.options.get("decimal"))
+
+
+def open_source(source: Any) -> tuple[Source, str]:
+    """A DataFrame, files or dictionaries; and what a message calls those that are in memory."""
+    if isinstance(source, pd.DataFrame):
+        return source, "the DataFrame"
+    if not isinstance(source, str | os.PathLike | Iterable):
+        raise ConfigurationError(f"Give records, a DataFrame or a path, not {type(source).__name__}.")
+    items = [source] if isinstance(source, str | os.PathLike) else list(source)
+    if paths := folders.paths_of(items):
+        folders.refuse_same_file(paths, or_copy=False)
+        return paths, ""
+    if not all(isinstance(item, dict) for item in items):
+        raise ConfigurationError("A list must hold only records of one kind, or only paths.")
+    return pd.DataFrame(items), "the list"
+
+
+def counted_twice(run: str, first: str, second: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"A run is counted twice: {first} and {second} both have the run_id {checks.listing([run])}. Remove one."
+    )

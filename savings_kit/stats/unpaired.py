@@ -1,0 +1,123 @@
+"""Intervals for arms that got different requests. Every array may have leading batch axes.
+
+The unit is what was assigned to an arm: a request, or a cluster of requests. Each unit has three totals, and an arm is
+known by their sums and the sums of their products, which merge by adding.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from savings_kit.stats.arrays import Floats, Interval
+from savings_kit.stats.holdout import boundary
+from savings_kit.stats.proportions import newcombe, wilson
+
+REQUESTS, COST, PASSES = range(3)
+_LEAST_ERROR = 1e-8  # relative: above the rounding in the sums, so that equal costs never differ
+_LARGEST_LOG = 50
+
+
+class Moments(NamedTuple):
+    """One arm's."""
+
+    units: int
+    sums: Floats  # (..., 3)
+    products: Floats  # (..., 3, 3)
+
+    @classmethod
+    def of(cls, totals: Floats) -> "Moments":
+        """From each unit's totals, in the shape (..., units, 3)."""
+        return cls(totals.shape[-2], totals.sum(axis=-2), totals.swapaxes(-1, -2) @ totals)
+
+    def ratio(self, top: int, bottom: int) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self.sums[..., bottom] > 0, self.sums[..., top] / self.sums[..., bottom], np.nan)
+
+    def relative_variance(self, top: int, bottom: int) -> Floats:
+        """Of e = top / mean(top) - bottom / mean(bottom) over the units. It is 0 where either sum is."""
+        over, under, products = self.sums[..., top], self.sums[..., bottom], self.products
+        with np.errstate(divide="ignore", invalid="ignore"):
+            squares = (
+                products[..., top, top] / over**2
+                - 2 * products[..., top, bottom] / (over * under)
+                + products[..., bottom, bottom] / under**2
+            )
+        variance = np.maximum(squares, 0) * self.units**2 / max(self.units - 1, 1)
+        return np.where(over * under > 0, variance, 0.0)
+
+
+class Changes(NamedTuple):
+    baseline: Interval
+    variant: Interval
+    change: Interval
+    relative: Interval | None = None
+
+
+def quantile(confidence: float, units: int, *, sequential: bool) -> float:
+    """How many standard errors an interval spans, given the smaller arm's `units`: Student's, for one look."""
+    tail = ndtr(-boundary(confidence, units if sequential else None))
+    return -float(stdtrit(max(units - 1, 1), tail))
+
+
+def cost_changes(baseline: Moments, variant: Moments, per: int, reach: float) -> Changes:
+    """Of the cost `per` `PASSES` or `REQUESTS`, on the log scale.
+
+    A small arm of skewed costs understates its own variance, most of all when its mean is low. So the interval is
+    the wider of the one with each arm's own variance and the one with their pooled variance.
+    """
+    arms = baseline, variant
+    variances = [arm.relative_variance(COST, per) for arm in arms]
+    freedom = [max(arm.units - 1, 1) for arm in arms]
+    pooled = np.average(variances, axis=0, weights=freedom)
+    own = [variance / arm.units for variance, arm in zip(variances, arms, strict=True)]
+    shared = [pooled / arm.units for arm in arms]
+    is_own = own[0] + own[1] >= shared[0] + shared[1]
+    errors = [
+        np.maximum(np.sqrt(np.where(is_own, *pair)), _LEAST_ERROR) for pair in zip(own, shared, strict=True)
+    ]
+    before, after = (
+        _around(arm.ratio(COST, per), reach * error) for arm, error in zip(arms, errors, strict=True)
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = _around(
+            np.where(before.value > 0, after.value / before.value, np.nan), reach * np.hypot(*errors)
+        )
+    return Changes(before, after, newcombe(after, before), Interval(*(part - 1 for part in ratio)))
+
+
+def _around(value: Floats, log_reach: Floats) -> Interval:
+    factor = np.exp(np.minimum(log_reach, _LARGEST_LOG))
+    return Interval(value, value / factor, value * factor)
+
+
+def pass_rate_changes(
+    baseline: Moments, variant: Moments, confidence: float, *, sequential: bool, clustered: bool
+) -> Changes:
+    """Newcombe's interval. With clusters, its envelope with a t interval on them.
+
+    That t interval is too narrow where a few clusters hold all the failures. So each arm's Wilson interval also counts
+    only as many requests as would give its variance if they were unrelated (Kish's effective size).
+    """
+    arms, units = (baseline, variant), min(baseline.units, variant.units)
+    level = min(2 * float(ndtr(boundary(confidence, units if sequential else None))) - 1, 1 - 1e-12)
+    rates = [arm.ratio(PASSES, REQUESTS) for arm in arms]
+    sizes = [arm.sums[..., REQUESTS] for arm in arms]
+    variances = [
+        rate**2 * arm.relative_variance(PASSES, REQUESTS) / arm.units
+        for rate, arm in zip(rates, arms, strict=True)
+    ]
+    if clustered:
+        sizes = list(map(_effective_size, sizes, rates, variances))
+    before, after = (wilson(rate * size, size, level) for rate, size in zip(rates, sizes, strict=True))
+    change = newcombe(after, before)
+    if clustered:
+        reach = quantile(confidence, units, sequential=sequential) * np.sqrt(variances[0] + variances[1])
+        change = change.widened(np.maximum(change.value - reach, -1), np.minimum(change.value + reach, 1))
+    return Changes(before, after, change)
+
+
+def _effective_size(requests: Floats, rate: Floats, variance: Floats) -> Floats:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        is_smaller = (variance * requests > rate * (1 - rate)) & (rate > 0) & (rate < 1)
+        return np.where(is_smaller, rate * (1 - rate) / variance, requests)

@@ -1,0 +1,163 @@
+"""Tally all of a source's chunks: on this machine's threads, or on a Dask cluster."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from savings_kit.errors import ConfigurationError
+from savings_kit.io import streamed
+from savings_kit.io.streamed import Reading, RecordCells
+from savings_kit.io.tables.table import Table
+from savings_kit.results import Finding
+from savings_kit.stats.arrays import Ints
+from savings_kit.streams import repeats
+from savings_kit.streams.sums import GroupSums
+from savings_kit.streams.window import Window
+
+_THREADS = min(4, os.cpu_count() or 1)
+_SUSPECTS_AT_ONCE = 1000
+_MERGED_AT_ONCE = 16
+
+
+@dataclass
+class Tally:
+    """What is kept of some records. An analysis may add fields, and then extends `add`."""
+
+    sums: GroupSums = field(default_factory=GroupSums)
+    currencies: set[str] = field(default_factory=set)
+    findings: set[Finding] = field(default_factory=set)
+    days: Window = field(default_factory=Window)  # that the records which count span
+    outside_window: int = 0
+
+    def add(self, other: Self) -> None:
+        self.sums.add(other.sums)
+        self.currencies |= other.currencies
+        self.findings |= other.findings
+        self.days = self.days.joined(other.days)
+        self.outside_window += other.outside_window
+
+    def currency(self) -> str:
+        if len(self.currencies) > 1:
+            raise ConfigurationError(
+                f"The costs are in {' and '.join(sorted(self.currencies))}. Convert them to one currency."
+            )
+        return next(iter(self.currencies), "$")
+
+    def ordered_findings(self) -> list[Finding]:
+        return sorted(self.findings, key=lambda found: found.text)
+
+
+SomeTally = TypeVar("SomeTally", bound=Tally)
+
+
+class Counting(Protocol[SomeTally]):
+    """What an analysis counts. It is sent to Dask's workers, so it must be picklable."""
+
+    @property
+    def reading(self) -> Reading: ...
+
+    def empty(self) -> SomeTally: ...
+
+    def tally(self, cells: RecordCells, so_far: SomeTally) -> tuple[SomeTally, Ints]:
+        """A chunk's totals, and the sorted hashes of all its IDs. `so_far` may still be growing."""
+
+
+def tally_all(source: Any, counting: Counting[SomeTally]) -> SomeTally:
+    if hasattr(source, "to_delayed"):
+        return _on_cluster(source, counting)
+    reading = counting.reading
+    opened, label = streamed.open_source(source)
+    total, hashes = _on_threads(reading.tables(opened, label), counting)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        by_range = list(pool.map(repeats.repeated, zip(*map(repeats.hash_ranges, hashes), strict=True)))
+    for suspects in _batches(by_range):
+        repeats.refuse_twice(_sightings(reading.tables(opened, label), reading, suspects))
+    return total
+
+
+def _on_threads(tables: Iterator[Table], counting: Counting[SomeTally]) -> tuple[SomeTally, list[Ints]]:
+    """Chunks are taken in order, so the first bad row is the one that is named."""
+    total, hashes = counting.empty(), []
+    waiting: deque[Future[tuple[SomeTally, Ints]]] = deque()
+
+    def take() -> None:
+        part, sorted_hashes = waiting.popleft().result()
+        total.add(part)
+        hashes.append(sorted_hashes)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for table in tables:
+            waiting.append(pool.submit(_tally_table, table, counting, total))
+            if len(waiting) > _THREADS:
+                take()
+        while waiting:
+            take()
+    return total, hashes
+
+
+def _tally_table(table: Table, counting: Counting[SomeTally], so_far: SomeTally) -> tuple[SomeTally, Ints]:
+    return counting.tally(counting.reading.cells(table), so_far)
+
+
+def _sightings(tables: Iterable[Table], reading: Reading, suspects: Ints) -> list[repeats.Sighting]:
+    return [seen for table in tables for seen in repeats.sightings(reading.cells(table), suspects)]
+
+
+def _batches(by_range: Iterable[Ints]) -> Iterator[Ints]:
+    suspects = np.concatenate([repeats.NO_HASHES, *by_range])
+    for start in range(0, len(suspects), _SUSPECTS_AT_ONCE):
+        yield suspects[start : start + _SUSPECTS_AT_ONCE]
+
+
+def _on_cluster(frame: Any, counting: Counting[SomeTally]) -> SomeTally:
+    """Tasks are pure, so Dask can redo those of a lost worker. Only totals and suspects reach the client."""
+    import dask
+
+    partitions = list(enumerate(frame.to_delayed()))
+    tally = dask.delayed(_tally_partition, nout=1 + repeats.RANGES)
+    parts = [tally(each, number, counting) for number, each in partitions]
+    totals = [part[0] for part in parts]
+    while len(totals) > 1:
+        totals = [
+            dask.delayed(_merged)(totals[at : at + _MERGED_AT_ONCE], counting)
+            for at in range(0, len(totals), _MERGED_AT_ONCE)
+        ]
+    by_range = [
+        dask.delayed(repeats.repeated)([part[1 + at] for part in parts]) for at in range(repeats.RANGES)
+    ]
+    total, *repeated = dask.compute(totals[0], *by_range)
+    search = dask.delayed(_search_partition)
+    for suspects in _batches(repeated):
+        found = dask.compute(*(search(each, number, counting, suspects) for number, each in partitions))
+        repeats.refuse_twice(seen for part in found for seen in part)
+    return _merged([total], counting)
+
+
+def _tables(frame: pd.DataFrame, number: int, reading: Reading) -> Iterator[Table]:
+    return reading.tables(frame, f"the Dask DataFrame, partition {number}")
+
+
+def _tally_partition(frame: pd.DataFrame, number: int, counting: Counting[SomeTally]) -> tuple[Any, ...]:
+    tables = _tables(frame, number, counting.reading)
+    parts = [_tally_table(table, counting, counting.empty()) for table in tables]
+    hashes = np.sort(np.concatenate([repeats.NO_HASHES, *(hashes for _, hashes in parts)]))
+    return _merged([total for total, _ in parts], counting), *repeats.hash_ranges(hashes)
+
+
+def _search_partition(
+    frame: pd.DataFrame, number: int, counting: Counting[SomeTally], suspects: Ints
+) -> list[repeats.Sighting]:
+    return _sightings(_tables(frame, number, counting.reading), counting.reading, suspects)
+
+
+def _merged(parts: list[SomeTally], counting: Counting[SomeTally]) -> SomeTally:
+    total = counting.empty()
+    for part in parts:
+        total.add(part)
+    return total

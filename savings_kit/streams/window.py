@@ -1,0 +1,72 @@
+"""The dates that records are counted in, and those that they turn out to span."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import wording
+from savings_kit.errors import ConfigurationError
+from savings_kit.io.tables.times import moment
+from savings_kit.results import Finding
+from savings_kit.stats.arrays import Flags, Ints
+
+
+@dataclass(frozen=True)
+class Window:
+    """From `since`, and before `until`. An end that is None is open, or unknown."""
+
+    since: pd.Timestamp | None = None
+    until: pd.Timestamp | None = None
+
+    @classmethod
+    def chosen(cls, given: Mapping[str, Any]) -> "Window":
+        since, until = (None if given[end] is None else moment(end, given[end]) for end in ("since", "until"))
+        if since and until and since >= until:
+            raise ConfigurationError(
+                f"since ({since:%Y-%m-%d %H:%M}) must be before until ({until:%Y-%m-%d %H:%M})."
+            )
+        return cls(since, until)
+
+    @classmethod
+    def days_of(cls, times: pd.DatetimeIndex | None) -> "Window":
+        """The whole days from the first of these times to the last."""
+        if times is None or times.isna().all():
+            return cls()
+        return cls(times.min().floor("D"), times.max().floor("D") + pd.Timedelta(days=1))
+
+    def __bool__(self) -> bool:
+        return bool(self.since or self.until)
+
+    def holds(self, times: pd.DatetimeIndex) -> Flags:
+        inside = np.ones(len(times), bool)
+        if self.since:
+            inside &= times >= self.since
+        if self.until:
+            inside &= times < self.until
+        return inside
+
+    def joined(self, other: "Window") -> "Window":
+        starts, ends = filter(None, [self.since, other.since]), filter(None, [self.until, other.until])
+        return Window(min(starts, default=None), max(ends, default=None))
+
+    def or_else(self, other: "Window") -> "Window":
+        """With an end that it lacks taken from `other`."""
+        return Window(self.since or other.since, self.until or other.until)
+
+    def as_text(self) -> dict[str, Any]:
+        return {end: time.isoformat() if time else None for end, time in vars(self).items()}
+
+
+def left_out(runs: int, noun: str) -> list[Finding]:
+    text = f"Left out, as outside the date window: {wording.count(runs, noun)}."
+    return [Finding("outside_window", text)] if runs else []
+
+
+def period_starts(times: pd.DatetimeIndex, every: str) -> Ints:
+    """The first day of each time's day, week or month in UTC, counted from 1970. A week begins on Monday."""
+    unit = "datetime64[M]" if every == "month" else "datetime64[D]"
+    days: Ints = times.tz_localize(None).to_numpy().astype(unit).astype("datetime64[D]").astype(np.int64)
+    return days - (days + 3) % 7 if every == "week" else days  # 1970 began on a Thursday

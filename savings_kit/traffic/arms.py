@@ -1,0 +1,108 @@
+"""The two arms of a test, from the tally of all requests; and the checks on how they were made up."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from savings_kit import checks, wording
+from savings_kit.comparison.doubts import MOST_FREE
+from savings_kit.comparison.settings import choose_arms
+from savings_kit.errors import InputError
+from savings_kit.results import Finding
+from savings_kit.stats.holdout import SUSPICIOUS, ratio_p_value
+from savings_kit.stats.unpaired import Moments
+from savings_kit.traffic.tally import TrafficTally
+
+_NEARLY_EVEN = 0.045  # from a half. A split of 45 to 55 may be meant; one closer than that hardly is
+
+
+class ArmTotals(NamedTuple):
+    name: str
+    requests: int
+    without_cost: float
+    cost: float
+    cost_squares: float
+    passes: float
+    cost_of_passes: float
+    free_passes: float
+    clusters: pa.Table | None
+
+    def moments(self) -> Moments:
+        if self.clusters is not None:
+            columns = [self.clusters[name].to_numpy() for name in ("requests", "cost", "passes")]
+            return Moments.of(np.column_stack(columns))
+        sums = [self.requests, self.cost, self.passes]
+        products = [
+            sums,
+            [self.cost, self.cost_squares, self.cost_of_passes],
+            [self.passes, self.cost_of_passes, self.passes],
+        ]
+        return Moments(self.requests, np.array(sums, float), np.array(products, float))
+
+
+def two_arms(tally: TrafficTally, options: Mapping[str, Any]) -> tuple[list[ArmTotals], list[Finding]]:
+    """The baseline and the variant, and a finding on any other arm."""
+    arms = {}
+    for name, *sums in tally.sums.rows(ArmTotals._fields[:-1]):
+        clusters = tally.clusters[name].table() if name in tally.clusters else None
+        arms[name] = ArmTotals._make([name, *sums, clusters])
+    if not arms:
+        why = (
+            f"All {tally.outside_window:,} are outside the date window."
+            if tally.outside_window
+            else "Check the source."
+        )
+        raise InputError(f"There are no requests to compare. {why}")
+    chosen = choose_arms(pd.DataFrame({"arm": list(arms)}), options["baseline"], options["variant"])
+    others = [arm for name, arm in arms.items() if name not in chosen]
+    text = (
+        f"Left out, as in neither arm: {wording.count(sum(arm.requests for arm in others), 'request')} of "
+        f"{checks.listing(arm.name for arm in others)}."
+    )
+    return [arms[name] for name in chosen], [Finding("other_arms", text)] if others else []
+
+
+def findings(arms: Sequence[ArmTotals], cluster: str | None, fraction: float | None) -> Iterator[Finding]:
+    first, second = arms
+    counts, noun = (first.requests, second.requests), "requests"
+    if first.clusters is not None and second.clusters is not None:
+        shared = pc.is_in(first.clusters["name"], second.clusters["name"].combine_chunks()).to_numpy().sum()
+        if shared:
+            yield Finding(
+                "clusters_in_both_arms",
+                f"{shared:,} of the {len(first.clusters) + len(second.clusters) - shared:,} values of {cluster} have "
+                "requests in both arms. If each was meant to stay in one arm, some were assigned wrongly.",
+            )
+        if 2 * shared < min(len(first.clusters), len(second.clusters)):
+            counts, noun = (len(first.clusters), len(second.clusters)), f"values of {cluster}"
+    yield from _split(second.name, counts[1], sum(counts), noun, fraction)
+    if any(arm.cost for arm in arms) and any(arm.free_passes > MOST_FREE * arm.passes for arm in arms):
+        shares = " and ".join(f"{arm.free_passes:,.0f} of {arm.passes:,.0f} in {arm.name}" for arm in arms)
+        yield Finding(
+            "zero_cost_passes",
+            f"Some successful requests cost exactly 0, where others cost something: {shares}. If that is a missing "
+            "price, it makes that version look cheaper than it is.",
+        )
+
+
+def _split(variant: str, got: int, among: int, noun: str, fraction: float | None) -> Iterator[Finding]:
+    seen = f"{wording.percent(got / among)} of the {noun} went to {variant}"
+    say = "Give the share that was meant with fraction= or --fraction."
+    if ratio_p_value(got, among, fraction or 0.5) >= SUSPICIOUS:
+        return
+    lost = "That is beyond chance: records may be lost, or wrongly assigned."
+    if fraction is not None:
+        yield Finding(
+            "sample_ratio_mismatch", f"{seen}, where {wording.level(fraction)} were meant to. {lost}"
+        )
+    elif abs(got / among - 0.5) < _NEARLY_EVEN:
+        yield Finding("sample_ratio_mismatch", f"{seen}, where half were probably meant to. {lost} {say}")
+    else:
+        yield Finding(
+            "split_not_checked",
+            f"{seen}. If another share was meant, records may be lost, and the figures wrong. {say}",
+        )

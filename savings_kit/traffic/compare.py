@@ -1,0 +1,93 @@
+"""Compare two versions on live traffic."""
+
+from typing import Any, Unpack
+
+from savings_kit import schema, wording
+from savings_kit.io.streamed import Reading
+from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.options import TableOptions, TrafficOptions
+from savings_kit.results import Finding, accepting
+from savings_kit.streams import window
+from savings_kit.streams.engines import tally_all
+from savings_kit.streams.window import Window
+from savings_kit.traffic import arms
+from savings_kit.traffic.judging import Judged
+from savings_kit.traffic.result import TrafficComparison
+from savings_kit.traffic.tally import TrafficCounting
+
+METHOD, METHOD_VERSION = "unpaired", 1
+
+
+@lists_options
+def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> TrafficComparison:
+    """Say whether a variant costs less for each success, in an A/B test whose arms got different requests.
+
+    `compare` needs both arms to have run the same cases. Here each request, or each cluster of requests such as a
+    user's, went to one arm at random. Each arm needs 30 of them.
+
+    Args:
+        requests: One record for each request, with its `arm`, its `cost` and whether it `passed`. A `request_id` is
+            checked for repeats, and a `time` serves date windows. Give a DataFrame, a Dask DataFrame or a list of
+            dictionaries; or files, folders and patterns, which are read a piece at a time.
+        **options: Those of `TrafficOptions`.
+
+    Returns:
+        A `TrafficComparison`, whose `verdict`, `change` and `gate` are those of a `Comparison`.
+
+    Raises:
+        InputError: A file cannot be read, a column or a value is missing, or there are no requests.
+        ConfigurationError: An option is not valid, it is not clear which arms to compare, or a request is counted
+            twice.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> requests = sk.example("traffic")  # simulated
+        >>> result = sk.compare_traffic(requests, baseline="current", variant="routed", cluster="user_id")
+        >>> result.verdict.reason, round(result.change.relative_cost_per_success.value, 2)
+        ('measured_saving', -0.29)
+    """
+    refuse_unknown(TrafficOptions, options)
+    given = resolved(TrafficOptions, options)
+    table_options = only(TableOptions, given)
+    columns = {"cluster": None, **table_options.get("columns", {})}
+    if given["cluster"] is not None:
+        columns["cluster"] = str(given["cluster"])
+    reading, cluster = Reading(schema.TRAFFIC, table_options | {"columns": columns}), columns["cluster"]
+    dates = Window.chosen(given)
+    tally = tally_all(requests, TrafficCounting(reading, dates, is_graded=not given["ungraded"]))
+    totals, about_others = arms.two_arms(tally, given)
+    judged = Judged(totals, given)
+    findings = [
+        *arms.findings(totals, cluster, given["fraction"]),
+        *(
+            Finding(
+                "missing_cost",
+                f"{arm.name} has {wording.count(round(arm.without_cost), 'request')} with no cost.",
+            )
+            for arm in totals
+            if arm.without_cost
+        ),
+        *about_others,
+        *window.left_out(tally.outside_window, "request"),
+        *tally.ordered_findings(),
+    ]
+    baseline, variant = judged.arms()
+    return TrafficComparison(
+        verdict=judged.verdict(),
+        baseline=baseline,
+        variant=variant,
+        change=judged.change(),
+        cluster=cluster,
+        clusters=judged.units if cluster else None,
+        findings=accepting(findings, given["accept"] or ()),
+        grading="none" if given["ungraded"] else "pass",
+        currency=tally.currency(),
+        method=METHOD,
+        method_version=METHOD_VERSION,
+        **{name: given[name] for name in ("margin", "confidence", "sequential", "fraction")},
+        **dates.as_text(),
+        _measures=judged.measures,
+        _answers=judged.answers,
+        _goal=(given["goal"], given["cost_margin"]),
+        _days=dates.or_else(tally.days),
+    )

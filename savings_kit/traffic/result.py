@@ -1,0 +1,102 @@
+"""The result of an A/B test on live traffic. Its attributes mirror its JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from savings_kit.comparison.result import Arm, Change, Measures, Verdict
+from savings_kit.option_declaration import only, resolved
+from savings_kit.options import GateOptions
+from savings_kit.results import NOT_IN_JSON, Finding, Result, Tone, doubts_among
+from savings_kit.stats.gate import Answers
+from savings_kit.streams.window import Window
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False)
+class TrafficComparison(Result):
+    """A baseline against a variant that got different requests, as `compare_traffic` returns it.
+
+    Attributes:
+        verdict: The answer, by the rule of `compare`. "too_few_cases" here means that an arm has under 30 clusters,
+            or requests. `runs_needed` is a rough number of requests, in both arms together, that would settle it.
+        baseline, variant: Each arm's figures, in which a run is a request. Tokens and quartiles are undefined.
+        change: The differences between them, with intervals. Tokens, scores and times are undefined.
+        cluster: The column by which requests were assigned, or None if each was assigned by itself.
+        clusters: How many clusters the baseline and the variant have, or None.
+        findings: What else a reader should know. docs/findings.md lists the codes.
+        grading: "pass", or "none" for requests with no grade. Cost per request then decides.
+        currency: The sign that amounts are printed with.
+        method, method_version: Which rule gave the figures.
+        margin, confidence, sequential, fraction, since, until: The options, as they were resolved.
+    """
+
+    _FORMAT = ("savings-kit/traffic", 1)
+
+    verdict: Verdict
+    baseline: Arm
+    variant: Arm
+    change: Change
+    cluster: str | None
+    clusters: tuple[int, int] | None
+    findings: tuple[Finding, ...]
+    grading: str
+    currency: str
+    method: str
+    method_version: int
+    margin: float
+    confidence: float
+    sequential: bool
+    fraction: float | None
+    since: str | None
+    until: str | None
+    _measures: Measures = field(compare=False, metadata=NOT_IN_JSON)
+    _answers: Answers = field(compare=False, metadata=NOT_IN_JSON)
+    _goal: tuple[str, float] = field(compare=False, metadata=NOT_IN_JSON)  # and its cost margin
+    _days: Window = field(compare=False, metadata=NOT_IN_JSON)
+
+    @property
+    def doubts(self) -> tuple[Finding, ...]:
+        """The findings that could make the answer wrong, less those that `accept` names."""
+        return doubts_among(self.findings)
+
+    def gate(
+        self, *, goal: Literal["saving", "no_worse"] | None = None, cost_margin: float | None = None
+    ) -> Tone:
+        """Whether the change meets a goal, as `Comparison.gate` says it.
+
+        Args:
+            goal: "saving" or "no_worse". Default: the goal that `compare_traffic` was given, or else "saving".
+            cost_margin: The largest rise in cost that counts as no worse. Default: as given there, or else 0.05.
+
+        Returns:
+            "yes", "no" or "open".
+        """
+        given = only(GateOptions, {"goal": goal, "cost_margin": cost_margin})
+        chosen = resolved(GateOptions, {"goal": self._goal[0], "cost_margin": self._goal[1]} | given)
+        if self._answers.is_no(**chosen):
+            return "no"
+        return "yes" if self._is_met(**chosen) and not self.doubts else "open"
+
+    def _is_met(self, goal: str, cost_margin: float) -> bool:
+        return bool(self._answers.is_yes(goal, cost_margin))
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Figure | Axes":
+        """Plot the changes in cost and in the pass rate, with their intervals and the margin.
+
+        Args:
+            ax: The matplotlib axes to draw on. Without it, a new figure is made.
+
+        Returns:
+            The new figure, or `ax` if you gave one.
+        """
+        return self._plot(None, ax)
+
+    def _answer(self) -> Tone:
+        return self.gate()
+
+    def _window(self) -> Mapping[str, str | None]:
+        return self._days.as_text()

@@ -1,0 +1,139 @@
+"""The heading and the labelled lines with which a holdout's report opens."""
+
+from collections.abc import Callable
+from functools import partial
+
+from savings_kit import wording
+from savings_kit.holdout.result import Figure, HoldoutReport, MoneyFigure
+from savings_kit.views import parts
+from savings_kit.views.document import Answer
+
+
+def answer(report: HoldoutReport) -> Answer:
+    lines = {
+        "Bill": _bill(report),
+        "Money": _at_list_prices(report),
+        "Quality": _quality(report),
+        "Input": _tokens(report.input, "input"),
+        "Output": _tokens(report.output, "output"),
+        "Runs": _runs(report),
+        "Next": _next(report),
+    }
+    whose = f"Tenant {report.tenant}: " if report.tenant else ""
+    return parts.answer(whose + _heading(report), "", report._answer(), report.findings, lines=lines)
+
+
+def _heading(report: HoldoutReport) -> str:
+    answer, days = report._on_cost(), parts.in_days(report._days)
+    if not report.runs:
+        return f"No runs were counted{days}"
+    if answer == "yes" and report._hides_a_lost_cache:
+        answer, titles = "open", ("", "")
+        unproven = f"No saving is proven{days}: shaping saved tokens, but less came from the cache"
+    elif report.bill:
+        amount = wording.rough_money(abs(report.bill.amount or 0), report.bill.currency)
+        titles = f"Shaping saved {amount}{days}", f"Shaping cost {amount} more{days}"
+        unproven = f"No saving on the bill is proven{days}"
+    elif report.money:
+        amount = wording.rough_money(abs(report.money.total.amount or 0), report.money.total.currency)
+        estimate = f"{days}, by an estimate at list prices"
+        titles = f"Shaping saved about {amount}{estimate}", f"Shaping cost about {amount} more{estimate}"
+        unproven = f"No saving at list prices is proven{days}"
+    else:
+        amount = wording.rough_count(abs((report.input.tokens or 0) + (report.output.tokens or 0)))
+        titles = (
+            f"Shaping saved about {amount} tokens{days}",
+            f"Shaping used about {amount} more tokens{days}",
+        )
+        unproven = f"No saving in tokens is proven{days}, once output is counted"
+    title = {"yes": titles[0], "no": titles[1], "open": unproven}[answer]
+    if report._is_worse:
+        return f"{title}, {'but' if answer == 'yes' else 'and'} fewer runs succeeded"
+    return title
+
+
+def _saved(figure: MoneyFigure, how: str) -> str:
+    write = partial(wording.rough_money, currency=figure.currency)
+    assert figure.amount is not None
+    span = "" if figure.low is None or figure.high is None else f"{_span(figure.low, figure.high, write)}; "
+    left_out = f" That {figure.reason}." if figure.reason and span else ""
+    return f"{write(abs(figure.amount))} {'lost' if figure.amount < 0 else 'saved'} ({span}{how}).{left_out}"
+
+
+def _span(low: float, high: float, write: Callable[[float], str]) -> str:
+    if low * high > 0:
+        return " to ".join(map(write, sorted((abs(low), abs(high)))))
+    return f"from {write(abs(low))} lost to {write(high)} saved"
+
+
+def _bill(report: HoldoutReport) -> str:
+    if report.bill is None:
+        return f"Unknown. {_cache(report)}" if _cache(report) else ""
+    if report.bill.amount is None:
+        return f"Unknown: {report.bill.reason}. {_cache(report)}".strip()
+    how = f"estimated from {wording.count(report.holdout, 'held-out run')}"
+    return f"{_saved(report.bill, how)} {_cache(report)}".strip()
+
+
+def _cache(report: HoldoutReport) -> str:
+    if (shares := report._levels.cache_shares) is None or not report._levels.cache_change:
+        return ""
+    change = "Less" if shares[0] < shares[1] else "More"
+    return f"{change} of the input came from the cache: {shares[0]:.0%}, against {shares[1]:.0%}."
+
+
+def _at_list_prices(report: HoldoutReport) -> str:
+    if report.money is None or report.bill is not None:
+        return ""
+    if report.money.total.amount is None:
+        return "Unknown, until the output can be estimated."
+    saved = _saved(report.money.total, "an estimate at list prices")
+    return f"{saved} It is no bill, and can have the wrong sign if shaping spoils the cache."
+
+
+def _quality(report: HoldoutReport) -> str:
+    levels, change = report._levels, report.pass_rate
+    if levels.pass_rates is None or change is None or change.low is None or change.high is None:
+        return "Not measured." if report.bill or report.money else ""
+    text = "{} succeeded, against {}".format(*map(wording.percent, levels.pass_rates))
+    if levels.graded < report.runs:
+        text += f", of the {levels.graded:,} runs that have a grade"
+    most, least = (wording.percent(-end, unit="") for end in (change.low, change.high))
+    if report._is_worse:
+        return f"Worse. {text}: a fall of {least} to {most} points."
+    return (
+        f"{text}. A fall of more than {most} points is ruled out." if change.low < 0 else f"No worse. {text}."
+    )
+
+
+def _tokens(figure: Figure, kind: str) -> str:
+    if figure.tokens is None:
+        return f"Unknown, with insufficient runs: {figure.reason}."
+    if figure.reason and figure.low is None:
+        return f"Unknown: {figure.reason}."
+    how, amount = str(figure.basis), wording.tokens(abs(figure.tokens))
+    if figure.low is not None and figure.high is not None:
+        how = f"{_span(figure.low, figure.high, wording.rough_count)}; {how}"
+        amount = wording.rough_count(abs(figure.tokens))
+    text = f"{amount} tokens {'lost' if figure.tokens < 0 else 'saved'} ({how})"
+    text += "." if figure.share is None else f": {wording.percent(abs(figure.share))} of all {kind}."
+    return f"{text} That {figure.reason}." if figure.reason else text
+
+
+def _runs(report: HoldoutReport) -> str:
+    return f"{report.shaped:,} shaped and {report.holdout:,} held out{parts.dates(report._days)}."
+
+
+def _next(report: HoldoutReport) -> str:
+    if report.doubts:
+        return parts.CLEAR_THE_DOUBT
+    if report.bill is None:
+        or_prices = ", or give the cache's prices" if report._levels.cache_shares else ""
+        return f"To learn what the bill did, record each run's cost{or_prices}."
+    if (report.bill.reason or "").endswith("no cost"):
+        return "Fill in the missing costs, or give the cache counts and prices."
+    if report._on_cost() == "open":
+        return "Wait for more runs, or hold out a larger share." if report.fraction else "Hold out some runs."
+    if report._on_cost() == "yes" and report._is_worse:
+        return "Keep shaping only if you can accept that fall in quality."
+    return ""

@@ -1,0 +1,139 @@
+"""An A/B test on live traffic as a document."""
+
+from functools import partial
+
+from savings_kit import wording
+from savings_kit.stats.holdout import MINIMUM_ARM
+from savings_kit.traffic.result import TrafficComparison
+from savings_kit.views import first_screen, parts
+from savings_kit.views.document import Bullets, Cell, Document, Grid, Paragraph, Section
+
+_METHOD = (
+    "Cost per success is all that a version spent, failed requests included, over its successes. The versions got "
+    "different requests, so the intervals allow for the luck of which {unit} went to which. They also allow for "
+    "skewed costs in a small arm."
+)
+_LIMITS = Bullets(
+    [
+        "That the change caused the difference, unless the traffic was split at random and both versions ran at the "
+        "same time.",
+        "That the variant has no rare, very dear request that these records happened to miss.",
+        "That it holds on other days, or for other kinds of traffic.",
+    ]
+)
+
+
+def describe(result: TrafficComparison) -> Document:
+    lines = {"Traffic": _traffic(result), "Next": _next(result)}
+    if result._answers.has_enough_cases:
+        about = {
+            "Cost": first_screen.cost(result),
+            "Quality": _quality(result),
+            "Goal": first_screen.goal(result),
+        }
+        lines = about | lines
+    answer = parts.answer(_heading(result), "", result.gate(), result.findings, lines=lines)
+    footnote = (
+        f"Ranges are {wording.level(result.confidence)} intervals, by the {result.method} method "
+        f"(version {result.method_version}). {parts.SEQUENTIAL if result.sequential else ''}"
+    )
+    method = _METHOD.format(unit=result.cluster or "request")
+    return Document(
+        [
+            Section("verdict", "", [answer]),
+            parts.findings_section(result.findings),
+            Section("figures", "The figures", [_figures(result)]),
+            Section("statement", "The verdict, to quote", [Paragraph(result.verdict.text)], brief=False),
+            Section("method", "Method", [Paragraph(method)], brief=False),
+            Section("limits", "What this does not prove", [_LIMITS], brief=False),
+            Section("footnote", "", [Paragraph(footnote.strip(), quiet=True)]),
+        ]
+    )
+
+
+def _requests(result: TrafficComparison) -> str:
+    return wording.count(result.baseline.runs + result.variant.runs, "request")
+
+
+def _units(result: TrafficComparison) -> str:
+    return f"values of {result.cluster}" if result.cluster else "requests"
+
+
+def _heading(result: TrafficComparison) -> str:
+    if not result._answers.has_enough_cases:
+        return f"Too little traffic to tell: each version needs {MINIMUM_ARM} {_units(result)}"
+    return first_screen.judged_heading(result, f"in an A/B test of {_requests(result)}")
+
+
+def _quality(result: TrafficComparison) -> str:
+    if result.grading == "none":
+        return "Not measured. These requests have no grade."
+    before, after = (wording.percent(arm.pass_rate.value) for arm in (result.baseline, result.variant))
+    return first_screen.quality_words(
+        result.verdict.quality,
+        f"{after} succeeded, against {before}",
+        result.change.pass_rate,
+        result.margin,
+        _requests(result),
+    )
+
+
+def _traffic(result: TrafficComparison) -> str:
+    before, after = result.baseline, result.variant
+    text = (
+        f"{wording.count(after.runs, 'request')} went to {first_screen.short(after.name)} and {before.runs:,} to "
+        f"{first_screen.short(before.name)}{parts.dates(result._days)}."
+    )
+    if result.clusters:
+        text += (
+            f" They were split by {result.cluster}: {result.clusters[1]:,} against {result.clusters[0]:,}."
+        )
+    return text
+
+
+def _next(result: TrafficComparison) -> str:
+    verdict = result.verdict
+    if result.gate() != "open":
+        return ""
+    if result.doubts:
+        return parts.CLEAR_THE_DOUBT
+    if verdict.reason == "too_few_cases":
+        return "Let the test run on."
+    if verdict.reason == "no_successes":
+        return "Find out why no request succeeded."
+    if verdict.cost == "unknown":
+        return "Fill in the missing costs."
+    if verdict.quality == "worse":
+        return "Take the change only if you can accept that fall in quality."
+    if verdict.quality == "not_measured" and verdict.cost == "lower":
+        return "Grade the requests, to see whether the cheaper answers are as good."
+    if verdict.runs_needed is None:
+        return "More traffic is unlikely to settle it: the result lies too near the line, or beyond it."
+    more = f", if the added ones come from new {_units(result)}" if result.cluster else ""
+    rough = float(f"{verdict.runs_needed:.2g}")
+    return f"If these differences hold, about {rough:,.0f} requests in all would settle it{more}."
+
+
+def _figures(result: TrafficComparison) -> Grid:
+    arms, money = (result.baseline, result.variant), partial(wording.money, currency=result.currency)
+    missing = "unknown" if any(arm.total_cost is None for arm in arms) else "undefined"
+    rows: list[list[str | Cell]] = [
+        [
+            "Cost per request",
+            *("unknown" if arm.total_cost is None else money(arm.total_cost / arm.runs) for arm in arms),
+            parts.with_interval(result.change.relative_cost_per_run, parts.signed_percent, missing),
+        ]
+    ]
+    if result.grading == "pass":
+        per_success: list[str | Cell] = [
+            "Cost per success",
+            *(parts.with_interval(arm.cost_per_success, money, missing) for arm in arms),
+            parts.with_interval(result.change.relative_cost_per_success, parts.signed_percent, missing),
+        ]
+        pass_rate: list[str | Cell] = [
+            "Pass rate",
+            *(parts.with_interval(arm.pass_rate, wording.percent) for arm in arms),
+            parts.with_interval(result.change.pass_rate, partial(wording.points, margin=result.margin)),
+        ]
+        rows = [per_success, *rows, pass_rate]
+    return Grid(["", *(arm.name for arm in arms), "Change"], rows)

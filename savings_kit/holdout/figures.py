@@ -44,7 +44,7 @@ class Estimator:
 
     def bill(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
         """Costs are skewed, so they get the robust envelope under any method."""
-        unknown = round(arms.shaped.without_cost + arms.holdout.without_cost)
+        unknown = arms.shaped.without_cost + arms.holdout.without_cost
         if unknown == arms.runs:
             return None
         if unknown:

@@ -40,7 +40,7 @@ def about_arms(
             f"{misassigned:,} of the {checked:,} runs checked are not in the arm that the policy gives them. "
             "Check the fraction and the salt; arms that were not drawn at random bias the estimate.",
         )
-    if shortened := round(arms.holdout.shortened):
+    if shortened := arms.holdout.shortened:
         yield Finding(
             "holdout_was_shaped",
             f"The prompt was shortened in {wording.count(shortened, 'held-out run')}, so the "

@@ -36,8 +36,11 @@ class Ledger:
             raise ConfigurationError("policy must be a HoldoutPolicy, such as HoldoutPolicy(fraction=0.05).")
         self._options = given = resolved(AccountOptions, options)
         method = _method(given)
+        reading = only(TableOptions, given)
+        if given["prices"] is None:  # nothing else needs the column, and reading it takes time
+            reading["columns"] = {"cache_write_tokens": None, **reading.get("columns", {})}
         self._counting = counting = UsageCounting(
-            Reading(schema.USAGE, only(TableOptions, given)),
+            Reading(schema.USAGE, reading),
             policy,
             Window.chosen(given),
             None if given["tenant"] is None else unicodedata.normalize("NFC", str(given["tenant"])),

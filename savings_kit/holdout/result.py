@@ -187,7 +187,7 @@ class Levels:
                 shaped.cache_read / shaped.cache_known_input,
                 holdout.cache_read / holdout.cache_known_input,
             )
-        return cls(pass_rates, cache_shares, round(shaped.graded + holdout.graded))
+        return cls(pass_rates, cache_shares, shaped.graded + holdout.graded)
 
 
 @dataclass(frozen=True)

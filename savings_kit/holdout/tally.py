@@ -39,8 +39,10 @@ class UsageTally(Tally):
     def add(self, other: Self) -> None:
         super().add(other)
         self.bins.add(other.bins)
-        if samples := [each for each in (self.sample, other.sample) if each is not None]:
-            self.sample = _lowest(pa.concat_tables(samples))
+        if other.sample:
+            self.sample = _lowest(
+                pa.concat_tables([self.sample, other.sample]) if self.sample else other.sample
+            )
         self.misassigned += other.misassigned
         self.other_tenants |= other.other_tenants
 
@@ -121,7 +123,7 @@ class UsageCounting:
         return result, ordered
 
     def _sum(self, data: pa.Table, keys: dict[str, Any], result: UsageTally) -> None:
-        tenants = data["tenant"].combine_chunks()
+        (tenants,) = data["tenant"].chunks
         values = {name: data[name].to_numpy() for name in data.column_names[2:]}
         keys = {"period": np.zeros(1, int), **keys, "held": values["held"]}
         groups = Groups(tenants, **keys)
@@ -136,37 +138,32 @@ class UsageCounting:
 
 def _token_sums(groups: Groups, values: dict[str, Any]) -> dict[str, Any]:
     before, after, output = (values[name] for name in usage.COUNTS)
-    sums = {"runs": groups.rows, "input": groups.exact_sum(before), "output": groups.exact_sum(output)}
+    sums = {"runs": groups.rows, "input": groups.sum(before), "output": groups.sum(output)}
     work = np.square(output)  # one array for all steps: fresh memory costs more than the sums do
     sums["output_squares"] = groups.exact_sum(work)
-    sums["saved"] = groups.exact_sum(np.subtract(before, after, out=work))
+    sums["saved"] = groups.sum(np.subtract(before, after, out=work))
     sums["saved_squares"] = groups.exact_sum(np.square(work, out=work))
-    sums["shortened"] = groups.exact_sum(np.sign(work, out=work))
+    sums["shortened"] = groups.sum(np.sign(work, out=work))
     return sums
 
 
 def _optional_sums(groups: Groups, values: dict[str, Any]) -> dict[str, Any]:
-    def known(name: str) -> tuple[Floats, Floats]:
-        """The values with 0 for a blank, and how many in each group are not blank."""
+    def known(name: str) -> tuple[Floats, Ints]:
+        """The values with 0 for a blank, and how many in each group are blank."""
         is_blank = np.isnan(values[name])
-        if not is_blank.any():
-            return values[name], groups.rows.astype(float)
-        return np.where(is_blank, 0, values[name]), groups.sum(~is_blank)
+        return np.where(is_blank, 0, values[name]) if is_blank.any() else values[name], groups.count(is_blank)
 
-    sums = {"without_cost": groups.rows.astype(float)}
+    sums = {"without_cost": groups.rows}
     if "cost" in values:
-        cost, runs = known("cost")
-        sums = {
-            "without_cost": groups.rows - runs,
-            "cost": groups.sum(cost),
-            "cost_squares": groups.sum(cost**2),
-        }
+        cost, sums["without_cost"] = known("cost")
+        sums |= {"cost": groups.sum(cost), "cost_squares": groups.sum(cost**2)}
     if "passed" in values:
-        passed, runs = known("passed")
-        sums |= {"graded": runs, "passes": groups.sum(passed)}
+        passed, blanks = known("passed")
+        sums |= {"graded": groups.rows - blanks, "passes": groups.sum(passed)}
     if "cache_read_tokens" in values:
-        reads, _ = known("cache_read_tokens")
-        sent = np.where(np.isnan(values["cache_read_tokens"]), 0.0, values["input_tokens_after"])
+        reads, blanks = known("cache_read_tokens")
+        sent = values["input_tokens_after"]
+        sent = np.where(np.isnan(values["cache_read_tokens"]), 0, sent) if blanks.any() else sent
         sums |= {"cache_read": groups.sum(reads), "cache_known_input": groups.sum(sent)}
     return sums
 

@@ -22,16 +22,16 @@ class Totals(NamedTuple):
     input: int = 0  # before shaping
     saved: int = 0
     saved_squares: int = 0
-    shortened: float = 0  # runs with any input saved
+    shortened: int = 0  # runs with any input saved
     output: int = 0
     output_squares: int = 0
-    without_cost: float = 0  # runs
+    without_cost: int = 0  # runs
     cost: float = 0
     cost_squares: float = 0
-    graded: float = 0  # runs
+    graded: int = 0  # runs
     passes: float = 0
     cache_read: float = 0
-    cache_known_input: float = 0  # as sent, in the runs whose cache reads are known
+    cache_known_input: int = 0  # as sent, in the runs whose cache reads are known
     bins: tuple[Floats, ...] = ()  # pieces of a table with the `BIN_COLUMNS`, where the method needs them
 
     def outputs(self) -> Sample:

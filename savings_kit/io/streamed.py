@@ -62,7 +62,8 @@ class RecordCells(Cells):
         """A column of few values, none of them blank. A name stands twice where it was spelled in two ways."""
         names, index = self.distinct(name)
         is_blank = np.array([not name for name in names], bool)
-        self.refuse(name, is_blank[index], f"gives this run no {name}. Fill it in.")
+        if is_blank.any():
+            self.refuse(name, is_blank[index], f"gives this run no {name}. Fill it in.")
         return pa.DictionaryArray.from_arrays(index, pa.array(names, pa.large_string()), safe=False)
 
     def times(self) -> pd.DatetimeIndex:

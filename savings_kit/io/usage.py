@@ -86,6 +86,11 @@ def _optional(cells: RecordCells, name: str) -> Floats:
 
 
 def _counts(cells: RecordCells, name: str) -> Ints:
+    given = cells.array(name)
+    if given.type == pa.int64() and len(given) and not given.null_count:
+        whole: Ints = given.to_numpy()
+        if whole.min() >= 0 and whole.max() <= schema.MAX_RUN_TOKENS:  # the usual case, which needs no copy
+            return whole
     values = cells.counts(name, ConfigurationError)
     if not values.max(initial=0) <= schema.MAX_RUN_TOKENS:
         cells.refuse(name, np.isnan(values), "is no count. Fill it in: an unknown count is not zero.")

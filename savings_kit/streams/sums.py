@@ -2,15 +2,22 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from savings_kit.stats.arrays import Flags, Floats, Ints
 
-_EXACT = pa.decimal128(38)
-_WAITING_ROWS = 200_000  # that may stand unmerged, beyond as many as are merged
+_HIGH = " / 2**32"  # ends the name of the column that holds the upper part of an exact sum
+_WAITING_ROWS = 500_000  # that may stand unmerged, beyond as many as are merged
+
+
+class ExactSums(NamedTuple):
+    """high * 2**32 + low. Apart, the two can go on being added without overflow."""
+
+    high: Ints
+    low: Ints
 
 
 class Groups:
@@ -37,23 +44,34 @@ class Groups:
         self._keys |= {key: values + least for key, values, least in zip(numbers, rest, lowest, strict=True)}
         self.rows: Ints = rows[self._used]
 
-    def sum(self, values: Floats | Flags) -> Floats:
-        return np.asarray(np.bincount(self._index, values, self._size)[self._used], float)
-
-    def exact_sum(self, values: Ints) -> pa.Array:
-        """Of values that are not negative."""
-        if int(values.max()) * len(values) < 2**63:
-            return pa.array(self._whole_sum(values)).cast(_EXACT)
-        halves = self._whole_sum(values >> 32).tolist(), self._whole_sum(values & 0xFFFFFFFF).tolist()
-        return pa.array([(high << 32) + low for high, low in zip(*halves, strict=True)], _EXACT)
-
-    def _whole_sum(self, values: Ints) -> Ints:
-        sums = np.zeros(self._size, np.int64)
+    def sum(self, values: Floats | Ints) -> Any:
+        """In the type of the values."""
+        sums = np.zeros(self._size, values.dtype)
         np.add.at(sums, self._index, values)
         return sums[self._used]
 
+    def count(self, flags: Flags) -> Ints:
+        return np.bincount(self._index[flags], minlength=self._size)[self._used]
+
+    def exact_sum(self, values: Ints) -> ExactSums:
+        """Of values that are not negative."""
+        if int(values.max()) * len(values) < 2**63:
+            return ExactSums(*divmod(self.sum(values), 2**32))
+        carried, low = divmod(self.sum(values & 0xFFFFFFFF), 2**32)
+        return ExactSums(self.sum(values >> 32) + carried, low)
+
     def with_sums(self, sums: Mapping[str, Any]) -> "GroupSums":
-        return GroupSums(list(self._keys), pa.table({**self._keys, **sums}))
+        return GroupSums(list(self._keys), self.table(sums))
+
+    def table(self, sums: Mapping[str, Any]) -> pa.Table:
+        columns = dict(self._keys)
+        for name, values in sums.items():
+            columns |= (
+                {name: values.low, name + _HIGH: values.high}
+                if isinstance(values, ExactSums)
+                else {name: values}
+            )
+        return pa.table(columns)
 
 
 class GroupSums:
@@ -73,9 +91,10 @@ class GroupSums:
 
     def _merge(self) -> None:
         table = pa.concat_tables(self._parts, promote_options="default")
-        sums = [name for name in table.column_names if name not in self._keys]
-        merged = table.group_by(self._keys, use_threads=False).aggregate([(name, "sum") for name in sums])
-        self._parts = [merged.rename_columns([name.removesuffix("_sum") for name in merged.column_names])]
+        columns = {name: table[name].fill_null(0).to_numpy() for name in table.column_names[1:]}
+        keys = {key: columns.pop(key) for key in self._keys[1:]}
+        groups = Groups(table["name"].combine_chunks().dictionary_encode(), **keys)
+        self._parts = [groups.table({name: groups.sum(values) for name, values in columns.items()})]
 
     def table(self) -> pa.Table:
         """In no particular order."""
@@ -93,6 +112,7 @@ class GroupSums:
 def _values(table: pa.Table, name: str) -> list[Any]:
     if name not in table.column_names:
         return [0] * len(table)
-    if table[name].type == _EXACT:
-        return list(map(int, table[name].cast(pa.string()).to_pylist()))
-    return [0 if value is None else value for value in table[name].to_pylist()]
+    values: list[Any] = table[name].to_numpy().tolist()
+    if name + _HIGH in table.column_names:
+        return [(high << 32) + low for high, low in zip(_values(table, name + _HIGH), values, strict=True)]
+    return values

@@ -13,6 +13,8 @@ from savings_kit.io.tables.times import moment
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags, Ints
 
+_A_DAY = 86_400_000_000  # microseconds
+
 
 @dataclass(frozen=True)
 class Window:
@@ -33,9 +35,13 @@ class Window:
     @classmethod
     def days_of(cls, times: pd.DatetimeIndex | None) -> "Window":
         """The whole days from the first of these times to the last."""
-        if times is None or times.isna().all():
+        known = (
+            np.empty(0, int) if times is None else times.dropna().to_numpy("datetime64[us]").view(np.int64)
+        )
+        if not len(known):
             return cls()
-        return cls(times.min().floor("D"), times.max().floor("D") + pd.Timedelta(days=1))
+        days = known.min() // _A_DAY, known.max() // _A_DAY + 1
+        return cls(*(pd.Timestamp(day * _A_DAY, unit="us", tz="UTC") for day in days))
 
     def __bool__(self) -> bool:
         return bool(self.since or self.until)

@@ -23,7 +23,7 @@ _NEARLY_EVEN = 0.045  # from a half. A split of 45 to 55 may be meant; one close
 class ArmTotals(NamedTuple):
     name: str
     requests: int
-    without_cost: float
+    without_cost: int
     cost: float
     cost_squares: float
     passes: float

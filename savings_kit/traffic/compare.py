@@ -62,7 +62,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         *(
             Finding(
                 "missing_cost",
-                f"{arm.name} has {wording.count(round(arm.without_cost), 'request')} with no cost.",
+                f"{arm.name} has {wording.count(arm.without_cost, 'request')} with no cost.",
             )
             for arm in totals
             if arm.without_cost

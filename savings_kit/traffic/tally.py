@@ -73,7 +73,7 @@ class TrafficCounting:
         result.sums = groups.with_sums(
             {
                 "requests": groups.rows,
-                "without_cost": groups.sum(np.isnan(cost)),
+                "without_cost": groups.count(np.isnan(cost)),
                 "cost": groups.sum(known),
                 "cost_squares": groups.sum(known**2),
                 "passes": groups.sum(passed),

@@ -142,21 +142,23 @@ class Cells:
             coded = array.dictionary_encode()
             composed = [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()]
             array = pa.array(composed, pa.large_string()).take(coded.indices)
-        empty = pc.equal(pc.binary_length(array), 0)
-        return (pc.if_else(empty, None, array) if empty.true_count else array).cast(pa.large_string())
+        lengths = pc.binary_length(array)
+        if pc.min(lengths).as_py() == 0:
+            array = pc.if_else(pc.equal(lengths, 0), None, array)
+        return array.cast(pa.large_string())
 
     def words(self, name: str, meanings: Mapping[str, int], problem: str) -> Ints:
         """Each cell's meaning, in any letter case, or `BLANK`."""
         if self.is_boolean(name) and {"true", "false"} <= meanings.keys():
-            return np.asarray(
-                pc.if_else(self._arrays[name], meanings["true"], meanings["false"]).fill_null(BLANK)
-            )
+            flags = self._arrays[name]
+            meant = np.where(np.asarray(flags.fill_null(False)), meanings["true"], meanings["false"])
+            return np.where(blanks(flags), BLANK, meant) if flags.null_count else meant
         distinct, index = self.distinct(name)
         words = [numbers.tidy(word) for word in distinct]
         codes = np.array(
             [meanings.get(word, BLANK if word in numbers.UNKNOWN_WORDS else -2) for word in words]
         )
-        found: Ints = codes[index]
+        found: Ints = codes.take(index)
         self.refuse(name, found < BLANK, problem)
         return found
 
@@ -305,12 +307,16 @@ class Cells:
         """A column's different texts, and each row's place among them."""
         if is_coded_text(coded := self._arrays[name]):
             words = self._tidied(coded.dictionary).fill_null("").to_pylist()
+            if not coded.null_count:
+                return words, coded.indices.to_numpy().astype(np.intp)
             return [*words, ""], coded.indices.cast(pa.int64()).fill_null(len(words)).to_numpy()
         encoded = self.text(name).dictionary_encode(null_encoding="encode")
         return encoded.dictionary.fill_null("").to_pylist(), encoded.indices.to_numpy()
 
     def _filled_rows(self) -> Ints:
         rows = np.arange(len(self.table.labels))
+        if any(pa.types.is_primitive(each.type) and not each.null_count for each in self._arrays.values()):
+            return rows
         first = min(self.positions.values(), default=0)
         empty = rows
         width = len(self.table.header) - self.table.from_folders

@@ -121,10 +121,16 @@ def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterat
         path, read_dictionary=coded, pre_buffer=False, buffer_size=1 << 20
     ) as file:
         start = 1
-        for batch in file.iter_batches(ROWS, columns=known, use_threads=False):
+        for batch in _batches(file, known):
             yield _from_arrow(batch, str(path), start, "row")
             start += len(batch)
             tick(path.stat().st_size * len(batch) // file.metadata.num_rows)
+
+
+def _batches(file: pyarrow.parquet.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """A batch with a dictionary ends with its row group. Reading each group by itself leaves no small pieces."""
+    for group in range(file.num_row_groups):
+        yield from file.iter_batches(ROWS, [group], columns, use_threads=False)
 
 
 def _from_arrow(data: pa.Table | pa.RecordBatch, source: str, start: int, unit: str) -> Table:

@@ -45,7 +45,7 @@ def regular_times(array: pa.Array) -> pd.DatetimeIndex | None:
 
 def _in_utc(array: pa.Array) -> pd.DatetimeIndex:
     instants = array.cast(pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False)
-    return pd.DatetimeIndex(instants, tz="UTC", copy=False)
+    return pd.DatetimeIndex(instants.view(np.int64), dtype="datetime64[us, UTC]", copy=False)
 
 
 def _epoch_seconds(counts: Floats) -> tuple[Floats, Flags]:

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint notebooks
+.PHONY: demo test lint notebooks docs
 
 demo: $(VENV)/installed
 	$(BIN)/savings-kit demo -o demo-report
@@ -17,6 +17,9 @@ lint: $(VENV)/installed-dev
 
 notebooks: $(VENV)/installed
 	$(BIN)/python -m savings_kit.reports.notebook_cells
+
+docs: $(VENV)/installed
+	$(BIN)/python docs/write_api.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

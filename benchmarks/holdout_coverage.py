@@ -47,7 +47,7 @@ def read_trace(folder: Path, name: str) -> pd.DataFrame:
 
 def totals(requests: np.ndarray) -> Totals:
     place, output, cost = requests
-    bins = [np.bincount(place.astype(int), each, BINS) for each in (None, output, cost)]
+    bins = [np.bincount(place.astype(int), each, BINS).astype(int) for each in (None, output)]
     return Totals(
         runs=len(output),
         output=int(output.sum()),
@@ -111,7 +111,7 @@ def _rows(trials: int):
         cap = [coverage([World(trace, capped)], held, trials) for held in sizes]
         yield [f"Covers a cap on long outputs, {name}", *(shares(each["covers"]) for each in cap)]
         yield ["Understates that saving", *(shares(each["understates"]) for each in cap)]
-        for label, hits in (("kept", CACHED), ("lost", LOST_CACHE)):
+        for label, hits in (("kept", CACHED), ("down to half", LOST_CACHE), ("all lost", 0)):
             bills = (coverage([World(trace, hits=hits)], held, trials, "bill") for held in sizes)
             yield [f"Covers the bill, cache {label}, {name}", *(shares(each["covers"]) for each in bills)]
         for figure, world in (

@@ -33,7 +33,7 @@ def clusters(rng: np.random.Generator, costs: np.ndarray, count: int) -> Moments
 
 
 def _is_cheaper(baseline: Moments, variant: Moments, *, sequential: bool = False) -> np.ndarray:
-    reach = unpaired.quantile(CONFIDENCE, min(baseline.units, variant.units), sequential=sequential)
+    reach = unpaired.quantile(baseline, variant, CONFIDENCE, sequential=sequential)
     return unpaired.cost_changes(baseline, variant, PASSES, reach).relative.high < 0
 
 

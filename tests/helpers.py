@@ -112,3 +112,13 @@ def contents(folder):
 def at_most(rate, trials):
     """A simulated error rate's bound, with room for three standard errors."""
     return rate + 3 * (rate * (1 - rate) / trials) ** 0.5
+
+
+WRITERS = {
+    "u.csv": lambda table, path: table.to_csv(path, index=False),
+    "u.csv.gz": lambda table, path: table.to_csv(path, index=False, sep=";", encoding="utf-8-sig"),
+    "u.tsv": lambda table, path: table.to_csv(path, index=False, sep="\t", encoding="utf-16"),
+    "u.jsonl": lambda table, path: table.to_json(path, orient="records", lines=True),
+    "u.jsonl.gz": lambda table, path: table.to_json(path, orient="records", lines=True),
+    "u.parquet": lambda table, path: table.to_parquet(path, index=False),
+}

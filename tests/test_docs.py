@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -49,7 +50,10 @@ def test_links_and_flags_exist(page):
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", text)):
         path = PAGES[page].parent / target if target else PAGES[page]
         assert path.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in re.sub("[:,]", "", path.read_text().lower())
+        heading = anchor.removesuffix("-1").replace(
+            "-", " "
+        )  # the number marks a second heading of that name
+        assert not anchor or f"# {heading}\n" in re.sub("[:,]", "", path.read_text().lower())
     commands = [main.commands["report"].commands.values(), main.commands.values()]
     flags = {flag for group in commands for command in group for each in command.params for flag in each.opts}
     assert (
@@ -61,3 +65,9 @@ def test_links_and_flags_exist(page):
 def test_the_reference_lists_every_name_and_command():
     listed = set(re.findall(r"`(\w+)", PAGES["reference"].read_text()))
     assert {*sk.__all__, *main.commands} <= listed
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    assert PAGES["api"].read_text() == runpy.run_path(str(ROOT / "docs" / "write_api.py"))["page"](), (
+        "run make docs"
+    )

@@ -39,7 +39,7 @@ def account(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOption
         >>> report.input.tokens, report.input.basis
         (1389012, 'measured')
         >>> round(report.output.tokens), report.output.basis
-        (128039, 'estimated')
+        (124109, 'estimated')
     """
     return Ledger(runs, policy, options).overall()
 

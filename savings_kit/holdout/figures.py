@@ -43,7 +43,7 @@ class Estimator:
         return Figure(value, Basis.ESTIMATED, low, high, reason, self.confidence, share)
 
     def bill(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
-        """Costs are skewed, so they get the robust envelope under any method."""
+        """The method only says whether tenants are taken apart. Bins would make the interval cover too seldom."""
         unknown = arms.shaped.without_cost + arms.holdout.without_cost
         if unknown == arms.runs:
             return None
@@ -52,7 +52,7 @@ class Estimator:
         elif self.fraction == 0 or arms.smaller < MINIMUM_ARM:
             reason = _too_few(arms) if self.fraction else NO_CONTROL
         else:
-            method = self.method._replace(interval=stats.robust)
+            method = self.method._replace(contrast=stats.as_observed, interval=stats.for_costs)
             (value, low, high), left_out = self._saved(method, Totals.costs, arms, tenants)
             return MoneyFigure(value, Basis.ESTIMATED, low, high, left_out, self.confidence, self.currency)
         return MoneyFigure(None, Basis.INSUFFICIENT, reason=reason, currency=self.currency)

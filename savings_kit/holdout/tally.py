@@ -65,7 +65,7 @@ class UsageTally(Tally):
             found[tenant][period] = Arms(shaped, totals) if held else Arms(totals)
         return dict(found)
 
-    def _bin_tables(self) -> Sequence[tuple[Floats, ...]]:
+    def _bin_tables(self) -> Sequence[tuple[Ints, ...]]:
         """One for each row of `sums`, in their order."""
         table = self.bins.table()
         coded = table["name"].combine_chunks().dictionary_encode()
@@ -130,9 +130,8 @@ class UsageCounting:
         result.sums = groups.with_sums(_token_sums(groups, values) | _optional_sums(groups, values))
         if self.needs_bins:
             groups = Groups(tenants, **keys, bin=bin_of(values["input_tokens_before"]))
-            cost = groups.sum(np.nan_to_num(values["cost"])) if "cost" in values else 0.0 * groups.rows
             result.bins = groups.with_sums(
-                {"runs": groups.rows, "output": groups.sum(values["output_tokens"]), "cost": cost}
+                {"runs": groups.rows, "output": groups.sum(values["output_tokens"])}
             )
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from savings_kit.stats.arrays import Floats
+from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.holdout import BINS, MINIMUM_ARM, Sample
 
-BIN_COLUMNS = ("bin", "runs", "output", "cost")
+BIN_COLUMNS = ("bin", "runs", "output")
 _LEAST_COST_SPREAD = (
     1e-6  # of the mean: far above the rounding in sums of costs, and far below any real spread
 )
@@ -32,28 +32,24 @@ class Totals(NamedTuple):
     passes: float = 0
     cache_read: float = 0
     cache_known_input: int = 0  # as sent, in the runs whose cache reads are known
-    bins: tuple[Floats, ...] = ()  # pieces of a table with the `BIN_COLUMNS`, where the method needs them
+    bins: tuple[Ints, ...] = ()  # pieces of a table with the `BIN_COLUMNS`, where the method needs them
 
     def outputs(self) -> Sample:
-        return Sample(self.runs, self.output, self.output_squares, 1.0, self._by_bin("output"))
+        return Sample(self.runs, self.output, self.output_squares, 1.0, self._by_bin())
 
     def costs(self) -> Sample:
         least_variance = (_LEAST_COST_SPREAD * self.cost / self.runs) ** 2
-        return Sample(self.runs, self.cost, self.cost_squares, least_variance, self._by_bin("cost"))
+        return Sample(self.runs, self.cost, self.cost_squares, least_variance)
 
     def savings(self) -> Sample:
         return Sample(self.runs, self.saved, self.saved_squares)
 
-    def _by_bin(self, name: str) -> tuple[Floats, Floats] | None:
+    def _by_bin(self) -> tuple[Floats, Floats] | None:
         if not self.bins:
             return None
-        table = np.concatenate(self.bins)
-        place = table[:, 0].astype(np.intp)
-        runs, total = (
-            np.asarray(np.bincount(place, table[:, BIN_COLUMNS.index(each)], BINS), float)
-            for each in ("runs", name)
-        )
-        return runs, total
+        place, *columns = np.concatenate(self.bins).T
+        runs, output = (np.asarray(np.bincount(place, each, BINS), float) for each in columns)
+        return runs, output
 
 
 SUMS = Totals._fields[:-1]

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtr, bdtrc, chdtrc, lambertw, ndtri
+from scipy.special import bdtr, bdtrc, chdtrc, lambertw, ndtr, ndtri, stdtrit
 
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.proportions import z_score
@@ -15,6 +15,7 @@ MINIMUM_ARM = 30  # runs in each arm, below which output is not estimated
 TUNED_AT = 500  # held-out runs, where the sequential interval is narrowest
 SUSPICIOUS = 0.001  # a p-value below which a split is not put down to chance
 BINS = 128  # of prompt size, four to each doubling
+_LONGEST_LOG_REACH = 50
 _LEAST_IN_BIN = 10  # shaped runs, below which a bin's own mean is not trusted
 
 
@@ -109,9 +110,31 @@ def robust(contrast: Contrast, z: float) -> Bounds:
     value, low, high = standard(contrast, z)
     shaped, holdout, variation = contrast
     if shaped.mean > 0 and holdout.mean > 0:
-        factor = math.exp(min(50, z * variation * math.sqrt(1 / holdout.runs + 1 / shaped.runs)))
+        factor = math.exp(
+            min(_LONGEST_LOG_REACH, z * variation * math.sqrt(1 / holdout.runs + 1 / shaped.runs))
+        )
         low = min(low, (holdout.mean / factor - shaped.mean) * shaped.runs)
         high = max(high, (holdout.mean * factor - shaped.mean) * shaped.runs)
+    return Bounds(value, low, high)
+
+
+def for_costs(contrast: Contrast, z: float) -> Bounds:
+    """The robust interval, made wider for costs.
+
+    Where most prompts hit a cache, the few that miss it make up most of the bill, and a small arm often has too few
+    of them. So this takes the greater of the two arms' variations, and Student's quantile; and it reaches further on
+    the side where the small arm is dearer than it seems, as a score interval would.
+    """
+    shaped, holdout, _ = contrast
+    z = -float(stdtrit(min(shaped.runs, holdout.runs) - 1, ndtr(-z)))
+    value, low, high = standard(contrast, z)
+    if shaped.mean > 0 and holdout.mean > 0:
+        variation = max(math.sqrt(arm.variance) / arm.mean for arm in (shaped, holdout))
+        near = min(_LONGEST_LOG_REACH, z * variation * math.sqrt(1 / holdout.runs + 1 / shaped.runs))
+        far = near + min(near, 1) ** 2 / 2
+        below, above = (near, far) if holdout.runs <= shaped.runs else (far, near)
+        low = min(low, (holdout.mean * math.exp(-below) - shaped.mean) * shaped.runs)
+        high = max(high, (holdout.mean * math.exp(above) - shaped.mean) * shaped.runs)
     return Bounds(value, low, high)
 
 

@@ -30,6 +30,11 @@ class Moments(NamedTuple):
         """From each unit's totals, in the shape (..., units, 3)."""
         return cls(totals.shape[-2], totals.sum(axis=-2), totals.swapaxes(-1, -2) @ totals)
 
+    @property
+    def effective_units(self) -> Floats:
+        """As many units of one size as would weigh alike (Kish): fewer, where a few clusters hold most requests."""
+        return np.maximum(self.sums[..., REQUESTS] ** 2 / self.products[..., REQUESTS, REQUESTS], 2)
+
     def ratio(self, top: int, bottom: int) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self.sums[..., bottom] > 0, self.sums[..., top] / self.sums[..., bottom], np.nan)
@@ -43,7 +48,7 @@ class Moments(NamedTuple):
                 - 2 * products[..., top, bottom] / (over * under)
                 + products[..., bottom, bottom] / under**2
             )
-        variance = np.maximum(squares, 0) * self.units**2 / max(self.units - 1, 1)
+        variance = np.maximum(squares, 0) * self.units * self.effective_units / (self.effective_units - 1)
         return np.where(over * under > 0, variance, 0.0)
 
 
@@ -54,13 +59,18 @@ class Changes(NamedTuple):
     relative: Interval | None = None
 
 
-def quantile(confidence: float, units: int, *, sequential: bool) -> float:
-    """How many standard errors an interval spans, given the smaller arm's `units`: Student's, for one look."""
-    tail = ndtr(-boundary(confidence, units if sequential else None))
-    return -float(stdtrit(max(units - 1, 1), tail))
+def quantile(baseline: Moments, variant: Moments, confidence: float, *, sequential: bool) -> Floats:
+    """How many standard errors an interval spans: Student's, for the smaller arm."""
+    tail = ndtr(-_normal_quantile(baseline, variant, confidence, sequential))
+    reach: Floats = -stdtrit(np.minimum(baseline.effective_units, variant.effective_units) - 1, tail)
+    return reach
 
 
-def cost_changes(baseline: Moments, variant: Moments, per: int, reach: float) -> Changes:
+def _normal_quantile(baseline: Moments, variant: Moments, confidence: float, sequential: bool) -> float:
+    return boundary(confidence, min(baseline.units, variant.units) if sequential else None)
+
+
+def cost_changes(baseline: Moments, variant: Moments, per: int, reach: Floats) -> Changes:
     """Of the cost `per` `PASSES` or `REQUESTS`, on the log scale.
 
     A small arm of skewed costs understates its own variance, most of all when its mean is low. So the interval is
@@ -97,10 +107,11 @@ def pass_rate_changes(
     """Newcombe's interval. With clusters, its envelope with a t interval on them.
 
     That t interval is too narrow where a few clusters hold all the failures. So each arm's Wilson interval also counts
-    only as many requests as would give its variance if they were unrelated (Kish's effective size).
+    only as many requests as would give its variance if they were unrelated. And no end is nearer than the share of
+    clusters that could fail altogether, with none of them among these.
     """
-    arms, units = (baseline, variant), min(baseline.units, variant.units)
-    level = min(2 * float(ndtr(boundary(confidence, units if sequential else None))) - 1, 1 - 1e-12)
+    arms = baseline, variant
+    level = min(2 * float(ndtr(_normal_quantile(*arms, confidence, sequential))) - 1, 1 - 1e-12)
     rates = [arm.ratio(PASSES, REQUESTS) for arm in arms]
     sizes = [arm.sums[..., REQUESTS] for arm in arms]
     variances = [
@@ -112,8 +123,12 @@ def pass_rate_changes(
     before, after = (wilson(rate * size, size, level) for rate, size in zip(rates, sizes, strict=True))
     change = newcombe(after, before)
     if clustered:
-        reach = quantile(confidence, units, sequential=sequential) * np.sqrt(variances[0] + variances[1])
-        change = change.widened(np.maximum(change.value - reach, -1), np.minimum(change.value + reach, 1))
+        reach = quantile(*arms, confidence, sequential=sequential) * np.sqrt(variances[0] + variances[1])
+        above, below = (
+            np.maximum(reach, rate * wilson(0, arm.units, level).high)
+            for rate, arm in zip(rates, arms, strict=True)
+        )
+        change = change.widened(np.maximum(change.value - below, -1), np.minimum(change.value + above, 1))
     return Changes(before, after, change)
 
 

@@ -37,7 +37,7 @@ class Judged:
                 moments.sums[COST] = np.nan
         self.units = before.units, after.units
         self._reach = unpaired.quantile(
-            options["confidence"], min(self.units), sequential=options["sequential"]
+            before, after, options["confidence"], sequential=options["sequential"]
         )
         self._per_request = unpaired.cost_changes(before, after, REQUESTS, self._reach)
         self._per_success = unpaired.cost_changes(before, after, PASSES, self._reach)

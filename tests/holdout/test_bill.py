@@ -1,10 +1,15 @@
 """The real bill and the pass rate decide, where the records hold them."""
 
+import json
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import savings_kit as sk
-from tests.helpers import usage
+from savings_kit.io.tables import chunks
+from tests.helpers import WRITERS, codes, ends, strict, usage
 
 POLICY, PRICES = sk.HoldoutPolicy(fraction=0.1), {"input_price": 3, "output_price": 15}
 
@@ -50,3 +55,151 @@ def test_lost_held_out_runs_are_a_doubt():
     report = sk.account(runs, policy=POLICY)
     assert (report._answer(), report.summary().startswith("In doubt")) == ("open", True)
     assert sk.account(runs, policy=POLICY, accept=["sample_ratio_mismatch"])._answer() == "yes"
+
+
+CACHE_PRICES = {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
+
+
+def spoiled(count=6000):
+    """Shaping cuts the input by 30%, but cache hits fall from 85% to 50%, and success from 92% to 82%."""
+    runs, rng = usage(count, effect=1), np.random.default_rng(1)
+    is_shaped, sent = (runs["arm"] == "shaped").to_numpy(), runs["input_tokens_after"]
+    hits = rng.random(count) < np.where(is_shaped, 0.5, 0.85)
+    return runs.assign(
+        cache_read_tokens=sent * hits,
+        cache_write_tokens=sent * ~hits,
+        cost=(sent * np.where(hits, 0.3, 3.75) + 15 * runs["output_tokens"]) / 1e6,
+        passed=rng.random(count) < np.where(is_shaped, 0.82, 0.92),
+        time=pd.Timestamp("2026-03-01") + pd.to_timedelta(np.arange(count) * 30 / count, "D").round("s"),
+    )
+
+
+def test_the_first_screen_of_a_spoiled_cache(cli, saved):
+    path = saved(spoiled().to_csv(index=False))
+    done = cli("account", path, "--fraction", "10%", "--input-price", 3, "--output-price", 15, "--gate")
+    heading, _, bill, quality, input_line, *_ = done.stdout.splitlines()
+    assert done.exit_code == 1
+    assert re.fullmatch(r"Shaping cost \$3\.\d\d more in these 30 days, and fewer runs succeeded", heading)
+    assert re.search(
+        r"lost \(.*estimated from \d+ held-out runs\)\. Less .* cache: (49|5\d)%, against 8\d%", bill
+    )
+    assert quality.startswith("Quality   Worse.")
+    shaped = (spoiled()["arm"] == "shaped").mean()
+    assert input_line.endswith(f"(measured): {0.3 * shaped:.1%} of all input.")
+
+
+def test_cache_counts_and_prices_give_the_bill_that_the_costs_give():
+    runs = spoiled()
+    stated = sk.account(runs, policy=POLICY).bill
+    half = runs.assign(cost=runs["cost"].mask(runs.index % 2 == 0))
+    for source in (runs.drop(columns="cost"), half):
+        report = sk.account(source, policy=POLICY, prices=CACHE_PRICES)
+        assert (report.bill.amount, *ends(report.bill)) == pytest.approx((stated.amount, *ends(stated)))
+        assert "costs_computed" in codes(report)
+    doubled = {kind: 2 * price for kind, price in CACHE_PRICES.items()}
+    assert sk.account(runs, policy=POLICY, prices=doubled).bill == stated
+
+
+def test_a_lost_cache_with_no_price_holds_a_saving_in_tokens_open():
+    report = sk.account(spoiled().drop(columns=["cost", "passed"]), policy=POLICY, **PRICES)
+    assert (report.bill, report.money.total.low > 0, report._answer()) == (None, True, "open")
+    assert report.summary().startswith("No saving is proven")
+    assert "not_priced" in codes(report)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({}, {"prices": "genai-prices"}, "name no model"),
+        ({}, {"prices": {"a": CACHE_PRICES, "b": CACHE_PRICES}}, "name no model"),
+        ({}, {"prices": CACHE_PRICES, **PRICES}, "either prices"),
+        ({}, {"prices": {"input": 3, "output": 15, "cache_read": 0.3}}, "no 'cache_write'"),
+        ({"cache_read_tokens": 5000}, {"prices": CACHE_PRICES}, "below the run's cache counts"),
+        ({"passed": "partly"}, {}, "--column passed="),
+        ({"cost": -1}, {}, "negative"),
+    ],
+)
+def test_what_cannot_give_a_bill_is_refused(change, options, message):
+    with pytest.raises(sk.SavingsKitError, match=message):
+        sk.account(spoiled(300).drop(columns="cost").assign(**change), policy=POLICY, **options)
+
+
+@pytest.mark.parametrize("name", ["u.csv", "u.parquet", "u.jsonl"])
+def test_the_cost_is_known_by_its_words_and_keeps_its_currency(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "BLOCK", 70_000)
+    runs = spoiled(2000)
+    WRITERS[name](runs.drop(columns="time").rename(columns={"cost": "Cost (EUR)"}), tmp_path / name)
+    for source in (tmp_path / name, sk.read_usage(tmp_path / name)):
+        report = sk.account(source, policy=POLICY)
+        assert report.bill.amount == pytest.approx(sk.account(runs, policy=POLICY).bill.amount)
+        assert "€" in report.bill.label()
+        assert "$" not in report.summary()
+
+
+def test_costs_that_begin_late_in_a_log_are_not_dropped(saved, monkeypatch):
+    monkeypatch.setattr(chunks, "BLOCK", 200_000)
+    records = usage(2000).to_dict("records")
+    lines = (json.dumps(record | ({"cost": 1} if at >= 1000 else {})) for at, record in enumerate(records))
+    report = sk.account(saved("\n".join(lines), "u.jsonl"), policy=POLICY)
+    assert report.bill.reason == "1,000 of the 2,000 runs have no cost"
+
+
+def test_records_carry_all_that_a_table_does():
+    runs = spoiled(1500)
+    records = [sk.ShapedRun(**row) for row in runs.to_dict("records")]
+    reports = [sk.account(each, policy=POLICY, every="week") for each in (runs, records, sk.read_usage(runs))]
+    assert reports[0].to_dict() == reports[1].to_dict() == reports[2].to_dict()
+    for change in ({"cost": -1}, {"passed": "no"}, {"cache_write_tokens": 1.5}):
+        with pytest.raises(sk.ConfigurationError, match="Run '000000'"):
+            sk.ShapedRun(**runs[:1].to_dict("records")[0] | change)
+
+
+def test_equal_costs_show_nothing():
+    report = sk.account(usage(5000).assign(cost=0.1 + 0.2), policy=POLICY)
+    assert report.bill.low < 0 < report.bill.high
+
+
+@pytest.mark.parametrize(("every", "frequency"), [("day", "D"), ("week", "W-SUN"), ("month", "M")])
+@pytest.mark.parametrize("method", ["standard", "robust"])
+def test_each_period_is_the_report_of_its_own_runs(every, frequency, method):
+    runs = spoiled(12_000)
+    runs = runs.assign(time=runs["time"] + pd.Timedelta(days=20), tenant=np.where(runs.index % 7, "a", "b"))
+    reports = sk.by_tenant(runs, policy=POLICY, every=every, method=method)
+    parts = dict(list(runs.groupby(runs["time"].dt.to_period(frequency).dt.start_time)))
+    assert reports.periods["start"].tolist() == list(parts)
+    for row in reports.periods[:3].itertuples():
+        alone = sk.account(parts[row.start], policy=POLICY, method=method)
+        figures = alone.runs, alone.input.tokens, alone.output.low, alone.bill.amount, alone.pass_rate.high
+        assert (row.runs, row.input_tokens, row.output_low, row.bill, row.pass_rate_high) == pytest.approx(
+            np.array(figures, float), nan_ok=True
+        )
+    assert reports.overall.output == sk.account(runs, policy=POLICY, method=method).output
+    assert reports["b"].periods["runs"].sum() == reports["b"].runs
+    assert len(strict(reports)["periods"]) == len(parts)
+    assert reports.plot().description().startswith(f"Saved on the bill, by {every}")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda time: time.dt.strftime("%d.%m.%Y %H:%M"),
+        lambda time: time.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+        lambda time: time.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo").map(pd.Timestamp.isoformat),
+        lambda time: time.astype("datetime64[ms]").astype(int),
+        lambda time: time.dt.date,
+    ],
+)
+def test_any_spelling_of_the_time_gives_the_same_trend(write):
+    runs = spoiled(900)
+    expected = sk.account(runs, policy=POLICY, every="day").periods
+    assert sk.account(runs.assign(time=write(runs["time"])), policy=POLICY, every="day").periods.equals(
+        expected
+    )
+
+
+def test_a_time_is_refused_only_where_it_is_needed():
+    runs = usage(300).assign(time="soon")
+    assert sk.account(runs, policy=POLICY).periods is None
+    for source, message in ((runs, "is not a date"), (usage(300), "no column for 'time'")):
+        with pytest.raises(sk.InputError, match=message):
+            sk.account(source, policy=POLICY, every="week")

@@ -104,7 +104,7 @@ def test_a_holdout_that_over_draws_a_long_running_tenant_fools_only_the_standard
 def test_small_tenants_with_no_control_are_named_and_not_guessed():
     runs = joined(usage(2000), usage(9, tenant="new", start=2000).assign(arm="shaped"))
     output = sk.account(runs, policy=POLICY, method="robust").output
-    assert output.tokens == sk.account(usage(2000), policy=POLICY).output.tokens
+    assert output.tokens == pytest.approx(sk.account(usage(2000), policy=POLICY).output.tokens, rel=1e-12)
     assert "leaves out 9 shaped runs" in output.label()
 
 
@@ -172,14 +172,19 @@ def test_error_rates_on_the_azure_code_trace(public):
     assert max(sequential) <= 0.05 < 0.2 < standard
 
 
-def test_bins_narrow_the_interval_on_the_azure_conversation_trace_and_the_bill_is_covered(public):
-    world = holdout_coverage.World(
-        holdout_coverage.read_trace(public, "conv"), hits=holdout_coverage.LOST_CACHE
-    )
+def test_bins_narrow_the_interval_on_the_azure_conversation_trace(public):
+    world = holdout_coverage.World(holdout_coverage.read_trace(public, "conv"))
     found = holdout_coverage.coverage([world], 100, 500)
     assert found["covers"][2] >= 0.92
     assert found["width"][2] <= 0.6 * found["width"][1]
-    assert holdout_coverage.coverage([world], 100, 500, "bill")["covers"].min() >= 0.92
+
+
+@pytest.mark.parametrize("trace", ["code", "conv"])
+def test_the_bill_is_covered_when_the_cache_is_lost(trace, public):
+    world = holdout_coverage.World(
+        holdout_coverage.read_trace(public, trace), hits=holdout_coverage.LOST_CACHE
+    )
+    assert holdout_coverage.coverage([world], 100, 1000, "bill")["covers"].min() >= 0.94
 
 
 def test_the_example_runs(capsys):

@@ -4,29 +4,23 @@ import statistics
 from pathlib import Path
 
 import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
 import savings_kit as sk
+from savings_kit.io import streamed
 from savings_kit.io.tables import chunks
-from savings_kit.streams import repeats
-from tests.helpers import joined, usage
+from savings_kit.streams import repeats, sums
+from tests.helpers import WRITERS, finding, joined, usage
 
 POLICY = sk.HoldoutPolicy(
     fraction=0.1, salt="not the writer's"
 )  # so that the checked sample shows in the report
 RUNS = joined(usage(11_000), usage(1000, tenant="Zoë", scale=3, start=11_000))
 SECRET = 'the "secret",\nprompt'
-WRITERS = {
-    "u.csv": lambda table, path: table.to_csv(path, index=False),
-    "u.csv.gz": lambda table, path: table.to_csv(path, index=False, sep=";", encoding="utf-8-sig"),
-    "u.tsv": lambda table, path: table.to_csv(path, index=False, sep="\t", encoding="utf-16"),
-    "u.jsonl": lambda table, path: table.to_json(path, orient="records", lines=True),
-    "u.jsonl.gz": lambda table, path: table.to_json(path, orient="records", lines=True),
-    "u.parquet": lambda table, path: table.to_parquet(path, index=False),
-}
 
 
 def reported(source, **options):
@@ -152,3 +146,39 @@ def test_totals_are_exact_at_the_largest_counts():
     error = sum(statistics.variance(arm) / len(arm) for arm in arms) ** 0.5
     output = sk.account(runs, policy=sk.HoldoutPolicy(fraction=0.1)).output
     assert output.high - output.low == pytest.approx(2 * 1.959964 * error * shaped, abs=2)
+
+
+@pytest.mark.parametrize("writer", ["pandas", "duckdb", "csv"])
+def test_folders_that_are_partitioned_by_tenant_and_arm(writer, tmp_path):
+    runs = RUNS.replace({"acme": "a/b c=%"})
+    if writer == "pandas":
+        runs.to_parquet(tmp_path / "usage", partition_cols=["tenant", "arm"], index=False)
+    else:
+        form = "CSV" if writer == "csv" else "PARQUET"
+        duckdb.sql(f"COPY (FROM runs) TO '{tmp_path / 'usage'}' (FORMAT {form}, PARTITION_BY (tenant, arm))")
+    assert reported(tmp_path / "usage") == reported(runs)
+    assert set(sk.read_usage(tmp_path / "usage")["tenant"]) == set(runs["tenant"])
+
+
+def test_a_partition_may_have_another_name_and_a_blank_one_is_refused(saved, tmp_path):
+    text = usage(20).drop(columns="tenant").to_csv(index=False) + ",,,,\n"
+    saved(text, "good/org=a/part.csv")
+    assert list(reported(tmp_path / "good", columns={"tenant": "org"})["tenants"]) == ["a"]
+    with pytest.raises(sk.InputError, match="no tenant"):
+        reported(saved(text, "tenant=__HIVE_DEFAULT_PARTITION__/part.csv"))
+
+
+def test_tenants_that_differ_only_in_letter_case_are_named():
+    runs = joined(usage(100, tenant="search"), usage(100, tenant="Search", start=100), usage(9, start=200))
+    reports = sk.by_tenant(runs, policy=POLICY)
+    for report in (reports.overall, reports["Search"], sk.account(runs, policy=POLICY, tenant="search")):
+        assert "'Search' and 'search'" in finding(report, "tenant_spellings")
+    assert "tenant_spellings" not in [each.code for each in reports["acme"].findings]
+
+
+def test_many_chunks_merge_to_the_same_totals(monkeypatch):
+    runs = RUNS.assign(tenant=RUNS.index % 37, input_tokens_before=1000 + RUNS.index % 5 * 700)
+    expected = reported(runs)
+    monkeypatch.setattr(streamed, "ROWS", 700)
+    monkeypatch.setattr(sums, "_WAITING_ROWS", 100)
+    assert reported(runs) == expected

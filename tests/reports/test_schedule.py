@@ -1,7 +1,9 @@
 import json
 import math
+import re
 import shutil
 
+import pandas as pd
 import pytest
 
 import savings_kit as sk
@@ -177,3 +179,21 @@ def test_a_manifest_that_lists_no_files_does_not_verify(config, kernels):
     path = sk.write_reports(config()).folder / "model/manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"files": {}}))
     assert "The manifest has no hash of report.html." in sk.verify_report(path.parent).differences
+
+
+def test_reports_that_are_filled_in_later_stand_at_their_windows(kernels, saved, tmp_path):
+    runs = usage(2100).assign(
+        time=lambda t: pd.Timestamp("2025-03-03") + pd.to_timedelta(t.index // 100, "D")
+    )
+    source = saved(runs.assign(cost=runs["input_tokens_after"] / 1e5).to_csv(index=False))
+    for since, until in (("17", "24"), ("03", "10"), ("10", "17")):
+        window = {"since": f"2025-03-{since}", "until": f"2025-03-{until}"}
+        report = {"name": "shaping", "kind": "holdout", "source": source, "fraction": 0.1, **window}
+        done = sk.write_reports({"output": tmp_path / "out", "report": [report]})
+    history = sk.read_history(done.folder)
+    assert (history["since"].dt.day.tolist(), set(history["measure"])) == ([17, 3, 10], {"bill_saved"})
+    assert re.findall(r">From 2025-03-(\d+) to", done.index.read_text()) == ["17", "10", "03"]
+    lines = [json.loads(line) for line in (done.folder / "history.jsonl").read_text().splitlines()]
+    as_released = (json.dumps({key: line[key] for key in line if key != "window"}) for line in lines)
+    (done.folder / "history.jsonl").write_text("\n".join(as_released))
+    assert sk.read_history(done.folder)["until"].equals(history["until"])

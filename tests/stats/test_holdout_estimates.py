@@ -98,3 +98,32 @@ def test_uneven_tenants_are_found_by_the_chi_square_test_with_tiny_ones_pooled(h
     assert (stats.chi2_contingency([*counts[:3], (45, 3)]).pvalue < 0.001) == warns
     runs = joined(*(traffic(*count, f"t{n}") for n, count in enumerate(counts))).assign(output_tokens=100)
     assert ("tenant_imbalance" in codes(sk.account(runs, policy=POLICY))) == warns
+
+
+def test_version_2_takes_out_what_the_size_of_the_prompt_predicts():
+    runs = traffic(900, 80)
+    sizes = np.random.default_rng(0).lognormal(7, 1, len(runs)).astype(int)
+    runs = runs.assign(
+        input_tokens_before=sizes,
+        input_tokens_after=sizes,
+        output_tokens=runs.output_tokens // 9 + sizes // 4,
+    )
+    bins = np.floor(4 * np.log2(runs.input_tokens_before))
+    shaped, held = by_arm(runs, runs.output_tokens)
+    known = shaped.groupby(bins).agg(["mean", "size"]).query("size >= 10")["mean"]
+    expected, scale = bins.map(known).fillna(shaped.mean()), held.mean() / shaped.mean()
+    adjusted = held.mean() - scale * np.diff([each.mean() for each in by_arm(runs, expected)])[0]
+    signs, errors = (
+        np.array([-1, 1]),
+        [each.sem() for each in by_arm(runs, runs.output_tokens - scale * expected)],
+    )
+    plain = adjusted + signs * Z * np.hypot(*errors)
+    variation = (shaped - expected).std() / shaped.mean()
+    logged = adjusted * np.exp(signs * Z * variation * np.sqrt(1 / 900 + 1 / 80))
+    wanted = 900 * (np.array([adjusted, min(plain[0], logged[0]), max(plain[1], logged[1])]) - shaped.mean())
+    new, old = (sk.account(runs, policy=POLICY, method="robust", method_version=each) for each in (None, 1))
+    assert (new.output.tokens, *ends(new.output)) == pytest.approx(wanted)
+    assert (old.output.tokens, *ends(old.output)) == pytest.approx(robust_interval(runs))
+    assert (new.method_version, old.method_version, new.sizing.runs < old.sizing.runs) == (2, 1, True)
+    with pytest.raises(sk.ConfigurationError, match="no version 2"):
+        sk.account(runs, policy=POLICY, method_version=2)

@@ -15,7 +15,8 @@ PAGE = Path(__file__).with_name("api.md")
 _INTRODUCTION = """# API reference
 
 `make docs` writes this page from the docstrings, so `help()` says the same. [Names and commands](reference.md) is the
-overview, and the [glossary](glossary.md) explains the terms. An option that is left out, or is None, takes its default."""
+overview, and the [glossary](glossary.md) explains the terms.
+An option that is left out, or is None, takes its default."""
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises|Warns|Examples):\n", re.MULTILINE)
 
 

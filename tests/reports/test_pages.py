@@ -58,7 +58,7 @@ def test_a_notebook_passes_on_every_parameter(kind, tmp_path):
     assert [name for name in KINDS[kind].options if code.count(name) < 2] == []
 
 
-@pytest.mark.parametrize("name", [*KINDS, "run_comparison"])
+@pytest.mark.parametrize("name", [*KINDS, "run_comparison", "tutorial"])
 def test_a_notebook_runs_under_plain_papermill(name, tmp_path):
     sk.copy_notebooks(tmp_path)
     command = [sys.executable, "-m", "papermill", f"{name}.ipynb", "done.ipynb"]

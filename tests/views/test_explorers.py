@@ -167,10 +167,17 @@ def test_a_control_moves_the_figure_in_jupyterlab(name, lab, browser, tmp_path):
 def test_the_other_notebooks_open_in_jupyterlab(lab, browser):
     page = browser.new_page()
     page.set_default_timeout(90_000)
-    for name in ("comparison", "audit", "plan", "holdout", "run_comparison"):
-        page.goto(lab.format(name))
-        page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel")
+    page.goto(lab.format("tutorial"))
+    has_kernel = """path => {
+        const context = window.jupyterapp?.shell.currentWidget?.sessionContext
+        return context?.path === path && context.session?.kernel
+    }"""
+    page.wait_for_function(has_kernel, arg="tutorial.ipynb")
+    for name in ("comparison", "audit", "plan", "holdout", "traffic", "run_comparison", "tutorial"):
+        path = f"{name}.ipynb"
+        page.evaluate("path => { window.jupyterapp.commands.execute('docmanager:open', {path}) }", path)
+        page.wait_for_function(has_kernel, arg=path)
         assert (
             page.locator(".jp-Dialog").count() == 0
-        )  # such as one for an invalid notebook, or to choose a kernel
+        )  # such as for an invalid notebook, or to choose a kernel
     page.close()

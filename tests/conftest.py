@@ -18,6 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for the kernels and workers that tests start
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them would compile the package anew
 
 
 @pytest.fixture(scope="session")

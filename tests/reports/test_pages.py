@@ -1,9 +1,6 @@
 """The shipped notebooks, really run, and their pages in a browser."""
 
-import subprocess
-import sys
-
-import nbformat
+import papermill
 import pytest
 
 import savings_kit as sk
@@ -61,14 +58,11 @@ def test_a_notebook_passes_on_every_parameter(kind, tmp_path):
 @pytest.mark.parametrize("name", [*KINDS, "run_comparison", "tutorial"])
 def test_a_notebook_runs_under_plain_papermill(name, tmp_path):
     sk.copy_notebooks(tmp_path)
-    command = [sys.executable, "-m", "papermill", f"{name}.ipynb", "done.ipynb"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    shown = [
-        out.get("data", {})
-        for cell in nbformat.read(tmp_path / "done.ipynb", 4).cells
-        for out in cell.get("outputs", [])
-    ]
+    done = papermill.execute_notebook(
+        tmp_path / f"{name}.ipynb", None, cwd=tmp_path, progress_bar=False, shutdown_kernel="immediate"
+    )
+    assert {cell.metadata.papermill.status for cell in done.cells} == {"completed"}
+    shown = [out.get("data", {}) for cell in done.cells for out in cell.get("outputs", [])]
     assert any("image/png" in each for each in shown)
     label = (
         "as in typical public runs" if name == "plan" else "(simulated data)"

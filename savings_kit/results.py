@@ -26,8 +26,10 @@ DOUBTS = {  # the findings that could make an answer wrong, and what a heading s
     "sample_ratio_mismatch": "the split between the arms is not the intended one",
     "assignment_mismatch": "some runs are in the wrong arm",
     "holdout_was_shaped": "some held-out runs were shaped",
+    "recorded_unevenly": "the two arms were not recorded alike",
     "clusters_ignored": "requests of one user were counted as unrelated",
 }
+MOST_FREE = 0.01  # of an arm's passes. One lost cost in hundreds of runs is common, and moves no figure
 _ACCEPTED = "Accepted: "
 
 

@@ -25,6 +25,7 @@ UNITS = {
     "input_audio_seconds": "audio_seconds",
     "input_annotated_document_pages": "input_document_pages",
 }
+PAIR_COULD_NOT_RUN = "its pair could not run"  # the reason of a run that we count as skipped
 STATUSES = ("ok", "error", "budget", "skipped", "cached")
 COST_BASES = ("reported", "billed", "computed")
 
@@ -254,7 +255,6 @@ TRAFFIC = Schema(
         "arm": (*RUNS.names["arm"], "treatment"),
         **{name: USAGE.names[name] for name in ("cost", "passed", "time", "currency", "caveats")},
         "cluster": (),
-        "user_id": ("customer_id", "account_id", "session_id", "conversation_id", "case", "task_id"),
     },
     required=("arm", "cost", "passed"),
     by_words=("cost", "passed"),

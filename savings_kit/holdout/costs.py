@@ -80,6 +80,5 @@ def with_costs(
     if "cache_write_tokens" not in cached:
         text += " There are no cache_write_tokens, so none are priced."
     data = data.select([name for name in data.column_names if name != "cost"])
-    return data.append_column("cost", pa.array(np.where(wanted, costs / 1e6, stated))), [
-        Finding("costs_computed", text)
-    ]
+    data = data.append_column("cost", pa.array(np.where(wanted, costs / 1e6, stated)))
+    return data.append_column("priced", pa.array(wanted)), [Finding("costs_computed", text)]

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from savings_kit import checks, wording
 from savings_kit.holdout.figures import Estimator
 from savings_kit.holdout.totals import Arms, strata
-from savings_kit.results import Finding
+from savings_kit.results import MOST_FREE, Finding
 from savings_kit.stats import holdout as stats
-from savings_kit.stats.holdout import MINIMUM_ARM, SUSPICIOUS
+from savings_kit.stats.holdout import MINIMUM_ARM, SUSPICIOUS, is_lopsided
 
 _MOST_NAMED = 5
 
@@ -45,6 +45,33 @@ def about_arms(
             "holdout_was_shaped",
             f"The prompt was shortened in {wording.count(shortened, 'held-out run')}, so the "
             "control is not clean. Bypass shaping for those runs.",
+        )
+
+
+def about_records(arms: Arms) -> Iterator[Finding]:
+    """A gap in the records that falls on one arm more than on the other reads as a difference between them."""
+    shaped, holdout = arms
+
+    def by_arm(counts: Sequence[int]) -> str:
+        return f"{counts[0]:,} of {shaped.runs:,} shaped, and {counts[1]:,} of {holdout.runs:,} held out"
+
+    if any(arm.free > MOST_FREE * arm.runs for arm in arms) and shaped.cost + holdout.cost:
+        yield Finding(
+            "zero_cost_passes",
+            f"Some runs that gave output cost exactly 0, where others cost something: "
+            f"{by_arm([shaped.free, holdout.free])}. If that is a missing price, the bill is wrong.",
+        )
+    if (shaped.priced or holdout.priced) and is_lopsided([(arm.priced, arm.runs) for arm in arms]):
+        yield Finding(
+            "recorded_unevenly",
+            f"Costs were computed from prices more often in one arm: {by_arm([shaped.priced, holdout.priced])}. Any "
+            "gap between those prices and the billed ones then reads as a change. Record every cost, or none.",
+        )
+    if (shaped.graded or holdout.graded) and is_lopsided([(arm.graded, arm.runs) for arm in arms]):
+        yield Finding(
+            "recorded_unevenly",
+            f"Runs lack a grade more often in one arm: {by_arm([arm.runs - arm.graded for arm in arms])}. If those "
+            "failed, its pass rate is too high. Grade them.",
         )
 
 

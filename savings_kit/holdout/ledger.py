@@ -24,7 +24,6 @@ from savings_kit.option_declaration import only, refuse_unknown, resolved
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.results import Finding, accepting
 from savings_kit.stats import holdout as stats
-from savings_kit.streams import window
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.window import Window
 
@@ -73,8 +72,7 @@ class Ledger:
         return stated or (prices and prices.currency) or "$"
 
     def overall(self) -> HoldoutReport:
-        outside = window.left_out(self._tally.outside_window, "run")
-        return self._report(list(self._tenants), self._counting.tenant, outside)
+        return self._report(list(self._tenants), self._counting.tenant, self._tally.about_dates("run"))
 
     def by_tenant(self) -> dict[str, HoldoutReport]:
         return {name: self._report([name], name, []) for name in self._tenants}
@@ -96,7 +94,7 @@ class Ledger:
             every=self._counting.every,
             _periods=self._trend(names) if self._counting.every else (),
             _levels=Levels.of(arms),
-            _days=self._counting.window.or_else(self._tally.days),
+            _days=self._tally.span(self._counting.window),
         )
 
     def _figures(self, arms: Arms, tenants: Sequence[Arms]) -> dict[str, Any]:
@@ -123,6 +121,7 @@ class Ledger:
         checked = arms.runs if self._counting.checks_all else sum(self._sampled[name] for name in names)
         wrong = sum(self._misassigned[name] for name in names)
         found = list(findings.about_arms(self._estimator, arms, tenants, checked, wrong))
+        found += findings.about_records(arms)
         if self._spellings:
             found += findings.about_spellings(filter(None, map(self._spellings.get, names)))
         return accepting(found, self._options["accept"] or ())

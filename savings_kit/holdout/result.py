@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure as Plot
 
+LARGE_FALL: float = declared(MarginOption)["margin"].default  # in the pass rate
+
 
 class Basis(enum.StrEnum):
     """How a figure is known. Each member compares equal to its string.
@@ -315,7 +317,7 @@ class HoldoutReport(Result):
         return {**super().to_dict(), "periods": plain(_as_table("start", rows, self)) if self.every else None}
 
     def _window(self) -> Mapping[str, str | None]:
-        return self._days.as_text()
+        return self._days.unless_chosen(self.since, self.until)
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
@@ -342,7 +344,7 @@ class HoldoutReport(Result):
     def _answer(self) -> Tone:
         answer = self._on_cost()
         if self.pass_rate and self._is_worse:
-            is_large = (self.pass_rate.value or 0) <= -declared(MarginOption)["margin"].default
+            is_large = (self.pass_rate.value or 0) <= -LARGE_FALL
             return "no" if is_large or answer == "no" else "open"
         return "open" if answer == "yes" and (self.doubts or self._hides_a_lost_cache) else answer
 

@@ -112,7 +112,7 @@ class UsageCounting:
             data, hashes, times = data.filter(kept), hashes[kept], None if times is None else times[kept]
         if not len(data):
             return result, ordered
-        result.days = Window.days_of(times)
+        result.date(times, len(data))
         keys = {"period": period_starts(times, self.every)} if self.every and times is not None else {}
         self._sum(data, keys, result)
         if self.checks_all:
@@ -156,6 +156,11 @@ def _optional_sums(groups: Groups, values: dict[str, Any]) -> dict[str, Any]:
     if "cost" in values:
         cost, sums["without_cost"] = known("cost")
         sums |= {"cost": groups.sum(cost), "cost_squares": groups.sum(cost**2)}
+        if (is_free := values["cost"] == 0).any():
+            is_free &= (values["output_tokens"] > 0) & (values.get("passed", 1) != 0)
+            sums["free"] = groups.count(is_free)
+    if "priced" in values:
+        sums["priced"] = groups.count(values["priced"])
     if "passed" in values:
         passed, blanks = known("passed")
         sums |= {"graded": groups.rows - blanks, "passes": groups.sum(passed)}

@@ -26,6 +26,8 @@ class Totals(NamedTuple):
     output: int = 0
     output_squares: int = 0
     without_cost: int = 0  # runs
+    free: int = 0  # runs that gave output, did not fail, and cost exactly 0
+    priced: int = 0  # runs whose cost was computed from prices
     cost: float = 0
     cost_squares: float = 0
     graded: int = 0  # runs

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.files import PathLike, local_path, suffix, unreadable
+from savings_kit.results import Finding
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")  # read from a folder
+_NO_RECORDS = (".md", ".html", ".pdf", ".png", ".py", ".ipynb", ".toml", ".crc")
 
 
 def expand(source: PathLike) -> list[Path]:
@@ -30,6 +33,23 @@ def expand(source: PathLike) -> list[Path]:
             f"{source}: no file to read is there. Check the path; a folder needs {', '.join(SUFFIXES)} files."
         )
     return sorted(found)
+
+
+def passed_over(source: Any) -> list[Finding]:
+    """Names the files of a folder that `expand` leaves out, but for markers such as _SUCCESS, and for documents."""
+    items = source if isinstance(source, list | tuple) else [source]
+    paths = (local_path(item) for item in items if isinstance(item, str | os.PathLike))
+    names = [
+        member.name
+        for folder in filter(Path.is_dir, paths)
+        for member in files_below(folder)
+        if suffix(member) not in (*SUFFIXES, *_NO_RECORDS) and not member.name.startswith("_")
+    ]
+    text = (
+        f"Some files of the folder were not read, by the ending of their names: {checks.listing(names, most=5)}. If "
+        "they hold records, give a pattern that matches them, such as FOLDER/*."
+    )
+    return [Finding("files_not_read", text)] if names else []
 
 
 def is_hidden(path: Path) -> bool:

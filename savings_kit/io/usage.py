@@ -62,14 +62,15 @@ def check(cells: RecordCells, columns: schema.Columns) -> pa.Table:
 
 def findings(cells: RecordCells, columns: schema.Columns) -> list[Finding]:
     found = cells.findings()
-    if "cost" in cells or "cost" in columns or rule_versions.is_first("reading"):
-        return found
-    if positions := column_words.candidates(cells.table.header, []).get("cost"):
-        text = (
-            f"The columns {checks.listing(cells.table.header[at] for at in positions)} could each be the cost, so "
-            'there is no bill. Say which with columns={"cost": "NAME"} or --column cost=NAME.'
-        )
-        found.append(Finding("columns_not_read", text))
+    for ours, looks_like in column_words.HINTS.items():
+        if ours in cells or ours in columns or rule_versions.is_first("reading"):
+            continue
+        if names := list(filter(looks_like, cells.table.header)):
+            text = (
+                f"No column was read as {ours!r}, though {checks.listing(names)} could be it. If so, say which with "
+                f'columns={{"{ours}": "NAME"}} or --column {ours}=NAME.'
+            )
+            found.append(Finding("columns_not_read", text))
     return found
 
 

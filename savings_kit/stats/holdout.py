@@ -213,3 +213,16 @@ def balance_p_value(runs: Sequence[tuple[int, int]]) -> float:
         if len(counts) > 1
         else 1.0
     )
+
+
+def is_lopsided(counts: Sequence[tuple[float, float]]) -> bool:
+    """Whether the two arms' shares, each given as (some, all), differ by over a point, and beyond chance."""
+    (first, first_all), (second, second_all) = counts
+    if not first_all or not second_all or abs(first / first_all - second / second_all) <= 0.01:
+        return False
+    pooled = (first + second) / (first_all + second_all)
+    variance = pooled * (1 - pooled) * (1 / first_all + 1 / second_all)
+    gap = (
+        abs(first / first_all - second / second_all) - (1 / first_all + 1 / second_all) / 2
+    )  # Yates's correction
+    return gap > 0 and float(chdtrc(1, gap**2 / variance)) < SUSPICIOUS

@@ -10,8 +10,9 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from savings_kit import wording
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import streamed
+from savings_kit.io import folders, streamed
 from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.table import Table
 from savings_kit.results import Finding
@@ -33,13 +34,33 @@ class Tally:
     currencies: set[str] = field(default_factory=set)
     findings: set[Finding] = field(default_factory=set)
     days: Window = field(default_factory=Window)  # that the records which count span
+    undated: int = 0  # of those records
     outside_window: int = 0
+
+    def date(self, times: pd.DatetimeIndex | None, records: int) -> None:
+        self.days = Window.days_of(times)
+        self.undated = records if times is None else records - len(times.dropna())
+
+    def span(self, chosen: Window) -> Window:
+        """The days that the figures are of. They are unknown if any record has no time."""
+        return Window() if self.undated else self.days.within(chosen)
+
+    def about_dates(self, noun: str) -> list[Finding]:
+        found = []
+        if self.outside_window:
+            text = f"Left out, as outside the date window: {wording.count(self.outside_window, noun)}."
+            found.append(Finding("outside_window", text))
+        if self.undated and self.days:
+            text = f"The period is unknown, with no readable time for {wording.count(self.undated, noun)}."
+            found.append(Finding("some_undated", text))
+        return found
 
     def add(self, other: Self) -> None:
         self.sums.add(other.sums)
         self.currencies |= other.currencies
         self.findings |= other.findings
         self.days = self.days.joined(other.days)
+        self.undated += other.undated
         self.outside_window += other.outside_window
 
     def currency(self) -> str:
@@ -74,6 +95,7 @@ def tally_all(source: Any, counting: Counting[SomeTally]) -> SomeTally:
     reading = counting.reading
     opened, label = streamed.open_source(source)
     total, hashes = _on_threads(reading.tables(opened, label), counting)
+    total.findings.update(folders.passed_over(source))
     with ThreadPoolExecutor(_THREADS) as pool:
         by_range = list(pool.map(repeats.repeated, zip(*map(repeats.hash_ranges, hashes), strict=True)))
     for suspects in _batches(by_range):

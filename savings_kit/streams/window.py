@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from savings_kit import wording
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.tables.times import moment
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags, Ints
 
 _A_DAY = 86_400_000_000  # microseconds
@@ -58,17 +56,17 @@ class Window:
         starts, ends = filter(None, [self.since, other.since]), filter(None, [self.until, other.until])
         return Window(min(starts, default=None), max(ends, default=None))
 
-    def or_else(self, other: "Window") -> "Window":
-        """With an end that it lacks taken from `other`."""
-        return Window(self.since or other.since, self.until or other.until)
+    def within(self, other: "Window") -> "Window":
+        starts, ends = filter(None, [self.since, other.since]), filter(None, [self.until, other.until])
+        return Window(max(starts, default=None), min(ends, default=None))
 
     def as_text(self) -> dict[str, Any]:
         return {end: time.isoformat() if time else None for end, time in vars(self).items()}
 
-
-def left_out(runs: int, noun: str) -> list[Finding]:
-    text = f"Left out, as outside the date window: {wording.count(runs, noun)}."
-    return [Finding("outside_window", text)] if runs else []
+    def unless_chosen(self, since: str | None, until: str | None) -> dict[str, Any]:
+        """As text, with each end that the user chose in place of its own."""
+        ends = self.as_text()
+        return {"since": since or ends["since"], "until": until or ends["until"]}
 
 
 def period_starts(times: pd.DatetimeIndex, every: str) -> Ints:

@@ -9,15 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, wording
-from savings_kit.comparison.doubts import MOST_FREE
 from savings_kit.comparison.settings import choose_arms
 from savings_kit.errors import InputError
-from savings_kit.results import Finding
-from savings_kit.stats.holdout import SUSPICIOUS, ratio_p_value
+from savings_kit.results import MOST_FREE, Finding
+from savings_kit.stats.holdout import SUSPICIOUS, balance_p_value, is_lopsided, ratio_p_value
 from savings_kit.stats.unpaired import Moments
 from savings_kit.traffic.tally import TrafficTally
 
 _NEARLY_EVEN = 0.045  # from a half. A split of 45 to 55 may be meant; one closer than that hardly is
+_PERIODS = 10  # of about equal traffic, in checking that the split stayed the same
+_LEAST_SHIFT = 0.05  # in the variant's share, between two of those
 
 
 class ArmTotals(NamedTuple):
@@ -29,6 +30,7 @@ class ArmTotals(NamedTuple):
     passes: float
     cost_of_passes: float
     free_passes: float
+    free: int
     clusters: pa.Table | None
 
     def moments(self) -> Moments:
@@ -87,6 +89,39 @@ def findings(arms: Sequence[ArmTotals], cluster: str | None, fraction: float | N
             f"Some successful requests cost exactly 0, where others cost something: {shares}. If that is a missing "
             "price, it makes that version look cheaper than it is.",
         )
+    failures = [(arm.free - arm.free_passes, arm.requests - arm.passes) for arm in arms]
+    if all(arm.cost for arm in arms) and is_lopsided(failures):
+        shares = " and ".join(
+            f"{free:,.0f} of {every:,.0f} in {arm.name}"
+            for arm, (free, every) in zip(arms, failures, strict=True)
+        )
+        yield Finding(
+            "recorded_unevenly",
+            f"Requests that did not succeed cost exactly 0 more often in one arm: {shares}. If their cost was lost, "
+            "that version looks cheaper than it is.",
+        )
+
+
+def about_timing(arms: Sequence[ArmTotals], tally: TrafficTally) -> list[Finding]:
+    """If the split changed during the test, whatever else changed over time reads as the variant's doing."""
+    if tally.undated or not tally.hours:
+        return []
+    hours = tally.hours.table().to_pandas().pivot(index="hour", columns="name", values="requests")
+    counts = hours[[arm.name for arm in arms]].fillna(0).sort_index().to_numpy()
+    before = counts.sum(axis=1).cumsum() - counts.sum(axis=1)
+    periods = pd.DataFrame(counts).groupby(_PERIODS * before // counts.sum()).sum().to_numpy()
+    periods = periods[periods.any(axis=1)]
+    shares = periods[:, 1] / periods.sum(axis=1)
+    # A cluster's requests come together, so count as many units as there are clusters of equal weight.
+    units = min(moments.sums[0] / moments.products[0, 0] for moments in (arm.moments() for arm in arms))
+    if np.ptp(shares) < _LEAST_SHIFT or balance_p_value((periods * units).tolist()) >= SUSPICIOUS:
+        return []
+    text = (
+        f"The split changed during the test: {arms[1].name} got between {shares.min():.0%} and {shares.max():.0%} of "
+        "the requests. The versions then met different days and hours, which can read as a saving. Use since and until "
+        "to keep a stretch with one split."
+    )
+    return [Finding("sample_ratio_mismatch", text)]
 
 
 def _split(variant: str, got: int, among: int, noun: str, fraction: float | None) -> Iterator[Finding]:

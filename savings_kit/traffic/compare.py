@@ -7,7 +7,6 @@ from savings_kit.io.streamed import Reading
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import TableOptions, TrafficOptions
 from savings_kit.results import Finding, accepting
-from savings_kit.streams import window
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.window import Window
 from savings_kit.traffic import arms
@@ -67,8 +66,9 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
             for arm in totals
             if arm.without_cost
         ),
+        *arms.about_timing(totals, tally),
         *about_others,
-        *window.left_out(tally.outside_window, "request"),
+        *tally.about_dates("request"),
         *tally.ordered_findings(),
     ]
     baseline, variant = judged.arms()
@@ -89,5 +89,5 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         _measures=judged.measures,
         _answers=judged.answers,
         _goal=(given["goal"], given["cost_margin"]),
-        _days=dates.or_else(tally.days),
+        _days=tally.span(dates),
     )

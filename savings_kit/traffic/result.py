@@ -99,4 +99,4 @@ class TrafficComparison(Result):
         return self.gate()
 
     def _window(self) -> Mapping[str, str | None]:
-        return self._days.as_text()
+        return self._days.unless_chosen(self.since, self.until)

@@ -1,17 +1,19 @@
 """Check a chunk of requests, and reduce it to totals that merge."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from savings_kit import checks
 from savings_kit.errors import InputError
 from savings_kit.io.runs.grades import read_passed
 from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.cells import BLANK
+from savings_kit.io.tables.column_words import names_a_group
+from savings_kit.io.tables.table import plain_array
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.streams import repeats
@@ -26,12 +28,15 @@ _NO_GRADE = " For requests with no grade, give ungraded=True or --ungraded."
 
 @dataclass
 class TrafficTally(Tally):
-    """`sums` are by arm. `clusters` has each arm's sums by cluster, where a cluster was named."""
+    """`sums` are by arm. `clusters` has each arm's sums by cluster, where a cluster was named, and `hours` counts
+    each arm's requests by the hour."""
 
     clusters: dict[str, GroupSums] = field(default_factory=dict)
+    hours: GroupSums = field(default_factory=GroupSums)
 
     def add(self, other: Self) -> None:
         super().add(other)
+        self.hours.add(other.hours)
         for arm, sums in other.clusters.items():
             self.clusters.setdefault(arm, GroupSums()).add(sums)
 
@@ -56,8 +61,11 @@ class TrafficCounting:
             result.outside_window, times = int((~inside).sum()), times[inside]
             cells.keep_rows(inside)
         if len(cells):
-            result.days = Window.days_of(times)
+            result.date(times, len(cells))
             self._sum(cells, result)
+            if times is not None and not result.undated:
+                groups = Groups(cells.names("arm"), hour=times.to_numpy("datetime64[h]").astype(int))
+                result.hours = groups.with_sums({"requests": groups.rows})
         return result, np.sort(hashes)
 
     def _sum(self, cells: RecordCells, result: TrafficTally) -> None:
@@ -79,10 +87,14 @@ class TrafficCounting:
                 "passes": groups.sum(passed),
                 "cost_of_passes": groups.sum(known * passed),
                 "free_passes": groups.sum(passed * (cost == 0)),
+                "free": groups.count(cost == 0),
             }
         )
+        result.findings.update(_about_users(cells))
+        if not self.is_graded and "passed" in cells:
+            text = f"{cells.heading('passed')!r} was not read, since the requests were said to be ungraded."
+            result.findings.add(Finding("columns_not_read", text))
         if "cluster" not in cells:
-            result.findings.update(_about_users(cells))
             return
         clusters = cells.filled_text("cluster")
         for name in set(names):
@@ -102,19 +114,34 @@ class TrafficCounting:
 
 
 def _about_users(cells: RecordCells) -> list[Finding]:
-    """Users who make several requests, and never change arm, were probably assigned as a whole."""
-    with suppress(InputError):
-        if "user_id" in cells:
-            seen = pd.DataFrame(
-                {name: cells.text(name)[:_LOOKED_AT].to_pandas() for name in ("user_id", "arm")}
-            )
-            seen = seen.dropna()
-            users, pairs = seen["user_id"].nunique(), len(seen.drop_duplicates())
-            if users > 1 and len(seen) >= 1.1 * users and pairs - users <= 0.01 * (len(seen) - users):
-                name = cells.heading("user_id")
-                text = (
-                    f"Requests with the same {name} are in the same arm, and were counted as unrelated, so the "
-                    f'ranges may be far too narrow. Give cluster="{name}" or --cluster {name}.'
-                )
-                return [Finding("clusters_ignored", text)]
-    return []
+    """Users who have several requests, or several clusters, and never change arm, were probably assigned whole."""
+
+    def codes(position: int) -> Ints:
+        """Of the first rows, with -1 for a blank."""
+        column = plain_array(cells.table.column(position).take(cells.rows[:_LOOKED_AT]))
+        if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
+            return np.full(len(column), -1)
+        return np.asarray(column.dictionary_encode().indices.fill_null(-1))
+
+    header, taken = cells.table.header, cells.positions.values()
+    fewest: list[tuple[int, str]] = []
+    for position in (at for at, name in enumerate(header) if at not in taken and names_a_group(name)):
+        seen = pd.DataFrame({"user": codes(position), "arm": codes(cells.positions["arm"])})
+        if "cluster" in cells:
+            seen = seen.assign(cluster=codes(cells.positions["cluster"])).drop_duplicates()
+        seen = seen[seen["user"] >= 0]
+        users, pairs = seen["user"].nunique(), len(seen.drop_duplicates(["user", "arm"]))
+        if (
+            users > seen["arm"].nunique()
+            and len(seen) >= 1.1 * users
+            and pairs - users <= 0.01 * (len(seen) - users)
+        ):
+            fewest.append((users, header[position]))
+    if not fewest:
+        return []
+    name = min(fewest)[1]
+    text = (
+        f"Requests with the same {name} are in the same arm, and were counted as unrelated, so the "
+        f'ranges may be far too narrow. Give cluster="{name}" or --cluster {name}.'
+    )
+    return [Finding("clusters_ignored", text)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from savings_kit import wording
-from savings_kit.holdout.result import Figure, HoldoutReport, MoneyFigure
+from savings_kit.holdout.result import LARGE_FALL, Figure, HoldoutReport, MoneyFigure
 from savings_kit.views import parts
 from savings_kit.views.document import Answer
 
@@ -49,7 +49,7 @@ def _heading(report: HoldoutReport) -> str:
     title = {"yes": titles[0], "no": titles[1], "open": unproven}[answer]
     if report._is_worse:
         return f"{title}, {'but' if answer == 'yes' else 'and'} fewer runs succeeded"
-    return title
+    return f"{title}, but equal quality is not proven" if answer == "yes" and _may_be_worse(report) else title
 
 
 def _saved(figure: MoneyFigure, how: str) -> str:
@@ -101,9 +101,15 @@ def _quality(report: HoldoutReport) -> str:
     most, least = (wording.percent(-end, unit="") for end in (change.low, change.high))
     if report._is_worse:
         return f"Worse. {text}: a fall of {least} to {most} points."
+    if _may_be_worse(report):
+        return f"Not proven. {text}, which cannot rule out a fall of up to {most} points."
     return (
         f"{text}. A fall of more than {most} points is ruled out." if change.low < 0 else f"No worse. {text}."
     )
+
+
+def _may_be_worse(report: HoldoutReport) -> bool:
+    return report.pass_rate is not None and (report.pass_rate.low or 0) <= -LARGE_FALL
 
 
 def _tokens(figure: Figure, kind: str) -> str:

@@ -28,6 +28,7 @@ def describe(result: TrafficComparison) -> Document:
     if result._answers.has_enough_cases:
         about = {
             "Cost": first_screen.cost(result),
+            "Bill": first_screen.bill(result),
             "Quality": _quality(result),
             "Goal": first_screen.goal(result),
         }
@@ -67,7 +68,7 @@ def _heading(result: TrafficComparison) -> str:
 
 def _quality(result: TrafficComparison) -> str:
     if result.grading == "none":
-        return "Not measured. These requests have no grade."
+        return "Not measured."
     before, after = (wording.percent(arm.pass_rate.value) for arm in (result.baseline, result.variant))
     return first_screen.quality_words(
         result.verdict.quality,
@@ -107,11 +108,26 @@ def _next(result: TrafficComparison) -> str:
         return "Take the change only if you can accept that fall in quality."
     if verdict.quality == "not_measured" and verdict.cost == "lower":
         return "Grade the requests, to see whether the cheaper answers are as good."
+    if verdict.runs_needed is None and _is_early(result):
+        return "Let the test run on. It is too early to say how much more traffic it needs."
     if verdict.runs_needed is None:
         return "More traffic is unlikely to settle it: the result lies too near the line, or beyond it."
     more = f", if the added ones come from new {_units(result)}" if result.cluster else ""
     rough = float(f"{verdict.runs_needed:.2g}")
     return f"If these differences hold, about {rough:,.0f} requests in all would settle it{more}."
+
+
+def _is_early(result: TrafficComparison) -> bool:
+    """Whether a range that leaves the answer open is still wide."""
+    measures, verdict = result._measures, result.verdict
+    ranges = [
+        (verdict.cost, measures.cost.relative, 0.05),
+        (verdict.quality, measures.quality.change, result.margin),
+    ]
+    return any(
+        answer == "unproven" and (change.high or 0) - (change.low or 0) > narrow
+        for answer, change, narrow in ranges
+    )
 
 
 def _figures(result: TrafficComparison) -> Grid:

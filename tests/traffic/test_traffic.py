@@ -26,7 +26,7 @@ def requests(count=4000, *, cost=0.8, passes=0.9, share=0.5, users=400):
     return pd.DataFrame(
         {
             "request_id": [f"r{number}" for number in range(count)],
-            "user": [f"u{number}" for number in user],
+            "seat": [f"u{number}" for number in user],
             "arm": np.where(is_variant, "b", "a"),
             "cost": (rng.lognormal(-4, 0.5, users)[user] * rng.lognormal(0, 0.6, count)).round(6)
             * np.where(is_variant, cost, 1),
@@ -71,9 +71,9 @@ def test_clusters_give_the_cluster_robust_interval():
     table = requests()
     model = smf.glm("cost ~ arm", table, family=Poisson())
     theirs = (
-        model.fit(cov_type="cluster", cov_kwds={"groups": pd.factorize(table.user)[0]}).conf_int().iloc[1]
+        model.fit(cov_type="cluster", cov_kwds={"groups": pd.factorize(table.seat)[0]}).conf_int().iloc[1]
     )
-    result = compared(table, cluster="user")
+    result = compared(table, cluster="seat")
     assert np.log1p(ends(result.change.relative_cost_per_run)) == pytest.approx(theirs.tolist(), abs=0.002)
     assert result.clusters == (200, 200)
     assert np.ptp(ends(result.change.relative_cost_per_run)) > 1.8 * np.ptp(
@@ -100,7 +100,7 @@ def test_clusters_give_the_cluster_robust_interval():
         (requests(passes=0), {}, "no_successes", "no", "b never succeeded"),
         (requests().assign(cost=lambda t: t.cost.mask(t.index == 5)), {}, "cost_unknown", "open", "unknown"),
         (requests().drop(columns="passed"), {"ungraded": True}, "quality_unknown", "open", "not measured"),
-        (requests(users=40), {"cluster": "user"}, "too_few_cases", "open", "needs 30 values of user"),
+        (requests(users=40), {"cluster": "seat"}, "too_few_cases", "open", "needs 30 values of seat"),
         (requests()[:3], {}, "too_few_cases", "open", "needs 30 requests"),
         (requests(cost=0.7), {"goal": "no_worse"}, "measured_saving", "yes", "b is no worse"),
     ],
@@ -127,7 +127,7 @@ def test_the_traffic_that_is_advised_settles_it():
     assert compared(table(first.verdict.runs_needed)).verdict.is_saving
 
 
-@pytest.mark.parametrize("cluster", [None, "user"])
+@pytest.mark.parametrize("cluster", [None, "seat"])
 @pytest.mark.parametrize("name", [*WRITERS, "dask", "records", "partitions"])
 def test_every_source_gives_the_same_result(name, cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "BLOCK", 50_000)
@@ -156,7 +156,7 @@ def test_every_source_gives_the_same_result(name, cluster, tmp_path, monkeypatch
     ],
 )
 def test_the_split_is_checked_on_what_was_assigned(share, fraction, code):
-    assert codes(compared(requests(share=share), cluster="user", fraction=fraction)) == [code] * bool(code)
+    assert codes(compared(requests(share=share), cluster="seat", fraction=fraction)) == [code] * bool(code)
 
 
 def test_a_split_that_is_nearly_even_is_a_doubt_until_it_is_accepted():
@@ -166,7 +166,7 @@ def test_a_split_that_is_nearly_even_is_a_doubt_until_it_is_accepted():
 
 
 def test_users_who_stay_in_one_arm_must_be_named_as_clusters():
-    table = requests().rename(columns={"user": "user_id"})
+    table = requests().rename(columns={"seat": "user_id"})
     assert [each.code for each in compared(table).doubts] == ["clusters_ignored"]
     assert not compared(table, cluster="user_id").findings
     mixed = table.assign(user_id=table.index % 400)
@@ -175,7 +175,7 @@ def test_users_who_stay_in_one_arm_must_be_named_as_clusters():
 
 
 def test_free_successes_are_a_doubt():
-    table = requests().assign(cost=lambda t: t.cost.mask((t.arm == "b") & (t.index % 5 == 0), 0))
+    table = requests().assign(cost=lambda t: t.cost.mask((t.arm == "b") & t.passed & (t.index % 5 == 0), 0))
     assert [each.code for each in compared(table).doubts] == ["zero_cost_passes"]
 
 
@@ -199,9 +199,9 @@ def test_what_is_left_out_is_counted():
         (joined(requests(), requests()[:1]), {}, "counted twice"),
         (requests().assign(passed=lambda t: t.passed.mask(t.index == 3)), {}, "no failure"),
         (requests().drop(columns="passed"), {}, "--ungraded"),
-        (requests().assign(user=None), {"cluster": "user"}, "no cluster"),
-        (requests(), {"cluster": "usr"}, "'user'"),
-        (requests(), {"columns": {"arm": "user"}}, "at most 100 arms"),
+        (requests().assign(seat=None), {"cluster": "seat"}, "no cluster"),
+        (requests(), {"cluster": "set"}, "'seat'"),
+        (requests(), {"columns": {"arm": "seat"}}, "at most 100 arms"),
         (requests().assign(arm="a"), {}, "two arms"),
         (requests()[:0], {}, "no requests"),
         (requests().assign(time="2026-01-01"), {"since": "2026-02-01"}, "outside the date window"),
@@ -219,23 +219,23 @@ def test_compare_points_here():
         "compare_traffic" in sk.compare(table.rename(columns={"request_id": "case"}), baseline="a").summary()
     )
     with pytest.raises(sk.InputError, match="compare_traffic"):
-        sk.compare(table.drop(columns=["request_id", "user"]), baseline="a")
+        sk.compare(table.drop(columns=["request_id", "seat"]), baseline="a")
 
 
 def test_the_command_gates(cli, saved):
     for cost, code in ((0.7, 0), (1.5, 1), (1.0, 3)):
         path = saved(requests(cost=cost).to_csv(index=False))
-        assert cli("traffic", path, "--baseline", "a", "--cluster", "user", "--gate").exit_code == code
+        assert cli("traffic", path, "--baseline", "a", "--cluster", "seat", "--gate").exit_code == code
 
 
 def test_a_schedule_makes_it_sequential_and_it_verifies(saved, tmp_path):
     source = saved(requests(cost=0.6).to_csv(index=False))
-    report = {"name": "ab", "kind": "traffic", "source": source, "baseline": "a", "cluster": "user"}
+    report = {"name": "ab", "kind": "traffic", "source": source, "baseline": "a", "cluster": "seat"}
     done = sk.write_reports({"output": tmp_path / "out", "report": [report]})
     assert done.ok, done.summary()
     (row,) = sk.read_history(done.folder).itertuples()
     assert (row.method, row.verdict) == ("sequential", "measured_saving")
-    assert row.low < compared(source, cluster="user").change.relative_cost_per_success.low
+    assert row.low < compared(source, cluster="seat").change.relative_cost_per_success.low
     assert sk.verify_report(done.folder / "ab")
 
 
@@ -251,3 +251,52 @@ def test_error_rates_on_the_azure_code_trace(public):
 @pytest.mark.parametrize("clusters", [30, 100, 300])
 def test_a_few_users_who_always_fail_are_not_ruled_out_too_soon(clusters):
     assert traffic_errors.false_held(clusters, 2000) <= 0.03
+
+
+def over_two_weeks(table):
+    return table.assign(time=pd.Timestamp("2026-03-02") + pd.to_timedelta(table.index * 14 / len(table), "D"))
+
+
+@pytest.mark.parametrize("cluster", [None, "seat"])
+def test_a_split_that_changed_during_the_test_is_a_doubt(cluster):
+    table = requests()
+    assert compared(over_two_weeks(table), cluster=cluster).doubts == ()
+    one_after_the_other = over_two_weeks(table.sort_values("arm", ignore_index=True))
+    result = compared(one_after_the_other, cluster=cluster)
+    assert "between 0% and 100%" in finding(result, "sample_ratio_mismatch")
+    assert result.gate() == "open"
+
+
+def test_users_who_come_and_go_are_no_change_in_the_split():
+    table = requests(8000, users=80)
+    arrives = table["seat"].map(dict(zip(table["seat"].unique(), range(80), strict=True)))
+    in_visits = over_two_weeks(table.loc[arrives.sort_values().index].reset_index(drop=True))
+    assert compared(in_visits, cluster="seat").doubts == ()
+
+
+@pytest.mark.parametrize("name", ["tenant", "Org ID", "email", "deviceId"])
+def test_any_group_that_kept_to_one_arm_is_noticed(name, tmp_path):
+    table = requests().rename(columns={"seat": name})
+    table.to_parquet(tmp_path / "requests.parquet")
+    assert f'cluster="{name}"' in finding(compared(tmp_path / "requests.parquet"), "clusters_ignored")
+    sessions = table.assign(session_id=table[name] + (table.index % 5).astype(str))
+    assert f'cluster="{name}"' in finding(compared(sessions, cluster="session_id"), "clusters_ignored")
+    assert compared(sessions, cluster=name).doubts == ()
+    assert compared(table.assign(**{name: table.index % 40})).doubts == ()
+
+
+def test_failures_that_are_free_in_one_arm_only_are_a_doubt():
+    table = requests(cost=1)
+    assert compared(table.assign(cost=table["cost"] * table["passed"])).doubts == ()
+    lost = table.assign(cost=table["cost"].where(table["passed"] | (table["arm"] == "a"), 0))
+    assert [doubt.code for doubt in compared(lost).doubts] == ["recorded_unevenly"]
+
+
+def test_a_young_test_is_not_told_to_give_up():
+    table = requests(200, cost=1)
+    alike = joined(table.assign(arm="a"), table.assign(arm="b", request_id=table["request_id"] + "b"))
+    assert "too early to say" in compared(alike).summary()
+
+
+def test_grades_that_were_set_aside_are_named():
+    assert "'passed' was not read" in finding(compared(requests(), ungraded=True), "columns_not_read")

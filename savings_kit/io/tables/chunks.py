@@ -100,12 +100,17 @@ def _as_text(stream: Any, head: bytes) -> tuple[io.TextIOWrapper, str]:
 
 
 def _wanted(header: Sequence[str], schema: Schema, columns: Columns) -> list[int]:
-    """The positions of the columns that may be ours. If a required one is lacking, all of them, for the refusal."""
+    """The positions of the columns that may be ours, or that a finding may name. If a required one is lacking, all of
+    them, for the refusal."""
     known = {at: ours for at, name in enumerate(header) if (ours := schema.named_by(name, columns))}
     for ours, positions in column_words.candidates(header, list(known)).items():
         known |= dict.fromkeys(positions, ours) if ours in schema.by_words else {}
     named = [ours for ours, theirs in columns.items() if theirs]
-    return sorted(known) if {*schema.required, *named} <= set(known.values()) else list(range(len(header)))
+    if not {*schema.required, *named} <= set(known.values()):
+        return list(range(len(header)))
+    hints = [hint for ours, hint in column_words.HINTS.items() if ours not in known.values()]
+    hints += [column_words.names_a_group] if "cluster" in schema.names else []
+    return [at for at, name in enumerate(header) if at in known or any(hint(name) for hint in hints)]
 
 
 def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[Table]:

@@ -53,6 +53,10 @@ _WHOLE_NAMES = {
 _EXPERIMENT = {
     "model", "llm", "agent", "scaffold", "harness", "benchmark", "dataset", "suite", "experiment", "provider"
 }  # fmt: skip
+_GROUPS = {
+    "user", "userid", "uid", "email", "device", "visitor", "customer", "account", "client", "tenant", "org",
+    "organization", "organisation", "team", "workspace", "session", "conversation", "thread", "case", "task",
+}  # fmt: skip
 _BASELINE = {
     "baseline", "base", "control", "old", "before", "orig", "original", "previous", "prev", "without", "off", "vanilla"
 }  # fmt: skip
@@ -114,6 +118,20 @@ def looks_like_spend(name: str) -> bool:
     )
 
 
+def looks_like_money(name: str) -> bool:
+    return bool(words(name) & (_MONEY | {"price", "billed", "charge", "cents", "usd", "eur", "gbp"}))
+
+
+def looks_like_outcome(name: str) -> bool:
+    return bool(words(name) & {"outcome", "success", "ok", "pass", "passed", "resolved", "correct", "failed"})
+
+
+def names_a_group(name: str) -> bool:
+    """Such as a user or a team, whose requests may have been assigned together."""
+    found = words(name) - {"id", "name", "hash", "key", "uuid", "end"}
+    return bool(found) and found <= _GROUPS
+
+
 def names_an_experiment(name: str) -> bool:
     found = words(name) - {"name", "id", "used", "version", "meta", "metadata", "config"}
     return len(found) == 1 and found <= _EXPERIMENT
@@ -123,3 +141,6 @@ def baseline_likeness(name: str) -> int:
     """1 for a name like old or before, -1 for one like new or after, and otherwise 0."""
     found = words(name)
     return bool(found & _BASELINE) - bool(found & _VARIANT)
+
+
+HINTS = {"cost": looks_like_money, "passed": looks_like_outcome}  # too loose to take a column by

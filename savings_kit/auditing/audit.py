@@ -20,7 +20,7 @@ from savings_kit.io.formats.exports import Export
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source, as_recorded, complete
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
-from savings_kit.options import AuditOptions, ClaimOptions, ReadOptions
+from savings_kit.options import AuditOptions, ClaimOptions, GateOptions, ReadOptions
 from savings_kit.results import Finding, accepting, doubts_among
 from savings_kit.stats.resampled import RUNS
 
@@ -49,6 +49,10 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
         'overstated'
     """
     refuse_unknown(AuditOptions, options)
+    if resolved(GateOptions, options)["goal"] != "saving":
+        raise ConfigurationError(
+            "An audit checks a saving. To see whether a change is no worse, use compare."
+        )
     asked, reading = resolved(ClaimOptions, options), only(ReadOptions, options)
     quote, bill, by = quoted.read(asked["claim"], asked["claim_of"]), claims.bill_of(asked), asked["by"]
     claimed = quote.statistic if quote else None

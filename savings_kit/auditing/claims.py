@@ -30,7 +30,6 @@ NAMES = {
 }
 OF_COST = ("cost_per_success", "total_cost")
 ALL, SUBSET, WITHOUT_EXCLUDED = "all", "subset", "without_excluded"
-_ROUGHLY = 0.1  # of a figure quoted with "about", where it has no interval
 
 Changes = Mapping[str, tuple[Estimate, int]]  # by statistic: the relative change, and the cases behind it
 
@@ -111,7 +110,7 @@ def matches(quote: Quoted, change: Estimate) -> bool:
     if quote.matches(-change.value) or not quote.is_rough:
         return quote.matches(-change.value)
     if change.low is None:
-        return abs(quote.in_its_units(-change.value) / float(quote.figure) - 1) <= _ROUGHLY
+        return quote.is_near(-change.value)
     return _holds(change, quote.saving)
 
 

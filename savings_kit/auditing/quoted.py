@@ -9,10 +9,14 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.stats.arrays import ROUNDING
 
 HALF_A_POINT = 0.005 + ROUNDING
+_ROUGHLY = 0.1  # of the quoted figure
 _QUOTE = re.compile(
     r"(?P<about>about|around|roughly|approx(?:imately|\.)?|nearly|almost|~|≈)?\s*"
     r"(?P<number>\d+(?:\.\d+)?|\d+,\d{1,2}|\.\d+)\s*(?:(?P<percent>%|per ?cent)|(?P<times>x|\u00d7|times))"
     r"(?:\s+(?:cheaper|less|lower|fewer|off|savings?|saved|reduction)(?: in| on)?)?(?:\s+(?P<of>[a-z ]+))?\.?"
+)
+_AT_EQUAL_QUALITY = re.compile(
+    r",? (at|with) (equal|the same|no loss (of|in)) (quality|accuracy|pass rate)\.?$"
 )
 _STATISTICS = {
     "cost": None,
@@ -49,6 +53,10 @@ class Quoted:
             return 100 * saving
         return 1 / (1 - saving) if saving < 1 else float("inf")
 
+    def is_near(self, saving: float) -> bool:
+        """Near enough for "about", with no interval to go by."""
+        return self.matches(saving) or abs(self.in_its_units(saving) / float(self.figure) - 1) <= _ROUGHLY
+
     def matches(self, saving: float) -> bool:
         """Within half a point, or cut off after its last digit. Half a point is a lot of a large factor, so that must
         be within 5% too."""
@@ -68,12 +76,17 @@ def read(claim: object, claim_of: str | None) -> Quoted | None:
     if not isinstance(claim, str) or ("%" not in claim and checks.parse_fraction(claim) is not None):
         percent = wording.level(checks.fraction("claim", claim, one=True)).removesuffix("%")
         return Quoted(Decimal(percent), statistic=claim_of)
-    found = _QUOTE.fullmatch(" ".join(claim.lower().split()))
+    found = _QUOTE.fullmatch(_AT_EQUAL_QUALITY.sub("", " ".join(claim.lower().split())))
     words = _STATISTICS | ({"faster": "seconds"} if found and found["times"] else {})
+    if found and found["percent"] and found["of"] == "faster":
+        raise ConfigurationError(
+            f"The claim {checks.listing([claim])} can mean more speed or less time, which differ. Write it as a "
+            "factor, such as '1.3x faster', or as '30% less time'."
+        )
     if not found or (found["of"] and found["of"] not in words):
         raise ConfigurationError(
             f"claim must be one saving, such as 30%, 'about 50%', 14x or '33% fewer input tokens', not "
-            f"{checks.listing([claim])}. A range or an 'up to' has no one figure to check."
+            f"{checks.listing([claim])}. Give it without a sign, and as one figure: a range or an 'up to' has none."
         )
     named, figure = words.get(found["of"]), Decimal(found["number"].replace(",", "."))
     if named and claim_of not in (None, named):

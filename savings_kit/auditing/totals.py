@@ -26,7 +26,8 @@ class TotalsAudit(Result):
     """What totals can say of a quoted saving. They give cost no interval, so they never confirm one.
 
     Attributes:
-        outcome: contradicted, where the pass rate is shown to fall or the cost rose; overstated; or else not_shown.
+        outcome: contradicted, where the pass rate is shown to fall or both the bill and the cost of a success
+            rose; overstated; or else not_shown.
         claim: The quoted saving, if one was given. Its change has no `low` or `high`.
         quality: held, worse, unproven, or not_measured where the passes are blank.
         totals: The baseline's row and the variant's: `arm`, `runs`, `passes` and `cost`.
@@ -102,9 +103,12 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
         text = f"The versions made {runs[0]:,.0f} and {runs[1]:,.0f} runs, so their bills are compared run for run."
         findings.append(Finding("uneven_repeats", text))
     status = claim.status if claim else ""
-    outcome = "overstated" if status == "overstated" else "not_shown"
+    outcome = "overstated" if status in ("overstated", "reversed") else "not_shown"
+    has_risen = status == "reversed" and all(
+        each.value is None or each.value > 0 for each in (per_success, per_run)
+    )
     return TotalsAudit(
-        outcome="contradicted" if answers.fails_on_quality or status == "reversed" else outcome,
+        outcome="contradicted" if answers.fails_on_quality or has_risen else outcome,
         claim=claim,
         quality="not_measured" if np.isnan(passes).any() else quality,
         totals=totals,

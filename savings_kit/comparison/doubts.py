@@ -10,12 +10,19 @@ from savings_kit import checks, schema, wording
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import UNPAIRED, WHY_LEFT_OUT, Paired
 from savings_kit.io.tables.column_words import names_an_experiment
-from savings_kit.results import Finding
+from savings_kit.results import MOST_FREE, Finding
 from savings_kit.stats.arrays import Flags
+from savings_kit.stats.resampled import COST, PASSES, RUNS
 
-CODES = ("cases_unpaired", "zero_cost_passes", "few_zero_cost_passes", "mixed_experiments", "errors_decide")
+CODES = (
+    "recorded_unevenly",
+    "cases_unpaired",
+    "zero_cost_passes",
+    "few_zero_cost_passes",
+    "mixed_experiments",
+    "errors_decide",
+)
 _MOST_UNPAIRED = 0.1  # of an arm's runs
-MOST_FREE = 0.01  # of an arm's passes. One lost cost in hundreds of runs is common, and moves no figure
 _OUTAGE = re.compile(
     r"(?i)rate.?limit|quota|overload|too.?many.?requests|unavailable|connect|credit|exhausted|(?<!\d)(429|50[023]|529)(?!\d)"
 )
@@ -25,6 +32,8 @@ def about_runs(paired: Paired, settings: Settings) -> Iterator[Finding]:
     names = (settings.baseline, settings.variant)
     if len(paired.cases):
         yield from _unpaired(paired, names)
+        yield from _lost_to_one_arm(paired, names)
+        yield from _uneven_repeats(paired, settings)
     yield from _free_passes(paired, names)
     yield from _mixed_experiments(paired)
 
@@ -45,6 +54,39 @@ def _unpaired(paired: Paired, names: tuple[str, str]) -> Iterator[Finding]:
         f"The answer rests on {wording.count(len(paired.cases), 'case')}: {', and '.join(gaps)}. If the missing ones "
         "were the hard or the dear ones, it is wrong.",
     )
+
+
+def _lost_to_one_arm(paired: Paired, names: tuple[str, str]) -> Iterator[Finding]:
+    """The pairs of a comparison that we ran, which were left out because one of their runs could not be made."""
+    if "reason" not in paired.runs or not (skipped := paired.has_status("skipped")).any():
+        return
+    alone = skipped & (paired.runs["reason"] == schema.PAIR_COULD_NOT_RUN).to_numpy(bool, na_value=False)
+    lost, runs = np.bincount(paired.arm[alone], minlength=2), np.bincount(paired.arm, minlength=2)
+    for arm in np.flatnonzero(lost > _MOST_UNPAIRED * runs):
+        yield Finding(
+            "cases_unpaired",
+            f"{names[1 - arm]} could not make {lost[arm]:,} of the {runs[arm]:,} runs that {names[arm]} made, so those "
+            "count for neither. If they were the hard or the dear ones, the answer is wrong.",
+        )
+
+
+def _uneven_repeats(paired: Paired, settings: Settings) -> Iterator[Finding]:
+    """Whether a third of the change, and 2 points of it, comes from which cases each arm ran more often."""
+    runs = paired.totals[RUNS]
+    if (runs[0] == runs[1]).all():
+        return
+    with np.errstate(all="ignore"):
+        unit = PASSES if settings.rule.grading == "pass" else RUNS
+        method = settings.rule.method
+        sums = (each.sum(axis=-1) for each in (method.weigh(paired.for_method(method)), paired.totals / runs))
+        shown, alike = (after / before - 1 for before, after in (each[COST] / each[unit] for each in sums))
+    if np.isfinite([shown, alike]).all() and abs(shown - alike) > max(0.02, abs(shown) / 3):
+        yield Finding(
+            "recorded_unevenly",
+            "The versions ran some cases more often than others, and not the same ones. With every case counted "
+            f"alike, the variant costs {wording.less_or_more(alike)}, not {wording.less_or_more(shown)}. Use "
+            'method="robust".',
+        )
 
 
 def _free_passes(paired: Paired, names: tuple[str, str]) -> Iterator[Finding]:
@@ -104,5 +146,5 @@ def about_outage(paired: Paired, outage: Flags, settings: Settings, otherwise: s
         "errors_decide",
         f"{wording.count(int(before + after), 'run')} failed as in an outage, on a rate limit or a quota or at no cost "
         f"({before:,} of {settings.baseline}, {after:,} of {settings.variant}). Without them the answer is "
-        f"{otherwise!r}. Run them again.",
+        f"{otherwise!r}. Replace them with new runs.",
     )

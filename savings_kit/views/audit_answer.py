@@ -9,7 +9,9 @@ from savings_kit.auditing.quoted import HALF_A_POINT
 from savings_kit.auditing.reproduction import DIFFERS
 from savings_kit.auditing.result import Audit, Claim
 from savings_kit.comparison.explanation import explain_if_known
-from savings_kit.results import Estimate, estimate
+from savings_kit.comparison.result import Comparison
+from savings_kit.results import UNDEFINED, Estimate, estimate
+from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.views import explanation, first_screen
 from savings_kit.views.first_screen import BUT, span
 
@@ -48,11 +50,16 @@ def claim_heading(claim: Claim, outcome: str, reservation: str) -> str:
         return f"{subject} cannot be checked: there is no figure for {_SUBJECTS[claim.statistic]}"
     figure = moved(claim.statistic, claim.change, is_brief=abs(claim.saving + claim.change.value) > 0.02)
     figure += _as_factor(claim)
+    figure += " on its own cases" if claim.scope == claims.SUBSET else ""
     if not claim.is_overstated:
         verdict = "holds" if outcome == "confirmed" else "is right"
+        if claim._quoted and not claim._quoted.is_near(-claim.change.value):  # only its wide range holds it
+            verdict = "is not ruled out"
         verdict = "is on the low side" if claim.status == "understated" else verdict
         return f"{subject} {verdict}: {figure}{', ' * bool(reservation)}{reservation}"
     also = ", and quality fell" * (reservation == BUT["worse"])
+    if claim.status == "reversed" and claim.change.low is None and outcome != "contradicted":
+        return f"{subject} is not borne out: {figure}{also}"
     if claim.status == "reversed" and outcome != "not_shown":
         return f"{subject} is wrong: {figure}{also}"
     if outcome == "not_shown" or (claim.is_inside_interval and outcome == "contradicted"):
@@ -63,10 +70,33 @@ def claim_heading(claim: Claim, outcome: str, reservation: str) -> str:
 def heading(audit: Audit) -> str:
     if audit.outcome == "mismatch":
         return "The file does not agree with its own runs"
-    if audit.claim is None or not audit.comparison.cases:
-        reservation = _reservation(audit) if audit.comparison.verdict.is_saving else ""
-        return first_screen.heading(audit.comparison) + (f", {reservation}" if reservation else "")
-    return claim_heading(audit.claim, audit.outcome, _reservation(audit))
+    result, claim = audit.comparison, audit.claim
+    if claim is None or result.cases < MINIMUM_CASES or result.verdict.reason == "no_successes":
+        reservation = _reservation(audit) if result.verdict.is_saving else ""
+        return first_screen.heading(result) + (f", {reservation}" if reservation else "")
+    title, overall = claim_heading(claim, audit.outcome, _reservation(audit)), _on_all_cases(audit)
+    if overall.value is None:
+        return title
+    return f"{title}. On all {result.cases:,} cases, {moved(claim.statistic, overall, is_brief=True)}"
+
+
+def _changes(audit: Audit, scope: str) -> dict[str, Estimate]:
+    rows = audit.statistics[audit.statistics["scope"] == scope].set_index("statistic")
+    return {str(name): estimate(row["value"], row["low"], row["high"]) for name, row in rows.iterrows()}
+
+
+def _on_all_cases(audit: Audit) -> Estimate:
+    """The claim's statistic, where the claim is about some of the cases only."""
+    if audit.claim is None or audit.claim.scope != claims.SUBSET:
+        return UNDEFINED
+    return _changes(audit, claims.ALL)[audit.claim.statistic]
+
+
+def _overall(audit: Audit) -> str:
+    if audit.claim is None or (change := _on_all_cases(audit)).value is None:
+        return ""
+    overall = f"{moved(audit.claim.statistic, change)}{span(change, 'down', 'up')}"
+    return f"On all cases, {overall}. The lines below are of all."
 
 
 def _weakness(audit: Audit) -> str:
@@ -78,6 +108,8 @@ def _reservation(audit: Audit) -> str:
     verdict, high = audit.comparison.verdict, audit.claim.change.high if audit.claim else None
     if verdict.quality == "worse":
         return BUT["worse"]
+    if _fell_on_these_cases(audit):
+        return "but quality fell on these cases"
     if verdict.cost == "higher":
         return f"but each {audit.comparison._measures.per} costs more"
     if high is not None and high >= 0 and verdict.cost != "lower":
@@ -87,13 +119,16 @@ def _reservation(audit: Audit) -> str:
     if not verdict.is_saving:
         return BUT.get(verdict.quality, "but the saving is not proven")
     if failing := _failing(audit):
-        return f"but not reliably on {_names(failing, len(audit._segments[1]))}"
+        is_refuted = _is_refuted(audit._segments[1][failing[0]])
+        return f"but not {'' if is_refuted else 'reliably '}on {_names(failing, len(audit._segments[1]))}"
+    if first_screen.bill_rose(audit._priced):
+        return "but the bill rose"
     return f"but {weakness}" if (weakness := _weakness(audit)) else ""
 
 
 def lines(audit: Audit) -> dict[str, str]:
     result, claim = audit.comparison, audit.claim
-    if not result.cases:
+    if result.cases < MINIMUM_CASES:
         return {"File": _file(audit), **first_screen.lines(result)}
     is_of_cost = claim is not None and claim.statistic in claims.OF_COST and claim.change.value is not None
     return {
@@ -101,15 +136,28 @@ def lines(audit: Audit) -> dict[str, str]:
         "Cost" if is_of_cost else "Claim": _claim(claim) if claim else "",
         **({} if is_of_cost else {"Cost": first_screen.cost(result)}),
         "Also": _also(audit),
-        "Quality": first_screen.quality(result),
+        "Overall": _overall(audit),
+        "Quality": _quality(audit),
         "Pass": first_screen.pass_rule(result),
         "Segments": _segments(audit),
         "Why": first_screen.why(audit._priced),
         "Spread": _spread(audit),
         "Reach": _REACH[audit.reach].format(f"{result.cases:,}"),
-        "Worth": worth(audit.worth, audit._bill, result.currency),
+        "Worth": "" if result.variant.passes == 0 else worth(audit.worth, audit._bill, result.currency),
         "Next": _next(audit),
     }
+
+
+def _fell_on_these_cases(audit: Audit) -> bool:
+    """The suite method can show a fall that the others leave open, just as it can show a saving."""
+    is_open = audit.comparison.verdict.quality == "unproven"
+    return is_open and audit.suite is not None and audit.suite.verdict.quality == "worse"
+
+
+def _quality(audit: Audit) -> str:
+    if audit.suite is None or not _fell_on_these_cases(audit):
+        return first_screen.quality(audit.comparison)
+    return first_screen.quality(audit.suite).replace("Worse.", "Worse on these cases.", 1)
 
 
 def _file(audit: Audit) -> str:
@@ -149,16 +197,13 @@ def _also(audit: Audit) -> str:
                 "total_cost": change.relative_cost_per_run,
             },
         )
-    rows = audit.statistics[audit.statistics["scope"] == audit.claim.scope].set_index("statistic")
-    return other_figures(
-        audit.claim,
-        {str(name): estimate(row["value"], row["low"], row["high"]) for name, row in rows.iterrows()},
-    )
+    return other_figures(audit.claim, _changes(audit, audit.claim.scope))
 
 
 def other_figures(claim: Claim | None, changes: Mapping[str, Estimate]) -> str:
     """What a wrong claim is true of, and what the other of the bill and the cost of a success did."""
     said, text = claim.statistic if claim else "cost_per_success", ""
+    true_of = []
     if claim and claim._quoted and claim.status != "reproduced":
         quote = claim._quoted
         if true_of := [
@@ -173,17 +218,28 @@ def other_figures(claim: Claim | None, changes: Mapping[str, Estimate]) -> str:
     if values[0] is not None and values[1] is not None and abs(values[0] - values[1]) > HALF_A_POINT:
         sentence = moved(other, changes[other]) + span(changes[other], "down", "up")
         text += f"{sentence[0].upper()}{sentence[1:]}."
+        if claim and not true_of and _would_fit(claim, changes[other]):
+            text += " If the claim is about that, it may be right."
     return text.strip()
+
+
+def _would_fit(claim: Claim, other: Estimate) -> bool:
+    """Whether a claim that names no statistic is too high for the one that was assumed, and not for the `other`."""
+    best = other.value if other.low is None else other.low
+    is_assumed = claim._quoted is not None and claim._quoted.statistic is None
+    return (
+        is_assumed and claim.is_overstated and not claim.is_inside_interval and claim.saving <= -(best or 0)
+    )
+
+
+def _is_refuted(result: Comparison) -> bool:
+    return result.gate(goal="saving") == "no" or result.verdict.quality == "worse"
 
 
 def _failing(audit: Audit) -> list[str]:
     """The segments in which the saving is refuted; or else those in which not even a lower cost is shown."""
     results = audit._segments[1]
-    refuted = [
-        name
-        for name, each in results.items()
-        if each.gate(goal="saving") == "no" or each.verdict.quality == "worse"
-    ]
+    refuted = [name for name, each in results.items() if _is_refuted(each)]
     return refuted or [name for name, each in results.items() if each.verdict.cost != "lower"]
 
 
@@ -246,25 +302,36 @@ def _next(audit: Audit) -> str:
         return "Ask for the complete, unedited file before you rely on it."
     if audit.doubts:
         return "Clear up the doubt above before you rely on these figures."
-    if audit.outcome == "contradicted" and (
-        result.verdict.quality != "worse" or result.verdict.cost != "lower"
+    if (
+        audit.outcome == "contradicted"
+        and not result.verdict.is_saving
+        and (result.verdict.quality != "worse" or result.verdict.cost != "lower")
     ):
         return (
             "Do not count on this change to save money."
             if result.verdict.cost != "lower"
             else "Do not rely on the quoted figure."
         )
+    if _fell_on_these_cases(audit):
+        return "Take the change only if you can accept that fall in quality."
     if not result.verdict.is_saving:
         if claim and claim.status == "reversed" and audit.outcome == "overstated":
             return "Do not count on this change to save money."
         return first_screen.what_would_settle(result)
     if not all(each.gate(goal="saving") == "yes" for each in audit._segments[1].values()):
         return f"Go by the row for your own {audit._segments[0]} below, and not by the overall figure."
+    if first_screen.bill_rose(audit._priced):
+        return "Take the change for its extra successes. It lowers the bill only if you then make fewer runs."
     advice = "Budget on the measured figure, not on the quoted one. " if audit.outcome == "overstated" else ""
+    if _on_all_cases(audit).value is not None:
+        advice = "Budget on the figure for all cases. "
+    if audit.worth is not None and (audit.worth.high or 0) < 0:
+        return advice + "The saving does not cover the fee."
     if not audit.robust.verdict.is_saving:
         return advice + first_screen.what_would_settle(audit.robust, "it for other cases")
     if audit.outcome == "fragile":
         return "Compare again on more cases before you rely on it."
     if audit.worth is not None and (audit.worth.low or 0) < 0:
-        return advice + "The saving is real, but it may not cover the fee."
+        what = "cover the fee" if audit._bill and audit._bill[1] else "lower the bill"
+        return f"{advice}The saving is real, but it may not {what}."
     return advice.strip() or "You can rely on this saving for work like these cases."

@@ -63,6 +63,8 @@ def causes(explained: Explanation) -> str:
 
 def spread(explained: Explanation) -> str:
     found, text = explained.concentration, ""
+    is_saving = explained.variant < explained.baseline
+    fall, each = ("saving", "") if is_saving else ("fall in the bill", " a run")
     if found.top_share is not None:
         top = (
             "5% of the cases give"
@@ -70,13 +72,13 @@ def spread(explained: Explanation) -> str:
             else ("One case gives", "Two cases give")[found.top_cases - 1]
         )
         text = (
-            f"{top} {f'{found.top_share:.0%}' if found.top_share <= 1 else 'more than all'} of the saving. "
+            f"{top} {f'{found.top_share:.0%}' if found.top_share <= 1 else 'more than all'} of the {fall}. "
         )
     median = (
         "is dearer" if found.median_change is None else f"costs {wording.less_or_more(found.median_change)}"
     )
     median = "costs the same" if found.median_change == 0 else median
-    return f"{text}The median case {median}, and {found.share_dearer:.0%} of the cases cost more."
+    return f"{text}The median case {median}{each}, and {found.share_dearer:.0%} of the cases cost more."
 
 
 def blocks(explained: Explanation) -> list[Block]:

@@ -84,7 +84,7 @@ def judged_heading(result: Judged, scope: str) -> str:
             "open": f"{name} is not proven to be no worse: {fell}",
         }["yes" if result.doubts and result._is_met("no_worse", result._goal[1]) else result.gate()]
     if verdict.is_saving:
-        return f"{name} {costs}, {scope}"
+        return f"{name} {costs}, {scope}{', but the bill rose' if bill_rose(result) else ''}"
     if verdict.cost == "higher":
         return f"{name} {costs}{', and quality fell' * (verdict.quality == 'worse')}"
     if verdict.cost == "lower":
@@ -95,6 +95,18 @@ def judged_heading(result: Judged, scope: str) -> str:
         f"No saving is proven: {name} {costs} in these "
         f"runs{', which may be chance' * bool(result._measures.cost.change.value)}"
     )
+
+
+def bill_rose(result: Judged) -> bool:
+    """As it can while each success costs less, if more runs succeed."""
+    return result.verdict.cost == "lower" and (result.change.relative_cost_per_run.low or 0) > 0
+
+
+def bill(result: Judged) -> str:
+    change = result.change.relative_cost_per_run
+    if not bill_rose(result):
+        return ""
+    return f"As many runs cost {wording.percent(change.value)} more{span(change)}. The saving is in needing fewer."
 
 
 def _costs(result: Judged) -> str:
@@ -115,6 +127,7 @@ def lines(result: Comparison) -> dict[str, str]:
         return run | {"Next": f"Run the same cases on both versions. {schema.ABOUT_TRAFFIC}"}
     return run | {
         "Cost": cost(result),
+        "Bill": bill(result),
         "Quality": quality(result),
         "Pass": pass_rule(result),
         "Time": _time(result),
@@ -140,6 +153,8 @@ def cost(result: Judged) -> str:
         f"{money(1000 * measure.variant.value)} for {unit}, against "
         f"{money(1000 * measure.baseline.value)} with {short(arms[0].name)}"
     )
+    if isinstance(result, Comparison) and result.cases < MINIMUM_CASES:
+        return f"{text}. So few cases give no range."
     if not measure.relative.value:
         return f"{text}{span(measure.relative) if measure.relative.high else ''}."
     text += f": {wording.less_or_more(measure.relative.value)}{span(measure.relative)}."
@@ -150,6 +165,8 @@ def quality(result: Comparison) -> str:
     measure, answer = result._measures.quality, result.verdict.quality
     if answer == "not_measured" or measure.change.value is None:
         return "Not measured. These runs have no grade."
+    if result.baseline.passes == result.variant.passes == 0:
+        return "No run passed on either version."
     before, after = (wording.percent(level.value) for level in (measure.baseline, measure.variant))
     levels = f"{after} passed, against {before}"
     if result.grading == "score":

@@ -27,6 +27,8 @@ def describe(audit: TotalsAudit) -> Document:
         if changes[statistic].value is None
         else audit_answer.moved(statistic, changes[statistic])
     )
+    if audit.quality == "worse" and not audit.claim and (changes[statistic].value or 0) > 0:
+        reservation = "and quality fell"
     title, figure = f"In these totals {figure}, {reservation}", figure.capitalize()
     if audit.claim and audit.claim.change.value is not None:
         figure = audit_answer.figure_of(audit.claim)

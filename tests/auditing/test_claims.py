@@ -131,7 +131,7 @@ def test_each_segment_is_a_comparison_at_a_higher_confidence(saved):
     assert rows["reason"].to_dict() == {"<b>ops": "costs_more", "web": "measured_saving"}
     assert rows.loc["<b>ops", "relative_cost_per_success_low"] == pytest.approx(alone.low)
     assert (audit.doubts, len(strict(audit)["segments"])) == ((), 2)
-    assert "but not reliably on <b>ops" in heading(audit)
+    assert "but not on <b>ops" in heading(audit)
     assert "&lt;b&gt;ops" in audit.plot("segments").svg()
 
 

@@ -103,6 +103,7 @@ class Plan(Result):
     _expected_share: float | None = field(
         default=None, metadata=NOT_IN_JSON
     )  # of its runs, if it may stop early
+    _is_ungraded: bool = field(default=False, metadata=NOT_IN_JSON)
 
     def plot(
         self, kind: Literal["chance", "power", "simulation"] | None = None, *, ax: "Axes | None" = None

@@ -29,6 +29,8 @@ async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: fl
     status = "budget" if context._cut_short else outcome.status
     pairs = zip(outcome._spend(), context._recorded or UNKNOWN, strict=True)
     used = Spend._make(recorded if stated is None else stated for stated, recorded in pairs)
+    if outcome.cost is not None and outcome.cost < 0.99 * context.spent:
+        context._unaccounted.add(f"{context._arm} returned a cost below what it had recorded")
     model = " + ".join(sorted(context._models)) or None if outcome.model is None else str(outcome.model)
     if model or context._prices is not None:
         used = context._priced(used, model or context._arm)

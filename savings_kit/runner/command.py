@@ -22,9 +22,9 @@ from savings_kit.runner.arms import ArmFunction, PreparedArm
 from savings_kit.runner.outcome import Halt, Outcome, RunContext
 
 _INPUT = "{input}"
-_OUTAGE = re.compile(
-    rb"(?i)rate.?limit|overloaded|too many requests"
-    rb"|(error|status)\W{1,3}(429|503|529)\b|connection (error|refused|reset)"
+_OUTAGE = re.compile(  # whole words, so that a failure in test_rate_limiter.py is none
+    rb"(?i)(?<![\w/-])(rate[ _]?limit(ed|[ _]?(error|exceeded|reached))|overloaded(_error)?|too many requests"
+    rb"|(error|status)\W{1,3}(429|503|529)|connection (error|refused|reset))\b"
 )
 _WARNING = "A command is no shadow run: it really runs, with your permissions, and only its working folder is a copy."
 
@@ -113,8 +113,9 @@ class CommandArm(PreparedArm):
             finally:
                 is_priced = _charge(output, context, may_be_cut=True)
             if code:
-                is_outage = _OUTAGE.search(told) or (
-                    not context.spent and _OUTAGE.search(output.read_bytes()[-2000:])
+                last_words = told.strip().rpartition(b"\n")[2]
+                is_outage = _OUTAGE.search(
+                    last_words if context.spent else told + output.read_bytes()[-2000:]
                 )
                 raise (ServiceUnavailable if is_outage else CommandFailed)(
                     f"exit code {code}: {told.decode(errors='replace')}"

@@ -53,9 +53,12 @@ class Ledger:
     def open(self, context: RunContext) -> None:
         self._in_flight.add(context)
 
+    def release(self, pair: Sequence[RunContext]) -> None:
+        """Both shares come back together, or the next pair would take one of them and starve the pair after it."""
+        self._in_flight.difference_update(pair)
+
     def close(self, context: RunContext, run: Mapping[str, Any]) -> float:
         """Settle a finished run, and give what it is charged. An unknown cost is charged as expected."""
-        self._in_flight.discard(context)
         guess = 0.0 if run["status"] in ("skipped", "cached") else self.expected(run["arm"])
         charged: float = max(context.spent, guess if run["cost"] is None else run["cost"])
         self.add(charged - context.spent)

@@ -15,7 +15,8 @@ from savings_kit.runner.outcome import RunContext
 T = TypeVar("T")
 
 RETRIES, FIRST_WAIT, LONGEST_WAIT = 4, 0.5, 60.0  # in seconds
-_STATUSES = (408, 429, 500, 502, 503, 504, 529)
+_REFUSALS = (401, 402)  # a key or its credit has run out, which no retry mends
+_STATUSES = (*_REFUSALS, 408, 429, 500, 502, 503, 504, *range(520, 525), 529)
 _NAMES = re.compile(
     r"RateLimit|Overloaded|Connect(ion)?(Error|Timeout)|RemoteProtocolError|ReadError|ServiceUnavailable"
 )
@@ -36,16 +37,21 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
+def _status(error: BaseException) -> int | None:
+    status = getattr(error, "status_code", None) or getattr(
+        getattr(error, "response", None), "status_code", None
+    )
+    status = status or getattr(error, "code", None)
+    return status if isinstance(status, int) else None
+
+
 def is_outage(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_outage, error.exceptions))
     if any(type(each) is RuntimeError and "loop" in str(each) for each in _with_causes(error)):
         return False  # a client that was shared between event loops
     for each in _with_causes(error):
-        status = getattr(each, "status_code", None) or getattr(
-            getattr(each, "response", None), "status_code", None
-        )
-        if isinstance(status := status or getattr(each, "code", None), int):
+        if (status := _status(each)) is not None:
             return status in _STATUSES
         if any(_NAMES.search(kind.__name__) for kind in type(each).__mro__):
             return True
@@ -76,7 +82,8 @@ async def retried(call: Callable[[], Awaitable[T]], context: RunContext) -> T:
             if isinstance(error, CannotReplay) or not is_outage(error):
                 raise
             wait = max(_wait(error, tries), 0)
-            if tries == RETRIES or context._recorded != recorded or wait > LONGEST_WAIT:
+            is_refused = any(_status(each) in _REFUSALS for each in _with_causes(error))
+            if is_refused or tries == RETRIES or context._recorded != recorded or wait > LONGEST_WAIT:
                 raise Outage(type(error).__name__) from error
         tries, context._waited = tries + 1, context._waited + wait + 1e-9
         await asyncio.sleep(wait)

@@ -189,6 +189,7 @@ async def _run(
             findings += await arm.check([experiment.input(case) for case in experiment.replayable])
         findings = list(dict.fromkeys(findings))
         if checks.flag("dry_run", dry_run):
+            findings += terms.about_earlier_runs(options.get("journal"))
             return replace(planned, findings=(*planned.findings, *findings))
         record = stack.enter_context(recorder(options.get("journal")))
         header = terms.header_for(experiment, settings, planned.currency, findings, options, record.earlier)

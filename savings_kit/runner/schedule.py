@@ -23,7 +23,8 @@ _BROKEN_AFTER = 5  # of an arm's runs in a row
 class Stop(NamedTuple):
     code: str
     why: str
-    arm: str | None = None  # whose own runs all raised
+    arm: str | None = None  # whose own runs all raised, or gave no grade
+    traceback: str = ""
 
 
 class Schedule:
@@ -39,13 +40,17 @@ class Schedule:
         self._experiment, self.ledger, self._recorder, self._timeout = experiment, ledger, recorder, timeout
         self._most_pairs, self._slots = max(concurrency // 2, 1), asyncio.Semaphore(concurrency)
         self._stop: Stop | None = None
-        self._prices, self._raised, self._outages = prices, Counter[str](), Counter[str]()
-        self._has_worked = {run["arm"] for run in recorder.journal.runs.values() if run["status"] == "ok"}
+        self._prices, self._unusable, self._outages = prices, Counter[str](), Counter[str]()
+        self._has_worked = recorder.journal.working_arms
+        self._tried_before = set(recorder.journal.runs)
 
     async def run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
         """Why it stopped before the last pair, if it did."""
         with progress.bar("Running", sum(map(len, pairs)), "runs") as self._bar:
-            return await self._run(pairs)
+            stop = await self._run(pairs)
+        if stop and stop.code == "broken":
+            progress.tell(stop.traceback + stop.why)
+        return stop
 
     async def _run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
         waiting, running = deque(pairs), set[asyncio.Task[None]]()
@@ -97,13 +102,20 @@ class Schedule:
                     group.create_task(self._one(run, given, context))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
+        self.ledger.release(contexts)
 
     async def _one(self, run: Run, given: object, context: RunContext) -> None:
         async with self._slots:
             row = asdict(run) | await attempt(self._experiment.arms[run.arm], given, context, self._timeout)
         if self._recorder.journal.header["settings"].get("cost_basis") == "computed":
             row["cost_basis"] = "computed"
-        self._recorder.write("run", **row, charged=self.ledger.close(context, row))
+        charged = self.ledger.close(context, row)
+        has_tokens = None not in (row["input_tokens"], row["output_tokens"])
+        if row["status"] == "ok" and row["cost"] is None and has_tokens:
+            row |= {"status": "skipped", "reason": "it had no price", "again": True}
+            self._recorder.write("run", **row, charged=charged)
+            raise Halt(f"A run of {run.arm} gave its tokens, and no cost or price for them. {NO_PRICE}")
+        self._recorder.write("run", **row, charged=charged)
         if row["status"] == "budget":
             self._stop = self._stop or Stop(
                 "budget", f"A run used up its share of the budget of {self._budget}."
@@ -113,25 +125,32 @@ class Schedule:
         self._bar.update()
 
     def _watch(self, row: Mapping[str, Any], error: BaseException | None) -> None:
-        """Stop paying for an arm that cannot work, that no provider answers, or that no budget can hold."""
-        arm, status = row["arm"], row["status"]
-        if status == "ok":
+        """Stop paying for an arm that cannot work, or that no provider answers."""
+        arm = row["arm"]
+        if self._recorder.journal.has_worked(row):
             self._has_worked.add(arm)
-            if row["cost"] is None and None not in (row["input_tokens"], row["output_tokens"]):
-                raise Halt(f"A run of {arm} gave its tokens, and no cost or price for them. {NO_PRICE}")
-        self._raised[arm] += status == "error" and error is not None and arm not in self._has_worked
-        self._outages[arm] = self._outages[arm] + 1 if isinstance(error, Outage) else 0
-        if self._stop or error is None:
-            return
-        if self._raised[arm] >= _BROKEN_AFTER:
-            why = f"The first {_BROKEN_AFTER} runs of {arm} all raised, the last of them {type(error).__name__}."
-            self._stop = Stop("broken", f"{why} Mend it and run the same call: the other runs are kept.", arm)
-        elif self._outages[arm] >= _BROKEN_AFTER:
-            self._stop = Stop(
-                "broken", f"An outage of {arm}'s provider did not end. The same call resumes it."
-            )
+            if self._stop and self._stop.arm == arm:  # its failures were only quicker than its successes
+                self._stop = None
+        is_unusable = row["status"] == "ok" or (row["status"] == "error" and error is not None)
+        self._unusable[arm] += is_unusable and arm not in self._has_worked
+        if row["run_id"] not in self._tried_before:  # or cases that always fail would bar the way to the rest
+            self._outages[arm] = self._outages[arm] + 1 if isinstance(error, Outage) else 0
         if self._stop:
-            progress.tell("".join(traceback.format_exception(error)) + self._stop.why)
+            return
+        told = "".join(traceback.format_exception(error)) if error else ""
+        if self._unusable[arm] >= _BROKEN_AFTER and arm not in self._has_worked and is_unusable:
+            fault = (
+                f"all raised, the last of them {type(error).__name__}"
+                if error
+                else "gave no grade. Return passed or score; to compare costs alone, start anew with ungraded=True"
+            )
+            why = f"The first {_BROKEN_AFTER} runs of {arm} {fault}."
+            self._stop = Stop(
+                "broken", f"{why} Mend it and run the same call: the other runs are kept.", arm, told
+            )
+        elif self._outages[arm] >= _BROKEN_AFTER:
+            why = f"An outage of {arm}'s provider did not end. The same call resumes it."
+            self._stop = Stop("broken", why, traceback=told)
 
     def _spend(self, run_id: str, cost: float) -> None:
         self.ledger.add(cost)

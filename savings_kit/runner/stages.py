@@ -58,7 +58,11 @@ async def run_what_is_missing(experiment: Experiment, schedule: Schedule, record
 def _missing(plan: list[list[Run]], journal: Journal, arms: list[str]) -> list[list[Run]]:
     finished = {run_id for run_id, run in journal.runs.items() if not is_to_be_made_again(run)}
     every = ([run for run in runs if run.arm in arms and run.run_id not in finished] for runs in plan)
-    return [runs for runs in every if runs]
+    # Those that met an outage go last, as they may meet it again.
+    return sorted(
+        filter(None, every),
+        key=lambda runs: any(journal.runs.get(run.run_id, {}).get("again") for run in runs),
+    )
 
 
 def _look(journal: Journal, variant: str, look: int) -> str | None:

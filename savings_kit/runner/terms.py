@@ -7,10 +7,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from savings_kit import checks
+from savings_kit import checks, wording
 from savings_kit.comparison.settings import rule_of
 from savings_kit.errors import ConfigurationError
-from savings_kit.io.costs.prices import open_prices
+from savings_kit.io import files
+from savings_kit.io.costs.own_prices import OwnPrices
+from savings_kit.io.costs.prices import Prices, open_prices
 from savings_kit.io.formats.journal import ARMS, Journal
 from savings_kit.option_declaration import declared, only, refuse_unknown, resolved
 from savings_kit.options import CostingOptions, JudgeOptions, RunOptions
@@ -18,8 +20,10 @@ from savings_kit.planning.history import recent_jobs
 from savings_kit.planning.outlook import expected_share
 from savings_kit.planning.plan import Plan, make_plan
 from savings_kit.results import Finding, plain
+from savings_kit.runner import fingerprint
 from savings_kit.runner.arms import PreparedArm
 from savings_kit.runner.experiment import Experiment
+from savings_kit.runner.recording import Recorder
 from savings_kit.stats import looks
 from savings_kit.stats.resampling import seed_from
 
@@ -87,7 +91,21 @@ def plan_for(experiment: Experiment, budget: float, given: Mapping[str, Any], *,
         planned = replace(
             planned, _expected_share=expected_share(planned._outlook.study, planned.cases, planned.repeats)
         )
+    if settled["ungraded"]:
+        planned = replace(planned, chance=0.0, _is_ungraded=True)
     return replace(planned, pass_rate_source="assumed, as the hardest to show") if assumed else planned
+
+
+def about_earlier_runs(path: files.PathLike | None) -> list[Finding]:
+    earlier = None if path is None else Recorder(files.local_path(path)).earlier
+    if earlier is None:
+        return []
+    spent = wording.money(earlier.spent, earlier.header["currency"], total=True)
+    text = (
+        f"The journal already holds {wording.count(len(earlier.runs), 'run')}, for {spent}. This plan includes them, "
+        "and they are not paid for again."
+    )
+    return [Finding("journal_begun", text)]
 
 
 def header_for(
@@ -109,7 +127,7 @@ def header_for(
         "started_at": datetime.now(UTC).isoformat(),
         "planned_runs": experiment.planned_runs,
         "currency": currency,
-        "fingerprints": experiment.fix(),
+        "fingerprints": experiment.fix() | {"prices": _digest_of(options["prices"])},
         "findings": plain(findings),
         "arms": list(experiment.arms),
     }
@@ -120,6 +138,11 @@ def header_for(
     return header
 
 
+def _digest_of(prices: Prices | None) -> str:
+    table = None if prices is None else open_prices(prices)
+    return fingerprint.of_data(table.rates if isinstance(table, OwnPrices) else None)
+
+
 _EXTENDED = Finding(
     "extended_after_look",
     "More runs were added after a result could be seen. If that result decided it, a false saving is likelier than the "
@@ -128,8 +151,8 @@ _EXTENDED = Finding(
 
 
 def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experiment) -> dict[str, Any] | None:
-    """What a journal must record to go on under this header: more cases or repeats, or a broken arm that was mended.
-    Any other change is refused."""
+    """What a journal must record to go on under this header: more cases or repeats, broken arms that were mended,
+    or other prices before any was used. Any other change is refused."""
 
     def fixed(of: Mapping[str, Any]) -> dict[str, Any]:
         plan = {"names": of.get("arms", list(ARMS)), "stop_early": of.get("looks"), "goal": of.get("aim")}
@@ -144,17 +167,19 @@ def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experimen
         and experiment.includes(before["cases"], cases, {run["case"] for run in earlier.runs.values()}),
     }
     grown = [name for name in has_grown if has_grown[name]]
-    if refused := [
-        name for name in changed if name not in (*grown, experiment.roles.get(earlier.broken or ""))
-    ]:
+    mended = [arm for arm in earlier.arms if earlier.broken and arm not in earlier.working_arms]
+    may_change = [*grown, *map(experiment.roles.get, mended)]
+    if not any(run.get("cost_basis") == "computed" for run in earlier.runs.values()):
+        may_change.append("prices")
+    if refused := [name for name in changed if name not in may_change]:
         raise ConfigurationError(
             f"{earlier.source} cannot be resumed, because {checks.listing(refused)} changed since it began. "
             "Nothing was run. Undo the change, or choose another journal."
         )
-    if not grown and not earlier.broken:
+    if not changed and not mended:
         return None
     findings = list(earlier.header["findings"])
     findings += [plain(_EXTENDED)] * bool(grown and earlier.runs and plain(_EXTENDED) not in findings)
     settings = earlier.header["settings"] | {"repeats": now["repeats"]}
     kept = {name: header[name] for name in ("planned_runs", "fingerprints")}
-    return {"header": {**kept, "settings": settings, "findings": findings}, "again": earlier.broken}
+    return {"header": {**kept, "settings": settings, "findings": findings}, "again": mended}

@@ -43,6 +43,8 @@ def heading(plan: Plan) -> str:
     if not plan.fits_budget:
         budget = wording.chosen_money(plan.budget or 0, plan.currency)
         return f"Running {size} is over the budget: about {price(plan, outlook.own)}, against {budget}"
+    if plan._is_ungraded:
+        return f"Running {size} compares costs alone, for about {price(plan, outlook.own)}"
     if plan.chance < plan.target_power:
         return f"Running {size} is too little: {chance(plan.chance)}, for about {price(plan, outlook.own)}"
     duration = "" if plan.duration is None else f" and {wording.duration(plan.duration)}"
@@ -50,6 +52,10 @@ def heading(plan: Plan) -> str:
 
 
 def lines(plan: Plan) -> dict[str, str]:
+    if plan._is_ungraded:
+        return {
+            "Chance": "None. Runs with no grade never show a saving, since their quality is not measured."
+        }
     return {
         "Chance": _chance(plan),
         "Assumes": _assumes(plan),

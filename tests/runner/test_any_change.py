@@ -138,6 +138,20 @@ def test_a_timeout_ends_the_whole_process_group_and_keeps_the_cost(saved, tmp_pa
     assert not state.exists() or ") Z" in state.read_text()
 
 
+@pytest.mark.parametrize(
+    ("told", "status"),
+    [
+        ("FAILED tests/test_rate_limiter.py::test_burst", "error"),
+        ("the server was overloaded, and was tried again\nKeyError: 'x'", "error"),
+        ("openai.RateLimitError: slow down", "skipped"),
+        ("API Error: 529", "skipped"),
+    ],
+)
+def test_a_command_has_met_an_outage_only_if_it_ends_by_saying_so(saved, told, status):
+    arm = sk.command_arm([sys.executable, saved(f"{AGENT}sys.exit(given)", "agent.py"), "1000"])
+    assert sk.run_comparison(arm, arm, {"only": told}, **OPTIONS).runs["status"].tolist() == [status] * 2
+
+
 def test_a_command_that_prints_no_usage_is_refused():
     arm = sk.command_arm([sys.executable, "-c", "print('done')"])
     with pytest.raises(sk.ConfigurationError, match="cost cannot be read"):

@@ -1,6 +1,7 @@
 """Outages, broken arms, unpriced runs, and going on afterwards."""
 
 import asyncio
+import threading
 import time
 
 import pytest
@@ -156,3 +157,144 @@ def test_a_run_that_times_out_after_its_last_reply_keeps_its_cost(provider, pair
     agent.tool_plain(name="slow")(lambda: time.sleep(1.5))
     runs = pair(agent, "call slow", {"timeout": 0.8, "concurrency": 2}, read_only=["slow"]).runs
     assert (runs["reason"].tolist(), runs["cost"].gt(0).all()) == (["timeout"] * 2, True)
+
+
+def doubts(result):
+    return [doubt.code for doubt in result.doubts]
+
+
+def test_an_arm_that_cannot_make_its_dear_runs_is_in_doubt(tmp_path):
+    def choosy(given, _context):
+        if given % 3 == 0:
+            raise sk.CannotReplay("too long")
+        return sk.Outcome(passed=True, cost=0.005)
+
+    result = sk.run_comparison(sound, choosy, CASES, **OPTIONS)
+    assert "variant could not make 4 of the 12 runs" in finding(result, "cases_unpaired")
+    result.export(tmp_path / "runs.json")
+    assert doubts(sk.compare(tmp_path / "runs.json")) == ["cases_unpaired"]
+
+
+def test_a_request_that_ends_after_the_timeout_is_charged_to_its_run():
+    has_spent = threading.Event()
+
+    def slow(given, context):
+        context.spend(0.01)
+        if given == 0:
+            time.sleep(0.7)
+            try:
+                context.spend(0.5)
+            finally:
+                has_spent.set()
+        elif not has_spent.wait(0.4):
+            return sk.Outcome(passed=False)
+        return sk.Outcome(passed=True)
+
+    result = sk.run_comparison(sound, slow, CASES, timeout=0.5, version="1", **OPTIONS)
+    assert result.variant.total_cost == pytest.approx(0.62)
+    assert "unfinished_spend" not in codes(result)
+
+
+def test_a_runaway_that_the_budget_cut_short_stays_a_doubt(tmp_path):
+    runaways = [6]
+
+    def sometimes(given, context):
+        context.spend(0.005)
+        while given in runaways:
+            context.spend(0.1)
+        return sk.Outcome(passed=True)
+
+    options = OPTIONS | {"journal": tmp_path / "j.jsonl", "version": "1"}
+    sk.run_comparison(sound, sometimes, CASES, **options)
+    runaways.clear()
+    resumed = sk.run_comparison(sound, sometimes, CASES, **options | {"budget": 10})
+    assert (resumed.variant.runs, doubts(resumed)) == (12, ["usage_unaccounted"])
+
+
+def test_a_cost_below_what_was_recorded_is_a_doubt():
+    def forgetful(_given, context):
+        context.spend(0.02)
+        return sk.Outcome(passed=True, cost=0.005)
+
+    assert doubts(sk.run_comparison(sound, forgetful, CASES, **OPTIONS)) == ["usage_unaccounted"]
+
+
+def test_prices_may_be_given_late_and_then_not_changed(tmp_path):
+    def tokens(_given, _context):
+        return sk.Outcome(passed=True, input_tokens=1000, output_tokens=100)
+
+    options = OPTIONS | {"journal": tmp_path / "j.jsonl"}
+    with pytest.raises(sk.ConfigurationError, match="budget cannot hold"):
+        sk.run_comparison(tokens, tokens, CASES, **options)
+    priced = sk.run_comparison(tokens, tokens, CASES, prices={"input": 3, "output": 10}, **options)
+    assert (priced.baseline.total_cost, priced.variant.total_cost) == pytest.approx((0.048, 0.048))
+    with pytest.raises(sk.ConfigurationError, match="'prices' changed"):
+        sk.run_comparison(tokens, tokens, CASES, prices={"input": 1, "output": 10}, **options)
+
+
+def test_an_arm_whose_failures_come_first_is_not_broken():
+    async def quick_to_fail(given, context):
+        context.spend(0.01)
+        if given < 6:
+            raise KeyError
+        await asyncio.sleep(0.1)
+        return sk.Outcome(passed=True)
+
+    cases = {f"c{n}": n for n in range(30)}
+    result = sk.run_comparison(sound, quick_to_fail, cases, **OPTIONS | {"concurrency": 20, "budget": 50})
+    assert (result.stopped, result.variant.runs, result.variant.passes) == (None, 30, 24)
+
+
+def test_cases_that_always_meet_an_outage_do_not_bar_the_rest(tmp_path):
+    def flaky(given, context):
+        if given < 5:
+            raise RateLimitError
+        return sound(given, context)
+
+    results = [
+        sk.run_comparison(sound, flaky, CASES, journal=tmp_path / "j.jsonl", **OPTIONS) for _ in range(2)
+    ]
+    assert [(each.stopped, each.variant.runs) for each in results] == [("broken", 0), (None, 7)]
+
+
+def test_a_refused_key_is_no_failure_of_the_arm_and_is_not_retried():
+    log, error = [], RateLimitError()
+    error.status_code = 401
+
+    def locked_out(given, context):
+        if given > 2:
+            raise error
+        return sound(given, context)
+
+    result = sk.run_comparison(sound, counting(log, locked_out), CASES, version="1", **OPTIONS)
+    assert (result.stopped, result.variant.pass_rate.value, len(log)) == ("broken", 1, 8)
+
+
+def test_a_fault_that_both_arms_share_can_be_mended(tmp_path):
+    def broken(_given, _context):
+        raise KeyError
+
+    options = OPTIONS | {"journal": tmp_path / "j.jsonl"}
+    assert sk.run_comparison(broken, broken, CASES, **options).stopped == "broken"
+    mended = sk.run_comparison(sound, sound, CASES, **options)
+    assert (mended.baseline.passes, mended.variant.passes) == (12, 12)
+
+
+def test_arms_that_give_no_grade_are_stopped_unless_that_is_meant():
+    def ungraded(_given, _context):
+        return sk.Outcome(cost=0.01)
+
+    assert "ungraded=True" in finding(
+        sk.run_comparison(ungraded, ungraded, CASES, **OPTIONS), "stopped_broken"
+    )
+    assert sk.run_comparison(ungraded, ungraded, CASES, ungraded=True, **OPTIONS).variant.runs == 12
+    planned = sk.run_comparison(ungraded, ungraded, CASES, ungraded=True, dry_run=True, **OPTIONS)
+    assert (planned.chance, "never show a saving" in planned.summary()) == (0, True)
+
+
+def test_a_dry_run_says_what_its_journal_holds(tmp_path):
+    options = OPTIONS | {"journal": tmp_path / "j.jsonl"}
+    sk.run_comparison(sound, sound, CASES, **options)
+    assert "24 runs" in finding(
+        sk.run_comparison(sound, sound, CASES, dry_run=True, **options), "journal_begun"
+    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from savings_kit import wording
+from savings_kit import rule_versions, schema, wording
 from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs import spend
@@ -23,6 +23,7 @@ from savings_kit.stats import looks
 FORMAT, FORMAT_VERSION = "savings-kit/journal", 1
 ARMS = ("baseline", "variant")
 TIMEOUT = "timeout"  # a run's reason
+_MOST_CUT_AWAY = 0.02  # of an arm's cost
 
 _OPENING = f'{{"format": "{FORMAT}"'.encode()
 
@@ -43,6 +44,7 @@ class Journal:
     dropped: dict[str, tuple[str, int]] = field(default_factory=dict)  # by variant: why, and at which look
     _unfinished: dict[str, float] = field(default_factory=dict)
     _lost: float = 0.0
+    _cut_short: list[tuple[str, float]] = field(default_factory=list)  # each such attempt's arm and spend
 
     @property
     def arms(self) -> list[str]:
@@ -64,13 +66,22 @@ class Journal:
         together: float = self.header["settings"]["confidence"]
         return together if len(self.arms) == 2 else 1 - (1 - together) / (len(self.arms) - 1)
 
+    def has_worked(self, run: Mapping[str, Any]) -> bool:
+        """Whether it ended well, and with a grade if one is needed."""
+        is_graded = run.get("passed") is not None or run.get("score") is not None
+        return run["status"] == "ok" and bool(is_graded or self.header["settings"].get("ungraded"))
+
+    @property
+    def working_arms(self) -> set[str]:
+        return {run["arm"] for run in self.runs.values() if self.has_worked(run)}
+
     def add(self, event: Mapping[str, Any]) -> None:
         kind = event["event"]
         if kind == "start":
             self._lost, self._unfinished = self.lost, {}
             self.budget, self.stopped = float(event["budget"]), "unfinished"
         elif kind == "spend":
-            self._unfinished[event["run_id"]] = self._unfinished.get(event["run_id"], 0.0) + event["cost"]
+            self._add_spend(event["run_id"], event["cost"])
         elif kind == "run":
             self._add_run(event)
         elif kind == "end":
@@ -80,18 +91,29 @@ class Journal:
             self.dropped |= {name: (why, event["look"]) for name, why in event["stops"].items()}
         elif kind == "amend":
             self.header, self.stopped, self.broken = {**self.header, **event["header"]}, "unfinished", None
-            for run_id in [key for key, run in self.runs.items() if run["arm"] == event["again"]]:
+            for run_id in [key for key, run in self.runs.items() if run["arm"] in event["again"]]:
                 self._lost += self.runs.pop(run_id)["charged"]
         else:
             raise ValueError
         if "budget" in (event.get("status"), event.get("stopped")):
             self.exhausted = self.budget
 
+    def _add_spend(self, run_id: str, cost: float) -> None:
+        """A request that was in flight when its run timed out is that run's. Its tokens are not known."""
+        run = self.runs.get(run_id)
+        if run and run.get("reason") == TIMEOUT and not rule_versions.is_first("costs"):
+            run |= dict.fromkeys(schema.TOKEN_COLUMNS)
+            run |= {"cost": (run["cost"] or 0) + cost, "charged": run["charged"] + cost}
+        else:
+            self._unfinished[run_id] = self._unfinished.get(run_id, 0.0) + cost
+
     def _add_run(self, run: Mapping[str, Any]) -> None:
         if earlier := self.runs.get(run["run_id"]):
             if not is_to_be_made_again(earlier):
                 raise InputError(f"{self.source}: the run {run['run_id']!r} is in it twice. Remove one line.")
             self._lost += earlier["charged"]
+        if run["status"] == "budget":
+            self._cut_short.append((run["arm"], float(run["charged"])))
         self._unfinished.pop(run["run_id"], None)
         self.runs[run["run_id"]] = {**run, "charged": float(run["charged"]), "status": run["status"]}
 
@@ -131,7 +153,11 @@ class Journal:
                 "currency": self.header["currency"],
                 "stopped": self.dropped[variant][0] if variant in self.dropped else self.stopped,
             }
-            loaded.provenance.findings += [*self._about_looks(variant), *self._findings()]
+            loaded.provenance.findings += [
+                *self._about_looks(variant),
+                *self._findings(),
+                *self._runaways(variant),
+            ]
             return with_settings(loaded, stated.settings(values, self.source) | facts)
 
     def _rows(self, variant: str | None) -> list[dict[str, Any]]:
@@ -151,7 +177,7 @@ class Journal:
                 is_alone = (
                     others and all(each.get("again") for each in others) and run["status"] in ("ok", "error")
                 )
-                row = run | {"status": "skipped", "reason": "its pair could not run"} if is_alone else run
+                row = run | {"status": "skipped", "reason": schema.PAIR_COULD_NOT_RUN} if is_alone else run
                 rows.append({name: value for name, value in row.items() if name != "again"})
         return rows
 
@@ -194,6 +220,25 @@ class Journal:
                 )
                 yield Finding(f"stopped_{why}", text)
 
+    def _runaways(self, variant: str | None) -> Iterator[Finding]:
+        """An attempt that the budget cut short is in no figure, which flatters an arm that sometimes runs away."""
+        for arm in [self.arms[0], variant] if variant else self.arms:
+            costs = [
+                run["charged"]
+                for run in self.runs.values()
+                if run["arm"] == arm and run["status"] in ("ok", "error")
+            ]
+            dearest = max(costs, default=math.inf)
+            dearer = [spent for whose, spent in self._cut_short if whose == arm and spent > dearest]
+            if math.fsum(spent - dearest for spent in dearer) > _MOST_CUT_AWAY * math.fsum(costs):
+                spent = wording.money(math.fsum(dearer), self.header["currency"], total=True)
+                text = (
+                    f"The budget cut short {wording.count(len(dearer), 'run')} of {arm} that had cost more than any "
+                    f"that finished: {spent}, which is in no figure. If it runs away like that in use, it is dearer "
+                    "than shown."
+                )
+                yield Finding("usage_unaccounted", text)
+
     def _grading(self) -> str | None:
         if self.header.get("settings", {}).get("ungraded"):
             return "none"
@@ -217,7 +262,8 @@ class Journal:
             )
             text = (
                 f"{wording.count(len(again), 'run')} met an outage or could not be replayed, after spending {spent}. "
-                "Their pairs count for neither version, and the same call runs them again."
+                "Their pairs count for neither version."
+                + ("" if self.looks else " The same call runs them again.")
             )
             found.append(Finding("outage", text))
         if self.lost:

@@ -199,6 +199,8 @@ CALLS = Schema(
         "input_tokens": ("prompt_tokens",),
         **{name: RUNS.names[name] for name in TOKEN_COLUMNS[1:]},
         **dict.fromkeys(UNITS, ()),
+        "total_tokens": (),
+        "service_tier": (),
         "price_context": (),
         "is_sum": (),
         "cost": (*RUNS.names["cost"], "spend"),

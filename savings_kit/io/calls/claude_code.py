@@ -4,10 +4,11 @@ A result's `modelUsage` is the session's running total, with its subagents. Its 
 have only the output that they began with. So messages count only where no total covers them.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from savings_kit import wording
 from savings_kit.io.calls import replies
 from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, Reading
 from savings_kit.io.calls.usage_objects import Usage, read_usage
@@ -40,7 +41,8 @@ def recognises(record: Any) -> bool:
 def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
     messages: dict[Any, Call] = {}
     totals: dict[Any, list[Any]] = {}  # by session: its last total, and any before the count began again
-    streamed = set()  # the sessions whose messages are a stream's
+    unended = set()  # the sessions whose stream has messages after its last result
+    delegated: dict[Any, Any] = {}  # the session of each subagent that has reported back
     for number, record in enumerate(records):
         session, kind = record.get("session_id") or record.get("sessionId"), record.get("type")
         if kind in ("result", "cost-state"):
@@ -48,6 +50,7 @@ def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
             if earlier and (_stated(record) or 0) >= (_stated(earlier[-1]) or 0):
                 earlier.pop()
             earlier.append(record)
+            unended.discard(session)
             reading.unknown.update(read_usage(_without_parts(record.get("usage") or {}), "anthropic").unknown)
             reading.seconds = (reading.seconds or 0) + (
                 spend.amount(record, "duration_ms") or 0
@@ -58,17 +61,36 @@ def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
                 if call.usage.spend.tokens >= known.usage.spend.tokens:
                     messages[call.call_id or number] = call
                 reading.unknown.update(call.usage.unknown)
-            streamed |= {session} if "session_id" in record else set()
+            unended |= {session} if "session_id" in record else set()
+            reading.agents_held.add(record.get("agentId") or (record.get("data") or {}).get("agentId"))
+        elif isinstance(done := record.get("toolUseResult"), dict) and "usage" in done and "agentId" in done:
+            delegated[done["agentId"]] = session
+    reading.agents_named |= {agent for agent, session in delegated.items() if session not in totals}
     for session, results in totals.items():
         own = [call for call in messages.values() if call.run_id == session]
         for at, result in enumerate(results):
             yield from _totals(
                 result, f"{session if isinstance(session, str) else reading.source}/{at}", own, reading
             )
-    if streamed - totals.keys():
+    if unended:
         text = f"{Path(reading.source).name} ends before its result, and a stream's messages lack most of their output."
         reading.findings.append(Finding("records_missing", text))
     yield from messages.values()
+
+
+def missing_subagents(readings: Sequence[Reading]) -> list[Finding]:
+    """A transcript holds only a subagent's last request. The rest are in a file of its own."""
+    named, held = set[Any](), set[Any]()
+    for reading in readings:
+        named |= reading.agents_named
+        held |= reading.agents_held
+    if not named - held:
+        return []
+    text = (
+        f"The usage of {wording.count(len(named - held), 'subagent')} is in no cost. Read the files of the folder "
+        "'subagents' with the transcripts, as calls."
+    )
+    return [Finding("records_missing", text)]
 
 
 def _stated(result: Any) -> float | None:

@@ -37,6 +37,8 @@ def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
             session = session._replace(run_id=record.get("thread_id") or payload.get("id"))
         elif kind == "turn_context":
             session = session._replace(model=payload.get("model"))
+        elif (record.get("item") or payload).get("type") in ("web_search", "web_search_call"):
+            reading.unknown.add("web_search")  # billed apart from the tokens, unless a subscription covers it
         elif kind == "turn.started":
             is_in_turn = True
         elif kind == "turn.completed":

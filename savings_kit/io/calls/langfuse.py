@@ -1,6 +1,7 @@
 """Langfuse's observations, from its API or from an export."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -40,26 +41,58 @@ def recognises(record: Any) -> bool:
 
 
 def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
+    """A generation that only wraps others, as when two libraries trace one request, counts once."""
+    calls: list[Call] = []
+    below = defaultdict[Any, dict[Any, Call]](dict)
     for record in records:
         fields = {_plain_name(name): value for name, value in record.items()}
-        if str(fields["type"]).upper() not in ("GENERATION", "EMBEDDING"):
-            continue  # a span may repeat its generations' totals
-        labels, parameters = _object(fields, "metadata"), _object(fields, "model_parameters")
-        yield Call(
-            _usage(fields),
-            fields.get("id"),
-            (record | labels).get(reading.run_field)
-            if reading.run_field
-            else labels.get("run_id") or fields["trace_id"],
-            labels.get("case"),
-            labels.get("arm"),
-            labels.get("repeat"),
-            model=fields.get("model") or fields.get("provided_model_name"),
-            price_context=spend.price_context(service_tier=parameters.get("service_tier")),
-            started_at=fields.get("start_time"),
-            status="error" if fields.get("level") == "ERROR" else "ok",
-            logged=REPEATABLY,
+        kind = str(fields["type"]).upper()
+        if kind in ("GENERATION", "EMBEDDING"):  # a span may repeat its generations' totals
+            calls.append(_call(record, fields, reading))
+            if parent := fields.get("parent_observation_id"):
+                below[parent][calls[-1].call_id] = calls[-1]
+        elif kind == "TOOL" and (cost := _cost(fields)):
+            calls.append(
+                _call(record, fields, reading)._replace(usage=Usage(spend.NOTHING._replace(cost=cost), {}))
+            )
+    dropped = set()
+    for outer in (call for call in calls if call.call_id in below):
+        used, inner = (
+            outer.usage.spend,
+            spend.total(call.usage.spend for call in below[outer.call_id].values()),
         )
+        if not used.tokens and used.cost is None:
+            dropped.add(outer.call_id)
+        elif used.output_tokens and used.output_tokens == inner.output_tokens:
+            is_better = used.cost is not None and inner.cost is None
+            dropped |= set(below[outer.call_id]) if is_better else {outer.call_id}
+    return (call for call in calls if call.call_id not in dropped)
+
+
+def _call(record: Any, fields: dict[str, Any], reading: Reading) -> Call:
+    labels, parameters = _object(fields, "metadata"), _object(fields, "model_parameters")
+    return Call(
+        _usage(fields),
+        fields.get("id"),
+        (record | labels).get(reading.run_field)
+        if reading.run_field
+        else labels.get("run_id") or fields["trace_id"],
+        labels.get("case"),
+        labels.get("arm"),
+        labels.get("repeat"),
+        model=fields.get("model") or fields.get("provided_model_name"),
+        price_context=spend.price_context(service_tier=parameters.get("service_tier")),
+        started_at=fields.get("start_time"),
+        status="error" if fields.get("level") == "ERROR" else "ok",
+        logged=REPEATABLY,
+    )
+
+
+def _cost(fields: dict[str, Any]) -> float | None:
+    """It writes 0 for a model with no price."""
+    parts = _object(fields, "cost_details")
+    whole = spend.amount(parts, "total") or spend.amount(fields, "total_cost", "calculated_total_cost")
+    return whole or sum(spend.amount(parts, name) or 0 for name in parts) or None
 
 
 def _object(fields: dict[str, Any], name: str) -> dict[str, Any]:
@@ -94,10 +127,5 @@ def _usage(fields: dict[str, Any]) -> Usage:
     ):  # and some senders' input holds the cache
         inputs -= read + write
     output += 0 if unknown else max(whole - inputs - output - read - write, 0)
-    cost = spend.amount(_object(fields, "cost_details"), "total") or spend.amount(
-        fields, "total_cost", "calculated_total_cost"
-    )
     tokens = spend.Spend(inputs, output, read, write) if any((inputs, output, read, write)) else spend.UNKNOWN
-    return Usage(
-        tokens._replace(cost=cost or None), dict(units), tuple(unknown)
-    )  # it writes 0 for a model with no price
+    return Usage(tokens._replace(cost=_cost(fields)), dict(units), tuple(unknown))

@@ -1,6 +1,7 @@
 """LiteLLM's spend log rows, and the payloads that its callbacks receive."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from savings_kit.io.calls.usage_objects import Usage, read_usage
 from savings_kit.io.costs import spend
 
 TOOL = "LiteLLM"
+_HAS_NO_TOKENS = re.compile("image|video|speech|transcription|rerank|ocr|search")  # by its call_type
 
 
 def recognises(record: Any) -> bool:
@@ -55,7 +57,10 @@ def _call(record: Any, run_field: str | None) -> Call:
     )  # it is in OpenAI's shape
     tokens, cost = used.spend, spend.amount(record, "spend", "response_cost")
     cached = str(record.get("cache_hit")).lower() == "true"
-    failed = "failure" in (record.get("status"), metadata.get("status")) or not (cost or tokens.tokens)
+    statuses, is_empty = (record.get("status"), metadata.get("status")), not (cost or tokens.tokens)
+    failed = "failure" in statuses or (is_empty and not _HAS_NO_TOKENS.search(str(record.get("call_type"))))
+    if is_empty and not failed:  # such as a picture, from a model with no price
+        tokens, cost = spend.UNKNOWN, None
     if not details and tokens.tokens:  # an export without the metadata, whose input may hold cached tokens
         tokens = spend.Spend(output_tokens=tokens.output_tokens)
     if not cost and tokens.tokens:  # 0 is what LiteLLM writes for a model with no price

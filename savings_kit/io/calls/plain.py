@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from savings_kit import schema
+from savings_kit import rule_versions, schema
 from savings_kit.errors import InputError
 from savings_kit.io.calls.rows import TEXTS, Columns
+from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import by_words
 from savings_kit.io.tables.cells import Cells
@@ -13,6 +14,7 @@ from savings_kit.io.tables.table import Table
 from savings_kit.io.tables.times import read_times
 from savings_kit.io.tables.tokens import read_tokens
 from savings_kit.options import CallOptions
+from savings_kit.stats.arrays import Floats
 
 _STATUSES = ("ok", "error", "cached")
 _STATUS = {"ok": 0, "success": 0, "completed": 0, "error": 1, "failure": 1, "failed": 1, "cached": 2}
@@ -38,6 +40,14 @@ def read(table: Table, options: CallOptions) -> tuple[Columns, Provenance]:
     for name in schema.TOKEN_COLUMNS:
         has_no_cache = name.startswith("cache") and "input_tokens" in counts
         columns[name] = counts.get(name, np.zeros(len(cells)) if has_no_cache else blank)
+    is_corrected = not rule_versions.is_first("costs")
+    if "total_tokens" in cells and is_corrected:
+        _add_up_to(cells.counts("total_tokens"), columns)
+    if "service_tier" in cells and is_corrected:
+        tiers, index = cells.distinct("service_tier")
+        columns["price_context"] = np.array(
+            [spend.price_context(service_tier=tier) for tier in tiers], object
+        )[index]
     for unit in (unit for unit in schema.UNITS if unit in cells):
         columns[unit] = np.nan_to_num(cells.seconds(unit) if "seconds" in unit else cells.counts(unit))
     for name in (name for name in (*TEXTS, "cost_basis") if name in cells):
@@ -60,3 +70,11 @@ def read(table: Table, options: CallOptions) -> tuple[Columns, Provenance]:
     provenance.currency = cells.currency
     provenance.findings += by_words.about_the_rest(cells)
     return columns, provenance
+
+
+def _add_up_to(whole: Floats, columns: Columns) -> None:
+    """As `spend.adding_up`: what a total has beyond its parts is the cache, or else billed reasoning."""
+    beyond = np.nan_to_num(whole - sum(columns[name] for name in schema.TOKEN_COLUMNS)).clip(0)
+    is_cache = beyond == columns["cache_read_tokens"] + columns["cache_write_tokens"]
+    columns["input_tokens"] = columns["input_tokens"] + beyond * is_cache
+    columns["output_tokens"] = columns["output_tokens"] + beyond * ~is_cache

@@ -82,4 +82,4 @@ def sum_calls(calls: CallSource, *, by: Literal["run", "purpose"] = "run") -> pd
     else:
         result = sums.summed(table, ["purpose"])
         result = result.loc[[name for name in jobs.PURPOSES if name in result.index]].reset_index()
-    return Provenance.of(table).attach(result)
+    return Provenance.of(table).mark(result)

@@ -55,7 +55,7 @@ def open_calls(path: Path, columns: schema.Columns, sheet: str | None, tick: Tic
         findings: list[Finding] = []
         lines = _json_lines(path, findings, tick)
         head = list(itertools.islice(lines, _LOOKED_AT))
-        if len(head) > 1:
+        if len(head) > 1 and not _is_a_page(head[0]):
             return Records(str(path), itertools.chain(head, lines), _reader(head), findings)
     if is_lines and (events := _server_sent(path)):
         return of_content(events)
@@ -107,15 +107,15 @@ def of_content(content: Table | Json) -> Records | Table:
             if isinstance(first, list)
             else list_under(first, "calls", "data", "records", "rows") or items
         )
-    elif all(
-        isinstance(each, dict) and list_under(each, "data") and _reader([each]) is None for each in items
-    ):
-        items = [
-            item for each in items for item in list_under(each, "data") or ()
-        ]  # pages, one after another
+    elif all(map(_is_a_page, items)):
+        items = [item for each in items for item in list_under(each, "data") or ()]
         first = content.documents[-1]
     page = None if items is content.documents else pages.page_of(first, len(items))
     return Records(content.source, items, _reader(items[:_LOOKED_AT]), list(content.findings), page)
+
+
+def _is_a_page(document: Any) -> bool:
+    return isinstance(document, dict) and bool(list_under(document, "data")) and _reader([document]) is None
 
 
 def _reader(head: list[Any]) -> ModuleType | None:

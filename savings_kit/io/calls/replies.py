@@ -1,13 +1,17 @@
 """Replies of the providers' APIs: whole, streamed, in a batch's output or in the user's own log; or their usage
 alone."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
-from savings_kit.io.calls.rows import REPEATABLY, Call, Reading
+from savings_kit import wording
+from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, REPEATABLY, Call, Reading
 from savings_kit.io.calls.usage_objects import Usage, provider_of, read_usage
 from savings_kit.io.costs import spend
+from savings_kit.results import Finding
 
 TOOL = "the provider"
 NAMES = ("run_id", "case", "arm", "repeat")  # which the user's own code may have written beside a call
@@ -29,6 +33,8 @@ _SERVER_TOOLS = {
     "file_search_call": "storage_searches",
     "code_interpreter_call": "code_executions",
 }
+_GROUNDED_BY_THE_PROMPT = re.compile(r"gemini-[12]\.")  # later models are billed for each search
+_UNENDED = "{unended}"  # marks the usage of a stream that has not given its last counts
 _UNKNOWN, _NOT_BILLED = Usage(spend.UNKNOWN, {}), Usage(spend.NOTHING, {})
 
 
@@ -56,33 +62,49 @@ def _find(record: Any) -> tuple[Any, Any]:
 
 
 def recognises(record: Any) -> bool:
-    return isinstance(record, dict) and (_find(record)[1] is not None or _failure(record) is _NOT_BILLED)
+    return isinstance(record, dict) and (
+        _find(record)[1] is not None
+        or _failure(record) is _NOT_BILLED
+        or record.get("object") == "chat.completion.chunk"  # a stream's usage comes last
+        or record.get("type") == "response.created"
+    )
 
 
 def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
     """Events that repeat a reply under its ID are each a call here. The table keeps one of them."""
     streaming: dict[
         Any, tuple[Any, Any, dict[str, Any]]
-    ] = {}  # Anthropic's later events have no ID, so by run
+    ] = {}  # by run, as Anthropic's later events have no ID
+    unended = 0
     for record in records:
         reply, usage = _find(record)
         kind = record.get("type")
         if kind == "message_start" and usage is not None:
             if earlier := streaming.pop(record.get("run_id"), None):
+                unended += bool(earlier[2].pop(_UNENDED, False))
                 yield from calls_of(*earlier, reading)
-            streaming[record.get("run_id")] = record, reply, dict(usage)
+            streaming[record.get("run_id")] = record, reply, {**usage, _UNENDED: True}
         elif kind == "message_delta" and record.get("run_id") in streaming:
-            counts = {name: value for name, value in (usage or {}).items() if value is not None}
-            streaming[record.get("run_id")][2].update(counts)  # they are cumulative
+            counts = streaming[record.get("run_id")][2]
+            counts.pop(_UNENDED, None)
+            counts.update(
+                {name: value for name, value in (usage or {}).items() if value is not None}
+            )  # cumulative
         elif usage is not None or reply.get("id") or not _is_between(record, kind):
             yield from calls_of(record, reply, usage, reading)
-    for unfinished in streaming.values():
-        yield from calls_of(*unfinished, reading)
+    for last in streaming.values():
+        unended += bool(last[2].pop(_UNENDED, False))
+        yield from calls_of(*last, reading)
+    if unended:
+        streams = wording.count(unended, "stream")
+        text = f"{Path(reading.source).name} lacks the last event of {streams}, which counts the output."
+        reading.findings.append(Finding("records_missing", text))
 
 
 def _is_between(record: Any, kind: Any) -> bool:
     """Whether it is an event of a stream that carries only content."""
-    return str(kind).startswith(_BETWEEN_EVENTS) or not _BEDROCK_EVENTS.isdisjoint(record)
+    is_azures_first = record.get("choices") == [] and "prompt_filter_results" in record
+    return str(kind).startswith(_BETWEEN_EVENTS) or not _BEDROCK_EVENTS.isdisjoint(record) or is_azures_first
 
 
 def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Reading) -> list[Call]:
@@ -95,7 +117,9 @@ def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Rea
         or get("model")
         or get("modelId")
     )
-    call_id = reply.get("id") or reply.get("responseId") or reply.get("response_id")
+    call_id = (
+        reply.get("id") or reply.get("responseId") or reply.get("response_id") or _bedrock_id(record, reply)
+    )
     provider, failure = _provider(record, reply, model, call_id), _failure(record)
     parts, context = None, None
     if usage is None:
@@ -106,10 +130,12 @@ def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Rea
             parts = usage.pop("iterations")
         used, context = read_usage(usage, provider_of(model, provider)), _context(record, reply, usage)
         if "output" in reply or "candidates" in reply:
-            used.units.update(_server_tools(reply, used))
+            used = _with_server_tools(reply, used, model)
         elif reply.get("document_annotation"):  # Mistral counts annotated pages as it does others
             used.units["input_annotated_document_pages"] = used.units.get("input_document_pages", 0)
-        if "cost" in record and (cost := spend.amount(record, "cost")) is not None:
+        if ("cost" in record or "cost_usd" in record) and (
+            cost := spend.amount(record, "cost", "cost_usd")
+        ) is not None:
             used = used._replace(spend=used.spend._replace(cost=cost))
     call = Call(
         used,
@@ -125,9 +151,17 @@ def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Rea
         reply.get("created") or reply.get("created_at") or reply.get("createTime") or get("timestamp"),
         "error" if failure else "ok",
         False,
-        REPEATABLY,
+        AS_A_RUNNING_TOTAL
+        if "candidates" in reply
+        else REPEATABLY,  # Gemini's chunks differ in their input too
     )
     return _with_parts(call, parts) if parts else [call]
+
+
+def _bedrock_id(record: Any, reply: Any) -> Any:
+    if "schemaType" in record:
+        return record.get("requestId")
+    return (reply.get("ResponseMetadata") or {}).get("RequestId")
 
 
 def _with_parts(call: Call, parts: list[Any]) -> list[Call]:
@@ -175,6 +209,8 @@ def _failure(record: Any) -> Usage | None:
         has_failed = isinstance(result, dict) and result.get("type") in ("errored", "canceled", "expired")
         if has_failed or int(status_code or 0) >= 400 or (record.get("error") and "response" in record):
             return _NOT_BILLED
+    if "key" in record and isinstance(record.get("error"), dict) and "code" in record["error"]:  # Gemini's
+        return _NOT_BILLED
     return _UNKNOWN if record.get("error") or record.get("errorCode") else None
 
 
@@ -188,27 +224,43 @@ def _context(record: Any, reply: Any, usage: dict[str, Any]) -> str | None:
         or (reply.get("serviceTier") or {}).get("type")
     )
     speed = usage.get("speed") or reply.get("speed") or (reply.get("performanceConfig") or {}).get("latency")
-    is_batch = record is not reply and (
-        ("custom_id" in record and ("status_code" in (record.get("response") or ()) or "result" in record))
-        or ("key" in record and "usageMetadata" in reply)
-    )
     return spend.price_context(
         service_tier=tier,
         speed=speed,
         inference_geo=usage.get("inference_geo"),
-        processing=is_batch and "batch",
+        processing=record is not reply and _is_of_a_batch(record, reply) and "batch",
     )
 
 
-def _server_tools(reply: Any, used: Usage) -> dict[str, int]:
-    """OpenAI and Google count a search nowhere in the usage, and bill for it."""
+def _is_of_a_batch(record: Any, reply: Any) -> bool:
+    """As OpenAI, Anthropic, Gemini and Vertex write a line of a batch's output."""
+    if "custom_id" in record:
+        result = record.get("result")
+        is_anthropics = isinstance(result, dict) and result.get("type") == "succeeded"
+        return is_anthropics or "status_code" in (record.get("response") or ())
+    return "usageMetadata" in reply and ("key" in record or "processed_time" in record)
+
+
+def _with_server_tools(reply: Any, used: Usage, model: str | None) -> Usage:
+    """OpenAI and Google count a search or a picture nowhere in the usage, and bill for it."""
     found: Counter[str] = Counter()
+    unknown = list(
+        spend.unknown_fields(reply.get("tool_usage"), ["tool_usage.web_search.num_requests"], "tool_usage.")
+    )
     for item in reply["output"] if isinstance(reply.get("output"), list) else ():
-        if isinstance(item, dict) and (unit := _SERVER_TOOLS.get(item.get("type", ""))):
-            found[unit] += (item.get("action") or {}).get("type", "search") == "search"
+        kind = item.get("type") if isinstance(item, dict) else None
+        if kind in _SERVER_TOOLS:
+            found[_SERVER_TOOLS[kind]] += (item.get("action") or {}).get("type", "search") == "search"
+        elif kind == "image_generation_call":
+            unknown.append(kind)
     for candidate in reply.get("candidates") or ():
         grounding = candidate.get("groundingMetadata") or candidate.get("grounding_metadata") or {}
         found["web_searches"] += len(
             grounding.get("webSearchQueries") or grounding.get("web_search_queries") or ()
         )
-    return {unit: count for unit, count in found.items() if count and not used.units.get(unit)}
+    if found["web_searches"] and _GROUNDED_BY_THE_PROMPT.search(model or ""):
+        found["web_searches"] = 1
+    if stated := spend.count((reply.get("tool_usage") or {}).get("web_search"), "num_requests"):
+        found["web_searches"] = stated
+    units = {unit: count for unit, count in found.items() if count and not used.units.get(unit)}
+    return Usage(used.spend, used.units | units, (*used.unknown, *unknown))

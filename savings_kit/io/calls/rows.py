@@ -51,6 +51,8 @@ class Reading:
     unknown: set[str] = field(default_factory=set)  # usage fields that are not understood
     seconds: float | None = None  # for an agent's log: how long the run took, and why it failed if it did
     failure: str | None = None
+    agents_named: set[Any] = field(default_factory=set)  # the subagents that it speaks of
+    agents_held: set[Any] = field(default_factory=set)  # and those whose requests it has
 
 
 def as_columns(calls: Iterable[Call], reading: Reading) -> list[Columns]:

@@ -64,6 +64,7 @@ def read(documents: Iterable[Any], reading: Reading) -> Iterator[Call]:
     chains = {span: above(span) for span in spans.values() if span.call}
     reading.unknown.update(name for span in chains if span.call for name in span.call.usage.unknown)
     dropped = _counted_elsewhere(chains)
+    _share_agents_costs({span: chain for span, chain in chains.items() if span not in dropped})
     return (_labelled(chain, reading.run_field) for span, chain in chains.items() if span not in dropped)
 
 
@@ -88,6 +89,22 @@ def _counted_elsewhere(chains: dict[_Span, list[_Span]]) -> set[_Span]:
             (replies[key],) = _keep_the_better(twin, [span])
             dropped |= {twin, span} - {replies[key]}
     return dropped
+
+
+def _share_agents_costs(chains: dict[_Span, list[_Span]]) -> None:
+    """Where only an agent's span states a cost, that is shared among its requests, by their tokens."""
+    below = defaultdict[_Span, list[_Span]](list)
+    for span, (_, *parents) in chains.items():
+        if agent := next(
+            (each for each in parents[::-1] if each.operation not in _CALLS and each.used.cost), None
+        ):
+            below[agent].append(span)
+    for agent, spans in below.items():
+        tokens = sum(span.used.tokens for span in spans)
+        for span in spans if tokens and all(span.used.cost is None for span in spans) else ():
+            assert span.call is not None
+            used = span.used._replace(cost=(agent.used.cost or 0) * span.used.tokens / tokens)
+            span.call = span.call._replace(usage=span.call.usage._replace(spend=used))
 
 
 def _are_the_same(outer: _Span, inner: list[_Span]) -> bool:
@@ -179,7 +196,8 @@ def _span(
             or get("gen_ai.request.model")
             or get("llm.model_name")
             or get("llm.response.model_name")
-            or get("embedding.model_name"),
+            or get("embedding.model_name")
+            or get("ai.model.id"),
             provider=get("gen_ai.provider.name")
             or get("gen_ai.system")
             or get("llm.provider")

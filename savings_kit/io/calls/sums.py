@@ -9,11 +9,13 @@ from savings_kit import schema, wording
 from savings_kit.errors import InputError
 from savings_kit.io import jobs
 from savings_kit.io.provenance import Provenance
-from savings_kit.results import Finding, doubts_among
+from savings_kit.results import Finding
 from savings_kit.stats.arrays import Ints
 
 SPEND = [*schema.TOKEN_COLUMNS, "cost"]
 NO_RUN = -1
+_MOST_NAMELESS = 0.01  # of the calls
+_PASSED_ON = ("columns_not_read", "price_assumed")
 
 
 def summed(calls: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
@@ -91,5 +93,21 @@ def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     )
     if strays := int((rows == NO_RUN).sum()):
         text += f" Left out, as part of no run: {wording.count(strays, 'call')}."
-    provenance.findings += [Finding("calls_attached", text), *doubts_among(Provenance.of(calls).findings)]
+    provenance.findings += [Finding("calls_attached", text), *_nameless(calls)]
+    provenance.findings += [
+        each for each in Provenance.of(calls).findings if each.is_doubt or each.code in _PASSED_ON
+    ]
     return provenance.attach(runs)
+
+
+def _nameless(calls: pd.DataFrame) -> list[Finding]:
+    """A call that names another run is that run's. One that names none may be part of any."""
+    own = calls[calls["purpose"] != jobs.JUDGE]
+    nameless = int(own[["run_id", "case"]].isna().all(axis=1).sum())
+    if nameless <= _MOST_NAMELESS * len(own):
+        return []
+    text = (
+        f"{nameless:,} of the {len(own):,} calls name no run, so they are in no cost. If they are part of these runs, "
+        "the figures are too low."
+    )
+    return [Finding("usage_unaccounted", text)]

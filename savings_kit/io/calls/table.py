@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from savings_kit import progress, rule_versions, schema, wording
+from savings_kit import checks, progress, rule_versions, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files, folders, jobs, patterns
-from savings_kit.io.calls import plain, records, repeats, rows, spans
+from savings_kit.io.calls import claude_code, plain, records, repeats, rows, spans
 from savings_kit.io.calls.records import Records
 from savings_kit.io.calls.rows import Columns, Reading
 from savings_kit.io.calls.version_1 import records as version_1
@@ -61,6 +61,7 @@ def load_calls(source: CallSource, options: CallOptions) -> pd.DataFrame:
 def _read(source: Any, options: CallOptions) -> Iterator[tuple[list[Columns], Provenance]]:
     span_files: list[Records] = []  # a run's spans may lie in several files
     found: dict[str, pages.Page] = {}
+    readings: list[Reading] = []
     with progress.bar("Reading calls", None, "B") as bar:
         for opened, fills in _opened(source, options, bar):
             if isinstance(opened, Records) and opened.reader is spans and not fills:
@@ -68,7 +69,7 @@ def _read(source: Any, options: CallOptions) -> Iterator[tuple[list[Columns], Pr
                 continue
             if isinstance(opened, Records) and opened.page:
                 found[opened.source] = opened.page
-            for chunks, provenance in _read_one(opened, options):
+            for chunks, provenance in _read_one(opened, options, readings):
                 for chunk, (name, value) in itertools.product(chunks, fills.items()):
                     chunk[name] = np.full(len(chunk["cost"]), value, object)
                 yield chunks, provenance
@@ -76,9 +77,11 @@ def _read(source: Any, options: CallOptions) -> Iterator[tuple[list[Columns], Pr
             items = itertools.chain.from_iterable(each.items for each in span_files)
             names = ", ".join(each.source for each in span_files)
             yield from _read_one(
-                Records(names, items, spans, [one for each in span_files for one in each.findings]), options
+                Records(names, items, spans, [one for each in span_files for one in each.findings]),
+                options,
+                readings,
             )
-    yield [], Provenance(findings=pages.missing(found))
+    yield [], Provenance(findings=[*pages.missing(found), *claude_code.missing_subagents(readings)])
 
 
 def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Records | Table, dict[str, str]]]:
@@ -115,7 +118,10 @@ def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Recor
         yield records.open_calls(path, options.get("columns") or {}, options.get("sheet"), bar.update), fills
 
 
-def _read_one(opened: Records | Table, options: CallOptions) -> Iterator[tuple[list[Columns], Provenance]]:
+def _read_one(
+    opened: Records | Table, options: CallOptions, readings: list[Reading]
+) -> Iterator[tuple[list[Columns], Provenance]]:
+    """What a tool's reader has to tell is added to `readings`."""
     if isinstance(opened, Table):
         columns, provenance = plain.read(opened, options)
         yield [columns], provenance
@@ -123,13 +129,30 @@ def _read_one(opened: Records | Table, options: CallOptions) -> Iterator[tuple[l
         items, start = iter(opened.items), 1
         while (some := list(itertools.islice(items, _PLAIN_AT_ONCE))) or start == 1:
             table = from_records(some, opened.source, range(start, start + len(some)))
-            yield from _read_one(replace(table, unit="record", findings=opened.findings), options)
+            yield from _read_one(replace(table, unit="record", findings=opened.findings), options, readings)
             start += len(some)
     else:
         reading = Reading(opened.source, (options.get("columns") or {}).get("run_id"))
         chunks = rows.as_columns(opened.calls(reading), reading)
         about_fields = spend.unaccounted(reading.unknown, Path(opened.source).name)
-        yield chunks, Provenance(findings=[*opened.findings, *reading.findings, *about_fields])
+        readings.append(reading)
+        about_options = _unused(options, opened.reader.TOOL, chunks)
+        yield (
+            chunks,
+            Provenance(findings=[*opened.findings, *reading.findings, *about_fields, *about_options]),
+        )
+
+
+def _unused(options: CallOptions, tool: str, chunks: list[Columns]) -> Iterator[Finding]:
+    named = options.get("columns") or {}
+    unused = [name for name in ("input_includes_cache", "decimal") if options.get(name) is not None]
+    if unused := [*unused, *(f"columns: {name}" for name in named if name != "run_id")]:
+        text = f"Records as {tool} writes them have no use for {checks.listing(unused)}, so that changed nothing."
+        yield Finding("options_unused", text)
+    if named.get("run_id") and chunks and not any("run_id" in chunk for chunk in chunks):
+        yield Finding(
+            "options_unused", f"No record has the field {checks.listing([named['run_id']])} to name its run."
+        )
 
 
 def _joined(chunks: list[Columns]) -> Columns:

@@ -89,10 +89,11 @@ def read_usage(usage: dict[str, Any], provider: str | None) -> Usage:
     whole, cost = counts.pop("total", None), counts.pop("cost", None)
     if ticks := counts.pop("ticks", None):
         cost = ticks * _MONEY["ticks"]
-    if (upstream := counts.pop("upstream", None)) and usage.get(
-        "is_byok"
-    ):  # the gateway's cost is then only its fee
-        cost = (cost or 0) + upstream
+    upstream = counts.pop("upstream", None)
+    if usage.get("is_byok"):  # the gateway's cost is then only its fee
+        cost = (cost or 0) + upstream if upstream else None
+    if output is None and ("promptTokenCount" in usage or "prompt_token_count" in usage):
+        output = 0  # Gemini leaves out a count that is 0
     if plan.reasoning_is_apart and whole and inputs is not None and inputs + output > whole:
         output = whole - inputs  # a gateway has moved it inside already
     if inputs is None and counts:

@@ -14,6 +14,7 @@ from savings_kit import checks, rule_versions, schema
 from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs.rates import LikeRequests, Remark, Remarks, spellings
+from savings_kit.io.tables.by_words import holds_numbers
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import Json, open_content, open_table
 from savings_kit.io.tables.table import Table, from_records
@@ -36,6 +37,7 @@ _PRICED_AS_TEXT = (
 class OwnPrices:
     rates: dict[str, dict[str, float]]  # by model, and kind of token
     currency: str | None
+    unread: tuple[str, ...]  # its other columns of numbers
     name: str = "the given prices"
 
     def price(self, requests: LikeRequests) -> tuple[Floats, Remarks]:
@@ -66,16 +68,25 @@ class OwnPrices:
             remarks[Remark("usage_unaccounted", text)] = True
         if row == ANY_MODEL and len(self.rates) > 1:
             remarks[Remark("price_assumed", f"there is no row for {name}, so the row '*' is taken")] = True
+        elif requests.model and row != ANY_MODEL and row not in _names_of(requests.model):
+            remarks[Remark("price_assumed", f"there is no row for {name}, so that of its arm is taken")] = (
+                True
+            )
+        if self.unread:
+            text = f"these columns of the prices are not used: {checks.listing(self.unread)}"
+            remarks[Remark("price_assumed", text)] = True
         return costs / 1e6, remarks
 
     def _row(self, requests: LikeRequests) -> str | None:
-        model = requests.model or ""
-        names = [] if " + " in model else spellings(model)
-        if not rule_versions.is_first("costs"):
-            names += [_SNAPSHOT.sub("", name) for name in names]
-        return next(
-            (name for name in (*names, (requests.arm or "").lower(), ANY_MODEL) if name in self.rates), None
-        )
+        names = (*_names_of(requests.model or ""), (requests.arm or "").lower(), ANY_MODEL)
+        return next((name for name in names if name in self.rates), None)
+
+
+def _names_of(model: str) -> list[str]:
+    names = [] if " + " in model else spellings(model)
+    return (
+        names if rule_versions.is_first("costs") else [*names, *(_SNAPSHOT.sub("", name) for name in names)]
+    )
 
 
 def read_prices(prices: Any) -> OwnPrices:
@@ -112,4 +123,6 @@ def read_prices(prices: Any) -> OwnPrices:
             f"{cells.place(int(bad.argmax()))}: this row's model is blank, or has a row already. Give each one row."
         )
     by_name = {name: {kind: float(rates[kind][at]) for kind in _KINDS} for at, name in enumerate(names)}
-    return OwnPrices(by_name, cells.currency)
+    others = [at for at in range(len(table.header)) if at not in cells.positions.values()]
+    unread = tuple(table.header[at] for at in others if holds_numbers(table.column(at)))
+    return OwnPrices(by_name, cells.currency, unread)

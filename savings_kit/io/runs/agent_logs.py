@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from savings_kit.io.calls import records
+from savings_kit.io.calls import claude_code, records
 from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Reading
 from savings_kit.io.costs import spend
 from savings_kit.io.tables.content import Json
@@ -62,6 +62,7 @@ def read_run(content: Json) -> AgentRun:
         "reason": reading.failure,
     }
     findings = [*reading.findings, *spend.unaccounted(reading.unknown, "An agent's log")]
+    findings += claude_code.missing_subagents([reading])
     return AgentRun(
         {name: value for name, value in record.items() if value is not None or name == "cost"}
         | {REQUESTS: requests},

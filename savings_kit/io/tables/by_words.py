@@ -53,6 +53,7 @@ def about_the_rest(cells: Cells) -> list[Finding]:
         name
         for position, name in enumerate(cells.table.header)
         if position not in taken
+        and name not in ("known_cost", "calls_without_cost")  # of `sum_calls`, which only describe its cost
         and (
             column_words.looks_like_spend(name)
             or ("seconds" not in cells and column_words.kind_of(name) == "seconds")

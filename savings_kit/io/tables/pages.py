@@ -13,6 +13,7 @@ class Page(NamedTuple):
     total: int | None  # records on all pages
     pages: int | None
     has_more: bool
+    number: int | None
 
 
 def page_of(document: Any, records: int) -> Page | None:
@@ -47,15 +48,20 @@ def page_of(document: Any, records: int) -> Page | None:
     has_more = any(
         said.get(name) for name in ("has_more", "cursor", "next_cursor", "next_page", "next_page_token")
     )
-    return Page(records, count("total", "total_items", "total_count"), count("total_pages"), has_more)
+    return Page(
+        records, count("total", "total_items", "total_count"), count("total_pages"), has_more, count("page")
+    )
 
 
 def missing(pages: Mapping[str, Page]) -> list[Finding]:
     """Pages that state the same total are taken to be of one log."""
     findings = []
     for total, count in dict.fromkeys((page.total, page.pages) for page in pages.values()):
-        own = {source: page for source, page in pages.items() if (page.total, page.pages) == (total, count)}
-        held, name = sum(page.records for page in own.values()), Path(next(iter(own))).name
+        sources = [source for source, page in pages.items() if (page.total, page.pages) == (total, count)]
+        own = {
+            pages[source].number or source: pages[source] for source in sources
+        }  # a page that is here twice is one
+        held, name = sum(page.records for page in own.values()), Path(sources[0]).name
         if total is not None:
             lacking = f"{held:,} of its {total:,} records are here" if held < total else ""
         elif count is not None:

@@ -34,6 +34,6 @@ def sentence(cost: Ratio, paired: Paired, currency: str) -> str:
             "average."
         )
     return (
-        f"The saving holds as long as no run can cost more than {times:,.1f} times the average "
-        f"({wording.money(times * costs.mean(), currency, total=True)}); the dearest seen was {seen:.1f} times."
+        f"The saving holds as long as no run can cost more than {times:,.1f} times the average, or "
+        f"{wording.money(times * costs.mean(), currency, total=True)}; the dearest seen was {seen:.1f} times."
     )

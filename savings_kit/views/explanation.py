@@ -81,8 +81,15 @@ def spread(explained: Explanation) -> str:
     return f"{text}The median case {median}{each}, and {found.share_dearer:.0%} of the cases cost more."
 
 
+def amount(explained: Explanation, value: float) -> str:
+    """A step of the cost of 1,000. All are given to the cent, unless that cost is itself small."""
+    if 1000 * explained.baseline >= 10:
+        return f"{explained.currency}{value:,.2f}"
+    return wording.money(value, explained.currency, total=True)
+
+
 def blocks(explained: Explanation) -> list[Block]:
-    money = partial(wording.money, currency=explained.currency, total=True)
+    money = partial(amount, explained)
 
     def row(label: str, change: float) -> list[str]:
         return [label, f"{money(1000 * abs(change))} {'lost' if change > 0 else 'saved'}"]

@@ -6,10 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from savings_kit import wording
 from savings_kit.comparison.explanation import Explanation
 from savings_kit.views import canvas, parts
-from savings_kit.views.explanation import labelled_steps
+from savings_kit.views.explanation import amount, labelled_steps
 
 
 def plot_explanation(explained: Explanation, kind: str | None, ax: Axes | None) -> Figure | Axes:
@@ -18,7 +17,7 @@ def plot_explanation(explained: Explanation, kind: str | None, ax: Axes | None) 
 
 
 def _waterfall(explained: Explanation, ax: Axes) -> None:
-    steps, money = labelled_steps(explained), partial(wording.money, currency=explained.currency, total=True)
+    steps, money = labelled_steps(explained), partial(amount, explained)
     changes, before, after = (
         1000 * np.array(list(steps.values())),
         1000 * explained.baseline,

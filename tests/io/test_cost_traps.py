@@ -252,3 +252,31 @@ def test_the_first_page_twice_is_not_the_log(saved):
 def test_long_pages_one_after_another(saved):
     calls = sk.read_calls(saved(lines(page(number, input="x" * 600_000) for number in (1, 2)), "pages.jsonl"))
     assert (len(calls), "records_missing" in noted(calls)) == (2, False)
+
+
+@pytest.mark.parametrize(("runs", "kept"), [((None, "r1"), ["r1"]), (("r1", "r2"), ["r1", "r2"])])
+def test_one_reply_in_two_traces_counts_once_unless_two_runs_claim_it(runs, kept):
+    records = [
+        span(ON_A_SPAN | {"gen_ai.response.id": "chatcmpl-" + "x" * 29, "run_id": run})
+        | {"context": {"trace_id": trace, "span_id": "1"}}
+        for trace, run in zip("ab", runs, strict=True)
+    ]
+    assert sk.read_calls(records)["run_id"].tolist() == kept
+
+
+def test_a_forked_codex_session_does_not_count_its_parents_requests(saved):
+    def request(tokens, so_far):
+        counts = {
+            "total_token_usage": {"total_tokens": so_far},
+            "last_token_usage": {"input_tokens": tokens, "output_tokens": 0},
+        }
+        return {"type": "event_msg", "payload": {"type": "token_count", "info": counts}}
+
+    parent = [{"type": "session_meta", "payload": {"id": "p"}}, request(100, 100)]
+    fork = [
+        {"type": "session_meta", "payload": {"id": "f", "forked_from_id": "p"}},
+        request(100, 100),
+        request(50, 150),
+    ]
+    calls = sk.read_calls([saved(lines(parent), "p.jsonl"), saved(lines(fork), "f.jsonl")])
+    assert calls["input_tokens"].sum() == 150

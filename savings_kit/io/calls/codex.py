@@ -26,7 +26,7 @@ def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
     totals: dict[Any, Call] = {}
     requests: dict[str, dict[Any, Call]] = {"token_usage_record": {}, "token_count": {}}
     unfinished: list[Call] = []
-    is_in_turn = False
+    is_in_turn, origin = False, None
     for record in records:
         payload = record.get("payload") or {}
         kind = payload.get("type") if record.get("type") == "event_msg" else record.get("type")
@@ -35,6 +35,7 @@ def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
         )
         if kind in ("thread.started", "session_meta"):
             session = session._replace(run_id=record.get("thread_id") or payload.get("id"))
+            origin = payload.get("forked_from_id") or session.run_id
         elif kind == "turn_context":
             session = session._replace(model=payload.get("model"))
         elif (record.get("item") or payload).get("type") in ("web_search", "web_search_call"):
@@ -57,9 +58,8 @@ def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
             )
             requests[kind][payload.get("response_id") or len(requests[kind])] = call
         elif kind == "token_count" and (counts := payload.get("info")):
-            so_far = (
-                f"{session.run_id}/{counts['total_token_usage'].get('total_tokens')}"  # the event can repeat
-            )
+            # The event can repeat, and a fork begins with a copy of its parent's.
+            so_far = f"{origin}/{counts['total_token_usage'].get('total_tokens')}"
             requests[kind].setdefault(
                 so_far, session._replace(usage=read_usage(counts["last_token_usage"], None))
             )

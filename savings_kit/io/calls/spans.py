@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from savings_kit import wording
 from savings_kit.io import jobs
 from savings_kit.io.calls import span_usage
 from savings_kit.io.calls.rows import Call, Reading
 from savings_kit.io.calls.usage_objects import Usage
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.pydantic_evals import repeat_in
+from savings_kit.results import Finding
 
 TOOL = "OpenTelemetry"
 _CALLS = {
@@ -27,6 +29,7 @@ _LABELS = {  # the attributes that are kept of every span, for the calls below i
     "run_id", "job_id", "case", "arm", "repeat", "case_name", "evaluator_name", "gen_ai.agent.call.id", "session.id",
     "logfire.experiment.source_case_name",
 }  # fmt: skip
+_REAL_ID = 20  # characters. A shorter ID of a reply is a stand-in's, and may be the same for all
 _DEEPEST = 10_000  # spans above one, so that a loop of parents ends
 
 
@@ -64,6 +67,10 @@ def read(documents: Iterable[Any], reading: Reading) -> Iterator[Call]:
     chains = {span: above(span) for span in spans.values() if span.call}
     reading.unknown.update(name for span in chains if span.call for name in span.call.usage.unknown)
     dropped = _counted_elsewhere(chains)
+    if again := _in_another_trace([span for span in chains if span not in dropped], chains):
+        text = f"{wording.count(len(again), 'span')} repeated a reply of another trace under its ID. Each counts once."
+        reading.findings.append(Finding("calls_repeated", text))
+    dropped |= again
     _share_agents_costs({span: chain for span, chain in chains.items() if span not in dropped})
     return (_labelled(chain, reading.run_field) for span, chain in chains.items() if span not in dropped)
 
@@ -89,6 +96,19 @@ def _counted_elsewhere(chains: dict[_Span, list[_Span]]) -> set[_Span]:
             (replies[key],) = _keep_the_better(twin, [span])
             dropped |= {twin, span} - {replies[key]}
     return dropped
+
+
+def _in_another_trace(spans: list[_Span], chains: dict[_Span, list[_Span]]) -> set[_Span]:
+    """Two libraries may each begin a trace for one request. The view that names a run is the one to keep."""
+    first: dict[tuple[Any, ...], _Span] = {}
+    again = set()
+    runs = {span: _labelled(chains[span], None).run_id for span in spans if len(span.reply or "") >= _REAL_ID}
+    for span in sorted(runs, key=lambda span: runs[span] is None):
+        twin = first.setdefault((span.reply, span.used.output_tokens), span)
+        if twin.trace != span.trace and runs[span] in (None, runs[twin]) and twin.call and span.call:
+            twin.call = _enriched(twin.call, [span.call])
+            again.add(span)
+    return again
 
 
 def _share_agents_costs(chains: dict[_Span, list[_Span]]) -> None:

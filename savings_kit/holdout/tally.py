@@ -112,7 +112,7 @@ class UsageCounting:
             data, hashes, times = data.filter(kept), hashes[kept], None if times is None else times[kept]
         if not len(data):
             return result, ordered
-        result.date(times, len(data))
+        result.date(times, len(data), has_column="time" in cells)
         keys = {"period": period_starts(times, self.every)} if self.every and times is not None else {}
         self._sum(data, keys, result)
         if self.checks_all:

@@ -35,10 +35,11 @@ class Tally:
     findings: set[Finding] = field(default_factory=set)
     days: Window = field(default_factory=Window)  # that the records which count span
     undated: int = 0  # of those records
+    has_time_column: bool = False
     outside_window: int = 0
 
-    def date(self, times: pd.DatetimeIndex | None, records: int) -> None:
-        self.days = Window.days_of(times)
+    def date(self, times: pd.DatetimeIndex | None, records: int, *, has_column: bool) -> None:
+        self.days, self.has_time_column = Window.days_of(times), has_column
         self.undated = records if times is None else records - len(times.dropna())
 
     def span(self, chosen: Window) -> Window:
@@ -50,8 +51,11 @@ class Tally:
         if self.outside_window:
             text = f"Left out, as outside the date window: {wording.count(self.outside_window, noun)}."
             found.append(Finding("outside_window", text))
-        if self.undated and self.days:
-            text = f"The period is unknown, with no readable time for {wording.count(self.undated, noun)}."
+        if self.undated and self.has_time_column:
+            text = (
+                f"The period is unknown, and no change over time was looked for: the time of "
+                f"{wording.count(self.undated, noun)} is blank, or not written as 2026-01-31T09:30:00Z."
+            )
             found.append(Finding("some_undated", text))
         return found
 
@@ -61,6 +65,7 @@ class Tally:
         self.findings |= other.findings
         self.days = self.days.joined(other.days)
         self.undated += other.undated
+        self.has_time_column |= other.has_time_column
         self.outside_window += other.outside_window
 
     def currency(self) -> str:

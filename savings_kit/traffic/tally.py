@@ -61,7 +61,7 @@ class TrafficCounting:
             result.outside_window, times = int((~inside).sum()), times[inside]
             cells.keep_rows(inside)
         if len(cells):
-            result.date(times, len(cells))
+            result.date(times, len(cells), has_column="time" in cells)
             self._sum(cells, result)
             if times is not None and not result.undated:
                 groups = Groups(cells.names("arm"), hour=times.to_numpy("datetime64[h]").astype(int))

@@ -34,6 +34,8 @@ def _heading(report: HoldoutReport) -> str:
         amount = wording.rough_money(abs(report.bill.amount or 0), report.bill.currency)
         titles = f"Shaping saved {amount}{days}", f"Shaping cost {amount} more{days}"
         unproven = f"No saving on the bill is proven{days}"
+        if report.bill.amount is None:
+            unproven = f"What shaping did to the bill is not known{days}"
     elif report.money:
         amount = wording.rough_money(abs(report.money.total.amount or 0), report.money.total.currency)
         estimate = f"{days}, by an estimate at list prices"

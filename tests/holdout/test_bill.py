@@ -199,7 +199,9 @@ def test_any_spelling_of_the_time_gives_the_same_trend(write):
 
 def test_a_time_is_refused_only_where_it_is_needed():
     runs = usage(300).assign(time="soon")
-    assert sk.account(runs, policy=POLICY).periods is None
+    report = sk.account(runs, policy=POLICY)
+    assert (report.periods, "some_undated" in codes(report)) == (None, True)
+    assert "some_undated" not in codes(sk.account(usage(300), policy=POLICY))
     for source, message in ((runs, "is not a date"), (usage(300), "no column for 'time'")):
         with pytest.raises(sk.InputError, match=message):
             sk.account(source, policy=POLICY, every="week")

@@ -25,6 +25,7 @@ UNITS = {
     "input_audio_seconds": "audio_seconds",
     "input_annotated_document_pages": "input_document_pages",
 }
+TIMEOUT = "timeout"  # the reason of a run that took too long
 PAIR_COULD_NOT_RUN = "its pair could not run"  # the reason of a run that we count as skipped
 STATUSES = ("ok", "error", "budget", "skipped", "cached")
 COST_BASES = ("reported", "billed", "computed")

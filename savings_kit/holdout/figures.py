@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from scipy.special import ndtr
 
 from savings_kit import rule_versions, wording
-from savings_kit.holdout.result import Basis, Figure, Money, MoneyFigure, Sizing
+from savings_kit.holdout.amounts import Basis, Figure, Money, MoneyFigure, Sizing
 from savings_kit.holdout.totals import Arms, Totals, strata
 from savings_kit.results import UNDEFINED, Estimate, estimate
 from savings_kit.stats import holdout as stats

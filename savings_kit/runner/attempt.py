@@ -13,10 +13,10 @@ from typing import Any
 from savings_kit import checks
 from savings_kit.errors import BudgetExceeded, CannotReplay
 from savings_kit.io.costs.spend import UNKNOWN, Spend
-from savings_kit.io.formats.journal import TIMEOUT
 from savings_kit.runner import outages, threads
 from savings_kit.runner.arms import ArmFunction, Unreplayable
 from savings_kit.runner.outcome import Halt, Outcome, RunContext
+from savings_kit.schema import TIMEOUT
 
 
 async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: float | None) -> dict[str, Any]:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 
 from savings_kit import wording
-from savings_kit.holdout.result import Basis, Figure, HoldoutReport, MoneyFigure, Period, TenantReports
+from savings_kit.holdout.amounts import Basis, Figure, MoneyFigure
+from savings_kit.holdout.result import HoldoutReport, Period, TenantReports
 from savings_kit.results import UNDEFINED
 from savings_kit.views import holdout_answer, parts
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from savings_kit import wording
-from savings_kit.holdout.result import LARGE_FALL, Figure, HoldoutReport, MoneyFigure
+from savings_kit.holdout.amounts import Figure, MoneyFigure
+from savings_kit.holdout.result import LARGE_FALL, HoldoutReport
 from savings_kit.views import parts
 from savings_kit.views.document import Answer
 

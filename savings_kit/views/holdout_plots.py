@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter
 
 from savings_kit import wording
-from savings_kit.holdout.result import HoldoutReport, MoneyFigure, TenantReports
+from savings_kit.holdout.amounts import MoneyFigure
+from savings_kit.holdout.result import HoldoutReport, TenantReports
 from savings_kit.results import UNDEFINED, Estimate
 from savings_kit.views import canvas, parts
 from savings_kit.views.holdout import largest, money_of, overall_and_tenants

@@ -2,28 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from savings_kit import rule_versions, schema, wording
+from savings_kit import rule_versions, schema
 from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs import spend
-from savings_kit.io.formats import stated
+from savings_kit.io.formats import journal_findings, stated
 from savings_kit.io.formats.exports import with_settings
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables import json_text
 from savings_kit.io.tables.table import from_records
-from savings_kit.results import Finding
 from savings_kit.stats import looks
 
 FORMAT, FORMAT_VERSION = "savings-kit/journal", 1
 ARMS = ("baseline", "variant")
-TIMEOUT = "timeout"  # a run's reason
-_MOST_CUT_AWAY = 0.02  # of an arm's cost
 
 _OPENING = f'{{"format": "{FORMAT}"'.encode()
 
@@ -44,7 +41,7 @@ class Journal:
     dropped: dict[str, tuple[str, int]] = field(default_factory=dict)  # by variant: why, and at which look
     _unfinished: dict[str, float] = field(default_factory=dict)
     _lost: float = 0.0
-    _cut_short: list[tuple[str, float]] = field(default_factory=list)  # each such attempt's arm and spend
+    cut_short: list[tuple[str, float]] = field(default_factory=list)  # each such attempt's arm and spend
 
     @property
     def arms(self) -> list[str]:
@@ -101,7 +98,7 @@ class Journal:
     def _add_spend(self, run_id: str, cost: float) -> None:
         """A request that was in flight when its run timed out is that run's. Its tokens are not known."""
         run = self.runs.get(run_id)
-        if run and run.get("reason") == TIMEOUT and not rule_versions.is_first("costs"):
+        if run and run.get("reason") == schema.TIMEOUT and not rule_versions.is_first("costs"):
             run |= dict.fromkeys(schema.TOKEN_COLUMNS)
             run |= {"cost": (run["cost"] or 0) + cost, "charged": run["charged"] + cost}
         else:
@@ -113,7 +110,7 @@ class Journal:
                 raise InputError(f"{self.source}: the run {run['run_id']!r} is in it twice. Remove one line.")
             self._lost += earlier["charged"]
         if run["status"] == "budget":
-            self._cut_short.append((run["arm"], float(run["charged"])))
+            self.cut_short.append((run["arm"], float(run["charged"])))
         self._unfinished.pop(run["run_id"], None)
         self.runs[run["run_id"]] = {**run, "charged": float(run["charged"]), "status": run["status"]}
 
@@ -153,11 +150,7 @@ class Journal:
                 "currency": self.header["currency"],
                 "stopped": self.dropped[variant][0] if variant in self.dropped else self.stopped,
             }
-            loaded.provenance.findings += [
-                *self._about_looks(variant),
-                *self._findings(),
-                *self._runaways(variant),
-            ]
+            loaded.provenance.findings += journal_findings.of(self, variant)
             return with_settings(loaded, stated.settings(values, self.source) | facts)
 
     def _rows(self, variant: str | None) -> list[dict[str, Any]]:
@@ -193,91 +186,12 @@ class Journal:
         )
         return {"confidence": confidence, "resamples": resamples}
 
-    def _about_looks(self, variant: str | None) -> Iterator[Finding]:
-        if not self.looks:
-            return
-        after = ", ".join(f"{pairs:,}" for pairs in self.looks)
-        yield Finding(
-            "looks",
-            f"It was to be judged after {after} pairs of runs, and its ranges are widened to allow for that.",
-        )
-        for name, (why, look) in self.dropped.items():
-            if variant in (None, name):
-                ran = [
-                    run["charged"] for run in self.runs.values() if run["arm"] == name or len(self.arms) == 2
-                ]
-                saved = wording.money(
-                    math.fsum(ran) * (1 / self.shares[look] - 1), self.header["currency"], total=True
-                )
-                cause = (
-                    "the answer was known"
-                    if why == "decided"
-                    else "more runs were unlikely to show it, which is no proof against it"
-                )
-                text = (
-                    f"{name} stopped after {self.shares[look]:.0%} of the plan, as {cause}. An estimated "
-                    f"{saved} was not spent."
-                )
-                yield Finding(f"stopped_{why}", text)
-
-    def _runaways(self, variant: str | None) -> Iterator[Finding]:
-        """An attempt that the budget cut short is in no figure, which flatters an arm that sometimes runs away."""
-        for arm in [self.arms[0], variant] if variant else self.arms:
-            costs = [
-                run["charged"]
-                for run in self.runs.values()
-                if run["arm"] == arm and run["status"] in ("ok", "error")
-            ]
-            dearest = max(costs, default=math.inf)
-            dearer = [spent for whose, spent in self._cut_short if whose == arm and spent > dearest]
-            if math.fsum(spent - dearest for spent in dearer) > _MOST_CUT_AWAY * math.fsum(costs):
-                spent = wording.money(math.fsum(dearer), self.header["currency"], total=True)
-                text = (
-                    f"The budget cut short {wording.count(len(dearer), 'run')} of {arm} that had cost more than any "
-                    f"that finished: {spent}, which is in no figure. If it runs away like that in use, it is dearer "
-                    "than shown."
-                )
-                yield Finding("usage_unaccounted", text)
-
     def _grading(self) -> str | None:
         if self.header.get("settings", {}).get("ungraded"):
             return "none"
         ended_well = [run for run in self.runs.values() if run["status"] == "ok"]
         is_scored = any(run.get("score") is not None for run in ended_well)
         return "score" if is_scored and all(run.get("passed") is None for run in ended_well) else None
-
-    def _findings(self) -> list[Finding]:
-        found = [Finding(item["code"], item["text"]) for item in self.header["findings"]]
-        if self.stopped:
-            done = sum(run["status"] != "budget" for run in self.runs.values())
-            why = "It is still running, or was interrupted; the same call resumes it."
-            text = (
-                f"The comparison is judged on {done:,} of its {self.header['planned_runs']:,} planned runs. "
-                f"{why if self.stopped == 'unfinished' else self.why}"
-            )
-            found.append(Finding(f"stopped_{self.stopped}", text))
-        if again := [run for run in self.runs.values() if run.get("again")]:
-            spent = wording.money(
-                math.fsum(run["charged"] for run in again), self.header["currency"], total=True
-            )
-            text = (
-                f"{wording.count(len(again), 'run')} met an outage or could not be replayed, after spending {spent}. "
-                "Their pairs count for neither version."
-                + ("" if self.looks else " The same call runs them again.")
-            )
-            found.append(Finding("outage", text))
-        if self.lost:
-            text = (
-                f"At least {wording.money(self.lost, self.header['currency'], total=True)} more was spent outside "
-                "the finished runs. It counts against the budget, and for neither arm."
-            )
-            found.append(Finding("unfinished_spend", text))
-        if gaps := sorted({gap for run in self.runs.values() for gap in run.get("unaccounted", ())}):
-            found.append(Finding("usage_unaccounted", f"Some usage is in no cost: {'; '.join(gaps[:5])}."))
-        if late := sum(run.get("reason") == TIMEOUT for run in self.runs.values()):
-            text = f"{wording.count(late, 'run')} timed out. What a run had not recorded by then is not in its cost."
-            found.append(Finding("timeouts", text))
-        return found
 
 
 def is_to_be_made_again(run: Mapping[str, Any]) -> bool:

@@ -1,0 +1,103 @@
+"""What a reader should know of how a comparison went: its looks, its stops, and the spend that is in no figure."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from savings_kit import schema, wording
+from savings_kit.results import Finding
+
+if TYPE_CHECKING:
+    from savings_kit.io.formats.journal import Journal
+
+_MOST_CUT_AWAY = 0.02  # of an arm's cost
+
+
+def of(journal: "Journal", variant: str | None) -> list[Finding]:
+    return [*_about_looks(journal, variant), *_about_the_runs(journal), *_runaways(journal, variant)]
+
+
+def _about_looks(journal: "Journal", variant: str | None) -> Iterator[Finding]:
+    if not journal.looks:
+        return
+    after = ", ".join(f"{pairs:,}" for pairs in journal.looks)
+    yield Finding(
+        "looks",
+        f"It was to be judged after {after} pairs of runs, and its ranges are widened to allow for that.",
+    )
+    for name, (why, look) in journal.dropped.items():
+        if variant in (None, name):
+            ran = [
+                run["charged"]
+                for run in journal.runs.values()
+                if run["arm"] == name or len(journal.arms) == 2
+            ]
+            saved = wording.money(
+                math.fsum(ran) * (1 / journal.shares[look] - 1), journal.header["currency"], total=True
+            )
+            cause = (
+                "the answer was known"
+                if why == "decided"
+                else "more runs were unlikely to show it, which is no proof against it"
+            )
+            text = (
+                f"{name} stopped after {journal.shares[look]:.0%} of the plan, as {cause}. An estimated "
+                f"{saved} was not spent."
+            )
+            yield Finding(f"stopped_{why}", text)
+
+
+def _runaways(journal: "Journal", variant: str | None) -> Iterator[Finding]:
+    """An attempt that the budget cut short is in no figure, which flatters an arm that sometimes runs away."""
+    for arm in [journal.arms[0], variant] if variant else journal.arms:
+        costs = [
+            run["charged"]
+            for run in journal.runs.values()
+            if run["arm"] == arm and run["status"] in ("ok", "error")
+        ]
+        dearest = max(costs, default=math.inf)
+        dearer = [spent for whose, spent in journal.cut_short if whose == arm and spent > dearest]
+        if math.fsum(spent - dearest for spent in dearer) > _MOST_CUT_AWAY * math.fsum(costs):
+            spent = wording.money(math.fsum(dearer), journal.header["currency"], total=True)
+            text = (
+                f"The budget cut short {wording.count(len(dearer), 'run')} of {arm} that had cost more than any "
+                f"that finished: {spent}, which is in no figure. If it runs away like that in use, it is dearer "
+                "than shown."
+            )
+            yield Finding("usage_unaccounted", text)
+
+
+def _about_the_runs(journal: "Journal") -> list[Finding]:
+    found = [Finding(item["code"], item["text"]) for item in journal.header["findings"]]
+    if journal.stopped:
+        done = sum(run["status"] != "budget" for run in journal.runs.values())
+        why = "It is still running, or was interrupted; the same call resumes it."
+        text = (
+            f"The comparison is judged on {done:,} of its {journal.header['planned_runs']:,} planned runs. "
+            f"{why if journal.stopped == 'unfinished' else journal.why}"
+        )
+        found.append(Finding(f"stopped_{journal.stopped}", text))
+    if again := [run for run in journal.runs.values() if run.get("again")]:
+        spent = wording.money(
+            math.fsum(run["charged"] for run in again), journal.header["currency"], total=True
+        )
+        text = (
+            f"{wording.count(len(again), 'run')} met an outage or could not be replayed, after spending {spent}. "
+            "Their pairs count for neither version."
+            + ("" if journal.looks else " The same call runs them again.")
+        )
+        found.append(Finding("outage", text))
+    if journal.lost:
+        text = (
+            f"At least {wording.money(journal.lost, journal.header['currency'], total=True)} more was spent outside "
+            "the finished runs. It counts against the budget, and for neither arm."
+        )
+        found.append(Finding("unfinished_spend", text))
+    if gaps := sorted({gap for run in journal.runs.values() for gap in run.get("unaccounted", ())}):
+        found.append(Finding("usage_unaccounted", f"Some usage is in no cost: {'; '.join(gaps[:5])}."))
+    if late := sum(run.get("reason") == schema.TIMEOUT for run in journal.runs.values()):
+        text = (
+            f"{wording.count(late, 'run')} timed out. What a run had not recorded by then is not in its cost."
+        )
+        found.append(Finding("timeouts", text))
+    return found

@@ -21,6 +21,7 @@ def tell(message: str) -> None:
 class _Cell:
     """A line of a notebook's output. Text on standard error would leave a red band there."""
 
+    encoding = "utf-8"  # or the bar is drawn with digits
     _handle: Any = None
 
     def write(self, text: str) -> None:

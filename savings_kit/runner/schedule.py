@@ -18,6 +18,7 @@ from savings_kit.runner.outcome import NO_PRICE, Halt, RunContext
 from savings_kit.runner.recording import Recorder
 
 _BROKEN_AFTER = 5  # of an arm's runs in a row
+_STRIDE = 0.618  # of the plan. Its multiples fall far apart
 
 
 class Stop(NamedTuple):
@@ -42,6 +43,7 @@ class Schedule:
         self._stop: Stop | None = None
         self._prices, self._unusable, self._outages = prices, Counter[str](), Counter[str]()
         self._has_worked = recorder.journal.working_arms
+        self._further_on: set[tuple[str, int]] = set()  # the pairs that were taken out of turn
         self._tried_before = set(recorder.journal.runs)
 
     async def run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
@@ -54,9 +56,11 @@ class Schedule:
 
     async def _run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
         waiting, running = deque(pairs), set[asyncio.Task[None]]()
+        self._waiting = waiting
         try:
             while True:
                 while waiting and not self._stop and len(running) < self._most_pairs:
+                    self._try_further_on(waiting)
                     about_to_start = min(self._most_pairs - len(running), len(waiting))
                     if (task := self._start(waiting[0], about_to_start, alone=not running)) is None:
                         break
@@ -72,6 +76,15 @@ class Schedule:
             for task in running:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)
+
+    def _try_further_on(self, waiting: deque[Sequence[Run]]) -> None:
+        """While an arm has only failed, take the next pair from elsewhere. Its first cases may just be bad ones."""
+        if any(count and arm not in self._has_worked for arm, count in self._unusable.items()):
+            at = int(len(waiting) * (len(self._further_on) + 1) * _STRIDE) % len(waiting)
+            pair = waiting[at]
+            del waiting[at]
+            waiting.appendleft(pair)
+            self._further_on.add((pair[0].case, pair[0].repeat))
 
     def _start(self, pair: Sequence[Run], about_to_start: int, *, alone: bool) -> "asyncio.Task[None] | None":
         if what := self._experiment.changed(pair[0].case):
@@ -137,8 +150,9 @@ class Schedule:
             self._outages[arm] = self._outages[arm] + 1 if isinstance(error, Outage) else 0
         if self._stop:
             return
+        is_fair = (row["case"], row["repeat"]) in self._further_on or not self._waiting
         told = "".join(traceback.format_exception(error)) if error else ""
-        if self._unusable[arm] >= _BROKEN_AFTER and arm not in self._has_worked and is_unusable:
+        if self._unusable[arm] >= _BROKEN_AFTER and arm not in self._has_worked and is_unusable and is_fair:
             fault = (
                 f"all raised, the last of them {type(error).__name__}"
                 if error

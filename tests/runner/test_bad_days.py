@@ -298,3 +298,16 @@ def test_a_dry_run_says_what_its_journal_holds(tmp_path):
     assert "24 runs" in finding(
         sk.run_comparison(sound, sound, CASES, dry_run=True, **options), "journal_begun"
     )
+
+
+@pytest.mark.parametrize("concurrency", [2, 4, 12])
+def test_an_arm_that_raises_on_its_first_cases_only_is_not_broken(concurrency):
+    def picky(given, context):
+        context.spend(0.01)
+        if given < 8:
+            raise ValueError
+        return sk.Outcome(passed=True)
+
+    options = OPTIONS | {"concurrency": concurrency, "budget": 50}
+    result = sk.run_comparison(sound, picky, {f"c{n}": n for n in range(60)}, **options)
+    assert (result.stopped, result.variant.passes) == (None, 52)

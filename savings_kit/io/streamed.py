@@ -37,6 +37,7 @@ class RecordCells(Cells):
     def __init__(self, table: Table, schema: Schema, columns: Columns, decimal: str | None) -> None:
         super().__init__(table, schema, columns, decimal)
         self._schema = schema
+        self.remarks: list[Finding] = []  # on what was read from it so far
         by_words.take_by_words(self, [name for name in schema.by_words if name not in columns])
 
     def require(self, names: Iterable[str], advice: str = "") -> None:
@@ -84,7 +85,7 @@ class RecordCells(Cells):
         return None
 
     def findings(self) -> list[Finding]:
-        found = [*self.table.findings, *Provenance.in_columns(self).findings]
+        found = [*self.table.findings, *Provenance.in_columns(self).findings, *self.remarks]
         if stated.is_simulated(stated.from_lines(self.table.preamble, self.table.source)):
             found.append(SIMULATED)
         return found

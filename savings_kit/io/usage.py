@@ -12,9 +12,9 @@ from savings_kit import checks, rule_versions, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files, folders
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs.grades import read_passed
+from savings_kit.io.runs.grades import PASS_WORDS, read_passed
 from savings_kit.io.streamed import Reading, RecordCells, counted_twice
-from savings_kit.io.tables import column_words
+from savings_kit.io.tables import column_words, numbers
 from savings_kit.io.tables.cells import BLANK
 from savings_kit.io.tables.table import plain_array
 from savings_kit.io.tables.times import read_times
@@ -56,7 +56,12 @@ def check(cells: RecordCells, columns: schema.Columns) -> pa.Table:
         )
     optional = [name for name in OPTIONAL if name in cells and not rule_versions.is_first("reading")]
     return pa.table(
-        {**data, "held": arm == 1, **counts, **{name: _optional(cells, name) for name in optional}}
+        {
+            **data,
+            "held": arm == 1,
+            **counts,
+            **{name: _optional(cells, name, is_named=name in columns) for name in optional},
+        }
     )
 
 
@@ -74,16 +79,32 @@ def findings(cells: RecordCells, columns: schema.Columns) -> list[Finding]:
     return found
 
 
-def _optional(cells: RecordCells, name: str) -> Floats:
+def _optional(cells: RecordCells, name: str, *, is_named: bool) -> Floats:
+    """A column that nobody named may hold something else, and so must not stop the count of tokens."""
     try:
         if name == "passed":
             passed = read_passed(cells)
             return np.where(passed == BLANK, np.nan, passed)
         return cells.amounts(name) if name == "cost" else cells.counts(name)
-    except InputError as error:
-        raise InputError(
-            f'{error} To leave the column out, give columns={{"{name}": None}} or --column {name}=.'
-        ) from None
+    except InputError:
+        if is_named:
+            raise
+    heading = cells.heading(name)
+    text = (
+        f"{heading!r} holds values that cannot be read as {name}, so that is unknown for some runs or all. To see the "
+        f"first of them, give --column {name}={heading}; to leave the column out, --column {name}=."
+    )
+    cells.remarks.append(Finding("columns_not_read", text))
+    return _readable_passes(cells) if name == "passed" else np.full(len(cells), np.nan)
+
+
+def _readable_passes(cells: RecordCells) -> Floats:
+    """None at all, if most cannot be read."""
+    if cells.positions["passed"] in cells.table.nested():
+        return np.full(len(cells), np.nan)
+    texts, index = cells.distinct("passed")
+    passed: Floats = np.array([PASS_WORDS.get(numbers.tidy(text), np.nan) for text in texts], float)[index]
+    return passed if np.isnan(passed).mean() < 0.5 else passed * np.nan
 
 
 def _counts(cells: RecordCells, name: str) -> Ints:

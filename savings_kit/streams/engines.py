@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self, TypeVar
 
@@ -120,7 +121,7 @@ def _on_threads(tables: Iterator[Table], counting: Counting[SomeTally]) -> tuple
 
     with ThreadPoolExecutor(_THREADS) as pool:
         for table in tables:
-            waiting.append(pool.submit(_tally_table, table, counting, total))
+            waiting.append(pool.submit(copy_context().run, _tally_table, table, counting, total))
             if len(waiting) > _THREADS:
                 take()
         while waiting:

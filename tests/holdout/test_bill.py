@@ -115,8 +115,8 @@ def test_a_lost_cache_with_no_price_holds_a_saving_in_tokens_open():
         ({}, {"prices": CACHE_PRICES, **PRICES}, "either prices"),
         ({}, {"prices": {"input": 3, "output": 15, "cache_read": 0.3}}, "no 'cache_write'"),
         ({"cache_read_tokens": 5000}, {"prices": CACHE_PRICES}, "below the run's cache counts"),
-        ({"passed": "partly"}, {}, "--column passed="),
-        ({"cost": -1}, {}, "negative"),
+        ({"passed": "partly"}, {"columns": {"passed": "passed"}}, "neither a pass"),
+        ({"cost": -1}, {"columns": {"cost": "cost"}}, "negative"),
     ],
 )
 def test_what_cannot_give_a_bill_is_refused(change, options, message):

@@ -53,7 +53,8 @@ def _score_range(name: str, value: Any) -> list[float]:
         ends = [checks.number_or_percent(name, end) for end in typed.groups()]
     if len(ends) != 2 or checks.number(name, ends[0]) >= checks.number(name, ends[1]):
         raise ConfigurationError(
-            f"{name} must be the lowest and the highest possible score, as in 0,10, not {value!r}."
+            f"{name} must be the lowest and the highest possible score, as in 0,10, not {value!r}. If a lower score "
+            "is better, subtract each from the highest first."
         )
     return [float(end) for end in ends]
 
@@ -83,7 +84,7 @@ class CallOptions(TableOptions, total=False):
 class ReadOptions(CallOptions, total=False):
     records: Annotated[str | None, Option(metavar="PATH")]
     """The dotted path to the runs in a JSON or YAML document, where several lists could be the runs. {arm}, {case}
-    or {repeat} stands for a key that varies."""
+    or {repeat} stands for a key that varies. Commas join several lists."""
     where: Annotated[
         Mapping[str, Any] | None, Option("conditions", check=_conditions, metavar="COLUMN=VALUE")
     ]

@@ -34,6 +34,7 @@ def about_runs(paired: Paired, settings: Settings) -> Iterator[Finding]:
         yield from _unpaired(paired, names)
         yield from _lost_to_one_arm(paired, names)
         yield from _uneven_repeats(paired, settings)
+        yield from _uneven_grades(paired, names)
     yield from _free_passes(paired, names)
     yield from _mixed_experiments(paired)
 
@@ -43,16 +44,22 @@ def _unpaired(paired: Paired, names: tuple[str, str]) -> Iterator[Finding]:
     lost, runs = np.bincount(paired.arm[lone], minlength=2), np.bincount(paired.arm, minlength=2)
     if not (lost > _MOST_UNPAIRED * runs).any():
         return
-    gaps = []
-    for arm in np.flatnonzero(lost).tolist():
-        cases = paired.runs["case"][lone & (paired.arm == arm)].nunique()
-        gaps.append(
-            f"{names[1 - arm]} has no run that counts for {wording.count(cases, 'case')} that {names[arm]} ran"
-        )
     yield Finding(
         "cases_unpaired",
-        f"The answer rests on {wording.count(len(paired.cases), 'case')}: {', and '.join(gaps)}. If the missing ones "
-        "were the hard or the dear ones, it is wrong.",
+        f"The answer rests on {wording.count(len(paired.cases), 'case')}: {about_gaps(paired, names)}. If the "
+        "missing ones were the hard or the dear ones, it is wrong.",
+    )
+
+
+def about_gaps(paired: Paired, names: tuple[str, str]) -> str:
+    """Names the arm that lacks a case, though it is the other's runs that are left out."""
+    lone = paired.left_out == WHY_LEFT_OUT.index(UNPAIRED)
+    cases = {
+        arm: paired.runs["case"][lone & (paired.arm == arm)].nunique() for arm in np.unique(paired.arm[lone])
+    }
+    return ", and ".join(
+        f"{names[1 - arm]} has no run that counts for {wording.count(number, 'case')} that {names[arm]} ran"
+        for arm, number in cases.items()
     )
 
 
@@ -86,6 +93,20 @@ def _uneven_repeats(paired: Paired, settings: Settings) -> Iterator[Finding]:
             "The versions ran some cases more often than others, and not the same ones. With every case counted "
             f"alike, the variant costs {wording.less_or_more(alike)}, not {wording.less_or_more(shown)}. Use "
             'method="robust".',
+        )
+
+
+def _uneven_grades(paired: Paired, names: tuple[str, str]) -> Iterator[Finding]:
+    """Whether one arm has more runs with no grade: by 2% of its runs, and beyond chance."""
+    if "reason" not in paired.runs or not (errors := paired.counted & paired.has_status("error")).any():
+        return
+    ungraded = errors & (paired.runs["reason"] == "ungraded").to_numpy(bool, na_value=False)
+    blank, runs = np.bincount(paired.arm[ungraded], minlength=2), paired.totals[RUNS].sum(axis=-1)
+    if np.ptp(blank / runs) > max(0.02, 2 * np.sqrt((blank / runs**2).sum())):
+        yield Finding(
+            "recorded_unevenly",
+            f"{blank[0]:,} runs of {names[0]} have no grade, against {blank[1]:,} of {names[1]}, and they count as "
+            'failures. If the grader failed, and not the agent, grade them or leave them out with errors="exclude".',
         )
 
 

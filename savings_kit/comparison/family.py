@@ -79,8 +79,14 @@ class Comparisons(Result, HoldsMappings, Mapping[str, Comparison]):
         """
         return self._plot(None, ax)
 
+    @property
+    def _goal(self) -> str:
+        return next(iter(self.values()))._goal[0]
+
     def _answer(self) -> Tone:
         tones = {each._answer() for each in self.values()}
+        if self._goal == "no_worse":  # one saving is a find, but one regression is a regression
+            return "no" if "no" in tones else "open" if "open" in tones else "yes"
         return "yes" if "yes" in tones else "open" if "open" in tones else "no"
 
 

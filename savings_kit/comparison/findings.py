@@ -5,9 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from savings_kit import checks, schema, wording
+from savings_kit.comparison.doubts import about_gaps
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import COST_UNKNOWN, WHY_LEFT_OUT, Paired
 from savings_kit.method_words import METHOD_WORDS
+from savings_kit.option_declaration import declared
+from savings_kit.options import GateOptions
 from savings_kit.results import Estimate, Finding
 from savings_kit.stats.arrays import Flags
 from savings_kit.stats.resampled import RUNS
@@ -23,7 +26,10 @@ CODES = (
     "too_few_repeats",
     "tokens_down_bill_not",
     "tokens_partly_known",
+    "time_partly_known",
+    "cost_margin_unused",
 )
+_USUAL_COST_MARGIN = declared(GateOptions)["cost_margin"].default
 _AS = {"pass": "as failures", "score": "with the lowest score", "none": "as runs"}
 
 
@@ -77,13 +83,23 @@ def about_runs(paired: Paired, settings: Settings, currency: str, doubts: list[F
             f"{by_arm(suspect)} used tokens and cost exactly 0. The 0 is kept. If it stands for a missing price, "
             "leave the cost blank.",
         )
-    has_said_it = any(each.code == "cases_unpaired" for each in doubts)
-    if (~counted).any() and not has_said_it and np.ptp(np.bincount(paired.arm[~counted], minlength=2)):
-        yield Finding(
-            "uneven_exclusions",
-            f"The arms did not lose equally many runs. Left out: {by_arm(~counted)}, which cost "
-            f"{spend(~counted)}. If those were the hard or dear ones, the arm that lost more is flattered.",
-        )
+    if (~counted).any() and np.ptp(np.bincount(paired.arm[~counted], minlength=2)):
+        text = f"Left out: {by_arm(~counted)}, which cost {spend(~counted)}."
+        if not any(each.code == "cases_unpaired" for each in doubts):  # which says more
+            gaps = (
+                about_gaps(paired, (settings.baseline, settings.variant))
+                or "The arms did not lose equally many runs"
+            )
+            text = f"{gaps}. {text} If those were the hard or dear ones, the arm that lost them is flattered."
+        yield Finding("uneven_exclusions", text)
+    if paired.seconds_row is None and "seconds" in paired.runs:
+        untimed = counted & paired.runs["seconds"].isna().to_numpy()
+        if 0 < untimed.sum() < counted.sum():
+            yield Finding(
+                "time_partly_known", f"The time is unknown for {by_arm(untimed)}, so none is compared."
+            )
+    if settings.options["goal"] == "saving" and settings.options["cost_margin"] != _USUAL_COST_MARGIN:
+        yield Finding("cost_margin_unused", "The cost margin changes nothing, unless the goal is no_worse.")
     if settings.rule.method.needs_moments and (single := (paired.totals[RUNS] < 2).any(axis=0)).any():
         yield Finding(
             "too_few_repeats",

@@ -255,7 +255,7 @@ def make_plan(
             target,
         ),
         findings=(*findings, *(as_piloted.cautions(cases, repeats) if as_piloted else ())),
-        chance=ahead.own.chance,
+        chance=ahead.own.chance if rate or study.pilot.is_scored else 0.0,
         duration=None if study.seconds is None else study.seconds * runs / min(concurrency, runs),
         _price=price,
         _outlook=ahead,

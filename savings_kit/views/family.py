@@ -33,6 +33,9 @@ def describe(family: Comparisons) -> Document:
         for name, each in family.items()
     ]
     title = "Measured saving" if savers else "No measured saving"
+    if family._goal == "no_worse":
+        title = _no_worse(family)
+        sentence = f"{title}. {sentence}"
     table = Grid(["Variant", "Saving", "Cases", *parts.change_headings(first)], rows, words=2)
     return Document(
         [
@@ -42,3 +45,11 @@ def describe(family: Comparisons) -> Document:
             Section("footnote", "", [Paragraph(METHOD_WORDS[first.method].scope, quiet=True)]),
         ]
     )
+
+
+def _no_worse(family: Comparisons) -> str:
+    groups = {
+        words: [name for name, each in family.items() if each.gate() == answer]
+        for answer, words in (("no", "Worse"), ("open", "Not proven to be no worse"), ("yes", "No worse"))
+    }
+    return ". ".join(f"{words}: {', '.join(names)}" for words, names in groups.items() if names)

@@ -192,7 +192,9 @@ def quality_words(answer: str, levels: str, change: Estimate, margin: float, sam
 
 
 def pass_rule(result: Comparison) -> str:
-    return " ".join(found.text for found in result.findings if found.code == "pass_rule")
+    return " ".join(
+        found.text for found in result.findings if found.code in ("pass_rule", "higher_is_better")
+    )
 
 
 def _time(result: Comparison) -> str:
@@ -240,6 +242,8 @@ def what_would_settle(result: Comparison, question: str = "") -> str:
         return "Grade the runs, to see whether the cheaper answers are as good."
     if verdict.quality == "worse":
         return "Take the change only if you can accept that fall in quality."
+    if any(found.code == "too_few_repeats" for found in result.findings):
+        return "Some cases ran only once on a version. Run them again, or leave them out."
     question = question or " and ".join(
         name for name in ("cost", "quality") if getattr(verdict, name) == "unproven"
     )

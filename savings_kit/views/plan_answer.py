@@ -1,5 +1,7 @@
 """The heading and the labelled lines with which a plan opens. It has one chance and one price."""
 
+import math
+
 from savings_kit import wording
 from savings_kit.options import MOST_REPEATS_RUN
 from savings_kit.planning.outlook import Choice
@@ -86,13 +88,26 @@ def _assumes(plan: Plan) -> str:
     guessed = f" ({plan.pass_rate_source})" if plan.pass_rate_source.startswith("assumed") else ""
     text = f"{level} of {wording.percent(rate)}{guessed}, where {allowed}."
     if outlook.study.has_pilot:
-        return f"{text} Cases differ as in the pilot."
+        return f"{text} {_against_the_pilot(plan) or 'Cases differ as in the pilot.'}"
     if outlook.across_public_runs is None:
         return f"{text} Cases differ as in typical public runs."
     least, most = outlook.across_public_runs
     return (
         f"{text} Cases differ as in typical public runs; across those, the chance is {least:.0%} to {most:.0%}, "
         "and a pilot would narrow that."
+    )
+
+
+def _against_the_pilot(plan: Plan) -> str:
+    """Where it already shows, beyond chance, that the variant does worse than the plan takes it to."""
+    pilot = plan._outlook.study.pilot
+    before, after = pilot.rates
+    noise = math.sqrt((pilot.rates * (1 - pilot.rates) / pilot.runs.sum(axis=-1)).sum())
+    if before - after <= max(plan.margin, 2 * noise):
+        return ""
+    return (
+        f"But in the pilot the variant reached {wording.percent(after)}, against {wording.percent(before)}: if that "
+        "holds, no number of runs will show it."
     )
 
 

@@ -42,7 +42,10 @@ def test_the_arm_that_stopped_is_the_one_that_is_named():
     assert "variant has no run that counts for 20 cases that baseline ran" in finding(
         result, "cases_unpaired"
     )
-    assert "uneven_exclusions" not in codes(result)
+    assert "flattered" not in finding(result, "uneven_exclusions")
+    runs = noisy()
+    nearly_whole = sk.compare(runs[(runs["arm"] == "baseline") | (runs["case"] != "c0001")])
+    assert finding(nearly_whole, "uneven_exclusions").startswith("variant has no run that counts for 1 case")
 
 
 def test_what_is_no_doubt():

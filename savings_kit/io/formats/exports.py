@@ -15,7 +15,7 @@ from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.formats import stated
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs.documents import runs_in
+from savings_kit.io.runs.documents import failures_apart, runs_in
 from savings_kit.io.runs.join import to_frame
 from savings_kit.io.runs.table import SourceRuns, columns_of, load_table
 from savings_kit.io.tables import pages
@@ -130,10 +130,9 @@ def comparisons_in(content: Table | Json, options: ReadOptions, *, needs_arm: bo
         _check_format(values, source)
         if (records := list_under(document, "runs")) is None:
             raise InputError(f"{source}: it holds no list of runs. Export the comparison with its runs.")
+        found = [*content.findings, *([] if stated.is_ours(values) else failures_apart(document, ["runs"]))]
         comparisons.append(
-            _exported_runs(
-                replace(from_records(records, source), findings=content.findings), values, options, needs_arm
-            )
+            _exported_runs(replace(from_records(records, source), findings=found), values, options, needs_arm)
         )
     return comparisons
 

@@ -102,6 +102,9 @@ def refusal(cells: Cells, problem: str, lacking: Sequence[str], given: Mapping[s
     free = {name: values for name, values in free.items() if values and not name.startswith("{")}
     found = [name for name in cells.table.header if not name.startswith("{")]
     guess = _guess(free, lacking, cells)
+    if "score_range" in guess and given.get("threshold") is not None:
+        del guess["score_range"]
+        guess["threshold"] = given["threshold"]
     if guess.get("columns") and given.get("columns"):
         guess["columns"] = {**given["columns"], **guess["columns"]}
     text = f"{cells.table.source}: {problem} The columns are {checks.listing(found, most=30)}."

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from savings_kit import checks, schema
+from savings_kit import checks, schema, wording
 from savings_kit.errors import InputError
 from savings_kit.io.runs.advice import as_options
 from savings_kit.io.tables import column_words
 from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
+from savings_kit.results import Finding
 
 _INHERITED = ("arm", "case", "currency")  # what a record says of all the runs below it
 _DEEPEST, _MOST_KEYS = 6, 200  # in looking for lists
@@ -25,13 +26,40 @@ def runs_in(content: Json, path: str | None, columns: schema.Columns) -> Table:
             path = next(key for key, value in first.items() if value is usual)
         if (path := path or _only_list(first, columns, content.source)) is None or usual == []:
             return content.table("runs")
-    records = [record for document in content.documents for record in _walk(document, path.split("."), {})]
+    paths = [path] if path in dict(_lists(first, "", 0)) else path.split(",")
+    records = [
+        record
+        for document in content.documents
+        for each in paths
+        for record in _walk(document, each.split("."), {})
+    ]
     if not records:
         lists = checks.listing(dict(_lists(first, "", 0))) or "none"
         raise InputError(
             f"{content.source}: there are no records at {path!r}. The lists of records are: {lists}."
         )
-    return replace(from_records(records, content.source), findings=content.findings)
+    return replace(
+        from_records(records, content.source), findings=[*content.findings, *failures_apart(first, paths)]
+    )
+
+
+def failures_apart(document: Any, read: list[str]) -> list[Finding]:
+    """Some harnesses list the runs that failed beside those that did not."""
+    beside = {path.rpartition(".")[0] for path in read}
+    apart = {
+        path: len(items)
+        for path, items in _lists(document, "", 0)
+        if path not in read
+        and path.rpartition(".")[0] in beside
+        and column_words.names_failures(path.rpartition(".")[2])
+    }
+    if not apart or any(map(schema.PLACEHOLDER.search, read)):
+        return []
+    text = (
+        f"Beside the runs, {checks.listing(apart)} lists {wording.count(sum(apart.values()), 'record')} that count in "
+        f"no figure. If those are runs that failed, read them too: --records {','.join([*read, *apart])}."
+    )
+    return [Finding("records_missing", text)]
 
 
 def is_one_run(document: dict[str, Any], columns: schema.Columns) -> bool:
@@ -56,9 +84,11 @@ def _only_list(document: dict[str, Any], columns: schema.Columns, source: str) -
         return next(iter(likely), None)
     parents = {path.rpartition(".")[0] for path in likely}
     are_arms = len(parents) == 1 and len({frozenset(lists[path][0]) for path in likely}) == 1
-    guess = (
-        f"{parents.pop()}.{{arm}}".lstrip(".") if are_arms else max(likely, key=lambda path: len(lists[path]))
-    )
+    guess = max(likely, key=lambda path: len(lists[path]))
+    if any(map(column_words.names_failures, likely)) or (are_arms and "arm" in lists[guess][0]):
+        guess = ",".join(likely)
+    elif are_arms:
+        guess = f"{parents.pop()}.{{arm}}".lstrip(".")
     raise InputError(
         f"{source}: the lists {checks.listing(likely)} could each be the runs. Say which."
         + as_options({"records": guess})

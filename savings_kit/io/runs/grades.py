@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from savings_kit import checks, rule_versions, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.tables import numbers
+from savings_kit.io.tables import column_words, numbers
 from savings_kit.io.tables.cells import BLANK, Cells, named
 from savings_kit.results import Finding
 from savings_kit.stats.arrays import ROUNDING, Flags, Floats, Ints
@@ -137,10 +137,17 @@ def _passes_and_scores(
         provenance.findings.append(Finding("pass_rule", f"A run passes if its {heading} is {rule}."))
         return _rated(cells, options["passing"]), None
     if cells.is_boolean("passed"):
+        if rule_versions.is_first("reading") or (ends is None and 0 < threshold <= 1):
+            text = f"{heading!r} holds passes and failures, so the threshold changed nothing."
+            provenance.findings.append(Finding("options_unused", text))
+            return read_passed(cells), None
         raise ConfigurationError(
             f"{cells.table.source}: {heading!r} holds passes and failures, so threshold and score_range have no "
             "score to go by. Give them where the scores are read, or name their column with scorer= or --scorer."
         )
+    if column_words.names_a_fault(heading):
+        text = f"A higher {heading!r} is taken as better. If it is worse, the answer on quality is backwards."
+        provenance.findings.append(Finding("higher_is_better", text))
     scores, is_percent = _scores(cells, "passed", [0, 1] if are_shares else ends, provenance)
     if are_shares:
         scores, is_percent = (

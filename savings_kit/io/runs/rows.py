@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +19,9 @@ from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags
 
 _TOTAL = r"(?i)^\W*((grand|sub)[ -]?)?totals?\b|\btotals?\W*$"
-_SUMMARY = _TOTAL + r"|^\W*(sum|summe|gesamt|average|avg|mean|median|overall|all)\b"
+_SUMMARY = (
+    _TOTAL + r"|^\W*(sum|summe|gesamt|average|avg|mean|median|overall|all|summary|aggregate|results?|stats)\b"
+)
 _TEXTS = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at", "status")
 _ROUNDED = 0.01  # how far a printed total may be from the sum of the printed rows
 
@@ -142,3 +145,26 @@ def about_pasting(data: Mapping[str, pa.Array]) -> list[Finding]:
         return []
     text = "The second half of the table is the first half again, down to the costs. If it was pasted twice, remove it."
     return [Finding("rows_repeated", text)]
+
+
+def refuse_steps(cells: Cells) -> None:
+    """Taken as repeats, a run's steps would make the version that takes more of them look cheaper."""
+    steps = [at for at, name in enumerate(cells.table.header) if column_words.names_a_step(name)]
+    steps = [at for at in steps if at not in cells.positions.values() and at not in cells.table.nested()]
+    if (
+        not steps
+        or "case" not in cells
+        or "repeat" in cells
+        or "run_id" in cells
+        or rule_versions.is_first("reading")
+    ):
+        return
+    runs = pd.DataFrame({name: cells.distinct(name)[1] for name in ("case", "arm") if name in cells})
+    numbered = runs.assign(step=np.array(cells.table.values(steps[0]), object)[cells.rows])
+    if runs.duplicated().any() and not numbered.duplicated().any():
+        heading = cells.table.header[steps[0]]
+        raise InputError(
+            f"{cells.table.source}: each row seems to be one {heading!r} of a run, and not a run. Add up each run's "
+            "rows, or give them with calls= (--calls) beside a table of grades. If they are true repeats, say so: "
+            f"--column repeat={heading}."
+        )

@@ -161,6 +161,7 @@ def _locate(
         for path in inner
         if column_words.looks_like_spend(path)
         or column_words.kind_of(path)
+        or column_words.looks_like_outcome(path)
         or column_words.names_an_experiment(path)
     ]
     cells.table = nested.with_paths(cells.table, useful)
@@ -217,7 +218,9 @@ def _choose_rows(
         labels, findings = rows.keep_where(cells, options["where"])
         provenance.labels += labels
         provenance.findings += findings
-    provenance.findings += [] if stored else rows.drop_totals(cells)
+    if not stored:
+        provenance.findings += rows.drop_totals(cells)
+        rows.refuse_steps(cells)
 
 
 def _grades(

@@ -167,7 +167,7 @@ def _unnamed_columns(table: Table, arms: list[Fill], used: set[int]) -> tuple[di
             rest, times = re.subn(
                 rf"(^|_){re.escape(schema.plain_name(fill[0]))}(?=_|$)", "", schema.plain_name(name)
             )
-            if times == 1 and _is_of_one_run(rest):
+            if times == 1 and (_is_of_one_run(rest) or column_words.kind_of(rest) == "currency"):
                 groups.setdefault(rest.strip("_"), {})[fill] = position
                 break
     found, findings, ours = {}, [], list(map(_folded, arms))

@@ -56,7 +56,7 @@ def about_the_rest(cells: Cells) -> list[Finding]:
         and name not in ("known_cost", "calls_without_cost")  # of `sum_calls`, which only describe its cost
         and (
             column_words.looks_like_spend(name)
-            or ("seconds" not in cells and column_words.kind_of(name) == "seconds")
+            or ("seconds" not in cells and column_words.looks_like_time(name))
         )
         and holds_numbers(cells.table.column(position))
     ]

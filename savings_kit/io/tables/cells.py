@@ -203,7 +203,10 @@ class Cells:
             return
         if not self.currency or numbers.agree(self.currency, stated[0]):
             self.currency = str(stated[0])
-        problem = f"is not {numbers.currency_code(self.currency)}, as other costs are. Convert them to one currency."
+        problem = (
+            f"is not {numbers.currency_code(self.currency)}, as other costs are. Convert them to one currency; or, if "
+            "the column is not about the costs, leave it out with --column currency=."
+        )
         self.refuse("currency", has_amount & (np.where(by_row == "", "$", by_row) != self.currency), problem)
 
     def counts(self, name: str, negative: type[SavingsKitError] = InputError) -> Floats:

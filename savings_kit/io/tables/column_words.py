@@ -44,6 +44,8 @@ _SECONDS_IN = {
     **dict.fromkeys(["s", "sec", "secs", "seconds"], 1.0),
     **dict.fromkeys(["ms", "msec", "millis", "milliseconds"], 0.001),
     **dict.fromkeys(["mins", "minutes"], 60.0),
+    **dict.fromkeys(["hrs", "hours"], 3600.0),
+    **dict.fromkeys(["micros", "microseconds"], 1e-6),
 }
 _WHOLE_NAMES = {
     "case": "prompt_id problem_id question_id example_id sample_id test_id item_id test_case scenario_id",
@@ -57,6 +59,17 @@ _GROUPS = {
     "user", "userid", "uid", "email", "device", "visitor", "customer", "account", "client", "tenant", "org",
     "organization", "organisation", "team", "workspace", "session", "conversation", "thread", "case", "task",
 }  # fmt: skip
+_FAULTS = {
+    "error",
+    "hallucination",
+    "toxicity",
+    "violation",
+    "mistake",
+    "loss",
+    "wer",
+    "perplexity",
+    "distance",
+}
 _BASELINE = {
     "baseline", "base", "control", "old", "before", "orig", "original", "previous", "prev", "without", "off", "vanilla"
 }  # fmt: skip
@@ -124,6 +137,24 @@ def looks_like_money(name: str) -> bool:
 
 def looks_like_outcome(name: str) -> bool:
     return bool(words(name) & {"outcome", "success", "ok", "pass", "passed", "resolved", "correct", "failed"})
+
+
+def names_a_fault(name: str) -> bool:
+    """Such as a rate of errors, of which less is better."""
+    return bool({form for word in words(name) for form in (word, word.removesuffix("s"))} & _FAULTS)
+
+
+def names_a_step(name: str) -> bool:
+    return words(name) - {"id", "index", "idx", "no", "number"} in ({"step"}, {"turn"}, {"call"}, {"span"})
+
+
+def names_failures(name: str) -> bool:
+    return bool(words(name) & {"failures", "failed", "errors", "errored", "timeouts", "crashed", "skipped"})
+
+
+def looks_like_time(name: str) -> bool:
+    """With a unit, even one that is not taken: ``min`` may be a minimum."""
+    return kind_of(name) == "seconds" or bool("min" in words(name) and words(name) & _TIME - {"run", "in"})
 
 
 def names_a_group(name: str) -> bool:

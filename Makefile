@@ -7,9 +7,8 @@ BIN := $(VENV)/bin
 demo: $(VENV)/installed
 	$(BIN)/savings-kit demo -o demo-report
 
-# Two workers fill two cores, so threads inside NumPy would only compete with them.
 test: $(VENV)/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

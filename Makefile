@@ -20,6 +20,7 @@ notebooks: $(VENV)/installed
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/write_api.py
+	$(BIN)/python docs/write_findings.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -12,6 +12,7 @@ class MethodWords:
     scope: str  # what it does and does not speak of
     intervals: str  # how they are made
     uneven_repeats: str  # what it means that the arms ran a case unequally often
+    uneven_repeats_cure: str = ""
 
 
 METHOD_WORDS = {
@@ -21,8 +22,8 @@ METHOD_WORDS = {
         "them: it resamples cases, and also counts repeats as if they were new cases.",
         intervals="Intervals come from resampling whole cases, both arms together. The pass-rate interval is widened "
         "to Newcombe's where that is wider.",
-        uneven_repeats="The standard method pools runs, so fewer runs of a dear case can fake a saving. "
-        'Check with method="robust".',
+        uneven_repeats="The standard method pools runs, so fewer runs of a dear case can fake a saving.",
+        uneven_repeats_cure='Check with method="robust".',
     ),
     "robust": MethodWords(
         question="On other cases like them (robust)",

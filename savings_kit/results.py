@@ -1,10 +1,10 @@
-"""What all results share: an estimate, a finding, strict JSON, and the ways to show themselves."""
+"""What all results share: an estimate, strict JSON, and the ways to show themselves."""
 
 import dataclasses
 import enum
 import math
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, SupportsFloat
 
@@ -16,21 +16,7 @@ if TYPE_CHECKING:
 
 Tone = Literal["yes", "no", "open"]
 NOT_IN_JSON = {"json": False}  # field metadata
-DOUBTS = {  # the findings that could make an answer wrong, and what a heading says of each
-    "cases_unpaired": "many cases ran on one version only",
-    "zero_cost_passes": "some successful runs cost nothing",
-    "errors_decide": "an outage may have decided it",
-    "mixed_experiments": "several experiments are mixed",
-    "usage_unaccounted": "some usage is not in the costs",
-    "records_missing": "some records are missing",
-    "sample_ratio_mismatch": "the split between the arms is not the intended one",
-    "assignment_mismatch": "some runs are in the wrong arm",
-    "holdout_was_shaped": "some held-out runs were shaped",
-    "recorded_unevenly": "the two arms were not recorded alike",
-    "clusters_ignored": "requests of one user were counted as unrelated",
-}
 MOST_FREE = 0.01  # of an arm's passes. One lost cost in hundreds of runs is common, and moves no figure
-_ACCEPTED = "Accepted: "
 
 
 @dataclass(frozen=True)
@@ -58,39 +44,6 @@ def estimate(value: SupportsFloat, low: SupportsFloat, high: SupportsFloat) -> E
 
 def finite(value: SupportsFloat) -> float | None:
     return float(value) if math.isfinite(value) else None
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Something that a reader should know about a result.
-
-    Attributes:
-        code: Stable, for programs to test. docs/findings.md lists the codes.
-        text: For people. It may be reworded.
-        is_doubt: Whether it could make the answer wrong, and has not been accepted by name.
-    """
-
-    code: str
-    text: str
-    is_doubt: bool = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "is_doubt", self.code in DOUBTS and not self.text.startswith(_ACCEPTED))
-
-
-def accepting(findings: Iterable[Finding], codes: Collection[str]) -> tuple[Finding, ...]:
-    """With the doubts of these `codes` marked as accepted, and no others: an export cannot accept its own."""
-    return tuple(
-        Finding(each.code, (_ACCEPTED if each.code in codes else "") + each.text.removeprefix(_ACCEPTED))
-        for each in findings
-    )
-
-
-def doubts_among(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(finding for finding in findings if finding.is_doubt)
-
-
-SIMULATED = Finding("simulated", "The data is simulated. No figure here is a measurement of a real agent.")
 
 
 def plain(value: Any) -> Any:
@@ -175,3 +128,15 @@ class Result:
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+def tone_of(result: Result) -> Tone:
+    return result._answer()
+
+
+def window_of(result: Result) -> Mapping[str, str | None]:
+    return result._window()
+
+
+def document_of(result: Result) -> "Document":
+    return result._document()

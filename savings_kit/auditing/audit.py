@@ -14,6 +14,7 @@ from savings_kit.comparison.compare import Analysis, analyse
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import Settings, method_named, resolve_settings
 from savings_kit.errors import ConfigurationError
+from savings_kit.findings import Finding, accepting, doubts_among
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
 from savings_kit.io.formats.exports import Export
@@ -21,7 +22,6 @@ from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source, as_recorded, complete
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import AuditOptions, ClaimOptions, GateOptions, ReadOptions
-from savings_kit.results import Finding, accepting, doubts_among
 from savings_kit.stats.resampled import RUNS
 
 

@@ -10,11 +10,10 @@ import pandas as pd
 from savings_kit import checks, progress, wording
 from savings_kit.comparison.compare import Analysis, judge_paired
 from savings_kit.comparison.result import Comparison
-from savings_kit.results import Finding
+from savings_kit.findings import Finding
 from savings_kit.stats.arrays import ROUNDING, Floats, Ints
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, draw, draw_leaving_out
 
-CODES = ("robust_disagrees", "one_case_drives", "seed_sensitive")
 OTHER_SEEDS = 16
 MOST_JUDGED = 1000  # cases whose absence gets an interval and a verdict of its own
 

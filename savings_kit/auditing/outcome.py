@@ -5,18 +5,13 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from savings_kit import checks, wording
-from savings_kit.auditing import claims, fragility, reconciliation
+from savings_kit.auditing import claims
 from savings_kit.auditing.result import Claim
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.verdict_text import interval_words
-from savings_kit.results import Finding
+from savings_kit.finding_codes import Trait, has_trait
+from savings_kit.findings import Finding, doubts_among, weaknesses_among
 from savings_kit.stats.verdict import MINIMUM_CASES
-
-WEAKNESSES = {
-    "robust_disagrees": "is not shown to hold for other cases",
-    "one_case_drives": "rests on a single case",
-    "seed_sensitive": "depends on the seed",
-}
 
 
 def decide(
@@ -39,11 +34,7 @@ def decide(
         return "not_shown"
     if claim and claim.is_overstated:
         return "overstated"
-    return (
-        "fragile"
-        if any(found.code in fragility.CODES or found.is_doubt for found in findings)
-        else "confirmed"
-    )
+    return "fragile" if weaknesses_among(findings) or doubts_among(findings) else "confirmed"
 
 
 def reach(by_method: Mapping[str, Comparison]) -> str:
@@ -72,9 +63,9 @@ def explain(
     text = f"{outcome.replace('_', ' ').capitalize()}: {figures}."
     if outcome == "overstated" and claim is not None:
         text += f" The claim lies {'inside' if claim.is_inside_interval else 'outside'} that statistic's interval."
-    if weak := [words for code, words in WEAKNESSES.items() if code in {found.code for found in findings}]:
+    if weak := [weakness.clause for weakness in weaknesses_among(findings)]:
         text += f" The saving {' and '.join(weak)}." if result.verdict.is_saving else ""
-    if any(found.code in reconciliation.CODES for found in findings):
+    if any(has_trait(found.code, Trait.DISPUTES_COSTS) for found in findings):
         text += " That takes the costs as stated, and the calls or the tokens do not bear them out."
     return f"{text} {result.verdict.text}"
 

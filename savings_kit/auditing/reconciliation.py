@@ -6,15 +6,14 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, schema, wording
+from savings_kit.findings import Finding
 from savings_kit.io import jobs
 from savings_kit.io.calls import sums
 from savings_kit.io.costs import prices as lists
 from savings_kit.io.costs import pricing
 from savings_kit.io.provenance import Provenance
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags, Floats, Ints
 
-CODES = ("cost_differs_from_calls", "spend_left_out", "cost_not_explained_by_tokens")
 _COLUMNS = ["run_id", "case", "arm", "repeat", "problem", "cost", "calls_cost"]
 _PRICE_TOLERANCE = 0.01  # of a run's cost
 

@@ -13,9 +13,9 @@ from savings_kit.auditing import statements
 from savings_kit.auditing.statements import Meaning, Printed
 from savings_kit.auditing.tolerance import Tolerance
 from savings_kit.comparison.compare import Analysis
+from savings_kit.findings import Finding
 from savings_kit.io.formats import stated
 from savings_kit.io.formats.exports import Export
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import ROUNDING
 
 AGREES, DIFFERS, SETTING, NOT_UNDERSTOOD = "agrees", "differs", "setting", "not understood"

@@ -8,7 +8,8 @@ import pandas as pd
 from savings_kit.auditing.quoted import Quoted
 from savings_kit.comparison.explanation import Explanation, explain_if_known
 from savings_kit.comparison.result import Comparison
-from savings_kit.results import NOT_IN_JSON, Estimate, Finding, Result, Tone, doubts_among
+from savings_kit.findings import Finding, doubts_among
+from savings_kit.results import NOT_IN_JSON, Estimate, Result, Tone
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

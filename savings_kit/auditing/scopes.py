@@ -12,9 +12,9 @@ from savings_kit import checks, schema, wording
 from savings_kit.auditing import claims
 from savings_kit.comparison.compare import Analysis, analyse
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import open_table
-from savings_kit.results import Finding
 
 _KEYS = ("case", "arm", "repeat", "run_id")
 

@@ -12,10 +12,11 @@ from savings_kit.auditing import claims, quoted
 from savings_kit.auditing.result import Claim
 from savings_kit.comparison.settings import choose_arms
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io.runs.totals import read_totals
 from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
 from savings_kit.options import TotalsOptions
-from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Finding, Result, Tone, estimate
+from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Result, Tone, estimate
 from savings_kit.stats.arrays import Interval
 from savings_kit.stats.gate import Answers
 from savings_kit.stats.proportions import newcombe, wilson

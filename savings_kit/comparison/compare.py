@@ -18,11 +18,13 @@ from savings_kit.comparison.result import (
 from savings_kit.comparison.settings import Settings, resolve_settings
 from savings_kit.comparison.totals import WHY_LEFT_OUT, Paired, pair, refuse_single_runs
 from savings_kit.comparison.verdict_text import Evidence
+from savings_kit.finding_codes import Trait, has_trait
+from savings_kit.findings import Finding, accepting
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.sources import Source, load
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import CompareOptions, ReadOptions
-from savings_kit.results import UNDEFINED, Finding, accepting, estimate, finite
+from savings_kit.results import UNDEFINED, estimate, finite
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.paired import Ratio
 from savings_kit.stats.resampled import BASELINE, COST, RUNS, VARIANT, ResampledTotals, draw
@@ -95,9 +97,7 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         found += _if_an_outage_decides(paired, settings, judgement)
         answers = judgement.answers
         about_dear_runs = dear_runs.sentence(judgement.cost, paired, currency) if judgement.is_saving else ""
-    found += [
-        each for each in paired.provenance.findings if each.code not in (*findings.CODES, *doubts.CODES)
-    ]
+    found += [each for each in paired.provenance.findings if not has_trait(each.code, Trait.RECOMPUTED)]
     arms = figures.arms((settings.baseline, settings.variant), paired, measures)
     pass_rules = " ".join(each.text for each in found if each.code == "pass_rule")
     evidence = Evidence(

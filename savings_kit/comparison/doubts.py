@@ -9,19 +9,12 @@ import pandas as pd
 from savings_kit import checks, schema, wording
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import UNPAIRED, WHY_LEFT_OUT, Paired
+from savings_kit.findings import Finding, with_cure
 from savings_kit.io.tables.column_words import names_an_experiment
-from savings_kit.results import MOST_FREE, Finding
+from savings_kit.results import MOST_FREE
 from savings_kit.stats.arrays import Flags
 from savings_kit.stats.resampled import COST, PASSES, RUNS
 
-CODES = (
-    "recorded_unevenly",
-    "cases_unpaired",
-    "zero_cost_passes",
-    "few_zero_cost_passes",
-    "mixed_experiments",
-    "errors_decide",
-)
 _MOST_UNPAIRED = 0.1  # of an arm's runs
 _OUTAGE = re.compile(
     r"(?i)rate.?limit|quota|overload|too.?many.?requests|unavailable|connect|credit|exhausted|(?<!\d)(429|50[023]|529)(?!\d)"
@@ -88,11 +81,11 @@ def _uneven_repeats(paired: Paired, settings: Settings) -> Iterator[Finding]:
         sums = (each.sum(axis=-1) for each in (method.weigh(paired.for_method(method)), paired.totals / runs))
         shown, alike = (after / before - 1 for before, after in (each[COST] / each[unit] for each in sums))
     if np.isfinite([shown, alike]).all() and abs(shown - alike) > max(0.02, abs(shown) / 3):
-        yield Finding(
+        yield with_cure(
             "recorded_unevenly",
             "The versions ran some cases more often than others, and not the same ones. With every case counted "
-            f"alike, the variant costs {wording.less_or_more(alike)}, not {wording.less_or_more(shown)}. Use "
-            'method="robust".',
+            f"alike, the variant costs {wording.less_or_more(alike)}, not {wording.less_or_more(shown)}.",
+            'Use method="robust".',
         )
 
 
@@ -103,10 +96,11 @@ def _uneven_grades(paired: Paired, names: tuple[str, str]) -> Iterator[Finding]:
     ungraded = errors & (paired.runs["reason"] == "ungraded").to_numpy(bool, na_value=False)
     blank, runs = np.bincount(paired.arm[ungraded], minlength=2), paired.totals[RUNS].sum(axis=-1)
     if np.ptp(blank / runs) > max(0.02, 2 * np.sqrt((blank / runs**2).sum())):
-        yield Finding(
+        yield with_cure(
             "recorded_unevenly",
             f"{blank[0]:,} runs of {names[0]} have no grade, against {blank[1]:,} of {names[1]}, and they count as "
-            'failures. If the grader failed, and not the agent, grade them or leave them out with errors="exclude".',
+            "failures.",
+            'If the grader failed, and not the agent, grade them or leave them out with errors="exclude".',
         )
 
 
@@ -142,11 +136,12 @@ def _mixed_experiments(paired: Paired) -> Iterator[Finding]:
         mixed = in_both[in_both.duplicated("case", keep=False)]
         if len(mixed):
             values = sorted(mixed[name].unique())
-            yield Finding(
+            yield with_cure(
                 "mixed_experiments",
                 f"{wording.count(mixed['case'].nunique(), 'case')} ran on both versions under several values "
                 f"of {name}: {checks.listing(values, most=6)}. They are pooled here as repeats, so the answer may "
-                f"hold for none of them. Look at one at a time, as with --where {name}=VALUE.",
+                "hold for none of them.",
+                f"Look at one at a time, as with --where {name}=VALUE.",
             )
             return
 

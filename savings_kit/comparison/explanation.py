@@ -8,9 +8,10 @@ import pandas as pd
 
 from savings_kit import schema
 from savings_kit.errors import ConfigurationError, SavingsKitError
+from savings_kit.findings import Finding
 from savings_kit.io.costs import prices as lists
 from savings_kit.io.costs import pricing
-from savings_kit.results import NOT_IN_JSON, Finding, Result, finite
+from savings_kit.results import NOT_IN_JSON, Result, finite
 from savings_kit.stats import implied_prices
 from savings_kit.stats.arrays import ROUNDING, Floats
 from savings_kit.stats.resampled import BASELINE, COST, RUNS, VARIANT

@@ -1,6 +1,7 @@
 """What a reader should know about the runs behind a verdict."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,109 +9,123 @@ from savings_kit import checks, schema, wording
 from savings_kit.comparison.doubts import about_gaps
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import COST_UNKNOWN, WHY_LEFT_OUT, Paired
+from savings_kit.findings import Finding, with_cure
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.option_declaration import declared
 from savings_kit.options import GateOptions
-from savings_kit.results import Estimate, Finding
+from savings_kit.results import Estimate
 from savings_kit.stats.arrays import Flags
 from savings_kit.stats.resampled import RUNS
 
-# These are worked out afresh from the runs; an export's other findings came from its loader, and are kept.
-CODES = (
-    "errors_counted",
-    "missing_cost",
-    "zero_cost_failures",
-    "zero_cost_with_tokens",
-    "uneven_exclusions",
-    "uneven_repeats",
-    "too_few_repeats",
-    "tokens_down_bill_not",
-    "tokens_partly_known",
-    "time_partly_known",
-    "cost_margin_unused",
-)
 _USUAL_COST_MARGIN = declared(GateOptions)["cost_margin"].default
 _AS = {"pass": "as failures", "score": "with the lowest score", "none": "as runs"}
 
 
-def about_runs(paired: Paired, settings: Settings, currency: str, doubts: list[Finding]) -> Iterator[Finding]:
-    def by_arm(flags: Flags) -> str:
-        before, after = np.bincount(paired.arm[flags], minlength=2)
-        runs = wording.count(int(before + after), "run")
-        return f"{runs} ({before:,} of {settings.baseline}, {after:,} of {settings.variant})"
+@dataclass(frozen=True)
+class _Words:
+    """How some of the runs are named."""
 
-    def spend(flags: Flags) -> str:
-        costs = np.sort(paired.cost[flags])
-        known = wording.money(float(np.nansum(costs)), currency, total=True)
+    paired: Paired
+    settings: Settings
+    currency: str
+
+    def by_arm(self, flags: Flags) -> str:
+        before, after = np.bincount(self.paired.arm[flags], minlength=2)
+        runs = wording.count(int(before + after), "run")
+        return f"{runs} ({before:,} of {self.settings.baseline}, {after:,} of {self.settings.variant})"
+
+    def spend(self, flags: Flags) -> str:
+        costs = np.sort(self.paired.cost[flags])
+        known = wording.money(float(np.nansum(costs)), self.currency, total=True)
         if np.isnan(costs).all():
             return "an unknown amount"
         return f"{known} and an unknown amount more" if np.isnan(costs).any() else known
 
-    counted = paired.counted
-    if (errors := counted & paired.has_status("error")).any():
+
+def about_runs(paired: Paired, settings: Settings, currency: str, doubts: list[Finding]) -> Iterator[Finding]:
+    words = _Words(paired, settings, currency)
+    if (errors := paired.counted & paired.has_status("error")).any():
         yield Finding(
             "errors_counted",
-            f"{by_arm(errors)} ended in an error or had no grade, and cost {spend(errors)}. "
+            f"{words.by_arm(errors)} ended in an error or had no grade, and cost {words.spend(errors)}. "
             f"Such runs count {_AS[settings.rule.grading]}, and their cost counts.",
         )
-    if (unknown := counted & np.isnan(paired.cost)).any():
+    yield from _unknown_costs(paired, settings, words)
+    yield from _free_runs(paired, words)
+    yield from _left_out(paired, settings, words, doubts)
+    if paired.seconds_row is None and "seconds" in paired.runs:
+        untimed = paired.counted & paired.runs["seconds"].isna().to_numpy()
+        if 0 < untimed.sum() < paired.counted.sum():
+            yield Finding(
+                "time_partly_known", f"The time is unknown for {words.by_arm(untimed)}, so none is compared."
+            )
+    if settings.options["goal"] == "saving" and settings.options["cost_margin"] != _USUAL_COST_MARGIN:
+        yield Finding("cost_margin_unused", "The cost margin changes nothing, unless the goal is no_worse.")
+    yield from _repeats(paired, settings)
+
+
+def _unknown_costs(paired: Paired, settings: Settings, words: _Words) -> Iterator[Finding]:
+    if (unknown := paired.counted & np.isnan(paired.cost)).any():
         cure = (
             'Fill it in, or leave those cases out with missing_cost="drop_cases" (--missing-cost drop_cases).'
         )
-        if unknown.sum() == counted.sum():
+        if unknown.sum() == paired.counted.sum():
             cure = "Tokens give a cost with prices= or --prices."
-        yield Finding(
-            "missing_cost", f"The cost is unknown for {by_arm(unknown)}, so no saving is stated. {cure}"
+        yield with_cure(
+            "missing_cost", f"The cost is unknown for {words.by_arm(unknown)}, so no saving is stated.", cure
         )
     if np.isnan(paired.cost).all():
         yield from _partly_known_tokens(paired, settings)
     if (dropped := paired.left_out == WHY_LEFT_OUT.index(COST_UNKNOWN)).any():
         yield Finding(
             "missing_cost",
-            f"Cases with a run of unknown cost are left out of both arms: {by_arm(dropped)}. "
+            f"Cases with a run of unknown cost are left out of both arms: {words.by_arm(dropped)}. "
             "If the runs with no cost were unusually dear or cheap, the result is biased.",
         )
-    free = counted & (paired.cost == 0)
+
+
+def _free_runs(paired: Paired, words: _Words) -> Iterator[Finding]:
+    free = paired.counted & (paired.cost == 0)
     if (free_failures := free & ~paired.passed).any():
         yield Finding(
             "zero_cost_failures",
-            f"{by_arm(free_failures)} failed at no cost. That is often a quota or an outage, and not the agent's "
+            f"{words.by_arm(free_failures)} failed at no cost. That is often a quota or an outage, and not the agent's "
             "doing, yet it lowers that arm's pass rate.",
         )
     if free.any() and (suspect := free & _has_tokens(paired)).any():
         yield Finding(
             "zero_cost_with_tokens",
-            f"{by_arm(suspect)} used tokens and cost exactly 0. The 0 is kept. If it stands for a missing price, "
+            f"{words.by_arm(suspect)} used tokens and cost exactly 0. The 0 is kept. If it stands for a missing price, "
             "leave the cost blank.",
         )
-    if (~counted).any() and np.ptp(np.bincount(paired.arm[~counted], minlength=2)):
-        text = f"Left out: {by_arm(~counted)}, which cost {spend(~counted)}."
-        if not any(each.code == "cases_unpaired" for each in doubts):  # which says more
-            gaps = (
-                about_gaps(paired, (settings.baseline, settings.variant))
-                or "The arms did not lose equally many runs"
-            )
-            text = f"{gaps}. {text} If those were the hard or dear ones, the arm that lost them is flattered."
-        yield Finding("uneven_exclusions", text)
-    if paired.seconds_row is None and "seconds" in paired.runs:
-        untimed = counted & paired.runs["seconds"].isna().to_numpy()
-        if 0 < untimed.sum() < counted.sum():
-            yield Finding(
-                "time_partly_known", f"The time is unknown for {by_arm(untimed)}, so none is compared."
-            )
-    if settings.options["goal"] == "saving" and settings.options["cost_margin"] != _USUAL_COST_MARGIN:
-        yield Finding("cost_margin_unused", "The cost margin changes nothing, unless the goal is no_worse.")
-    if settings.rule.method.needs_moments and (single := (paired.totals[RUNS] < 2).any(axis=0)).any():
+
+
+def _left_out(paired: Paired, settings: Settings, words: _Words, doubts: list[Finding]) -> Iterator[Finding]:
+    left_out = ~paired.counted
+    if not np.ptp(np.bincount(paired.arm[left_out], minlength=2)):
+        return
+    text = f"Left out: {words.by_arm(left_out)}, which cost {words.spend(left_out)}."
+    if not any(each.code == "cases_unpaired" for each in doubts):  # which says more
+        gaps = (
+            about_gaps(paired, (settings.baseline, settings.variant))
+            or "The arms did not lose equally many runs"
+        )
+        text = f"{gaps}. {text} If those were the hard or dear ones, the arm that lost them is flattered."
+    yield Finding("uneven_exclusions", text)
+
+
+def _repeats(paired: Paired, settings: Settings) -> Iterator[Finding]:
+    method, runs = settings.rule.method, paired.totals[RUNS]
+    if method.needs_moments and (single := (runs < 2).any(axis=0)).any():
         yield Finding(
             "too_few_repeats",
-            f"The {settings.rule.method.name} method needs at least 2 runs of each case in each arm, so it "
+            f"The {method.name} method needs at least 2 runs of each case in each arm, so it "
             f"shows nothing here. Run these again, or leave them out: {checks.listing(paired.cases[single], most=5)}.",
         )
-    if uneven := int((paired.totals[RUNS, 0] != paired.totals[RUNS, 1]).sum()):
-        effect = METHOD_WORDS[settings.rule.method.name].uneven_repeats
-        yield Finding(
-            "uneven_repeats", f"The arms ran unequally often in {wording.count(uneven, 'case')}. {effect}"
-        )
+    if uneven := int((runs[0] != runs[1]).sum()):
+        said = METHOD_WORDS[method.name]
+        text = f"The arms ran unequally often in {wording.count(uneven, 'case')}. {said.uneven_repeats}"
+        yield with_cure("uneven_repeats", text, said.uneven_repeats_cure)
 
 
 def _partly_known_tokens(paired: Paired, settings: Settings) -> Iterator[Finding]:

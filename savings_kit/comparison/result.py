@@ -13,12 +13,13 @@ from savings_kit import checks, schema
 from savings_kit.comparison.explanation import Explanation, explain
 from savings_kit.comparison.totals import Paired
 from savings_kit.errors import ConfigurationError
+from savings_kit.findings import Finding, doubts_among
 from savings_kit.io import files
 from savings_kit.io.formats import export_writer, stated
 from savings_kit.io.provenance import CARRYING_COLUMNS, Provenance
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import GateOptions
-from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Finding, Result, Tone, doubts_among
+from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Result, Tone
 from savings_kit.stats.gate import Answers
 from savings_kit.stats.resampled import COST, PASSES, RUNS
 

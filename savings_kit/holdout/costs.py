@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
+from savings_kit.findings import Finding, with_cure
 from savings_kit.io.costs.own_prices import OwnPrices, read_prices
 from savings_kit.io.costs.prices import GENAI_PRICES
 from savings_kit.io.streamed import RecordCells
 from savings_kit.io.usage import CACHE_COUNTS
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats
 
 _EXAMPLE = '{"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}'
@@ -60,8 +60,8 @@ def with_costs(
         return data, []
     rates, cached = rates_of(prices), {name: data[name].to_numpy() for name in CACHE_COUNTS if name in cells}
     if math.isnan(rates["cache_read"]):
-        text = f"The cache counts would give the bill, if the cache had prices. Give prices={_EXAMPLE}, or --prices."
-        return data, [Finding("not_priced", text)]
+        text = "The cache counts would give the bill, if the cache had prices."
+        return data, [with_cure("not_priced", text, f"Give prices={_EXAMPLE}, or --prices.")]
     uncached: Floats = data["input_tokens_after"].to_numpy() - np.sum(list(cached.values()), axis=0)
     cells.refuse(
         "input_tokens_after",

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from savings_kit import checks, wording
+from savings_kit.findings import Finding, with_cure
 from savings_kit.holdout.figures import Estimator
 from savings_kit.holdout.totals import Arms, strata
-from savings_kit.results import MOST_FREE, Finding
+from savings_kit.results import MOST_FREE
 from savings_kit.stats import holdout as stats
 from savings_kit.stats.holdout import MINIMUM_ARM, SUSPICIOUS, is_lopsided
 
@@ -26,14 +27,11 @@ def about_arms(
         stats.balance_p_value([(each.shaped.runs, each.holdout.runs) for each in tenants]) < SUSPICIOUS
         or _mix_decides(arms, tenants, estimator.confidence)
     ):
-        cure = (
-            "The robust method allows for that."
-            if estimator.method.compares_within_tenants
-            else 'That can read as a saving. Use method="robust".'
-        )
-        yield Finding(
-            "tenant_imbalance", f"The holdout's mix of tenants is not that of the shaped runs. {cure}"
-        )
+        text = "The holdout's mix of tenants is not that of the shaped runs."
+        if estimator.method.compares_within_tenants:
+            yield Finding("tenant_imbalance", f"{text} The robust method allows for that.")
+        else:
+            yield with_cure("tenant_imbalance", f"{text} That can read as a saving.", 'Use method="robust".')
     if misassigned:
         yield Finding(
             "assignment_mismatch",

@@ -12,6 +12,7 @@ import pandas as pd
 
 from savings_kit import checks, rule_versions, schema
 from savings_kit.errors import ConfigurationError
+from savings_kit.findings import Finding, accepting
 from savings_kit.holdout import costs, findings
 from savings_kit.holdout.figures import Estimator
 from savings_kit.holdout.records import HoldoutPolicy, ShapedRun
@@ -22,7 +23,6 @@ from savings_kit.io.costs.prices import refuse_other_currency
 from savings_kit.io.streamed import Reading
 from savings_kit.option_declaration import only, refuse_unknown, resolved
 from savings_kit.options import AccountOptions, TableOptions
-from savings_kit.results import Finding, accepting
 from savings_kit.stats import holdout as stats
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.window import Window

@@ -8,20 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from savings_kit.findings import Finding, doubts_among
 from savings_kit.holdout.amounts import Basis, Figure, Money, MoneyFigure, Sizing
 from savings_kit.holdout.totals import Arms
 from savings_kit.option_declaration import declared
 from savings_kit.options import MarginOption
-from savings_kit.results import (
-    NOT_IN_JSON,
-    Estimate,
-    Finding,
-    HoldsMappings,
-    Result,
-    Tone,
-    doubts_among,
-    plain,
-)
+from savings_kit.results import NOT_IN_JSON, Estimate, HoldsMappings, Result, Tone, plain
 from savings_kit.streams.window import Window
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from typing import Any
 from bs4 import UnicodeDammit
 
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.results import Finding
+from savings_kit.findings import Finding
 
 PathLike = str | os.PathLike[str]
 

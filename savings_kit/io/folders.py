@@ -9,8 +9,8 @@ from typing import Any
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io.files import PathLike, local_path, suffix, unreadable
-from savings_kit.results import Finding
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")  # read from a folder
 _NO_RECORDS = (".md", ".html", ".pdf", ".png", ".py", ".ipynb", ".toml", ".crc")

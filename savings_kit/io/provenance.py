@@ -12,19 +12,16 @@ import pandas as pd
 
 from savings_kit import schema
 from savings_kit.errors import InputError
+from savings_kit.finding_codes import CODES
+from savings_kit.findings import Finding, from_stored, to_stored
 from savings_kit.io.tables import numbers
 from savings_kit.io.tables.cells import Cells
-from savings_kit.results import SIMULATED, Finding, plain
+from savings_kit.results import plain
 
 CARRYING_COLUMNS = ["currency", "caveats"]
 _KEY, _STOPPED = "savings_kit", "stopped_"
 _GRADINGS = {"score": "graded_by_score", "none": "ungraded"}
-_CAVEATS = {  # the findings that the column carries, and what is left to say of each
-    SIMULATED.code: SIMULATED.text,
-    "pass_rule": "Passes were judged by a threshold or a list of ratings when these runs were read.",
-    "usage_unaccounted": "The source of these runs holds billable usage that their costs or tokens leave out.",
-    "records_missing": "The source of these runs said that it is one page of several.",
-}
+_CAVEATS = {name: code.carried for name, code in CODES.items() if code.carried}
 
 
 @dataclass
@@ -41,7 +38,8 @@ class Provenance:
     read_with: dict[str, Any] = field(default_factory=dict)  # the reading options that have been applied
 
     def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
-        frame.attrs = {_KEY: plain(self)}  # plain, since `to_parquet` writes attrs as JSON
+        stored = plain(self) | {"findings": list(map(to_stored, self.findings))}
+        frame.attrs = {_KEY: stored}  # plain, since `to_parquet` writes attrs as JSON
         return frame
 
     def mark(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -67,7 +65,7 @@ class Provenance:
         return cls(
             **{
                 **stored,
-                "findings": [Finding(each["code"], each["text"]) for each in stored.get("findings", [])],
+                "findings": list(map(from_stored, stored.get("findings", []))),
             }
         )
 

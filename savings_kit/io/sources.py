@@ -9,6 +9,7 @@ import pandas as pd
 
 from savings_kit import checks, progress, wording
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io import files, folders, patterns
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import load_calls
@@ -25,7 +26,6 @@ from savings_kit.io.runs.table import SourceRuns, columns_of
 from savings_kit.io.tables import pages
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import ReadOptions
-from savings_kit.results import Finding
 
 OneSource: TypeAlias = files.PathLike | pd.DataFrame
 Source: TypeAlias = OneSource | Export | Sequence[OneSource] | Mapping[str, OneSource]

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from savings_kit import checks, progress
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import SIMULATED, Finding
 from savings_kit.io import folders
 from savings_kit.io.formats import stated
 from savings_kit.io.provenance import Provenance
@@ -22,7 +23,6 @@ from savings_kit.io.tables.cells import Cells, blanks
 from savings_kit.io.tables.chunks import ROWS, chunks
 from savings_kit.io.tables.table import Table, from_frame
 from savings_kit.options import TableOptions
-from savings_kit.results import SIMULATED, Finding
 from savings_kit.schema import Columns, Schema
 
 Source = pd.DataFrame | list[Path]

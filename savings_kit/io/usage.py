@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from savings_kit import checks, rule_versions, schema
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding, with_cure
 from savings_kit.io import files, folders
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.grades import PASS_WORDS, read_passed
@@ -20,7 +21,6 @@ from savings_kit.io.tables.table import plain_array
 from savings_kit.io.tables.times import read_times
 from savings_kit.option_declaration import lists_options, refuse_unknown
 from savings_kit.options import TableOptions
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats, Ints
 
 COUNTS = schema.USAGE.required[3:]
@@ -71,11 +71,9 @@ def findings(cells: RecordCells, columns: schema.Columns) -> list[Finding]:
         if ours in cells or ours in columns or rule_versions.is_first("reading"):
             continue
         if names := list(filter(looks_like, cells.table.header)):
-            text = (
-                f"No column was read as {ours!r}, though {checks.listing(names)} could be it. If so, say which with "
-                f'columns={{"{ours}": "NAME"}} or --column {ours}=NAME.'
-            )
-            found.append(Finding("columns_not_read", text))
+            text = f"No column was read as {ours!r}, though {checks.listing(names)} could be it."
+            cure = f'If so, say which with columns={{"{ours}": "NAME"}} or --column {ours}=NAME.'
+            found.append(with_cure("columns_not_read", text, cure))
     return found
 
 
@@ -90,11 +88,9 @@ def _optional(cells: RecordCells, name: str, *, is_named: bool) -> Floats:
         if is_named:
             raise
     heading = cells.heading(name)
-    text = (
-        f"{heading!r} holds values that cannot be read as {name}, so that is unknown for some runs or all. To see the "
-        f"first of them, give --column {name}={heading}; to leave the column out, --column {name}=."
-    )
-    cells.remarks.append(Finding("columns_not_read", text))
+    text = f"{heading!r} holds values that cannot be read as {name}, so that is unknown for some runs or all."
+    cure = f"To see the first of them, give --column {name}={heading}; to leave the column out, --column {name}=."
+    cells.remarks.append(with_cure("columns_not_read", text, cure))
     return _readable_passes(cells) if name == "passed" else np.full(len(cells), np.nan)
 
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from savings_kit import checks, progress, wording
 from savings_kit.comparison.intervals import wilson
+from savings_kit.findings import Finding
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
 from savings_kit.planning import search
 from savings_kit.planning.pilot import MAX_CASES, Assumed, Study, Trials, read_pilot, warn
 from savings_kit.planning.search import SEARCHED_CASES
-from savings_kit.results import Finding, Result, Tone
+from savings_kit.results import Result, Tone
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from savings_kit import schema, wording
+from savings_kit.findings import Finding
 from savings_kit.io import jobs
 from savings_kit.io.tables.cells import BLANK, Cells
 from savings_kit.io.tables.content import open_table
 from savings_kit.io.tables.times import Moment, moment
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats, Ints
 
 DAYS = 30

@@ -15,11 +15,11 @@ from savings_kit.comparison.compare import open_runs
 from savings_kit.comparison.settings import arm_names, resolve_settings, rule_of
 from savings_kit.comparison.totals import pair, require_evidence
 from savings_kit.errors import ConfigurationError, InputError, PilotWarning
+from savings_kit.findings import SIMULATED, Finding, accepting, doubts_among
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import resolved
 from savings_kit.options import CompareOptions, GateOptions
-from savings_kit.results import SIMULATED, Finding, accepting, doubts_among
 from savings_kit.stats import assumed
 from savings_kit.stats.arrays import Flags, Floats
 from savings_kit.stats.closed_form import Spread

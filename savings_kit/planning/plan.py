@@ -11,6 +11,7 @@ import pandas as pd
 
 from savings_kit import checks, rule_versions, wording
 from savings_kit.errors import ConfigurationError
+from savings_kit.findings import Finding, doubts_among
 from savings_kit.io.formats.exports import Export
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import MOST_REPEATS_RUN, CompareOptions, DesignOptions, GateOptions, PlanOptions
@@ -19,7 +20,7 @@ from savings_kit.planning.history import Sample, recent_jobs
 from savings_kit.planning.outlook import Outlook, outlook
 from savings_kit.planning.pilot import MAX_CASES, Study, read_pilot, without_pilot
 from savings_kit.planning.simulation import over_grid
-from savings_kit.results import NOT_IN_JSON, Finding, Result, Tone, doubts_among, plain
+from savings_kit.results import NOT_IN_JSON, Result, Tone, plain
 from savings_kit.stats.arrays import ROUNDING
 from savings_kit.stats.power import exact_power, first_size, robust_cases
 from savings_kit.stats.resampled import BASELINE

@@ -10,12 +10,12 @@ from typing import Any
 import pandas as pd
 
 from savings_kit.errors import InputError
+from savings_kit.findings import SIMULATED
 from savings_kit.io import files
 from savings_kit.io.costs import spend
 from savings_kit.io.tables import json_text
 from savings_kit.reports import archive, manifest, publish
 from savings_kit.reports.kinds import KINDS
-from savings_kit.results import SIMULATED
 
 NAME, FORMAT, FORMAT_VERSION = "history.jsonl", "savings-kit/history", 1
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from savings_kit.results import Finding
+from savings_kit.findings import Finding
 from savings_kit.runner.outcome import Outcome, RunContext
 
 ArmFunction: TypeAlias = Callable[[Any, RunContext], Any]

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.tables import yaml_text
-from savings_kit.results import Finding
 from savings_kit.runner import replies
 from savings_kit.runner.arms import ArmFunction, PreparedArm
 from savings_kit.runner.outcome import Halt, Outcome, RunContext

@@ -9,10 +9,10 @@ from savings_kit import checks, progress
 from savings_kit.comparison.family import Comparisons
 from savings_kit.comparison.result import Comparison
 from savings_kit.errors import ConfigurationError, OverBudget
+from savings_kit.findings import SIMULATED
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import RunOptions
 from savings_kit.planning.plan import Plan
-from savings_kit.results import SIMULATED
 from savings_kit.runner import terms, threads
 from savings_kit.runner.arms import ArmFunction, Cases, PreparedArm
 from savings_kit.runner.experiment import Experiment, named_arms

@@ -10,6 +10,7 @@ from typing import Any
 from savings_kit import checks, wording
 from savings_kit.comparison.settings import rule_of
 from savings_kit.errors import ConfigurationError
+from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.costs.own_prices import OwnPrices
 from savings_kit.io.costs.prices import Prices, open_prices
@@ -19,7 +20,7 @@ from savings_kit.options import CostingOptions, JudgeOptions, RunOptions
 from savings_kit.planning.history import recent_jobs
 from savings_kit.planning.outlook import expected_share
 from savings_kit.planning.plan import Plan, make_plan
-from savings_kit.results import Finding, plain
+from savings_kit.results import plain
 from savings_kit.runner import fingerprint
 from savings_kit.runner.arms import PreparedArm
 from savings_kit.runner.experiment import Experiment

@@ -13,10 +13,10 @@ import pandas as pd
 
 from savings_kit import wording
 from savings_kit.errors import ConfigurationError
+from savings_kit.findings import Finding
 from savings_kit.io import folders, streamed
 from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.table import Table
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Ints
 from savings_kit.streams import repeats
 from savings_kit.streams.sums import GroupSums

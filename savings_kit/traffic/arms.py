@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from savings_kit import checks, wording
 from savings_kit.comparison.settings import choose_arms
 from savings_kit.errors import InputError
-from savings_kit.results import MOST_FREE, Finding
+from savings_kit.findings import Finding, with_cure
+from savings_kit.results import MOST_FREE
 from savings_kit.stats.holdout import SUSPICIOUS, balance_p_value, is_lopsided, ratio_p_value
 from savings_kit.stats.unpaired import Moments
 from savings_kit.traffic.tally import TrafficTally
@@ -135,9 +136,10 @@ def _split(variant: str, got: int, among: int, noun: str, fraction: float | None
             "sample_ratio_mismatch", f"{seen}, where {wording.level(fraction)} were meant to. {lost}"
         )
     elif abs(got / among - 0.5) < _NEARLY_EVEN:
-        yield Finding("sample_ratio_mismatch", f"{seen}, where half were probably meant to. {lost} {say}")
+        yield with_cure("sample_ratio_mismatch", f"{seen}, where half were probably meant to. {lost}", say)
     else:
-        yield Finding(
+        yield with_cure(
             "split_not_checked",
-            f"{seen}. If another share was meant, records may be lost, and the figures wrong. {say}",
+            f"{seen}. If another share was meant, records may be lost, and the figures wrong.",
+            say,
         )

@@ -3,10 +3,10 @@
 from typing import Any, Unpack
 
 from savings_kit import schema, wording
+from savings_kit.findings import Finding, accepting
 from savings_kit.io.streamed import Reading
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import TableOptions, TrafficOptions
-from savings_kit.results import Finding, accepting
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.window import Window
 from savings_kit.traffic import arms

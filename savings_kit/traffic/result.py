@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from savings_kit.comparison.result import Arm, Change, Measures, Verdict
+from savings_kit.findings import Finding, doubts_among
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import GateOptions
-from savings_kit.results import NOT_IN_JSON, Finding, Result, Tone, doubts_among
+from savings_kit.results import NOT_IN_JSON, Result, Tone
 from savings_kit.stats.gate import Answers
 from savings_kit.streams.window import Window
 

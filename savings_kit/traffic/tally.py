@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from savings_kit import checks
 from savings_kit.errors import InputError
+from savings_kit.findings import Finding, with_cure
 from savings_kit.io.runs.grades import read_passed
 from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.cells import BLANK
 from savings_kit.io.tables.column_words import names_a_group
 from savings_kit.io.tables.table import plain_array
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.streams import repeats
 from savings_kit.streams.engines import Tally
@@ -142,6 +142,6 @@ def _about_users(cells: RecordCells) -> list[Finding]:
     name = min(fewest)[1]
     text = (
         f"Requests with the same {name} are in the same arm, and were counted as unrelated, so the "
-        f'ranges may be far too narrow. Give cluster="{name}" or --cluster {name}.'
+        "ranges may be far too narrow."
     )
-    return [Finding("clusters_ignored", text)]
+    return [with_cure("clusters_ignored", text, f'Give cluster="{name}" or --cluster {name}.')]

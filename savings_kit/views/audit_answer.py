@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from functools import partial
 
 from savings_kit import checks, wording
-from savings_kit.auditing import claims, reconciliation
+from savings_kit.auditing import claims
 from savings_kit.auditing.quoted import HALF_A_POINT
 from savings_kit.auditing.reproduction import DIFFERS
 from savings_kit.auditing.result import Audit, Claim
 from savings_kit.comparison.explanation import explain_if_known
 from savings_kit.comparison.result import Comparison
+from savings_kit.finding_codes import CODES, Trait, has_trait
 from savings_kit.results import UNDEFINED, Estimate, estimate
 from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.views import explanation, first_screen
@@ -21,11 +22,6 @@ _REACH = {
     "these_cases": "The saving holds on these {} cases. It is not proven for others like them.",
     "published_rule": "The saving is shown by the published rule. It is not proven for other cases like these {}.",
     "none": "",
-}
-_WEAK = {
-    "one_case_drives": "it rests on a single case",
-    "robust_disagrees": "it is not proven beyond this test",
-    "seed_sensitive": "it is only just shown",
 }
 
 
@@ -101,7 +97,9 @@ def _overall(audit: Audit) -> str:
 
 def _weakness(audit: Audit) -> str:
     codes = {found.code for found in audit.findings}
-    return next((words for code, words in _WEAK.items() if code in codes), "")
+    return next(
+        (code.weakness.heading for name, code in CODES.items() if code.weakness and name in codes), ""
+    )
 
 
 def _reservation(audit: Audit) -> str:
@@ -166,7 +164,7 @@ def _file(audit: Audit) -> str:
             f"Its runs do not give what it states for {checks.listing(differing, most=3)}. What follows is "
             "recomputed."
         )
-    if any(found.code in reconciliation.CODES for found in audit.findings):
+    if any(has_trait(found.code, Trait.DISPUTES_COSTS) for found in audit.findings):
         return "The costs are taken as stated, and the calls or the tokens do not bear them out."
     return ""
 

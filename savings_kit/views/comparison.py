@@ -7,6 +7,7 @@ from savings_kit import schema, wording
 from savings_kit.comparison.explanation import Explanation, explain_if_known
 from savings_kit.comparison.result import Arm, Comparison, Measure
 from savings_kit.comparison.verdict_text import BASIS_WORDS
+from savings_kit.finding_codes import declared
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
 from savings_kit.results import Estimate
@@ -41,13 +42,14 @@ NOT_PROVED = Bullets(
 
 def describe(result: Comparison) -> Document:
     heading, lines = first_screen.heading(result), first_screen.lines(result)
+    unsaid = [found for found in result.findings if declared(found.code).line not in lines]
     measured, explained = result.cases > 0, explain_if_known(result)
     return Document(
         [
             Section(
                 "verdict", "", [parts.answer(heading, "", result._answer(), result.findings, lines=lines)]
             ),
-            parts.findings_section(result.findings, " ".join(lines.values()), result._about_dear_runs),
+            parts.findings_section(unsaid, result._about_dear_runs),
             Section("figures", "The figures", key_figures(result) if measured else []),
             Section("explanation", "Where the change comes from", where_from(explained), brief=False),
             Section("arms", "Each version", _arms(result) if measured else [], brief=False),

@@ -11,6 +11,7 @@ from importlib import resources
 from typing import Literal
 
 from savings_kit import checks
+from savings_kit.findings import Parts
 from savings_kit.results import Tone
 
 
@@ -28,20 +29,11 @@ def as_markdown(text: str) -> str:
     return re.sub(r"(@|#|:(?=//)|www)", "\\1\u200b", escaped)  # no mention, issue link or bare link
 
 
-def for_any_reader(text: str) -> tuple[str, str]:
-    """The sentences that anyone can read, and those that name a flag or an argument."""
-    sentences = re.split(r"(?<=[.?]) (?=[A-Z])", text)
-    technical = [each for each in sentences if re.search(r"(?<![\w-])--[a-z]|\b[a-z_]+=|\bsk\.\w", each)]
-    return " ".join(each for each in sentences if each not in technical), " ".join(technical)
-
-
-def _for_operators(texts: Iterable[str]) -> str:
-    items = [text for text in texts if for_any_reader(text)[1]]
-    return (
-        f"<details><summary>For whoever runs the tool</summary>{Bullets(items).html()}</details>"
-        if items
-        else ""
-    )
+def _for_operators(notes: Iterable[Parts]) -> str:
+    items = [note.text for note in notes if note.cure]
+    if not items:
+        return ""
+    return f"<details><summary>For whoever runs the tool</summary>{Bullets(items).html()}</details>"
 
 
 @dataclass(frozen=True)
@@ -52,12 +44,12 @@ class Answer:
     sentence: str
     tone: Tone
     more: Sequence[str] = ()
-    doubts: Sequence[str] = ()  # which come before any figure
+    doubts: Sequence[Parts] = ()  # which come before any figure
     lines: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def _paragraphs(self) -> list[str]:
-        return list(filter(None, [*self.doubts, self.sentence, *self.more]))
+        return list(filter(None, [*(doubt.text for doubt in self.doubts), self.sentence, *self.more]))
 
     def text(self) -> str:
         paragraphs = "\n".join(map(printable, self._paragraphs))
@@ -68,7 +60,7 @@ class Answer:
         return "\n\n".join(filter(None, (printable(self.title), paragraphs, lines)))
 
     def html(self) -> str:
-        doubts = [for_any_reader(doubt)[0] or doubt for doubt in self.doubts]
+        doubts = [doubt.without_cure for doubt in self.doubts]
         body = "".join(f"<p>{escape(line)}</p>" for line in (*doubts, *self._paragraphs[len(doubts) :]))
         if self.lines:
             lines = (
@@ -113,12 +105,21 @@ class Bullets:
         return "\n".join(f"- {as_markdown(item)}" for item in self.items)
 
 
-class Notes(Bullets):
-    """Findings. On a page, what they say of flags and arguments is folded away."""
+@dataclass(frozen=True)
+class Notes:
+    """Findings. On a page, their cures are folded away."""
+
+    notes: Sequence[Parts]
+
+    def text(self) -> str:
+        return Bullets([note.text for note in self.notes]).text()
 
     def html(self) -> str:
-        plain = [text for item in self.items if (text := for_any_reader(item)[0])]
-        return (Bullets(plain).html() if plain else "") + _for_operators(self.items)
+        facts = [note.without_cure for note in self.notes if note.fact]
+        return (Bullets(facts).html() if facts else "") + _for_operators(self.notes)
+
+    def markdown(self) -> str:
+        return Bullets([note.text for note in self.notes]).markdown()
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ class Grid:
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-Block = Answer | Paragraph | Bullets | Grid
+Block = Answer | Paragraph | Bullets | Notes | Grid
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from savings_kit import schema, wording
 from savings_kit.comparison.explanation import explain_if_known
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settling import size_to_settle
+from savings_kit.findings import said_on_line
 from savings_kit.results import Estimate
 from savings_kit.stats.power import robust_cases
 from savings_kit.stats.verdict import MINIMUM_CASES
@@ -119,8 +120,7 @@ def _costs(result: Judged) -> str:
 
 
 def lines(result: Comparison) -> dict[str, str]:
-    codes = ("stopped_broken", "stopped_decided", "stopped_futile")
-    run = {"Run": " ".join(found.text for found in result.findings if found.code in codes)}
+    run = {"Run": said_on_line("Run", result.findings)}
     if result.stopped == "broken":
         return run
     if not result.cases:
@@ -192,9 +192,7 @@ def quality_words(answer: str, levels: str, change: Estimate, margin: float, sam
 
 
 def pass_rule(result: Comparison) -> str:
-    return " ".join(
-        found.text for found in result.findings if found.code in ("pass_rule", "higher_is_better")
-    )
+    return said_on_line("Pass", result.findings)
 
 
 def _time(result: Comparison) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from savings_kit import wording
+from savings_kit.findings import Parts
 from savings_kit.results import Estimate
 from savings_kit.streams.window import Window
 from savings_kit.views import canvas, parts
@@ -131,7 +132,9 @@ def _heading(row: Any) -> str:
 
 def _answer(row: Any) -> Answer:
     doubts = (
-        [row["cautions"]] if row["cautions"] and row["cautions"] != (row["lines"] or {}).get("Pass") else []
+        [Parts(row["cautions"])]
+        if row["cautions"] and row["cautions"] != (row["lines"] or {}).get("Pass")
+        else []
     )
     if row["lines"]:
         return Answer(_heading(row), "", row["tone"], (), doubts, dict(islice(row["lines"].items(), 3)))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from savings_kit import wording
+from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.holdout.amounts import Basis, Figure, MoneyFigure
 from savings_kit.holdout.result import HoldoutReport, Period, TenantReports
 from savings_kit.results import UNDEFINED
@@ -27,7 +28,6 @@ _LIMITS = Bullets(
         "That it holds on other days, or for other tenants.",
     ]
 )
-_OF_ONE_TENANT = ("sample_ratio_mismatch", "assignment_mismatch", "holdout_was_shaped", "tenant_spellings")
 _PERIODS_NOTE = (
     "Each {} is estimated from its own runs, so the rows need not add up to the whole. The first and the last may be "
     "incomplete."
@@ -145,7 +145,11 @@ def _periods(report: HoldoutReport) -> list[Block]:
 def _tenants(whole: HoldoutReport, tenants: Mapping[str, HoldoutReport]) -> list[Block]:
     rows: list[tuple[Cell, HoldoutReport | Period]] = []
     for name, each in largest(tenants)[: parts.MOST_ROWS]:
-        warnings = [found.code.replace("_", " ") for found in each.findings if found.code in _OF_ONE_TENANT]
+        warnings = [
+            found.code.replace("_", " ")
+            for found in each.findings
+            if has_trait(found.code, Trait.OF_ONE_TENANT)
+        ]
         rows.append((Cell(name, ", ".join(warnings)), each))
     if not rows:
         return []

@@ -6,7 +6,9 @@ import pandas as pd
 
 from savings_kit import wording
 from savings_kit.comparison.result import Comparison
-from savings_kit.results import DOUBTS, SIMULATED, Estimate, Finding, Tone, doubts_among
+from savings_kit.finding_codes import declared
+from savings_kit.findings import SIMULATED, Finding, Parts, doubts_among, parts_of
+from savings_kit.results import Estimate, Tone
 from savings_kit.streams.window import Window
 from savings_kit.views.document import Answer, Block, Cell, Grid, Notes, Paragraph, Section
 
@@ -49,20 +51,20 @@ def answer(
     doubts = doubts_among(findings)
     title = labelled(title, [found for found in findings if not found.is_doubt])
     if doubts:
-        title = f"In doubt, as {' and '.join(dict.fromkeys(DOUBTS[found.code] for found in doubts))}. {title}"
+        title = f"In doubt, as {' and '.join(dict.fromkeys(declared(found.code).doubt for found in doubts))}. {title}"
     said = {label: line for label, line in (lines or {}).items() if line}
-    return Answer(title, sentence, tone, more, [f"In doubt: {found.text}" for found in doubts], said)
+    leading = [Parts(f"In doubt: {each.fact}", each.cure) for each in map(parts_of, doubts)]
+    return Answer(title, sentence, tone, more, leading, said)
 
 
-def findings_section(findings: Sequence[Finding], said: str = "", more: str = "") -> Section:
-    """Less the doubts, which lead the answer, and what its words have `said`."""
-    texts = [found.text for found in findings if not found.is_doubt and found.text not in said]
-    texts += [more] if more else []
+def findings_section(findings: Sequence[Finding], more: str = "") -> Section:
+    """Less the doubts, which lead the answer."""
+    notes = [parts_of(found) for found in findings if not found.is_doubt]
+    notes += [Parts(more)] if more else []
     if codes := ",".join(dict.fromkeys(found.code for found in doubts_among(findings))):
-        texts.insert(
-            0, f"If you have looked into the doubt and the runs are right, say so with --accept {codes}."
-        )
-    return Section("findings", "Worth knowing", [Notes(texts)] if texts else [])
+        cure = f"If you have looked into the doubt and the runs are right, say so with --accept {codes}."
+        notes.insert(0, Parts("", cure))
+    return Section("findings", "Worth knowing", [Notes(notes)] if notes else [])
 
 
 def first_rows(grid: Grid, rest: str, most: int = MOST_ROWS) -> list[Block]:

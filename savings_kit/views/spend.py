@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from savings_kit import schema, wording
+from savings_kit.findings import Finding, doubts_among
 from savings_kit.io.provenance import Provenance
-from savings_kit.results import Finding, Result, doubts_among
+from savings_kit.results import Result
 from savings_kit.views import parts
 from savings_kit.views.document import Document, Grid, Paragraph, Section
 

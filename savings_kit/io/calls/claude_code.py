@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from savings_kit import wording
+from savings_kit.findings import Finding
 from savings_kit.io.calls import replies
 from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, Reading
 from savings_kit.io.calls.usage_objects import Usage, read_usage
 from savings_kit.io.costs import spend
-from savings_kit.results import Finding
 
 TOOL = "Claude Code"
 _COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")

@@ -13,6 +13,7 @@ import numpy as np
 
 from savings_kit import schema
 from savings_kit.errors import InputError
+from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.calls import claude_code, codex, langfuse, litellm, replies, spans
 from savings_kit.io.calls.rows import Call, Reading
@@ -22,7 +23,6 @@ from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import Json, list_under, open_content, read_json
 from savings_kit.io.tables.table import Table
 from savings_kit.progress import Tick
-from savings_kit.results import Finding
 
 AGENTS = (claude_code, codex)
 _READERS = (spans, litellm, langfuse, *AGENTS, replies)

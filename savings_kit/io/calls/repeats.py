@@ -5,8 +5,8 @@ import pandas as pd
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError
+from savings_kit.findings import Finding
 from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, ONCE, WITHIN_A_TOTAL, Columns
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags
 
 

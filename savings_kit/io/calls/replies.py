@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from savings_kit import wording
+from savings_kit.findings import Finding
 from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, REPEATABLY, Call, Reading
 from savings_kit.io.calls.usage_objects import Usage, provider_of, read_usage
 from savings_kit.io.costs import spend
-from savings_kit.results import Finding
 
 TOOL = "the provider"
 NAMES = ("run_id", "case", "arm", "repeat")  # which the user's own code may have written beside a call

@@ -11,11 +11,11 @@ import pandas as pd
 
 from savings_kit import schema
 from savings_kit.errors import InputError
+from savings_kit.findings import Finding
 from savings_kit.io.calls.usage_objects import Usage
 from savings_kit.io.tables.cells import MAX_COUNT, Cells
 from savings_kit.io.tables.table import Table, to_arrow
 from savings_kit.io.tables.times import read_times
-from savings_kit.results import Finding
 
 _CHUNK = 5000
 TEXTS = ("call_id", "run_id", "case", "arm", "repeat", "purpose", "model", "provider", "price_context")

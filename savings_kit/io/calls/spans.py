@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from savings_kit import wording
+from savings_kit.findings import Finding
 from savings_kit.io import jobs
 from savings_kit.io.calls import span_usage
 from savings_kit.io.calls.rows import Call, Reading
 from savings_kit.io.calls.usage_objects import Usage
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.pydantic_evals import repeat_in
-from savings_kit.results import Finding
 
 TOOL = "OpenTelemetry"
 _CALLS = {

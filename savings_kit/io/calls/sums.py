@@ -7,15 +7,15 @@ import pandas as pd
 
 from savings_kit import schema, wording
 from savings_kit.errors import InputError
+from savings_kit.finding_codes import Trait, has_trait
+from savings_kit.findings import Finding
 from savings_kit.io import jobs
 from savings_kit.io.provenance import Provenance
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Ints
 
 SPEND = [*schema.TOKEN_COLUMNS, "cost"]
 NO_RUN = -1
 _MOST_NAMELESS = 0.01  # of the calls
-_PASSED_ON = ("columns_not_read", "price_assumed")
 
 
 def summed(calls: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
@@ -95,7 +95,9 @@ def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
         text += f" Left out, as part of no run: {wording.count(strays, 'call')}."
     provenance.findings += [Finding("calls_attached", text), *_nameless(calls)]
     provenance.findings += [
-        each for each in Provenance.of(calls).findings if each.is_doubt or each.code in _PASSED_ON
+        each
+        for each in Provenance.of(calls).findings
+        if each.is_doubt or has_trait(each.code, Trait.PASSED_ON)
     ]
     return provenance.attach(runs)
 

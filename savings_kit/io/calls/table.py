@@ -12,6 +12,7 @@ import pandas as pd
 
 from savings_kit import checks, progress, rule_versions, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io import files, folders, jobs, patterns
 from savings_kit.io.calls import claude_code, plain, records, repeats, rows, spans
 from savings_kit.io.calls.records import Records
@@ -23,7 +24,6 @@ from savings_kit.io.tables import pages
 from savings_kit.io.tables.content import Json
 from savings_kit.io.tables.table import Table, from_frame, from_records
 from savings_kit.options import CallOptions
-from savings_kit.results import Finding
 
 CallSource: TypeAlias = files.PathLike | Sequence[files.PathLike] | pd.DataFrame | Sequence[dict[str, Any]]
 _PLAIN_AT_ONCE = 50_000  # records

@@ -7,16 +7,16 @@ import pandas as pd
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.finding_codes import Trait, has_trait
+from savings_kit.findings import Finding, with_cure
 from savings_kit.io.costs import prices as lists
 from savings_kit.io.costs.rates import PriceList, Remark
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.table import from_frame
 from savings_kit.io.tables.times import read_times
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags, Floats
 
-_CODES = ("costs_computed", "not_priced", "price_assumed", "calls_without_cost", "repriced_differs")
 _AGREEMENT = 0.01  # between a stated total and a computed one
 
 
@@ -85,11 +85,9 @@ def apply(
     price_list, provenance = lists.open_prices(prices), Provenance.of(table)
     wanted = (table["cost"].isna() | everything).to_numpy() & (table["status"] != "cached").to_numpy()
     if not wanted.any():
-        text = (
-            f"Every {noun} has a cost, so the prices were not used. To replace the costs, add reprice=True "
-            "(--reprice)."
-        )
-        provenance.findings.append(Finding("prices_unused", text))
+        text = f"Every {noun} has a cost, so the prices were not used."
+        cure = "To replace the costs, add reprice=True (--reprice)."
+        provenance.findings.append(with_cure("prices_unused", text, cure))
         return provenance.attach(table.copy(deep=False))
     has_requests = requests is not None and len(requests) > 0
     if not has_requests and not {"input_tokens", "output_tokens"} <= set(table):
@@ -112,7 +110,9 @@ def apply(
     table = table.copy(deep=False)
     table["cost"] = np.where(wanted, costs, table["cost"])
     table["cost_basis"] = pd.Series(bases, table.index, dtype=object)
-    provenance.findings = [found for found in provenance.findings if found.code not in _CODES]
+    provenance.findings = [
+        found for found in provenance.findings if not has_trait(found.code, Trait.OF_PRICING)
+    ]
     if priced.any():
         text = (
             f"The cost of {wording.count(int(priced.sum()), noun)} of {len(table):,} is computed from "

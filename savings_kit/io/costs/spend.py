@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from savings_kit import checks
 from savings_kit.errors import InputError, SavingsKitError
-from savings_kit.results import Finding
+from savings_kit.findings import Finding
 
 
 class Spend(NamedTuple):

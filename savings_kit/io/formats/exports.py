@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from savings_kit import schema
 from savings_kit.errors import InputError
+from savings_kit.findings import SIMULATED, Finding, from_stored
 from savings_kit.io import files
 from savings_kit.io.formats import stated
 from savings_kit.io.provenance import Provenance
@@ -22,7 +23,7 @@ from savings_kit.io.tables import pages
 from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
 from savings_kit.options import ReadOptions
-from savings_kit.results import SIMULATED, Finding, HoldsMappings
+from savings_kit.results import HoldsMappings
 from savings_kit.stats.methods import VERSIONS
 
 _FACTS = ("baseline", "variant", "stopped", "cost_basis")
@@ -200,12 +201,10 @@ def _unguarded(loaded: SourceRuns) -> SourceRuns:
 def _findings(values: Mapping[str, Any]) -> list[Finding]:
     listed = values.get("findings")
     found = [
-        Finding(str(item.get("code")), str(item.get("text")))
-        for item in (listed if isinstance(listed, list) else [])
-        if isinstance(item, dict)
+        from_stored(item) for item in (listed if isinstance(listed, list) else []) if isinstance(item, dict)
     ]
     lines = ((key.split(".")[-1], text) for key, text in values.items() if key.startswith("finding."))
-    return found + [Finding(code, str(text)) for code, text in lines]
+    return found + [from_stored({"code": code, "text": text}) for code, text in lines]
 
 
 def refuse_if_incomplete(values: Mapping[str, Any], rows: int, source: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from savings_kit import schema, wording
-from savings_kit.results import Finding
+from savings_kit.findings import Finding
 
 if TYPE_CHECKING:
     from savings_kit.io.formats.journal import Journal

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from savings_kit.findings import Finding
 from savings_kit.io.calls import claude_code, records
 from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Reading
 from savings_kit.io.costs import spend
 from savings_kit.io.tables.content import Json
-from savings_kit.results import Finding
 
 REQUESTS = "{requests}"  # the field of a run's record that holds what can be priced
 

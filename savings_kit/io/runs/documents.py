@@ -6,11 +6,11 @@ from typing import Any
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import InputError
+from savings_kit.findings import Finding, with_cure
 from savings_kit.io.runs.advice import as_options
 from savings_kit.io.tables import column_words
 from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
-from savings_kit.results import Finding
 
 _INHERITED = ("arm", "case", "currency")  # what a record says of all the runs below it
 _DEEPEST, _MOST_KEYS = 6, 200  # in looking for lists
@@ -57,9 +57,10 @@ def failures_apart(document: Any, read: list[str]) -> list[Finding]:
         return []
     text = (
         f"Beside the runs, {checks.listing(apart)} lists {wording.count(sum(apart.values()), 'record')} that count in "
-        f"no figure. If those are runs that failed, read them too: --records {','.join([*read, *apart])}."
+        "no figure."
     )
-    return [Finding("records_missing", text)]
+    cure = f"If those are runs that failed, read them too: --records {','.join([*read, *apart])}."
+    return [with_cure("records_missing", text, cure)]
 
 
 def is_one_run(document: dict[str, Any], columns: schema.Columns) -> bool:

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from savings_kit import checks, rule_versions, schema
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import column_words, numbers
 from savings_kit.io.tables.cells import BLANK, Cells, named
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import ROUNDING, Flags, Floats, Ints
 
 _YES = "true t yes y pass passed success correct resolved ok 1 1.0 1.00 1,0 1,00 wahr vrai verdadero ✓ ✔ ✅"

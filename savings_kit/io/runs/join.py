@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from savings_kit import checks, rule_versions, schema
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.advice import as_options
 from savings_kit.io.runs.table import SourceRuns
 from savings_kit.io.tables import column_words
 from savings_kit.io.tables.cells import blanks
 from savings_kit.io.tables.table import plain_array
-from savings_kit.results import Finding
 
 _COPIED = 0.8  # the share of a file's runs that, found in another too, makes it a copy
 _FEWEST_COSTS = 5  # different ones, without which equal rows prove nothing

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 
 from savings_kit import checks, rule_versions, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io.runs.grades import PASS_WORDS
 from savings_kit.io.tables import column_words, numbers
 from savings_kit.io.tables.cells import Cells, blanks
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Flags
 
 _TOTAL = r"(?i)^\W*((grand|sub)[ -]?)?totals?\b|\btotals?\W*$"

@@ -13,6 +13,7 @@ import pandas as pd
 
 from savings_kit import checks, progress, schema, wording
 from savings_kit.errors import InputError
+from savings_kit.findings import Finding
 from savings_kit.io.costs.prices import request_table
 from savings_kit.io.patterns import Pattern
 from savings_kit.io.runs import agent_logs
@@ -22,7 +23,6 @@ from savings_kit.io.tables import column_words
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import Json, open_content, open_table
 from savings_kit.io.tables.table import Table, from_records
-from savings_kit.results import Finding
 
 ONLY_CASE = "task"
 _SMALL = 1 << 16  # bytes of a file that is parsed at once

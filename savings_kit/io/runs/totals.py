@@ -8,9 +8,9 @@ import pandas as pd
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io.tables.cells import Cells, blanks
 from savings_kit.io.tables.content import open_table
-from savings_kit.results import Finding
 
 
 def read_totals(source: Any, options: Mapping[str, Any]) -> tuple[pd.DataFrame, str, list[Finding]]:

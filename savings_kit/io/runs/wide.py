@@ -8,9 +8,9 @@ from typing import Any
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io.tables import column_words, numbers
 from savings_kit.io.tables.table import Table, from_records
-from savings_kit.results import Finding
 
 Fill = tuple[str, ...]  # a value for each placeholder
 

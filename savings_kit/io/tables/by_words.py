@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from savings_kit import checks, rule_versions, schema
 from savings_kit.errors import InputError
+from savings_kit.findings import Finding, with_cure
 from savings_kit.io.tables import column_words, numbers
 from savings_kit.io.tables.cells import Cells
-from savings_kit.results import Finding
 
 _SAMPLED = 200  # cells, to tell a column of numbers
 
@@ -62,11 +62,8 @@ def about_the_rest(cells: Cells) -> list[Finding]:
     ]
     if not names:
         return []
-    text = (
-        f"These columns look like tokens, money or time, and are in no figure: {checks.listing(names)}. "
-        "If one should be, name it with columns= or --column."
-    )
-    return [Finding("columns_not_read", text)]
+    text = f"These columns look like tokens, money or time, and are in no figure: {checks.listing(names)}."
+    return [with_cure("columns_not_read", text, "If one should be, name it with columns= or --column.")]
 
 
 def holds_numbers(column: pa.Array) -> bool:

@@ -16,12 +16,12 @@ import pyarrow.parquet
 from bs4 import UnicodeDammit
 
 from savings_kit.errors import InputError
+from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.tables import binary, column_words, delimited, json_text, partitions
 from savings_kit.io.tables.content import open_table
 from savings_kit.io.tables.table import Table, from_records, is_coded_text, is_text, plain_array
 from savings_kit.progress import Tick
-from savings_kit.results import Finding
 from savings_kit.schema import Columns, Schema
 
 BLOCK = 1 << 24  # characters of text at a time; a smaller file is read whole

@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.tables import binary, delimited, json_text, yaml_text
 from savings_kit.io.tables.table import Score, Table, from_frame, from_records
-from savings_kit.results import Finding
 from savings_kit.schema import Columns, Schema, plain_name
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from savings_kit import schema
-from savings_kit.results import Finding
+from savings_kit.findings import Finding
 
 
 class Page(NamedTuple):

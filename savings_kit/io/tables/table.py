@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from savings_kit import checks
 from savings_kit.errors import InputError
-from savings_kit.results import Finding
+from savings_kit.findings import Finding
 
 Score = Callable[[Sequence[str]], int]  # how much a row of cells looks like the header
 MAX_PREAMBLE_LINES = 500

@@ -3,9 +3,9 @@
 import numpy as np
 
 from savings_kit import checks, rule_versions, schema
+from savings_kit.findings import Finding, with_cure
 from savings_kit.io.tables import column_words
 from savings_kit.io.tables.cells import Cells
-from savings_kit.results import Finding
 from savings_kit.stats.arrays import Floats
 
 
@@ -28,10 +28,13 @@ def read_tokens(cells: Cells, includes_cache: bool | None, findings: list[Findin
         tokens["input_tokens"] = np.full(len(cells), np.nan)
         text = (
             f"The column {heading!r} suggests that the input tokens include cached ones, so no input-token "
-            "figure is given. Costs are not affected. Settle it with input_includes_cache=True or False "
+            "figure is given. Costs are not affected."
+        )
+        cure = (
+            "Settle it with input_includes_cache=True or False "
             "(--input-includes-cache or --input-excludes-cache)."
         )
-        findings.append(Finding("input_may_include_cache", text))
+        findings.append(with_cure("input_may_include_cache", text, cure))
     return tokens
 
 

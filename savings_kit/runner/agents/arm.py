@@ -15,8 +15,8 @@ from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.settings import ModelSettings, merge_model_settings
 
 from savings_kit.errors import CannotReplay, ConfigurationError
+from savings_kit.findings import Finding
 from savings_kit.io.costs.rates import PriceList
-from savings_kit.results import Finding
 from savings_kit.runner.agents import caching, delegates, offload, preflight, routing
 from savings_kit.runner.agents.evals import EvalCase, refuse_untraced
 from savings_kit.runner.agents.meter import Meter, refuse_unpriced

@@ -14,9 +14,9 @@ from yaml import YAMLError
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.runs.importers.batch import error_type
-from savings_kit.results import Finding
 from savings_kit.runner.arms import Cases
 from savings_kit.runner.fingerprint import of_data
 from savings_kit.runner.outcome import Halt, Outcome

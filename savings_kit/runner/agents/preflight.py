@@ -11,7 +11,7 @@ from pydantic_ai.models import Model
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
-from savings_kit.results import SIMULATED, Finding
+from savings_kit.findings import SIMULATED, Finding
 from savings_kit.runner.agents.meter import is_scripted, leaves
 from savings_kit.runner.agents.setups import Setups, changes_nothing
 

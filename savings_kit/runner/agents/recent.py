@@ -8,11 +8,11 @@ import pandas as pd
 
 from savings_kit import checks, extras, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
 from savings_kit.io import files, jobs
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import open_table
 from savings_kit.io.tables.times import Moment, moment, read_times
-from savings_kit.results import Finding
 from savings_kit.runner.arms import Cases, Unreplayable
 
 DAYS = 7

@@ -10,13 +10,13 @@ from typing import Any
 
 from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding, with_cure
 from savings_kit.io.costs.prices import request_table
 from savings_kit.io.costs.spend import Request, Spend, unaccounted
 from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables.table import from_records
 from savings_kit.option_declaration import resolved
 from savings_kit.options import ReadOptions
-from savings_kit.results import Finding
 
 APPLIED_OPTIONS = ("scorer", "threshold", "passing", "score_range", "ungraded", "where", "keep")
 
@@ -44,7 +44,7 @@ class Batch:
         self._requests: dict[int, Sequence[Request]] = {}
         self.unknown_usage: set[str] = set()  # fields that are not zero, and not understood
         self._findings: list[Finding] = []
-        self._counts: Counter[tuple[str, str]] = Counter()
+        self._counts: Counter[tuple[str, str, str]] = Counter()
         self._repeats: Counter[tuple[Any, str]] = Counter()
 
     def choose_scorer(self, names: Sequence[str], default: str | None = None) -> str | None:
@@ -58,10 +58,10 @@ class Batch:
             return self.scorer
         if len(names) < 2 or self._options["ungraded"]:
             return next(iter(names), None)
-        choose = f"the scorers are {checks.listing(names)}. Choose one with scorer= or --scorer."
+        scorers, choose = f"the scorers are {checks.listing(names)}.", "Choose one with scorer= or --scorer."
         if default not in names:
-            raise InputError(f"{self.source}: {choose}")
-        self.note("scorer_chosen", f"passes are judged by {default!r}, and {choose}")
+            raise InputError(f"{self.source}: {scorers} {choose}")
+        self.note("scorer_chosen", f"passes are judged by {default!r}, and {scorers}", choose)
         return default
 
     def passes(self, score: Any) -> Any:
@@ -78,7 +78,8 @@ class Batch:
         if 0 < score < 1:
             self.count(
                 "partial_scores",
-                "had a partial score, which fails. Change that with threshold= or --threshold.",
+                "had a partial score, which fails.",
+                "Change that with threshold= or --threshold.",
             )
         return score == 1
 
@@ -98,17 +99,17 @@ class Batch:
         given = {name: value for name, value in columns.items() if value is not None or name == "passed"}
         self._rows.append({"case": str(case), "repeat": self._repeats[key], **spend._asdict(), **given})
 
-    def note(self, code: str, text: str) -> None:
-        self._findings.append(Finding(code, f"In {Path(self.source).name}, {text}"))
+    def note(self, code: str, text: str, cure: str = "") -> None:
+        self._findings.append(with_cure(code, f"In {Path(self.source).name}, {text}", cure))
 
-    def count(self, code: str, text: str) -> None:
+    def count(self, code: str, text: str, cure: str = "") -> None:
         """Note something of one run. `text` goes on from the number of such runs."""
-        self._counts[code, text] += 1
+        self._counts[code, text, cure] += 1
 
     def loaded(self, label: str | None = None, checksums: Mapping[str, str] | None = None) -> SourceRuns:
         """`label` names the arm of a source that is one arm."""
-        for (code, text), runs in self._counts.items():
-            self.note(code, f"{wording.count(runs, 'run')} {text}")
+        for (code, text, cure), runs in self._counts.items():
+            self.note(code, f"{wording.count(runs, 'run')} {text}", cure)
         options = {name: self._options[name] for name in APPLIED_OPTIONS if name != "scorer"}
         heading = self.scorer or "score" if self.by_score else "passed"
         rows = [

@@ -125,7 +125,8 @@ def _note_the_whole(batch: Batch, header: Any, samples: list[_Sample], lost: int
         batch.note(
             "eval_incomplete",
             f"the eval did not finish, and holds {wording.count(len(samples), 'run')}. Those that it cancelled "
-            "count for neither arm. Run it with --no-fail-on-error, so that one error does not end it.",
+            "count for neither arm.",
+            "Run it with --no-fail-on-error, so that one error does not end it.",
         )
     if lost > 0:
         batch.note("spend_outside_runs", f"the log's total has {lost:,} tokens that no run accounts for.")

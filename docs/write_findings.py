@@ -1,0 +1,29 @@
+"""Write docs/findings.md from the table of findings. `make docs` runs this, and a test keeps the page current."""
+
+from pathlib import Path
+
+from savings_kit.finding_codes import BY_TOPIC
+
+PAGE = Path(__file__).with_name("findings.md")
+_INTRODUCTION = """\
+# Findings
+
+A result's `findings` say what a reader should know beside its figures. Each has a stable `code`, and a `text` that
+gives the particulars and the cure.
+
+A *doubt* is a finding that could make the answer wrong; `result.doubts` lists them. It leaves `verdict` as the rule
+gives it. It leads every form of the result, turns a gate's "yes" into "open" (exit 3), and keeps an audit from
+`confirmed`. Once you have looked into one, name it: `accept=["zero_cost_passes"]` (`--accept`). It is then still
+shown, as accepted. An export cannot accept a doubt for its reader."""
+
+
+def page() -> str:
+    parts = [_INTRODUCTION]
+    for topic, codes in BY_TOPIC.items():
+        rows = [f"| `{name}` | {code.meaning} |" for name, code in codes.items()]
+        parts += [f"## {topic}", "\n".join(["| Code | Meaning |", "|---|---|", *rows])]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

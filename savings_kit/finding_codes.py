@@ -1,0 +1,278 @@
+"""Every finding that a result can hold, declared once. `make docs` writes docs/findings.md from this table."""
+
+import enum
+from dataclasses import dataclass
+
+
+class Trait(enum.Flag):
+    NONE = 0
+    RECOMPUTED = enum.auto()  # worked out afresh from the runs, so an export's own copy is dropped
+    OF_PRICING = enum.auto()  # replaced when its table is priced again
+    PASSED_ON = enum.auto()  # from calls, to the runs that they are attached to. A doubt always is
+    DISPUTES_COSTS = enum.auto()  # an audit says on its first screen that the costs are not borne out
+    OF_ONE_TENANT = enum.auto()  # named in that tenant's row of a holdout's table
+
+
+@dataclass(frozen=True)
+class Weakness:
+    """What a saving rests on, which makes an audit `fragile`."""
+
+    heading: str  # goes on from "but"
+    clause: str  # goes on from "The saving"
+
+
+@dataclass(frozen=True)
+class Code:
+    meaning: str  # a plain sentence, for the docs
+    traits: Trait = Trait.NONE
+    doubt: str = ""  # where it could make the answer wrong: what a heading says of it, after "In doubt, as"
+    weakness: Weakness | None = None
+    line: str = ""  # the label of the first screen's line that says it
+    carried: str = ""  # where a table's `caveats` column carries it: what is left to say of it
+
+
+_DOUBTS = {
+    "cases_unpaired": Code(
+        "Over a tenth of either arm's runs are left out for want of a pair.",
+        Trait.RECOMPUTED,
+        doubt="many cases ran on one version only",
+    ),
+    "zero_cost_passes": Code(
+        "Over a hundredth of either arm's passing runs cost nothing, where others cost something. In a holdout, any "
+        "run that gave output and did not fail counts.",
+        Trait.RECOMPUTED,
+        doubt="some successful runs cost nothing",
+    ),
+    "errors_decide": Code(
+        "The answer is another without the failures that look like an outage: a rate limit, a quota, or no cost.",
+        Trait.RECOMPUTED,
+        doubt="an outage may have decided it",
+    ),
+    "mixed_experiments": Code(
+        "The same case ran in both arms under several values of `model`, `agent`, `benchmark` or the like.",
+        Trait.RECOMPUTED,
+        doubt="several experiments are mixed",
+    ),
+    "usage_unaccounted": Code(
+        "A record holds billable usage that the cost or the tokens shown leave out.",
+        doubt="some usage is not in the costs",
+        carried="The source of these runs holds billable usage that their costs or tokens leave out.",
+    ),
+    "records_missing": Code(
+        "A file says that it is one page of several, a stream ends before its last counts, a subagent's transcript "
+        "is not there, or a list of failures beside the runs was not read.",
+        doubt="some records are missing",
+        carried="The source of these runs said that it is one page of several.",
+    ),
+    "sample_ratio_mismatch": Code(
+        "The share of held-out runs is not the policy's, or a traffic split is not the intended one, or changed "
+        "during the test, beyond chance.",
+        Trait.OF_ONE_TENANT,
+        doubt="the split between the arms is not the intended one",
+    ),
+    "assignment_mismatch": Code(
+        "Some of a holdout's runs are not in the arm that the policy gives them.",
+        Trait.OF_ONE_TENANT,
+        doubt="some runs are in the wrong arm",
+    ),
+    "holdout_was_shaped": Code(
+        "Some held-out prompts were shortened.", Trait.OF_ONE_TENANT, doubt="some held-out runs were shaped"
+    ),
+    "recorded_unevenly": Code(
+        "One version ran the dear cases more often, which explains over a third of the change and over 2 points. Or "
+        "one arm has more runs with no grade; or, in production, more costs computed from prices, or more failures "
+        "that cost nothing, beyond chance.",
+        Trait.RECOMPUTED,
+        doubt="the two arms were not recorded alike",
+    ),
+    "clusters_ignored": Code(
+        "In live traffic, each user, team or the like stayed in one arm, and `cluster` was not given, or names "
+        "something smaller.",
+        doubt="requests of one user were counted as unrelated",
+    ),
+}
+
+_OF_THE_SOURCE = {
+    "simulated": Code(
+        "The data is simulated.",
+        carried="The data is simulated. No figure here is a measurement of a real agent.",
+    ),
+    "not_utf8": Code("A file is not UTF-8, and was read in another encoding."),
+    "options_unused": Code("An option that you gave changed nothing for this source."),
+    "input_may_include_cache": Code("The input tokens may hold the cached ones, so they are in no figure."),
+    "cases_differ": Code("The arms ran different versions of some cases."),
+    "columns_not_read": Code("Some columns that may matter are in no figure.", Trait.PASSED_ON),
+    "totals_left_out": Code("Some rows are totals of the others, and were left out."),
+    "rows_selected": Code("Only the rows that `where` asks for were read."),
+    "files_missing": Code("Some runs lack one of their files."),
+    "files_not_read": Code("Some files of a folder were passed over, by the ending of their names."),
+    "files_taken_as_repeats": Code("Several files have the same case and arm, and count as repeats."),
+    "rows_repeated": Code("The table seems to have been pasted twice."),
+    "arms_matched_by_name": Code("A wide table spells an arm in two ways, which were taken as one."),
+    "pass_rule": Code(
+        "This says what counts as a pass.",
+        line="Pass",
+        carried="Passes were judged by a threshold or a list of ratings when these runs were read.",
+    ),
+    "score_is_mean": Code("A run's score is the mean of several."),
+    "score_is_share": Code("A score with no stated range is taken to run from 0 to 1."),
+    "higher_is_better": Code(
+        "A higher score is taken as better, though its name says otherwise.", line="Pass"
+    ),
+}
+
+_OF_AN_EVAL_TOOL = {
+    "scorer_chosen": Code("The file has several scorers, and this says which one judges."),
+    "partial_scores": Code("Some runs had a partial score, and count as failures."),
+    "evaluator_failed": Code("An evaluator crashed, so some runs have no grade."),
+    "limit_reached": Code("Some runs stopped at a limit of the task, and count as they were scored."),
+    "passed_despite_error": Code(
+        "Some runs earned their reward in spite of an exception, and count as passes."
+    ),
+    "replayed_from_cache": Code("Some runs had replies from the tool's cache, and count for neither arm."),
+    "eval_incomplete": Code("The eval did not finish."),
+    "cost_not_recorded": Code("The tool recorded no cost for some runs."),
+    "retries_counted": Code("Some runs had earlier attempts, whose spend is counted."),
+    "retries_unknown": Code("The tool deleted failed attempts, so the costs are too low."),
+    "spend_outside_runs": Code("The log's total has tokens that no run accounts for."),
+    "judge_left_out": Code("A judge's tokens are not counted as the agent's."),
+    "tokens_doubled": Code("The tool counted some tokens twice."),
+    "cache_writes_in_input": Code(
+        "The input tokens hold any cache writes, which the tool does not count apart."
+    ),
+}
+
+_OF_CALLS_AND_PRICES = {
+    "calls_attached": Code("This says how many runs have call records, and how many costs came from them."),
+    "calls_without_cost": Code("Some calls have no cost.", Trait.OF_PRICING),
+    "calls_without_input": Code("Some calls have no count of input that can be told apart from the cache."),
+    "calls_replayed": Code("Some calls came from a response cache, and used no tokens."),
+    "costs_computed": Code(
+        "Some costs were computed from tokens and prices, and are no bill.", Trait.OF_PRICING
+    ),
+    "not_priced": Code(
+        "The prices lack a model or a kind of token, so some costs are unknown.", Trait.OF_PRICING
+    ),
+    "price_assumed": Code(
+        "A price rests on an assumption, which this states.", Trait.OF_PRICING | Trait.PASSED_ON
+    ),
+    "prices_unused": Code("Every record has a cost, so the prices were not used."),
+    "calls_repeated": Code("Some calls stand twice under one ID, and count once."),
+    "repriced_differs": Code("The costs at your prices differ from the recorded ones.", Trait.OF_PRICING),
+}
+
+_OF_THE_RUNS = {
+    "errors_counted": Code("Some runs ended in an error or had no grade, and count.", Trait.RECOMPUTED),
+    "missing_cost": Code("Some runs have no cost.", Trait.RECOMPUTED),
+    "zero_cost_failures": Code("Some runs failed at no cost, as in an outage.", Trait.RECOMPUTED),
+    "zero_cost_with_tokens": Code("Some runs used tokens, and cost exactly 0.", Trait.RECOMPUTED),
+    "few_zero_cost_passes": Code("A few passing runs cost nothing.", Trait.RECOMPUTED),
+    "uneven_exclusions": Code("More runs were left out of one arm than of the other.", Trait.RECOMPUTED),
+    "uneven_repeats": Code("The arms ran some cases unequally often.", Trait.RECOMPUTED),
+    "too_few_repeats": Code("Some cases ran only once, which is too few for `suite`.", Trait.RECOMPUTED),
+    "tokens_down_bill_not": Code("The variant used fewer tokens, and saved no money.", Trait.RECOMPUTED),
+    "tokens_partly_known": Code(
+        "Some token counts are blank; this gives the other cases'.", Trait.RECOMPUTED
+    ),
+    "time_partly_known": Code("Some runs have no time, so no times are compared.", Trait.RECOMPUTED),
+    "cost_margin_unused": Code("A cost margin was given, and the goal has no use for it.", Trait.RECOMPUTED),
+}
+
+_OF_AN_AUDIT = {
+    "one_case_drives": Code(
+        "Leaving out one case changes the verdict, or over a third of the saving.",
+        weakness=Weakness("it rests on a single case", "rests on a single case"),
+    ),
+    "robust_disagrees": Code(
+        "The saving is shown, but not for other cases like these.",
+        weakness=Weakness("it is not proven beyond this test", "is not shown to hold for other cases"),
+    ),
+    "seed_sensitive": Code(
+        "Another seed gives the opposite verdict.",
+        weakness=Weakness("it is only just shown", "depends on the seed"),
+    ),
+    "subset_claim": Code("The claim is about some of the cases, and the verdict is on all."),
+    "without_excluded": Code("This gives the verdict without the runs that `exclude` names."),
+    "exclusions_unmatched": Code("Some rows of `exclude` name no run."),
+    "some_tokens_unknown": Code("The figure for tokens leaves out the kinds that some runs lack."),
+    "not_understood": Code("Some values that the export states were not understood, and so not checked."),
+    "cost_differs_from_calls": Code(
+        "Some runs' costs are not the sums of their calls.", Trait.DISPUTES_COSTS
+    ),
+    "spend_left_out": Code("Some calls of this comparison belong to no run.", Trait.DISPUTES_COSTS),
+    "runs_unreconciled": Code("Some runs could not be checked against calls."),
+    "other_calls": Code("Some calls were set aside, as a judge's, production's or another comparison's."),
+    "cost_explained_by_tokens": Code("The tokens at your prices give the stated costs, to within 1%."),
+    "cost_not_explained_by_tokens": Code(
+        "The tokens at your prices do not give some of the stated costs.", Trait.DISPUTES_COSTS
+    ),
+}
+
+_OF_A_PLAN = {
+    "too_few_cases": Code("The plan has fewer than the 3 cases that any verdict needs."),
+    "mean_over_budget": Code("The plan fits the budget at the median cost of a run, but not at the mean."),
+    "jobs_left_out": Code("Some jobs of the history were left out, for the reasons given."),
+    "history_undated": Code("The jobs have no dates, so all are taken to be recent."),
+    "pilot_too_small": Code("The pilot has too few cases to support this design."),
+    "pilot_too_few_repeats": Code("The pilot has fewer repeats than this design."),
+    "pilot_has_one_arm": Code("The pilot has one arm, which flatters the chance."),
+}
+
+_OF_OUR_OWN_RUNS = {
+    "stopped_budget": Code("The money ran out before the plan was done."),
+    "stopped_changed": Code("It stopped, since an arm changed while it ran."),
+    "stopped_unfinished": Code("It is still running, or was interrupted."),
+    "stopped_broken": Code("It stopped, since one version could not run.", line="Run"),
+    "stopped_decided": Code("It stopped early, since the answer was known.", line="Run"),
+    "stopped_futile": Code("It stopped early, since more runs were unlikely to show it.", line="Run"),
+    "looks": Code("It was judged several times, and its ranges are widened to allow for that."),
+    "outage": Code("Some runs met an outage, and their pairs count for neither arm."),
+    "extended_after_look": Code("More runs were added after a result could be seen."),
+    "destinations": Code("This says where each arm's requests go."),
+    "no_shadow": Code("A command really runs, with your permissions."),
+    "journal_begun": Code("The journal already holds some runs, which are not paid for again."),
+    "unfinished_spend": Code("Some money was spent outside the finished runs."),
+    "timeouts": Code("Some runs timed out, and may have spent more than they recorded."),
+    "cases_left_out": Code("Only the first cases of the dataset were run."),
+    "not_graded": Code("A run passes if it completes: no answer was graded."),
+    "judge_not_counted": Code("A model judges the runs, and its spend is in no figure."),
+    "tools_stubbed": Code("Some tools were stubbed, so what follows from them is not measured."),
+    "tool_fees": Code("The provider's fees for its own tools are not in the costs."),
+    "read_only_unmatched": Code("A tool that was listed as read-only was not on offer at the start."),
+    "variant": Code("This says how the variant differs from the baseline."),
+}
+
+_OF_PRODUCTION = {
+    "tenant_imbalance": Code("The held-out runs have another mix of tenants than the shaped ones."),
+    "tenant_spellings": Code(
+        "Some tenants' names differ only in letter case or spaces.", Trait.OF_ONE_TENANT
+    ),
+    "outside_window": Code("Some records lie outside the dates that you chose."),
+    "some_undated": Code("Some records have no time that can be read, so the period is unknown."),
+    "split_not_checked": Code("The traffic is not split evenly, and no intended share was given."),
+    "clusters_in_both_arms": Code("Some clusters have requests in both arms."),
+    "other_arms": Code("Some requests are in neither arm, and were left out."),
+}
+
+BY_TOPIC = {
+    "Doubts": _DOUBTS,
+    "The source": _OF_THE_SOURCE,
+    "An eval tool's results": _OF_AN_EVAL_TOOL,
+    "Calls and prices": _OF_CALLS_AND_PRICES,
+    "The runs that count": _OF_THE_RUNS,
+    "An audit": _OF_AN_AUDIT,
+    "A plan": _OF_A_PLAN,
+    "A comparison that savings_kit ran": _OF_OUR_OWN_RUNS,
+    "Production": _OF_PRODUCTION,
+}
+CODES = {name: code for topic in BY_TOPIC.values() for name, code in topic.items()}
+DOUBTS = [name for name, code in CODES.items() if code.doubt]
+_UNDECLARED = Code("A stored file names it, and this release does not know it.")
+
+
+def declared(name: str) -> Code:
+    return CODES.get(name, _UNDECLARED)
+
+
+def has_trait(name: str, trait: Trait) -> bool:
+    return trait in declared(name).traits

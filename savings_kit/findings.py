@@ -1,0 +1,88 @@
+"""A finding: something that a reader should know about a result. `finding_codes` declares each kind."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from savings_kit.finding_codes import Weakness, declared
+from savings_kit.results import NOT_IN_JSON
+
+_ACCEPTED = "Accepted:"
+
+
+class Parts(NamedTuple):
+    fact: str  # for any reader
+    cure: str = ""  # for whoever runs the tool. It may name options, so a page folds it away
+    is_accepted: bool = False
+
+    @property
+    def without_cure(self) -> str:
+        return f"{_ACCEPTED} {self.fact}" if self.is_accepted else self.fact
+
+    @property
+    def text(self) -> str:
+        return " ".join(filter(None, [self.without_cure, self.cure]))
+
+
+@dataclass(frozen=True, init=False)
+class Finding:
+    """Something that a reader should know about a result.
+
+    Attributes:
+        code: Stable, for programs to test. docs/findings.md lists the codes.
+        text: For people. It may be reworded.
+        is_doubt: Whether it could make the answer wrong, and has not been accepted by name.
+    """
+
+    code: str
+    text: str
+    is_doubt: bool = field(init=False)
+    _parts: Parts = field(init=False, repr=False, compare=False, metadata=NOT_IN_JSON)
+
+    def __init__(self, code: str, text: str | Parts) -> None:
+        parts = Parts(text) if isinstance(text, str) else text
+        is_doubt = bool(declared(code).doubt) and not parts.is_accepted
+        vars(self).update(code=code, text=parts.text, is_doubt=is_doubt, _parts=parts)
+
+
+def with_cure(code: str, fact: str, cure: str) -> Finding:
+    return Finding(code, Parts(fact, cure))
+
+
+def parts_of(finding: Finding) -> Parts:
+    return finding._parts
+
+
+SIMULATED = Finding("simulated", declared("simulated").carried)
+
+
+def to_stored(finding: Finding) -> dict[str, Any]:
+    """As a table carries it."""
+    fact, cure, _ = parts_of(finding)
+    stored = {"code": finding.code, "text": finding.text, "is_doubt": finding.is_doubt}
+    return stored | {"fact": fact, "cure": cure} if cure else stored
+
+
+def from_stored(stored: Mapping[str, Any]) -> Finding:
+    """Never accepted: a file cannot accept a doubt for its reader. An export has only the text, with that mark."""
+    fact = stored.get("fact") or str(stored.get("text")).removeprefix(f"{_ACCEPTED} ")
+    return with_cure(str(stored.get("code")), str(fact), str(stored.get("cure") or ""))
+
+
+def accepting(findings: Iterable[Finding], codes: Collection[str]) -> tuple[Finding, ...]:
+    """With the doubts of these `codes` marked as accepted, and no others."""
+    return tuple(
+        Finding(each.code, parts_of(each)._replace(is_accepted=each.code in codes)) for each in findings
+    )
+
+
+def doubts_among(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(finding for finding in findings if finding.is_doubt)
+
+
+def weaknesses_among(findings: Iterable[Finding]) -> list[Weakness]:
+    return list(dict.fromkeys(weakness for each in findings if (weakness := declared(each.code).weakness)))
+
+
+def said_on_line(label: str, findings: Iterable[Finding]) -> str:
+    return " ".join(each.text for each in findings if declared(each.code).line == label)

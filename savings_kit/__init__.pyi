@@ -27,6 +27,7 @@ from .errors import ReportError as ReportError
 from .errors import SavingsKitError as SavingsKitError
 from .examples import copy_notebooks as copy_notebooks
 from .examples import example as example
+from .findings import Finding as Finding
 from .holdout.accounting import account as account
 from .holdout.accounting import by_tenant as by_tenant
 from .holdout.amounts import Basis as Basis
@@ -63,7 +64,6 @@ from .reports.verify import verify_report as verify_report
 from .reports.write import Report as Report
 from .reports.write import write_report as write_report
 from .results import Estimate as Estimate
-from .results import Finding as Finding
 from .runner.agents.public import agent_arms as agent_arms
 from .runner.agents.public import eval_cases as eval_cases
 from .runner.agents.recent import recent_cases as recent_cases

@@ -25,9 +25,9 @@ def test_each_finding_that_is_made_is_declared_and_each_that_is_declared_is_made
     for node in source_nodes():
         if isinstance(node, ast.Constant):
             named.add(node.value)
-        if isinstance(node, ast.Call) and len(node.args) > 1 and isinstance(node.args[0], ast.Constant):
-            if ast.unparse(node.func) in MAKERS:
-                made.add(node.args[0].value)
+        is_maker = isinstance(node, ast.Call) and ast.unparse(node.func) in MAKERS
+        if is_maker and isinstance(node.args[0], ast.Constant):
+            made.add(node.args[0].value)
     assert len(made) > 60
     assert made - CODES.keys() == set()
     assert {code for code in CODES.keys() - named if not code.startswith("stopped_")} == set()

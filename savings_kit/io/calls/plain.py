@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from savings_kit import rule_versions, schema
+from savings_kit import schema
 from savings_kit.errors import InputError
 from savings_kit.io.calls.rows import TEXTS, Columns
 from savings_kit.io.costs import spend
@@ -40,10 +40,9 @@ def read(table: Table, options: CallOptions) -> tuple[Columns, Provenance]:
     for name in schema.TOKEN_COLUMNS:
         has_no_cache = name.startswith("cache") and "input_tokens" in counts
         columns[name] = counts.get(name, np.zeros(len(cells)) if has_no_cache else blank)
-    is_corrected = not rule_versions.is_first("costs")
-    if "total_tokens" in cells and is_corrected:
+    if "total_tokens" in cells:
         _add_up_to(cells.counts("total_tokens"), columns)
-    if "service_tier" in cells and is_corrected:
+    if "service_tier" in cells:
         tiers, index = cells.distinct("service_tier")
         columns["price_context"] = np.array(
             [spend.price_context(service_tier=tier) for tier in tiers], object

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from savings_kit import checks, rule_versions, schema
+from savings_kit import checks, schema
 from savings_kit.io.costs.rates import LikeRequests, Remark, Remarks, spellings
 from savings_kit.stats.arrays import Floats
 
@@ -35,7 +35,7 @@ class ListPrices:
             return costs, {Remark("not_priced", why): True}
         provider, model, is_guessed = found
         remarks: Remarks = {}
-        if is_guessed and not rule_versions.is_first("costs"):
+        if is_guessed:
             text = f"{requests.provider} has no list price for {name}, so that of {provider.name} is taken"
             remarks[Remark("price_assumed", text)] = True
         context = _context(requests, provider, model, remarks)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from savings_kit import checks, rule_versions, schema
+from savings_kit import checks, schema
 from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs.rates import LikeRequests, Remark, Remarks, spellings
@@ -84,9 +84,7 @@ class OwnPrices:
 
 def _names_of(model: str) -> list[str]:
     names = [] if " + " in model else spellings(model)
-    return (
-        names if rule_versions.is_first("costs") else [*names, *(_SNAPSHOT.sub("", name) for name in names)]
-    )
+    return [*names, *(_SNAPSHOT.sub("", name) for name in names)]
 
 
 def read_prices(prices: Any) -> OwnPrices:

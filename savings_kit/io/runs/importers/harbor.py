@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from savings_kit import rule_versions, wording
+from savings_kit import wording
 from savings_kit.errors import InputError
 from savings_kit.io import folders
 from savings_kit.io.costs import spend
@@ -132,18 +132,14 @@ def _trial(trial: Any, path: Path) -> dict[str, Any]:
 
 def _spend(result: Any) -> spend.Spend:
     inputs, output, read = (spend.count(result, f"n_{kind}_tokens") for kind in ("input", "output", "cache"))
-    cost = spend.amount(result, "cost_usd")
+    cost = spend.amount(result, "cost_usd") or None  # 0 is written for a model with no price
     if not inputs and not output:  # some agents write 0 for what they do not know
-        return spend.Spend(cost=cost or None)
-    if not cost and not rule_versions.is_first("costs"):  # and for a model with no price
-        cost = None
+        return spend.Spend(cost=cost)
     return spend.inclusive(inputs, output, read, 0, cost)._replace(cache_write_tokens=None)
 
 
 def _set_up(settings: dict[str, Any]) -> str:
     """All that can change what an agent does: its arguments, its tools, its skills and the like."""
-    if rule_versions.is_first("costs"):
-        return json.dumps(settings.get("kwargs") or {}, sort_keys=True)
     return json.dumps(
         {name: value for name, value in settings.items() if value and name not in _NO_CHANGE}, sort_keys=True
     )
@@ -151,7 +147,7 @@ def _set_up(settings: dict[str, Any]) -> str:
 
 def _requests(result: Any, trial: Any) -> list[spend.Request]:
     """Each model's usage, where the agent tells them apart, so that each has its own price."""
-    by_model = {} if rule_versions.is_first("costs") else (result or {}).get("model_usage") or {}
+    by_model = (result or {}).get("model_usage") or {}
     return [
         spend.Request(
             model, _spend(usage)._replace(cache_write_tokens=0), trial.get("started_at"), is_single=False

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from savings_kit import rule_versions, wording
+from savings_kit import wording
 from savings_kit.io.costs import spend
 from savings_kit.io.costs.spend import Request, Spend
 from savings_kit.io.runs.importers.batch import Batch, error_type
@@ -201,8 +201,7 @@ def _context(about: Any) -> str | None:
     """Inspect records what was asked for, and not the tier that served."""
     settings, arguments = about.get("model_generate_config") or {}, about.get("model_args") or {}
     tier = arguments.get("service_tier") or (settings.get("extra_body") or {}).get("service_tier")
-    context = spend.price_context(service_tier=tier, processing=bool(settings.get("batch")) and "batch")
-    return None if rule_versions.is_first("costs") else context
+    return spend.price_context(service_tier=tier, processing=bool(settings.get("batch")) and "batch")
 
 
 def _by_model(usages: Any) -> dict[str, Spend]:
@@ -217,7 +216,7 @@ def _spend(model: str, usage: Any) -> Spend:
     held = (
         twice if whole and twice in (read, write, read + write) and not model.startswith("anthropic/") else 0
     )
-    if whole and twice < 0 and not rule_versions.is_first("costs"):
+    if whole and twice < 0:
         output -= twice  # billed reasoning, which some providers leave out of the output
     return Spend(inputs - held if held <= inputs else None, output, read, write, cost)
 

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from savings_kit import rule_versions
 from savings_kit.errors import InputError
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.batch import Batch
@@ -103,8 +102,6 @@ def _spend(reply: Any) -> spend.Spend:
         spend.amount(reply, "cost"),
     )
     read, write = (spend.count(details, f"cache{kind}InputTokens") for kind in ("Read", "Creation"))
-    if rule_versions.is_first("costs"):
-        return spend.inclusive(inputs, output, read, write, cost)
     # Google's providers put the prompt cache in `cached`, and leave thoughts out of the completion.
     return spend.adding_up(
         inputs, output, read or spend.count(usage, "cached"), write, spend.count(usage, "total"), cost

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from savings_kit import rule_versions, schema
+from savings_kit import schema
 from savings_kit.io.calls import span_usage
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.batch import Batch, error_type
@@ -32,7 +32,7 @@ def read_json(documents: list[Any], source: str, options: ReadOptions) -> Source
     could_be = (
         bool(counts) and not any(n % 2 for each in counts for n in each) and all(each[0] for each in counts)
     )
-    if not could_be or rule_versions.is_first("costs"):
+    if not could_be:
         return _read(report, source, options, all_doubled=False)
     # Without a cache nothing marks it. But counts that differ are not all even by chance, unless they are round.
     is_evident = len(counts) >= _EVIDENT and any(n % 4 for each in counts for n in each[1:])
@@ -85,11 +85,7 @@ def _read(report: Any, source: str, options: ReadOptions, *, all_doubled: bool) 
             else {}
         )
         units = {span_usage.meaning(name) or "": count for name, count in (case.get("metrics") or {}).items()}
-        units = {
-            unit: count
-            for unit, count in units.items()
-            if unit in schema.UNITS and not rule_versions.is_first("costs")
-        }
+        units = {unit: count for unit, count in units.items() if unit in schema.UNITS}
         batch.add(
             case.get("source_case_name") or case["name"],
             used,

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from savings_kit import rule_versions, schema
+from savings_kit import schema
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
 from savings_kit.io.costs.prices import request_table
@@ -105,9 +105,7 @@ def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, needs_arm:
         found.code == "input_may_include_cache" for found in before.findings
     ):
         too_late.append("input_includes_cache")
-    if Provenance.is_on(frame) and not (
-        options.get("scorer") or "score" in frame or rule_versions.is_first("reading")
-    ):
+    if Provenance.is_on(frame) and not (options.get("scorer") or "score" in frame):
         too_late.append("threshold")
     if refused := [option for option in too_late if option in new]:
         raise ConfigurationError(

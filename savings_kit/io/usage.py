@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from savings_kit import checks, rule_versions, schema
+from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, with_cure
 from savings_kit.io import files, folders
@@ -54,7 +54,7 @@ def check(cells: RecordCells, columns: schema.Columns) -> pa.Table:
         cells.refuse(
             "input_saved", differs, "is not input_tokens_before minus input_tokens_after. Correct it."
         )
-    optional = [name for name in OPTIONAL if name in cells and not rule_versions.is_first("reading")]
+    optional = [name for name in OPTIONAL if name in cells]
     return pa.table(
         {
             **data,
@@ -68,7 +68,7 @@ def check(cells: RecordCells, columns: schema.Columns) -> pa.Table:
 def findings(cells: RecordCells, columns: schema.Columns) -> list[Finding]:
     found = cells.findings()
     for ours, looks_like in column_words.HINTS.items():
-        if ours in cells or ours in columns or rule_versions.is_first("reading"):
+        if ours in cells or ours in columns:
             continue
         if names := list(filter(looks_like, cells.table.header)):
             text = f"No column was read as {ours!r}, though {checks.listing(names)} could be it."

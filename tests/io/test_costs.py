@@ -12,9 +12,9 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 import savings_kit as sk
-from savings_kit import rule_versions, schema
+from savings_kit import schema
 from savings_kit.io import files
-from tests.helpers import TOOLS, arm, codes, finding, joined, noted, tool, tool_json
+from tests.helpers import TOOLS, arm, finding, joined, noted, tool, tool_json
 
 CASES = TOOLS.parent / "costs"
 LIST, OWN = "genai-prices", {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
@@ -442,14 +442,3 @@ def test_json_lines_are_streamed_past_the_limit_for_whole_files(saved, monkeypat
         assert sk.read_calls(path, prices=LIST)["cost"].sum() == pytest.approx(3000 * 0.0325)
     with pytest.raises(sk.InputError, match="line 3000: not valid JSON"):
         sk.read_calls(saved(text[:-20], "log.jsonl"))
-
-
-def test_the_first_versions_costs_can_be_had_for_verify():
-    with rule_versions.as_of({}):
-        assert sk.read_calls(CASES / "service-tiers", prices=LIST)["cost"].tolist() == pytest.approx(
-            [0.0325, 0.0325, 0.1]
-        )
-        assert sk.read_calls(CASES / "otel-paused-turn", prices=LIST)["cost"].sum() == pytest.approx(0.0405)
-        assert "zero_cost_with_tokens" in codes(
-            sk.compare(list((CASES / "harbor-zero-cost").iterdir()), baseline="baseline")
-        )

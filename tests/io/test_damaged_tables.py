@@ -3,11 +3,9 @@
 import json
 
 import openpyxl
-import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit import rule_versions
 from tests.helpers import arm, codes, finding, joined, noisy
 
 RUNS = noisy(cases=40, repeats=1, rate=1).drop(columns="repeat").round(6)
@@ -127,24 +125,6 @@ def test_a_formula_with_no_value_is_named(tmp_path):
 def test_an_amount_that_would_overflow_is_refused(cost):
     with pytest.raises(sk.InputError, match="outside the limits"):
         sk.compare(RUNS.assign(cost=cost))
-
-
-def test_a_report_made_under_the_first_rules_still_verifies(saved, tmp_path, monkeypatch):
-    totals = pd.DataFrame({"case": "Total", "arm": ["baseline", "variant"], "cost": [9.0, 1.0]})
-    path = saved(joined(RUNS, totals).assign(tokensIn=5).to_csv(index=False))
-    with monkeypatch.context() as patch, rule_versions.as_of({}):
-        patch.setattr(rule_versions, "CURRENT", {})
-        patch.setattr(
-            "savings_kit.reports.render.refuse_other_answer", lambda *_: None
-        )  # its kernel has today's rules
-        report = sk.write_report("comparison", path, output=tmp_path / "report")
-    assert json.loads((report.folder / "result.json").read_text())["cases"] == 41
-    assert "totals_left_out" in codes(sk.compare(path))
-    verification = sk.verify_report(report.folder)
-    assert verification.ok
-    assert any(
-        "corrected since: cases is 41 in the report, and 40 now" in note for note in verification.notes
-    )
 
 
 def test_a_table_pasted_below_itself_is_named(saved):

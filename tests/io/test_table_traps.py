@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit import rule_versions
 from tests.helpers import arm, codes, finding, joined, noisy, tool, usage
 
 RUNS = noisy(cases=100, repeats=1, rate=1).drop(columns="repeat", errors="ignore")
@@ -110,5 +109,3 @@ def test_a_column_of_usage_records_that_holds_something_else_stops_no_count(colu
     report = sk.account(records, policy=policy)
     assert report.input == sk.account(usage(600), policy=policy).input
     assert "cannot be read" in finding(report, "columns_not_read")
-    with rule_versions.as_of({}):  # which must reach the threads that read the chunks
-        assert "columns_not_read" not in codes(sk.account(records, policy=policy))

@@ -10,14 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from savings_kit import checks, progress, rule_versions, schema, wording
+from savings_kit import checks, progress, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io import files, folders, jobs, patterns
 from savings_kit.io.calls import claude_code, plain, records, repeats, rows, spans
 from savings_kit.io.calls.records import Records
 from savings_kit.io.calls.rows import Columns, Reading
-from savings_kit.io.calls.version_1 import records as version_1
 from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import pages
@@ -110,9 +109,6 @@ def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Recor
                 (path, {}) for path in folders.expand(item) if not path.name.endswith(".meta.json")
             ]  # Claude Code's
     folders.refuse_same_file([path for path, fills in paths if not fills], or_copy=True)
-    if rule_versions.is_first("costs"):
-        yield from ((table, {}) for table in version_1.tables([path for path, _ in paths]))
-        return
     bar.total, bar.unit_scale = sum(path.stat().st_size for path, _ in paths if path.is_file()), True
     for path, fills in paths:
         yield records.open_calls(path, options.get("columns") or {}, options.get("sheet"), bar.update), fills

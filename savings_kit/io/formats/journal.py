@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from savings_kit import rule_versions, schema
+from savings_kit import schema
 from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs import spend
@@ -98,7 +98,7 @@ class Journal:
     def _add_spend(self, run_id: str, cost: float) -> None:
         """A request that was in flight when its run timed out is that run's. Its tokens are not known."""
         run = self.runs.get(run_id)
-        if run and run.get("reason") == schema.TIMEOUT and not rule_versions.is_first("costs"):
+        if run and run.get("reason") == schema.TIMEOUT:
             run |= dict.fromkeys(schema.TOKEN_COLUMNS)
             run |= {"cost": (run["cost"] or 0) + cost, "charged": run["charged"] + cost}
         else:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from savings_kit import rule_versions
 from savings_kit.io.runs.table import SourceRuns
 from savings_kit.io.tables.column_words import baseline_likeness
 
@@ -16,7 +15,7 @@ def baseline_and_variant(both: Sequence[SourceRuns]) -> tuple[list[str], str]:
         names[0].lower() != names[1].lower() and "{" not in "".join(names) and "*" not in "".join(names)
     )
     telling = names if is_named else _differing_parts(*(runs.source for runs in both))
-    if _seem_reversed(*telling) and not rule_versions.is_first("reading"):
+    if _seem_reversed(*telling):
         return (
             telling,
             f"Say which is the baseline: the first file is taken to be, but {telling[1]!r} sounds like it.",

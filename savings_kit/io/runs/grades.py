@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from savings_kit import checks, rule_versions, schema
+from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.provenance import Provenance
@@ -94,9 +94,7 @@ def has_no_grade(cells: Cells) -> bool:
     arms = cells.distinct("arm")[1] if "arm" in cells else np.zeros(len(cells), int)
     lacking = (np.bincount(arms, ~is_blank) == 0) & (np.bincount(arms, _statuses(cells) == _OK) > 0)
     is_whole_arm = np.bincount(arms) > 1
-    return bool(
-        (lacking & is_whole_arm).any() or (is_blank.all() and lacking.any())
-    ) and not rule_versions.is_first("reading")
+    return bool((lacking & is_whole_arm).any() or (is_blank.all() and lacking.any()))
 
 
 def read_passed(cells: Cells) -> Ints:
@@ -137,7 +135,7 @@ def _passes_and_scores(
         provenance.findings.append(Finding("pass_rule", f"A run passes if its {heading} is {rule}."))
         return _rated(cells, options["passing"]), None
     if cells.is_boolean("passed"):
-        if rule_versions.is_first("reading") or (ends is None and 0 < threshold <= 1):
+        if ends is None and 0 < threshold <= 1:
             text = f"{heading!r} holds passes and failures, so the threshold changed nothing."
             provenance.findings.append(Finding("options_unused", text))
             return read_passed(cells), None

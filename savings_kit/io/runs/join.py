@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from savings_kit import checks, rule_versions, schema
+from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.provenance import Provenance
@@ -37,7 +37,7 @@ def to_frame(sources: Sequence[SourceRuns]) -> pd.DataFrame:
     _refuse_twice(
         data, ["case", "arm", "repeat"], labels, sources, "Remove one, or give each run its own repeat."
     )
-    if len(sources) > 1 and not rule_versions.is_first("reading"):
+    if len(sources) > 1:
         _refuse_copies(data, labels, sources)
     names = [name for name in schema.RUNS.names if name in data.column_names]
     for name in data.column_names:  # one experiment's name says nothing

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from savings_kit import checks, rule_versions, schema, wording
+from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.runs.grades import PASS_WORDS
@@ -97,7 +97,7 @@ def label_columns(cells: Cells, labels: Sequence[str]) -> dict[str, pa.Array]:
 
 def drop_totals(cells: Cells) -> list[Finding]:
     """A row that is called a total is none of the runs, unless it is graded as one and its cost is not their sum."""
-    if rule_versions.is_first("reading") or "case" not in cells:
+    if "case" not in cells:
         return []
     names = cells.text("case")
     if "arm" in cells and names.null_count:
@@ -151,13 +151,7 @@ def refuse_steps(cells: Cells) -> None:
     """Taken as repeats, a run's steps would make the version that takes more of them look cheaper."""
     steps = [at for at, name in enumerate(cells.table.header) if column_words.names_a_step(name)]
     steps = [at for at in steps if at not in cells.positions.values() and at not in cells.table.nested()]
-    if (
-        not steps
-        or "case" not in cells
-        or "repeat" in cells
-        or "run_id" in cells
-        or rule_versions.is_first("reading")
-    ):
+    if not steps or "case" not in cells or "repeat" in cells or "run_id" in cells:
         return
     runs = pd.DataFrame({name: cells.distinct(name)[1] for name in ("case", "arm") if name in cells})
     numbered = runs.assign(step=np.array(cells.table.values(steps[0]), object)[cells.rows])

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from savings_kit import checks, rule_versions, schema
+from savings_kit import checks, schema
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, with_cure
 from savings_kit.io.tables import column_words, numbers
@@ -15,8 +15,6 @@ _SAMPLED = 200  # cells, to tell a column of numbers
 
 def take_by_words(cells: Cells, wanted: Collection[str]) -> list[str]:
     """Take each of the `wanted` that the table lacks, if just one column could be it. Gives those that it took."""
-    if rule_versions.is_first("reading"):
-        return []
     taken = []
     for ours, positions in column_words.candidates(
         cells.table.header, list(cells.positions.values())

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from savings_kit import checks, rule_versions
+from savings_kit import checks
 from savings_kit.errors import InputError, SavingsKitError
 from savings_kit.io.tables import column_words, nested, numbers
 from savings_kit.io.tables.table import Table, is_coded_text, is_text, plain_array
@@ -46,8 +46,7 @@ class Cells:
             self._arrays = {name: array.take(self.rows) for name, array in self._arrays.items()}
 
     def _column(self, position: int) -> pa.Array:
-        if not rule_versions.is_first("reading"):
-            self.table.vet(position)
+        self.table.vet(position)
         return self.table.column(position)
 
     def take(self, name: str, position: int) -> None:
@@ -166,23 +165,21 @@ class Cells:
         """Money: NaN where unknown. Read it before any count, since it shows the table's decimal mark."""
         values = self.values(name, whole=False)
         in_cells, in_heading = self.currency, numbers.currency_in(self.heading(name))
-        self.currency = in_cells or in_heading
-        if not rule_versions.is_first("reading"):
-            if in_cells and in_heading and not numbers.agree(in_cells, in_heading):
-                raise InputError(
-                    f"{self.table.source}, column {self.heading(name)!r}: its name says "
-                    f"{numbers.currency_code(in_heading)}, and it has costs in {numbers.currency_code(in_cells)}. "
-                    "Convert them to one currency."
-                )
-            self.currency = in_heading or in_cells
-            values = values / 100 if "cents" in column_words.words(self.heading(name)) else values
-            if "currency" in self:
-                self._read_currencies(has_amount=~np.isnan(values))
-            self.refuse(
-                name,
-                np.isfinite(values) & ((values > MAX_AMOUNT) | ((values > 0) & (values < _LEAST_AMOUNT))),
-                f"is outside the limits for an amount, {_LEAST_AMOUNT:g} to {MAX_AMOUNT:g}. Correct it.",
+        if in_cells and in_heading and not numbers.agree(in_cells, in_heading):
+            raise InputError(
+                f"{self.table.source}, column {self.heading(name)!r}: its name says "
+                f"{numbers.currency_code(in_heading)}, and it has costs in {numbers.currency_code(in_cells)}. "
+                "Convert them to one currency."
             )
+        self.currency = in_heading or in_cells
+        values = values / 100 if "cents" in column_words.words(self.heading(name)) else values
+        if "currency" in self:
+            self._read_currencies(has_amount=~np.isnan(values))
+        self.refuse(
+            name,
+            np.isfinite(values) & ((values > MAX_AMOUNT) | ((values > 0) & (values < _LEAST_AMOUNT))),
+            f"is outside the limits for an amount, {_LEAST_AMOUNT:g} to {MAX_AMOUNT:g}. Correct it.",
+        )
         self.refuse(
             name, np.isinf(values), "is not a finite amount. Correct it, or leave it blank if unknown."
         )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from savings_kit import checks, rule_versions, schema
+from savings_kit import checks, schema
 from savings_kit.findings import Finding, with_cure
 from savings_kit.io.tables import column_words
 from savings_kit.io.tables.cells import Cells
@@ -43,8 +43,6 @@ def _suggests_inclusion(cells: Cells, tokens: dict[str, Floats]) -> str | None:
     if "cache_read_tokens" not in cells:
         return None
     reads, heading = tokens["cache_read_tokens"], cells.heading("cache_read_tokens")
-    if rule_versions.is_first("reading"):
-        return heading if schema.plain_name(heading) in schema.INCLUSIVE_CACHE_NAMES else None
     if not (reads > 0).any() or (reads > tokens["input_tokens"]).any():
         return None  # it makes no difference, or the input cannot hold them
     if column_words.words(heading) & {"cached", "hit"}:

@@ -30,6 +30,23 @@ def test_cost_and_quality_are_answered_apart_and_no_needs_evidence(runs, cost, q
     assert (result.gate(), result.gate(goal="no_worse")) == (saving, no_worse)
 
 
+def test_no_worse_needs_the_upper_end_of_the_cost_within_the_margin():
+    runs = joined(arm("baseline", 100, cost=1), arm("new", 100, cost=lambda case, _: 0.4 + 1.2 * (case % 2)))
+    result = sk.compare(runs)
+    rise = result.change.relative_cost_per_success
+    assert (result.verdict.quality, rise.value < 0.05 < rise.high < 0.2) == ("held", True)
+    assert result.gate(goal="no_worse", cost_margin=0.05) == "open"
+    assert result.gate(goal="no_worse", cost_margin=0.2) == "yes"
+
+
+@pytest.mark.parametrize(("passes", "answer"), [(0, "no"), (1, "open")])
+def test_a_fall_within_the_margin_is_a_no_only_if_the_variant_never_passed(passes, answer):
+    baseline = arm("baseline", 400, passed=lambda case, _: case < 18)
+    result = sk.compare(joined(baseline, arm("new", 400, passed=lambda case, _: case < passes, cost=0.0005)))
+    assert (result.verdict.quality, result.change.pass_rate.value > -result.margin) == ("worse", True)
+    assert (result.gate(), result.gate(goal="no_worse")) == (answer, answer)
+
+
 def test_one_more_failure_in_ten_is_not_called_a_fall():
     result = sk.compare(pair(10, fails=1, cost=0.5))
     assert result.verdict.reason == "pass_rate_not_equal"

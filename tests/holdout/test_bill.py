@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import t as student
 
 import savings_kit as sk
 from savings_kit.io.tables import chunks
@@ -98,6 +99,39 @@ def test_cache_counts_and_prices_give_the_bill_that_the_costs_give():
         assert "costs_computed" in codes(report)
     doubled = {kind: 2 * price for kind, price in CACHE_PRICES.items()}
     assert sk.account(runs, policy=POLICY, prices=doubled).bill == stated
+
+
+def test_a_stated_cost_is_kept_beside_computed_ones():
+    runs = spoiled(2000)
+    is_stated = runs.index % 2 == 0
+    costs = runs["cost"].mask(is_stated, 3 * runs["cost"])  # the stated costs are not what the prices give
+    report = sk.account(runs.assign(cost=costs.where(is_stated)), policy=POLICY, prices=CACHE_PRICES)
+    shaped, held = (costs[runs["arm"] == name] for name in ("shaped", "holdout"))
+    assert report.bill.amount == pytest.approx((held.mean() - shaped.mean()) * len(shaped), rel=1e-6)
+
+
+@pytest.mark.parametrize("fraction", [0.1, 0.9])
+def test_the_bills_interval_reaches_further_where_the_small_arm_is_dearer_than_it_seems(fraction):
+    """A small arm often has too few of the rare dear runs."""
+    policy, runs = sk.HoldoutPolicy(fraction=fraction), usage(1000)
+    runs = runs.assign(
+        arm=runs["run_id"].map(policy.arm), input_tokens_after=1000, cost=np.where(runs.index % 10, 0.01, 0.2)
+    )
+    bill = sk.account(runs, policy=policy).bill
+    shaped, held = (runs["cost"][runs["arm"] == name] for name in ("shaped", "holdout"))
+
+    # A plain interval of the ratio of their means reaches this far on the log scale.
+    variation = max(costs.std() / costs.mean() for costs in (shaped, held))
+    reach = student.ppf(0.975, min(len(shaped), len(held)) - 1) * variation
+    reach *= np.sqrt(1 / len(shaped) + 1 / len(held))
+    unshaped_high = (bill.high + shaped.sum()) / len(shaped)
+    unshaped_low = (bill.low + shaped.sum()) / len(shaped)
+    above, below = np.log(unshaped_high / held.mean()), np.log(held.mean() / unshaped_low)
+    if len(held) < len(shaped):
+        assert above == pytest.approx(reach + reach**2 / 2, rel=1e-4)
+    else:
+        assert above == pytest.approx(reach, rel=1e-4)
+        assert below >= reach + reach**2 / 2 - 1e-4
 
 
 def test_a_lost_cache_with_no_price_holds_a_saving_in_tokens_open():

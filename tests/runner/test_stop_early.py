@@ -43,6 +43,27 @@ def test_it_stops_once_a_saving_is_known_and_its_export_reproduces(tmp_path):
     assert sk.run_comparison(costing(1), costing(0.6), CASES, **options).change == result.change
 
 
+def test_it_stops_where_the_cost_is_hopeless_however_well_quality_holds():
+    async def varying(given, context):
+        return sk.Outcome(passed=True, cost=0.01 * np.random.default_rng(given).lognormal(0, 0.2))
+
+    async def steady(given, context):
+        return sk.Outcome(passed=True, cost=0.0104)
+
+    result = sk.run_comparison(varying, steady, CASES, **OPTIONS)
+    assert (result.stopped, result.verdict.cost, result.gate()) == ("futile", "unproven", "open")
+    assert result.cases < len(CASES)
+
+
+def test_it_stops_where_quality_is_hopeless_however_much_is_saved():
+    async def careless(given, context):
+        return sk.Outcome(passed=given % 12 > 0, cost=0.005)
+
+    result = sk.run_comparison(costing(1), careless, CASES, **OPTIONS)
+    assert (result.stopped, result.verdict.cost) == ("futile", "lower")
+    assert result.cases < len(CASES)
+
+
 def test_a_resumed_comparison_has_the_same_looks(tmp_path):
     options = OPTIONS | {"journal": tmp_path / "j.jsonl"}
     whole = sk.run_comparison(costing(1), costing(0.6), CASES, **options)

@@ -13,6 +13,10 @@ IN_BACKGROUND = "savings_kit background"  # the name of a thread that has no cel
 Tick = Callable[[int], object]  # told how much more is done
 
 
+def no_tick(done: int) -> None:
+    """The `Tick` of work that shows no progress."""
+
+
 def tell(message: str) -> None:
     """What a person must see before the work is done."""
     print(message, file=sys.stderr, flush=True)

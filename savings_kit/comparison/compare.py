@@ -27,8 +27,8 @@ from savings_kit.options import CompareOptions, ReadOptions
 from savings_kit.results import UNDEFINED, estimate, finite
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.paired import Ratio
-from savings_kit.stats.resampled import BASELINE, COST, RUNS, VARIANT, ResampledTotals, draw
-from savings_kit.stats.rule import Rule
+from savings_kit.stats.resampled import BASELINE, COST, RUNS, VARIANT, draw
+from savings_kit.stats.rule import ResampledTotals, Rule
 from savings_kit.stats.verdict import Judgement, judge
 
 

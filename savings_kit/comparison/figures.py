@@ -8,7 +8,8 @@ from savings_kit.comparison.totals import Paired
 from savings_kit.results import UNDEFINED, Estimate, estimate, finite
 from savings_kit.stats.arrays import Floats, Interval
 from savings_kit.stats.paired import CASES, Ratio, pass_rates
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals
+from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT
+from savings_kit.stats.rule import ResampledTotals
 from savings_kit.stats.verdict import Judgement
 
 

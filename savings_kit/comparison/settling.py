@@ -13,7 +13,7 @@ from scipy.special import ndtr
 
 from savings_kit.comparison.result import Comparison
 from savings_kit.stats.arrays import Floats
-from savings_kit.stats.proportions import reach, z_score
+from savings_kit.stats.proportions import half_width_with_unseen, z_score
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT
 
 _CHANCE = 0.8
@@ -70,7 +70,7 @@ def _quality_stays_open(result: Comparison) -> Floats:
     # Wilson's form of the interval, solved for the variance that gives this half width.
     half = change.value - change.low
     variance = max((half**2 * (1 + z2 / units) - half * z2 / units) / z2, 0)
-    halves = reach(variance / _GROWTH, 1 / (units * _GROWTH), result.confidence)
+    halves = half_width_with_unseen(variance / _GROWTH, 1 / (units * _GROWTH), result.confidence)
     rates = totals[PASSES] / totals[RUNS]
     noise = min(float(np.var(rates[VARIANT] - rates[BASELINE], ddof=1)) / result.cases, variance)
     return _chance_between(change.value, noise)(-np.maximum(halves, result.margin), halves - result.margin)

@@ -9,8 +9,7 @@ from savings_kit.reasons import REASONS, SAVING
 from savings_kit.results import Estimate
 from savings_kit.stats import paired, power
 from savings_kit.stats.gate import Answers, clears_margin
-from savings_kit.stats.resampled import ResampledTotals
-from savings_kit.stats.rule import Rule
+from savings_kit.stats.rule import ResampledTotals, Rule
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 TARGET_POWER = 0.8

@@ -23,7 +23,7 @@ class Estimator:
     """Where a figure takes `arms` and `tenants`, the first is the sum of the second."""
 
     fraction: float
-    method: stats.Method
+    method: stats.HoldoutMethod
     sequential: bool
     confidence: float
     currency: str = "$"
@@ -58,7 +58,11 @@ class Estimator:
         return MoneyFigure(None, Basis.INSUFFICIENT, reason=reason, currency=self.currency)
 
     def _saved(
-        self, method: stats.Method, quantity: Callable[[Totals], Sample], arms: Arms, tenants: Sequence[Arms]
+        self,
+        method: stats.HoldoutMethod,
+        quantity: Callable[[Totals], Sample],
+        arms: Arms,
+        tenants: Sequence[Arms],
     ) -> tuple[stats.Bounds, str | None]:
         """With what it leaves out, if anything."""
         groups, uncontrolled = strata(tenants) if method.compares_within_tenants else ([arms], 0)

@@ -137,7 +137,7 @@ class Ledger:
         )
 
 
-def _method(given: Mapping[str, Any]) -> stats.Method:
+def _method(given: Mapping[str, Any]) -> stats.HoldoutMethod:
     name, version = "robust" if given["sequential"] else given["method"], given["method_version"]
     newest = stats.METHODS[name].version
     if version is None:

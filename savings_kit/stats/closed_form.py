@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from savings_kit.stats import suite
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.power import fewest_robust_cases
-from savings_kit.stats.proportions import reach, wilson, z_score
+from savings_kit.stats.proportions import half_width_with_unseen, wilson, z_score
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, moments
 from savings_kit.stats.rule import Rule
 from savings_kit.stats.verdict import MINIMUM_CASES
@@ -76,9 +76,9 @@ class Spread:
 
     def _cost_half(self, n: Floats, rule: Rule) -> Floats:
         if rule.method.needs_moments:
-            return reach(self.cost_within / n, self.unseen / n, rule.confidence)
+            return half_width_with_unseen(self.cost_within / n, self.unseen / n, rule.confidence)
         largest = self.shares[
             (len(self.shares) * (1 - 0.7 / np.maximum(n, 1))).astype(int)
         ]  # the median of a sample's
         is_guarded = rule.method.name == "robust" and rule.method.version > 1
-        return reach(self.cost_between / n, is_guarded * 0.5 * largest / n, rule.confidence)
+        return half_width_with_unseen(self.cost_between / n, is_guarded * 0.5 * largest / n, rule.confidence)

@@ -15,7 +15,7 @@ MINIMUM_ARM = 30  # runs in each arm, below which output is not estimated
 TUNED_AT = 500  # held-out runs, where the sequential interval is narrowest
 SUSPICIOUS = 0.001  # a p-value below which a split is not put down to chance
 BINS = 128  # of prompt size, four to each doubling
-_LONGEST_LOG_REACH = 50
+_LARGEST_LOG_HALF_WIDTH = 50
 _LEAST_IN_BIN = 10  # shaped runs, below which a bin's own mean is not trusted
 
 
@@ -101,8 +101,8 @@ def standard(contrast: Contrast, z: float) -> Bounds:
     """What the shaped runs would have added up to unshaped, less what they did."""
     shaped, holdout, _ = contrast
     value = (holdout.mean - shaped.mean) * shaped.runs
-    reach = z * math.sqrt(holdout.variance / holdout.runs + shaped.variance / shaped.runs) * shaped.runs
-    return Bounds(value, value - reach, value + reach)
+    half_width = z * math.sqrt(holdout.variance / holdout.runs + shaped.variance / shaped.runs) * shaped.runs
+    return Bounds(value, value - half_width, value + half_width)
 
 
 def robust(contrast: Contrast, z: float) -> Bounds:
@@ -111,7 +111,7 @@ def robust(contrast: Contrast, z: float) -> Bounds:
     shaped, holdout, variation = contrast
     if shaped.mean > 0 and holdout.mean > 0:
         factor = math.exp(
-            min(_LONGEST_LOG_REACH, z * variation * math.sqrt(1 / holdout.runs + 1 / shaped.runs))
+            min(_LARGEST_LOG_HALF_WIDTH, z * variation * math.sqrt(1 / holdout.runs + 1 / shaped.runs))
         )
         low = min(low, (holdout.mean / factor - shaped.mean) * shaped.runs)
         high = max(high, (holdout.mean * factor - shaped.mean) * shaped.runs)
@@ -130,7 +130,7 @@ def for_costs(contrast: Contrast, z: float) -> Bounds:
     value, low, high = standard(contrast, z)
     if shaped.mean > 0 and holdout.mean > 0:
         variation = max(math.sqrt(arm.variance) / arm.mean for arm in (shaped, holdout))
-        near = min(_LONGEST_LOG_REACH, z * variation * math.sqrt(1 / holdout.runs + 1 / shaped.runs))
+        near = min(_LARGEST_LOG_HALF_WIDTH, z * variation * math.sqrt(1 / holdout.runs + 1 / shaped.runs))
         far = near + min(near, 1) ** 2 / 2
         below, above = (near, far) if holdout.runs <= shaped.runs else (far, near)
         low = min(low, (holdout.mean * math.exp(-below) - shaped.mean) * shaped.runs)
@@ -145,7 +145,7 @@ def summed(strata: Iterable[Bounds]) -> Bounds:
     return Bounds(value, value - math.sqrt(below), value + math.sqrt(above))
 
 
-class Method(NamedTuple):
+class HoldoutMethod(NamedTuple):
     name: str
     version: int  # raised by any change to its figures
     compares_within_tenants: bool
@@ -156,9 +156,9 @@ class Method(NamedTuple):
         return summed(self.interval(self.contrast(*samples), z) for samples in strata)
 
 
-STANDARD = Method("standard", 1, False, as_observed, standard)
-ROBUST_1 = Method("robust", 1, True, as_observed, robust)
-ROBUST = Method("robust", 2, True, by_prompt_size, robust)
+STANDARD = HoldoutMethod("standard", 1, False, as_observed, standard)
+ROBUST_1 = HoldoutMethod("robust", 1, True, as_observed, robust)
+ROBUST = HoldoutMethod("robust", 2, True, by_prompt_size, robust)
 METHODS = {method.name: method for method in (STANDARD, ROBUST)}
 VERSIONS = {(method.name, method.version): method for method in (STANDARD, ROBUST_1, ROBUST)}
 
@@ -179,8 +179,8 @@ def boundary(confidence: float, runs: float | None = None) -> float:
 def forgone(shaped: Sample, holdout: Sample, z: float) -> Bounds:
     """From the input that each arm saved: what the held-out runs would have saved, were they like the shaped ones."""
     value = holdout.runs * shaped.total / shaped.runs - holdout.total
-    reach = z * math.sqrt(shaped.variance * (1 / shaped.runs + 1 / holdout.runs)) * holdout.runs
-    return Bounds(value, max(value - reach, min(value, 0.0)), value + reach)
+    half_width = z * math.sqrt(shaped.variance * (1 / shaped.runs + 1 / holdout.runs)) * holdout.runs
+    return Bounds(value, max(value - half_width, min(value, 0.0)), value + half_width)
 
 
 def effective_runs(

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from savings_kit.stats import paired, power, resampling, suite
 from savings_kit.stats.arrays import Floats
-from savings_kit.stats.resampled import BASELINE, PASSES, RUNS, ResampledTotals
-from savings_kit.stats.rule import Method
+from savings_kit.stats.resampled import BASELINE, PASSES, RUNS
+from savings_kit.stats.rule import Method, ResampledTotals
 
 
 def _pool_runs(totals: Floats) -> Floats:
@@ -50,9 +50,7 @@ _STANDARD = Method(
     weigh=_pool_runs,
     draws=(resampling.case_counts,),
     pass_rate_change=paired.bootstrap_and_newcombe,
-    ratio_change=paired.Ratio.bootstrap_change,
-    relative_ratio_change=paired.Ratio.bootstrap_relative_change,
-    ratio_levels=paired.Ratio.bootstrap_levels,
+    ratio_intervals=paired.Bootstrap,
     needs_more="runs",
     size_needed=_runs_per_arm,
     distrusts_budget_cuts=False,
@@ -63,31 +61,20 @@ _FIRST_ROBUST = Method(
     weigh=_weigh_cases_alike,
     draws=(resampling.case_counts, resampling.case_subsets),
     pass_rate_change=paired.score_on_cases,
-    ratio_change=paired.Ratio.sign_flip_change,
-    relative_ratio_change=paired.Ratio.sign_flip_relative_change,
-    ratio_levels=paired.Ratio.bootstrap_levels,
+    ratio_intervals=paired.SignFlip,
     needs_more="cases",
     size_needed=_cases,
     distrusts_budget_cuts=True,
 )
 STANDARD = _with_scores(_STANDARD)
-ROBUST = _with_scores(
-    replace(
-        _FIRST_ROBUST,
-        version=2,
-        ratio_change=paired.Ratio.guarded_change,
-        relative_ratio_change=paired.Ratio.guarded_relative_change,
-    )
-)
+ROBUST = _with_scores(replace(_FIRST_ROBUST, version=2, ratio_intervals=paired.Guarded))
 SUITE = Method(
     name="suite",
     version=1,
     weigh=suite.weigh,
     draws=(),
     pass_rate_change=suite.quality_change,
-    ratio_change=suite.change,
-    relative_ratio_change=suite.relative_change,
-    ratio_levels=suite.levels,
+    ratio_intervals=suite.WithinCases,
     needs_more="runs",
     size_needed=suite.runs_per_arm,
     distrusts_budget_cuts=True,

@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtrit
 
-from savings_kit.progress import Tick
+from savings_kit.progress import Tick, no_tick
 from savings_kit.stats import proportions, resampling
 from savings_kit.stats.arrays import ROUNDING, Floats, Interval
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals, draw
-from savings_kit.stats.rule import Rule
+from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, draw
+from savings_kit.stats.rule import ResampledTotals, Rule
 
 CASES = -1  # the quantity that `with_case_scores` adds
 
@@ -57,17 +57,16 @@ def with_case_scores(table: Floats, totals: Floats) -> Floats:
 def score_change(totals: ResampledTotals) -> Interval:
     """The low end must allow for unseen cases that break. The high end only ever shows a fall, and need not."""
     value, low, _ = score_on_cases(totals)
-    high = Ratio(totals, PASSES, CASES).sign_flip_change().high
+    high = SignFlip(totals, PASSES, CASES).change().high
     return Interval(value, low, np.minimum(np.where(np.abs(high) <= ROUNDING, 0.0, high), 1))
 
 
-def mean_difference(values: Floats, rule: Rule, tick: Tick = int) -> Interval:
+def mean_difference(values: Floats, rule: Rule, tick: Tick = no_tick) -> Interval:
     """The mean of the cases' `values` (arm, case), variant minus baseline. A mean is a ratio: a total per case."""
     one_each = np.ones_like(values)
-    ratio = Ratio(draw(np.stack([one_each, one_each, values]), rule, tick), COST, RUNS)
-    interval = (
-        ratio.sign_flip_change() if resampling.case_subsets in rule.method.draws else ratio.bootstrap_change()
-    )
+    totals = draw(np.stack([one_each, one_each, values]), rule, tick)
+    intervals = SignFlip if resampling.case_subsets in rule.method.draws else Bootstrap
+    interval = intervals(totals, COST, RUNS).change()
     return _rounded_to_zero(interval, np.abs(values).max(keepdims=False) + 1)
 
 
@@ -76,77 +75,67 @@ class Ratio:
 
     def __init__(self, totals: ResampledTotals, top: int = COST, bottom: int = PASSES) -> None:
         self.totals, self.top, self.bottom = totals, top, bottom
-        self._confidence = totals.rule.confidence
-        observed = _per(totals.observed[..., top, :], totals.observed[..., bottom, :])
-        self.observed: Floats = np.where(np.isinf(observed), np.nan, observed)
-        self._baseline, self._variant = self.observed[..., BASELINE], self.observed[..., VARIANT]
+        self._intervals = totals.rule.method.ratio_intervals(totals, top, bottom)
+        self.observed = self._intervals.observed
 
     def arms(self) -> Interval:
         """Each arm's ratio along the last axis, by the rule's method."""
-        return self.totals.rule.method.ratio_levels(self)
-
-    def bootstrap_levels(self) -> Interval:
-        return Interval(self.observed, *resampling.percentile_ends(self._drawn.copy(), self._confidence))
+        return self._intervals.levels()
 
     def change(self) -> Interval:
         """Variant minus baseline, by the rule's method."""
-        interval = self.totals.rule.method.ratio_change(self)
-        return _rounded_to_zero(interval, np.abs(self.observed).max(axis=-1))
+        return _rounded_to_zero(self._intervals.change(), np.abs(self.observed).max(axis=-1))
 
     def relative_change(self) -> Interval:
         """As a share of the baseline's, by the rule's method. Nothing costs under 0, so it is at least -1."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            value, low, high = self.totals.rule.method.relative_ratio_change(self)
+            value, low, high = self._intervals.relative_change()
         return _rounded_to_zero(Interval(value, np.maximum(low, -1), high), np.maximum(1, 1 + value))
 
-    def bootstrap_change(self) -> Interval:
+
+def observed_ratio(totals: ResampledTotals, top: int, bottom: int) -> Floats:
+    """Each arm's, along the last axis. It is NaN where there is nothing to divide by."""
+    observed = _per(totals.observed[..., top, :], totals.observed[..., bottom, :])
+    return np.where(np.isinf(observed), np.nan, observed)
+
+
+class Bootstrap:
+    """A ratio's percentile intervals, from cases drawn with replacement."""
+
+    def __init__(self, totals: ResampledTotals, top: int, bottom: int) -> None:
+        self.totals, self.top, self.bottom = totals, top, bottom
+        self.observed = observed_ratio(totals, top, bottom)
+        self._confidence = totals.rule.confidence
+        self._baseline, self._variant = self.observed[..., BASELINE], self.observed[..., VARIANT]
+
+    def levels(self) -> Interval:
+        return Interval(self.observed, *resampling.percentile_ends(self._drawn.copy(), self._confidence))
+
+    def change(self) -> Interval:
         with np.errstate(invalid="ignore"):
             drawn = self._drawn[..., VARIANT, :] - self._drawn[..., BASELINE, :]
         return Interval(self._variant - self._baseline, *resampling.percentile_ends(drawn, self._confidence))
 
-    def bootstrap_relative_change(self) -> Interval:
+    def relative_change(self) -> Interval:
         value = np.where(self._baseline > 0, self._variant / self._baseline - 1, np.nan)
         drawn = self._drawn[..., VARIANT, :] / self._drawn[..., BASELINE, :] - 1
         return Interval(value, *resampling.percentile_ends(drawn, self._confidence))
-
-    def sign_flip_change(self) -> Interval:
-        return self.bootstrap_change().widened(*self._sign_flip_ends)
-
-    def sign_flip_relative_change(self) -> Interval:
-        return self.bootstrap_relative_change().widened(
-            *(end / self._baseline for end in self._sign_flip_ends)
-        )
-
-    def guarded_change(self) -> Interval:
-        scale = np.where(self._baseline > 0, self._baseline, 1.0)
-        return self.sign_flip_change().widened(*(end * scale for end in self._guard))
-
-    def guarded_relative_change(self) -> Interval:
-        return self.sign_flip_relative_change().widened(*self._guard)
-
-    @cached_property
-    def _guard(self) -> tuple[Floats, Floats]:
-        """Ends of the relative change that allow for unseen cases, each half as telling as the most telling one
-        seen."""
-        spread = self.totals.over_cases(lambda totals: log_ratio_spread(totals, self.top, self.bottom))
-        variance, cases = spread[..., 0], self.totals.cases
-        with np.errstate(all="ignore"):
-            if cases < _FEW_CASES:  # the variance is then uncertain, and skewed costs make it more so
-                variance = (
-                    variance
-                    * (stdtrit(cases / 2, 0.5 + self._confidence / 2) / proportions.z_score(self._confidence))
-                    ** 2
-                )
-            ratio = self._variant / self._baseline
-            factor = np.exp(proportions.reach(variance, 0.5 * spread[..., 1] / cases, self._confidence))
-            ends = ratio / factor - 1, ratio * factor - 1
-        is_defined = np.isfinite(ratio) & ~np.isnan(factor)  # an arm that cost nothing has no logarithm
-        return np.where(is_defined, ends[0], np.inf), np.where(is_defined, ends[1], -np.inf)
 
     @cached_property
     def _drawn(self) -> Floats:
         resampled = self.totals.drawn[resampling.case_counts]
         return _per(resampled[..., self.top, :, :], resampled[..., self.bottom, :, :])
+
+
+class SignFlip(Bootstrap):
+    """The bootstrap's intervals for the change, widened to hold those of a sign-flip test."""
+
+    def change(self) -> Interval:
+        return super().change().widened(*self._sign_flip_ends)
+
+    def relative_change(self) -> Interval:
+        low, high = self._sign_flip_ends
+        return super().relative_change().widened(low / self._baseline, high / self._baseline)
 
     @cached_property
     def _sign_flip_ends(self) -> tuple[Floats, Floats]:
@@ -165,6 +154,39 @@ class Ratio:
             means = (residual[..., VARIANT, :] - residual[..., BASELINE, :]) / size
         low, high = resampling.order_ends(means, rank - 1)
         return change + low, change + high
+
+
+class Guarded(SignFlip):
+    """Those intervals, widened again to allow for cases that were not seen."""
+
+    def change(self) -> Interval:
+        low, high = self._guard
+        scale = np.where(self._baseline > 0, self._baseline, 1.0)
+        return super().change().widened(low * scale, high * scale)
+
+    def relative_change(self) -> Interval:
+        return super().relative_change().widened(*self._guard)
+
+    @cached_property
+    def _guard(self) -> tuple[Floats, Floats]:
+        """Ends of the relative change that allow for unseen cases, each half as telling as the most telling one
+        seen."""
+        spread = self.totals.over_cases(lambda totals: log_ratio_spread(totals, self.top, self.bottom))
+        variance, cases = spread[..., 0], self.totals.cases
+        with np.errstate(all="ignore"):
+            if cases < _FEW_CASES:  # the variance is then uncertain, and skewed costs make it more so
+                variance = (
+                    variance
+                    * (stdtrit(cases / 2, 0.5 + self._confidence / 2) / proportions.z_score(self._confidence))
+                    ** 2
+                )
+            ratio = self._variant / self._baseline
+            factor = np.exp(
+                proportions.half_width_with_unseen(variance, 0.5 * spread[..., 1] / cases, self._confidence)
+            )
+            ends = ratio / factor - 1, ratio * factor - 1
+        is_defined = np.isfinite(ratio) & ~np.isnan(factor)  # an arm that cost nothing has no logarithm
+        return np.where(is_defined, ends[0], np.inf), np.where(is_defined, ends[1], -np.inf)
 
 
 def log_ratio_spread(totals: Floats, top: int, bottom: int) -> Floats:

@@ -20,8 +20,8 @@ def exact_power(runs: int, pass_rate: float, margin: float, confidence: float) -
     The sum covers the counts within 7.5 standard deviations, plus 12, which hold all but 1e-12 of the mass.
     The low end rises with the variant's passes, so each baseline count has one threshold, found by bisection.
     """
-    reach = 7.5 * math.sqrt(runs * pass_rate * (1 - pass_rate)) + 12
-    first, last = max(0, int(runs * pass_rate - reach)), min(runs, int(runs * pass_rate + reach))
+    half_width = 7.5 * math.sqrt(runs * pass_rate * (1 - pass_rate)) + 12
+    first, last = max(0, int(runs * pass_rate - half_width)), min(runs, int(runs * pass_rate + half_width))
     passes = np.arange(first, last + 1, dtype=float)
     log_mass = xlogy(passes, pass_rate) + xlog1py(runs - passes, -pass_rate)
     log_mass -= gammaln(passes + 1) + gammaln(runs - passes + 1)

@@ -49,7 +49,7 @@ def paired_score(mean: Floats, mean_square: Floats, cases: int, confidence: floa
     return Interval(mean, np.maximum(mean - distance(mean), -1), np.minimum(mean + distance(-mean), 1))
 
 
-def reach(variance: Floats, unseen: Floats, confidence: float) -> Floats:
+def half_width_with_unseen(variance: Floats, unseen: Floats, confidence: float) -> Floats:
     """The positive root of h^2 = z^2 (variance + unseen h): unseen runs are just common enough to reach the bound."""
     z2 = z_score(confidence) ** 2
     root: Floats = (z2 * unseen + np.sqrt((z2 * unseen) ** 2 + 4 * z2 * variance)) / 2

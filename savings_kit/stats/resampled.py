@@ -4,31 +4,18 @@ Totals have the shape ``(..., quantity, arm, case)``. Any leading axes are a bat
 their draws just as separate calls with one seed would.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
-from savings_kit.progress import Tick
+from savings_kit.progress import Tick, no_tick
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.resampling import Draw
-from savings_kit.stats.rule import Rule
+from savings_kit.stats.rule import ResampledTotals, Rule
 
 RUNS, PASSES, COST = 0, 1, 2  # further quantities, such as tokens, follow these. Scores stand in for passes
 BASELINE, VARIANT = 0, 1
 _BATCH_CELLS = 1 << 20
-
-
-@dataclass(frozen=True)
-class ResampledTotals:
-    rule: Rule
-    cases: int
-    observed: Floats  # (..., quantity, arm)
-    drawn: Mapping[Draw, Floats]  # (..., quantity, arm, draw), for each of the method's ways to draw
-    mean_square: Floats  # (...), of the per-case differences in pass rate
-    over_cases: Callable[
-        [Callable[[Floats], Floats]], Floats
-    ]  # applies a function to the case totals as given
 
 
 def with_moments(totals: Floats, squares: Floats, products: Floats) -> Floats:
@@ -41,7 +28,7 @@ def moments(totals: Floats) -> list[Floats]:
     return np.split(totals, 3, axis=-3)
 
 
-def draw(totals: Floats, rule: Rule, tick: Tick = int) -> ResampledTotals:
+def draw(totals: Floats, rule: Rule, tick: Tick = no_tick) -> ResampledTotals:
     cases = totals.shape[-1]
     table = rule.method.weigh(totals)
     rows = np.ascontiguousarray(table.reshape(-1, cases))
@@ -55,7 +42,7 @@ def draw(totals: Floats, rule: Rule, tick: Tick = int) -> ResampledTotals:
     )
 
 
-def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = int) -> ResampledTotals:
+def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = no_tick) -> ResampledTotals:
     """What `draw` gives without each of the ascending cases `left_out`, as a batch, for the price of two draws.
 
     All of these tables have one case fewer, so they share their weights. Cases before the missing one keep

@@ -1,15 +1,26 @@
-"""What a method consists of, and the rule that a comparison is judged by. `methods` has the methods themselves."""
+"""What a method consists of, the rule that names one, and the totals that it works on. `methods` has each method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 from savings_kit.stats.arrays import Floats, Interval
 from savings_kit.stats.resampling import Draw
 
-if TYPE_CHECKING:
-    from savings_kit.stats.paired import Ratio
-    from savings_kit.stats.resampled import ResampledTotals
+
+class RatioIntervals(Protocol):
+    """A method's intervals for one ratio, such as cost or tokens, per success or per run."""
+
+    observed: Floats  # each arm's ratio, along the last axis
+
+    def levels(self) -> Interval:
+        """Each arm's ratio, along the last axis."""
+
+    def change(self) -> Interval:
+        """Variant minus baseline."""
+
+    def relative_change(self) -> Interval:
+        """That change as a share of the baseline's ratio."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +32,7 @@ class Method:
         weigh: From case totals to those that are summed.
         draws: The ways in which cases are drawn.
         pass_rate_change: Its interval.
-        ratio_change, relative_ratio_change: The intervals of a change in cost or tokens, per success or per run.
-        ratio_levels: The intervals of such a ratio in each arm.
+        ratio_intervals: From the totals, and the rows of a ratio's top and bottom in them.
         needs_more: What settles an open answer.
         size_needed: How many of those reach a given power, or None if no search finds it.
         distrusts_budget_cuts: Whether a variant that lost a run to the budget is denied a saving. The runs that money
@@ -36,9 +46,7 @@ class Method:
     weigh: Callable[[Floats], Floats]
     draws: tuple[Draw, ...]
     pass_rate_change: Callable[["ResampledTotals"], Interval]
-    ratio_change: Callable[["Ratio"], Interval]
-    relative_ratio_change: Callable[["Ratio"], Interval]
-    ratio_levels: Callable[["Ratio"], Interval]
+    ratio_intervals: Callable[["ResampledTotals", int, int], RatioIntervals]
     needs_more: Literal["runs", "cases"]
     size_needed: Callable[["ResampledTotals", float], int | None]
     distrusts_budget_cuts: bool
@@ -61,3 +69,13 @@ class Rule:
     @property
     def total_draws(self) -> int:
         return self.resamples * len(self.method.draws)
+
+
+@dataclass(frozen=True)
+class ResampledTotals:
+    rule: Rule
+    cases: int
+    observed: Floats  # (..., quantity, arm)
+    drawn: Mapping[Draw, Floats]  # (..., quantity, arm, draw), for each of the method's ways to draw
+    mean_square: Floats  # (...), of the per-case differences in pass rate
+    over_cases: Callable[[Callable[[Floats], Floats]], Floats]  # applies a function to the totals as given

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from savings_kit.stats.arrays import Floats, Interval
-from savings_kit.stats.paired import Ratio
+from savings_kit.stats.paired import observed_ratio
 from savings_kit.stats.power import MAX_RUNS
-from savings_kit.stats.proportions import reach, z_score
-from savings_kit.stats.resampled import BASELINE, PASSES, RUNS, VARIANT, ResampledTotals, moments
+from savings_kit.stats.proportions import half_width_with_unseen, z_score
+from savings_kit.stats.resampled import BASELINE, PASSES, RUNS, VARIANT, moments
+from savings_kit.stats.rule import ResampledTotals
 
 
 def weigh(totals: Floats) -> Floats:
@@ -85,50 +86,57 @@ def log_ratio_parts(totals: Floats, top: int, bottom: int) -> Floats:
     return np.stack([part.sum(axis=-1) for part in parts], axis=-2)
 
 
-def _reach(variance: Floats, share: Floats, unseen: Floats, confidence: float) -> Floats:
+def _log_half_width(variance: Floats, share: Floats, unseen: Floats, confidence: float) -> Floats:
     """With the variance widened by Satterthwaite's degrees of freedom."""
     with np.errstate(all="ignore"):
         freedom = np.where((share > 0) & np.isfinite(share), variance**2 / share, 1.0)
         widened = variance * (stdtrit(freedom, 0.5 + confidence / 2) / z_score(confidence)) ** 2
-        return reach(widened, unseen, confidence)
+        return half_width_with_unseen(widened, unseen, confidence)
 
 
-def _parts(ratio: Ratio) -> Floats:
-    return np.moveaxis(
-        ratio.totals.over_cases(partial(log_ratio_parts, top=ratio.top, bottom=ratio.bottom)), -2, 0
-    )
+class WithinCases:
+    """A ratio's intervals, from the noise between the runs of each case."""
 
+    def __init__(self, totals: ResampledTotals, top: int, bottom: int) -> None:
+        self.totals, self.top, self.bottom = totals, top, bottom
+        self.observed = observed_ratio(totals, top, bottom)
 
-def levels(ratio: Ratio) -> Interval:
-    variance, share, unseen = _parts(ratio)
-    with np.errstate(all="ignore"):
-        factor = np.where(
-            ratio.observed > 0, np.exp(_reach(variance, share, unseen, ratio.totals.rule.confidence)), 1
+    def levels(self) -> Interval:
+        variance, share, unseen = self._parts()
+        with np.errstate(all="ignore"):
+            factor = np.where(
+                self.observed > 0,
+                np.exp(_log_half_width(variance, share, unseen, self.totals.rule.confidence)),
+                1,
+            )
+            return Interval(self.observed, self.observed / factor, self.observed * factor)
+
+    def relative_change(self) -> Interval:
+        variance, share, unseen = self._parts()
+        before, after = self.observed[..., BASELINE], self.observed[..., VARIANT]
+        below, above = (
+            _log_half_width(
+                variance.sum(axis=-1), share.sum(axis=-1), unseen[..., arm], self.totals.rule.confidence
+            )
+            for arm in (BASELINE, VARIANT)
         )
-        return Interval(ratio.observed, ratio.observed / factor, ratio.observed * factor)
+        with np.errstate(all="ignore"):
+            value = np.where(before > 0, after / before, np.nan)
+            low, high = (np.where(after > 0, value * np.exp(end), value) for end in (-below, above))
+        return Interval(value - 1, low - 1, high - 1)
 
+    def change(self) -> Interval:
+        """The relative change in money. Where an arm cost nothing, the other's own interval is all that there is."""
+        before, after = self.observed[..., BASELINE], self.observed[..., VARIANT]
+        _, low, high = self.relative_change()
+        with np.errstate(all="ignore"):
+            low, high = low * before, high * before
+            if (is_free := (before == 0) | (after == 0)).any():
+                _, lows, highs = self.levels()
+                low = np.where(is_free, lows[..., VARIANT] - highs[..., BASELINE], low)
+                high = np.where(is_free, highs[..., VARIANT] - lows[..., BASELINE], high)
+        return Interval(after - before, low, high)
 
-def relative_change(ratio: Ratio) -> Interval:
-    variance, share, unseen = _parts(ratio)
-    before, after = ratio.observed[..., BASELINE], ratio.observed[..., VARIANT]
-    below, above = (
-        _reach(variance.sum(axis=-1), share.sum(axis=-1), unseen[..., arm], ratio.totals.rule.confidence)
-        for arm in (BASELINE, VARIANT)
-    )
-    with np.errstate(all="ignore"):
-        value = np.where(before > 0, after / before, np.nan)
-        low, high = (np.where(after > 0, value * np.exp(end), value) for end in (-below, above))
-    return Interval(value - 1, low - 1, high - 1)
-
-
-def change(ratio: Ratio) -> Interval:
-    """The relative change in money. Where an arm cost nothing, the other's own interval is all that there is."""
-    before, after = ratio.observed[..., BASELINE], ratio.observed[..., VARIANT]
-    _, low, high = relative_change(ratio)
-    with np.errstate(all="ignore"):
-        low, high = low * before, high * before
-        if (is_free := (before == 0) | (after == 0)).any():
-            _, lows, highs = levels(ratio)
-            low = np.where(is_free, lows[..., VARIANT] - highs[..., BASELINE], low)
-            high = np.where(is_free, highs[..., VARIANT] - lows[..., BASELINE], high)
-    return Interval(after - before, low, high)
+    def _parts(self) -> Floats:
+        parts = self.totals.over_cases(partial(log_ratio_parts, top=self.top, bottom=self.bottom))
+        return np.moveaxis(parts, -2, 0)

@@ -62,15 +62,17 @@ class Changes(NamedTuple):
 def quantile(baseline: Moments, variant: Moments, confidence: float, *, sequential: bool) -> Floats:
     """How many standard errors an interval spans: Student's, for the smaller arm."""
     tail = ndtr(-_normal_quantile(baseline, variant, confidence, sequential))
-    reach: Floats = -stdtrit(np.minimum(baseline.effective_units, variant.effective_units) - 1, tail)
-    return reach
+    standard_errors: Floats = -stdtrit(
+        np.minimum(baseline.effective_units, variant.effective_units) - 1, tail
+    )
+    return standard_errors
 
 
 def _normal_quantile(baseline: Moments, variant: Moments, confidence: float, sequential: bool) -> float:
     return boundary(confidence, min(baseline.units, variant.units) if sequential else None)
 
 
-def cost_changes(baseline: Moments, variant: Moments, per: int, reach: Floats) -> Changes:
+def cost_changes(baseline: Moments, variant: Moments, per: int, standard_errors: Floats) -> Changes:
     """Of the cost `per` `PASSES` or `REQUESTS`, on the log scale.
 
     A small arm of skewed costs understates its own variance, most of all when its mean is low. So the interval is
@@ -87,17 +89,19 @@ def cost_changes(baseline: Moments, variant: Moments, per: int, reach: Floats) -
         np.maximum(np.sqrt(np.where(is_own, *pair)), _LEAST_ERROR) for pair in zip(own, shared, strict=True)
     ]
     before, after = (
-        _around(arm.ratio(COST, per), reach * error) for arm, error in zip(arms, errors, strict=True)
+        _around(arm.ratio(COST, per), standard_errors * error)
+        for arm, error in zip(arms, errors, strict=True)
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = _around(
-            np.where(before.value > 0, after.value / before.value, np.nan), reach * np.hypot(*errors)
+            np.where(before.value > 0, after.value / before.value, np.nan),
+            standard_errors * np.hypot(*errors),
         )
     return Changes(before, after, newcombe(after, before), Interval(*(part - 1 for part in ratio)))
 
 
-def _around(value: Floats, log_reach: Floats) -> Interval:
-    factor = np.exp(np.minimum(log_reach, _LARGEST_LOG))
+def _around(value: Floats, log_half_width: Floats) -> Interval:
+    factor = np.exp(np.minimum(log_half_width, _LARGEST_LOG))
     return Interval(value, value / factor, value * factor)
 
 
@@ -123,9 +127,9 @@ def pass_rate_changes(
     before, after = (wilson(rate * size, size, level) for rate, size in zip(rates, sizes, strict=True))
     change = newcombe(after, before)
     if clustered:
-        reach = quantile(*arms, confidence, sequential=sequential) * np.sqrt(variances[0] + variances[1])
+        half_width = quantile(*arms, confidence, sequential=sequential) * np.sqrt(variances[0] + variances[1])
         above, below = (
-            np.maximum(reach, rate * wilson(0, arm.units, level).high)
+            np.maximum(half_width, rate * wilson(0, arm.units, level).high)
             for rate, arm in zip(rates, arms, strict=True)
         )
         change = change.widened(np.maximum(change.value - below, -1), np.minimum(change.value + above, 1))

@@ -11,7 +11,8 @@ from savings_kit.reasons import REASONS, SAVING, Kind
 from savings_kit.stats import paired
 from savings_kit.stats.arrays import Flags, Interval
 from savings_kit.stats.gate import Answers, clears_margin
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals
+from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT
+from savings_kit.stats.rule import ResampledTotals
 
 MINIMUM_CASES = 3
 

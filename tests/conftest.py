@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
+from nbformat.v4 import new_notebook
 
 from savings_kit.cli.main import main
 
@@ -48,6 +49,20 @@ def saved(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The parameters of each notebook that would have run. None does, so a page has an empty body."""
+    started = []
+
+    def execute(notebook, parameters, *_):
+        started.append(parameters)
+        return new_notebook()
+
+    monkeypatch.setattr("savings_kit.reports.execute.execute", execute)
+    monkeypatch.setattr("nbconvert.HTMLExporter.from_notebook_node", lambda *_: ("", {}))
+    return started
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import savings_kit as sk
+from savings_kit.planning.plan import make_plan
 
 
 def arm(name, cases, repeats=1, *, passed=True, cost=0.01, **columns):
@@ -44,6 +46,17 @@ def noisy(seed=0, cases=40, repeats=3, saving=0.3, rate=0.97):
             for name, scale in (("baseline", 1), ("variant", 1 - saving))
         )
     )
+
+
+def rough_plan(**options):
+    """A plan whose chances come from the closed form, for tests of anything but those chances."""
+    return make_plan(options, simulate=False)
+
+
+def first_quick(rows):
+    """Rows of parameters, of which all but the first are marked slow. A tuple holds several parameters."""
+    first, *rest = (row if isinstance(row, tuple) else (row,) for row in rows)
+    return [pytest.param(*first), *(pytest.param(*row, marks=pytest.mark.slow) for row in rest)]
 
 
 def codes(result):

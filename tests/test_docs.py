@@ -20,7 +20,17 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:pycon|console)")])
+SLOW_PAGES = {"planning", "scheduling"}  # their examples simulate plans, or start kernels
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] if page in SLOW_PAGES else [])
+        for page in PAGES
+        if blocks(page, "(?:pycon|console)")
+    ],
+)
 def test_examples(page, cli, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "examples/reports.toml", tmp_path)

@@ -51,6 +51,7 @@ def test_a_signature_spells_out_its_options(name):
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
+@pytest.mark.usefixtures("kernels")
 def test_an_example_prints_what_it_shows(name, tmp_path, monkeypatch):
     if name in NEEDS_AGENTS:
         pytest.importorskip("pydantic_ai")

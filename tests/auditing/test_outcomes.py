@@ -4,36 +4,40 @@ import pytest
 
 import savings_kit as sk
 from savings_kit.auditing import fragility
-from tests.helpers import arm, codes, finding, joined, noisy, strict
+from tests.helpers import arm, codes, finding, first_quick, joined, noisy, strict
 
 
 def statistic(audit, name, scope="all"):
     return audit.statistics.set_index(["statistic", "scope"]).loc[name, scope]
 
 
-@pytest.mark.parametrize(
-    ("variant", "options", "outcome", "code"),
-    [
-        ({"cost": 0.007}, {"claim": 0.3}, "confirmed", 0),
-        ({"cost": 0.007}, {"claim": 0.305}, "confirmed", 0),
-        ({"cost": 0.007}, {"claim": 0.31}, "overstated", 1),
-        ({"cost": 0.007}, {"claim": 0.1}, "confirmed", 0),
-        ({"cost": 0.02}, {"claim": 0.3}, "contradicted", 1),
-        ({"passed": False}, {}, "contradicted", 1),
-        ({"cost": 0.001, "passed": lambda case, _: case > 30}, {}, "contradicted", 1),
-        ({}, {"claim": 0.3}, "overstated", 1),
-        ({}, {}, "not_shown", 3),
-        ({"cost": None}, {"claim": 0.3}, "not_shown", 3),
-    ],
-)
+OUTCOMES = [
+    ({"cost": 0.007}, {"claim": 0.3}, "confirmed", 0),
+    ({"cost": 0.007}, {"claim": 0.305}, "confirmed", 0),
+    ({"cost": 0.007}, {"claim": 0.31}, "overstated", 1),
+    ({"cost": 0.007}, {"claim": 0.1}, "confirmed", 0),
+    ({"cost": 0.02}, {"claim": 0.3}, "contradicted", 1),
+    ({"passed": False}, {}, "contradicted", 1),
+    ({"cost": 0.001, "passed": lambda case, _: case > 30}, {}, "contradicted", 1),
+    ({}, {"claim": 0.3}, "overstated", 1),
+    ({}, {}, "not_shown", 3),
+    ({"cost": None}, {"claim": 0.3}, "not_shown", 3),
+]
+
+
+@pytest.mark.parametrize(("variant", "options", "outcome", "code"), OUTCOMES)
 def test_the_outcome_is_the_first_that_applies(variant, options, outcome, code, cli, saved):
     runs = joined(arm("baseline", 100), arm("new", 100, **variant))
     audit = sk.audit(runs, **options)
     assert strict(audit)["outcome"] == outcome
-    assert audit.plot().png()
     assert "nan" not in audit.show().text().split()
     flags = [f"--claim={value:%}" for value in options.values()]
     assert cli("audit", saved(runs.to_csv(index=False)), *flags).exit_code == code
+
+
+@pytest.mark.parametrize(("variant", "options"), first_quick([row[:2] for row in OUTCOMES]))
+def test_every_outcome_can_be_drawn(variant, options):
+    assert sk.audit(joined(arm("baseline", 100), arm("new", 100, **variant)), **options).plot().png()
 
 
 def test_a_saving_that_one_dear_case_carries_is_fragile():

@@ -72,6 +72,7 @@ def test_allow_open_does_not_allow_no(cli, saved):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["standard", "robust", "suite"])
 def test_an_unchanged_agent_seldom_gets_no(method):
     tables = worlds.world(40, 3, "none", error_rates.SPREAD)

@@ -43,6 +43,7 @@ def test_the_cost_interval_ends_where_a_sign_flip_test_starts_to_reject():
     assert sk.compare(runs.query("case < 'c0005'"), method="robust").change.cost_per_success.high == np.inf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["broken", "even"])
 @pytest.mark.parametrize(
     ("cases", "repeats", "difficulty"), [(10, 10, None), (100, 3, None), (200, 1, (0.35, 0.15))]
@@ -56,6 +57,7 @@ def test_the_standard_method_is_fooled_by_broken_cases():
     assert error_rates.share("equal", error_rates.world(10, 10, "broken"), 10, 1000, "standard") > 0.5
 
 
+@pytest.mark.slow
 def test_pairing_gives_the_robust_method_its_power():
     assert (
         error_rates.share("equal", error_rates.world(500, 1, "none", (0.35, 0.15)), 500, 1000, "robust")
@@ -63,6 +65,7 @@ def test_pairing_gives_the_robust_method_its_power():
     )
 
 
+@pytest.mark.slow
 def test_swapped_public_runs_are_rarely_called_cheaper(public):
     _, _, standard, robust = zip(*error_rates.swaps(public, 300), strict=True)
     assert max(robust) <= at_most(0.03, 300)

@@ -55,6 +55,7 @@ def test_a_journal_keeps_scores(tmp_path):
     assert result.change.score.value == sk.compare(journal).change.score.value == pytest.approx(-0.2)
 
 
+@pytest.mark.slow
 def test_a_report_of_scores_verifies(tmp_path, saved):
     sk.write_report("comparison", saved(scored().to_csv(index=False)), output=tmp_path / "out")
     assert "Average score" in (tmp_path / "out" / "report.html").read_text()
@@ -67,6 +68,7 @@ def test_repowise(public, name, quality):
     assert sk.compare(runs, baseline="C0_bare", variant="C2_full").verdict.quality == quality
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("claim", "in_both"), [("equal", False), ("worse", True)])
 def test_false_claims_are_rare_where_cases_drop_to_zero(claim, in_both):
     tables = worlds.scored(partial(error_rates.dropping_to_zero, in_both=in_both), 100)

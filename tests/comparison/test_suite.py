@@ -88,18 +88,21 @@ def test_every_function_that_takes_a_method_takes_it():
     assert {each.method for each in sk.compare_all(joined(runs, third), method="suite").values()} == {"suite"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cases", "repeats"), [(5, 2), (10, 10), (50, 5)])
 def test_false_equal_is_rare_on_every_kind_of_suite(cases, repeats):
     for chances in error_rates.suites(cases).values():
         assert error_rates.worst_false_equal(chances, repeats, 500) <= at_most(0.03, 500)
 
 
+@pytest.mark.slow
 def test_it_finds_a_saving_more_often_than_the_published_rule():
     tables = worlds.world(50, 5, "none", error_rates.MOSTLY_PASSING, 0.3)
     suite, standard = (error_rates.share("saving", tables, 50, 400, each) for each in ("suite", "standard"))
     assert suite >= 0.72 > 0.6 > standard
 
 
+@pytest.mark.slow
 def test_robust_version_2_errs_less_where_the_effect_varies_by_case():
     tables = worlds.varying_effect(75, 1, 1.0)
     first, second = (error_rates.share("cheaper", tables, 75, 1000, f"robust {n}") for n in (1, 2))

@@ -160,6 +160,7 @@ def test_the_sequential_interval_is_the_robust_one_made_wider():
     assert sequential.output.low < robust.output.low < robust.output.high < sequential.output.high
 
 
+@pytest.mark.slow
 def test_error_rates_on_the_azure_code_trace(public):
     trace = holdout_coverage.read_trace(public, "code")
     for held in (30, 100, 500):
@@ -172,6 +173,7 @@ def test_error_rates_on_the_azure_code_trace(public):
     assert max(sequential) <= 0.05 < 0.2 < standard
 
 
+@pytest.mark.slow
 def test_bins_narrow_the_interval_on_the_azure_conversation_trace(public):
     world = holdout_coverage.World(holdout_coverage.read_trace(public, "conv"))
     found = holdout_coverage.coverage([world], 100, 500)
@@ -179,6 +181,7 @@ def test_bins_narrow_the_interval_on_the_azure_conversation_trace(public):
     assert found["width"][2] <= 0.6 * found["width"][1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trace", ["code", "conv"])
 def test_the_bill_is_covered_when_the_cache_is_lost(trace, public):
     world = holdout_coverage.World(

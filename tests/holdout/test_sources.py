@@ -121,6 +121,7 @@ def dies_once(frame: pd.DataFrame, marker: str):
     return frame
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_cluster_gives_the_same_report_even_when_it_loses_a_worker(tmp_path):
     options = {"n_workers": 2, "threads_per_worker": 1, "processes": True, "host": "127.0.0.1"}

@@ -88,6 +88,7 @@ def test_a_suite_that_lacks_a_run_is_told_so():
     assert "ran only once" in sk.compare(noisy(repeats=2)[1:], method="suite").show("verdict").text()
 
 
+@pytest.mark.slow
 def test_a_plan_says_when_its_pilot_contradicts_it():
     broken = RUNS.assign(passed=IS_BASELINE | (RUNS["case"] < "c0040"))
     assert "But in the pilot" in sk.plan(pilot=broken, cases=50).summary()

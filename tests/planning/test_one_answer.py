@@ -13,6 +13,7 @@ def first_screen(plan):
     return plan.show("verdict").text()
 
 
+@pytest.mark.slow
 def test_without_cases_it_is_the_cheapest_design_and_planning_that_gives_the_same_chance():
     best = sk.plan(pilot=PILOT, resamples=400)
     again = sk.plan(pilot=PILOT, resamples=400, cases=best.cases, repeats=best.repeats)
@@ -21,6 +22,7 @@ def test_without_cases_it_is_the_cheapest_design_and_planning_that_gives_the_sam
     assert first_screen(best).count("$") == 1
 
 
+@pytest.mark.slow
 def test_the_pass_rate_and_the_cost_reach_the_simulation():
     plan = sk.plan(pilot=PILOT, cases=100, pass_rate=0.9, cost_per_run=1, resamples=400)
     assert plan.chance == pytest.approx(0.52, abs=0.08)  # as fresh comparisons find
@@ -28,12 +30,14 @@ def test_the_pass_rate_and_the_cost_reach_the_simulation():
     assert plan.simulation.query("cases == 100")["spend"].iloc[0] == strict(plan)["price"]
 
 
+@pytest.mark.slow
 def test_the_method_counts_without_a_pilot():
     assert sk.plan(cases=30, repeats=10, pass_rate=0.97, cost_per_run=1, method="robust").chance < 0.01
     with pytest.raises(sk.ConfigurationError, match="method"):
         sk.plan(cases=30, method="nonsense", **GIVEN)
 
 
+@pytest.mark.slow
 def test_a_plan_that_fits_but_is_too_small_is_open_and_says_what_is_within_reach(cli):
     plan = sk.plan(cases=40, budget=100, **GIVEN)
     assert (plan._answer(), plan.repeats_that_fit) == ("open", 10)
@@ -44,12 +48,14 @@ def test_a_plan_that_fits_but_is_too_small_is_open_and_says_what_is_within_reach
     )
 
 
+@pytest.mark.slow
 def test_no_worse_expects_no_saving_and_needs_none():
     options = {"cases": 600, "repeats": 1, **GIVEN, "pass_rate": 0.99}
     assert sk.plan(**options, saving=0).chance < 0.05 < sk.plan(**options, goal="no_worse").chance
     assert sk.plan(**options, goal="no_worse", cost_margin=0.15).chance > 0.9
 
 
+@pytest.mark.slow
 def test_scores_and_times():
     def scored(name, shift):
         return arm(
@@ -68,6 +74,7 @@ def test_scores_and_times():
     assert "scores as well" in first_screen(sk.plan(cases=100, score_range=(0, 10), **GIVEN))
 
 
+@pytest.mark.slow
 def test_a_run_reaches_the_same_plan_from_the_same_pilot():
     options = {"pilot": PILOT, "repeats": 2, "budget": 8, "method": "suite"}
     dry = sk.run_comparison(print, print, {str(n): n for n in range(50)}, dry_run=True, **options)
@@ -75,6 +82,7 @@ def test_a_run_reaches_the_same_plan_from_the_same_pilot():
     assert dry.fits_budget
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["standard", "robust", "suite"])
 def test_the_closed_form_is_near_the_simulation(method):
     study = read_pilot(noisy(cases=200, rate=0.9), {"method": method, "resamples": 400}).assuming(0.08, 0, 0)

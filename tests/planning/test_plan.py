@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from tests.helpers import codes, finding, strict
+from tests.helpers import codes, finding, rough_plan, strict
 
 SMALL = {"cases": 4, "repeats": 3, "cost_per_run": 0.01, "pass_rate": 0.92}
 JOBS = """job_id,parent_id,kind,status,created_at,cost
@@ -26,11 +26,11 @@ def test_the_published_plan_stands_below_the_answer():
     assert (plan.total_runs, plan.fits_budget, plan.runs_needed) == (24, True, 472)
     assert (plan.estimate, plan.power) == pytest.approx((0.3, 0.0246), abs=5e-5)
     assert all(figure in plan.summary() for figure in ("= 24", "$0.3000", "2.46%", "472 runs per arm"))
-    assert sk.plan(**SMALL, budget=0.3).fits_budget
+    assert rough_plan(**SMALL, budget=0.3).fits_budget
 
 
 def test_the_robust_method_needs_73_cases_at_the_least():
-    assert sk.plan(**SMALL | {"pass_rate": 1}).cases_needed == 73
+    assert rough_plan(**SMALL | {"pass_rate": 1}).cases_needed == 73
 
 
 def test_a_plan_over_its_budget_says_what_would_fit_and_exits_1(cli):
@@ -43,7 +43,7 @@ def test_a_plan_over_its_budget_says_what_would_fit_and_exits_1(cli):
 
 
 def test_history_gives_the_median_of_recent_top_level_production_jobs(saved):
-    plan = sk.plan(cases=4, history=saved(JOBS), as_of="2026-03-31", budget=2, cost_per_run=5)
+    plan = rough_plan(cases=4, history=saved(JOBS), as_of="2026-03-31", budget=2, cost_per_run=5)
     assert (plan.cost_per_run, plan.jobs, plan.pass_rate) == (0.02, 3, 0.75)
     assert (plan.estimate, plan.estimate_from_mean) == pytest.approx((0.6, 3.3))
     assert "median of 3 jobs" in plan.summary()
@@ -54,7 +54,7 @@ def test_history_gives_the_median_of_recent_top_level_production_jobs(saved):
 
 
 def test_the_given_cost_serves_where_no_job_is_recent(saved):
-    assert sk.plan(**SMALL, history=saved(JOBS), as_of="2030-01-01").cost_per_run == 0.01
+    assert rough_plan(**SMALL, history=saved(JOBS), as_of="2030-01-01").cost_per_run == 0.01
     with pytest.raises(sk.ConfigurationError, match=r"needs cost_per_run.*outside the last 30 days"):
         sk.plan(cases=4, history=saved(JOBS), as_of="2030-01-01")
 
@@ -72,7 +72,7 @@ def test_the_given_cost_serves_where_no_job_is_recent(saved):
 )
 def test_dates_as_people_write_them(dates):
     assert (
-        sk.plan(
+        rough_plan(
             cases=4, pass_rate=1, history=pd.DataFrame({"date": dates, "cost": [1, 9]}), as_of="2026-03-31"
         ).cost_per_run
         == 1
@@ -94,6 +94,7 @@ def test_a_value_out_of_range_is_refused_by_name(option):
         sk.plan(**SMALL | option)
 
 
+@pytest.mark.slow
 def test_a_pilot_gives_the_power_at_equal_and_at_observed_pass_rates():
     plan = sk.plan(cases=60, pilot=sk.example("pilot"))
     assert {row["pass_rates"] for row in strict(plan)["simulation"]} == {"equal", "observed"}

@@ -10,6 +10,7 @@ from tests.helpers import arm, joined, noisy, strict
 PILOT = power_accuracy.world(np.random.default_rng(0), 200, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["standard", "robust"])
 def test_predicted_power_is_that_of_fresh_comparisons(method):
     predicted, found = power_accuracy.measure(method, 200, 3, pilots=4, fresh=200)
@@ -25,6 +26,7 @@ def test_the_simulated_world_has_the_assumed_truth(repeats, change):
     assert (cost / passes)[1] / (cost / passes)[0] == pytest.approx(0.75)
 
 
+@pytest.mark.slow
 def test_independent_runs_have_the_exact_power():
     pilot = joined(
         *(arm(name, 600, passed=lambda case, _, k=k: case // k % 10 > 0) for name, k in (("b", 1), ("v", 10)))
@@ -44,6 +46,7 @@ def test_the_pilots_luck_is_not_taken_for_truth_unless_asked():
     assert sk.simulate_power(lucky, cases=50, repeats=1, saving=0, margin=0.5).power[0] < 0.06
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_in_any_row_order_and_a_bar_to_clear_lowers_power():
     def simulate(pilot=PILOT, **options):
         return sk.simulate_power(pilot, cases=[100, 300], repeats=3, trials=300, **options)
@@ -78,6 +81,7 @@ def test_the_cheapest_design_just_reaches_the_power():
     assert (capped.cases, capped.repeats) == (25, 3)
 
 
+@pytest.mark.slow
 def test_where_no_design_is_enough_the_reachable_margin_is_given():
     options = {"saving": 0.4, "max_repeats": 2, "budget": 10, "trials": 400}
     design = sk.cheapest_design(PILOT, **options)

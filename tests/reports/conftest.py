@@ -19,16 +19,3 @@ def template(saved):
         return saved(nbformat.writes(new_notebook(cells=cells)), name)
 
     return make
-
-
-@pytest.fixture
-def kernels(monkeypatch):
-    """The parameters of each notebook that would have run. None does."""
-    started = []
-
-    def execute(notebook, parameters, *_):
-        started.append(parameters)
-        return new_notebook()
-
-    monkeypatch.setattr("savings_kit.reports.execute.execute", execute)
-    return started

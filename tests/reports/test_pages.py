@@ -12,6 +12,7 @@ from tests.helpers import noisy, usage
 HOSTILE = '<img src="http://127.0.0.1:9/x" onerror="document.title=1"><script>document.title=1</script>$x^$'
 
 
+@pytest.mark.slow
 def test_pages_are_whole_offline_fit_a_phone_and_keep_text_as_text(browser, saved, tmp_path):
     runs = noisy().replace({"variant": HOSTILE, "c0001": "=1+1", "c0002": HOSTILE})
     source = {"source": saved(runs.to_csv(index=False)), "title": HOSTILE}
@@ -55,6 +56,7 @@ def test_a_notebook_passes_on_every_parameter(kind, tmp_path):
     assert [name for name in KINDS[kind].options if code.count(name) < 2] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*KINDS, "run_comparison", "tutorial"])
 def test_a_notebook_runs_under_plain_papermill(name, tmp_path):
     sk.copy_notebooks(tmp_path)

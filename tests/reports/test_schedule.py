@@ -95,6 +95,7 @@ def test_one_bad_report_does_not_stop_the_rest(bad, message, config, cli, kernel
         assert ("failed" in text, str(tmp_path) in text) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_failed_notebook_shows_in_the_exit_code(runs, template, saved, cli, tmp_path):
     tables = [
         f'[[report]]\nname = "{name}"\nkind = "comparison"\nsource = "data/runs.csv"\ntemplate = "{name}.ipynb"\n'

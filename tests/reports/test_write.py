@@ -27,6 +27,7 @@ def manifest(out):
     return json.loads((out / "manifest.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_report_under_a_strange_home_names_no_user_and_runs_this_interpreter(tmp_path, saved):
     home = tmp_path / "zebedee"
     runs = saved(
@@ -59,6 +60,7 @@ def test_a_report_under_a_strange_home_names_no_user_and_runs_this_interpreter(t
     assert (manifest(out)["inputs"][0]["path"], manifest(out)["seed"]) == ("~/runs.csv", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "message"),
     [
@@ -100,6 +102,7 @@ def test_a_full_disk_leaves_the_last_report(is_shared, runs, out, kernels, monke
     assert (set(contents(out)), sk.verify_report(out).ok) == (set(before), True)
 
 
+@pytest.mark.slow
 def test_a_kill_while_publishing_leaves_one_whole_report(runs, out, kernels):
     sk.write_report("comparison", runs, output=out)
     program = (
@@ -180,6 +183,7 @@ def test_no_file_of_the_users_is_lost(runs, out, kernels, saved):
     assert sk.verify_report(out)
 
 
+@pytest.mark.slow
 def test_an_input_that_changes_meanwhile_is_not_published(runs, out, template):
     with pytest.raises(sk.InputError, match="changed while"):
         sk.write_report("comparison", runs, output=out, template=template("open(source, 'a').write('\\n')"))
@@ -256,6 +260,7 @@ def test_an_edited_file_is_kept(runs, out, kernels):
     assert list(contents(out.with_name("out.edited")).values()) == [b"my notes"]
 
 
+@pytest.mark.slow
 def test_a_template_that_shows_another_verdict_fails(runs, out, template):
     with pytest.raises(sk.ReportError, match="another result"):
         sk.write_report(
@@ -283,6 +288,7 @@ def test_linked_folders_are_read_and_hashed_and_hidden_files_are_not(out, saved,
     assert digest(tmp_path / "usage") != before
 
 
+@pytest.mark.slow
 def test_a_templates_window_applies_and_its_paths_name_no_home(out, saved, template, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(home := tmp_path / "zebedee"))
     source = saved(usage(100).assign(date="2020-01-01").to_csv(index=False))

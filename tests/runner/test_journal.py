@@ -54,6 +54,7 @@ def run(journal):
     return start
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_process_resumes_and_pays_for_no_finished_run_twice(how, tmp_path, journal):
     def start(*arguments):

@@ -95,6 +95,7 @@ def test_the_published_rule_is_refused():
         sk.run_comparison(costing(1), costing(1), CASES, method="standard", **OPTIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", [(1.0, 0.1), (0.5, -0.05)])
 def test_false_savings_are_rare_at_each_boundary(world):
     assert stopping_early.measure("suite", 60, 5, world, 1000)[1] <= at_most(0.03, 1000)

@@ -15,7 +15,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep
 import savings_kit as sk
 from benchmarks import holdout_coverage, traffic_errors
 from savings_kit.io.tables import chunks
-from tests.helpers import WRITERS, codes, ends, finding, joined, strict
+from tests.helpers import WRITERS, codes, ends, finding, first_quick, joined, strict
 
 
 def requests(count=4000, *, cost=0.8, passes=0.9, share=0.5, users=400):
@@ -81,38 +81,42 @@ def test_clusters_give_the_cluster_robust_interval():
     )
 
 
-@pytest.mark.parametrize(
-    ("table", "options", "reason", "gate", "heading"),
-    [
-        (requests(), {}, "measured_saving", "yes", "less for each success, in an A/B test of 4,000 requests"),
-        (requests(cost=1.5), {}, "costs_more", "no", "more for each success"),
-        (requests(cost=0.5, passes=0.7), {}, "pass_rate_not_equal", "no", "but quality fell"),
-        (requests(300, cost=0.4), {}, "too_few_runs", "open", "equal quality is not proven"),
-        (
-            requests().assign(cost=0.1 + 0.2, passed=True),
-            {},
-            "cost_includes_zero",
-            "open",
-            "No saving is proven",
-        ),
-        (requests().assign(cost=0), {}, "cost_includes_zero", "open", "costs the same"),
-        (requests().assign(cost=lambda t: t.cost * (t.arm == "b")), {}, "costs_more", "no", "than a free a"),
-        (requests(passes=0), {}, "no_successes", "no", "b never succeeded"),
-        (requests().assign(cost=lambda t: t.cost.mask(t.index == 5)), {}, "cost_unknown", "open", "unknown"),
-        (requests().drop(columns="passed"), {"ungraded": True}, "quality_unknown", "open", "not measured"),
-        (requests(users=40), {"cluster": "seat"}, "too_few_cases", "open", "needs 30 values of seat"),
-        (requests()[:3], {}, "too_few_cases", "open", "needs 30 requests"),
-        (requests(cost=0.7), {"goal": "no_worse"}, "measured_saving", "yes", "b is no worse"),
-    ],
-)
+VERDICTS = [
+    (requests(), {}, "measured_saving", "yes", "less for each success, in an A/B test of 4,000 requests"),
+    (requests(cost=1.5), {}, "costs_more", "no", "more for each success"),
+    (requests(cost=0.5, passes=0.7), {}, "pass_rate_not_equal", "no", "but quality fell"),
+    (requests(300, cost=0.4), {}, "too_few_runs", "open", "equal quality is not proven"),
+    (
+        requests().assign(cost=0.1 + 0.2, passed=True),
+        {},
+        "cost_includes_zero",
+        "open",
+        "No saving is proven",
+    ),
+    (requests().assign(cost=0), {}, "cost_includes_zero", "open", "costs the same"),
+    (requests().assign(cost=lambda t: t.cost * (t.arm == "b")), {}, "costs_more", "no", "than a free a"),
+    (requests(passes=0), {}, "no_successes", "no", "b never succeeded"),
+    (requests().assign(cost=lambda t: t.cost.mask(t.index == 5)), {}, "cost_unknown", "open", "unknown"),
+    (requests().drop(columns="passed"), {"ungraded": True}, "quality_unknown", "open", "not measured"),
+    (requests(users=40), {"cluster": "seat"}, "too_few_cases", "open", "needs 30 values of seat"),
+    (requests()[:3], {}, "too_few_cases", "open", "needs 30 requests"),
+    (requests(cost=0.7), {"goal": "no_worse"}, "measured_saving", "yes", "b is no worse"),
+]
+
+
+@pytest.mark.parametrize(("table", "options", "reason", "gate", "heading"), VERDICTS)
 def test_the_verdict_is_that_of_a_comparison(table, options, reason, gate, heading):
     result = compared(table, **options)
     assert (result.verdict.reason, result.gate()) == (reason, gate)
     assert heading in result.summary().splitlines()[0]
     assert "nan" not in result.show().text().lower()
     assert strict(result)["verdict"]["reason"] == reason
-    assert result.plot().png()
     assert pickle.loads(pickle.dumps(result)) == result
+
+
+@pytest.mark.parametrize(("table", "options"), first_quick([row[:2] for row in VERDICTS]))
+def test_every_verdict_can_be_drawn(table, options):
+    assert compared(table, **options).plot().png()
 
 
 def test_the_traffic_that_is_advised_settles_it():
@@ -228,6 +232,7 @@ def test_the_command_gates(cli, saved):
         assert cli("traffic", path, "--baseline", "a", "--cluster", "seat", "--gate").exit_code == code
 
 
+@pytest.mark.usefixtures("kernels")
 def test_a_schedule_makes_it_sequential_and_it_verifies(saved, tmp_path):
     source = saved(requests(cost=0.6).to_csv(index=False))
     report = {"name": "ab", "kind": "traffic", "source": source, "baseline": "a", "cluster": "seat"}
@@ -239,6 +244,7 @@ def test_a_schedule_makes_it_sequential_and_it_verifies(saved, tmp_path):
     assert sk.verify_report(done.folder / "ab")
 
 
+@pytest.mark.slow
 def test_error_rates_on_the_azure_code_trace(public):
     costs = traffic_errors.costs_of(holdout_coverage.read_trace(public, "code"))["output"]
     for sizes in ((100, 2000), (2000, 100)):
@@ -248,6 +254,7 @@ def test_error_rates_on_the_azure_code_trace(public):
     assert sequential <= 0.03 < 0.1 < ordinary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clusters", [30, 100, 300])
 def test_a_few_users_who_always_fail_are_not_ruled_out_too_soon(clusters):
     assert traffic_errors.false_held(clusters, 2000) <= 0.03

@@ -45,6 +45,7 @@ def refined():
             thread.join()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pilot", [None, noisy()], ids=["alone", "pilot"])
 def test_the_call_shown_gives_the_plan_shown(pilot):
     controls, call, answer, _ = parts(sk.explore_power(pilot, resamples=200))
@@ -66,6 +67,7 @@ POWER_MOVES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pilot", [None, noisy()], ids=["alone", "pilot"])
 def test_every_control_of_the_power_explorer_moves_the_answer(pilot, monkeypatch):
     monkeypatch.setattr(live.Explorer, "_refine", lambda *_: None)  # or it could be what changed the answer
@@ -76,6 +78,7 @@ def test_every_control_of_the_power_explorer_moves_the_answer(pilot, monkeypatch
         assert answer.value.partition("</dl>")[0] != before, name
 
 
+@pytest.mark.slow
 def test_every_control_of_the_comparison_explorer_moves_the_answer():
     runs = joined(
         noisy().replace({"arm": {"baseline": "a", "variant": "c"}}),
@@ -140,6 +143,7 @@ def lab(browser, tmp_path_factory):
         server.wait(30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["explore_power", "explore_comparison"])
 def test_a_control_moves_the_figure_in_jupyterlab(name, lab, browser, tmp_path):
     page = browser.new_page(viewport={"width": 1400, "height": 1250})
@@ -164,6 +168,7 @@ def test_a_control_moves_the_figure_in_jupyterlab(name, lab, browser, tmp_path):
     page.close()
 
 
+@pytest.mark.slow
 def test_the_other_notebooks_open_in_jupyterlab(lab, browser):
     page = browser.new_page()
     page.set_default_timeout(90_000)

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 class Kind(enum.Enum):
     SAVING = enum.auto()
-    REFUTED = (
-        enum.auto()
-    )  # a gate says "no", and exits 1, where an interval shows it; `stats.gate` has that rule
+    REFUTED = enum.auto()  # a gate says "no" where an interval shows it; `stats.gate` has that rule
     INCONCLUSIVE = enum.auto()  # more runs could settle it
     WITHHELD = enum.auto()  # something other than the number of runs is lacking
 
@@ -18,48 +16,53 @@ class Reason:
     """`clause` is a template, whose fields are the phrases of `comparison.verdict_text.Evidence`."""
 
     kind: Kind
-    headline: str
+    why_not: str
     clause: str
+
+    @property
+    def headline(self) -> str:
+        return f"No measured saving: {self.why_not}" if self.why_not else "Measured saving"
+
+    @property
+    def brief(self) -> str:
+        """For a column of savings."""
+        return f"None: {self.why_not}" if self.why_not else "Measured saving"
 
 
 SAVING = "measured_saving"
 REASONS = {
-    SAVING: Reason(Kind.SAVING, "Measured saving", "{cost}"),
+    SAVING: Reason(Kind.SAVING, "", "{cost}"),
     "budget_ran_out": Reason(
         Kind.WITHHELD,
-        "No measured saving: the budget ran out",
+        "the budget ran out",
         "the budget ran out before the comparison could decide",
     ),
-    "too_few_cases": Reason(
-        Kind.INCONCLUSIVE, "No measured saving: too few cases to tell", "{too_few_cases}"
-    ),
+    "too_few_cases": Reason(Kind.INCONCLUSIVE, "too few cases to tell", "{too_few_cases}"),
     "quality_unknown": Reason(
         Kind.WITHHELD,
-        "No measured saving: quality was not measured",
+        "quality was not measured",
         "the runs do not say whether quality held",
     ),
-    "no_successes": Reason(
-        Kind.REFUTED, "No measured saving: an arm never passed", "{without_passes} never passed"
-    ),
+    "no_successes": Reason(Kind.REFUTED, "an arm never passed", "{without_passes} never passed"),
     "cost_unknown": Reason(
         Kind.WITHHELD,
-        "No measured saving: some costs are unknown",
+        "some costs are unknown",
         "some runs of {without_cost} have no cost",
     ),
-    "costs_more": Reason(Kind.REFUTED, "No measured saving: the variant costs more", "{cost}"),
+    "costs_more": Reason(Kind.REFUTED, "the variant costs more", "{cost}"),
     "pass_rate_not_equal": Reason(
         Kind.REFUTED,
-        "No measured saving: quality is not shown to hold",
+        "quality is not shown to hold",
         "{not_equal} ({pass_rate})",
     ),
     "too_few_runs": Reason(
         Kind.INCONCLUSIVE,
-        "No measured saving: too few runs to tell",
+        "too few runs to tell",
         "there are too few runs to rule out a fall of {margin} in the {quality} ({pass_rate})",
     ),
     "cost_includes_zero": Reason(
         Kind.INCONCLUSIVE,
-        "No measured saving: the cost may not have changed",
+        "the cost may not have changed",
         "the interval of the cost change includes zero, as {cost}",
     ),
 }

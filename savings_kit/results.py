@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, SupportsFloat
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, SupportsFloat, TypeVar
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -89,14 +89,14 @@ class Result:
     _FORMAT: ClassVar[tuple[str, int]]  # its name and version
 
     def _document(self) -> "Document":
-        from savings_kit.views import door  # the one way from the results to the views, which import them
+        from savings_kit.views import registry  # the one way from the results to the views, which import them
 
-        return door.describe(self)
+        return registry.describe(self)
 
     def _plot(self, kind: str | None, ax: "Axes | None") -> "Figure | Axes":
-        from savings_kit.views import door
+        from savings_kit.views import registry
 
-        return door.plot(self, kind, ax)
+        return registry.plot(self, kind, ax)
 
     def _answer(self) -> Tone:
         """Yes, no or still open: what the result's colour and the exit code say."""
@@ -128,6 +128,19 @@ class Result:
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+Facts_co = TypeVar("Facts_co", covariant=True)
+
+
+class HasFacts(Protocol[Facts_co]):
+    @property
+    def _facts(self) -> Facts_co: ...
+
+
+def facts_of(result: HasFacts[Facts_co]) -> Facts_co:
+    """What a result knows beyond its public attributes, as one typed record. Views take nothing else from it."""
+    return result._facts
 
 
 def tone_of(result: Result) -> Tone:

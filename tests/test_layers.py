@@ -11,7 +11,7 @@ import savings_kit as sk
 
 PACKAGE = Path(sk.__file__).parent
 LAYERS = [
-    ["errors", "wording", "progress", "results", "rule_versions", "finding_codes"],
+    ["errors", "wording", "progress", "results", "rule_versions", "finding_codes", "standing"],
     ["findings"],
     ["checks", "extras", "reasons", "method_words"],
     ["schema", "stats", "option_declaration"],

@@ -6,10 +6,10 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from savings_kit import rule_versions, schema
+from savings_kit import schema
 from savings_kit.auditing import claims, fragility, outcome, quoted, reconciliation, scopes, segments
 from savings_kit.auditing.reproduction import Reproduction, reproduce
-from savings_kit.auditing.result import Audit, Claim
+from savings_kit.auditing.result import Audit, AuditFacts, Claim
 from savings_kit.comparison.compare import Analysis, analyse
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import Settings, method_named, resolve_settings
@@ -99,11 +99,7 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
         suite=results.get("suite"),
         segments=segments.table(by_segment) if by else None,
         worth=claims.worth(whole.result.change.relative_cost_per_run, bill),
-        _segments=(by or "", by_segment),
-        _bill=bill,
-        _priced=whole.result,
-        _judged=judged.result,
-        _token_kinds=tuple(whole.paired.known_token_kinds),
+        _facts=AuditFacts(whole.result, judged.result, by or "", by_segment, bill),
     )
 
 
@@ -124,7 +120,7 @@ def _by_method(runs: pd.DataFrame, settings: Settings) -> dict[str, Analysis]:
 def _widest_saving(by_method: Mapping[str, Analysis]) -> Analysis:
     """The standard method's, unless only another shows a saving."""
     shown = (each for each in by_method.values() if each.result.verdict.is_saving)
-    return by_method["standard"] if rule_versions.is_first("labels") else next(shown, by_method["standard"])
+    return next(shown, by_method["standard"])
 
 
 def _is_answered(found: Finding, by_segment: Mapping[str, Comparison]) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from savings_kit import progress, rule_versions
-from savings_kit.auditing.quoted import HALF_A_POINT, Quoted
+from savings_kit import progress
+from savings_kit.auditing.quoted import Bill, Quoted
 from savings_kit.auditing.result import Claim
 from savings_kit.comparison.compare import Analysis, draw_with_progress
 from savings_kit.errors import ConfigurationError
@@ -123,27 +123,22 @@ def _holds(change: Estimate, saving: float) -> bool:
 def _statistic_of(quote: Quoted, every: Changes) -> str:
     known = {name: -value for name in OF_COST if (value := every[name][0].value) is not None}
     gaps = {name: round(abs(known[name] - quote.saving), 9) for name in known}
-    if rule_versions.is_first("labels"):
-        matched = [name for name in known if gaps[name] <= HALF_A_POINT]
-    else:
-        matched = sorted((name for name in known if matches(quote, every[name][0])), key=gaps.__getitem__)
+    matched = sorted((name for name in known if matches(quote, every[name][0])), key=gaps.__getitem__)
     return matched[0] if matched else min(known, key=known.__getitem__, default="cost_per_success")
 
 
-def bill_of(options: Mapping[str, Any]) -> tuple[float, float] | None:
-    """The monthly spend and fee."""
+def bill_of(options: Mapping[str, Any]) -> Bill | None:
     if options["spend"] is None:
         if options["fee"] is not None:
             raise ConfigurationError(
                 "fee needs spend, your bill for a month. Give it with spend= or --spend."
             )
         return None
-    return options["spend"], options["fee"] or 0.0
+    return Bill(options["spend"], options["fee"] or 0.0)
 
 
-def worth(per_run: Estimate, bill: tuple[float, float] | None) -> Estimate | None:
+def worth(per_run: Estimate, bill: Bill | None) -> Estimate | None:
     if bill is None:
         return None
-    spend, fee = bill
     ends = per_run.value, per_run.high, per_run.low
-    return Estimate(*(None if end is None else -end * spend - fee for end in ends))
+    return Estimate(*(None if end is None else -end * bill.spend - bill.fee for end in ends))

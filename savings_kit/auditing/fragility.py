@@ -11,6 +11,7 @@ from savings_kit import checks, progress, wording
 from savings_kit.comparison.compare import Analysis, judge_paired
 from savings_kit.comparison.result import Comparison
 from savings_kit.findings import Finding
+from savings_kit.results import facts_of
 from savings_kit.stats.arrays import ROUNDING, Floats, Ints
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, draw, draw_leaving_out
 
@@ -66,7 +67,7 @@ def influence(analysis: Analysis) -> pd.DataFrame:
         },
         index=telling,
     )
-    whole = result._measures.cost.relative.value
+    whole = facts_of(result).measures.cost.relative.value
     frame = pd.DataFrame(
         {"case": paired.cases, "change": change, "shift": change - (np.nan if whole is None else whole)}
     )
@@ -85,7 +86,7 @@ def _most_telling(cost: Floats, pass_rate: Floats, resamples: int) -> Ints:
 
 
 def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
-    whole = result._measures.cost.relative.value
+    whole = facts_of(result).measures.cost.relative.value
     flips = table["is_saving"].ne(result.verdict.is_saving).fillna(False).to_numpy(bool)
     limit = np.inf if whole is None or whole >= 0 else -whole / 3
     moves = table["shift"].abs().to_numpy() > limit + ROUNDING
@@ -95,7 +96,7 @@ def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
     row, others = table.iloc[at], int((flips | moves).sum()) - 1
     text = (
         f"Without the case {checks.listing([row['case']])}, the variant costs {wording.less_or_more(row['change'])} "
-        f"per {result._measures.per}, against {wording.less_or_more(whole)} with it"
+        f"per {facts_of(result).measures.per}, against {wording.less_or_more(whole)} with it"
     )
     if flips[at]:
         text += ", and the saving is measured" if row["is_saving"] else ", and no saving is measured"

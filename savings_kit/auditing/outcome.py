@@ -6,7 +6,7 @@ import pandas as pd
 
 from savings_kit import checks, wording
 from savings_kit.auditing import claims
-from savings_kit.auditing.result import Claim
+from savings_kit.auditing.result import Claim, quote_of
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.verdict_text import interval_words
 from savings_kit.finding_codes import Trait, has_trait
@@ -85,7 +85,7 @@ def _figures(claim: Claim | None, changes: claims.Changes, confidence: float) ->
     text = moved(first, with_interval=True)
     if claim is not None:
         where = f" on its {wording.count(changes[other][1], 'case')}" if claim.scope == claims.SUBSET else ""
-        text = f"the claim is a saving of {claim._quoted}, and{where} {text}"
+        text = f"the claim is a saving of {quote_of(claim)}, and{where} {text}"
     if wording.percent(changes[first][0].value) != wording.percent(changes[other][0].value):
         text += f", while {moved(other, with_interval=False)}"
     return text

@@ -33,6 +33,14 @@ _STATISTICS = {
 
 
 @dataclass(frozen=True)
+class Bill:
+    """For a month."""
+
+    spend: float
+    fee: float
+
+
+@dataclass(frozen=True)
 class Quoted:
     """`figure` is in percent, or a factor where `is_factor`. It keeps the digits that were quoted."""
 

@@ -80,14 +80,20 @@ class _Checker:
             used = self._ours or getattr(self._export, stated.setting_name(key), True) is not None
             return None, SETTING if used or statements.is_blank(value) else NOT_UNDERSTOOD
         if self._ours and key in ("rows", "excluded"):
-            ours = len(self._export.runs if key == "rows" else self._result.excluded)
-            return ours, _status(str(len(value) if isinstance(value, list) else value) == str(ours))
+            return self._count(key, value)
         if self._ours and key in ("verdict.cost", "verdict.quality"):
             answer = getattr(self._result.verdict, key.partition(".")[2])
             return answer, _status(value == answer) if self._exact else NOT_UNDERSTOOD
         words = statements.meaning(key, self._arms)
         if words <= _VERDICT_WORDS and words & {"verdict", "saving", "reason"}:
             return self._verdict(words, value)
+        return self._number(words, value)
+
+    def _count(self, key: str, value: Any) -> tuple[Any, str]:
+        ours = len(self._export.runs if key == "rows" else self._result.excluded)
+        return ours, _status(str(len(value) if isinstance(value, list) else value) == str(ours))
+
+    def _number(self, words: Meaning, value: Any) -> tuple[Any, str]:
         number = statements.printed(value)
         in_percent = "percent" in words or (number is not None and number.is_percent)
         relative = {"relative"} if in_percent and "change" in words and "rate" not in words else set()

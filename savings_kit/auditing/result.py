@@ -1,13 +1,14 @@
 """An audit's result."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from savings_kit.auditing.quoted import Quoted
-from savings_kit.comparison.explanation import Explanation, explain_if_known
-from savings_kit.comparison.result import Comparison
+from savings_kit.auditing.quoted import Bill, Quoted
+from savings_kit.comparison.explanation import Explanation
+from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.results import NOT_IN_JSON, Estimate, Result, Tone
 
@@ -39,6 +40,21 @@ class Claim:
     is_inside_interval: bool
     status: str = "unknown"
     _quoted: Quoted | None = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
+
+
+def quote_of(claim: Claim) -> Quoted:
+    """The claim as it was typed."""
+    assert claim._quoted is not None
+    return claim._quoted
+
+
+@dataclass(frozen=True, eq=False)
+class AuditFacts:
+    priced: Comparison  # whose intervals the claim is set against
+    judged: Comparison
+    by: str  # the column that makes the segments, if any does
+    segments: Mapping[str, Comparison]
+    bill: Bill | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -88,11 +104,7 @@ class Audit(Result):
     suite: Comparison | None
     segments: pd.DataFrame | None
     worth: Estimate | None
-    _segments: tuple[str, dict[str, Comparison]] = field(metadata=NOT_IN_JSON)  # the column, and each result
-    _bill: tuple[float, float] | None = field(metadata=NOT_IN_JSON)  # the spend and the fee
-    _priced: Comparison = field(metadata=NOT_IN_JSON)  # whose intervals the claim is set against
-    _judged: Comparison = field(metadata=NOT_IN_JSON)
-    _token_kinds: tuple[str, ...] = field(metadata=NOT_IN_JSON)  # that the figure for tokens adds up
+    _facts: AuditFacts = field(metadata=NOT_IN_JSON)
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
@@ -102,22 +114,19 @@ class Audit(Result):
     @property
     def comparison(self) -> Comparison:
         """The comparison by the method that judged the audit."""
-        return self._judged
+        return self._facts.judged
 
     def explain(self) -> Explanation:
         """Where the change in cost comes from, as `Comparison.explain` gives it."""
-        return replace(self._priced.explain(), findings=self.findings)
+        return replace(self._facts.priced.explain(), findings=self.findings)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values. The comparison that judged it stands under its method's name."""
-        explained = explain_if_known(self._priced)
+        explained = explain_if_known(self._facts.priced)
         return super().to_dict() | {
-            self.method: self._judged.to_dict(),
+            self.method: self._facts.judged.to_dict(),
             "explanation": explained and explained.to_dict(),
         }
-
-    def _by_method(self) -> dict[str, Comparison]:
-        return {each.method: each for each in (self.standard, self.suite, self.robust, self._judged) if each}
 
     def plot(
         self, kind: Literal["statistics", "influence", "segments"] | None = None, *, ax: "Axes | None" = None
@@ -128,3 +137,9 @@ class Audit(Result):
     def _answer(self) -> Tone:
         answers: dict[str, Tone] = {"confirmed": "yes", "fragile": "open", "not_shown": "open"}
         return answers.get(self.outcome, "no")
+
+
+def fell_on_these_cases(audit: Audit) -> bool:
+    """The suite method can show a fall that the others leave open, just as it can show a saving."""
+    is_open = audit.comparison.verdict.quality == "unproven"
+    return is_open and audit.suite is not None and audit.suite.verdict.quality == "worse"

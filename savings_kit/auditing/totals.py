@@ -9,6 +9,7 @@ import pandas as pd
 
 from savings_kit import checks
 from savings_kit.auditing import claims, quoted
+from savings_kit.auditing.quoted import Bill
 from savings_kit.auditing.result import Claim
 from savings_kit.comparison.settings import choose_arms
 from savings_kit.errors import ConfigurationError, InputError
@@ -20,6 +21,11 @@ from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Result, Tone, 
 from savings_kit.stats.arrays import Interval
 from savings_kit.stats.gate import Answers
 from savings_kit.stats.proportions import newcombe, wilson
+
+
+@dataclass(frozen=True)
+class TotalsFacts:
+    bill: Bill | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,7 +60,7 @@ class TotalsAudit(Result):
     confidence: float
     currency: str
     findings: tuple[Finding, ...]
-    _bill: tuple[float, float] | None = field(metadata=NOT_IN_JSON)
+    _facts: TotalsFacts = field(metadata=NOT_IN_JSON)
 
     def _answer(self) -> Tone:
         return "open" if self.outcome == "not_shown" else "no"
@@ -121,7 +127,7 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
         confidence=asked["confidence"],
         currency=currency,
         findings=tuple(findings),
-        _bill=bill,
+        _facts=TotalsFacts(bill),
     )
 
 

@@ -9,27 +9,24 @@ import pandas as pd
 
 from savings_kit import progress
 from savings_kit.comparison import dear_runs, doubts, figures, findings
-from savings_kit.comparison.result import (
-    Comparison,
-    ExcludedRun,
-    Measure,
-    Measures,
-)
+from savings_kit.comparison.facts import ComparisonFacts, Goal, Measure, Measures
+from savings_kit.comparison.result import Comparison, ExcludedRun
 from savings_kit.comparison.settings import Settings, resolve_settings
 from savings_kit.comparison.totals import WHY_LEFT_OUT, Paired, pair, refuse_single_runs
 from savings_kit.comparison.verdict_text import Evidence
 from savings_kit.finding_codes import Trait, has_trait
-from savings_kit.findings import Finding, accepting
+from savings_kit.findings import Finding, accepting, doubts_among
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.sources import Source, load
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import CompareOptions, ReadOptions
 from savings_kit.results import UNDEFINED, estimate, finite
+from savings_kit.standing import Standing
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.paired import Ratio
 from savings_kit.stats.resampled import BASELINE, COST, RUNS, VARIANT, draw
 from savings_kit.stats.rule import ResampledTotals, Rule
-from savings_kit.stats.verdict import Judgement, judge
+from savings_kit.stats.verdict import MINIMUM_CASES, Judgement, judge
 
 
 @lists_options
@@ -103,6 +100,30 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
     evidence = Evidence(
         *arms, measures, rule, settings.options["cost_basis"], currency, resampled, pass_rules
     )
+    verdict = evidence.verdict(reasons, answers, about_dear_runs if rule.method.version > 1 else "")
+    every = accepting(found, settings.options["accept"] or ())
+    standing = Standing(
+        verdict.cost,
+        verdict.quality,
+        has_doubts=bool(doubts_among(every)),
+        has_enough=len(paired.cases) >= MINIMUM_CASES,
+        ran_out_of_money=verdict.reason == "budget_ran_out",
+        an_arm_never_passed=verdict.reason == "no_successes",
+        has_single_runs=rule.method.needs_moments and bool((paired.totals[RUNS] < 2).any()),
+    )
+    facts = ComparisonFacts(
+        standing=standing,
+        measures=measures,
+        per_run=per_run,
+        answers=None if paired.stopped == "broken" else answers,
+        goal=Goal(settings.options["goal"], settings.options["cost_margin"]),
+        is_saving=verdict.is_saving,
+        variant_was_cut_short=paired.variant_was_cut_short,
+        names=(settings.baseline, settings.variant),
+        paired=paired,
+        about_dear_runs=about_dear_runs,
+        prices=settings.prices,
+    )
     result = Comparison(
         **{
             name: settings.options[name] for name in ("comparison_id", "cost_basis", "errors", "missing_cost")
@@ -116,19 +137,14 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         cases=len(paired.cases),
         stopped=paired.stopped,
         currency=currency,
-        verdict=evidence.verdict(reasons, answers, about_dear_runs if rule.method.version > 1 else ""),
+        verdict=verdict,
         baseline=arms[BASELINE],
         variant=arms[VARIANT],
         change=figures.change(measures, per_run, rule.grading),
         excluded=_excluded(paired),
-        findings=accepting(found, settings.options["accept"] or ()),
+        findings=every,
         grading=rule.grading,
-        _measures=measures,
-        _answers=answers,
-        _goal=(settings.options["goal"], settings.options["cost_margin"]),
-        _about_dear_runs=about_dear_runs,
-        _paired=paired,
-        _prices=settings.prices,
+        _facts=facts,
     )
     return Analysis(result, paired, settings)
 

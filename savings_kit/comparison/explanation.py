@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import schema
+from savings_kit.comparison.facts import ComparisonFacts
 from savings_kit.errors import ConfigurationError, SavingsKitError
 from savings_kit.findings import Finding
 from savings_kit.io.costs import prices as lists
@@ -19,8 +20,6 @@ from savings_kit.stats.resampled import BASELINE, COST, RUNS, VARIANT
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from savings_kit.comparison.result import Comparison
 
 _TOP = 0.05
 
@@ -40,6 +39,11 @@ class Concentration:
     top_share: float | None
     median_change: float | None
     share_dearer: float
+
+
+@dataclass(frozen=True)
+class ExplanationFacts:
+    names: tuple[str, str]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -68,15 +72,15 @@ class Explanation(Result):
     per: str
     currency: str
     findings: tuple[Finding, ...] = field(metadata=NOT_IN_JSON)
-    _names: tuple[str, str] = field(metadata=NOT_IN_JSON)
+    _facts: ExplanationFacts = field(metadata=NOT_IN_JSON)
 
     def plot(self, kind: Literal["steps"] | None = None, *, ax: "Axes | None" = None) -> "Figure | Axes":
         """The steps as a waterfall. Given `ax`, draw it there and return it."""
         return self._plot(kind, ax)
 
 
-def explain(result: "Comparison") -> Explanation:
-    measures = result._measures
+def explain(facts: ComparisonFacts, currency: str, findings: tuple[Finding, ...]) -> Explanation:
+    measures = facts.measures
     if measures.cost.change.value is None:
         raise ConfigurationError(
             "There is no change in cost to explain: a cost is unknown, or a version never succeeded."
@@ -84,10 +88,10 @@ def explain(result: "Comparison") -> Explanation:
     each = np.array([measures.cost.baseline.value, measures.cost.variant.value])
     rates = np.array([measures.quality.baseline.value, measures.quality.variant.value])
     tries = 1 / rates if measures.per == "success" else np.ones(2)
-    kinds, per_run = result._paired.known_token_kinds, each / tries
-    prices, basis = _given_prices(result, kinds), "given"
+    kinds, per_run = facts.paired.known_token_kinds, each / tries
+    prices, basis = _given_prices(facts, kinds), "given"
     if prices is None:
-        prices, basis = _implied_prices(result, kinds), "implied"
+        prices, basis = _implied_prices(facts, kinds), "implied"
     steps = {"pass_rate": per_run.mean() * _step(tries)}
     if prices is not None:
         either = np.nan_to_num(np.where(np.isnan(prices), prices[::-1], prices))  # an arm may not use a kind
@@ -99,24 +103,20 @@ def explain(result: "Comparison") -> Explanation:
         steps["prices"] = tries.mean() * (used.mean(axis=0) * _step(either)).sum()
         per_run = per_run - (either * used).sum(axis=1)
     steps["unexplained"] = tries.mean() * _step(per_run)
-    names = result.baseline.name, result.variant.name
+    names = facts.names
     return Explanation(
         pd.DataFrame({"step": list(steps), "change": np.array(list(steps.values()), float) + 0.0}),
         None
         if prices is None
         else pd.DataFrame({"arm": names, **dict(zip(kinds, 1e6 * prices.T, strict=True)), "basis": basis}),
-        _concentration(result._paired.totals),
+        _concentration(facts.paired.totals),
         float(each[BASELINE]),
         float(each[VARIANT]),
         measures.per,
-        result.currency,
-        result.findings,
-        names,
+        currency,
+        findings,
+        ExplanationFacts(names),
     )
-
-
-def explain_if_known(result: "Comparison") -> Explanation | None:
-    return None if result._measures.cost.change.value is None else result.explain()
 
 
 def _step(by_arm: Floats) -> Floats:
@@ -124,9 +124,12 @@ def _step(by_arm: Floats) -> Floats:
     return step
 
 
-def _implied_prices(result: "Comparison", kinds: list[str]) -> Floats | None:
-    paired, by_arm = result._paired, []
-    tokens, arms = paired.by_run[[paired.token_rows[kind] for kind in kinds]].T, paired.cells // result.cases
+def _implied_prices(facts: ComparisonFacts, kinds: list[str]) -> Floats | None:
+    paired, by_arm = facts.paired, []
+    tokens, arms = (
+        paired.by_run[[paired.token_rows[kind] for kind in kinds]].T,
+        paired.cells // len(paired.cases),
+    )
     for arm in (BASELINE, VARIANT):
         own = np.column_stack([tokens[arms == arm], paired.by_run[COST][arms == arm]])
         own = own[np.lexsort(own.T)]  # so that the order of the rows changes no digit
@@ -134,14 +137,14 @@ def _implied_prices(result: "Comparison", kinds: list[str]) -> Floats | None:
     return implied_prices.fit_arms(by_arm)
 
 
-def _given_prices(result: "Comparison", kinds: list[str]) -> Floats | None:
+def _given_prices(facts: ComparisonFacts, kinds: list[str]) -> Floats | None:
     """What a token of each kind cost each arm on average, by the user's prices. None if they leave a run unpriced."""
-    if result._prices is None or not kinds:
+    if facts.prices is None or not kinds:
         return None
-    paired = result._paired
+    paired = facts.paired
     runs, arms = paired.runs[paired.counted], paired.arm[paired.counted]
     try:
-        price_list = lists.open_prices(result._prices)
+        price_list = lists.open_prices(facts.prices)
     except SavingsKitError:  # the file has gone since
         return None
     columns = []

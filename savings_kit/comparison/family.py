@@ -14,7 +14,7 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
-from savings_kit.results import HoldsMappings, Result, Tone
+from savings_kit.results import HoldsMappings, Result, Tone, facts_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,15 +79,15 @@ class Comparisons(Result, HoldsMappings, Mapping[str, Comparison]):
         """
         return self._plot(None, ax)
 
-    @property
-    def _goal(self) -> str:
-        return next(iter(self.values()))._goal[0]
-
     def _answer(self) -> Tone:
-        tones = {each._answer() for each in self.values()}
-        if self._goal == "no_worse":  # one saving is a find, but one regression is a regression
+        tones = {each.gate() for each in self.values()}
+        if goal_of(self) == "no_worse":  # one saving is a find, but one regression is a regression
             return "no" if "no" in tones else "open" if "open" in tones else "yes"
         return "yes" if "yes" in tones else "open" if "open" in tones else "no"
+
+
+def goal_of(family: Comparisons) -> str:
+    return facts_of(next(iter(family.values()))).goal.name
 
 
 @lists_options

@@ -3,7 +3,8 @@
 import numpy as np
 
 from savings_kit import schema
-from savings_kit.comparison.result import Arm, Change, Measure, Measures, Quartiles, Tokens
+from savings_kit.comparison.facts import Measure, Measures
+from savings_kit.comparison.result import Arm, Change, Quartiles, Tokens
 from savings_kit.comparison.totals import Paired
 from savings_kit.results import UNDEFINED, Estimate, estimate, finite
 from savings_kit.stats.arrays import Floats, Interval

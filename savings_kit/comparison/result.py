@@ -1,6 +1,5 @@
 """A comparison's result. Its attributes mirror its JSON."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,16 +10,13 @@ import pandas as pd
 
 from savings_kit import checks, schema
 from savings_kit.comparison.explanation import Explanation, explain
-from savings_kit.comparison.totals import Paired
+from savings_kit.comparison.facts import ComparisonFacts
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.io import files
 from savings_kit.io.formats import export_writer, stated
-from savings_kit.io.provenance import CARRYING_COLUMNS, Provenance
-from savings_kit.option_declaration import only, resolved
-from savings_kit.options import GateOptions
-from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Result, Tone
-from savings_kit.stats.gate import Answers
+from savings_kit.io.provenance import CARRYING_COLUMNS
+from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Result, Tone, facts_of
 from savings_kit.stats.resampled import COST, PASSES, RUNS
 
 if TYPE_CHECKING:
@@ -150,29 +146,6 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Measure:
-    """One quantity in each arm, and its change."""
-
-    baseline: Estimate = UNDEFINED
-    variant: Estimate = UNDEFINED
-    change: Estimate = UNDEFINED
-    relative: Estimate = UNDEFINED
-
-
-@dataclass(frozen=True)
-class Measures:
-    """What decides, whatever the grading. Cost and tokens are `per` "success" or "run"; quality is passes or scores."""
-
-    per: str
-    cost: Measure = Measure()
-    quality: Measure = Measure()
-    seconds: Measure = Measure()
-    tokens: Mapping[str, Measure] = field(
-        default_factory=dict
-    )  # by kind, and "all", where any count is known
-
-
-@dataclass(frozen=True)
 class ExcludedRun:
     """A run that counts for neither arm.
 
@@ -230,14 +203,7 @@ class Comparison(Result):
     excluded: tuple[ExcludedRun, ...]
     findings: tuple[Finding, ...]
     grading: str
-    _measures: Measures = field(compare=False, metadata=NOT_IN_JSON)
-    _answers: Answers | None = field(
-        compare=False, metadata=NOT_IN_JSON
-    )  # None where no case ran on both arms
-    _goal: tuple[str, float] = field(compare=False, metadata=NOT_IN_JSON)  # and its cost margin
-    _about_dear_runs: str = field(compare=False, metadata=NOT_IN_JSON)
-    _paired: Paired = field(compare=False, metadata=NOT_IN_JSON)
-    _prices: Any = field(compare=False, metadata=NOT_IN_JSON)
+    _facts: ComparisonFacts = field(compare=False, metadata=NOT_IN_JSON)
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
@@ -247,12 +213,8 @@ class Comparison(Result):
     @property
     def runs(self) -> pd.DataFrame:
         """Every run of the two arms, counted or not, in a fixed order."""
-        runs = self._paired.runs
+        runs = self._facts.paired.runs
         return runs.sort_values(list(runs.columns)).reset_index(drop=True)
-
-    @property
-    def _provenance(self) -> Provenance:
-        return self._paired.provenance
 
     def gate(
         self, *, goal: Literal["saving", "no_worse"] | None = None, cost_margin: float | None = None
@@ -267,23 +229,11 @@ class Comparison(Result):
         Returns:
             "yes", "no" or "open".
         """
-        given = only(GateOptions, {"goal": goal, "cost_margin": cost_margin})
-        chosen = resolved(GateOptions, {"goal": self._goal[0], "cost_margin": self._goal[1]} | given)
-        if self._answers is None or self.stopped == "broken":
-            return "open"
-        if self._answers.is_no(**chosen):
-            return "no"
-        return "yes" if self._is_met(**chosen) and not self.doubts else "open"
-
-    def _is_met(self, goal: str, cost_margin: float) -> bool:
-        if goal == "saving" or self._answers is None:
-            return self.verdict.is_saving
-        # The runs that money cuts short are the dear ones.
-        return bool(self._answers.is_yes(goal, cost_margin)) and not self._paired.variant_was_cut_short
+        return self._facts.gate(self._facts.goal.unless_given(goal, cost_margin))
 
     @cached_property
     def _explanation(self) -> Explanation:
-        return explain(self)
+        return explain(self._facts, self.currency, self.findings)
 
     def explain(self) -> Explanation:
         """Where the change in cost comes from: failures, each kind of token and prices; and how it is spread.
@@ -301,10 +251,10 @@ class Comparison(Result):
 
         Where runs are scored, it has the mean `score` too.
         """
-        totals = self._paired.totals
+        totals = self._facts.paired.totals
         table = pd.DataFrame(
             {
-                "case": self._paired.cases.repeat(2),
+                "case": self._facts.paired.cases.repeat(2),
                 "arm": np.tile([self.baseline.name, self.variant.name], self.cases),
                 "runs": totals[RUNS].T.ravel().astype(int),
                 "passes": totals[PASSES].T.ravel().astype(int) if self.grading == "pass" else np.nan,
@@ -335,8 +285,8 @@ class Comparison(Result):
             values = before.tokens_per_success[kind].value, after.tokens_per_success[kind].value
             measures[f"{kind}_tokens_per_success"] = (*values, change.tokens_per_success[kind])
         for name, measure, step in (
-            ("score", self._measures.quality, change.score),
-            ("relative_seconds", self._measures.seconds, change.relative_seconds),
+            ("score", self._facts.measures.quality, change.score),
+            ("relative_seconds", self._facts.measures.seconds, change.relative_seconds),
         ):
             if step.value is not None:
                 measures[name] = (measure.baseline.value, measure.variant.value, step)
@@ -368,3 +318,7 @@ class Comparison(Result):
 
     def _answer(self) -> Tone:
         return self.gate()
+
+
+def explain_if_known(result: Comparison) -> Explanation | None:
+    return None if facts_of(result).measures.cost.change.value is None else result.explain()

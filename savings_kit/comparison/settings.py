@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from savings_kit import checks, rule_versions
+from savings_kit import checks
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.provenance import Provenance
@@ -55,7 +55,7 @@ def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
 
 def method_named(name: str, version: int | None = None) -> Method:
     if version is None:
-        return VERSIONS[name, 1] if rule_versions.is_first("robust") else METHODS[name]
+        return METHODS[name]
     if (name, version) not in VERSIONS:
         raise ConfigurationError(
             f"The {name} method has no version {version}. Its newest is {METHODS[name].version}."

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from savings_kit.comparison.result import Comparison
+from savings_kit.results import facts_of
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.proportions import half_width_with_unseen, z_score
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT
@@ -44,7 +45,7 @@ def size_to_settle(result: Comparison) -> Size | None:
         repeats = _rounded_up(growth * repeats)
     else:
         cases = _rounded_up(growth * cases)
-    totals = result._paired.totals
+    totals = facts_of(result).paired.totals
     cost = float((totals[COST] / totals[RUNS]).mean(axis=-1).sum()) * cases * repeats
     return Size(cases, repeats, None if math.isnan(cost) else cost)
 
@@ -61,7 +62,7 @@ def _chance_between(change: float, variance: float) -> Callable[[Floats, Floats]
 
 
 def _quality_stays_open(result: Comparison) -> Floats:
-    change, totals = result._measures.quality.change, result._paired.totals
+    change, totals = facts_of(result).measures.quality.change, facts_of(result).paired.totals
     assert change.value is not None
     assert change.low is not None
     is_by_run = result.method == "suite" or (result.method == "standard" and result.grading == "pass")
@@ -77,7 +78,7 @@ def _quality_stays_open(result: Comparison) -> Floats:
 
 
 def _cost_stays_open(result: Comparison) -> Floats:
-    change = result._measures.cost.relative
+    change = facts_of(result).measures.cost.relative
     if change.value is None or change.low is None or change.high is None or change.value <= -1:
         return np.ones(len(_GROWTH))
     ends = [

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from savings_kit import rule_versions, schema, wording
+from savings_kit import schema, wording
 from savings_kit.comparison.settings import Settings
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.provenance import Provenance
@@ -98,7 +98,7 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
     present[arm[left_out == 0], case[left_out == 0]] = True
     kept = present[0] & present[1]
     left_out[(left_out == 0) & ~kept[case]] = WHY_LEFT_OUT.index(UNPAIRED)
-    if not rule_versions.is_first("reading") and not kept.all():
+    if not kept.all():
         _refuse_two_spellings(names, kept)
     if settings.options["missing_cost"] == "drop_cases":
         kept[case[(left_out == 0) & np.isnan(cost)]] = False

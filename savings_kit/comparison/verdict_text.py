@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from savings_kit import schema, wording
-from savings_kit.comparison.result import Arm, Measures, Verdict
+from savings_kit.comparison.facts import Measures
+from savings_kit.comparison.result import Arm, Verdict
 from savings_kit.reasons import REASONS, SAVING
 from savings_kit.results import Estimate
 from savings_kit.stats import paired, power

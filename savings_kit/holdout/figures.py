@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from scipy.special import ndtr
 
-from savings_kit import rule_versions, wording
+from savings_kit import wording
 from savings_kit.holdout.amounts import Basis, Figure, Money, MoneyFigure, Sizing
 from savings_kit.holdout.totals import Arms, Totals, strata
 from savings_kit.results import UNDEFINED, Estimate, estimate
@@ -119,8 +119,7 @@ class Estimator:
                 for part in (figure.tokens, figure.low, figure.high)
             )
             # The tokens may be measured. What they would have been billed, with the cache, is not.
-            is_kept = figure.basis != Basis.MEASURED or rule_versions.is_first("labels")
-            basis = figure.basis if is_kept else Basis.ESTIMATED
+            basis = Basis.ESTIMATED if figure.basis == Basis.MEASURED else figure.basis
             return MoneyFigure(value, basis, low, high, figure.reason, figure.confidence, self.currency)
 
         on_input = priced(input, "input")

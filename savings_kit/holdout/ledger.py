@@ -10,13 +10,13 @@ from typing import Any
 
 import pandas as pd
 
-from savings_kit import checks, rule_versions, schema
+from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError
-from savings_kit.findings import Finding, accepting
-from savings_kit.holdout import costs, findings
+from savings_kit.findings import Finding, accepting, doubts_among
+from savings_kit.holdout import costs, findings, judging
 from savings_kit.holdout.figures import Estimator
 from savings_kit.holdout.records import HoldoutPolicy, ShapedRun
-from savings_kit.holdout.result import HoldoutReport, Levels, Period
+from savings_kit.holdout.result import HoldoutFacts, HoldoutReport, Levels, Period
 from savings_kit.holdout.tally import UsageCounting, misassigned
 from savings_kit.holdout.totals import Arms, pooled
 from savings_kit.io.costs.prices import refuse_other_currency
@@ -80,9 +80,19 @@ class Ledger:
     def _report(self, names: Sequence[str], tenant: str | None, more: list[Finding]) -> HoldoutReport:
         estimator, tenants = self._estimator, [self._tenants[name] for name in names]
         arms = pooled(tenants)
+        figures, levels = self._figures(arms, tenants), Levels.of(arms)
+        found = (*self._findings(names, arms, tenants), *more, *self._about_source)
+        facts = HoldoutFacts(
+            judging.standing(figures, lacks_costs=arms.lacks_costs, has_doubts=bool(doubts_among(found))),
+            levels,
+            self._tally.span(self._counting.window),
+            self._trend(names) if self._counting.every else (),
+            arms.lacks_costs,
+            hides_a_lost_cache=figures["bill"] is None and levels.cache_change < 0,
+        )
         return HoldoutReport(
-            **self._figures(arms, tenants),
-            findings=(*self._findings(names, arms, tenants), *more, *self._about_source),
+            **figures,
+            findings=found,
             sizing=estimator.sizing(arms, self._options["detect"]),
             fraction=estimator.fraction,
             method=estimator.method.name,
@@ -92,9 +102,7 @@ class Ledger:
             tenant=tenant,
             **self._dates,
             every=self._counting.every,
-            _periods=self._trend(names) if self._counting.every else (),
-            _levels=Levels.of(arms),
-            _days=self._tally.span(self._counting.window),
+            _facts=facts,
         )
 
     def _figures(self, arms: Arms, tenants: Sequence[Arms]) -> dict[str, Any]:
@@ -131,17 +139,18 @@ class Ledger:
         for name in names:
             for day, arms in self._periods[name].items():
                 by_day[day].append(arms)
-        return tuple(
-            Period(date(1970, 1, 1) + timedelta(day), **self._figures(pooled(tenants), tenants))
-            for day, tenants in sorted(by_day.items())
-        )
+        periods = []
+        for day, tenants in sorted(by_day.items()):
+            arms, start = pooled(tenants), date(1970, 1, 1) + timedelta(day)
+            periods.append(Period(start, **self._figures(arms, tenants), lacks_costs=arms.lacks_costs))
+        return tuple(periods)
 
 
 def _method(given: Mapping[str, Any]) -> stats.HoldoutMethod:
     name, version = "robust" if given["sequential"] else given["method"], given["method_version"]
     newest = stats.METHODS[name].version
     if version is None:
-        version = 1 if rule_versions.is_first("robust") else newest
+        version = newest
     if (name, version) not in stats.VERSIONS:
         raise ConfigurationError(f"The {name} method has no version {version}. Its newest is {newest}.")
     return stats.VERSIONS[name, version]

@@ -13,7 +13,8 @@ from savings_kit.holdout.amounts import Basis, Figure, Money, MoneyFigure, Sizin
 from savings_kit.holdout.totals import Arms
 from savings_kit.option_declaration import declared
 from savings_kit.options import MarginOption
-from savings_kit.results import NOT_IN_JSON, Estimate, HoldsMappings, Result, Tone, plain
+from savings_kit.results import NOT_IN_JSON, Estimate, HoldsMappings, Result, Tone, plain, tone_of, window_of
+from savings_kit.standing import Standing
 from savings_kit.streams.window import Window
 
 if TYPE_CHECKING:
@@ -65,6 +66,17 @@ class Period:
     money: Money | None
     bill: MoneyFigure | None
     pass_rate: Estimate | None
+    lacks_costs: bool  # some of its runs have one, and some do not
+
+
+@dataclass(frozen=True)
+class HoldoutFacts:
+    standing: Standing  # its cost is the bill's, or without one that of the tokens
+    levels: Levels
+    days: Window
+    periods: tuple[Period, ...]
+    lacks_costs: bool  # some runs have one, and some do not
+    hides_a_lost_cache: bool  # there is no bill and less came from the cache, so fewer tokens say little
 
 
 _NUMBERS = re.compile(r"_(low|high)$|^(output_tokens|bill|list_price|pass_rate)$")
@@ -154,9 +166,7 @@ class HoldoutReport(Result):
     bill: MoneyFigure | None = None
     pass_rate: Estimate | None = None
     every: str | None = None
-    _periods: tuple[Period, ...] = field(default=(), metadata=NOT_IN_JSON)
-    _levels: Levels = field(default=Levels(), compare=False, metadata=NOT_IN_JSON)
-    _days: Window = field(default=Window(), compare=False, metadata=NOT_IN_JSON)
+    _facts: HoldoutFacts = field(kw_only=True, compare=False, metadata=NOT_IN_JSON)
 
     @property
     def periods(self) -> pd.DataFrame | None:
@@ -167,25 +177,21 @@ class HoldoutReport(Result):
         """
         if self.every is None:
             return None
-        table = _as_table("start", {period.start: period for period in self._periods}, self)
+        table = _as_table("start", {period.start: period for period in self._facts.periods}, self)
         return table.assign(start=pd.to_datetime(table["start"]))
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
-        rows = {period.start.isoformat(): period for period in self._periods}
+        rows = {period.start.isoformat(): period for period in self._facts.periods}
         return {**super().to_dict(), "periods": plain(_as_table("start", rows, self)) if self.every else None}
 
     def _window(self) -> Mapping[str, str | None]:
-        return self._days.unless_chosen(self.since, self.until)
+        return self._facts.days.unless_chosen(self.since, self.until)
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
         """The findings that could make the answer wrong, less those that `accept` names."""
         return doubts_among(self.findings)
-
-    @property
-    def _is_worse(self) -> bool:
-        return self.pass_rate is not None and (self.pass_rate.high or 0) < 0
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
         """Plot what shaping saved: of the bill where that is known, and otherwise in tokens; and any trend.
@@ -201,31 +207,12 @@ class HoldoutReport(Result):
         return self._plot(None, ax)
 
     def _answer(self) -> Tone:
-        answer = self._on_cost()
-        if self.pass_rate and self._is_worse:
-            is_large = (self.pass_rate.value or 0) <= -LARGE_FALL
-            return "no" if is_large or answer == "no" else "open"
-        return "open" if answer == "yes" and (self.doubts or self._hides_a_lost_cache) else answer
-
-    @property
-    def _hides_a_lost_cache(self) -> bool:
-        """Fewer tokens then say little about the bill."""
-        return self.bill is None and self._levels.cache_change < 0
-
-    def _on_cost(self) -> Tone:
-        """The bill decides, where the records have it; or else input and output together."""
-        if self.bill is not None:
-            return "yes" if (self.bill.low or 0) > 0 else "no" if (self.bill.high or 0) < 0 else "open"
-        total = self.money.total if self.money else None
-        if self.output.low is None or self.output.high is None:
-            return "open"
-        saved = self.input.tokens or 0
-        low, high = (
-            (total.low or 0, total.high or 0)
-            if total
-            else (saved + self.output.low, saved + self.output.high)
-        )
-        return "yes" if low > 0 else "no" if high < 0 else "open"
+        standing = self._facts.standing
+        is_large_fall = self.pass_rate is not None and (self.pass_rate.value or 0) <= -LARGE_FALL
+        if standing.cost == "higher" or (standing.quality == "worse" and is_large_fall):
+            return "no"
+        is_held_open = standing.has_doubts or standing.quality == "worse" or self._facts.hides_a_lost_cache
+        return "yes" if standing.cost == "lower" and not is_held_open else "open"
 
 
 @dataclass(frozen=True, repr=False)
@@ -279,7 +266,7 @@ class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
         return self._plot(None, ax)
 
     def _answer(self) -> Tone:
-        return self.overall._answer()
+        return tone_of(self.overall)
 
     def _window(self) -> Mapping[str, str | None]:
-        return self.overall._window()
+        return window_of(self.overall)

@@ -66,6 +66,11 @@ class Arms(NamedTuple):
         return self.shaped.runs + self.holdout.runs
 
     @property
+    def lacks_costs(self) -> bool:
+        """Whether some runs have a cost, and some do not."""
+        return 0 < self.shaped.without_cost + self.holdout.without_cost < self.runs
+
+    @property
     def smaller(self) -> int:
         return min(self.shaped.runs, self.holdout.runs)
 

@@ -3,15 +3,17 @@
 from typing import Any, Unpack
 
 from savings_kit import schema, wording
-from savings_kit.findings import Finding, accepting
+from savings_kit.comparison.facts import Goal
+from savings_kit.findings import Finding, accepting, doubts_among
 from savings_kit.io.streamed import Reading
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import TableOptions, TrafficOptions
+from savings_kit.standing import Standing
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.window import Window
 from savings_kit.traffic import arms
-from savings_kit.traffic.judging import Judged
-from savings_kit.traffic.result import TrafficComparison
+from savings_kit.traffic.judging import TrafficFigures
+from savings_kit.traffic.result import TrafficComparison, TrafficFacts
 from savings_kit.traffic.tally import TrafficCounting
 
 METHOD, METHOD_VERSION = "unpaired", 1
@@ -55,7 +57,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
     dates = Window.chosen(given)
     tally = tally_all(requests, TrafficCounting(reading, dates, is_graded=not given["ungraded"]))
     totals, about_others = arms.two_arms(tally, given)
-    judged = Judged(totals, given)
+    figures = TrafficFigures(totals, given)
     findings = [
         *arms.findings(totals, cluster, given["fraction"]),
         *(
@@ -71,23 +73,38 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         *tally.about_dates("request"),
         *tally.ordered_findings(),
     ]
-    baseline, variant = judged.arms()
+    baseline, variant = figures.arms()
+    verdict, every = figures.verdict(), accepting(findings, given["accept"] or ())
+    standing = Standing(
+        verdict.cost,
+        verdict.quality,
+        has_doubts=bool(doubts_among(every)),
+        has_enough=figures.answers.has_enough_cases,
+        an_arm_never_passed=verdict.reason == "no_successes",
+    )
+    facts = TrafficFacts(
+        standing=standing,
+        measures=figures.measures,
+        per_run=figures.change().relative_cost_per_run,
+        answers=figures.answers,
+        goal=Goal(given["goal"], given["cost_margin"]),
+        is_saving=verdict.is_saving,
+        variant_was_cut_short=False,
+        days=tally.span(dates),
+    )
     return TrafficComparison(
-        verdict=judged.verdict(),
+        verdict=verdict,
         baseline=baseline,
         variant=variant,
-        change=judged.change(),
+        change=figures.change(),
         cluster=cluster,
-        clusters=judged.units if cluster else None,
-        findings=accepting(findings, given["accept"] or ()),
+        clusters=figures.units if cluster else None,
+        findings=every,
         grading="none" if given["ungraded"] else "pass",
         currency=tally.currency(),
         method=METHOD,
         method_version=METHOD_VERSION,
         **{name: given[name] for name in ("margin", "confidence", "sequential", "fraction")},
         **dates.as_text(),
-        _measures=judged.measures,
-        _answers=judged.answers,
-        _goal=(given["goal"], given["cost_margin"]),
-        _days=tally.span(dates),
+        _facts=facts,
     )

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from savings_kit import wording
-from savings_kit.comparison.result import Arm, Change, Measure, Measures, Quartiles, Tokens, Verdict
+from savings_kit.comparison.facts import Measure, Measures
+from savings_kit.comparison.result import Arm, Change, Quartiles, Tokens, Verdict
 from savings_kit.comparison.verdict_text import TARGET_POWER, apart, interval_words
 from savings_kit.reasons import REASONS, SAVING
 from savings_kit.results import UNDEFINED, Estimate, estimate
@@ -25,7 +26,7 @@ _UNKNOWN = Interval(*np.full(3, np.nan))
 _MOST_GROWTH = 100  # times the requests so far, beyond which no number is advised
 
 
-class Judged:
+class TrafficFigures:
     """The baseline is first, in every pair."""
 
     def __init__(self, totals: Sequence[ArmTotals], options: Mapping[str, Any]) -> None:

@@ -4,17 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from savings_kit.comparison.result import Arm, Change, Measures, Verdict
+from savings_kit.comparison.facts import TwoArmFacts
+from savings_kit.comparison.result import Arm, Change, Verdict
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.option_declaration import only, resolved
-from savings_kit.options import GateOptions
 from savings_kit.results import NOT_IN_JSON, Result, Tone
-from savings_kit.stats.gate import Answers
 from savings_kit.streams.window import Window
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class TrafficFacts(TwoArmFacts):
+    days: Window  # that the requests span
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,10 +57,7 @@ class TrafficComparison(Result):
     fraction: float | None
     since: str | None
     until: str | None
-    _measures: Measures = field(compare=False, metadata=NOT_IN_JSON)
-    _answers: Answers = field(compare=False, metadata=NOT_IN_JSON)
-    _goal: tuple[str, float] = field(compare=False, metadata=NOT_IN_JSON)  # and its cost margin
-    _days: Window = field(compare=False, metadata=NOT_IN_JSON)
+    _facts: TrafficFacts = field(compare=False, metadata=NOT_IN_JSON)
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
@@ -76,14 +76,7 @@ class TrafficComparison(Result):
         Returns:
             "yes", "no" or "open".
         """
-        given = only(GateOptions, {"goal": goal, "cost_margin": cost_margin})
-        chosen = resolved(GateOptions, {"goal": self._goal[0], "cost_margin": self._goal[1]} | given)
-        if self._answers.is_no(**chosen):
-            return "no"
-        return "yes" if self._is_met(**chosen) and not self.doubts else "open"
-
-    def _is_met(self, goal: str, cost_margin: float) -> bool:
-        return bool(self._answers.is_yes(goal, cost_margin))
+        return self._facts.gate(self._facts.goal.unless_given(goal, cost_margin))
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure | Axes":
         """Plot the changes in cost and in the pass rate, with their intervals and the margin.
@@ -100,4 +93,4 @@ class TrafficComparison(Result):
         return self.gate()
 
     def _window(self) -> Mapping[str, str | None]:
-        return self._days.unless_chosen(self.since, self.until)
+        return self._facts.days.unless_chosen(self.since, self.until)

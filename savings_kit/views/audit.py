@@ -9,11 +9,10 @@ from savings_kit import wording
 from savings_kit.auditing import claims
 from savings_kit.auditing.reproduction import AGREES, DIFFERS, NOT_UNDERSTOOD, SETTING
 from savings_kit.auditing.result import Audit
-from savings_kit.comparison.explanation import explain_if_known
-from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
-from savings_kit.results import estimate
+from savings_kit.results import estimate, facts_of, tone_of
 from savings_kit.views import audit_answer, comparison, parts
 from savings_kit.views.document import Block, Cell, Document, Grid, Paragraph, Section
 
@@ -37,13 +36,13 @@ _MOST_CASES = 8
 def describe(audit: Audit) -> Document:
     result = audit.comparison
     answer = parts.answer(
-        audit_answer.heading(audit), "", audit._answer(), audit.findings, lines=audit_answer.lines(audit)
+        audit_answer.heading(audit), "", tone_of(audit), audit.findings, lines=audit_answer.lines(audit)
     )
     unsaid = [found for found in audit.findings if found.code not in ("pass_rule", "robust_disagrees")]
     note = f"Outcome: {audit.outcome.replace('_', ' ')}. {comparison.footnote(result)}"
     is_mismatch, where_from = (
         audit.outcome == "mismatch",
-        comparison.where_from(explain_if_known(audit._priced)),
+        comparison.where_from(explain_if_known(facts_of(audit).priced)),
     )
     return Document(
         [
@@ -51,8 +50,8 @@ def describe(audit: Audit) -> Document:
             Section(
                 "checks", "Stated and recomputed", _checks(audit.checks, everything=False), brief=is_mismatch
             ),
-            parts.findings_section(unsaid, more=result._about_dear_runs),
-            Section("segments", f"By {audit._segments[0]}", _segments(audit)),
+            parts.findings_section(unsaid, more=facts_of(result).about_dear_runs),
+            Section("segments", f"By {facts_of(audit).by}", _segments(audit)),
             Section("explanation", "Where the change comes from", where_from, brief=False),
             Section(
                 "figures", "The figures", comparison.key_figures(result) if result.cases else [], brief=False
@@ -70,7 +69,7 @@ def describe(audit: Audit) -> Document:
 
 
 def _segments(audit: Audit) -> list[Block]:
-    if not (results := audit._segments[1]):
+    if not (results := facts_of(audit).segments):
         return []
     in_points = partial(wording.points, margin=audit.comparison.margin, unit="")
     rows: list[list[str | Cell]] = [
@@ -78,8 +77,8 @@ def _segments(audit: Audit) -> list[Block]:
             name,
             Cell(segment_answer(each), style="flagged" if each.gate(goal="saving") == "no" else ""),
             f"{each.cases:,}",
-            parts.with_interval(each._measures.cost.relative, parts.signed_percent),
-            parts.with_interval(each._measures.quality.change, in_points),
+            parts.with_interval(facts_of(each).measures.cost.relative, parts.signed_percent),
+            parts.with_interval(facts_of(each).measures.quality.change, in_points),
         ]
         for name, each in results.items()
     ]
@@ -134,16 +133,17 @@ def _checks(table: pd.DataFrame, *, everything: bool) -> list[Block]:
 
 
 def _methods(audit: Audit) -> Grid:
+    by_method = {each.method: each for each in (audit.standard, audit.suite, audit.robust) if each}
     rows: list[list[str | Cell]] = [
         [
             METHOD_WORDS[each.method].question,
             REASONS[each.verdict.reason].headline,
-            parts.with_interval(each._measures.cost.relative, parts.signed_percent),
+            parts.with_interval(facts_of(each).measures.cost.relative, parts.signed_percent),
             parts.with_interval(
-                each._measures.quality.change, partial(wording.points, margin=each.margin, unit="")
+                facts_of(each).measures.quality.change, partial(wording.points, margin=each.margin, unit="")
             ),
         ]
-        for each in audit._by_method().values()
+        for each in by_method.values()
     ]
     return Grid(["", "Verdict", *parts.change_headings(audit.comparison)], rows, words=2)
 
@@ -158,7 +158,12 @@ def _statistics(audit: Audit) -> list[Block]:
             for ends in table.loc[table["statistic"] == statistic, ["value", "low", "high"]].to_numpy()
         )
         rows.append([label + (" (the claim)" if claim and claim.statistic == statistic else ""), *cells])
-    kinds = ", ".join(kind.replace("_", " ") for kind in audit._token_kinds) or "none known"
+    kinds = (
+        ", ".join(
+            kind.replace("_", " ") for kind in facts_of(facts_of(audit).priced).paired.known_token_kinds
+        )
+        or "none known"
+    )
     with_ratio = table.loc[table["statistic"] == "geometric_mean", "cases"].iloc[0]
     note = (
         f"Changes with {wording.level(audit.comparison.confidence)} intervals. Total cost and tokens ({kinds}) are "

@@ -5,16 +5,15 @@ from functools import partial
 
 from savings_kit import checks, wording
 from savings_kit.auditing import claims
-from savings_kit.auditing.quoted import HALF_A_POINT
+from savings_kit.auditing.quoted import HALF_A_POINT, Bill
 from savings_kit.auditing.reproduction import DIFFERS
-from savings_kit.auditing.result import Audit, Claim
-from savings_kit.comparison.explanation import explain_if_known
-from savings_kit.comparison.result import Comparison
+from savings_kit.auditing.result import Audit, Claim, fell_on_these_cases, quote_of
+from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.finding_codes import CODES, Trait, has_trait
-from savings_kit.results import UNDEFINED, Estimate, estimate
+from savings_kit.results import UNDEFINED, Estimate, estimate, facts_of
 from savings_kit.stats.verdict import MINIMUM_CASES
-from savings_kit.views import explanation, first_screen
-from savings_kit.views.first_screen import BUT, span
+from savings_kit.views import explanation, first_screen, next_step
+from savings_kit.views.phrases import BUT, rounded, short, span, span_saved
 
 _SUBJECTS = claims.NAMES | {"total_cost": "the bill", "geometric_mean": "the typical case's cost"}
 _REACH = {
@@ -29,19 +28,19 @@ def moved(statistic: str, change: Estimate, *, is_brief: bool = False) -> str:
     """``the bill fell 21.9%``"""
     if not change.value:
         return f"{_SUBJECTS[statistic]} did not change"
-    size = first_screen.rounded(change.value) if is_brief else wording.percent(abs(change.value))
+    size = rounded(change.value) if is_brief else wording.percent(abs(change.value))
     return f"{_SUBJECTS[statistic]} {'fell' if change.value < 0 else 'rose'} {size}"
 
 
 def _as_factor(claim: Claim) -> str:
-    if claim._quoted and claim._quoted.is_factor and claim.change.value and -1 < claim.change.value < 0:
+    if quote_of(claim).is_factor and claim.change.value and -1 < claim.change.value < 0:
         return f", which is {1 / (1 + claim.change.value):,.1f}x"
     return ""
 
 
-def claim_heading(claim: Claim, outcome: str, reservation: str) -> str:
+def claim_heading(claim: Claim, outcome: str, quality: str, reservation: str) -> str:
     """`reservation` follows a figure that is right, and begins with "but"."""
-    subject = f"The claim of {claim._quoted}"
+    subject = f"The claim of {quote_of(claim)}"
     if claim.change.value is None:
         return f"{subject} cannot be checked: there is no figure for {_SUBJECTS[claim.statistic]}"
     figure = moved(claim.statistic, claim.change, is_brief=abs(claim.saving + claim.change.value) > 0.02)
@@ -49,11 +48,11 @@ def claim_heading(claim: Claim, outcome: str, reservation: str) -> str:
     figure += " on its own cases" if claim.scope == claims.SUBSET else ""
     if not claim.is_overstated:
         verdict = "holds" if outcome == "confirmed" else "is right"
-        if claim._quoted and not claim._quoted.is_near(-claim.change.value):  # only its wide range holds it
+        if not quote_of(claim).is_near(-claim.change.value):  # only its wide range holds it
             verdict = "is not ruled out"
         verdict = "is on the low side" if claim.status == "understated" else verdict
-        return f"{subject} {verdict}: {figure}{', ' * bool(reservation)}{reservation}"
-    also = ", and quality fell" * (reservation == BUT["worse"])
+        return ", ".join(filter(None, [f"{subject} {verdict}: {figure}", reservation]))
+    also = ", and quality fell" if quality == "worse" else ""
     if claim.status == "reversed" and claim.change.low is None and outcome != "contradicted":
         return f"{subject} is not borne out: {figure}{also}"
     if claim.status == "reversed" and outcome != "not_shown":
@@ -70,7 +69,10 @@ def heading(audit: Audit) -> str:
     if claim is None or result.cases < MINIMUM_CASES or result.verdict.reason == "no_successes":
         reservation = _reservation(audit) if result.verdict.is_saving else ""
         return first_screen.heading(result) + (f", {reservation}" if reservation else "")
-    title, overall = claim_heading(claim, audit.outcome, _reservation(audit)), _on_all_cases(audit)
+    title, overall = (
+        claim_heading(claim, audit.outcome, result.verdict.quality, _reservation(audit)),
+        _on_all_cases(audit),
+    )
     if overall.value is None:
         return title
     return f"{title}. On all {result.cases:,} cases, {moved(claim.statistic, overall, is_brief=True)}"
@@ -106,10 +108,10 @@ def _reservation(audit: Audit) -> str:
     verdict, high = audit.comparison.verdict, audit.claim.change.high if audit.claim else None
     if verdict.quality == "worse":
         return BUT["worse"]
-    if _fell_on_these_cases(audit):
+    if fell_on_these_cases(audit):
         return "but quality fell on these cases"
     if verdict.cost == "higher":
-        return f"but each {audit.comparison._measures.per} costs more"
+        return f"but each {facts_of(audit.comparison).measures.per} costs more"
     if high is not None and high >= 0 and verdict.cost != "lower":
         return "but that may be chance"
     if verdict.cost != "lower":
@@ -117,9 +119,11 @@ def _reservation(audit: Audit) -> str:
     if not verdict.is_saving:
         return BUT.get(verdict.quality, "but the saving is not proven")
     if failing := _failing(audit):
-        is_refuted = _is_refuted(audit._segments[1][failing[0]])
-        return f"but not {'' if is_refuted else 'reliably '}on {_names(failing, len(audit._segments[1]))}"
-    if first_screen.bill_rose(audit._priced):
+        is_refuted = _is_refuted(facts_of(audit).segments[failing[0]])
+        return (
+            f"but not {'' if is_refuted else 'reliably '}on {_names(failing, len(facts_of(audit).segments))}"
+        )
+    if facts_of(facts_of(audit).priced).bill_rose:
         return "but the bill rose"
     return f"but {weakness}" if (weakness := _weakness(audit)) else ""
 
@@ -138,24 +142,20 @@ def lines(audit: Audit) -> dict[str, str]:
         "Quality": _quality(audit),
         "Pass": first_screen.pass_rule(result),
         "Segments": _segments(audit),
-        "Why": first_screen.why(audit._priced),
+        "Why": first_screen.why(facts_of(audit).priced),
         "Spread": _spread(audit),
         "Reach": _REACH[audit.reach].format(f"{result.cases:,}"),
-        "Worth": "" if result.variant.passes == 0 else worth(audit.worth, audit._bill, result.currency),
-        "Next": _next(audit),
+        "Worth": ""
+        if result.variant.passes == 0
+        else worth(audit.worth, facts_of(audit).bill, result.currency),
+        "Next": next_step.for_audit(audit),
     }
 
 
-def _fell_on_these_cases(audit: Audit) -> bool:
-    """The suite method can show a fall that the others leave open, just as it can show a saving."""
-    is_open = audit.comparison.verdict.quality == "unproven"
-    return is_open and audit.suite is not None and audit.suite.verdict.quality == "worse"
-
-
 def _quality(audit: Audit) -> str:
-    if audit.suite is None or not _fell_on_these_cases(audit):
+    if audit.suite is None or not fell_on_these_cases(audit):
         return first_screen.quality(audit.comparison)
-    return first_screen.quality(audit.suite).replace("Worse.", "Worse on these cases.", 1)
+    return first_screen.quality(audit.suite, where=" on these cases")
 
 
 def _file(audit: Audit) -> str:
@@ -179,7 +179,7 @@ def figure_of(claim: Claim) -> str:
 def _claim(claim: Claim) -> str:
     if claim.change.value is None:
         return ""
-    if claim.is_overstated or (claim._quoted and claim._quoted.is_rough):
+    if claim.is_overstated or (quote_of(claim).is_rough):
         where = "inside" if claim.is_inside_interval else "outside"
         return f"{figure_of(claim)}. The quoted figure is {where} that range."
     return f"{figure_of(claim)}."
@@ -187,7 +187,7 @@ def _claim(claim: Claim) -> str:
 
 def _also(audit: Audit) -> str:
     if audit.claim is None:
-        change = audit._priced.change
+        change = facts_of(audit).priced.change
         return other_figures(
             None,
             {
@@ -200,15 +200,12 @@ def _also(audit: Audit) -> str:
 
 def other_figures(claim: Claim | None, changes: Mapping[str, Estimate]) -> str:
     """What a wrong claim is true of, and what the other of the bill and the cost of a success did."""
-    said, text = claim.statistic if claim else "cost_per_success", ""
-    true_of = []
-    if claim and claim._quoted and claim.status != "reproduced":
-        quote = claim._quoted
-        if true_of := [
-            name for name, each in changes.items() if name != said and quote.matches(-(each.value or 0))
-        ]:
-            only = "" if true_of[0] in claims.OF_COST else " only"
-            text = f"The quoted figure is true{only} of {_SUBJECTS[true_of[0]]}. "
+    said = claim.statistic if claim else "cost_per_success"
+    true_of = _true_of(claim, changes) if claim else None
+    text = ""
+    if true_of:
+        only = "" if true_of in claims.OF_COST else " only"
+        text = f"The quoted figure is true{only} of {_SUBJECTS[true_of]}. "
     other = "cost_per_success" if said == "total_cost" else "total_cost"
     if said not in claims.OF_COST and changes["cost_per_success"].value is None:
         return text.strip()  # the line on cost has the bill
@@ -221,10 +218,18 @@ def other_figures(claim: Claim | None, changes: Mapping[str, Estimate]) -> str:
     return text.strip()
 
 
+def _true_of(claim: Claim, changes: Mapping[str, Estimate]) -> str | None:
+    """Another statistic, which a wrong claim does match."""
+    if claim.status == "reproduced":
+        return None
+    others = (name for name in changes if name != claim.statistic)
+    return next((name for name in others if quote_of(claim).matches(-(changes[name].value or 0))), None)
+
+
 def _would_fit(claim: Claim, other: Estimate) -> bool:
     """Whether a claim that names no statistic is too high for the one that was assumed, and not for the `other`."""
     best = other.value if other.low is None else other.low
-    is_assumed = claim._quoted is not None and claim._quoted.statistic is None
+    is_assumed = quote_of(claim).statistic is None
     return (
         is_assumed and claim.is_overstated and not claim.is_inside_interval and claim.saving <= -(best or 0)
     )
@@ -236,13 +241,13 @@ def _is_refuted(result: Comparison) -> bool:
 
 def _failing(audit: Audit) -> list[str]:
     """The segments in which the saving is refuted; or else those in which not even a lower cost is shown."""
-    results = audit._segments[1]
+    results = facts_of(audit).segments
     refuted = [name for name, each in results.items() if _is_refuted(each)]
     return refuted or [name for name, each in results.items() if each.verdict.cost != "lower"]
 
 
 def _segments(audit: Audit) -> str:
-    by, results = audit._segments
+    by, results = facts_of(audit).by, facts_of(audit).segments
     if not results:
         return ""
 
@@ -263,73 +268,30 @@ def _segments(audit: Audit) -> str:
 def _names(names: list[str], total: int) -> str:
     if len(names) == total > 1:
         return f"all {total}"
-    return " and ".join(map(first_screen.short, names)) if len(names) < 3 else f"{len(names)} of the {total}"
+    return " and ".join(map(short, names)) if len(names) < 3 else f"{len(names)} of the {total}"
 
 
 def _spread(audit: Audit) -> str:
-    explained = explain_if_known(audit._priced) if audit._priced.verdict.cost == "lower" else None
+    explained = (
+        explain_if_known(facts_of(audit).priced) if facts_of(audit).priced.verdict.cost == "lower" else None
+    )
     if explained is None or (explained.concentration.top_share or 0) < 0.5:
         return ""
     return explanation.spread(explained)
 
 
-def worth(saved: Estimate | None, bill: tuple[float, float] | None, currency: str) -> str:
+def worth(saved: Estimate | None, bill: Bill | None, currency: str) -> str:
     if saved is None or bill is None:
         return ""
     if saved.value is None:
         return "Unknown, since the change in the bill is."
-    money, (spend, fee) = partial(wording.rough_money, currency=currency), bill
-    text = f"On {wording.chosen_money(spend, currency)} a month, about {money(abs(saved.value))} "
-    text += ("saved" if saved.value >= 0 else "lost") + (
-        f" after the {wording.chosen_money(fee, currency)} fee" if fee else ""
-    )
+    money = partial(wording.rough_money, currency=currency)
+    text = f"On {wording.chosen_money(bill.spend, currency)} a month, about {money(abs(saved.value))} "
+    text += "saved" if saved.value >= 0 else "lost"
+    if bill.fee:
+        text += f" after the {wording.chosen_money(bill.fee, currency)} fee"
     if saved.low is not None and saved.high is not None and saved.low > -float("inf"):
-        ends = sorted((abs(saved.low), abs(saved.high)))
-        text += (
-            f" ({money(ends[0])} to {money(ends[1])})"
-            if saved.low * saved.high > 0
-            else f" (from {money(-saved.low)} lost to {money(saved.high)} saved)"
-        )
-    even = f" It breaks even at a fee of {money(saved.value + fee)}." if saved.value + fee > 0 else ""
+        text += f" ({span_saved(saved.low, saved.high, money)})"
+    before_fee = saved.value + bill.fee
+    even = f" It breaks even at a fee of {money(before_fee)}." if before_fee > 0 else ""
     return f"{text}, if your work is like these cases.{even}"
-
-
-def _next(audit: Audit) -> str:
-    result, claim = audit.comparison, audit.claim
-    if audit.outcome == "mismatch":
-        return "Ask for the complete, unedited file before you rely on it."
-    if audit.doubts:
-        return "Clear up the doubt above before you rely on these figures."
-    if (
-        audit.outcome == "contradicted"
-        and not result.verdict.is_saving
-        and (result.verdict.quality != "worse" or result.verdict.cost != "lower")
-    ):
-        return (
-            "Do not count on this change to save money."
-            if result.verdict.cost != "lower"
-            else "Do not rely on the quoted figure."
-        )
-    if _fell_on_these_cases(audit):
-        return "Take the change only if you can accept that fall in quality."
-    if not result.verdict.is_saving:
-        if claim and claim.status == "reversed" and audit.outcome == "overstated":
-            return "Do not count on this change to save money."
-        return first_screen.what_would_settle(result)
-    if not all(each.gate(goal="saving") == "yes" for each in audit._segments[1].values()):
-        return f"Go by the row for your own {audit._segments[0]} below, and not by the overall figure."
-    if first_screen.bill_rose(audit._priced):
-        return "Take the change for its extra successes. It lowers the bill only if you then make fewer runs."
-    advice = "Budget on the measured figure, not on the quoted one. " if audit.outcome == "overstated" else ""
-    if _on_all_cases(audit).value is not None:
-        advice = "Budget on the figure for all cases. "
-    if audit.worth is not None and (audit.worth.high or 0) < 0:
-        return advice + "The saving does not cover the fee."
-    if not audit.robust.verdict.is_saving:
-        return advice + first_screen.what_would_settle(audit.robust, "it for other cases")
-    if audit.outcome == "fragile":
-        return "Compare again on more cases before you rely on it."
-    if audit.worth is not None and (audit.worth.low or 0) < 0:
-        what = "cover the fee" if audit._bill and audit._bill[1] else "lower the bill"
-        return f"{advice}The saving is real, but it may not {what}."
-    return advice.strip() or "You can rely on this saving for work like these cases."

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from savings_kit import wording
 from savings_kit.auditing import claims
-from savings_kit.auditing.result import Audit
-from savings_kit.results import estimate
+from savings_kit.auditing.result import Audit, quote_of
+from savings_kit.results import estimate, facts_of
 from savings_kit.views import canvas, parts
 from savings_kit.views.audit import SCOPES, STATISTICS, segment_answer
 from savings_kit.views.canvas import BLUE, GREY, INK, RED
@@ -23,8 +23,8 @@ def plot_audit(audit: Audit, kind: str | None, ax: Axes | None) -> Figure | Axes
         "statistics": (partial(_statistics, audit), 1.7 + 0.36 * audit.statistics["value"].count()),
         "influence": (partial(_influence, audit), 1.7 + 0.22 * min(len(audit.influence), _MOST_CASES)),
     }
-    if audit._segments[1]:
-        views["segments"] = (partial(_segments, audit), 1.9 + 0.42 * len(audit._segments[1]))
+    if facts_of(audit).segments:
+        views["segments"] = (partial(_segments, audit), 1.9 + 0.42 * len(facts_of(audit).segments))
     return canvas.one_or_all(views, kind, ax)
 
 
@@ -51,7 +51,7 @@ def _statistics(audit: Audit, ax: Axes) -> None:
             label=SCOPES[scope] if len(scopes) > 1 else "Measured, with its range",
         )
     if claim and claim.statistic in names:
-        label = f"The claim: {claim._quoted}"
+        label = f"The claim: {quote_of(claim)}"
         at = height(claim.statistic, claim.scope)
         ax.plot(
             -claim.saving, at, "D", color=RED, markersize=11, markerfacecolor="none", mew=1.8, label=label
@@ -70,7 +70,7 @@ def _statistics(audit: Audit, ax: Axes) -> None:
 
 def _influence(audit: Audit, ax: Axes) -> None:
     result, title = audit.comparison, parts.labelled("Leaving one case out", audit.findings)
-    whole = result._measures.cost.relative.value
+    whole = facts_of(result).measures.cost.relative.value
     shown = audit.influence.dropna(subset=["change", "low"]).head(_MOST_CASES)
     if whole is None or shown.empty:
         canvas.nothing_to_show(ax, title, "The change in cost per success is undefined.")
@@ -93,8 +93,8 @@ def _influence(audit: Audit, ax: Axes) -> None:
 
 
 def _segments(audit: Audit, ax: Axes) -> None:
-    by, results = audit._segments
-    changes = [each._measures.cost.relative for each in results.values()]
+    by, results = facts_of(audit).by, facts_of(audit).segments
+    changes = [facts_of(each).measures.cost.relative for each in results.values()]
     claimed = -audit.claim.saving if audit.claim and audit.claim.statistic in claims.OF_COST else 0
     ax.set(xlim=canvas.span(changes, 0, claimed), ylim=(len(results) - 0.4, -0.6))
     ax.axvline(0, color=INK, linewidth=1)
@@ -108,5 +108,5 @@ def _segments(audit: Audit, ax: Axes) -> None:
     ax.xaxis.set_major_formatter(canvas.signed_ticks("%"))
     ax.grid(axis="x", alpha=0.25)
     canvas.finish(
-        ax, parts.labelled(f"By {by}", audit.findings), f"Cost per {audit.comparison._measures.per}"
+        ax, parts.labelled(f"By {by}", audit.findings), f"Cost per {facts_of(audit.comparison).measures.per}"
     )

@@ -4,13 +4,14 @@ from collections import defaultdict
 from functools import partial
 
 from savings_kit import schema, wording
-from savings_kit.comparison.explanation import Explanation, explain_if_known
-from savings_kit.comparison.result import Arm, Comparison, Measure
+from savings_kit.comparison.explanation import Explanation
+from savings_kit.comparison.facts import Measure
+from savings_kit.comparison.result import Arm, Comparison, explain_if_known
 from savings_kit.comparison.verdict_text import BASIS_WORDS
 from savings_kit.finding_codes import declared
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
-from savings_kit.results import Estimate
+from savings_kit.results import Estimate, facts_of, tone_of
 from savings_kit.stats.methods import METHODS
 from savings_kit.views import explanation, first_screen, parts
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
@@ -47,9 +48,9 @@ def describe(result: Comparison) -> Document:
     return Document(
         [
             Section(
-                "verdict", "", [parts.answer(heading, "", result._answer(), result.findings, lines=lines)]
+                "verdict", "", [parts.answer(heading, "", tone_of(result), result.findings, lines=lines)]
             ),
-            parts.findings_section(unsaid, result._about_dear_runs),
+            parts.findings_section(unsaid, facts_of(result).about_dear_runs),
             Section("figures", "The figures", key_figures(result) if measured else []),
             Section("explanation", "Where the change comes from", where_from(explained), brief=False),
             Section("arms", "Each version", _arms(result) if measured else [], brief=False),
@@ -79,7 +80,7 @@ def _no_cost(arm: Arm) -> str:
 
 
 def key_figures(result: Comparison) -> list[Block]:
-    arms, measures = (result.baseline, result.variant), result._measures
+    arms, measures = (result.baseline, result.variant), facts_of(result).measures
     money = partial(wording.money, currency=result.currency)
 
     def each_arm(measure: Measure, write: parts.Writer) -> list[str | Cell]:
@@ -132,7 +133,7 @@ def key_figures(result: Comparison) -> list[Block]:
 
 
 def _arms(result: Comparison) -> list[Block]:
-    money, measures = partial(wording.money, currency=result.currency), result._measures
+    money, measures = partial(wording.money, currency=result.currency), facts_of(result).measures
     arms = (result.baseline, result.variant)
 
     def typical(arm: Arm) -> Cell:
@@ -180,7 +181,7 @@ def _token_label(kind: str, per: str) -> str:
 
 
 def _changes(result: Comparison) -> list[Block]:
-    measures, in_points = result._measures, partial(wording.points, margin=result.margin, unit="")
+    measures, in_points = facts_of(result).measures, partial(wording.points, margin=result.margin, unit="")
     lines: dict[str, tuple[Estimate, parts.Writer]] = {}
     if result.grading != "none":
         lines[f"{parts.QUALITY[result.grading]}, in points"] = (measures.quality.change, in_points)
@@ -268,6 +269,6 @@ def footnote(result: Comparison) -> str:
     if result.excluded:
         reasons = sorted({run.reason.partition(":")[0] for run in result.excluded})
         notes.append(f"Left out: {wording.count(len(result.excluded), 'run')} ({', '.join(reasons)}).")
-    if columns := result._provenance.columns:
+    if columns := facts_of(result).paired.provenance.columns:
         notes.append("Columns: " + ", ".join(f"{theirs} as {ours}" for ours, theirs in columns.items()) + ".")
     return " ".join(notes)

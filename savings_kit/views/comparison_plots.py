@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from savings_kit import schema, wording
 from savings_kit.comparison.result import Comparison
-from savings_kit.results import Estimate
+from savings_kit.results import Estimate, facts_of
 from savings_kit.traffic.result import TrafficComparison
 from savings_kit.views import canvas, parts
 from savings_kit.views.canvas import BLUE, GREY, INK, RED, literal
@@ -39,7 +39,7 @@ def _changes(result: Comparison | TrafficComparison, ax: Axes) -> None:
         rows["Time per run"] = (change.relative_seconds, parts.signed_percent)
     if result.grading != "none":
         rows[parts.QUALITY[result.grading]] = (
-            result._measures.quality.change,
+            facts_of(result).measures.quality.change,
             partial(wording.points, margin=margin),
         )
     last = len(rows) - 1
@@ -133,7 +133,7 @@ def _cases(result: Comparison, ax: Axes) -> None:
 def _known_kinds(result: Comparison) -> list[str]:
     return [
         kind
-        for kind, each in result._measures.tokens.items()
+        for kind, each in facts_of(result).measures.tokens.items()
         if kind != "all" and each.change.value is not None
     ]
 
@@ -147,7 +147,7 @@ def _tokens(result: Comparison, ax: Axes) -> None:
     colours = dict(zip(schema.TOKEN_KINDS, (BLUE, canvas.ORANGE, canvas.SKY, canvas.GREEN), strict=True))
     left = np.zeros(2)
     for kind in kinds:
-        used = result._measures.tokens[kind]
+        used = facts_of(result).measures.tokens[kind]
         widths = np.array([used.baseline.value, used.variant.value], float)
         bars = ax.barh([0, 1], widths, 0.6, left, color=colours[kind], label=kind.replace("_", " "))
         left += widths
@@ -161,5 +161,6 @@ def _tokens(result: Comparison, ax: Axes) -> None:
     canvas.finish(
         ax,
         title,
-        f"Tokens per {result._measures.per}" + (f" (unknown, so not shown: {unknown})" if unknown else ""),
+        f"Tokens per {facts_of(result).measures.per}"
+        + (f" (unknown, so not shown: {unknown})" if unknown else ""),
     )

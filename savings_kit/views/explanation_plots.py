@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from savings_kit.comparison.explanation import Explanation
+from savings_kit.results import facts_of
 from savings_kit.views import canvas, parts
 from savings_kit.views.explanation import amount, labelled_steps
 
@@ -38,7 +39,7 @@ def _waterfall(explained: Explanation, ax: Axes) -> None:
         ax.annotate(
             canvas.literal(text), (right, row), (4, 0), textcoords="offset points", va="center", fontsize=9
         )
-    first, last = (canvas.literal(name, 22) for name in explained._names)
+    first, last = (canvas.literal(name, 22) for name in facts_of(explained).names)
     ax.set_yticks(rows, [first, *steps, last])
     ax.set(xlim=(min(0, levels.min()), 1.3 * levels.max() or 1), ylim=(len(rows) - 0.4, -0.6), xticks=[])
     unit = "successes" if explained.per == "success" else "runs"

@@ -3,9 +3,10 @@
 from functools import partial
 
 from savings_kit import wording
-from savings_kit.comparison.family import Comparisons
+from savings_kit.comparison.family import Comparisons, goal_of
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
+from savings_kit.results import facts_of, tone_of
 from savings_kit.views import parts
 from savings_kit.views.comparison import NOT_PROVED
 from savings_kit.views.document import Cell, Document, Grid, Paragraph, Section
@@ -25,21 +26,21 @@ def describe(family: Comparisons) -> Document:
     rows: list[list[str | Cell]] = [
         [
             name,
-            REASONS[each.verdict.reason].headline.replace("No measured saving", "None"),
+            REASONS[each.verdict.reason].brief,
             f"{each.cases:,}",
-            parts.with_interval(each._measures.cost.relative, parts.signed_percent),
-            parts.with_interval(each._measures.quality.change, in_points),
+            parts.with_interval(facts_of(each).measures.cost.relative, parts.signed_percent),
+            parts.with_interval(facts_of(each).measures.quality.change, in_points),
         ]
         for name, each in family.items()
     ]
     title = "Measured saving" if savers else "No measured saving"
-    if family._goal == "no_worse":
+    if goal_of(family) == "no_worse":
         title = _no_worse(family)
         sentence = f"{title}. {sentence}"
     table = Grid(["Variant", "Saving", "Cases", *parts.change_headings(first)], rows, words=2)
     return Document(
         [
-            Section("verdict", "", [parts.answer(title, sentence, family._answer(), findings), table]),
+            Section("verdict", "", [parts.answer(title, sentence, tone_of(family), findings), table]),
             parts.findings_section(findings),
             Section("limits", "What this does not prove", [NOT_PROVED], brief=False),
             Section("footnote", "", [Paragraph(METHOD_WORDS[first.method].scope, quiet=True)]),

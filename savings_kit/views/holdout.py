@@ -7,7 +7,7 @@ from savings_kit import wording
 from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.holdout.amounts import Basis, Figure, MoneyFigure
 from savings_kit.holdout.result import HoldoutReport, Period, TenantReports
-from savings_kit.results import UNDEFINED
+from savings_kit.results import UNDEFINED, facts_of
 from savings_kit.views import holdout_answer, parts
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 
@@ -28,6 +28,7 @@ _LIMITS = Bullets(
         "That it holds on other days, or for other tenants.",
     ]
 )
+_NO_BILL = Cell("unknown", "costs are missing")
 _PERIODS_NOTE = (
     "Each {} is estimated from its own runs, so the rows need not add up to the whole. The first and the last may be "
     "incomplete."
@@ -77,14 +78,12 @@ def money_of(row: HoldoutReport | Period, whole: HoldoutReport) -> MoneyFigure |
     return row.money.total if row.money else None
 
 
-def _cell(figure: Figure | MoneyFigure | None) -> Cell:
+def _cell(figure: Figure | MoneyFigure) -> Cell:
     def write(value: float | None) -> str:
         if isinstance(figure, MoneyFigure):
             return wording.money(value, figure.currency, total=True)
         return wording.tokens(value)
 
-    if figure is None or (figure.reason or "").endswith("no cost"):
-        return Cell("unknown", "costs are missing")
     value = figure.tokens if isinstance(figure, Figure) else figure.amount
     if value is None:
         return Cell("insufficient", "too few runs")
@@ -113,7 +112,8 @@ def _row(each: HoldoutReport | Period, whole: HoldoutReport) -> dict[str, str | 
     """By heading. Where the bill is known, it and the pass rate stand in the place of the tokens."""
     cells: dict[str, str | Cell] = {"Shaped": f"{each.shaped:,}", "Held out": f"{each.holdout:,}"}
     if whole.bill:
-        cells["Saved on the bill"] = _cell(each.bill)
+        lacks_costs = each.lacks_costs if isinstance(each, Period) else facts_of(each).lacks_costs
+        cells["Saved on the bill"] = _NO_BILL if each.bill is None or lacks_costs else _cell(each.bill)
     else:
         cells |= {"Input tokens saved": _cell(each.input), "Output tokens saved": _cell(each.output)}
         cells |= {"Saved at list prices": _cell(each.money.total)} if each.money else {}
@@ -129,14 +129,14 @@ def _grid(label: str, rows: list[tuple[Cell, HoldoutReport | Period]], whole: Ho
 
 
 def _periods(report: HoldoutReport) -> list[Block]:
-    if not report._periods or report.every is None:
+    if not facts_of(report).periods or report.every is None:
         return []
     form = "%Y-%m" if report.every == "month" else "%F"
     rows: list[tuple[Cell, HoldoutReport | Period]] = [
-        (Cell(f"{period.start:{form}}"), period) for period in report._periods[-parts.MOST_ROWS :]
+        (Cell(f"{period.start:{form}}"), period) for period in facts_of(report).periods[-parts.MOST_ROWS :]
     ]
     note = _PERIODS_NOTE.format(report.every)
-    if earlier := len(report._periods) - len(rows):
+    if earlier := len(facts_of(report).periods) - len(rows):
         note += f" {earlier:,} earlier rows are in the JSON result, under periods."
     label = "Week from" if report.every == "week" else report.every.capitalize()
     return [_grid(label, rows, report), Paragraph(note, quiet=True)]

@@ -1,13 +1,14 @@
 """The heading and the labelled lines with which a holdout's report opens."""
 
-from collections.abc import Callable
 from functools import partial
 
 from savings_kit import wording
 from savings_kit.holdout.amounts import Figure, MoneyFigure
-from savings_kit.holdout.result import LARGE_FALL, HoldoutReport
-from savings_kit.views import parts
+from savings_kit.holdout.result import HoldoutReport
+from savings_kit.results import facts_of, tone_of
+from savings_kit.views import next_step, parts
 from savings_kit.views.document import Answer
+from savings_kit.views.phrases import BUT, span_saved
 
 
 def answer(report: HoldoutReport) -> Answer:
@@ -18,18 +19,19 @@ def answer(report: HoldoutReport) -> Answer:
         "Input": _tokens(report.input, "input"),
         "Output": _tokens(report.output, "output"),
         "Runs": _runs(report),
-        "Next": _next(report),
+        "Next": next_step.for_holdout(report),
     }
     whose = f"Tenant {report.tenant}: " if report.tenant else ""
-    return parts.answer(whose + _heading(report), "", report._answer(), report.findings, lines=lines)
+    return parts.answer(whose + _heading(report), "", tone_of(report), report.findings, lines=lines)
 
 
 def _heading(report: HoldoutReport) -> str:
-    answer, days = report._on_cost(), parts.in_days(report._days)
+    standing, days = facts_of(report).standing, parts.in_days(facts_of(report).days)
     if not report.runs:
         return f"No runs were counted{days}"
-    if answer == "yes" and report._hides_a_lost_cache:
-        answer, titles = "open", ("", "")
+    cost = standing.cost
+    if cost == "lower" and facts_of(report).hides_a_lost_cache:
+        cost, titles = "unproven", ("", "")
         unproven = f"No saving is proven{days}: shaping saved tokens, but less came from the cache"
     elif report.bill:
         amount = wording.rough_money(abs(report.bill.amount or 0), report.bill.currency)
@@ -49,24 +51,20 @@ def _heading(report: HoldoutReport) -> str:
             f"Shaping used about {amount} more tokens{days}",
         )
         unproven = f"No saving in tokens is proven{days}, once output is counted"
-    title = {"yes": titles[0], "no": titles[1], "open": unproven}[answer]
-    if report._is_worse:
-        return f"{title}, {'but' if answer == 'yes' else 'and'} fewer runs succeeded"
-    return f"{title}, but equal quality is not proven" if answer == "yes" and _may_be_worse(report) else title
+    title = {"lower": titles[0], "higher": titles[1]}.get(cost, unproven)
+    if standing.quality == "worse":
+        return f"{title}, {'but' if cost == 'lower' else 'and'} fewer runs succeeded"
+    return f"{title}, {BUT['unproven']}" if cost == "lower" and standing.quality == "unproven" else title
 
 
 def _saved(figure: MoneyFigure, how: str) -> str:
     write = partial(wording.rough_money, currency=figure.currency)
     assert figure.amount is not None
-    span = "" if figure.low is None or figure.high is None else f"{_span(figure.low, figure.high, write)}; "
+    span = (
+        "" if figure.low is None or figure.high is None else f"{span_saved(figure.low, figure.high, write)}; "
+    )
     left_out = f" That {figure.reason}." if figure.reason and span else ""
     return f"{write(abs(figure.amount))} {'lost' if figure.amount < 0 else 'saved'} ({span}{how}).{left_out}"
-
-
-def _span(low: float, high: float, write: Callable[[float], str]) -> str:
-    if low * high > 0:
-        return " to ".join(map(write, sorted((abs(low), abs(high)))))
-    return f"from {write(abs(low))} lost to {write(high)} saved"
 
 
 def _bill(report: HoldoutReport) -> str:
@@ -79,7 +77,7 @@ def _bill(report: HoldoutReport) -> str:
 
 
 def _cache(report: HoldoutReport) -> str:
-    if (shares := report._levels.cache_shares) is None or not report._levels.cache_change:
+    if (shares := facts_of(report).levels.cache_shares) is None or not facts_of(report).levels.cache_change:
         return ""
     change = "Less" if shares[0] < shares[1] else "More"
     return f"{change} of the input came from the cache: {shares[0]:.0%}, against {shares[1]:.0%}."
@@ -95,24 +93,20 @@ def _at_list_prices(report: HoldoutReport) -> str:
 
 
 def _quality(report: HoldoutReport) -> str:
-    levels, change = report._levels, report.pass_rate
+    levels, quality, change = facts_of(report).levels, facts_of(report).standing.quality, report.pass_rate
     if levels.pass_rates is None or change is None or change.low is None or change.high is None:
         return "Not measured." if report.bill or report.money else ""
     text = "{} succeeded, against {}".format(*map(wording.percent, levels.pass_rates))
     if levels.graded < report.runs:
         text += f", of the {levels.graded:,} runs that have a grade"
     most, least = (wording.percent(-end, unit="") for end in (change.low, change.high))
-    if report._is_worse:
+    if quality == "worse":
         return f"Worse. {text}: a fall of {least} to {most} points."
-    if _may_be_worse(report):
+    if quality == "unproven":
         return f"Not proven. {text}, which cannot rule out a fall of up to {most} points."
     return (
         f"{text}. A fall of more than {most} points is ruled out." if change.low < 0 else f"No worse. {text}."
     )
-
-
-def _may_be_worse(report: HoldoutReport) -> bool:
-    return report.pass_rate is not None and (report.pass_rate.low or 0) <= -LARGE_FALL
 
 
 def _tokens(figure: Figure, kind: str) -> str:
@@ -122,7 +116,7 @@ def _tokens(figure: Figure, kind: str) -> str:
         return f"Unknown: {figure.reason}."
     how, amount = str(figure.basis), wording.tokens(abs(figure.tokens))
     if figure.low is not None and figure.high is not None:
-        how = f"{_span(figure.low, figure.high, wording.rough_count)}; {how}"
+        how = f"{span_saved(figure.low, figure.high, wording.rough_count)}; {how}"
         amount = wording.rough_count(abs(figure.tokens))
     text = f"{amount} tokens {'lost' if figure.tokens < 0 else 'saved'} ({how})"
     text += "." if figure.share is None else f": {wording.percent(abs(figure.share))} of all {kind}."
@@ -130,19 +124,4 @@ def _tokens(figure: Figure, kind: str) -> str:
 
 
 def _runs(report: HoldoutReport) -> str:
-    return f"{report.shaped:,} shaped and {report.holdout:,} held out{parts.dates(report._days)}."
-
-
-def _next(report: HoldoutReport) -> str:
-    if report.doubts:
-        return parts.CLEAR_THE_DOUBT
-    if report.bill is None:
-        or_prices = ", or give the cache's prices" if report._levels.cache_shares else ""
-        return f"To learn what the bill did, record each run's cost{or_prices}."
-    if (report.bill.reason or "").endswith("no cost"):
-        return "Fill in the missing costs, or give the cache counts and prices."
-    if report._on_cost() == "open":
-        return "Wait for more runs, or hold out a larger share." if report.fraction else "Hold out some runs."
-    if report._on_cost() == "yes" and report._is_worse:
-        return "Keep shaping only if you can accept that fall in quality."
-    return ""
+    return f"{report.shaped:,} shaped and {report.holdout:,} held out{parts.dates(facts_of(report).days)}."

@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, FuncFormatter
 from savings_kit import wording
 from savings_kit.holdout.amounts import MoneyFigure
 from savings_kit.holdout.result import HoldoutReport, TenantReports
-from savings_kit.results import UNDEFINED, Estimate
+from savings_kit.results import UNDEFINED, Estimate, facts_of
 from savings_kit.views import canvas, parts
 from savings_kit.views.holdout import largest, money_of, overall_and_tenants
 
@@ -28,7 +28,9 @@ def plot_holdout(result: HoldoutReport | TenantReports, _kind: None, ax: Axes | 
     some = (
         f" (the {_MOST_TENANTS} largest of {len(tenants):,} tenants)" if len(tenants) > _MOST_TENANTS else ""
     )
-    views: dict[str, canvas.View] = {"periods": (partial(_trend, overall), 3.2)} if overall._periods else {}
+    views: dict[str, canvas.View] = (
+        {"periods": (partial(_trend, overall), 3.2)} if facts_of(overall).periods else {}
+    )
     if overall.bill and any(each.bill and each.bill.amount is not None for _, each in rows):
         views["whole"] = partial(_bill, rows, some), 1.5 + 0.45 * len(rows)
     else:
@@ -80,15 +82,18 @@ def _trend(report: HoldoutReport, ax: Axes) -> None:
     money = money_of(report, report)
     if money:
         what = "Saved on the bill" if report.bill else "Saved at list prices"
-        saved = [_as_estimate(money_of(period, report)) for period in report._periods]
+        saved = [_as_estimate(money_of(period, report)) for period in facts_of(report).periods]
     else:
         what = "Output tokens saved"
-        saved = [Estimate(each.output.tokens, each.output.low, each.output.high) for each in report._periods]
+        saved = [
+            Estimate(each.output.tokens, each.output.low, each.output.high)
+            for each in facts_of(report).periods
+        ]
     title = parts.labelled(f"{what}, by {report.every}", report.findings)
     if all(each.low is None for each in saved):
         canvas.nothing_to_show(ax, title, f"No {report.every} has enough runs for an estimate.")
         return
-    days = date2num([period.start for period in report._periods])  # type: ignore[no-untyped-call]
+    days = date2num([period.start for period in facts_of(report).periods])  # type: ignore[no-untyped-call]
     ax.axhline(0, color=canvas.INK, linewidth=1)
     for day, each in zip(days, saved, strict=True):
         if each.low is None or each.high is None:
@@ -100,7 +105,9 @@ def _trend(report: HoldoutReport, ax: Axes) -> None:
     ax.set(xlim=(days[0] - room, days[-1] + room), ylim=canvas.span(saved, 0))
     shown = slice(None, None, math.ceil(len(days) / 4))
     form = "%b %Y" if report.every == "month" else "%d %b"
-    ax.set_xticks(days[shown], [f"{period.start:{form}}".lstrip("0") for period in report._periods[shown]])
+    ax.set_xticks(
+        days[shown], [f"{period.start:{form}}".lstrip("0") for period in facts_of(report).periods[shown]]
+    )
     ax.yaxis.set_major_formatter(_money_ticks(money.currency) if money else EngFormatter(sep=""))
     ax.grid(axis="y", alpha=0.25)
     label = f"Estimated, with {wording.level(report.confidence)} intervals; below zero is a loss"

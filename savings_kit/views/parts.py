@@ -8,14 +8,13 @@ from savings_kit import wording
 from savings_kit.comparison.result import Comparison
 from savings_kit.finding_codes import declared
 from savings_kit.findings import SIMULATED, Finding, Parts, doubts_among, parts_of
-from savings_kit.results import Estimate, Tone
+from savings_kit.results import Estimate, Tone, facts_of
 from savings_kit.streams.window import Window
 from savings_kit.views.document import Answer, Block, Cell, Grid, Notes, Paragraph, Section
 
 Writer = Callable[[float | None], str]
 MOST_ROWS = 40
 QUALITY = {"pass": "Pass rate", "score": "Average score", "none": "Quality"}
-CLEAR_THE_DOUBT = "Clear up the doubt above before you rely on these figures."
 SEQUENTIAL = (
     "They are sequential. A report that is read again and again would sooner or later show a false saving with "
     "ordinary intervals; these are wider, and hold at every look together."
@@ -76,7 +75,7 @@ def first_rows(grid: Grid, rest: str, most: int = MOST_ROWS) -> list[Block]:
 
 
 def change_headings(result: Comparison) -> list[str]:
-    return [f"Cost per {result._measures.per}", f"{QUALITY[result.grading]}, in points"]
+    return [f"Cost per {facts_of(result).measures.per}", f"{QUALITY[result.grading]}, in points"]
 
 
 def in_days(window: Window) -> str:

@@ -4,8 +4,10 @@ import pandas as pd
 
 from savings_kit import wording
 from savings_kit.auditing.totals import TotalsAudit
-from savings_kit.views import audit_answer, first_screen, parts
+from savings_kit.results import facts_of, tone_of
+from savings_kit.views import audit_answer, parts
 from savings_kit.views.document import Bullets, Document, Grid, Paragraph, Section
+from savings_kit.views.phrases import BUT, quality_words
 
 _TO_ASK_FOR = [
     "case: which task it was, named alike for both versions.",
@@ -18,9 +20,7 @@ _TO_ASK_FOR = [
 
 def describe(audit: TotalsAudit) -> Document:
     changes = {"cost_per_success": audit.relative_cost_per_success, "total_cost": audit.relative_cost_per_run}
-    reservation = (
-        first_screen.BUT["worse"] if audit.quality == "worse" else "but totals cannot prove a saving"
-    )
+    reservation = BUT["worse"] if audit.quality == "worse" else "but totals cannot prove a saving"
     statistic = "total_cost" if audit.relative_cost_per_success.value is None else "cost_per_success"
     figure = (
         "the cost is unknown"
@@ -36,10 +36,14 @@ def describe(audit: TotalsAudit) -> Document:
         "Cost": f"{figure}. Totals give cost no range, so part of that may be chance.",
         "Also": audit_answer.other_figures(audit.claim, changes),
         "Quality": _quality(audit),
-        "Worth": audit_answer.worth(audit.worth, audit._bill, audit.currency),
+        "Worth": audit_answer.worth(audit.worth, facts_of(audit).bill, audit.currency),
         "Next": "Ask for a table with one row for each run, and audit that.",
     }
-    title = audit_answer.claim_heading(audit.claim, audit.outcome, reservation) if audit.claim else title
+    title = (
+        audit_answer.claim_heading(audit.claim, audit.outcome, audit.quality, reservation)
+        if audit.claim
+        else title
+    )
     rows = [
         [
             arm,
@@ -55,7 +59,7 @@ def describe(audit: TotalsAudit) -> Document:
     )
     return Document(
         [
-            Section("verdict", "", [parts.answer(title, "", audit._answer(), audit.findings, lines=lines)]),
+            Section("verdict", "", [parts.answer(title, "", tone_of(audit), audit.findings, lines=lines)]),
             Section("figures", "The totals", [Grid(["Version", "Runs", "Passes", "Cost"], rows)]),
             Section("request", "The columns to ask for", [Bullets(_TO_ASK_FOR)]),
             parts.findings_section(audit.findings),
@@ -69,6 +73,6 @@ def _quality(audit: TotalsAudit) -> str:
         return "Not measured. The totals have no passes."
     before, after = map(wording.percent, audit.totals["passes"] / audit.totals["runs"])
     sample = wording.count(int(audit.totals["runs"].min()), "run")
-    return first_screen.quality_words(
+    return quality_words(
         audit.quality, f"{after} passed, against {before}", audit.pass_rate, audit.margin, sample
     )

@@ -3,10 +3,12 @@
 from functools import partial
 
 from savings_kit import wording
+from savings_kit.results import facts_of
 from savings_kit.stats.holdout import MINIMUM_ARM
 from savings_kit.traffic.result import TrafficComparison
-from savings_kit.views import first_screen, parts
+from savings_kit.views import first_screen, next_step, parts
 from savings_kit.views.document import Bullets, Cell, Document, Grid, Paragraph, Section
+from savings_kit.views.phrases import quality_words, short
 
 _METHOD = (
     "Cost per success is all that a version spent, failed requests included, over its successes. The versions got "
@@ -24,8 +26,11 @@ _LIMITS = Bullets(
 
 
 def describe(result: TrafficComparison) -> Document:
-    lines = {"Traffic": _traffic(result), "Next": _next(result)}
-    if result._answers.has_enough_cases:
+    lines = {
+        "Traffic": _traffic(result),
+        "Next": next_step.for_traffic(result) if result.gate() == "open" else "",
+    }
+    if facts_of(result).standing.has_enough:
         about = {
             "Cost": first_screen.cost(result),
             "Bill": first_screen.bill(result),
@@ -56,13 +61,9 @@ def _requests(result: TrafficComparison) -> str:
     return wording.count(result.baseline.runs + result.variant.runs, "request")
 
 
-def _units(result: TrafficComparison) -> str:
-    return f"values of {result.cluster}" if result.cluster else "requests"
-
-
 def _heading(result: TrafficComparison) -> str:
-    if not result._answers.has_enough_cases:
-        return f"Too little traffic to tell: each version needs {MINIMUM_ARM} {_units(result)}"
+    if not facts_of(result).standing.has_enough:
+        return f"Too little traffic to tell: each version needs {MINIMUM_ARM} {next_step.units(result)}"
     return first_screen.judged_heading(result, f"in an A/B test of {_requests(result)}")
 
 
@@ -70,7 +71,7 @@ def _quality(result: TrafficComparison) -> str:
     if result.grading == "none":
         return "Not measured."
     before, after = (wording.percent(arm.pass_rate.value) for arm in (result.baseline, result.variant))
-    return first_screen.quality_words(
+    return quality_words(
         result.verdict.quality,
         f"{after} succeeded, against {before}",
         result.change.pass_rate,
@@ -82,52 +83,14 @@ def _quality(result: TrafficComparison) -> str:
 def _traffic(result: TrafficComparison) -> str:
     before, after = result.baseline, result.variant
     text = (
-        f"{wording.count(after.runs, 'request')} went to {first_screen.short(after.name)} and {before.runs:,} to "
-        f"{first_screen.short(before.name)}{parts.dates(result._days)}."
+        f"{wording.count(after.runs, 'request')} went to {short(after.name)} and {before.runs:,} to "
+        f"{short(before.name)}{parts.dates(facts_of(result).days)}."
     )
     if result.clusters:
         text += (
             f" They were split by {result.cluster}: {result.clusters[1]:,} against {result.clusters[0]:,}."
         )
     return text
-
-
-def _next(result: TrafficComparison) -> str:
-    verdict = result.verdict
-    if result.gate() != "open":
-        return ""
-    if result.doubts:
-        return parts.CLEAR_THE_DOUBT
-    if verdict.reason == "too_few_cases":
-        return "Let the test run on."
-    if verdict.reason == "no_successes":
-        return "Find out why no request succeeded."
-    if verdict.cost == "unknown":
-        return "Fill in the missing costs."
-    if verdict.quality == "worse":
-        return "Take the change only if you can accept that fall in quality."
-    if verdict.quality == "not_measured" and verdict.cost == "lower":
-        return "Grade the requests, to see whether the cheaper answers are as good."
-    if verdict.runs_needed is None and _is_early(result):
-        return "Let the test run on. It is too early to say how much more traffic it needs."
-    if verdict.runs_needed is None:
-        return "More traffic is unlikely to settle it: the result lies too near the line, or beyond it."
-    more = f", if the added ones come from new {_units(result)}" if result.cluster else ""
-    rough = float(f"{verdict.runs_needed:.2g}")
-    return f"If these differences hold, about {rough:,.0f} requests in all would settle it{more}."
-
-
-def _is_early(result: TrafficComparison) -> bool:
-    """Whether a range that leaves the answer open is still wide."""
-    measures, verdict = result._measures, result.verdict
-    ranges = [
-        (verdict.cost, measures.cost.relative, 0.05),
-        (verdict.quality, measures.quality.change, result.margin),
-    ]
-    return any(
-        answer == "unproven" and (change.high or 0) - (change.low or 0) > narrow
-        for answer, change, narrow in ranges
-    )
 
 
 def _figures(result: TrafficComparison) -> Grid:

@@ -1,0 +1,142 @@
+"""What to do next. `Standing.obstacle` says what is in the way, and this gives the words for it."""
+
+from savings_kit import schema, wording
+from savings_kit.auditing import claims
+from savings_kit.auditing.result import Audit, fell_on_these_cases
+from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.settling import size_to_settle
+from savings_kit.holdout.result import HoldoutReport
+from savings_kit.results import facts_of
+from savings_kit.standing import Obstacle
+from savings_kit.traffic.result import TrafficComparison
+
+_FOR_RUNS = {
+    Obstacle.DOUBT: "Clear up the doubt above before you rely on these figures.",
+    Obstacle.BUDGET: "Go on with a larger budget. The runs that are done need not be paid for again.",
+    Obstacle.TOO_FEW: "Run more cases on both versions.",
+    Obstacle.NO_SUCCESSES: "Find out why no run succeeded.",
+    Obstacle.COST_UNKNOWN: "Fill in the missing costs, or give the tokens and their prices.",
+    Obstacle.UNGRADED: "Grade the runs, to see whether the cheaper answers are as good.",
+    Obstacle.QUALITY_FELL: "Take the change only if you can accept that fall in quality.",
+    Obstacle.SINGLE_RUNS: "Some cases ran only once on a version. Run them again, or leave them out.",
+}
+_FOR_TRAFFIC = _FOR_RUNS | {
+    Obstacle.TOO_FEW: "Let the test run on.",
+    Obstacle.NO_SUCCESSES: "Find out why no request succeeded.",
+    Obstacle.COST_UNKNOWN: "Fill in the missing costs.",
+    Obstacle.UNGRADED: "Grade the requests, to see whether the cheaper answers are as good.",
+}
+_FOR_HOLDOUT = {
+    Obstacle.DOUBT: _FOR_RUNS[Obstacle.DOUBT],
+    Obstacle.COST_UNKNOWN: "Fill in the missing costs, or give the cache counts and prices.",
+    Obstacle.QUALITY_FELL: "Keep shaping only if you can accept that fall in quality.",
+}
+_SAVES_NOTHING = "Do not count on this change to save money."
+
+
+def for_comparison(result: Comparison, question: str = "") -> str:
+    obstacle = facts_of(result).standing.obstacle
+    if obstacle is Obstacle.WIDE_RANGES:
+        return _more_runs(result, question)
+    if obstacle is Obstacle.TOO_FEW and result.excluded:
+        return f"{_FOR_RUNS[obstacle]} {schema.ABOUT_TRAFFIC}"
+    return _FOR_RUNS[obstacle]
+
+
+def _more_runs(result: Comparison, question: str) -> str:
+    unproven = [name for name in ("cost", "quality") if getattr(result.verdict, name) == "unproven"]
+    question = question or " and ".join(unproven) or "it"
+    if (size := size_to_settle(result)) is None:
+        return (
+            f"No practical number of runs is likely to settle {question}: the result lies too near the line."
+        )
+    design = f"about {size.cases:,} cases" + (f", {size.repeats:,} times each" if size.repeats > 1 else "")
+    if result.method == "suite":
+        design = f"these cases, about {size.repeats:,} times each"
+    price = "" if size.cost is None else f", for about {wording.rough_money(size.cost, result.currency)}"
+    return f"To settle {question}, compare again on {design}{price}."
+
+
+def for_audit(audit: Audit) -> str:
+    if audit.outcome == "mismatch":
+        return "Ask for the complete, unedited file before you rely on it."
+    if audit.doubts:
+        return _FOR_RUNS[Obstacle.DOUBT]
+    return _with_a_saving(audit) if audit.comparison.verdict.is_saving else _without_a_saving(audit)
+
+
+def _without_a_saving(audit: Audit) -> str:
+    verdict = audit.comparison.verdict
+    if audit.outcome == "contradicted" and verdict.cost != "lower":
+        return _SAVES_NOTHING
+    if audit.outcome == "contradicted" and verdict.quality != "worse":
+        return "Do not rely on the quoted figure."
+    if fell_on_these_cases(audit):
+        return _FOR_RUNS[Obstacle.QUALITY_FELL]
+    if audit.claim and audit.claim.status == "reversed" and audit.outcome == "overstated":
+        return _SAVES_NOTHING
+    return for_comparison(audit.comparison)
+
+
+def _with_a_saving(audit: Audit) -> str:
+    facts = facts_of(audit)
+    if not all(each.gate(goal="saving") == "yes" for each in facts.segments.values()):
+        return f"Go by the row for your own {facts.by} below, and not by the overall figure."
+    if facts_of(facts.priced).bill_rose:
+        return "Take the change for its extra successes. It lowers the bill only if you then make fewer runs."
+    budget = "Budget on the measured figure, not on the quoted one." if audit.outcome == "overstated" else ""
+    if audit.claim and audit.claim.scope == claims.SUBSET:
+        budget = "Budget on the figure for all cases."
+    if audit.worth is not None and (audit.worth.high or 0) < 0:
+        return f"{budget} The saving does not cover the fee.".strip()
+    if not audit.robust.verdict.is_saving:
+        return f"{budget} {for_comparison(audit.robust, 'it for other cases')}".strip()
+    if audit.outcome == "fragile":
+        return "Compare again on more cases before you rely on it."
+    if audit.worth is not None and (audit.worth.low or 0) < 0:
+        what = "cover the fee" if facts.bill and facts.bill.fee else "lower the bill"
+        return f"{budget} The saving is real, but it may not {what}.".strip()
+    return budget or "You can rely on this saving for work like these cases."
+
+
+def for_traffic(result: TrafficComparison) -> str:
+    standing, needed = facts_of(result).standing, result.verdict.runs_needed
+    grades_can_wait = standing.obstacle is Obstacle.UNGRADED and standing.cost != "lower"
+    if standing.obstacle is not Obstacle.WIDE_RANGES and not grades_can_wait:
+        return _FOR_TRAFFIC[standing.obstacle]
+    if needed is None and _is_early(result):
+        return "Let the test run on. It is too early to say how much more traffic it needs."
+    if needed is None:
+        return "More traffic is unlikely to settle it: the result lies too near the line, or beyond it."
+    more = f", if the added ones come from new {units(result)}" if result.cluster else ""
+    rough = float(f"{needed:.2g}")
+    return f"If these differences hold, about {rough:,.0f} requests in all would settle it{more}."
+
+
+def units(result: TrafficComparison) -> str:
+    return f"values of {result.cluster}" if result.cluster else "requests"
+
+
+def _is_early(result: TrafficComparison) -> bool:
+    """Whether a range that leaves the answer open is still wide."""
+    measures, verdict = facts_of(result).measures, result.verdict
+    ranges = [
+        (verdict.cost, measures.cost.relative, 0.05),
+        (verdict.quality, measures.quality.change, result.margin),
+    ]
+    return any(
+        answer == "unproven" and (change.high or 0) - (change.low or 0) > narrow
+        for answer, change, narrow in ranges
+    )
+
+
+def for_holdout(report: HoldoutReport) -> str:
+    facts = facts_of(report)
+    if report.bill is None and not report.doubts:
+        or_prices = ", or give the cache's prices" if facts.levels.cache_shares else ""
+        return f"To learn what the bill did, record each run's cost{or_prices}."
+    if not report.doubts and facts.standing.cost == "unproven":
+        return "Wait for more runs, or hold out a larger share." if report.fraction else "Hold out some runs."
+    if not report.doubts and facts.standing.cost == "higher":
+        return ""
+    return _FOR_HOLDOUT.get(facts.standing.obstacle, "")

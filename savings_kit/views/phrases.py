@@ -1,0 +1,64 @@
+"""Names, ranges and the words on quality, as every first screen gives them."""
+
+import math
+from collections.abc import Callable
+
+from savings_kit import wording
+from savings_kit.results import Estimate
+
+_LONGEST_NAME = 48
+BUT = {
+    "worse": "but quality fell",
+    "unproven": "but equal quality is not proven",
+    "not_measured": "but quality was not measured",
+}
+
+
+def short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[:30]}…{name[-16:]}"
+
+
+def rounded(share: float) -> str:
+    return (
+        f"{abs(share):,.0%}"
+        if 0.02 <= abs(share) <= 0.98 or abs(share) > 1.02
+        else wording.percent(abs(share))
+    )
+
+
+def span(change: Estimate, down: str = "less", up: str = "more") -> str:
+    """`` (5.2% to 35.9%)``, with a word for each end where they are on either side of zero."""
+    low, high = change.low, change.high
+    if low is None or high is None:
+        return ""
+    if math.isinf(high) or low <= -1 < (change.value or 0):
+        return " (too few runs to give a range)"
+    if low * high > 0:
+        return " ({} to {})".format(*map(wording.percent, sorted((abs(low), abs(high)))))
+    return f" (from {wording.percent(-low)} {down} to {wording.percent(high)} {up})"
+
+
+def span_saved(low: float, high: float, write: Callable[[float], str]) -> str:
+    """Of an amount that was saved, or lost where it is negative: ``$20 to $35``."""
+    if low * high > 0:
+        return " to ".join(map(write, sorted((abs(low), abs(high)))))
+    return f"from {write(abs(low))} lost to {write(high)} saved"
+
+
+def quality_words(
+    answer: str, levels: str, change: Estimate, margin: float, sample: str, *, where: str = ""
+) -> str:
+    assert change.low is not None
+    assert change.high is not None
+    most, least = (wording.percent(-end, edge=margin, unit="") for end in (change.low, change.high))
+    if answer == "worse":
+        return f"Worse{where}. {levels}: a fall of {least} to {most} points."
+    if answer == "held":
+        return (
+            f"Held. {levels}."
+            if change.low >= 0
+            else f"Held. {levels}; any fall is under {wording.margin_points(margin)}."
+        )
+    if -change.low < margin:
+        return f"Not proven. {levels}, in only {sample}."
+    return f"Not proven. {levels}, and {sample} cannot rule out a fall of up to {most} points."

@@ -65,6 +65,14 @@ def kernels(monkeypatch):
     return started
 
 
+@pytest.fixture
+def blank_pictures(monkeypatch):
+    """The plots of a page are built, but not laid out or drawn, which takes far longer."""
+    blank = '<svg xmlns="http://www.w3.org/2000/svg" width="1pt" height="1pt" viewBox="0 0 1 1"></svg>'
+    for name in ("svg", "narrow_svg"):
+        monkeypatch.setattr(f"savings_kit.views.canvas.Picture.{name}", lambda _: blank)
+
+
 @pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright

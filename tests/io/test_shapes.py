@@ -164,7 +164,7 @@ def test_files_of_two_patterns_are_one_run(run_files, tmp_path):
     assert "'judge.cost_usd'" in noted(runs)["columns_not_read"]
 
 
-@pytest.mark.usefixtures("kernels")
+@pytest.mark.usefixtures("kernels", "blank_pictures")
 def test_a_report_covers_every_file_that_a_pattern_matched(run_files, saved, tmp_path):
     patterns = [each.removeprefix(f"{tmp_path}/") for each in run_files]
     config = f'[[report]]\nname = "r"\nkind = "comparison"\nsource = {patterns}\n'

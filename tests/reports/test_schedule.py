@@ -37,6 +37,7 @@ def statuses(done):
     return [each.status for each in done.reports]
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_the_history_follows_each_report_and_marks_a_new_verdict(config, runs, kernels):
     assert statuses(sk.write_reports(config())) == ["written", "written"]
     assert statuses(sk.write_reports(config())) == ["unchanged", "unchanged"]
@@ -60,6 +61,7 @@ def test_the_history_follows_each_report_and_marks_a_new_verdict(config, runs, k
     assert "sooner or later show a false saving" in (done.folder / "summary.md").read_text()
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_an_entry_lost_to_a_kill_is_made_up(config, kernels):
     folder = sk.write_reports(config()).folder
     lines = (folder / "history.jsonl").read_text().splitlines(keepends=True)
@@ -86,6 +88,7 @@ def test_an_unbounded_end_and_an_undefined_figure(config, runs, kernels):
         ("", "kind must be"),
     ],
 )
+@pytest.mark.usefixtures("blank_pictures")
 def test_one_bad_report_does_not_stop_the_rest(bad, message, config, cli, kernels, tmp_path):
     done = cli("report", "--config", config(f'[[report]]\nname = "bad"\n{bad}'), "--json")
     assert [each["status"] for each in json.loads(done.stdout)["reports"]] == ["written", "written", "failed"]
@@ -107,6 +110,7 @@ def test_a_failed_notebook_shows_in_the_exit_code(runs, template, saved, cli, tm
     assert sk.read_history(tmp_path / "reports")["report"].tolist() == ["good"]
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_the_gate_holds_for_unchanged_reports_too(config, runs, cli, kernels):
     for saving, code in ((0.3, 0), (0, 3), (-0.3, 1)):
         noisy(cases=90, saving=saving, rate=1).to_csv(runs, index=False)
@@ -140,6 +144,7 @@ def test_a_users_own_index_page_is_left_alone(config, saved):
         sk.write_reports(config())
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_an_emptied_history_a_deleted_archive_and_an_edited_answer(config, kernels):
     folder = sk.write_reports(config()).folder
     shutil.rmtree(folder / "archive")
@@ -152,6 +157,7 @@ def test_an_emptied_history_a_deleted_archive_and_an_edited_answer(config, kerne
 
 
 @pytest.mark.parametrize("damage", ['{"format": "savings-kit/history", "format_ver', "null\n", "\0\0\0"])
+@pytest.mark.usefixtures("blank_pictures")
 def test_a_damaged_line_is_kept_and_the_schedule_goes_on(config, runs, kernels, damage):
     path = sk.write_reports(config()).folder / "history.jsonl"
     path.write_text(before := path.read_text() + damage)
@@ -165,6 +171,7 @@ def test_a_damaged_line_is_kept_and_the_schedule_goes_on(config, runs, kernels, 
     assert "damaged at line 3" in done.index.read_text()
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_the_index_has_each_reports_heading_and_an_old_copy_says_that_it_is_old(config, runs, kernels):
     sk.write_reports(config())
     noisy(cases=90, saving=-0.3).to_csv(runs, index=False)
@@ -176,6 +183,7 @@ def test_the_index_has_each_reports_heading_and_an_old_copy_says_that_it_is_old(
     assert all(text in done.index.read_text() for text in (*history["heading"], *history["folder"]))
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_a_manifest_that_lists_no_files_does_not_verify(config, kernels):
     path = sk.write_reports(config()).folder / "model/manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"files": {}}))

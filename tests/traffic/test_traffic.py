@@ -232,7 +232,7 @@ def test_the_command_gates(cli, saved):
         assert cli("traffic", path, "--baseline", "a", "--cluster", "seat", "--gate").exit_code == code
 
 
-@pytest.mark.usefixtures("kernels")
+@pytest.mark.usefixtures("kernels", "blank_pictures")
 def test_a_schedule_makes_it_sequential_and_it_verifies(saved, tmp_path):
     source = saved(requests(cost=0.6).to_csv(index=False))
     report = {"name": "ab", "kind": "traffic", "source": source, "baseline": "a", "cluster": "seat"}

@@ -11,6 +11,7 @@ import savings_kit as sk
 COMMAND = [sys.executable, "-m", "savings_kit"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 @pytest.mark.parametrize("arguments", [["compare", sk.example(), "--gate"], ["--help"]])
 @pytest.mark.parametrize("fault", ["full", "closed"])

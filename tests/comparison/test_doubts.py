@@ -58,6 +58,7 @@ def test_what_is_no_doubt():
         sk.compare(CLEAN, accept=["zero_cost_pases"])
 
 
+@pytest.mark.slow
 def test_no_public_set_raises_a_doubt_but_the_mixed_one(public):
     mixed = public / "complexity-trap/runs.csv"
     tables = [sk.read_runs(path) for path in public.glob("*/runs*.csv") if path != mixed]

@@ -190,6 +190,7 @@ def test_a_manifest_that_lists_no_files_does_not_verify(config, kernels):
     assert "The manifest has no hash of report.html." in sk.verify_report(path.parent).differences
 
 
+@pytest.mark.slow
 def test_reports_that_are_filled_in_later_stand_at_their_windows(kernels, saved, tmp_path):
     runs = usage(2100).assign(
         time=lambda t: pd.Timestamp("2025-03-03") + pd.to_timedelta(t.index // 100, "D")

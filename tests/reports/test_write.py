@@ -238,6 +238,7 @@ def test_a_pattern_does_not_choose_the_baseline(out, saved, kernels, tmp_path):
     assert result.change.cost_per_success.high < 0
 
 
+@pytest.mark.slow
 def test_a_plans_history_is_pinned_to_its_moment(out, saved, kernels):
     jobs = saved(f"cost,status,completed_at\n0.01,completed,{datetime.now(UTC).isoformat()}\n", "jobs.csv")
     assert [sk.write_report("plan", output=out, cases=4, history=jobs).is_new for _ in range(2)] == [

@@ -39,43 +39,71 @@ def recognises(record: Any) -> bool:
 
 
 def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
-    messages: dict[Any, Call] = {}
-    totals: dict[Any, list[Any]] = {}  # by session: its last total, and any before the count began again
-    unended = set()  # the sessions whose stream has messages after its last result
-    delegated: dict[Any, Any] = {}  # the session of each subagent that has reported back
+    log = _Log(reading)
     for number, record in enumerate(records):
+        log.add(record, number)
+    yield from log.calls()
+
+
+class _Log:
+    """What the records so far have said. A record's number stands in for an ID that it lacks."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._messages: dict[Any, Call] = {}
+        # By session: its last total, and any before the count began again.
+        self._results: dict[Any, list[Any]] = {}
+        self._unended: set[Any] = set()  # the sessions whose stream has messages after its last result
+        self._delegated: dict[Any, Any] = {}  # the session of each subagent that has reported back
+
+    def add(self, record: Any, number: int) -> None:
         session, kind = record.get("session_id") or record.get("sessionId"), record.get("type")
         if kind in ("result", "cost-state"):
-            earlier = totals.setdefault(session or number, [])
-            if earlier and (_stated(record) or 0) >= (_stated(earlier[-1]) or 0):
-                earlier.pop()
-            earlier.append(record)
-            unended.discard(session)
-            reading.unknown.update(read_usage(_without_parts(record.get("usage") or {}), "anthropic").unknown)
-            reading.seconds = (reading.seconds or 0) + (
-                spend.amount(record, "duration_ms") or 0
-            ) / 1000 or None
+            self._add_result(record, session, number)
         elif kind in ("assistant", "progress"):
-            for call in _message(record, session, reading):
-                known = messages.setdefault(call.call_id or number, call)
-                if call.usage.spend.tokens >= known.usage.spend.tokens:
-                    messages[call.call_id or number] = call
-                reading.unknown.update(call.usage.unknown)
-            unended |= {session} if "session_id" in record else set()
-            reading.agents_held.add(record.get("agentId") or (record.get("data") or {}).get("agentId"))
+            self._add_message(record, session, number)
         elif isinstance(done := record.get("toolUseResult"), dict) and "usage" in done and "agentId" in done:
-            delegated[done["agentId"]] = session
-    reading.agents_named |= {agent for agent, session in delegated.items() if session not in totals}
-    for session, results in totals.items():
-        own = [call for call in messages.values() if call.run_id == session]
-        for at, result in enumerate(results):
-            yield from _totals(
-                result, f"{session if isinstance(session, str) else reading.source}/{at}", own, reading
+            self._delegated[done["agentId"]] = session
+
+    def calls(self) -> Iterator[Call]:
+        reading = self._reading
+        reading.agents_named |= {
+            agent for agent, session in self._delegated.items() if session not in self._results
+        }
+        for session, results in self._results.items():
+            own = [call for call in self._messages.values() if call.run_id == session]
+            name = session if isinstance(session, str) else reading.source
+            for at, result in enumerate(results):
+                yield from _totals(result, f"{name}/{at}", own, reading)
+        if self._unended:
+            text = (
+                f"{Path(reading.source).name} ends before its result, and a stream's messages lack most of their "
+                "output."
             )
-    if unended:
-        text = f"{Path(reading.source).name} ends before its result, and a stream's messages lack most of their output."
-        reading.findings.append(Finding("records_missing", text))
-    yield from messages.values()
+            reading.findings.append(Finding("records_missing", text))
+        yield from self._messages.values()
+
+    def _add_result(self, record: Any, session: Any, number: int) -> None:
+        earlier = self._results.setdefault(session or number, [])
+        if earlier and (_stated(record) or 0) >= (_stated(earlier[-1]) or 0):
+            earlier.pop()
+        earlier.append(record)
+        self._unended.discard(session)
+        self._reading.unknown.update(_main_usage(record).unknown)
+        if milliseconds := spend.amount(record, "duration_ms"):
+            self._reading.seconds = (self._reading.seconds or 0) + milliseconds / 1000
+
+    def _add_message(self, record: Any, session: Any, number: int) -> None:
+        """Of the records of one message, that with the most tokens stands."""
+        for call in _message(record, session, self._reading):
+            name = call.call_id or number
+            known = self._messages.setdefault(name, call)
+            if call.usage.spend.tokens >= known.usage.spend.tokens:
+                self._messages[name] = call
+            self._reading.unknown.update(call.usage.unknown)
+        if "session_id" in record:  # as a stream spells it, and a transcript does not
+            self._unended.add(session)
+        self._reading.agents_held.add(record.get("agentId") or (record.get("data") or {}).get("agentId"))
 
 
 def missing_subagents(readings: Sequence[Reading]) -> list[Finding]:
@@ -97,8 +125,10 @@ def _stated(result: Any) -> float | None:
     return spend.amount(result, "total_cost_usd", "totalCostUSD", "cost_usd")
 
 
-def _without_parts(usage: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in usage.items() if name != "iterations"}
+def _main_usage(result: Any) -> Usage:
+    """The main agent's own, without the parts that it lists."""
+    usage = result.get("usage") or {}
+    return read_usage({name: value for name, value in usage.items() if name != "iterations"}, "anthropic")
 
 
 def _message(record: Any, session: Any, reading: Reading) -> list[Call]:
@@ -119,18 +149,38 @@ def _message(record: Any, session: Any, reading: Reading) -> list[Call]:
 
 
 def _totals(result: Any, name: str, messages: list[Call], reading: Reading) -> Iterator[Call]:
-    """One call for each model. Where their costs do not add up to the stated total, that is shared among them."""
-    main, stated = read_usage(_without_parts(result.get("usage") or {}), "anthropic"), _stated(result)
+    """One call for each model."""
+    call = _as_one_call(result, name, messages, reading)
+    reading.failure = _why(result) if call.status == "error" else None
+    main, stated = call.usage, _stated(result)
+    records = result.get("modelUsage") or {}
+    if not records:
+        is_unpriced = stated == 0 and main.spend.tokens
+        yield call._replace(usage=main.costing(None if is_unpriced else stated))
+        return
+    by_model = {model: _model_usage(model, record, main, messages) for model, record in records.items()}
+    costs = _costs_by_model(by_model, records, stated)
+    for model, used in by_model.items():
+        is_main = len(by_model) == 1 or used.spend[:4] == main.spend[:4]
+        yield call._replace(
+            usage=used.costing(costs[model]),
+            call_id=f"{name}/{model}",
+            model=model.removesuffix("[1m]"),
+            price_context=call.price_context if is_main else None,
+        )
+
+
+def _as_one_call(result: Any, name: str, messages: list[Call], reading: Reading) -> Call:
     has_failed = result.get("is_error") or str(result.get("subtype")).startswith("error")
-    reading.failure = _why(result) if has_failed else None
     usage = result.get("usage") or {}
-    call = Call(
-        main,
-        name,
-        result.get(reading.run_field or "run_id") or result.get("session_id") or result.get("sessionId"),
-        result.get("case"),
-        result.get("arm"),
-        result.get("repeat"),
+    session = result.get("session_id") or result.get("sessionId")
+    return Call(
+        _main_usage(result),
+        call_id=name,
+        run_id=result.get(reading.run_field or "run_id") or session,
+        case=result.get("case"),
+        arm=result.get("arm"),
+        repeat=result.get("repeat"),
         model=next((each.model for each in messages), None),
         price_context=spend.price_context(service_tier=usage.get("service_tier"), speed=usage.get("speed")),
         started_at=next((each.started_at for each in messages), None) or result.get("timestamp"),
@@ -138,36 +188,25 @@ def _totals(result: Any, name: str, messages: list[Call], reading: Reading) -> I
         is_sum=True,
         logged=AS_A_RUNNING_TOTAL,
     )
-    by_model = {
-        model: _model_usage(model, each, main, messages)
-        for model, each in (result.get("modelUsage") or {}).items()
-    }
-    if not by_model:
-        yield call._replace(
-            usage=main._replace(
-                spend=main.spend._replace(cost=stated or (None if main.spend.tokens else stated))
-            )
-        )
-        return
-    costs = [used.spend.cost for used in by_model.values()]
-    rest = None if stated is None or not stated else stated - sum(filter(None, costs))
-    for at, (model, used) in enumerate(by_model.items()):
-        cost = used.spend.cost
-        if rest is not None and (abs(rest) > _ROUNDING or "costUSD" not in result["modelUsage"][model]):
-            cost = (
-                (stated or 0) * (cost or 0) / sum(filter(None, costs))
-                if any(costs)
-                else stated
-                if at == 0
-                else 0.0
-            )
-        is_main = len(by_model) == 1 or used.spend[:4] == main.spend[:4]
-        yield call._replace(
-            usage=used._replace(spend=used.spend._replace(cost=cost)),
-            call_id=f"{name}/{model}",
-            model=model.removesuffix("[1m]"),
-            price_context=call.price_context if is_main else None,
-        )
+
+
+def _costs_by_model(
+    by_model: dict[str, Usage], records: Any, stated: float | None
+) -> dict[str, float | None]:
+    """Where the models' costs do not add up to the stated total, that is shared among them."""
+    costs = {model: used.spend.cost for model, used in by_model.items()}
+    if not stated:
+        return costs
+    summed = sum(filter(None, costs.values()))
+    adds_up = abs(stated - summed) <= _ROUNDING
+    for at, (model, cost) in enumerate(costs.items()):
+        if adds_up and "costUSD" in records[model]:
+            continue
+        if summed:
+            costs[model] = stated * (cost or 0) / summed
+        else:  # with nothing to share it by, the first model has it all
+            costs[model] = stated if at == 0 else 0.0
+    return costs
 
 
 def _why(result: Any) -> str:

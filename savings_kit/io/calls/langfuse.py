@@ -103,29 +103,43 @@ def _object(fields: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _usage(fields: dict[str, Any]) -> Usage:
-    details = _object(fields, "usage_details") or _object(fields, "usage")
+    counts, unknown = _counts(_object(fields, "usage_details") or _object(fields, "usage"))
+    whole = counts.pop("total", 0)
+    units = {unit: counts.pop(unit) for unit in list(counts) if unit in schema.UNITS}
+    are_parts_inside = whole and sum(counts.values()) == whole  # as some senders count them
+    if not are_parts_inside:
+        counts = _with_parts(counts, units)
+    tokens = _tokens(counts, whole, is_all_known=not unknown)
+    return Usage(tokens._replace(cost=_cost(fields)), dict(units), tuple(unknown))
+
+
+def _counts(details: dict[str, Any]) -> tuple[dict[str, int], list[str]]:
+    """The counts under our names, and the fields that are not understood."""
     counts: dict[str, int] = {}
     unknown = []
     for name, value in details.items():
         ours = next((ours for ours, names in _NAMES.items() if name in names), span_usage.meaning(name))
-        if ours is None:
-            unknown += [f"usageDetails.{name}"] if spend.is_nonzero_number(value) else []
-        elif ours:
+        if ours:
             counts[ours] = counts.get(ours, 0) + (spend.count(details, name) or 0)
-    whole = counts.pop("total", 0)
-    units = {unit: counts.pop(unit) for unit in list(counts) if unit in schema.UNITS}
-    with_parts = dict(counts)
+        elif ours is None and spend.is_nonzero_number(value):
+            unknown.append(f"usageDetails.{name}")
+    return counts, unknown
+
+
+def _with_parts(counts: dict[str, int], units: dict[str, int]) -> dict[str, int]:
+    """Each unit, such as reasoning, added to the count that holds it in our terms."""
+    summed = dict(counts)
     for unit, count in units.items():
         if holder := schema.UNITS[unit]:
-            with_parts[holder] = with_parts.get(holder, 0) + count
-    counts = (
-        counts if whole and sum(counts.values()) == whole else with_parts
-    )  # some senders' parts lie inside
+            summed[holder] = summed.get(holder, 0) + count
+    return summed
+
+
+def _tokens(counts: dict[str, int], whole: int, *, is_all_known: bool) -> spend.Spend:
     inputs, output, read, write = (counts.get(name, 0) for name in schema.TOKEN_COLUMNS)
-    if (
-        whole and inputs + output == whole and inputs >= read + write
-    ):  # and some senders' input holds the cache
+    input_holds_cache = whole and inputs + output == whole and inputs >= read + write
+    if input_holds_cache:
         inputs -= read + write
-    output += 0 if unknown else max(whole - inputs - output - read - write, 0)
-    tokens = spend.Spend(inputs, output, read, write) if any((inputs, output, read, write)) else spend.UNKNOWN
-    return Usage(tokens._replace(cost=_cost(fields)), dict(units), tuple(unknown))
+    if is_all_known:  # what the total has beyond its parts is then billed reasoning
+        output += max(whole - inputs - output - read - write, 0)
+    return spend.Spend(inputs, output, read, write) if any((inputs, output, read, write)) else spend.UNKNOWN

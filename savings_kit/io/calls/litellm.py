@@ -47,50 +47,68 @@ def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
 
 def _call(record: Any, run_field: str | None) -> Call:
     metadata, tags = _parsed(record, "metadata") or {}, _parsed(record, "request_tags") or []
-    labels = dict(tag.split(":", 1) for tag in tags if ":" in tag) | (
-        metadata.get("spend_logs_metadata") or {}
-    )
+    labels = _labels(metadata, tags)
     details = (metadata.get("additional_usage_values") or {}) | (metadata.get("usage_object") or {})
-    counts = {name: record.get(name) for name in ("prompt_tokens", "completion_tokens")}
-    used = read_usage(
-        {"total_tokens": record.get("total_tokens")} | details | counts, None
-    )  # it is in OpenAI's shape
-    tokens, cost = used.spend, spend.amount(record, "spend", "response_cost")
-    cached = str(record.get("cache_hit")).lower() == "true"
-    statuses, is_empty = (record.get("status"), metadata.get("status")), not (cost or tokens.tokens)
-    failed = "failure" in statuses or (is_empty and not _HAS_NO_TOKENS.search(str(record.get("call_type"))))
-    if is_empty and not failed:  # such as a picture, from a model with no price
-        tokens, cost = spend.UNKNOWN, None
-    if not details and tokens.tokens:  # an export without the metadata, whose input may hold cached tokens
-        tokens = spend.Spend(output_tokens=tokens.output_tokens)
-    if not cost and tokens.tokens:  # 0 is what LiteLLM writes for a model with no price
-        cost = used.spend.cost or None
+    used, status = _usage_and_status(record, metadata, details)
+    return Call(
+        used,
+        call_id=record.get("request_id") or record["id"],
+        run_id=(record | labels).get(run_field) if run_field else _run_of(record, labels, tags),
+        case=labels.get("case"),
+        arm=labels.get("arm"),
+        repeat=labels.get("repeat"),
+        purpose=labels.get("purpose") or next((tag for tag in tags if tag in jobs.PURPOSES), None),
+        model=record.get("model"),
+        provider=record.get("custom_llm_provider"),
+        price_context=_context(record, details),
+        started_at=record["startTime"],
+        status=status,
+    )
+
+
+def _labels(metadata: Any, tags: Any) -> Any:
+    in_tags = dict(tag.split(":", 1) for tag in tags if ":" in tag)
+    return in_tags | (metadata.get("spend_logs_metadata") or {})
+
+
+def _run_of(record: Any, labels: Any, tags: Any) -> Any:
     job = next((tag for tag in tags if jobs.is_job_name(tag)), None)
-    run = (
+    return (
         labels.get("run_id")
         or labels.get("job_id")
         or job
         or record.get("session_id")
         or record.get("trace_id")
     )
-    return Call(
-        Usage(spend.NOTHING, {}, used.unknown)
-        if cached
-        else Usage(spend.Spend(*tokens[:4], cost), used.units, used.unknown),
-        record.get("request_id") or record["id"],
-        (record | labels).get(run_field) if run_field else run,
-        labels.get("case"),
-        labels.get("arm"),
-        labels.get("repeat"),
-        labels.get("purpose") or next((tag for tag in tags if tag in jobs.PURPOSES), None),
-        record.get("model"),
-        record.get("custom_llm_provider"),
-        spend.price_context(
-            service_tier=details.get("service_tier")
-            or (record.get("model_parameters") or {}).get("service_tier"),
-            speed=details.get("speed"),
-            processing="batch" in str(record.get("call_type")) and "batch",
-        ),
-        record["startTime"],
-        "cached" if cached else "error" if failed else "ok",
+
+
+def _usage_and_status(record: Any, metadata: Any, details: Any) -> tuple[Usage, str]:
+    counts = {name: record.get(name) for name in ("prompt_tokens", "completion_tokens")}
+    in_openais_shape = {"total_tokens": record.get("total_tokens")} | details | counts
+    used = read_usage(in_openais_shape, None)
+    tokens, cost = used.spend, spend.amount(record, "spend", "response_cost")
+    if str(record.get("cache_hit")).lower() == "true":
+        return Usage(spend.NOTHING, {}, used.unknown), "cached"
+    is_empty = not (cost or tokens.tokens)
+    has_failed = _has_failed(record, metadata, is_empty=is_empty)
+    if is_empty and not has_failed:  # such as a picture, from a model with no price
+        tokens, cost = spend.UNKNOWN, None
+    if not details and tokens.tokens:  # an export without the metadata, whose input may hold cached tokens
+        tokens = spend.Spend(output_tokens=tokens.output_tokens)
+    if not cost and tokens.tokens:  # 0 is what LiteLLM writes for a model with no price
+        cost = used.spend.cost or None
+    return Usage(tokens._replace(cost=cost), used.units, used.unknown), "error" if has_failed else "ok"
+
+
+def _has_failed(record: Any, metadata: Any, *, is_empty: bool) -> bool:
+    if "failure" in (record.get("status"), metadata.get("status")):
+        return True
+    return is_empty and not _HAS_NO_TOKENS.search(str(record.get("call_type")))
+
+
+def _context(record: Any, details: Any) -> str | None:
+    tier = details.get("service_tier") or (record.get("model_parameters") or {}).get("service_tier")
+    is_batch = "batch" in str(record.get("call_type"))
+    return spend.price_context(
+        service_tier=tier, speed=details.get("speed"), processing="batch" if is_batch else None
     )

@@ -1,10 +1,13 @@
 """A table of calls that has our columns, or columns that can be named."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from savings_kit import schema
 from savings_kit.errors import InputError
+from savings_kit.findings import Finding
 from savings_kit.io.calls.rows import TEXTS, Columns
 from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
@@ -31,44 +34,66 @@ def read(table: Table, options: CallOptions) -> tuple[Columns, Provenance]:
     cells.refuse_totals()
     if "cost" not in cells and "output_tokens" not in cells:
         raise schema.CALLS.missing(["cost"], table.header, table.source)
-    blank = np.full(len(cells), np.nan)
-    columns: Columns = {"cost": cells.amounts("cost") if "cost" in cells else blank}
-    includes_cache = options.get("input_includes_cache")
-    if includes_cache is None and "input_tokens" in cells and "cache_read_tokens" in cells:
-        includes_cache = schema.plain_name(cells.heading("input_tokens")) == "prompt_tokens" or None
-    counts = read_tokens(cells, includes_cache, provenance.findings)
-    for name in schema.TOKEN_COLUMNS:
-        has_no_cache = name.startswith("cache") and "input_tokens" in counts
-        columns[name] = counts.get(name, np.zeros(len(cells)) if has_no_cache else blank)
-    if "total_tokens" in cells:
-        _add_up_to(cells.counts("total_tokens"), columns)
-    if "service_tier" in cells:
-        tiers, index = cells.distinct("service_tier")
-        columns["price_context"] = np.array(
-            [spend.price_context(service_tier=tier) for tier in tiers], object
-        )[index]
-    for unit in (unit for unit in schema.UNITS if unit in cells):
-        columns[unit] = np.nan_to_num(cells.seconds(unit) if "seconds" in unit else cells.counts(unit))
-    for name in (name for name in (*TEXTS, "cost_basis") if name in cells):
-        texts, index = cells.distinct(name)
-        columns[name] = np.array([text or None for text in texts], object)[index]
-    status = (
-        cells.words("status", _STATUS, "is not one of ok, error and cached. Correct it.")
-        if "status" in cells
-        else 0
-    )
-    columns["status"] = np.array(_STATUSES, object)[np.broadcast_to(status, len(cells)).clip(0)]
+    columns: Columns = {"cost": cells.amounts("cost") if "cost" in cells else np.full(len(cells), np.nan)}
+    columns |= _tokens(cells, options.get("input_includes_cache"), provenance.findings)
+    columns |= _price_context_and_units(cells)
+    columns |= _texts(cells)
+    columns["status"] = _statuses(cells)
     if "is_sum" in cells:
         columns["is_sum"] = cells.words("is_sum", {"true": 1, "false": 0}, "is neither true nor false.") == 1
-    times = (
-        read_times(cells, "started_at")
-        if "started_at" in cells
-        else pd.to_datetime(blank, utc=True).as_unit("us")
-    )
-    columns["started_at"] = times.tz_convert(None).to_numpy()
+    columns["started_at"] = _times(cells).tz_convert(None).to_numpy()
     provenance.currency = cells.currency
     provenance.findings += by_words.about_the_rest(cells)
     return columns, provenance
+
+
+def _tokens(cells: Cells, includes_cache: bool | None, findings: list[Finding]) -> Columns:
+    """Where the input is counted, a kind of cache token that has no column is taken as unused."""
+    if includes_cache is None and "input_tokens" in cells and "cache_read_tokens" in cells:
+        includes_cache = schema.plain_name(cells.heading("input_tokens")) == "prompt_tokens" or None
+    counts = read_tokens(cells, includes_cache, findings)
+    columns: Columns = {}
+    for name in schema.TOKEN_COLUMNS:
+        is_unused = name.startswith("cache") and "input_tokens" in counts
+        columns[name] = counts.get(name, np.full(len(cells), 0.0 if is_unused else np.nan))
+    if "total_tokens" in cells:
+        _add_up_to(cells.counts("total_tokens"), columns)
+    return columns
+
+
+def _price_context_and_units(cells: Cells) -> Columns:
+    columns: Columns = {}
+    if "service_tier" in cells:
+        tiers, index = cells.distinct("service_tier")
+        contexts = [spend.price_context(service_tier=tier) for tier in tiers]
+        columns["price_context"] = np.array(contexts, object)[index]
+    for unit in schema.UNITS:
+        if unit in cells:
+            columns[unit] = np.nan_to_num(cells.seconds(unit) if "seconds" in unit else cells.counts(unit))
+    return columns
+
+
+def _texts(cells: Cells) -> Columns:
+    columns: Columns = {}
+    for name in (*TEXTS, "cost_basis"):
+        if name in cells:
+            texts, index = cells.distinct(name)
+            columns[name] = np.array([text or None for text in texts], object)[index]
+    return columns
+
+
+def _statuses(cells: Cells) -> Any:
+    """A blank is ok."""
+    if "status" not in cells:
+        return np.array(["ok"], object).repeat(len(cells))
+    index = cells.words("status", _STATUS, "is not one of ok, error and cached. Correct it.")
+    return np.array(_STATUSES, object)[index.clip(0)]
+
+
+def _times(cells: Cells) -> pd.DatetimeIndex:
+    if "started_at" in cells:
+        return read_times(cells, "started_at")
+    return pd.to_datetime(np.full(len(cells), np.nan), utc=True).as_unit("us")
 
 
 def _add_up_to(whole: Floats, columns: Columns) -> None:

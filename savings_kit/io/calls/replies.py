@@ -1,8 +1,6 @@
 """Replies of the providers' APIs: whole, streamed, in a batch's output or in the user's own log; or their usage
 alone."""
 
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from savings_kit import wording
 from savings_kit.findings import Finding
 from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, REPEATABLY, Call, Reading
+from savings_kit.io.calls.server_tools import with_server_tools
 from savings_kit.io.calls.usage_objects import Usage, provider_of, read_usage
 from savings_kit.io.costs import spend
 
@@ -28,12 +27,6 @@ _BEDROCK_EVENTS = {
     "contentBlockStop",
     "messageStop",
 }
-_SERVER_TOOLS = {
-    "web_search_call": "web_searches",
-    "file_search_call": "storage_searches",
-    "code_interpreter_call": "code_executions",
-}
-_GROUNDED_BY_THE_PROMPT = re.compile(r"gemini-[12]\.")  # later models are billed for each search
 _UNENDED = "{unended}"  # marks the usage of a stream that has not given its last counts
 _UNKNOWN, _NOT_BILLED = Usage(spend.UNKNOWN, {}), Usage(spend.NOTHING, {})
 
@@ -110,16 +103,8 @@ def _is_between(record: Any, kind: Any) -> bool:
 def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Reading) -> list[Call]:
     """One call, and one more for each part of it that ran apart, as on another model."""
     get = record.get
-    model = (
-        reply.get("model")
-        or reply.get("modelVersion")
-        or reply.get("model_version")
-        or get("model")
-        or get("modelId")
-    )
-    call_id = (
-        reply.get("id") or reply.get("responseId") or reply.get("response_id") or _bedrock_id(record, reply)
-    )
+    model = reply.get("model") or _model_elsewhere(record, reply)
+    call_id = reply.get("id") or _id_elsewhere(record, reply)
     provider, failure = _provider(record, reply, model, call_id), _failure(record)
     parts, context = None, None
     if usage is None:
@@ -128,15 +113,7 @@ def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Rea
         if "iterations" in usage:
             usage = dict(usage)
             parts = usage.pop("iterations")
-        used, context = read_usage(usage, provider_of(model, provider)), _context(record, reply, usage)
-        if "output" in reply or "candidates" in reply:
-            used = _with_server_tools(reply, used, model)
-        elif reply.get("document_annotation"):  # Mistral counts annotated pages as it does others
-            used.units["input_annotated_document_pages"] = used.units.get("input_document_pages", 0)
-        if ("cost" in record or "cost_usd" in record) and (
-            cost := spend.amount(record, "cost", "cost_usd")
-        ) is not None:
-            used = used._replace(spend=used.spend._replace(cost=cost))
+        used, context = _used(record, reply, usage, model, provider), _context(record, reply, usage)
     call = Call(
         used,
         call_id,
@@ -148,17 +125,45 @@ def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Rea
         model,
         provider,
         context,
-        reply.get("created") or reply.get("created_at") or reply.get("createTime") or get("timestamp"),
+        reply.get("created") or _time_elsewhere(record, reply),
         "error" if failure else "ok",
         False,
-        AS_A_RUNNING_TOTAL
-        if "candidates" in reply
-        else REPEATABLY,  # Gemini's chunks differ in their input too
+        # Gemini's chunks differ in their input too.
+        AS_A_RUNNING_TOTAL if "candidates" in reply else REPEATABLY,
     )
     return _with_parts(call, parts) if parts else [call]
 
 
-def _bedrock_id(record: Any, reply: Any) -> Any:
+def _used(record: Any, reply: Any, usage: dict[str, Any], model: str | None, provider: str | None) -> Usage:
+    """The usage object's counts, with what the reply bills beside them, and any cost that the record states."""
+    used = read_usage(usage, provider_of(model, provider))
+    if "output" in reply or "candidates" in reply:
+        used = with_server_tools(reply, used, model)
+    elif reply.get("document_annotation"):  # Mistral counts annotated pages as it does others
+        used.units["input_annotated_document_pages"] = used.units.get("input_document_pages", 0)
+    if "cost" not in record and "cost_usd" not in record:
+        return used
+    cost = spend.amount(record, "cost", "cost_usd")
+    return used if cost is None else used.costing(cost)
+
+
+def _model_elsewhere(record: Any, reply: Any) -> Any:
+    return (
+        reply.get("modelVersion")
+        or reply.get("model_version")
+        or record.get("model")
+        or record.get("modelId")
+    )
+
+
+def _time_elsewhere(record: Any, reply: Any) -> Any:
+    return reply.get("created_at") or reply.get("createTime") or record.get("timestamp")
+
+
+def _id_elsewhere(record: Any, reply: Any) -> Any:
+    """Where Gemini and Bedrock have it."""
+    if geminis := reply.get("responseId") or reply.get("response_id"):
+        return geminis
     if "schemaType" in record:
         return record.get("requestId")
     return (reply.get("ResponseMetadata") or {}).get("RequestId")
@@ -239,28 +244,3 @@ def _is_of_a_batch(record: Any, reply: Any) -> bool:
         is_anthropics = isinstance(result, dict) and result.get("type") == "succeeded"
         return is_anthropics or "status_code" in (record.get("response") or ())
     return "usageMetadata" in reply and ("key" in record or "processed_time" in record)
-
-
-def _with_server_tools(reply: Any, used: Usage, model: str | None) -> Usage:
-    """OpenAI and Google count a search or a picture nowhere in the usage, and bill for it."""
-    found: Counter[str] = Counter()
-    unknown = list(
-        spend.unknown_fields(reply.get("tool_usage"), ["tool_usage.web_search.num_requests"], "tool_usage.")
-    )
-    for item in reply["output"] if isinstance(reply.get("output"), list) else ():
-        kind = item.get("type") if isinstance(item, dict) else None
-        if kind in _SERVER_TOOLS:
-            found[_SERVER_TOOLS[kind]] += (item.get("action") or {}).get("type", "search") == "search"
-        elif kind == "image_generation_call":
-            unknown.append(kind)
-    for candidate in reply.get("candidates") or ():
-        grounding = candidate.get("groundingMetadata") or candidate.get("grounding_metadata") or {}
-        found["web_searches"] += len(
-            grounding.get("webSearchQueries") or grounding.get("web_search_queries") or ()
-        )
-    if found["web_searches"] and _GROUNDED_BY_THE_PROMPT.search(model or ""):
-        found["web_searches"] = 1
-    if stated := spend.count((reply.get("tool_usage") or {}).get("web_search"), "num_requests"):
-        found["web_searches"] = stated
-    units = {unit: count for unit, count in found.items() if count and not used.units.get(unit)}
-    return Usage(used.spend, used.units | units, (*used.unknown, *unknown))

@@ -1,5 +1,6 @@
 """OpenTelemetry GenAI and OpenInference spans, as OTLP/JSON or as the Python SDK prints them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from savings_kit.io.calls import span_usage
 from savings_kit.io.calls.rows import Call, Reading
 from savings_kit.io.calls.usage_objects import Usage
 from savings_kit.io.costs import spend
-from savings_kit.io.runs.importers.pydantic_evals import repeat_in
 
 TOOL = "OpenTelemetry"
 _CALLS = {
@@ -77,25 +77,45 @@ def read(documents: Iterable[Any], reading: Reading) -> Iterator[Call]:
 
 def _counted_elsewhere(chains: dict[_Span, list[_Span]]) -> set[_Span]:
     """An agent's span holds totals. A request's span may hold another library's spans of the same requests."""
-    dropped, below = set[_Span](), defaultdict[_Span, list[_Span]](list)
-    for span, (_, *parents) in chains.items():
-        dropped |= {parent for parent in parents if parent.operation not in _CALLS}
-        if outer := next((parent for parent in parents if parent.operation in _CALLS), None):
+    dropped = {parent for chain in chains.values() for parent in chain[1:] if parent.operation not in _CALLS}
+    dropped |= _nested_views(chains, dropped)
+    return dropped | _views_of_one_reply([span for span in chains if span not in dropped])
+
+
+def _request_above(chain: list[_Span]) -> _Span | None:
+    return next((parent for parent in chain[1:] if parent.operation in _CALLS), None)
+
+
+def _nested_views(chains: dict[_Span, list[_Span]], totals: set[_Span]) -> set[_Span]:
+    """Where a request's span and those below it are the same requests, the worse view. The deepest go first."""
+    below = defaultdict[_Span, list[_Span]](list)
+    for span, chain in chains.items():
+        if outer := _request_above(chain):
             below[outer].append(span)
+    worse = set[_Span]()
     for outer in sorted(below, key=lambda span: -len(chains[span])):
-        inner = [span for span in below[outer] if span not in dropped]
+        inner = [span for span in below[outer] if span not in totals and span not in worse]
         if inner and _are_the_same(outer, inner):
             kept = _keep_the_better(outer, inner)
-            dropped |= {outer, *inner} - set(kept)
-            if further := next((parent for parent in chains[outer][1:] if parent.operation in _CALLS), None):
+            worse |= {outer, *inner} - set(kept)
+            if further := _request_above(chains[outer]):
                 below[further] += [span for span in kept if span is not outer]
-    replies: dict[tuple[str, str], _Span] = {}
-    for span in (span for span in chains if span.reply and span not in dropped):
-        twin = replies.setdefault(key := (span.trace, str(span.reply)), span)
+    return worse
+
+
+def _views_of_one_reply(spans: list[_Span]) -> set[_Span]:
+    """Where spans of one trace name the same reply, all but the best."""
+    best: dict[tuple[str, str], _Span] = {}
+    worse = set[_Span]()
+    for span in spans:
+        if not span.reply:
+            continue
+        key = span.trace, str(span.reply)
+        twin = best.setdefault(key, span)
         if twin is not span and twin.call and span.call and twin.call.status == span.call.status:
-            (replies[key],) = _keep_the_better(twin, [span])
-            dropped |= {twin, span} - {replies[key]}
-    return dropped
+            (best[key],) = _keep_the_better(twin, [span])
+            worse |= {twin, span} - {best[key]}
+    return worse
 
 
 def _in_another_trace(spans: list[_Span], chains: dict[_Span, list[_Span]]) -> set[_Span]:
@@ -175,24 +195,36 @@ def _enriched(call: Call, others: list[Call]) -> Call:
 
 
 def _labelled(chain: list[_Span], run_field: str | None) -> Call:
-    """A trace may hold a whole evaluation, so the run is the nearest span that says that it is one."""
     labels = {name: value for each in reversed(chain) for name, value in each.labels.items()}
     case = next((each for each in chain if "case_name" in each.labels), None)
-    agent = next((each for each in reversed(chain) if each.operation in ("invoke_agent", "AGENT")), None)
-    run = labels.get("run_id") or labels.get("job_id") or (case and case.id)
-    run = (
-        run or (agent and (agent.labels.get("gen_ai.agent.call.id") or agent.id)) or labels.get("session.id")
-    )
+    purpose = "eval" if case else None
     assert chain[0].call is not None
     return chain[0].call._replace(
-        run_id=labels.get(run_field) if run_field else run,
+        run_id=labels.get(run_field) if run_field else _run_of(chain, labels, case),
         case=labels.get("logfire.experiment.source_case_name")
         or labels.get("case_name")
         or labels.get("case"),
         arm=labels.get("arm"),
         repeat=repeat_in(labels["case_name"]) if case else labels.get("repeat"),
-        purpose=jobs.JUDGE if "evaluator_name" in labels else "eval" if case else None,
+        purpose=jobs.JUDGE if "evaluator_name" in labels else purpose,
     )
+
+
+def _run_of(chain: list[_Span], labels: dict[str, Any], case: _Span | None) -> Any:
+    """A trace may hold a whole evaluation, so the run is the nearest span that says that it is one."""
+    if named := labels.get("run_id") or labels.get("job_id"):
+        return named
+    if case and case.id:
+        return case.id
+    agent = next((each for each in reversed(chain) if each.operation in ("invoke_agent", "AGENT")), None)
+    agents_run = agent and (agent.labels.get("gen_ai.agent.call.id") or agent.id)
+    return agents_run or labels.get("session.id")
+
+
+def repeat_in(case_name: object) -> int:
+    """The 2 of ``case-1 [2/3]``, as pydantic-evals names a repeat."""
+    found = re.search(r" \[(\d+)/\d+\]$", str(case_name))
+    return int(found[1]) if found else 1
 
 
 def _span(

@@ -52,6 +52,9 @@ class Usage(NamedTuple):
     units: dict[str, float]
     unknown: tuple[str, ...] = ()  # fields that are not zero, and not understood
 
+    def costing(self, cost: float | None) -> "Usage":
+        return Usage(self.spend._replace(cost=cost), self.units, self.unknown)
+
 
 class _Plan(NamedTuple):
     """Positions among the object's values."""
@@ -69,6 +72,23 @@ def read_usage(usage: dict[str, Any], provider: str | None) -> Usage:
     values: list[Any] = []
     _flatten(usage, paths, values)
     plan = _plan(tuple(paths), provider)
+    counts = _counts(plan, paths, values)
+    cost = counts.pop("cost", None)
+    if ticks := counts.pop("ticks", None):
+        cost = ticks * _MONEY["ticks"]
+    upstream = counts.pop("upstream", None)
+    if usage.get("is_byok"):  # the gateway's cost is then only its fee
+        cost = (cost or 0) + upstream if upstream else None
+    used = _take_tokens(counts, plan, usage, cost)
+    if not plan.unknown:
+        return Usage(used, counts)
+    return Usage(
+        used, counts, tuple(path for at, path in plan.unknown if spend.is_nonzero_number(values[at]))
+    )
+
+
+def _counts(plan: _Plan, paths: list[Any], values: list[Any]) -> dict[str, Any]:
+    """Under our names. Another name for a count is taken only where that count is missing or 0."""
     counts: dict[str, Any] = {}
     for at, name in plan.summed:
         value = values[at]
@@ -81,29 +101,22 @@ def read_usage(usage: dict[str, Any], provider: str | None) -> Usage:
             value = _checked(value, paths, at, name)
         if not counts.get(name):
             counts[name] = value
-    inputs, output = (
-        counts.pop("input_tokens", None),
-        counts.pop("output_tokens", None if plan.has_output else 0),
-    )
+    return counts
+
+
+def _take_tokens(counts: dict[str, Any], plan: _Plan, usage: dict[str, Any], cost: float | None) -> Spend:
+    """Take the four kinds of token and their total out of `counts`, which leaves the other units."""
+    inputs = counts.pop("input_tokens", None)
+    output = counts.pop("output_tokens", None if plan.has_output else 0)
     read, write = counts.pop("cache_read_tokens", 0), counts.pop("cache_write_tokens", 0)
-    whole, cost = counts.pop("total", None), counts.pop("cost", None)
-    if ticks := counts.pop("ticks", None):
-        cost = ticks * _MONEY["ticks"]
-    upstream = counts.pop("upstream", None)
-    if usage.get("is_byok"):  # the gateway's cost is then only its fee
-        cost = (cost or 0) + upstream if upstream else None
+    whole = counts.pop("total", None)
     if output is None and ("promptTokenCount" in usage or "prompt_token_count" in usage):
         output = 0  # Gemini leaves out a count that is 0
     if plan.reasoning_is_apart and whole and inputs is not None and inputs + output > whole:
         output = whole - inputs  # a gateway has moved it inside already
-    if inputs is None and counts:
-        inputs = None if plan.has_output else 0
-    unknown = (
-        tuple(path for at, path in plan.unknown if spend.is_nonzero_number(values[at]))
-        if plan.unknown
-        else ()
-    )
-    return Usage(spend.adding_up(inputs, output, read, write, whole, cost), counts, unknown)
+    if inputs is None and counts and not plan.has_output:
+        inputs = 0  # it is billed by another unit, such as pages
+    return spend.adding_up(inputs, output, read, write, whole, cost)
 
 
 def _flatten(usage: dict[str, Any], paths: list[Any], values: list[Any]) -> None:

@@ -88,25 +88,7 @@ def _names_of(model: str) -> list[str]:
 
 
 def read_prices(prices: Any) -> OwnPrices:
-    source = "the prices"
-    if isinstance(prices, str | os.PathLike):
-        content = open_content(files.local_path(prices), lambda cells: schema.PRICES.recognised(cells, {}))
-        source = content.source
-        if (
-            isinstance(content, Json)
-            and len(content.documents) == 1
-            and isinstance(content.documents[0], dict)
-        ):
-            prices = content.documents[0]
-        else:
-            prices = content.table("prices") if isinstance(content, Json) else content
-    if isinstance(prices, Mapping):
-        by_model = all(isinstance(rates, Mapping) for rates in prices.values())
-        records = (
-            [{"model": model, **rates} for model, rates in prices.items()] if by_model else [dict(prices)]
-        )
-        prices = from_records(records, source)
-    table = prices if isinstance(prices, Table) else open_table(prices, schema.PRICES, {})
+    table = _as_table(prices)
     cells = Cells(table, schema.PRICES, {})
     if missing := [kind for kind in schema.PRICES.required if kind not in cells]:
         raise InputError(
@@ -114,13 +96,46 @@ def read_prices(prices: Any) -> OwnPrices:
             f"model, {', '.join(_KINDS)}."
         )
     rates = {kind: cells.amounts(kind) if kind in cells else np.full(len(cells), np.nan) for kind in _KINDS}
+    by_model = {
+        model: {kind: float(rates[kind][at]) for kind in _KINDS} for at, model in enumerate(_models(cells))
+    }
+    return OwnPrices(by_model, cells.currency, _unread_columns(table, cells))
+
+
+def _as_table(prices: Any) -> Table:
+    source = "the prices"
+    if isinstance(prices, str | os.PathLike):
+        content = open_content(files.local_path(prices), lambda cells: schema.PRICES.recognised(cells, {}))
+        source = content.source
+        prices = _in_json(content) if isinstance(content, Json) else content
+    if isinstance(prices, Mapping):
+        return from_records(_as_records(prices), source)
+    return prices if isinstance(prices, Table) else open_table(prices, schema.PRICES, {})
+
+
+def _in_json(content: Json) -> Mapping[str, Any] | Table:
+    if len(content.documents) == 1 and isinstance(content.documents[0], dict):
+        return content.documents[0]
+    return content.table("prices")
+
+
+def _as_records(prices: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A mapping holds each model's rates, or one set of rates for every model."""
+    if all(isinstance(rates, Mapping) for rates in prices.values()):
+        return [{"model": model, **rates} for model, rates in prices.items()]
+    return [dict(prices)]
+
+
+def _models(cells: Cells) -> list[str]:
     models = cells.text("model").to_pylist() if "model" in cells else [ANY_MODEL] * len(cells)
     names = pd.Series([(model or "").strip().lower() for model in models], dtype=object)
     if (bad := names.duplicated() | (names == "")).any():
         raise InputError(
             f"{cells.place(int(bad.argmax()))}: this row's model is blank, or has a row already. Give each one row."
         )
-    by_name = {name: {kind: float(rates[kind][at]) for kind in _KINDS} for at, name in enumerate(names)}
+    return list(names)
+
+
+def _unread_columns(table: Table, cells: Cells) -> tuple[str, ...]:
     others = [at for at in range(len(table.header)) if at not in cells.positions.values()]
-    unread = tuple(table.header[at] for at in others if holds_numbers(table.column(at)))
-    return OwnPrices(by_name, cells.currency, unread)
+    return tuple(table.header[at] for at in others if holds_numbers(table.column(at)))

@@ -99,42 +99,57 @@ def apply(
     lists.refuse_other_currency(price_list, provenance.currency)
     provenance.currency = provenance.currency or price_list.currency
     costs, remarks = computed(table, price_list, requests, wanted, keep_known=not everything)
-    priced = ~np.isnan(costs)
     differences = list(_against_stated(table, costs, price_list, requests)) if everything else []
-    bases = (
-        table["cost_basis"].to_numpy(object, copy=True)
-        if "cost_basis" in table
-        else np.full(len(table), None)
-    )
-    bases[priced] = "computed"
+    table = _with_costs(table, costs, wanted)
+    provenance.findings = [
+        *_not_of_pricing(provenance.findings),
+        *_say_computed(table, costs, price_list, noun, has_requests=has_requests),
+        *_say_remarks(remarks, noun),
+        *differences,
+    ]
+    return provenance.attach(table)
+
+
+def _with_costs(table: pd.DataFrame, costs: Floats, wanted: Flags) -> pd.DataFrame:
+    bases = np.full(len(table), None)
+    if "cost_basis" in table:
+        bases = table["cost_basis"].to_numpy(object, copy=True)
+    bases[~np.isnan(costs)] = "computed"
     table = table.copy(deep=False)
     table["cost"] = np.where(wanted, costs, table["cost"])
     table["cost_basis"] = pd.Series(bases, table.index, dtype=object)
-    provenance.findings = [
-        found for found in provenance.findings if not has_trait(found.code, Trait.OF_PRICING)
-    ]
-    if priced.any():
-        text = (
-            f"The cost of {wording.count(int(priced.sum()), noun)} of {len(table):,} is computed from "
-            f"tokens and {price_list.name}. It is no bill."
-        )
-        if not has_requests and (
-            unused := [
-                name for name in schema.TOKEN_COLUMNS[2:] if name not in table or table[name].isna().all()
-            ]
-        ):
-            text += f" There are no {' or '.join(unused)}, so none are priced."
-        provenance.findings.append(Finding("costs_computed", text))
+    return table
+
+
+def _not_of_pricing(findings: list[Finding]) -> list[Finding]:
+    """What an earlier pricing said no longer holds."""
+    return [found for found in findings if not has_trait(found.code, Trait.OF_PRICING)]
+
+
+def _say_computed(
+    table: pd.DataFrame, costs: Floats, prices: PriceList, noun: str, *, has_requests: bool
+) -> Iterator[Finding]:
+    priced = int((~np.isnan(costs)).sum())
+    if not priced:
+        return
+    text = (
+        f"The cost of {wording.count(priced, noun)} of {len(table):,} is computed from "
+        f"tokens and {prices.name}. It is no bill."
+    )
+    if not has_requests:
+        absent = [name for name in schema.TOKEN_COLUMNS[2:] if name not in table or table[name].isna().all()]
+        if absent:
+            text += f" There are no {' or '.join(absent)}, so none are priced."
+    yield Finding("costs_computed", text)
+
+
+def _say_remarks(remarks: dict[Remark, int], noun: str) -> Iterator[Finding]:
     for (code, remark), number in remarks.items():
         rows = wording.count(number, noun)
-        text = (
-            f"The cost of {rows} cannot be computed: {remark}."
-            if code == "not_priced"
-            else f"For {rows}, {remark}."
-        )
-        provenance.findings.append(Finding(code, text))
-    provenance.findings += differences
-    return provenance.attach(table)
+        if code == "not_priced":
+            yield Finding(code, f"The cost of {rows} cannot be computed: {remark}.")
+        else:
+            yield Finding(code, f"For {rows}, {remark}.")
 
 
 def _against_stated(

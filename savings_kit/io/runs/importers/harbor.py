@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,21 @@ def refuse_part(document: Any, source: str) -> None:
         raise InputError(f"{source}: this is one file of a Harbor job. Give the job's folder.")
 
 
+@dataclass
+class _Trial:
+    case: str
+    run_id: Any
+    checksum: Any
+    agent: tuple[str, Any, str]  # its name, model and settings
+    model: Any
+    started_at: str | None
+    reason: str | None  # the type of its first exception
+    rewards: dict[str, float | None]
+    requests: list[spend.Request]
+    unknown: list[str]
+    used: spend.Spend
+
+
 def read_job(folder: Path, options: ReadOptions, *, needs_arm: bool) -> SourceRuns:
     jobs: dict[Path, Any] = {}
     found = dict(_trials_below(folder, jobs))
@@ -51,41 +67,55 @@ def read_job(folder: Path, options: ReadOptions, *, needs_arm: bool) -> SourceRu
             f"{folder}: this folder is not a Harbor job, which holds a result.json for each trial. Give a job's "
             f"folder, or files, or a path like '{folder}/{{arm}}/{{case}}.json'."
         )
-    if needs_arm and len(jobs) > 1 and (len(_arms(trials)) == 1 or all(job.parent == folder for job in jobs)):
-        raise InputError(
-            f"{folder}: this folder holds whole Harbor jobs. Give one for each arm, such as {next(iter(jobs))}."
-        )
+    if needs_arm:
+        _refuse_several_jobs(folder, list(jobs), trials)
     batch = Batch(str(folder), options)
-    scorer = batch.choose_scorer(
-        list(dict.fromkeys(name for trial in trials for name in trial["rewards"])), "reward"
-    )
-    arms, checksums = _arms(trials), {}
-    for trial in sorted(trials, key=lambda trial: trial["started_at"] or ""):
-        passed = batch.passes(trial["rewards"].get(scorer))
+    trials_in_order = sorted(trials, key=lambda trial: trial.started_at or "")
+    scorer = batch.choose_scorer(_reward_names(trials), "reward")
+    _add_trials(batch, trials_in_order, scorer)
+    for job, document in (jobs or {folder: {}}).items():
+        _note_the_job(batch, job, document, [path for path in found if path.is_relative_to(job)])
+    checksums = {trial.case: trial.checksum for trial in trials_in_order if trial.checksum}
+    return batch.loaded(folder.resolve().name, checksums)
+
+
+def _refuse_several_jobs(folder: Path, jobs: list[Path], trials: list[_Trial]) -> None:
+    if len(jobs) > 1 and (len(_arms(trials)) == 1 or all(job.parent == folder for job in jobs)):
+        raise InputError(
+            f"{folder}: this folder holds whole Harbor jobs. Give one for each arm, such as {jobs[0]}."
+        )
+
+
+def _reward_names(trials: list[_Trial]) -> list[str]:
+    return list(dict.fromkeys(name for trial in trials for name in trial.rewards))
+
+
+def _add_trials(batch: Batch, trials: list[_Trial], scorer: str | None) -> None:
+    arms = _arms(trials)
+    for trial in trials:
+        passed = batch.passes(None if scorer is None else trial.rewards.get(scorer))
         has_passed = batch.has_passed(passed)
-        if trial["reason"] and has_passed:
+        if trial.reason and has_passed:
             batch.count("passed_despite_error", "earned a valid reward in spite of an exception, and passed.")
         batch.add(
-            trial["case"],
-            trial["spend"],
-            trial["requests"],
+            trial.case,
+            trial.used,
+            trial.requests,
             passed=passed,
-            status="error" if trial["reason"] and not has_passed else "ok",
-            **{name: trial[name] for name in ("reason", "model", "started_at", "run_id")},
-            arm=arms[trial["agent"]] if len(arms) > 1 else None,
+            status="error" if trial.reason and not has_passed else "ok",
+            reason=trial.reason,
+            model=trial.model,
+            started_at=trial.started_at,
+            run_id=trial.run_id,
+            arm=arms[trial.agent] if len(arms) > 1 else None,
         )
-        batch.unknown_usage.update(trial["unknown"])
-        if trial["checksum"]:
-            checksums[trial["case"]] = trial["checksum"]
-    if any(trial["spend"].input_tokens is not None for trial in trials):
+        batch.unknown_usage.update(trial.unknown)
+    if any(trial.used.input_tokens is not None for trial in trials):
         batch.note(
             "cache_writes_in_input",
             "the input tokens hold any cache writes, which Harbor does not count apart. Recorded costs are not "
             "affected; costs computed from these tokens may be too low.",
         )
-    for job, document in (jobs or {folder: {}}).items():
-        _note_the_job(batch, job, document, [path for path in found if path.is_relative_to(job)])
-    return batch.loaded(folder.resolve().name, checksums)
 
 
 def _trials_below(
@@ -106,28 +136,45 @@ def _trials_below(
             yield from _trials_below(member, jobs, (*above, real))
 
 
-def _trial(trial: Any, path: Path) -> dict[str, Any]:
+def _trial(trial: Any, path: Path) -> _Trial:
     with spend.written_by(TOOL, str(path)):
-        parts = [trial] if trial.get("agent_result") else trial.get("step_results") or [trial]
-        errors = [part["exception_info"] for part in (trial, *parts) if part.get("exception_info")]
-        rewards = (trial.get("verifier_result") or {}).get("rewards") or {}
-        agent, settings = trial["agent_info"], (trial.get("config") or {}).get("agent") or {}
-        model = (agent.get("model_info") or {}).get("name")
-        return {
-            "case": str(trial["task_name"]),
-            "run_id": trial.get("id"),
-            "checksum": trial.get("task_checksum"),
-            "agent": (str(agent["name"]), model, _set_up(settings)),
-            "model": model,
-            "started_at": str(trial.get("started_at") or "") or None,
-            "reason": errors[0]["exception_type"] if errors else None,
-            "rewards": {}
-            if trial.get("reward_valid") is False
-            else {name: None if value is None else float(value) for name, value in rewards.items()},
-            "requests": [request for part in parts for request in _requests(part.get("agent_result"), trial)],
-            "unknown": [name for part in parts for name in _unknown_in(part.get("agent_result") or {})],
-            "spend": spend.total(_spend(part.get("agent_result")) for part in parts),
-        }
+        steps = [trial] if trial.get("agent_result") else trial.get("step_results") or [trial]
+        results = [step.get("agent_result") or {} for step in steps]
+        name, model, settings = _agent(trial)
+        return _Trial(
+            case=str(trial["task_name"]),
+            run_id=trial.get("id"),
+            checksum=trial.get("task_checksum"),
+            agent=(name, model, settings),
+            model=model,
+            started_at=str(trial.get("started_at") or "") or None,
+            reason=_first_exception([trial, *steps]),
+            rewards=_rewards(trial),
+            requests=[request for result in results for request in _requests(result, trial)],
+            unknown=[field for result in results for field in _unknown_in(result)],
+            used=spend.total(map(_spend, results)),
+        )
+
+
+def _agent(trial: Any) -> tuple[str, Any, str]:
+    agent = trial["agent_info"]
+    model = (agent.get("model_info") or {}).get("name")
+    settings = (trial.get("config") or {}).get("agent") or {}
+    return str(agent["name"]), model, _set_up(settings)
+
+
+def _first_exception(parts: list[Any]) -> Any:
+    for part in parts:
+        if part.get("exception_info"):
+            return part["exception_info"]["exception_type"]
+    return None
+
+
+def _rewards(trial: Any) -> dict[str, float | None]:
+    rewards = (trial.get("verifier_result") or {}).get("rewards") or {}
+    if trial.get("reward_valid") is False:
+        return {}
+    return {name: None if value is None else float(value) for name, value in rewards.items()}
 
 
 def _spend(result: Any) -> spend.Spend:
@@ -147,7 +194,7 @@ def _set_up(settings: dict[str, Any]) -> str:
 
 def _requests(result: Any, trial: Any) -> list[spend.Request]:
     """Each model's usage, where the agent tells them apart, so that each has its own price."""
-    by_model = (result or {}).get("model_usage") or {}
+    by_model = result.get("model_usage") or {}
     return [
         spend.Request(
             model, _spend(usage)._replace(cache_write_tokens=0), trial.get("started_at"), is_single=False
@@ -161,9 +208,9 @@ def _unknown_in(result: Any) -> list[str]:
     return [name for usage in usages for name in spend.unknown_fields(usage, _KNOWN_USAGE)]
 
 
-def _arms(trials: list[dict[str, Any]]) -> dict[tuple[str, ...], str]:
+def _arms(trials: list[_Trial]) -> dict[tuple[str, ...], str]:
     """A name for each agent, model and settings. The settings may hold a prompt, so they are only numbered."""
-    agents = sorted({trial["agent"] for trial in trials}, key=str)
+    agents = sorted({trial.agent for trial in trials}, key=str)
     names = [" ".join(filter(None, agent[:2])) for agent in agents]
     times = Counter(names)
     return {

@@ -73,51 +73,69 @@ class _Sample:
 
 def _read(header: Any, samples: Iterable[Any], source: str, options: ReadOptions) -> SourceRuns:
     batch, about = Batch(source, options), header["eval"]
-    kept = {
-        (sample["id"], sample["epoch"]): _sample(sample, about) for sample in samples
-    }  # the last one stands
-    names = list(dict.fromkeys(name for sample in kept.values() for name in sample.scores))
-    headline = ((header.get("results") or {}).get("headline") or {}).get("scorer")
-    scorer = batch.choose_scorer(names, headline or next((name for name in names if "." not in name), None))
-    billed = spend.total(_by_model((header.get("stats") or {}).get("model_usage")).values())
-    batch.unknown_usage |= _unknown_in(((header.get("stats") or {}).get("model_usage") or {}).values())
+    # Where a sample is there twice, the last one stands.
+    kept = {(sample["id"], sample["epoch"]): _sample(sample, about) for sample in samples}
+    scorer = _choose_scorer(batch, header, kept.values())
+    usage_by_model = (header.get("stats") or {}).get("model_usage") or {}
+    billed = spend.total(_by_model(usage_by_model).values())
+    batch.unknown_usage |= _unknown_in(usage_by_model.values())
     lost = billed.tokens - sum(sample.seen for sample in kept.values())
+    are_retries_whole = lost <= 0 and billed.tokens > 0
 
     for (case, epoch), sample in kept.items():
-        columns, requests = (
-            sample.columns,
-            [each._replace(context=_context(about)) for each in sample.requests],
-        )
-        batch.unknown_usage |= sample.unknown
-        if sample.retried and (lost > 0 or not billed.tokens):
+        _note_the_sample(batch, sample, are_retries_whole=are_retries_whole)
+        requests = [each._replace(context=_context(about)) for each in sample.requests]
+        if sample.retried and not are_retries_whole:
             requests = []
-            batch.count(
-                "retries_unknown",
-                "had earlier attempts that the log does not keep whole, so the cost is unknown.",
-            )
-        elif sample.retried:
-            batch.count("retries_counted", "had earlier attempts, whose spend is counted in.")
-        if columns["status"] == "cached":
-            batch.count(
-                "replayed_from_cache", "had replies from Inspect's cache. Such runs count for neither arm."
-            )
-        elif columns["status"] == "ok" and columns["reason"]:
-            batch.count(
-                "limit_reached", "stopped at one of the task's limits. Such runs count as they were scored."
-            )
-        used, score = spend.total(request.spend for request in requests), sample.scores.get(scorer or "")
+        score = sample.scores.get(scorer or "")
         batch.add(
             case,
-            used if requests or columns["status"] == "cached" else spend.UNKNOWN,
+            _used(sample, requests),
             requests,
             repeat=epoch,
             passed=batch.passes(score if batch.by_rating else _number(score)),
-            model=" + ".join(sorted({str(request.model) for request in requests})) or about.get("model"),
-            **columns,
+            model=_models(requests) or about.get("model"),
+            **sample.columns,
         )
     _note_the_whole(batch, header, list(kept.values()), lost)
     is_dated = re.match(r"\d{4}-\d\d-\d\dT", Path(source).name)  # as Inspect names its logs
     return batch.loaded(about.get("model") if is_dated else None)
+
+
+def _choose_scorer(batch: Batch, header: Any, samples: Iterable[_Sample]) -> str | None:
+    names = list(dict.fromkeys(name for sample in samples for name in sample.scores))
+    headline = ((header.get("results") or {}).get("headline") or {}).get("scorer")
+    first_whole_score = next((name for name in names if "." not in name), None)
+    return batch.choose_scorer(names, headline or first_whole_score)
+
+
+def _used(sample: _Sample, requests: list[Request]) -> Spend:
+    if requests or sample.columns["status"] == "cached":
+        return spend.total(request.spend for request in requests)
+    return spend.UNKNOWN
+
+
+def _models(requests: list[Request]) -> str:
+    return " + ".join(sorted({str(request.model) for request in requests}))
+
+
+def _note_the_sample(batch: Batch, sample: _Sample, *, are_retries_whole: bool) -> None:
+    batch.unknown_usage |= sample.unknown
+    if sample.retried and are_retries_whole:
+        batch.count("retries_counted", "had earlier attempts, whose spend is counted in.")
+    elif sample.retried:
+        batch.count(
+            "retries_unknown",
+            "had earlier attempts that the log does not keep whole, so the cost is unknown.",
+        )
+    if sample.columns["status"] == "cached":
+        batch.count(
+            "replayed_from_cache", "had replies from Inspect's cache. Such runs count for neither arm."
+        )
+    elif sample.columns["status"] == "ok" and sample.columns["reason"]:
+        batch.count(
+            "limit_reached", "stopped at one of the task's limits. Such runs count as they were scored."
+        )
 
 
 def _note_the_whole(batch: Batch, header: Any, samples: list[_Sample], lost: int) -> None:
@@ -138,59 +156,98 @@ def _note_the_whole(batch: Batch, header: Any, samples: list[_Sample], lost: int
 
 
 def _sample(sample: Any, about: Any) -> _Sample:
-    error, limit = sample.get("error"), sample.get("limit")
-    reason = error and error_type(error["message"] if isinstance(error, dict) else error)
-    status = "ok" if not error else "skipped" if reason == "CancelledError" else "error"
-    if limit and not error:
-        reason = f"{limit['type'] if isinstance(limit, dict) else limit} limit"
+    status, reason = _ending(sample)
     time = sample.get("started_at") or about.get("created")
     kept = _Sample({"status": status, "reason": reason, "started_at": time}, dict(_scores(sample)))
 
-    totals = _by_model(sample.get("model_usage"))
+    usage_by_model = sample.get("model_usage") or {}
+    totals = _by_model(usage_by_model)
     kept.seen = spend.total(totals.values()).tokens
-    events = [
-        (event.get("output") or {}).get("usage") for event, _ in _model_events(sample.get("events") or [])
-    ]
-    kept.unknown = _unknown_in([*(sample.get("model_usage") or {}).values(), *events])
-    calls, judged = list[Request](), list[Request]()
-    for event, is_judge in _model_events(sample.get("events") or []):
-        if event.get("cache") == "read":
-            kept.columns["status"] = kept.columns["status"] if is_judge else "cached"
-        elif usage := (event.get("output") or {}).get("usage"):
-            (judged if is_judge else calls).append(
-                Request(event["model"], _spend(event["model"], usage), time)
-            )
-    if not judged and (grader := (sample.get("role_usage") or {}).get("grader")):
-        model = about["model_roles"]["grader"]["model"]
-        judged = [Request(model, _spend(model, grader))]
+    agent_events, judge_events = _model_events(sample)
+    kept.unknown = _unknown_in([*usage_by_model.values(), *map(_usage_of, agent_events + judge_events)])
+    if any(map(_is_replayed, agent_events)):
+        kept.columns["status"] = "cached"
+
+    calls = _requests(agent_events, time)
+    judged = _requests(judge_events, time) or _graders_total(sample, about)
     kept.judge = [request.spend for request in judged]
     for model, whole in totals.items():
-        own = whole.less(spend.total(request.spend for request in judged if request.model == model))
-        each = [request for request in calls if request.model == model]
-        if spend.total(request.spend for request in each)[:4] == own[:4] and (
-            own.cost is None or all(request.spend.cost is not None for request in each)
-        ):
-            kept.requests += each
-        elif own.tokens:
-            kept.requests.append(Request(model, own, time, is_single=False))
-
-    for attempt in sample.get("error_retries") or []:  # Inspect keeps only an attempt's last call
-        kept.retried = True
-        for event, is_judge in _model_events(attempt.get("events") or []):
-            if event.get("cache") != "read" and (usage := (event.get("output") or {}).get("usage")):
-                request = Request(event["model"], _spend(event["model"], usage), time)
-                kept.seen += request.spend.tokens
-                kept.requests += [] if is_judge else [request]
+        kept.requests += _agents_requests(model, whole, calls, judged, time)
+    for attempt in sample.get("error_retries") or []:
+        _add_earlier_attempt(kept, attempt, time)
     return kept
 
 
-def _model_events(events: list[Any]) -> Iterator[tuple[Any, bool]]:
-    """Each model call, and whether it is a judge's. Scoring comes last: a span now, and a step in old logs."""
-    scoring = False
-    for event in events:
-        scoring |= (event["event"], event.get("type")) in (("span_begin", "scorers"), ("step", "scorer"))
-        if event["event"] == "model":
-            yield event, scoring or event.get("role") == "grader"
+def _ending(sample: Any) -> tuple[str, str | None]:
+    """A sample's status, and the reason if it stopped early."""
+    if error := sample.get("error"):
+        reason = error_type(error["message"] if isinstance(error, dict) else error)
+        return "skipped" if reason == "CancelledError" else "error", reason
+    if limit := sample.get("limit"):
+        return "ok", f"{limit['type'] if isinstance(limit, dict) else limit} limit"
+    return "ok", None
+
+
+def _graders_total(sample: Any, about: Any) -> list[Request]:
+    """The judge's spend, for a sample whose events do not show it."""
+    grader = (sample.get("role_usage") or {}).get("grader")
+    if not grader:
+        return []
+    model = about["model_roles"]["grader"]["model"]
+    return [Request(model, _spend(model, grader))]
+
+
+def _agents_requests(
+    model: str, whole: Spend, calls: list[Request], judged: list[Request], time: Any
+) -> list[Request]:
+    """One model's total less the judge's part: request by request where those add up to it, or else as one sum."""
+    own = whole.less(spend.total(request.spend for request in judged if request.model == model))
+    requests = [request for request in calls if request.model == model]
+    summed = spend.total(request.spend for request in requests)
+    loses_cost = own.cost is not None and summed.cost is None
+    if summed[:4] == own[:4] and not loses_cost:
+        return requests
+    return [Request(model, own, time, is_single=False)] if own.tokens else []
+
+
+def _add_earlier_attempt(kept: _Sample, attempt: Any, time: Any) -> None:
+    """Inspect keeps only an attempt's last call."""
+    agent_events, judge_events = _model_events(attempt)
+    calls, judged = _requests(agent_events, time), _requests(judge_events, time)
+    kept.retried = True
+    kept.seen += sum(request.spend.tokens for request in calls + judged)
+    kept.requests += calls
+
+
+def _requests(events: list[Any], time: Any) -> list[Request]:
+    return [
+        Request(event["model"], _spend(event["model"], _usage_of(event)), time)
+        for event in events
+        if _usage_of(event) and not _is_replayed(event)
+    ]
+
+
+def _usage_of(event: Any) -> Any:
+    return (event.get("output") or {}).get("usage")
+
+
+def _is_replayed(event: Any) -> bool:
+    return bool(event.get("cache") == "read")
+
+
+def _model_events(attempt: Any) -> tuple[list[Any], list[Any]]:
+    """The agent's model calls, and the judge's. Scoring comes last: a span now, and a step in old logs."""
+    agent_events, judge_events = [], []
+    is_scoring = False
+    for event in attempt.get("events") or []:
+        is_scoring |= (event["event"], event.get("type")) in (("span_begin", "scorers"), ("step", "scorer"))
+        if event["event"] != "model":
+            continue
+        if is_scoring or event.get("role") == "grader":
+            judge_events.append(event)
+        else:
+            agent_events.append(event)
+    return agent_events, judge_events
 
 
 def _unknown_in(usages: Iterable[Any]) -> set[str]:

@@ -50,46 +50,64 @@ def refuse_csv(head: str, source: str) -> None:
 
 def read_json(documents: list[Any], source: str, options: ReadOptions) -> SourceRuns:
     batch = Batch(source, options)
-    wholes = [document["results"] for document in documents if "results" in document]
-    if len(wholes) > 1:
-        raise InputError(f"{source}: it holds {len(wholes)} promptfoo evals. Give each its own file.")
-    rows = wholes[0]["results"] if wholes else documents
-    rows = sorted(rows, key=lambda row: row.get("testIdx", 0))
+    rows, started_at = _rows(documents, source)
     names = list(dict.fromkeys(name for row in rows for name in row.get("namedScores") or {}))
     scorer = batch.scorer and batch.choose_scorer(names)
     arms = _arms(rows)
     several = len(set(arms)) > 1
     for row, case, arm in zip(rows, _cases(rows), arms, strict=True):
-        reply = row.get("response") or {}
-        failed = (
-            row["failureReason"] == _ERROR
-            if "failureReason" in row
-            else bool(row.get("error") and not row.get("gradingResult"))
-        )
-        status, used = "error" if failed else "ok", _spend(reply)
-        batch.unknown_usage.update(spend.unknown_fields(reply.get("tokenUsage"), _KNOWN_USAGE))
-        if reply.get("cached"):
-            status, used = "cached", spend.NOTHING
-            batch.count(
-                "replayed_from_cache",
-                "came from promptfoo's cache. Such runs count for neither arm: run it with --no-cache.",
-            )
-        elif used.cost is None:
-            batch.count(
-                "cost_not_recorded",
-                "had no cost recorded (an error, or a model with no price), so it is unknown.",
-            )
-        score = (row.get("namedScores") or {}).get(scorer) if scorer else row.get("score")
+        status, used = _status_and_spend(row, batch)
         batch.add(
             case,
             used,
-            passed=batch.passes(score) if scorer or batch.by_score else row["success"],
+            passed=_passed(row, scorer, batch),
             status=status,
             model=row["provider"].get("id"),
-            started_at=wholes[0].get("timestamp") if wholes else None,
+            started_at=started_at,
             arm=arm if several else None,
         )
     return batch.loaded()
+
+
+def _rows(documents: list[Any], source: str) -> tuple[list[Any], Any]:
+    """The results in the order of the tests, and the eval's time, which JSON Lines do not have."""
+    wholes = [document["results"] for document in documents if "results" in document]
+    if len(wholes) > 1:
+        raise InputError(f"{source}: it holds {len(wholes)} promptfoo evals. Give each its own file.")
+    rows, started_at = documents, None
+    if wholes:
+        rows, started_at = wholes[0]["results"], wholes[0].get("timestamp")
+    return sorted(rows, key=lambda row: row.get("testIdx", 0)), started_at
+
+
+def _status_and_spend(row: Any, batch: Batch) -> tuple[str, spend.Spend]:
+    reply = row.get("response") or {}
+    used = _spend(reply)
+    batch.unknown_usage.update(spend.unknown_fields(reply.get("tokenUsage"), _KNOWN_USAGE))
+    if reply.get("cached"):
+        batch.count(
+            "replayed_from_cache",
+            "came from promptfoo's cache. Such runs count for neither arm: run it with --no-cache.",
+        )
+        return "cached", spend.NOTHING
+    if used.cost is None:
+        batch.count(
+            "cost_not_recorded",
+            "had no cost recorded (an error, or a model with no price), so it is unknown.",
+        )
+    return "error" if _is_error(row) else "ok", used
+
+
+def _is_error(row: Any) -> bool:
+    if "failureReason" in row:
+        return bool(row["failureReason"] == _ERROR)
+    return bool(row.get("error") and not row.get("gradingResult"))
+
+
+def _passed(row: Any, scorer: str | None, batch: Batch) -> Any:
+    if scorer:
+        return batch.passes((row.get("namedScores") or {}).get(scorer))
+    return batch.passes(row.get("score")) if batch.by_score else row["success"]
 
 
 def _spend(reply: Any) -> spend.Spend:

@@ -6,6 +6,7 @@ from typing import Any
 
 from savings_kit import schema
 from savings_kit.io.calls import span_usage
+from savings_kit.io.calls.spans import repeat_in
 from savings_kit.io.costs import spend
 from savings_kit.io.runs.importers.batch import Batch, error_type
 from savings_kit.io.runs.table import SourceRuns
@@ -64,38 +65,16 @@ def _with_labels(halved: SourceRuns, labelled: SourceRuns) -> Any:
 
 def _read(report: Any, source: str, options: ReadOptions, *, all_doubled: bool) -> SourceRuns:
     batch, cases = Batch(source, options), report["cases"]
-    assertions, scores, labels = (
-        list(dict.fromkeys(name for case in cases for name in case.get(kind) or {}))
-        for kind in ("assertions", "scores", "labels")
-    )
-    scorer = None
-    if batch.scorer is not None:
-        scorer = batch.choose_scorer(assertions + scores + labels)
-    elif batch.by_score or not assertions:
-        scorer = batch.choose_scorer(labels if batch.by_rating else scores)
+    scorer = _choose_scorer(batch, cases)
     some_doubled = all_doubled or any(_is_doubled(case.get("metrics") or {}) for case in cases)
     for case in cases:
-        used, passed = (
-            _spend(case.get("metrics") or {}, batch, some=some_doubled, every=all_doubled),
-            _passed(case, scorer, batch),
-        )
-        crashed: dict[str, Any] = (
-            {"status": "error", "reason": "ungraded"}
-            if passed is None and case.get("evaluator_failures")
-            else {}
-        )
-        units = {span_usage.meaning(name) or "": count for name, count in (case.get("metrics") or {}).items()}
-        units = {unit: count for unit, count in units.items() if unit in schema.UNITS}
-        batch.add(
-            case.get("source_case_name") or case["name"],
-            used,
-            [spend.Request(None, used, units=units, is_single=False)]
-            if units.keys() - {"output_reasoning_tokens"}
-            else [],
-            passed=passed,
-            **crashed,
-            **_identity(case),
-        )
+        metrics = case.get("metrics") or {}
+        used = _spend(metrics, batch, some=some_doubled, every=all_doubled)
+        passed = _passed(case, scorer, batch)
+        columns = _identity(case)
+        if passed is None and case.get("evaluator_failures"):
+            columns = {"status": "error", "reason": "ungraded", **columns}
+        batch.add(_name(case), used, _requests(metrics, used), passed=passed, **columns)
     for case in report.get("failures") or []:
         batch.count(
             "cost_not_recorded",
@@ -103,15 +82,34 @@ def _read(report: Any, source: str, options: ReadOptions, *, all_doubled: bool) 
             "it: give them with calls= or --calls.",
         )
         reason = error_type(case.get("error_message"))
-        name = case.get("source_case_name") or case["name"]
-        batch.add(name, spend.UNKNOWN, passed=None, status="error", reason=reason, **_identity(case))
+        batch.add(_name(case), spend.UNKNOWN, passed=None, status="error", reason=reason, **_identity(case))
     return batch.loaded()
 
 
-def repeat_in(name: object) -> int:
-    """The 2 of ``case-1 [2/3]``."""
-    found = re.search(r" \[(\d+)/\d+\]$", str(name))
-    return int(found[1]) if found else 1
+def _choose_scorer(batch: Batch, cases: list[Any]) -> str | None:
+    """None where a case passes by all of its assertions."""
+    assertions, scores, labels = (
+        list(dict.fromkeys(name for case in cases for name in case.get(kind) or {}))
+        for kind in ("assertions", "scores", "labels")
+    )
+    if batch.scorer is not None:
+        return batch.choose_scorer(assertions + scores + labels)
+    if batch.by_score or not assertions:
+        return batch.choose_scorer(labels if batch.by_rating else scores)
+    return None
+
+
+def _requests(metrics: Any, used: spend.Spend) -> list[spend.Request]:
+    """A case needs a request of its own only where it has units that are priced apart from its tokens."""
+    by_meaning = {span_usage.meaning(name) or "": count for name, count in metrics.items()}
+    units = {unit: count for unit, count in by_meaning.items() if unit in schema.UNITS}
+    if units.keys() - {"output_reasoning_tokens"}:
+        return [spend.Request(None, used, units=units, is_single=False)]
+    return []
+
+
+def _name(case: Any) -> Any:
+    return case.get("source_case_name") or case["name"]
 
 
 def _identity(case: Any) -> dict[str, Any]:

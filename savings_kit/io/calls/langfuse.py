@@ -55,18 +55,24 @@ def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
             calls.append(
                 _call(record, fields, reading)._replace(usage=Usage(spend.NOTHING._replace(cost=cost), {}))
             )
+    dropped = _counted_elsewhere(calls, below)
+    return (call for call in calls if call.call_id not in dropped)
+
+
+def _counted_elsewhere(calls: list[Call], below: dict[Any, dict[Any, Call]]) -> set[Any]:
+    """Of a generation and those below it, the IDs of the view that says less."""
     dropped = set()
-    for outer in (call for call in calls if call.call_id in below):
-        used, inner = (
-            outer.usage.spend,
-            spend.total(call.usage.spend for call in below[outer.call_id].values()),
-        )
+    for outer in calls:
+        if outer.call_id not in below:
+            continue
+        used = outer.usage.spend
+        inner = spend.total(call.usage.spend for call in below[outer.call_id].values())
         if not used.tokens and used.cost is None:
             dropped.add(outer.call_id)
         elif used.output_tokens and used.output_tokens == inner.output_tokens:
             is_better = used.cost is not None and inner.cost is None
             dropped |= set(below[outer.call_id]) if is_better else {outer.call_id}
-    return (call for call in calls if call.call_id not in dropped)
+    return dropped
 
 
 def _call(record: Any, fields: dict[str, Any], reading: Reading) -> Call:

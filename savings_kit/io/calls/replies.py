@@ -229,11 +229,12 @@ def _context(record: Any, reply: Any, usage: dict[str, Any]) -> str | None:
         or (reply.get("serviceTier") or {}).get("type")
     )
     speed = usage.get("speed") or reply.get("speed") or (reply.get("performanceConfig") or {}).get("latency")
+    is_batch = record is not reply and _is_of_a_batch(record, reply)
     return spend.price_context(
         service_tier=tier,
         speed=speed,
         inference_geo=usage.get("inference_geo"),
-        processing=record is not reply and _is_of_a_batch(record, reply) and "batch",
+        processing="batch" if is_batch else None,
     )
 
 

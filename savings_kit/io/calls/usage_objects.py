@@ -5,7 +5,7 @@ known not to be billed, or it is reported as unknown. That is worked out once fo
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -169,7 +169,28 @@ def _plain(path: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _plan(paths: tuple[Any, ...], provider: str | None) -> _Plan:
-    fields = {path: (at, path) for at, path in _dotted(paths)}
+    fields = {path: at for at, path in _dotted(paths)}
+    mappings = _best_mappings(fields.keys(), provider)
+    summed = [
+        (fields[path], name)
+        for path, name, _ in mappings
+        if path in fields and name in (*_COUNTED, *schema.UNITS)
+    ]
+    mapped = {path for path, _, _ in mappings}
+    others, unknown = [], []
+    for path, at in fields.items():
+        if path in mapped:
+            continue
+        if other_name := _other_name(path):
+            others.append((at, other_name))
+        elif not _NOT_BILLED_APART.fullmatch(_plain(path)):
+            unknown.append((at, path))
+    has_output = any(name == "output_tokens" for _, name, _ in mappings)
+    return _Plan(tuple(summed), tuple(others), tuple(unknown), has_output, provider == "x-ai")
+
+
+def _best_mappings(fields: Collection[str], provider: str | None) -> list[tuple[str, str, bool]]:
+    """Those of the extractor that reads the most of these fields."""
     fitting = [
         (is_own, mappings)
         for is_own, mappings in _extractors(provider)
@@ -179,26 +200,14 @@ def _plan(paths: tuple[Any, ...], provider: str | None) -> _Plan:
 
     def merit(fit: tuple[bool, Any]) -> tuple[int, bool]:
         """A provider's own extractor need not map what has another name, which is read anyway."""
-        mapped = {path for path, _, _ in fit[1]} & fields.keys()
-        return len(
-            mapped | {path for path in fields if fit[0] and _other_name(path) and "cache" not in path}
-        ), fit[0]
+        is_own, mappings = fit
+        read = {path for path, _, _ in mappings if path in fields}
+        if is_own:
+            read |= {path for path in fields if _other_name(path) and "cache" not in path}
+        return len(read), is_own
 
     _, mappings = max(fitting, key=merit, default=(False, _LAST_RESORT))
-    summed = [
-        (fields[path][0], name)
-        for path, name, _ in mappings
-        if path in fields and name in (*_COUNTED, *schema.UNITS)
-    ]
-    rest = {path: fields[path] for path in fields if path not in {path for path, _, _ in mappings}}
-    others = [(at, name) for path, (at, _) in rest.items() if (name := _other_name(path))]
-    unknown = [
-        field
-        for path, field in rest.items()
-        if not _other_name(path) and not _NOT_BILLED_APART.fullmatch(_plain(path))
-    ]
-    has_output = any(name == "output_tokens" for _, name, _ in mappings)
-    return _Plan(tuple(summed), tuple(others), tuple(unknown), has_output, provider == "x-ai")
+    return mappings
 
 
 _LAST_RESORT = [  # for an object that lacks a count which every extractor requires

@@ -84,9 +84,7 @@ def _read(header: Any, samples: Iterable[Any], source: str, options: ReadOptions
 
     for (case, epoch), sample in kept.items():
         _note_the_sample(batch, sample, are_retries_whole=are_retries_whole)
-        requests = [each._replace(context=_context(about)) for each in sample.requests]
-        if sample.retried and not are_retries_whole:
-            requests = []
+        requests = _known_requests(sample, about, are_retries_whole=are_retries_whole)
         score = sample.scores.get(scorer or "")
         batch.add(
             case,
@@ -107,6 +105,12 @@ def _choose_scorer(batch: Batch, header: Any, samples: Iterable[_Sample]) -> str
     headline = ((header.get("results") or {}).get("headline") or {}).get("scorer")
     first_whole_score = next((name for name in names if "." not in name), None)
     return batch.choose_scorer(names, headline or first_whole_score)
+
+
+def _known_requests(sample: _Sample, about: Any, *, are_retries_whole: bool) -> list[Request]:
+    if sample.retried and not are_retries_whole:
+        return []
+    return [each._replace(context=_context(about)) for each in sample.requests]
 
 
 def _used(sample: _Sample, requests: list[Request]) -> Spend:
@@ -258,7 +262,7 @@ def _context(about: Any) -> str | None:
     """Inspect records what was asked for, and not the tier that served."""
     settings, arguments = about.get("model_generate_config") or {}, about.get("model_args") or {}
     tier = arguments.get("service_tier") or (settings.get("extra_body") or {}).get("service_tier")
-    return spend.price_context(service_tier=tier, processing=bool(settings.get("batch")) and "batch")
+    return spend.price_context(service_tier=tier, processing="batch" if settings.get("batch") else None)
 
 
 def _by_model(usages: Any) -> dict[str, Spend]:

@@ -1,7 +1,7 @@
-"""The versions of the rules that a result is made under, and the way back to an earlier one.
+"""The versions of the rules that a result is made under. docs/upgrading.md says what each correction changed.
 
-A report records these. `verify` recomputes it under those that it names, so a correction never makes a stored report
-fail. Nothing else uses an earlier version. docs/methods.md says what each correction changed.
+A report records these. Raise a rule's version, once for each release, when you correct what it gives: `verify` then
+gives what differs in an earlier report as a note.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,11 @@ from typing import Literal
 
 CURRENT = {"reading": 2, "costs": 2, "labels": 2, "robust": 2, "planning": 2}
 _in_force: ContextVar[Mapping[str, int]] = ContextVar("rule_versions", default=CURRENT)
+
+
+def are_older(recorded: Mapping[str, int]) -> bool:
+    """Whether any rule was corrected since. One that a report does not name was at version 1."""
+    return any(recorded.get(rule, 1) < version for rule, version in CURRENT.items())
 
 
 def is_first(rule: Literal["reading", "costs", "labels", "robust", "planning"]) -> bool:

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import click
 import pytest
+from nbformat.v4 import new_notebook
 
 import savings_kit as sk
 from savings_kit.cli.main import main
+from savings_kit.finding_codes import CODES, Code
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = FIXTURES / "formats"
@@ -102,12 +104,75 @@ def test_a_stored_journal_resumes(tmp_path):
     assert len(ran) == 48 - (sk.read_runs(FORMATS / "journal-1.jsonl")["status"] == "ok").sum()
 
 
-@pytest.mark.parametrize("kind", ["comparison", "audit", "plan", "holdout"])
-def test_a_stored_report_verifies(kind):
-    assert sk.verify_report(FORMATS / "reports-1" / kind).differences == ()
+STORED_REPORTS = [
+    *(f"reports-1/{name}" for name in ("comparison", "audit", "plan", "holdout")),
+    *(f"reports-2/{name}" for name in ("comparison", "audit", "totals", "plan", "holdout", "traffic")),
+]
 
 
-def test_a_stored_history_opens():
-    history = sk.read_history(FORMATS / "reports-1")
-    assert history["verdict"].tolist() == ["measured_saving", "confirmed", "no_budget", "net_saving"]
+@pytest.mark.parametrize("report", STORED_REPORTS)
+def test_a_stored_report_verifies(report):
+    checked = sk.verify_report(FORMATS / report)
+    assert checked.differences == ()
+    assert [note for note in checked.notes if re.search(r"refuse|method_version|\.low |\.high ", note)] == []
+
+
+def add_toy_finding(monkeypatch, doubt):
+    """Every analysis finds it, before anything else."""
+    monkeypatch.setitem(CODES, "toy", Code("It is a toy.", doubt=doubt))
+
+    def with_toy(init):
+        def patched(self, *args, **fields):
+            others = [each for each in fields["findings"] if each.code != "toy"]
+            init(self, *args, **fields | {"findings": (sk.Finding("toy", "It is a toy."), *others)})
+
+        return patched
+
+    for result in (sk.Comparison, sk.TotalsAudit, sk.Plan, sk.HoldoutReport, sk.TrafficComparison):
+        monkeypatch.setattr(result, "__init__", with_toy(result.__init__))
+
+
+@pytest.mark.parametrize("doubt", ["", "it is a toy"])
+@pytest.mark.parametrize("report", STORED_REPORTS)
+def test_a_new_finding_fails_no_stored_report(report, doubt, monkeypatch):
+    add_toy_finding(monkeypatch, doubt)
+    checked = sk.verify_report(FORMATS / report)
+    assert checked.differences == ()
+    assert "New finding, toy: It is a toy." in checked.notes
+
+
+def test_a_new_doubt_may_hold_open_a_report_of_todays_rules(monkeypatch, tmp_path):
+    monkeypatch.setattr("savings_kit.reports.execute.execute", lambda *_: new_notebook())
+    sk.write_report("audit", FORMATS / "export-1.json", output=tmp_path / "out")
+    add_toy_finding(monkeypatch, "it is a toy")
+    checked = sk.verify_report(tmp_path / "out")
+    assert (checked.ok, checked.summary().split(":")[0]) == (True, "Verified, but now in doubt")
+    assert "outcome is 'confirmed' in the report, and 'fragile' now" in checked.summary()
+
+
+@pytest.mark.parametrize(
+    ("folder", "verdicts"),
+    [
+        ("reports-1", ["measured_saving", "confirmed", "no_budget", "net_saving"]),
+        (
+            "reports-2",
+            [
+                "not_shown",
+                "not_shown",
+                "no_budget",
+                "net_saving",
+                "too_few_runs",
+                "measured_saving",
+                "confirmed",
+                "not_shown",
+                "no_budget",
+                "net_saving",
+                "too_few_runs",
+            ],
+        ),
+    ],
+)
+def test_a_stored_history_opens(folder, verdicts):
+    history = sk.read_history(FORMATS / folder)
+    assert history["verdict"].tolist() == verdicts
     assert history["value"].notna().all()

@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING
 
 import click
 
+from savings_kit.results import Result, tone_of
+
 if TYPE_CHECKING:
     from savings_kit.planning.plan import Plan
-    from savings_kit.results import Result
 
 DONE, NO, BAD_INPUT, INCONCLUSIVE, NOTEBOOK_FAILED, CRASHED, INTERRUPTED = 0, 1, 2, 3, 4, 5, 130
 ALLOW_OPEN = "savings_kit.allow_open"
 EXIT_CODES = {"yes": DONE, "no": NO, "open": INCONCLUSIVE}
 
 
-def show(result: "Result", form: str | None) -> None:
+def show(result: Result, form: str | None) -> None:
     if form == "json":
         click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
@@ -28,8 +29,8 @@ def tell(message: str) -> None:
         click.echo(message, err=True)
 
 
-def exit_by_answer(result: "Result") -> None:
-    context, code = click.get_current_context(), EXIT_CODES[result._answer()]
+def exit_by_answer(result: Result) -> None:
+    context, code = click.get_current_context(), EXIT_CODES[tone_of(result)]
     context.exit(DONE if code == INCONCLUSIVE and context.meta.get(ALLOW_OPEN) else code)
 
 

@@ -1,21 +1,16 @@
 """The commands that write reports."""
 
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import savings_kit as sk
 from savings_kit.cli import options, output
-from savings_kit.options import (
-    AccountOptions,
-    AuditOptions,
-    CompareOptions,
-    GateOptions,
-    PlanOptions,
-    PolicyOptions,
-    TotalsSwitch,
-    TrafficOptions,
-)
+from savings_kit.options import GateOptions
+
+if TYPE_CHECKING:
+    from savings_kit.reports.kind import Kind
 
 force = click.option("--force", is_flag=True, help="Run it even if nothing has changed.")
 days = click.option("--days", type=int, help="Count this many whole days, in UTC, before today.")
@@ -33,7 +28,21 @@ publishing = options.together(
 )
 
 
-@click.group(invoke_without_command=True, no_args_is_help=True)
+class _Kinds(click.Group):
+    """A command for each kind of report. The kinds are slow to import, so they load when they are asked for."""
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        del self.commands  # click sets it, which would hide the property
+
+    @cached_property
+    def commands(self) -> dict[str, click.Command]:  # type: ignore[override]
+        from savings_kit.reports.kinds import KINDS
+
+        return {name: _command(name, kind) for name, kind in KINDS.items()}
+
+
+@click.group(cls=_Kinds, invoke_without_command=True, no_args_is_help=True)
 @click.option("--config", metavar="FILE", help="Make all the reports of a reports.toml, with their history.")
 @force
 @options.flags_for(GateOptions)
@@ -57,9 +66,10 @@ def report(
             output.tell(f"Error: {each.name}: {each.error}")
     output.tell(f"\nWrote {done.index}")
     if not done.ok:
-        context.exit(
-            output.NOTEBOOK_FAILED if any(r._notebook_failed for r in done.reports) else output.BAD_INPUT
-        )
+        from savings_kit.reports.schedule import has_failed_notebook
+
+        is_notebook = any(map(has_failed_notebook, done.reports))
+        context.exit(output.NOTEBOOK_FAILED if is_notebook else output.BAD_INPUT)
     if gate:
         output.exit_by_answer(done)
 
@@ -69,7 +79,7 @@ def report(
 @click.option("--inputs", metavar="DIR", help="Where to look for inputs that have moved.")
 @options.forms
 def verify(folder: str, inputs: str | None, form: str | None) -> None:
-    """Recompute a report's result from its inputs, and say what differs. Exits 1 if anything does."""
+    """Recompute a report's result from its inputs, and say what differs. Exits 1 if it does not verify."""
     result = sk.verify_report(folder, inputs=inputs)
     output.show(result, form)
     output.exit_by_answer(result)
@@ -91,48 +101,12 @@ def _write(
         output.exit_by_answer(written.result)
 
 
-@report.command()
-@options.files
-@options.flags_for(CompareOptions)
-@publishing
-def comparison(**flags: Any) -> None:
-    """A baseline against a variant."""
-    _write("comparison", **flags)
+def _command(name: str, kind: "Kind") -> click.Command:
+    def write(**flags: Any) -> None:
+        _write(name, **flags)
 
-
-@report.command()
-@options.files
-@options.flags_for(AuditOptions, TotalsSwitch)
-@publishing
-def audit(**flags: Any) -> None:
-    """A quoted saving, recomputed."""
-    _write("audit", **flags)
-
-
-@report.command()
-@click.argument("files", metavar="[PILOT]...", nargs=-1)
-@options.flags_for(PlanOptions)
-@publishing
-def plan(**flags: Any) -> None:
-    """What a comparison will take, and can show."""
-    _write("plan", **flags)
-
-
-@report.command()
-@options.files
-@options.flags_for(PolicyOptions, AccountOptions)
-@days
-@publishing
-def holdout(**flags: Any) -> None:
-    """What shaping saved in production, overall and by tenant."""
-    _write("holdout", **flags)
-
-
-@report.command()
-@options.files
-@options.flags_for(TrafficOptions)
-@days
-@publishing
-def traffic(**flags: Any) -> None:
-    """An A/B test on live traffic."""
-    _write("traffic", **flags)
+    metavar = f"{kind.source_name}..." if kind.needs_source else f"[{kind.source_name}]..."
+    source = click.argument("files", metavar=metavar, nargs=-1, required=kind.needs_source)
+    window = [days] if kind.has_window else []
+    with_flags = options.together(source, options.flags_for(*kind.groups), *window, publishing)
+    return click.command(name, help=kind.summary)(with_flags(write))

@@ -1,6 +1,7 @@
 """The copy of a scheduled report that is kept for good. Its page links back, and says when it is out of date."""
 
 import re
+from collections.abc import Callable, Mapping
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -47,10 +48,17 @@ def _publish(place: Path, name: str, made: dict[str, Any], contents: dict[str, b
 def _two_deeper(made: dict[str, Any]) -> dict[str, Any]:
     """The manifest for a copy in the archive, from where the inputs are further away."""
 
-    def moved(path: str) -> str:
-        return f"../../{path}" if path.startswith("../") else path
+    return _with_inputs(made, lambda path: f"../../{path}" if path.startswith("../") else path)
 
-    return made | {
+
+def as_published(archived: Mapping[str, Any]) -> dict[str, Any]:
+    """The manifest that an archived one was copied from."""
+    return _with_inputs(archived, lambda path: path.removeprefix("../../"))
+
+
+def _with_inputs(made: Mapping[str, Any], moved: Callable[[str], str]) -> dict[str, Any]:
+    return {
+        **made,
         "parameters": inputs.with_paths(made["parameters"], moved),
         "inputs": [each | {"path": moved(each["path"])} for each in made["inputs"]],
     }

@@ -61,7 +61,7 @@ def _reports(listed: Any, defaults: Any) -> dict[str, dict[str, Any]]:
         or not all(isinstance(each, Mapping) for each in [*listed, defaults])
     ):
         raise ConfigurationError("it needs a [[report]] table for each report, with a name and a kind.")
-    takes = {kind: {*_OF_EVERY_KIND, *spec.options, *spec.more} for kind, spec in KINDS.items()}
+    takes = {kind: {*_OF_EVERY_KIND, *spec.parameters} for kind, spec in KINDS.items()}
     checks.known_names("default", defaults, set().union(*takes.values()))
     reports: dict[str, dict[str, Any]] = {}
     for number, report in enumerate(listed, 1):

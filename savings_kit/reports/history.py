@@ -3,6 +3,7 @@
 import json
 import math
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from savings_kit.io import files
 from savings_kit.io.costs import spend
 from savings_kit.io.tables import json_text
 from savings_kit.reports import archive, manifest, publish
-from savings_kit.reports.kinds import KINDS
+from savings_kit.reports.config import ARCHIVE
+from savings_kit.reports.kinds import KINDS, MEASURES
 
 NAME, FORMAT, FORMAT_VERSION = "history.jsonl", "savings-kit/history", 1
 
@@ -72,7 +74,7 @@ def read_history(path: files.PathLike) -> pd.DataFrame:
     frame, damage = read(place / NAME if place.is_dir() else place)
     if damage:
         warnings.warn(damage, stacklevel=2)
-    return frame.drop(columns=["lines", "tone", "claim"])
+    return frame.drop(columns=["lines", "doubts", "tone", "claim"])
 
 
 def read(place: Path) -> tuple[pd.DataFrame, str]:
@@ -82,14 +84,15 @@ def read(place: Path) -> tuple[pd.DataFrame, str]:
         rows = [[entry[name] for name in (*_COLUMNS, "folder")] for entry in entries]
         frame = pd.DataFrame(rows, columns=[*_COLUMNS, "folder"]).astype(dict.fromkeys(_FIGURES, float))
         frame["cautions"] = [" ".join(entry.get("cautions", ())) for entry in entries]
-        for name in ("heading", "lines", "tone", "claim"):
+        for name in ("heading", "lines", "doubts", "tone", "claim"):
             frame[name] = pd.Series([entry.get(name) for entry in entries], dtype=object)
         frame["made_at"] = pd.to_datetime(frame["made_at"], utc=True, format="ISO8601")
         windows = [entry.get("window") or _archived_window(place.parent, entry) for entry in entries]
         for end in ("since", "until"):
             ends = pd.Series([window.get(end) for window in windows], dtype=object)
             frame[end] = pd.to_datetime(ends, utc=True, format="ISO8601", errors="coerce")
-    bounded = frame["value"].isna() | ~frame["measure"].astype(str).str.startswith("relative")
+    changes = [name for name, measure in MEASURES.items() if measure.unit == "change"]
+    bounded = frame["value"].isna() | ~frame["measure"].isin(changes)
     for end, unbounded in (("low", -math.inf), ("high", math.inf)):
         frame[end] = frame[end].where(bounded | frame[end].notna(), unbounded)
     before = frame.groupby("report")["verdict"].shift()
@@ -102,9 +105,25 @@ def read(place: Path) -> tuple[pd.DataFrame, str]:
     return frame, damage if damaged else ""
 
 
+def result_hashes(folder: Path, made: Mapping[str, Any]) -> set[str]:
+    """What the history holds as the hash of this report's result, if it was scheduled and is still in its place."""
+    folder = folder.resolve()
+    root = folder.parents[2] if folder.parent.parent.name == ARCHIVE else folder.parent
+    try:
+        entries, _ = _entries(root / NAME)
+    except InputError:
+        return set()
+    return {
+        str(entry.get("result_sha256"))
+        for entry in entries
+        if (entry.get("key"), entry["made_at"]) == (made.get("key"), made["made_at"])
+    }
+
+
 def _archived_window(root: Path, entry: dict[str, Any]) -> dict[str, Any]:
-    """A holdout's entry of an earlier release has no window, but its archived result has."""
-    if entry["kind"] == "holdout" and "window" not in entry:
+    """An entry of 0.1.0 has no window, but its archived result has."""
+    kind = KINDS.get(str(entry["kind"]))
+    if kind and kind.has_window and "window" not in entry:
         with suppress(InputError):
             result = json_text.read_document(root / entry["folder"] / manifest.RESULT)
             return result if isinstance(result, dict) else {}

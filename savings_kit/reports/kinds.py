@@ -1,7 +1,5 @@
-"""The kinds of report: what each computes, and from which parameters."""
+"""The kinds of report. A new analysis gets its report, command and history from an entry in `KINDS`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from savings_kit import checks
@@ -14,7 +12,7 @@ from savings_kit.comparison.settings import BASELINE_NAMES, resolve_settings
 from savings_kit.errors import ConfigurationError
 from savings_kit.holdout.accounting import by_tenant
 from savings_kit.holdout.records import HoldoutPolicy
-from savings_kit.option_declaration import Option, declared, only
+from savings_kit.option_declaration import only
 from savings_kit.options import (
     AccountOptions,
     AuditOptions,
@@ -25,28 +23,13 @@ from savings_kit.options import (
     TrafficOptions,
 )
 from savings_kit.planning.plan import plan
+from savings_kit.reports import headlines
+from savings_kit.reports.kind import Figures, Kind, Parameters, Recomputed, stated_settings
 from savings_kit.results import Result
+from savings_kit.stats.methods import METHODS
 from savings_kit.traffic.compare import compare_traffic
 
-Figures = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Kind:
-    """`compute` takes the source and then `options`. `headline` gives a result's fields for the history."""
-
-    title: str
-    compute: Callable[..., Result]
-    options: Mapping[str, Option]
-    headline: Callable[[Figures, str], Figures]
-    seed: Callable[[Figures, Figures], int | None]  # from the result and the parameters
-    more: tuple[str, ...] = ()  # parameters that become options before the notebook runs
-    stores_runs: bool = False
-    streams: bool = False
-
-    def result(self, parameters: Mapping[str, Any]) -> Result:
-        options = {name: value for name, value in parameters.items() if name in self.options}
-        return self.compute(parameters.get("source"), **options)
+_ARMS = {"source": '"runs.csv"', "baseline": '"old"', "variant": '"new"'}
 
 
 def _audit(source: Any, totals: bool = False, **options: Any) -> Result:
@@ -68,7 +51,7 @@ def _holdout(
     return by_tenant(source, policy=HoldoutPolicy(fraction, salt), **options)
 
 
-def refuse_guessed_baseline(result: Result, parameters: Figures) -> None:
+def _refuse_guessed_baseline(result: Result, parameters: Parameters) -> None:
     """Of two files without arms the first is the baseline, and the order of a pattern's matches means nothing."""
     result = result.comparison if isinstance(result, Audit) else result
     if not isinstance(result, Comparison) or {"baseline", "variant"} & set(parameters):
@@ -80,70 +63,22 @@ def refuse_guessed_baseline(result: Result, parameters: Figures) -> None:
         )
 
 
-def _of_comparison(result: Figures, _answer: str) -> Figures:
-    measure = (
-        "relative_cost_per_success" if result.get("grading", "pass") == "pass" else "relative_cost_per_run"
-    )
-    return {
-        "verdict": result["verdict"]["reason"],
-        "measure": measure,
-        "basis": result["cost_basis"],
-        **result["change"][measure],
-        **{name: result[name] for name in ("confidence", "method", "currency")},
-    }
+def _audit_as_stated(kind: Kind, parameters: Parameters, stored: Figures) -> Recomputed:
+    """An audit holds a comparison by each method, and `method_version` reaches only the chosen one."""
+    settings = stated_settings(stored.get(parameters.get("method", "standard")))
+    if "method" not in parameters:
+        settings.pop("method_version", None)
+    result = kind.result({**settings, **parameters})
+    figures = result.to_dict()
+    for method in METHODS:
+        version = stated_settings(stored.get(method)).get("method_version")
+        if version and figures.get(method) and figures[method]["method_version"] != version:
+            by_method = kind.result({**settings, **parameters, "method": method, "method_version": version})
+            figures[method] = by_method.to_dict()[method]
+    return result, figures
 
 
-def _of_audit(result: Figures, answer: str) -> Figures:
-    claim, figures = result["claim"], {}
-    if "totals" in result:
-        figures = {"measure": "relative_cost_per_run", "basis": "reported", **result["relative_cost_per_run"]}
-    else:
-        figures = dict(_of_comparison(result[result["method"]], answer))
-    if claim:  # the figure that decided it
-        measure = (
-            "relative_cost_per_run"
-            if claim["statistic"] == "total_cost"
-            else f"relative_{claim['statistic']}"
-        )
-        figures["claim"] = {"saving": claim["saving"], "measure": measure, **claim["change"]}
-    return {**figures, "verdict": result["outcome"]}
-
-
-def _of_plan(result: Figures, _answer: str) -> Figures:
-    return {
-        "verdict": "no_budget"
-        if result["budget"] is None
-        else "fits_budget"
-        if result["fits_budget"]
-        else "over_budget",
-        "measure": "estimate",
-        "basis": "estimated",
-        "value": result["price"],
-        "currency": result["currency"],
-    }
-
-
-def _of_holdout(result: Figures, answer: str) -> Figures:
-    """The bill, where it is known."""
-    bill = result.get("bill")
-    figure = bill or result["output"]
-    return {
-        "verdict": {"yes": "net_saving", "no": "net_loss", "open": "no_net_saving_shown"}[answer],
-        "measure": "bill_saved" if bill else "output_tokens_saved",
-        "value": figure["amount" if bill else "tokens"],
-        **{name: figure.get(name) for name in ("basis", "low", "high", "currency")},
-        "input_tokens_saved": result["input"]["tokens"],
-        "confidence": result["confidence"],
-        "method": "sequential" if result["sequential"] else result["method"],
-    }
-
-
-def _of_traffic(result: Figures, answer: str) -> Figures:
-    method = "sequential" if result["sequential"] else result["method"]
-    return _of_comparison({**result, "cost_basis": "reported", "method": method}, answer)
-
-
-def _plans_seed(result: Figures, parameters: Figures) -> int | None:
+def _plans_seed(result: Figures, parameters: Parameters) -> int | None:
     if result["simulation"] is None:
         return None
     options = only(CompareOptions, parameters)
@@ -154,41 +89,89 @@ def _plans_seed(result: Figures, parameters: Figures) -> int | None:
 
 KINDS = {
     "comparison": Kind(
-        "Does the variant save money?",
-        compare,
-        declared(CompareOptions),
-        _of_comparison,
-        lambda result, _: result["seed"],
+        title="Does the variant save money?",
+        summary="A baseline against a variant.",
+        compute=compare,
+        groups=(CompareOptions,),
+        usual={**_ARMS, "method": '"suite", for these very cases, or "robust", for others like them'},
         stores_runs=True,
+        check_matches=_refuse_guessed_baseline,
+        headline=headlines.of_comparison,
+        measures=headlines.COST_MEASURES,
+        seed=lambda result, _: result["seed"],
     ),
     "audit": Kind(
-        "Is the quoted saving true?",
-        _audit,
-        {**declared(AuditOptions), **declared(TotalsSwitch)},
-        _of_audit,
-        lambda result, _: result.get("standard", {}).get("seed"),
+        title="Is the quoted saving true?",
+        summary="A quoted saving, recomputed.",
+        compute=_audit,
+        groups=(AuditOptions, TotalsSwitch),
+        usual={
+            **_ARMS,
+            "claim": '"30%", "about 50%" or "14x"',
+            "by": '"model", for the answer on each',
+            "spend": "10_000, your bill for a month",
+            "fee": "500, the tool's price for a month",
+        },
         stores_runs=True,
+        check_matches=_refuse_guessed_baseline,
+        headline=headlines.of_audit,
+        measures=headlines.CLAIM_MEASURES,
+        seed=lambda result, _: result.get("standard", {}).get("seed"),
+        recompute=_audit_as_stated,
     ),
-    "plan": Kind("What will the comparison take?", _plan, declared(PlanOptions), _of_plan, _plans_seed),
+    "plan": Kind(
+        title="What will the comparison take?",
+        summary="What a comparison will take, and can show.",
+        compute=_plan,
+        groups=(PlanOptions,),
+        usual={
+            "source": '"pilot.csv", if you have a pilot',
+            "pass_rate": '"90%"',
+            "cost_per_run": "0.05",
+            "saving": '"20%", the saving that you expect',
+            "cases": "100",
+            "budget": "50",
+        },
+        source_name="PILOT",
+        needs_source=False,
+        follows_clock_with="history",
+        headline=headlines.of_plan,
+        measures=headlines.PLAN_MEASURES,
+        seed=_plans_seed,
+    ),
     "holdout": Kind(
-        "What did shaping save?",
-        _holdout,
-        {**declared(PolicyOptions), **declared(AccountOptions)},
-        _of_holdout,
-        lambda *_: None,
-        more=("days",),
+        title="What did shaping save?",
+        summary="What shaping saved in production, overall and by tenant.",
+        compute=_holdout,
+        groups=(PolicyOptions, AccountOptions),
+        usual={
+            "source": '"usage/*.parquet"',
+            "fraction": '"10%", the share that is held out',
+            "every": '"week", for the trend',
+        },
         streams=True,
+        has_window=True,
+        is_sequential_on_schedule=True,
+        headline=headlines.of_holdout,
+        measures=headlines.HOLDOUT_MEASURES,
     ),
     "traffic": Kind(
-        "Does the variant save money on live traffic?",
-        compare_traffic,
-        declared(TrafficOptions),
-        _of_traffic,
-        lambda *_: None,
-        more=("days",),
+        title="Does the variant save money on live traffic?",
+        summary="An A/B test on live traffic.",
+        compute=compare_traffic,
+        groups=(TrafficOptions,),
+        usual={
+            **_ARMS,
+            "source": '"requests/*.parquet"',
+            "cluster": '"user_id", if each user stayed in one arm',
+            "fraction": '"50%", the share that was meant to get the variant',
+        },
         streams=True,
+        has_window=True,
+        is_sequential_on_schedule=True,
+        headline=headlines.of_traffic,
+        measures=headlines.COST_MEASURES,
     ),
 }
-
-
 OPTIONS = {name: option for kind in KINDS.values() for name, option in kind.options.items()}
+MEASURES = {name: measure for kind in KINDS.values() for name, measure in kind.measures.items()}

@@ -45,12 +45,22 @@ def read(folder: Path) -> dict[str, Any]:
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise InputError(f"{path}: this is not the manifest of a report. Give the folder that holds {PAGE}.")
     files.check_version(manifest.get("format_version"), FORMAT_VERSION, str(path))
-    if not all(isinstance(manifest.get(name), kind) for name, kind in _FIELDS.items()) or not all(
-        isinstance(each, dict) and isinstance(each.get("path"), str) and "sha256" in each
-        for each in manifest["inputs"]
-    ):
+    if not _is_whole(manifest):
         raise InputError(f"{path}: the manifest is damaged. Copy it again.")
     return manifest
+
+
+def _is_whole(manifest: Mapping[str, Any]) -> bool:
+    rules = manifest.get("rule_versions", {})
+    return (
+        all(isinstance(manifest.get(name), kind) for name, kind in _FIELDS.items())
+        and all(
+            isinstance(each, dict) and isinstance(each.get("path"), str) and "sha256" in each
+            for each in manifest["inputs"]
+        )
+        and isinstance(rules, dict)
+        and all(isinstance(version, int) for version in rules.values())
+    )
 
 
 def read_if_there(folder: Path) -> dict[str, Any] | None:

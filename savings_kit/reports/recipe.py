@@ -1,6 +1,5 @@
 """All that decides what a report says: its template, its parameters as resolved, and its inputs' hashes."""
 
-import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from savings_kit import checks, examples, rule_versions
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
-from savings_kit.reports import inputs, manifest, parameters
+from savings_kit.reports import inputs, key, manifest, parameters
 from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.template import read_template
 
@@ -41,8 +40,8 @@ class Recipe:
             str(scratch / name): name for name in self.stored
         }
 
-        follows_clock = "history" in self.parameters and "as_of" not in self.parameters
-        self._identity = json.dumps([self.recorded(), follows_clock and f"{self.made_at:%F}"], sort_keys=True)
+        follows_clock = spec.follows_clock_with in self.parameters and "as_of" not in self.parameters
+        self._identity = key.identity(self.recorded(), f"{self.made_at:%F}" if follows_clock else None)
         if follows_clock:
             self.parameters["as_of"] = self.made_at.isoformat()
 
@@ -51,7 +50,7 @@ class Recipe:
         return {file: inputs.digest(Path(file)) for path in paths for file in inputs.files_of(path)}
 
     def _resolved(self, given: Mapping[str, Any], base: Path) -> dict[str, Any]:
-        ours = {"source", *self.spec.options, *self.spec.more}
+        ours = {"source", *self.spec.parameters}
         checks.known_names("parameter", given, {*ours, *self.template.parameters})
         # The template's own defaults shape its page, so they must shape the result too.
         defaults = self.template.defaults(ours - set(given))
@@ -59,8 +58,8 @@ class Recipe:
             **inputs.located(defaults, self.template.path.parent, streamed=self.spec.streams),
             **inputs.located(given, base, streamed=self.spec.streams),
         }
-        resolved = parameters.with_window(resolved, self.made_at) if self.spec.more else resolved
-        if "source" not in resolved and self.kind != "plan":
+        resolved = parameters.with_window(resolved, self.made_at) if self.spec.has_window else resolved
+        if "source" not in resolved and self.spec.needs_source:
             raise ConfigurationError(f"A {self.kind} report needs a source: the files to read.")
         self.template.refuse_undeclared(resolved)
         return resolved
@@ -83,16 +82,16 @@ class Recipe:
             "rule_versions": rule_versions.CURRENT,
         }
 
-    def key(self, answer: object) -> str:
+    def key(self, answer: object, result_sha256: object) -> str:
         """The gate takes an unchanged report's answer from its manifest, so an edited one must count as a change."""
-        return inputs.digest_of(f"{self._identity} {answer}".encode())
+        return key.key_of(self._identity, answer, result_sha256)
 
     def adopt_if_current(self, folder: Path) -> bool:
         """Whether the report in `folder` was made from this recipe, and is intact. If so, take its moment."""
         there = manifest.read_if_there(folder)
         if (
             not there
-            or there.get("key") != self.key(there.get("answer"))
+            or there.get("key") != self.key(there.get("answer"), there["files"].get(manifest.RESULT))
             or manifest.altered_files(folder, there)
         ):
             return False

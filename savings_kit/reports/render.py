@@ -12,7 +12,7 @@ from papermill.translators import translate_parameters
 
 from savings_kit.errors import ReportError
 from savings_kit.reports.inputs import without_home
-from savings_kit.results import Result
+from savings_kit.results import Result, document_of
 from savings_kit.views.page import page, picture
 
 _TAGS = nh3.ALLOWED_TAGS - {"img", "area", "map"}
@@ -65,7 +65,7 @@ def refuse_other_answer(notebook: NotebookNode, result: Result) -> None:
     """A notebook need not show a verdict. If it shows any, the one in result.json must be among them."""
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
-    answer = result._document().answer.html()
+    answer = document_of(result).answer.html()
     if 'class="sk-answer' in shown and answer not in shown:
         raise ReportError(
             "The notebook shows another result than its parameters give, so the page would differ from result.json. "

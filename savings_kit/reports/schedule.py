@@ -16,6 +16,7 @@ from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import GateOptions
 from savings_kit.reports import history, manifest, publish
 from savings_kit.reports.config import Config, read_config
+from savings_kit.reports.kinds import KINDS, MEASURES
 from savings_kit.reports.write import Draft
 from savings_kit.results import NOT_IN_JSON, Result, Tone
 from savings_kit.views.document import Answer, Block, Bullets, Document, Grid, Section, as_markdown
@@ -91,6 +92,11 @@ class Reports(Result):
         )
 
 
+def has_failed_notebook(report: ScheduledReport) -> bool:
+    """Whether it failed in its notebook or by a fault of ours, and not for bad input."""
+    return report._notebook_failed
+
+
 @lists_options
 def write_reports(
     config: files.PathLike | Mapping[str, Any], *, force: bool = False, **options: Unpack[GateOptions]
@@ -135,7 +141,7 @@ def write_reports(
     with publish.lock(path := plan.output / history.NAME):
         past, damage = history.read(path) if path.exists() else (None, "")
         reports = Reports(not any(each.error for each in done), done, plan.output, damage)
-        _write_pages(plan, reports, past)
+        _write_pages(plan, reports, past, damage)
     if damage:
         warnings.warn(damage, stacklevel=2)
     return reports
@@ -153,7 +159,8 @@ def _tried(name: str, step: Callable[[], T]) -> T | ScheduledReport:
 def _draft(plan: Config, name: str, force: bool) -> Draft:
     given = dict(plan.reports[name])
     kind = given.pop("kind", None)
-    if kind in ("holdout", "traffic") and not given.setdefault("sequential", True):
+    spec = KINDS[checks.choice("kind", kind, KINDS)]
+    if spec.is_sequential_on_schedule and not given.setdefault("sequential", True):
         raise ConfigurationError(
             f"A scheduled {kind} report must be sequential: an ordinary interval, looked at every day, soon shows a "
             "saving that is not there. Remove that line."
@@ -178,13 +185,13 @@ def _refuse_foreign_pages(root: Path) -> None:
             )
 
 
-def _write_pages(plan: Config, reports: Reports, past: pd.DataFrame | None) -> None:
+def _write_pages(plan: Config, reports: Reports, past: pd.DataFrame | None, damage: str) -> None:
     from savings_kit.views.history import index_page
 
     if past is not None:  # an archived copy may have been deleted
         past["folder"] = [each if (plan.output / each).is_dir() else "" for each in past["folder"]]
     failed = [each.name for each in reports.reports if each.error]
     files.write_atomically(
-        reports.index, index_page(plan.title, list(plan.reports), failed, past, reports._damage)
+        reports.index, index_page(plan.title, list(plan.reports), failed, past, MEASURES, damage)
     )
     files.write_atomically(plan.output / manifest.SUMMARY, reports.to_markdown())

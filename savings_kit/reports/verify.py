@@ -1,10 +1,9 @@
 """Recompute a published report's result, and say what differs."""
 
 import glob
-import re
 import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,31 @@ from savings_kit.errors import SavingsKitError
 from savings_kit.io import files
 from savings_kit.io.patterns import Pattern
 from savings_kit.io.tables import json_text
-from savings_kit.reports import manifest
+from savings_kit.reports import history, key, manifest
+from savings_kit.reports.differences import Differences
 from savings_kit.reports.inputs import digest, digest_of, with_paths
-from savings_kit.reports.kinds import KINDS, Kind
-from savings_kit.results import Result, Tone
-from savings_kit.stats.arrays import ROUNDING
+from savings_kit.reports.kind import Kind
+from savings_kit.reports.kinds import KINDS
+from savings_kit.results import NOT_IN_JSON, Result, Tone, tone_of
 from savings_kit.views.document import Answer, Bullets, Document, Section
 
-_PROSE = ("text", "assumptions", "cost_source", "pass_rate_source")  # a later release may word these better
-_NOISE = 1e-15  # a figure that should be zero has no scale of its own
 _MOST_SHOWN = 20
-_LABELS = re.compile(r"manifest\.answer |outcome |claim\.is_overstated |(\S+\.)?findings\b")
+_UNCHANGED = "the inputs and files are unchanged"
+_SENTENCES = {
+    "reproduced": f"Verified: {_UNCHANGED}, and the result is reproduced.",
+    "new_findings": f"Verified, with new findings: {_UNCHANGED}, and the figures are reproduced.",
+    "held_open": f"Verified, but now in doubt: {_UNCHANGED}, and a new finding holds the answer open.",
+    "older_rules": "Verified by its hashes only: it names older rules, and today's do not reproduce its result.",
+}
+
+
+@dataclass(frozen=True)
+class _Check:
+    """How computing the result again went."""
+
+    extent: str = "reproduced"  # a key of `_SENTENCES`
+    differences: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,9 +44,11 @@ class Verification(Result):
     """Whether a report is what its inputs give, as `verify_report` returns it. In an ``if``, it counts as `ok`.
 
     Attributes:
-        ok: Whether the files and the inputs are unchanged, and the result was reproduced.
+        ok: Whether the files and the inputs are unchanged, and the result was reproduced. For a report of older
+            rules, it may hold though the result now differs, and `notes` then says so.
         differences: A sentence for each thing that is missing, was changed, or came out differently.
-        notes: A sentence for each difference that does no harm, such as another version of a library.
+        notes: A sentence for each difference that is no fault of the report: a rule that was corrected since, a
+            new finding, or another version of a library.
     """
 
     _FORMAT = ("savings-kit/verification", 1)
@@ -41,6 +56,7 @@ class Verification(Result):
     ok: bool
     differences: tuple[str, ...]
     notes: tuple[str, ...]
+    _extent: str = field(default="reproduced", metadata=NOT_IN_JSON)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -49,23 +65,23 @@ class Verification(Result):
         return "yes" if self.ok else "no"
 
     def _document(self) -> Document:
-        title = "Verified" if self.ok else "Not verified"
-        why = (
-            "the inputs and files are unchanged, and the result is reproduced"
-            if self.ok
-            else wording.count(len(self.differences), "difference")
-        )
-        more = len(self.differences) - _MOST_SHOWN
-        items = [*self.differences[:_MOST_SHOWN], *[f"And {more:,} more."] * (more > 0), *self.notes]
-        blocks = [Answer(title, f"{title}: {why}.", self._answer())]
-        return Document([Section("verdict", "", [*blocks, Bullets(items)] if items else blocks)])
+        if self.ok:
+            answer = Answer("Verified", _SENTENCES[self._extent], "yes")
+            if self._extent in ("held_open", "older_rules"):
+                answer = replace(answer, title="Verified in part", tone="open")
+        else:
+            sentence = f"Not verified: {wording.count(len(self.differences), 'difference')}."
+            answer = Answer("Not verified", sentence, "no")
+        items = [*_first_few(self.differences), *self.notes]
+        return Document([Section("verdict", "", [answer, Bullets(items)] if items else [answer])])
 
 
 def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = None) -> Verification:
     """Check that a published report is unchanged, and that its inputs still give its result.
 
-    The files and inputs are checked against their hashes. The result is computed again, and must agree to a
-    relative 1e-9. No notebook is run.
+    The files and inputs are checked against their hashes. The result is computed again under today's rules, and
+    must agree to a relative 1e-9. Where the report names older rules, what differs is a note. So is a new finding.
+    No notebook is run.
 
     Args:
         folder: The report's folder, which holds its manifest.json.
@@ -106,11 +122,11 @@ def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = Non
         found[name] = str(path)
         if not is_same:
             differences.append(f"The input {name} has changed.")
-    relabelled: list[str] = []
+    check = _Check()
     if len(found) == len(recorded["inputs"]):
         try:
-            figures, relabelled = _recomputed(place, recorded, kind, found)
-            differences += figures
+            check = _check_result(place, recorded, kind, found)
+            differences += check.differences
         except SavingsKitError as error:
             differences.append(f"The result cannot be checked: {error}")
     notes = [
@@ -118,40 +134,62 @@ def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = Non
         for name, version in manifest.versions(recorded["parameters"]).items()
         if recorded["versions"].get(name, version) != version
     ]
-    return Verification(not differences, tuple(differences), (*relabelled, *notes))
+    return Verification(not differences, tuple(differences), (*check.notes, *notes), check.extent)
+
+
+def _first_few(sentences: Sequence[str]) -> list[str]:
+    more = len(sentences) - _MOST_SHOWN
+    return [*sentences[:_MOST_SHOWN], f"And {more:,} more."] if more > 0 else list(sentences)
+
+
+def _check_result(place: Path, recorded: Mapping[str, Any], kind: Kind, found: Mapping[str, str]) -> _Check:
+    stored = json_text.read_document(place / manifest.RESULT)
+    if not isinstance(stored, dict) or "format" not in stored:
+        return _Check(differences=[f"{manifest.RESULT} holds no result."])
+    is_older = rule_versions.are_older(recorded.get("rule_versions", {}))
+    try:
+        check = _sorted_out(_recomputed(recorded, stored, kind, found), is_older=is_older)
+    except SavingsKitError as error:
+        if not is_older:
+            raise
+        check = _Check("older_rules", notes=[f"The report names older rules, and today's refuse it: {error}"])
+    if check.extent == "reproduced":
+        return check
+    # What was not reproduced is taken on the manifest's word, so the manifest must be as it was written.
+    return replace(check, differences=[*check.differences, *_signs_of_editing(place, recorded)])
+
+
+def _sorted_out(found: Differences, *, is_older: bool) -> _Check:
+    """Which of the things that differ are faults of the report, and which are notes."""
+    notes = [*found.new_findings, *found.held_open]
+    if found.figures and is_older:
+        corrected = [f"Under today's rules, which are newer, {text}" for text in found.figures]
+        return _Check("older_rules", notes=[*_first_few(corrected), *notes])
+    if found.held_open:
+        return _Check("held_open", found.figures, notes)
+    return _Check("new_findings" if notes else "reproduced", found.figures, notes)
 
 
 def _recomputed(
-    place: Path, recorded: Mapping[str, Any], kind: Kind, found: Mapping[str, str]
-) -> tuple[list[str], list[str]]:
-    """The differences from a result made under the report's own rules, and what today's rules say otherwise."""
-    versions, stored = recorded.get("rule_versions", {}), json_text.read_document(place / manifest.RESULT)
+    recorded: Mapping[str, Any], stored: Mapping[str, Any], kind: Kind, found: Mapping[str, str]
+) -> Differences:
     with tempfile.TemporaryDirectory() as scratch:
         parameters = with_paths(
             recorded["parameters"], lambda name: found.get(name) or _as_matched(name, found, Path(scratch))
         )
+        result, figures = kind.recompute(kind, parameters, stored)
+        again = {"answer": tone_of(result), "seed": kind.seed(figures, parameters)}
+    said = {name: recorded.get(name) for name in again}
+    return Differences({**stored, "manifest": said}, {**figures, "manifest": again})
 
-        def compared() -> list[str]:
-            result = kind.result(parameters)
-            figures = result.to_dict()
-            again = {"answer": result._answer(), "seed": kind.seed(figures, parameters)}
-            about_manifest = _differences(
-                "manifest", {name: recorded.get(name) for name in again}, again, 0.0
-            )
-            return [*about_manifest, *_differences("", stored, figures, 0.0)]
 
-        with rule_versions.as_of(versions):
-            then = compared()
-        if versions == rule_versions.CURRENT:
-            return then, []
-        try:
-            now = compared()
-        except SavingsKitError as error:
-            now = [f"Today's rules refuse these inputs: {error}"]
-    # An edited result.json is caught by its hash, so a label that differs is one that was corrected since.
-    differences = [text for text in then if not _LABELS.match(text)]
-    corrected = [text for text in now if text not in differences][:_MOST_SHOWN]
-    return differences, [f"Under a rule that was corrected since: {text}" for text in corrected]
+def _signs_of_editing(place: Path, recorded: Mapping[str, Any]) -> list[str]:
+    signs = []
+    if not key.is_intact(recorded):
+        signs.append("The manifest was changed: it does not match its own key.")
+    if history.result_hashes(place, recorded) - {recorded["files"].get(manifest.RESULT)}:
+        signs.append(f"{manifest.RESULT} is not the one that {history.NAME} recorded.")
+    return signs
 
 
 def _as_matched(name: str, found: Mapping[str, str], scratch: Path) -> str:
@@ -180,26 +218,3 @@ def _find(path: Path, expected: str, search: files.PathLike | None) -> tuple[Pat
     there = [each for each in (path, *moved) if each.exists()]
     same = next((each for each in there if digest(each) == expected), None)
     return same or next(iter(there), path), same is not None
-
-
-def _differences(key: str, stored: Any, now: Any, scale: float) -> Iterator[str]:
-    """Keys that only the new result has were added by a later release."""
-    if isinstance(stored, Mapping) and isinstance(now, Mapping):
-        ends = [abs(end) for name in ("value", "low", "high") if isinstance(end := now.get(name), float)]
-        for name, value in stored.items():
-            if name not in _PROSE or not isinstance(value, str):
-                yield from _differences(
-                    f"{key}.{name}".lstrip("."), value, now.get(name), max(ends, default=0.0)
-                )
-    elif isinstance(stored, list) and isinstance(now, list):
-        if len(stored) != len(now):
-            yield f"{key} has {wording.count(len(stored), 'item')} in the report, and {len(now):,} now."
-            return
-        for at, (before, after) in enumerate(zip(stored, now, strict=True)):
-            yield from _differences(f"{key}[{at}]", before, after, 0.0)
-    elif stored != now and not (
-        isinstance(stored, float)
-        and isinstance(now, float)
-        and abs(stored - now) <= max(ROUNDING * max(abs(now), scale), _NOISE)
-    ):
-        yield f"{key or 'The result'} is {stored!r:.80} in the report, and {now!r:.80} now."

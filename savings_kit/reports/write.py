@@ -13,9 +13,8 @@ from savings_kit import checks
 from savings_kit.io import files
 from savings_kit.io.tables import json_text
 from savings_kit.reports import inputs, manifest, publish
-from savings_kit.reports.kinds import refuse_guessed_baseline
 from savings_kit.reports.recipe import Recipe
-from savings_kit.results import Result
+from savings_kit.results import Result, document_of, tone_of, window_of
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class Draft:
                 publish.refuse_foreign(real, written)
                 result = self._result()
                 if recipe.is_from_pattern:
-                    refuse_guessed_baseline(result, recipe.parameters)
+                    recipe.spec.check_matches(result, recipe.parameters)
             self._clean_up = stack.pop_all()
 
     def publish(self) -> Report:
@@ -136,7 +135,7 @@ class Draft:
         from savings_kit.reports.execute import execute
 
         recipe, result, scratch = self._recipe, self._result(), self._scratch
-        recorded, figures, answer = recipe.recorded(), result.to_dict(), result._document().answer
+        recorded, figures, answer = recipe.recorded(), result.to_dict(), document_of(result).answer
         folder = scratch if recipe.is_shipped else recipe.template.path.parent
         done = execute(recipe.template.notebook, recipe.parameters, scratch, folder, self._timeout)
         render.refuse_other_answer(done, result)
@@ -153,16 +152,22 @@ class Draft:
             manifest.SUMMARY: result.to_markdown() + "\n",
         }
         contents = {name: text.encode() for name, text in texts.items()} | recipe.stored
+        hashes = {name: inputs.digest_of(data) for name, data in contents.items()}
         document = {
             "format": manifest.FORMAT,
             "format_version": manifest.FORMAT_VERSION,
             "made_at": recipe.made_at.isoformat(),
             **recorded,
             "seed": recipe.spec.seed(figures, recipe.parameters),
-            "answer": result._answer(),
-            "first_screen": {"heading": answer.title, "tone": answer.tone, "lines": dict(answer.lines)},
-            "window": result._window(),
-            "key": recipe.key(result._answer()),
-            "files": {name: inputs.digest_of(data) for name, data in contents.items()},
+            "answer": tone_of(result),
+            "first_screen": {
+                "heading": answer.title,
+                "tone": answer.tone,
+                "lines": dict(answer.lines),
+                "doubts": [doubt.without_cure for doubt in answer.doubts],
+            },
+            "window": window_of(result),
+            "key": recipe.key(tone_of(result), hashes[manifest.RESULT]),
+            "files": hashes,
         }
         return contents | {manifest.NAME: json_text.to_json(document).encode()}

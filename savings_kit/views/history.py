@@ -1,6 +1,6 @@
 """The index page of scheduled reports: each one's figure over time, by itself."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from html import escape
 from itertools import islice
@@ -17,20 +17,9 @@ from savings_kit.results import Estimate
 from savings_kit.streams.window import Window
 from savings_kit.views import canvas, parts
 from savings_kit.views.document import Answer, Cell, Grid, Paragraph
+from savings_kit.views.measures import UNKNOWN, Measure
 from savings_kit.views.page import page, picture
 
-_MEASURES = {
-    "relative_cost_per_run": "Change in cost per run",
-    "relative_cost_per_success": "Change in cost per success",
-    "relative_geometric_mean": "Change in the typical case's cost",
-    "relative_tokens": "Change in tokens",
-    "relative_input_tokens": "Change in input tokens",
-    "relative_output_tokens": "Change in output tokens",
-    "relative_seconds": "Change in time",
-    "bill_saved": "Saved on the bill",
-    "output_tokens_saved": "Output tokens saved",
-    "estimate": "Estimated spend",
-}
 _MARKS = {
     "yes": (canvas.BLUE, "o", "A saving"),
     "no": (canvas.RED, "X", "Not a saving, or not as quoted"),
@@ -44,7 +33,12 @@ _NOTE = (
 
 
 def index_page(
-    title: str, names: Sequence[str], failed: Collection[str], history: pd.DataFrame | None, damage: str = ""
+    title: str,
+    names: Sequence[str],
+    failed: Collection[str],
+    history: pd.DataFrame | None,
+    measures: Mapping[str, Measure],
+    damage: str = "",
 ) -> str:
     by_name = (
         {} if history is None else {str(name): rows for name, rows in history.groupby("report", sort=False)}
@@ -58,7 +52,7 @@ def index_page(
             )
             sections.append(Answer("The last run failed", after, "no").html())
         if name in by_name:
-            sections += _report(name, by_name[name], is_scheduled=name in names)
+            sections += _report(name, by_name[name], measures, is_scheduled=name in names)
     return page(
         title,
         f'<div class="sk">{"".join(sections)}</div>',
@@ -66,8 +60,10 @@ def index_page(
     )
 
 
-def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
-    records = [_as_decided(row) for row in rows.to_dict("records")]
+def _report(
+    name: str, rows: pd.DataFrame, measures: Mapping[str, Measure], *, is_scheduled: bool
+) -> list[str]:
+    records = [_as_decided(row, measures) for row in rows.to_dict("records")]
     last, has_windows = records[-1], bool(rows[["since", "until"]].notna().any(axis=None))
     records.sort(key=lambda row: row["end"])  # a report that was filled in later stands where its window is
     for before, row in zip([records[0], *records], records, strict=False):
@@ -79,21 +75,19 @@ def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
         _answer(last).html(),
         f'<p><a href="{quote(name)}/report.html">Open the latest report</a>. {made}</p>',
     ]
-    alike = rows[rows["measure"].str.startswith(last["measure"].partition("_")[0])]
-    if last["measure"] != "estimate" and alike["value"].count():
+    alike = rows[rows["unit"] == last["unit"]]
+    if last["unit"] not in ("price", "unknown") and alike["value"].count():
         figure = _plot(alike, last)
         blocks.append(picture(figure.svg(), figure.narrow_svg(), figure.description()))
     table: list[list[str | Cell]] = [
         [
             _when(row),
             Cell(_heading(row), "changed", "flagged") if row["verdict_changed"] else _heading(row),
-            _figure(row)
-            if row["measure"] == last["measure"]
-            else f"{_MEASURES.get(row['measure'], '')}: {_figure(row)}",
+            _figure(row) if row["measure"] == last["measure"] else f"{row['label']}: {_figure(row)}",
         ]
         for row in reversed(records)
     ]
-    header = ["Window" if has_windows else "Made", "Answer", _MEASURES.get(last["measure"], "")]
+    header = ["Window" if has_windows else "Made", "Answer", last["label"]]
     blocks.append(Grid(header, table[:_MOST_ROWS], words=2).html())
     if earlier := table[_MOST_ROWS:]:
         summary = wording.count(len(earlier), "earlier report")
@@ -103,12 +97,21 @@ def _report(name: str, rows: pd.DataFrame, *, is_scheduled: bool) -> list[str]:
     return blocks
 
 
-def _as_decided(row: Any) -> Any:
+def _as_decided(row: Any, measures: Mapping[str, Measure]) -> Any:
     """An audit is decided by the figure that its claim is about. A report with no window stands where it was made."""
     claim = row["claim"] or {}
     end = row["until"] if pd.notna(row["until"]) else row["made_at"]
     times = {"start": row["since"] if pd.notna(row["since"]) else end, "end": end}
-    return {**row, **claim, **times, "saving": claim.get("saving"), "tone": row["tone"] or row["answer"]}
+    measure = measures.get(claim.get("measure", row["measure"]), UNKNOWN)
+    return {
+        **row,
+        **claim,
+        **times,
+        "label": measure.label,
+        "unit": measure.unit,
+        "saving": claim.get("saving"),
+        "tone": row["tone"] or row["answer"],
+    }
 
 
 def _when(row: Any) -> Cell:
@@ -120,9 +123,9 @@ def _when(row: Any) -> Cell:
 
 
 def _writer(row: Any) -> parts.Writer:
-    if row["measure"] == "bill_saved":
+    if row["unit"] == "money_saved":
         return partial(wording.money, currency=row["currency"], total=True)
-    return parts.signed_percent if row["measure"].startswith("relative") else wording.tokens
+    return parts.signed_percent if row["unit"] == "change" else wording.tokens
 
 
 def _heading(row: Any) -> str:
@@ -130,20 +133,26 @@ def _heading(row: Any) -> str:
     return str(row["heading"] or _words(row["verdict"]) + (" (simulated data)" if row["simulated"] else ""))
 
 
+def _doubts(row: Any) -> list[Parts]:
+    """An entry from before 0.3.0 has only its cautions, in which a fact and its cure are one text."""
+    if row["doubts"]:
+        return [Parts(fact) for fact in row["doubts"]]
+    if row["cautions"] and row["cautions"] != (row["lines"] or {}).get("Pass"):
+        return [Parts(row["cautions"])]
+    return []
+
+
 def _answer(row: Any) -> Answer:
-    doubts = (
-        [Parts(row["cautions"])]
-        if row["cautions"] and row["cautions"] != (row["lines"] or {}).get("Pass")
-        else []
-    )
+    doubts = _doubts(row)
     if row["lines"]:
-        return Answer(_heading(row), "", row["tone"], (), doubts, dict(islice(row["lines"].items(), 3)))
+        lines = dict(islice(row["lines"].items(), 3))
+        if row["doubts"] and "Pass" in row["lines"]:
+            lines["Pass"] = row["lines"]["Pass"]
+        return Answer(_heading(row), "", row["tone"], (), doubts, lines)
     more = []
     if pd.notna(row["input_tokens_saved"]):
         more.append(f"Input tokens saved: {wording.tokens(row['input_tokens_saved'])} (measured).")
-    return Answer(
-        _heading(row), f"{_MEASURES.get(row['measure'], '')}: {_figure(row)}.", row["tone"], more, doubts
-    )
+    return Answer(_heading(row), f"{row['label']}: {_figure(row)}.", row["tone"], more, doubts)
 
 
 def _words(verdict: str) -> str:
@@ -154,8 +163,8 @@ def _figure(row: Any) -> Cell:
     if pd.isna(row["value"]):
         return Cell("insufficient data" if row["basis"] == "insufficient" else "undefined")
     write = _writer(row)
-    notes = [f"{row['basis']} costs" if row["measure"].startswith("relative") else row["basis"]]
-    if row["measure"] == "estimate":
+    notes = [f"{row['basis']} costs" if row["unit"] == "change" else row["basis"]]
+    if row["unit"] == "price":
         return Cell(wording.money(row["value"], row["currency"], total=True), "estimated", "estimated")
     if pd.notna(row["low"]) and pd.notna(row["confidence"]):
         notes.append(
@@ -166,8 +175,8 @@ def _figure(row: Any) -> Cell:
 
 
 def _plot(rows: pd.DataFrame, last: Any) -> canvas.Picture:
-    figure, measure = canvas.picture(3.1), last["measure"]
-    ax, is_estimate = figure.add_subplot(), measure.endswith("_saved")
+    figure = canvas.picture(3.1)
+    ax, is_estimate = figure.add_subplot(), last["unit"] != "change"
     starts, ends = (
         date2num(rows[name].dt.tz_localize(None).to_numpy())  # type: ignore[no-untyped-call]
         for name in ("start", "end")
@@ -205,7 +214,7 @@ def _plot(rows: pd.DataFrame, last: Any) -> canvas.Picture:
     side = "estimated; above zero is a saving" if is_estimate else "below zero is cheaper"
     canvas.finish(
         ax,
-        f"{_MEASURES[measure] if rows['measure'].nunique() == 1 else 'The figure that decided it'} ({side})",
+        f"{last['label'] if rows['measure'].nunique() == 1 else 'The figure that decided it'} ({side})",
     )
     canvas.legend_below(ax, 4)
     return figure

@@ -2,11 +2,13 @@ import json
 import math
 import re
 import shutil
+from html import escape
 
 import pandas as pd
 import pytest
 
 import savings_kit as sk
+from savings_kit.findings import parts_of
 from tests.helpers import arm, joined, noisy, usage
 
 CONFIG = """
@@ -207,3 +209,13 @@ def test_reports_that_are_filled_in_later_stand_at_their_windows(kernels, saved,
     as_released = (json.dumps({key: line[key] for key in line if key != "window"}) for line in lines)
     (done.folder / "history.jsonl").write_text("\n".join(as_released))
     assert sk.read_history(done.folder)["until"].equals(history["until"])
+
+
+def test_the_index_gives_a_doubts_fact_without_its_cure(tmp_path, saved, kernels):
+    runs = noisy(cases=90, repeats=1, rate=1)
+    runs.loc[runs.index % 9 == 0, "cost"] = 0
+    source = saved(runs.to_csv(index=False))
+    report = {"name": "r", "kind": "comparison", "source": source}
+    index = sk.write_reports({"output": tmp_path / "reports", "report": [report]}).index.read_text()
+    fact, cure, _ = parts_of(sk.compare(source).doubts[0])
+    assert (escape(fact) in index, escape(cure) in index) == (True, False)

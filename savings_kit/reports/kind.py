@@ -1,0 +1,74 @@
+"""All that reports, schedules, the history and the command line need to know of one analysis."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from savings_kit.option_declaration import Option, declared
+from savings_kit.results import Result
+from savings_kit.views.measures import Measure
+
+Figures = Mapping[str, Any]  # a result's `to_dict()`
+Parameters = Mapping[str, Any]
+Recomputed = tuple[Result, Figures]
+
+
+def stated_settings(stored: Any) -> dict[str, int]:
+    """What a stored result says of how it was computed, where a later release may have another default."""
+    if not isinstance(stored, Mapping):
+        return {}
+    return {name: stored[name] for name in ("method_version", "resamples") if stored.get(name) is not None}
+
+
+def as_stated(kind: "Kind", parameters: Parameters, stored: Figures) -> Recomputed:
+    result = kind.result({**stated_settings(stored), **parameters})
+    return result, result.to_dict()
+
+
+def _no_seed(_result: Figures, _parameters: Parameters) -> None:
+    return None
+
+
+def _nothing_to_check(_result: Result, _parameters: Parameters) -> None:
+    return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    """A kind of report. Its notebook is the one of the same name in notebooks/."""
+
+    title: str  # of its page
+    summary: str  # of its command
+    compute: Callable[..., Result]  # takes the source, and then the options
+    groups: tuple[type, ...]  # of options, which become its flags, its keys and its notebook's parameters
+    usual: Mapping[str, str]  # the parameters that its notebook lists first, each with an example
+
+    source_name: str = "FILE"
+    needs_source: bool = True
+    stores_runs: bool = False  # a DataFrame may be its source, and is kept in the report
+    streams: bool = False  # a folder stands for its files
+    check_matches: Callable[[Result, Parameters], None] = _nothing_to_check  # where a pattern gave the files
+
+    has_window: bool = False  # it takes `since` and `until`, so a report also takes `days`
+    is_sequential_on_schedule: bool = False
+    follows_clock_with: str | None = None  # given this option and no `as_of`, it is of the day it is made
+
+    headline: Callable[[Figures, str], Figures]  # its fields for the history, from the result and the answer
+    measures: Mapping[str, Measure]  # each that `headline` may name
+
+    seed: Callable[[Figures, Parameters], int | None] = _no_seed
+    recompute: Callable[["Kind", Parameters, Figures], Recomputed] = as_stated  # given the stored result
+
+    @cached_property
+    def options(self) -> Mapping[str, Option]:
+        return {name: option for group in self.groups for name, option in declared(group).items()}
+
+    @property
+    def parameters(self) -> set[str]:
+        """The options, and what becomes an option before the notebook runs."""
+        return {*self.options, "days"} if self.has_window else set(self.options)
+
+    def result(self, parameters: Parameters) -> Result:
+        options = {name: value for name, value in parameters.items() if name in self.options}
+        return self.compute(parameters.get("source"), **options)

@@ -18,7 +18,7 @@ DAYS = 30
 
 
 @dataclass(frozen=True)
-class Sample:
+class PastRuns:
     """Known costs and known passes of like runs. `what` names them, after their number."""
 
     what: str
@@ -28,7 +28,7 @@ class Sample:
     findings: tuple[Finding, ...] = ()
 
 
-def recent_jobs(source: object, as_of: Moment | None, options: Mapping[str, Any]) -> Sample:
+def recent_jobs(source: object, as_of: Moment | None, options: Mapping[str, Any]) -> PastRuns:
     columns = options.get("columns") or {}
     table = open_table(source, schema.JOBS, columns, options.get("sheet"))
     cells = Cells(table, schema.JOBS, columns, options.get("decimal"))
@@ -46,7 +46,7 @@ def recent_jobs(source: object, as_of: Moment | None, options: Mapping[str, Any]
     if "time" not in cells:
         findings.append(Finding("history_undated", "The jobs have no dates, so all are taken to be recent."))
     what = f"jobs of the last {DAYS} days" if "time" in cells else "jobs"
-    return Sample(
+    return PastRuns(
         what,
         costs[kept & ~np.isnan(costs)],
         passes[kept & (passes != BLANK)],

@@ -131,7 +131,7 @@ class Study:
     def spend(self, cases: int, repeats: int) -> float:
         return float(cases * self.scale * self._population(repeats)[COST].sum(axis=0).mean())
 
-    def run(self, cases: int, repeats: int, trials: int, tick: progress.Tick = int) -> Trials:
+    def run(self, cases: int, repeats: int, trials: int, tick: progress.Tick = progress.no_tick) -> Trials:
         parts, totals = [], self._population(repeats)
         if self.rule.method.needs_moments:
             totals = with_spread(totals, self.pilot)

@@ -1,37 +1,51 @@
 """A comparison's plan: its runs, its estimate against the budget, and its power."""
 
 import math
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-import numpy as np
 import pandas as pd
 
-from savings_kit import checks, rule_versions, wording
+from savings_kit import checks
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.io.formats.exports import Export
-from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
-from savings_kit.options import MOST_REPEATS_RUN, CompareOptions, DesignOptions, GateOptions, PlanOptions
+from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
+from savings_kit.options import MOST_REPEATS_RUN, DesignOptions, PlanOptions
 from savings_kit.planning.exact import MAX_POWER_RUNS
-from savings_kit.planning.history import Sample, recent_jobs
 from savings_kit.planning.outlook import Outlook, outlook
-from savings_kit.planning.pilot import MAX_CASES, Study, read_pilot, without_pilot
+from savings_kit.planning.pilot import MAX_CASES, Study
+from savings_kit.planning.premises import Premises, read_premises
 from savings_kit.planning.simulation import over_grid
+from savings_kit.planning.spending import about_budget, share_covered, spending_of
 from savings_kit.results import NOT_IN_JSON, Result, Tone, plain
-from savings_kit.stats.arrays import ROUNDING
 from savings_kit.stats.power import exact_power, first_size, robust_cases
-from savings_kit.stats.resampled import BASELINE
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-HEADROOM = 1.25  # the variant may cost more than the baseline
 _TRIALS = 500
+
+
+@dataclass(frozen=True)
+class PlanFacts:
+    """What the views need of a plan, beyond its public attributes.
+
+    Attributes:
+        price: What is held against the budget: the expected spend with a pilot, and otherwise the estimate.
+        outlook: The plan's own design, and the others that would do.
+        is_pass_rate_assumed: Whether nothing gave a pass rate, so that the hardest to show stands in.
+        expected_share: The share of its runs that it is likely to make, if it may stop early.
+    """
+
+    price: float
+    outlook: Outlook
+    is_pass_rate_from_pilot: bool
+    is_pass_rate_assumed: bool = False
+    expected_share: float | None = None
+    is_ungraded: bool = False
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -97,14 +111,9 @@ class Plan(Result):
     findings: tuple[Finding, ...]
     chance: float
     duration: float | None
-    _price: float = field(metadata=NOT_IN_JSON)
-    _outlook: Outlook = field(metadata=NOT_IN_JSON)
+    _facts: PlanFacts = field(metadata=NOT_IN_JSON)
     simulation: pd.DataFrame | None = None
     assumptions: str | None = None
-    _expected_share: float | None = field(
-        default=None, metadata=NOT_IN_JSON
-    )  # of its runs, if it may stop early
-    _is_ungraded: bool = field(default=False, metadata=NOT_IN_JSON)
 
     def plot(
         self, kind: Literal["chance", "power", "simulation"] | None = None, *, ax: "Axes | None" = None
@@ -132,7 +141,12 @@ class Plan(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values, with its `price` and the `cheapest` design that would do."""
-        return super().to_dict() | {"price": self._price, "cheapest": plain(self._outlook.cheapest)}
+        facts = facts_of(self)
+        return super().to_dict() | {"price": facts.price, "cheapest": plain(facts.outlook.cheapest)}
+
+
+def facts_of(plan: Plan) -> PlanFacts:
+    return plan._facts
 
 
 @lists_options
@@ -168,135 +182,81 @@ def make_plan(
     options: Mapping[str, Any], *, simulate: bool = True, concurrency: int = 4, arms: int = 2
 ) -> Plan:
     """Unless it is to `simulate`, every chance is by the closed form."""
-    design, comparing = resolved(DesignOptions, options), only(CompareOptions, options)
-    limit, target, given, pass_rate = (
-        design[name] for name in ("budget", "power", "cost_per_run", "pass_rate")
-    )
+    design = resolved(DesignOptions, options)
+    budget, target = design["budget"], design["power"]
     checks.whole("cases x repeats", (design["cases"] or 1) * design["repeats"], most=MAX_POWER_RUNS)
-    expects_none = options.get("saving") is None and resolved(GateOptions, options)["goal"] == "no_worse"
-    saving = 0.0 if expects_none else design["saving"]
-    recent = study = None
-    if design["history"] is not None:
-        recent = recent_jobs(design["history"], design["as_of"], comparing)
-        if isinstance(design["pilot"], pd.DataFrame | Export):
-            comparing.pop("sheet", None)  # it was the history's
-    if design["pilot"] is not None:
-        study = read_pilot(design["pilot"], comparing).assuming(saving, 0.0, 0.0)
-    samples = [sample for sample in (recent, study and _baseline_of(study)) if sample]
-    findings = [finding for sample in samples for finding in sample.findings]
+    premises = read_premises(options)
+    study, rule, pass_rate = premises.study, premises.study.rule, premises.pass_rate
+    priced, graded = premises.priced, premises.graded
 
-    priced = next((s for s in samples if len(s.costs) and (s is recent or given is None)), None)
-    graded = next((s for s in samples if len(s.passes) and pass_rate is None), None)
-    cost = float(np.median(priced.costs)) if priced else given
-    rate = float(graded.passes.mean()) if graded else pass_rate
-    if cost is None or rate is None:
-        lacking = "cost_per_run (--cost-per-run)" if cost is None else "pass_rate (--pass-rate)"
-        why = "".join(f" {finding.text}" for finding in findings)
-        raise ConfigurationError(f"A plan needs {lacking}, or a history of recent jobs that gives it.{why}")
-    if study is None and saving == "observed":
-        raise ConfigurationError(
-            'saving="observed" needs a pilot. Give the saving that you expect, such as 20%.'
-        )
-    as_piloted, mean_cost = study, float(priced.costs.mean()) if priced else cost
-    if study is None:
-        study = replace(without_pilot(rate, comparing).assuming(saving, 0.0, 0.0), scale=mean_cost)
-    else:
-        study = study.at(
-            rate if graded is None or graded is recent else None,
-            mean_cost if priced is None or priced is recent else None,
-        )
-    depth = design["repeats"] if design["cases"] or options.get("repeats") else None
-    if study.rule.method.needs_moments and depth == 1:
-        raise ConfigurationError(
-            f"The {study.rule.method.name} method needs at least 2 repeats. Give more, or choose another method."
-        )
-    ahead, rule = outlook(study, design["cases"], depth, target, simulate=simulate), study.rule
+    ahead = outlook(study, design["cases"], _fixed_repeats(options, study), target, simulate=simulate)
     cases, repeats = ahead.own.cases, ahead.own.repeats
-    study = as_piloted if as_piloted and rule_versions.is_first("planning") else study
-    setting = rate, rule.margin, rule.confidence
-    runs, currency = arms * cases * repeats, next((s.currency for s in samples if s.currency), "$")
-    estimate = cost * HEADROOM * runs
-    from_mean = float(priced.costs.mean()) * HEADROOM * runs if priced else None
-    is_expected = as_piloted is not None and not rule_versions.is_first("planning")
-    price = study.spend(cases, repeats) * arms / 2 if is_expected else estimate
-    if limit is not None:
-        findings += _about_budget(
-            limit, currency, price, mean_cost * runs if is_expected else from_mean, is_expected
-        )
-    if cases < MINIMUM_CASES:
-        findings.append(
-            Finding("too_few_cases", f"No saving can be measured on fewer than {MINIMUM_CASES} cases.")
-        )
-    share = None if limit is None or not price else limit * (1 + ROUNDING) / price
-    most_repeats = sys.maxsize if rule_versions.is_first("planning") else MOST_REPEATS_RUN
+    runs = arms * cases * repeats
+    spending = spending_of(premises, cases, repeats, arms)
+    share = share_covered(budget, spending.price)
     result = Plan(
         cases=cases,
         repeats=repeats,
         total_runs=runs,
-        cost_per_run=cost,
+        cost_per_run=premises.median_cost,
         cost_source=f"the median of {len(priced.costs):,} {priced.what}" if priced else "as given",
         jobs=len(priced.costs) if priced else 0,
-        currency=currency,
-        estimate=estimate,
-        estimate_from_mean=from_mean,
-        budget=limit,
+        currency=premises.currency,
+        estimate=spending.estimate,
+        estimate_from_mean=spending.estimate_from_mean,
+        budget=budget,
         fits_budget=share is None or share >= 1,
         cases_that_fit=None if share is None else math.floor(cases * share),
-        repeats_that_fit=None if share is None else min(math.floor(repeats * share), most_repeats),
-        pass_rate=setting[0],
+        repeats_that_fit=None if share is None else min(math.floor(repeats * share), MOST_REPEATS_RUN),
+        pass_rate=pass_rate,
         pass_rate_source=f"from {len(graded.passes):,} {graded.what}" if graded else "as given",
-        margin=setting[1],
-        confidence=setting[2],
-        power=exact_power(cases * repeats, *setting),
+        margin=rule.margin,
+        confidence=rule.confidence,
+        power=exact_power(cases * repeats, pass_rate, rule.margin, rule.confidence),
         target_power=target,
-        runs_needed=first_size(*setting, target),
-        cases_needed=robust_cases(
-            study.mean_square(repeats) if as_piloted else 2 * rate * (1 - rate) / repeats,
-            *setting[1:],
-            target,
+        runs_needed=first_size(pass_rate, rule.margin, rule.confidence, target),
+        cases_needed=_cases_needed(premises, repeats, target),
+        findings=(
+            *premises.findings,
+            *about_budget(premises, spending, budget),
+            *_about_size(cases),
+            *study.cautions(cases, repeats),
         ),
-        findings=(*findings, *(as_piloted.cautions(cases, repeats) if as_piloted else ())),
-        chance=ahead.own.chance if rate or study.pilot.is_scored else 0.0,
+        chance=ahead.own.chance if pass_rate or study.pilot.is_scored else 0.0,
         duration=None if study.seconds is None else study.seconds * runs / min(concurrency, runs),
-        _price=price,
-        _outlook=ahead,
+        _facts=PlanFacts(spending.price, ahead, premises.is_pass_rate_from_pilot),
     )
-    return _with_simulation(result, study) if as_piloted and simulate else result
+    return _with_simulation(result, study) if study.has_pilot and simulate else result
 
 
-def _about_budget(
-    limit: float, currency: str, price: float, higher: float | None, is_expected: bool
-) -> list[Finding]:
-    """`higher` is the spend with no saving, where the price `is_expected`; or else the estimate by the mean."""
-    if higher is None or higher <= limit * (1 + ROUNDING) or (is_expected and price > limit):
-        return []
-    why = (
-        "If the variant turns out no cheaper, the spend"
-        if is_expected
-        else "Costs are skewed: by their mean the estimate"
-    )
-    return [
-        Finding(
-            "mean_over_budget",
-            f"{why} is {wording.money(higher, currency, total=True)}, which is over the budget.",
+def _fixed_repeats(options: Mapping[str, Any], study: Study) -> int | None:
+    """None where the plan is free to choose them."""
+    design, method = resolved(DesignOptions, options), study.rule.method
+    if not design["cases"] and not options.get("repeats"):
+        return None
+    repeats: int = design["repeats"]
+    if method.needs_moments and repeats == 1:
+        raise ConfigurationError(
+            f"The {method.name} method needs at least 2 repeats. Give more, or choose another method."
         )
-    ]
+    return repeats
 
 
-def _baseline_of(study: Study) -> Sample:
-    pilot = study.pilot
-    ran = np.arange(pilot.cost.shape[-1]) < pilot.runs[BASELINE, :, None]
-    return Sample(
-        "baseline runs of the pilot",
-        pilot.cost[BASELINE][ran],
-        pilot.passed[BASELINE][ran],
-        study.currency,
-    )
+def _cases_needed(premises: Premises, repeats: int, target: float) -> int:
+    study, pass_rate = premises.study, premises.pass_rate
+    mean_square = study.mean_square(repeats) if study.has_pilot else 2 * pass_rate * (1 - pass_rate) / repeats
+    return robust_cases(mean_square, study.rule.margin, study.rule.confidence, target)
+
+
+def _about_size(cases: int) -> list[Finding]:
+    if cases >= MINIMUM_CASES:
+        return []
+    return [Finding("too_few_cases", f"No saving can be measured on fewer than {MINIMUM_CASES} cases.")]
 
 
 def _with_simulation(result: Plan, study: Study) -> Plan:
     checks.whole("cases", result.cases, least=MINIMUM_CASES, most=MAX_CASES // 4)
-    scales = (0.5, 1, 2, 4) if result._outlook.is_asked else (0.5, 1)
+    scales = (0.5, 1, 2, 4) if facts_of(result).outlook.is_asked else (0.5, 1)
     sizes = sorted({max(MINIMUM_CASES, round(result.cases * scale)) for scale in scales})
     studies = {"equal": study, "observed": study.with_observed_pass_rates()}
     tables = [

@@ -15,38 +15,58 @@ from savings_kit.errors import BudgetExceeded, CannotReplay
 from savings_kit.io.costs.spend import UNKNOWN, Spend
 from savings_kit.runner import outages, threads
 from savings_kit.runner.arms import ArmFunction, Unreplayable
-from savings_kit.runner.outcome import Halt, Outcome, RunContext
+from savings_kit.runner.halt import Halt
+from savings_kit.runner.outcome import Outcome, RunContext, state_of, stated_spend
+from savings_kit.runner.state import RunState
 from savings_kit.schema import TIMEOUT
 
 
 async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: float | None) -> dict[str, Any]:
+    state = state_of(context)
     started = datetime.now(UTC).isoformat(timespec="seconds")
     began = time.monotonic()
     try:
         outcome = await _outcome(arm, given, context, timeout)
     finally:
-        context._ended = True
-    status = "budget" if context._cut_short else outcome.status
-    pairs = zip(outcome._spend(), context._recorded or UNKNOWN, strict=True)
-    used = Spend._make(recorded if stated is None else stated for stated, recorded in pairs)
-    if outcome.cost is not None and outcome.cost < 0.99 * context.spent:
-        context._unaccounted.add(f"{context._arm} returned a cost below what it had recorded")
-    model = " + ".join(sorted(context._models)) or None if outcome.model is None else str(outcome.model)
-    if model or context._prices is not None:
-        used = context._priced(used, model or context._arm)
-    return {
+        state.has_ended = True
+    status = "budget" if state.is_cut_short else outcome.status
+    model = _model(outcome, state)
+    used = _settled_spend(outcome, state, model)
+    row: dict[str, Any] = {
         "passed": None if outcome.passed is None else bool(outcome.passed) and status != "budget",
         **used._asdict(),
         "status": status,
         "reason": None if outcome.reason is None else str(outcome.reason),
         "model": model,
         "started_at": started,
-        "seconds": round(max(time.monotonic() - began - context._waited, 0), 3),
-        **({"cost_basis": "computed"} if context._is_computed else {}),
-        **({"again": True} if status == "skipped" and isinstance(context._error, CannotReplay) else {}),
-        **({} if outcome.score is None else {"score": checks.number_or_percent("score", outcome.score)}),
-        **({"unaccounted": sorted(context._unaccounted)} if context._unaccounted else {}),
+        "seconds": round(max(time.monotonic() - began - state.seconds_waited, 0), 3),
     }
+    if state.is_cost_computed:
+        row["cost_basis"] = "computed"
+    if status == "skipped" and isinstance(state.error, CannotReplay):
+        row["again"] = True
+    if outcome.score is not None:
+        row["score"] = checks.number_or_percent("score", outcome.score)
+    if state.unaccounted:
+        row["unaccounted"] = sorted(state.unaccounted)
+    return row
+
+
+def _model(outcome: Outcome, state: RunState) -> str | None:
+    if outcome.model is not None:
+        return str(outcome.model)
+    return " + ".join(sorted(state.models)) or None
+
+
+def _settled_spend(outcome: Outcome, state: RunState, model: str | None) -> Spend:
+    """Each figure as the outcome states it, or else as it was recorded. Tokens with no cost are then priced."""
+    pairs = zip(stated_spend(outcome), state.recorded or UNKNOWN, strict=True)
+    used = Spend._make(recorded if stated is None else stated for stated, recorded in pairs)
+    if outcome.cost is not None and outcome.cost < 0.99 * state.spent:
+        state.unaccounted.add(f"{state.arm} returned a cost below what it had recorded")
+    if model or state.prices is not None:
+        return state.priced(used, model or state.arm)
+    return used
 
 
 async def _outcome(arm: ArmFunction, given: Any, context: RunContext, timeout: float | None) -> Outcome:
@@ -58,9 +78,10 @@ async def _outcome(arm: ArmFunction, given: Any, context: RunContext, timeout: f
             outcome = await asyncio.create_task(_call(arm, given, context))
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
-    if limit.expired() and context._waited:  # the provider took the time, and not the arm
-        context._error = outages.Outage(TIMEOUT)
-        return Outcome(False, status="skipped", reason=str(context._error))
+    state = state_of(context)
+    if limit.expired() and state.seconds_waited:  # the provider took the time, and not the arm
+        state.error = outages.Outage(TIMEOUT)
+        return Outcome(False, status="skipped", reason=str(state.error))
     return Outcome(False, status="error", reason=TIMEOUT) if limit.expired() else outcome
 
 
@@ -71,8 +92,9 @@ async def _call(arm: ArmFunction, given: Any, context: RunContext) -> Outcome:
         result = arm(own, context) if is_async else await threads.in_thread(arm, own, context)
         return await result if inspect.isawaitable(result) else result
 
+    state = state_of(context)
     try:
-        outcome = await outages.retried(once, context)
+        outcome = await outages.retried(once, state)
     except (KeyboardInterrupt, SystemExit) as error:
         raise threads.Interrupted(error) from None
     except Halt:
@@ -80,11 +102,11 @@ async def _call(arm: ArmFunction, given: Any, context: RunContext) -> Outcome:
     except BudgetExceeded:
         return Outcome(False, status="budget")
     except CannotReplay as error:
-        context._error = error
+        state.error = error
         return Outcome(False, status="skipped", reason=str(error) or None)
     except (Exception, asyncio.CancelledError) as error:
         _refuse_shared_client(error)
-        context._error = error
+        state.error = error
         return Outcome(False, status="error", reason=type(error).__name__)  # its message may quote a prompt
     if not isinstance(outcome, Outcome):
         raise Halt(

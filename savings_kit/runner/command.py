@@ -19,7 +19,8 @@ from savings_kit.io import files
 from savings_kit.io.tables import yaml_text
 from savings_kit.runner import replies
 from savings_kit.runner.arms import ArmFunction, PreparedArm
-from savings_kit.runner.outcome import Halt, Outcome, RunContext
+from savings_kit.runner.halt import Halt
+from savings_kit.runner.outcome import Outcome, RunContext, state_of
 
 _INPUT = "{input}"
 _OUTAGE = re.compile(  # whole words, so that a failure in test_rate_limiter.py is none
@@ -143,8 +144,9 @@ class CommandArm(PreparedArm):
 
 def _charge(output: Path, context: RunContext, *, may_be_cut: bool) -> bool:
     """Whether the output gave the run's usage. A run that ended well must give it, or no budget could hold."""
+    state = state_of(context)
     try:
-        calls = replies.priced_calls(output, context._prices)
+        calls = replies.priced_calls(output, state.prices)
     except (InputError, ConfigurationError) as error:
         if may_be_cut:
             return False
@@ -154,7 +156,7 @@ def _charge(output: Path, context: RunContext, *, may_be_cut: bool) -> bool:
         ) from None
     if may_be_cut and not any(spend.cost != 0 for spend in replies.spends(calls)):
         return False
-    context._record_calls(calls)
+    state.record_calls(calls)
     return True
 
 

@@ -67,30 +67,24 @@ class _Walk:
         if isinstance(function, functools.partial):
             parts = [dict(enumerate(function.args)), function.keywords]
             return [self._callable(function.func, above), *(self._fixed(part, above) for part in parts)]
-        if not isinstance(function, FunctionType):
-            owner = getattr(function, "__self__", function)
-            method = getattr(function, "__func__", type(function).__call__)
-            texts = {
-                name: item for name, item in getattr(owner, "__dict__", {}).items() if isinstance(item, str)
-            }
-            return [
-                self._callable(method, above) if isinstance(method, FunctionType) else "",
-                self._fixed(texts, above),
-            ]
+        if isinstance(function, FunctionType):
+            return self._function(function, above)
+        return self._method(function, above)
+
+    def _method(self, function: Any, above: tuple[int, ...]) -> Any:
+        """A bound method, or an object that is called: its code, and the texts that its owner holds."""
+        owner = getattr(function, "__self__", function)
+        method = getattr(function, "__func__", type(function).__call__)
+        texts = {name: item for name, item in getattr(owner, "__dict__", {}).items() if isinstance(item, str)}
+        code = self._callable(method, above) if isinstance(method, FunctionType) else ""
+        return [code, self._fixed(texts, above)]
+
+    def _function(self, function: FunctionType, above: tuple[int, ...]) -> Any:
         code = function.__code__
         steps = [step for each in _nested(code) for step in dis.get_instructions(each)]
-        own = set(code.co_cellvars)
-        self.rebound |= {
-            step.argval for step in steps if step.opname in ("STORE_DEREF", "STORE_GLOBAL")
-        } - own
-        scope = function.__globals__
-        loaded = {step.argval: scope.get(step.argval) for step in steps if step.opname == "LOAD_GLOBAL"}
-        named = {
-            name: value for name, value in loaded.items() if getattr(value, "__globals__", scope) is scope
-        }
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not yet assigned
-                named[name] = cell.cell_contents
+        assigned = {step.argval for step in steps if step.opname in ("STORE_DEREF", "STORE_GLOBAL")}
+        self.rebound |= assigned - set(code.co_cellvars)
+        named = _outer_values(function, steps)
         kept = {name: value for name, value in named.items() if name not in self.rebound}
         parts = [dict(enumerate(function.__defaults__ or ())), function.__kwdefaults__ or {}, kept]
         return [self.plain(code, above), *(self._fixed(part, above) for part in parts)]
@@ -99,6 +93,17 @@ class _Walk:
         """Lists, mappings and clients are left out, since they may change as it runs."""
         kinds = (*_SCALARS, FunctionType, functools.partial)
         return self.plain({name: value for name, value in values.items() if isinstance(value, kinds)}, above)
+
+
+def _outer_values(function: FunctionType, steps: list[dis.Instruction]) -> dict[str, Any]:
+    """What it takes from its closure and its module, without the functions of other modules."""
+    scope = function.__globals__
+    loaded = {step.argval: scope.get(step.argval) for step in steps if step.opname == "LOAD_GLOBAL"}
+    named = {name: value for name, value in loaded.items() if getattr(value, "__globals__", scope) is scope}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not yet assigned
+            named[name] = cell.cell_contents
+    return named
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

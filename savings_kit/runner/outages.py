@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
 from savings_kit.errors import CannotReplay
-from savings_kit.runner.outcome import RunContext
+from savings_kit.runner.state import RunState
 
 T = TypeVar("T")
 
@@ -72,9 +72,9 @@ def _wait(error: BaseException, tries: int) -> float:
     return FIRST_WAIT * 2.0**tries * random.uniform(0.75, 1.25)
 
 
-async def retried(call: Callable[[], Awaitable[T]], context: RunContext) -> T:
+async def retried(call: Callable[[], Awaitable[T]], state: RunState) -> T:
     """A call that has spent something is not made again: that would pay twice, and favour the runs that end early."""
-    tries, recorded = 0, context._recorded
+    tries, recorded = 0, state.recorded
     while True:
         try:
             return await call()
@@ -83,7 +83,8 @@ async def retried(call: Callable[[], Awaitable[T]], context: RunContext) -> T:
                 raise
             wait = max(_wait(error, tries), 0)
             is_refused = any(_status(each) in _REFUSALS for each in _with_causes(error))
-            if is_refused or tries == RETRIES or context._recorded != recorded or wait > LONGEST_WAIT:
+            if is_refused or tries == RETRIES or state.recorded != recorded or wait > LONGEST_WAIT:
                 raise Outage(type(error).__name__) from error
-        tries, context._waited = tries + 1, context._waited + wait + 1e-9
+        tries += 1
+        state.seconds_waited += wait + 1e-9  # so that a wait of no time still shows that there was an outage
         await asyncio.sleep(wait)

@@ -1,25 +1,15 @@
 """What an arm is given and what it gives back."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from datetime import UTC, datetime
-from typing import Any, cast
-
-import pandas as pd
+from typing import Any
 
 from savings_kit import checks, schema
-from savings_kit.errors import BudgetExceeded, ConfigurationError, InputError
-from savings_kit.io.costs.prices import GENAI_PRICES, Prices, open_prices, price_one
-from savings_kit.io.costs.spend import Request, Spend, total
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.io.costs.spend import Spend
 from savings_kit.runner import replies
-from savings_kit.stats.arrays import ROUNDING
-
-NO_PRICE = "Without a cost the budget cannot hold, so give a price with prices= or --prices."
-
-
-class Halt(ConfigurationError):
-    """A fault in the set-up, met during a run. It ends the comparison, and is no arm's failure."""
+from savings_kit.runner.halt import Halt
+from savings_kit.runner.state import RunState
 
 
 @dataclass(frozen=True)
@@ -63,12 +53,13 @@ class Outcome:
             if self.score is not None:
                 checks.fraction("score", self.score, zero=True, one=True)
             checks.choice("status", self.status, schema.STATUSES)
-            self._spend()
+            stated_spend(self)
         except ConfigurationError as error:
             raise Halt(f"In an Outcome, {error}") from None
 
-    def _spend(self) -> Spend:
-        return _checked(Spend(*(getattr(self, name) for name in Spend._fields)))
+
+def stated_spend(outcome: Outcome) -> Spend:
+    return _checked(Spend(*(getattr(outcome, name) for name in Spend._fields)))
 
 
 def _checked(spend: Spend) -> Spend:
@@ -89,20 +80,25 @@ class RunContext:
         run_id: The run's ID, of the form ``cmp.<comparison>.<b|v>.<case>.<hash>.<n>``. Tag your requests with it
             to reconcile the costs later.
         repeat: Which repeat of its case this run is, counting from 1.
-        budget: The most that this run should spend.
-        spent: The sum of the known costs that `spend` has recorded.
     """
 
     def __init__(self, run_id: str, repeat: int, budget: float, on_spend: Callable[[float], None]) -> None:
-        self.run_id, self.repeat, self.budget, self.spent = run_id, repeat, budget, 0.0
-        self._on_spend, self._lock = on_spend, threading.Lock()
-        self._recorded: Spend | None = None
-        self._unaccounted: set[str] = set()  # what its costs leave out
-        self._cut_short = self._ended = self._is_computed = False
-        self._arm, self._prices = "", cast("Prices | None", None)
-        self._models: set[str] = set()
-        self._waited = 0.0  # for an outage to end, in seconds
-        self._error: BaseException | None = None  # that the arm raised
+        self.run_id, self.repeat = run_id, repeat
+        self._state = RunState(budget, on_spend)
+
+    @property
+    def budget(self) -> float:
+        """The most that this run should spend."""
+        return self._state.budget
+
+    @budget.setter
+    def budget(self, amount: float) -> None:
+        self._state.budget = amount
+
+    @property
+    def spent(self) -> float:
+        """The sum of the known costs that `spend` has recorded."""
+        return self._state.spent
 
     def record(self, reply: Any) -> None:
         """Record one request from an SDK's reply. It is priced by `prices`, or else by genai-prices.
@@ -115,30 +111,12 @@ class RunContext:
             BudgetExceeded: The run is now over its budget, or has timed out. Let it propagate.
             ConfigurationError: The reply cannot be read or priced. This ends the whole comparison.
         """
+        state = self._state
         try:
-            self._record_calls(replies.priced_calls([replies.as_record(reply, self._arm)], self._prices))
+            state.record_calls(replies.priced_calls([replies.as_record(reply, state.arm)], state.prices))
         except (InputError, ConfigurationError) as error:
             raise Halt(f"In context.record, {error}") from None
-        self._check()
-
-    def _record_calls(self, calls: "pd.DataFrame") -> None:
-        for used in replies.spends(calls):
-            self._record(used)
-        self._models |= set(calls["model"].dropna())
-        self._is_computed |= bool((calls["cost_basis"] == "computed").any())
-        self._unaccounted |= replies.said(calls, "usage_unaccounted")
-        if (calls["cost"].isna() & calls["output_tokens"].notna()).any():
-            raise Halt(f"{'. '.join(replies.said(calls, 'not_priced')) or 'A call has no price'}. {NO_PRICE}")
-
-    def _priced(self, used: Spend, model: str) -> Spend:
-        """With a cost, where it has only tokens and the prices give one."""
-        if used.cost is not None or used.input_tokens is None or used.output_tokens is None:
-            return used
-        counts: list[Any] = [count or 0 for count in used[:4]]
-        prices = open_prices(GENAI_PRICES if self._prices is None else self._prices)
-        cost, _ = price_one(prices, Request(model, Spend(*counts), datetime.now(UTC), is_single=False))
-        self._is_computed |= cost is not None
-        return used._replace(cost=cost)
+        state.check_may_go_on()
 
     def spend(
         self,
@@ -168,17 +146,10 @@ class RunContext:
             used = _checked(Spend(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost))
         except ConfigurationError as error:
             raise Halt(f"In context.spend, {error}") from None
-        self._record(used if self._prices is None else self._priced(used, self._arm))
-        self._check()
+        state = self._state
+        state.record(used if state.prices is None else state.priced(used, state.arm))
+        state.check_may_go_on()
 
-    def _record(self, used: Spend) -> None:
-        with self._lock:
-            self._recorded = used if self._recorded is None else total([self._recorded, used])
-            self.spent += used.cost or 0.0
-        if used.cost:
-            self._on_spend(used.cost)
 
-    def _check(self) -> None:
-        if self._ended or self.spent > self.budget * (1 + ROUNDING):
-            self._cut_short = not self._ended
-            raise BudgetExceeded("This run has ended." if self._ended else "This run has used up its budget.")
+def state_of(context: RunContext) -> RunState:
+    return context._state

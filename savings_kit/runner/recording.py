@@ -13,7 +13,7 @@ import filelock
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
 from savings_kit.io.formats import journal
-from savings_kit.runner.outcome import Halt
+from savings_kit.runner.halt import Halt
 
 
 class Recorder:

@@ -1,6 +1,6 @@
 """Plan a comparison, run it or resume it, and judge what ran."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Literal, Unpack, overload
@@ -9,7 +9,7 @@ from savings_kit import checks, progress
 from savings_kit.comparison.family import Comparisons
 from savings_kit.comparison.result import Comparison
 from savings_kit.errors import ConfigurationError, OverBudget
-from savings_kit.findings import SIMULATED
+from savings_kit.findings import SIMULATED, Finding
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import RunOptions
 from savings_kit.planning.plan import Plan
@@ -17,8 +17,8 @@ from savings_kit.runner import terms, threads
 from savings_kit.runner.arms import ArmFunction, Cases, PreparedArm
 from savings_kit.runner.experiment import Experiment, named_arms
 from savings_kit.runner.judging import judge
-from savings_kit.runner.ledger import Ledger
-from savings_kit.runner.recording import recorder
+from savings_kit.runner.purse import Purse
+from savings_kit.runner.recording import Recorder, recorder
 from savings_kit.runner.schedule import Schedule
 from savings_kit.runner.stages import run_what_is_missing
 
@@ -167,21 +167,11 @@ async def _run(
     experiment = Experiment(arms, cases, options["repeats"], options.get("version"))
     prepared = [arm for arm in arms.values() if isinstance(arm, PreparedArm)]
     budget = checks.amount("budget", budget)
-    if (
-        options["prices"] is not None
-        and all(arm.cost_basis for arm in prepared)
-        and len(prepared) == len(arms)
-    ):
+    if options["prices"] is not None and _have_own_prices(arms.values()):
         raise ConfigurationError("These arms have their own prices. Give prices to agent_arms instead.")
-    settings, planned = (
-        terms.journal_settings(options, prepared),
-        terms.plan_for(experiment, budget, given, simulate=dry_run),
-    )
-    planned = replace(
-        planned, currency=next((arm.currency for arm in prepared if arm.currency), planned.currency)
-    )
-    findings = list(cases.findings if isinstance(cases, Cases) else ())
-    findings += [SIMULATED] if options["simulated"] else []
+    settings = terms.journal_settings(options, prepared)
+    planned = _in_currency_of(prepared, terms.plan_for(experiment, budget, given, simulate=dry_run))
+    findings = _known_beforehand(cases, is_simulated=options["simulated"])
 
     with ExitStack() as stack:
         for arm in prepared:
@@ -202,14 +192,36 @@ async def _run(
         with record.writing(header):
             if amendment:
                 record.write("amend", **amendment)
-            ledger = Ledger(budget, planned.cost_per_run, record.journal.spent)
-            schedule = Schedule(
-                experiment, ledger, record, *(options[name] for name in ("concurrency", "timeout", "prices"))
-            )
-            if not await run_what_is_missing(experiment, schedule, record):
-                progress.tell(
-                    "Nothing was run: this is the earlier result of the journal begun on "
-                    f"{record.journal.header['started_at'][:10]}. To measure again, choose another journal."
-                )
+            purse = Purse(budget, planned.cost_per_run, record.journal.spent)
+            await _run_or_resume(experiment, record, purse, options)
     judging = {name: options[name] for name in ("accept", "goal", "cost_margin")}
     return judge(record.journal, is_family=isinstance(variant, Mapping), **judging)
+
+
+def _have_own_prices(arms: Iterable[ArmFunction]) -> bool:
+    return all(isinstance(arm, PreparedArm) and arm.cost_basis for arm in arms)
+
+
+def _in_currency_of(prepared: list[PreparedArm], planned: Plan) -> Plan:
+    currency = next((arm.currency for arm in prepared if arm.currency), planned.currency)
+    return replace(planned, currency=currency)
+
+
+def _known_beforehand(cases: Mapping[Any, Any], *, is_simulated: bool) -> list[Finding]:
+    findings = list(cases.findings) if isinstance(cases, Cases) else []
+    if is_simulated:
+        findings.append(SIMULATED)
+    return findings
+
+
+async def _run_or_resume(
+    experiment: Experiment, record: Recorder, purse: Purse, options: Mapping[str, Any]
+) -> None:
+    schedule = Schedule(
+        experiment, purse, record, options["concurrency"], options["timeout"], options["prices"]
+    )
+    if not await run_what_is_missing(experiment, schedule, record):
+        progress.tell(
+            "Nothing was run: this is the earlier result of the journal begun on "
+            f"{record.journal.header['started_at'][:10]}. To measure again, choose another journal."
+        )

@@ -12,9 +12,10 @@ from savings_kit import progress, wording
 from savings_kit.io.costs.prices import Prices
 from savings_kit.runner.attempt import attempt
 from savings_kit.runner.experiment import Experiment, Run
-from savings_kit.runner.ledger import Ledger
+from savings_kit.runner.halt import NO_PRICE, Halt
 from savings_kit.runner.outages import Outage
-from savings_kit.runner.outcome import NO_PRICE, Halt, RunContext
+from savings_kit.runner.outcome import RunContext, state_of
+from savings_kit.runner.purse import Purse
 from savings_kit.runner.recording import Recorder
 
 _BROKEN_AFTER = 5  # of an arm's runs in a row
@@ -32,13 +33,13 @@ class Schedule:
     def __init__(
         self,
         experiment: Experiment,
-        ledger: Ledger,
+        purse: Purse,
         recorder: Recorder,
         concurrency: int,
         timeout: float | None,
         prices: Prices | None,
     ) -> None:
-        self._experiment, self.ledger, self._recorder, self._timeout = experiment, ledger, recorder, timeout
+        self._experiment, self.purse, self._recorder, self._timeout = experiment, purse, recorder, timeout
         self._most_pairs, self._slots = max(concurrency // 2, 1), asyncio.Semaphore(concurrency)
         self._stop: Stop | None = None
         self._prices, self._unusable, self._outages = prices, Counter[str](), Counter[str]()
@@ -90,7 +91,7 @@ class Schedule:
         if what := self._experiment.changed(pair[0].case):
             self._stop = Stop("changed", f"It stopped because the {what} changed while it ran.")
             return None
-        shares = self.ledger.shares([run.arm for run in pair], about_to_start)
+        shares = self.purse.shares([run.arm for run in pair], about_to_start)
         if shares is None:
             if alone:  # otherwise a run in flight may yet give back part of its share
                 self._stop = Stop(
@@ -103,8 +104,9 @@ class Schedule:
             for run, share in zip(pair, shares, strict=True)
         ]
         for run, context in zip(pair, contexts, strict=True):
-            context._arm, context._prices = run.arm, self._prices
-            self.ledger.open(context)
+            state = state_of(context)
+            state.arm, state.prices = run.arm, self._prices
+            self.purse.open(state)
         return asyncio.create_task(self._pair(pair, contexts))
 
     async def _pair(self, pair: Sequence[Run], contexts: Sequence[RunContext]) -> None:
@@ -115,14 +117,15 @@ class Schedule:
                     group.create_task(self._one(run, given, context))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        self.ledger.release(contexts)
+        self.purse.release([state_of(context) for context in contexts])
 
     async def _one(self, run: Run, given: object, context: RunContext) -> None:
         async with self._slots:
             row = asdict(run) | await attempt(self._experiment.arms[run.arm], given, context, self._timeout)
         if self._recorder.journal.header["settings"].get("cost_basis") == "computed":
             row["cost_basis"] = "computed"
-        charged = self.ledger.close(context, row)
+        state = state_of(context)
+        charged = self.purse.close(state, row)
         has_tokens = None not in (row["input_tokens"], row["output_tokens"])
         if row["status"] == "ok" and row["cost"] is None and has_tokens:
             row |= {"status": "skipped", "reason": "it had no price", "again": True}
@@ -133,8 +136,8 @@ class Schedule:
             self._stop = self._stop or Stop(
                 "budget", f"A run used up its share of the budget of {self._budget}."
             )
-        self._watch(row, context._error)
-        self._bar.set_postfix_str(f"{self._money(self.ledger.spent)} of {self._budget}", refresh=False)
+        self._watch(row, state.error)
+        self._bar.set_postfix_str(f"{self._money(self.purse.spent)} of {self._budget}", refresh=False)
         self._bar.update()
 
     def _watch(self, row: Mapping[str, Any], error: BaseException | None) -> None:
@@ -167,12 +170,12 @@ class Schedule:
             self._stop = Stop("broken", why, traceback=told)
 
     def _spend(self, run_id: str, cost: float) -> None:
-        self.ledger.add(cost)
+        self.purse.add(cost)
         self._recorder.write("spend", run_id=run_id, cost=cost)
 
     @property
     def _budget(self) -> str:
-        return self._money(self.ledger.budget)
+        return self._money(self.purse.budget)
 
     def _money(self, amount: float) -> str:
         return wording.money(amount, self._recorder.journal.header["currency"], total=True)

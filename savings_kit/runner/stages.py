@@ -9,6 +9,7 @@ from savings_kit.comparison.totals import pair
 from savings_kit.io.formats import exports
 from savings_kit.io.formats.journal import Journal, is_to_be_made_again
 from savings_kit.runner.experiment import Experiment, Run
+from savings_kit.runner.purse import Purse
 from savings_kit.runner.recording import Recorder
 from savings_kit.runner.schedule import Schedule, Stop
 from savings_kit.stats import looks
@@ -17,42 +18,60 @@ from savings_kit.stats.resampled import draw
 
 async def run_what_is_missing(experiment: Experiment, schedule: Schedule, record: Recorder) -> bool:
     """Whether there was anything to run."""
-    journal, ledger = record.journal, schedule.ledger
+    journal, purse = record.journal, schedule.purse
     seed = journal.header["settings"]["seed"] if journal.looks else None
     plan = list(experiment.pairs(journal.header["comparison_id"], seed))
-    stages, stop, has_started = journal.looks or [len(plan)], None, False
-    for look, end in enumerate(stages):
+    stage_ends = journal.looks or [len(plan)]
+    stop, has_started = None, False
+    for look, end in enumerate(stage_ends):
         variants = [name for name in journal.arms[1:] if name not in journal.dropped]
         if not variants:
             break
-        is_due = bool(journal.looks) and look < len(stages) - 1 and look >= journal.looked
         if look < journal.looked:
             continue  # its runs were judged as they stood
-        pairs = _missing(plan[:end], journal, [journal.arms[0], *variants])
-        if pairs and journal.exhausted is not None and ledger.budget <= journal.exhausted:
-            stop = Stop(
-                "budget",
-                journal.why if journal.stopped == "budget" else "A run used up its share of the budget.",
-            )
-        elif pairs:
+        if pairs := _missing(plan[:end], journal, [journal.arms[0], *variants]):
+            if stop := _still_out_of_money(journal, purse):
+                break
             if not has_started:
-                for run in journal.runs.values():
-                    ledger.learn(run)
-                record.write("start", budget=ledger.budget)
-            stop, has_started = await schedule.run(pairs), True
-        if stop:
-            break
-        if is_due:
-            stops = {name: why for name in variants if (why := _look(journal, name, look))}
-            record.write("look", look=look, stops=stops)
-    if (stop.code if stop else None) != journal.stopped:
-        record.write(
-            "end",
-            stopped=stop and stop.code,
-            why=stop.why if stop else "",
-            **({"arm": stop.arm} if stop and stop.arm else {}),
-        )
+                _start(record, purse)
+                has_started = True
+            if stop := await schedule.run(pairs):
+                break
+        if look < len(stage_ends) - 1:
+            _record_look(record, variants, look)
+    _record_end(record, stop)
     return has_started or stop is not None
+
+
+def _still_out_of_money(journal: Journal, purse: Purse) -> Stop | None:
+    """A budget that ran out once is not tried again, unless it has been raised."""
+    if journal.exhausted is None or purse.budget > journal.exhausted:
+        return None
+    why = journal.why if journal.stopped == "budget" else "A run used up its share of the budget."
+    return Stop("budget", why)
+
+
+def _start(record: Recorder, purse: Purse) -> None:
+    for run in record.journal.runs.values():
+        purse.learn(run)
+    record.write("start", budget=purse.budget)
+
+
+def _record_look(record: Recorder, variants: list[str], look: int) -> None:
+    stops = {name: why for name in variants if (why := _look(record.journal, name, look))}
+    record.write("look", look=look, stops=stops)
+
+
+def _record_end(record: Recorder, stop: Stop | None) -> None:
+    """Only where it differs from the end that the journal already has."""
+    if (stop.code if stop else None) == record.journal.stopped:
+        return
+    if stop is None:
+        record.write("end", stopped=None, why="")
+    elif stop.arm:
+        record.write("end", stopped=stop.code, why=stop.why, arm=stop.arm)
+    else:
+        record.write("end", stopped=stop.code, why=stop.why)
 
 
 def _missing(plan: list[list[Run]], journal: Journal, arms: list[str]) -> list[list[Run]]:

@@ -19,7 +19,7 @@ from savings_kit.option_declaration import declared, only, refuse_unknown, resol
 from savings_kit.options import CostingOptions, JudgeOptions, RunOptions
 from savings_kit.planning.history import recent_jobs
 from savings_kit.planning.outlook import expected_share
-from savings_kit.planning.plan import Plan, make_plan
+from savings_kit.planning.plan import Plan, facts_of, make_plan
 from savings_kit.results import plain
 from savings_kit.runner import fingerprint
 from savings_kit.runner.arms import PreparedArm
@@ -88,13 +88,16 @@ def plan_for(experiment: Experiment, budget: float, given: Mapping[str, Any], *,
     planned = make_plan(
         options, simulate=simulate, concurrency=settled["concurrency"], arms=len(experiment.arms)
     )
+    facts = replace(facts_of(planned), is_pass_rate_assumed=assumed, is_ungraded=bool(settled["ungraded"]))
     if settled["stop_early"]:
-        planned = replace(
-            planned, _expected_share=expected_share(planned._outlook.study, planned.cases, planned.repeats)
-        )
-    if settled["ungraded"]:
-        planned = replace(planned, chance=0.0, _is_ungraded=True)
-    return replace(planned, pass_rate_source="assumed, as the hardest to show") if assumed else planned
+        share = expected_share(facts.outlook.study, planned.cases, planned.repeats)
+        facts = replace(facts, expected_share=share)
+    return replace(
+        planned,
+        chance=0.0 if facts.is_ungraded else planned.chance,
+        pass_rate_source="assumed, as the hardest to show" if assumed else planned.pass_rate_source,
+        _facts=facts,
+    )
 
 
 def about_earlier_runs(path: files.PathLike | None) -> list[Finding]:
@@ -154,20 +157,9 @@ _EXTENDED = Finding(
 def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experiment) -> dict[str, Any] | None:
     """What a journal must record to go on under this header: more cases or repeats, broken arms that were mended,
     or other prices before any was used. Any other change is refused."""
-
-    def fixed(of: Mapping[str, Any]) -> dict[str, Any]:
-        plan = {"names": of.get("arms", list(ARMS)), "stop_early": of.get("looks"), "goal": of.get("aim")}
-        return {"comparison_id": of["comparison_id"], **of["settings"], **of["fingerprints"], **plan}
-
-    before, now = fixed(earlier.header), fixed(header)
+    before, now = _fixed_terms(earlier.header), _fixed_terms(header)
     changed = [name for name in before if before[name] != now.get(name)]
-    cases = earlier.header["planned_runs"] // (len(earlier.arms) * before["repeats"])
-    has_grown = {
-        "repeats": now["repeats"] > before["repeats"],
-        "cases": "cases" in changed
-        and experiment.includes(before["cases"], cases, {run["case"] for run in earlier.runs.values()}),
-    }
-    grown = [name for name in has_grown if has_grown[name]]
+    grown = _grown(earlier, before, now, experiment)
     mended = [arm for arm in earlier.arms if earlier.broken and arm not in earlier.working_arms]
     may_change = [*grown, *map(experiment.roles.get, mended)]
     if not any(run.get("cost_basis") == "computed" for run in earlier.runs.values()):
@@ -180,7 +172,34 @@ def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experimen
     if not changed and not mended:
         return None
     findings = list(earlier.header["findings"])
-    findings += [plain(_EXTENDED)] * bool(grown and earlier.runs and plain(_EXTENDED) not in findings)
+    if grown and earlier.runs and plain(_EXTENDED) not in findings:
+        findings.append(plain(_EXTENDED))
     settings = earlier.header["settings"] | {"repeats": now["repeats"]}
     kept = {name: header[name] for name in ("planned_runs", "fingerprints")}
     return {"header": {**kept, "settings": settings, "findings": findings}, "again": mended}
+
+
+def _fixed_terms(header: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "comparison_id": header["comparison_id"],
+        **header["settings"],
+        **header["fingerprints"],
+        "names": header.get("arms", list(ARMS)),
+        "stop_early": header.get("looks"),
+        "goal": header.get("aim"),
+    }
+
+
+def _grown(
+    earlier: Journal, before: Mapping[str, Any], now: Mapping[str, Any], experiment: Experiment
+) -> list[str]:
+    """Which of the repeats and the cases there are now more of, with all the earlier ones among them."""
+    grown = []
+    if now["repeats"] > before["repeats"]:
+        grown.append("repeats")
+    if "cases" in before and before["cases"] != now["cases"]:
+        count = earlier.header["planned_runs"] // (len(earlier.arms) * before["repeats"])
+        already_run = {run["case"] for run in earlier.runs.values()}
+        if experiment.includes(before["cases"], count, already_run):
+            grown.append("cases")
+    return grown

@@ -75,7 +75,8 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
 
     def view(values: dict[str, Any], *, simulate: bool = False) -> tuple[Plan, str]:
         given: dict[str, Any] = {**options, **values}
-        code = _call("plan", [f"pilot={_name(pilot, 'pilot')}"] * bool(study), given)
+        arguments = [f"pilot={_name(pilot, 'pilot')}"] if study else []
+        code = _call("plan", arguments, given)
         return make_plan({"pilot": export, **given}, simulate=simulate), code
 
     return Explorer(controls, view, lambda result: result.plot(), refined=partial(view, simulate=True)).widget

@@ -4,7 +4,9 @@ from functools import partial
 
 from savings_kit import wording
 from savings_kit.planning.design import Design
-from savings_kit.planning.plan import HEADROOM, Plan
+from savings_kit.planning.plan import Plan, facts_of
+from savings_kit.planning.spending import HEADROOM
+from savings_kit.results import tone_of
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.views import parts, plan_answer
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
@@ -22,7 +24,7 @@ _LIMITS = Bullets(
 
 def describe(plan: Plan) -> Document:
     answer = parts.answer(
-        plan_answer.heading(plan), "", plan._answer(), plan.findings, lines=plan_answer.lines(plan)
+        plan_answer.heading(plan), "", tone_of(plan), plan.findings, lines=plan_answer.lines(plan)
     )
     return Document(
         [
@@ -37,7 +39,7 @@ def describe(plan: Plan) -> Document:
 
 
 def _choices(plan: Plan) -> list[Block]:
-    outlook = plan._outlook
+    outlook = facts_of(plan).outlook
     choices = {
         f"Shown {plan_answer.SCOPES.get(name, name)} ({name})": each for name, each in outlook.scopes.items()
     }
@@ -74,7 +76,11 @@ def _published(plan: Plan) -> list[Block]:
         f"{money(plan.estimate)}, at {money(plan.cost_per_run, total=False)} a run ({plan.cost_source}) "
         f"plus {wording.level(HEADROOM - 1)} headroom{by_mean}."
     )
-    return [Paragraph(text if plan._outlook.study.pilot.is_scored else f"{text} {_power(plan)}", quiet=True)]
+    return [
+        Paragraph(
+            text if facts_of(plan).outlook.study.pilot.is_scored else f"{text} {_power(plan)}", quiet=True
+        )
+    ]
 
 
 def _power(plan: Plan) -> str:
@@ -114,5 +120,5 @@ def _simulation(plan: Plan) -> list[Block]:
 
 def describe_design(design: Design) -> Document:
     title = "No design is enough" if design.cases is None else "The cheapest design"
-    answer = parts.answer(title, design.text, design._answer(), design.findings)
+    answer = parts.answer(title, design.text, tone_of(design), design.findings)
     return Document([Section("verdict", "", [answer]), parts.findings_section(design.findings)])

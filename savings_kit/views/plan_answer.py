@@ -5,7 +5,7 @@ import math
 from savings_kit import wording
 from savings_kit.options import MOST_REPEATS_RUN
 from savings_kit.planning.outlook import Choice
-from savings_kit.planning.plan import Plan
+from savings_kit.planning.plan import Plan, facts_of
 from savings_kit.planning.search import SEARCHED_CASES
 from savings_kit.stats.verdict import MINIMUM_CASES
 
@@ -26,7 +26,7 @@ def times(repeats: int) -> str:
 
 def price(plan: Plan, choice: Choice) -> str:
     return wording.rough_money(
-        plan._price * choice.cases * choice.repeats / (plan.cases * plan.repeats), plan.currency
+        facts_of(plan).price * choice.cases * choice.repeats / (plan.cases * plan.repeats), plan.currency
     )
 
 
@@ -39,13 +39,13 @@ def chance(value: float) -> str:
 
 
 def heading(plan: Plan) -> str:
-    outlook, size = plan._outlook, design(plan.cases, plan.repeats)
+    outlook, size = facts_of(plan).outlook, design(plan.cases, plan.repeats)
     if not outlook.is_asked and outlook.cheapest is None:
         return f"No comparison of up to {SEARCHED_CASES:,} cases is likely to show it"
     if not plan.fits_budget:
         budget = wording.chosen_money(plan.budget or 0, plan.currency)
         return f"Running {size} is over the budget: about {price(plan, outlook.own)}, against {budget}"
-    if plan._is_ungraded:
+    if facts_of(plan).is_ungraded:
         return f"Running {size} compares costs alone, for about {price(plan, outlook.own)}"
     if plan.chance < plan.target_power:
         return f"Running {size} is too little: {chance(plan.chance)}, for about {price(plan, outlook.own)}"
@@ -54,7 +54,7 @@ def heading(plan: Plan) -> str:
 
 
 def lines(plan: Plan) -> dict[str, str]:
-    if plan._is_ungraded:
+    if facts_of(plan).is_ungraded:
         return {
             "Chance": "None. Runs with no grade never show a saving, since their quality is not measured."
         }
@@ -69,7 +69,7 @@ def lines(plan: Plan) -> dict[str, str]:
 
 
 def _chance(plan: Plan) -> str:
-    study = plan._outlook.study
+    study = facts_of(plan).outlook.study
     what = "a saving" if study.goal == "saving" else "that the variant is no worse"
     cost = f"is {wording.level(round(study.saving, 3))} cheaper" if study.saving > 0 else "costs the same"
     cost = f"is {wording.level(round(-study.saving, 3))} dearer" if study.saving < 0 else cost
@@ -79,13 +79,12 @@ def _chance(plan: Plan) -> str:
 
 
 def _assumes(plan: Plan) -> str:
-    outlook, allowed = plan._outlook, f"a fall of under {wording.margin_points(plan.margin)} counts as equal"
-    level = "An average score" if outlook.study.pilot.is_scored else "A pass rate"
-    pilot = outlook.study.pilot
-    rate = (
-        float(pilot.rates.mean()) if "pilot" in plan.pass_rate_source else plan.pass_rate
-    )  # of both its arms
-    guessed = f" ({plan.pass_rate_source})" if plan.pass_rate_source.startswith("assumed") else ""
+    facts = facts_of(plan)
+    outlook, pilot = facts.outlook, facts.outlook.study.pilot
+    allowed = f"a fall of under {wording.margin_points(plan.margin)} counts as equal"
+    level = "An average score" if pilot.is_scored else "A pass rate"
+    rate = float(pilot.rates.mean()) if facts.is_pass_rate_from_pilot else plan.pass_rate  # of both its arms
+    guessed = f" ({plan.pass_rate_source})" if facts.is_pass_rate_assumed else ""
     text = f"{level} of {wording.percent(rate)}{guessed}, where {allowed}."
     if outlook.study.has_pilot:
         return f"{text} {_against_the_pilot(plan) or 'Cases differ as in the pilot.'}"
@@ -100,7 +99,7 @@ def _assumes(plan: Plan) -> str:
 
 def _against_the_pilot(plan: Plan) -> str:
     """Where it already shows, beyond chance, that the variant does worse than the plan takes it to."""
-    pilot = plan._outlook.study.pilot
+    pilot = facts_of(plan).outlook.study.pilot
     before, after = pilot.rates
     noise = math.sqrt((pilot.rates * (1 - pilot.rates) / pilot.runs.sum(axis=-1)).sum())
     if before - after <= max(plan.margin, 2 * noise):
@@ -112,9 +111,10 @@ def _against_the_pilot(plan: Plan) -> str:
 
 
 def _stops(plan: Plan) -> str:
-    if plan._expected_share is None:
+    facts = facts_of(plan)
+    if facts.expected_share is None:
         return ""
-    expected = wording.rough_money(plan._price * plan._expected_share, plan.currency)
+    expected = wording.rough_money(facts.price * facts.expected_share, plan.currency)
     return (
         f"That price is the most. It stops once the answer is known, so expect about {expected}, and far less "
         "if the variant is worse."
@@ -122,7 +122,9 @@ def _stops(plan: Plan) -> str:
 
 
 def _budget(plan: Plan) -> str:
-    if plan.budget is None or (not plan._outlook.is_asked and plan._outlook.cheapest is None):
+    facts = facts_of(plan)
+    outlook = facts.outlook
+    if plan.budget is None or (not outlook.is_asked and outlook.cheapest is None):
         return ""
     if plan.fits_budget:
         return f"It fits the budget of {wording.chosen_money(plan.budget, plan.currency)}."
@@ -130,16 +132,17 @@ def _budget(plan: Plan) -> str:
         (plan.cases_that_fit or 0, plan.repeats),
         (plan.cases, min(plan.repeats_that_fit or 0, MOST_REPEATS_RUN)),
     ]
-    sizes += [(int(plan.budget / plan._price * plan.cases * plan.repeats), 1)]
+    sizes += [(int(plan.budget / facts.price * plan.cases * plan.repeats), 1)]
     if not (fitting := [size for size in sizes if size[0] >= MINIMUM_CASES and size[1]]):
         return f"It does not cover {MINIMUM_CASES} cases."
-    chances = {size: float(plan._outlook.study.rough_chance(*size)) for size in fitting}
+    chances = {size: float(outlook.study.rough_chance(*size)) for size in fitting}
     best = max(chances, key=chances.__getitem__)
     return f"It covers {design(*best)}, with {chance(chances[best])}."
 
 
 def _instead(plan: Plan) -> str:
-    outlook, cheapest = plan._outlook, plan._outlook.cheapest
+    outlook = facts_of(plan).outlook
+    cheapest = outlook.cheapest
     if cheapest is None:
         return (
             ""
@@ -158,7 +161,7 @@ def _instead(plan: Plan) -> str:
 
 
 def _within_reach(plan: Plan) -> str:
-    outlook = plan._outlook
+    outlook = facts_of(plan).outlook
     if plan.chance >= plan.target_power:
         return ""
     ways = [

@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import cycle
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,10 @@ from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.provenance import Provenance
 from savings_kit.planning.exact import power_curves
+from savings_kit.planning.plan import Plan, facts_of
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.views import canvas, parts
 from savings_kit.views.plan import pass_rates_label
-
-if TYPE_CHECKING:
-    from savings_kit.planning.plan import Plan
 
 _COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
 _DASHES = ("-", "--", "-.", ":")
@@ -53,7 +50,7 @@ def plot_power(table: pd.DataFrame, *, target: float = 0.8, ax: Axes | None = No
     raise ConfigurationError("plot_power takes a table from power_curves or simulate_power.")
 
 
-def plot_plan(plan: "Plan", kind: str | None, ax: Axes | None) -> Figure | Axes:
+def plot_plan(plan: Plan, kind: str | None, ax: Axes | None) -> Figure | Axes:
     views: dict[str, canvas.View] = {
         "chance": (partial(_chance, plan), 3.6),
         "power": (partial(_plan, plan), 3.8),
@@ -65,8 +62,8 @@ def plot_plan(plan: "Plan", kind: str | None, ax: Axes | None) -> Figure | Axes:
     return canvas.one_or_all(views, kind, ax)
 
 
-def _chance(plan: "Plan", ax: Axes) -> None:
-    outlook = plan._outlook
+def _chance(plan: Plan, ax: Axes) -> None:
+    outlook = facts_of(plan).outlook
     marked = {"This plan": outlook.own} | (
         {"The cheapest": outlook.cheapest} if outlook.cheapest and outlook.is_asked else {}
     )
@@ -83,7 +80,7 @@ def _chance(plan: "Plan", ax: Axes) -> None:
     )
 
 
-def _plan(plan: "Plan", ax: Axes) -> None:
+def _plan(plan: Plan, ax: Axes) -> None:
     planned, needed = plan.cases * plan.repeats, plan.runs_needed or MAX_RUNS
     runs = np.geomspace(max(1, min(planned, needed) / 3), min(3 * max(planned, needed), 10**9), 70).astype(
         int

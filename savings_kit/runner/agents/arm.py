@@ -24,7 +24,7 @@ from savings_kit.runner.agents.setups import Setup, Setups
 from savings_kit.runner.agents.shadow import Shadow, cannot_stub
 from savings_kit.runner.arms import PreparedArm
 from savings_kit.runner.fingerprint import of_data
-from savings_kit.runner.outcome import Outcome, RunContext
+from savings_kit.runner.outcome import Outcome, RunContext, state_of
 
 _ONLY_COMPLETES = Finding(
     "pass_rule", "A run passes if it completes with valid output. Nothing checks that its answer is right."
@@ -77,7 +77,7 @@ class Subject:
 
     def shadow(self, setup: Setup, context: RunContext) -> Shadow:
         store = offload.Store(setup.offload) if setup.offload else None
-        return Shadow(Meter(context, self.prices), self.read_only, setup, store=store)
+        return Shadow(Meter(state_of(context), self.prices), self.read_only, setup, store=store)
 
     async def answer(self, shadow: Shadow, setups: Setups, given: Any) -> Any:
         """The agent's output, from one shadow run."""

@@ -18,7 +18,7 @@ from pydantic_ai.models.test import TestModel
 
 from savings_kit.runner.agents.setups import Setup
 from savings_kit.runner.agents.shadow import Shadow
-from savings_kit.runner.outcome import Halt
+from savings_kit.runner.halt import Halt
 
 current: ContextVar[Shadow | None] = ContextVar("savings_kit_shadow", default=None)
 

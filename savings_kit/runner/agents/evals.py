@@ -19,7 +19,8 @@ from savings_kit.io import files
 from savings_kit.io.runs.importers.batch import error_type
 from savings_kit.runner.arms import Cases
 from savings_kit.runner.fingerprint import of_data
-from savings_kit.runner.outcome import Halt, Outcome
+from savings_kit.runner.halt import Halt
+from savings_kit.runner.outcome import Outcome
 
 _BLIND = (evaluators.IsInstance, evaluators.MaxDuration, evaluators.MaxModelRequests, evaluators.MaxToolCalls)
 _JUDGES = (evaluators.LLMJudge, evaluators.GEval, evaluators.StructuredJudge)
@@ -75,6 +76,10 @@ class EvalCase:
         return dataclasses.replace(self, inputs=copy.deepcopy(self.inputs, memo))
 
 
+def _evaluators_of(case: EvalCase) -> Sequence[Any]:
+    return case._case.evaluators
+
+
 def _like(output: Any, expected: Any) -> Any:
     """A file holds its expectation as plain values, which equal no model, enum or date."""
     with contextlib.suppress(ValueError, PydanticUserError):
@@ -89,7 +94,7 @@ def _like(output: Any, expected: Any) -> Any:
 
 async def refuse_untraced(cases: Sequence[Any], probe: Callable[[], Awaitable[object]]) -> None:
     """Without spans, some evaluators fail every run."""
-    graders = [grader for each in cases if isinstance(each, EvalCase) for grader in each._case.evaluators]
+    graders = [grader for each in cases if isinstance(each, EvalCase) for grader in _evaluators_of(each)]
     if not (needy := sorted({type(each).__name__ for each in graders if isinstance(each, _NEED_SPANS)})):
         return
 
@@ -133,7 +138,7 @@ def read_cases(source: Any, most: int, evaluator_types: Sequence[Any]) -> Cases:
         findings.append(
             Finding("cases_left_out", f"These are the first {most:,} of {len(dataset.cases):,} cases.")
         )
-    if any(isinstance(each, _JUDGES) for case in cases.values() for each in case._case.evaluators):
+    if any(isinstance(each, _JUDGES) for case in cases.values() for each in _evaluators_of(case)):
         text = "A model judges the runs. Its spend is in neither the costs nor the budget."
         findings.append(Finding("judge_not_counted", text))
     return Cases(cases, findings)

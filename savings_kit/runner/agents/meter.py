@@ -21,7 +21,8 @@ from savings_kit.io.costs import spend
 from savings_kit.io.costs.list_prices import ListPrices, provider_at
 from savings_kit.io.costs.prices import price_one
 from savings_kit.io.costs.rates import PriceList, Remark
-from savings_kit.runner.outcome import Halt, RunContext
+from savings_kit.runner.halt import Halt
+from savings_kit.runner.state import RunState
 
 
 def leaves(model: Model) -> Iterator[Model]:
@@ -78,20 +79,22 @@ def _request(asked: Model, usage: RequestUsage, response: ModelResponse) -> tupl
 
 def _which(models: list[Model], name: str, provider: str | None) -> Model:
     """A reply names a dated snapshot, and a price table the model as it was asked for. Fallbacks go in order."""
-    return max(
-        models,
-        key=lambda each: (name.startswith(each.model_name) * len(each.model_name), each.system == provider),
-    )
+
+    def likeness(model: Model) -> tuple[int, bool]:
+        shared_letters = len(model.model_name) if name.startswith(model.model_name) else 0
+        return shared_letters, model.system == provider
+
+    return max(models, key=likeness)
 
 
 class Meter:
-    def __init__(self, context: RunContext, prices: PriceList) -> None:
-        self.context, self.prices = context, prices
+    def __init__(self, state: RunState, prices: PriceList) -> None:
+        self.state, self.prices = state, prices
         self.models: set[str] = set()
         self.tool_was_cut_off = False
         self._halt: Halt | None = None
         self._turn = threading.Lock()  # a delegate may run on another thread's loop
-        context._record(spend.NOTHING)
+        state.record(spend.NOTHING)
 
     def halt(self, halt: Halt) -> NoReturn:
         """End the comparison, even if a tool swallows the exception."""
@@ -113,7 +116,7 @@ class Meter:
                 refuse_unpriced(model, self.prices)
             except Halt as halt:
                 self.halt(halt)
-            self.context._check()
+            self.state.check_may_go_on()
             try:
                 yield
             except (ModelHTTPError, UserError):  # refused, so not billed
@@ -125,7 +128,7 @@ class Meter:
             self._turn.release()
 
     def unknown(self) -> None:
-        self.context._record(spend.UNKNOWN)
+        self.state.record(spend.UNKNOWN)
 
     def unknown_if_waiting(self) -> None:
         if self._turn.locked():
@@ -153,8 +156,8 @@ class Meter:
             isinstance(self.prices, ListPrices) or "cost" in (response.provider_details or {})
         ):
             cost, remarks = float(usage.cost), []  # a gateway's own charge
-        self.context._unaccounted |= {f"the field {name!r} is not understood" for name in unknown}
-        self.context._unaccounted |= {remark.text for remark in remarks if remark.code == "usage_unaccounted"}
-        self.context._record(request.spend._replace(cost=cost))
+        self.state.unaccounted |= {f"the field {name!r} is not understood" for name in unknown}
+        self.state.unaccounted |= {remark.text for remark in remarks if remark.code == "usage_unaccounted"}
+        self.state.record(request.spend._replace(cost=cost))
         if cost is None and request.spend.input_tokens is not None:
             self.halt(_unpriced(remarks, self.prices))

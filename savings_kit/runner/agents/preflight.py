@@ -86,10 +86,9 @@ def describe_change(
             "settings": f"has other settings, in {checks.listing(differ)}",
             "agent": f"is another agent, on the model {after.model.model_name!r}",
         }
-        also = f"; the settings differ too, in {checks.listing(differ)}" * bool(
-            differ and setups.change != "settings"
-        )
-        return words[setups.change] + also
+        if differ and setups.change != "settings":
+            return f"{words[setups.change]}; the settings differ too, in {checks.listing(differ)}"
+        return words[setups.change]
     if variant.tools is not None:
         checks.known_names("tool", sorted(variant.tools), tools)
         if not tools - variant.tools:

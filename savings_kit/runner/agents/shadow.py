@@ -20,8 +20,8 @@ from savings_kit import checks
 from savings_kit.runner.agents import caching, offload
 from savings_kit.runner.agents.meter import Meter
 from savings_kit.runner.agents.setups import Setup
+from savings_kit.runner.halt import Halt
 from savings_kit.runner.outages import retried
-from savings_kit.runner.outcome import Halt
 
 STUB = "This tool was not run, because this is a shadow run. Go on as if it had succeeded."
 DENIED = "Approval is denied, because this is a shadow run."
@@ -159,7 +159,7 @@ class _Metered(WrapperModel):
     ) -> ModelResponse:
         vetted = self._vetted(messages, model_settings, model_request_parameters)
         async with self._meter.request(self.wrapped):
-            response = await retried(partial(super().request, *vetted), self._meter.context)
+            response = await retried(partial(super().request, *vetted), self._meter.state)
             self._meter.reply(self.wrapped, response)
         return response
 

@@ -6,18 +6,18 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from savings_kit.runner.outcome import RunContext
+from savings_kit.runner.state import RunState
 from savings_kit.stats.arrays import ROUNDING
 
 _ROOM = 8  # times its expected cost, without which a pair runs alone
 
 
-class Ledger:
+class Purse:
     def __init__(self, budget: float, cost_per_run: float, spent: float) -> None:
         self.budget, self._prior, self.spent = budget, cost_per_run, spent
         self._seen = defaultdict[str, tuple[int, float]](lambda: (0, 0.0))  # runs, and their cost
         self._dearest = 0.0
-        self._in_flight: set[RunContext] = set()
+        self._in_flight: set[RunState] = set()
         self._lock = threading.Lock()
 
     def expected(self, arm: str) -> float:
@@ -50,17 +50,17 @@ class Ledger:
         with self._lock:
             self.spent += cost
 
-    def open(self, context: RunContext) -> None:
-        self._in_flight.add(context)
+    def open(self, state: RunState) -> None:
+        self._in_flight.add(state)
 
-    def release(self, pair: Sequence[RunContext]) -> None:
+    def release(self, pair: Sequence[RunState]) -> None:
         """Both shares come back together, or the next pair would take one of them and starve the pair after it."""
         self._in_flight.difference_update(pair)
 
-    def close(self, context: RunContext, run: Mapping[str, Any]) -> float:
+    def close(self, state: RunState, run: Mapping[str, Any]) -> float:
         """Settle a finished run, and give what it is charged. An unknown cost is charged as expected."""
         guess = 0.0 if run["status"] in ("skipped", "cached") else self.expected(run["arm"])
-        charged: float = max(context.spent, guess if run["cost"] is None else run["cost"])
-        self.add(charged - context.spent)
+        charged: float = max(state.spent, guess if run["cost"] is None else run["cost"])
+        self.add(charged - state.spent)
         self.learn(run)
         return charged

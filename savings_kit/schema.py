@@ -97,6 +97,13 @@ class Schema:
                 )
         return {ours: found[ours] for ours in self.names if ours in found}
 
+    def rivals(self, ours: str, header: Sequence[str]) -> list[str]:
+        """The headings that `locate` could not choose between, such as ``Cost`` and ``cost``."""
+        for key in self._keys(ours, {}):
+            if alike := [name for name in header if _match_key(name) == key]:
+                return alike if len(alike) > 1 else []
+        return []
+
     def named_by(self, name: str, columns: Columns) -> str | None:
         """Which of our columns this is a name for."""
         ranked = sorted(self.names, key=lambda ours: ours not in columns)
@@ -116,9 +123,6 @@ class Schema:
         return [name.replace("_", "").lower() for name in (ours, *self.names[ours])]
 
 
-# Names that providers use for cached tokens that are counted inside the input tokens too.
-INCLUSIVE_CACHE_NAMES = ("input_tokens_cached", "cached_tokens", "cached_input_tokens")
-
 RUNS = Schema(
     "runs",
     {
@@ -130,7 +134,12 @@ RUNS = Schema(
         "cost": ("cost_usd", "total_cost_usd", "billed_cost", "billed_cost_usd", "total_cost"),
         "input_tokens": (),
         "output_tokens": ("completion_tokens",),
-        "cache_read_tokens": ("cache_read_input_tokens", *INCLUSIVE_CACHE_NAMES),
+        "cache_read_tokens": (
+            "cache_read_input_tokens",
+            "input_tokens_cached",
+            "cached_tokens",
+            "cached_input_tokens",
+        ),
         "cache_write_tokens": ("cache_creation_tokens", "cache_creation_input_tokens"),
         "seconds": (),
         "status": (),

@@ -1,7 +1,6 @@
 """Audit a quoted saving."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, Unpack
 
 import pandas as pd
@@ -17,6 +16,7 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, accepting, doubts_among
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
+from savings_kit.io.formats import exports
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source, as_recorded, complete
@@ -161,9 +161,11 @@ def _costs(
         table, findings = reconciliation.against_calls(recorded.runs, calls, rows)
         findings += doubts_among(Provenance.of(calls).findings)
         if prices is not None:
-            recorded = replace(recorded, _requests=sums.with_requests(recorded._requests, calls, rows))
+            recorded = exports.with_requests(
+                recorded, sums.with_requests(exports.requests_of(recorded), calls, rows)
+            )
     if prices is not None and not options.get("reprice"):
-        findings += reconciliation.against_prices(recorded.runs, prices, recorded._requests)
+        findings += reconciliation.against_prices(recorded.runs, prices, exports.requests_of(recorded))
         if recorded.runs["cost"].notna().all():
             return recorded, table, findings
     return complete(recorded, options), table, findings

@@ -9,6 +9,7 @@ import pandas as pd
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
+from savings_kit.io.formats import exports
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.provenance import Provenance
 from savings_kit.option_declaration import only, resolved
@@ -36,11 +37,11 @@ class Settings:
 
 
 def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
-    for name, conflict in export._conflicts.items():
+    for name, conflict in exports.conflicts_of(export).items():
         settled_by = {"baseline": "variant", "method_version": "method"}.get(name, name)
         if given.get(name) is None and given.get(settled_by) is None:
             raise ConfigurationError(f"{conflict} Settle it with {name}= or --{name.replace('_', '-')}.")
-    stated = export._settings()
+    stated = exports.settings_of(export)
     if given.get("method") not in (None, export.method):
         stated.pop("method_version", None)  # it was the other method's
     options = resolved(JudgeOptions, stated | only(JudgeOptions, given))

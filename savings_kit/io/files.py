@@ -1,6 +1,7 @@
 """Bytes in and out: the limits on what is read, and writes that leave no half file."""
 
 import gzip
+import io
 import os
 import re
 import secrets
@@ -12,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from bs4 import UnicodeDammit
 
 from savings_kit.errors import ConfigurationError, InputError
@@ -32,29 +34,37 @@ def suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The file as it is stored, and unpacked if it is gzipped. A fault in reading it becomes a message."""
+    try:
+        with path.open("rb") as raw:
+            yield raw, gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path}: the file is not in one text encoding throughout. Save it as UTF-8."
+        ) from None
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+        raise unreadable(path, error) from None
+
+
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzipped."""
-    try:
+    with opened(path) as (_, stream):
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise too_large(path, f"is {size / 2**20:,.0f} MiB,", MAX_FILE_BYTES)
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-            chunks, room = [], MAX_UNPACKED_BYTES
-            while chunk := stream.read(max(size, 1 << 24)):
-                chunks.append(chunk)
-                if (room := room - len(chunk)) < 0:
-                    raise too_large(path, "unpacks to", MAX_UNPACKED_BYTES)
-    except (OSError, EOFError, zlib.error) as error:
-        raise unreadable(path, error) from None
+        chunks, room = [], MAX_UNPACKED_BYTES
+        while chunk := stream.read(max(size, 1 << 24)):
+            chunks.append(chunk)
+            if (room := room - len(chunk)) < 0:
+                raise too_large(path, "unpacks to", MAX_UNPACKED_BYTES)
     return b"".join(chunks)
 
 
 def head(path: Path) -> bytes:
     """The first bytes of a file as it is stored."""
-    try:
-        with path.open("rb") as stream:
-            return stream.read(64)
-    except OSError as error:
-        raise unreadable(path, error) from None
+    with opened(path) as (raw, _):
+        return bytes(raw.read(64))
 
 
 def unreadable(path: Path, error: Exception) -> InputError:
@@ -79,10 +89,23 @@ def check_unpacked_size(archive: zipfile.ZipFile, path: Path) -> None:
 
 def decode(data: bytes, source: str) -> tuple[str, list[Finding]]:
     """The text, and a finding if it is not UTF-8."""
-    decoded = UnicodeDammit(data, user_encodings=ENCODINGS)
-    if not data or not decoded.unicode_markup or decoded.unicode_markup.isspace():
+    text, encoding = _text_and_encoding(data)
+    if not data or not text or text.isspace():
         raise InputError(f"{source}: the file is empty. Export it again.")
-    return decoded.unicode_markup, about_encoding(decoded.original_encoding, source)
+    return text, about_encoding(encoding, source)
+
+
+def as_text(stream: Any, start: bytes) -> tuple[io.TextIOWrapper, str]:
+    """A stream from its beginning, in the encoding of the `start` that was read from it; and that as text."""
+    stream.seek(0)
+    whole_lines = start[: start.rfind(b"\n") // 2 * 2].rstrip(bytes(range(128, 256)))  # no half character
+    text, encoding = _text_and_encoding(whole_lines)
+    return io.TextIOWrapper(stream, encoding or "utf-8", newline=""), text
+
+
+def _text_and_encoding(data: bytes) -> tuple[str, str | None]:
+    decoded = UnicodeDammit(data, user_encodings=ENCODINGS)
+    return decoded.unicode_markup or "", decoded.original_encoding
 
 
 def about_encoding(encoding: str | None, source: str) -> list[Finding]:

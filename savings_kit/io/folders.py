@@ -1,7 +1,6 @@
 """Which files a path, a folder or a pattern names."""
 
 import filecmp
-import glob
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
+from savings_kit.io import patterns
 from savings_kit.io.files import PathLike, local_path, suffix, unreadable
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")  # read from a folder
@@ -19,9 +19,13 @@ _NO_RECORDS = (".md", ".html", ".pdf", ".png", ".py", ".ipynb", ".toml", ".crc")
 def expand(source: PathLike) -> list[Path]:
     """A file; the tables in a folder and below it; or those that a pattern matches."""
     path = local_path(source)
-    if path.is_file() or (not path.exists() and not glob.has_magic(str(path))):
+    if path.is_dir():
+        matches = [path]
+    elif patterns.is_pattern(path) and not patterns.has_placeholders(str(path)):
+        pattern = patterns.Pattern.of(path)
+        matches = [pattern.root / name for name in pattern.found()]
+    else:
         return [path]
-    matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     found = set()
     for match in matches:
         if match.is_dir():
@@ -70,14 +74,6 @@ def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
         return
     for member in members(folder):
         yield from files_below(member, (*above, real)) if member.is_dir() else [member]
-
-
-def paths_of(source: Any) -> list[Path] | None:
-    """The files that a path, a folder, a pattern or a list of those names. None if it is no such thing."""
-    items = source if isinstance(source, list | tuple) else [source]
-    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
-        return None
-    return [path for item in items for path in expand(item)]
 
 
 def refuse_same_file(paths: Iterable[Path], *, or_copy: bool) -> None:

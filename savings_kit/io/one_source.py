@@ -12,7 +12,7 @@ from savings_kit import schema
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
 from savings_kit.io.costs.prices import request_table
-from savings_kit.io.formats import exports, journal
+from savings_kit.io.formats import exports, journal, journal_runs
 from savings_kit.io.patterns import Pattern
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs import agent_logs, documents, run_files
@@ -65,7 +65,8 @@ def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> lis
         runs = _from_frame(source.runs, source.source, options, needs_arm)
         return [
             exports.with_settings(
-                replace(runs.with_requests(source._requests), stated=source.stated), source._settings()
+                replace(runs.with_requests(exports.requests_of(source)), stated=source.stated),
+                exports.settings_of(source),
             )
         ]
     if isinstance(source, pd.DataFrame):
@@ -100,17 +101,7 @@ def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, needs_arm:
         for option, value in cell_options(options).items()
         if before.read_with.get(option) != value
     }
-    too_late = ["sheet", "records"] if Provenance.is_on(frame) else []
-    if "input_includes_cache" in before.read_with or any(
-        found.code == "input_may_include_cache" for found in before.findings
-    ):
-        too_late.append("input_includes_cache")
-    if Provenance.is_on(frame) and not (options.get("scorer") or "score" in frame):
-        too_late.append("threshold")
-    if refused := [option for option in too_late if option in new]:
-        raise ConfigurationError(
-            f"These runs were read already, so {refused[0]} comes too late. Give it with their file."
-        )
+    _refuse_too_late(new, frame, before, options)
     left: Any = {
         option: value for option, value in options.items() if option in new or option in _AFTER_READING
     }
@@ -133,6 +124,23 @@ def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, needs_arm:
         read_with=before.read_with | new,
     )
     return replace(runs, provenance=provenance)
+
+
+def _refuse_too_late(
+    new: Collection[str], frame: pd.DataFrame, before: Provenance, options: ReadOptions
+) -> None:
+    """Some options need what only the file had."""
+    too_late = ["sheet", "records"] if Provenance.is_on(frame) else []
+    if "input_includes_cache" in before.read_with or any(
+        found.code == "input_may_include_cache" for found in before.findings
+    ):
+        too_late.append("input_includes_cache")
+    if Provenance.is_on(frame) and not (options.get("scorer") or "score" in frame):
+        too_late.append("threshold")
+    if refused := [option for option in too_late if option in new]:
+        raise ConfigurationError(
+            f"These runs were read already, so {refused[0]} comes too late. Give it with their file."
+        )
 
 
 def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[SourceRuns], Collection[str]]:
@@ -170,7 +178,7 @@ def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[
 
 def _from_journal(read: journal.Journal, options: ReadOptions) -> tuple[list[SourceRuns], Collection[str]]:
     used = {name: value for name, value in options.items() if name in ("where", "keep", "ungraded")}
-    return [read.source_runs(used)], used
+    return [journal_runs.source_runs(read, used)], used
 
 
 def _from_agent_log(content: Json, options: ReadOptions) -> SourceRuns:

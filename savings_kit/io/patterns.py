@@ -52,15 +52,18 @@ class Pattern:
     def keys(self) -> list[str]:
         return sorted(set(schema.PLACEHOLDER.findall(self.rest)))
 
-    def names(self) -> list[str]:
+    def found(self) -> list[str]:
         """What it matches, from its root, in order."""
         wild = re.sub(r"(?:\*?\{(?:arm|case|repeat)\}\*?)+", "*", self.rest)
         form = self._form(dict.fromkeys(self.keys, "[^/]+"))
         found = glob.glob(wild, root_dir=self.root, recursive=True)  # noqa: PTH207 - far faster, and skips what is hidden
-        names = sorted(
+        return sorted(
             name for each in found if form.fullmatch(name := each.replace(os.sep, "/")) and "~$" not in name
         )
-        if not names:
+
+    def names(self) -> list[str]:
+        """`found`, which must be something."""
+        if not (names := self.found()):
             raise InputError(
                 f"{self}: no file matches this pattern. Check it, and put it in quotes in a shell."
             )

@@ -10,7 +10,7 @@ import pandas as pd
 from savings_kit import checks, progress, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.io import files, folders, patterns
+from savings_kit.io import files, folders, opening, patterns
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import load_calls
 from savings_kit.io.costs import pricing
@@ -130,7 +130,9 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
     if len(expanded) == 1 and not expanded[0][1]:
         only = expanded[0][0]
         export = _combined([_only(only, options, needs_arm=True, comparison_id=comparison_id)], options)
-        return replace(export, _conflicts=only._conflicts) if isinstance(only, Export) else export
+        return (
+            exports.with_conflicts(export, exports.conflicts_of(only)) if isinstance(only, Export) else export
+        )
     each = pydantic_evals.alike(_read_all(expanded, options, needs_arm=len(expanded) != 2))
     unnamed = any("arm" not in runs.data.column_names for runs in each)
     _refuse_same_file([item for item, fills in expanded if not fills], or_copy=not unnamed)
@@ -140,7 +142,7 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
         raise ConfigurationError(f"Only {each[0].source} has such rows, and a comparison needs two arms.")
     names, doubt = arm_order.baseline_and_variant(each)
     export = _combined([_as_arm(runs, name) for runs, name in zip(each, names, strict=True)], options)
-    return replace(export, _conflicts={**export._conflicts, "baseline": doubt}) if doubt else export
+    return exports.with_conflicts(export, {"baseline": doubt}) if doubt else export
 
 
 def _expanded(items: Sequence[object], options: ReadOptions) -> list[tuple[object, dict[str, str]]]:
@@ -151,7 +153,7 @@ def _expanded(items: Sequence[object], options: ReadOptions) -> list[tuple[objec
         if not isinstance(item, str | os.PathLike) or not patterns.is_pattern(item):
             expanded.append((item, {}))
         elif not RunFiles.fit(pattern := patterns.Pattern.of(item), options):
-            expanded += [(pattern.root / name, fills) for name, fills in pattern.matches().items()]
+            expanded += opening.matched_by(pattern)
         elif {"arm", "case"} <= set(pattern.keys) and tuple(pattern.keys) in parts_of_runs:
             parts_of_runs[tuple(pattern.keys)].patterns.append(pattern)
         else:
@@ -211,7 +213,7 @@ def _combined(sources: Sequence[SourceRuns], options: ReadOptions) -> Export:
 
 def complete(export: Export, options: ReadOptions) -> Export:
     """Fill in what the runs lack from their calls, and then from prices."""
-    runs, prices, requests = export.runs, options.get("prices"), export._requests
+    runs, prices, requests = export.runs, options.get("prices"), exports.requests_of(export)
     if options.get("calls") is not None:
         calls = load_calls(options["calls"], {})
         rows = sums.rows_of(calls, runs)

@@ -1,6 +1,5 @@
 """What usage records and traffic share: they are read a chunk at a time, and no content is kept, or ever quoted."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,8 +13,8 @@ import pyarrow as pa
 
 from savings_kit import checks, progress
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.findings import SIMULATED, Finding
-from savings_kit.io import folders
+from savings_kit.findings import SIMULATED, Finding, with_cure
+from savings_kit.io import folders, opening
 from savings_kit.io.formats import stated
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import by_words, times
@@ -35,9 +34,15 @@ class RecordCells(Cells):
     """One chunk, which has every required column that the user has not said to be absent."""
 
     def __init__(self, table: Table, schema: Schema, columns: Columns, decimal: str | None) -> None:
+        # A column that can be done without must not stop the count, so it is left out where it is not clear.
+        optional = [name for name in schema.by_words if name not in (*schema.required, *columns)]
+        self.unclear = {name: rivals for name in optional if (rivals := schema.rivals(name, table.header))}
+        columns = {**columns, **dict.fromkeys(self.unclear)}
         super().__init__(table, schema, columns, decimal)
         self._schema = schema
-        self.remarks: list[Finding] = []  # on what was read from it so far
+        self.remarks = [
+            not_read_as(*each) for each in self.unclear.items()
+        ]  # on what was read from it so far
         by_words.take_by_words(self, [name for name in schema.by_words if name not in columns])
 
     def require(self, names: Iterable[str], advice: str = "") -> None:
@@ -117,19 +122,26 @@ class Reading:
         return RecordCells(table, self.schema, self.columns, self.options.get("decimal"))
 
 
-def open_source(source: Any) -> tuple[Source, str]:
+def open_records(source: Any) -> tuple[Source, str]:
     """A DataFrame, files or dictionaries; and what a message calls those that are in memory."""
-    if isinstance(source, pd.DataFrame):
-        return source, "the DataFrame"
-    if not isinstance(source, str | os.PathLike | Iterable):
-        raise ConfigurationError(f"Give records, a DataFrame or a path, not {type(source).__name__}.")
-    items = [source] if isinstance(source, str | os.PathLike) else list(source)
-    if paths := folders.paths_of(items):
+    opened = opening.open_source(source)
+    if isinstance(opened, pd.DataFrame):
+        return opened, "the DataFrame"
+    if isinstance(opened, list):
+        paths = [file.path for file in opened]
         folders.refuse_same_file(paths, or_copy=False)
         return paths, ""
-    if not all(isinstance(item, dict) for item in items):
+    if opened is not None and not isinstance(source, dict):
+        return pd.DataFrame(opened.records), "the list"
+    if isinstance(source, Iterable):
         raise ConfigurationError("A list must hold only records of one kind, or only paths.")
-    return pd.DataFrame(items), "the list"
+    raise ConfigurationError(f"Give records, a DataFrame or a path, not {type(source).__name__}.")
+
+
+def not_read_as(ours: str, headings: list[str]) -> Finding:
+    text = f"No column was read as {ours!r}, though {checks.listing(headings)} could be it."
+    cure = f'If so, say which with columns={{"{ours}": "NAME"}} or --column {ours}=NAME.'
+    return with_cure("columns_not_read", text, cure)
 
 
 def counted_twice(run: str, first: str, second: str) -> ConfigurationError:

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from savings_kit import checks, schema
+from savings_kit import schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, with_cure
-from savings_kit.io import files, folders
+from savings_kit.io import files, opening
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.grades import PASS_WORDS, read_passed
-from savings_kit.io.streamed import Reading, RecordCells, counted_twice
+from savings_kit.io.streamed import Reading, RecordCells, counted_twice, not_read_as
 from savings_kit.io.tables import column_words, numbers
 from savings_kit.io.tables.cells import BLANK
 from savings_kit.io.tables.table import plain_array
@@ -68,12 +68,10 @@ def check(cells: RecordCells, columns: schema.Columns) -> pa.Table:
 def findings(cells: RecordCells, columns: schema.Columns) -> list[Finding]:
     found = cells.findings()
     for ours, looks_like in column_words.HINTS.items():
-        if ours in cells or ours in columns:
+        if ours in cells or ours in columns or ours in cells.unclear:
             continue
         if names := list(filter(looks_like, cells.table.header)):
-            text = f"No column was read as {ours!r}, though {checks.listing(names)} could be it."
-            cure = f'If so, say which with columns={{"{ours}": "NAME"}} or --column {ours}=NAME.'
-            found.append(with_cure("columns_not_read", text, cure))
+            found.append(not_read_as(ours, names))
     return found
 
 
@@ -150,11 +148,12 @@ def read_usage(
         (2500, ['billing', 'search', 'support'])
     """
     refuse_unknown(TableOptions, options)
-    opened = source if isinstance(source, pd.DataFrame) else folders.paths_of(source)
-    if opened is None:
+    opened = opening.open_source(source)
+    if not isinstance(opened, pd.DataFrame | list):
         raise ConfigurationError(f"Usage must be a DataFrame or a path, not {type(source).__name__}.")
     reading = Reading(schema.USAGE, options)
-    parts = [(cells, _as_table(cells, reading)) for cells in map(reading.cells, reading.tables(opened))]
+    tables = reading.tables(opened if isinstance(opened, pd.DataFrame) else [file.path for file in opened])
+    parts = [(cells, _as_table(cells, reading)) for cells in map(reading.cells, tables)]
     if not parts:
         return pd.DataFrame(columns=list(schema.USAGE.required))
     frame: pd.DataFrame = pa.concat_tables([data for _, data in parts], promote_options="default").to_pandas()

@@ -12,7 +12,7 @@ import pandas as pd
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import sources
-from savings_kit.io.formats import stated
+from savings_kit.io.formats import exports, stated
 from savings_kit.io.one_source import cell_options
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import json_text
@@ -79,7 +79,7 @@ def as_file(parameters: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
     document = {
         "format": stated.FORMAT,
         "format_version": stated.FORMAT_VERSION,
-        **export._settings(),
+        **exports.settings_of(export),
         "currency": provenance.currency,
         "grading": provenance.grading,
         "findings": plain(provenance.findings),

@@ -6,7 +6,7 @@ from typing import Any
 from savings_kit.comparison.compare import compare
 from savings_kit.comparison.family import Comparisons
 from savings_kit.comparison.result import Comparison
-from savings_kit.io.formats import exports
+from savings_kit.io.formats import exports, journal_runs
 from savings_kit.io.formats.journal import Journal
 
 
@@ -14,7 +14,7 @@ def judge(journal: Journal, *, is_family: bool = False, **options: Any) -> Compa
     """Each variant is set against the baseline's runs of the pairs that it took part in."""
     options, results = {**journal.header.get("aim", {}), **options}, {}
     for name in journal.arms[1:]:
-        results[name] = compare(exports.combined([journal.source_runs({}, name)]), **options)
+        results[name] = compare(exports.combined([journal_runs.source_runs(journal, {}, name)]), **options)
     if len(results) == 1 and not is_family:
         return results[journal.arms[1]]
     return Comparisons(journal.arms[0], journal.header["settings"]["confidence"], MappingProxyType(results))

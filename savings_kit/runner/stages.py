@@ -6,7 +6,7 @@ from typing import Any
 from savings_kit.comparison.compare import judge_paired
 from savings_kit.comparison.settings import resolve_settings
 from savings_kit.comparison.totals import pair
-from savings_kit.io.formats import exports
+from savings_kit.io.formats import exports, journal_runs
 from savings_kit.io.formats.journal import Journal, is_to_be_made_again
 from savings_kit.runner.experiment import Experiment, Run
 from savings_kit.runner.purse import Purse
@@ -86,7 +86,7 @@ def _missing(plan: list[list[Run]], journal: Journal, arms: list[str]) -> list[l
 
 def _look(journal: Journal, variant: str, look: int) -> str | None:
     """Why this variant's comparison should stop, if it should."""
-    export = exports.combined([journal.source_runs({}, variant)])
+    export = exports.combined([journal_runs.source_runs(journal, {}, variant)])
     settings = resolve_settings(export, {})
     paired, rule = pair(export.runs, settings), settings.rule
     if not len(paired.cases):

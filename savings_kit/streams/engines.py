@@ -99,7 +99,7 @@ def tally_all(source: Any, counting: Counting[SomeTally]) -> SomeTally:
     if hasattr(source, "to_delayed"):
         return _on_cluster(source, counting)
     reading = counting.reading
-    opened, label = streamed.open_source(source)
+    opened, label = streamed.open_records(source)
     total, hashes = _on_threads(reading.tables(opened, label), counting)
     total.findings.update(folders.passed_over(source))
     with ThreadPoolExecutor(_THREADS) as pool:

@@ -78,34 +78,34 @@ class GroupSums:
     """A table with a row for each group. A sum that only some chunks have is 0 in the others."""
 
     def __init__(self, keys: Sequence[str] = (), *parts: pa.Table) -> None:
-        self._keys, self._parts = list(keys), list(parts)
+        self.keys, self.parts = list(keys), list(parts)
 
     def __bool__(self) -> bool:
-        return bool(self._parts)
+        return bool(self.parts)
 
     def add(self, other: "GroupSums") -> None:
-        self._keys = self._keys or other._keys
-        self._parts += other._parts
-        if self._parts and sum(map(len, self._parts[1:])) > len(self._parts[0]) + _WAITING_ROWS:
+        self.keys = self.keys or other.keys
+        self.parts += other.parts
+        if self.parts and sum(map(len, self.parts[1:])) > len(self.parts[0]) + _WAITING_ROWS:
             self._merge()
 
     def _merge(self) -> None:
-        table = pa.concat_tables(self._parts, promote_options="default")
+        table = pa.concat_tables(self.parts, promote_options="default")
         columns = {name: table[name].fill_null(0).to_numpy() for name in table.column_names[1:]}
-        keys = {key: columns.pop(key) for key in self._keys[1:]}
+        keys = {key: columns.pop(key) for key in self.keys[1:]}
         groups = Groups(table["name"].combine_chunks().dictionary_encode(), **keys)
-        self._parts = [groups.table({name: groups.sum(values) for name, values in columns.items()})]
+        self.parts = [groups.table({name: groups.sum(values) for name, values in columns.items()})]
 
     def table(self) -> pa.Table:
         """In no particular order."""
         self._merge()
-        return self._parts[0]
+        return self.parts[0]
 
     def rows(self, names: Sequence[str]) -> Iterator[tuple[Any, ...]]:
         """These columns as Python's numbers and text, in the order of the keys."""
         if not self:
             return iter(())
-        table = self.table().sort_by([(key, "ascending") for key in self._keys])
+        table = self.table().sort_by([(key, "ascending") for key in self.keys])
         return zip(*(_values(table, name) for name in names), strict=True)
 
 

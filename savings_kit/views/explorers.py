@@ -11,6 +11,7 @@ from savings_kit.comparison.compare import compare, open_runs
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import arm_names, resolve_settings, rule_of
 from savings_kit.errors import ConfigurationError
+from savings_kit.io.formats import exports
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import MOST_REPEATS_RUN, CompareOptions, GateOptions, JudgeOptions, ReadOptions
@@ -126,7 +127,9 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
         ),
     }
     fixed = {
-        name: value for name, value in only(JudgeOptions, export._settings()).items() if name != "cost_basis"
+        name: value
+        for name, value in only(JudgeOptions, exports.settings_of(export)).items()
+        if name != "cost_basis"
     }
     fixed |= {name: value for name, value in options.items() if name not in only(ReadOptions, options)}
 

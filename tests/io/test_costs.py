@@ -440,5 +440,5 @@ def test_json_lines_are_streamed_past_the_limit_for_whole_files(saved, monkeypat
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
     for path in (saved(text, "log.jsonl"), saved(gzip.compress(text.encode()), "log.jsonl.gz")):
         assert sk.read_calls(path, prices=LIST)["cost"].sum() == pytest.approx(3000 * 0.0325)
-    with pytest.raises(sk.InputError, match="line 3000: not valid JSON"):
+    with pytest.raises(sk.InputError, match=r"line 3000, column \d+: not valid JSON"):
         sk.read_calls(saved(text[:-20], "log.jsonl"))

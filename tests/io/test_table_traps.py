@@ -110,3 +110,21 @@ def test_a_column_of_usage_records_that_holds_something_else_stops_no_count(colu
     report = sk.account(records, policy=policy)
     assert report.input == sk.account(usage(600), policy=policy).input
     assert "cannot be read" in finding(report, "columns_not_read")
+
+
+@pytest.mark.parametrize("name", ["cost", "passed", "cache_read_tokens"])
+def test_usage_with_two_spellings_of_an_optional_column_is_counted_without_either(name, saved):
+    policy, records = sk.HoldoutPolicy(0.1), usage(600).assign(**{name.title(): 1, name: 0})
+    for source in (records, saved(records.to_csv(index=False))):
+        report = sk.account(source, policy=policy)
+        assert report.input == sk.account(usage(600), policy=policy).input
+        assert f"No column was read as {name!r}" in finding(report, "columns_not_read")
+        assert name not in sk.read_usage(source)
+        assert sk.read_usage(source, columns={name: name.title()})[name].eq(1).all()
+
+
+def test_costs_beside_a_mixed_price_currency_are_added_only_when_told_that_it_is_not_theirs():
+    runs = RUNS.assign(price_currency=np.where(IS_BASELINE, "USD", "EUR"))
+    with pytest.raises(sk.InputError, match=r"'price_currency'.*--column currency="):
+        sk.read_runs(runs)
+    assert sk.read_runs(runs, columns={"currency": None})["cost"].tolist() == RUNS["cost"].tolist()

@@ -1,7 +1,6 @@
 """Open a file of call records, streamed if it is large JSON Lines, and find the reader that knows them."""
 
 import itertools
-import json
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from savings_kit import schema
-from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.calls import claude_code, codex, langfuse, litellm, replies, spans
@@ -53,7 +51,7 @@ def open_calls(path: Path, columns: schema.Columns, sheet: str | None, tick: Tic
     is_lines = files.suffix(path) in (".jsonl", ".ndjson", ".json", ".log", ".txt", ".sse", "")
     if is_lines and path.is_file() and (path.stat().st_size >= _STREAMED_FROM or path.suffix == ".gz"):
         findings: list[Finding] = []
-        lines = _json_lines(path, findings, tick)
+        lines = chunks.json_records(path, findings, tick)
         head = list(itertools.islice(lines, _LOOKED_AT))
         if len(head) > 1 and not _is_a_page(head[0]):
             return Records(str(path), itertools.chain(head, lines), _reader(head), findings)
@@ -62,28 +60,6 @@ def open_calls(path: Path, columns: schema.Columns, sheet: str | None, tick: Tic
     content = open_content(path, lambda cells: schema.CALLS.recognised(cells, columns), sheet)
     tick(path.stat().st_size)
     return of_content(content)
-
-
-def _json_lines(path: Path, findings: list[Finding], tick: Tick) -> Iterator[Any]:
-    """Nothing, if the first line is no record by itself."""
-    decode, has_begun = json.JSONDecoder().raw_decode, False
-    for first_line, block in chunks.text_blocks(path, findings, tick):
-        for number, line in enumerate(block.split("\n"), first_line):
-            try:
-                record, end = decode(line := line.strip())
-                if end < len(line):
-                    raise json.JSONDecodeError("Extra data", line, end)
-            except (ValueError, RecursionError) as error:
-                if not line:
-                    continue
-                if not has_begun:
-                    return
-                raise InputError(
-                    f"{path}, line {number}: not valid JSON ({getattr(error, 'msg', 'it is nested too deeply')}). If "
-                    "the file was cut short, export or copy it again."
-                ) from None
-            has_begun = True
-            yield record
 
 
 def _server_sent(path: Path) -> Json | None:

@@ -13,7 +13,7 @@ import pandas as pd
 from savings_kit import checks, progress, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.io import files, folders, jobs, patterns
+from savings_kit.io import files, folders, jobs, opening
 from savings_kit.io.calls import claude_code, plain, records, repeats, rows, spans
 from savings_kit.io.calls.records import Records
 from savings_kit.io.calls.rows import Columns, Reading
@@ -85,29 +85,25 @@ def _read(source: Any, options: CallOptions) -> Iterator[tuple[list[Columns], Pr
 
 def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Records | Table, dict[str, str]]]:
     """Each source, with the arm, case and repeat that its path gives its calls."""
-    if isinstance(source, pd.DataFrame):
-        yield (
-            replace(from_frame(source, "the DataFrame of calls"), findings=Provenance.of(source).findings),
-            {},
-        )
-        return
-    items = source if isinstance(source, list | tuple) else [source]
-    if items and all(isinstance(item, dict) for item in items):
-        yield records.of_content(Json("the list of calls", [list(items)], [1])), {}
-        return
-    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
+    opened = opening.open_source(source, placeholders=True)
+    if isinstance(opened, pd.DataFrame):
+        table = from_frame(opened, "the DataFrame of calls")
+        yield replace(table, findings=Provenance.of(opened).findings), {}
+    elif isinstance(opened, list):
+        yield from _opened_files(opened, options, bar)
+    elif isinstance(opened, opening.InMemory) and opened.records:
+        yield records.of_content(Json("the list of calls", [opened.records], [1])), {}
+    else:
         raise ConfigurationError(
             f"Calls must be a DataFrame, a path or a list of records, not {type(source).__name__}."
         )
-    paths: list[tuple[Path, dict[str, str]]] = []
-    for item in items:
-        if patterns.has_placeholders(os.fspath(item)):
-            pattern = patterns.Pattern.of(item)
-            paths += [(pattern.root / name, fills) for name, fills in pattern.matches().items()]
-        else:
-            paths += [
-                (path, {}) for path in folders.expand(item) if not path.name.endswith(".meta.json")
-            ]  # Claude Code's
+
+
+def _opened_files(
+    named: list[opening.SourceFile], options: CallOptions, bar: Any
+) -> Iterator[tuple[Records | Table, dict[str, str]]]:
+    # Claude Code keeps a .meta.json, with no calls in it, beside a subagent's log.
+    paths = [file for file in named if file.fills or not file.path.name.endswith(".meta.json")]
     folders.refuse_same_file([path for path, fills in paths if not fills], or_copy=True)
     bar.total, bar.unit_scale = sum(path.stat().st_size for path, _ in paths if path.is_file()), True
     for path, fills in paths:

@@ -64,12 +64,33 @@ class Export(HoldsMappings):
         default_factory=dict, repr=False
     )  # by setting, where sources disagree
 
-    def _settings(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name in (*stated.STATED_OPTIONS, "stopped")
-            if (value := getattr(self, name, None)) is not None
-        }
+
+def settings_of(export: Export) -> dict[str, Any]:
+    """The settings that it states."""
+    return {
+        name: value
+        for name in (*stated.STATED_OPTIONS, "stopped")
+        if (value := getattr(export, name, None)) is not None
+    }
+
+
+def requests_of(export: Export) -> pd.DataFrame | None:
+    """The model requests that its runs are known to have made, each with its run's `row`."""
+    return export._requests
+
+
+def with_requests(export: Export, requests: pd.DataFrame | None) -> Export:
+    return replace(export, _requests=requests)
+
+
+def conflicts_of(export: Export) -> Mapping[str, str]:
+    """For each setting that the user must settle, why."""
+    return export._conflicts
+
+
+def with_conflicts(export: Export, conflicts: Mapping[str, str]) -> Export:
+    """With these beside those that it has."""
+    return replace(export, _conflicts={**conflicts_of(export), **conflicts})
 
 
 def combined(sources: Sequence[SourceRuns]) -> Export:

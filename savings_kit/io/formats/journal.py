@@ -1,7 +1,6 @@
 """The journal of a comparison that we ran: a header, then one event a line. docs/formats.md describes it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,13 +10,7 @@ from savings_kit import schema
 from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs import spend
-from savings_kit.io.formats import journal_findings, stated
-from savings_kit.io.formats.exports import with_settings
-from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables import json_text
-from savings_kit.io.tables.table import from_records
-from savings_kit.stats import looks
 
 FORMAT, FORMAT_VERSION = "savings-kit/journal", 1
 ARMS = ("baseline", "variant")
@@ -122,76 +115,6 @@ class Journal:
     @property
     def spent(self) -> float:
         return self.lost + math.fsum(run["charged"] for run in self.runs.values())
-
-    def source_runs(self, options: Mapping[str, Any], variant: str | None = None) -> SourceRuns:
-        """Of every arm; or of one `variant`, with the baseline's runs beside it."""
-        variant = variant or (self.arms[1] if len(self.arms) == 2 else None)
-        if not self.runs:
-            raise InputError(
-                f"{self.source}: no run has finished yet. Start the comparison again to resume it."
-            )
-        loaded = load_table(
-            from_records(self._rows(variant), self.source),
-            options,
-            stored=Provenance(grading=self._grading()),
-        )
-        with spend.written_by("savings_kit", self.source):
-            values = {
-                "method_version": 1,
-                **self.header["settings"],
-                "comparison_id": self.header["comparison_id"],
-                **self._as_looked_at(variant),
-            }
-            if any(run.get("cost_basis") == "computed" for run in self.runs.values()):
-                del values["cost_basis"]  # the runs say which were
-            facts = {
-                "baseline": self.arms[0],
-                **({"variant": variant} if variant else {}),
-                "currency": self.header["currency"],
-                "stopped": self.dropped[variant][0] if variant in self.dropped else self.stopped,
-            }
-            loaded.provenance.findings += journal_findings.of(self, variant)
-            return with_settings(loaded, stated.settings(values, self.source) | facts)
-
-    def _rows(self, variant: str | None) -> list[dict[str, Any]]:
-        """A run that has no partner, because that met an outage, counts for neither arm."""
-        pairs = defaultdict[tuple[str, int], list[dict[str, Any]]](list)
-        for run in self.runs.values():
-            if variant is None or run["arm"] in (self.arms[0], variant):
-                pairs[run["case"], run["repeat"]].append(run)
-        rows = []
-        for runs in pairs.values():
-            if variant in self.dropped and all(run["arm"] != variant for run in runs):
-                continue
-            for run in runs:
-                others = [
-                    each for each in runs if (each["arm"] == self.arms[0]) != (run["arm"] == self.arms[0])
-                ]
-                is_alone = (
-                    others and all(each.get("again") for each in others) and run["status"] in ("ok", "error")
-                )
-                row = run | {"status": "skipped", "reason": schema.PAIR_COULD_NOT_RUN} if is_alone else run
-                rows.append({name: value for name, value in row.items() if name != "again"})
-        return rows
-
-    def _as_looked_at(self, variant: str | None) -> dict[str, Any]:
-        """The settings that allow for several variants, and for the looks. `compare_all` does the first itself."""
-        settings = self.header["settings"]
-        confidence = self.confidence if variant and len(self.arms) > 2 else settings.get("confidence")
-        if not self.looks:
-            return {"confidence": confidence}
-        is_last = self.stopped is None and (variant not in self.dropped if variant else not self.dropped)
-        confidence, resamples = looks.settings_at(
-            confidence, settings["resamples"], self.shares, is_last=is_last
-        )
-        return {"confidence": confidence, "resamples": resamples}
-
-    def _grading(self) -> str | None:
-        if self.header.get("settings", {}).get("ungraded"):
-            return "none"
-        ended_well = [run for run in self.runs.values() if run["status"] == "ok"]
-        is_scored = any(run.get("score") is not None for run in ended_well)
-        return "score" if is_scored and all(run.get("passed") is None for run in ended_well) else None
 
 
 def is_to_be_made_again(run: Mapping[str, Any]) -> bool:

@@ -2,22 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from savings_kit import schema, wording
 from savings_kit.findings import Finding
-
-if TYPE_CHECKING:
-    from savings_kit.io.formats.journal import Journal
+from savings_kit.io.formats.journal import Journal
 
 _MOST_CUT_AWAY = 0.02  # of an arm's cost
 
 
-def of(journal: "Journal", variant: str | None) -> list[Finding]:
+def of(journal: Journal, variant: str | None) -> list[Finding]:
     return [*_about_looks(journal, variant), *_about_the_runs(journal), *_runaways(journal, variant)]
 
 
-def _about_looks(journal: "Journal", variant: str | None) -> Iterator[Finding]:
+def _about_looks(journal: Journal, variant: str | None) -> Iterator[Finding]:
     if not journal.looks:
         return
     after = ", ".join(f"{pairs:,}" for pairs in journal.looks)
@@ -47,7 +44,7 @@ def _about_looks(journal: "Journal", variant: str | None) -> Iterator[Finding]:
             yield Finding(f"stopped_{why}", text)
 
 
-def _runaways(journal: "Journal", variant: str | None) -> Iterator[Finding]:
+def _runaways(journal: Journal, variant: str | None) -> Iterator[Finding]:
     """An attempt that the budget cut short is in no figure, which flatters an arm that sometimes runs away."""
     for arm in [journal.arms[0], variant] if variant else journal.arms:
         costs = [
@@ -67,7 +64,7 @@ def _runaways(journal: "Journal", variant: str | None) -> Iterator[Finding]:
             yield Finding("usage_unaccounted", text)
 
 
-def _about_the_runs(journal: "Journal") -> list[Finding]:
+def _about_the_runs(journal: Journal) -> list[Finding]:
     found = [Finding(item["code"], item["text"]) for item in journal.header["findings"]]
     if journal.stopped:
         done = sum(run["status"] != "budget" for run in journal.runs.values())

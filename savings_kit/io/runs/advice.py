@@ -14,57 +14,6 @@ from savings_kit.io.tables import column_words, numbers
 from savings_kit.io.tables.cells import Cells
 
 _SAMPLED = 5000  # rows
-_CASE_WORDS = {
-    "name",
-    "id",
-    "task",
-    "test",
-    "case",
-    "problem",
-    "question",
-    "example",
-    "instance",
-    "item",
-    "scenario",
-}
-_ARM_WORDS = {
-    "setup",
-    "mode",
-    "method",
-    "strategy",
-    "treatment",
-    "group",
-    "version",
-    "system",
-    "approach",
-    "setting",
-}
-_GRADE_WORDS = {
-    "score",
-    "scores",
-    "quality",
-    "rating",
-    "grade",
-    "reward",
-    "accuracy",
-    "verdict",
-    "outcome",
-    "result",
-}
-_OTHER_MONEY = {
-    "judge",
-    "grader",
-    "saved",
-    "saving",
-    "savings",
-    "cumulative",
-    "per",
-    "delta",
-    "diff",
-    "pct",
-    "limit",
-    "max",
-}
 _GOOD = {"good", "perfect", "excellent", "great", "acceptable", "yes", "a", "b"}
 _GRADING = (
     "For a score, give scorer with score_range or threshold; for ratings, scorer with passing; for runs with no "
@@ -94,29 +43,38 @@ def as_options(options: Mapping[str, Any]) -> str:
 
 def refusal(cells: Cells, problem: str, lacking: Sequence[str], given: Mapping[str, Any]) -> InputError:
     """`lacking` are the required columns that are missing or cannot be used. `given` are the user's options."""
-    free = {
-        name: [value for value in cells.table.values(position)[:_SAMPLED] if value not in (None, "")]
-        for position, name in enumerate(cells.table.header)
-        if position not in [taken for ours, taken in cells.positions.items() if ours not in lacking]
-    }
-    free = {name: values for name, values in free.items() if values and not name.startswith("{")}
-    found = [name for name in cells.table.header if not name.startswith("{")]
-    guess = _guess(free, lacking, cells)
+    guess = _guess(_free_columns(cells, lacking), lacking, cells)
     if "score_range" in guess and given.get("threshold") is not None:
         del guess["score_range"]
         guess["threshold"] = given["threshold"]
     if guess.get("columns") and given.get("columns"):
         guess["columns"] = {**given["columns"], **guess["columns"]}
-    text = f"{cells.table.source}: {problem} The columns are {checks.listing(found, most=30)}."
     if "case" in lacking and not guess:
         lacking = ["case"]
-    text += f" {_GRADING}" if "passed" in lacking else ""
-    guessed = guess.get("columns", {})
+    found = [name for name in cells.table.header if not name.startswith("{")]
+    text = f"{cells.table.source}: {problem} The columns are {checks.listing(found, most=30)}."
+    text += _cures(lacking, guess.get("columns", {}))
+    return InputError(text + (as_options(guess) if guess else ""))
+
+
+def _free_columns(cells: Cells, lacking: Sequence[str]) -> dict[str, list[Any]]:
+    """The first values of each column that has any, and is not in use."""
+    in_use = [position for ours, position in cells.positions.items() if ours not in lacking]
+    free = {
+        name: [value for value in cells.table.values(position)[:_SAMPLED] if value not in (None, "")]
+        for position, name in enumerate(cells.table.header)
+        if position not in in_use
+    }
+    return {name: values for name, values in free.items() if values and not name.startswith("{")}
+
+
+def _cures(lacking: Sequence[str], guessed: Mapping[str, str]) -> str:
+    text = f" {_GRADING}" if "passed" in lacking else ""
     for name in (name for name in lacking if name != "passed"):
         if name != "arm" or not any("{arm}" in each for each in guessed.values()):
             text += " " if name in guessed else f" {_OTHERWISE[name]}"
             text += f"Name the column for {name} with --column {name}=NAME."
-    return InputError(text + (as_options(guess) if guess else ""))
+    return text
 
 
 def for_grades(cells: Cells, problem: str) -> InputError:
@@ -139,45 +97,67 @@ _OTHERWISE = {
 
 
 def _guess(free: dict[str, list[Any]], lacking: Sequence[str], cells: Cells) -> dict[str, Any]:
-    columns, options = {}, dict[str, Any]()
+    columns: dict[str, str] = {}
+    options: dict[str, Any] = {}
     if "arm" in lacking and (by_arm := _wide_columns(free)):
-        free, lacking = free | by_arm, [name for name in lacking if name != "arm"]
-        free = {
-            name: values
-            for name, values in free.items()
-            if "{arm}" in name or not any(schema.name_pattern(each).fullmatch(name) for each in by_arm)
-        }
-    labels = {name: len(set(map(str, values))) for name, values in free.items() if _is_label(values)}
-    cases = [name for name in labels if column_words.words(name) & _CASE_WORDS and labels[name] > 1]
-    cases = [name for name in cases if not _numbers(free[name]) or column_words.words(name) <= _CASE_WORDS]
-    if "case" in lacking and not cases:
-        return {}
-    if "case" in lacking and cases:
-        columns["case"] = max(cases, key=labels.__getitem__)
-    arms = [
-        name
-        for name in labels
-        if 2 <= labels[name] <= min(12, len(free[name]) / 2) and name not in columns.values()
-    ]
-    arms = [
-        name for name in arms if not column_words.words(name) & _GRADE_WORDS and not _is_yes_or_no(free[name])
-    ]
-    if "arm" in lacking and arms:
-        columns["arm"] = max(arms, key=lambda name: bool(column_words.words(name) & _ARM_WORDS))
-    elif "arm" in lacking and "model" in cells and len(cells.distinct("model")[0]) > 1:
-        columns["arm"] = cells.heading("model")
-    money = [
-        name
-        for name in free
-        if column_words.words(name) & {"cost", "spend", "price", "usd"}
-        and not column_words.words(name) & _OTHER_MONEY
-        and _numbers(free[name])
-    ]
-    if "cost" in lacking and money:
-        columns["cost"] = min(money, key=len)
+        free, lacking = _with_templates(free, by_arm), [name for name in lacking if name != "arm"]
+    if "case" in lacking:
+        if (case := _likely_case(free)) is None:
+            return {}
+        columns["case"] = case
+    if "arm" in lacking and (arm := _likely_arm(_without(free, columns), cells)) is not None:
+        columns["arm"] = arm
+    if "cost" in lacking and (cost := _likely_cost(free)) is not None:
+        columns["cost"] = cost
     if "passed" in lacking:
-        options = _grading({name: values for name, values in free.items() if name not in columns.values()})
+        options = _grading(_without(free, columns))
     return {"columns": columns, **options} if columns else options
+
+
+def _without(free: dict[str, list[Any]], columns: Mapping[str, str]) -> dict[str, list[Any]]:
+    return {name: values for name, values in free.items() if name not in columns.values()}
+
+
+def _with_templates(free: dict[str, list[Any]], by_arm: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Each template in place of the columns that it stands for."""
+    return {
+        name: values
+        for name, values in (free | by_arm).items()
+        if "{arm}" in name or not any(schema.name_pattern(each).fullmatch(name) for each in by_arm)
+    }
+
+
+def _label_counts(free: dict[str, list[Any]]) -> dict[str, int]:
+    """How many different values each column of labels has."""
+    return {name: len(set(map(str, values))) for name, values in free.items() if _is_label(values)}
+
+
+def _likely_case(free: dict[str, list[Any]]) -> str | None:
+    counts = _label_counts(free)
+    cases = [
+        name
+        for name, count in counts.items()
+        if count > 1 and column_words.looks_like_case(name, holds_numbers=bool(_numbers(free[name])))
+    ]
+    return max(cases, key=lambda name: counts[name], default=None)
+
+
+def _likely_arm(free: dict[str, list[Any]], cells: Cells) -> str | None:
+    arms = [
+        name
+        for name, count in _label_counts(free).items()
+        if 2 <= count <= min(12, len(free[name]) / 2)
+        and not column_words.looks_like_grade(name)
+        and not _is_yes_or_no(free[name])
+    ]
+    if arms:
+        return max(arms, key=column_words.looks_like_arm)
+    return cells.heading("model") if "model" in cells and len(cells.distinct("model")[0]) > 1 else None
+
+
+def _likely_cost(free: dict[str, list[Any]]) -> str | None:
+    money = [name for name in free if column_words.looks_like_own_cost(name) and _numbers(free[name])]
+    return min(money, key=len, default=None)
 
 
 def _wide_columns(free: dict[str, list[Any]]) -> dict[str, list[Any]]:
@@ -202,7 +182,8 @@ def _grading(free: dict[str, list[Any]]) -> dict[str, Any]:
     named = [
         name
         for name in free
-        if column_words.words(name) & {*_GRADE_WORDS, *PASS_WORDS} - {"0", "1", "n", "t"}
+        if column_words.looks_like_grade(name)
+        or column_words.words(name) & set(PASS_WORDS) - {"0", "1", "n", "t"}
     ]
     for name in named:
         values = free[name]

@@ -5,7 +5,7 @@ from typing import Any
 
 from savings_kit.findings import Finding
 from savings_kit.io.calls import claude_code, records
-from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Reading
+from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, Reading
 from savings_kit.io.costs import spend
 from savings_kit.io.tables.content import Json
 
@@ -32,15 +32,6 @@ def read_run(content: Json) -> AgentRun:
     assert isinstance(opened, records.Records)
     calls = list(opened.calls(reading))
     reading.unknown.update(name for call in calls for name in call.usage.unknown)
-    totals, parts = (
-        [call for call in calls if call.logged == how] for how in (AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL)
-    )
-    if totals and sum(call.usage.spend.tokens for call in totals) >= sum(
-        call.usage.spend.tokens for call in parts
-    ):
-        calls = [call for call in calls if call.logged != WITHIN_A_TOTAL]
-    elif parts:
-        calls = parts
     requests = [
         spend.Request(
             each.model,
@@ -51,7 +42,7 @@ def read_run(content: Json) -> AgentRun:
             each.price_context,
             not each.is_sum,
         )
-        for each in calls
+        for each in _counted_once(calls)
     ]
     record = {
         **(spend.total(each.spend for each in requests) if requests else spend.UNKNOWN)._asdict(),
@@ -68,3 +59,16 @@ def read_run(content: Json) -> AgentRun:
         | {REQUESTS: requests},
         findings,
     )
+
+
+def _counted_once(calls: list[Call]) -> list[Call]:
+    """A log may hold both running totals and their parts. The totals count, unless the parts come to more."""
+    totals = [call for call in calls if call.logged == AS_A_RUNNING_TOTAL]
+    parts = [call for call in calls if call.logged == WITHIN_A_TOTAL]
+    if totals and _tokens(totals) >= _tokens(parts):
+        return [call for call in calls if call.logged != WITHIN_A_TOTAL]
+    return parts or calls
+
+
+def _tokens(calls: list[Call]) -> float:
+    return sum(call.usage.spend.tokens for call in calls)

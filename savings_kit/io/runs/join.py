@@ -107,10 +107,7 @@ def _telling_apart(first: dict[str, Any], second: dict[str, Any]) -> str:
         is_result: Any = {"passed", "cost", "status", "started_at", "run_id", "reason"} & schema.RUNS.locate(
             [name], {}, ""
         ).keys()
-        is_result = bool(
-            is_result
-            or column_words.words(name) & {"reply", "response", "answer", "output", "completion", "text"}
-        )
+        is_result = bool(is_result or column_words.looks_like_reply(name))
         is_figure = column_words.looks_like_spend(name) or column_words.kind_of(name) in ("seconds", "passed")
         return isinstance(first[name], str | int) and not (
             is_result or is_figure or checks.is_long_text(str(first[name]))

@@ -16,7 +16,7 @@ from savings_kit.findings import Finding
 from savings_kit.io.runs.grades import PASS_WORDS
 from savings_kit.io.tables import column_words, numbers
 from savings_kit.io.tables.cells import Cells, blanks
-from savings_kit.stats.arrays import Flags
+from savings_kit.stats.arrays import Flags, Ints
 
 _TOTAL = r"(?i)^\W*((grand|sub)[ -]?)?totals?\b|\btotals?\W*$"
 _SUMMARY = (
@@ -105,6 +105,17 @@ def drop_totals(cells: Cells) -> list[Finding]:
     rows = np.flatnonzero(pc.match_substring_regex(names, _SUMMARY).fill_null(False))
     if not len(rows) or len(rows) == len(cells):
         return []
+    is_total = _are_totals(cells, names, rows)
+    if not is_total.any():
+        return []
+    called = checks.listing(dict.fromkeys(names.filter(is_total).to_pylist()))
+    cells.keep_rows(~is_total)
+    text = f"Left out, as totals and not runs: {wording.count(int(is_total.sum()), 'row')} called {called}."
+    return [Finding("totals_left_out", text)]
+
+
+def _are_totals(cells: Cells, names: pa.Array, rows: Ints) -> Flags:
+    """For each row of the table. Only `rows` have a name like a total's."""
     is_total, others = np.zeros(len(cells), bool), np.ones(len(cells), bool)
     others[rows] = False
     costs = cells.values("cost", whole=False) if "cost" in cells else np.full(len(cells), np.nan)
@@ -126,12 +137,7 @@ def drop_totals(cells: Cells) -> list[Finding]:
         is_total[row] = (
             is_sum or no_arm[row] or (is_mean and grade not in PASS_WORDS) or (is_plain_total and is_ungraded)
         )
-    if not is_total.any():
-        return []
-    called = checks.listing(dict.fromkeys(names.filter(is_total).to_pylist()))
-    cells.keep_rows(~is_total)
-    text = f"Left out, as totals and not runs: {wording.count(int(is_total.sum()), 'row')} called {called}."
-    return [Finding("totals_left_out", text)]
+    return is_total
 
 
 def about_pasting(data: Mapping[str, pa.Array]) -> list[Finding]:

@@ -89,7 +89,7 @@ def holds_only_grades(path: Path, columns: schema.Columns) -> bool:
     header = open_table(
         path, schema.RUNS, {name: theirs for name, theirs in columns.items() if name == "passed"}
     ).header
-    found = {*schema.RUNS.locate(header, {}, str(path)), *column_words.candidates(header, [])}
+    found = {role for name in header for role in column_words.roles_of(name)}
     return not found & {"cost", "output_tokens"}
 
 

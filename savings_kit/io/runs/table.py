@@ -144,11 +144,7 @@ def _locate(
     columns = {
         name: f"{{{name}}}" for name in ("case", "arm", "repeat") if f"{{{name}}}" in table.header
     } | columns
-    by_score = options["score_range"] or (options["threshold"] is not None and stored and stored.grading)
-    if options["ungraded"]:
-        columns["passed"] = None
-    elif by_score and "passed" not in columns and "score" in map(schema.plain_name, table.header):
-        columns["passed"] = "score"
+    columns |= _column_of_grades(table, columns, options, stored)
     table = nested.with_paths(table, [*(options["keep"] or ()), *(options["where"] or ())])
     cells = Cells(table, schema.RUNS, {"score": None, "seconds": None} | columns, options["decimal"])
     provenance = Provenance.in_columns(cells)
@@ -156,16 +152,20 @@ def _locate(
     provenance.grading = provenance.grading or (stored.grading if stored else None)
     if (stored or provenance.grading) and "score" in table.header and "score" not in columns.values():
         cells.take("score", list(table.header).index("score"))
-    useful = [
-        path
-        for path in inner
-        if column_words.looks_like_spend(path)
-        or column_words.kind_of(path)
-        or column_words.looks_like_outcome(path)
-        or column_words.names_an_experiment(path)
-    ]
-    cells.table = nested.with_paths(cells.table, useful)
+    cells.table = nested.with_paths(cells.table, list(filter(column_words.may_be_used, inner)))
     return cells, provenance, by_words.take_by_words(cells, schema.RUNS.names.keys() - columns.keys())
+
+
+def _column_of_grades(
+    table: Table, columns: schema.Columns, options: Mapping[str, Any], stored: Provenance | None
+) -> dict[str, str | None]:
+    """Where the way of grading settles it."""
+    if options["ungraded"]:
+        return {"passed": None}
+    by_score = options["score_range"] or (options["threshold"] is not None and stored and stored.grading)
+    if by_score and "passed" not in columns and "score" in map(schema.plain_name, table.header):
+        return {"passed": "score"}
+    return {}
 
 
 def _names(cells: Cells) -> dict[str, pa.Array]:

@@ -39,16 +39,7 @@ def one_row_a_run(table: Table, columns: schema.Columns) -> tuple[Table, schema.
         and name not in found
         and (name in columns.values() or not _is_of_one_run(name))
     }
-    values = {position: table.values(position) for position in {*used, *shared.values()}}
-    records, labels = [], []
-    for row, fill in itertools.product(range(len(table.labels)), fills):
-        record = {name: values[positions[_folded(fill)]][row] for name, positions in found.items()}
-        if not all(
-            value is None or numbers.tidy(str(value)) in numbers.UNKNOWN_WORDS for value in record.values()
-        ):
-            record |= {name: values[position][row] for name, position in shared.items()}
-            records.append(record | {f"{{{key}}}": value for key, value in zip(keys, fill, strict=True)})
-            labels.append(f"{table.labels[row]} ({', '.join(fill)})")
+    records, labels = _runs(table, keys, fills, found, shared)
     left = [name for position, name in enumerate(table.header) if position not in {*used, *shared.values()}]
     if left:
         findings.append(
@@ -66,10 +57,32 @@ def one_row_a_run(table: Table, columns: schema.Columns) -> tuple[Table, schema.
     return long, {**columns, **{key: f"{{{key}}}" for key in keys}}
 
 
+def _runs(
+    table: Table,
+    keys: list[str],
+    fills: list[Fill],
+    found: Mapping[str, Mapping[Fill, int]],
+    shared: Mapping[str, int],
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """A record and a label for each row and fill, unless all of its own cells are blank."""
+    used = {position for each in found.values() for position in each.values()}
+    values = {position: table.values(position) for position in {*used, *shared.values()}}
+    records, labels = [], []
+    for row, fill in itertools.product(range(len(table.labels)), fills):
+        record = {name: values[positions[_folded(fill)]][row] for name, positions in found.items()}
+        if not all(
+            value is None or numbers.tidy(str(value)) in numbers.UNKNOWN_WORDS for value in record.values()
+        ):
+            record |= {name: values[position][row] for name, position in shared.items()}
+            records.append(record | {f"{{{key}}}": value for key, value in zip(keys, fill, strict=True)})
+            labels.append(f"{table.labels[row]} ({', '.join(fill)})")
+    return records, labels
+
+
 def _is_of_one_run(name: str) -> bool:
     """Such a column cannot be copied to every run of its row."""
     kinds = {"passed", "cost", "seconds", "status", "run_id", *schema.TOKEN_COLUMNS}
-    return bool(kinds & {column_words.kind_of(name), *schema.RUNS.locate([name], {}, "")})
+    return bool(kinds & column_words.roles_of(name))
 
 
 def _folded(fill: Fill) -> Fill:

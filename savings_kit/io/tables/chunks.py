@@ -1,10 +1,8 @@
 """A file of any size, as a series of tables of bounded size."""
 
-import gzip
 import io
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet
-from bs4 import UnicodeDammit
 
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
@@ -43,7 +40,7 @@ def chunks(
 
 
 def _of_file(path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick) -> Iterator[Table]:
-    with _opened(path) as (raw, stream):
+    with files.opened(path) as (raw, stream):
         if raw.peek().startswith(binary.PARQUET_MAGIC):
             yield from _parquet(path, schema, columns, tick)
             return
@@ -56,7 +53,7 @@ def _of_file(path: Path, schema: Schema, columns: Columns, sheet: str | None, ti
             yield open_table(path, schema, columns, sheet)
             tick(path.stat().st_size)
             return
-        text, start = _as_text(stream, head)
+        text, start = files.as_text(stream, head)
         read = _json_lines if json_text.looks_like_json(start, path) else _delimited
         for table in read(text, str(path), schema, columns):
             yield replace(table, findings=files.about_encoding(text.encoding, str(path)))
@@ -64,58 +61,22 @@ def _of_file(path: Path, schema: Schema, columns: Columns, sheet: str | None, ti
             done = raw.tell()
 
 
-def text_blocks(path: Path, findings: list[Finding], tick: Tick) -> Iterator[tuple[int, str]]:
-    """Whole lines of a text file at a time, each block with the number of its first line."""
-    with _opened(path) as (raw, stream):
-        text, done = _as_text(stream, stream.read(_SMALL_BLOCK))[0], 0
+def json_records(path: Path, findings: list[Finding], tick: Tick) -> Iterator[Any]:
+    """The records of a JSON Lines file, whole. Nothing, if its first line is no record by itself."""
+    with files.opened(path) as (raw, stream):
+        text, done = files.as_text(stream, stream.read(_SMALL_BLOCK))[0], 0
         findings += files.about_encoding(text.encoding, str(path))
-        for block in _blocks(text, str(path), quoted=False, size=_SMALL_BLOCK):
-            yield block
+        for line, block in _blocks(text, str(path), quoted=False, size=_SMALL_BLOCK):
+            if line == 1 and not json_text.starts_with_a_record(block):
+                return
+            yield from (record for _, record in json_text.parse_json(block, str(path), line))
             tick(raw.tell() - done)
             done = raw.tell()
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    """The file as it is stored, and unpacked."""
-    try:
-        with path.open("rb") as raw:
-            yield raw, gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path}: the file is not in one text encoding throughout. Save it as UTF-8."
-        ) from None
-    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
-        raise files.unreadable(path, error) from None
-
-
-def _as_text(stream: Any, head: bytes) -> tuple[io.TextIOWrapper, str]:
-    """The stream from its start, in the encoding of its `head`; and that as text."""
-    stream.seek(0)
-    whole_lines = head[: head.rfind(b"\n") // 2 * 2].rstrip(bytes(range(128, 256)))
-    sniffed = UnicodeDammit(whole_lines, user_encodings=files.ENCODINGS)
-    return io.TextIOWrapper(
-        stream, sniffed.original_encoding or "utf-8", newline=""
-    ), sniffed.unicode_markup or ""
-
-
-def _wanted(header: Sequence[str], schema: Schema, columns: Columns) -> list[int]:
-    """The positions of the columns that may be ours, or that a finding may name. If a required one is lacking, all of
-    them, for the refusal."""
-    known = {at: ours for at, name in enumerate(header) if (ours := schema.named_by(name, columns))}
-    for ours, positions in column_words.candidates(header, list(known)).items():
-        known |= dict.fromkeys(positions, ours) if ours in schema.by_words else {}
-    named = [ours for ours, theirs in columns.items() if theirs]
-    if not {*schema.required, *named} <= set(known.values()):
-        return list(range(len(header)))
-    hints = [hint for ours, hint in column_words.HINTS.items() if ours not in known.values()]
-    hints += [column_words.names_a_group] if "cluster" in schema.names else []
-    return [at for at, name in enumerate(header) if at in known or any(hint(name) for hint in hints)]
-
-
 def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[Table]:
     fields = pyarrow.parquet.read_schema(path)
-    wanted = [fields[at] for at in _wanted(fields.names, schema, columns)]
+    wanted = [fields[at] for at in column_words.worth_reading(fields.names, schema, columns)]
     known = [field.name for field in wanted]
     coded = [
         field.name
@@ -184,7 +145,7 @@ def _json_lines(text: io.TextIOWrapper, source: str, schema: Schema, columns: Co
 
     for line, block in _blocks(text, source, quoted=False):
         first, table = slowly(block[: block.find("\n", 1 << 14) + 1 or None], line), None
-        wanted = _wanted(first.header, schema, columns)
+        wanted = column_words.worth_reading(first.header, schema, columns)
         fields = pa.schema((first.header[position], first.column(position).type) for position in wanted)
         options = pyarrow.json.ParseOptions(explicit_schema=fields, unexpected_field_behavior="ignore")
         with suppress(pa.ArrowException):

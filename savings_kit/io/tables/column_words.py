@@ -24,6 +24,7 @@ _FILLERS = {
 }
 _TOKENS = {"tokens", "token", "tok", "toks"}
 _INPUT, _OUTPUT = {"input", "prompt", "in"}, {"output", "completion", "out", "generated"}
+_CACHE = {"cache", "cached"}
 _READ, _WRITE = {"read", "reads"}, {"write", "writes", "written", "creation", "created", "create"}
 _MONEY = {"cost", "costs", "spend", "spent"}
 _ABOUT_MONEY = {"estimated", "est", "billed", "actual", "run", "api", "in", "dollars", "amount"}
@@ -74,6 +75,46 @@ _BASELINE = {
     "baseline", "base", "control", "old", "before", "orig", "original", "previous", "prev", "without", "off", "vanilla"
 }  # fmt: skip
 _VARIANT = {"variant", "treatment", "candidate", "new", "after", "with", "optimized", "optimised", "proposed"}
+_CASES = {
+    "name",
+    "id",
+    "task",
+    "test",
+    "case",
+    "problem",
+    "question",
+    "example",
+    "instance",
+    "item",
+    "scenario",
+}
+_ARMS = {
+    "setup",
+    "mode",
+    "method",
+    "strategy",
+    "treatment",
+    "group",
+    "version",
+    "system",
+    "approach",
+    "setting",
+}
+_GRADES = {
+    "score",
+    "scores",
+    "quality",
+    "rating",
+    "grade",
+    "reward",
+    "accuracy",
+    "verdict",
+    "outcome",
+    "result",
+}
+_OTHER_MONEY = {
+    "judge", "grader", "saved", "saving", "savings", "cumulative", "per", "delta", "diff", "pct", "limit", "max"
+}  # fmt: skip
 
 
 def words(name: str) -> set[str]:
@@ -92,22 +133,27 @@ def kind_of(name: str) -> str | None:
         return "cost"
     if len(found & _SECONDS_IN.keys()) == 1 and found <= _TIME | _SECONDS_IN.keys() and found != {"s"}:
         return "seconds"
+    return _kind_of_cache(found) if found & _CACHE else _kind_of_tokens(found)
+
+
+def _kind_of_cache(found: set[str]) -> str | None:
+    rest = found - _TOKENS - _CACHE - _INPUT
+    if rest and rest <= _WRITE:
+        return "cache_write_tokens"
+    if rest and rest <= _READ:
+        return "cache_read_tokens"
+    is_count = found & _TOKENS or (found & _INPUT and not rest)  # `cached` and `cache_hit` are flags
+    is_read = rest == {"hit"} or ("cached" in found and not rest)
+    return "cache_read_tokens" if is_count and is_read else None
+
+
+def _kind_of_tokens(found: set[str]) -> str | None:
     rest = found - _TOKENS
-    if rest & {"cache", "cached"}:
-        rest -= {"cache", "cached"} | _INPUT
-        if rest and rest <= _WRITE:
-            return "cache_write_tokens"
-        is_count = bool(found & _TOKENS) or (
-            bool(found & _INPUT) and not rest
-        )  # `cached` and `cache_hit` are flags
-        if (rest and rest <= _READ) or (is_count and (rest == {"hit"} or ("cached" in found and not rest))):
-            return "cache_read_tokens"
-    elif found & _TOKENS and rest:
-        if rest <= _INPUT | {"uncached"}:
-            return "input_tokens"
-        if rest <= _OUTPUT:
-            return "output_tokens"
-    return None
+    if not (found & _TOKENS and rest):
+        return None
+    if rest <= _INPUT | {"uncached"}:
+        return "input_tokens"
+    return "output_tokens" if rest <= _OUTPUT else None
 
 
 def candidates(header: Sequence[str], taken: Sequence[int]) -> dict[str, list[int]]:
@@ -117,6 +163,25 @@ def candidates(header: Sequence[str], taken: Sequence[int]) -> dict[str, list[in
         if position not in taken and len(name) < 200 and (kind := kind_of(name)):
             found.setdefault(kind, []).append(position)
     return found
+
+
+def roles_of(name: str) -> set[str]:
+    """What a column of runs could be, by its exact name or by its words."""
+    return {*schema.RUNS.locate([name], {}, ""), *candidates([name], [])}
+
+
+def worth_reading(header: Sequence[str], kind: schema.Schema, columns: schema.Columns) -> list[int]:
+    """The positions of the columns that may be ours, or that a finding may name. If a required one is lacking, all of
+    them, for the refusal."""
+    known = {at: ours for at, name in enumerate(header) if (ours := kind.named_by(name, columns))}
+    for ours, positions in candidates(header, list(known)).items():
+        known |= dict.fromkeys(positions, ours) if ours in kind.by_words else {}
+    named = [ours for ours, theirs in columns.items() if theirs]
+    if not {*kind.required, *named} <= set(known.values()):
+        return list(range(len(header)))
+    hints = [hint for ours, hint in HINTS.items() if ours not in known.values()]
+    hints += [names_a_group] if "cluster" in kind.names else []
+    return [at for at, name in enumerate(header) if at in known or any(hint(name) for hint in hints)]
 
 
 def seconds_in(name: str) -> float:
@@ -137,6 +202,42 @@ def looks_like_money(name: str) -> bool:
 
 def looks_like_outcome(name: str) -> bool:
     return bool(words(name) & {"outcome", "success", "ok", "pass", "passed", "resolved", "correct", "failed"})
+
+
+def looks_like_own_cost(name: str) -> bool:
+    """Of the run itself, and not its judge's, a saving or a limit."""
+    return bool(words(name) & {"cost", "spend", "price", "usd"}) and not words(name) & _OTHER_MONEY
+
+
+def looks_like_case(name: str, *, holds_numbers: bool) -> bool:
+    """Numbers may measure a case, as in ``task_length``, so then every word must fit."""
+    return words(name) <= _CASES if holds_numbers else bool(words(name) & _CASES)
+
+
+def looks_like_arm(name: str) -> bool:
+    return bool(words(name) & _ARMS)
+
+
+def looks_like_grade(name: str) -> bool:
+    return bool(words(name) & _GRADES)
+
+
+def looks_like_reply(name: str) -> bool:
+    return bool(words(name) & {"reply", "response", "answer", "output", "completion", "text"})
+
+
+def suggests_cache_in_input(cache_name: str, input_name: str) -> str | None:
+    """The name that does. Those who write "cached", "prompt" or "total" mostly count the cache inside the input."""
+    if words(cache_name) & {"cached", "hit"}:
+        return cache_name
+    return input_name if words(input_name) & {"prompt", "total"} else None
+
+
+def may_be_used(path: str) -> bool:
+    """Whether a nested field is worth making a column of."""
+    return bool(
+        looks_like_spend(path) or kind_of(path) or looks_like_outcome(path) or names_an_experiment(path)
+    )
 
 
 def names_a_fault(name: str) -> bool:

@@ -39,13 +39,12 @@ def read_tokens(cells: Cells, includes_cache: bool | None, findings: list[Findin
 
 
 def _suggests_inclusion(cells: Cells, tokens: dict[str, Floats]) -> str | None:
-    """Those who write "cached", "prompt" or "total" tokens mostly count the cache inside the input."""
+    """The heading that suggests it, where the counts allow it."""
     if "cache_read_tokens" not in cells:
         return None
-    reads, heading = tokens["cache_read_tokens"], cells.heading("cache_read_tokens")
+    reads = tokens["cache_read_tokens"]
     if not (reads > 0).any() or (reads > tokens["input_tokens"]).any():
         return None  # it makes no difference, or the input cannot hold them
-    if column_words.words(heading) & {"cached", "hit"}:
-        return heading
-    heading = cells.heading("input_tokens")
-    return heading if column_words.words(heading) & {"prompt", "total"} else None
+    return column_words.suggests_cache_in_input(
+        cells.heading("cache_read_tokens"), cells.heading("input_tokens")
+    )

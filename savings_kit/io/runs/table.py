@@ -152,7 +152,7 @@ def _locate(
     provenance.grading = provenance.grading or (stored.grading if stored else None)
     if (stored or provenance.grading) and "score" in table.header and "score" not in columns.values():
         cells.take("score", list(table.header).index("score"))
-    cells.table = nested.with_paths(cells.table, list(filter(column_words.may_be_used, inner)))
+    cells.table = nested.with_paths(cells.table, [path for path in inner if column_words.may_be_used(path)])
     return cells, provenance, by_words.take_by_words(cells, schema.RUNS.names.keys() - columns.keys())
 
 

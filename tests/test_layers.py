@@ -1,6 +1,7 @@
 """Imports point one way, and heavy libraries load only when they are used."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,24 @@ def test_each_layer_imports_only_those_before_it():
         if other != part and LEVEL[other] >= LEVEL[part] and not shows_itself:
             wrong.add((part, other))
     assert not wrong
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    names = {
+        path: ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        for path in PACKAGE.rglob("*.py")
+    }
+    modules, graph = set(names.values()), {}
+    for path, module in names.items():
+        nodes = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        named = {node.module for node in nodes}
+        named |= {f"{node.module}.{alias.name}" for node in nodes for alias in node.names}
+        graph[module] = named & modules
+    graph["savings_kit.results"] -= {
+        "savings_kit.views.registry",
+        "savings_kit.views.document",
+    }  # to show itself
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == modules  # a circle raises, and is named
 
 
 def test_the_statistics_know_no_tables():

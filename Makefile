@@ -16,6 +16,7 @@ test-slow: $(VENV)/installed-dev
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/xenon --max-absolute C savings_kit  # no function over 20 in radon's complexity
 	$(BIN)/mypy --strict savings_kit
 
 notebooks: $(VENV)/installed

@@ -50,7 +50,7 @@ def with_cure(code: str, fact: str, cure: str) -> Finding:
 
 
 def parts_of(finding: Finding) -> Parts:
-    return finding._parts
+    return finding._parts  # noqa: SLF001
 
 
 SIMULATED = Finding("simulated", declared("simulated").carried)

@@ -140,16 +140,16 @@ class HasFacts(Protocol[Facts_co]):
 
 def facts_of(result: HasFacts[Facts_co]) -> Facts_co:
     """What a result knows beyond its public attributes, as one typed record. Views take nothing else from it."""
-    return result._facts
+    return result._facts  # noqa: SLF001
 
 
 def tone_of(result: Result) -> Tone:
-    return result._answer()
+    return result._answer()  # noqa: SLF001
 
 
 def window_of(result: Result) -> Mapping[str, str | None]:
-    return result._window()
+    return result._window()  # noqa: SLF001
 
 
 def document_of(result: Result) -> "Document":
-    return result._document()
+    return result._document()  # noqa: SLF001

@@ -12,7 +12,3 @@ CURRENT = {"reading": 2, "costs": 2, "labels": 2, "robust": 2, "planning": 2}
 def are_older(recorded: Mapping[str, int]) -> bool:
     """Whether any rule was corrected since. One that a report does not name was at version 1."""
     return any(recorded.get(rule, 1) < version for rule, version in CURRENT.items())
-
-
-def is_first(rule: str) -> bool:
-    return CURRENT[rule] == 1

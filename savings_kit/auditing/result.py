@@ -44,8 +44,8 @@ class Claim:
 
 def quote_of(claim: Claim) -> Quoted:
     """The claim as it was typed."""
-    assert claim._quoted is not None
-    return claim._quoted
+    assert claim._quoted is not None  # noqa: SLF001
+    return claim._quoted  # noqa: SLF001
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from savings_kit.planning.pilot import MAX_CASES, Study
 from savings_kit.planning.premises import Premises, read_premises
 from savings_kit.planning.simulation import over_grid
 from savings_kit.planning.spending import about_budget, share_covered, spending_of
-from savings_kit.results import NOT_IN_JSON, Result, Tone, plain
+from savings_kit.results import NOT_IN_JSON, Result, Tone, facts_of, plain
 from savings_kit.stats.power import exact_power, first_size, robust_cases
 from savings_kit.stats.verdict import MINIMUM_CASES
 
@@ -143,10 +143,6 @@ class Plan(Result):
         """The result as strict JSON values, with its `price` and the `cheapest` design that would do."""
         facts = facts_of(self)
         return super().to_dict() | {"price": facts.price, "cheapest": plain(facts.outlook.cheapest)}
-
-
-def facts_of(plan: Plan) -> PlanFacts:
-    return plan._facts
 
 
 @lists_options

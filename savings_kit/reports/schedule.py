@@ -94,7 +94,7 @@ class Reports(Result):
 
 def has_failed_notebook(report: ScheduledReport) -> bool:
     """Whether it failed in its notebook or by a fault of ours, and not for bad input."""
-    return report._notebook_failed
+    return report._notebook_failed  # noqa: SLF001
 
 
 @lists_options

@@ -100,6 +100,10 @@ class RunContext:
         """The sum of the known costs that `spend` has recorded."""
         return self._state.spent
 
+    @spent.setter
+    def spent(self, amount: float) -> None:
+        self._state.spent = amount
+
     def record(self, reply: Any) -> None:
         """Record one request from an SDK's reply. It is priced by `prices`, or else by genai-prices.
 
@@ -152,4 +156,4 @@ class RunContext:
 
 
 def state_of(context: RunContext) -> RunState:
-    return context._state
+    return context._state  # noqa: SLF001

@@ -19,8 +19,8 @@ from savings_kit.option_declaration import declared, only, refuse_unknown, resol
 from savings_kit.options import CostingOptions, JudgeOptions, RunOptions
 from savings_kit.planning.history import recent_jobs
 from savings_kit.planning.outlook import expected_share
-from savings_kit.planning.plan import Plan, facts_of, make_plan
-from savings_kit.results import plain
+from savings_kit.planning.plan import Plan, make_plan
+from savings_kit.results import facts_of, plain
 from savings_kit.runner import fingerprint
 from savings_kit.runner.arms import PreparedArm
 from savings_kit.runner.experiment import Experiment

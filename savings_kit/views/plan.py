@@ -4,9 +4,9 @@ from functools import partial
 
 from savings_kit import wording
 from savings_kit.planning.design import Design
-from savings_kit.planning.plan import Plan, facts_of
+from savings_kit.planning.plan import Plan
 from savings_kit.planning.spending import HEADROOM
-from savings_kit.results import tone_of
+from savings_kit.results import facts_of, tone_of
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.views import parts, plan_answer
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section

@@ -5,8 +5,9 @@ import math
 from savings_kit import wording
 from savings_kit.options import MOST_REPEATS_RUN
 from savings_kit.planning.outlook import Choice
-from savings_kit.planning.plan import Plan, facts_of
+from savings_kit.planning.plan import Plan
 from savings_kit.planning.search import SEARCHED_CASES
+from savings_kit.results import facts_of
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 SCOPES = {

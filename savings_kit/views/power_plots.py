@@ -13,7 +13,8 @@ from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.provenance import Provenance
 from savings_kit.planning.exact import power_curves
-from savings_kit.planning.plan import Plan, facts_of
+from savings_kit.planning.plan import Plan
+from savings_kit.results import facts_of
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.views import canvas, parts
 from savings_kit.views.plan import pass_rates_label

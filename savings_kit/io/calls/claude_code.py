@@ -11,7 +11,7 @@ from typing import Any
 from savings_kit import wording
 from savings_kit.findings import Finding
 from savings_kit.io.calls import replies
-from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, Reading
+from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, FoundCalls
 from savings_kit.io.calls.usage_objects import Usage, read_usage
 from savings_kit.io.costs import spend
 
@@ -38,7 +38,7 @@ def recognises(record: Any) -> bool:
     )
 
 
-def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
+def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     log = _Log(reading)
     for number, record in enumerate(records):
         log.add(record, number)
@@ -48,7 +48,7 @@ def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
 class _Log:
     """What the records so far have said. A record's number stands in for an ID that it lacks."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: FoundCalls) -> None:
         self._reading = reading
         self._messages: dict[Any, Call] = {}
         # By session: its last total, and any before the count began again.
@@ -106,7 +106,7 @@ class _Log:
         self._reading.agents_held.add(record.get("agentId") or (record.get("data") or {}).get("agentId"))
 
 
-def missing_subagents(readings: Sequence[Reading]) -> list[Finding]:
+def missing_subagents(readings: Sequence[FoundCalls]) -> list[Finding]:
     """A transcript holds only a subagent's last request. The rest are in a file of its own."""
     named, held = set[Any](), set[Any]()
     for reading in readings:
@@ -131,7 +131,7 @@ def _main_usage(result: Any) -> Usage:
     return read_usage({name: value for name, value in usage.items() if name != "iterations"}, "anthropic")
 
 
-def _message(record: Any, session: Any, reading: Reading) -> list[Call]:
+def _message(record: Any, session: Any, reading: FoundCalls) -> list[Call]:
     inner: Any = (record.get("data") or {}).get("message") if record["type"] == "progress" else record
     message = inner.get("message") if isinstance(inner, dict) else None
     if not isinstance(message, dict) or not isinstance(message.get("usage"), dict):
@@ -148,7 +148,7 @@ def _message(record: Any, session: Any, reading: Reading) -> list[Call]:
     ]
 
 
-def _totals(result: Any, name: str, messages: list[Call], reading: Reading) -> Iterator[Call]:
+def _totals(result: Any, name: str, messages: list[Call], reading: FoundCalls) -> Iterator[Call]:
     """One call for each model."""
     call = _as_one_call(result, name, messages, reading)
     reading.failure = _why(result) if call.status == "error" else None
@@ -170,7 +170,7 @@ def _totals(result: Any, name: str, messages: list[Call], reading: Reading) -> I
         )
 
 
-def _as_one_call(result: Any, name: str, messages: list[Call], reading: Reading) -> Call:
+def _as_one_call(result: Any, name: str, messages: list[Call], reading: FoundCalls) -> Call:
     has_failed = result.get("is_error") or str(result.get("subtype")).startswith("error")
     usage = result.get("usage") or {}
     session = result.get("session_id") or result.get("sessionId")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, REPEATABLY, Call, Reading
+from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, REPEATABLY, Call, FoundCalls
 from savings_kit.io.calls.usage_objects import Usage, read_usage
 from savings_kit.io.costs import spend
 
@@ -20,7 +20,7 @@ def recognises(record: Any) -> bool:
     )
 
 
-def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
+def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     """`turn.completed` has the thread's running total, and names no model. A session file has each request."""
     log = _Log(reading)
     for record in records:
@@ -31,7 +31,7 @@ def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
 class _Log:
     """What the events so far have said."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: FoundCalls) -> None:
         self._reading = reading
         self._session = Call(Usage(spend.UNKNOWN, {}))  # what the next call inherits
         self._origin: Any = None  # the session, or the one that it is a fork of

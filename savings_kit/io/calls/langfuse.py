@@ -8,7 +8,7 @@ from typing import Any
 
 from savings_kit import schema
 from savings_kit.io.calls import span_usage
-from savings_kit.io.calls.rows import REPEATABLY, Call, Reading
+from savings_kit.io.calls.rows import REPEATABLY, Call, FoundCalls
 from savings_kit.io.calls.usage_objects import Usage
 from savings_kit.io.costs import spend
 
@@ -40,7 +40,7 @@ def recognises(record: Any) -> bool:
     )
 
 
-def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
+def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     """A generation that only wraps others, as when two libraries trace one request, counts once."""
     calls: list[Call] = []
     below = defaultdict[Any, dict[Any, Call]](dict)
@@ -75,7 +75,7 @@ def _counted_elsewhere(calls: list[Call], below: dict[Any, dict[Any, Call]]) -> 
     return dropped
 
 
-def _call(record: Any, fields: dict[str, Any], reading: Reading) -> Call:
+def _call(record: Any, fields: dict[str, Any], reading: FoundCalls) -> Call:
     labels, parameters = _object(fields, "metadata"), _object(fields, "model_parameters")
     return Call(
         _usage(fields),

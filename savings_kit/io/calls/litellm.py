@@ -7,7 +7,7 @@ from typing import Any
 
 from savings_kit.errors import InputError
 from savings_kit.io import jobs
-from savings_kit.io.calls.rows import Call, Reading
+from savings_kit.io.calls.rows import Call, FoundCalls
 from savings_kit.io.calls.usage_objects import Usage, read_usage
 from savings_kit.io.costs import spend
 
@@ -38,7 +38,7 @@ def _parsed(record: Any, name: str) -> Any:
         raise spend.FieldError(f"its field {name!r} is not valid JSON") from None
 
 
-def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
+def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     for record in records:
         if "request_id" not in record:
             _refuse_daily_sums(record, reading.source)

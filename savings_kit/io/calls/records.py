@@ -14,7 +14,7 @@ from savings_kit import schema
 from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.calls import claude_code, codex, langfuse, litellm, replies, spans
-from savings_kit.io.calls.rows import Call, Reading
+from savings_kit.io.calls.rows import Call, FoundCalls
 from savings_kit.io.costs import spend
 from savings_kit.io.tables import chunks, pages
 from savings_kit.io.tables.cells import Cells
@@ -38,7 +38,7 @@ class Records:
     findings: list[Finding]
     page: pages.Page | None = None
 
-    def calls(self, reading: Reading) -> Iterator[Call]:
+    def calls(self, reading: FoundCalls) -> Iterator[Call]:
         assert self.reader is not None
         position = itertools.count(1)
         items = map(operator.itemgetter(0), zip(self.items, position, strict=False))

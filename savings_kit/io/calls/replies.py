@@ -7,7 +7,7 @@ from typing import Any
 
 from savings_kit import wording
 from savings_kit.findings import Finding
-from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, REPEATABLY, Call, Reading
+from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, REPEATABLY, Call, FoundCalls
 from savings_kit.io.calls.server_tools import with_server_tools
 from savings_kit.io.calls.usage_objects import Usage, provider_of, read_usage
 from savings_kit.io.costs import spend
@@ -63,7 +63,7 @@ def recognises(record: Any) -> bool:
     )
 
 
-def read(records: Iterable[Any], reading: Reading) -> Iterator[Call]:
+def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     """Events that repeat a reply under its ID are each a call here. The table keeps one of them."""
     streaming: dict[
         Any, tuple[Any, Any, dict[str, Any]]
@@ -100,7 +100,7 @@ def _is_between(record: Any, kind: Any) -> bool:
     return str(kind).startswith(_BETWEEN_EVENTS) or not _BEDROCK_EVENTS.isdisjoint(record) or is_azures_first
 
 
-def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Reading) -> list[Call]:
+def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: FoundCalls) -> list[Call]:
     """One call, and one more for each part of it that ran apart, as on another model."""
     get = record.get
     model = reply.get("model") or _model_elsewhere(record, reply)

@@ -42,7 +42,7 @@ class Call(NamedTuple):
 
 
 @dataclass
-class Reading:
+class FoundCalls:
     """What a reader is told, and what it has to tell beside the calls."""
 
     source: str
@@ -55,14 +55,14 @@ class Reading:
     agents_held: set[Any] = field(default_factory=set)  # and those whose requests it has
 
 
-def as_columns(calls: Iterable[Call], reading: Reading) -> list[Columns]:
+def as_columns(calls: Iterable[Call], reading: FoundCalls) -> list[Columns]:
     chunks, calls = [], iter(calls)
     while chunk := list(islice(calls, _CHUNK)):
         chunks.append(_chunk(chunk, reading))
     return chunks
 
 
-def _chunk(calls: list[Call], reading: Reading) -> Columns:
+def _chunk(calls: list[Call], reading: FoundCalls) -> Columns:
     given = dict(zip(Call._fields, zip(*calls, strict=True), strict=True))
     spends, units, unknown = zip(*given["usage"], strict=True)
     reading.unknown.update(*set(unknown))
@@ -103,7 +103,7 @@ def _compact(values: Any) -> Any:
     return small if np.array_equal(small, values, equal_nan=True) else values.copy()
 
 
-def shared_texts(values: Any, name: str, reading: Reading) -> Any:
+def shared_texts(values: Any, name: str, reading: FoundCalls) -> Any:
     """As text, with None for a blank. Equal texts are one object, so that a model's name is stored once."""
     array = np.fromiter(values, object, len(values))
     try:

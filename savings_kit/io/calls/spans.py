@@ -10,7 +10,7 @@ from savings_kit import wording
 from savings_kit.findings import Finding
 from savings_kit.io import jobs
 from savings_kit.io.calls import span_usage
-from savings_kit.io.calls.rows import Call, Reading
+from savings_kit.io.calls.rows import Call, FoundCalls
 from savings_kit.io.calls.usage_objects import Usage
 from savings_kit.io.costs import spend
 
@@ -54,7 +54,7 @@ def recognises(record: Any) -> bool:
     )
 
 
-def read(documents: Iterable[Any], reading: Reading) -> Iterator[Call]:
+def read(documents: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     """A span that is there twice counts once, since it has one place among the spans."""
     spans = {(span.trace, span.id): span for document in documents for span in _spans(document, reading)}
 
@@ -228,7 +228,7 @@ def repeat_in(case_name: object) -> int:
 
 
 def _span(
-    ids: tuple[str, str, str], time: Any, failed: bool, attributes: dict[str, Any], reading: Reading
+    ids: tuple[str, str, str], time: Any, failed: bool, attributes: dict[str, Any], reading: FoundCalls
 ) -> _Span:
     """Nothing of a prompt or a reply is kept."""
     get = attributes.get
@@ -263,7 +263,7 @@ def _span(
     return _Span(*ids, operation, labels, call, get("gen_ai.response.id"))
 
 
-def _spans(document: Any, reading: Reading) -> Iterator[_Span]:
+def _spans(document: Any, reading: FoundCalls) -> Iterator[_Span]:
     if "resourceSpans" not in document:
         ids = (
             document["context"]["trace_id"],

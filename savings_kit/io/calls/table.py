@@ -16,7 +16,7 @@ from savings_kit.findings import Finding
 from savings_kit.io import files, folders, jobs, opening
 from savings_kit.io.calls import claude_code, plain, records, repeats, rows, spans
 from savings_kit.io.calls.records import Records
-from savings_kit.io.calls.rows import Columns, Reading
+from savings_kit.io.calls.rows import Columns, FoundCalls
 from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import pages
@@ -60,7 +60,7 @@ def load_calls(source: CallSource, options: CallOptions) -> pd.DataFrame:
 def _read(source: Any, options: CallOptions) -> Iterator[tuple[list[Columns], Provenance]]:
     span_files: list[Records] = []  # a run's spans may lie in several files
     found: dict[str, pages.Page] = {}
-    readings: list[Reading] = []
+    readings: list[FoundCalls] = []
     with progress.bar("Reading calls", None, "B") as bar:
         for opened, fills in _opened(source, options, bar):
             if isinstance(opened, Records) and opened.reader is spans and not fills:
@@ -111,7 +111,7 @@ def _opened_files(
 
 
 def _read_one(
-    opened: Records | Table, options: CallOptions, readings: list[Reading]
+    opened: Records | Table, options: CallOptions, readings: list[FoundCalls]
 ) -> Iterator[tuple[list[Columns], Provenance]]:
     """What a tool's reader has to tell is added to `readings`."""
     if isinstance(opened, Table):
@@ -124,7 +124,7 @@ def _read_one(
             yield from _read_one(replace(table, unit="record", findings=opened.findings), options, readings)
             start += len(some)
     else:
-        reading = Reading(opened.source, (options.get("columns") or {}).get("run_id"))
+        reading = FoundCalls(opened.source, (options.get("columns") or {}).get("run_id"))
         chunks = rows.as_columns(opened.calls(reading), reading)
         about_fields = spend.unaccounted(reading.unknown, Path(opened.source).name)
         readings.append(reading)

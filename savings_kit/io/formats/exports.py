@@ -76,7 +76,7 @@ def settings_of(export: Export) -> dict[str, Any]:
 
 def requests_of(export: Export) -> pd.DataFrame | None:
     """The model requests that its runs are known to have made, each with its run's `row`."""
-    return export._requests
+    return export._requests  # noqa: SLF001
 
 
 def with_requests(export: Export, requests: pd.DataFrame | None) -> Export:
@@ -85,7 +85,7 @@ def with_requests(export: Export, requests: pd.DataFrame | None) -> Export:
 
 def conflicts_of(export: Export) -> Mapping[str, str]:
     """For each setting that the user must settle, why."""
-    return export._conflicts
+    return export._conflicts  # noqa: SLF001
 
 
 def with_conflicts(export: Export, conflicts: Mapping[str, str]) -> Export:

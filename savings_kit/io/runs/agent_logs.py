@@ -5,7 +5,7 @@ from typing import Any
 
 from savings_kit.findings import Finding
 from savings_kit.io.calls import claude_code, records
-from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, Reading
+from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, FoundCalls
 from savings_kit.io.costs import spend
 from savings_kit.io.tables.content import Json
 
@@ -28,7 +28,7 @@ def is_log(documents: list[Any]) -> bool:
 
 
 def read_run(content: Json) -> AgentRun:
-    opened, reading = records.of_content(content), Reading(content.source)
+    opened, reading = records.of_content(content), FoundCalls(content.source)
     assert isinstance(opened, records.Records)
     calls = list(opened.calls(reading))
     reading.unknown.update(name for call in calls for name in call.usage.unknown)

@@ -256,7 +256,7 @@ class AgentArm(PreparedArm):
                 agent.model_settings,
                 agent.output_type,
                 # pydantic-ai has no public view of these
-                [agent._instructions, agent._system_prompts, agent._system_prompt_functions],
+                [agent._instructions, agent._system_prompts, agent._system_prompt_functions],  # noqa: SLF001
                 {
                     name: [tool.description, tool.function]
                     for name, tool in preflight.own_tools(agent).items()

@@ -77,7 +77,7 @@ class EvalCase:
 
 
 def _evaluators_of(case: EvalCase) -> Sequence[Any]:
-    return case._case.evaluators
+    return case._case.evaluators  # noqa: SLF001
 
 
 def _like(output: Any, expected: Any) -> Any:

@@ -32,29 +32,53 @@ class Code:
 
 
 _DOUBTS = {
+    "other_cost": Code(
+        "Another column of money, in place of the cost or added to it, would change the answer. So would the steps of "
+        "a cost that only rises.",
+        Trait.RECOMPUTED,
+        doubt="another column gives another cost",
+    ),
+    "other_grade": Code(
+        "The answer is another if a run must pass by an unread grade too, or if a lower score is the better one.",
+        Trait.RECOMPUTED,
+        doubt="another column gives another grade",
+    ),
+    "runs_absent": Code(
+        "One arm has fewer rows of some cases, and the answer is another if the absent runs failed, or if the rows are "
+        "the steps of one run.",
+        Trait.RECOMPUTED,
+        doubt="one version lacks some runs",
+    ),
     "cases_unpaired": Code(
-        "Over a tenth of either arm's runs are left out for want of a pair.",
+        "The same, where over a tenth of an arm's runs have no pair at all. Or one arm of a comparison that "
+        "savings_kit ran could not make a tenth of its runs.",
         Trait.RECOMPUTED,
         doubt="many cases ran on one version only",
     ),
     "zero_cost_passes": Code(
-        "Over a hundredth of either arm's passing runs cost nothing, where others cost something. In a holdout, any "
-        "run that gave output and did not fail counts.",
+        "The answer is another if the passing runs that cost nothing had their arm's usual cost.",
         Trait.RECOMPUTED,
         doubt="some successful runs cost nothing",
     ),
     "errors_decide": Code(
-        "The answer is another without the failures that look like an outage: a rate limit, a quota, or no cost.",
+        "The answer is another without the runs that ended in an error, or failed at no cost.",
         Trait.RECOMPUTED,
-        doubt="an outage may have decided it",
+        doubt="errors may have decided it",
+    ),
+    "cache_decides": Code(
+        "Over half of the saving is gone if both arms meet an equally warm cache.",
+        Trait.RECOMPUTED,
+        doubt="a warmer cache may have decided it",
     ),
     "mixed_experiments": Code(
-        "The same case ran in both arms under several values of `model`, `agent`, `benchmark` or the like.",
+        "The same case ran in both arms under several values of `model`, `agent`, `benchmark` or the like, by design "
+        "and not by a router's choice.",
         Trait.RECOMPUTED,
         doubt="several experiments are mixed",
     ),
     "usage_unaccounted": Code(
-        "A record holds billable usage that the cost or the tokens shown leave out.",
+        "A record holds billable usage that the cost or the tokens shown leave out; or the answer is another with the "
+        "tokens that a total holds beyond its parts, or if the input tokens hold the cached ones.",
         doubt="some usage is not in the costs",
         carried="The source of these runs holds billable usage that their costs or tokens leave out.",
     ),
@@ -166,7 +190,9 @@ _OF_THE_RUNS = {
     "missing_cost": Code("Some runs have no cost.", Trait.RECOMPUTED),
     "zero_cost_failures": Code("Some runs failed at no cost, as in an outage.", Trait.RECOMPUTED),
     "zero_cost_with_tokens": Code("Some runs used tokens, and cost exactly 0.", Trait.RECOMPUTED),
-    "few_zero_cost_passes": Code("A few passing runs cost nothing.", Trait.RECOMPUTED),
+    "few_zero_cost_passes": Code(
+        "Some passing runs cost nothing, and are too few to change the answer.", Trait.RECOMPUTED
+    ),
     "uneven_exclusions": Code("More runs were left out of one arm than of the other.", Trait.RECOMPUTED),
     "uneven_repeats": Code("The arms ran some cases unequally often.", Trait.RECOMPUTED),
     "too_few_repeats": Code("Some cases ran only once, which is too few for `suite`.", Trait.RECOMPUTED),

@@ -14,6 +14,7 @@ class Parts(NamedTuple):
     fact: str  # for any reader
     cure: str = ""  # for whoever runs the tool. It may name options, so a page folds it away
     is_accepted: bool = False
+    heading: str = ""  # of a doubt that knows what the figure would be otherwise
 
     @property
     def without_cure(self) -> str:

@@ -44,6 +44,11 @@ def percent(value: float | None, *, signed: bool = False, edge: float = 0.0, uni
     return f"{_sign(round(value, 9), signed)}{abs(100 * value):,.{digits}f}{unit}"
 
 
+def rounded(share: float) -> str:
+    """The size of a relative change, for a heading: ``22%``."""
+    return f"{abs(share):,.0%}" if 0.02 <= abs(share) <= 0.98 or abs(share) > 1.02 else percent(abs(share))
+
+
 def points(value: float | None, *, margin: float = 0.0, unit: str = " points") -> str:
     return percent(value, signed=True, edge=-margin, unit=unit)
 
@@ -93,6 +98,10 @@ def less_or_more(change: float | None) -> str:
     if change is None or not math.isfinite(change):
         return _no_number(change)
     return f"{percent(abs(change))} {'more' if change > 0 else 'less'}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def _sign(value: float, signed: bool) -> str:

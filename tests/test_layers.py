@@ -16,7 +16,7 @@ LAYERS = [
     ["findings"],
     ["checks", "extras", "reasons", "method_words"],
     ["schema", "stats", "option_declaration"],
-    ["options"],
+    ["options", "challenges"],
     ["io"],
     ["streams"],
     ["comparison", "holdout", "examples"],

@@ -22,7 +22,7 @@ AGREES, DIFFERS, SETTING, NOT_UNDERSTOOD = "agrees", "differs", "setting", "not 
 
 _FIGURES = re.compile(r"cases|(baseline|variant|change)\.(?!name$).*")
 _DESCRIPTIVE = re.compile(
-    r"format|format_version|method_version|grading|simulated|findings?(\..*)?|verdict\.(text|\w+_needed)"
+    r"format|format_version|method_version|grading|simulated|(findings?|challenges)(\..*)?|verdict\.(text|\w+_needed)"
 )
 _VERDICT_WORDS = {"verdict", "is", "saving", "measured", "reason", "reasons", "label", "outcome", "status"}
 _ENDS_AND_ARMS = {"low", "high", "baseline", "variant"}

@@ -1,14 +1,16 @@
 """Compare a baseline with a variant."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Unpack
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
 from savings_kit import progress
+from savings_kit.challenges.trials import Shown, Statistic, Trial, doubts_from, try_all
 from savings_kit.comparison import dear_runs, doubts, figures, findings
+from savings_kit.comparison.challenges import PairedChallenges
 from savings_kit.comparison.facts import ComparisonFacts, Goal, Measure, Measures
 from savings_kit.comparison.result import Comparison, ExcludedRun
 from savings_kit.comparison.settings import Settings, resolve_settings
@@ -20,9 +22,10 @@ from savings_kit.io.formats.exports import Export
 from savings_kit.io.sources import Source, load
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import CompareOptions, ReadOptions
-from savings_kit.results import UNDEFINED, estimate, finite
+from savings_kit.results import UNDEFINED, Estimate, estimate, finite
 from savings_kit.standing import Standing
-from savings_kit.stats.arrays import Floats
+from savings_kit.stats.arrays import Floats, Interval
+from savings_kit.stats.gate import Answers
 from savings_kit.stats.paired import Ratio
 from savings_kit.stats.resampled import BASELINE, COST, RUNS, VARIANT, draw
 from savings_kit.stats.rule import ResampledTotals, Rule
@@ -70,38 +73,36 @@ class Analysis:
     settings: Settings
 
 
+class _Figures(NamedTuple):
+    """What the statistics give. The defaults are for runs of which no case ran on both arms."""
+
+    measures: Measures
+    reasons: tuple[str, ...]
+    resampled: ResampledTotals | None = None
+    answers: Answers | None = None
+    per_run: Estimate = UNDEFINED
+    about_dear_runs: str = ""
+
+
 def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
     """`compare`, for runs and settings that have been checked."""
     paired, rule = pair(runs, settings), settings.rule
-    currency = paired.provenance.currency or "$"
-    measures, resampled = Measures("success" if rule.grading == "pass" else "run"), None
-    reasons: tuple[str, ...] = (
-        ("budget_ran_out", "too_few_cases") if paired.stopped == "budget" else ("too_few_cases",)
-    )
-    found = list(doubts.about_runs(paired, settings))
-    found += findings.about_runs(paired, settings, currency, found)
-    per_run, answers, about_dear_runs = UNDEFINED, None, ""
+    currency, names = paired.provenance.currency or "$", (settings.baseline, settings.variant)
     refuse_single_runs(paired, rule.method)
-    if len(paired.cases):
-        resampled = draw_with_progress(paired.for_method(rule.method, None), rule)
-        judgement = judge_paired(resampled, paired)
-        measures, reasons = figures.measure(paired, resampled, judgement, measures.per), judgement.reasons()
-        per_run = estimate(*Ratio(resampled, COST, RUNS).relative_change())
-        all_tokens = measures.tokens.get("all", Measure()).relative
-        found += findings.about_tokens(
-            all_tokens, measures.cost.change, paired.known_token_kinds, measures.per
-        )
-        found += _if_an_outage_decides(paired, settings, judgement)
-        answers = judgement.answers
-        about_dear_runs = dear_runs.sentence(judgement.cost, paired, currency) if judgement.is_saving else ""
-    found += [each for each in paired.provenance.findings if not has_trait(each.code, Trait.RECOMPUTED)]
-    arms = figures.arms((settings.baseline, settings.variant), paired, measures)
-    pass_rules = " ".join(each.text for each in found if each.code == "pass_rule")
-    evidence = Evidence(
-        *arms, measures, rule, settings.options["cost_basis"], currency, resampled, pass_rules
+    found = _figures(paired, rule, currency)
+    measures = found.measures
+    shown, trials = _challenged(paired, settings, measures)
+    every = accepting(
+        _findings(paired, settings, measures, trials, currency), settings.options["accept"] or ()
     )
-    verdict = evidence.verdict(reasons, answers, about_dear_runs if rule.method.version > 1 else "")
-    every = accepting(found, settings.options["accept"] or ())
+    arms = figures.arms(names, paired, measures)
+    pass_rules = " ".join(each.text for each in every if each.code == "pass_rule")
+    evidence = Evidence(
+        *arms, measures, rule, settings.options["cost_basis"], currency, found.resampled, pass_rules
+    )
+    verdict = evidence.verdict(
+        found.reasons, found.answers, found.about_dear_runs if rule.method.version > 1 else ""
+    )
     standing = Standing(
         verdict.cost,
         verdict.quality,
@@ -114,14 +115,17 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
     facts = ComparisonFacts(
         standing=standing,
         measures=measures,
-        per_run=per_run,
-        answers=None if paired.stopped == "broken" else answers,
+        per_run=found.per_run,
+        answers=None if paired.stopped == "broken" else found.answers,
         goal=Goal(settings.options["goal"], settings.options["cost_margin"]),
+        trials=trials,
+        at_least=_at_least(paired, settings),
         is_saving=verdict.is_saving,
         variant_was_cut_short=paired.variant_was_cut_short,
-        names=(settings.baseline, settings.variant),
+        names=names,
         paired=paired,
-        about_dear_runs=about_dear_runs,
+        shown=shown,
+        about_dear_runs=found.about_dear_runs,
         prices=settings.prices,
     )
     result = Comparison(
@@ -140,13 +144,73 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         verdict=verdict,
         baseline=arms[BASELINE],
         variant=arms[VARIANT],
-        change=figures.change(measures, per_run, rule.grading),
+        change=figures.change(measures, found.per_run, rule.grading),
         excluded=_excluded(paired),
         findings=every,
         grading=rule.grading,
         _facts=facts,
     )
     return Analysis(result, paired, settings)
+
+
+def _figures(paired: Paired, rule: Rule, currency: str) -> _Figures:
+    per = "success" if rule.grading == "pass" else "run"
+    if not len(paired.cases):
+        ran_out = ("budget_ran_out",) if paired.stopped == "budget" else ()
+        return _Figures(Measures(per), (*ran_out, "too_few_cases"))
+    resampled = draw_with_progress(paired.for_method(rule.method, None), rule)
+    judgement = judge_paired(resampled, paired)
+    return _Figures(
+        figures.measure(paired, resampled, judgement, per),
+        judgement.reasons(),
+        resampled,
+        judgement.answers,
+        estimate(*Ratio(resampled, COST, RUNS).relative_change()),
+        dear_runs.sentence(judgement.cost, paired, currency) if judgement.is_saving else "",
+    )
+
+
+def _challenged(
+    paired: Paired, settings: Settings, measures: Measures
+) -> tuple[Shown | None, tuple[Trial, ...]]:
+    if not len(paired.cases):
+        return None, ()
+    challenges = PairedChallenges(paired, settings)
+    cost = Statistic(
+        measures.cost.relative, per_success=measures.per == "success", unit=f" for each {measures.per}"
+    )
+    names, is_scored = (settings.baseline, settings.variant), settings.rule.grading == "score"
+    shown = Shown(names, challenges.own, cost, measures.quality.change, is_scored)
+    return shown, try_all(shown, challenges)
+
+
+def _findings(
+    paired: Paired, settings: Settings, measures: Measures, trials: tuple[Trial, ...], currency: str
+) -> list[Finding]:
+    found = [*doubts_from(trials), *doubts.about_runs(paired, settings)]
+    found += findings.about_runs(paired, settings, currency, {each.code for each in found})
+    all_tokens = measures.tokens.get("all", Measure()).relative
+    found += findings.about_tokens(all_tokens, measures.cost.change, paired.known_token_kinds, measures.per)
+    of_the_source = [
+        each for each in paired.provenance.findings if not has_trait(each.code, Trait.RECOMPUTED)
+    ]
+    return list(dict.fromkeys([*found, *of_the_source]))
+
+
+def _at_least(paired: Paired, settings: Settings) -> Answers | None:
+    """A cost is never below zero, so the costs that are known bound the variant's from below."""
+    is_blank = paired.counted & np.isnan(paired.cost)
+    if not is_blank.any():
+        return None
+    has_no_bound = np.isin(paired.case, paired.case[is_blank & (paired.arm == BASELINE)])
+    if has_no_bound.all():
+        return None
+    known = pair(paired.runs.assign(cost=np.nan_to_num(paired.cost))[~has_no_bound], settings)
+    if not len(known.cases):
+        return None
+    answers = judge_paired(draw(known.for_method(settings.rule.method), settings.rule), known).answers
+    # Quality is known for every case, so only the whole speaks of it.
+    return replace(answers, quality=Interval(*np.full(3, np.nan)))
 
 
 def draw_with_progress(totals: Floats, rule: Rule) -> ResampledTotals:
@@ -157,21 +221,6 @@ def draw_with_progress(totals: Floats, rule: Rule) -> ResampledTotals:
 def judge_paired(resampled: ResampledTotals, paired: Paired) -> Judgement:
     return judge(
         resampled, stopped=paired.stopped == "budget", variant_cut_short=paired.variant_was_cut_short
-    )
-
-
-def _if_an_outage_decides(paired: Paired, settings: Settings, judgement: Judgement) -> list[Finding]:
-    def answer(judged: Judgement) -> str:
-        goal = settings.options["goal"], settings.options["cost_margin"]
-        return "no" if judged.answers.is_no(*goal) else "yes" if judged.answers.is_yes(*goal) else "open"
-
-    if not (outage := doubts.outage_runs(paired)).any():
-        return []
-    rest, otherwise = pair(paired.runs[~outage], settings), "open"
-    if len(rest.cases):
-        otherwise = answer(judge_paired(draw(rest.for_method(settings.rule.method), settings.rule), rest))
-    return (
-        [] if otherwise == answer(judgement) else [doubts.about_outage(paired, outage, settings, otherwise)]
     )
 
 

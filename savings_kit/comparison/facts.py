@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from savings_kit.challenges.trials import Shown, Trial
 from savings_kit.comparison.totals import Paired
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import GateOptions
-from savings_kit.results import UNDEFINED, Estimate, Tone
+from savings_kit.results import UNDEFINED, Estimate, Tone, finite
 from savings_kit.standing import Standing
 from savings_kit.stats.gate import Answers
 
@@ -53,6 +54,10 @@ class TwoArmFacts:
     per_run: Estimate  # the relative change in the cost of a run
     answers: Answers | None  # None where there is nothing to judge
     goal: Goal
+    trials: tuple[Trial, ...]
+    at_least: (
+        Answers | None
+    )  # where costs are unknown: with the variant's at zero, and without the baseline's
     is_saving: bool
     variant_was_cut_short: bool  # by the budget. The runs that money cuts short are the dear ones
 
@@ -60,6 +65,13 @@ class TwoArmFacts:
     def bill_rose(self) -> bool:
         """As it can while each success costs less, if more runs succeed."""
         return self.standing.cost == "lower" and (self.per_run.low or 0) > 0
+
+    @property
+    def least_rise(self) -> float | None:
+        """Where costs are unknown, and those that are known already show the variant dearer."""
+        if self.at_least is None or not self.at_least.is_dearer:
+            return None
+        return finite(self.at_least.relative_cost.value)
 
     def meets(self, goal: Goal) -> bool:
         """Any doubts aside."""
@@ -70,7 +82,7 @@ class TwoArmFacts:
     def gate(self, goal: Goal) -> Tone:
         if self.answers is None:
             return "open"
-        if self.answers.is_no(goal.name, goal.cost_margin):
+        if any(each.is_no(goal.name, goal.cost_margin) for each in (self.answers, self.at_least) if each):
             return "no"
         return "yes" if self.meets(goal) and not self.standing.has_doubts else "open"
 
@@ -79,5 +91,6 @@ class TwoArmFacts:
 class ComparisonFacts(TwoArmFacts):
     names: tuple[str, str]
     paired: Paired
+    shown: Shown | None  # what the challenges were set against, where any case counts
     about_dear_runs: str
     prices: Any  # as the user gave them

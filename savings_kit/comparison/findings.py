@@ -42,7 +42,7 @@ class _Words:
         return f"{known} and an unknown amount more" if np.isnan(costs).any() else known
 
 
-def about_runs(paired: Paired, settings: Settings, currency: str, doubts: list[Finding]) -> Iterator[Finding]:
+def about_runs(paired: Paired, settings: Settings, currency: str, doubts: set[str]) -> Iterator[Finding]:
     words = _Words(paired, settings, currency)
     if (errors := paired.counted & paired.has_status("error")).any():
         yield Finding(
@@ -51,7 +51,7 @@ def about_runs(paired: Paired, settings: Settings, currency: str, doubts: list[F
             f"Such runs count {_AS[settings.rule.grading]}, and their cost counts.",
         )
     yield from _unknown_costs(paired, settings, words)
-    yield from _free_runs(paired, words)
+    yield from _free_runs(paired, words, doubts)
     yield from _left_out(paired, settings, words, doubts)
     if paired.seconds_row is None and "seconds" in paired.runs:
         untimed = paired.counted & paired.runs["seconds"].isna().to_numpy()
@@ -84,15 +84,23 @@ def _unknown_costs(paired: Paired, settings: Settings, words: _Words) -> Iterato
         )
 
 
-def _free_runs(paired: Paired, words: _Words) -> Iterator[Finding]:
+def _free_runs(paired: Paired, words: _Words, doubts: set[str]) -> Iterator[Finding]:
     free = paired.counted & (paired.cost == 0)
+    if not free.any():
+        return
+    if "zero_cost_passes" not in doubts and (free & paired.passed).any() and (paired.cost > 0).any():
+        yield Finding(
+            "few_zero_cost_passes",
+            f"{words.by_arm(free & paired.passed)} succeeded at no cost. At the usual cost, they would not change the "
+            "answer.",
+        )
     if (free_failures := free & ~paired.passed).any():
         yield Finding(
             "zero_cost_failures",
             f"{words.by_arm(free_failures)} failed at no cost. That is often a quota or an outage, and not the agent's "
             "doing, yet it lowers that arm's pass rate.",
         )
-    if free.any() and (suspect := free & _has_tokens(paired)).any():
+    if (suspect := free & _has_tokens(paired)).any():
         yield Finding(
             "zero_cost_with_tokens",
             f"{words.by_arm(suspect)} used tokens and cost exactly 0. The 0 is kept. If it stands for a missing price, "
@@ -100,12 +108,12 @@ def _free_runs(paired: Paired, words: _Words) -> Iterator[Finding]:
         )
 
 
-def _left_out(paired: Paired, settings: Settings, words: _Words, doubts: list[Finding]) -> Iterator[Finding]:
+def _left_out(paired: Paired, settings: Settings, words: _Words, doubts: set[str]) -> Iterator[Finding]:
     left_out = ~paired.counted
     if not np.ptp(np.bincount(paired.arm[left_out], minlength=2)):
         return
     text = f"Left out: {words.by_arm(left_out)}, which cost {words.spend(left_out)}."
-    if not any(each.code == "cases_unpaired" for each in doubts):  # which says more
+    if not doubts & {"cases_unpaired", "runs_absent"}:  # which say more
         gaps = (
             about_gaps(paired, (settings.baseline, settings.variant))
             or "The arms did not lose equally many runs"

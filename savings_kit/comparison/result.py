@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, schema
+from savings_kit.challenges import trials
 from savings_kit.comparison.explanation import Explanation, explain
 from savings_kit.comparison.facts import ComparisonFacts
 from savings_kit.errors import ConfigurationError
@@ -209,6 +210,19 @@ class Comparison(Result):
     def doubts(self) -> tuple[Finding, ...]:
         """The findings that could make the answer wrong, less those that `accept` names."""
         return doubts_among(self.findings)
+
+    @property
+    def challenges(self) -> pd.DataFrame:
+        """The other readings of the data that were tried. One that it does not survive is a doubt.
+
+        Each row has a `code`, its `assumption` in words, the changes in `cost` (relative) and in `quality` under it,
+        and whether the result `survives`.
+        """
+        return trials.as_table(self._facts.trials)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON values."""
+        return super().to_dict() | {"challenges": trials.as_rows(self._facts.trials)}
 
     @property
     def runs(self) -> pd.DataFrame:

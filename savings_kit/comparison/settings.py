@@ -30,6 +30,7 @@ class Settings:
     rule: Rule
     options: Mapping[str, Any]
     prices: Any = field(default=None, compare=False)  # as the user gave them, for `explain`
+    chose_errors: bool = False  # the user said what becomes of errors, and no file did
 
     def with_rule(self, **changes: Any) -> "Settings":
         rule = replace(self.rule, **changes)
@@ -50,7 +51,9 @@ def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
     )
     arms = choose_arms(export.runs, given.get("baseline"), given.get("variant"))
     options["cost_basis"] = _cost_basis(export.runs, arms, options["cost_basis"])
-    settings = Settings(*arms, rule_of(options), options, given.get("prices"))
+    settings = Settings(
+        *arms, rule_of(options), options, given.get("prices"), given.get("errors") == "exclude"
+    )
     return settings.with_rule(grading=Provenance.of(export.runs).grading or "pass")
 
 

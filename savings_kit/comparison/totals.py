@@ -28,7 +28,9 @@ class Paired:
     runs: pd.DataFrame
     provenance: Provenance
     arm: Ints
+    case: Ints  # among all the cases, counted or not
     cost: Floats
+    quality: Floats  # a pass or a score; 1 for a run with no grade that did not err
     passed: Flags  # or, where runs do not pass or fail, ended with some result
     status: Ints  # an index into schema.STATUSES
     left_out: Ints  # 0, or an index into WHY_LEFT_OUT
@@ -36,6 +38,7 @@ class Paired:
     cases: pd.Index  # those that count, sorted
     totals: Floats  # (quantity, arm, case)
     by_run: Floats  # (quantity, run), of the runs that count
+    rows: Ints  # each of those runs' row in `runs`
     cells: Ints  # each of those runs' place in a flat (arm, case)
     token_rows: dict[str, int]  # the quantity of each known kind of token, and of "all" together
     seconds_row: int | None  # where every run's time is known
@@ -127,7 +130,9 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
         runs,
         Provenance.of(runs),
         arm,
+        case,
         cost,
+        quality,
         passed,
         status,
         left_out,
@@ -135,6 +140,7 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
         names[kept],
         _by_cell(by_run, cell, cases),
         by_run,
+        rows,
         cell,
         token_rows,
         len(quantities) - 1 if has_times else None,

@@ -34,6 +34,8 @@ class Provenance:
     stopped: str | None = None  # why the comparison ended early
     cost_basis: str | None = None
     grading: str | None = None  # "score" or "none", where the runs do not pass or fail
+    ran_side_by_side: bool = False  # by our own runner, whose journal accounts for every run
+    input_is_apart: bool = False  # the source or the user said whether the input tokens hold the cached ones
     labels: list[str] = field(default_factory=list)  # the columns that were asked for with `keep` or `where`
     read_with: dict[str, Any] = field(default_factory=dict)  # the reading options that have been applied
 
@@ -105,6 +107,8 @@ class Provenance:
             min(stated("stopped"), key=lambda why: why != "budget", default=None),
             "computed" if "computed" in bases else bases.pop() if len(bases) == 1 else None,
             agreed("grading"),
+            len(every) == 1 and every[0].ran_side_by_side,
+            all(each.input_is_apart for each in every),
             list(dict.fromkeys(label for each in every for label in each.labels)),
             {name: value for each in every for name, value in each.read_with.items()},
         )

@@ -58,3 +58,19 @@ def _errors(tokens: Floats, costs: Floats, prices: Floats) -> Floats:
 
 def _share_explained(tokens: Floats, costs: Floats, prices: Floats) -> float:
     return float((_errors(tokens, costs, prices) <= _TOLERANCE).mean())
+
+
+def in_proportion(tokens: Floats, costs: Floats, usual: Floats) -> Floats:
+    """Prices from one quick fit, where that gives the costs closely; else the `usual`. Only their proportions count."""
+    is_used = tokens.any(axis=0)
+    used = tokens[:, is_used]
+    if not is_used.any() or len(costs) < 2 * used.shape[1] + 2 or not costs.sum() > 0:
+        return usual
+    scale = used.mean(axis=0)
+    fitted, _, rank, _ = np.linalg.lstsq(used / scale, costs, rcond=1e-3)
+    error = np.abs(used / scale @ fitted - costs).sum() / costs.sum()
+    if rank < used.shape[1] or error > _TOLERANCE / 10 or (fitted <= 0).any():
+        return usual
+    prices = usual * costs.sum() / (tokens @ usual).sum()  # for a kind that was never used
+    prices[is_used] = fitted / scale
+    return prices

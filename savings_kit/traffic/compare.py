@@ -88,6 +88,8 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         per_run=figures.change().relative_cost_per_run,
         answers=figures.answers,
         goal=Goal(given["goal"], given["cost_margin"]),
+        trials=(),
+        at_least=None,
         is_saving=verdict.is_saving,
         variant_was_cut_short=False,
         days=tally.span(dates),

@@ -13,7 +13,7 @@ from savings_kit.finding_codes import CODES, Trait, has_trait
 from savings_kit.results import UNDEFINED, Estimate, estimate, facts_of
 from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.views import explanation, first_screen, next_step
-from savings_kit.views.phrases import BUT, rounded, short, span, span_saved
+from savings_kit.views.phrases import BUT, short, span, span_saved
 
 _SUBJECTS = claims.NAMES | {"total_cost": "the bill", "geometric_mean": "the typical case's cost"}
 _REACH = {
@@ -28,7 +28,7 @@ def moved(statistic: str, change: Estimate, *, is_brief: bool = False) -> str:
     """``the bill fell 21.9%``"""
     if not change.value:
         return f"{_SUBJECTS[statistic]} did not change"
-    size = rounded(change.value) if is_brief else wording.percent(abs(change.value))
+    size = wording.rounded(change.value) if is_brief else wording.percent(abs(change.value))
     return f"{_SUBJECTS[statistic]} {'fell' if change.value < 0 else 'rose'} {size}"
 
 

@@ -13,7 +13,7 @@ from savings_kit.stats.power import robust_cases
 from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.traffic.result import TrafficComparison
 from savings_kit.views import explanation, next_step
-from savings_kit.views.phrases import BUT, quality_words, rounded, short, span
+from savings_kit.views.phrases import BUT, quality_words, short, span
 
 TwoArms = Comparison | TrafficComparison
 
@@ -77,7 +77,7 @@ def _costs(result: TwoArms) -> str:
         return f"costs the same {per}"
     if change is None:
         return f"costs more than a free {short(result.baseline.name)}"
-    return f"costs {rounded(change)} {'less' if change < 0 else 'more'} {per}"
+    return f"costs {wording.rounded(change)} {'less' if change < 0 else 'more'} {per}"
 
 
 def lines(result: Comparison) -> dict[str, str]:

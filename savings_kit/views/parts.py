@@ -49,8 +49,10 @@ def answer(
     """Any doubt leads it, in the heading and above the figures."""
     doubts = doubts_among(findings)
     title = labelled(title, [found for found in findings if not found.is_doubt])
-    if doubts:
-        title = f"In doubt, as {' and '.join(dict.fromkeys(declared(found.code).doubt for found in doubts))}. {title}"
+    if headings := [each.heading for each in map(parts_of, doubts) if each.heading]:
+        title = f"In doubt: {headings[0]}. As read: {title}"
+    elif doubts:
+        title = f"In doubt, as {' and '.join(dict.fromkeys(declared(each.code).doubt for each in doubts))}. {title}"
     said = {label: line for label, line in (lines or {}).items() if line}
     leading = [Parts(f"In doubt: {each.fact}", each.cure) for each in map(parts_of, doubts)]
     return Answer(title, sentence, tone, more, leading, said)

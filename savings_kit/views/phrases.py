@@ -18,14 +18,6 @@ def short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:30]}…{name[-16:]}"
 
 
-def rounded(share: float) -> str:
-    return (
-        f"{abs(share):,.0%}"
-        if 0.02 <= abs(share) <= 0.98 or abs(share) > 1.02
-        else wording.percent(abs(share))
-    )
-
-
 def span(change: Estimate, down: str = "less", up: str = "more") -> str:
     """`` (5.2% to 35.9%)``, with a word for each end where they are on either side of zero."""
     low, high = change.low, change.high

@@ -43,6 +43,7 @@ def source_runs(journal: Journal, options: Mapping[str, Any], variant: str | Non
             "currency": journal.header["currency"],
             "stopped": journal.dropped[variant][0] if variant in journal.dropped else journal.stopped,
         }
+        loaded.provenance.ran_side_by_side = loaded.provenance.input_is_apart = True
         loaded.provenance.findings += journal_findings.of(journal, variant)
         return with_settings(loaded, stated.settings(values, journal.source) | facts)
 

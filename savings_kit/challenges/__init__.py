@@ -1,0 +1,1 @@
+"""Other plausible readings of the same data. One that would change the answer is a doubt."""

@@ -6,14 +6,24 @@ from typing import Any, Unpack
 import pandas as pd
 
 from savings_kit import schema
-from savings_kit.auditing import claims, fragility, outcome, quoted, reconciliation, scopes, segments
+from savings_kit.auditing import (
+    challenges,
+    claims,
+    fragility,
+    outcome,
+    quoted,
+    reconciliation,
+    scopes,
+    segments,
+)
 from savings_kit.auditing.reproduction import Reproduction, reproduce
 from savings_kit.auditing.result import Audit, AuditFacts, Claim
+from savings_kit.challenges.trials import doubts_from
 from savings_kit.comparison.compare import Analysis, analyse
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import Settings, method_named, resolve_settings
 from savings_kit.errors import ConfigurationError
-from savings_kit.findings import Finding, accepting, doubts_among
+from savings_kit.findings import Finding, accepting, doubts_among, parts_of
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
 from savings_kit.io.formats import exports
@@ -69,12 +79,16 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     scope = claims.SUBSET if claims.SUBSET in by_scope else claims.ALL
     claim = _judge_claim(quote, scope, changes[scope], judged.result)
     influence, by_segment = fragility.influence(judged), segments.compare_by(whole, by) if by else {}
+    trials = challenges.tried(judged.result, claim)
+    accepted = whole.settings.options["accept"] or ()
+    not_challenges = [found for found in whole.result.findings if not parts_of(found).heading]
     findings = (
+        *accepting(doubts_from(trials), accepted),
         *fragility.findings(judged, by_method["robust"].result, influence, reproduction.findings),
         *about_scopes,
-        *accepting(about_costs, whole.settings.options["accept"] or ()),
+        *accepting(about_costs, accepted),
         *(_about_tokens(whole.paired.known_token_kinds) if claimed == "tokens" else ()),
-        *(found for found in whole.result.findings if not _is_answered(found, by_segment)),
+        *(found for found in not_challenges if not _is_answered(found, by_segment)),
         *reproduction.findings,
     )
     decided = outcome.decide(whole.result, judged.result, claim, reproduction.differences, findings)
@@ -99,7 +113,7 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
         suite=results.get("suite"),
         segments=segments.table(by_segment) if by else None,
         worth=claims.worth(whole.result.change.relative_cost_per_run, bill),
-        _facts=AuditFacts(whole.result, judged.result, by or "", by_segment, bill),
+        _facts=AuditFacts(whole.result, judged.result, by or "", by_segment, bill, trials),
     )
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from savings_kit.auditing.quoted import Bill, Quoted
+from savings_kit.challenges import trials
+from savings_kit.challenges.trials import Trial
 from savings_kit.comparison.explanation import Explanation
 from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.findings import Finding, doubts_among
@@ -55,6 +57,7 @@ class AuditFacts:
     by: str  # the column that makes the segments, if any does
     segments: Mapping[str, Comparison]
     bill: Bill | None
+    trials: tuple[Trial, ...]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -112,6 +115,11 @@ class Audit(Result):
         return doubts_among(self.findings)
 
     @property
+    def challenges(self) -> pd.DataFrame:
+        """The other readings that were tried, as in `Comparison.challenges`. Here they move the claim's figure too."""
+        return trials.as_table(self._facts.trials)
+
+    @property
     def comparison(self) -> Comparison:
         """The comparison by the method that judged the audit."""
         return self._facts.judged
@@ -125,6 +133,7 @@ class Audit(Result):
         explained = explain_if_known(self._facts.priced)
         return super().to_dict() | {
             self.method: self._facts.judged.to_dict(),
+            "challenges": trials.as_rows(self._facts.trials),
             "explanation": explained and explained.to_dict(),
         }
 

@@ -13,7 +13,7 @@ from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
 from savings_kit.results import estimate, facts_of, tone_of
-from savings_kit.views import audit_answer, comparison, parts
+from savings_kit.views import audit_answer, challenges, comparison, parts
 from savings_kit.views.document import Block, Cell, Document, Grid, Paragraph, Section
 
 STATISTICS = {
@@ -56,6 +56,7 @@ def describe(audit: Audit) -> Document:
             Section(
                 "figures", "The figures", comparison.key_figures(result) if result.cases else [], brief=False
             ),
+            challenges.section(facts_of(audit).trials),
             Section("methods", "Does it hold beyond these cases?", [_methods(audit)], brief=False),
             Section("statistics", "Ways to quote it", _statistics(audit), brief=False),
             Section("reconciliation", "Costs against the call records", _reconciliation(audit), brief=False),

@@ -13,7 +13,7 @@ from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
 from savings_kit.results import Estimate, facts_of, tone_of
 from savings_kit.stats.methods import METHODS
-from savings_kit.views import explanation, first_screen, parts
+from savings_kit.views import challenges, explanation, first_screen, parts
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 from savings_kit.views.parts import signed_percent, with_interval
 
@@ -53,6 +53,7 @@ def describe(result: Comparison) -> Document:
             parts.findings_section(unsaid, facts_of(result).about_dear_runs),
             Section("figures", "The figures", key_figures(result) if measured else []),
             Section("explanation", "Where the change comes from", where_from(explained), brief=False),
+            challenges.section(facts_of(result).trials),
             Section("arms", "Each version", _arms(result) if measured else [], brief=False),
             Section("changes", "Paired changes", _changes(result) if measured else [], brief=False),
             Section("excluded", "What was left out", _excluded(result), brief=False),

@@ -12,7 +12,7 @@ from savings_kit.results import facts_of
 from savings_kit.stats.power import robust_cases
 from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.traffic.result import TrafficComparison
-from savings_kit.views import explanation, next_step
+from savings_kit.views import challenges, explanation, next_step
 from savings_kit.views.phrases import BUT, quality_words, short, span
 
 TwoArms = Comparison | TrafficComparison
@@ -39,6 +39,8 @@ def judged_heading(result: TwoArms, scope: str) -> str:
             f"{' and '.join(short(arm.name) for arm in (result.baseline, result.variant) if not arm.passes)} "
             "never succeeded"
         )
+    if (rise := facts_of(result).least_rise) is not None:
+        return f"{name} costs at least {wording.rounded(rise)} more for each {facts_of(result).measures.per}"
     if verdict.cost == "unknown":
         return (
             f"{'Quality fell, and no' if verdict.quality == 'worse' else 'No'} saving can be measured: some "
@@ -95,6 +97,7 @@ def lines(result: Comparison) -> dict[str, str]:
         "Goal": goal(result),
         "Why": why(result),
         "Reach": _reach(result),
+        "Checked": challenges.checked(facts_of(result).trials),
         "Next": "" if result.gate() != "open" else next_step.for_comparison(result),
     }
 
@@ -102,7 +105,10 @@ def lines(result: Comparison) -> dict[str, str]:
 def cost(result: TwoArms) -> str:
     measure, arms = facts_of(result).measures.cost, (result.baseline, result.variant)
     if unknown := [short(arm.name) for arm in arms if arm.total_cost is None]:
-        return f"Unknown: some runs of {' and '.join(unknown)} have no cost."
+        lacking = f"runs of {' and '.join(unknown)} have no cost"
+        if (rise := facts_of(result).least_rise) is None:
+            return f"Unknown: some {lacking}."
+        return f"Some {lacking}. The costs that are known already give {wording.less_or_more(rise)}."
     money = partial(wording.money, currency=result.currency, total=True)
     if measure.baseline.value is None or measure.variant.value is None:
         return (

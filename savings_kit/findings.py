@@ -59,9 +59,9 @@ SIMULATED = Finding("simulated", declared("simulated").carried)
 
 def to_stored(finding: Finding) -> dict[str, Any]:
     """As a table carries it."""
-    fact, cure, _ = parts_of(finding)
+    parts = parts_of(finding)
     stored = {"code": finding.code, "text": finding.text, "is_doubt": finding.is_doubt}
-    return stored | {"fact": fact, "cure": cure} if cure else stored
+    return stored | {"fact": parts.fact, "cure": parts.cure} if parts.cure else stored
 
 
 def from_stored(stored: Mapping[str, Any]) -> Finding:

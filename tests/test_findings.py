@@ -11,7 +11,16 @@ from savings_kit.finding_codes import CODES
 from tests.helpers import arm, joined
 
 PACKAGE = Path(sk.__file__).parent
-MAKERS = {"Finding", "with_cure", "Remark", "batch.note", "batch.count", "self.note", "self.count"}
+MAKERS = {
+    "Challenge",
+    "Finding",
+    "with_cure",
+    "Remark",
+    "batch.note",
+    "batch.count",
+    "self.note",
+    "self.count",
+}
 
 
 def source_nodes():
@@ -48,7 +57,7 @@ def unfolded(result):
 def test_arms_that_are_named_like_options_hide_no_fact():
     runs = joined(arm("temperature=1", 40), arm("temperature=0", 20, cost=0.005))
     shown = unfolded(sk.compare(runs, baseline="temperature=1"))
-    assert "temperature=0 has no run that counts for 20 cases that temperature=1 ran" in shown
+    assert "temperature=0 lacks 20 runs that temperature=1 has" in shown
     assert "--accept" not in shown
 
 

@@ -11,6 +11,7 @@ from savings_kit.auditing import (
     claims,
     fragility,
     outcome,
+    questions,
     quoted,
     reconciliation,
     scopes,
@@ -113,7 +114,15 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
         suite=results.get("suite"),
         segments=segments.table(by_segment) if by else None,
         worth=claims.worth(whole.result.change.relative_cost_per_run, bill),
-        _facts=AuditFacts(whole.result, judged.result, by or "", by_segment, bill, trials),
+        _facts=AuditFacts(
+            whole.result,
+            judged.result,
+            by or "",
+            by_segment,
+            bill,
+            trials,
+            questions.raised_by(judged, export.runs),
+        ),
     )
 
 

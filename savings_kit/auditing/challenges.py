@@ -10,9 +10,9 @@ from savings_kit.comparison.result import Comparison
 from savings_kit.results import facts_of
 
 _QUANTITIES = {  # that a claim may be about, other than cost: what they add up, and their words
-    "tokens": (schema.TOKEN_KINDS, "uses", " in tokens"),
-    "input_tokens": (("input", "cache_read", "cache_write"), "uses", " in input tokens"),
-    "output_tokens": (("output",), "uses", " in output tokens"),
+    "tokens": (schema.TOKEN_KINDS, "uses", " tokens"),
+    "input_tokens": (("input", "cache_read", "cache_write"), "uses", " input tokens"),
+    "output_tokens": (("output",), "uses", " output tokens"),
     "seconds": (("seconds",), "takes", " time"),
 }
 
@@ -23,8 +23,9 @@ def tried(result: Comparison, claim: Claim | None) -> tuple[Trial, ...]:
         return facts.trials
     if claim.statistic in _QUANTITIES:
         quantities, verb, unit = _QUANTITIES[claim.statistic]
+        less = "less" if claim.statistic == "seconds" else "fewer"
         known = tuple(name for name in quantities if name in facts.shown.sums)
-        statistic = Statistic(claim.change, known, verb=verb, unit=unit) if known else None
+        statistic = Statistic(claim.change, known, verb=verb, unit=unit, less=less) if known else None
     elif claim.statistic == "cost_per_success" or not facts.shown.cost.per_success:
         statistic = None  # it is the comparison's own
     else:

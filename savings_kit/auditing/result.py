@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from savings_kit.auditing.questions import Questions
 from savings_kit.auditing.quoted import Bill, Quoted
 from savings_kit.challenges import trials
 from savings_kit.challenges.trials import Trial
@@ -58,6 +59,7 @@ class AuditFacts:
     segments: Mapping[str, Comparison]
     bill: Bill | None
     trials: tuple[Trial, ...]
+    questions: Questions
 
 
 @dataclass(frozen=True, repr=False, eq=False)

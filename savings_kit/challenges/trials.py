@@ -26,6 +26,7 @@ class Statistic:
     per_success: bool = False
     verb: str = "costs"
     unit: str = ""  # follows "30% less"
+    less: str = "less"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,7 @@ def _relative(statistic: Statistic, shown: Shown, challenge: Challenge) -> float
         ratio(sums, statistic.quantities, per_success=statistic.per_success)
         for sums in (shown.sums, challenge.sums)
     )
-    return round((other * (1 + statistic.change.value) / own if own else other) - 1, _DIGITS)
+    return round((other * (1 + statistic.change.value) / own if own else other) - 1, _DIGITS) + 0.0
 
 
 def _quality(shown: Shown, challenge: Challenge) -> float:
@@ -111,15 +112,18 @@ def _quality_fails(stated: Estimate, figure: float, challenge: Challenge) -> boo
 
 
 def _words(shown: Shown, statistic: Statistic, figure: float) -> tuple[str, str]:
-    subject = f"{shown.names[1]} {statistic.verb}"
+    def amount(change: float, size: str) -> str:
+        return f"{size} {'more' if change > 0 else statistic.less}"
+
+    subject, stated = f"{shown.names[1]} {statistic.verb}", statistic.change.value or 0
     if math.isinf(figure):
-        return (f"{subject} more{statistic.unit}, beyond any bound",) * 2
-    if abs(figure) < 0.0005:
-        full = brief = f"{subject} the same{statistic.unit}"
+        full = brief = "more without bound"
+    elif abs(figure) < 0.0005:
+        full = brief = "the same"
     else:
-        full = f"{subject} {wording.less_or_more(figure)}{statistic.unit}"
-        brief = f"{subject} {wording.rounded(figure)} {'more' if figure > 0 else 'less'}{statistic.unit}"
-    return f"{full}, not {wording.less_or_more(statistic.change.value)}", brief
+        full, brief = amount(figure, wording.percent(abs(figure))), amount(figure, wording.rounded(figure))
+    instead = f", not {amount(stated, wording.percent(abs(stated)))}" if stated else ""
+    return f"{subject} {full}{statistic.unit}{instead}", f"{subject} {brief}{statistic.unit}"
 
 
 def _quality_words(shown: Shown, sums: Sums) -> str:

@@ -13,7 +13,7 @@ from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.reasons import REASONS
 from savings_kit.results import estimate, facts_of, tone_of
-from savings_kit.views import audit_answer, challenges, comparison, parts
+from savings_kit.views import audit_answer, challenges, comparison, parts, questions
 from savings_kit.views.document import Block, Cell, Document, Grid, Paragraph, Section
 
 STATISTICS = {
@@ -47,6 +47,7 @@ def describe(audit: Audit) -> Document:
     return Document(
         [
             Section("verdict", "", [answer]),
+            questions.section(facts_of(audit).questions, facts_of(result).names),
             Section(
                 "checks", "Stated and recomputed", _checks(audit.checks, everything=False), brief=is_mismatch
             ),

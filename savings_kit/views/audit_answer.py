@@ -12,7 +12,7 @@ from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.finding_codes import CODES, Trait, has_trait
 from savings_kit.results import UNDEFINED, Estimate, estimate, facts_of
 from savings_kit.stats.verdict import MINIMUM_CASES
-from savings_kit.views import challenges, explanation, first_screen, next_step
+from savings_kit.views import challenges, explanation, first_screen, next_step, questions
 from savings_kit.views.phrases import BUT, short, span, span_saved
 
 _SUBJECTS = claims.NAMES | {"total_cost": "the bill", "geometric_mean": "the typical case's cost"}
@@ -145,12 +145,17 @@ def lines(audit: Audit) -> dict[str, str]:
         "Why": first_screen.why(facts_of(audit).priced),
         "Spread": _spread(audit),
         "Reach": _REACH[audit.reach].format(f"{result.cases:,}"),
-        "Checked": challenges.checked(facts_of(audit).trials),
+        "Checked": _checked(audit),
         "Worth": ""
         if result.variant.passes == 0
         else worth(audit.worth, facts_of(audit).bill, result.currency),
         "Next": next_step.for_audit(audit),
     }
+
+
+def _checked(audit: Audit) -> str:
+    facts = facts_of(audit)
+    return f"{challenges.checked(facts.trials)} {questions.best_of(facts.questions.best_of)}".strip()
 
 
 def _quality(audit: Audit) -> str:

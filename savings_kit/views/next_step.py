@@ -89,6 +89,8 @@ def _with_a_saving(audit: Audit) -> str:
         budget = "Budget on the figure for all cases."
     if audit.worth is not None and (audit.worth.high or 0) < 0:
         return f"{budget} The saving does not cover the fee.".strip()
+    if facts.questions.best_of and not facts.questions.best_of.survives:
+        return f"{budget} It may be the lucky one of several, so compare it again on new runs.".strip()
     if not audit.robust.verdict.is_saving:
         return f"{budget} {for_comparison(audit.robust, 'it for other cases')}".strip()
     if audit.outcome == "fragile":

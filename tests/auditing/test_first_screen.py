@@ -79,8 +79,7 @@ def test_a_saving_that_comes_from_uneven_repeats_is_a_doubt():
     runs = both[(both["arm"] == "baseline") | (both["case"] < "c0050") | (both["repeat"] < 2)]
     result = sk.compare(runs)
     assert (result.verdict.is_saving, result.gate()) == (True, "open")
-    assert "With every case counted alike" in finding(result, "recorded_unevenly")
-    assert sk.compare(runs, method="robust").doubts == ()
+    assert "variant lacks 150 runs" in finding(result, "runs_absent")
 
 
 def test_totals_whose_bill_fell_are_not_contradicted_by_one_more_failure():

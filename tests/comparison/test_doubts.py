@@ -10,10 +10,11 @@ IS_VARIANT = CLEAN["arm"] == "variant"
 LIMITED = (CLEAN.index % 6 == 0) & ~IS_VARIANT
 DOUBTFUL = {
     "cases_unpaired": CLEAN[~IS_VARIANT | (CLEAN["case"] < "c0100")],
+    "runs_absent": CLEAN[~IS_VARIANT | (CLEAN["repeat"] < 3)],
     "zero_cost_passes": CLEAN.assign(cost=CLEAN["cost"].mask(IS_VARIANT & (CLEAN["repeat"] == 1), 0)),
     "mixed_experiments": CLEAN.assign(benchmark=CLEAN["repeat"].map("set-{}".format)),
     "errors_decide": joined(arm("baseline", 120, 3), arm("variant", 120, 3)).assign(
-        status=["error" if each else "ok" for each in LIMITED], reason="RateLimitError"
+        status=["error" if each else "ok" for each in LIMITED], reason="the oracle is napping"
     ),
 }
 
@@ -39,9 +40,7 @@ def test_a_doubt_leads_every_form_and_holds_the_answer_open_until_it_is_accepted
 
 def test_the_arm_that_stopped_is_the_one_that_is_named():
     result = sk.compare(DOUBTFUL["cases_unpaired"])
-    assert "variant has no run that counts for 20 cases that baseline ran" in finding(
-        result, "cases_unpaired"
-    )
+    assert "variant lacks 60 runs that baseline has, in 20 cases" in finding(result, "cases_unpaired")
     assert "flattered" not in finding(result, "uneven_exclusions")
     runs = noisy()
     nearly_whole = sk.compare(runs[(runs["arm"] == "baseline") | (runs["case"] != "c0001")])
@@ -49,9 +48,8 @@ def test_the_arm_that_stopped_is_the_one_that_is_named():
 
 
 def test_what_is_no_doubt():
-    assert not sk.compare(CLEAN[~IS_VARIANT | (CLEAN["case"] < "c0108")]).doubts
+    assert not sk.compare(CLEAN.drop(index=[3, 500])).doubts
     assert not sk.compare(CLEAN.assign(model=CLEAN["arm"], dataset=CLEAN["case"].str[-1])).doubts
-    assert not sk.compare(DOUBTFUL["errors_decide"].assign(reason="KeyError")).doubts
     one_lost_cost = sk.compare(CLEAN.assign(cost=CLEAN["cost"].mask(CLEAN.index == 0, 0)))
     assert (one_lost_cost.doubts, "few_zero_cost_passes" in codes(one_lost_cost)) == ((), True)
     with pytest.raises(sk.ConfigurationError, match="Did you mean 'zero_cost_passes'"):

@@ -14,7 +14,7 @@ import pandas as pd
 import savings_kit as sk
 from benchmarks import harness
 
-TRIALS = 100
+CLEAN_TRIALS, OUTAGE_TRIALS = 150, 500
 SIZES = [(50, 3), (100, 1), (300, 2)]
 MESSAGES = ["Overloaded", "upstream hiccup", "KeyError: 'choices'", "Dienst nicht erreichbar", ""]
 Change = Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame]
@@ -63,14 +63,27 @@ CLEAN: dict[str, Change] = {
 }
 
 
-def share(
-    change: Change, size: tuple[int, int], counts: Callable[[sk.Comparison], bool], *savings: float
-) -> float:
-    rng, found = np.random.default_rng(size), 0
-    for trial in range(TRIALS):
-        runs = change(clean(rng, *size, savings[trial % len(savings)]), rng)
-        found += counts(sk.compare(runs))
-    return found / TRIALS
+def simulated(
+    change: Change, size: tuple[int, int], savings: tuple[float, ...], trials: int
+) -> list[sk.Comparison]:
+    rng = np.random.default_rng(size)
+    return [
+        sk.compare(change(clean(rng, *size, savings[trial % len(savings)]), rng), resamples=400)
+        for trial in range(trials)
+    ]
+
+
+def doubted(change: Change, size: tuple[int, int]) -> str:
+    """A third of the variants save nothing, a third 10%, which is often only just shown, and a third 30%."""
+    return (
+        f"{np.mean([bool(each.doubts) for each in simulated(change, size, (0, 0.1, 0.3), CLEAN_TRIALS)]):.1%}"
+    )
+
+
+def past_an_outage(erring: float) -> list[str]:
+    results = simulated(errors(erring, ("baseline",)), SIZES[-1], (0,), OUTAGE_TRIALS)
+    savings, yeses = np.mean([(each.verdict.is_saving, each.gate() == "yes") for each in results], axis=0)
+    return [f"{erring:.0%} of the baseline's runs err", f"{savings:.1%}", f"{yeses:.1%}"]
 
 
 def public_pairs() -> Iterator[tuple[str, str, str, sk.Comparison]]:
@@ -104,31 +117,10 @@ def overhead(cases: int) -> float:
 
 if __name__ == "__main__":
     sizes = ["{} x {}".format(*size) for size in SIZES]
+    rates = ([name, *(doubted(change, size) for size in SIZES)] for name, change in CLEAN.items())
+    harness.table(["Clean runs with a doubt", *sizes], rates)
     harness.table(
-        ["Clean runs with a doubt", *sizes],
-        (
-            [
-                name,
-                *(f"{share(change, size, lambda result: bool(result.doubts), 0, 0.3):.0%}" for size in SIZES),
-            ]
-            for name, change in CLEAN.items()
-        ),
-    )
-    harness.table(
-        ["Equal arms, 300 x 2", "A measured saving", 'A "yes"'],
-        (
-            [
-                f"{erring:.0%} of the baseline's runs err",
-                *(
-                    f"{share(errors(erring, ('baseline',)), SIZES[-1], counts, 0):.0%}"
-                    for counts in (
-                        lambda result: result.verdict.is_saving,
-                        lambda result: result.gate() == "yes",
-                    )
-                ),
-            ]
-            for erring in (0.05, 0.1, 0.2)
-        ),
+        ["Equal arms, 300 x 2", "A measured saving", 'A "yes"'], map(past_an_outage, (0.05, 0.1, 0.2))
     )
     harness.table(["Cases x 3", "Time added"], ([cases, f"{overhead(cases):.0%}"] for cases in (500, 5000)))
     pairs = list(public_pairs())

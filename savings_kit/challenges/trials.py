@@ -13,6 +13,7 @@ from savings_kit.findings import Finding, Parts
 from savings_kit.results import UNDEFINED, Estimate, plain
 
 _LEAST_COST_MOVE, _LEAST_QUALITY_MOVE = 0.02, 0.01
+_LEAST_UNDOING_MOVE = 0.005  # so that a saving which is only just shown is not doubted for every small thing
 _MOST_SAID = 2  # readings in one doubt
 _DIGITS = 10  # so that the order of the rows changes no figure
 
@@ -104,7 +105,18 @@ def _relative_fails(stated: Estimate, figure: float, challenge: Challenge) -> bo
     if stated.value is None or stated.high is None:
         return False
     half_is_gone = stated.high < 0 and figure > stated.value / 2
-    return half_is_gone or (not challenge.may_be_the_change and _leaves(stated, figure, _LEAST_COST_MOVE))
+    if half_is_gone or challenge.may_be_the_change:
+        return half_is_gone
+    return _leaves(stated, figure, _LEAST_COST_MOVE) or _is_no_longer_shown(stated, figure)
+
+
+def _is_no_longer_shown(stated: Estimate, figure: float) -> bool:
+    """Whether a saving's interval, moved with its figure, would reach zero."""
+    if stated.value is None or stated.high is None or stated.high >= 0:
+        return False
+    return (
+        figure - stated.value > _LEAST_UNDOING_MOVE and (1 + stated.high) * (1 + figure) >= 1 + stated.value
+    )
 
 
 def _quality_fails(stated: Estimate, figure: float, challenge: Challenge) -> bool:
@@ -122,8 +134,11 @@ def _words(shown: Shown, statistic: Statistic, figure: float) -> tuple[str, str]
         full = brief = "the same"
     else:
         full, brief = amount(figure, wording.percent(abs(figure))), amount(figure, wording.rounded(figure))
-    instead = f", not {amount(stated, wording.percent(abs(stated)))}" if stated else ""
-    return f"{subject} {full}{statistic.unit}{instead}", f"{subject} {brief}{statistic.unit}"
+    instead = f", and not {amount(stated, wording.percent(abs(stated)))}" if stated else ""
+    chance = (
+        ", which may be chance" if figure <= -0.0005 and _is_no_longer_shown(statistic.change, figure) else ""
+    )
+    return f"{subject} {full}{statistic.unit}{chance}{instead}", f"{subject} {brief}{statistic.unit}{chance}"
 
 
 def _quality_words(shown: Shown, sums: Sums) -> str:

@@ -64,6 +64,15 @@ def test_errors_decide_in_any_words(reason):
     assert result.challenges["cost"].item() == pytest.approx(without.value)
 
 
+def test_a_saving_that_is_shown_only_with_the_errors_is_in_doubt():
+    runs = noisy(cases=150, repeats=2, saving=0.05, rate=1)
+    erred = (runs["arm"] == "baseline") & (runs.index % 40 == 0)
+    result = sk.compare(runs.assign(status=np.where(erred, "error", "ok"), passed=~erred))
+    change, (row,) = result.change.relative_cost_per_success, result.challenges.itertuples()
+    assert change.low < row.cost < change.value / 2  # inside its interval, with over half of the saving left
+    assert (doubts(result), "may be chance" in finding(result, "errors_decide")) == (["errors_decide"], True)
+
+
 def test_errors_that_a_file_leaves_out_are_absent_runs_and_those_that_the_user_does_are_not(tmp_path):
     erred = IS_VARIANT & (CLEAN["repeat"] == 1) & (CLEAN["case"] < "c0040")
     chosen = sk.compare(CLEAN.assign(status=np.where(erred, "error", "ok")), errors="exclude")
@@ -110,7 +119,7 @@ def test_an_audit_moves_its_claim_too():
     )
     audit = sk.audit(runs, claim="68% fewer input tokens", resamples=200)
     assert (doubts(sk.compare(runs)), doubts(audit), audit.outcome) == ([], ["usage_unaccounted"], "fragile")
-    assert "50.0% fewer input tokens, not 68.4% fewer" in finding(audit, "usage_unaccounted")
+    assert "50.0% fewer input tokens, and not 68.4% fewer" in finding(audit, "usage_unaccounted")
     assert "Do the input tokens include the cached ones? If so, input fell 50%." in audit.summary()
     settled = sk.audit(runs, claim="68% fewer input tokens", resamples=200, input_includes_cache=False)
     assert settled.outcome == "confirmed"

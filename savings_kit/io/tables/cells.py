@@ -36,6 +36,7 @@ class Cells:
 
     def __init__(self, table: Table, schema: Schema, columns: Columns, decimal: str | None = None) -> None:
         self.table = table = nested.with_paths(table, columns.values())
+        self.schema, self.columns = schema, columns
         self.positions = schema.locate(table.header, columns, table.source)
         self.currency: str | None = None
         self._chosen_mark = None if decimal is None else checks.choice("decimal", decimal, (".", ","))
@@ -44,6 +45,11 @@ class Cells:
         self.rows = self._filled_rows()
         if len(self.rows) < len(table.labels):
             self._arrays = {name: array.take(self.rows) for name, array in self._arrays.items()}
+
+    @property
+    def decimal_mark(self) -> str:
+        """The one that was given or that the numbers read so far have shown, or else the likely one."""
+        return self._mark or ("," if self.table.separator == ";" else ".")
 
     def _column(self, position: int) -> pa.Array:
         self.table.vet(position)

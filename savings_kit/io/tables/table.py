@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -31,6 +32,9 @@ class Table:
     nested: Callable[[], list[int]] = list  # the positions of the columns that hold objects
     vet: Callable[[int], object] = int  # may refuse a column that is about to be used
     from_folders: int = 0  # how many of the last columns come from the path, and so fill no empty row
+    containers: Callable[[], list[int]] = (
+        list  # the columns in which any of `objects` may be a list or an object
+    )
 
     def values(self, position: int) -> list[Any]:
         """A column as it was given, with any nesting."""
@@ -102,8 +106,12 @@ def from_frame(frame: pd.DataFrame, source: str) -> Table:
         mixed = (at for at, column in enumerate(columns) if column.dtype == object)
         return [at for at in mixed if _holds_objects(columns[at].iloc[:_SAMPLED])]
 
+    def containers() -> list[int]:
+        mixed = (at for at, column in enumerate(columns) if column.dtype == object)
+        return [at for at in mixed if _holds_containers(columns[at].to_numpy())]
+
     column = cache(lambda position: to_arrow(columns[position]))
-    return Table(source, header, column, frame.index, objects=objects, nested=nested)
+    return Table(source, header, column, frame.index, objects=objects, nested=nested, containers=containers)
 
 
 def from_records(records: Sequence[Any], source: str, lines: Sequence[Any] | None = None) -> Table:
@@ -120,8 +128,18 @@ def from_records(records: Sequence[Any], source: str, lines: Sequence[Any] | Non
         sample = [*records[:_SAMPLED], *records[-_SAMPLED:]]
         return [at for at, key in enumerate(keys) if _holds_objects(record.get(key) for record in sample)]
 
+    def containers() -> list[int]:
+        return [at for at in range(len(keys)) if _holds_containers(objects(at))]
+
     column = cache(lambda position: to_arrow(objects(position)))
-    return Table(source, list(map(str, keys)), column, labels, unit, objects=objects, nested=nested)
+    header = list(map(str, keys))
+    return Table(source, header, column, labels, unit, objects=objects, nested=nested, containers=containers)
+
+
+def _holds_containers(values: Any) -> bool:
+    if pd.api.types.infer_dtype(values) == "string":  # far faster than asking each
+        return False
+    return any(issubclass(kind, dict | list | tuple | np.ndarray) for kind in set(map(type, values)))
 
 
 def _holds_objects(values: Iterable[Any]) -> bool:

@@ -1,6 +1,7 @@
 """How often each method makes a false claim, and how often it finds a true one. Seeded.
 
 Runs are simulated, or are public runs that were swapped, split or shifted so that the truth is known.
+Arguments may name the parts to run, and give the number of trials.
 """
 
 import itertools
@@ -160,16 +161,26 @@ def standard_and_robust(trials: int) -> None:
     by_design("Standard / robust", [(10, 10), (25, 3), (75, 1), (100, 3), (500, 1)], lines)
 
 
+def lost_passes(trials: int) -> None:
+    def versions(cases: int, _repeats: int) -> list[float]:
+        tables = worlds.lost_passes(cases)
+        return [share("saving", tables, cases, trials, each) for each in ("robust 2", "robust 3")]
+
+    by_design(
+        "Robust, version 2 / 3", [(75, 1), (100, 1), (200, 1), (300, 1), (500, 1)], {'False "yes"': versions}
+    )
+
+
 def varying_effects(trials: int) -> None:
     def versions(claim: str, spread: float, cases: int, repeats: int) -> list[float]:
         tables = worlds.varying_effect(cases, repeats, spread)
-        return [share(claim, tables, cases, trials, each) for each in ("robust 1", "robust 2")]
+        return [share(claim, tables, cases, trials, each) for each in ("robust 1", "robust 2", "robust 3")]
 
     lines = {
         f'False "{claim}", log sd {spread}': partial(versions, claim, spread)
         for claim, spread in itertools.product(("cheaper", "dearer"), (0.6, 1))
     }
-    by_design("Robust, version 1 / 2", [(10, 5), (25, 3), (75, 1), (200, 1), (500, 1)], lines)
+    by_design("Robust, version 1 / 2 / 3", [(10, 5), (25, 3), (75, 1), (200, 1), (500, 1)], lines)
 
 
 def rare_dear_runs(trials: int) -> None:
@@ -243,6 +254,8 @@ def gates(trials: int) -> None:
 
 
 if __name__ == "__main__":
-    for part in (standard_and_robust, varying_effects, rare_dear_runs, suite, scores, gates):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part(10_000)
+    names = [word for word in sys.argv[1:] if not word.isdigit()]
+    count = next((int(word) for word in sys.argv[1:] if word.isdigit()), 10_000)
+    for part in (standard_and_robust, lost_passes, varying_effects, rare_dear_runs, suite, scores, gates):
+        if part.__name__ in names or not names:
+            part(count)

@@ -48,6 +48,22 @@ def varying_effect(cases: int, repeats: int, spread: float) -> Tables:
     return tables
 
 
+def lost_passes(cases: int) -> Tables:
+    """Each run of the variant is the baseline's at 1.5% less, but 1.5% of the passes are lost. That is one point of
+    a pass rate of two thirds, and leaves the cost of a success as it was."""
+    kept = 0.985
+
+    def tables(rng: np.random.Generator, count: int) -> Floats:
+        shape = (count, 1, cases, 1)
+        cost, passed = rng.lognormal(0, 0.7, shape), rng.random(shape) < 2 / 3
+        still_passed = passed & (rng.random(shape) < kept)
+        return _totals(
+            np.concatenate([passed, still_passed], axis=1), np.concatenate([cost, kept * cost], axis=1)
+        )
+
+    return tables
+
+
 def fixed_suite(chances: Floats, repeats: int, change: str) -> Tables:
     """The same cases in every comparison, on which the variant's pass rate is just 5 points lower: by an `even` drop,
     or with the loss in as `few` cases as can hold it."""

@@ -21,7 +21,8 @@ jobs:
           path: reports
           key: savings-${{ github.run_id }}
           restore-keys: savings-
-      # A change fails only if the runs show that it is worse. Without --allow-open, it must be shown no worse.
+      # --allow-open passes a change that lacks only runs. One that is shown worse fails, and so does one with a doubt
+      # or unknown costs. Without the flag, a change must be shown no worse.
       - run: savings-kit report --config reports.toml --gate --goal no-worse --allow-open --markdown > comment.md
       - if: ${{ !cancelled() && github.event_name == 'pull_request' }}
         run: gh pr comment ${{ github.event.number }} --body-file comment.md

@@ -10,6 +10,7 @@ from typing import Any
 
 from savings_kit.errors import ConfigurationError
 
+MOST_RESAMPLES = 1_000_000
 MAX_SEED = 2**53 - 1  # the largest whole number that every JSON reader keeps
 
 _FRACTION = re.compile(r"([-+]?\d*[.,]?\d+(?:e[-+]?\d{1,3})?)\s*(%|(?:percentage )?points?|pts?|pp|percent)?")
@@ -74,7 +75,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def resamples(name: str, value: Any) -> int:
-    return whole(name, value, least=100, most=1_000_000)
+    return whole(name, value, least=100, most=MOST_RESAMPLES)
 
 
 def seed(name: str, value: Any) -> int:

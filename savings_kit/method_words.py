@@ -31,7 +31,7 @@ METHOD_WORDS = {
         "cases, and running the same ones again helps little.",
         intervals="Every case weighs the same, however often it ran. The pass-rate interval is a score interval on "
         "the cases' differences; the cost interval is the widest of a bootstrap over cases, a sign-flip "
-        "test and, from version 2, an allowance for unseen cases.",
+        "test and, from version 2, an allowance for unseen cases. From version 3, those may be lost passes.",
         uneven_repeats="The robust method weighs every case alike, so this does not bias it; the total bills are not "
         "comparable.",
     ),

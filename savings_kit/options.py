@@ -135,8 +135,8 @@ class JudgeOptions(MarginOption, AcceptOption, ConfidenceOption, GateOptions, to
     published rule."""
     method_version: Annotated[int | None, Option("whole", is_stated=True)]
     """An earlier version of the method, to get its figures again. Without it, the newest serves."""
-    resamples: Annotated[int | None, Option("whole", 2000, checks.resamples, is_stated=True)]
-    """How many bootstrap resamples to draw."""
+    resamples: Annotated[int | None, Option("whole", check=checks.resamples, is_stated=True)]
+    """How many bootstrap resamples to draw. Without it, enough to put 5 in each tail, and at least 2,000."""
     seed: Annotated[int | None, Option("whole", check=checks.seed, is_stated=True)]
     """The seed of the resampling. Without it, a hash of the comparison's ID serves, or 0."""
     comparison_id: Annotated[str | None, Option(is_stated=True)]

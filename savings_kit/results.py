@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, SupportsFloat, TypeVar
 
+from savings_kit.standing import Impasse
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -102,6 +104,10 @@ class Result:
         """Yes, no or still open: what the result's colour and the exit code say."""
         return "yes"
 
+    def _impasse(self) -> Impasse | None:
+        """Of an open answer: None if it lacks only runs, so that ``--allow-open`` passes it."""
+        return Impasse.OTHER
+
     def _window(self) -> Mapping[str, str | None]:
         """The `since` and `until` of the records that it is about, where it is about a stretch of time."""
         return {}
@@ -145,6 +151,11 @@ def facts_of(result: HasFacts[Facts_co]) -> Facts_co:
 
 def tone_of(result: Result) -> Tone:
     return result._answer()  # noqa: SLF001
+
+
+def impasse_of(result: Result) -> Impasse | None:
+    """What holds the answer open, other than too few runs. A yes or a no has none."""
+    return result._impasse() if tone_of(result) == "open" else None  # noqa: SLF001
 
 
 def window_of(result: Result) -> Mapping[str, str | None]:

@@ -1,6 +1,7 @@
 """Where an answer stands, and what is in its way. Every kind of comparison climbs this one ladder."""
 
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -14,6 +15,28 @@ class Obstacle(enum.Enum):
     QUALITY_FELL = enum.auto()
     SINGLE_RUNS = enum.auto()  # of some cases, where the method needs repeats
     WIDE_RANGES = enum.auto()  # nothing else: if the answer is open, more runs could settle it
+
+
+class Impasse(enum.Enum):
+    """Why an open answer is not merely short of runs. Each value ends the sentence "It is open because ..."."""
+
+    BROKEN = "a version was broken"
+    NO_PAIRS = "no case ran on both versions"
+    NO_HOLDOUT = "it lacks shaped runs or held-out ones"
+    DOUBT = "it has a doubt"
+    NO_SUCCESSES = "a version never succeeded"
+    COST_UNKNOWN = "some costs are unknown"
+    CUT_SHORT = "the budget cut short a run of the variant, whose full cost is unknown"
+    UNGRADED = "the runs have no grade"
+    QUALITY_FELL = "quality is shown to have fallen"
+    SINGLE_RUNS = "some cases ran only once, and the suite method needs repeats"
+    ONLY_TOTALS = "totals give the cost no range"
+    LOST_CACHE = "less came from the cache, and there is no bill to show what that cost"
+    OTHER = "of something other than too few runs"
+
+
+def first_impasse(holds: Mapping[Impasse, bool]) -> Impasse | None:
+    return next((impasse for impasse in holds if holds[impasse]), None)
 
 
 @dataclass(frozen=True)
@@ -40,3 +63,17 @@ class Standing:
             Obstacle.SINGLE_RUNS: self.has_single_runs,
         }
         return next((obstacle for obstacle in holds if holds[obstacle]), Obstacle.WIDE_RANGES)
+
+    @property
+    def impasse(self) -> Impasse | None:
+        """What more runs would not remove, wherever it stands on the ladder."""
+        return first_impasse(
+            {
+                Impasse.DOUBT: self.has_doubts,
+                Impasse.NO_SUCCESSES: self.an_arm_never_passed,
+                Impasse.COST_UNKNOWN: self.cost == "unknown",
+                Impasse.UNGRADED: self.quality == "not_measured",
+                Impasse.QUALITY_FELL: self.quality == "worse",
+                Impasse.SINGLE_RUNS: self.has_single_runs,
+            }
+        )

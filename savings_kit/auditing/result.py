@@ -13,7 +13,8 @@ from savings_kit.challenges.trials import Trial
 from savings_kit.comparison.explanation import Explanation
 from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.results import NOT_IN_JSON, Estimate, Result, Tone
+from savings_kit.results import NOT_IN_JSON, Estimate, Result, Tone, impasse_of
+from savings_kit.standing import Impasse, first_impasse
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -148,6 +149,11 @@ class Audit(Result):
     def _answer(self) -> Tone:
         answers: dict[str, Tone] = {"confirmed": "yes", "fragile": "open", "not_shown": "open"}
         return answers.get(self.outcome, "no")
+
+    def _impasse(self) -> Impasse | None:
+        return first_impasse(
+            {Impasse.DOUBT: bool(self.doubts), Impasse.QUALITY_FELL: fell_on_these_cases(self)}
+        ) or impasse_of(self.comparison)
 
 
 def fell_on_these_cases(audit: Audit) -> bool:

@@ -18,6 +18,7 @@ from savings_kit.io.runs.totals import read_totals
 from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
 from savings_kit.options import TotalsOptions
 from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Result, Tone, estimate
+from savings_kit.standing import Impasse
 from savings_kit.stats.arrays import Interval
 from savings_kit.stats.gate import Answers
 from savings_kit.stats.proportions import newcombe, wilson
@@ -64,6 +65,9 @@ class TotalsAudit(Result):
 
     def _answer(self) -> Tone:
         return "open" if self.outcome == "not_shown" else "no"
+
+    def _impasse(self) -> Impasse | None:
+        return Impasse.ONLY_TOTALS
 
 
 @lists_options

@@ -120,7 +120,7 @@ allow_open = click.option(
     is_flag=True,
     expose_value=False,
     callback=_remember_allow_open,
-    help="Exit 0 for an answer that is still open.",
+    help="Exit 0 for an answer that is open only for want of runs.",
 )
 gate = together(
     click.option(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from savings_kit.results import Result, tone_of
+from savings_kit.results import Result, impasse_of, tone_of
 
 if TYPE_CHECKING:
     from savings_kit.planning.plan import Plan
@@ -31,7 +31,12 @@ def tell(message: str) -> None:
 
 def exit_by_answer(result: Result) -> None:
     context, code = click.get_current_context(), EXIT_CODES[tone_of(result)]
-    context.exit(DONE if code == INCONCLUSIVE and context.meta.get(ALLOW_OPEN) else code)
+    if code == INCONCLUSIVE and context.meta.get(ALLOW_OPEN):
+        if impasse := impasse_of(result):
+            tell(f"--allow-open does not pass this answer: it is open because {impasse.value}.")
+        else:
+            code = DONE
+    context.exit(code)
 
 
 def exit_by_budget(plan: "Plan") -> None:

@@ -109,7 +109,7 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         has_doubts=bool(doubts_among(every)),
         has_enough=len(paired.cases) >= MINIMUM_CASES,
         ran_out_of_money=verdict.reason == "budget_ran_out",
-        an_arm_never_passed=verdict.reason == "no_successes",
+        an_arm_never_passed="no_successes" in verdict.reasons,
         has_single_runs=rule.method.needs_moments and bool((paired.totals[RUNS] < 2).any()),
     )
     facts = ComparisonFacts(

@@ -9,7 +9,7 @@ from savings_kit.comparison.totals import Paired
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import GateOptions
 from savings_kit.results import UNDEFINED, Estimate, Tone, finite
-from savings_kit.standing import Standing
+from savings_kit.standing import Impasse, Standing
 from savings_kit.stats.gate import Answers
 
 
@@ -72,6 +72,10 @@ class TwoArmFacts:
         if self.at_least is None or not self.at_least.is_dearer:
             return None
         return finite(self.at_least.relative_cost.value)
+
+    @property
+    def impasse(self) -> Impasse | None:
+        return self.standing.impasse or (Impasse.CUT_SHORT if self.variant_was_cut_short else None)
 
     def meets(self, goal: Goal) -> bool:
         """Any doubts aside."""

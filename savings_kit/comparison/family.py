@@ -14,7 +14,8 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
-from savings_kit.results import HoldsMappings, Result, Tone, facts_of
+from savings_kit.results import HoldsMappings, Result, Tone, facts_of, impasse_of
+from savings_kit.standing import Impasse
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,6 +85,9 @@ class Comparisons(Result, HoldsMappings, Mapping[str, Comparison]):
         if goal_of(self) == "no_worse":  # one saving is a find, but one regression is a regression
             return "no" if "no" in tones else "open" if "open" in tones else "yes"
         return "yes" if "yes" in tones else "open" if "open" in tones else "no"
+
+    def _impasse(self) -> Impasse | None:
+        return next(filter(None, map(impasse_of, self.values())), None)
 
 
 def goal_of(family: Comparisons) -> str:

@@ -18,6 +18,7 @@ from savings_kit.io import files
 from savings_kit.io.formats import export_writer, stated
 from savings_kit.io.provenance import CARRYING_COLUMNS
 from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Result, Tone, facts_of
+from savings_kit.standing import Impasse, first_impasse
 from savings_kit.stats.resampled import COST, PASSES, RUNS
 
 if TYPE_CHECKING:
@@ -332,6 +333,12 @@ class Comparison(Result):
 
     def _answer(self) -> Tone:
         return self.gate()
+
+    def _impasse(self) -> Impasse | None:
+        return (
+            first_impasse({Impasse.BROKEN: self.stopped == "broken", Impasse.NO_PAIRS: not self.cases})
+            or self._facts.impasse
+        )
 
 
 def explain_if_known(result: Comparison) -> Explanation | None:

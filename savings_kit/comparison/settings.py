@@ -15,7 +15,7 @@ from savings_kit.io.provenance import Provenance
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import JudgeOptions
 from savings_kit.stats.methods import METHODS, VERSIONS
-from savings_kit.stats.resampling import seed_from
+from savings_kit.stats.resampling import FEWEST_RESAMPLES, seed_from
 from savings_kit.stats.rule import Method, Rule
 
 BASELINE_NAMES = ("baseline", "control", "b")
@@ -33,8 +33,7 @@ class Settings:
     chose_errors: bool = False  # the user said what becomes of errors, and no file did
 
     def with_rule(self, **changes: Any) -> "Settings":
-        rule = replace(self.rule, **changes)
-        return replace(self, rule=rule.with_method(rule.method))
+        return replace(self, rule=self.rule.changed(**changes))
 
 
 def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
@@ -70,13 +69,15 @@ def method_named(name: str, version: int | None = None) -> Method:
 def rule_of(given: Mapping[str, Any]) -> Rule:
     options = resolved(JudgeOptions, given)
     seed = seed_from(options["comparison_id"]) if options["seed"] is None else options["seed"]
-    return Rule(
+    rule = Rule(
         method_named(options["method"], options["method_version"]),
         options["margin"],
         options["confidence"],
-        options["resamples"],
+        options["resamples"] or FEWEST_RESAMPLES,
         seed,
+        are_resamples_chosen=options["resamples"] is not None,
     )
+    return rule.changed()
 
 
 def _cost_basis(runs: pd.DataFrame, arms: tuple[str, str], chosen: str | None) -> str:

@@ -13,8 +13,18 @@ from savings_kit.holdout.amounts import Basis, Figure, Money, MoneyFigure, Sizin
 from savings_kit.holdout.totals import Arms
 from savings_kit.option_declaration import declared
 from savings_kit.options import MarginOption
-from savings_kit.results import NOT_IN_JSON, Estimate, HoldsMappings, Result, Tone, plain, tone_of, window_of
-from savings_kit.standing import Standing
+from savings_kit.results import (
+    NOT_IN_JSON,
+    Estimate,
+    HoldsMappings,
+    Result,
+    Tone,
+    impasse_of,
+    plain,
+    tone_of,
+    window_of,
+)
+from savings_kit.standing import Impasse, Standing, first_impasse
 from savings_kit.streams.window import Window
 
 if TYPE_CHECKING:
@@ -214,6 +224,18 @@ class HoldoutReport(Result):
         is_held_open = standing.has_doubts or standing.quality == "worse" or self._facts.hides_a_lost_cache
         return "yes" if standing.cost == "lower" and not is_held_open else "open"
 
+    def _impasse(self) -> Impasse | None:
+        standing = self._facts.standing
+        return first_impasse(
+            {
+                Impasse.DOUBT: standing.has_doubts,
+                Impasse.NO_HOLDOUT: not (self.shaped and self.holdout),
+                Impasse.COST_UNKNOWN: standing.cost == "unknown",
+                Impasse.QUALITY_FELL: standing.quality == "worse",
+                Impasse.LOST_CACHE: self._facts.hides_a_lost_cache,
+            }
+        )
+
 
 @dataclass(frozen=True, repr=False)
 class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
@@ -267,6 +289,9 @@ class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
 
     def _answer(self) -> Tone:
         return tone_of(self.overall)
+
+    def _impasse(self) -> Impasse | None:
+        return impasse_of(self.overall)
 
     def _window(self) -> Mapping[str, str | None]:
         return window_of(self.overall)

@@ -65,8 +65,7 @@ class Study:
 
     def judged_by(self, **changes: Any) -> "Study":
         """The same cases, under another rule."""
-        rule = replace(self.rule, **changes)
-        other = replace(self, rule=rule.with_method(rule.method))
+        other = replace(self, rule=self.rule.changed(**changes))
         vars(other).update(_populations=self._populations, _spreads=self._spreads)
         return other
 

@@ -19,6 +19,7 @@ from savings_kit.planning.premises import Premises, read_premises
 from savings_kit.planning.simulation import over_grid
 from savings_kit.planning.spending import about_budget, share_covered, spending_of
 from savings_kit.results import NOT_IN_JSON, Result, Tone, facts_of, plain
+from savings_kit.standing import Impasse
 from savings_kit.stats.power import exact_power, first_size, robust_cases
 from savings_kit.stats.verdict import MINIMUM_CASES
 
@@ -138,6 +139,9 @@ class Plan(Result):
         if not self.fits_budget:
             return "no"
         return "yes" if self.chance >= self.target_power and not doubts_among(self.findings) else "open"
+
+    def _impasse(self) -> Impasse | None:
+        return Impasse.DOUBT if doubts_among(self.findings) else None
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values, with its `price` and the `cheapest` design that would do."""

@@ -14,13 +14,19 @@ def identity(asked: Mapping[str, Any], day: str | None) -> str:
     return json.dumps([asked, day or False], sort_keys=True)
 
 
+def answer_in(recorded: Mapping[str, Any]) -> str:
+    """All that a gate takes from a manifest."""
+    answer, impasse = recorded.get("answer"), recorded.get("impasse")
+    return f"{answer} {impasse}" if impasse else str(answer)
+
+
 def key_of(identity: str, answer: object, result_sha256: object) -> str:
     return inputs.digest_of(f"{identity} {answer} {result_sha256}".encode())
 
 
 def is_intact(recorded: Mapping[str, Any]) -> bool:
     """Whether a manifest still gives its own key. Before 0.3.0, a key did not cover the result."""
-    answer, result_sha256 = recorded.get("answer"), recorded["files"].get(manifest.RESULT)
+    answer, result_sha256 = answer_in(recorded), recorded["files"].get(manifest.RESULT)
     return any(
         recorded.get("key")
         in (key_of(each, answer, result_sha256), inputs.digest_of(f"{each} {answer}".encode()))

@@ -7,6 +7,7 @@ from typing import Any
 
 from savings_kit.option_declaration import Option, declared
 from savings_kit.results import Result
+from savings_kit.stats.resampling import enough_resamples
 from savings_kit.views.measures import Measure
 
 Figures = Mapping[str, Any]  # a result's `to_dict()`
@@ -18,7 +19,15 @@ def stated_settings(stored: Any) -> dict[str, int]:
     """What a stored result says of how it was computed, where a later release may have another default."""
     if not isinstance(stored, Mapping):
         return {}
-    return {name: stored[name] for name in ("method_version", "resamples") if stored.get(name) is not None}
+    stated = {name: stored[name] for name in ("method_version", "resamples") if stored.get(name) is not None}
+    confidence = stored.get("confidence")
+    if (
+        isinstance(confidence, float)
+        and confidence < 1
+        and stated.get("resamples") == enough_resamples(confidence)
+    ):
+        del stated["resamples"]  # giving the default would deny an audit's segments their larger number
+    return stated
 
 
 def as_stated(kind: "Kind", parameters: Parameters, stored: Figures) -> Recomputed:

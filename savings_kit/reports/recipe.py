@@ -82,16 +82,16 @@ class Recipe:
             "rule_versions": rule_versions.CURRENT,
         }
 
-    def key(self, answer: object, result_sha256: object) -> str:
+    def key(self, gate: Mapping[str, Any], result_sha256: object) -> str:
         """The gate takes an unchanged report's answer from its manifest, so an edited one must count as a change."""
-        return key.key_of(self._identity, answer, result_sha256)
+        return key.key_of(self._identity, key.answer_in(gate), result_sha256)
 
     def adopt_if_current(self, folder: Path) -> bool:
         """Whether the report in `folder` was made from this recipe, and is intact. If so, take its moment."""
         there = manifest.read_if_there(folder)
         if (
             not there
-            or there.get("key") != self.key(there.get("answer"), there["files"].get(manifest.RESULT))
+            or there.get("key") != self.key(there, there["files"].get(manifest.RESULT))
             or manifest.altered_files(folder, there)
         ):
             return False

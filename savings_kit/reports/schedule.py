@@ -19,6 +19,7 @@ from savings_kit.reports.config import Config, read_config
 from savings_kit.reports.kinds import KINDS, MEASURES
 from savings_kit.reports.write import Draft
 from savings_kit.results import NOT_IN_JSON, Result, Tone
+from savings_kit.standing import Impasse
 from savings_kit.views.document import Answer, Block, Bullets, Document, Grid, Section, as_markdown
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ class ScheduledReport:
     answer: Tone | None = None
     error: str | None = None
     _notebook_failed: bool = field(default=False, repr=False, metadata=NOT_IN_JSON)
+    _impasse: Impasse | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,6 +81,9 @@ class Reports(Result):
         answers = {each.answer for each in self.reports}
         return "no" if "no" in answers else "yes" if answers == {"yes"} else "open"
 
+    def _impasse(self) -> Impasse | None:
+        return next(filter(None, map(_impasse_of, self.reports)), None)
+
     def _document(self) -> Document:
         errors = [f"{each.name}: {each.error}" for each in self.reports if each.error]
         sentence = f"{wording.count(len(self.reports), 'report')}, of which {len(errors) or 'none'} failed."
@@ -95,6 +100,10 @@ class Reports(Result):
 def has_failed_notebook(report: ScheduledReport) -> bool:
     """Whether it failed in its notebook or by a fault of ours, and not for bad input."""
     return report._notebook_failed  # noqa: SLF001
+
+
+def _impasse_of(report: ScheduledReport) -> Impasse | None:
+    return report._impasse  # noqa: SLF001
 
 
 @lists_options
@@ -172,8 +181,10 @@ def _publish(plan: Config, name: str, draft: Draft) -> ScheduledReport:
     report = draft.publish()
     with publish.lock(plan.output / history.NAME):
         history.record(plan.output, name)
+    stored = manifest.read(report.folder)
+    impasse = Impasse[stored["impasse"].upper()] if stored.get("impasse") else None
     return ScheduledReport(
-        name, "written" if report.is_new else "unchanged", manifest.read(report.folder)["answer"]
+        name, "written" if report.is_new else "unchanged", stored["answer"], _impasse=impasse
     )
 
 

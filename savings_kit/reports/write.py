@@ -14,7 +14,7 @@ from savings_kit.io import files
 from savings_kit.io.tables import json_text
 from savings_kit.reports import inputs, manifest, publish
 from savings_kit.reports.recipe import Recipe
-from savings_kit.results import Result, document_of, tone_of, window_of
+from savings_kit.results import Result, document_of, impasse_of, tone_of, window_of
 
 
 @dataclass(frozen=True)
@@ -153,13 +153,15 @@ class Draft:
         }
         contents = {name: text.encode() for name, text in texts.items()} | recipe.stored
         hashes = {name: inputs.digest_of(data) for name, data in contents.items()}
+        impasse = impasse_of(result)
+        gate = {"answer": tone_of(result), "impasse": impasse.name.lower() if impasse else None}
         document = {
             "format": manifest.FORMAT,
             "format_version": manifest.FORMAT_VERSION,
             "made_at": recipe.made_at.isoformat(),
             **recorded,
             "seed": recipe.spec.seed(figures, recipe.parameters),
-            "answer": tone_of(result),
+            **gate,
             "first_screen": {
                 "heading": answer.title,
                 "tone": answer.tone,
@@ -167,7 +169,7 @@ class Draft:
                 "doubts": [doubt.without_cure for doubt in answer.doubts],
             },
             "window": window_of(result),
-            "key": recipe.key(tone_of(result), hashes[manifest.RESULT]),
+            "key": recipe.key(gate, hashes[manifest.RESULT]),
             "files": hashes,
         }
         return contents | {manifest.NAME: json_text.to_json(document).encode()}

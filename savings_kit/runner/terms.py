@@ -42,7 +42,7 @@ def resolved_options(given: Mapping[str, Any]) -> dict[str, Any]:
             or options["ungraded"]
         ):
             raise ConfigurationError(
-                "stop_early needs graded runs, and the method robust (version 2) or suite. The published "
+                "stop_early needs graded runs, and the method robust (from version 2) or suite. The published "
                 "rule has no looks."
             )
         options["method"] = given.get("method") or "robust"
@@ -125,7 +125,7 @@ def header_for(
     )
     if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name):
         raise ConfigurationError(f"comparison_id must be text of letters, digits, - and _, not {name!r}.")
-    header = {
+    header: dict[str, Any] = {
         "comparison_id": name,
         "settings": settings | ({"seed": seed_from(name)} if settings["seed"] is None else {}),
         "started_at": datetime.now(UTC).isoformat(),
@@ -139,7 +139,37 @@ def header_for(
         by_rounds = rule_of(options).method.needs_moments
         header["looks"] = looks.planned(experiment.cases, experiment.repeats, by_rounds=by_rounds)
         header["aim"] = {name: options[name] for name in ("goal", "cost_margin")}
+    if options["resamples"] is None:
+        header["settings"]["resamples"] = _enough_resamples(
+            options, len(experiment.arms) - 1, header.get("looks")
+        )
+    if earlier:
+        header["settings"] |= _defaults_it_began_with(earlier, options)
     return header
+
+
+def _enough_resamples(options: Mapping[str, Any], variants: int, ends: list[int] | None) -> int:
+    """For the confidence at which each variant is judged. `ends` has the number of pairs at each look."""
+    rule = rule_of(options)
+    confidence = 1 - (1 - rule.confidence) / variants
+    if not ends:
+        return rule.changed(confidence=confidence).resamples
+    early = rule.changed(confidence=looks.early_confidence(confidence)).resamples
+    if early > looks.EARLY_RESAMPLES:  # which an early look draws in any case
+        return early
+    shares = tuple(end / ends[-1] for end in ends)
+    last, _ = looks.settings_at(confidence, rule.resamples, shares, is_last=True)
+    return rule.changed(confidence=last).resamples
+
+
+def _defaults_it_began_with(earlier: Journal, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A journal goes on under its own terms, though a later release has other defaults."""
+    settings = earlier.header["settings"]
+    return {
+        name: settings[name]
+        for name in ("method_version", "resamples")
+        if options[name] is None and name in settings and settings["method"] == options["method"]
+    }
 
 
 def _digest_of(prices: Prices | None) -> str:

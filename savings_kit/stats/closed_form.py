@@ -8,6 +8,7 @@ from scipy.special import ndtr
 
 from savings_kit.stats import suite
 from savings_kit.stats.arrays import Floats
+from savings_kit.stats.paired import UNSEEN_WEIGHT
 from savings_kit.stats.power import fewest_robust_cases
 from savings_kit.stats.proportions import half_width_with_unseen, wilson, z_score
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, moments
@@ -80,5 +81,9 @@ class Spread:
         largest = self.shares[
             (len(self.shares) * (1 - 0.7 / np.maximum(n, 1))).astype(int)
         ]  # the median of a sample's
-        is_guarded = rule.method.name == "robust" and rule.method.version > 1
-        return half_width_with_unseen(self.cost_between / n, is_guarded * 0.5 * largest / n, rule.confidence)
+        unseen = np.zeros_like(n)
+        if rule.method.name == "robust" and rule.method.version >= 2:
+            unseen = UNSEEN_WEIGHT * largest
+            if rule.method.version >= 3 and rule.grading == "pass":
+                unseen = np.maximum(unseen, 1 / self.rate)  # a lost pass
+        return half_width_with_unseen(self.cost_between / n, unseen / n, rule.confidence)

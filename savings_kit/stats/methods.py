@@ -67,7 +67,7 @@ _FIRST_ROBUST = Method(
     distrusts_budget_cuts=True,
 )
 STANDARD = _with_scores(_STANDARD)
-ROBUST = _with_scores(replace(_FIRST_ROBUST, version=2, ratio_intervals=paired.Guarded))
+ROBUST = _with_scores(replace(_FIRST_ROBUST, version=3, ratio_intervals=paired.GuardedForPasses))
 SUITE = Method(
     name="suite",
     version=1,
@@ -81,6 +81,8 @@ SUITE = Method(
     needs_moments=True,
 )
 METHODS = {method.name: method for method in (STANDARD, ROBUST, SUITE)}
-VERSIONS = {
-    (method.name, method.version): method for method in (_with_scores(_FIRST_ROBUST), *METHODS.values())
-}
+_EARLIER = (
+    _with_scores(_FIRST_ROBUST),
+    _with_scores(replace(_FIRST_ROBUST, version=2, ratio_intervals=paired.Guarded)),
+)
+VERSIONS = {(method.name, method.version): method for method in (*_EARLIER, *METHODS.values())}

@@ -12,6 +12,7 @@ from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, d
 from savings_kit.stats.rule import ResampledTotals, Rule
 
 CASES = -1  # the quantity that `with_case_scores` adds
+UNSEEN_WEIGHT = 0.5  # an unseen case is taken to be half as telling as the most telling one seen
 
 _FEW_CASES = 30
 
@@ -169,8 +170,7 @@ class Guarded(SignFlip):
 
     @cached_property
     def _guard(self) -> tuple[Floats, Floats]:
-        """Ends of the relative change that allow for unseen cases, each half as telling as the most telling one
-        seen."""
+        """Ends of the relative change that allow for unseen cases."""
         spread = self.totals.over_cases(lambda totals: log_ratio_spread(totals, self.top, self.bottom))
         variance, cases = spread[..., 0], self.totals.cases
         with np.errstate(all="ignore"):
@@ -181,12 +181,26 @@ class Guarded(SignFlip):
                     ** 2
                 )
             ratio = self._variant / self._baseline
-            factor = np.exp(
-                proportions.half_width_with_unseen(variance, 0.5 * spread[..., 1] / cases, self._confidence)
-            )
+            unseen = self._unseen_share(spread[..., 1]) / cases
+            factor = np.exp(proportions.half_width_with_unseen(variance, unseen, self._confidence))
             ends = ratio / factor - 1, ratio * factor - 1
         is_defined = np.isfinite(ratio) & ~np.isnan(factor)  # an arm that cost nothing has no logarithm
         return np.where(is_defined, ends[0], np.inf), np.where(is_defined, ends[1], -np.inf)
+
+    def _unseen_share(self, largest: Floats) -> Floats:
+        """What an unseen case adds to the log of the ratio, given the `largest` that a seen one adds."""
+        return UNSEEN_WEIGHT * largest
+
+
+class GuardedForPasses(Guarded):
+    """The unseen case may also be a lost pass, which moves a ratio per pass however alike the seen cases are."""
+
+    def _unseen_share(self, largest: Floats) -> Floats:
+        share = super()._unseen_share(largest)
+        if self.bottom != PASSES:
+            return share
+        baseline = self.totals.observed[..., BASELINE]
+        return np.maximum(share, baseline[..., RUNS] / baseline[..., PASSES])
 
 
 def log_ratio_spread(totals: Floats, top: int, bottom: int) -> Floats:

@@ -17,6 +17,8 @@ from savings_kit.stats.arrays import ROUNDING, Floats, Ints
 BATCH_CELLS = 1 << 18  # resamples x cases in one matrix product
 _KEPT_CELLS = 1 << 24  # bytes
 DEFAULT_SEED = 0
+FEWEST_RESAMPLES = 2000  # unless a number is given
+IN_EACH_TAIL = 5
 Draw = Callable[[int, int, int], Iterator[Floats]]  # from cases, resamples and a seed, to batches of weights
 
 
@@ -24,6 +26,12 @@ def seed_from(comparison_id: str | None) -> int:
     if comparison_id is None:
         return DEFAULT_SEED
     return int.from_bytes(hashlib.blake2b(comparison_id.encode(), digest_size=8).digest(), "big") >> 11
+
+
+def enough_resamples(confidence: float) -> int:
+    """With fewer beyond it, an interval's end is mostly luck, or is unbounded."""
+    tail = (1 - confidence) / 2
+    return max(FEWEST_RESAMPLES, math.ceil(round(IN_EACH_TAIL / tail, 3)))
 
 
 def case_counts(cases: int, resamples: int, seed: int) -> Iterator[Floats]:

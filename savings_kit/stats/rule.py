@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
+from savings_kit.checks import MOST_RESAMPLES
+from savings_kit.errors import ConfigurationError
 from savings_kit.stats.arrays import Floats, Interval
-from savings_kit.stats.resampling import Draw
+from savings_kit.stats.resampling import IN_EACH_TAIL, Draw, enough_resamples
 
 
 class RatioIntervals(Protocol):
@@ -62,6 +64,21 @@ class Rule:
     resamples: int
     seed: int
     grading: str = "pass"  # or "score" or "none", where cost per run decides
+    are_resamples_chosen: bool = True  # by the user or a file. If not, their number follows the confidence
+
+    def changed(self, **changes: Any) -> "Rule":
+        """With these fields, and with the method's form and the number of resamples that follow from them."""
+        rule = replace(self, **changes).with_method(changes.get("method", self.method))
+        if rule.are_resamples_chosen or "resamples" in changes:
+            return replace(rule, are_resamples_chosen=True)
+        needed = enough_resamples(rule.confidence)
+        if needed > MOST_RESAMPLES and rule.method.draws:
+            raise ConfigurationError(
+                f"An interval at {100 * rule.confidence:.10g}% confidence needs {needed:,} resamples to put "
+                f"{IN_EACH_TAIL} in each tail, and at most {MOST_RESAMPLES:,} can be drawn. Lower the confidence. "
+                "Each further variant or segment raises it, and so does stopping early."
+            )
+        return replace(rule, resamples=min(needed, MOST_RESAMPLES))
 
     def with_method(self, method: Method) -> "Rule":
         return replace(self, method=(self.grading == "score" and method.for_scores) or method)

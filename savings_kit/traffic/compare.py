@@ -80,7 +80,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         verdict.quality,
         has_doubts=bool(doubts_among(every)),
         has_enough=figures.answers.has_enough_cases,
-        an_arm_never_passed=verdict.reason == "no_successes",
+        an_arm_never_passed="no_successes" in verdict.reasons,
     )
     facts = TrafficFacts(
         standing=standing,

@@ -8,6 +8,7 @@ from savings_kit.comparison.facts import TwoArmFacts
 from savings_kit.comparison.result import Arm, Change, Verdict
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.results import NOT_IN_JSON, Result, Tone
+from savings_kit.standing import Impasse
 from savings_kit.streams.window import Window
 
 if TYPE_CHECKING:
@@ -91,6 +92,9 @@ class TrafficComparison(Result):
 
     def _answer(self) -> Tone:
         return self.gate()
+
+    def _impasse(self) -> Impasse | None:
+        return self._facts.impasse
 
     def _window(self) -> Mapping[str, str | None]:
         return self._facts.days.unless_chosen(self.since, self.until)

@@ -7,8 +7,6 @@ import pytest
 
 import savings_kit as sk
 from savings_kit import rule_versions
-from savings_kit.option_declaration import declared
-from savings_kit.options import JudgeOptions
 from savings_kit.stats.methods import METHODS, VERSIONS
 
 FORMATS = Path(__file__).parents[1] / "fixtures/formats"
@@ -139,14 +137,13 @@ def test_a_stated_method_version_is_reproduced(kind, options, tmp_path, runs, ke
     with monkeypatch.context() as earlier:
         earlier.setitem(METHODS, "robust", VERSIONS["robust", 1])
         sk.write_report(kind, runs, output=tmp_path / "out", **options)
-    assert '"method_version": 2' not in (tmp_path / "out/result.json").read_text()
+    assert '"method_version": 3' not in (tmp_path / "out/result.json").read_text()
     checked = sk.verify_report(tmp_path / "out")
     assert (checked.differences, checked.notes) == ((), ())
 
 
 def test_the_stated_resamples_outlast_their_default(out, runs, monkeypatch):
-    option = declared(JudgeOptions)["resamples"]
-    monkeypatch.setitem(vars(option), "default", 500)
+    monkeypatch.setattr("savings_kit.stats.resampling.FEWEST_RESAMPLES", 500)
     assert sk.compare(runs).resamples == 500
     checked = sk.verify_report(out)
     assert (checked.differences, checked.notes) == ((), ())

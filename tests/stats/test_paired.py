@@ -98,6 +98,6 @@ def test_an_open_answer_asks_for_more_than_it_had(method, size, cases):
     assert getattr(sk.compare(runs, method=method, margin=0.2).verdict, size) == cases + 1
 
 
-@pytest.mark.parametrize(("method", "version"), [("standard", 1), ("robust", 2)])
+@pytest.mark.parametrize(("method", "version"), [("standard", 1), ("robust", 3)])
 def test_a_result_names_the_version_of_these_definitions(method, version):
     assert sk.compare(runs_with([[1] * 6] * 2, 1), method=method).method_version == version

@@ -1,0 +1,125 @@
+import shlex
+from pathlib import Path
+
+import pytest
+
+import savings_kit as sk
+from savings_kit.results import impasse_of
+from savings_kit.standing import Impasse
+from tests.helpers import arm, joined, usage
+from tests.holdout.test_bill import POLICY, PRICES, spoiled
+
+ROOT = Path(__file__).parents[2]
+BLANK = ROOT / "tests/fixtures/one-blank-cost"
+
+
+def beside_baseline(cases=20, repeats=1, **columns):
+    return joined(arm("baseline", cases, repeats), arm("new", cases, repeats, **columns))
+
+
+def one_blank(case, _):
+    return None if case == 0 else 0.01
+
+
+def refusal(impasse):
+    return f"--allow-open does not pass this answer: it is open because {impasse.value}."
+
+
+@pytest.mark.parametrize("cases", [2, 20])
+@pytest.mark.parametrize("command", [["compare", "--gate"], ["compare", "--gate", "--all"], ["audit"]])
+def test_too_few_runs_pass(cli, saved, command, cases):
+    path = saved(beside_baseline(cases).to_csv(index=False))
+    assert cli(*command, path).exit_code == 3
+    done = cli(*command, path, "--allow-open")
+    assert (done.exit_code, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("runs", "flags", "impasse"),
+    [
+        (beside_baseline(cost=one_blank), [], Impasse.COST_UNKNOWN),
+        (beside_baseline(2, cost=one_blank), [], Impasse.COST_UNKNOWN),
+        (beside_baseline(cost=lambda case, _: 0.01 * (case % 2)), [], Impasse.DOUBT),
+        (beside_baseline().drop(columns="passed"), ["--ungraded"], Impasse.UNGRADED),
+        (beside_baseline().assign(passed=False), [], Impasse.NO_SUCCESSES),
+        (beside_baseline(2).assign(passed=False), [], Impasse.NO_SUCCESSES),
+        (beside_baseline(status="skipped").fillna({"status": "ok"}), [], Impasse.NO_PAIRS),
+        (beside_baseline(repeats=lambda case: 2 if case else 1), ["--method", "suite"], Impasse.SINGLE_RUNS),
+    ],
+)
+@pytest.mark.parametrize("every", [[], ["--all"]])
+def test_what_more_runs_would_not_settle_is_refused(cli, saved, runs, flags, impasse, every):
+    done = cli("compare", saved(runs.to_csv(index=False)), "--gate", "--allow-open", *flags, *every)
+    assert (done.exit_code, done.stderr.splitlines()) == (3, [refusal(impasse)])
+
+
+def test_audits_and_traffic_are_refused_too(cli, saved):
+    path = saved(beside_baseline(40, cost=lambda case, _: None if case < 9 else 0.01).to_csv(index=False))
+    totals = saved("arm,runs,passes,cost\nbaseline,100,90,10\nnew,100,90,8\n", "totals.csv")
+    for command, impasse in [
+        (["audit", path], Impasse.COST_UNKNOWN),
+        (["traffic", path, "--gate"], Impasse.COST_UNKNOWN),
+        (["audit", totals, "--totals"], Impasse.ONLY_TOTALS),
+    ]:
+        done = cli(*command, "--allow-open")
+        assert (done.exit_code, done.stderr.splitlines()) == (3, [refusal(impasse)])
+
+
+def test_a_holdout_may_wait_for_runs_but_not_hide_a_lost_cache():
+    level = sk.by_tenant(usage(600).assign(cost=lambda runs: 1 + runs.index % 7), policy=POLICY)
+    assert (level._answer(), impasse_of(level)) == ("open", None)
+    hidden = sk.by_tenant(spoiled().drop(columns=["cost", "passed"]), policy=POLICY, **PRICES)
+    assert impasse_of(hidden) is Impasse.LOST_CACHE
+
+
+def test_a_broken_version_is_refused():
+    async def broken(given, context):
+        raise RuntimeError("no such model")
+
+    async def working(given, context):
+        return sk.Outcome(passed=True, cost=0.01)
+
+    cases = {f"c{number}": number for number in range(30)}
+    result = sk.run_comparison(working, broken, cases, budget=10, cost_per_run=0.01, version="1")
+    assert impasse_of(result) is Impasse.BROKEN
+
+
+@pytest.fixture
+def workflow(cli, saved, kernels):
+    """Run the shipped workflow's command on a comparison of these files."""
+    lines = (ROOT / "examples/github-actions.yml").read_text().splitlines()
+    (line,) = (each for each in lines if "run: savings-kit" in each)
+    words = shlex.split(line.partition("savings-kit")[2].partition(">")[0])
+
+    def run(baseline, *paths):
+        source = [path.as_posix() for path in paths]
+        text = (
+            f'[[report]]\nname = "change"\nkind = "comparison"\nbaseline = "{baseline}"\nsource = {source}\n'
+        )
+        config = saved(text, "reports.toml")
+        return cli(*(config if word == "reports.toml" else word for word in words))
+
+    return run
+
+
+def test_the_workflow_fails_a_rise_that_a_blank_cost_would_hide(workflow):
+    assert workflow("main", BLANK / "main.csv", BLANK / "pr.csv").exit_code == 1
+
+
+def test_the_workflow_passes_too_few_runs(workflow, saved):
+    assert workflow("baseline", saved(beside_baseline().to_csv(index=False))).exit_code == 0
+
+
+def test_the_workflow_holds_a_blank_cost_open_though_the_report_is_unchanged(
+    workflow, saved, kernels, tmp_path
+):
+    path = saved(beside_baseline(cost=one_blank).to_csv(index=False))
+    for _ in range(2):
+        done = workflow("baseline", path)
+        assert (done.exit_code, done.stderr.splitlines()[-1]) == (3, refusal(Impasse.COST_UNKNOWN))
+    assert len(kernels) == 1
+
+    manifest = tmp_path / "reports/change/manifest.json"
+    assert sk.verify_report(manifest.parent).ok
+    manifest.write_text(manifest.read_text().replace('"impasse": "cost_unknown"', '"impasse": null'))
+    assert (workflow("baseline", path).exit_code, len(kernels)) == (3, 2)

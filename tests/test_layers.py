@@ -12,7 +12,8 @@ import savings_kit as sk
 
 PACKAGE = Path(sk.__file__).parent
 LAYERS = [
-    ["errors", "wording", "progress", "results", "rule_versions", "finding_codes", "standing"],
+    ["standing"],
+    ["errors", "wording", "progress", "results", "rule_versions", "finding_codes"],
     ["findings"],
     ["checks", "extras", "reasons", "method_words"],
     ["schema", "stats", "option_declaration"],

@@ -140,9 +140,6 @@ _OF_THE_SOURCE = {
     ),
     "score_is_mean": Code("A run's score is the mean of several."),
     "score_is_share": Code("A score with no stated range is taken to run from 0 to 1."),
-    "higher_is_better": Code(
-        "A higher score is taken as better, though its name says otherwise.", line="Pass"
-    ),
 }
 
 _OF_AN_EVAL_TOOL = {

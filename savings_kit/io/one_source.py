@@ -76,10 +76,9 @@ def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> lis
         table, requests = run_files.table_of(
             source.patterns, source.grades, options.get("records"), columns_of(options)
         )
-        every, used = (
-            [load_table(table, options, needs_arm=needs_arm).with_requests(requests)],
-            options.keys() - {"sheet"},
-        )
+        loaded = load_table(table, options, needs_arm=needs_arm).with_requests(requests)
+        loaded.provenance.input_is_apart |= loaded.requests is not None  # they are agents' logs
+        every, used = [loaded], options.keys() - {"sheet"}
     elif isinstance(source, str | os.PathLike):
         every, used = _from_file(files.local_path(source), options, needs_arm)
     else:
@@ -120,6 +119,7 @@ def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, needs_arm:
         currency=now.currency or before.currency,
         stopped=before.stopped or now.stopped,
         grading=now.grading,
+        input_is_apart=before.input_is_apart or now.input_is_apart,
         labels=now.labels,
         read_with=before.read_with | new,
     )
@@ -171,6 +171,7 @@ def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[
             used = used if isinstance(content, Json) else used - {"records"}
             return exports.comparisons_in(content, options, needs_arm=needs_arm), used
         imported.provenance.findings += content.findings
+    imported.provenance.input_is_apart = True  # each tool's format settles it
     if needs_arm and "arm" not in imported.data.column_names:
         imported = imported.as_arm(imported.arm_name)
     return [imported], APPLIED_OPTIONS

@@ -1,5 +1,6 @@
 """The public functions for call-level usage."""
 
+from dataclasses import replace
 from typing import Literal, Unpack
 
 import pandas as pd
@@ -82,4 +83,4 @@ def sum_calls(calls: CallSource, *, by: Literal["run", "purpose"] = "run") -> pd
     else:
         result = sums.summed(table, ["purpose"])
         result = result.loc[[name for name in jobs.PURPOSES if name in result.index]].reset_index()
-    return Provenance.of(table).mark(result)
+    return replace(Provenance.of(table), input_is_apart=True).mark(result)

@@ -80,6 +80,7 @@ def with_requests(known: pd.DataFrame | None, calls: pd.DataFrame, rows: Ints) -
 def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     """The runs, with what they lack filled in from their calls. What they state is kept."""
     sums, provenance = by_row(calls, rows, len(runs)).set_axis(runs.index), Provenance.of(runs)
+    provenance.input_is_apart |= "input_tokens" not in runs  # the calls give them, and each kind apart
     provenance.currency = Provenance.merged([provenance, Provenance.of(calls)]).currency
     runs, filled = runs.copy(), runs["cost"].isna() & sums["cost"].notna()
     for name in SPEND:

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import json_text
 from savings_kit.results import plain
 
@@ -21,6 +22,7 @@ _FRAGILE = re.compile(
 
 
 def render(result: Mapping[str, Any], runs: pd.DataFrame, form: str) -> str:
+    result = {**result, **_about(runs)}
     if form == "json":
         return json_text.to_json({**result, "runs": plain(runs)})
     out = io.StringIO()
@@ -33,6 +35,15 @@ def render(result: Mapping[str, Any], runs: pd.DataFrame, form: str) -> str:
         cells = [_cell(value) for value in run.values()]
         (quoted if re.search(r"[\r;\t]", "".join(cells)) else minimal).writerow(cells)
     return out.getvalue()
+
+
+def _about(runs: pd.DataFrame) -> dict[str, bool]:
+    """What the challenges know of the runs, and the rows do not show. Each is stated only where it matters."""
+    provenance = Provenance.of(runs)
+    facts = {"ran_side_by_side": True} if provenance.ran_side_by_side else {}
+    if not provenance.input_is_apart and {"cache_read_tokens", "cache_write_tokens"} & set(runs.columns):
+        facts["input_is_apart"] = False
+    return facts
 
 
 def _header(result: Mapping[str, Any], rows: int) -> Iterator[tuple[str, Any]]:

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from savings_kit import schema
+from savings_kit.challenges.rivals import rival_in
 from savings_kit.errors import InputError
 from savings_kit.findings import SIMULATED, Finding, from_stored
 from savings_kit.io import files
@@ -178,9 +179,13 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
         settings.pop("method_version", None)  # another tool's, or a later release's
     stored = None
     if ours:
-        options = {**options, "input_includes_cache": False}
+        is_apart = stated.says(values, "input_is_apart", unless_stated=True)
+        includes_cache = None if is_apart else options.get("input_includes_cache")
+        options = {**options, "input_includes_cache": bool(includes_cache)}
         grading = values.get("grading")
-        labels = [name for name in table.header if name and name not in schema.RUNS.names]
+        labels = [
+            name for name in table.header if name and name not in schema.RUNS.names and not rival_in(name)
+        ]
         labels += ["model"] if "model" in table.header else []
         stored = Provenance(grading=grading if grading in ("score", "none") else None, labels=labels)
     loaded = load_table(table, options, needs_arm=needs_arm, stored=stored)
@@ -196,6 +201,8 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
             settings.pop(role, None)  # another tool may describe an arm there, and not name it
     if ours:
         loaded.provenance.findings += _findings(values)
+        loaded.provenance.input_is_apart = is_apart or includes_cache is not None
+        loaded.provenance.ran_side_by_side = stated.says(values, "ran_side_by_side", unless_stated=False)
     if stated.is_simulated(values):
         loaded.provenance.findings.append(SIMULATED)
     return with_settings(replace(loaded, stated=values), settings)

@@ -75,6 +75,10 @@ def is_simulated(stated: Mapping[str, Any]) -> bool:
     return str(stated.get("simulated", "no")).lower() not in ("no", "false")
 
 
+def says(stated: Mapping[str, Any], key: str, *, unless_stated: bool) -> bool:
+    return str(stated.get(key, unless_stated)).lower() == "true"
+
+
 def is_setting(key: str) -> bool:
     return setting_name(key) in _SETTINGS
 

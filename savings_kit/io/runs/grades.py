@@ -12,7 +12,7 @@ from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.tables import column_words, numbers
+from savings_kit.io.tables import numbers
 from savings_kit.io.tables.cells import BLANK, Cells, named
 from savings_kit.stats.arrays import ROUNDING, Flags, Floats, Ints
 
@@ -143,9 +143,6 @@ def _passes_and_scores(
             f"{cells.table.source}: {heading!r} holds passes and failures, so threshold and score_range have no "
             "score to go by. Give them where the scores are read, or name their column with scorer= or --scorer."
         )
-    if column_words.names_a_fault(heading):
-        text = f"A higher {heading!r} is taken as better. If it is worse, the answer on quality is backwards."
-        provenance.findings.append(Finding("higher_is_better", text))
     scores, is_percent = _scores(cells, "passed", [0, 1] if are_shares else ends, provenance)
     if are_shares:
         scores, is_percent = (

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
+from savings_kit.challenges.rivals import rival_in
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.provenance import Provenance
@@ -41,7 +42,9 @@ def to_frame(sources: Sequence[SourceRuns]) -> pd.DataFrame:
         _refuse_copies(data, labels, sources)
     names = [name for name in schema.RUNS.names if name in data.column_names]
     for name in data.column_names:  # one experiment's name says nothing
-        if name not in names and (name in labels or pc.count_distinct(data[name]).as_py() > 1):
+        if name not in names and (
+            name in labels or rival_in(name) or pc.count_distinct(data[name]).as_py() > 1
+        ):
             names.append(name)
     types: dict[Any, Any] = {pa.int64(): pd.Int64Dtype()} | (
         {pa.bool_(): pd.BooleanDtype()} if provenance.grading else {}

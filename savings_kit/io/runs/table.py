@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from savings_kit import checks, schema
 from savings_kit.errors import InputError
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs import advice, grades, rows, wide
+from savings_kit.io.runs import advice, grades, rival_columns, rows, wide
 from savings_kit.io.tables import by_words, column_words, nested
 from savings_kit.io.tables.cells import Cells, blanks, named
 from savings_kit.io.tables.pages import Page
 from savings_kit.io.tables.table import Table
-from savings_kit.io.tables.tokens import read_tokens
+from savings_kit.io.tables.tokens import is_input_apart, read_tokens
 from savings_kit.option_declaration import resolved
 from savings_kit.options import ReadOptions
 
@@ -119,9 +119,14 @@ def load_table(
         bases = {basis: code for code, basis in enumerate(schema.COST_BASES)}
         codes = cells.words("cost_basis", bases, "is not one of reported, billed and computed. Correct it.")
         data["cost_basis"] = named(codes, schema.COST_BASES)
-    provenance.findings += [] if stored else by_words.about_the_rest(cells)
+    provenance.input_is_apart = options["input_includes_cache"] is not None or is_input_apart(cells)
+    rivals = rival_columns.found_in(
+        cells, data, provenance.grading, stored, is_rated=bool(options["passing"])
+    )
+    provenance.findings += [] if stored else by_words.about_the_rest(cells, rivals)
     data |= rows.label_columns(cells, provenance.labels)
     provenance.findings += rows.about_pasting(data) if table.separator is not None and not stored else []
+    data |= rival_columns.as_columns(rivals)
 
     def as_found(row: int) -> dict[str, Any]:
         return {name: cells.table.values(at)[cells.rows[row]] for at, name in enumerate(cells.table.header)}
@@ -137,6 +142,7 @@ def _locate(
     checks.known_names("column", columns, schema.RUNS.names)
     if score := columns.pop("score", None):
         columns["passed"] = score
+    columns = rival_columns.by_their_own_names(columns, table.header)
     inner = nested.inner_paths(table)
     if wide.is_wide(columns):
         table, long_columns = wide.one_row_a_run(nested.with_paths(table, inner), columns)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import pyarrow as pa
 
 from savings_kit import checks, schema
+from savings_kit.challenges.rivals import Kind, Rival
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, with_cure
 from savings_kit.io.tables import column_words, numbers
@@ -45,12 +46,17 @@ def drop_unreadable(cells: Cells, guessed: Collection[str]) -> list[Finding]:
     return findings
 
 
-def about_the_rest(cells: Cells) -> list[Finding]:
+def about_the_rest(cells: Cells, rivals: Collection[Rival] = ()) -> list[Finding]:
+    """The challenges tell of the `rivals`."""
     taken = set(cells.positions.values())
+    challenged = {
+        name for rival in rivals if rival.kind is not Kind.FLAG for name in (rival.name, rival.column)
+    }
     names = [
         name
         for position, name in enumerate(cells.table.header)
         if position not in taken
+        and name not in challenged
         and name not in ("known_cost", "calls_without_cost")  # of `sum_calls`, which only describe its cost
         and (
             column_words.looks_like_spend(name)

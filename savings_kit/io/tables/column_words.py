@@ -60,17 +60,6 @@ _GROUPS = {
     "user", "userid", "uid", "email", "device", "visitor", "customer", "account", "client", "tenant", "org",
     "organization", "organisation", "team", "workspace", "session", "conversation", "thread", "case", "task",
 }  # fmt: skip
-_FAULTS = {
-    "error",
-    "hallucination",
-    "toxicity",
-    "violation",
-    "mistake",
-    "loss",
-    "wer",
-    "perplexity",
-    "distance",
-}
 _BASELINE = {
     "baseline", "base", "control", "old", "before", "orig", "original", "previous", "prev", "without", "off", "vanilla"
 }  # fmt: skip
@@ -238,11 +227,6 @@ def may_be_used(path: str) -> bool:
     return bool(
         looks_like_spend(path) or kind_of(path) or looks_like_outcome(path) or names_an_experiment(path)
     )
-
-
-def names_a_fault(name: str) -> bool:
-    """Such as a rate of errors, of which less is better."""
-    return bool({form for word in words(name) for form in (word, word.removesuffix("s"))} & _FAULTS)
 
 
 def names_a_step(name: str) -> bool:

@@ -15,7 +15,7 @@ from savings_kit.io.tables.rival_words import may_be_rival
 from savings_kit.io.tables.unread import Unread, unread_columns
 from savings_kit.stats.arrays import Floats, Ints
 
-__all__ = ["may_be_rival", "rivals_of"]
+__all__ = ["as_grade", "may_be_rival", "rivals_of"]
 
 Found = Iterator[tuple[Rival, Floats]]
 _OFTEN_EQUAL = 0.1  # of the rows, for a column of any name to be the cost and something more
@@ -40,8 +40,9 @@ def rivals_of(cells: Cells, *, cost: Floats | None, quality: Floats | None) -> d
     found = dict(_outcomes(cells, others, quality)) | found
     if cost is not None and "cost" in cells and Kind.STEPS not in kept:
         found |= _steps(cells, cost)
-    if quality is not None and "passed" in cells and rival_words.lower_is_better(cells.heading("passed")):
-        found[Rival(Kind.TURNED, cells.heading("passed"))] = 1 - quality
+    heading = cells.heading("passed") if "passed" in cells else ""
+    if quality is not None and rival_words.lower_is_better(heading) and not rival_in(heading):
+        found[Rival(Kind.TURNED, heading)] = 1 - quality
     settled = _settled(cells.columns)
     return {rival: values for rival, values in found.items() if rival.kind not in settled}
 
@@ -171,12 +172,17 @@ def _outcomes(cells: Cells, columns: Sequence[Unread], quality: Floats | None) -
         elif not rival_words.names_a_grade(name):
             unknown.append(column)
         elif quality is not None:
-            grades = rival_marks.grade_in(column)
-            grades = 1 - grades if rival_words.lower_is_better(name) else grades
-            if ((grades < 1) & (quality > 0) & ~np.isclose(grades, quality)).any():
-                yield Rival(Kind.GRADE, name), grades
+            yield from as_grade(column, quality).items()
     if unknown and quality is not None:
         yield from _flags(cells, unknown, quality)
+
+
+def as_grade(column: Unread, quality: Floats) -> dict[Rival, Floats]:
+    """Nothing, where it takes nothing from any run."""
+    grades = rival_marks.grade_in(column)
+    grades = 1 - grades if rival_words.lower_is_better(column.name) else grades
+    disagrees = (grades < 1) & (quality > 0) & ~np.isclose(grades, quality)
+    return {Rival(Kind.GRADE, column.name): grades} if disagrees.any() else {}
 
 
 def _marks(column: Unread, quality: Floats | None) -> Floats | None:

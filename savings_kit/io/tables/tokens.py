@@ -38,6 +38,17 @@ def read_tokens(cells: Cells, includes_cache: bool | None, findings: list[Findin
     return tokens
 
 
+def is_input_apart(cells: Cells) -> bool:
+    """Whether the names say that the input does not hold the cache: "uncached", or those of Anthropic's replies."""
+    if "input_tokens" not in cells or "cache_read_tokens" not in cells:
+        return False
+    own_names = [
+        schema.plain_name(cells.heading(name).rpartition(".")[2])
+        for name in ("input_tokens", "cache_read_tokens")
+    ]
+    return "uncached" in own_names[0] or own_names == ["input_tokens", "cache_read_input_tokens"]
+
+
 def _suggests_inclusion(cells: Cells, tokens: dict[str, Floats]) -> str | None:
     """The heading that suggests it, where the counts allow it."""
     if "cache_read_tokens" not in cells:

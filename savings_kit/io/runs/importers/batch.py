@@ -13,6 +13,7 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, with_cure
 from savings_kit.io.costs.prices import request_table
 from savings_kit.io.costs.spend import Request, Spend, unaccounted
+from savings_kit.io.runs import rival_columns
 from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables.table import from_records
 from savings_kit.option_declaration import resolved
@@ -41,6 +42,8 @@ class Batch:
             self.by_rating or self.threshold is not None or self._options["score_range"] is not None
         )
         self._rows: list[dict[str, Any]] = []
+        self._chosen: str | None = None  # the scorer
+        self._scores: list[Mapping[str, Any]] = []  # all of each run's
         self._requests: dict[int, Sequence[Request]] = {}
         self.unknown_usage: set[str] = set()  # fields that are not zero, and not understood
         self._findings: list[Finding] = []
@@ -49,6 +52,10 @@ class Batch:
 
     def choose_scorer(self, names: Sequence[str], default: str | None = None) -> str | None:
         """The user's scorer; else the only one; else the tool's `default`, and a finding says so."""
+        self._chosen = self._scorer_among(names, default)
+        return self._chosen
+
+    def _scorer_among(self, names: Sequence[str], default: str | None) -> str | None:
         if self.scorer is not None:
             if self.scorer not in names:
                 raise ConfigurationError(
@@ -89,13 +96,21 @@ class Batch:
             return grade is not None and bool(grade >= self.threshold)
         return bool(grade)
 
-    def add(self, case: object, spend: Spend, requests: Sequence[Request] = (), **columns: Any) -> None:
-        """A run without a `repeat` is numbered in the order of adding."""
+    def add(
+        self,
+        case: object,
+        spend: Spend,
+        requests: Sequence[Request] = (),
+        scores: Mapping[str, Any] | None = None,
+        **columns: Any,
+    ) -> None:
+        """A run without a `repeat` is numbered in the order of adding. `scores` are by every scorer's name."""
         if not isinstance(case, str | int):
             raise TypeError
         self._repeats[key := (columns.get("arm"), str(case))] += 1
         if requests:
             self._requests[len(self._rows)] = requests
+        self._scores.append(scores or {})
         given = {name: value for name, value in columns.items() if value is not None or name == "passed"}
         self._rows.append({"case": str(case), "repeat": self._repeats[key], **spend._asdict(), **given})
 
@@ -118,6 +133,7 @@ class Batch:
         ]
         columns = {} if options["ungraded"] else {"columns": {"passed": heading}}
         loaded = load_table(from_records(rows, self.source), options | columns, needs_arm=False)
+        loaded = self._with_other_scorers(loaded)
         loaded.provenance.columns.clear()
         loaded.provenance.findings += [
             *self._findings,
@@ -127,3 +143,15 @@ class Batch:
         return replace(
             loaded.with_requests(request_table(self._requests)), label=label, checksums=checksums or {}
         )
+
+    def _with_other_scorers(self, loaded: SourceRuns) -> SourceRuns:
+        """They are rivals of the chosen one, unless the user chose it."""
+        others = [
+            {name: score for name, score in self._scores[row].items() if name != self._chosen}
+            for row in (loaded.rows if self.scorer is None else ())
+        ]
+        chosen = None if self.by_rating else self._chosen
+        rivals = rival_columns.of_scorers(loaded.data, loaded.provenance.grading, chosen, others)
+        for name, column in rival_columns.as_columns(rivals).items():
+            loaded = loaded.with_text(name, column)
+        return loaded

@@ -101,6 +101,7 @@ def _add_trials(batch: Batch, trials: list[_Trial], scorer: str | None) -> None:
             trial.case,
             trial.used,
             trial.requests,
+            trial.rewards,
             passed=passed,
             status="error" if trial.reason and not has_passed else "ok",
             reason=trial.reason,

@@ -90,6 +90,7 @@ def _read(header: Any, samples: Iterable[Any], source: str, options: ReadOptions
             case,
             _used(sample, requests),
             requests,
+            sample.scores,
             repeat=epoch,
             passed=batch.passes(score if batch.by_rating else _number(score)),
             model=_models(requests) or about.get("model"),

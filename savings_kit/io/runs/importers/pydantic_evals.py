@@ -74,7 +74,9 @@ def _read(report: Any, source: str, options: ReadOptions, *, all_doubled: bool) 
         columns = _identity(case)
         if passed is None and case.get("evaluator_failures"):
             columns = {"status": "error", "reason": "ungraded", **columns}
-        batch.add(_name(case), used, _requests(metrics, used), passed=passed, **columns)
+        results = (case.get("scores") or {}) | ({} if scorer is None else case.get("assertions") or {})
+        scores = {name: result["value"] for name, result in results.items()}
+        batch.add(_name(case), used, _requests(metrics, used), scores, passed=passed, **columns)
     for case in report.get("failures") or []:
         batch.count(
             "cost_not_recorded",

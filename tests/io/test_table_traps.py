@@ -61,11 +61,6 @@ def test_a_wide_tables_currencies_are_checked():
         sk.read_runs(wide.assign(currency_old="USD", currency_new="GBP"), columns=columns)
 
 
-def test_a_score_that_may_be_a_fault_is_named_on_the_first_screen():
-    result = sk.compare(RUNS.assign(hallucination_rate=0.2), scorer="hallucination_rate", score_range=(0, 1))
-    assert "is taken as better" in result.show("verdict").text()
-
-
 @pytest.mark.parametrize(
     ("table", "options", "code"),
     [

@@ -182,12 +182,7 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
         is_apart = stated.says(values, "input_is_apart", unless_stated=True)
         includes_cache = None if is_apart else options.get("input_includes_cache")
         options = {**options, "input_includes_cache": bool(includes_cache)}
-        grading = values.get("grading")
-        labels = [
-            name for name in table.header if name and name not in schema.RUNS.names and not rival_in(name)
-        ]
-        labels += ["model"] if "model" in table.header else []
-        stored = Provenance(grading=grading if grading in ("score", "none") else None, labels=labels)
+        stored = _stored(table, values)
     loaded = load_table(table, options, needs_arm=needs_arm, stored=stored)
     if ours and table.separator is not None:
         loaded = _unguarded(loaded)
@@ -206,6 +201,14 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
     if stated.is_simulated(values):
         loaded.provenance.findings.append(SIMULATED)
     return with_settings(replace(loaded, stated=values), settings)
+
+
+def _stored(table: Table, values: Mapping[str, Any]) -> Provenance:
+    """What we know of the table in our own export."""
+    grading = values.get("grading")
+    labels = [name for name in table.header if name and name not in schema.RUNS.names and not rival_in(name)]
+    labels += ["model"] if "model" in table.header else []
+    return Provenance(grading=grading if grading in ("score", "none") else None, labels=labels)
 
 
 def _unguarded(loaded: SourceRuns) -> SourceRuns:

@@ -40,21 +40,25 @@ def to_frame(sources: Sequence[SourceRuns]) -> pd.DataFrame:
     )
     if len(sources) > 1:
         _refuse_copies(data, labels, sources)
+    types: dict[Any, Any] = {pa.int64(): pd.Int64Dtype()} | (
+        {pa.bool_(): pd.BooleanDtype()} if provenance.grading else {}
+    )
+    frame = data.select(_worth_keeping(data, labels)).to_pandas(types_mapper=types.get, use_threads=False)
+    versions = Counter(case for case, _ in {pair for each in sources for pair in each.checksums.items()})
+    if changed := sorted(case for case, number in versions.items() if number > 1):
+        text = f"The arms ran different versions of {checks.listing(changed, most=5)}, so those are not like for like."
+        provenance.findings.append(Finding("cases_differ", text))
+    return provenance.mark(frame)
+
+
+def _worth_keeping(data: pa.Table, labels: list[str]) -> list[str]:
     names = [name for name in schema.RUNS.names if name in data.column_names]
     for name in data.column_names:  # one experiment's name says nothing
         if name not in names and (
             name in labels or rival_in(name) or pc.count_distinct(data[name]).as_py() > 1
         ):
             names.append(name)
-    types: dict[Any, Any] = {pa.int64(): pd.Int64Dtype()} | (
-        {pa.bool_(): pd.BooleanDtype()} if provenance.grading else {}
-    )
-    frame = data.select(names).to_pandas(types_mapper=types.get, use_threads=False)
-    versions = Counter(case for case, _ in {pair for each in sources for pair in each.checksums.items()})
-    if changed := sorted(case for case, number in versions.items() if number > 1):
-        text = f"The arms ran different versions of {checks.listing(changed, most=5)}, so those are not like for like."
-        provenance.findings.append(Finding("cases_differ", text))
-    return provenance.mark(frame)
+    return names
 
 
 def _whole_if_possible(labels: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -119,7 +119,7 @@ def load_table(
         bases = {basis: code for code, basis in enumerate(schema.COST_BASES)}
         codes = cells.words("cost_basis", bases, "is not one of reported, billed and computed. Correct it.")
         data["cost_basis"] = named(codes, schema.COST_BASES)
-    provenance.input_is_apart = options["input_includes_cache"] is not None or is_input_apart(cells)
+    provenance.input_is_apart = is_input_apart(cells, options["input_includes_cache"])
     rivals = rival_columns.found_in(
         cells, data, provenance.grading, stored, is_rated=bool(options["passing"])
     )

@@ -38,8 +38,10 @@ def read_tokens(cells: Cells, includes_cache: bool | None, findings: list[Findin
     return tokens
 
 
-def is_input_apart(cells: Cells) -> bool:
-    """Whether the names say that the input does not hold the cache: "uncached", or those of Anthropic's replies."""
+def is_input_apart(cells: Cells, includes_cache: bool | None) -> bool:
+    """Whether the user or the names settle it. Those say "uncached", or are the names in Anthropic's replies."""
+    if includes_cache is not None:
+        return True
     if "input_tokens" not in cells or "cache_read_tokens" not in cells:
         return False
     own_names = [

@@ -29,7 +29,7 @@ def test_grades_that_only_one_arm_lacks_are_a_doubt():
     scored = RUNS.drop(columns="passed").assign(score=np.where(IS_BASELINE, 0.8, 0.7))
     blank = scored["case"] < "c0015"
     assert doubts(sk.compare(scored.assign(score=scored["score"].mask(blank & IS_BASELINE)))) == [
-        "recorded_unevenly"
+        "errors_decide"
     ]
     assert doubts(sk.compare(scored.assign(score=scored["score"].mask(blank)))) == []
 

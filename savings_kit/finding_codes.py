@@ -70,6 +70,11 @@ _DOUBTS = {
         Trait.RECOMPUTED,
         doubt="a warmer cache may have decided it",
     ),
+    "rows_are_calls": Code(
+        "In live traffic, one arm has more rows in a cluster, beyond chance, and the answer is another if each cluster "
+        "is one request.",
+        doubt="the rows may be calls, and not requests",
+    ),
     "mixed_experiments": Code(
         "The same case ran in both arms under several values of `model`, `agent`, `benchmark` or the like, by design "
         "and not by a router's choice.",
@@ -104,8 +109,7 @@ _DOUBTS = {
     ),
     "recorded_unevenly": Code(
         "One version ran the dear cases more often, which explains over a third of the change and over 2 points. Or "
-        "one arm has more runs with no grade; or, in production, more costs computed from prices, or more failures "
-        "that cost nothing, beyond chance.",
+        "one arm has more runs with no grade; or, in production, more costs computed from prices, beyond chance.",
         Trait.RECOMPUTED,
         doubt="the two arms were not recorded alike",
     ),

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 Tone = Literal["yes", "no", "open"]
 NOT_IN_JSON = {"json": False}  # field metadata
-MOST_FREE = 0.01  # of an arm's passes. One lost cost in hundreds of runs is common, and moves no figure
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ def _naming(role: str, name: str) -> str:
     return f"columns={json.dumps({role: name})} or --column {shlex.quote(f'{role}={name}')}"
 
 
+def if_that_is_the_cost(rival: Rival) -> str:
+    return f"If that is the cost, name it with {_naming('cost', rival.name)}."
+
+
 def other_costs(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
     rivals = [rival for rival in rivals_among(evidence, Kind.COST) if evidence[Key("total", rival)].any()]
     smaller = [rival for rival in rivals if evidence[Key("smaller", rival)].any()]
@@ -33,7 +37,7 @@ def other_costs(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
                 f"by the column {rival.name}",
                 moved(own, cost=evidence[Key("beyond_cost", rival)]),
                 f"The column {rival.name} holds money too, and is in no figure.",
-                f"If that is the cost, name it with {_naming('cost', rival.name)}.",
+                if_that_is_the_cost(rival),
             )
         else:
             yield from _added([rival] if rival in added else [], own, evidence)

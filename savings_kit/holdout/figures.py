@@ -57,6 +57,13 @@ class Estimator:
             return MoneyFigure(value, Basis.ESTIMATED, low, high, left_out, self.confidence, self.currency)
         return MoneyFigure(None, Basis.INSUFFICIENT, reason=reason, currency=self.currency)
 
+    def least_loss(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
+        """Where costs are unknown, and those that are known already show a loss. A cost is never below zero."""
+        if not arms.lacks_costs:
+            return None
+        bill = self.bill(arms.least_costs(), [each.least_costs() for each in tenants])
+        return bill if bill and (bill.high or 0) < 0 else None
+
     def _saved(
         self,
         method: stats.HoldoutMethod,

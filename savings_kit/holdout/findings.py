@@ -7,7 +7,6 @@ from savings_kit import checks, wording
 from savings_kit.findings import Finding, with_cure
 from savings_kit.holdout.figures import Estimator
 from savings_kit.holdout.totals import Arms, strata
-from savings_kit.results import MOST_FREE
 from savings_kit.stats import holdout as stats
 from savings_kit.stats.holdout import MINIMUM_ARM, SUSPICIOUS, is_lopsided
 
@@ -53,12 +52,6 @@ def about_records(arms: Arms) -> Iterator[Finding]:
     def by_arm(counts: Sequence[int]) -> str:
         return f"{counts[0]:,} of {shaped.runs:,} shaped, and {counts[1]:,} of {holdout.runs:,} held out"
 
-    if any(arm.free > MOST_FREE * arm.runs for arm in arms) and shaped.cost + holdout.cost:
-        yield Finding(
-            "zero_cost_passes",
-            f"Some runs that gave output cost exactly 0, where others cost something: "
-            f"{by_arm([shaped.free, holdout.free])}. If that is a missing price, the bill is wrong.",
-        )
     if (shaped.priced or holdout.priced) and is_lopsided([(arm.priced, arm.runs) for arm in arms]):
         yield Finding(
             "recorded_unevenly",

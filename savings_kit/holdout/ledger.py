@@ -11,9 +11,10 @@ from typing import Any
 import pandas as pd
 
 from savings_kit import checks, schema
+from savings_kit.challenges.trials import Trial, doubts_from
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, accepting, doubts_among
-from savings_kit.holdout import costs, findings, judging
+from savings_kit.holdout import challenges, costs, findings, judging
 from savings_kit.holdout.figures import Estimator
 from savings_kit.holdout.records import HoldoutPolicy, ShapedRun
 from savings_kit.holdout.result import HoldoutFacts, HoldoutReport, Levels, Period
@@ -35,11 +36,8 @@ class Ledger:
             raise ConfigurationError("policy must be a HoldoutPolicy, such as HoldoutPolicy(fraction=0.05).")
         self._options = given = resolved(AccountOptions, options)
         method = _method(given)
-        reading = only(TableOptions, given)
-        if given["prices"] is None:  # nothing else needs the column, and reading it takes time
-            reading["columns"] = {"cache_write_tokens": None, **reading.get("columns", {})}
         self._counting = counting = UsageCounting(
-            Reading(schema.USAGE, reading),
+            Reading(schema.USAGE, only(TableOptions, given)),
             policy,
             Window.chosen(given),
             None if given["tenant"] is None else unicodedata.normalize("NFC", str(given["tenant"])),
@@ -50,6 +48,7 @@ class Ledger:
         )
         self._tally = tally = tally_all(_records_as_frame(runs), counting)
         self._periods = tally.by_tenant()
+        self._evidence = tally.evidence.by("name", "held")
         self._tenants = {name: pooled(periods.values()) for name, periods in self._periods.items()}
         if counting.tenant is not None and not self._tenants and not tally.outside_window:
             raise ConfigurationError(
@@ -81,7 +80,11 @@ class Ledger:
         estimator, tenants = self._estimator, [self._tenants[name] for name in names]
         arms = pooled(tenants)
         figures, levels = self._figures(arms, tenants), Levels.of(arms)
-        found = (*self._findings(names, arms, tenants), *more, *self._about_source)
+        trials = self._trials(names, arms, figures)
+        found = accepting(
+            [*doubts_from(trials), *self._findings(names, arms, tenants), *more, *self._about_source],
+            self._options["accept"] or (),
+        )
         facts = HoldoutFacts(
             judging.standing(figures, lacks_costs=arms.lacks_costs, has_doubts=bool(doubts_among(found))),
             levels,
@@ -89,6 +92,8 @@ class Ledger:
             self._trend(names) if self._counting.every else (),
             arms.lacks_costs,
             hides_a_lost_cache=figures["bill"] is None and levels.cache_change < 0,
+            trials=trials,
+            least_loss=estimator.least_loss(arms, tenants),
         )
         return HoldoutReport(
             **figures,
@@ -125,6 +130,12 @@ class Ledger:
             "pass_rate": estimator.pass_rate(arms),
         }
 
+    def _trials(self, names: Sequence[str], arms: Arms, figures: dict[str, Any]) -> tuple[Trial, ...]:
+        held, shaped = ([self._evidence.get((name, arm)) for name in names] for arm in (1, 0))
+        prices = self._counting.prices
+        rates = None if prices is None else costs.rates_of(prices)
+        return challenges.trials(arms, figures, self._tally.evidence.between(held, shaped), rates)
+
     def _findings(self, names: Sequence[str], arms: Arms, tenants: Sequence[Arms]) -> Iterable[Finding]:
         checked = arms.runs if self._counting.checks_all else sum(self._sampled[name] for name in names)
         wrong = sum(self._misassigned[name] for name in names)
@@ -132,7 +143,7 @@ class Ledger:
         found += findings.about_records(arms)
         if self._spellings:
             found += findings.about_spellings(filter(None, map(self._spellings.get, names)))
-        return accepting(found, self._options["accept"] or ())
+        return found
 
     def _trend(self, names: Sequence[str]) -> tuple[Period, ...]:
         by_day = defaultdict(list)

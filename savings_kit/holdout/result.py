@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from savings_kit.challenges import trials
+from savings_kit.challenges.trials import Trial
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.holdout.amounts import Basis, Figure, Money, MoneyFigure, Sizing
 from savings_kit.holdout.totals import Arms
@@ -87,6 +89,8 @@ class HoldoutFacts:
     periods: tuple[Period, ...]
     lacks_costs: bool  # some runs have one, and some do not
     hides_a_lost_cache: bool  # there is no bill and less came from the cache, so fewer tokens say little
+    trials: tuple[Trial, ...]
+    least_loss: MoneyFigure | None  # where costs are unknown, and the known ones already show a loss
 
 
 _NUMBERS = re.compile(r"_(low|high)$|^(output_tokens|bill|list_price|pass_rate)$")
@@ -193,7 +197,10 @@ class HoldoutReport(Result):
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
         rows = {period.start.isoformat(): period for period in self._facts.periods}
-        return {**super().to_dict(), "periods": plain(_as_table("start", rows, self)) if self.every else None}
+        return super().to_dict() | {
+            "periods": plain(_as_table("start", rows, self)) if self.every else None,
+            "challenges": trials.as_rows(self._facts.trials),
+        }
 
     def _window(self) -> Mapping[str, str | None]:
         return self._facts.days.unless_chosen(self.since, self.until)
@@ -202,6 +209,14 @@ class HoldoutReport(Result):
     def doubts(self) -> tuple[Finding, ...]:
         """The findings that could make the answer wrong, less those that `accept` names."""
         return doubts_among(self.findings)
+
+    @property
+    def challenges(self) -> pd.DataFrame:
+        """The other readings of the data that were tried, as `Comparison.challenges` lists them.
+
+        `cost` is the relative change in the bill, or in whatever decides the answer in its place.
+        """
+        return trials.as_table(self._facts.trials)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
         """Plot what shaping saved: of the bill where that is known, and otherwise in tokens; and any trend.
@@ -219,7 +234,8 @@ class HoldoutReport(Result):
     def _answer(self) -> Tone:
         standing = self._facts.standing
         is_large_fall = self.pass_rate is not None and (self.pass_rate.value or 0) <= -LARGE_FALL
-        if standing.cost == "higher" or (standing.quality == "worse" and is_large_fall):
+        is_dearer = standing.cost == "higher" or self._facts.least_loss is not None
+        if is_dearer or (standing.quality == "worse" and is_large_fall):
             return "no"
         is_held_open = standing.has_doubts or standing.quality == "worse" or self._facts.hides_a_lost_cache
         return "yes" if standing.cost == "lower" and not is_held_open else "open"
@@ -275,6 +291,11 @@ class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
     def periods(self) -> pd.DataFrame | None:
         """The overall report's trend."""
         return self.overall.periods
+
+    @property
+    def challenges(self) -> pd.DataFrame:
+        """The overall report's challenges. Each tenant's report has its own."""
+        return self.overall.challenges
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
         """Plot what shaping saved, overall and for the largest tenants, as `HoldoutReport.plot` does.

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from savings_kit.challenges.evidence import FREE, Records
 from savings_kit.holdout import costs
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.holdout.totals import BIN_COLUMNS, SUMS, Arms, Totals
@@ -20,6 +21,7 @@ from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.holdout import bin_of
 from savings_kit.streams import repeats
 from savings_kit.streams.engines import Tally
+from savings_kit.streams.evidence import EvidenceSums, only, records_of
 from savings_kit.streams.sums import Groups, GroupSums
 from savings_kit.streams.window import Window, period_starts
 
@@ -108,13 +110,15 @@ class UsageCounting:
         if self.window and times is not None:
             inside = kept & self.window.holds(times)
             result.outside_window, kept = int(kept.sum() - inside.sum()), inside
+        records = self._records(cells, data)
         if not kept.all():
+            records = only(records, kept)
             data, hashes, times = data.filter(kept), hashes[kept], None if times is None else times[kept]
         if not len(data):
             return result, ordered
         result.date(times, len(data), has_column="time" in cells)
         keys = {"period": period_starts(times, self.every)} if self.every and times is not None else {}
-        self._sum(data, keys, result)
+        self._sum(data, records, keys, result)
         if self.checks_all:
             result.misassigned = misassigned(_assignments(data), self.policy)
         else:
@@ -122,12 +126,21 @@ class UsageCounting:
             result.sample = _sample(data, hashes, min(int(highest), so_far.highest_in_sample()))
         return result, ordered
 
-    def _sum(self, data: pa.Table, keys: dict[str, Any], result: UsageTally) -> None:
+    def _records(self, cells: RecordCells, data: pa.Table) -> Records:
+        cost = data["cost"].to_numpy() if "cost" in data.column_names else np.full(len(data), np.nan)
+        quality = data["passed"].to_numpy() if "passed" in data.column_names else None
+        return records_of(cells, arm=data["held"].to_numpy(), cost=cost, quality=quality)
+
+    def _sum(self, data: pa.Table, records: Records, keys: dict[str, Any], result: UsageTally) -> None:
         (tenants,) = data["tenant"].chunks
         values = {name: data[name].to_numpy() for name in data.column_names[2:]}
         keys = {"period": np.zeros(1, int), **keys, "held": values["held"]}
         groups = Groups(tenants, **keys)
         result.sums = groups.with_sums(_token_sums(groups, values) | _optional_sums(groups, values))
+        spent = {"sent": values["input_tokens_after"], "written": values["output_tokens"]}
+        if (is_free := records.cost < FREE).any():  # with no reply either, such a run is no success
+            records = replace(records, errored=is_free & (spent["written"] == 0))
+        result.evidence = EvidenceSums.of(groups, records, spent)
         if self.needs_bins:
             groups = Groups(tenants, **keys, bin=bin_of(values["input_tokens_before"]))
             result.bins = groups.with_sums(
@@ -156,9 +169,6 @@ def _optional_sums(groups: Groups, values: dict[str, Any]) -> dict[str, Any]:
     if "cost" in values:
         cost, sums["without_cost"] = known("cost")
         sums |= {"cost": groups.sum(cost), "cost_squares": groups.sum(cost**2)}
-        if (is_free := values["cost"] == 0).any():
-            is_free &= (values["output_tokens"] > 0) & (values.get("passed", 1) != 0)
-            sums["free"] = groups.count(is_free)
     if "priced" in values:
         sums["priced"] = groups.count(values["priced"])
     if "passed" in values:
@@ -169,6 +179,10 @@ def _optional_sums(groups: Groups, values: dict[str, Any]) -> dict[str, Any]:
         sent = values["input_tokens_after"]
         sent = np.where(np.isnan(values["cache_read_tokens"]), 0, sent) if blanks.any() else sent
         sums |= {"cache_read": groups.sum(reads), "cache_known_input": groups.sum(sent)}
+        if "cache_write_tokens" in values:
+            writes = known("cache_write_tokens")[0]
+            writes = np.where(np.isnan(values["cache_read_tokens"]), 0, writes) if blanks.any() else writes
+            sums["cache_write"] = groups.sum(writes)
     return sums
 
 

@@ -26,13 +26,13 @@ class Totals(NamedTuple):
     output: int = 0
     output_squares: int = 0
     without_cost: int = 0  # runs
-    free: int = 0  # runs that gave output, did not fail, and cost exactly 0
     priced: int = 0  # runs whose cost was computed from prices
     cost: float = 0
     cost_squares: float = 0
     graded: int = 0  # runs
     passes: float = 0
     cache_read: float = 0
+    cache_write: float = 0
     cache_known_input: int = 0  # as sent, in the runs whose cache reads are known
     bins: tuple[Ints, ...] = ()  # pieces of a table with the `BIN_COLUMNS`, where the method needs them
 
@@ -69,6 +69,11 @@ class Arms(NamedTuple):
     def lacks_costs(self) -> bool:
         """Whether some runs have a cost, and some do not."""
         return 0 < self.shaped.without_cost + self.holdout.without_cost < self.runs
+
+    def least_costs(self) -> "Arms":
+        """With the shaped runs' unknown costs at zero, and without the held-out runs that have none."""
+        known = self.holdout.runs - self.holdout.without_cost
+        return Arms(self.shaped._replace(without_cost=0), self.holdout._replace(runs=known, without_cost=0))
 
     @property
     def smaller(self) -> int:

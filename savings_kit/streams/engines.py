@@ -19,6 +19,7 @@ from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.table import Table
 from savings_kit.stats.arrays import Ints
 from savings_kit.streams import repeats
+from savings_kit.streams.evidence import EvidenceSums
 from savings_kit.streams.sums import GroupSums
 from savings_kit.streams.window import Window
 
@@ -32,6 +33,7 @@ class Tally:
     """What is kept of some records. An analysis may add fields, and then extends `add`."""
 
     sums: GroupSums = field(default_factory=GroupSums)
+    evidence: EvidenceSums = field(default_factory=EvidenceSums)  # by the same groups
     currencies: set[str] = field(default_factory=set)
     findings: set[Finding] = field(default_factory=set)
     days: Window = field(default_factory=Window)  # that the records which count span
@@ -62,6 +64,7 @@ class Tally:
 
     def add(self, other: Self) -> None:
         self.sums.add(other.sums)
+        self.evidence.add(other.evidence)
         self.currencies |= other.currencies
         self.findings |= other.findings
         self.days = self.days.joined(other.days)

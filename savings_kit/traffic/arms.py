@@ -12,8 +12,7 @@ from savings_kit import checks, wording
 from savings_kit.comparison.settings import choose_arms
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, with_cure
-from savings_kit.results import MOST_FREE
-from savings_kit.stats.holdout import SUSPICIOUS, balance_p_value, is_lopsided, ratio_p_value
+from savings_kit.stats.holdout import SUSPICIOUS, balance_p_value, ratio_p_value
 from savings_kit.stats.unpaired import Moments
 from savings_kit.traffic.tally import TrafficTally
 
@@ -30,9 +29,22 @@ class ArmTotals(NamedTuple):
     cost_squares: float
     passes: float
     cost_of_passes: float
-    free_passes: float
-    free: int
     clusters: pa.Table | None
+
+    def with_blanks_filled(self, *, at_its_mean: bool) -> "ArmTotals":
+        """With the unknown costs at zero, or at the mean of the others."""
+        scale = self.requests / (self.requests - self.without_cost) if at_its_mean else 1
+        clusters = self.clusters
+        if clusters is not None:
+            costs = pa.array(clusters["cost"].to_numpy() * scale)
+            clusters = clusters.drop_columns("cost").append_column("cost", costs)
+        return self._replace(
+            without_cost=0,
+            cost=self.cost * scale,
+            cost_squares=self.cost_squares * scale**2,
+            cost_of_passes=self.cost_of_passes * scale,
+            clusters=clusters,
+        )
 
     def moments(self) -> Moments:
         if self.clusters is not None:
@@ -73,34 +85,27 @@ def findings(arms: Sequence[ArmTotals], cluster: str | None, fraction: float | N
     first, second = arms
     counts, noun = (first.requests, second.requests), "requests"
     if first.clusters is not None and second.clusters is not None:
-        shared = pc.is_in(first.clusters["name"], second.clusters["name"].combine_chunks()).to_numpy().sum()
-        if shared:
+        if shared := _shared_clusters(first.clusters, second.clusters):
             yield Finding(
                 "clusters_in_both_arms",
                 f"{shared:,} of the {len(first.clusters) + len(second.clusters) - shared:,} values of {cluster} have "
                 "requests in both arms. If each was meant to stay in one arm, some were assigned wrongly.",
             )
-        if 2 * shared < min(len(first.clusters), len(second.clusters)):
+        if clusters_keep_to_one_arm(arms):
             counts, noun = (len(first.clusters), len(second.clusters)), f"values of {cluster}"
     yield from _split(second.name, counts[1], sum(counts), noun, fraction)
-    if any(arm.cost for arm in arms) and any(arm.free_passes > MOST_FREE * arm.passes for arm in arms):
-        shares = " and ".join(f"{arm.free_passes:,.0f} of {arm.passes:,.0f} in {arm.name}" for arm in arms)
-        yield Finding(
-            "zero_cost_passes",
-            f"Some successful requests cost exactly 0, where others cost something: {shares}. If that is a missing "
-            "price, it makes that version look cheaper than it is.",
-        )
-    failures = [(arm.free - arm.free_passes, arm.requests - arm.passes) for arm in arms]
-    if all(arm.cost for arm in arms) and is_lopsided(failures):
-        shares = " and ".join(
-            f"{free:,.0f} of {every:,.0f} in {arm.name}"
-            for arm, (free, every) in zip(arms, failures, strict=True)
-        )
-        yield Finding(
-            "recorded_unevenly",
-            f"Requests that did not succeed cost exactly 0 more often in one arm: {shares}. If their cost was lost, "
-            "that version looks cheaper than it is.",
-        )
+
+
+def _shared_clusters(first: pa.Table, second: pa.Table) -> int:
+    return int(pc.is_in(first["name"], second["name"].combine_chunks()).to_numpy().sum())
+
+
+def clusters_keep_to_one_arm(arms: Sequence[ArmTotals]) -> bool:
+    """Whether most do, so that they are what was assigned."""
+    first, second = (arm.clusters for arm in arms)
+    if first is None or second is None:
+        return False
+    return 2 * _shared_clusters(first, second) < min(len(first), len(second))
 
 
 def about_timing(arms: Sequence[ArmTotals], tally: TrafficTally) -> list[Finding]:

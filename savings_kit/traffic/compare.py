@@ -3,6 +3,7 @@
 from typing import Any, Unpack
 
 from savings_kit import schema, wording
+from savings_kit.challenges.trials import doubts_from
 from savings_kit.comparison.facts import Goal
 from savings_kit.findings import Finding, accepting, doubts_among
 from savings_kit.io.streamed import Reading
@@ -11,7 +12,7 @@ from savings_kit.options import TableOptions, TrafficOptions
 from savings_kit.standing import Standing
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.window import Window
-from savings_kit.traffic import arms
+from savings_kit.traffic import arms, challenges
 from savings_kit.traffic.judging import TrafficFigures
 from savings_kit.traffic.result import TrafficComparison, TrafficFacts
 from savings_kit.traffic.tally import TrafficCounting
@@ -58,7 +59,10 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
     tally = tally_all(requests, TrafficCounting(reading, dates, is_graded=not given["ungraded"]))
     totals, about_others = arms.two_arms(tally, given)
     figures = TrafficFigures(totals, given)
+    has_enough = figures.answers.has_enough_cases
+    trials = challenges.trials(totals, tally.evidence, figures.measures, cluster) if has_enough else ()
     findings = [
+        *doubts_from(trials),
         *arms.findings(totals, cluster, given["fraction"]),
         *(
             Finding(
@@ -69,6 +73,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
             if arm.without_cost
         ),
         *arms.about_timing(totals, tally),
+        *tally.users.findings(has_clusters=cluster is not None),
         *about_others,
         *tally.about_dates("request"),
         *tally.ordered_findings(),
@@ -79,8 +84,8 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         verdict.cost,
         verdict.quality,
         has_doubts=bool(doubts_among(every)),
-        has_enough=figures.answers.has_enough_cases,
         an_arm_never_passed="no_successes" in verdict.reasons,
+        has_enough=has_enough,
     )
     facts = TrafficFacts(
         standing=standing,
@@ -88,8 +93,8 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         per_run=figures.change().relative_cost_per_run,
         answers=figures.answers,
         goal=Goal(given["goal"], given["cost_margin"]),
-        trials=(),
-        at_least=None,
+        trials=trials,
+        at_least=figures.at_least(),
         is_saving=verdict.is_saving,
         variant_was_cut_short=False,
         days=tally.span(dates),

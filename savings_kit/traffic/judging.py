@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,17 @@ class TrafficFigures:
             min(self.units) >= MINIMUM_ARM,
             np.array(not totals[1].passes and totals[0].passes > 0),
         )
+
+    def at_least(self) -> Answers | None:
+        """A cost is never below zero, so the costs that are known bound the variant's from below."""
+        before, after = self._totals
+        if (
+            not (before.without_cost or after.without_cost)
+            or before.requests - before.without_cost < MINIMUM_ARM
+        ):
+            return None
+        known = [before.with_blanks_filled(at_its_mean=True), after.with_blanks_filled(at_its_mean=False)]
+        return replace(TrafficFigures(known, self._options).answers, quality=_UNKNOWN)
 
     def arms(self) -> list[Arm]:
         return [

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+import pandas as pd
+
+from savings_kit.challenges import trials
 from savings_kit.comparison.facts import TwoArmFacts
 from savings_kit.comparison.result import Arm, Change, Verdict
 from savings_kit.findings import Finding, doubts_among
@@ -64,6 +67,15 @@ class TrafficComparison(Result):
     def doubts(self) -> tuple[Finding, ...]:
         """The findings that could make the answer wrong, less those that `accept` names."""
         return doubts_among(self.findings)
+
+    @property
+    def challenges(self) -> pd.DataFrame:
+        """The other readings of the data that were tried, as `Comparison.challenges` lists them."""
+        return trials.as_table(self._facts.trials)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON values."""
+        return super().to_dict() | {"challenges": trials.as_rows(self._facts.trials)}
 
     def gate(
         self, *, goal: Literal["saving", "no_worse"] | None = None, cost_margin: float | None = None

@@ -4,25 +4,22 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from savings_kit import checks
 from savings_kit.errors import InputError
-from savings_kit.findings import Finding, with_cure
+from savings_kit.findings import Finding
 from savings_kit.io.runs.grades import read_passed
 from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.cells import BLANK
-from savings_kit.io.tables.column_words import names_a_group
-from savings_kit.io.tables.table import plain_array
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.streams import repeats
 from savings_kit.streams.engines import Tally
+from savings_kit.streams.evidence import EvidenceSums, records_of
 from savings_kit.streams.sums import Groups, GroupSums
 from savings_kit.streams.window import Window
+from savings_kit.traffic.users import Users
 
 MOST_ARMS = 100
-_LOOKED_AT = 20_000  # requests of each chunk, in looking for users that nobody named
 _NO_GRADE = " For requests with no grade, give ungraded=True or --ungraded."
 
 
@@ -33,10 +30,12 @@ class TrafficTally(Tally):
 
     clusters: dict[str, GroupSums] = field(default_factory=dict)
     hours: GroupSums = field(default_factory=GroupSums)
+    users: Users = field(default_factory=Users)
 
     def add(self, other: Self) -> None:
         super().add(other)
         self.hours.add(other.hours)
+        self.users.add(other.users)
         for arm, sums in other.clusters.items():
             self.clusters.setdefault(arm, GroupSums()).add(sums)
 
@@ -86,11 +85,11 @@ class TrafficCounting:
                 "cost_squares": groups.sum(known**2),
                 "passes": groups.sum(passed),
                 "cost_of_passes": groups.sum(known * passed),
-                "free_passes": groups.sum(passed * (cost == 0)),
-                "free": groups.count(cost == 0),
             }
         )
-        result.findings.update(_about_users(cells))
+        quality = passed if self.is_graded else None
+        records = records_of(cells, arm=arms.indices.to_numpy(), cost=cost, quality=quality)
+        result.evidence, result.users = EvidenceSums.of(groups, records, {}), Users.of(cells)
         if not self.is_graded and "passed" in cells:
             text = f"{cells.heading('passed')!r} was not read, since the requests were said to be ungraded."
             result.findings.add(Finding("columns_not_read", text))
@@ -111,37 +110,3 @@ class TrafficCounting:
         problem = f"is no grade, and an unknown outcome is no failure. Fill it in, or remove the request.{_NO_GRADE}"
         cells.refuse("passed", passed == BLANK, problem)
         return passed.astype(float)
-
-
-def _about_users(cells: RecordCells) -> list[Finding]:
-    """Users who have several requests, or several clusters, and never change arm, were probably assigned whole."""
-
-    def codes(position: int) -> Ints:
-        """Of the first rows, with -1 for a blank."""
-        column = plain_array(cells.table.column(position).take(cells.rows[:_LOOKED_AT]))
-        if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
-            return np.full(len(column), -1)
-        return np.asarray(column.dictionary_encode().indices.fill_null(-1))
-
-    header, taken = cells.table.header, cells.positions.values()
-    fewest: list[tuple[int, str]] = []
-    for position in (at for at, name in enumerate(header) if at not in taken and names_a_group(name)):
-        seen = pd.DataFrame({"user": codes(position), "arm": codes(cells.positions["arm"])})
-        if "cluster" in cells:
-            seen = seen.assign(cluster=codes(cells.positions["cluster"])).drop_duplicates()
-        seen = seen[seen["user"] >= 0]
-        users, pairs = seen["user"].nunique(), len(seen.drop_duplicates(["user", "arm"]))
-        if (
-            users > seen["arm"].nunique()
-            and len(seen) >= 1.1 * users
-            and pairs - users <= 0.01 * (len(seen) - users)
-        ):
-            fewest.append((users, header[position]))
-    if not fewest:
-        return []
-    name = min(fewest)[1]
-    text = (
-        f"Requests with the same {name} are in the same arm, and were counted as unrelated, so the "
-        "ranges may be far too narrow."
-    )
-    return [with_cure("clusters_ignored", text, f'Give cluster="{name}" or --cluster {name}.')]

@@ -8,7 +8,7 @@ from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.holdout.amounts import Basis, Figure, MoneyFigure
 from savings_kit.holdout.result import HoldoutReport, Period, TenantReports
 from savings_kit.results import UNDEFINED, facts_of
-from savings_kit.views import holdout_answer, parts
+from savings_kit.views import challenges, holdout_answer, parts
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 
 _METHODS = {
@@ -58,6 +58,7 @@ def describe(result: HoldoutReport | TenantReports) -> Document:
             parts.findings_section(report.findings),
             Section("periods", f"By {report.every}", _periods(report)),
             Section("tenants", "By tenant", _tenants(report, tenants) if report.tenant is None else []),
+            challenges.section(facts_of(report).trials),
             Section("money", "At list prices", _money(report), brief=False),
             Section("holdout", "The holdout itself", list(map(Paragraph, _holdout(report))), brief=False),
             Section("method", "Method", [Paragraph(method.strip())], brief=False),
@@ -145,10 +146,11 @@ def _periods(report: HoldoutReport) -> list[Block]:
 def _tenants(whole: HoldoutReport, tenants: Mapping[str, HoldoutReport]) -> list[Block]:
     rows: list[tuple[Cell, HoldoutReport | Period]] = []
     for name, each in largest(tenants)[: parts.MOST_ROWS]:
+        challenged = {trial.challenge.code for trial in facts_of(each).trials}
         warnings = [
             found.code.replace("_", " ")
             for found in each.findings
-            if has_trait(found.code, Trait.OF_ONE_TENANT)
+            if has_trait(found.code, Trait.OF_ONE_TENANT) or found.code in challenged
         ]
         rows.append((Cell(name, ", ".join(warnings)), each))
     if not rows:

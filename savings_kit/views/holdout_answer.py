@@ -6,7 +6,7 @@ from savings_kit import wording
 from savings_kit.holdout.amounts import Figure, MoneyFigure
 from savings_kit.holdout.result import HoldoutReport
 from savings_kit.results import facts_of, tone_of
-from savings_kit.views import next_step, parts
+from savings_kit.views import challenges, next_step, parts
 from savings_kit.views.document import Answer
 from savings_kit.views.phrases import BUT, span_saved
 
@@ -19,6 +19,7 @@ def answer(report: HoldoutReport) -> Answer:
         "Input": _tokens(report.input, "input"),
         "Output": _tokens(report.output, "output"),
         "Runs": _runs(report),
+        "Checked": challenges.checked(facts_of(report).trials),
         "Next": next_step.for_holdout(report),
     }
     whose = f"Tenant {report.tenant}: " if report.tenant else ""
@@ -33,6 +34,9 @@ def _heading(report: HoldoutReport) -> str:
     if cost == "lower" and facts_of(report).hides_a_lost_cache:
         cost, titles = "unproven", ("", "")
         unproven = f"No saving is proven{days}: shaping saved tokens, but less came from the cache"
+    elif facts_of(report).least_loss:
+        cost, unproven = "higher", ""
+        titles = "", f"Shaping cost more{days}, even with its unknown costs at zero"
     elif report.bill:
         amount = wording.rough_money(abs(report.bill.amount or 0), report.bill.currency)
         titles = f"Shaping saved {amount}{days}", f"Shaping cost {amount} more{days}"
@@ -70,6 +74,9 @@ def _saved(figure: MoneyFigure, how: str) -> str:
 def _bill(report: HoldoutReport) -> str:
     if report.bill is None:
         return f"Unknown. {_cache(report)}" if _cache(report) else ""
+    if loss := facts_of(report).least_loss:
+        known = _saved(loss, "estimated with the shaped runs' unknown costs at zero")
+        return f"Not known in full: {report.bill.reason}. By the rest, {known} {_cache(report)}".strip()
     if report.bill.amount is None:
         return f"Unknown: {report.bill.reason}. {_cache(report)}".strip()
     how = f"estimated from {wording.count(report.holdout, 'held-out run')}"

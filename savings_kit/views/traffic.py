@@ -6,7 +6,7 @@ from savings_kit import wording
 from savings_kit.results import facts_of
 from savings_kit.stats.holdout import MINIMUM_ARM
 from savings_kit.traffic.result import TrafficComparison
-from savings_kit.views import first_screen, next_step, parts
+from savings_kit.views import challenges, first_screen, next_step, parts
 from savings_kit.views.document import Bullets, Cell, Document, Grid, Paragraph, Section
 from savings_kit.views.phrases import quality_words, short
 
@@ -28,6 +28,7 @@ _LIMITS = Bullets(
 def describe(result: TrafficComparison) -> Document:
     lines = {
         "Traffic": _traffic(result),
+        "Checked": challenges.checked(facts_of(result).trials),
         "Next": next_step.for_traffic(result) if result.gate() == "open" else "",
     }
     if facts_of(result).standing.has_enough:
@@ -49,6 +50,7 @@ def describe(result: TrafficComparison) -> Document:
             Section("verdict", "", [answer]),
             parts.findings_section(result.findings),
             Section("figures", "The figures", [_figures(result)]),
+            challenges.section(facts_of(result).trials),
             Section("statement", "The verdict, to quote", [Paragraph(result.verdict.text)], brief=False),
             Section("method", "Method", [Paragraph(method)], brief=False),
             Section("limits", "What this does not prove", [_LIMITS], brief=False),

@@ -296,7 +296,7 @@ def test_failures_that_are_free_in_one_arm_only_are_a_doubt():
     table = requests(cost=1)
     assert compared(table.assign(cost=table["cost"] * table["passed"])).doubts == ()
     lost = table.assign(cost=table["cost"].where(table["passed"] | (table["arm"] == "a"), 0))
-    assert [doubt.code for doubt in compared(lost).doubts] == ["recorded_unevenly"]
+    assert [doubt.code for doubt in compared(lost).doubts] == ["errors_decide"]
 
 
 def test_a_young_test_is_not_told_to_give_up():

@@ -1,14 +1,14 @@
 """A file of any size, as a series of tables of bounded size."""
 
 import io
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet
 
@@ -17,6 +17,7 @@ from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.tables import binary, column_words, delimited, json_text, partitions
 from savings_kit.io.tables.content import open_table
+from savings_kit.io.tables.rivals import may_be_rival
 from savings_kit.io.tables.table import Table, from_records, is_coded_text, is_text, plain_array
 from savings_kit.progress import Tick
 from savings_kit.schema import Columns, Schema
@@ -25,6 +26,8 @@ BLOCK = 1 << 24  # characters of text at a time; a smaller file is read whole
 _SMALL_BLOCK = 1 << 20
 ROWS = 1 << 18  # of Parquet at a time
 _LONGEST_RECORD = 4  # blocks
+_MOST_FIELDS = 400  # in a block that Arrow reads, since it makes a whole column of each
+_FIELD_NAME = re.compile(r'"([^"\\\n]*)"\s*:')
 _FEW_VALUES = ("tenant", "arm", "currency")  # far faster to check as a dictionary
 
 
@@ -76,7 +79,10 @@ def json_records(path: Path, findings: list[Finding], tick: Tick) -> Iterator[An
 
 def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[Table]:
     fields = pyarrow.parquet.read_schema(path)
-    wanted = [fields[at] for at in column_words.worth_reading(fields.names, schema, columns)]
+    ours = column_words.worth_reading(fields.names, schema, columns)
+    wanted = [
+        field for at, field in enumerate(fields) if at in ours or _may_hold_rival(field.name, field.type)
+    ]
     known = [field.name for field in wanted]
     coded = [
         field.name
@@ -93,6 +99,18 @@ def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterat
             tick(path.stat().st_size * len(batch) // file.metadata.num_rows)
 
 
+def _may_hold_rival(path: str, kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return any(_may_hold_rival(f"{path}.{field.name}", field.type) for field in kind)
+    if _is_list(kind):
+        return _may_hold_rival(path, kind.value_type)
+    return bool(pa.types.is_boolean(kind)) or may_be_rival(path)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
 def _batches(file: pyarrow.parquet.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
     """A batch with a dictionary ends with its row group. Reading each group by itself leaves no small pieces."""
     for group in range(file.num_row_groups):
@@ -104,7 +122,10 @@ def _from_arrow(data: pa.Table | pa.RecordBatch, source: str, start: int, unit: 
         array = data.column(position)
         return array if is_coded_text(array) else plain_array(array)
 
-    return Table(source, data.column_names, column, range(start, start + len(data)), unit)
+    def nested() -> list[int]:
+        return [at for at, field in enumerate(data.schema) if pa.types.is_struct(field.type)]
+
+    return Table(source, data.column_names, column, range(start, start + len(data)), unit, nested=nested)
 
 
 def _blocks(
@@ -137,26 +158,41 @@ def _delimited(text: io.TextIOWrapper, source: str, schema: Schema, columns: Col
 
 
 def _json_lines(text: io.TextIOWrapper, source: str, schema: Schema, columns: Columns) -> Iterator[Table]:
-    """Arrow reads the known fields in the types of the block's first records. Python reads what it cannot."""
+    """Arrow reads a block in the types of its first records. Python reads what it cannot."""
 
     def slowly(block: str, line: int) -> Table:
         parsed = json_text.parse_json(block, source, line)
         return from_records([record for _, record in parsed], source, [at for at, _ in parsed])
 
     for line, block in _blocks(text, source, quoted=False):
-        first, table = slowly(block[: block.find("\n", 1 << 14) + 1 or None], line), None
-        wanted = column_words.worth_reading(first.header, schema, columns)
-        fields = pa.schema((first.header[position], first.column(position).type) for position in wanted)
-        options = pyarrow.json.ParseOptions(explicit_schema=fields, unexpected_field_behavior="ignore")
+        first = slowly(block[: block.find("\n", 1 << 14) + 1 or None], line)
+        table = _by_arrow(block, first)
+        if table is None or len(table) != block.count("\n") + (block[-1] != "\n"):
+            yield slowly(block, line)
+            continue
+        ours = column_words.worth_reading(table.column_names, schema, columns)
+        wanted = [
+            at
+            for at, field in enumerate(table.schema)
+            if at in ours or not pa.types.is_nested(field.type) or _may_hold_rival(field.name, field.type)
+        ]
+        yield _from_arrow(table.select(wanted), source, line, "line")
+
+
+def _by_arrow(block: str, first: Table) -> pa.Table | None:
+    """With every field, however late it starts. One that the `first` records leave blank counts as late."""
+    kinds = {name: first.column(position).type for position, name in enumerate(first.header)}
+    fields = pa.schema((name, kind) for name, kind in kinds.items() if not pa.types.is_null(kind))
+    data = block.encode()
+
+    def read(late_fields: str) -> pa.Table:
+        options = pyarrow.json.ParseOptions(explicit_schema=fields, unexpected_field_behavior=late_fields)
+        return pyarrow.json.read_json(pa.BufferReader(data), parse_options=options)
+
+    with suppress(pa.ArrowException):
+        return read("error")
+    if len(set(_FIELD_NAME.findall(block))) <= _MOST_FIELDS:
+        json_text.check_depth(block, first.source)
         with suppress(pa.ArrowException):
-            table = pyarrow.json.read_json(pa.BufferReader(block.encode()), parse_options=options)
-        regular = table is not None and len(table) == block.count("\n") + (block[-1] != "\n")
-        regular &= not _appears_later(block, first.header, schema)
-        yield _from_arrow(table, source, line, "line") if regular else slowly(block, line)
-
-
-def _appears_later(block: str, header: Sequence[str], schema: Schema) -> bool:
-    """Whether a field of ours that the first records lack is in later ones, as when costs began to be logged."""
-    lacking = [ours for ours in schema.by_words if ours not in {schema.named_by(name, {}) for name in header}]
-    names = [name for ours in lacking for name in (ours, *schema.names[ours])]
-    return bool(names) and pc.match_substring_regex(block, f'"({"|".join(names)})"\\s*:').as_py() is True
+            return read("infer")
+    return None

@@ -34,7 +34,7 @@ def starts_with_a_record(text: str) -> bool:
 
 def parse_json(text: str, source: str, first_line: int = 1) -> list[tuple[int, Any]]:
     """The documents of a JSON or JSON Lines file, each with the line on which it starts."""
-    _check_depth(text, source)
+    check_depth(text, source)
     decoder, visible = json.JSONDecoder(), re.compile(r"\S")
     documents, line, counted, end = [], first_line, 0, 0
     while found := visible.search(text, end):
@@ -58,7 +58,7 @@ def read_document(path: Path) -> Any:
     return parse_json(files.read_text(path), str(path))[0][1]
 
 
-def _check_depth(text: str, source: str) -> None:
+def check_depth(text: str, source: str) -> None:
     unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(None, _NOT_JSON_STRUCTURE), np.uint8)
     quotes = marks == ord('"')

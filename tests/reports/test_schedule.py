@@ -214,5 +214,5 @@ def test_reports_that_are_filled_in_later_stand_at_their_windows(kernels, saved,
 def test_the_index_gives_a_doubts_fact_without_its_cure(tmp_path, kernels):
     report = {"name": "r", "kind": "traffic", "source": sk.example("traffic"), "baseline": "current"}
     index = sk.write_reports({"output": tmp_path / "reports", "report": [report]}).index.read_text()
-    fact, cure, _ = parts_of(sk.compare_traffic(report["source"], baseline="current").doubts[0])
+    fact, cure, *_ = parts_of(sk.compare_traffic(report["source"], baseline="current").doubts[0])
     assert (escape(fact) in index, escape(cure) in index) == (True, False)

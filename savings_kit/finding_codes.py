@@ -108,8 +108,7 @@ _DOUBTS = {
         "Some held-out prompts were shortened.", Trait.OF_ONE_TENANT, doubt="some held-out runs were shaped"
     ),
     "recorded_unevenly": Code(
-        "One version ran the dear cases more often, which explains over a third of the change and over 2 points. Or "
-        "one arm has more runs with no grade; or, in production, more costs computed from prices, beyond chance.",
+        "In a holdout, one arm has more runs with no grade, or more costs computed from prices, beyond chance.",
         Trait.RECOMPUTED,
         doubt="the two arms were not recorded alike",
     ),

@@ -13,6 +13,7 @@ from savings_kit.challenges.evidence import Evidence, Key, rivals_among
 from savings_kit.challenges.rivals import Kind, Rival
 
 FEWEST_RISING = 20  # rows, before a cost that only rises may be a running total
+NEARLY_ALWAYS = 0.98  # a pass rate at which a pass may only mean that nothing crashed
 _MOST_PARTS = 10  # among which to look for those that add up to the cost
 _ADDS_UP = 0.005  # of an arm's cost
 _ALIKE = 0.25  # a column within this share of an arm's cost may be another count of the same money
@@ -95,7 +96,8 @@ def running_totals(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
 
 def other_grades(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
     kinds = [Kind.GRADE, Kind.ERROR, Kind.TURNED]
-    if np.ptp(pass_rates(own)) < 1e-12:  # loaders keep flags only where the grade does not vary within an arm
+    rates = pass_rates(own)
+    if np.ptp(rates) < 1e-12 or (rates >= NEARLY_ALWAYS).all():
         kinds.append(Kind.FLAG)
     for rival in rivals_among(evidence, *kinds):
         lost = evidence.get(Key("beyond_passes", rival))
@@ -127,5 +129,5 @@ def _words(rival: Rival) -> tuple[str, str, str]:
         )
     cure = "Name the column that grades a run with columns= or --column, as in --column passed=NAME."
     if rival.kind is Kind.FLAG:
-        return f"if {name} is the grade", f"The grade that was read never varies, and {name} does.", cure
+        return f"if {name} is the grade", f"The grade that was read hardly varies, and {name} does.", cure
     return f"by the column {name}", f"The column {name} grades the runs too, and does not always agree.", cure

@@ -31,11 +31,12 @@ class Records:
     quality: Floats | None  # a pass or a score, NaN where it is unknown; None where the records have no grade
     rivals: Mapping[Rival, Floats]
     errored: Flags | None = None  # by their status
+    free_below: float = FREE
 
 
 def lost_to_errors(records: Records) -> Flags:
     """The failures that ended in an error, whatever its words, or that cost nothing."""
-    lost = records.cost < FREE
+    lost = records.cost < records.free_below
     if records.quality is None:  # a free run is then no known failure
         lost = np.zeros(len(lost), bool)
     if records.errored is not None:
@@ -54,7 +55,7 @@ def to_sum(records: Records, lost: Flags) -> Iterator[tuple[Key, Floats]]:
         yield Key("lost_cost"), np.where(lost, np.nan_to_num(cost), 0)
         if records.quality is not None:
             yield Key("lost_graded"), (lost & ~np.isnan(records.quality)).astype(float)
-    if (free := cost < FREE).any():
+    if (free := cost < records.free_below).any():
         yield Key("free_runs"), free.astype(float)
         yield Key("free_passes"), (free & ~lost).astype(float)
     for rival, values in records.rivals.items():

@@ -10,7 +10,9 @@ class Kind(enum.Enum):
     COST = "other_cost"  # money
     STEPS = "cost_steps"  # the steps of the cost itself, where that only rises
     GRADE = "other_grade"  # from 0 to 1, where 1 is good
-    FLAG = "other_flag"  # from 0 to 1, of unknown meaning. It counts only where the chosen grade never varies
+    FLAG = (
+        "other_flag"  # from 0 to 1, of unknown meaning. It counts only where the chosen grade hardly varies
+    )
     TURNED = "turned_grade"  # the chosen grade turned round, where its name says that lower is better
     ERROR = "other_error"  # 1 where the run ended in an error, else 0
     TOKENS = "other_tokens"  # tokens beyond the four kinds that were read

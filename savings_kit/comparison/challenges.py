@@ -18,6 +18,7 @@ from savings_kit.stats.arrays import Flags, Floats
 from savings_kit.stats.resampled import COST, PASSES, RUNS
 
 _MOST_UNPAIRED = 0.1  # of an arm's runs. Above it, absent runs go by the code `cases_unpaired`
+_PLACEHOLDER = 1e-4  # of the median cost: a run that costs less has no real price
 _FEWEST_UNEVEN = 0.2  # of the cases, for their rows to be the steps of one run
 
 
@@ -50,12 +51,19 @@ class PairedChallenges:
         yield from columns.other_grades(own, evidence)
         if {"input", "output"} & own.keys():
             is_computed = self._settings.options["cost_basis"] == "computed"
-            yield from tokens.other_tokens(own, evidence, self._usage, costs_are_computed=is_computed)
+            is_explained = (
+                self._usage.prices != USUAL_PRICES
+            ).any()  # by the tokens that were read, and no others
+            yield from tokens.other_tokens(
+                own, evidence, self._usage, costs_are_computed=is_computed or bool(is_explained)
+            )
             if self.input_may_hold_cache:
                 yield tokens.input_with_cache(own, self._usage, costs_are_computed=is_computed)
         if lost.any():
             yield runs.errors(self._without(lost), self._by_arm(lost), self._names)
-        yield from runs.free_passes(own, evidence, self._by_arm((records.cost < FREE) & ~lost), self._names)
+        yield from runs.free_passes(
+            own, evidence, self._by_arm((records.cost < records.free_below) & ~lost), self._names
+        )
         if not paired.provenance.ran_side_by_side:
             yield from self._absent()
             yield from self._cache()
@@ -71,7 +79,9 @@ class PairedChallenges:
             if (rival := rival_in(name))
         }
         quality = None if self._settings.rule.grading == "none" else paired.by_run[PASSES]
-        return Records(paired.by_run[COST], quality, rivals, paired.has_status("error")[paired.rows])
+        cost = paired.by_run[COST]  # in ascending order
+        free_below = float(np.fmax(FREE, _PLACEHOLDER * cost[len(cost) // 2]))
+        return Records(cost, quality, rivals, paired.has_status("error")[paired.rows], free_below)
 
     def _without(self, lost: Flags) -> Sums:
         """A case keeps its weight, and goes from both arms if one has no run of it left. So the mix of cases stays."""

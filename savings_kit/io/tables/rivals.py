@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from savings_kit import schema
-from savings_kit.challenges.columns import FEWEST_RISING
+from savings_kit.challenges.columns import FEWEST_RISING, NEARLY_ALWAYS
 from savings_kit.challenges.rivals import Kind, Rival, rival_in
 from savings_kit.errors import InputError
 from savings_kit.io.tables import rival_marks, rival_words
@@ -19,6 +19,10 @@ __all__ = ["as_grade", "may_be_rival", "rivals_of"]
 
 Found = Iterator[tuple[Rival, Floats]]
 _OFTEN_EQUAL = 0.1  # of the rows, for a column of any name to be the cost and something more
+_LARGEST_EXTRA, _CLOSELY = (
+    3,
+    0.7,
+)  # times the cost, and the correlation with it, for one arm's amounts to be money
 _LARGEST_START = 0.2  # of its end, for a cost that only rises to be a running total
 _MOST_UNEVEN = 0.3  # how far an arm's running total may stray from a straight line, as a share of its end
 
@@ -71,13 +75,29 @@ def _costs(cells: Cells, columns: Sequence[Unread], cost: Floats | None) -> Foun
             values = column.numbers / (100 if rival_words.in_cents(column.name) else 1)
             if (np.abs(values) > 0).any():
                 yield Rival(Kind.COST, column.name), values
-        elif cells.schema is schema.RUNS and cost is not None and _is_the_cost_and_more(column, cost):
+        elif cells.schema is schema.RUNS and cost is not None and _is_shaped_like_money(cells, column, cost):
             yield Rival(Kind.COST, column.name), column.numbers
 
 
-def _is_the_cost_and_more(column: Unread, cost: Floats) -> bool:
+def _is_shaped_like_money(cells: Cells, column: Unread, cost: Floats) -> bool:
     if column.holds_text and not column.spelled:
         return False
+    return _is_the_cost_and_more(column, cost) or _is_one_arms_extra(cells, column, cost)
+
+
+def _is_one_arms_extra(cells: Cells, column: Unread, cost: Floats) -> bool:
+    """Amounts that some arm does not have, which are of the cost's size and rise with it."""
+    values = np.nan_to_num(column.numbers)
+    if rival_words.is_no_measure(column.name) or not (values % 1).any():
+        return False
+    rows, has_them = (values > 0) & (cost > 0), [values[rows].any() for rows in _arms(cells)]
+    if all(has_them) or rows.sum() < FEWEST_RISING or not (np.ptp(values[rows]) and np.ptp(cost[rows])):
+        return False
+    is_of_its_size = values[rows].sum() < _LARGEST_EXTRA * cost[rows].sum()
+    return bool(is_of_its_size and np.corrcoef(values[rows], cost[rows])[0, 1] > _CLOSELY)
+
+
+def _is_the_cost_and_more(column: Unread, cost: Floats) -> bool:
     beyond, rounding = column.numbers - cost, 1e-6 * cost
     equal = cost[(np.abs(beyond) <= rounding) & (cost > 0)]
     if len(equal) < _OFTEN_EQUAL * (~np.isnan(beyond)).sum() or not (equal % 1).any():
@@ -199,11 +219,11 @@ def _marks(column: Unread, quality: Floats | None) -> Floats | None:
 
 
 def _flags(cells: Cells, columns: Sequence[Unread], quality: Floats) -> Found:
-    """Only in the arms whose grade never varies."""
+    """Only in the arms whose grade hardly varies."""
     is_constant = np.zeros(len(cells), bool)
     for rows in _arms(cells):
         known = quality[rows][~np.isnan(quality[rows])]
-        is_constant[rows] = len(known) > 0 and known.min() == known.max()
+        is_constant[rows] = len(known) > 0 and (known.min() == known.max() or known.mean() >= NEARLY_ALWAYS)
     for column in columns if is_constant.any() else ():
         values = None if rival_words.is_no_measure(column.name) else rival_marks.flag_in(column)
         if values is not None and len(np.unique(values[is_constant & ~np.isnan(values)])) > 1:

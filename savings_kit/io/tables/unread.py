@@ -1,5 +1,6 @@
 """The columns that a loader did not take, nested fields too. A cell that cannot be read is a blank."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -88,13 +89,27 @@ def unread_columns(cells: Cells) -> Iterator[Unread]:
         found: Iterator[tuple[str, pa.Array, bool]]
         if position in containers:
             found = _fields_of_objects(table.values(position), heading)
+        elif _holds_json(whole := plain_array(table.column(position))):
+            found = _fields_of_objects(list(map(_parsed, whole.to_pylist())), heading)
         else:
-            found = _fields_of_array(plain_array(table.column(position)), heading)
+            found = _fields_of_array(whole, heading)
         for name, array, is_summed in found:
             if name not in seen and array.null_count < len(array) and not checks.is_long_text(name):
                 seen.add(name)
                 kept = array if len(array) == len(cells) else array.take(cells.rows)
                 yield Unread(name, kept, cells.decimal_mark, is_summed)
+
+
+def _holds_json(array: pa.Array) -> bool:
+    """As the nested fields of a database's rows are saved in CSV."""
+    return is_text(array.type) and bool(pc.any(pc.starts_with(array, '{"')).as_py())
+
+
+def _parsed(text: str | None) -> Any:
+    try:
+        return json.loads(text or "null")
+    except (ValueError, RecursionError):
+        return None
 
 
 def _fields_of_array(array: pa.Array, path: str) -> Iterator[tuple[str, pa.Array, bool]]:

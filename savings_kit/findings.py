@@ -1,6 +1,6 @@
 """A finding: something that a reader should know about a result. `finding_codes` declares each kind."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -79,6 +79,12 @@ def accepting(findings: Iterable[Finding], codes: Collection[str]) -> tuple[Find
 
 def doubts_among(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(finding for finding in findings if finding.is_doubt)
+
+
+def with_doubts_of(others: Iterable[Finding], findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """Two methods' intervals differ, and so may the challenges that fail. One that fails by either is said."""
+    codes = {each.code for each in findings}
+    return (*(each for each in others if parts_of(each).heading and each.code not in codes), *findings)
 
 
 def weaknesses_among(findings: Iterable[Finding]) -> list[Weakness]:

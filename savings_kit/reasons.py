@@ -23,11 +23,6 @@ class Reason:
     def headline(self) -> str:
         return f"No measured saving: {self.why_not}" if self.why_not else "Measured saving"
 
-    @property
-    def brief(self) -> str:
-        """For a column of savings."""
-        return f"None: {self.why_not}" if self.why_not else "Measured saving"
-
 
 SAVING = "measured_saving"
 REASONS = {

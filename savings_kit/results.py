@@ -107,6 +107,10 @@ class Result:
         """Of an open answer: None if it lacks only runs, so that ``--allow-open`` passes it."""
         return Impasse.OTHER
 
+    def _as_gated(self) -> "Result":
+        """The same result, whose first screen says what its gate does."""
+        return self
+
     def _window(self) -> Mapping[str, str | None]:
         """The `since` and `until` of the records that it is about, where it is about a stretch of time."""
         return {}
@@ -163,3 +167,7 @@ def window_of(result: Result) -> Mapping[str, str | None]:
 
 def document_of(result: Result) -> "Document":
     return result._document()  # noqa: SLF001
+
+
+def as_gated(result: Result) -> Result:
+    return result._as_gated()  # noqa: SLF001

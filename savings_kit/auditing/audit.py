@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
 
+import numpy as np
 import pandas as pd
 
 from savings_kit import schema
@@ -18,13 +19,13 @@ from savings_kit.auditing import (
     segments,
 )
 from savings_kit.auditing.reproduction import Reproduction, reproduce
-from savings_kit.auditing.result import Audit, AuditFacts, Claim
+from savings_kit.auditing.result import Audit, AuditFacts, Claim, quote_of
 from savings_kit.challenges.trials import doubts_from
-from savings_kit.comparison.compare import Analysis, analyse
+from savings_kit.comparison.compare import Analysis, analyse, by_method
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import Settings, method_named, resolve_settings
+from savings_kit.comparison.settings import resolve_settings
 from savings_kit.errors import ConfigurationError
-from savings_kit.findings import Finding, accepting, doubts_among, parts_of
+from savings_kit.findings import Finding, accepting, doubts_among, parts_of, with_doubts_of
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
 from savings_kit.io.formats import exports
@@ -33,6 +34,7 @@ from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source, as_recorded, complete
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import AuditOptions, ClaimOptions, GateOptions, ReadOptions
+from savings_kit.results import facts_of
 from savings_kit.stats.resampled import RUNS
 
 
@@ -71,29 +73,31 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
         reading["keep"] = list(dict.fromkeys([*(resolved(ReadOptions, reading)["keep"] or ()), by]))
     recorded = as_recorded(runs, reading, options.get("comparison_id"))
     export, reconciled, about_costs = _costs(recorded, reading.pop("calls", None), reading)
-    by_method = _by_method(export.runs, resolve_settings(export, options))
-    whole = next(iter(by_method.values()))
-    judged = whole if options.get("method") or export.method else _widest_saving(by_method)
+    whole = analyse(export.runs, resolve_settings(export, options))
+    by_scope = facts_of(whole.result).scopes
+    judged = by_method(whole, facts_of(whole.result).leading().method)
     reproduction = _reproduce(recorded, options, whole if export is recorded else None)
-    by_scope, about_scopes = scopes.analyse_scopes(export.runs, whole, asked["cases"], asked["exclude"])
-    changes = {scope: claims.changes(analysis, claimed) for scope, analysis in by_scope.items()}
-    scope = claims.SUBSET if claims.SUBSET in by_scope else claims.ALL
-    claim = _judge_claim(quote, scope, changes[scope], judged.result)
-    influence, by_segment = fragility.influence(judged), segments.compare_by(whole, by) if by else {}
+    parts, about_parts = scopes.analyse_scopes(export.runs, judged, asked["cases"], asked["exclude"])
+    changes = {scope: claims.changes(analysis, claimed) for scope, analysis in parts.items()}
+    scope = claims.SUBSET if claims.SUBSET in parts else claims.ALL
+    claim = _as_published(_judge_claim(quote, scope, changes[scope], judged.result), whole, judged)
+    # A saving that the published rule shows too is not fragile for being only just shown in a wider scope.
+    steadiest = whole if whole.result.verdict.is_saving else judged
+    influence, by_segment = fragility.influence(steadiest), segments.compare_by(judged, by) if by else {}
     trials = challenges.tried(judged.result, claim)
     accepted = whole.settings.options["accept"] or ()
-    not_challenges = [found for found in whole.result.findings if not parts_of(found).heading]
+    of_the_runs = [found for found in judged.result.findings if not parts_of(found).heading]
     findings = (
-        *accepting(doubts_from(trials), accepted),
-        *fragility.findings(judged, by_method["robust"].result, influence, reproduction.findings),
-        *about_scopes,
+        *with_doubts_of(whole.result.findings, accepting(doubts_from(trials), accepted)),
+        *fragility.findings(steadiest, by_scope["robust"], influence, reproduction.findings),
+        *about_parts,
         *accepting(about_costs, accepted),
         *(_about_tokens(whole.paired.known_token_kinds) if claimed == "tokens" else ()),
-        *(found for found in not_challenges if not _is_answered(found, by_segment)),
+        *(found for found in of_the_runs if not _is_answered(found, by_segment)),
         *reproduction.findings,
     )
     decided = outcome.decide(whole.result, judged.result, claim, reproduction.differences, findings)
-    results = {name: analysis.result for name, analysis in (by_scope | by_method).items()}
+    results = {name: analysis.result for name, analysis in parts.items()}
     return Audit(
         outcome=decided,
         text=outcome.explain(
@@ -102,18 +106,18 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
         method=judged.result.method,
         claim=claim,
         findings=findings,
-        standard=results["standard"],
-        robust=results["robust"],
+        standard=by_scope["standard"],
+        robust=by_scope["robust"],
         subset=results.get(claims.SUBSET),
         without_excluded=results.get(claims.WITHOUT_EXCLUDED),
         checks=reproduction.checks,
         statistics=claims.table(changes),
         influence=influence,
         reconciliation=reconciled,
-        reach=outcome.reach(results),
-        suite=results.get("suite"),
+        reach=by_scope.reach,
+        suite=by_scope["suite"] if "suite" in by_scope.methods else None,
         segments=segments.table(by_segment) if by else None,
-        worth=claims.worth(whole.result.change.relative_cost_per_run, bill),
+        worth=claims.worth(judged.result.change.relative_cost_per_run, bill),
         _facts=AuditFacts(
             whole.result,
             judged.result,
@@ -126,24 +130,14 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     )
 
 
-def _by_method(runs: pd.DataFrame, settings: Settings) -> dict[str, Analysis]:
-    """The comparison by the chosen method first, and then by each other that the runs allow."""
-    chosen = analyse(runs, settings)
-    has_repeats = chosen.result.cases and (chosen.paired.totals[RUNS] > 1).all()
-    others = [
-        name
-        for name in ("standard", "robust", *["suite"] * bool(has_repeats))
-        if name != chosen.result.method
-    ]
-    return {chosen.result.method: chosen} | {
-        name: analyse(runs, settings.with_rule(method=method_named(name))) for name in others
-    }
-
-
-def _widest_saving(by_method: Mapping[str, Analysis]) -> Analysis:
-    """The standard method's, unless only another shows a saving."""
-    shown = (each for each in by_method.values() if each.result.verdict.is_saving)
-    return next(shown, by_method["standard"])
+def _as_published(claim: Claim | None, whole: Analysis, judged: Analysis) -> Claim | None:
+    """Vendors pool their runs. Where cases ran unequally often, a figure that is right that way is right."""
+    if claim is None or claim.status == "reproduced" or claim.scope != claims.ALL:
+        return claim
+    if judged is whole or not np.ptp(whole.paired.totals[RUNS]):
+        return claim
+    pooled = claims.judge_claim(quote_of(claim), claims.ALL, claims.changes(whole, quote_of(claim).statistic))
+    return pooled if pooled.status == "reproduced" else claim
 
 
 def _is_answered(found: Finding, by_segment: Mapping[str, Comparison]) -> bool:

@@ -1,6 +1,6 @@
 """An audit's outcome, and the sentences that give it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -21,7 +21,7 @@ def decide(
     differences: pd.DataFrame,
     findings: Sequence[Finding],
 ) -> str:
-    """`priced` is by the stated, given or standard method. `judged` is by another, where only that shows a saving."""
+    """`priced` is by the stated, given or standard method. `judged` is the one that the screen speaks from."""
     if len(differences):
         return "mismatch"
     is_shown_to_rise = claim is not None and (claim.change.low or 0) > 0
@@ -35,13 +35,6 @@ def decide(
     if claim and claim.is_overstated:
         return "overstated"
     return "fragile" if weaknesses_among(findings) or doubts_among(findings) else "confirmed"
-
-
-def reach(by_method: Mapping[str, Comparison]) -> str:
-    scopes = {"robust": "other_cases", "suite": "these_cases", "standard": "published_rule"}
-    return next(
-        (scopes[name] for name in scopes if name in by_method and by_method[name].verdict.is_saving), "none"
-    )
 
 
 def explain(

@@ -83,8 +83,10 @@ def _warming(runs: pd.DataFrame, names: tuple[str, str]) -> Warming | None:
         return None
     sent = runs.reindex(columns=_SENT).astype(float)
     table = pd.DataFrame({"read": sent["cache_read_tokens"], "sent": sent.sum(axis=1), "cost": runs["cost"]})
-    means = table.groupby([runs["repeat"], runs["arm"]]).mean().unstack()
-    means = means[means["read"].notna().all(axis=1)]
+    if table["read"].isna().any() or runs["repeat"].isna().any():
+        return None
+    means = pd.DataFrame(table.groupby([runs["repeat"], runs["arm"]]).mean().unstack())
+    means = means.dropna(subset=[("read", name) for name in names])
     if len(means) < 2:
         return None
     ends = means.iloc[[0, -1]]

@@ -14,7 +14,7 @@ from savings_kit.comparison.explanation import Explanation
 from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.results import NOT_IN_JSON, Estimate, Result, Tone, impasse_of
-from savings_kit.standing import Impasse, first_impasse
+from savings_kit.standing import Impasse
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,8 +54,8 @@ def quote_of(claim: Claim) -> Quoted:
 
 @dataclass(frozen=True, eq=False)
 class AuditFacts:
-    priced: Comparison  # whose intervals the claim is set against
-    judged: Comparison
+    whole: Comparison  # what `compare` gives
+    judged: Comparison  # the one that it speaks from, whose intervals the claim is set against
     by: str  # the column that makes the segments, if any does
     segments: Mapping[str, Comparison]
     bill: Bill | None
@@ -78,7 +78,7 @@ class Audit(Result):
         text: The outcome as sentences, fit to quote.
         claim: The quoted saving, if one was given.
         findings: What else a reader should know. docs/findings.md lists the codes.
-        method: The method that judged it, whose result is `comparison`.
+        method: The one that was named, or else the widest that shows the saving. Its result is `comparison`.
         reach: The widest scope in which the saving is shown: other_cases, these_cases, published_rule or none.
         standard, robust, suite: The comparison by each of those methods. `suite` is None without repeats.
         segments: Given `by`, a row for each `segment`: its `cases`, `reason`, `cost` and `quality`, and its changes
@@ -129,11 +129,11 @@ class Audit(Result):
 
     def explain(self) -> Explanation:
         """Where the change in cost comes from, as `Comparison.explain` gives it."""
-        return replace(self._facts.priced.explain(), findings=self.findings)
+        return replace(self._facts.judged.explain(), findings=self.findings)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values. The comparison that judged it stands under its method's name."""
-        explained = explain_if_known(self._facts.priced)
+        explained = explain_if_known(self._facts.judged)
         return super().to_dict() | {
             self.method: self._facts.judged.to_dict(),
             "challenges": trials.as_rows(self._facts.trials),
@@ -151,12 +151,4 @@ class Audit(Result):
         return answers.get(self.outcome, "no")
 
     def _impasse(self) -> Impasse | None:
-        return first_impasse(
-            {Impasse.DOUBT: bool(self.doubts), Impasse.QUALITY_FELL: fell_on_these_cases(self)}
-        ) or impasse_of(self.comparison)
-
-
-def fell_on_these_cases(audit: Audit) -> bool:
-    """The suite method can show a fall that the others leave open, just as it can show a saving."""
-    is_open = audit.comparison.verdict.quality == "unproven"
-    return is_open and audit.suite is not None and audit.suite.verdict.quality == "worse"
+        return Impasse.DOUBT if self.doubts else impasse_of(self.comparison)

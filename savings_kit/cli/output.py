@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from savings_kit.results import Result, impasse_of, tone_of
+from savings_kit.results import Result, as_gated, impasse_of, tone_of
 
 if TYPE_CHECKING:
     from savings_kit.planning.plan import Plan
@@ -17,6 +17,8 @@ EXIT_CODES = {"yes": DONE, "no": NO, "open": INCONCLUSIVE}
 
 
 def show(result: Result, form: str | None) -> None:
+    if click.get_current_context().params.get("gate"):
+        result = as_gated(result)
     if form == "json":
         click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:

@@ -14,7 +14,7 @@ from savings_kit.challenges.tokens import USUAL_PRICES, Usage
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import COST_UNKNOWN, UNPAIRED, WHY_LEFT_OUT, Paired
 from savings_kit.stats import implied_prices
-from savings_kit.stats.arrays import Flags, Floats
+from savings_kit.stats.arrays import Flags, Floats, Ints
 from savings_kit.stats.resampled import COST, PASSES, RUNS
 
 _MOST_UNPAIRED = 0.1  # of an arm's runs. Above it, absent runs go by the code `cases_unpaired`
@@ -140,7 +140,7 @@ class PairedChallenges:
             values[name] = paired.runs[column].to_numpy(float, na_value=np.nan)
         return np.stack([self._by_cell(rows, each[rows]) for each in values.values()])
 
-    def _by_cell(self, rows: Floats | Flags, values: Floats | None = None) -> Floats:
+    def _by_cell(self, rows: Ints | Flags, values: Floats | None = None) -> Floats:
         paired, cases = self._paired, int(self._paired.case.max()) + 1
         cells = paired.arm[rows] * cases + paired.case[rows]
         return np.asarray(np.bincount(cells, values, 2 * cases), float).reshape(2, cases)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -11,7 +12,7 @@ from savings_kit import progress
 from savings_kit.challenges.trials import Shown, Statistic, Trial, doubts_from, try_all
 from savings_kit.comparison import dear_runs, doubts, figures, findings
 from savings_kit.comparison.challenges import PairedChallenges
-from savings_kit.comparison.facts import ComparisonFacts, Goal, Measure, Measures
+from savings_kit.comparison.facts import REACH, ComparisonFacts, Goal, Measures, Scopes
 from savings_kit.comparison.result import Comparison, ExcludedRun
 from savings_kit.comparison.settings import Settings, resolve_settings
 from savings_kit.comparison.totals import WHY_LEFT_OUT, Paired, pair, refuse_single_runs
@@ -22,7 +23,7 @@ from savings_kit.io.formats.exports import Export
 from savings_kit.io.sources import Source, load
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import CompareOptions, ReadOptions
-from savings_kit.results import UNDEFINED, Estimate, estimate, finite
+from savings_kit.results import UNDEFINED, Estimate, estimate, facts_of, finite
 from savings_kit.standing import Standing
 from savings_kit.stats.arrays import Floats, Interval
 from savings_kit.stats.gate import Answers
@@ -92,9 +93,7 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
     found = _figures(paired, rule, currency)
     measures = found.measures
     shown, trials = _challenged(paired, settings, measures)
-    every = accepting(
-        _findings(paired, settings, measures, trials, currency), settings.options["accept"] or ()
-    )
+    every = accepting(_findings(paired, settings, found, trials, currency), settings.options["accept"] or ())
     arms = figures.arms(names, paired, measures)
     pass_rules = " ".join(each.text for each in every if each.code == "pass_rule")
     evidence = Evidence(
@@ -112,7 +111,11 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         an_arm_never_passed="no_successes" in verdict.reasons,
         has_single_runs=rule.method.needs_moments and bool((paired.totals[RUNS] < 2).any()),
     )
+    scopes = Scopes(_methods_for(paired, rule), partial(_judged_by, paired.runs, settings))
     facts = ComparisonFacts(
+        method=rule.method.name,
+        named_method=settings.named_method,
+        scopes=scopes,
         standing=standing,
         measures=measures,
         per_run=found.per_run,
@@ -150,7 +153,25 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         grading=rule.grading,
         _facts=facts,
     )
+    scopes.judged[result.method] = result
     return Analysis(result, paired, settings)
+
+
+def _methods_for(paired: Paired, rule: Rule) -> tuple[str, ...]:
+    has_repeats = len(paired.cases) and (paired.totals[RUNS] > 1).all()
+    return tuple(name for name in REACH if name != "suite" or has_repeats or name == rule.method.name)
+
+
+def _judged_by(runs: pd.DataFrame, settings: Settings, method: str) -> Comparison:
+    return analyse(runs, settings.by_method(method)).result
+
+
+def by_method(analysis: Analysis, method: str) -> Analysis:
+    if method == analysis.result.method:
+        return analysis
+    return Analysis(
+        facts_of(analysis.result).scopes[method], analysis.paired, analysis.settings.by_method(method)
+    )
 
 
 def _figures(paired: Paired, rule: Rule, currency: str) -> _Figures:
@@ -185,12 +206,11 @@ def _challenged(
 
 
 def _findings(
-    paired: Paired, settings: Settings, measures: Measures, trials: tuple[Trial, ...], currency: str
+    paired: Paired, settings: Settings, judged: _Figures, trials: tuple[Trial, ...], currency: str
 ) -> list[Finding]:
     found = [*doubts_from(trials), *doubts.about_runs(paired, settings)]
     found += findings.about_runs(paired, settings, currency, {each.code for each in found})
-    all_tokens = measures.tokens.get("all", Measure()).relative
-    found += findings.about_tokens(all_tokens, measures.cost.change, paired.known_token_kinds, measures.per)
+    found += findings.about_tokens(judged.measures, judged.per_run, paired.known_token_kinds)
     of_the_source = [
         each for each in paired.provenance.findings if not has_trait(each.code, Trait.RECOMPUTED)
     ]

@@ -1,7 +1,7 @@
 """Where a change in cost comes from, and how it is spread over the cases. docs/methods.md has the formula."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -79,7 +79,7 @@ class Explanation(Result):
         return self._plot(kind, ax)
 
 
-def explain(facts: ComparisonFacts, currency: str, findings: tuple[Finding, ...]) -> Explanation:
+def explain(facts: ComparisonFacts[Any], currency: str, findings: tuple[Finding, ...]) -> Explanation:
     measures = facts.measures
     if measures.cost.change.value is None:
         raise ConfigurationError(
@@ -124,7 +124,7 @@ def _step(by_arm: Floats) -> Floats:
     return step
 
 
-def _implied_prices(facts: ComparisonFacts, kinds: list[str]) -> Floats | None:
+def _implied_prices(facts: ComparisonFacts[Any], kinds: list[str]) -> Floats | None:
     paired, by_arm = facts.paired, []
     tokens, arms = (
         paired.by_run[[paired.token_rows[kind] for kind in kinds]].T,
@@ -137,7 +137,7 @@ def _implied_prices(facts: ComparisonFacts, kinds: list[str]) -> Floats | None:
     return implied_prices.fit_arms(by_arm)
 
 
-def _given_prices(facts: ComparisonFacts, kinds: list[str]) -> Floats | None:
+def _given_prices(facts: ComparisonFacts[Any], kinds: list[str]) -> Floats | None:
     """What a token of each kind cost each arm on average, by the user's prices. None if they leave a run unpriced."""
     if facts.prices is None or not kinds:
         return None

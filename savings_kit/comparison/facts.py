@@ -1,14 +1,14 @@
 """What a comparison knows beyond its public attributes. Live traffic shares the part that needs no cases."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from savings_kit.challenges.trials import Shown, Trial
 from savings_kit.comparison.totals import Paired
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import GateOptions
-from savings_kit.results import UNDEFINED, Estimate, Tone, finite
+from savings_kit.results import UNDEFINED, Estimate, HasFacts, Tone, facts_of, finite
 from savings_kit.standing import Impasse, Standing
 from savings_kit.stats.gate import Answers
 
@@ -55,9 +55,8 @@ class TwoArmFacts:
     answers: Answers | None  # None where there is nothing to judge
     goal: Goal
     trials: tuple[Trial, ...]
-    at_least: (
-        Answers | None
-    )  # where costs are unknown: with the variant's at zero, and without the baseline's
+    # Where costs are unknown: with the variant's blanks at zero, and without the baseline's.
+    at_least: Answers | None
     is_saving: bool
     variant_was_cut_short: bool  # by the budget. The runs that money cuts short are the dear ones
 
@@ -65,6 +64,11 @@ class TwoArmFacts:
     def bill_rose(self) -> bool:
         """As it can while each success costs less, if more runs succeed."""
         return self.standing.cost == "lower" and (self.per_run.low or 0) > 0
+
+    @property
+    def is_better(self) -> bool:
+        """Whether quality is shown to have risen."""
+        return self.standing.has_enough and (self.measures.quality.change.low or 0) > 0
 
     @property
     def least_rise(self) -> float | None:
@@ -91,10 +95,50 @@ class TwoArmFacts:
         return "yes" if self.meets(goal) and not self.standing.has_doubts else "open"
 
 
+Judged = TypeVar("Judged", bound=HasFacts[TwoArmFacts])
+REACH = {"robust": "other_cases", "suite": "these_cases", "standard": "published_rule"}  # the widest first
+
+
 @dataclass(frozen=True, eq=False)
-class ComparisonFacts(TwoArmFacts):
+class Scopes(Generic[Judged]):
+    """The same runs, by each method that they allow. Each is judged when it is first asked for."""
+
+    methods: tuple[str, ...]  # the widest first
+    judge_by: Callable[[str], Judged]
+    judged: dict[str, Judged] = field(default_factory=dict)
+
+    def __getitem__(self, method: str) -> Judged:
+        if method not in self.judged:
+            self.judged[method] = self.judge_by(method)
+        return self.judged[method]
+
+    def widest(self, shows: Callable[[TwoArmFacts], bool]) -> str | None:
+        return next((method for method in self.methods if shows(facts_of(self[method]))), None)
+
+    @property
+    def reach(self) -> str:
+        return REACH.get(self.widest(lambda facts: facts.is_saving) or "", "none")
+
+
+@dataclass(frozen=True, eq=False)
+class ComparisonFacts(TwoArmFacts, Generic[Judged]):
+    method: str
+    named_method: str | None  # by the user or the export
+    scopes: Scopes[Judged]
     names: tuple[str, str]
     paired: Paired
     shown: Shown | None  # what the challenges were set against, where any case counts
     about_dear_runs: str
     prices: Any  # as the user gave them
+
+    def leading(self) -> Judged:
+        """The comparison that every screen speaks from. With no method named, that is the widest which shows the goal
+        met; or else one that shows harm which this one leaves open."""
+        if self.named_method or self.answers is None or self.gate(self.goal) == "no":
+            return self.scopes[self.method]
+        method = self.scopes.widest(lambda facts: facts.meets(self.goal))
+        if method is None and self.standing.quality != "worse":
+            method = self.scopes.widest(
+                lambda facts: facts.standing.quality == "worse" or facts.gate(self.goal) == "no"
+            )
+        return self.scopes[method or self.method]

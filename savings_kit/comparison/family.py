@@ -1,9 +1,9 @@
 """Many variants against one baseline, with the chance of any false claim held."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Unpack, cast
 
 import pandas as pd
 
@@ -14,7 +14,7 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
-from savings_kit.results import HoldsMappings, Result, Tone, facts_of, impasse_of
+from savings_kit.results import HoldsMappings, Result, Tone, as_gated, facts_of, impasse_of
 from savings_kit.standing import Impasse
 
 if TYPE_CHECKING:
@@ -80,14 +80,21 @@ class Comparisons(Result, HoldsMappings, Mapping[str, Comparison]):
         """
         return self._plot(None, ax)
 
+    def _as_gated(self) -> "Comparisons":
+        variants = {name: cast(Comparison, as_gated(each)) for name, each in self.items()}
+        return replace(self, variants=MappingProxyType(variants))
+
     def _answer(self) -> Tone:
-        tones = {each.gate() for each in self.values()}
-        if goal_of(self) == "no_worse":  # one saving is a find, but one regression is a regression
-            return "no" if "no" in tones else "open" if "open" in tones else "yes"
-        return "yes" if "yes" in tones else "open" if "open" in tones else "no"
+        return tone_of_all((each.gate() for each in self.values()), goal_of(self))
 
     def _impasse(self) -> Impasse | None:
         return next(filter(None, map(impasse_of, self.values())), None)
+
+
+def tone_of_all(tones: Iterable[Tone], goal: str) -> Tone:
+    """One saving is a find, but one regression is a regression."""
+    order: tuple[Tone, ...] = ("no", "open", "yes") if goal == "no_worse" else ("yes", "open", "no")
+    return min(tones, key=order.index)
 
 
 def goal_of(family: Comparisons) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from savings_kit import checks, schema, wording
 from savings_kit.comparison.doubts import about_gaps
+from savings_kit.comparison.facts import Measure, Measures
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import COST_UNKNOWN, WHY_LEFT_OUT, Paired
 from savings_kit.findings import Finding, with_cure
@@ -171,14 +172,17 @@ def _has_tokens(paired: Paired) -> Flags:
     return np.asarray((counts.to_numpy(float, na_value=0) > 0).any(axis=1))
 
 
-def about_tokens(tokens: Estimate, cost: Estimate, kinds: list[str], per: str) -> Iterator[Finding]:
-    """`tokens` is the relative change in the known `kinds` together; `cost` is the absolute change."""
+def about_tokens(measures: Measures, per_run: Estimate, kinds: list[str]) -> Iterator[Finding]:
+    """Of the known `kinds` together. It speaks of the bill only where that moved as the cost of a success did."""
+    tokens, cost, per = measures.tokens.get("all", Measure()).relative, measures.cost.change, measures.per
     if tokens.value is None or tokens.high is None or cost.value is None or cost.high is None:
         return
     if tokens.value < 0 <= cost.value:
-        bill = "a higher bill" if cost.value > 0 else "the same bill"
+        what = "bill" if np.sign(per_run.value or 0) == np.sign(cost.value) else f"cost for each {per}"
+        bill = f"a higher {what}" if cost.value > 0 else f"the same {what}"
     elif tokens.high < 0 <= cost.high:
-        bill = "a bill not shown to be lower"
+        what = "bill" if (per_run.high or 0) >= 0 else f"cost for each {per}"
+        bill = f"a {what} not shown to be lower"
     else:
         return
     counted = ", ".join(kind.replace("_", " ") for kind in kinds)

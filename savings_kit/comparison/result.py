@@ -1,6 +1,6 @@
 """A comparison's result. Its attributes mirror its JSON."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -205,12 +205,17 @@ class Comparison(Result):
     excluded: tuple[ExcludedRun, ...]
     findings: tuple[Finding, ...]
     grading: str
-    _facts: ComparisonFacts = field(compare=False, metadata=NOT_IN_JSON)
+    _facts: "ComparisonFacts[Comparison]" = field(compare=False, metadata=NOT_IN_JSON)
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
         """The findings that could make the answer wrong, less those that `accept` names."""
         return doubts_among(self.findings)
+
+    @property
+    def reach(self) -> str:
+        """The widest scope in which a saving is shown: other_cases, these_cases, published_rule or none."""
+        return self._facts.scopes.reach
 
     @property
     def challenges(self) -> pd.DataFrame:
@@ -330,6 +335,9 @@ class Comparison(Result):
     ) -> "Figure | Axes":
         """A figure of one view, or of all three. Given `ax`, draw one view there and return it."""
         return self._plot(kind, ax)
+
+    def _as_gated(self) -> "Comparison":
+        return replace(self, _facts=replace(self._facts, named_method=self.method))
 
     def _answer(self) -> Tone:
         return self.gate()

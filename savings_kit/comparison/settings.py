@@ -30,10 +30,14 @@ class Settings:
     rule: Rule
     options: Mapping[str, Any]
     prices: Any = field(default=None, compare=False)  # as the user gave them, for `explain`
+    named_method: str | None = field(default=None, compare=False)  # by the user or the export
     chose_errors: bool = False  # the user said what becomes of errors, and no file did
 
     def with_rule(self, **changes: Any) -> "Settings":
         return replace(self, rule=self.rule.changed(**changes))
+
+    def by_method(self, name: str) -> "Settings":
+        return replace(self.with_rule(method=method_named(name)), named_method=name)
 
 
 def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
@@ -48,10 +52,16 @@ def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
     options["comparison_id"] = (
         None if options["comparison_id"] in (None, "") else str(options["comparison_id"])
     )
+    is_named = any(each.get(name) for each in (given, stated) for name in ("method", "method_version"))
     arms = choose_arms(export.runs, given.get("baseline"), given.get("variant"))
     options["cost_basis"] = _cost_basis(export.runs, arms, options["cost_basis"])
     settings = Settings(
-        *arms, rule_of(options), options, given.get("prices"), given.get("errors") == "exclude"
+        *arms,
+        rule_of(options),
+        options,
+        given.get("prices"),
+        options["method"] if is_named else None,
+        given.get("errors") == "exclude",
     )
     return settings.with_rule(grading=Provenance.of(export.runs).grading or "pass")
 

@@ -71,6 +71,6 @@ def in_proportion(tokens: Floats, costs: Floats, usual: Floats) -> Floats:
     error = np.abs(used / scale @ fitted - costs).sum() / costs.sum()
     if rank < used.shape[1] or error > _TOLERANCE / 10 or (fitted <= 0).any():
         return usual
-    prices = usual * costs.sum() / (tokens @ usual).sum()  # for a kind that was never used
+    prices: Floats = usual * costs.sum() / (tokens @ usual).sum()  # for a kind that was never used
     prices[is_used] = fitted / scale
     return prices

@@ -1,6 +1,5 @@
 """An audit as a document."""
 
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -9,8 +8,7 @@ from savings_kit import wording
 from savings_kit.auditing import claims
 from savings_kit.auditing.reproduction import AGREES, DIFFERS, NOT_UNDERSTOOD, SETTING
 from savings_kit.auditing.result import Audit
-from savings_kit.comparison.result import Comparison, explain_if_known
-from savings_kit.method_words import METHOD_WORDS
+from savings_kit.comparison.result import explain_if_known
 from savings_kit.reasons import REASONS
 from savings_kit.results import estimate, facts_of, tone_of
 from savings_kit.views import audit_answer, challenges, comparison, parts, questions
@@ -42,7 +40,7 @@ def describe(audit: Audit) -> Document:
     note = f"Outcome: {audit.outcome.replace('_', ' ')}. {comparison.footnote(result)}"
     is_mismatch, where_from = (
         audit.outcome == "mismatch",
-        comparison.where_from(explain_if_known(facts_of(audit).priced)),
+        comparison.where_from(explain_if_known(audit.comparison)),
     )
     return Document(
         [
@@ -58,7 +56,12 @@ def describe(audit: Audit) -> Document:
                 "figures", "The figures", comparison.key_figures(result) if result.cases else [], brief=False
             ),
             challenges.section(facts_of(audit).trials),
-            Section("methods", "Does it hold beyond these cases?", [_methods(audit)], brief=False),
+            Section(
+                "methods",
+                "Does it hold beyond these cases?",
+                comparison.by_each_method(facts_of(audit).whole),
+                brief=False,
+            ),
             Section("statistics", "Ways to quote it", _statistics(audit), brief=False),
             Section("reconciliation", "Costs against the call records", _reconciliation(audit), brief=False),
             Section("influence", "The cases that matter most", _influence(audit), brief=False),
@@ -73,14 +76,12 @@ def describe(audit: Audit) -> Document:
 def _segments(audit: Audit) -> list[Block]:
     if not (results := facts_of(audit).segments):
         return []
-    in_points = partial(wording.points, margin=audit.comparison.margin, unit="")
     rows: list[list[str | Cell]] = [
         [
             name,
-            Cell(segment_answer(each), style="flagged" if each.gate(goal="saving") == "no" else ""),
+            Cell(parts.in_brief(each), style="flagged" if each.gate(goal="saving") == "no" else ""),
             f"{each.cases:,}",
-            parts.with_interval(facts_of(each).measures.cost.relative, parts.signed_percent),
-            parts.with_interval(facts_of(each).measures.quality.change, in_points),
+            *parts.changes(each),
         ]
         for name, each in results.items()
     ]
@@ -92,14 +93,6 @@ def _segments(audit: Audit) -> list[Block]:
         Grid(["", "Answer", "Cases", *parts.change_headings(audit.comparison)], rows, words=2),
         Paragraph(note, quiet=True),
     ]
-
-
-def segment_answer(result: Comparison) -> str:
-    if result.verdict.is_saving:
-        return "A saving, but in doubt" if result.doubts else "A saving"
-    cost = {"lower": "Cheaper", "higher": "Dearer", "unproven": "Cost not proven", "unknown": "Cost unknown"}
-    quality = {"held": "held", "worse": "worse", "unproven": "not proven", "not_measured": "not measured"}
-    return f"{cost[result.verdict.cost]}; quality {quality[result.verdict.quality]}"
 
 
 def _checks(table: pd.DataFrame, *, everything: bool) -> list[Block]:
@@ -134,22 +127,6 @@ def _checks(table: pd.DataFrame, *, everything: bool) -> list[Block]:
     return [Paragraph(tally), *listed]
 
 
-def _methods(audit: Audit) -> Grid:
-    by_method = {each.method: each for each in (audit.standard, audit.suite, audit.robust) if each}
-    rows: list[list[str | Cell]] = [
-        [
-            METHOD_WORDS[each.method].question,
-            REASONS[each.verdict.reason].headline,
-            parts.with_interval(facts_of(each).measures.cost.relative, parts.signed_percent),
-            parts.with_interval(
-                facts_of(each).measures.quality.change, partial(wording.points, margin=each.margin, unit="")
-            ),
-        ]
-        for each in by_method.values()
-    ]
-    return Grid(["", "Verdict", *parts.change_headings(audit.comparison)], rows, words=2)
-
-
 def _statistics(audit: Audit) -> list[Block]:
     table, claim = audit.statistics, audit.claim
     rows: list[list[str | Cell]] = []
@@ -161,9 +138,7 @@ def _statistics(audit: Audit) -> list[Block]:
         )
         rows.append([label + (" (the claim)" if claim and claim.statistic == statistic else ""), *cells])
     kinds = (
-        ", ".join(
-            kind.replace("_", " ") for kind in facts_of(facts_of(audit).priced).paired.known_token_kinds
-        )
+        ", ".join(kind.replace("_", " ") for kind in facts_of(audit.comparison).paired.known_token_kinds)
         or "none known"
     )
     with_ratio = table.loc[table["statistic"] == "geometric_mean", "cases"].iloc[0]

@@ -7,7 +7,7 @@ from savings_kit import checks, wording
 from savings_kit.auditing import claims
 from savings_kit.auditing.quoted import HALF_A_POINT, Bill
 from savings_kit.auditing.reproduction import DIFFERS
-from savings_kit.auditing.result import Audit, Claim, fell_on_these_cases, quote_of
+from savings_kit.auditing.result import Audit, Claim, quote_of
 from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.finding_codes import CODES, Trait, has_trait
 from savings_kit.results import UNDEFINED, Estimate, estimate, facts_of
@@ -16,12 +16,6 @@ from savings_kit.views import challenges, explanation, first_screen, next_step, 
 from savings_kit.views.phrases import BUT, short, span, span_saved
 
 _SUBJECTS = claims.NAMES | {"total_cost": "the bill", "geometric_mean": "the typical case's cost"}
-_REACH = {
-    "other_cases": "The saving holds on other cases like these.",
-    "these_cases": "The saving holds on these {} cases. It is not proven for others like them.",
-    "published_rule": "The saving is shown by the published rule. It is not proven for other cases like these {}.",
-    "none": "",
-}
 
 
 def moved(statistic: str, change: Estimate, *, is_brief: bool = False) -> str:
@@ -38,14 +32,15 @@ def _as_factor(claim: Claim) -> str:
     return ""
 
 
-def claim_heading(claim: Claim, outcome: str, quality: str, reservation: str) -> str:
-    """`reservation` follows a figure that is right, and begins with "but"."""
+def claim_heading(claim: Claim, outcome: str, quality: str, reservation: str, beside: str = "") -> str:
+    """`beside` follows any figure. `reservation` follows one that is right, and begins with "but"."""
     subject = f"The claim of {quote_of(claim)}"
     if claim.change.value is None:
         return f"{subject} cannot be checked: there is no figure for {_SUBJECTS[claim.statistic]}"
     figure = moved(claim.statistic, claim.change, is_brief=abs(claim.saving + claim.change.value) > 0.02)
     figure += _as_factor(claim)
     figure += " on its own cases" if claim.scope == claims.SUBSET else ""
+    figure += beside
     if not claim.is_overstated:
         verdict = "holds" if outcome == "confirmed" else "is right"
         if not quote_of(claim).is_near(-claim.change.value):  # only its wide range holds it
@@ -58,7 +53,7 @@ def claim_heading(claim: Claim, outcome: str, quality: str, reservation: str) ->
     if claim.status == "reversed" and outcome != "not_shown":
         return f"{subject} is wrong: {figure}{also}"
     if outcome == "not_shown" or (claim.is_inside_interval and outcome == "contradicted"):
-        return f"{subject} is not proven: {figure} in these runs{also}"
+        return f"{subject} is not proven: in these runs {figure}{also}"
     return f"{subject} is {'a little' if claim.is_inside_interval else 'too'} high: {figure}{also}"
 
 
@@ -68,14 +63,27 @@ def heading(audit: Audit) -> str:
     result, claim = audit.comparison, audit.claim
     if claim is None or result.cases < MINIMUM_CASES or result.verdict.reason == "no_successes":
         reservation = _reservation(audit) if result.verdict.is_saving else ""
-        return first_screen.heading(result) + (f", {reservation}" if reservation else "")
+        title = first_screen.heading(facts_of(audit).whole)
+        return f"{title}, {reservation}" if reservation and not facts_of(result).bill_rose else title
     title, overall = (
-        claim_heading(claim, audit.outcome, result.verdict.quality, _reservation(audit)),
+        claim_heading(claim, audit.outcome, result.verdict.quality, _reservation(audit), _beside(audit)),
         _on_all_cases(audit),
     )
     if overall.value is None:
         return title
     return f"{title}. On all {result.cases:,} cases, {moved(claim.statistic, overall, is_brief=True)}"
+
+
+def _beside(audit: Audit) -> str:
+    """What was compared; and the bill, where the claim is about something else."""
+    result = audit.comparison
+    text = f" from {short(result.baseline.name)} to {short(result.variant.name)}"
+    bill = result.change.relative_cost_per_run
+    if audit.claim is None or audit.claim.statistic in claims.OF_COST or bill.value is None:
+        return text
+    if bill.value < 0 and not next_step.is_like_the_bill(audit):
+        return f"{text}, while the bill fell only {wording.rounded(bill.value)}"
+    return f"{text}, {'and' if bill.value < 0 else 'while'} {moved('total_cost', bill, is_brief=True)}"
 
 
 def _changes(audit: Audit, scope: str) -> dict[str, Estimate]:
@@ -107,9 +115,7 @@ def _weakness(audit: Audit) -> str:
 def _reservation(audit: Audit) -> str:
     verdict, high = audit.comparison.verdict, audit.claim.change.high if audit.claim else None
     if verdict.quality == "worse":
-        return BUT["worse"]
-    if fell_on_these_cases(audit):
-        return "but quality fell on these cases"
+        return f"{BUT['worse']} on these cases" if audit.method == "suite" else BUT["worse"]
     if verdict.cost == "higher":
         return f"but each {facts_of(audit.comparison).measures.per} costs more"
     if high is not None and high >= 0 and verdict.cost != "lower":
@@ -118,12 +124,10 @@ def _reservation(audit: Audit) -> str:
         return "but no saving in money is proven"
     if not verdict.is_saving:
         return BUT.get(verdict.quality, "but the saving is not proven")
-    if failing := _failing(audit):
-        is_refuted = _is_refuted(facts_of(audit).segments[failing[0]])
-        return (
-            f"but not {'' if is_refuted else 'reliably '}on {_names(failing, len(facts_of(audit).segments))}"
-        )
-    if facts_of(facts_of(audit).priced).bill_rose:
+    if exception := _in_some_segments(facts_of(audit).segments):
+        return exception
+    is_said = audit.claim is not None and audit.claim.statistic not in claims.OF_COST
+    if facts_of(audit.comparison).bill_rose and not is_said:
         return "but the bill rose"
     return f"but {weakness}" if (weakness := _weakness(audit)) else ""
 
@@ -139,16 +143,18 @@ def lines(audit: Audit) -> dict[str, str]:
         **({} if is_of_cost else {"Cost": first_screen.cost(result)}),
         "Also": _also(audit),
         "Overall": _overall(audit),
-        "Quality": _quality(audit),
+        "Quality": first_screen.quality(facts_of(audit).whole),
+        "Value": first_screen.value(result),
         "Pass": first_screen.pass_rule(result),
         "Segments": _segments(audit),
-        "Why": first_screen.why(facts_of(audit).priced),
+        "Why": first_screen.why(audit.comparison),
         "Spread": _spread(audit),
-        "Reach": _REACH[audit.reach].format(f"{result.cases:,}"),
+        "Reach": first_screen.reach(facts_of(audit).whole),
         "Checked": _checked(audit),
         "Worth": ""
         if result.variant.passes == 0
         else worth(audit.worth, facts_of(audit).bill, result.currency),
+        "Read": first_screen.read_from(result),
         "Next": next_step.for_audit(audit),
     }
 
@@ -156,12 +162,6 @@ def lines(audit: Audit) -> dict[str, str]:
 def _checked(audit: Audit) -> str:
     facts = facts_of(audit)
     return f"{challenges.checked(facts.trials)} {questions.best_of(facts.questions.best_of)}".strip()
-
-
-def _quality(audit: Audit) -> str:
-    if audit.suite is None or not fell_on_these_cases(audit):
-        return first_screen.quality(audit.comparison)
-    return first_screen.quality(audit.suite, where=" on these cases")
 
 
 def _file(audit: Audit) -> str:
@@ -193,7 +193,7 @@ def _claim(claim: Claim) -> str:
 
 def _also(audit: Audit) -> str:
     if audit.claim is None:
-        change = facts_of(audit).priced.change
+        change = audit.comparison.change
         return other_figures(
             None,
             {
@@ -241,15 +241,18 @@ def _would_fit(claim: Claim, other: Estimate) -> bool:
     )
 
 
-def _is_refuted(result: Comparison) -> bool:
-    return result.gate(goal="saving") == "no" or result.verdict.quality == "worse"
-
-
-def _failing(audit: Audit) -> list[str]:
-    """The segments in which the saving is refuted; or else those in which not even a lower cost is shown."""
-    results = facts_of(audit).segments
-    refuted = [name for name, each in results.items() if _is_refuted(each)]
-    return refuted or [name for name, each in results.items() if each.verdict.cost != "lower"]
+def _in_some_segments(results: Mapping[str, Comparison]) -> str:
+    """The worst that holds in any of them."""
+    exceptions = {
+        "but quality fell on": [name for name, each in results.items() if each.verdict.quality == "worse"],
+        "but it costs more on": [name for name, each in results.items() if each.verdict.cost == "higher"],
+        "but a saving is not proven on": [
+            name for name, each in results.items() if each.verdict.cost != "lower"
+        ],
+    }
+    return next(
+        (f"{words} {_names(names, len(results))}" for words, names in exceptions.items() if names), ""
+    )
 
 
 def _segments(audit: Audit) -> str:
@@ -278,9 +281,7 @@ def _names(names: list[str], total: int) -> str:
 
 
 def _spread(audit: Audit) -> str:
-    explained = (
-        explain_if_known(facts_of(audit).priced) if facts_of(audit).priced.verdict.cost == "lower" else None
-    )
+    explained = explain_if_known(audit.comparison) if audit.comparison.verdict.cost == "lower" else None
     if explained is None or (explained.concentration.top_share or 0) < 0.5:
         return ""
     return explanation.spread(explained)

@@ -11,7 +11,7 @@ from savings_kit.auditing import claims
 from savings_kit.auditing.result import Audit, quote_of
 from savings_kit.results import estimate, facts_of
 from savings_kit.views import canvas, parts
-from savings_kit.views.audit import SCOPES, STATISTICS, segment_answer
+from savings_kit.views.audit import SCOPES, STATISTICS
 from savings_kit.views.canvas import BLUE, GREY, INK, RED
 
 _MOST_CASES = 12
@@ -103,7 +103,7 @@ def _segments(audit: Audit, ax: Axes) -> None:
         canvas.legend_below(ax)
     for row, (each, change) in enumerate(zip(results.values(), changes, strict=True)):
         canvas.interval_row(ax, row, change, {"yes": BLUE, "no": RED, "open": GREY}[each.gate(goal="saving")])
-    labels = [f"{canvas.literal(name, 26)}\n{segment_answer(each)}" for name, each in results.items()]
+    labels = [f"{canvas.literal(name, 26)}\n{parts.in_brief(each)}" for name, each in results.items()]
     ax.set_yticks(range(len(results)), labels, fontsize=9)
     ax.xaxis.set_major_formatter(canvas.signed_ticks("%"))
     ax.grid(axis="x", alpha=0.25)

@@ -10,8 +10,7 @@ from savings_kit.comparison.result import Arm, Comparison, explain_if_known
 from savings_kit.comparison.verdict_text import BASIS_WORDS
 from savings_kit.finding_codes import declared
 from savings_kit.method_words import METHOD_WORDS
-from savings_kit.reasons import REASONS
-from savings_kit.results import Estimate, facts_of, tone_of
+from savings_kit.results import Estimate, facts_of
 from savings_kit.stats.methods import METHODS
 from savings_kit.views import challenges, explanation, first_screen, parts
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
@@ -41,14 +40,15 @@ NOT_PROVED = Bullets(
 )
 
 
-def describe(result: Comparison) -> Document:
-    heading, lines = first_screen.heading(result), first_screen.lines(result)
-    unsaid = [found for found in result.findings if declared(found.code).line not in lines]
+def describe(whole: Comparison) -> Document:
+    result, findings = facts_of(whole).leading(), first_screen.findings(whole)
+    heading, lines = first_screen.heading(whole), first_screen.lines(whole)
+    unsaid = [found for found in findings if declared(found.code).line not in lines]
     measured, explained = result.cases > 0, explain_if_known(result)
     return Document(
         [
             Section(
-                "verdict", "", [parts.answer(heading, "", tone_of(result), result.findings, lines=lines)]
+                "verdict", "", [parts.answer(heading, "", first_screen.tone(whole), findings, lines=lines)]
             ),
             parts.findings_section(unsaid, facts_of(result).about_dear_runs),
             Section("figures", "The figures", key_figures(result) if measured else []),
@@ -58,6 +58,7 @@ def describe(result: Comparison) -> Document:
             Section("changes", "Paired changes", _changes(result) if measured else [], brief=False),
             Section("excluded", "What was left out", _excluded(result), brief=False),
             Section("text", "The verdict in full, to quote", [Paragraph(result.verdict.text)], brief=False),
+            Section("methods", "Does it hold beyond these cases?", by_each_method(whole), brief=False),
             Section("method", "Method", method(result), brief=False),
             Section("limits", "What this does not prove", [NOT_PROVED], brief=False),
             Section("footnote", "", [Paragraph(footnote(result), quiet=True)]),
@@ -69,6 +70,15 @@ def where_from(explained: Explanation | None) -> list[Block]:
     if explained is None or not explanation.labelled_steps(explained):
         return []
     return [Paragraph(explanation.spread(explained)), *explanation.blocks(explained)]
+
+
+def by_each_method(whole: Comparison) -> list[Block]:
+    scopes = facts_of(whole).scopes
+    rows: list[list[str | Cell]] = [
+        [METHOD_WORDS[method].question, parts.headline(scopes[method]), *parts.changes(scopes[method])]
+        for method in reversed(scopes.methods)
+    ]
+    return [Grid(["", "Verdict", *parts.change_headings(whole)], rows, words=2)]
 
 
 def _header(result: Comparison) -> list[str]:
@@ -254,7 +264,7 @@ def method(result: Comparison) -> list[Block]:
 
 def footnote(result: Comparison) -> str:
     notes = [
-        f"{REASONS[result.verdict.reason].headline}.",
+        f"{parts.headline(result)}.",
         f"{result.method.capitalize()} method (version {result.method_version}), "
         f"margin {wording.margin_points(result.margin)}, "
         f"confidence {wording.level(result.confidence)}, "

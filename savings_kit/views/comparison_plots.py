@@ -16,7 +16,7 @@ from savings_kit.views.canvas import BLUE, GREY, INK, RED, literal
 
 def plot_comparison(result: Comparison, kind: str | None, ax: Axes | None) -> Figure | Axes:
     views: dict[str, canvas.View] = {
-        "changes": (partial(_changes, result), 2.9),
+        "changes": (partial(_changes, facts_of(result).leading()), 2.9),
         "cases": (partial(_cases, result), 4.2),
         "tokens": (partial(_tokens, result), 2.3 if _known_kinds(result) else 0.8),
     }

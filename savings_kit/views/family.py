@@ -1,56 +1,73 @@
 """Many variants against one baseline, as a document."""
 
-from functools import partial
+import math
+from itertools import chain
 
 from savings_kit import wording
-from savings_kit.comparison.family import Comparisons, goal_of
-from savings_kit.method_words import METHOD_WORDS
-from savings_kit.reasons import REASONS
+from savings_kit.comparison.family import Comparisons, goal_of, tone_of_all
+from savings_kit.comparison.result import Comparison
 from savings_kit.results import facts_of, tone_of
-from savings_kit.views import parts
+from savings_kit.views import first_screen, parts
 from savings_kit.views.comparison import NOT_PROVED
 from savings_kit.views.document import Cell, Document, Grid, Paragraph, Section
+from savings_kit.views.phrases import short
 
 
 def describe(family: Comparisons) -> Document:
-    first = next(iter(family.values()))
-    savers = [name for name, each in family.items() if each.verdict.is_saving]
-    findings = list(dict.fromkeys(found for each in family.values() for found in each.findings))
+    wholes = sorted(family.values(), key=_cost)
+    leading = [facts_of(each).leading() for each in wholes]
+    first, findings = leading[0], list(dict.fromkeys(chain.from_iterable(map(first_screen.findings, wholes))))
+    savers = [each for each in leading if each.verdict.is_saving]
+    title = _no_worse(wholes) if goal_of(family) == "no_worse" else _best(savers, family.baseline)
     sentence = (
-        f"{len(savers)} of {wording.count(len(family), 'variant')} showed a measured saving against "
-        f"{family.baseline}{': ' + ', '.join(savers) if savers else ''}. Each interval is at "
-        f"{wording.level(first.confidence)}, so that all hold together at {wording.level(family.confidence)} "
-        f"({first.method} method, margin {wording.margin_points(first.margin)}, {first.cost_basis} costs)."
+        f"{len(savers)} of {wording.count(len(family), 'variant')} showed a measured saving against {family.baseline}"
+        f"{': ' + ', '.join(each.variant.name for each in savers) if savers else ''}. The cheapest is listed first."
     )
-    in_points = partial(wording.points, margin=first.margin, unit="")
     rows: list[list[str | Cell]] = [
-        [
-            name,
-            REASONS[each.verdict.reason].brief,
-            f"{each.cases:,}",
-            parts.with_interval(facts_of(each).measures.cost.relative, parts.signed_percent),
-            parts.with_interval(facts_of(each).measures.quality.change, in_points),
-        ]
-        for name, each in family.items()
+        [each.variant.name, Cell(parts.in_brief(each), _scope(each)), f"{each.cases:,}", *parts.changes(each)]
+        for each in leading
     ]
-    title = "Measured saving" if savers else "No measured saving"
-    if goal_of(family) == "no_worse":
-        title = _no_worse(family)
-        sentence = f"{title}. {sentence}"
-    table = Grid(["Variant", "Saving", "Cases", *parts.change_headings(first)], rows, words=2)
+    table = Grid(["Variant", "Answer", "Cases", *parts.change_headings(first)], rows, words=2)
+    tone = tone_of_all(map(first_screen.tone, wholes), goal_of(family))
+    gate = first_screen.unlike_the_gate(tone, tone_of(family))
+    methods = " and ".join(dict.fromkeys(each.method for each in leading))
+    note = (
+        f"Each interval is at {wording.level(first.confidence)}, so that all hold together at "
+        f"{wording.level(family.confidence)} ({methods} method, margin {wording.margin_points(first.margin)}, "
+        f"{first.cost_basis} costs)."
+    )
+    answer = parts.answer(title, "", tone, findings, [sentence, gate])
     return Document(
         [
-            Section("verdict", "", [parts.answer(title, sentence, tone_of(family), findings), table]),
+            Section("verdict", "", [answer, table]),
             parts.findings_section(findings),
             Section("limits", "What this does not prove", [NOT_PROVED], brief=False),
-            Section("footnote", "", [Paragraph(METHOD_WORDS[first.method].scope, quiet=True)]),
+            Section("footnote", "", [Paragraph(note, quiet=True)]),
         ]
     )
 
 
-def _no_worse(family: Comparisons) -> str:
+def _cost(result: Comparison) -> float:
+    change = facts_of(facts_of(result).leading()).measures.cost.relative.value
+    return math.inf if change is None else change
+
+
+def _scope(result: Comparison) -> str:
+    scopes = {"robust": "on other cases too", "suite": "on these cases"}
+    return scopes.get(result.method, "") if result.verdict.is_saving else ""
+
+
+def _best(savers: list[Comparison], baseline: str) -> str:
+    if not savers:
+        return f"No variant is proven to save money against {short(baseline)}"
+    best = savers[0]
+    opening = "The cheapest proven saving" if len(savers) > 1 else "One saving is proven"
+    return f"{opening}: {short(best.variant.name)} {first_screen.costs(best)}"
+
+
+def _no_worse(results: list[Comparison]) -> str:
     groups = {
-        words: [name for name, each in family.items() if each.gate() == answer]
+        words: [each.variant.name for each in results if first_screen.tone(each) == answer]
         for answer, words in (("no", "Worse"), ("open", "Not proven to be no worse"), ("yes", "No worse"))
     }
     return ". ".join(f"{words}: {', '.join(names)}" for words, names in groups.items() if names)

@@ -7,9 +7,8 @@ from functools import partial
 
 from savings_kit import schema, wording
 from savings_kit.comparison.result import Comparison, explain_if_known
-from savings_kit.findings import said_on_line
-from savings_kit.results import facts_of
-from savings_kit.stats.power import robust_cases
+from savings_kit.findings import Finding, doubts_among, said_on_line, with_doubts_of
+from savings_kit.results import Tone, facts_of
 from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.traffic.result import TrafficComparison
 from savings_kit.views import challenges, explanation, next_step
@@ -18,7 +17,20 @@ from savings_kit.views.phrases import BUT, quality_words, short, span
 TwoArms = Comparison | TrafficComparison
 
 
-def heading(result: Comparison) -> str:
+_BY_THE_GATE = {"yes": "says yes", "no": "says no", "open": "leaves it open"}
+
+
+def findings(whole: Comparison) -> tuple[Finding, ...]:
+    return with_doubts_of(whole.findings, facts_of(whole).leading().findings)
+
+
+def tone(whole: Comparison) -> Tone:
+    answer = facts_of(whole).leading().gate()
+    return "open" if answer == "yes" and doubts_among(findings(whole)) else answer
+
+
+def heading(whole: Comparison) -> str:
+    result = facts_of(whole).leading()
     if result.stopped == "broken":
         return "It stopped early, since one version could not run"
     if result.verdict.reason == "budget_ran_out":
@@ -33,37 +45,45 @@ def heading(result: Comparison) -> str:
 
 def judged_heading(result: TwoArms, scope: str) -> str:
     """Where there was enough to judge. `scope` says what a saving was shown on."""
-    verdict, name = result.verdict, short(result.variant.name)
+    facts, verdict, name = facts_of(result), result.verdict, short(result.variant.name)
     if verdict.reason == "no_successes":
-        return (
-            f"{' and '.join(short(arm.name) for arm in (result.baseline, result.variant) if not arm.passes)} "
-            "never succeeded"
-        )
-    if (rise := facts_of(result).least_rise) is not None:
-        return f"{name} costs at least {wording.rounded(rise)} more for each {facts_of(result).measures.per}"
+        never = [short(arm.name) for arm in (result.baseline, result.variant) if not arm.passes]
+        return f"{' and '.join(never)} never succeeded"
+    if facts.least_rise is not None:
+        return f"{name} costs at least {wording.rounded(facts.least_rise)} more for each {facts.measures.per}"
     if verdict.cost == "unknown":
-        return (
-            f"{'Quality fell, and no' if verdict.quality == 'worse' else 'No'} saving can be measured: some "
-            "costs are unknown"
-        )
-    costs = _costs(result)
-    if facts_of(result).goal.name == "no_worse":
-        fell = "quality fell" if verdict.quality == "worse" else f"it {costs}"
-        return {
-            "yes": f"{name} is no worse: quality held, and it {costs}",
-            "no": f"{name} is worse: {fell}",
-            "open": f"{name} is not proven to be no worse: {fell}",
-        }["yes" if result.doubts and facts_of(result).meets(facts_of(result).goal) else result.gate()]
+        opening = "Quality fell, and no" if verdict.quality == "worse" else "No"
+        return f"{opening} saving can be measured: some costs are unknown"
+    if facts.goal.name == "no_worse":
+        return _whether_no_worse(result)
+    its_cost = costs(result)
     if verdict.is_saving:
-        return f"{name} {costs}, {scope}{', but the bill rose' if facts_of(result).bill_rose else ''}"
+        return f"{name} {its_cost}, {scope}{', but the bill rose' if facts.bill_rose else ''}"
     if verdict.cost == "higher":
-        return f"{name} {costs}, and quality fell" if verdict.quality == "worse" else f"{name} {costs}"
+        return f"{name} {its_cost}{with_a_rise(result)}"
     if verdict.cost == "lower":
-        return f"{name} {costs}, {BUT.get(verdict.quality, 'but the saving is not proven')}"
+        return f"{name} {its_cost}, {BUT.get(verdict.quality, 'but the saving is not proven')}"
     if verdict.quality == "worse":
         return f"Quality fell with {name}, and no saving is proven"
-    chance = ", which may be chance" if facts_of(result).measures.cost.change.value else ""
-    return f"No saving is proven: {name} {costs} in these runs{chance}"
+    chance = ", which may be chance" if facts.measures.cost.change.value else ""
+    return f"No saving is proven: in these runs {name} {its_cost}{chance}"
+
+
+def with_a_rise(result: TwoArms) -> str:
+    """What a heading says of quality, after a rise in cost."""
+    if result.verdict.quality == "worse":
+        return ", and quality fell"
+    return ", but quality is better" if facts_of(result).is_better else ""
+
+
+def _whether_no_worse(result: TwoArms) -> str:
+    facts, name, its_cost = facts_of(result), short(result.variant.name), costs(result)
+    harm = "quality fell" if result.verdict.quality == "worse" else f"it {its_cost}"
+    if result.gate() == "no":
+        return f"{name} is worse: {harm}"
+    if facts.meets(facts.goal):
+        return f"{name} is no worse: quality {'rose' if facts.is_better else 'held'}, and it {its_cost}"
+    return f"{name} is not proven to be no worse: {harm}"
 
 
 def bill(result: TwoArms) -> str:
@@ -73,16 +93,18 @@ def bill(result: TwoArms) -> str:
     return f"As many runs cost {wording.percent(change.value)} more{span(change)}. The saving is in needing fewer."
 
 
-def _costs(result: TwoArms) -> str:
+def costs(result: TwoArms) -> str:
     change, per = facts_of(result).measures.cost.relative.value, f"for each {facts_of(result).measures.per}"
     if not facts_of(result).measures.cost.change.value:
-        return f"costs the same {per}"
+        return f"costs the same {per} as {short(result.baseline.name)}"
     if change is None:
         return f"costs more than a free {short(result.baseline.name)}"
-    return f"costs {wording.rounded(change)} {'less' if change < 0 else 'more'} {per}"
+    direction = "less" if change < 0 else "more"
+    return f"costs {wording.rounded(change)} {direction} {per} than {short(result.baseline.name)}"
 
 
-def lines(result: Comparison) -> dict[str, str]:
+def lines(whole: Comparison) -> dict[str, str]:
+    result = facts_of(whole).leading()
     run = {"Run": said_on_line("Run", result.findings)}
     if result.stopped == "broken":
         return run
@@ -91,14 +113,17 @@ def lines(result: Comparison) -> dict[str, str]:
     return run | {
         "Cost": cost(result),
         "Bill": bill(result),
-        "Quality": quality(result),
+        "Quality": quality(whole),
+        "Value": value(result),
         "Pass": pass_rule(result),
         "Time": _time(result),
         "Goal": goal(result),
         "Why": why(result),
-        "Reach": _reach(result),
+        "Reach": reach(whole) if result.method != "robust" else "",
+        "Gate": unlike_the_gate(tone(whole), whole.gate()),
         "Checked": challenges.checked(facts_of(result).trials),
-        "Next": "" if result.gate() != "open" else next_step.for_comparison(result),
+        "Read": read_from(result),
+        "Next": next_step.for_comparison(whole) if tone(whole) == "open" else "",
     }
 
 
@@ -128,7 +153,9 @@ def cost(result: TwoArms) -> str:
     return f"Not proven. {text}" if result.verdict.cost == "unproven" else text
 
 
-def quality(result: Comparison, *, where: str = "") -> str:
+def quality(whole: Comparison) -> str:
+    result = facts_of(whole).leading()
+    where = " on these cases" if result.method == "suite" else ""
     measure, answer = facts_of(result).measures.quality, result.verdict.quality
     if answer == "not_measured" or measure.change.value is None:
         return "Not measured. These runs have no grade."
@@ -166,11 +193,42 @@ def why(result: Comparison) -> str:
     return explanation.causes(explained) if explained else ""
 
 
-def _reach(result: Comparison) -> str:
-    if not result.verdict.is_saving or result.method == "robust":
+def value(result: Comparison) -> str:
+    """Where cost and score both rose, what a point of the score costs."""
+    facts = facts_of(result)
+    cost, score = facts.measures.cost.relative.value, facts.measures.quality
+    if result.grading != "score" or not cost or not score.baseline.value or not score.variant.value:
         return ""
-    least = robust_cases(0.0, result.margin, result.confidence, 0.8)
-    shown = "Shown on these cases only." if result.method == "suite" else "Shown by the published rule."
-    if result.cases < least:
-        return f"{shown} To speak for other cases like them takes at least {least:,}."
-    return f"{shown} An audit of the same runs says whether it holds for other cases like them."
+    if cost < 0 or score.variant.value <= score.baseline.value:
+        return ""
+    change = (1 + cost) * score.baseline.value / score.variant.value - 1
+    return f"In these runs, a point of the score cost {wording.less_or_more(change)}."
+
+
+def reach(whole: Comparison) -> str:
+    if not facts_of(whole).leading().verdict.is_saving:
+        return ""
+    return {
+        "other_cases": "The saving holds on other cases like these.",
+        "these_cases": f"The saving holds on these {whole.cases:,} cases. It is not proven for others like them.",
+        "published_rule": "The saving passes the test that vendors usually quote. It is not proven for other cases "
+        f"like these {whole.cases:,}.",
+    }[whole.reach]
+
+
+def unlike_the_gate(shown: Tone, gate: Tone) -> str:
+    if gate == shown:
+        return ""
+    return f"An automatic check goes by the test that vendors usually quote, which {_BY_THE_GATE[gate]}."
+
+
+def read_from(result: Comparison) -> str:
+    """The columns that the answer rests on, where the file calls them something else."""
+    columns = facts_of(result).paired.provenance.columns
+    roles = {"cost": "cost", "passed": "scores" if result.grading == "score" else "passes"}
+    named = [
+        f"{what} from {short(columns[role])}"
+        for role, what in roles.items()
+        if columns.get(role, "score") != "score"
+    ]
+    return f"{wording.capitalised(', and '.join(named))}." if named else ""

@@ -2,7 +2,7 @@
 
 from savings_kit import schema, wording
 from savings_kit.auditing import claims
-from savings_kit.auditing.result import Audit, fell_on_these_cases
+from savings_kit.auditing.result import Audit
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settling import size_to_settle
 from savings_kit.holdout.result import HoldoutReport
@@ -31,11 +31,12 @@ _FOR_HOLDOUT = {
     Obstacle.COST_UNKNOWN: "Fill in the missing costs, or give the cache counts and prices.",
     Obstacle.QUALITY_FELL: "Keep shaping only if you can accept that fall in quality.",
 }
+_NEARLY = 0.8
 _SAVES_NOTHING = "Do not count on this change to save money."
 
 
 def for_comparison(result: Comparison, question: str = "") -> str:
-    obstacle = facts_of(result).standing.obstacle
+    obstacle = Obstacle.DOUBT if result.doubts else facts_of(facts_of(result).leading()).standing.obstacle
     if obstacle is Obstacle.WIDE_RANGES:
         return _more_runs(result, question)
     if obstacle is Obstacle.TOO_FEW and result.excluded:
@@ -67,24 +68,28 @@ def for_audit(audit: Audit) -> str:
 
 def _without_a_saving(audit: Audit) -> str:
     verdict = audit.comparison.verdict
+    if verdict.cost == "higher" and facts_of(audit.comparison).is_better:
+        return "It saves nothing. Take the change only if the better quality is worth that to you."
     if audit.outcome == "contradicted" and verdict.cost != "lower":
         return _SAVES_NOTHING
     if audit.outcome == "contradicted" and verdict.quality != "worse":
         return "Do not rely on the quoted figure."
-    if fell_on_these_cases(audit):
+    if verdict.quality == "worse":
         return _FOR_RUNS[Obstacle.QUALITY_FELL]
     if audit.claim and audit.claim.status == "reversed" and audit.outcome == "overstated":
         return _SAVES_NOTHING
-    return for_comparison(audit.comparison)
+    return for_comparison(facts_of(audit).whole)
 
 
 def _with_a_saving(audit: Audit) -> str:
     facts = facts_of(audit)
     if not all(each.gate(goal="saving") == "yes" for each in facts.segments.values()):
         return f"Go by the row for your own {facts.by} below, and not by the overall figure."
-    if facts_of(facts.priced).bill_rose:
+    if facts_of(facts.judged).bill_rose:
         return "Take the change for its extra successes. It lowers the bill only if you then make fewer runs."
     budget = "Budget on the measured figure, not on the quoted one." if audit.outcome == "overstated" else ""
+    if audit.claim and audit.claim.statistic not in claims.OF_COST and not is_like_the_bill(audit):
+        budget = "Budget on what the bill did, not on the quoted figure."
     if audit.claim and audit.claim.scope == claims.SUBSET:
         budget = "Budget on the figure for all cases."
     if audit.worth is not None and (audit.worth.high or 0) < 0:
@@ -99,6 +104,15 @@ def _with_a_saving(audit: Audit) -> str:
         what = "cover the fee" if facts.bill and facts.bill.fee else "lower the bill"
         return f"{budget} The saving is real, but it may not {what}.".strip()
     return budget or "You can rely on this saving for work like these cases."
+
+
+def is_like_the_bill(audit: Audit) -> bool:
+    """Whether the bill fell about as far as the figure that the claim is about, or further."""
+    claimed, bill = (
+        audit.claim and audit.claim.change.value,
+        audit.comparison.change.relative_cost_per_run.value,
+    )
+    return bill is not None and bill < 0 and bill <= _NEARLY * (claimed or 0)
 
 
 def for_traffic(result: TrafficComparison) -> str:

@@ -1,6 +1,7 @@
 """Pieces that the views of several results share."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import pandas as pd
 
@@ -8,6 +9,7 @@ from savings_kit import wording
 from savings_kit.comparison.result import Comparison
 from savings_kit.finding_codes import declared
 from savings_kit.findings import SIMULATED, Finding, Parts, doubts_among, parts_of
+from savings_kit.reasons import REASONS
 from savings_kit.results import Estimate, Tone, facts_of
 from savings_kit.streams.window import Window
 from savings_kit.views.document import Answer, Block, Cell, Grid, Notes, Paragraph, Section
@@ -15,6 +17,18 @@ from savings_kit.views.document import Answer, Block, Cell, Grid, Notes, Paragra
 Writer = Callable[[float | None], str]
 MOST_ROWS = 40
 QUALITY = {"pass": "Pass rate", "score": "Average score", "none": "Quality"}
+_COST_IN_BRIEF = {
+    "lower": "Cheaper",
+    "higher": "Dearer",
+    "unproven": "Cost not proven",
+    "unknown": "Cost unknown",
+}
+_QUALITY_IN_BRIEF = {
+    "held": "held",
+    "worse": "worse",
+    "unproven": "not proven",
+    "not_measured": "not measured",
+}
 SEQUENTIAL = (
     "They are sequential. A report that is read again and again would sooner or later show a false saving with "
     "ordinary intervals; these are wider, and hold at every look together."
@@ -74,6 +88,29 @@ def first_rows(grid: Grid, rest: str, most: int = MOST_ROWS) -> list[Block]:
         return [grid]
     more = Paragraph(f"{len(grid.rows) - most:,} more rows are in {rest}.", quiet=True)
     return [Grid(grid.header, grid.rows[:most], grid.words), more]
+
+
+def headline(result: Comparison) -> str:
+    """The verdict's first reason. The published one says "not shown to hold" of a fall that is shown."""
+    has_fallen = result.verdict.reason == "pass_rate_not_equal" and result.verdict.quality == "worse"
+    return "No measured saving: quality fell" if has_fallen else REASONS[result.verdict.reason].headline
+
+
+def in_brief(result: Comparison) -> str:
+    """A comparison's answer, for its row in a table."""
+    quality = "better" if facts_of(result).is_better else _QUALITY_IN_BRIEF[result.verdict.quality]
+    if not result.verdict.is_saving:
+        return f"{_COST_IN_BRIEF[result.verdict.cost]}; quality {quality}"
+    return "A saving, but in doubt" if result.doubts else "A saving"
+
+
+def changes(result: Comparison) -> list[Cell]:
+    """Under the `change_headings`."""
+    measures, in_points = facts_of(result).measures, partial(wording.points, margin=result.margin, unit="")
+    return [
+        with_interval(measures.cost.relative, signed_percent),
+        with_interval(measures.quality.change, in_points),
+    ]
 
 
 def change_headings(result: Comparison) -> list[str]:

@@ -45,6 +45,9 @@ def quality_words(
     most, least = (wording.percent(-end, edge=margin, unit="") for end in (change.low, change.high))
     if answer == "worse":
         return f"Worse{where}. {levels}: a fall of {least} to {most} points."
+    if change.low > 0 and answer == "held":
+        least, most = (wording.percent(end, unit="") for end in (change.low, change.high))
+        return f"Better{where}. {levels}: a rise of {least} to {most} points."
     if answer == "held":
         return (
             f"Held. {levels}."

@@ -52,7 +52,7 @@ def grade_in(column: Unread) -> Floats:
     values = _numbers_or_words(column, _RATINGS)
     if np.isnan(values).all():
         return values
-    least, most = min(np.nanmin(values), 0), np.nanmax(values)
+    least, most = min(float(np.nanmin(values)), 0.0), float(np.nanmax(values))
     top = next((top for top in _TOPS if most <= top), most)
     scaled: Floats = (values - least) / (top - least)
     return scaled

@@ -73,8 +73,9 @@ class Unread:
         except pa.ArrowException:
             return np.full(len(self.array), np.nan)
         texts = pc.utf8_slice_codeunits(coded.dictionary, 0, 2 * _LONGEST_NUMBER).to_pylist()
-        meanings: Floats = np.array([meaning(numbers.tidy(text)) for text in texts], float)
-        return meanings[coded.indices.to_numpy()]
+        meanings = np.array([meaning(numbers.tidy(text)) for text in texts], float)
+        by_row: Floats = meanings[coded.indices.to_numpy()]
+        return by_row
 
 
 def unread_columns(cells: Cells) -> Iterator[Unread]:

@@ -1,0 +1,164 @@
+"""One file has one answer: every view gives the same, and its words agree with the result's own tables."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+
+import savings_kit as sk
+from tests.helpers import arm, finding, joined, noisy
+
+
+def screen(result):
+    return result.show().answer
+
+
+def check_the_words(answer, lead):
+    """Every figure and direction that the heading and the lines give is that of `lead`'s own table."""
+    table, title = lead.to_frame(), answer.title.rpartition("As read: ")[2]
+    cost, quality, bill = (
+        table.loc[name] for name in ("relative_cost_per_success", "pass_rate", "relative_cost_per_run")
+    )
+    if stated := re.search(r"costs ([\d,.]+)% (less|more)", title):
+        size = float(stated[1].replace(",", "")) / 100
+        assert (size if stated[2] == "more" else -size) == pytest.approx(cost["change"], abs=0.0051)
+        assert f"{abs(100 * cost['change']):,.1f}"[:-2] in answer.lines["Cost"]
+    else:
+        assert (
+            not abs(cost["change"]) > 1e-9 or "never succeeded" in title or title.startswith("Quality fell")
+        )
+    if cost["low"] * cost["high"] > 0 and np.isfinite(cost["high"]) and cost["low"] > -1:
+        ends = re.search(r"\(([\d,.]+)% to ([\d,.]+)%\)", answer.lines["Cost"]).groups()
+        shown = [float(end.replace(",", "")) / 100 for end in ends]
+        assert shown == pytest.approx(sorted([abs(cost["low"]), abs(cost["high"])]), abs=0.00051)
+    if "never succeeded" in title:
+        return
+    is_held = quality["low"] > -lead.margin + 1e-9
+    expected = (
+        "Better"
+        if quality["low"] > 0
+        else "Held"
+        if is_held
+        else "Worse"
+        if quality["high"] < -1e-9
+        else "Not"
+    )
+    assert answer.lines["Quality"].startswith(expected)
+    assert ("uality fell" in title) == (expected == "Worse")
+    assert "bill rose" not in title or bill["low"] > 0
+    assert "a higher bill" not in finding(lead, "tokens_down_bill_not") or bill["change"] > 0
+    assert answer.tone != "yes" or (cost["high"] < 0 and is_held)
+
+
+def check_every_view(runs, **arms):
+    options = {"resamples": 200, **arms}
+    result, audit = sk.compare(runs, **options), sk.audit(runs, **options)
+    compared, audited = screen(result), screen(audit)
+    check_the_words(compared, audit.comparison)
+    assert audited.title.startswith(compared.title)
+    for label in ("Cost", "Quality"):
+        assert audited.lines[label] == compared.lines[label]
+    assert (result.reach, audit.standard.verdict) == (audit.reach, result.verdict)
+    assert ("Gate" in compared.lines) == (compared.tone != result.gate())
+    assert (result.reach != "none") == audit.comparison.verdict.is_saving
+    if compared.tone == "open" and audit.outcome == "not_shown":
+        assert audited.lines["Next"] == compared.lines["Next"]
+    page = BeautifulSoup(result.show("verdict").html(), "html.parser")
+    assert page.select_one(".sk-title").text == compared.title
+    family = sk.compare_all(
+        runs, baseline=result.baseline.name, variants=[result.variant.name], resamples=200
+    )
+    assert screen(family).tone == compared.tone
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_comparisons(seed):
+    rng = np.random.default_rng(seed)
+    cases, repeats = rng.choice([8, 40, 150]), rng.choice([1, 2, 4])
+    runs = noisy(
+        seed, cases, repeats, saving=rng.choice([-0.3, 0, 0.1, 0.4]), rate=rng.choice([0.7, 0.95, 1])
+    )
+    hurt = rng.choice(["", "", "baseline", "variant"])
+    check_every_view(
+        runs.assign(passed=runs["passed"] & ((runs["arm"] != hurt) | (rng.random(len(runs)) > 0.15)))
+    )
+
+
+@pytest.mark.slow
+def test_every_public_pair(public):
+    tables = [
+        sk.read_runs(path) for path in sorted(public.glob("*/runs*.csv")) if "complexity" not in str(path)
+    ]
+    tables += [runs for _, runs in sk.read_runs(public / "complexity-trap/runs.csv").groupby("model")]
+    tables.append(sk.read_runs(public / "compression-bench/paired.csv", columns={"case": "instance"}))
+    for runs in tables:
+        for baseline, variant in itertools.combinations(runs["arm"].unique(), 2):
+            check_every_view(runs, baseline=baseline, variant=variant)
+
+
+def only_robust_shows_it():
+    """The same cases fail in both arms, which the published rule takes no account of."""
+    return joined(
+        *(
+            arm(
+                name,
+                250,
+                passed=lambda case, _: case % 5 < 3,
+                cost=lambda case, _, s=scale: s * (1 + case / 250),
+            )
+            for name, scale in (("baseline", 1), ("variant", 0.6))
+        )
+    )
+
+
+def test_the_widest_scope_speaks_and_the_published_rule_keeps_the_gate(cli, saved):
+    runs = only_robust_shows_it()
+    result = sk.compare(runs)
+    assert (result.reach, result.verdict.reason, result.gate()) == ("other_cases", "too_few_runs", "open")
+    assert (screen(result).tone, "leaves it open" in screen(result).lines["Gate"]) == ("yes", True)
+    assert "Robust method" in result.summary()
+    assert screen(sk.compare(runs, method="standard")).tone == "open"
+    gated = cli("compare", saved(runs.to_csv(index=False)), "--gate")
+    assert (gated.exit_code, "equal quality is not proven" in gated.output.splitlines()[0]) == (3, True)
+    audit = sk.audit(runs, claim="40%")
+    assert audit.claim.change == audit.robust.change.relative_cost_per_success
+
+
+def test_a_better_score_is_called_better_and_a_point_of_it_is_priced():
+    runs = joined(
+        arm("baseline", 60, cost=1.0, score=lambda case, _: 2 * (case % 2)),
+        arm("variant", 60, cost=1.5, score=2),
+    ).drop(columns="passed")
+    seen = screen(sk.compare(runs, scorer="score", score_range=(0, 2)))
+    assert (seen.title.endswith("but quality is better"), seen.lines["Quality"][:7]) == (True, "Better.")
+    assert seen.lines["Value"].endswith("a point of the score cost 25.0% less.")
+
+
+def test_a_claim_about_tokens_has_the_bill_in_its_heading():
+    runs = joined(
+        arm("baseline", 200, cost=1.0, input_tokens=1000, output_tokens=0),
+        arm("variant", 200, cost=0.95, input_tokens=600, output_tokens=0),
+    )
+    seen = screen(sk.audit(runs, claim="40% fewer tokens", resamples=200))
+    assert seen.title.endswith("while the bill fell only 5%")
+    assert seen.lines["Next"] == "Budget on what the bill did, not on the quoted figure."
+
+
+def test_many_variants_are_listed_cheapest_first_and_a_fall_is_called_one():
+    broken = arm("broken", 100, cost=0.001, passed=lambda case, _: case < 35)
+    runs = joined(arm("baseline", 100), arm("a", 100, cost=0.02), arm("b", 100, cost=0.005), broken)
+    rows = sk.compare_all(runs, margin=0.1).show("verdict").text().splitlines()[-3:]
+    assert [row.split()[0] for row in rows] == ["broken", "b", "a"]
+    assert "Cheaper; quality worse" in rows[0]
+    assert "not shown to hold" not in sk.compare(runs, variant="broken").show().text()
+
+
+def test_a_segment_whose_quality_fell_is_not_said_to_cost_more():
+    def team(case, _):
+        return "sales" if case < 60 else "support"
+
+    variant = arm("variant", 900, cost=0.005, team=team, passed=lambda case, _: case > 14)
+    audit = sk.audit(joined(arm("baseline", 900, team=team), variant), by="team", claim="50%", resamples=200)
+    assert screen(audit).title.endswith("but quality fell on sales")

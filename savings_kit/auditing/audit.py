@@ -77,13 +77,18 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     by_scope = facts_of(whole.result).scopes
     judged = by_method(whole, facts_of(whole.result).leading().method)
     reproduction = _reproduce(recorded, options, whole if export is recorded else None)
-    parts, about_parts = scopes.analyse_scopes(export.runs, judged, asked["cases"], asked["exclude"])
-    changes = {scope: claims.changes(analysis, claimed) for scope, analysis in parts.items()}
+    parts, about_parts = scopes.analyse_scopes(export.runs, whole, asked["cases"], asked["exclude"])
+    # The runs that `exclude` leaves are uneven, so they stay with the method that was asked for.
+    methods = {claims.ALL: judged.result.method, claims.SUBSET: judged.result.method}
+    changes = {
+        scope: claims.changes(by_method(part, methods.get(scope, whole.result.method)), claimed)
+        for scope, part in parts.items()
+    }
     scope = claims.SUBSET if claims.SUBSET in parts else claims.ALL
     claim = _as_published(_judge_claim(quote, scope, changes[scope], judged.result), whole, judged)
     # A saving that the published rule shows too is not fragile for being only just shown in a wider scope.
     steadiest = whole if whole.result.verdict.is_saving else judged
-    influence, by_segment = fragility.influence(steadiest), segments.compare_by(judged, by) if by else {}
+    influence, by_segment = fragility.influence(steadiest), segments.compare_by(whole, by) if by else {}
     trials = challenges.tried(judged.result, claim)
     accepted = whole.settings.options["accept"] or ()
     of_the_runs = [found for found in judged.result.findings if not parts_of(found).heading]

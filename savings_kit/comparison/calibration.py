@@ -49,7 +49,7 @@ def calibrate(
         >>> table = sk.calibrate(sk.example("runs"), method="robust", trials=200)  # simulated
         >>> table[["method", "false_claim_rate", "nominal"]].round(3)
            method  false_claim_rate  nominal
-        0  robust             0.015    0.025
+        0  robust              0.01    0.025
     """
     export = open_runs(runs, options)
     settings = resolve_settings(export, options)

@@ -74,7 +74,7 @@ def describe(audit: Audit) -> Document:
 
 
 def _segments(audit: Audit) -> list[Block]:
-    if not (results := facts_of(audit).segments):
+    if not (results := audit_answer.segments_of(audit)):
         return []
     rows: list[list[str | Cell]] = [
         [
@@ -147,6 +147,8 @@ def _statistics(audit: Audit) -> list[Block]:
         f"for equal numbers of runs. The geometric mean is of the cost ratios of {wording.count(with_ratio, 'case')} "
         "that cost something on both arms; it weighs a cheap case like a dear one, which no bill does."
     )
+    if audit.without_excluded and audit.without_excluded.method != audit.method:
+        note += f" The figures without excluded runs are by the {audit.without_excluded.method} method."
     return [
         Grid(["", *(SCOPES[scope] for scope in table["scope"].unique())], rows),
         Paragraph(note, quiet=True),

@@ -124,7 +124,7 @@ def _reservation(audit: Audit) -> str:
         return "but no saving in money is proven"
     if not verdict.is_saving:
         return BUT.get(verdict.quality, "but the saving is not proven")
-    if exception := _in_some_segments(facts_of(audit).segments):
+    if exception := _in_some_segments(segments_of(audit)):
         return exception
     is_said = audit.claim is not None and audit.claim.statistic not in claims.OF_COST
     if facts_of(audit.comparison).bill_rose and not is_said:
@@ -241,6 +241,11 @@ def _would_fit(claim: Claim, other: Estimate) -> bool:
     )
 
 
+def segments_of(audit: Audit) -> dict[str, Comparison]:
+    """Each speaks as it would alone."""
+    return {name: facts_of(each).leading() for name, each in facts_of(audit).segments.items()}
+
+
 def _in_some_segments(results: Mapping[str, Comparison]) -> str:
     """The worst that holds in any of them."""
     exceptions = {
@@ -256,7 +261,7 @@ def _in_some_segments(results: Mapping[str, Comparison]) -> str:
 
 
 def _segments(audit: Audit) -> str:
-    by, results = facts_of(audit).by, facts_of(audit).segments
+    by, results = facts_of(audit).by, segments_of(audit)
     if not results:
         return ""
 

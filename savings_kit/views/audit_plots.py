@@ -12,6 +12,7 @@ from savings_kit.auditing.result import Audit, quote_of
 from savings_kit.results import estimate, facts_of
 from savings_kit.views import canvas, parts
 from savings_kit.views.audit import SCOPES, STATISTICS
+from savings_kit.views.audit_answer import segments_of
 from savings_kit.views.canvas import BLUE, GREY, INK, RED
 
 _MOST_CASES = 12
@@ -93,7 +94,7 @@ def _influence(audit: Audit, ax: Axes) -> None:
 
 
 def _segments(audit: Audit, ax: Axes) -> None:
-    by, results = facts_of(audit).by, facts_of(audit).segments
+    by, results = facts_of(audit).by, segments_of(audit)
     changes = [facts_of(each).measures.cost.relative for each in results.values()]
     claimed = -audit.claim.saving if audit.claim and audit.claim.statistic in claims.OF_COST else 0
     ax.set(xlim=canvas.span(changes, 0, claimed), ylim=(len(results) - 0.4, -0.6))

@@ -83,7 +83,7 @@ def _without_a_saving(audit: Audit) -> str:
 
 def _with_a_saving(audit: Audit) -> str:
     facts = facts_of(audit)
-    if not all(each.gate(goal="saving") == "yes" for each in facts.segments.values()):
+    if not all(facts_of(each).leading().gate() == "yes" for each in facts.segments.values()):
         return f"Go by the row for your own {facts.by} below, and not by the overall figure."
     if facts_of(facts.judged).bill_rose:
         return "Take the change for its extra successes. It lowers the bill only if you then make fewer runs."

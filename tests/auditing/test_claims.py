@@ -72,14 +72,19 @@ def test_a_claim_with_no_one_meaning_is_refused(claim):
             runs_of(0.8, cases=20),
             "20%",
             "not_shown",
-            "is right: cost per success fell 20.0%, but equal quality",
+            "is right: cost per success fell 20.0% from baseline to new, but equal quality",
         ),
         (runs_of(0.8, cases=20), "90%", "overstated", "is too high"),
         (runs_of(1.127, cases=8, noise=0.5), "30%", "overstated", "is wrong: cost per success rose 13%"),
         (runs_of(0.8), "22%", "overstated", "is a little high"),
         (runs_of(0.8), "about 22%", "confirmed", "holds"),
         (runs_of(0.5, cases=10, fails=1), "50%", "not_shown", "equal quality is not proven"),
-        (runs_of(0.5, fails=30), "50%", "contradicted", "is right: the bill fell 50.0%, but quality fell"),
+        (
+            runs_of(0.5, fails=30),
+            "50%",
+            "contradicted",
+            "is right: the bill fell 50.0% from baseline to new, but quality fell",
+        ),
         (runs_of(0.8), "10% fewer output tokens", "contradicted", "is wrong: output tokens rose 20%"),
     ],
 )
@@ -112,7 +117,7 @@ def test_a_saving_that_only_another_method_shows_counts_unless_one_was_chosen():
 
 def test_worth_is_the_fall_in_the_bill_less_the_fee():
     audit = sk.audit(runs_of(0.8), spend=10_000, fee=500)
-    change = audit.standard.change.relative_cost_per_run
+    change = audit.comparison.change.relative_cost_per_run
     assert vars(audit.worth) == pytest.approx(
         {"value": 1500, "low": -1e4 * change.high - 500, "high": -1e4 * change.low - 500}
     )
@@ -131,7 +136,7 @@ def test_each_segment_is_a_comparison_at_a_higher_confidence(saved):
     assert rows["reason"].to_dict() == {"<b>ops": "costs_more", "web": "measured_saving"}
     assert rows.loc["<b>ops", "relative_cost_per_success_low"] == pytest.approx(alone.low)
     assert (audit.doubts, len(strict(audit)["segments"])) == ((), 2)
-    assert "but not on <b>ops" in heading(audit)
+    assert "but it costs more on <b>ops" in heading(audit)
     assert "&lt;b&gt;ops" in audit.plot("segments").svg()
 
 
@@ -205,7 +210,7 @@ AIDER = ["--totals", "--column", "passes=pass_num_2", "--baseline", "o1", "--var
             ["--scorer", "rating", "--passing", "Good,Perfect", "--claim", "26%"],
             ["low side", "Not proven"],
         ),
-        (["complexity-trap/runs.csv"], [*TRAP, "--by", "model"], ["not reliably on Qwen3-32B_thinking"]),
+        (["complexity-trap/runs.csv"], [*TRAP, "--by", "model"], ["not proven on Qwen3-32B_thinking"]),
         (
             ["complexity-trap/runs.csv"],
             [*TRAP, "--where", "model=Qwen3-Coder_480B_A35B"],

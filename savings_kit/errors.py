@@ -4,6 +4,10 @@
 class SavingsKitError(Exception):
     """The base of every error that savings_kit raises on purpose. Catch this to catch them all."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback. The message says what to mend, and our frames do not."""
+        return f"{type(self).__name__}: {self}".splitlines()
+
 
 class InputError(SavingsKitError, ValueError):
     """A file or table cannot be read as it stands. The message names the place, and says how to mend it.

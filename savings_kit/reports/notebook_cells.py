@@ -8,23 +8,29 @@ from nbformat import NotebookNode
 from savings_kit import examples
 from savings_kit.reports.kinds import KINDS
 
+OTHER_PARAMETERS = "other-parameters"  # the tag of a folded cell, which sets those that are seldom needed
+
 
 def with_option_cells(notebook: NotebookNode, kind: str) -> NotebookNode:
-    options = KINDS[kind].options
-    usual = KINDS[kind].usual
-    parameters = ["# What most people set. With nothing set, an example is shown."]
+    options, usual = KINDS[kind].options, KINDS[kind].usual
+    others = [name for name in options if name not in usual]
+    defaults = ["# The parameters that are seldom needed. The last cell says what each is for."]
+    defaults += [" = ".join([*line.split(), "None"]) for line in textwrap.wrap(" ".join(others), 75)]
+    parameters = ["# With nothing set, an example is shown. The last cell lists what else you can set here."]
     parameters += [f"{name} = None  # such as {example}" for name, example in usual.items()]
-    parameters += ["", "# The rest are seldom needed. None takes the default."]
-    for name, option in options.items():
-        if name not in usual:
-            comment = textwrap.fill(option.description(), 110, initial_indent="# ", subsequent_indent="# ")
-            parameters += [comment, f"{name} = None"]
     given = ["given = {", *(f'    "{name}": {name},' for name in options), "}"]
     given.append("options = {name: value for name, value in given.items() if value is not None}")
+    guide = [
+        "## Parameters that are seldom needed",
+        "",
+        "To use one, set it beside `source`, and run all cells.",
+        "",
+    ]
+    guide += [f"- `{name}`: {options[name].description()}" for name in others]
+    sources = {OTHER_PARAMETERS: defaults, "parameters": parameters, "options": given, "guide": guide}
     for cell in notebook.cells:
-        for tag, lines in (("parameters", parameters), ("options", given)):
-            if tag in cell.metadata.get("tags", []):
-                cell.source = "\n".join(lines)
+        for tag in sources.keys() & cell.metadata.get("tags", []):
+            cell.source = "\n".join(sources[tag])
     return notebook
 
 

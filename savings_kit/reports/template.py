@@ -12,7 +12,7 @@ from nbformat import NotebookNode
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
-from savings_kit.reports.notebook_cells import with_option_cells
+from savings_kit.reports.notebook_cells import OTHER_PARAMETERS, with_option_cells
 from savings_kit.reports.parameters import as_plain
 
 
@@ -20,7 +20,7 @@ from savings_kit.reports.parameters import as_plain
 class Template:
     path: Path
     notebook: NotebookNode
-    parameters: Mapping[str, ast.expr | None]  # what its cell tagged `parameters` sets, with each default
+    parameters: Mapping[str, ast.expr | None]  # what its cells of parameters set, with each default
 
     def defaults(self, names: Collection[str]) -> dict[str, Any]:
         """Those of `names` that the notebook gives a value of its own."""
@@ -60,8 +60,13 @@ def read_template(path: Path, shipped_for: str | None = None) -> Template:
         notebook = nbformat.reads(text, as_version=4)
         if shipped_for:
             notebook = with_option_cells(notebook, shipped_for)
-        cell = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
-        return Template(path, notebook, _assignments(cell.source))
+        tags = [cell.metadata.get("tags", []) for cell in notebook.cells]
+        at = next(at for at, its_tags in enumerate(tags) if "parameters" in its_tags)
+        # What papermill is given goes just after that cell, so a later one would overwrite it.
+        cells = [notebook.cells[before] for before in range(at) if OTHER_PARAMETERS in tags[before]]
+        return Template(
+            path, notebook, _assignments("\n".join(cell.source for cell in [*cells, notebook.cells[at]]))
+        )
     except StopIteration:
         raise InputError(
             f"{path}: no cell is tagged 'parameters'. Tag the cell that sets the defaults."

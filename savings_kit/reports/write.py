@@ -1,13 +1,16 @@
 """Make one report: check, compute, run the notebook, publish."""
 
+import os
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cache, partial
+from html import escape
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from savings_kit import checks
 from savings_kit.io import files
@@ -15,11 +18,12 @@ from savings_kit.io.tables import json_text
 from savings_kit.reports import inputs, manifest, publish
 from savings_kit.reports.recipe import Recipe
 from savings_kit.results import Result, document_of, impasse_of, tone_of, window_of
+from savings_kit.views.document import printable
 
 
 @dataclass(frozen=True)
 class Report:
-    """A published report, as `write_report` returns it.
+    """A published report, as `write_report` returns it. In Jupyter it displays a link to its page.
 
     Attributes:
         folder: The folder that holds the report's files.
@@ -41,6 +45,16 @@ class Report:
     @property
     def result(self) -> Result:
         return self._result()
+
+    def _repr_html_(self) -> str:
+        try:  # Jupyter follows a link from the notebook's folder, and a browser refuses one to file://
+            link = quote(os.fsencode(Path(os.path.relpath(self.page)).as_posix()))
+        except ValueError:  # it is on another drive
+            link = self.page.resolve().as_uri()
+        return (
+            f'<p class="tex2jax_ignore mathjax_ignore">{"Published" if self.is_new else "Already published"}: '
+            f'<a href="{link}" target="_blank">{escape(printable(str(self.page)))}</a></p>'
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Report, (self.folder, self.is_new, partial(copy, self.result))

@@ -51,7 +51,7 @@ def test_pages_are_whole_offline_fit_a_phone_and_keep_text_as_text(browser, save
 def test_a_notebook_passes_on_every_parameter(kind, tmp_path):
     sk.copy_notebooks(tmp_path)
     template = read_template(tmp_path / f"{kind}.ipynb")
-    code = template.notebook.cells[2].source
+    code = template.notebook.cells[3].source
     assert set(template.parameters) == {"source", *KINDS[kind].options}
     assert [name for name in KINDS[kind].options if code.count(name) < 2] == []
 

@@ -2,36 +2,45 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Unpack
 
 import ipywidgets as widgets
 
+from savings_kit import wording
 from savings_kit.comparison.compare import compare, open_runs
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import arm_names, resolve_settings, rule_of
-from savings_kit.errors import ConfigurationError
+from savings_kit.comparison.settings import Settings, arm_names, resolve_settings, rule_of
+from savings_kit.errors import ConfigurationError, SavingsKitError
 from savings_kit.io.formats import exports
+from savings_kit.io.formats.exports import Export
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import MOST_REPEATS_RUN, CompareOptions, GateOptions, JudgeOptions, ReadOptions
-from savings_kit.planning.pilot import read_pilot
+from savings_kit.planning.pilot import Study, read_pilot
 from savings_kit.planning.plan import Plan, make_plan
 from savings_kit.planning.search import SEARCHED_CASES
-from savings_kit.stats.methods import METHODS
+from savings_kit.results import facts_of
 from savings_kit.stats.resampled import BASELINE
 from savings_kit.stats.verdict import MINIMUM_CASES
-from savings_kit.views.live import Explorer
+from savings_kit.views.document import Answer, Document, Section
+from savings_kit.views.live import Explorer, Rough
 
 _STYLE = {"style": {"description_width": "7.5em"}, "layout": {"width": "24em"}}
+_METHODS = [
+    ("robust: other cases like these", "robust"),
+    ("suite: these very cases", "suite"),
+    ("standard: the published rule", "standard"),
+]
 
 
 @lists_options
 def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]) -> widgets.Widget:
     """Show controls for planning a comparison in Jupyter, with an answer that follows them.
 
-    It answers at once by the normal approximation, and then refines that by simulation. It also shows the call of
-    `plan` that gives its current view.
+    It gives a provisional chance at once, by the normal approximation, and then the answer by simulation. It also
+    shows the call of `plan` that gives its current view.
 
     Args:
         pilot: The runs of a small trial, in any form that `compare` takes. They set the starting pass rate and
@@ -52,42 +61,76 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
     """
     refuse_unknown(CompareOptions, options)
     export = None if pilot is None else open_runs(pilot, options)
-    study = None if export is None else read_pilot(export, options)
+    arms = _Arms(export, options) if export and len(arm_names(export.runs)) > 1 else None
+    study = None if export is None else read_pilot(export, arms.among(options) if arms else options)
     rule = study.rule if study else rule_of(options)
-    rate, cost = (study.pilot.rates.mean(), study.pilot.costs[BASELINE]) if study else (0.9, 0.05)
+    rate, cost = _rate_and_cost(study) if study else (0.9, 0.05)
     goal = resolved(GateOptions, options)["goal"]
     controls = {
-        "pass_rate": _percent("Pass rate", round(float(rate), 3), 1, 100),
+        **(arms.controls if arms else {}),
+        "pass_rate": _percent("Pass rate", rate, 1, 100),
         "saving": _percent("Saving", 0.2 if goal == "saving" else 0, 0, 95),
         **_rule_controls(rule.margin, rule.confidence),
         "cases": widgets.BoundedIntText(
             100, min=MINIMUM_CASES, max=SEARCHED_CASES, description="Cases", **_STYLE
         ),
         "repeats": widgets.BoundedIntText(3, min=1, max=MOST_REPEATS_RUN, description="Repeats", **_STYLE),
-        "cost_per_run": widgets.FloatText(
-            float(f"{cost:.3g}"), step=0.01, description="Cost per run", **_STYLE
-        ),
-        "budget": widgets.FloatText(float(f"{cost * 1000:.2g}"), description="Budget", **_STYLE),
-        "method": _method(rule.method.name),
+        "cost_per_run": widgets.FloatText(cost, step=0.01, description="Cost per run", **_STYLE),
+        "budget": widgets.Text(placeholder="none", continuous_update=False, description="Budget", **_STYLE),
+        "method": widgets.Dropdown(options=_METHODS, value=rule.method.name, description="Method", **_STYLE),
         "goal": _goal(goal),
     }
     if study and study.pilot.is_scored:
         del controls["pass_rate"]
 
-    def view(values: dict[str, Any], *, simulate: bool = False) -> tuple[Plan, str]:
-        given: dict[str, Any] = {**options, **values}
+    def follow_arms(_change: object) -> None:
+        assert export is not None
+        assert arms is not None
+        with suppress(SavingsKitError):  # the view meets the same error, and shows it
+            rate, cost = _rate_and_cost(read_pilot(export, arms.among(options)))
+            controls["cost_per_run"].value = cost
+            if "pass_rate" in controls:
+                controls["pass_rate"].value = 100 * rate
+
+    def view(values: dict[str, Any], *, simulate: bool = True) -> tuple[Plan, str]:
+        given = _chosen(options, values | {"budget": _budget(values["budget"])}, rule.method.name)
         arguments = [f"pilot={_name(pilot, 'pilot')}"] if study else []
         code = _call("plan", arguments, given)
         return make_plan({"pilot": export, **given}, simulate=simulate), code
 
-    return Explorer(controls, view, lambda result: result.plot(), refined=partial(view, simulate=True)).widget
+    for control in arms.controls.values() if arms else ():
+        control.observe(follow_arms, "value")
+    rough = Rough(partial(view, simulate=False), _provisional)
+    extras = arms.notes if arms else []
+    return Explorer(controls, view, lambda result: result.plot(), rough=rough, extras=extras).widget
+
+
+def _rate_and_cost(study: Study) -> tuple[float, float]:
+    return round(float(study.pilot.rates.mean()), 3), float(f"{study.pilot.costs[BASELINE]:.3g}")
+
+
+def _budget(typed: str) -> float | None:
+    try:
+        return float(typed) if typed.strip() else None
+    except ValueError:
+        raise ConfigurationError(
+            f"The budget must be a plain number, such as 1500, not {typed!r}. Leave it empty for none."
+        ) from None
+
+
+def _provisional(plan: Plan) -> Document:
+    """It neither judges a design nor advises one, since the simulation may land on the other side of the target."""
+    price = wording.rough_money(facts_of(plan).price, plan.currency)
+    title = f"Provisional: the chance is roughly {plan.chance:.0%}, for about {price}"
+    sentence = "A simulation is running. Its answer will replace this estimate, and may differ."
+    return Document([Section("verdict", "", [Answer(title, sentence, "open")])])
 
 
 @lists_options
 def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widgets.Widget:
     """Show controls for a comparison in Jupyter: change its arms and settings, or leave cases out.
 
-    The verdict and its plot follow the controls, and the explorer shows the call of `compare` that gives them.
+    The answer and its plot follow the controls, and the explorer shows the call of `compare` that gives them.
 
     Args:
         runs: The runs of two or more arms, in any form that `compare` takes.
@@ -106,21 +149,18 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
         >>> explorer  # doctest: +SKIP
     """
     export = open_runs(runs, options)
-    table, arms = export.runs, arm_names(export.runs)
-    guess = ""
-    try:
-        settings = resolve_settings(export, options)
-    except ConfigurationError:  # the arms do not say which is which, so start from any two
-        guess = "The runs do not say which is the baseline and which the variant, so these two are a guess. Check them."
-        first = options.get("baseline") or next((arm for arm in arms if arm != options.get("variant")), None)
-        second = options.get("variant") or next((arm for arm in arms if arm != first), None)
-        settings = resolve_settings(export, {**options, "baseline": first, "variant": second})
-    rule = settings.rule
+    table, arms = export.runs, _Arms(export, options)
+    settings, rule = arms.settings, arms.settings.rule
+    method = options.get("method") or export.method
     controls = {
-        "baseline": widgets.Dropdown(options=arms, value=settings.baseline, description="Baseline", **_STYLE),
-        "variant": widgets.Dropdown(options=arms, value=settings.variant, description="Variant", **_STYLE),
+        **arms.controls,
         **_rule_controls(rule.margin, rule.confidence),
-        "method": _method(rule.method.name),
+        "method": widgets.Dropdown(
+            options=[("the widest that is shown", ""), *_METHODS],
+            value=method or "",
+            description="Method",
+            **_STYLE,
+        ),
         "goal": _goal(settings.options["goal"]),
         "left_out": widgets.SelectMultiple(
             options=sorted(table["case"].unique()), rows=4, description="Leave out", **_STYLE
@@ -139,19 +179,63 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
         if kept.empty:
             raise ConfigurationError("Every case is left out. Put some back.")
         source = f'runs[~runs["case"].isin({left_out!r})]' if left_out else "runs"
-        given = fixed | values
+        given = _chosen(fixed, values | {"method": values["method"] or None}, method)
         reading = _call("read_runs", [_name(runs, "runs")], only(ReadOptions, options))
         code = f"runs = {reading}\n{_call('compare', [source], given)}"
         return compare(kept, **given), code
 
     put_back = widgets.Button(description="Put all back")
     put_back.on_click(lambda _: setattr(controls["left_out"], "value", ()))
-    extras = [put_back]
-    if guess:
-        extras.append(note := widgets.HTML(f"<b>{guess}</b>"))
-        for role in ("baseline", "variant"):
-            controls[role].observe(lambda _: setattr(note, "value", ""), "value")
+    extras = [put_back, *arms.notes]
     return Explorer(controls, view, lambda result: result.plot("changes"), extras=extras).widget
+
+
+class _Arms:
+    """A dropdown for each role. To choose the arm that has the other role swaps the two."""
+
+    def __init__(self, export: Export, options: CompareOptions) -> None:
+        self.notes: list[widgets.Widget] = []
+        names = arm_names(export.runs)
+        try:
+            self.settings: Settings = resolve_settings(export, options)
+        except ConfigurationError:  # the arms do not say which is which, so start from any two
+            first = options.get("baseline") or next(
+                (arm for arm in names if arm != options.get("variant")), None
+            )
+            second = options.get("variant") or next((arm for arm in names if arm != first), None)
+            self.settings = resolve_settings(export, {**options, "baseline": first, "variant": second})
+            guess = (
+                "The runs do not say which is the baseline and which the variant, so these two are a guess."
+            )
+            self.notes.append(widgets.HTML(f"<b>{guess} Check them.</b>"))
+        self.controls = {
+            role: widgets.Dropdown(options=names, value=arm, description=role.capitalize(), **_STYLE)
+            for role, arm in (("baseline", self.settings.baseline), ("variant", self.settings.variant))
+        }
+        for control in self.controls.values():
+            control.observe(self._moved, "value")
+
+    def among(self, options: CompareOptions) -> CompareOptions:
+        return {
+            **options,
+            "baseline": self.controls["baseline"].value,
+            "variant": self.controls["variant"].value,
+        }
+
+    def _moved(self, change: Any) -> None:
+        for note in self.notes:
+            note.value = ""
+        for control in self.controls.values():
+            if control is not change.owner and control.value == change.new:
+                control.value = change.old
+
+
+def _chosen(fixed: Mapping[str, Any], values: Mapping[str, Any], first_method: str | None) -> dict[str, Any]:
+    """The options of a view. A `method_version` belongs to the method that the explorer began with."""
+    given = {**fixed, **values}
+    if values["method"] != first_method:
+        given.pop("method_version", None)
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _percent(label: str, share: float, least: float, most: float, step: float = 0.5) -> widgets.Widget:
@@ -180,10 +264,6 @@ def _goal(value: str) -> widgets.Widget:
     return widgets.Dropdown(
         options=[("a saving", "saving"), ("no worse", "no_worse")], value=value, description="Goal", **_STYLE
     )
-
-
-def _method(value: str) -> widgets.Widget:
-    return widgets.Dropdown(options=list(METHODS), value=value, description="Method", **_STYLE)
 
 
 def _name(source: object, variable: str) -> str:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 
@@ -11,14 +11,22 @@ from savings_kit import progress
 from savings_kit.errors import SavingsKitError
 from savings_kit.results import Result
 from savings_kit.views import canvas
+from savings_kit.views.document import Document
 
 View = Callable[
     [dict[str, Any]], tuple[Result, str]
 ]  # from the controls' values: a result, and the call that gives it
 
 
+class Rough(NamedTuple):
+    """What stands in for a slow view until it is ready."""
+
+    view: View
+    describe: Callable[[Any], Document]  # its result, marked as provisional
+
+
 class Explorer:
-    """`view` answers at once. A slower, `refined` answer replaces it, unless a control has moved on since."""
+    """A `rough` answer comes at once. That of `view` replaces it, unless a control has moved on since."""
 
     def __init__(
         self,
@@ -26,10 +34,10 @@ class Explorer:
         view: View,
         draw: Callable[[Any], canvas.Picture],
         *,
-        refined: View | None = None,
+        rough: Rough | None = None,
         extras: Sequence[widgets.Widget] = (),
     ) -> None:
-        self._controls, self._view, self._draw, self._refined = controls, view, draw, refined
+        self._controls, self._view, self._draw, self._rough = controls, view, draw, rough
         self._answer, self._call = widgets.HTML(), widgets.HTML()
         self._image = widgets.Image(format="png", layout={"width": "100%", "max_width": "52em"})
         self._showing, self._refining, self._latest = threading.Lock(), threading.Lock(), dict[str, Any]()
@@ -42,18 +50,20 @@ class Explorer:
         self._refresh()
 
     def _refresh(self, _change: object = None) -> None:
-        self._latest = values = {name: _value_of(control) for name, control in self._controls.items()}
-        if self._show(self._view, values) and self._refined:
-            threading.Thread(
-                target=self._refine, args=(self._refined, values), name=progress.IN_BACKGROUND
-            ).start()
+        values = {name: _value_of(control) for name, control in self._controls.items()}
+        if values == self._latest:  # one control moved another, and that has been answered
+            return
+        self._latest = values
+        if self._show(values, self._rough) and self._rough:
+            threading.Thread(target=self._refine, args=(values,), name=progress.IN_BACKGROUND).start()
 
-    def _refine(self, view: View, values: dict[str, Any]) -> None:
+    def _refine(self, values: dict[str, Any]) -> None:
         with self._refining:
             if values is self._latest:
-                self._show(view, values)
+                self._show(values)
 
-    def _show(self, view: View, values: dict[str, Any]) -> bool:
+    def _show(self, values: dict[str, Any], rough: Rough | None = None) -> bool:
+        view = rough.view if rough else self._view
         try:
             result, code = view(dict(values))
         except SavingsKitError as error:
@@ -64,7 +74,8 @@ class Explorer:
             if result is None:
                 self._answer.value, self._call.value, self._image.layout.display = _verbatim(code), "", "none"
                 return False
-            self._answer.value, self._call.value = result._repr_html_(), _verbatim(code)
+            self._answer.value = rough.describe(result).html() if rough else result._repr_html_()
+            self._call.value = _verbatim(code)
             self._image.value, self._image.layout.display = self._draw(result).png(), None
         return True
 

@@ -37,7 +37,7 @@ def _when(moment: str) -> str:
 
 
 def _publish(place: Path, name: str, made: dict[str, Any], contents: dict[str, bytes], note: str) -> None:
-    links = f'<a href="../../../{quote(name)}/report.html">Latest report</a>'
+    links = f'<a href="../../../{quote(name)}/report.html">The report made last</a>'
     links += ' · <a href="../../../index.html">All reports</a>'
     banner = f"<body>\n<nav><b>{escape(note)}</b> {links}</nav>\n".encode()
     page = _BANNER.sub(lambda _: banner, contents[manifest.PAGE], count=1)

@@ -18,6 +18,7 @@ from savings_kit.io.tables import json_text
 from savings_kit.reports import archive, manifest, publish
 from savings_kit.reports.config import ARCHIVE
 from savings_kit.reports.kinds import KINDS, MEASURES
+from savings_kit.streams.window import Window
 
 NAME, FORMAT, FORMAT_VERSION = "history.jsonl", "savings-kit/history", 1
 
@@ -77,9 +78,13 @@ def read_history(path: files.PathLike) -> pd.DataFrame:
     return frame.drop(columns=["lines", "doubts", "tone", "claim"])
 
 
-def read(place: Path) -> tuple[pd.DataFrame, str]:
-    """With what the index needs too; and a sentence on any damaged lines."""
+def read(place: Path, *, as_shown: bool = False) -> tuple[pd.DataFrame, str]:
+    """With what the index needs too; and a sentence on any damaged lines.
+
+    `as_shown` takes each figure from the report's first screen, which may speak by another method than its verdict."""
     entries, damaged = _entries(place)
+    if as_shown:
+        entries = [entry | entry.get("figure", {}) for entry in entries]
     with spend.written_by("savings_kit", str(place)):
         rows = [[entry[name] for name in (*_COLUMNS, "folder")] for entry in entries]
         frame = pd.DataFrame(rows, columns=[*_COLUMNS, "folder"]).astype(dict.fromkeys(_FIGURES, float))
@@ -87,10 +92,10 @@ def read(place: Path) -> tuple[pd.DataFrame, str]:
         for name in ("heading", "lines", "doubts", "tone", "claim"):
             frame[name] = pd.Series([entry.get(name) for entry in entries], dtype=object)
         frame["made_at"] = pd.to_datetime(frame["made_at"], utc=True, format="ISO8601")
-        windows = [entry.get("window") or _archived_window(place.parent, entry) for entry in entries]
+        windows = [_window(place.parent, entry) for entry in entries]
         for end in ("since", "until"):
-            ends = pd.Series([window.get(end) for window in windows], dtype=object)
-            frame[end] = pd.to_datetime(ends, utc=True, format="ISO8601", errors="coerce")
+            ends = pd.Series([getattr(window, end) for window in windows], dtype=object)
+            frame[end] = pd.to_datetime(ends, utc=True)
     changes = [name for name, measure in MEASURES.items() if measure.unit == "change"]
     bounded = frame["value"].isna() | ~frame["measure"].isin(changes)
     for end, unbounded in (("low", -math.inf), ("high", math.inf)):
@@ -118,6 +123,36 @@ def result_hashes(folder: Path, made: Mapping[str, Any]) -> set[str]:
         for entry in entries
         if (entry.get("key"), entry["made_at"]) == (made.get("key"), made["made_at"])
     }
+
+
+def _window(root: Path, entry: dict[str, Any]) -> Window:
+    stated = entry.get("window") or _archived_window(root, entry)
+    ends = [
+        pd.to_datetime(stated.get(end) or "", utc=True, format="ISO8601", errors="coerce")
+        for end in ("since", "until")
+    ]
+    return Window(*(None if pd.isna(end) else end for end in ends))
+
+
+def _replaces(later: Window, earlier: Window) -> bool:
+    """The same window again does, and so does a running total that has grown. Another window's figure still stands."""
+    if not (later and earlier):
+        return True
+    if later.since != earlier.since:
+        return False
+    return later.until is None or (earlier.until is not None and later.until >= earlier.until)
+
+
+def _replaced_by(root: Path, new: dict[str, Any], entries: list[dict[str, Any]]) -> list[str]:
+    """The folders of the entries that stood until the `new` one came."""
+    window, folders = _window(root, new), []
+    windows = [_window(root, entry) for entry in entries]
+    for at, (entry, its_window) in enumerate(zip(entries, windows, strict=True)):
+        if _replaces(window, its_window) and not any(
+            _replaces(later, its_window) for later in windows[at + 1 :]
+        ):
+            folders.append(entry["folder"])
+    return folders
 
 
 def _archived_window(root: Path, entry: dict[str, Any]) -> dict[str, Any]:
@@ -156,8 +191,16 @@ def _is_whole(entry: Any) -> bool:
             isinstance(entry.get(name), str) for name in ("report", "made_at", "verdict", "measure", "folder")
         )
         and entry["answer"] in ("yes", "no", "open")
-        and all(isinstance(entry[name], int | float | None) for name in _FIGURES)
+        and _holds_figures(entry)
+        and _holds_figures(entry.get("figure", {}))
+        and isinstance(entry.get("window") or {}, dict)
         and pd.notna(pd.to_datetime(entry["made_at"], format="ISO8601", errors="coerce"))
+    )
+
+
+def _holds_figures(fields: Any) -> bool:
+    return isinstance(fields, dict) and all(
+        isinstance(fields.get(name), int | float | None) for name in _FIGURES
     )
 
 
@@ -165,16 +208,14 @@ def record(root: Path, name: str) -> None:
     """Add the report that is published under this name, unless it is the last one there. Hold the root's lock."""
     path, folder = root / NAME, root / name
     entries = _entries(path)[0] if path.exists() else []
-    last: dict[str, Any] = next((entry for entry in reversed(entries) if entry.get("report") == name), {})
+    earlier = [entry for entry in entries if entry["report"] == name]
     with publish.lock(folder):
         made = manifest.read(folder)
         identity = {"key": made["key"], "result_sha256": made["files"][manifest.RESULT]}
-        if identity.items() <= last.items():
+        if earlier and identity.items() <= earlier[-1].items():
             return
         contents = {each: files.read_bytes(folder / each) for each in made["files"]}
     archived = archive.add(root, name, made, contents)
-    if last:
-        archive.mark_out_of_date(root, name, last["folder"], made["made_at"])
     result = json.loads(contents[manifest.RESULT])
     entry = {
         "format": FORMAT,
@@ -192,6 +233,8 @@ def record(root: Path, name: str) -> None:
         "folder": archived,
         **identity,
     }
+    for replaced in _replaced_by(root, entry, earlier):
+        archive.mark_out_of_date(root, name, replaced, made["made_at"])
     before = files.read_bytes(path) if path.exists() else b""
     before += b"\n" if before and not before.endswith(b"\n") else b""
     files.write_atomically(path, before + json.dumps(entry, allow_nan=False).encode() + b"\n")

@@ -148,7 +148,7 @@ def write_reports(
         for name, draft in drafts.items()
     )
     with publish.lock(path := plan.output / history.NAME):
-        past, damage = history.read(path) if path.exists() else (None, "")
+        past, damage = history.read(path, as_shown=True) if path.exists() else (None, "")
         reports = Reports(not any(each.error for each in done), done, plan.output, damage)
         _write_pages(plan, reports, past, damage)
     if damage:

@@ -23,7 +23,7 @@ from savings_kit.views.page import page, picture
 _MARKS = {
     "yes": (canvas.BLUE, "o", "A saving"),
     "no": (canvas.RED, "X", "Not a saving, or not as quoted"),
-    "open": (canvas.GREY, "s", "Inconclusive"),
+    "open": (canvas.GREY, "s", "Not proven"),
 }
 _MOST_ROWS = 5
 _NOTE = (
@@ -64,17 +64,16 @@ def _report(
     name: str, rows: pd.DataFrame, measures: Mapping[str, Measure], *, is_scheduled: bool
 ) -> list[str]:
     records = [_as_decided(row, measures) for row in rows.to_dict("records")]
-    last, has_windows = records[-1], bool(rows[["since", "until"]].notna().any(axis=None))
+    made_last, has_windows = records[-1], bool(rows[["since", "until"]].notna().any(axis=None))
     records.sort(key=lambda row: row["end"])  # a report that was filled in later stands where its window is
     for before, row in zip([records[0], *records], records, strict=False):
-        row["verdict_changed"] = row["verdict"] != before["verdict"]
+        row["answer_changed"] = row["tone"] != before["tone"]
+    last = records[-1]
     rows = pd.DataFrame(records).astype(dict.fromkeys(["value", "low", "high"], float))
-    made = f"Made on {last['made_at']:%F at %R}."
-    made += "" if is_scheduled else " It is not in the configuration that ran last."
-    blocks = [
-        _answer(last).html(),
-        f'<p><a href="{quote(name)}/report.html">Open the latest report</a>. {made}</p>',
-    ]
+    rows = rows.drop_duplicates(["start", "end"], keep="last")  # a window that was made again is drawn once
+    blocks = [f"<p><b>{_dates(last)}</b></p>"] if _dates(last) else []
+    blocks.append(_answer(last).html())
+    blocks.append(_link(name if last is made_last else last["folder"], last, is_scheduled=is_scheduled))
     alike = rows[rows["unit"] == last["unit"]]
     if last["unit"] not in ("price", "unknown") and alike["value"].count():
         figure = _plot(alike, last)
@@ -82,7 +81,7 @@ def _report(
     table: list[list[str | Cell]] = [
         [
             _when(row),
-            Cell(_heading(row), "changed", "flagged") if row["verdict_changed"] else _heading(row),
+            _answer_in_table(row),
             _figure(row) if row["measure"] == last["measure"] else f"{row['label']}: {_figure(row)}",
         ]
         for row in reversed(records)
@@ -114,12 +113,29 @@ def _as_decided(row: Any, measures: Mapping[str, Measure]) -> Any:
     }
 
 
+def _link(folder: str, row: Any, *, is_scheduled: bool) -> str:
+    link = f'<a href="{quote(folder)}/report.html">Open this report</a>. ' if folder else ""
+    note = "" if is_scheduled else " It is not in the configuration that ran last."
+    return f"<p>{link}Made on {row['made_at']:%F at %R}.{note}</p>"
+
+
+def _dates(row: Any) -> str:
+    window = Window(*(None if pd.isna(row[end]) else row[end] for end in ("since", "until")))
+    return parts.dates(window).removeprefix(", ").capitalize()
+
+
 def _when(row: Any) -> Cell:
-    window = parts.dates(Window(*(None if pd.isna(row[end]) else row[end] for end in ("since", "until"))))
     made, link = f"{row['made_at']:%F %R}", row["folder"] and f"{quote(row['folder'])}/report.html"
-    if window:
-        return Cell(window.removeprefix(", ").capitalize(), f"made {made}", link=link)
+    if dates := _dates(row):
+        return Cell(dates, f"made {made}", link=link)
     return Cell(made, link=link)
+
+
+def _answer_in_table(row: Any) -> Cell:
+    """Only a change for the worse is flagged."""
+    if not row["answer_changed"]:
+        return Cell(_heading(row))
+    return Cell(_heading(row), "changed", "flagged" if row["tone"] == "no" else "")
 
 
 def _writer(row: Any) -> parts.Writer:
@@ -193,19 +209,17 @@ def _plot(rows: pd.DataFrame, last: Any) -> canvas.Picture:
     )
     ax.axhline(0, color=canvas.INK, linewidth=0.9)
     for answer, (colour, marker, label) in _MARKS.items():
-        if not (chosen := known & (rows["answer"] == answer).to_numpy()).any():
+        if not (chosen := known & (rows["tone"] == answer).to_numpy()).any():
             continue
         low, high = (np.clip(rows[end][chosen], bottom, top) for end in ("low", "high"))
         ax.vlines(days[chosen], low, high, colour, "dashed" if is_estimate else "solid", linewidth=1.6)
         ax.hlines(rows["value"][chosen], starts[chosen], ends[chosen], colour, alpha=0.4, linewidth=1)
         face, size = "white" if is_estimate else colour, 6 if len(rows) < 60 else 3
         ax.plot(days[chosen], rows["value"][chosen], marker, color=colour, mfc=face, ms=size, label=label)
-    for at, day in enumerate(days[rows["verdict_changed"].to_numpy()]):
-        ax.axvline(
-            day, color=canvas.ORANGE, alpha=0.35, lw=7, zorder=0, label=None if at else "Verdict changed"
-        )
+    for at, day in enumerate(days[rows["answer_changed"].to_numpy()]):
+        ax.axvline(day, color=canvas.GREY, alpha=0.2, lw=7, zorder=0, label=None if at else "Answer changed")
     if rows["saving"].notna().any():
-        ax.plot(days, -rows["saving"].astype(float), "D", color=canvas.RED, mfc="none", label="The claim")
+        ax.plot(days, -rows["saving"].astype(float), "D", color=canvas.INK, mfc="none", label="The claim")
     room = 0.06 * (ends.max() - starts.min()) or 0.5
     ax.set(xlim=(starts.min() - room, ends.max() + room), ylim=(bottom, top))
     locator = AutoDateLocator(minticks=3, maxticks=5)  # type: ignore[no-untyped-call]
@@ -215,6 +229,13 @@ def _plot(rows: pd.DataFrame, last: Any) -> canvas.Picture:
     canvas.finish(
         ax,
         f"{last['label'] if rows['measure'].nunique() == 1 else 'The figure that decided it'} ({side})",
+        "" if are_apart else _about_overlap(rows),
     )
     canvas.legend_below(ax, 4)
     return figure
+
+
+def _about_overlap(rows: pd.DataFrame) -> str:
+    if rows["since"].notna().all() and rows["since"].nunique() == 1:
+        return f"Running totals: each point covers every day from {rows['since'].iloc[0]:%F}"
+    return "These windows overlap, and each is drawn at its end"

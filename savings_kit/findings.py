@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from savings_kit import checks
 from savings_kit.finding_codes import Weakness, declared
 from savings_kit.results import NOT_IN_JSON
 
@@ -15,6 +16,8 @@ class Parts(NamedTuple):
     cure: str = ""  # for whoever runs the tool. It may name options, so a page folds it away
     is_accepted: bool = False
     heading: str = ""  # of a doubt that knows what the figure would be otherwise
+    said_of_names: str = ""  # where the fact is one thing that is said of a list of `names`
+    names: tuple[str, ...] = ()
 
     @property
     def without_cure(self) -> str:
@@ -50,6 +53,26 @@ def with_cure(code: str, fact: str, cure: str) -> Finding:
     return Finding(code, Parts(fact, cure))
 
 
+def about_each(code: str, said: str, names: Iterable[str], cure: str = "") -> Finding:
+    """One thing that is `said` of several files or columns. `each_once` joins those that say the same."""
+    names = tuple(dict.fromkeys(names))
+    return Finding(code, Parts(f"{said}: {checks.listing(names)}.", cure, said_of_names=said, names=names))
+
+
+def each_once(findings: Iterable[Finding]) -> list[Finding]:
+    """Without repeats, and with those that differ only in what they name joined into one."""
+    found: dict[object, Finding] = {}
+    for finding in findings:
+        parts = parts_of(finding)
+        key = (finding.code, parts.said_of_names, parts.cure) if parts.names else finding
+        if key not in found:
+            found[key] = finding
+        elif parts.names:
+            names = (*parts_of(found[key]).names, *parts.names)
+            found[key] = about_each(finding.code, parts.said_of_names, names, parts.cure)
+    return list(found.values())
+
+
 def parts_of(finding: Finding) -> Parts:
     return finding._parts  # noqa: SLF001
 
@@ -61,13 +84,18 @@ def to_stored(finding: Finding) -> dict[str, Any]:
     """As a table carries it."""
     parts = parts_of(finding)
     stored = {"code": finding.code, "text": finding.text, "is_doubt": finding.is_doubt}
+    if parts.names:
+        stored |= {"said_of_names": parts.said_of_names, "names": list(parts.names)}
     return stored | {"fact": parts.fact, "cure": parts.cure} if parts.cure else stored
 
 
 def from_stored(stored: Mapping[str, Any]) -> Finding:
     """Never accepted: a file cannot accept a doubt for its reader. An export has only the text, with that mark."""
+    code, cure = str(stored.get("code")), str(stored.get("cure") or "")
+    if stored.get("said_of_names") and isinstance(stored.get("names"), list):
+        return about_each(code, str(stored["said_of_names"]), map(str, stored["names"]), cure)
     fact = stored.get("fact") or str(stored.get("text")).removeprefix(f"{_ACCEPTED} ")
-    return with_cure(str(stored.get("code")), str(fact), str(stored.get("cure") or ""))
+    return with_cure(code, str(fact), cure)
 
 
 def accepting(findings: Iterable[Finding], codes: Collection[str]) -> tuple[Finding, ...]:

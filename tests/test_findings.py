@@ -15,6 +15,7 @@ MAKERS = {
     "Challenge",
     "Finding",
     "with_cure",
+    "about_each",
     "Remark",
     "batch.note",
     "batch.count",

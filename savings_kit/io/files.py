@@ -17,7 +17,7 @@ import pyarrow as pa
 from bs4 import UnicodeDammit
 
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.findings import Finding
+from savings_kit.findings import Finding, about_each
 
 PathLike = str | os.PathLike[str]
 
@@ -111,11 +111,9 @@ def _text_and_encoding(data: bytes) -> tuple[str, str | None]:
 def about_encoding(encoding: str | None, source: str) -> list[Finding]:
     if encoding == "utf-8":
         return []
-    text = (
-        f"{Path(source).name} is not UTF-8 throughout, so all of it was read as {encoding}. If its names look garbled, "
-        "or its cases do not pair, save it as UTF-8."
-    )
-    return [Finding("not_utf8", text)]
+    said = f"These files are not UTF-8 throughout, so the whole of each was read as {encoding}"
+    cure = "If their names look garbled, or their cases do not pair, save them as UTF-8."
+    return [about_each("not_utf8", said, [Path(source).name], cure)]
 
 
 def read_text(path: Path) -> str:

@@ -13,7 +13,7 @@ import pandas as pd
 from savings_kit import schema
 from savings_kit.errors import InputError
 from savings_kit.finding_codes import CODES
-from savings_kit.findings import Finding, from_stored, to_stored
+from savings_kit.findings import Finding, each_once, from_stored, to_stored
 from savings_kit.io.tables import numbers
 from savings_kit.io.tables.cells import Cells
 from savings_kit.results import plain
@@ -100,7 +100,7 @@ class Provenance:
         bases = {each.cost_basis for each in every}
         return cls(
             {ours: theirs for each in every for ours, theirs in each.columns.items()},
-            list(dict.fromkeys(finding for each in every for finding in each.findings)),
+            each_once(finding for each in every for finding in each.findings),
             agreed("currency"),
             agreed("baseline"),
             agreed("variant"),

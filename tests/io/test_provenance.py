@@ -104,9 +104,7 @@ def test_an_option_that_a_file_has_no_use_for_is_named():
 def test_an_encoding_other_than_utf8_is_named(saved):
     before = "case,arm,passed,cost,note\ncafé,baseline,1,2,".encode() + b"\x96\n"
     files = [saved(before, "a.csv"), saved("case,arm,passed,cost\ncafé,variant,1,1\n", "b.csv")]
-    assert "a.csv is not UTF-8 throughout, so all of it was read as windows-1252" in finding(
-        sk.compare(files), "not_utf8"
-    )
+    assert "was read as windows-1252: 'a.csv'" in finding(sk.compare(files), "not_utf8")
 
 
 @pytest.mark.parametrize("again", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])

@@ -8,7 +8,7 @@ from typing import Any
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.findings import Finding
+from savings_kit.findings import Finding, about_each
 from savings_kit.io.tables import column_words, numbers, rival_words
 from savings_kit.io.tables.table import Table, from_records
 
@@ -42,12 +42,8 @@ def one_row_a_run(table: Table, columns: schema.Columns) -> tuple[Table, schema.
     records, labels = _runs(table, keys, fills, found, shared)
     left = [name for position, name in enumerate(table.header) if position not in {*used, *shared.values()}]
     if left:
-        findings.append(
-            Finding(
-                "columns_not_read",
-                f"These columns are of no one run, and are in no figure: {checks.listing(left)}.",
-            )
-        )
+        said = "These columns are of no one run, and are in no figure"
+        findings.append(about_each("columns_not_read", said, left))
     long = replace(
         from_records(records, table.source, labels),
         unit=table.unit,

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from savings_kit import checks, schema
+from savings_kit import schema
 from savings_kit.challenges.rivals import Kind, Rival
 from savings_kit.errors import InputError
-from savings_kit.findings import Finding, with_cure
+from savings_kit.findings import Finding, about_each
 from savings_kit.io.tables import column_words, numbers
 from savings_kit.io.tables.cells import Cells
 
@@ -66,8 +66,10 @@ def about_the_rest(cells: Cells, rivals: Collection[Rival] = ()) -> list[Finding
     ]
     if not names:
         return []
-    text = f"These columns look like tokens, money or time, and are in no figure: {checks.listing(names)}."
-    return [with_cure("columns_not_read", text, "If one should be, name it with columns= or --column.")]
+    said = "These columns look like tokens, money or time, and are in no figure"
+    return [
+        about_each("columns_not_read", said, names, "If one should be, name it with columns= or --column.")
+    ]
 
 
 def holds_numbers(column: pa.Array) -> bool:

@@ -15,7 +15,7 @@ from urllib.parse import quote
 from savings_kit import checks
 from savings_kit.io import files
 from savings_kit.io.tables import json_text
-from savings_kit.reports import inputs, manifest, publish
+from savings_kit.reports import headlines, inputs, manifest, publish
 from savings_kit.reports.recipe import Recipe
 from savings_kit.results import Result, document_of, impasse_of, tone_of, window_of
 from savings_kit.views.document import printable
@@ -181,6 +181,7 @@ class Draft:
                 "tone": answer.tone,
                 "lines": dict(answer.lines),
                 "doubts": [doubt.without_cure for doubt in answer.doubts],
+                "figure": headlines.on_first_screen(result),
             },
             "window": window_of(result),
             "key": recipe.key(gate, hashes[manifest.RESULT]),

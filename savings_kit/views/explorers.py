@@ -151,7 +151,7 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
     export = open_runs(runs, options)
     table, arms = export.runs, _Arms(export, options)
     settings, rule = arms.settings, arms.settings.rule
-    method = options.get("method") or export.method
+    method = settings.named_method
     controls = {
         **arms.controls,
         **_rule_controls(rule.margin, rule.confidence),

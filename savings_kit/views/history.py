@@ -226,16 +226,10 @@ def _plot(rows: pd.DataFrame, last: Any) -> canvas.Picture:
     ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     ax.yaxis.set_major_formatter(canvas.ticks(_writer(last)) if is_estimate else canvas.signed_ticks("%"))
     side = "estimated; above zero is a saving" if is_estimate else "below zero is cheaper"
-    canvas.finish(
-        ax,
-        f"{last['label'] if rows['measure'].nunique() == 1 else 'The figure that decided it'} ({side})",
-        "" if are_apart else _about_overlap(rows),
-    )
+    what = last["label"] if rows["measure"].nunique() == 1 else "The figure that decided it"
+    note = "" if are_apart else "These windows overlap, and each is drawn at its end"
+    if len(rows) > 1 and rows["since"].notna().all() and rows["since"].nunique() == 1:
+        what, note = f"Running totals: {what.lower()}", f"Each point covers every day from {last['since']:%F}"
+    canvas.finish(ax, f"{what} ({side})", note)
     canvas.legend_below(ax, 4)
     return figure
-
-
-def _about_overlap(rows: pd.DataFrame) -> str:
-    if rows["since"].notna().all() and rows["since"].nunique() == 1:
-        return f"Running totals: each point covers every day from {rows['since'].iloc[0]:%F}"
-    return "These windows overlap, and each is drawn at its end"

@@ -9,6 +9,8 @@ import pytest
 
 import savings_kit as sk
 from savings_kit.findings import parts_of
+from savings_kit.results import facts_of
+from savings_kit.views.parts import signed_percent
 from tests.helpers import arm, joined, noisy, usage
 
 CONFIG = """
@@ -204,7 +206,8 @@ def test_reports_that_are_filled_in_later_stand_at_their_windows(kernels, saved,
         done = sk.write_reports({"output": tmp_path / "out", "report": [report]})
     history = sk.read_history(done.folder)
     assert (history["since"].dt.day.tolist(), set(history["measure"])) == ([17, 3, 10], {"bill_saved"})
-    assert re.findall(r">From 2025-03-(\d+) to", done.index.read_text()) == ["17", "10", "03"]
+    assert re.findall(r">From 2025-03-(\d+) to", done.index.read_text()) == ["17", "17", "10", "03"]
+    assert f'href="{history["folder"][0]}/report.html">Open this report' in done.index.read_text()
     lines = [json.loads(line) for line in (done.folder / "history.jsonl").read_text().splitlines()]
     as_released = (json.dumps({key: line[key] for key in line if key != "window"}) for line in lines)
     (done.folder / "history.jsonl").write_text("\n".join(as_released))
@@ -216,3 +219,40 @@ def test_the_index_gives_a_doubts_fact_without_its_cure(tmp_path, kernels):
     index = sk.write_reports({"output": tmp_path / "reports", "report": [report]}).index.read_text()
     fact, cure, *_ = parts_of(sk.compare_traffic(report["source"], baseline="current").doubts[0])
     assert (escape(fact) in index, escape(cure) in index) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("windows", "out_of_date"),
+    [
+        ([("17", "24"), ("03", "10"), ("10", "17")], [False, False, False]),
+        ([("03", "10"), ("10", "17"), ("03", "10")], [True, False, False]),
+        ([("03", "10"), ("03", "24"), ("03", "17")], [True, False, False]),
+    ],
+    ids=["filled in", "made again", "running total"],
+)
+@pytest.mark.usefixtures("blank_pictures", "kernels")
+def test_only_the_same_window_or_a_grown_one_puts_a_report_out_of_date(windows, out_of_date, saved, tmp_path):
+    runs = usage(2100).assign(
+        time=lambda t: pd.Timestamp("2025-03-03") + pd.to_timedelta(t.index // 100, "D")
+    )
+    report = {"name": "r", "kind": "holdout", "source": saved(runs.to_csv(index=False)), "fraction": 0.1}
+    for since, until in windows:
+        window = {"since": f"2025-03-{since}", "until": f"2025-03-{until}"}
+        done = sk.write_reports({"output": tmp_path / "out", "report": [report | window]})
+    pages = [
+        (done.folder / each / "report.html").read_text() for each in sk.read_history(done.folder)["folder"]
+    ]
+    assert ["Out of date" in page for page in pages] == out_of_date
+    since, until = max(windows, key=lambda window: window[1])
+    assert f"<b>From 2025-03-{since} to 2025-03-{int(until) - 1}</b>" in done.index.read_text()
+    assert ("Running totals" in done.index.read_text()) == (len({since for since, _ in windows}) == 1)
+
+
+@pytest.mark.usefixtures("blank_pictures", "kernels")
+def test_the_index_gives_the_range_that_the_page_gives(runs, tmp_path):
+    report = {"name": "r", "kind": "comparison", "source": runs, "margin": 0.1}
+    index = sk.write_reports({"output": tmp_path / "out", "report": [report]}).index.read_text()
+    whole = sk.compare(runs, margin=0.1)
+    changes = [each.change.relative_cost_per_success for each in (facts_of(whole).leading(), whole)]
+    ranges = [f"{signed_percent(change.low)} to {signed_percent(change.high)}" for change in changes]
+    assert [each in index for each in ranges] == [True, False]

@@ -11,6 +11,7 @@ from bs4 import BeautifulSoup
 
 import savings_kit as sk
 from savings_kit import progress
+from savings_kit.results import facts_of
 from savings_kit.views import live
 from tests.helpers import joined, noisy
 
@@ -35,8 +36,54 @@ def test_the_call_shown_gives_the_comparison_shown(tmp_path):
     result = run_call(call)
     assert (result.cases, result.seed, result._repr_html_()) == (38, 5, answer.value)
     controls["Variant"].value = "baseline"
-    assert "two different arms" in answer.value
-    assert image.layout.display == "none"
+    swapped = run_call(call)
+    assert (swapped.baseline.name, swapped.variant.name) == ("variant", "baseline")
+    assert (swapped._repr_html_(), image.layout.display) == (answer.value, None)
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_the_comparison_explorer_starts_by_saying_what_compare_says():
+    _, call, answer, _ = parts(sk.explore_comparison(noisy()))
+    assert answer.value == sk.compare(noisy())._repr_html_()
+    assert "method=" not in call.value
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr("savings_kit.views.canvas.Picture.png", lambda _: b"")
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_the_power_explorer_starts_provisional_with_no_budget_and_follows_a_pilots_arms(monkeypatch):
+    monkeypatch.setattr(live.Explorer, "_refine", lambda *_: None)
+    pilot = noisy().replace({"arm": {"baseline": "a", "variant": "c"}})
+    controls, call, answer, _ = parts(sk.explore_power(pilot))
+    assert ("Provisional" in answer.value, "too little" in answer.value) == (True, False)
+    assert "budget" not in call.value
+    controls["Baseline"].value = "c"
+    assert controls["Variant"].value == "a"
+    mean = pilot.query("arm == 'c'")["cost"].mean()
+    assert controls["Cost per run"].value == pytest.approx(mean, rel=0.01)
+    controls["Budget"].value = "lots"
+    assert "plain number" in answer.value
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize("pilot", [None, noisy()], ids=["alone", "pilot"])
+def test_the_power_explorer_accepts_the_design_that_it_advised(pilot):
+    controls, call, answer, _ = parts(sk.explore_power(pilot, resamples=200, margin=0.1))
+    controls["Cases"].value = 20
+    refined()
+    advised = facts_of(run_call(call, pilot=pilot)).outlook.cheapest
+    shown = []
+    controls["Repeats"].value = advised.repeats
+    refined()
+    answer.observe(lambda change: shown.append(change.new), "value")
+    controls["Cases"].value = advised.cases
+    refined()
+    assert ["Provisional" in each for each in shown] == [True, False]
+    assert not any("too little" in each for each in shown)
 
 
 def refined():
@@ -63,19 +110,19 @@ POWER_MOVES = {
     "Cases": 61,
     "Repeats": 2,
     "Cost per run": 0.001,
-    "Budget": 0.01,
+    "Budget": "0.01",
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("pilot", [None, noisy()], ids=["alone", "pilot"])
-def test_every_control_of_the_power_explorer_moves_the_answer(pilot, monkeypatch):
-    monkeypatch.setattr(live.Explorer, "_refine", lambda *_: None)  # or it could be what changed the answer
-    controls, _, answer, _ = parts(sk.explore_power(pilot))
-    assert controls.keys() == (POWER_MOVES | SHARED_MOVES).keys()
+def test_every_control_of_the_power_explorer_moves_the_call(pilot, monkeypatch):
+    monkeypatch.setattr(live.Explorer, "_refine", lambda *_: None)
+    controls, call, _, _ = parts(sk.explore_power(pilot))
+    assert controls.keys() - {"Baseline", "Variant"} == (POWER_MOVES | SHARED_MOVES).keys()
     for name, value in (POWER_MOVES | SHARED_MOVES).items():
-        before, controls[name].value = answer.value.partition("</dl>")[0], value
-        assert answer.value.partition("</dl>")[0] != before, name
+        before, controls[name].value = call.value, value
+        assert call.value not in (before, ""), name
 
 
 @pytest.mark.slow

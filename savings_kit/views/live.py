@@ -76,7 +76,9 @@ class Explorer:
                 return False
             self._answer.value = rough.describe(result).html() if rough else result._repr_html_()
             self._call.value = _verbatim(code)
-            self._image.value, self._image.layout.display = self._draw(result).png(), None
+            if not rough:  # a plot may mark a design, and a rough one is no advice
+                self._image.value = self._draw(result).png()
+            self._image.layout.display = "none" if rough else None
         return True
 
 

@@ -53,7 +53,6 @@ def no_plots(monkeypatch):
     monkeypatch.setattr("savings_kit.views.canvas.Picture.png", lambda _: b"")
 
 
-@pytest.mark.usefixtures("no_plots")
 def test_the_power_explorer_starts_provisional_with_no_budget_and_follows_a_pilots_arms(monkeypatch):
     monkeypatch.setattr(live.Explorer, "_refine", lambda *_: None)
     pilot = noisy().replace({"arm": {"baseline": "a", "variant": "c"}})

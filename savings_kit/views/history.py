@@ -225,11 +225,17 @@ def _plot(rows: pd.DataFrame, last: Any) -> canvas.Picture:
     locator = AutoDateLocator(minticks=3, maxticks=5)  # type: ignore[no-untyped-call]
     ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     ax.yaxis.set_major_formatter(canvas.ticks(_writer(last)) if is_estimate else canvas.signed_ticks("%"))
-    side = "estimated; above zero is a saving" if is_estimate else "below zero is cheaper"
-    what = last["label"] if rows["measure"].nunique() == 1 else "The figure that decided it"
-    note = "" if are_apart else "These windows overlap, and each is drawn at its end"
-    if len(rows) > 1 and rows["since"].notna().all() and rows["since"].nunique() == 1:
-        what, note = f"Running totals: {what.lower()}", f"Each point covers every day from {last['since']:%F}"
-    canvas.finish(ax, f"{what} ({side})", note)
+    canvas.finish(ax, *_title_and_note(rows, last, are_apart=are_apart))
     canvas.legend_below(ax, 4)
     return figure
+
+
+def _title_and_note(rows: pd.DataFrame, last: Any, *, are_apart: bool) -> tuple[str, str]:
+    side = "below zero is cheaper" if last["unit"] == "change" else "estimated; above zero is a saving"
+    what = last["label"] if rows["measure"].nunique() == 1 else "The figure that decided it"
+    if len(rows) > 1 and rows["since"].notna().all() and rows["since"].nunique() == 1:
+        return (
+            f"Running totals: {what.lower()} ({side})",
+            f"Each point covers every day from {last['since']:%F}",
+        )
+    return f"{what} ({side})", "" if are_apart else "These windows overlap, and each is drawn at its end"

@@ -14,8 +14,9 @@ PACKAGE = Path(sk.__file__).parent
 LAYERS = [
     ["standing"],
     ["errors", "wording", "progress", "results", "rule_versions", "finding_codes"],
+    ["checks"],
     ["findings"],
-    ["checks", "extras", "reasons", "method_words"],
+    ["extras", "reasons", "method_words"],
     ["schema", "stats", "option_declaration"],
     ["options", "challenges"],
     ["io"],

@@ -16,6 +16,8 @@ def plan(form: str | None, **flags: Any) -> None:
     """Say how many runs a comparison needs, and what they will cost. Exits 1 if that is over the budget."""
     result = sk.plan(**options.given(flags))
     output.show(result, form)
+    if form is None:
+        click.echo(f"\n{result.show('running').text()}")
     output.exit_by_budget(result)
 
 

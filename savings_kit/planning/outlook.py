@@ -1,20 +1,24 @@
 """What a plan says beyond its own design: the cheapest that would do, and what another scope or margin would take."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from savings_kit import progress
-from savings_kit.comparison.settings import method_named
 from savings_kit.options import MOST_REPEATS_RUN
-from savings_kit.planning import search
+from savings_kit.planning import cautious, search
 from savings_kit.planning.pilot import Study
 from savings_kit.stats import assumed, looks
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 _TRIALS = 1000
+_FEWER_RESAMPLES = (
+    4  # times, in a simulated comparison. The noise that this adds averages out over the trials
+)
 _WIDEST_MARGIN = 30  # in points
+Chance = Callable[[str, int, int], float]  # of a method, cases and repeats
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Outlook:
     scopes: dict[str, Choice | None]
     wider: Choice | None
     within_reach: tuple[Choice, ...]  # of the user's own cases, where `own` falls short
-    across_public_runs: tuple[float, float] | None  # without a pilot, the least and the most chance of `own`
+    chance_range: tuple[float, float]  # of `own`: over resamples of the pilot, or else across the public runs
     study: Study
 
 
@@ -45,45 +49,92 @@ def outlook(
     study: Study, cases: int | None, repeats: int | None, target: float, *, simulate: bool
 ) -> Outlook:
     """`repeats` may be open only where `cases` is."""
-    depths = [repeats] if cases is None and repeats else range(1, MOST_REPEATS_RUN + 1)
-    caps = dict.fromkeys(depths, search.SEARCHED_CASES)
-    guess = _guess(study, target, caps)
+    methods = cautious.SCOPES if study.is_method_open else [study.rule.method.name]
+    depth = repeats if cases is None else None
+    caps = dict.fromkeys([depth] if depth else range(1, MOST_REPEATS_RUN + 1), search.SEARCHED_CASES)
     with progress.bar("Simulating", None, "comparisons", is_shown=simulate) as bar:
 
         @cache
-        def chance(size: int, depth: int) -> float:
-            can_run = MINIMUM_CASES <= size <= search.SEARCHED_CASES and (
-                depth > 1 or not study.rule.method.needs_moments
-            )
-            if not (simulate and can_run):
-                return float(study.rough_chance(size, depth))
-            return float(study.run(size, depth, _TRIALS, bar.update).found.mean())
+        def chance(method: str, size: int, depth: int) -> float:
+            judged = cautious.under(study, method)
+            if simulate and _can_simulate(judged, size, depth):
+                return float(quicker(judged).run(size, depth, _TRIALS, bar.update).found.mean())
+            return float(judged.rough_chance(size, depth))
 
-        best = guess and (
-            search.cheapest(study, target, caps, chance) if simulate else (guess.cases, guess.repeats)
-        )
-        cheapest = _choice(study, *best, chance(*best)) if best else None
-        if cases is not None:
-            own = _choice(study, cases, repeats or 1, chance(cases, repeats or 1))
+        if study.has_pilot:
+            cheapest = _from_pilot(cautious.recommend(study, methods, target, depth), target, chance)
         else:
-            size = search.likeliest(study, caps)
-            own = cheapest or _choice(study, *size, min(float(study.rough_chance(*size)), target - 0.01))
-    others = {name: study.judged_by(method=method_named(name)) for name in ("suite", "robust", "standard")}
-    every_depth = dict.fromkeys(range(1, MOST_REPEATS_RUN + 1), search.SEARCHED_CASES)
-    scopes = {name: _guess(other, target, every_depth) for name, other in others.items()}
+            cheapest = _from_typical_runs(study, target, caps, chance, simulate=simulate)
+        if cases is not None:
+            depth = repeats or 1
+            judged = cautious.best_scope(study, cases, depth, target) if study.is_method_open else study
+            own = _choice(judged, cases, depth, chance(judged.rule.method.name, cases, depth))
+        else:
+            own = cheapest or _likeliest(study, target, caps)
+    study = cautious.under(study, own.method)
+    scopes = {name: _rough(cautious.under(study, name), target) for name in cautious.SCOPES}
+    is_short = own.chance < target
     return Outlook(
         own,
         cases is not None,
         simulate,
         cheapest,
-        scopes | {study.rule.method.name: cheapest},
-        _guess(study.judged_by(margin=2 * study.rule.margin), target, caps)
-        if study.rule.margin < 0.25
-        else None,
-        _within_reach([study, others["suite"]], own.cases, target) if own.chance < target else (),
-        _across_public_runs(study, own) if simulate and not study.has_pilot else None,
+        scopes | {cheapest.method if cheapest else own.method: cheapest},
+        _rough(study.judged_by(margin=2 * study.rule.margin), target) if study.rule.margin < 0.25 else None,
+        _within_reach([study, cautious.under(study, "suite")], own.cases, target) if is_short else (),
+        _chance_range(study, own),
         study,
     )
+
+
+def quicker(study: Study) -> Study:
+    rule = study.rule
+    if rule.are_resamples_chosen or rule.confidence > 0.95:
+        return study
+    return study.judged_by(resamples=rule.resamples // _FEWER_RESAMPLES)
+
+
+def _can_simulate(study: Study, cases: int, repeats: int) -> bool:
+    has_repeats_needed = repeats > 1 or not study.rule.method.needs_moments
+    return MINIMUM_CASES <= cases <= search.SEARCHED_CASES and has_repeats_needed
+
+
+def _from_pilot(advice: cautious.Advice | None, target: float, chance: Chance) -> Choice | None:
+    """The cautious design. It grows only where the simulation finds that even it falls short."""
+    if advice is None:
+        return None
+    study, cases, depth = advice.study, advice.cases, advice.repeats
+    of_size = partial(chance, study.rule.method.name)
+    if of_size(cases, depth) < target:
+        larger = search.confirmed(study, target, cases, depth, search.SEARCHED_CASES, of_size)
+        if larger is None:
+            return None
+        cases = larger
+    return _choice(study, cases, depth, of_size(cases, depth))
+
+
+def _from_typical_runs(
+    study: Study, target: float, caps: search.Caps, chance: Chance, *, simulate: bool
+) -> Choice | None:
+    guess = _guess(study, target, caps)
+    if guess is None or not simulate:
+        return guess
+    of_size = partial(chance, study.rule.method.name)
+    best = search.cheapest(study, target, caps, of_size)
+    return _choice(study, *best, of_size(*best)) if best else None
+
+
+def _likeliest(study: Study, target: float, caps: search.Caps) -> Choice:
+    size = search.likeliest(study, caps)
+    return _choice(study, *size, min(float(study.rough_chance(*size)), target - 0.01))
+
+
+def _rough(study: Study, target: float) -> Choice | None:
+    """What a plan under this study's rule would give, by the closed form."""
+    if not study.has_pilot:
+        return _guess(study, target, dict.fromkeys(range(1, MOST_REPEATS_RUN + 1), search.SEARCHED_CASES))
+    advice = cautious.recommend(study, [study.rule.method.name], target)
+    return _choice(study, advice.cases, advice.repeats) if advice else None
 
 
 def _choice(study: Study, cases: int, repeats: int, chance: float | None = None) -> Choice:
@@ -110,7 +161,9 @@ def _within_reach(studies: list[Study], cases: int, target: float) -> tuple[Choi
     return tuple(found.values())
 
 
-def _across_public_runs(study: Study, own: Choice) -> tuple[float, float]:
+def _chance_range(study: Study, own: Choice) -> tuple[float, float]:
+    if study.has_pilot:
+        return cautious.likely_range(study, own.cases, own.repeats, own.chance)
     rate, is_scored = round(float(study.pilot.rates.mean()), 3), study.pilot.is_scored
     pilots = (assumed.made_up(shape, rate, is_scored=is_scored) for shape in assumed.PUBLIC.values())
     chances = [

@@ -13,7 +13,7 @@ from savings_kit import checks, progress, wording
 from savings_kit.comparison import doubts
 from savings_kit.comparison.compare import open_runs
 from savings_kit.comparison.settings import arm_names, resolve_settings, rule_of
-from savings_kit.comparison.totals import pair, require_evidence
+from savings_kit.comparison.totals import Paired, pair, require_evidence
 from savings_kit.errors import ConfigurationError, InputError, PilotWarning
 from savings_kit.findings import SIMULATED, Finding, accepting, doubts_among
 from savings_kit.io.provenance import Provenance
@@ -34,6 +34,7 @@ MAX_CASES = 100_000
 _ENOUGH_CASES, _FURTHEST_STRETCH = 30, 5
 _MOST_REPEATS_KEPT = 200
 _SAME_RATE, _ROUGH_SIZE = 0.005, 3000
+_LUCK = 0.84  # standard errors: the 20th percentile
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,29 @@ class Study:
     goal: str = "saving"
     cost_margin: float = 0.0
     has_pilot: bool = True
+    pilot_cases: int = 0  # that were really run
+    is_method_open: bool = False  # nobody named one, so a plan may choose
+    is_saving_observed: bool = False  # and so no surer than the pilot
     scale: float = 1.0  # of the pilot's costs
     seconds: float | None = None  # of an average run
     _populations: dict[int, Floats] = field(default_factory=dict, init=False)
+    _rough_populations: dict[int, Floats] = field(default_factory=dict, init=False)
     _spreads: dict[int, Spread] = field(default_factory=dict, init=False)
+    _resampled: dict[int, Spread] = field(default_factory=dict, init=False)
+
+    @property
+    def pilot_repeats(self) -> int:
+        return int(np.median(self.pilot.runs.min(axis=0)))
 
     def judged_by(self, **changes: Any) -> "Study":
         """The same cases, under another rule."""
         other = replace(self, rule=self.rule.changed(**changes))
-        vars(other).update(_populations=self._populations, _spreads=self._spreads)
+        vars(other).update(
+            _populations=self._populations,
+            _rough_populations=self._rough_populations,
+            _spreads=self._spreads,
+            _resampled=self._resampled,
+        )
         return other
 
     def at(self, rate: float | None, cost: float | None) -> "Study":
@@ -78,16 +93,40 @@ class Study:
 
     def rough_chance(self, cases: ArrayLike, repeats: int) -> Floats:
         """By the closed form."""
-        if repeats not in self._spreads:
-            totals = population(
-                self.pilot, repeats, self.saving, self.pass_rate_change, self.rule.seed, _ROUGH_SIZE
+        return self._spread(repeats).chance(cases, self.rule, self._most_cost)
+
+    def resampled_chances(self, sizes: ArrayLike, repeats: int) -> Floats:
+        """By the closed form, with a row for each resample of the pilot's cases."""
+        if repeats not in self._resampled:
+            totals = self._rough_population(repeats)
+            spread = self._spread(repeats).resampled(
+                totals, self._per, self.pilot.runs.shape[1], self.pilot_cases, self.rule.seed
             )
-            self._spreads[repeats] = Spread.of(
-                with_spread(totals, self.pilot), RUNS if self.pilot.is_scored else PASSES
+            is_unsure = self.is_saving_observed
+            self._resampled[repeats] = (
+                spread.with_unsure_saving(self.log_ratio_error()) if is_unsure else spread
             )
-        return self._spreads[repeats].chance(
-            cases, self.rule, self.cost_margin if self.goal == "no_worse" else -self.at_least
-        )
+        return self._resampled[repeats].chance(sizes, self.rule, self._most_cost)
+
+    def observed_log_ratio(self) -> float:
+        """Of the variant's cost to the baseline's."""
+        each = self.pilot.costs / (1 if self.pilot.is_scored else self.pilot.rates)
+        return float(np.log(each[VARIANT] / each[BASELINE]))
+
+    def log_ratio_error(self) -> float:
+        pilot = self.pilot
+        parts = pilot.cost.sum(axis=-1) / pilot.runs / pilot.costs[:, None]
+        if not pilot.is_scored:
+            parts = parts - pilot.passed.sum(axis=-1) / pilot.runs / pilot.rates[:, None]
+        return _error_of_change(parts)
+
+    def as_observed(self) -> "Study":
+        """With the pilot's own saving, and as much of its change in quality as is unlikely to be luck."""
+        pilot = self.pilot
+        error = _error_of_change(pilot.passed.sum(axis=-1) / pilot.runs)
+        observed = float(np.diff(pilot.rates)[0])
+        change = float(np.sign(observed)) * max(0.0, abs(observed) - _LUCK * error)
+        return replace(self.assuming("observed", change, self.at_least), is_saving_observed=True)
 
     def assuming(self, saving: Assumed, pass_rate_change: Assumed, at_least: float) -> "Study":
         rates, costs = self.pilot.rates, self.pilot.costs
@@ -152,12 +191,12 @@ class Study:
         """Where this pilot cannot support that design."""
         if not self.has_pilot:
             return
-        size, ran = self.pilot.runs.shape[1], int(np.median(self.pilot.runs.min(axis=0)))
+        size, ran = self.pilot.runs.shape[1], self.pilot_repeats
         if size < _ENOUGH_CASES or cases > _FURTHEST_STRETCH * size:
             yield Finding(
                 "pilot_too_small",
                 f"The pilot is too small to support a design of {cases:,} cases: it has {size:,}, and any kind of "
-                "case that it missed is missing here. Take the power as a rough guide.",
+                "case that it missed is missing here. Take the chance as a rough guide.",
             )
         if repeats > ran:
             yield Finding(
@@ -171,12 +210,37 @@ class Study:
             )
         yield from self.findings
 
+    @property
+    def _per(self) -> int:
+        return RUNS if self.pilot.is_scored else PASSES
+
+    @property
+    def _most_cost(self) -> float:
+        return self.cost_margin if self.goal == "no_worse" else -self.at_least
+
+    def _spread(self, repeats: int) -> Spread:
+        if repeats not in self._spreads:
+            self._spreads[repeats] = Spread.of(self._rough_population(repeats), self._per)
+        return self._spreads[repeats]
+
+    def _rough_population(self, repeats: int) -> Floats:
+        if repeats not in self._rough_populations:
+            totals = population(
+                self.pilot, repeats, self.saving, self.pass_rate_change, self.rule.seed, _ROUGH_SIZE
+            )
+            self._rough_populations[repeats] = with_spread(totals, self.pilot)
+        return self._rough_populations[repeats]
+
     def _population(self, repeats: int) -> Floats:
         if repeats not in self._populations:
             self._populations[repeats] = population(
                 self.pilot, repeats, self.saving, self.pass_rate_change, self.rule.seed
             )
         return self._populations[repeats]
+
+
+def _error_of_change(by_case: Floats) -> float:
+    return float(np.std(by_case[VARIANT] - by_case[BASELINE], ddof=1) / np.sqrt(by_case.shape[-1]))
 
 
 def warn(findings: tuple[Finding, ...]) -> None:
@@ -196,7 +260,7 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
         )
         text = (
             "The pilot has one arm, so the variant is taken to find the same cases hard and dear. That "
-            "flatters power."
+            "makes the chance look better than it is."
         )
         findings.append(Finding("pilot_has_one_arm", text))
     settings = resolve_settings(export, options)
@@ -209,6 +273,23 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
         )
     about_runs = [*doubts.about_runs(paired, settings), *provenance.findings]
     findings += doubts_among(accepting(about_runs, settings.options["accept"] or ()))
+    pilot = pilot_of(paired, is_scored=settings.rule.grading == "score")
+    seconds = None if paired.seconds_row is None else float(paired.by_run[paired.seconds_row].mean())
+    goal = resolved(GateOptions, options)
+    currency = provenance.currency or "$"
+    return Study(
+        pilot,
+        settings.rule,
+        currency,
+        tuple(findings),
+        seconds=seconds,
+        pilot_cases=len(paired.cases),
+        is_method_open=settings.named_method is None,
+        **goal,
+    )
+
+
+def pilot_of(paired: Paired, *, is_scored: bool) -> Pilot:
     arm, case = np.divmod(paired.cells, len(paired.cases))
     runs = pd.DataFrame(
         {"arm": arm, "case": case, "passed": paired.by_run[PASSES], "cost": paired.by_run[COST]}
@@ -219,10 +300,7 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
     runs = runs[runs["repeat"] < _MOST_REPEATS_KEPT]
     values = np.zeros((3, 2, len(paired.cases), runs["repeat"].max() + 1))
     values[:, runs["arm"], runs["case"], runs["repeat"]] = [runs["passed"], runs["cost"], np.ones(len(runs))]
-    pilot = Pilot(values[0], values[1], values[2].sum(axis=-1).astype(int), settings.rule.grading == "score")
-    seconds = None if paired.seconds_row is None else float(paired.by_run[paired.seconds_row].mean())
-    goal = resolved(GateOptions, options)
-    return Study(pilot, settings.rule, provenance.currency or "$", tuple(findings), seconds=seconds, **goal)
+    return Pilot(values[0], values[1], values[2].sum(axis=-1).astype(int), is_scored)
 
 
 def without_pilot(rate: float, options: CompareOptions) -> Study:

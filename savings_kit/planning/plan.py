@@ -12,8 +12,9 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
 from savings_kit.options import MOST_REPEATS_RUN, DesignOptions, PlanOptions
+from savings_kit.planning.cautious import can_stop_early
 from savings_kit.planning.exact import MAX_POWER_RUNS
-from savings_kit.planning.outlook import Outlook, outlook
+from savings_kit.planning.outlook import Outlook, expected_share, outlook, quicker
 from savings_kit.planning.pilot import MAX_CASES, Study
 from savings_kit.planning.premises import Premises, read_premises
 from savings_kit.planning.simulation import over_grid
@@ -72,7 +73,10 @@ class Plan(Result):
         pass_rate_source: Where that pass rate came from, in words.
         margin: The largest fall in pass rate that counts as equal.
         confidence: The two-sided confidence of the intervals.
-        chance: That of the whole verdict, under the plan's own method and goal.
+        chance: That of the whole verdict, under the plan's own method and goal. With a pilot and no method named,
+            the plan chooses the method, and its section "running" names it.
+        chance_range: Where that chance likely lies, as (low, high): the middle 90% over resamples of the pilot's
+            cases. With no pilot, it is the least and the most across the public runs.
         duration: In seconds, with four runs at a time. It is None unless a pilot gives the runs' times.
         power: The chance of showing an equal pass rate by the standard method, if it is truly equal.
         target_power: The power that `runs_needed` and `cases_needed` aim for.
@@ -111,6 +115,7 @@ class Plan(Result):
     cases_needed: int
     findings: tuple[Finding, ...]
     chance: float
+    chance_range: tuple[float, float]
     duration: float | None
     _facts: PlanFacts = field(metadata=NOT_IN_JSON)
     simulation: pd.DataFrame | None = None
@@ -154,7 +159,8 @@ def plan(**options: Unpack[PlanOptions]) -> Plan:
     """Work out how many runs a comparison makes, what they may cost, and what they can show.
 
     Say what a run costs and how often it passes: with `cost_per_run` and `pass_rate`, with a `history` of jobs, or
-    with a `pilot`. Without `cases`, the plan is the cheapest design that reaches `power`.
+    with a `pilot`. Without `cases`, the plan is the cheapest design that reaches `power`. With a pilot, it must do so
+    in four of five resamples of the pilot's cases.
 
     Args:
         **options: Those of `PlanOptions`.
@@ -192,6 +198,8 @@ def make_plan(
     ahead = outlook(study, design["cases"], _fixed_repeats(options, study), target, simulate=simulate)
     cases, repeats = ahead.own.cases, ahead.own.repeats
     runs = arms * cases * repeats
+    can_show = bool(pass_rate or study.pilot.is_scored)
+    stops_early = study.has_pilot and not ahead.is_asked and can_stop_early(ahead.study, repeats)
     spending = spending_of(premises, cases, repeats, arms)
     share = share_covered(budget, spending.price)
     result = Plan(
@@ -222,11 +230,17 @@ def make_plan(
             *_about_size(cases),
             *study.cautions(cases, repeats),
         ),
-        chance=ahead.own.chance if pass_rate or study.pilot.is_scored else 0.0,
+        chance=ahead.own.chance if can_show else 0.0,
+        chance_range=ahead.chance_range if can_show else (0.0, 0.0),
         duration=None if study.seconds is None else study.seconds * runs / min(concurrency, runs),
-        _facts=PlanFacts(spending.price, ahead, premises.is_pass_rate_from_pilot),
+        _facts=PlanFacts(
+            spending.price,
+            ahead,
+            premises.is_pass_rate_from_pilot,
+            expected_share=expected_share(ahead.study, cases, repeats) if stops_early else None,
+        ),
     )
-    return _with_simulation(result, study) if study.has_pilot and simulate else result
+    return _with_simulation(result, quicker(ahead.study)) if study.has_pilot and simulate else result
 
 
 def _fixed_repeats(options: Mapping[str, Any], study: Study) -> int | None:
@@ -258,7 +272,8 @@ def _with_simulation(result: Plan, study: Study) -> Plan:
     checks.whole("cases", result.cases, least=MINIMUM_CASES, most=MAX_CASES // 4)
     scales = (0.5, 1, 2, 4) if facts_of(result).outlook.is_asked else (0.5, 1)
     sizes = sorted({max(MINIMUM_CASES, round(result.cases * scale)) for scale in scales})
-    studies = {"equal": study, "observed": study.with_observed_pass_rates()}
+    equal = replace(study, pass_rate_change=0.0) if study.pass_rate_change else study
+    studies = {"equal": equal, "observed": study.with_observed_pass_rates()}
     tables = [
         over_grid(each, sizes, [result.repeats], _TRIALS).assign(
             pass_rates=name, pass_rate_change=each.pass_rate_change
@@ -268,5 +283,5 @@ def _with_simulation(result: Plan, study: Study) -> Plan:
     return replace(
         result,
         simulation=pd.concat(tables, ignore_index=True),
-        assumptions=study.assumptions(),
+        assumptions=equal.assumptions(),
     )

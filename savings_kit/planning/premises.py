@@ -49,7 +49,10 @@ def read_premises(options: Mapping[str, Any]) -> Premises:
         if isinstance(design["pilot"], pd.DataFrame | Export):
             comparing.pop("sheet", None)  # it was the history's
     if design["pilot"] is not None:
-        pilot = read_pilot(design["pilot"], comparing).assuming(saving, 0.0, 0.0)
+        pilot = read_pilot(design["pilot"], comparing)
+        pilot = pilot.assuming(saving, 0.0, 0.0)
+        if saving == "observed":
+            pilot = pilot.as_observed()
         pilot_runs = _baseline_of(pilot)
     past = [runs for runs in (history, pilot_runs) if runs is not None]
     findings = _findings_of(past)

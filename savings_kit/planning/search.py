@@ -42,17 +42,17 @@ def cheapest(study: Study, target: float, caps: Caps, chance: Callable[[int, int
     for cases, depth in candidates:
         cap = caps[depth] if best is None else min(caps[depth], int(0.97 * best[0] * best[1] / depth))
         if cap >= max(MINIMUM_CASES, 0.9 * cases):
-            size = _confirmed(study, target, cases if best is None else cap, depth, cap, chance)
+            size = confirmed(study, target, cases if best is None else cap, depth, cap, chance)
             best = (size, depth) if size else best
     for depth, cap in () if best else caps.items():  # the closed form may be wrong about the largest designs
         if study.rough_chance(cap, depth) >= target - _FAR and (
-            size := _confirmed(study, target, cap, depth, cap, chance)
+            size := confirmed(study, target, cap, depth, cap, chance)
         ):
             return size, depth
     return best
 
 
-def _confirmed(
+def confirmed(
     study: Study, target: float, cases: int, depth: int, cap: int, chance: Callable[[int, int], float]
 ) -> int | None:
     """Each simulation says how far the closed form is off, and so where to look next."""

@@ -95,6 +95,7 @@ def plan_for(experiment: Experiment, budget: float, given: Mapping[str, Any], *,
     return replace(
         planned,
         chance=0.0 if facts.is_ungraded else planned.chance,
+        chance_range=(0.0, 0.0) if facts.is_ungraded else planned.chance_range,
         pass_rate_source="assumed, as the hardest to show" if assumed else planned.pass_rate_source,
         _facts=facts,
     )

@@ -1,10 +1,10 @@
 """The chance of a whole verdict by the normal approximation: instant, and a starting point for a simulation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from savings_kit.stats import suite
 from savings_kit.stats.arrays import Floats
@@ -15,19 +15,25 @@ from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, m
 from savings_kit.stats.rule import Rule
 from savings_kit.stats.verdict import MINIMUM_CASES
 
+_RESAMPLES = 200
+_MANY_CASES = 1000  # beyond which the mean of a resample is as good as normal
+
 
 @dataclass(frozen=True)
 class Spread:
-    """Of a population of cases. Each variance is that of a comparison of one case."""
+    """Of a population of cases. Each variance is that of a comparison of one case.
+
+    Once it is `resampled`, a figure may be a column with a row for each resample.
+    """
 
     repeats: int
-    rate: float
+    rate: float | Floats
     change: float
-    between: float  # of the change in quality
-    within: float  # its part from the noise between runs
-    log_ratio: float  # of the variant's cost to the baseline's
-    cost_between: float
-    cost_within: float
+    between: float | Floats  # of the change in quality
+    within: float | Floats  # its part from the noise between runs
+    log_ratio: float | Floats  # of the variant's cost to the baseline's
+    cost_between: float | Floats
+    cost_within: float | Floats
     unseen: float
     shares: Floats  # the cases' sizes in the log ratio, in rising order
 
@@ -53,6 +59,44 @@ class Spread:
             unseen[VARIANT],
             np.sort(np.abs(parts[VARIANT] - parts[BASELINE])),
         )
+
+    def resampled(self, with_moments: Floats, per: int, period: int, cases: int, seed: int) -> "Spread":
+        """As other pilots of as many `cases` might have found it. The population repeats with that `period`."""
+        totals, squares, _ = moments(with_moments)
+        rates = totals[PASSES] / totals[RUNS]
+        cost, unit = (totals[row] / totals[row].mean(axis=-1, keepdims=True) for row in (COST, per))
+        cost_gap, unit_gap = cost[VARIANT] - cost[BASELINE], unit[VARIANT] - unit[BASELINE]
+        terms = [
+            rates.mean(axis=0),
+            (rates[VARIANT] - rates[BASELINE] - self.change) ** 2,
+            np.maximum(squares[PASSES] / totals[RUNS] - rates**2, 0).mean(axis=0),
+            cost.mean(axis=0),
+            unit.mean(axis=0),
+            cost_gap**2,
+            cost_gap * unit_gap,
+            unit_gap**2,
+        ]
+        by_case = np.reshape(terms, (len(terms), -1, period)).mean(axis=1)
+        rate, between, within, costs, units, of_cost, of_both, of_unit = _resampled_means(
+            by_case, cases, seed
+        )
+        with np.errstate(all="ignore"):
+            cost_between = np.maximum(
+                of_cost / costs**2 - 2 * of_both / (costs * units) + of_unit / units**2, 0
+            )
+            return replace(
+                self,
+                rate=rate,
+                between=np.maximum(between, 0),
+                within=self.within * _in_proportion(within),
+                cost_between=cost_between,
+                cost_within=self.cost_within * _in_proportion(cost_between),
+            )
+
+    def with_unsure_saving(self, error: float) -> "Spread":
+        """For resamples whose saving is the pilot's own, and so has its standard error."""
+        steps = ndtri((np.arange(_RESAMPLES) + 0.5) / _RESAMPLES)
+        return replace(self, log_ratio=self.log_ratio + error * steps[:, None])
 
     def chance(self, cases: ArrayLike, rule: Rule, most_cost: float) -> Floats:
         """That quality is shown to hold, and the relative change in cost to be below `most_cost`."""
@@ -87,3 +131,20 @@ class Spread:
             if rule.method.version >= 3 and rule.grading == "pass":
                 unseen = np.maximum(unseen, 1 / self.rate)  # a lost pass
         return half_width_with_unseen(self.cost_between / n, unseen / n, rule.confidence)
+
+
+def _resampled_means(by_case: Floats, cases: int, seed: int) -> Floats:
+    """From (term, case) to (term, resample, 1)."""
+    rng = np.random.default_rng(seed)
+    if cases > _MANY_CASES:
+        means = rng.multivariate_normal(by_case.mean(axis=-1), np.cov(by_case) / cases, _RESAMPLES).T
+    else:
+        means = by_case[:, rng.integers(by_case.shape[-1], size=(_RESAMPLES, cases))].mean(axis=-1)
+    columns: Floats = means[..., None]
+    return columns
+
+
+def _in_proportion(figures: Floats) -> Floats:
+    """To their median, or all 1 if that is zero."""
+    middle = np.nanmedian(figures)
+    return np.maximum(figures, 0) / middle if middle > 0 else np.ones_like(figures)

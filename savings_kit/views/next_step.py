@@ -4,8 +4,8 @@ from savings_kit import schema, wording
 from savings_kit.auditing import claims
 from savings_kit.auditing.result import Audit
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settling import size_to_settle
 from savings_kit.holdout.result import HoldoutReport
+from savings_kit.planning.settling import Settlement, cheapest_to_settle, shows_sign_of_saving
 from savings_kit.results import facts_of
 from savings_kit.standing import Obstacle
 from savings_kit.traffic.result import TrafficComparison
@@ -32,6 +32,12 @@ _FOR_HOLDOUT = {
     Obstacle.QUALITY_FELL: "Keep shaping only if you can accept that fall in quality.",
 }
 _NEARLY = 0.8
+_SETTLED = {
+    "robust": " for other cases like these",
+    "suite": " for these cases",
+    "standard": " by the published rule",
+}
+_MODEST_RUNS = 1000  # of each version
 _SAVES_NOTHING = "Do not count on this change to save money."
 
 
@@ -45,17 +51,50 @@ def for_comparison(result: Comparison, question: str = "") -> str:
 
 
 def _more_runs(result: Comparison, question: str) -> str:
+    """A `question` is about other cases, and so for the robust method alone."""
+    facts = facts_of(result)
+    way = cheapest_to_settle(result, "robust" if question else None)
+    if facts.goal.name == "saving" and not shows_sign_of_saving(result):
+        return f"These runs show no clear sign of a saving. {_to_show_no_worse(result, way)}"
     unproven = [name for name in ("cost", "quality") if getattr(result.verdict, name) == "unproven"]
-    question = question or " and ".join(unproven) or "it"
-    if (size := size_to_settle(result)) is None:
-        return (
-            f"No practical number of runs is likely to settle {question}: the result lies too near the line."
-        )
-    design = f"about {size.cases:,} cases" + (f", {size.repeats:,} times each" if size.repeats > 1 else "")
-    if result.method == "suite":
-        design = f"these cases, about {size.repeats:,} times each"
-    price = "" if size.cost is None else f", for about {wording.rough_money(size.cost, result.currency)}"
-    return f"To settle {question}, compare again on {design}{price}."
+    what = question or ("it" if facts.goal.name == "no_worse" else " and ".join(unproven) or "it")
+    if way is None:
+        return f"No practical number of runs is likely to settle {what}: the result lies too near the line."
+    scope = "" if question else _SETTLED[way.method]
+    return f"To settle {what}{scope}, {_compare_again(result, way)}.{_if_it_was_chance(result)}"
+
+
+def _to_show_no_worse(result: Comparison, way: Settlement | None) -> str:
+    facts = facts_of(result)
+    if facts.meets(facts.goal.unless_given("no_worse", None)):
+        return "They do show that it is no worse."
+    if way is None or way.cases * way.repeats > max(_MODEST_RUNS, 5 * result.baseline.runs):
+        return "Even to show that it is no worse would take far more runs."
+    condition = ", if it truly is" if _looks_worse(result) else ""
+    return f"To show that it is no worse{_SETTLED[way.method]}{condition}, {_compare_again(result, way)}."
+
+
+def _compare_again(result: Comparison, way: Settlement) -> str:
+    cases = (
+        "the same cases"
+        if (way.method, way.cases) == ("suite", result.cases)
+        else f"about {way.cases:,} cases"
+    )
+    repeats = f", {way.repeats:,} times each" if way.repeats > 1 else ""
+    if way.repeats == 1 and result.baseline.runs > result.cases:
+        repeats = ", once each"
+    return f"compare again on {cases}{repeats}, for about {wording.rough_money(way.spend, result.currency)}"
+
+
+def _looks_worse(result: Comparison) -> bool:
+    """By enough to matter to a design that takes the versions to be equally good, and the variant no dearer."""
+    facts = facts_of(result)
+    fell = (facts.measures.quality.change.value or 0) < -result.margin / 5
+    return fell or (facts.measures.cost.relative.value or 0) > facts.goal.cost_margin / 5
+
+
+def _if_it_was_chance(result: Comparison) -> str:
+    return " That assumes that it did worse here partly by chance." if _looks_worse(result) else ""
 
 
 def for_audit(audit: Audit) -> str:

@@ -30,12 +30,28 @@ def describe(plan: Plan) -> Document:
         [
             Section("verdict", "", [answer]),
             parts.findings_section(plan.findings),
-            Section("choices", "What each answer would take", _choices(plan)),
-            Section("published", "By the published rule's own formulas", _published(plan)),
+            Section("running", "For whoever runs it", _running(plan), brief=False),
+            Section("choices", "Other designs, and what each would show", _choices(plan), brief=False),
+            Section("published", "By the published rule's own formulas", _published(plan), brief=False),
             Section("simulation", "Other sizes, simulated from the pilot", _simulation(plan), brief=False),
             Section("limits", "What this does not prove", [_LIMITS], brief=False),
         ]
     )
+
+
+def _running(plan: Plan) -> list[Block]:
+    facts = facts_of(plan)
+    method = facts.outlook.own.method
+    options, flags = (
+        f'repeats={plan.repeats}, method="{method}"',
+        f"--repeats {plan.repeats} --method {method}",
+    )
+    if facts.expected_share is not None:
+        options, flags = f"{options}, stop_early=True", f"{flags} --stop-early"
+    text = f"The chance is for showing it {plan_answer.SCOPES[method]}. Run it with {options} ({flags})."
+    if method != "standard":
+        text += " A gate goes by the published rule unless it is given that method."
+    return [Paragraph(text, quiet=True)]
 
 
 def _choices(plan: Plan) -> list[Block]:
@@ -63,7 +79,8 @@ def _choices(plan: Plan) -> list[Block]:
         if outlook.is_simulated
         else "All chances here are approximate."
     )
-    note = f"Each has {plan_answer.chance(plan.target_power)}, at {wording.level(plan.confidence)} confidence. {how}"
+    least = plan_answer.chance(plan.target_power)
+    note = f"Each has {least} or better, at {wording.level(plan.confidence)} confidence. {how}"
     return [Grid(["", "Cases x repeats", "About"], rows), Paragraph(note, quiet=True)]
 
 

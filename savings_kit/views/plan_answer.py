@@ -15,6 +15,7 @@ SCOPES = {
     "robust": "on other cases like them",
     "standard": "by the published rule",
 }
+_SHOWN = {"suite": " on these very cases", "robust": " on other cases like these", "standard": ""}
 
 
 def design(cases: int, repeats: int) -> str:
@@ -51,7 +52,24 @@ def heading(plan: Plan) -> str:
     if plan.chance < plan.target_power:
         return f"Running {size} is too little: {chance(plan.chance)}, for about {price(plan, outlook.own)}"
     duration = "" if plan.duration is None else f" and {wording.duration(plan.duration)}"
-    return f"Run {size} on each version: about {price(plan, outlook.own)}{duration}"
+    whole = f"{price(plan, outlook.own)}{duration}"
+    if expected := _stopping_early(plan):
+        return f"Run up to {size} on each version, and stop early: about {expected}, or {whole} if it runs to the end"
+    return f"Run {size} on each version: about {whole}"
+
+
+def _stopping_early(plan: Plan) -> str:
+    """The spend to expect, or nothing where the plan is not likely to end sooner."""
+    facts = facts_of(plan)
+    if facts.expected_share is None:
+        return ""
+    expected = wording.rough_money(facts.price * facts.expected_share, plan.currency)
+    return "" if expected == price(plan, facts.outlook.own) else expected
+
+
+def _percent(value: float) -> str:
+    """Never none, and never certain."""
+    return f"{min(max(int(100 * value + 1e-9), 1), 99)}%"
 
 
 def lines(plan: Plan) -> dict[str, str]:
@@ -71,31 +89,42 @@ def lines(plan: Plan) -> dict[str, str]:
 
 def _chance(plan: Plan) -> str:
     study = facts_of(plan).outlook.study
-    what = "a saving" if study.goal == "saving" else "that the variant is no worse"
+    what = "a saving" if study.goal == "saving" else "that it is no worse"
     cost = f"is {wording.level(round(study.saving, 3))} cheaper" if study.saving > 0 else "costs the same"
     cost = f"is {wording.level(round(-study.saving, 3))} dearer" if study.saving < 0 else cost
-    text = f"{chance(plan.chance)} of showing {what} {SCOPES[study.rule.method.name]}"
     quality = "scores as well" if study.pilot.is_scored else "passes as often"
-    return f"{text[0].upper()}{text[1:]}, if the variant {cost} and {quality}."
+    if study.pass_rate_change:
+        verb = "scores" if study.pilot.is_scored else "passes"
+        way = "better" if study.pass_rate_change > 0 else "worse"
+        quality = f"{verb} {100 * abs(study.pass_rate_change):.1f} points {way}"
+    shown = what + _SHOWN[study.rule.method.name]
+    aim = f"of showing {shown}, if the new version {cost} and {quality}."
+    low, high = map(_percent, plan.chance_range)
+    own = chance(plan.chance).capitalize()
+    if low == high:
+        return f"{own} {aim}"
+    if study.has_pilot:
+        size = wording.count(study.pilot_cases, "case")
+        return f"{own} {aim} From a pilot of {size}, it is likely {low} to {high}."
+    return (
+        f"Between {low} and {high} {aim} It is {_percent(plan.chance)} for a typical agent, and a trial run of "
+        "30 cases would tell more about yours."
+    )
 
 
 def _assumes(plan: Plan) -> str:
     facts = facts_of(plan)
-    outlook, pilot = facts.outlook, facts.outlook.study.pilot
-    allowed = f"a fall of under {wording.margin_points(plan.margin)} counts as equal"
-    level = "An average score" if pilot.is_scored else "A pass rate"
+    pilot = facts.outlook.study.pilot
     rate = float(pilot.rates.mean()) if facts.is_pass_rate_from_pilot else plan.pass_rate  # of both its arms
-    guessed = f" ({plan.pass_rate_source})" if facts.is_pass_rate_assumed else ""
-    text = f"{level} of {wording.percent(rate)}{guessed}, where {allowed}."
-    if outlook.study.has_pilot:
-        return f"{text} {_against_the_pilot(plan) or 'Cases differ as in the pilot.'}"
-    if outlook.across_public_runs is None:
-        return f"{text} Cases differ as in typical public runs."
-    least, most = outlook.across_public_runs
-    return (
-        f"{text} Cases differ as in typical public runs; across those, the chance is {least:.0%} to {most:.0%}, "
-        "and a pilot would narrow that."
+    level = (
+        f"The average score is {wording.percent(rate)}"
+        if pilot.is_scored
+        else f"{wording.percent(rate)} of runs pass"
     )
+    guessed = f" ({plan.pass_rate_source})" if facts.is_pass_rate_assumed else ""
+    warning = _against_the_pilot(plan) if facts.outlook.study.has_pilot else ""
+    allowed = f"a fall of under {wording.margin_points(plan.margin)} is acceptable"
+    return f"{level}{guessed}, and {allowed}. {warning}".strip()
 
 
 def _against_the_pilot(plan: Plan) -> str:
@@ -106,20 +135,16 @@ def _against_the_pilot(plan: Plan) -> str:
     if before - after <= max(plan.margin, 2 * noise):
         return ""
     return (
-        f"But in the pilot the variant reached {wording.percent(after)}, against {wording.percent(before)}: if that "
+        f"But in the pilot the new version reached {wording.percent(after)}, against {wording.percent(before)}: if that "
         "holds, no number of runs will show it."
     )
 
 
 def _stops(plan: Plan) -> str:
-    facts = facts_of(plan)
-    if facts.expected_share is None:
+    expected = _stopping_early(plan)
+    if not expected or (plan.fits_budget and plan.chance >= plan.target_power):  # the heading then says it
         return ""
-    expected = wording.rough_money(facts.price * facts.expected_share, plan.currency)
-    return (
-        f"That price is the most. It stops once the answer is known, so expect about {expected}, and far less "
-        "if the variant is worse."
-    )
+    return f"It stops once the answer is known, so expect to spend about {expected}."
 
 
 def _budget(plan: Plan) -> str:
@@ -150,13 +175,12 @@ def _instead(plan: Plan) -> str:
             if not outlook.is_asked
             else f"No design of up to {SEARCHED_CASES:,} cases reaches {chance(plan.target_power)}."
         )
-    if not outlook.is_asked or (
-        plan.chance >= plan.target_power
-        and cheapest.cases * cheapest.repeats >= 0.9 * plan.cases * plan.repeats
-    ):
+    if not outlook.is_asked or (plan.chance >= plan.target_power and plan.fits_budget):
+        return ""
+    if plan.chance >= plan.target_power and cheapest.cases * cheapest.repeats >= plan.cases * plan.repeats:
         return ""
     return (
-        f"The cheapest design with {chance(plan.target_power)} is {design(cheapest.cases, cheapest.repeats)}, "
+        f"For {chance(plan.target_power)} or better, run {design(cheapest.cases, cheapest.repeats)}, "
         f"for about {price(plan, cheapest)}."
     )
 
@@ -166,15 +190,15 @@ def _within_reach(plan: Plan) -> str:
     if plan.chance >= plan.target_power:
         return ""
     ways = [
-        f"running each {times(each.repeats)} would probably show it {SCOPES[each.method]}"
+        f"running each {times(each.repeats)} would probably show it{_SHOWN[each.method]}"
         + (
             ""
             if each.margin == plan.margin
-            else f" if a fall of {wording.margin_points(each.margin)} counts as equal"
+            else f" if a fall of {wording.margin_points(each.margin)} is acceptable"
         )
         + f" (about {price(plan, each)})"
         for each in outlook.within_reach
     ]
     if ways:
         return f"With {plan.cases:,} cases, {'. Or '.join(ways)}."
-    return f"With {wording.count(plan.cases, 'case')}, neither more repeats nor a wider margin would do."
+    return f"With {wording.count(plan.cases, 'case')}, neither repeating them nor accepting a larger fall would do."

@@ -1,5 +1,6 @@
 """Plots of power: exact against runs, and simulated against cases."""
 
+import math
 from functools import partial
 from itertools import cycle
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import NullFormatter
 
 from savings_kit import checks, wording
 from savings_kit.errors import ConfigurationError
@@ -18,6 +19,7 @@ from savings_kit.results import facts_of
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.views import canvas, parts
 from savings_kit.views.plan import pass_rates_label
+from savings_kit.views.plan_answer import design, times
 
 _COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PINK, canvas.SKY, canvas.RED)
 _DASHES = ("-", "--", "-.", ":")
@@ -71,13 +73,18 @@ def _chance(plan: Plan, ax: Axes) -> None:
     sizes = [each.cases for each in marked.values()]
     cases = np.unique(np.geomspace(max(3, min(sizes) / 4), 4 * max(3, *sizes), 80).round())
     for depth, colour in zip(sorted({each.repeats for each in marked.values()}), _COLOURS, strict=False):
-        label = f"{wording.count(depth, 'repeat')}, approximately"
+        label = f"Each case run {times(depth)}"
         ax.plot(cases, outlook.study.rough_chance(cases, depth), color=colour, label=label)
     for (label, each), marker in zip(marked.items(), "oD", strict=False):
-        label += f": {each.cases:,} x {each.repeats}"
+        label += f": {design(each.cases, each.repeats)}"
         ax.plot(each.cases, each.chance, marker, color=canvas.INK, label=label, zorder=3, clip_on=False)
+    label = "Where its chance likely lies" if outlook.study.has_pilot else "Its chance, from agent to agent"
+    ax.plot([plan.cases] * 2, plan.chance_range, "_-", color=canvas.GREY, label=label, clip_on=False)
     _finish(
-        ax, plan.target_power, parts.labelled("The chance of showing it", plan.findings), "Cases (log scale)"
+        ax,
+        plan.target_power,
+        parts.labelled("More cases give a better chance", plan.findings),
+        "Number of cases",
     )
 
 
@@ -128,11 +135,20 @@ def _simulated(table: pd.DataFrame, target: float, ax: Axes) -> None:
     ax.set_xticks(table["cases"].unique())
 
 
+def _round_sizes(left: float, right: float) -> list[int]:
+    """At most five, so that they fit on a phone too."""
+    sizes = [step * 10**power for power in range(10) for step in (1, 2, 5)]
+    inside = [size for size in sizes if left <= size <= right]
+    if len(inside) < 2:
+        return sorted({math.ceil(left), math.floor(right)})
+    return inside[:: math.ceil(len(inside) / 5)]
+
+
 def _finish(ax: Axes, target: float, title: str, xlabel: str) -> None:
     ax.axhline(target, color=canvas.GREY, linewidth=1, linestyle=":")
     ax.set(xscale="log", ylim=(0, 1.02))
     left, right = ax.get_xlim()
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if right < 2000 * left else (1,)))
+    ax.set_xticks(_round_sizes(left, right))
     ax.xaxis.set_major_formatter(canvas.ticks(canvas.plain_number))
     ax.xaxis.set_minor_formatter(NullFormatter())
     ax.yaxis.set_major_formatter(canvas.ticks(wording.level))

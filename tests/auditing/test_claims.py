@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import savings_kit as sk
-from savings_kit.comparison.settling import size_to_settle
+from savings_kit.planning.settling import cheapest_to_settle
 from tests.helpers import arm, joined, noisy, strict
 
 
@@ -149,7 +149,11 @@ def test_the_size_that_is_advised_usually_settles_it():
     settled = []
     for seed in range(40):
         first = sk.compare(noisy(seed, cases=30, repeats=1, rate=0.9), resamples=400)
-        if first.gate() == "open" and (size := size_to_settle(first)):
+        if (
+            first.gate() == "open"
+            and (size := cheapest_to_settle(first, "standard"))
+            and size.goal == "saving"
+        ):
             settled.append(
                 sk.compare(noisy(seed + 99, size.cases, 1, rate=0.9), resamples=400).gate() != "open"
             )

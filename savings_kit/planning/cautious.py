@@ -14,8 +14,9 @@ from savings_kit.planning.search import SEARCHED_CASES
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.verdict import MINIMUM_CASES
 
-SCOPES = ("robust", "suite", "standard")  # the widest first
+_SCOPES = ("robust", "suite", "standard")  # the widest first
 _CAUTIOUS, _LIKELY = 0.2, (0.05, 0.95)  # quantiles of the chance, over resamples of the pilot
+_CLEARLY_LESS = 0.95
 _STOPPED_SHARE = 0.85  # about what is left of a design's price when it may stop early
 # Two significant digits, which is more than a pilot can tell.
 _SIZES = np.array([*range(MINIMUM_CASES, 100), *range(100, 1000, 10), *range(1000, SEARCHED_CASES + 1, 100)])
@@ -33,6 +34,12 @@ def under(study: Study, method: str) -> Study:
     return study if method == study.rule.method.name else study.judged_by(method=method_named(method))
 
 
+def scopes_for(study: Study) -> list[str]:
+    """Single runs cannot tell whether repeats would help, so they plan for the suite only if that is asked."""
+    can_judge_suite = study.pilot_repeats > 1 or study.rule.method.needs_moments
+    return [name for name in _SCOPES if name != "suite" or can_judge_suite]
+
+
 def can_stop_early(study: Study, repeats: int) -> bool:
     method = study.rule.method
     return repeats > 2 if method.needs_moments else method.name == "robust" and method.version >= 2
@@ -41,7 +48,7 @@ def can_stop_early(study: Study, repeats: int) -> bool:
 def recommend(
     study: Study, methods: Sequence[str], target: float, repeats: int | None = None
 ) -> Advice | None:
-    """The cheapest design by any of these methods. Of two that cost the same, the earlier method's."""
+    """The cheapest design by any of these methods. Of two that cost about the same, the earlier method's."""
     best: Advice | None = None
     for method in methods:
         judged = under(study, method)
@@ -50,15 +57,14 @@ def recommend(
             found = _for_the_suite(judged, target, repeats, most, is_only_way=len(methods) == 1)
         else:
             found = _fewest_cases(judged, target, [repeats] if repeats else _depths_seen(study))
-        if found and (best is None or _price(found) < _price(best)):
+        if found and (best is None or _price(found) < _CLEARLY_LESS * _price(best)):
             best = found
     return best
 
 
 def best_scope(study: Study, cases: int, repeats: int, target: float) -> Study:
     """For a given design, the widest scope that it would probably show. Failing that, the study's own."""
-    can_judge_suite = repeats > 1 and study.pilot_repeats > 1
-    studies = [under(study, name) for name in SCOPES if name != "suite" or can_judge_suite]
+    studies = [under(study, name) for name in scopes_for(study) if name != "suite" or repeats > 1]
     safe = (each for each in studies if _cautious_chance(each, np.array([cases]), repeats)[0] >= target)
     return next(safe, study)
 
@@ -99,7 +105,7 @@ def _fewest_cases(study: Study, target: float, depths: Iterable[int]) -> Advice 
 def _for_the_suite(
     study: Study, target: float, repeats: int | None, most_runs: float, *, is_only_way: bool
 ) -> Advice | None:
-    """The pilot's own cases, repeated. Single runs cannot tell whether that would help."""
+    """The pilot's own cases, repeated. More cases serve only where no other method may."""
     cases = study.pilot_cases
     depths = [repeats] if repeats else list(range(2, MOST_REPEATS_RUN + 1))
     affordable = [depth for depth in depths if depth > 1 and cases * depth <= most_runs]
@@ -111,6 +117,6 @@ def _for_the_suite(
     def is_enough(depth: int) -> bool:
         return bool(_cautious_chance(study, np.array([cases]), depth)[0] >= target)
 
-    if affordable and (is_only_way or study.pilot_repeats > 1) and is_enough(affordable[-1]):
+    if affordable and is_enough(affordable[-1]):
         return Advice(study, cases, affordable[bisect_left(affordable[:-1], True, key=is_enough)])
     return _fewest_cases(study, target, depths) if is_only_way else None

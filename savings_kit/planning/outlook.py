@@ -49,7 +49,7 @@ def outlook(
     study: Study, cases: int | None, repeats: int | None, target: float, *, simulate: bool
 ) -> Outlook:
     """`repeats` may be open only where `cases` is."""
-    methods = cautious.SCOPES if study.is_method_open else [study.rule.method.name]
+    methods = cautious.scopes_for(study) if study.is_method_open else [study.rule.method.name]
     depth = repeats if cases is None else None
     caps = dict.fromkeys([depth] if depth else range(1, MOST_REPEATS_RUN + 1), search.SEARCHED_CASES)
     with progress.bar("Simulating", None, "comparisons", is_shown=simulate) as bar:
@@ -72,7 +72,8 @@ def outlook(
         else:
             own = cheapest or _likeliest(study, target, caps)
     study = cautious.under(study, own.method)
-    scopes = {name: _rough(cautious.under(study, name), target) for name in cautious.SCOPES}
+    scopes = {name: _rough(cautious.under(study, name), target) for name in cautious.scopes_for(study)}
+    suite = [cautious.under(study, "suite")] if "suite" in scopes else []
     is_short = own.chance < target
     return Outlook(
         own,
@@ -81,7 +82,7 @@ def outlook(
         cheapest,
         scopes | {cheapest.method if cheapest else own.method: cheapest},
         _rough(study.judged_by(margin=2 * study.rule.margin), target) if study.rule.margin < 0.25 else None,
-        _within_reach([study, cautious.under(study, "suite")], own.cases, target) if is_short else (),
+        _within_reach([study, *suite], own.cases, target) if is_short else (),
         _chance_range(study, own),
         study,
     )

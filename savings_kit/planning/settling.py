@@ -42,7 +42,7 @@ def cheapest_to_settle(result: Comparison, method: str | None = None) -> Settlem
     if not studies or study.goal == "no_worse":
         studies.append(replace(study, goal="no_worse"))
     for each in studies:
-        if advice := cautious.recommend(each, [method] if method else cautious.SCOPES, _CHANCE):
+        if advice := cautious.recommend(each, [method] if method else cautious.scopes_for(each), _CHANCE):
             spend = each.spend(advice.cases, advice.repeats)
             name = advice.study.rule.method.name
             return Settlement(each.goal, name, advice.cases, advice.repeats, each.saving, spend)

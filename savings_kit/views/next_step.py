@@ -56,11 +56,12 @@ def _more_runs(result: Comparison, question: str) -> str:
     way = cheapest_to_settle(result, "robust" if question else None)
     if facts.goal.name == "saving" and not shows_sign_of_saving(result):
         return f"These runs show no clear sign of a saving. {_to_show_no_worse(result, way)}"
-    unproven = [name for name in ("cost", "quality") if getattr(result.verdict, name) == "unproven"]
+    verdict = facts.leading().verdict
+    unproven = [name for name in ("cost", "quality") if getattr(verdict, name) == "unproven"]
     what = question or ("it" if facts.goal.name == "no_worse" else " and ".join(unproven) or "it")
     if way is None:
         return f"No practical number of runs is likely to settle {what}: the result lies too near the line."
-    scope = "" if question else _SETTLED[way.method]
+    scope = "" if question else _scope(result, way)
     return f"To settle {what}{scope}, {_compare_again(result, way)}.{_if_it_was_chance(result)}"
 
 
@@ -71,7 +72,12 @@ def _to_show_no_worse(result: Comparison, way: Settlement | None) -> str:
     if way is None or way.cases * way.repeats > max(_MODEST_RUNS, 5 * result.baseline.runs):
         return "Even to show that it is no worse would take far more runs."
     condition = ", if it truly is" if _looks_worse(result) else ""
-    return f"To show that it is no worse{_SETTLED[way.method]}{condition}, {_compare_again(result, way)}."
+    return f"To show that it is no worse{_scope(result, way)}{condition}, {_compare_again(result, way)}."
+
+
+def _scope(result: Comparison, way: Settlement) -> str:
+    is_another_suite = way.method == "suite" and way.cases != result.cases
+    return " for a fixed set of cases" if is_another_suite else _SETTLED[way.method]
 
 
 def _compare_again(result: Comparison, way: Settlement) -> str:

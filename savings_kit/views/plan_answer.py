@@ -135,8 +135,8 @@ def _against_the_pilot(plan: Plan) -> str:
     if before - after <= max(plan.margin, 2 * noise):
         return ""
     return (
-        f"But in the pilot the new version reached {wording.percent(after)}, against {wording.percent(before)}: if that "
-        "holds, no number of runs will show it."
+        f"But in the pilot the new version reached {wording.percent(after)}, against {wording.percent(before)}: "
+        "if that holds, no number of runs will show it."
     )
 
 

@@ -17,9 +17,14 @@ def first_screen(plan):
 def test_without_cases_it_is_the_cheapest_design_and_planning_that_gives_the_same_chance():
     best = sk.plan(pilot=PILOT, resamples=400)
     again = sk.plan(pilot=PILOT, resamples=400, cases=best.cases, repeats=best.repeats)
-    assert 0.8 <= best.chance == again.chance < 0.85
-    assert first_screen(best).startswith(f"Run {best.cases} cases once on each version: about $")
-    assert first_screen(best).count("$") == 1
+    assert 0.8 <= best.chance == again.chance
+    assert best.chance_range[0] < best.chance < best.chance_range[1]
+    assert first_screen(best).startswith(
+        f"Run up to {best.cases} cases once on each version, and stop early: about $"
+    )
+    assert "$" not in first_screen(best).split("\n", 1)[1]
+    assert 'method="robust", stop_early=True' in best.show("running").text()
+    assert "is too little" not in first_screen(again)
 
 
 @pytest.mark.slow

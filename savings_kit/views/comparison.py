@@ -40,6 +40,12 @@ NOT_PROVED = Bullets(
 )
 
 
+_FOR_A_GATE = (
+    "A gate goes by the published rule. To gate on a result for other cases like these, give it --method robust; "
+    "for these cases, --method suite."
+)
+
+
 def describe(whole: Comparison) -> Document:
     result, findings = facts_of(whole).leading(), first_screen.findings(whole)
     heading, lines = first_screen.heading(whole), first_screen.lines(whole)
@@ -78,7 +84,8 @@ def by_each_method(whole: Comparison) -> list[Block]:
         [METHOD_WORDS[method].question, parts.headline(scopes[method]), *parts.changes(scopes[method])]
         for method in reversed(scopes.methods)
     ]
-    return [Grid(["", "Verdict", *parts.change_headings(whole)], rows, words=2)]
+    table = Grid(["", "Verdict", *parts.change_headings(whole)], rows, words=2)
+    return [table] if facts_of(whole).named_method else [table, Paragraph(_FOR_A_GATE, quiet=True)]
 
 
 def _header(result: Comparison) -> list[str]:

@@ -60,7 +60,7 @@ def _more_runs(result: Comparison, question: str) -> str:
     unproven = [name for name in ("cost", "quality") if getattr(verdict, name) == "unproven"]
     what = question or ("it" if facts.goal.name == "no_worse" else " and ".join(unproven) or "it")
     if way is None:
-        return f"No practical number of runs is likely to settle {what}: the result lies too near the line."
+        return f"No practical number of runs is likely to settle {what}: it lies too near the line, or beyond it."
     scope = "" if question else _scope(result, way)
     return f"To settle {what}{scope}, {_compare_again(result, way)}.{_if_it_was_chance(result)}"
 

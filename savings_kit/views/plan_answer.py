@@ -144,7 +144,7 @@ def _stops(plan: Plan) -> str:
     expected = _stopping_early(plan)
     if not expected or (plan.fits_budget and plan.chance >= plan.target_power):  # the heading then says it
         return ""
-    return f"It stops once the answer is known, so expect to spend about {expected}."
+    return f"It stops once the answer is known, so expect about {expected}."
 
 
 def _budget(plan: Plan) -> str:

@@ -21,19 +21,20 @@ def few_flips(repeats=1, cost=0.6, cases=100):
 
 @pytest.mark.parametrize("method", [None, "standard", "robust", "suite"])
 def test_next_is_the_plan_for_the_same_runs(method):
-    runs, options = noisy(3, cases=30, repeats=2, rate=0.85), {"method": method} if method else {}
+    runs, options = noisy(4, cases=30, repeats=2, rate=0.85), {"method": method} if method else {}
     way = cheapest_to_settle(sk.compare(runs, resamples=400, **options))
     plan = rough_plan(pilot=runs, saving="observed", **options)
     assert (way.cases, way.repeats, way.spend) == (plan.cases, plan.repeats, plan.to_dict()["price"])
     assert way.method == plan.to_dict()["cheapest"]["method"] == (method or way.method)
 
 
-def test_the_cheapest_scope_is_chosen_unless_one_is_named_or_gated():
+def test_the_cheapest_scope_is_chosen_unless_one_is_named():
     free = sk.compare(few_flips())
     way, named = cheapest_to_settle(free), cheapest_to_settle(sk.compare(few_flips(), method="standard"))
     assert (way.method, named.method) == ("robust", "standard")
     assert 250 <= way.cases <= 400 < 1000 < named.cases
     assert f"for other cases like these, compare again on about {way.cases} cases" in free.summary()
+    assert "--method robust" in free.show("methods").text()
 
 
 def test_repeats_are_not_advised_for_other_cases():
@@ -53,6 +54,12 @@ def test_a_change_that_does_nothing_gets_no_huge_design():
     assert cheapest_to_settle(sk.compare(few_flips(cost=1))).goal == "no_worse"
 
 
+def test_a_fall_well_beyond_the_margin_gets_no_design():
+    result = sk.compare(noisy(3, cases=30, repeats=2, rate=0.85), resamples=400)
+    assert result.change.pass_rate.value < -2 * result.margin
+    assert cheapest_to_settle(result) is None
+
+
 def test_the_goal_is_the_results_own():
     assert cheapest_to_settle(sk.compare(few_flips(), goal="no_worse")).goal == "no_worse"
 
@@ -66,6 +73,7 @@ def test_a_larger_pilot_has_a_narrower_range():
     assert small.chance_range[0] < small.chance < small.chance_range[1]
 
 
+@pytest.mark.slow
 def test_the_plot_has_several_sizes_on_a_phone():
     figure = rough_plan(pass_rate=0.9, cost_per_run=0.05).plot("chance")
     labels = [label.get_text() for label in figure.axes[0].get_xticklabels()]

@@ -20,6 +20,7 @@ from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.notebook_cells import with_option_cells
 from savings_kit.stats import holdout
 from savings_kit.stats.methods import METHODS
+from savings_kit.views import parts
 from tests.helpers import noisy
 
 
@@ -57,7 +58,7 @@ def test_an_unknown_reason_is_an_error():
     result = sk.compare(noisy())
     odd = dataclasses.replace(result, verdict=dataclasses.replace(result.verdict, reason="odd"))
     with pytest.raises(KeyError, match="odd"):
-        odd.summary()
+        parts.headline(odd)
     assert [reason for reason in REASONS if f"{reason}:" not in sk.Verdict.__doc__] == []
 
 

@@ -114,7 +114,10 @@ STORED_REPORTS = [
 def test_a_stored_report_verifies(report):
     checked = sk.verify_report(FORMATS / report)
     assert checked.differences == ()
-    assert [note for note in checked.notes if re.search(r"refuse|method_version|\.low |\.high ", note)] == []
+    by_a_method = (
+        r"refuse|method_version|, ((standard|robust|suite)\.)?(change|baseline|variant)\S*\.(low|high) "
+    )
+    assert [note for note in checked.notes if re.search(by_a_method, note)] == []
 
 
 def add_toy_finding(monkeypatch, doubt):

@@ -132,11 +132,7 @@ def _with_a_saving(audit: Audit) -> str:
         return f"Go by the row for your own {facts.by} below, and not by the overall figure."
     if facts_of(facts.judged).bill_rose:
         return "Take the change for its extra successes. It lowers the bill only if you then make fewer runs."
-    budget = "Budget on the measured figure, not on the quoted one." if audit.outcome == "overstated" else ""
-    if audit.claim and audit.claim.statistic not in claims.OF_COST and not is_like_the_bill(audit):
-        budget = "Budget on what the bill did, not on the quoted figure."
-    if audit.claim and audit.claim.scope == claims.SUBSET:
-        budget = "Budget on the figure for all cases."
+    budget = _what_to_budget_on(audit)
     if audit.worth is not None and (audit.worth.high or 0) < 0:
         return f"{budget} The saving does not cover the fee.".strip()
     if facts.questions.best_of and not facts.questions.best_of.survives:
@@ -149,6 +145,16 @@ def _with_a_saving(audit: Audit) -> str:
         what = "cover the fee" if facts.bill and facts.bill.fee else "lower the bill"
         return f"{budget} The saving is real, but it may not {what}.".strip()
     return budget or "You can rely on this saving for work like these cases."
+
+
+def _what_to_budget_on(audit: Audit) -> str:
+    if audit.claim is None:
+        return ""
+    if audit.claim.scope == claims.SUBSET:
+        return "Budget on the figure for all cases."
+    if audit.claim.statistic not in claims.OF_COST and not is_like_the_bill(audit):
+        return "Budget on what the bill did, not on the quoted figure."
+    return "Budget on the measured figure, not on the quoted one." if audit.outcome == "overstated" else ""
 
 
 def is_like_the_bill(audit: Audit) -> bool:

@@ -132,7 +132,9 @@ def scheduled(tmp_path, runs, kernels):
     return [root / "r", root / sk.read_history(root)["folder"][0]]
 
 
-@pytest.mark.parametrize(("kind", "options"), [("comparison", {"method": "robust"}), ("audit", {})])
+@pytest.mark.parametrize(
+    ("kind", "options"), [("comparison", {"method": "robust"}), ("audit", {"method": "standard"})]
+)
 def test_a_stated_method_version_is_reproduced(kind, options, tmp_path, runs, kernels, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setitem(METHODS, "robust", VERSIONS["robust", 1])

@@ -14,6 +14,11 @@ MOST_RESAMPLES = 1_000_000
 MAX_SEED = 2**53 - 1  # the largest whole number that every JSON reader keeps
 
 _FRACTION = re.compile(r"([-+]?\d*[.,]?\d+(?:e[-+]?\d{1,3})?)\s*(%|(?:percentage )?points?|pts?|pp|percent)?")
+_CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
+_MONEY = re.compile(
+    rf"(?P<before>{_CURRENCY})? ?(?P<digits>(?:[1-9]\d{{0,2}}(?:,\d{{3}})+|\d+)(?:\.\d+)?(?:E\d{{1,2}})?) ?"
+    rf"(?P<scale>[KM])? ?(?P<after>{_CURRENCY})?(?: ?(?:/|A|PER) ?MO(?:NTH)?)?"
+)
 
 
 def parse_fraction(text: str) -> float | None:
@@ -59,6 +64,25 @@ def amount(name: str, value: Any, *, zero: bool = False) -> float:
     if size < 0 or (size == 0 and not zero):
         raise ConfigurationError(f"{name} must be {'at least' if zero else 'above'} 0, not {size:g}.")
     return size
+
+
+def money(name: str, value: Any) -> tuple[float, str | None]:
+    """An amount, which may be typed as ``"$10,000"`` or ``"12k EUR"``; and the sign of any currency that it names."""
+    if not isinstance(value, str):
+        return amount(name, value, zero=True), None
+    typed = _MONEY.fullmatch(value.strip().upper())
+    if (
+        not typed
+        or (typed["before"] and typed["after"])
+        or re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", typed["digits"])
+    ):
+        raise ConfigurationError(
+            f"{name} must be an amount for a month, such as 10000 or '$10,000', not {value!r}."
+        )
+    size = Decimal(typed["digits"].replace(",", "")) * {"K": 1000, "M": 10**6}.get(typed["scale"], 1)
+    currency = typed["before"] or typed["after"]
+    signs = {"USD": "$", "EUR": "€", "GBP": "£"}
+    return float(size), currency and signs.get(currency, f"{currency} " if currency.isalpha() else currency)
 
 
 def whole(name: str, value: Any, *, least: int = 1, most: int = MAX_SEED) -> int:

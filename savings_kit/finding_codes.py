@@ -217,6 +217,12 @@ _OF_AN_AUDIT = {
         "Another seed gives the opposite verdict.",
         weakness=Weakness("it is only just shown", "depends on the seed"),
     ),
+    "best_cases_only": Code(
+        'A claim of "up to" is reached by some cases, and not by all together.',
+        weakness=Weakness(
+            "only its best cases reach the quoted figure", "is as quoted only in its best cases"
+        ),
+    ),
     "subset_claim": Code("The claim is about some of the cases, and the verdict is on all."),
     "without_excluded": Code("This gives the verdict without the runs that `exclude` names."),
     "exclusions_unmatched": Code("Some rows of `exclude` name no run."),

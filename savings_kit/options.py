@@ -31,6 +31,17 @@ def _saving(name: str, value: Any) -> Any:
     return value if value == "observed" else checks.fraction(name, value, zero=True)
 
 
+def _money(name: str, value: Any) -> Any:
+    """A number; or the text as it was typed, where that names a currency."""
+    size, currency = checks.money(name, value)
+    return value if currency else size
+
+
+def _spend(name: str, value: Any) -> Any:
+    checks.amount(name, checks.money(name, value)[0])
+    return _money(name, value)
+
+
 def _names(name: str, value: Any) -> list[str]:
     return [] if value in ([], ()) else [str(each) for each in checks.several(name, value)]
 
@@ -164,13 +175,13 @@ class CompareOptions(ArmOptions, JudgeOptions, ReadOptions, total=False):
 
 class QuoteOptions(TypedDict, total=False):
     claim: Annotated[float | str | None, Option(metavar="SAVING")]
-    """The quoted saving, such as 0.3, 30%, "about 50%", 14x or "33% fewer input tokens"."""
+    """The quoted saving, such as 0.3, 30%, 30-65%, "up to 44%", half, 14x, "65x median" or "33% fewer input tokens"."""
     claim_of: Annotated[Statistic | None, Option()]
     """What the claim is about. Without it, that is whichever of cost per success and total cost it matches, or else
     the smaller saving of the two."""
-    spend: Annotated[float | None, Option("number", check=checks.amount)]
-    """Your bill for a month, to say what the saving is worth."""
-    fee: Annotated[float | None, Option("number")]
+    spend: Annotated[float | str | None, Option(check=_spend, metavar="AMOUNT")]
+    """Your bill for a month, such as 10000 or "$10,000", to say what the saving is worth."""
+    fee: Annotated[float | str | None, Option(check=_money, metavar="AMOUNT")]
     """What the change itself costs a month, such as a tool's price."""
 
 
@@ -189,6 +200,9 @@ class AuditOptions(ClaimOptions, CompareOptions, total=False):
 
 class TotalsOptions(QuoteOptions, ArmOptions, ConfidenceOption, MarginOption, TableOptions, total=False):
     """Of `audit_totals`."""
+
+    ungraded: Annotated[bool | None, Option("switch", False)]
+    """The totals have no passes, so check the bill or the tokens alone."""
 
 
 class TotalsSwitch(TypedDict, total=False):

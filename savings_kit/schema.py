@@ -25,6 +25,7 @@ UNITS = {
     "input_audio_seconds": "audio_seconds",
     "input_annotated_document_pages": "input_document_pages",
 }
+ONE_TASK = "the task"  # the case of every run, where the user says that there is no column of cases
 TIMEOUT = "timeout"  # the reason of a run that took too long
 PAIR_COULD_NOT_RUN = "its pair could not run"  # the reason of a run that we count as skipped
 STATUSES = ("ok", "error", "budget", "skipped", "cached")
@@ -141,6 +142,7 @@ RUNS = Schema(
             "cached_input_tokens",
         ),
         "cache_write_tokens": ("cache_creation_tokens", "cache_creation_input_tokens"),
+        "total_tokens": (),
         "seconds": (),
         "status": (),
         "reason": (),
@@ -173,6 +175,7 @@ TOTALS = Schema(
         "runs": ("test_cases", "total_tests", "tasks", "cases", "n"),
         "passes": ("passed", "successes", "resolved", "solved"),
         "cost": ("total_cost", "total_cost_usd", "cost_usd", "spend"),
+        "total_tokens": ("tokens",),
     },
     ("arm", "runs", "passes", "cost"),
 )

@@ -100,6 +100,11 @@ def less_or_more(change: float | None) -> str:
     return f"{percent(abs(change))} {'more' if change > 0 else 'less'}"
 
 
+def joined(phrases: list[str]) -> str:
+    """``a, b, and c``"""
+    return ", ".join([*phrases[:-1], f"and {phrases[-1]}"]) if len(phrases) > 1 else "".join(phrases)
+
+
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 

@@ -1,6 +1,7 @@
 """Audit a quoted saving."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -68,7 +69,6 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
         )
     asked, reading = resolved(ClaimOptions, options), only(ReadOptions, options)
     quote, bill, by = quoted.read(asked["claim"], asked["claim_of"]), claims.bill_of(asked), asked["by"]
-    claimed = quote.statistic if quote else None
     if by and not isinstance(runs, Export):
         reading["keep"] = list(dict.fromkeys([*(resolved(ReadOptions, reading)["keep"] or ()), by]))
     recorded = as_recorded(runs, reading, options.get("comparison_id"))
@@ -81,11 +81,12 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     # The runs that `exclude` leaves are uneven, so they stay with the method that was asked for.
     methods = {claims.ALL: judged.result.method, claims.SUBSET: judged.result.method}
     changes = {
-        scope: claims.changes(by_method(part, methods.get(scope, whole.result.method)), claimed)
+        scope: claims.changes(by_method(part, methods.get(scope, whole.result.method)), quote)
         for scope, part in parts.items()
     }
     scope = claims.SUBSET if claims.SUBSET in parts else claims.ALL
     claim = _as_published(_judge_claim(quote, scope, changes[scope], judged.result), whole, judged)
+    claim, about_the_best = _as_a_ceiling(claim, parts[scope])
     # A saving that the published rule shows too is not fragile for being only just shown in a wider scope.
     steadiest = whole if whole.result.verdict.is_saving else judged
     influence, by_segment = fragility.influence(steadiest), segments.compare_by(whole, by) if by else {}
@@ -95,9 +96,10 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     findings = (
         *with_doubts_of(whole.result.findings, accepting(doubts_from(trials), accepted)),
         *fragility.findings(steadiest, by_scope["robust"], influence, reproduction.findings),
+        *about_the_best,
         *about_parts,
         *accepting(about_costs, accepted),
-        *(_about_tokens(whole.paired.known_token_kinds) if claimed == "tokens" else ()),
+        *(_about_tokens(whole.paired.known_token_kinds) if claim and claim.statistic == "tokens" else ()),
         *(found for found in of_the_runs if not _is_answered(found, by_segment)),
         *reproduction.findings,
     )
@@ -141,8 +143,22 @@ def _as_published(claim: Claim | None, whole: Analysis, judged: Analysis) -> Cla
         return claim
     if judged is whole or not np.ptp(whole.paired.totals[RUNS]):
         return claim
-    pooled = claims.judge_claim(quote_of(claim), claims.ALL, claims.changes(whole, quote_of(claim).statistic))
+    pooled = claims.judge_claim(quote_of(claim), claims.ALL, claims.changes(whole, quote_of(claim)))
     return pooled if pooled.status == "reproduced" else claim
+
+
+def _as_a_ceiling(claim: Claim | None, analysis: Analysis) -> tuple[Claim | None, list[Finding]]:
+    """A claim of "up to" is true if any case reaches it. It is then nothing to budget on, and so is never confirmed."""
+    if claim is None or claim.status != "overstated" or not quote_of(claim).is_ceiling:
+        return claim, []
+    statistic = "tokens" if claim.statistic == "median_tokens" else claim.statistic
+    reaching = int((-claims.by_case(analysis, statistic) >= claim.saving - quoted.HALF_A_POINT).sum())
+    if not reaching:
+        return claim, []
+    text = (
+        f"{reaching:,} of the {analysis.result.cases:,} cases reach the quoted figure. All together do not."
+    )
+    return replace(claim, status="reproduced", is_overstated=False), [Finding("best_cases_only", text)]
 
 
 def _is_answered(found: Finding, by_segment: Mapping[str, Comparison]) -> bool:
@@ -194,7 +210,7 @@ def _costs(
 
 
 def _about_tokens(kinds: list[str]) -> Iterator[Finding]:
-    if 0 < len(kinds) < len(schema.TOKEN_KINDS):
+    if 0 < len(kinds) < len(schema.TOKEN_KINDS) and kinds != ["total"]:
         names = ", ".join(kind.replace("_", " ") for kind in kinds)
         yield Finding(
             "some_tokens_unknown", f"The figure for tokens adds up only those known for every run: {names}."

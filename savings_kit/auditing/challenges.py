@@ -10,7 +10,8 @@ from savings_kit.comparison.result import Comparison
 from savings_kit.results import facts_of
 
 _QUANTITIES = {  # that a claim may be about, other than cost: what they add up, and their words
-    "tokens": (schema.TOKEN_KINDS, "uses", " tokens"),
+    "tokens": ((*schema.TOKEN_KINDS, "total"), "uses", " tokens"),
+    "median_tokens": ((*schema.TOKEN_KINDS, "total"), "uses", " tokens in the median case"),
     "input_tokens": (("input", "cache_read", "cache_write"), "uses", " input tokens"),
     "output_tokens": (("output",), "uses", " output tokens"),
     "seconds": (("seconds",), "takes", " time"),

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtr
 
-from savings_kit import progress
+from savings_kit import checks, progress
 from savings_kit.auditing.quoted import Bill, Quoted
 from savings_kit.auditing.result import Claim
 from savings_kit.comparison.compare import Analysis, draw_with_progress
@@ -23,6 +24,8 @@ NAMES = {
     "cost_per_success": "cost per success",
     "total_cost": "total cost",
     "geometric_mean": "the geometric mean of the cases' cost ratios",
+    "median": "the median case's cost",
+    "median_tokens": "the median case's tokens",
     "tokens": "tokens",
     "input_tokens": "input tokens",
     "output_tokens": "output tokens",
@@ -34,8 +37,8 @@ ALL, SUBSET, WITHOUT_EXCLUDED = "all", "subset", "without_excluded"
 Changes = Mapping[str, tuple[Estimate, int]]  # by statistic: the relative change, and the cases behind it
 
 
-def changes(analysis: Analysis, claimed: str | None) -> Changes:
-    """The usual statistics, and the `claimed` one. Totals are taken per run, so that an arm which ran less often does
+def changes(analysis: Analysis, quote: Quoted | None) -> Changes:
+    """The usual statistics, and the claimed one. Totals are taken per run, so that an arm which ran less often does
     not look cheaper for it."""
     result, paired = analysis.result, analysis.paired
     every = {
@@ -44,7 +47,14 @@ def changes(analysis: Analysis, claimed: str | None) -> Changes:
         "geometric_mean": _geometric_mean(paired.totals, analysis.settings.rule),
         "tokens": (_tokens(analysis, ["all"]), result.cases),
     }
-    if claimed == "seconds":
+    claimed = quote.statistic if quote else None
+    if quote and quote.is_median:
+        for name, per_case in (("median", "total_cost"), ("median_tokens", "tokens")):
+            every[name] = (
+                _median(by_case(analysis, per_case), analysis.settings.rule.confidence),
+                result.cases,
+            )
+    elif claimed == "seconds":
         every[claimed] = (result.change.relative_seconds, result.cases)
     elif claimed == "output_tokens":
         every[claimed] = (_tokens(analysis, ["output"]), result.cases)
@@ -52,6 +62,36 @@ def changes(analysis: Analysis, claimed: str | None) -> Changes:
         cached = [kind for kind in paired.known_token_kinds if kind.startswith("cache")]
         every[claimed] = (_tokens(analysis, ["input", *cached]), result.cases)
     return every
+
+
+def by_case(analysis: Analysis, statistic: str) -> Floats:
+    """Each case's relative change in what a run costs, uses or takes. NaN where it is unknown."""
+    paired = analysis.paired
+    kinds = {
+        "tokens": ["all"],
+        "output_tokens": ["output"],
+        "input_tokens": ["input", "cache_read", "cache_write"],
+    }
+    rows = [paired.token_rows[kind] for kind in kinds.get(statistic, ()) if kind in paired.token_rows]
+    if statistic == "seconds":
+        rows = [] if paired.seconds_row is None else [paired.seconds_row]
+    elif statistic not in kinds:
+        rows = [COST]
+    before, after = paired.totals[rows].sum(axis=0) / paired.totals[RUNS]
+    with np.errstate(all="ignore"):
+        return np.where((before == after) & bool(rows), 0.0, after / before - 1)
+
+
+def _median(values: Floats, confidence: float) -> Estimate:
+    """With the order statistics that hold it, whatever their distribution."""
+    if not len(values) or np.isnan(values).any():
+        return UNDEFINED
+    ordered, outside = (
+        np.sort(values),
+        int((bdtr(np.arange(len(values)), len(values), 0.5) <= (1 - confidence) / 2).sum()),
+    )
+    low, high = (ordered[outside - 1], ordered[-outside]) if outside else (-1, np.inf)
+    return estimate(np.median(values), low, high)
 
 
 def _tokens(analysis: Analysis, kinds: list[str]) -> Estimate:
@@ -94,7 +134,7 @@ def table(scopes: Mapping[str, Changes]) -> pd.DataFrame:
 
 
 def judge_claim(quote: Quoted, scope: str, every: Changes) -> Claim:
-    statistic = quote.statistic or _statistic_of(quote, every)
+    statistic = _statistic_of(quote, every)
     change, saving = every[statistic][0], quote.saving
     if change.value is None:
         return Claim(saving, statistic, scope, change, False, False, "unknown", quote)
@@ -121,6 +161,15 @@ def _holds(change: Estimate, saving: float) -> bool:
 
 
 def _statistic_of(quote: Quoted, every: Changes) -> str:
+    """A figure that names nothing is about cost; or about tokens, where those are all that there is."""
+    has_only_tokens = (
+        every["total_cost"][0].value is None and every.get("tokens", (UNDEFINED,))[0].value is not None
+    )
+    named = quote.statistic or ("tokens" if has_only_tokens and not quote.names_money else None)
+    if quote.is_median:
+        return "median_tokens" if named else "median"
+    if named:
+        return named
     known = {name: -value for name in OF_COST if (value := every[name][0].value) is not None}
     gaps = {name: round(abs(known[name] - quote.saving), 9) for name in known}
     matched = sorted((name for name in known if matches(quote, every[name][0])), key=gaps.__getitem__)
@@ -134,7 +183,12 @@ def bill_of(options: Mapping[str, Any]) -> Bill | None:
                 "fee needs spend, your bill for a month. Give it with spend= or --spend."
             )
         return None
-    return Bill(options["spend"], options["fee"] or 0.0)
+    (spend, sign), (fee, fee_sign) = (checks.money(name, options[name] or 0) for name in ("spend", "fee"))
+    if sign and fee_sign and sign != fee_sign:
+        raise ConfigurationError(
+            f"spend is in {sign.strip()}, and fee in {fee_sign.strip()}. Give both in one."
+        )
+    return Bill(spend, fee, sign or fee_sign)
 
 
 def worth(per_run: Estimate, bill: Bill | None) -> Estimate | None:

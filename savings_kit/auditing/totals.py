@@ -10,7 +10,7 @@ import pandas as pd
 from savings_kit import checks
 from savings_kit.auditing import claims, quoted
 from savings_kit.auditing.quoted import Bill
-from savings_kit.auditing.result import Claim
+from savings_kit.auditing.result import Claim, quote_of
 from savings_kit.comparison.settings import choose_arms
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
@@ -27,6 +27,7 @@ from savings_kit.stats.proportions import newcombe, wilson
 @dataclass(frozen=True)
 class TotalsFacts:
     bill: Bill | None
+    tokens: Estimate  # the relative change in those of a run
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,7 +39,7 @@ class TotalsAudit(Result):
             rose; overstated; or else not_shown.
         claim: The quoted saving, if one was given. Its change has no `low` or `high`.
         quality: held, worse, unproven, or not_measured where the passes are blank.
-        totals: The baseline's row and the variant's: `arm`, `runs`, `passes` and `cost`.
+        totals: The baseline's row and the variant's: `arm`, `runs`, `passes`, `cost` and any `total_tokens`.
         pass_rate: The change, with Newcombe's interval, which takes every run as independent.
         relative_cost_per_success, relative_cost_per_run: The changes in cost, which have no interval.
         worth: Given `spend`, the money saved a month after the fee, with no interval.
@@ -75,7 +76,7 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
     """Check a quoted saving against each version's totals, where the runs themselves are not published.
 
     Args:
-        table: A file, a DataFrame or a list of records, with the columns arm, runs, passes and cost.
+        table: A file, a DataFrame or a list of records, with the columns arm, runs, passes, and cost or total_tokens.
         **options: Those of `TotalsOptions`.
 
     Returns:
@@ -96,16 +97,21 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
     refuse_unknown(TotalsOptions, options)
     asked = resolved(TotalsOptions, options)
     quote, bill = quoted.read(asked["claim"], asked["claim_of"]), claims.bill_of(asked)
-    if quote and quote.statistic not in (None, *claims.OF_COST):
-        raise ConfigurationError(
-            "Totals hold cost and passes alone, so the claim must be about cost. Ask for the runs."
-        )
     every, currency, findings = read_totals(table, asked)
+    statistics = (None, *claims.OF_COST, *(["tokens"] if "total_tokens" in every else []))
+    if quote and (quote.statistic not in statistics or quote.is_median):
+        raise ConfigurationError(
+            "These totals do not hold what the claim is about. They give cost, passes and any total_tokens, so the "
+            "claim must be about cost or all tokens. Ask for the runs."
+        )
     totals = _two_arms(every, asked["baseline"], asked["variant"])
     runs, passes, cost = (totals[name].to_numpy(float) for name in ("runs", "passes", "cost"))
     per_success, per_run = _relative(cost, passes), _relative(cost, runs)
     changes = {"cost_per_success": (per_success, 0), "total_cost": (per_run, 0)}
-    claim = claims.judge_claim(quote, claims.ALL, changes) if quote else None
+    tokens = (
+        _relative(totals["total_tokens"].to_numpy(float), runs) if "total_tokens" in totals else UNDEFINED
+    )
+    claim = claims.judge_claim(quote, claims.ALL, changes | {"tokens": (tokens, 0)}) if quote else None
     before, after = (wilson(*counts, asked["confidence"]) for counts in zip(passes, runs, strict=True))
     change, no_interval = newcombe(after, before), Interval(*np.full(3, np.nan))
     answers = Answers(change, no_interval, no_interval, asked["margin"], True, np.array(passes[1] == 0))
@@ -113,13 +119,8 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
     if runs[0] != runs[1]:
         text = f"The versions made {runs[0]:,.0f} and {runs[1]:,.0f} runs, so their bills are compared run for run."
         findings.append(Finding("uneven_repeats", text))
-    status = claim.status if claim else ""
-    outcome = "overstated" if status in ("overstated", "reversed") else "not_shown"
-    has_risen = status == "reversed" and all(
-        each.value is None or each.value > 0 for each in (per_success, per_run)
-    )
     return TotalsAudit(
-        outcome="contradicted" if answers.fails_on_quality or has_risen else outcome,
+        outcome="contradicted" if answers.fails_on_quality else _outcome(claim, per_success, per_run),
         claim=claim,
         quality="not_measured" if np.isnan(passes).any() else quality,
         totals=totals,
@@ -131,8 +132,18 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
         confidence=asked["confidence"],
         currency=currency,
         findings=tuple(findings),
-        _facts=TotalsFacts(bill),
+        _facts=TotalsFacts(bill, tokens),
     )
+
+
+def _outcome(claim: Claim | None, *costs: Estimate) -> str:
+    if claim is None or not claim.is_overstated:
+        return "not_shown"
+    if claim.status == "reversed":
+        return "contradicted" if all(each.value is None or each.value > 0 for each in costs) else "overstated"
+    return (
+        "not_shown" if quote_of(claim).is_ceiling else "overstated"
+    )  # totals cannot say what the best case did
 
 
 def _two_arms(every: pd.DataFrame, baseline: str | None, variant: str | None) -> pd.DataFrame:

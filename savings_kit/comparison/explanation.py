@@ -88,7 +88,8 @@ def explain(facts: ComparisonFacts[Any], currency: str, findings: tuple[Finding,
     each = np.array([measures.cost.baseline.value, measures.cost.variant.value])
     rates = np.array([measures.quality.baseline.value, measures.quality.variant.value])
     tries = 1 / rates if measures.per == "success" else np.ones(2)
-    kinds, per_run = facts.paired.known_token_kinds, each / tries
+    kinds = [kind for kind in facts.paired.known_token_kinds if kind in schema.TOKEN_KINDS]
+    per_run = each / tries
     prices, basis = _given_prices(facts, kinds), "given"
     if prices is None:
         prices, basis = _implied_prices(facts, kinds), "implied"

@@ -11,6 +11,7 @@ from savings_kit.options import GateOptions
 from savings_kit.results import UNDEFINED, Estimate, HasFacts, Tone, facts_of, finite
 from savings_kit.standing import Impasse, Standing
 from savings_kit.stats.gate import Answers
+from savings_kit.stats.resampled import RUNS
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class TwoArmFacts:
         return "yes" if self.meets(goal) and not self.standing.has_doubts else "open"
 
 
+_OFTEN = 5
 Judged = TypeVar("Judged", bound=HasFacts[TwoArmFacts])
 REACH = {"robust": "other_cases", "suite": "these_cases", "standard": "published_rule"}  # the widest first
 
@@ -131,11 +133,19 @@ class ComparisonFacts(TwoArmFacts, Generic[Judged]):
     about_dear_runs: str
     prices: Any  # as the user gave them
 
+    @property
+    def is_one_task(self) -> bool:
+        """Or two: too few cases for any verdict, but each run often enough for a figure of its own."""
+        runs = self.paired.totals[RUNS]
+        return not self.standing.has_enough and bool(runs.size) and bool((runs >= _OFTEN).all())
+
     def leading(self) -> Judged:
         """The comparison that every screen speaks from. With no method named, that is the widest which shows the goal
         met; or else one that shows harm which this one leaves open."""
         if self.named_method or self.answers is None or self.gate(self.goal) == "no":
             return self.scopes[self.method]
+        if self.is_one_task:
+            return self.scopes["suite"]  # the only one whose ranges need no more cases
         method = self.scopes.widest(lambda facts: facts.meets(self.goal))
         if method is None and self.standing.quality != "worse":
             method = self.scopes.widest(

@@ -25,7 +25,11 @@ def measure(paired: Paired, resampled: ResampledTotals, judgement: Judgement, pe
         _measure(judgement.cost),
         quality,
         Measure() if paired.seconds_row is None else _measure(Ratio(resampled, paired.seconds_row, RUNS)),
-        {kind: _measure(Ratio(resampled, row, unit)) for kind, row in paired.token_rows.items()},
+        {
+            kind: _measure(Ratio(resampled, row, unit))
+            for kind, row in paired.token_rows.items()
+            if kind != "total"
+        },
     )
 
 

@@ -71,7 +71,8 @@ def _unknown_costs(paired: Paired, settings: Settings, words: _Words) -> Iterato
             'Fill it in, or leave those cases out with missing_cost="drop_cases" (--missing-cost drop_cases).'
         )
         if unknown.sum() == paired.counted.sum():
-            cure = "Tokens give a cost with prices= or --prices."
+            is_total = paired.known_token_kinds == ["total"]
+            cure = "" if is_total else "Tokens give a cost with prices= or --prices."
         yield with_cure(
             "missing_cost", f"The cost is unknown for {words.by_arm(unknown)}, so no saving is stated.", cure
         )
@@ -99,7 +100,7 @@ def _free_runs(paired: Paired, words: _Words, doubts: set[str]) -> Iterator[Find
         yield Finding(
             "zero_cost_failures",
             f"{words.by_arm(free_failures)} failed at no cost. That is often a quota or an outage, and not the agent's "
-            "doing, yet it lowers that arm's pass rate.",
+            "doing, yet it lowers that version's pass rate.",
         )
     if (suspect := free & _has_tokens(paired)).any():
         yield Finding(
@@ -142,7 +143,7 @@ def _partly_known_tokens(paired: Paired, settings: Settings) -> Iterator[Finding
     kinds = [kind for kind in schema.TOKEN_KINDS if kind in paired.token_rows]
     counts = paired.totals[[paired.token_rows[kind] for kind in kinds]] / paired.totals[RUNS]
     is_known = ~np.isnan(counts).any(axis=(0, 1))
-    if is_known.all() or not is_known.any():
+    if is_known.all() or not is_known.any() or "total" in paired.token_rows:
         return
     sums = dict(zip(kinds, counts[..., is_known].sum(axis=-1), strict=True))
     sums["all"] = np.sum(list(sums.values()), axis=0)

@@ -40,7 +40,9 @@ class Paired:
     by_run: Floats  # (quantity, run), of the runs that count
     rows: Ints  # each of those runs' row in `runs`
     cells: Ints  # each of those runs' place in a flat (arm, case)
-    token_rows: dict[str, int]  # the quantity of each known kind of token, and of "all" together
+    token_rows: dict[
+        str, int
+    ]  # the quantity of each known kind of token, of "all" together, and of any "total" for that
     seconds_row: int | None  # where every run's time is known
 
     def for_method(self, method: Method, quantities: Sequence[int] | None = (RUNS, PASSES, COST)) -> Floats:
@@ -59,6 +61,8 @@ class Paired:
     def known_token_kinds(self) -> list[str]:
         """Those that are known for every run, and so make up "all"."""
         rows = self.token_rows
+        if "total" in rows:
+            return ["total"]
         return [
             kind
             for kind in schema.TOKEN_KINDS
@@ -208,4 +212,9 @@ def _known_tokens(columns: Mapping[str, "pd.Series[Any]"], rows: Ints) -> dict[s
     }
     tokens = {kind: counts for kind, counts in tokens.items() if not np.isnan(counts).all()}
     complete = [counts for counts in tokens.values() if not np.isnan(counts).any()]
+    has_the_parts = all(kind in tokens and not np.isnan(tokens[kind]).any() for kind in ("input", "output"))
+    if "total_tokens" in columns and not has_the_parts:
+        total = columns["total_tokens"].to_numpy(float, na_value=np.nan)[rows]
+        if not np.isnan(total).any():
+            return tokens | {"total": total, "all": total}
     return tokens | {"all": np.sum(complete, axis=0)} if complete else tokens

@@ -195,8 +195,8 @@ class Study:
         if size < _ENOUGH_CASES or cases > _FURTHEST_STRETCH * size:
             yield Finding(
                 "pilot_too_small",
-                f"The pilot is too small to support a design of {cases:,} cases: it has {size:,}, and any kind of "
-                "case that it missed is missing here. Take the chance as a rough guide.",
+                f"The pilot is too small to be sure of {cases:,} cases: it has {size:,}, and any kind of case that it "
+                "missed is missing here. So the chance is a rough guide.",
             )
         if repeats > ran:
             yield Finding(

@@ -11,6 +11,8 @@ COST_MEASURES = {
 }
 CLAIM_MEASURES = COST_MEASURES | {
     "relative_geometric_mean": Measure("Change in the typical case's cost", "change"),
+    "relative_median": Measure("Change in the median case's cost", "change"),
+    "relative_median_tokens": Measure("Change in the median case's tokens", "change"),
     "relative_tokens": Measure("Change in tokens", "change"),
     "relative_input_tokens": Measure("Change in input tokens", "change"),
     "relative_output_tokens": Measure("Change in output tokens", "change"),

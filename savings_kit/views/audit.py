@@ -17,7 +17,9 @@ from savings_kit.views.document import Block, Cell, Document, Grid, Paragraph, S
 STATISTICS = {
     "cost_per_success": "Cost per success",
     "total_cost": "Total cost",
-    "geometric_mean": "Geometric mean",
+    "geometric_mean": "Typical case",
+    "median": "Median case",
+    "median_tokens": "Median case's tokens",
     "tokens": "Tokens",
     "input_tokens": "Input tokens",
     "output_tokens": "Output tokens",
@@ -144,7 +146,8 @@ def _statistics(audit: Audit) -> list[Block]:
     with_ratio = table.loc[table["statistic"] == "geometric_mean", "cases"].iloc[0]
     note = (
         f"Changes with {wording.level(audit.comparison.confidence)} intervals. Total cost and tokens ({kinds}) are "
-        f"for equal numbers of runs. The geometric mean is of the cost ratios of {wording.count(with_ratio, 'case')} "
+        f"for equal numbers of runs. The typical case is the geometric mean of the "
+        f"cost ratios of {wording.count(with_ratio, 'case')} "
         "that cost something on both arms; it weighs a cheap case like a dear one, which no bill does."
     )
     if audit.without_excluded and audit.without_excluded.method != audit.method:

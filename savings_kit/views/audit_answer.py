@@ -43,8 +43,10 @@ def claim_heading(claim: Claim, outcome: str, quality: str, reservation: str, be
     figure += beside
     if not claim.is_overstated:
         verdict = "holds" if outcome == "confirmed" else "is right"
-        if not quote_of(claim).is_near(-claim.change.value):  # only its wide range holds it
-            verdict = "is not ruled out"
+        if not quote_of(claim).is_near(
+            -claim.change.value
+        ):  # only its wide range holds it, or its best cases do
+            verdict = "is true only of the best cases" if quote_of(claim).is_ceiling else "is not ruled out"
         verdict = "is on the low side" if claim.status == "understated" else verdict
         return ", ".join(filter(None, [f"{subject} {verdict}: {figure}", reservation]))
     also = ", and quality fell" if quality == "worse" else ""
@@ -61,7 +63,8 @@ def heading(audit: Audit) -> str:
     if audit.outcome == "mismatch":
         return "The file does not agree with its own runs"
     result, claim = audit.comparison, audit.claim
-    if claim is None or result.cases < MINIMUM_CASES or result.verdict.reason == "no_successes":
+    is_too_few = result.cases < MINIMUM_CASES and not facts_of(result).is_one_task
+    if claim is None or is_too_few or result.verdict.reason == "no_successes":
         reservation = _reservation(audit) if result.verdict.is_saving else ""
         title = first_screen.heading(facts_of(audit).whole)
         return f"{title}, {reservation}" if reservation and not facts_of(result).bill_rose else title
@@ -78,6 +81,8 @@ def _beside(audit: Audit) -> str:
     """What was compared; and the bill, where the claim is about something else."""
     result = audit.comparison
     text = f" from {short(result.baseline.name)} to {short(result.variant.name)}"
+    if facts_of(result).is_one_task:
+        text += f", {first_screen.on_few(result)}"
     bill = result.change.relative_cost_per_run
     if audit.claim is None or audit.claim.statistic in claims.OF_COST or bill.value is None:
         return text
@@ -106,7 +111,7 @@ def _overall(audit: Audit) -> str:
 
 
 def _weakness(audit: Audit) -> str:
-    codes = {found.code for found in audit.findings}
+    codes = {found.code for found in audit.findings} - {"best_cases_only"}  # which the heading opens with
     return next(
         (code.weakness.heading for name, code in CODES.items() if code.weakness and name in codes), ""
     )
@@ -114,12 +119,16 @@ def _weakness(audit: Audit) -> str:
 
 def _reservation(audit: Audit) -> str:
     verdict, high = audit.comparison.verdict, audit.claim.change.high if audit.claim else None
+    if facts_of(audit.comparison).is_one_task:
+        return ""
     if verdict.quality == "worse":
         return f"{BUT['worse']} on these cases" if audit.method == "suite" else BUT["worse"]
     if verdict.cost == "higher":
         return f"but each {facts_of(audit.comparison).measures.per} costs more"
     if high is not None and high >= 0 and verdict.cost != "lower":
         return "but that may be chance"
+    if verdict.cost == "unknown":
+        return "but what it did to the bill is unknown"
     if verdict.cost != "lower":
         return "but no saving in money is proven"
     if not verdict.is_saving:
@@ -135,11 +144,12 @@ def _reservation(audit: Audit) -> str:
 def lines(audit: Audit) -> dict[str, str]:
     result, claim = audit.comparison, audit.claim
     if result.cases < MINIMUM_CASES:
-        return {"File": _file(audit), **first_screen.lines(result)}
+        return {"File": _file(audit), **first_screen.lines(facts_of(audit).whole)}
     is_of_cost = claim is not None and claim.statistic in claims.OF_COST and claim.change.value is not None
     return {
         "File": _file(audit),
         "Cost" if is_of_cost else "Claim": _claim(claim) if claim else "",
+        "Tokens": "" if claim and claim.change.value is not None else first_screen.tokens(result),
         **({} if is_of_cost else {"Cost": first_screen.cost(result)}),
         "Also": _also(audit),
         "Overall": _overall(audit),
@@ -185,7 +195,7 @@ def figure_of(claim: Claim) -> str:
 def _claim(claim: Claim) -> str:
     if claim.change.value is None:
         return ""
-    if claim.is_overstated or (quote_of(claim).is_rough):
+    if claim.is_overstated or (quote_of(claim).is_rough and not quote_of(claim).upper):
         where = "inside" if claim.is_inside_interval else "outside"
         return f"{figure_of(claim)}. The quoted figure is {where} that range."
     return f"{figure_of(claim)}."
@@ -297,6 +307,7 @@ def worth(saved: Estimate | None, bill: Bill | None, currency: str) -> str:
         return ""
     if saved.value is None:
         return "Unknown, since the change in the bill is."
+    currency = bill.currency or currency
     money = partial(wording.rough_money, currency=currency)
     text = f"On {wording.chosen_money(bill.spend, currency)} a month, about {money(abs(saved.value))} "
     text += "saved" if saved.value >= 0 else "lost"

@@ -5,7 +5,10 @@ The reader controls a budget, and is no statistician. So: no signs, no options, 
 
 from functools import partial
 
+import numpy as np
+
 from savings_kit import schema, wording
+from savings_kit.comparison.facts import Measure
 from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.findings import Finding, doubts_among, said_on_line, with_doubts_of
 from savings_kit.results import Tone, facts_of
@@ -35,12 +38,32 @@ def heading(whole: Comparison) -> str:
         return "It stopped early, since one version could not run"
     if result.verdict.reason == "budget_ran_out":
         return "The money ran out before there was an answer"
+    if facts_of(result).is_one_task and (figure := costs_or_uses(result)):
+        return f"{short(result.variant.name)} {figure}, {on_few(result)}"
     if result.cases < MINIMUM_CASES:
         return f"Too few cases to tell: {result.cases or 'none'} ran on both versions"
     scopes = {"suite": "on these {}", "robust": "on these {} and others like them"}
     return judged_heading(
         result, scopes.get(result.method, "in a test of {}").format(wording.count(result.cases, "case"))
     )
+
+
+def on_few(result: Comparison) -> str:
+    return "on this one task" if result.cases == 1 else f"on these {result.cases} cases alone"
+
+
+def costs_or_uses(result: TwoArms) -> str:
+    """What the variant costs; or without that, the tokens that it uses; or nothing."""
+    measures = facts_of(result).measures
+    if measures.cost.change.value is not None:
+        return costs(result)
+    if (change := measures.tokens.get("all", Measure()).relative.value) is None:
+        return ""
+    baseline = short(result.baseline.name)
+    if not change:
+        return f"uses as many tokens for each {measures.per} as {baseline}"
+    direction = "fewer" if change < 0 else "more"
+    return f"uses {wording.rounded(change)} {direction} tokens for each {measures.per} than {baseline}"
 
 
 def judged_heading(result: TwoArms, scope: str) -> str:
@@ -51,6 +74,8 @@ def judged_heading(result: TwoArms, scope: str) -> str:
         return f"{' and '.join(never)} never succeeded"
     if facts.least_rise is not None:
         return f"{name} costs at least {wording.rounded(facts.least_rise)} more for each {facts.measures.per}"
+    if verdict.cost == "unknown" and (uses := costs_or_uses(result)):
+        return f"{name} {uses}, but {'quality fell, and ' if verdict.quality == 'worse' else ''}its cost is unknown"
     if verdict.cost == "unknown":
         opening = "Quality fell, and no" if verdict.quality == "worse" else "No"
         return f"{opening} saving can be measured: some costs are unknown"
@@ -111,6 +136,7 @@ def lines(whole: Comparison) -> dict[str, str]:
     if not result.cases:
         return run | {"Next": f"Run the same cases on both versions. {schema.ABOUT_TRAFFIC}"}
     return run | {
+        "Tokens": tokens(result),
         "Cost": cost(result),
         "Bill": bill(result),
         "Quality": quality(whole),
@@ -127,9 +153,25 @@ def lines(whole: Comparison) -> dict[str, str]:
     }
 
 
+def tokens(result: Comparison) -> str:
+    """Where there is no cost to go by."""
+    measures = facts_of(result).measures
+    used = measures.tokens.get("all", Measure())
+    if result.verdict.cost != "unknown" or used.relative.value is None:
+        return ""
+    change = f"{wording.percent(abs(used.relative.value))} {'more' if used.relative.value > 0 else 'fewer'}"
+    has_range = result.cases >= MINIMUM_CASES or result.method == "suite"
+    return (
+        f"{wording.tokens(used.variant.value)} for a {measures.per}, against {wording.tokens(used.baseline.value)}: "
+        f"{change}{span(used.relative, 'fewer') if has_range else ''}."
+    )
+
+
 def cost(result: TwoArms) -> str:
     measure, arms = facts_of(result).measures.cost, (result.baseline, result.variant)
     if unknown := [short(arm.name) for arm in arms if arm.total_cost is None]:
+        if isinstance(result, Comparison) and np.isnan(facts_of(result).paired.cost).all():
+            return "Unknown. Tokens differ in price, so fewer of them need not mean a lower bill."
         lacking = f"runs of {' and '.join(unknown)} have no cost"
         if (rise := facts_of(result).least_rise) is None:
             return f"Unknown: some {lacking}."
@@ -146,6 +188,8 @@ def cost(result: TwoArms) -> str:
         f"{money(1000 * measure.baseline.value)} with {short(arms[0].name)}"
     )
     if isinstance(result, Comparison) and result.cases < MINIMUM_CASES:
+        if facts_of(result).is_one_task and result.method == "suite" and measure.relative.value:
+            return f"{text}: {wording.less_or_more(measure.relative.value)}{span(measure.relative)}."
         return f"{text}. So few cases give no range."
     if not measure.relative.value:
         return f"{text}{span(measure.relative) if measure.relative.high else ''}."
@@ -226,9 +270,11 @@ def read_from(result: Comparison) -> str:
     """The columns that the answer rests on, where the file calls them something else."""
     columns = facts_of(result).paired.provenance.columns
     roles = {"cost": "cost", "passed": "scores" if result.grading == "score" else "passes"}
+    if "cost" not in columns and result.verdict.cost == "unknown":
+        roles = {"total_tokens": "tokens", "input_tokens": "input", "output_tokens": "output"} | roles
     named = [
         f"{what} from {short(columns[role])}"
         for role, what in roles.items()
         if columns.get(role, "score") != "score"
     ]
-    return f"{wording.capitalised(', and '.join(named))}." if named else ""
+    return f"{wording.capitalised(wording.joined(named))}." if named else ""

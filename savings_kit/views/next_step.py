@@ -1,5 +1,7 @@
 """What to do next. `Standing.obstacle` says what is in the way, and this gives the words for it."""
 
+import numpy as np
+
 from savings_kit import schema, wording
 from savings_kit.auditing import claims
 from savings_kit.auditing.result import Audit
@@ -45,6 +47,10 @@ def for_comparison(result: Comparison, question: str = "") -> str:
     obstacle = Obstacle.DOUBT if result.doubts else facts_of(facts_of(result).leading()).standing.obstacle
     if obstacle is Obstacle.WIDE_RANGES:
         return _more_runs(result, question)
+    if obstacle is Obstacle.TOO_FEW and facts_of(result).is_one_task:
+        return "That says nothing of other tasks. To speak of those, run more of them on both versions."
+    if obstacle is Obstacle.COST_UNKNOWN and np.isnan(facts_of(result).paired.cost).all():
+        return "To learn what the bill did, get each run's cost, or its tokens of each kind and their prices."
     if obstacle is Obstacle.TOO_FEW and result.excluded:
         return f"{_FOR_RUNS[obstacle]} {schema.ABOUT_TRAFFIC}"
     return _FOR_RUNS[obstacle]
@@ -140,7 +146,7 @@ def _with_a_saving(audit: Audit) -> str:
     if not audit.robust.verdict.is_saving:
         return f"{budget} {for_comparison(audit.robust, 'it for other cases')}".strip()
     if audit.outcome == "fragile":
-        return "Compare again on more cases before you rely on it."
+        return budget or "Compare again on more cases before you rely on it."
     if audit.worth is not None and (audit.worth.low or 0) < 0:
         what = "cover the fee" if facts.bill and facts.bill.fee else "lower the bill"
         return f"{budget} The saving is real, but it may not {what}.".strip()
@@ -154,7 +160,8 @@ def _what_to_budget_on(audit: Audit) -> str:
         return "Budget on the figure for all cases."
     if audit.claim.statistic not in claims.OF_COST and not is_like_the_bill(audit):
         return "Budget on what the bill did, not on the quoted figure."
-    return "Budget on the measured figure, not on the quoted one." if audit.outcome == "overstated" else ""
+    is_less = audit.outcome == "overstated" or any(each.code == "best_cases_only" for each in audit.findings)
+    return "Budget on the measured figure, not on the quoted one." if is_less else ""
 
 
 def is_like_the_bill(audit: Audit) -> bool:

@@ -47,7 +47,5 @@ def _about_warming(warming: Warming, variant: str) -> str:
 def best_of(best: BestOf | None) -> str:
     if best is None:
         return ""
-    outcome = (
-        "and survives the allowance for that" if best.survives else "and allowing for that, it is not proven"
-    )
+    outcome = "and that is not just luck" if best.survives else "and that may be luck"
     return f"It is the best of {best.variants} versions in the file, {outcome}."

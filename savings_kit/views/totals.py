@@ -6,7 +6,7 @@ from savings_kit import wording
 from savings_kit.auditing.totals import TotalsAudit
 from savings_kit.results import facts_of, tone_of
 from savings_kit.views import audit_answer, parts
-from savings_kit.views.document import Bullets, Document, Grid, Paragraph, Section
+from savings_kit.views.document import Answer, Bullets, Document, Grid, Paragraph, Section
 from savings_kit.views.phrases import BUT, quality_words
 
 _TO_ASK_FOR = [
@@ -18,10 +18,14 @@ _TO_ASK_FOR = [
 ]
 
 
-def describe(audit: TotalsAudit) -> Document:
+def _answer(audit: TotalsAudit) -> Answer:
     changes = {"cost_per_success": audit.relative_cost_per_success, "total_cost": audit.relative_cost_per_run}
+    if facts_of(audit).tokens.value is not None:
+        changes["tokens"] = facts_of(audit).tokens
     reservation = BUT["worse"] if audit.quality == "worse" else "but totals cannot prove a saving"
     statistic = "total_cost" if audit.relative_cost_per_success.value is None else "cost_per_success"
+    if changes[statistic].value is None and "tokens" in changes:
+        statistic = "tokens"
     figure = (
         "the cost is unknown"
         if changes[statistic].value is None
@@ -32,8 +36,11 @@ def describe(audit: TotalsAudit) -> Document:
     title, figure = f"In these totals {figure}, {reservation}", figure.capitalize()
     if audit.claim and audit.claim.change.value is not None:
         figure = audit_answer.figure_of(audit.claim)
+    is_of_tokens = (audit.claim.statistic if audit.claim else statistic) == "tokens"
     lines = {
-        "Cost": f"{figure}. Totals give cost no range, so part of that may be chance.",
+        "Tokens"
+        if is_of_tokens
+        else "Cost": f"{figure}. Totals give no range, so part of that may be chance.",
         "Also": audit_answer.other_figures(audit.claim, changes),
         "Quality": _quality(audit),
         "Worth": audit_answer.worth(audit.worth, facts_of(audit).bill, audit.currency),
@@ -44,6 +51,10 @@ def describe(audit: TotalsAudit) -> Document:
         if audit.claim
         else title
     )
+    return parts.answer(title, "", tone_of(audit), audit.findings, lines=lines)
+
+
+def describe(audit: TotalsAudit) -> Document:
     rows = [
         [
             arm,
@@ -51,7 +62,7 @@ def describe(audit: TotalsAudit) -> Document:
             "unknown" if pd.isna(passes) else f"{passes:,.0f}",
             "unknown" if pd.isna(cost) else wording.money(cost, audit.currency, total=True),
         ]
-        for arm, runs, passes, cost in audit.totals.itertuples(index=False)
+        for arm, runs, passes, cost in audit.totals[["arm", "runs", "passes", "cost"]].itertuples(index=False)
     ]
     note = (
         f"Margin {wording.margin_points(audit.margin)}, confidence {wording.level(audit.confidence)}. The range for "
@@ -59,7 +70,7 @@ def describe(audit: TotalsAudit) -> Document:
     )
     return Document(
         [
-            Section("verdict", "", [parts.answer(title, "", tone_of(audit), audit.findings, lines=lines)]),
+            Section("verdict", "", [_answer(audit)]),
             Section("figures", "The totals", [Grid(["Version", "Runs", "Passes", "Cost"], rows)]),
             Section("request", "The columns to ask for", [Bullets(_TO_ASK_FOR)]),
             parts.findings_section(audit.findings),

@@ -152,7 +152,12 @@ def _locate(
     } | columns
     columns |= _column_of_grades(table, columns, options, stored)
     table = nested.with_paths(table, [*(options["keep"] or ()), *(options["where"] or ())])
-    cells = Cells(table, schema.RUNS, {"score": None, "seconds": None} | columns, options["decimal"])
+    cells = Cells(
+        table,
+        schema.RUNS,
+        {"score": None, "seconds": None, "total_tokens": None} | columns,
+        options["decimal"],
+    )
     provenance = Provenance.in_columns(cells)
     provenance.findings += table.findings
     provenance.grading = provenance.grading or (stored.grading if stored else None)
@@ -181,6 +186,8 @@ def _names(cells: Cells) -> dict[str, pa.Array]:
         for name in _TEXT_COLUMNS
         if name in cells
     }
+    if "case" in cells.columns and cells.columns["case"] is None and not _has_job_names(data):
+        data["case"] = pa.repeat(pa.scalar(schema.ONE_TASK, _NEW_TEXT), len(cells))
     _fill_from_job_names(data)
     return data
 
@@ -193,13 +200,11 @@ def _refuse_missing(
     *,
     needs_arm: bool,
 ) -> None:
-    has_tokens = any(name in cells for name in schema.TOKEN_COLUMNS)
+    has_tokens = any(name in cells for name in (*schema.TOKEN_COLUMNS, "total_tokens"))
     excused = {
         "arm": not needs_arm,
         "passed": options["ungraded"] or (provenance.grading and not options["score_range"]),
-        "cost": options["prices"] is not None
-        or options["calls"] is not None
-        or (options["ungraded"] and has_tokens),
+        "cost": options["prices"] is not None or options["calls"] is not None or has_tokens,
     }
     if missing := [
         name for name in schema.RUNS.required if not (name in cells or name in data or excused.get(name))
@@ -251,6 +256,12 @@ def _grades(
             problem = str(error).removeprefix(f"{cells.table.source}, ")
             raise advice.for_grades(cells, problem) from None
     return grades.read_grades(cells, options, provenance, reason)
+
+
+def _has_job_names(data: Mapping[str, pa.Array]) -> bool:
+    return "run_id" in data and bool(
+        pc.any(pc.match_substring_regex(data["run_id"], schema.JOB_NAME)).as_py()
+    )
 
 
 def _fill_from_job_names(data: dict[str, pa.Array]) -> None:

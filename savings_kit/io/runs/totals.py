@@ -23,18 +23,25 @@ def read_totals(source: Any, options: Mapping[str, Any]) -> tuple[pd.DataFrame, 
     checks.known_names("column", columns, schema.TOTALS.names)
     table = open_table(source, schema.TOTALS, columns, options["sheet"])
     cells = Cells(table, schema.TOTALS, columns, options["decimal"])
-    if missing := [name for name in schema.TOTALS.required if name not in cells]:
+    excused = {"passes": options["ungraded"], "cost": "total_tokens" in cells}
+    if missing := [name for name in schema.TOTALS.required if name not in cells and not excused.get(name)]:
+        or_ungraded = (
+            " If nothing was graded, give ungraded=True or --ungraded." if "passes" in missing else ""
+        )
         raise InputError(
             f"{table.source}: no column for {checks.listing(missing)}. The columns are "
-            f"{checks.listing(table.header, most=30)}. Name it, as with --column {missing[0]}=NAME."
+            f"{checks.listing(table.header, most=30)}. Name it, as with --column {missing[0]}=NAME.{or_ungraded}"
         )
     if not len(cells):
         raise InputError(f"{table.source}: it has a header and no totals. Export it again.")
-    arms, runs, passes = cells.text("arm"), cells.counts("runs"), cells.counts("passes")
+    arms, runs, unknown = cells.text("arm"), cells.counts("runs"), np.full(len(cells), np.nan)
+    passes = unknown if options["ungraded"] else cells.counts("passes")
     cells.refuse("arm", blanks(arms), "names no version. Fill it in, or remove the row.")
     cells.refuse("runs", ~(runs > 0), "is not a number of runs. Give how many there were.")
-    cells.refuse("passes", np.greater(passes, runs), "is more than the runs. Correct one of them.")
-    frame = pd.DataFrame(
-        {"arm": arms.to_pylist(), "runs": runs, "passes": passes, "cost": cells.amounts("cost")}
-    )
+    if not options["ungraded"]:
+        cells.refuse("passes", np.greater(passes, runs), "is more than the runs. Correct one of them.")
+    cost = cells.amounts("cost") if "cost" in cells else unknown
+    frame = pd.DataFrame({"arm": arms.to_pylist(), "runs": runs, "passes": passes, "cost": cost})
+    if "total_tokens" in cells:
+        frame["total_tokens"] = cells.values("total_tokens", whole=True)
     return frame, cells.currency or "$", list(table.findings)

@@ -33,7 +33,7 @@ def drop_unreadable(cells: Cells, guessed: Collection[str]) -> list[Finding]:
         try:
             if name == "seconds":
                 cells.seconds(name)
-            elif name in schema.TOKEN_COLUMNS:
+            elif name in (*schema.TOKEN_COLUMNS, "total_tokens"):
                 cells.counts(name)
             elif name == "model":
                 cells.label(name)

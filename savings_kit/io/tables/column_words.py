@@ -138,6 +138,8 @@ def _kind_of_cache(found: set[str]) -> str | None:
 
 def _kind_of_tokens(found: set[str]) -> str | None:
     rest = found - _TOKENS
+    if found and not rest:
+        return "total_tokens"
     if not (found & _TOKENS and rest):
         return None
     if rest <= _INPUT | {"uncached"}:

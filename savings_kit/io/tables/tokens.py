@@ -11,7 +11,7 @@ from savings_kit.stats.arrays import Floats
 
 def read_tokens(cells: Cells, includes_cache: bool | None, findings: list[Finding]) -> dict[str, Floats]:
     checks.flag("input_includes_cache", includes_cache or False)
-    tokens = {name: cells.counts(name) for name in schema.TOKEN_COLUMNS if name in cells}
+    tokens = {name: cells.counts(name) for name in (*schema.TOKEN_COLUMNS, "total_tokens") if name in cells}
     if "input_tokens" not in tokens:
         return tokens
     cached = [tokens[name] for name in ("cache_read_tokens", "cache_write_tokens") if name in tokens]

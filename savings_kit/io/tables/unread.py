@@ -82,6 +82,7 @@ def unread_columns(cells: Cells) -> Iterator[Unread]:
     """Of nested fields, those whose names may be a rival's, and those that hold true or false."""
     table = cells.table
     taken = {at for ours, at in cells.positions.items() if ours in cells.schema.names}
+    taken -= {cells.positions.get("total_tokens", -1)}  # what it holds beyond the four kinds is in no figure
     read = {table.header[at] for at in taken}
     seen, containers = set(read), set(table.containers())
     for position, heading in enumerate(table.header):

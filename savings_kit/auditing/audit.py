@@ -78,12 +78,7 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     judged = by_method(whole, facts_of(whole.result).leading().method)
     reproduction = _reproduce(recorded, options, whole if export is recorded else None)
     parts, about_parts = scopes.analyse_scopes(export.runs, whole, asked["cases"], asked["exclude"])
-    # The runs that `exclude` leaves are uneven, so they stay with the method that was asked for.
-    methods = {claims.ALL: judged.result.method, claims.SUBSET: judged.result.method}
-    changes = {
-        scope: claims.changes(by_method(part, methods.get(scope, whole.result.method)), quote)
-        for scope, part in parts.items()
-    }
+    changes = _changes(parts, judged.result.method, quote)
     scope = claims.SUBSET if claims.SUBSET in parts else claims.ALL
     claim = _as_published(_judge_claim(quote, scope, changes[scope], judged.result), whole, judged)
     claim, about_the_best = _as_a_ceiling(claim, parts[scope])
@@ -92,15 +87,14 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     influence, by_segment = fragility.influence(steadiest), segments.compare_by(whole, by) if by else {}
     trials = challenges.tried(judged.result, claim)
     accepted = whole.settings.options["accept"] or ()
-    of_the_runs = [found for found in judged.result.findings if not parts_of(found).heading]
     findings = (
         *with_doubts_of(whole.result.findings, accepting(doubts_from(trials), accepted)),
         *fragility.findings(steadiest, by_scope["robust"], influence, reproduction.findings),
         *about_the_best,
         *about_parts,
         *accepting(about_costs, accepted),
-        *(_about_tokens(whole.paired.known_token_kinds) if claim and claim.statistic == "tokens" else ()),
-        *(found for found in of_the_runs if not _is_answered(found, by_segment)),
+        *_about_tokens(claim, whole.paired.known_token_kinds),
+        *_about_the_runs(judged.result, by_segment),
         *reproduction.findings,
     )
     decided = outcome.decide(whole.result, judged.result, claim, reproduction.differences, findings)
@@ -132,7 +126,7 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
             by_segment,
             bill,
             trials,
-            questions.raised_by(judged, export.runs),
+            questions.raised_by(whole, export.runs),
         ),
     )
 
@@ -161,10 +155,21 @@ def _as_a_ceiling(claim: Claim | None, analysis: Analysis) -> tuple[Claim | None
     return replace(claim, status="reproduced", is_overstated=False), [Finding("best_cases_only", text)]
 
 
-def _is_answered(found: Finding, by_segment: Mapping[str, Comparison]) -> bool:
-    """Experiments are no longer mixed where each has its own segment."""
-    inside = {each.code for result in by_segment.values() for each in result.findings}
-    return found.code == "mixed_experiments" and bool(by_segment) and found.code not in inside
+def _changes(
+    parts: Mapping[str, Analysis], method: str, quote: quoted.Quoted | None
+) -> dict[str, claims.Changes]:
+    """The runs that `exclude` leaves are uneven, so they stay with the method that was asked for."""
+    return {
+        scope: claims.changes(part if scope == claims.WITHOUT_EXCLUDED else by_method(part, method), quote)
+        for scope, part in parts.items()
+    }
+
+
+def _about_the_runs(result: Comparison, by_segment: Mapping[str, Comparison]) -> list[Finding]:
+    """Less the challenges' doubts, which an audit makes anew. Experiments are not mixed where each has its segment."""
+    inside = {each.code for segment in by_segment.values() for each in segment.findings}
+    answered = {"mixed_experiments"} - inside if by_segment else set()
+    return [each for each in result.findings if not parts_of(each).heading and each.code not in answered]
 
 
 def _reproduce(recorded: Export, options: Mapping[str, Any], done: Analysis | None) -> Reproduction:
@@ -209,7 +214,9 @@ def _costs(
     return complete(recorded, options), table, findings
 
 
-def _about_tokens(kinds: list[str]) -> Iterator[Finding]:
+def _about_tokens(claim: Claim | None, kinds: list[str]) -> Iterator[Finding]:
+    if claim is None or claim.statistic != "tokens":
+        return
     if 0 < len(kinds) < len(schema.TOKEN_KINDS) and kinds != ["total"]:
         names = ", ".join(kind.replace("_", " ") for kind in kinds)
         yield Finding(

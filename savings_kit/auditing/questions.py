@@ -9,6 +9,7 @@ from savings_kit.challenges.challenge import ratio
 from savings_kit.challenges.tokens import Usage
 from savings_kit.comparison.challenges import PairedChallenges
 from savings_kit.comparison.compare import Analysis, analyse
+from savings_kit.results import facts_of
 from savings_kit.stats.resampled import BASELINE, COST, VARIANT
 from savings_kit.stats.verdict import MINIMUM_CASES
 
@@ -115,7 +116,7 @@ def _input_change(challenges: PairedChallenges) -> float | None:
 
 
 def _best_of(analysis: Analysis, runs: pd.DataFrame) -> BestOf | None:
-    settings, verdict = analysis.settings, analysis.result.verdict
+    settings, verdict = analysis.settings, facts_of(analysis.result).leading().verdict
     others = runs[runs["arm"] != settings.baseline]
     if verdict.cost != "lower" or (count := others["arm"].nunique()) < 2:
         return None
@@ -124,5 +125,5 @@ def _best_of(analysis: Analysis, runs: pd.DataFrame) -> BestOf | None:
     if costs.idxmin() != settings.variant:
         return None
     stricter = settings.with_rule(confidence=1 - (1 - settings.rule.confidence) / count)
-    corrected = analyse(analysis.paired.runs, stricter).result.verdict
+    corrected = facts_of(analyse(analysis.paired.runs, stricter).result).leading().verdict
     return BestOf(count, corrected.cost == "lower" and corrected.is_saving == verdict.is_saving)

@@ -1,6 +1,8 @@
 """The methods of a paired comparison. docs/methods.md gives their formulas, and `method_words` their words."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from savings_kit.stats import paired, power, resampling, suite
 from savings_kit.stats.arrays import Floats
@@ -29,13 +31,17 @@ def _cases(totals: ResampledTotals, target_power: float) -> int:
     return max(size, totals.cases + 1)
 
 
+def _weigh_with_scores(weigh: Callable[[Floats], Floats], totals: Floats) -> Floats:
+    return paired.with_case_scores(weigh(totals), totals)
+
+
 def _with_scores(method: Method) -> Method:
     """There is no published rule for scores, so they are judged case by case, and cost as the method has it."""
     return replace(
         method,
         for_scores=replace(
             method,
-            weigh=lambda totals: paired.with_case_scores(method.weigh(totals), totals),
+            weigh=partial(_weigh_with_scores, method.weigh),
             draws=(resampling.case_counts, resampling.case_subsets),
             pass_rate_change=paired.score_change,
             needs_more="cases",

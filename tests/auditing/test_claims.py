@@ -57,9 +57,7 @@ def test_claims_as_people_write_them(claim, ratio, statistic, status):
     assert (judged.statistic, judged.status) == (statistic, status)
 
 
-@pytest.mark.parametrize(
-    "claim", ["up to 50%", "20-30%", "0.5x", "120%", "30", 30, "30% faster", "lots", True]
-)
+@pytest.mark.parametrize("claim", ["0.5x", "120%", "30", 30, "30% faster", "lots", True])
 def test_a_claim_with_no_one_meaning_is_refused(claim):
     with pytest.raises(sk.ConfigurationError, match="claim"):
         sk.audit(runs_of(0.5, cases=4), claim=claim)

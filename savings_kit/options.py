@@ -95,7 +95,8 @@ class CallOptions(TableOptions, total=False):
 class ReadOptions(CallOptions, total=False):
     records: Annotated[str | None, Option(metavar="PATH")]
     """The dotted path to the runs in a JSON or YAML document, where several lists could be the runs. {arm}, {case}
-    or {repeat} stands for a key that varies. Commas join several lists."""
+    or {repeat} stands for a key that varies. Commas join several lists. For a folder, it is a
+    pattern of the files in it."""
     where: Annotated[
         Mapping[str, Any] | None, Option("conditions", check=_conditions, metavar="COLUMN=VALUE")
     ]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import pandas as pd
 
@@ -118,6 +118,7 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
     """`load`, before any calls or prices are applied, and even if an export has lost runs."""
     if isinstance(source, Mapping | list | tuple) and not source:
         raise ConfigurationError("No runs were given. Give at least one file.")
+    source, options = inside_folders(source, options)
     if isinstance(source, Mapping):
         _refuse_same_file(list(source.values()), or_copy=False)
         named = [(str(name), runs) for name, item in source.items() for runs in _of_one_arm(item, options)]
@@ -126,7 +127,7 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
         )
         return _combined(arms, options)
     items = source if isinstance(source, list | tuple) else [source]
-    expanded = _expanded(items, options)
+    expanded = expand(items, options)
     if len(expanded) == 1 and not expanded[0][1]:
         only = expanded[0][0]
         export = _combined([_only(only, options, needs_arm=True, comparison_id=comparison_id)], options)
@@ -145,7 +146,19 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
     return exports.with_conflicts(export, {"baseline": doubt}) if doubt else export
 
 
-def _expanded(items: Sequence[object], options: ReadOptions) -> list[tuple[object, dict[str, str]]]:
+def inside_folders(source: Source, options: Any) -> tuple[Source, ReadOptions]:
+    """For a folder, `records` are patterns of the files in it. Gives those as the source, and the other options."""
+    inner = str(options.get("records") or "").split(",")
+    items = source if isinstance(source, list | tuple) else [source]
+    paths = [files.local_path(item) for item in items if isinstance(item, str | os.PathLike)]
+    are_folders = len(paths) == len(items) and all(path.is_dir() for path in paths)
+    if not are_folders or not all(map(patterns.is_pattern, inner)):
+        return source, options
+    others: Any = {name: value for name, value in options.items() if name != "records"}
+    return [str(path / each) for path in paths for each in inner], others
+
+
+def expand(items: Sequence[object], options: ReadOptions) -> list[tuple[object, dict[str, str]]]:
     """Each source that a pattern stands for, with the arm and the repeat that its path gives it."""
     expanded: list[tuple[object, dict[str, str]]] = []
     parts_of_runs: dict[tuple[str, ...], RunFiles] = {}
@@ -176,7 +189,7 @@ def _of_one_arm(item: object, options: ReadOptions) -> list[SourceRuns]:
     items = item if isinstance(item, list | tuple) else [item]
     if len(items) > 1 and all(isinstance(each, str) and "{case}" in each for each in items):
         return [_only(RunFiles([patterns.Pattern.of(str(each)) for each in items]), options, needs_arm=False)]
-    return _read_all(_expanded(items, options), options, needs_arm=False)
+    return _read_all(expand(items, options), options, needs_arm=False)
 
 
 def _read_all(

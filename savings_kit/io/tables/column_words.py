@@ -79,6 +79,10 @@ _CASES = {
 }
 _ARMS = {
     "setup",
+    "arm",
+    "variant",
+    "condition",
+    "modality",
     "mode",
     "method",
     "strategy",
@@ -101,8 +105,9 @@ _GRADES = {
     "outcome",
     "result",
 }
-_OTHER_MONEY = {
-    "judge", "grader", "saved", "saving", "savings", "cumulative", "per", "delta", "diff", "pct", "limit", "max"
+_NO_ARMS = {
+    "judge", "grader", "saved", "saving", "savings", "cumulative", "per", "delta", "diff", "pct", "limit", "max",
+    "min", "avg", "mean", "reasoning", "thinking", "tool", "tools", "system", "subagent", "ratio",
 }  # fmt: skip
 
 
@@ -195,9 +200,15 @@ def looks_like_outcome(name: str) -> bool:
     return bool(words(name) & {"outcome", "success", "ok", "pass", "passed", "resolved", "correct", "failed"})
 
 
-def looks_like_own_cost(name: str) -> bool:
-    """Of the run itself, and not its judge's, a saving or a limit."""
-    return bool(words(name) & {"cost", "spend", "price", "usd"}) and not words(name) & _OTHER_MONEY
+def may_name_an_arm(part: str) -> bool:
+    """In a heading like ``cost_old``. Not so for a part of the cost, a limit or a saving."""
+    measures = _FILLERS | _TOKENS | _INPUT | _OUTPUT | _CACHE | _READ | _WRITE | _MONEY | _ABOUT_MONEY
+    return not (words(part) <= measures or words(part) & (_NO_ARMS | _TOKENS | _MONEY | numbers.CURRENCY_WORDS))
+
+
+def names_success(name: str) -> bool:
+    found = words(name.rpartition(".")[2])
+    return bool(found & {"ok", "success", "pass", "passed", "resolved", "correct", "solved", "completed"})
 
 
 def looks_like_case(name: str, *, holds_numbers: bool) -> bool:

@@ -43,9 +43,9 @@ from .holdout.result import TenantReports as TenantReports
 from .io.calls.public import read_calls as read_calls
 from .io.calls.public import sum_calls as sum_calls
 from .io.formats.exports import Export as Export
-from .io.sources import read_export as read_export
-from .io.sources import read_exports as read_exports
-from .io.sources import read_runs as read_runs
+from .io.readers import read_export as read_export
+from .io.readers import read_exports as read_exports
+from .io.readers import read_runs as read_runs
 from .io.usage import read_usage as read_usage
 from .planning.design import Design as Design
 from .planning.design import cheapest_design as cheapest_design

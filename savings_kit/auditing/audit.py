@@ -31,6 +31,7 @@ from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
 from savings_kit.io.formats import exports
 from savings_kit.io.formats.exports import Export
+from savings_kit.io.proposal.refusal import explains_refusals
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source, as_recorded, complete
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
@@ -40,6 +41,7 @@ from savings_kit.stats.resampled import RUNS
 
 
 @lists_options
+@explains_refusals()
 def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     """Is a quoted saving true, and what does it rest on? Everything is recomputed from the runs.
 

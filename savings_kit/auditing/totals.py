@@ -14,6 +14,7 @@ from savings_kit.auditing.result import Claim, quote_of
 from savings_kit.comparison.settings import choose_arms
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
+from savings_kit.io.proposal.refusal import explains_refusals
 from savings_kit.io.runs.totals import read_totals
 from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
 from savings_kit.options import TotalsOptions
@@ -72,6 +73,7 @@ class TotalsAudit(Result):
 
 
 @lists_options
+@explains_refusals(of_totals=True)
 def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
     """Check a quoted saving against each version's totals, where the runs themselves are not published.
 

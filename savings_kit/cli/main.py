@@ -12,6 +12,9 @@ import click
 
 from savings_kit.cli import analyse, options, output, plan, report, run
 from savings_kit.errors import ReportError, SavingsKitError
+from savings_kit.typed_command import typed_as
+
+_TYPED = "savings_kit.typed"
 
 
 @contextmanager
@@ -43,13 +46,20 @@ def _exit_code_for_failures() -> Iterator[None]:
     raise click.exceptions.Exit(code)
 
 
+def _repeatable(arguments: list[str]) -> list[str]:
+    """The command, for a refusal to add its flags to. Nothing where a file holds the options."""
+    has_config = any(each.partition("=")[0] == "--config" for each in arguments)
+    return [] if has_config else ["savings-kit", *arguments]
+
+
 class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_TYPED] = list(args)
         with _exit_code_for_failures():
             return super().parse_args(ctx, options.with_ranges_joined(args))
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _exit_code_for_failures():
+        with _exit_code_for_failures(), typed_as(_repeatable(ctx.meta[_TYPED])):
             return super().invoke(ctx)
 
 

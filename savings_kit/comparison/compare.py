@@ -20,6 +20,7 @@ from savings_kit.comparison.verdict_text import Evidence
 from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.findings import Finding, accepting, doubts_among
 from savings_kit.io.formats.exports import Export
+from savings_kit.io.proposal.refusal import explaining, explains_refusals
 from savings_kit.io.sources import Source, load
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import CompareOptions, ReadOptions
@@ -34,6 +35,7 @@ from savings_kit.stats.verdict import MINIMUM_CASES, Judgement, judge
 
 
 @lists_options
+@explains_refusals()
 def compare(runs: Source, **options: Unpack[CompareOptions]) -> Comparison:
     """Does the variant cost less per successful run than the baseline, at an equal pass rate?
 
@@ -62,7 +64,8 @@ def compare(runs: Source, **options: Unpack[CompareOptions]) -> Comparison:
 
 def open_runs(runs: Source, options: Mapping[str, Any]) -> Export:
     refuse_unknown(CompareOptions, options)
-    return load(runs, only(ReadOptions, options), options.get("comparison_id"))
+    with explaining(runs, options):
+        return load(runs, only(ReadOptions, options), options.get("comparison_id"))
 
 
 @dataclass(frozen=True, eq=False)

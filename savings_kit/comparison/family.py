@@ -11,6 +11,7 @@ from savings_kit.comparison.compare import analyse, open_runs
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import arm_names, choose_baseline, resolve_settings
 from savings_kit.errors import ConfigurationError
+from savings_kit.io.proposal.refusal import explains_refusals
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
@@ -102,6 +103,7 @@ def goal_of(family: Comparisons) -> str:
 
 
 @lists_options
+@explains_refusals(arms=["baseline"])
 def compare_all(
     runs: Source, *, variants: Sequence[str] | None = None, **options: Unpack[CompareOptions]
 ) -> Comparisons:

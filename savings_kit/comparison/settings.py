@@ -12,13 +12,12 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.io.formats import exports
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs.arm_order import named_baseline
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import JudgeOptions
 from savings_kit.stats.methods import METHODS, VERSIONS
 from savings_kit.stats.resampling import FEWEST_RESAMPLES, seed_from
 from savings_kit.stats.rule import Method, Rule
-
-BASELINE_NAMES = ("baseline", "control", "b")
 
 
 @dataclass(frozen=True)
@@ -116,16 +115,16 @@ def choose_baseline(runs: pd.DataFrame, baseline: object, variant: object = None
         return others[0]
     if provenance.baseline in others:
         return str(provenance.baseline)
-    lowered = [arm.lower() for arm in arms]
-    # Beside an arm called A, B is the second arm of an A/B test, and hardly short for baseline.
-    named = [
-        arm for arm in others if arm.lower() in BASELINE_NAMES and not (arm.lower() == "b" and "a" in lowered)
-    ]
-    if len(named) != 1:
-        raise ConfigurationError(
-            f"Say which arm is the baseline, with baseline= or --baseline. The arms are {checks.listing(arms)}."
-        )
-    return named[0]
+    if (named := named_baseline(arms, others)) is None:
+        text = f"Say which arm is the baseline, with baseline= or --baseline. The arms are {checks.listing(arms)}."
+        raise _asking(text, "baseline", others)
+    return named
+
+
+def _asking(text: str, role: str, arms: list[str]) -> ConfigurationError:
+    error = ConfigurationError(text)
+    error.choices = {role: arms}
+    return error
 
 
 def choose_arms(runs: pd.DataFrame, baseline: object, variant: object) -> tuple[str, str]:
@@ -144,9 +143,11 @@ def choose_arms(runs: pd.DataFrame, baseline: object, variant: object) -> tuple[
     if second is None:
         others = [arm for arm in arms if arm != first]
         if len(others) > 1:
-            raise ConfigurationError(
+            raise _asking(
                 f"Say which arm is the variant, with variant= or --variant. Beside the baseline {first!r}, "
-                f"the arms are {checks.listing(others)}."
+                f"the arms are {checks.listing(others)}.",
+                "variant",
+                others,
             )
         second = others[0]
     if first == second:

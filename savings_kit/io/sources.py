@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, Unpack
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -24,87 +24,10 @@ from savings_kit.io.runs.rows import NoRows
 from savings_kit.io.runs.run_files import holds_only_grades
 from savings_kit.io.runs.table import SourceRuns, columns_of
 from savings_kit.io.tables import pages
-from savings_kit.option_declaration import lists_options
 from savings_kit.options import ReadOptions
 
 OneSource: TypeAlias = files.PathLike | pd.DataFrame
 Source: TypeAlias = OneSource | Export | Sequence[OneSource] | Mapping[str, OneSource]
-
-
-@lists_options
-def read_runs(source: Source, **options: Unpack[ReadOptions]) -> pd.DataFrame:
-    """Read and check a table of runs.
-
-    Args:
-        source: A table, an export, an eval tool's results or a DataFrame; a list of them;
-            or a mapping of each arm's name to its source. Two
-            sources without an arm column are the baseline and the variant, in that order.
-        **options: Those of `ReadOptions`.
-
-    Returns:
-        One row a run, with `case`, `arm`, `passed`, `cost`, `status`, and whichever optional columns the source has.
-
-    Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
-        ConfigurationError: An option is wrong, or a run is there twice.
-
-    Examples:
-        >>> import savings_kit as sk
-        >>> runs = sk.read_runs(sk.example())  # simulated runs
-        >>> runs.groupby("arm").size().to_dict()
-        {'baseline': 360, 'short-prompt': 360}
-    """
-    return load(source, options).runs
-
-
-@lists_options
-def read_export(path: files.PathLike, **options: Unpack[ReadOptions]) -> Export:
-    """Read one comparison export: CSV below ``#`` lines, or JSON with a list of runs.
-
-    Args:
-        path: The file, ours or another tool's.
-        **options: Those of `ReadOptions`.
-
-    Returns:
-        The `Export`: its runs, and all that it states about them.
-
-    Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
-        ConfigurationError: An option is wrong, or a run is there twice.
-
-    Examples:
-        >>> import savings_kit as sk
-        >>> path = sk.compare(sk.example(), margin=0.1).export("saving.json")  # simulated runs
-        >>> sk.read_export(path).margin
-        0.1
-    """
-    return complete(as_recorded(path, options), options)
-
-
-@lists_options
-def read_exports(path: files.PathLike, **options: Unpack[ReadOptions]) -> list[Export]:
-    """Read every comparison in a file, such as a comparisons.jsonl with one a line.
-
-    Args:
-        path: The file, ours or another tool's.
-        **options: Those of `ReadOptions`.
-
-    Returns:
-        An `Export` for each comparison, in the file's order.
-
-    Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
-        ConfigurationError: An option is wrong, or a run is there twice.
-
-    Examples:
-        >>> import savings_kit as sk
-        >>> path = sk.compare(sk.example(), margin=0.1).export("saving.json")  # simulated runs
-        >>> [export.variant for export in sk.read_exports(path)]
-        ['short-prompt']
-    """
-    return [
-        complete(_combined([each], options), options) for each in read_source(path, options, needs_arm=True)
-    ]
 
 
 def load(source: Source, options: ReadOptions, comparison_id: str | None = None) -> Export:
@@ -125,12 +48,12 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
         arms = list(
             map(_as_arm, pydantic_evals.alike([runs for _, runs in named]), (name for name, _ in named))
         )
-        return _combined(arms, options)
+        return combined(arms, options)
     items = source if isinstance(source, list | tuple) else [source]
     expanded = expand(items, options)
     if len(expanded) == 1 and not expanded[0][1]:
         only = expanded[0][0]
-        export = _combined([_only(only, options, needs_arm=True, comparison_id=comparison_id)], options)
+        export = combined([_only(only, options, needs_arm=True, comparison_id=comparison_id)], options)
         return (
             exports.with_conflicts(export, exports.conflicts_of(only)) if isinstance(only, Export) else export
         )
@@ -138,11 +61,11 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
     unnamed = any("arm" not in runs.data.column_names for runs in each)
     _refuse_same_file([item for item, fills in expanded if not fills], or_copy=not unnamed)
     if not unnamed:
-        return _combined(each, options)
+        return combined(each, options)
     if len(each) != 2:
         raise ConfigurationError(f"Only {each[0].source} has such rows, and a comparison needs two arms.")
     names, doubt = arm_order.baseline_and_variant(each)
-    export = _combined([_as_arm(runs, name) for runs, name in zip(each, names, strict=True)], options)
+    export = combined([_as_arm(runs, name) for runs, name in zip(each, names, strict=True)], options)
     return exports.with_conflicts(export, {"baseline": doubt}) if doubt else export
 
 
@@ -215,7 +138,7 @@ def _read_all(
     return each
 
 
-def _combined(sources: Sequence[SourceRuns], options: ReadOptions) -> Export:
+def combined(sources: Sequence[SourceRuns], options: ReadOptions) -> Export:
     used = {name for runs in sources for name in runs.provenance.read_with}
     if unused := [name for name in cell_options(options) if name not in used]:
         text = f"This kind of source has no use for {checks.listing(unused)}, so that changed nothing."

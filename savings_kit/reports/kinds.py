@@ -8,10 +8,11 @@ from savings_kit.auditing.result import Audit
 from savings_kit.auditing.totals import audit_totals
 from savings_kit.comparison.compare import compare, open_runs
 from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import BASELINE_NAMES, resolve_settings
+from savings_kit.comparison.settings import resolve_settings
 from savings_kit.errors import ConfigurationError
 from savings_kit.holdout.accounting import by_tenant
 from savings_kit.holdout.records import HoldoutPolicy
+from savings_kit.io.runs.arm_order import BASELINE_NAMES
 from savings_kit.option_declaration import only
 from savings_kit.options import (
     AccountOptions,

@@ -14,6 +14,7 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.io import sources
 from savings_kit.io.formats import exports, stated
 from savings_kit.io.one_source import cell_options
+from savings_kit.io.proposal.refusal import explaining
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import json_text
 from savings_kit.option_declaration import only
@@ -74,7 +75,8 @@ def holds_frame(source: Any) -> bool:
 def as_file(parameters: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
     """Runs from memory as a file that holds our columns alone, and the parameters that still apply to that file."""
     reading = only(ReadOptions, parameters)
-    export = sources.as_recorded(parameters["source"], reading)
+    with explaining(parameters["source"], parameters):
+        export = sources.as_recorded(parameters["source"], reading)
     provenance = Provenance.of(export.runs)
     document = {
         "format": stated.FORMAT,

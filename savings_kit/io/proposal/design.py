@@ -9,6 +9,7 @@ from savings_kit import schema
 from savings_kit.io.proposal.candidate import Candidate, Ranking, naming
 from savings_kit.io.proposal.fields import Field, Fields
 from savings_kit.io.tables import column_words, rival_words
+from savings_kit.stats.arrays import Ints
 
 ONE_TASK = Candidate("one task, run many times", {"columns": {"case": None}})
 _MOST_ARMS, _MOST_FIELDS = 30, 12
@@ -21,7 +22,8 @@ def cases_and_arms(fields: Fields, *, needs_arm: bool, is_one_task: bool) -> tup
     labels = [*fields.free(), *filter(None, [fields.read_as("model")])]
     arms = sorted(filter(_may_be_arm, labels), key=_merit_as_arm, reverse=True)[:_MOST_FIELDS]
     if needs_arm:
-        cases = [each for each in cases if any(_is_crossed(each, other) for other in ([arm] if arm else arms))]
+        arms_seen = [arm] if arm else arms
+        cases = [each for each in cases if any(_is_crossed(each, other) for other in arms_seen)]
     best = case or next(iter(cases), None)
     if best and not is_one_task:
         arms = [each for each in arms if _is_crossed(best, each)]
@@ -74,7 +76,11 @@ def _may_be_case(field: Field) -> bool:
 
 
 def _may_be_arm(field: Field) -> bool:
-    if not field.is_label or not 2 <= len(field.values) <= _MOST_ARMS or _is_result(field):
+    if (
+        not field.is_label
+        or not 2 <= len(field.values) <= min(_MOST_ARMS, len(field.codes) / 2)
+        or _is_result(field)
+    ):
         return False
     return column_words.looks_like_arm(field.name) or not (field.is_number or field.is_yes_or_no)
 
@@ -88,7 +94,7 @@ def _merit_as_arm(field: Field) -> tuple[bool, bool]:
     return column_words.looks_like_arm(field.name), not is_like_case
 
 
-def _pairs(one: Field, other: Field) -> np.ndarray:
+def _pairs(one: Field, other: Field) -> Ints:
     """The distinct pairs of their values, each as the position of the first."""
     known = (one.codes >= 0) & (other.codes >= 0)
     width = len(other.values)

@@ -14,6 +14,7 @@ from savings_kit.io.tables.table import Table, plain_array
 from savings_kit.stats.arrays import Floats, Ints
 
 _SAMPLED = 200  # distinct values, to tell what a field holds
+_BLANKS = {"", "nan", "null", "n/a", "na"}
 _MANY_ROWS = 20_000  # above this, a nested field is looked at only if its name suggests a role
 
 
@@ -85,7 +86,9 @@ def fields_of(table: Table, columns: schema.Columns) -> Fields:
         if len(found) == 1 and ours not in columns:
             positions.setdefault(ours, found[0])
     read = {ours: header[position] for ours, position in positions.items()}
-    return Fields(every, read | {ours: theirs for ours, theirs in columns.items() if theirs and ours not in read})
+    return Fields(
+        every, read | {ours: theirs for ours, theirs in columns.items() if theirs and ours not in read}
+    )
 
 
 def _field(name: str, column: pa.Array) -> Field:
@@ -94,10 +97,9 @@ def _field(name: str, column: pa.Array) -> Field:
     codes = encoded.indices.fill_null(-1).to_numpy()
     is_known = np.array([value.strip().lower() not in _BLANKS for value in values], bool)
     renumbered = np.append(np.where(is_known, np.cumsum(is_known) - 1, -1), -1)
-    return Field(name, renumbered[codes], [value for value, known in zip(values, is_known, strict=True) if known])
-
-
-_BLANKS = {"", "nan", "null", "n/a", "na"}
+    return Field(
+        name, renumbered[codes], [value for value, known in zip(values, is_known, strict=True) if known]
+    )
 
 
 def _number(text: str) -> float | None:

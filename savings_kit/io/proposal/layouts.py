@@ -118,7 +118,11 @@ def _patterns_in(folder: Path) -> list[str]:
         found.append(f"{'*/' * (depth - 1)}{levels[in_folders > len(set(stems))]}{suffix}")
     mark = max("-_.", key=lambda mark: sum(mark in stem for stem in stems))
     ends = Counter(re.split(r"[-_.]", stem)[-1] for stem in stems)
-    if all(stem.count(mark) >= 2 for stem in stems) and 2 <= len(ends) <= 3 and _hold_parts(folder, names, ends):
+    if (
+        all(stem.count(mark) >= 2 for stem in stems)
+        and 2 <= len(ends) <= 3
+        and _hold_parts(folder, names, ends)
+    ):
         found = [",".join(f"{above}{{case}}{mark}{{arm}}{mark}{end}{suffix}" for end in sorted(ends))]
     elif all(mark in stem for stem in stems):
         is_arm_last = len(ends) <= len({stem.split(mark)[0] for stem in stems})

@@ -11,7 +11,8 @@ import numpy as np
 from savings_kit import schema
 from savings_kit.io.proposal.candidate import Candidate, Ranking, naming
 from savings_kit.io.proposal.fields import Field, Fields
-from savings_kit.io.tables import column_words, rival_words
+from savings_kit.io.runs.grades import PASS_WORDS
+from savings_kit.io.tables import column_words, numbers, rival_words
 
 UNGRADED = Candidate("no grade", {"ungraded": True})
 _MOST_RATINGS = 12
@@ -43,7 +44,7 @@ def _ranking(role: str, read: list[str], found: list[Field]) -> Ranking:
 
 def grades(fields: Fields, given: Mapping[str, Any]) -> Ranking:
     """A field that may count against a run comes after `UNGRADED`, so it is never proposed."""
-    read = fields.read_as("passed")
+    read = _grade_as_read(fields)
     named = [each for each in fields.free() if _names_a_grade(each.name)]
     against = [each for each in named if rival_words.lower_is_better(each.name) and len(each.values) > 1]
     usable = [each for each in named if not rival_words.lower_is_better(each.name) and _can_grade(each)]
@@ -54,13 +55,29 @@ def grades(fields: Fields, given: Mapping[str, Any]) -> Ranking:
         *(_grading(each, fields, given) for each in usable),
     ]
     last = [UNGRADED, *(_turned(each) for each in against if each.is_yes_or_no)]
-    if read and read.is_yes_or_no and not _stated_top(fields):
+    if read and _holds_passes(read) and not _stated_top(fields):
         return Ranking((Candidate(read.name, {}), *found, *last))
     if read and _can_grade(read):
         found, usable = [_grading(read, fields, given), *found], [read, *usable]
     if scorer := given.get("scorer"):
         return Ranking((*sorted(found, key=lambda each: each.label != scorer), *last))
     return Ranking((*found, *last), is_open=_disagree(usable, means, against))
+
+
+def _grade_as_read(fields: Fields) -> Field | None:
+    """None if it is blank throughout an arm."""
+    grade, arm = fields.read_as("passed"), fields.read_as("arm")
+    if grade and arm and set(np.unique(arm.codes[grade.codes >= 0])) != set(np.unique(arm.codes)):
+        return None
+    return grade
+
+
+def _holds_passes(field: Field) -> bool:
+    """Perhaps with a slip in a few rows, which is to be corrected and not read as a rating."""
+    if field.is_number:
+        return field.is_yes_or_no
+    is_word = np.array([numbers.tidy(value) in PASS_WORDS for value in field.values])
+    return bool(is_word[field.codes[field.codes >= 0]].mean() > 0.5)
 
 
 def _names_a_grade(name: str) -> bool:
@@ -70,14 +87,19 @@ def _names_a_grade(name: str) -> bool:
 
 
 def _can_grade(field: Field) -> bool:
-    return field.is_yes_or_no or field.is_number or len(field.values) <= _MOST_RATINGS
+    are_ratings = field.is_label and 2 <= len(field.values) <= min(_MOST_RATINGS, len(field.codes) - 1)
+    return field.is_yes_or_no or field.is_number or are_ratings
 
 
 def _objects_of_scores(usable: list[Field]) -> dict[str, list[Field]]:
     parts: dict[str, list[Field]] = {}
     for field in usable:
         parent = field.name.rpartition(".")[0]
-        if field.is_number and column_words.words(parent.rpartition(".")[2]) & {"scores", "ratings", "grades"}:
+        if field.is_number and column_words.words(parent.rpartition(".")[2]) & {
+            "scores",
+            "ratings",
+            "grades",
+        }:
             parts.setdefault(parent, []).append(field)
     return {parent: each for parent, each in parts.items() if len(each) > 1}
 

@@ -15,7 +15,7 @@ from savings_kit.io.proposal.candidate import Candidate, Ranking, merged
 from savings_kit.io.proposal.fields import Fields, fields_of, with_inner_fields
 from savings_kit.io.proposal.layouts import AS_IT_IS, Opened
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs import wide
+from savings_kit.io.runs import arm_order, wide
 from savings_kit.io.runs.table import columns_of
 from savings_kit.io.tables.table import Table, from_frame
 from savings_kit.option_declaration import only
@@ -38,16 +38,16 @@ class Proposal:
     choices: Mapping[str, list[Any]] = field(default_factory=dict)
     chosen: Mapping[str, Candidate] = field(default_factory=dict)  # by role; none for one that is left open
     runs: int | None = None  # how many were read, or None if no way to read them was found
+    lacking: tuple[str, ...] = ()  # the roles that nothing seems to fill
     problem: str = ""  # what stopped the best try
 
 
-def propose(source: Any, options: Mapping[str, Any], *, is_refused: bool = False) -> Proposal:
-    """`options` may be any of a comparison's. `is_refused` says that they are known not to read the source."""
+def propose(source: Any, options: Mapping[str, Any]) -> Proposal:
+    """`options` may be any of a comparison's."""
     given = {name: value for name, value in only(ReadOptions, options).items() if value is not None}
     runs = None
-    if not is_refused:
-        with suppress(SavingsKitError):
-            runs = _read(source, given, options)
+    with suppress(SavingsKitError):
+        runs = _read(source, given, options)
     proposals = []
     with suppress(SavingsKitError):
         opened = Opened.of(source, given)
@@ -67,11 +67,12 @@ def about_arms(runs: pd.DataFrame, options: Mapping[str, Any]) -> dict[str, list
     """The arms, for whichever of the baseline and the variant nobody has named."""
     arms = [str(arm) for arm in runs["arm"].unique()]
     stated = Provenance.of(runs)
-    baseline = options.get("baseline") or stated.baseline
     variant = options.get("variant") or stated.variant
+    others = [arm for arm in arms if arm != variant]
+    baseline = options.get("baseline") or stated.baseline or arm_order.named_baseline(arms, others)
     choices: dict[str, list[Any]] = {}
-    if baseline not in arms and len(arms) > 1:
-        choices["baseline"] = [arm for arm in arms if arm != variant]
+    if baseline not in arms and len(others) > 1:
+        choices["baseline"] = others
     if variant not in arms and len(arms) > 2:
         choices["variant"] = [arm for arm in arms if arm != baseline]
     return choices
@@ -97,9 +98,11 @@ def _in_layout(
         as_read = {role: each for role, each in best.items() if not each.options}
         if layout is not AS_IT_IS and layout.options:
             return shown
-        return replace(shown, options=given, choices=about_arms(runs, options), chosen=as_read, runs=len(runs))
-    if not _is_complete(best, given, needs_arm=needs_arm):
-        return replace(shown, chosen=best)
+        return replace(
+            shown, options=given, choices=about_arms(runs, options), chosen=as_read, runs=len(runs)
+        )
+    if lacking := _lacking(best, given, needs_arm=needs_arm):
+        return replace(shown, chosen=best, lacking=lacking)
     try:
         runs = _read(opened.source, merged(*(each.on_trial() for each in best.values()), given), options)
     except SavingsKitError as error:
@@ -120,7 +123,9 @@ def _in_layout(
 
 def real_ones(candidates: tuple[Candidate, ...]) -> tuple[Candidate, ...]:
     """Without "no grade", and what comes after it."""
-    return candidates[: candidates.index(measures.UNGRADED)] if measures.UNGRADED in candidates else candidates
+    return (
+        candidates[: candidates.index(measures.UNGRADED)] if measures.UNGRADED in candidates else candidates
+    )
 
 
 def _rankings(table: Table, given: Mapping[str, Any], *, needs_arm: bool) -> dict[str, Ranking]:
@@ -133,9 +138,14 @@ def _rankings(table: Table, given: Mapping[str, Any], *, needs_arm: bool) -> dic
     if not templates:
         return rankings
     if rankings["arm"].candidates and "cost" in fields.read:
-        return rankings | {"arm": replace(rankings["arm"], candidates=(*rankings["arm"].candidates, *templates))}
+        return rankings | {
+            "arm": replace(rankings["arm"], candidates=(*rankings["arm"].candidates, *templates))
+        }
     long = fields_of(*wide.one_row_a_run(table, {**columns, **templates[0].options["columns"]}))
-    return _of_fields(long, given, needs_arm=True) | {"arm": Ranking(tuple(templates))}
+    # A grade that all of a row's arms share says nothing about any of them.
+    of_one_arm = {name: each for name, each in long.every.items() if name not in table.header}
+    grades = measures.grades(replace(long, every=of_one_arm), given)
+    return _of_fields(long, given, needs_arm=True) | {"arm": Ranking(tuple(templates)), "grade": grades}
 
 
 def _of_fields(fields: Fields, given: Mapping[str, Any], *, needs_arm: bool) -> dict[str, Ranking]:
@@ -153,7 +163,9 @@ def _is_one_task(given: Mapping[str, Any]) -> bool:
     return columns_of(given).get("case", "") is None
 
 
-def _best(rankings: Mapping[str, Ranking], given: Mapping[str, Any], *, needs_arm: bool) -> dict[str, Candidate]:
+def _best(
+    rankings: Mapping[str, Ranking], given: Mapping[str, Any], *, needs_arm: bool
+) -> dict[str, Candidate]:
     """The first candidate for each role, unless the given options or the other roles leave no need of it."""
     best = {role: rankings[role].candidates[0] for role in ROLES[1:] if rankings[role].candidates}
     columns = columns_of(given)
@@ -171,10 +183,14 @@ def _best(rankings: Mapping[str, Ranking], given: Mapping[str, Any], *, needs_ar
     return {role: each for role, each in best.items() if not (unwanted[role] and each.options)}
 
 
-def _is_complete(best: Mapping[str, Candidate], given: Mapping[str, Any], *, needs_arm: bool) -> bool:
-    """Whether it is worth reading the whole source to try it."""
-    has_spend = "cost" in best or "tokens" in best or given.get("calls") is not None
-    return has_spend and ("case" in best or _is_one_task(given)) and ("arm" in best or not needs_arm)
+def _lacking(best: Mapping[str, Candidate], given: Mapping[str, Any], *, needs_arm: bool) -> tuple[str, ...]:
+    """Without these, it is not worth reading the whole source to try it."""
+    is_filled = {
+        "case": "case" in best or _is_one_task(given),
+        "arm": "arm" in best or not needs_arm,
+        "cost": "cost" in best or "tokens" in best or given.get("calls") is not None,
+    }
+    return tuple(role for role, filled in is_filled.items() if not filled)
 
 
 def _first_rows(table: Table) -> pd.DataFrame:

@@ -7,6 +7,18 @@ from pathlib import Path
 from savings_kit.io.runs.table import SourceRuns
 from savings_kit.io.tables.column_words import baseline_likeness
 
+BASELINE_NAMES = ("baseline", "control", "b")
+
+
+def named_baseline(arms: Sequence[str], among: Sequence[str]) -> str | None:
+    """The one arm, `among` some of the `arms`, that is called the baseline."""
+    # Beside an arm called A, B is the second arm of an A/B test, and hardly short for baseline.
+    is_lettered = "a" in [arm.lower() for arm in arms]
+    named = [
+        arm for arm in among if arm.lower() in BASELINE_NAMES and not (arm.lower() == "b" and is_lettered)
+    ]
+    return named[0] if len(named) == 1 else None
+
 
 def baseline_and_variant(both: Sequence[SourceRuns]) -> tuple[list[str], str]:
     """The arms' names, and why the order cannot be trusted, if it cannot. A shell puts new.csv before old.csv."""

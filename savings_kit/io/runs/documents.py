@@ -103,7 +103,9 @@ def ways_in(content: Json, columns: schema.Columns) -> tuple[list[str | None], b
     below = [inner for path, items in lists.items() for inner in _below(path, items[0])]
     if not lists and (keyed := _keyed(first, columns)):
         return [keyed], False
-    if len(lists) < 2 or is_one_run(first, columns):
+    if is_one_run(first, columns):
+        return [None, *(path for path, items in lists.items() if _holds_spend(items[0])), *below], False
+    if len(lists) < 2:
         return [None, *below], False
     longest_first = sorted(lists, key=lambda path: -len(lists[path]))
     if together := _together(lists):
@@ -171,7 +173,9 @@ def _lists(value: Any, path: str, depth: int) -> Iterator[tuple[str, list[Any]]]
             yield from _lists(item, f"{path}.{key}".lstrip("."), depth + 1)
 
 
-def _walk(value: Any, steps: list[str], filled: dict[str, Any], labels: dict[str, Any] | None = None) -> Iterator[Any]:
+def _walk(
+    value: Any, steps: list[str], filled: dict[str, Any], labels: dict[str, Any] | None = None
+) -> Iterator[Any]:
     """`labels` are those of the records above. They are None until a list is reached."""
     if isinstance(value, list):
         if steps and steps[0].isdecimal():

@@ -209,10 +209,7 @@ def _refuse_missing(
     if missing := [
         name for name in schema.RUNS.required if not (name in cells or name in data or excused.get(name))
     ]:
-        no_grade = "passed" in cells and not excused["passed"] and grades.has_no_grade(cells)
-        raise advice.refusal(
-            cells, f"no column for {checks.listing(missing)}.", missing + ["passed"] * no_grade, options
-        )
+        raise advice.refusal(cells, f"no column for {checks.listing(missing)}.")
     if not len(cells):
         raise InputError(f"{cells.table.source}: it has a header and no runs. Export it again.")
 
@@ -246,15 +243,7 @@ def _grades(
             f"the column {cells.heading('passed')!r} is blank throughout, in one arm or all, so those runs have "
             "no grade."
         )
-        raise advice.refusal(cells, problem, ["passed"], options)
-    if "passed" in cells and not any(
-        options[name] is not None for name in ("threshold", "score_range", "passing")
-    ):
-        try:
-            grades.read_passed(cells)
-        except InputError as error:
-            problem = str(error).removeprefix(f"{cells.table.source}, ")
-            raise advice.for_grades(cells, problem) from None
+        raise advice.refusal(cells, problem)
     return grades.read_grades(cells, options, provenance, reason)
 
 

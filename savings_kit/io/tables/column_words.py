@@ -203,12 +203,14 @@ def looks_like_outcome(name: str) -> bool:
 def may_name_an_arm(part: str) -> bool:
     """In a heading like ``cost_old``. Not so for a part of the cost, a limit or a saving."""
     measures = _FILLERS | _TOKENS | _INPUT | _OUTPUT | _CACHE | _READ | _WRITE | _MONEY | _ABOUT_MONEY
-    return not (words(part) <= measures or words(part) & (_NO_ARMS | _TOKENS | _MONEY | numbers.CURRENCY_WORDS))
+    return not (
+        words(part) <= measures or words(part) & (_NO_ARMS | _TOKENS | _MONEY | numbers.CURRENCY_WORDS)
+    )
 
 
 def names_success(name: str) -> bool:
     found = words(name.rpartition(".")[2])
-    return bool(found & {"ok", "success", "pass", "passed", "resolved", "correct", "solved", "completed"})
+    return bool(found & {"ok", "success", "pass", "passed", "resolved", "correct", "solved"})
 
 
 def looks_like_case(name: str, *, holds_numbers: bool) -> bool:

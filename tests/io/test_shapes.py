@@ -24,7 +24,9 @@ def same(runs, expected=RUNS):
 
 
 def pasted(error):
-    return shlex.split(error.split("Try:\n")[1].splitlines()[0])
+    """The flags of the command that a refusal gives."""
+    words = shlex.split(next(line for line in error.splitlines() if line.startswith("    savings-kit ")))
+    return words[next(at for at, word in enumerate(words) if word.startswith("--")) :]
 
 
 def wide(before="baseline", after="variant"):
@@ -93,7 +95,7 @@ def test_runs_inside_a_document(dump, name, saved):
     same(sk.read_runs(saved(dump({"meta": {"cost": 1}, "result": {"cases": nested}}), name), **options))
     by_arm = {arm: part.drop(columns="arm").to_dict("records") for arm, part in RUNS.groupby("arm")}
     path = saved(dump({"results": by_arm}), name)
-    with pytest.raises(sk.InputError, match=r"--records 'results.\{arm\}'"):
+    with pytest.raises(sk.InputError, match=r"records='results.\{arm\}'"):
         sk.read_runs(path)
     same(sk.read_runs(path, records="results.{arm}"))
 
@@ -238,7 +240,7 @@ def test_a_column_that_was_taken_still_is_and_the_others_are_named():
 def test_scores_ratings_and_runs_with_no_grade(saved, cli):
     records = [r | {"passed": None, "judge": {"a": 9, "b": 6, "why": "fine"}} for r in RECORDS]
     path = saved("\n".join(map(json.dumps, records)), "r.jsonl")
-    with pytest.raises(sk.InputError, match=r"blank throughout.*score_range.*passing.*ungraded"):
+    with pytest.raises(sk.InputError, match=r"(?s)blank throughout.*ungraded.*scorer"):
         sk.audit(path)
     runs = sk.read_runs(path, scorer="judge", score_range=(0, 10))
     assert (runs["score"].eq(0.75).all(), runs["passed"].isna().all(), "score_is_mean" in noted(runs)) == (
@@ -280,14 +282,10 @@ def test_the_published_files_load_with_one_command(public, cli):
         ]
         return round(total[1] / total[0] - 1, 3)
 
-    for name, fall in (("flask48", -0.219), ("sklearn48", -0.293)):
-        path = public / f"repowise/{name}.jsonl"
-        result = compared(path, "--baseline", "C0_bare", *pasted(cli("compare", path).stderr))
-        assert round(result["change"]["relative_cost_per_run"]["value"], 3) == fall
     patterns = [
         public / f"lumen/bench-results/*/{{case}}-hard-{{arm}}-{part}.json" for part in ("metrics", "judge")
     ]
-    lumen = compared(*patterns, *pasted(cli("compare", *patterns).stderr))
+    lumen = compared(*patterns, "--scorer", "rating", "--passing", "Good,Perfect")
     assert [
         round(lumen["change"][key]["value"], 3) for key in ("relative_cost_per_run", "relative_seconds")
     ] == [-0.287, -0.301]

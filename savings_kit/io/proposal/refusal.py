@@ -82,7 +82,7 @@ def _explain(
         _what_was_read(proposal, of_totals=of_totals or are_totals),
         *_the_command(proposal, added, are_totals=are_totals),
         *_questions(proposal),
-        *_about_turned(proposal),
+        *_about_no_grade(proposal),
     ]
     error.args = ("\n".join(lines),)
 
@@ -162,14 +162,17 @@ def _asking(grade: Candidate) -> str:
     )
 
 
-def _about_turned(proposal: Proposal) -> list[str]:
+def _about_no_grade(proposal: Proposal) -> list[str]:
     if proposal.chosen.get("grade") is not UNGRADED:
         return []
     grades = proposal.candidates["grade"]
-    return [
+    turned = [
         f"If {each.options['scorer']!r} says that a run failed, put {_typed(each.options)} in place of "
         f"{_typed(UNGRADED.options)}."
         for each in grades[grades.index(UNGRADED) + 1 :]
+    ]
+    return turned or [
+        f"If a column holds the grade, put {_typed({'scorer': 'NAME'})} in place of {_typed(UNGRADED.options)}."
     ]
 
 

@@ -1,0 +1,155 @@
+"""A refusal gives one command that reads the source, and asks for what only the user knows."""
+
+import json
+import pickle
+import shlex
+
+import pytest
+
+import savings_kit as sk
+from savings_kit.io.proposal.propose import ROLES, propose
+from tests.helpers import noisy
+
+RUNS = noisy(cases=8, repeats=2, rate=0.7).round(6)
+UNGRADED = RUNS.drop(columns="passed")
+
+
+def refusal(source, read=sk.compare, **options):
+    with pytest.raises(sk.SavingsKitError) as raised:
+        read(source, **options)
+    return raised.value
+
+
+def command_in(text):
+    (line,) = [line for line in text.splitlines() if line.startswith("    savings-kit ")]
+    return shlex.split(line)[1:]
+
+
+def test_a_column_of_failures_is_never_proposed_as_the_grade():
+    runs = UNGRADED.assign(failed=~RUNS["passed"])
+    assert refusal(runs).options == {"ungraded": True}
+    turned = propose(runs, {}).candidates["grade"][-1]
+    assert sk.read_runs(runs, **turned.options)["passed"].sum() == RUNS["passed"].sum()
+
+
+def test_a_scale_is_stated_or_asked():
+    runs = UNGRADED.assign(score=[2, 1] * 16)
+    asked = refusal(runs)
+    assert (asked.options, asked.choices) == ({"scorer": "score"}, {"score_range": []})
+    assert "from 1 to 2" in str(asked)
+    stated = refusal(runs.assign(max_score=2))
+    assert (stated.options, stated.choices) == ({"scorer": "score", "score_range": [0, 2]}, {})
+
+
+def test_the_ratings_that_pass_are_asked():
+    assert refusal(UNGRADED.assign(rating=["Good", "Poor"] * 16)).choices == {"passing": ["Good", "Poor"]}
+
+
+def test_a_limit_is_never_the_cost():
+    runs = RUNS[["case", "arm", "passed"]].assign(
+        limits=[{"cost": 5}] * 32, usage=[{"price": cost} for cost in RUNS["cost"]]
+    )
+    assert refusal(runs).options == {"columns": {"cost": "usage.price"}}
+
+
+def test_candidates_that_disagree_are_asked_and_not_named():
+    runs = RUNS[["case", "arm"]].assign(
+        price=RUNS["cost"], charge=RUNS["cost"] + 1, tests_passed=RUNS["passed"], judge_ok=True
+    )
+    error = refusal(runs)
+    assert error.options == {}
+    assert error.choices == {"cost": ["price", "charge"], "scorer": ["tests_passed", "judge_ok"]}
+    agreeing = refusal(runs.assign(charge=RUNS["cost"], judge_ok=RUNS["passed"]))
+    assert agreeing.options == {"columns": {"cost": "price"}, "scorer": "tests_passed"}
+
+
+def test_an_arm_is_crossed_with_the_cases():
+    runs = RUNS.assign(
+        title="Task " + RUNS["case"], how=RUNS["arm"].map({"baseline": "mcp", "variant": "cli"})
+    )
+    runs = runs.drop(columns="arm")
+    error = refusal(runs)
+    assert error.options == {"columns": {"arm": "how"}}
+    assert sorted(error.choices["baseline"]) == ["cli", "mcp"]
+    twice = runs.assign(region=runs["repeat"].map("r{}".format))
+    assert refusal(twice).choices == {"arm": ["how", "region"]}
+
+
+def test_a_wide_table_of_tokens(saved):
+    queries = [
+        {"query": f"q{n}", "full_file_tokens": 1000, "chunk_tokens": 100, "recall": n / 9} for n in range(9)
+    ]
+    error = refusal(saved(json.dumps({"queries": queries}), "r.json"))
+    assert error.options == {"columns": {"case": "query", "total_tokens": "{arm}_tokens"}, "ungraded": True}
+    assert error.choices == {"baseline": ["full_file", "chunk"]}
+
+
+def test_runs_take_their_parents_labels_and_not_its_cost(saved):
+    rows = [
+        {"id": f"p{n}", "total_cost": 9, "control": [{"spend": 1.0}] * 2, "treatment": [{"spend": 0.5}] * 2}
+        for n in range(6)
+    ]
+    path = saved(json.dumps({"rows": rows}), "r.json")
+    options = refusal(path).options
+    assert options == {"records": "rows.{arm}", "columns": {"case": "id"}, "ungraded": True}
+    assert sk.compare(path, **options).change.relative_cost_per_run.value == pytest.approx(-0.5)
+
+
+def test_a_folder_of_one_file_a_run(saved, tmp_path):
+    for number, record in enumerate(RUNS.to_dict("records")):
+        saved(json.dumps(record), f"out/{number}.json")
+    options = refusal(tmp_path / "out").options
+    assert options == {"records": "*.json"}
+    assert len(sk.read_runs(tmp_path / "out", **options)) == len(RUNS)
+
+
+def test_given_options_stand_and_what_is_read_unasked_is_not_named():
+    runs = RUNS.rename(columns={"case": "instance"}).assign(price=2.0, note="x" * 500)
+    proposal = propose(runs, {"columns": {"cost": "price"}, "claim": "40%"})
+    assert proposal.options == {"columns": {"case": "instance", "cost": "price"}}
+    assert tuple(proposal.candidates) == ROLES
+    assert proposal.candidates["grade"][0].options == {}
+    assert len(proposal.first_rows["note"][0]) == 60
+
+
+def test_the_command_is_the_users_own_and_is_quoted(saved, cli):
+    path = saved(RUNS.rename(columns={"case": "the $item"}).to_csv(index=False), "my runs.csv")
+    command = command_in(cli("compare", path, "--margin", "10%").stderr)
+    assert command == ["compare", str(path), "--margin", "10%", "--column", "case=the $item"]
+    assert cli(*command).exit_code == 0
+
+
+def test_every_error_has_options_and_choices_and_pickles():
+    assert (sk.ReportError("x").options, sk.InputError("x").choices) == ({}, {})
+    error = refusal(UNGRADED.replace({"baseline": "old"}))
+    copy = pickle.loads(pickle.dumps(error))
+    assert (str(copy), copy.options) == (str(error), {"ungraded": True})
+    assert sorted(copy.choices["baseline"]) == ["old", "variant"]
+    assert refusal(UNGRADED.replace({"baseline": "old"}), sk.read_runs).choices == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "answers", "figure"),
+    [
+        ("repowise/flask48.jsonl", "--score-range 0,10 --baseline C0_bare", "21.9%"),
+        ("repowise/sklearn48.jsonl", "--score-range 0,10 --baseline C0_bare", "29.3%"),
+        ("lumen/bench-results", "--scorer rating --passing Good,Perfect --baseline hard-baseline", "28.7%"),
+        ("lumen/claude-code", "", "0.186"),
+        ("llmtrim/bfcl__agent.json", "--baseline orig", "14.8%"),
+        # One of caveman's runs has no counts. The authors' 81.3% takes them as 0.
+        ("llmtrim/vs-caveman.json", "--variant caveman", "80.4%"),
+        ("complexity-trap/runs.csv", "--baseline 'Raw Agent' --variant 'Observation Masking'", "47.4%"),
+        ("aider/r1_architect.yml", "--column passes=pass_num_2 --baseline o1 --variant R1+Sonnet", "13.29"),
+        ("compression-bench/paired.csv", "--baseline A0 --variant dasein", "44.0%"),
+        ("mcp-vs-cli/raw", "--baseline cli --variant mcp", "8.1"),
+        ("context-os/live-session-bench-raw.json", "", "14.6%"),
+        ("code-context-engine/fastapi.json", "--baseline full_file --variant raw_chunk", "94.1%"),
+    ],
+)
+def test_a_published_file_gives_its_figure_by_the_second_command(public, cli, name, answers, figure):
+    said = cli("audit", public / name).stderr
+    asked = said.partition("Only you can say:")[2]
+    for word in shlex.split(answers.replace("0,10", "")):
+        assert all(part in asked for part in word.replace("=", ",").split(","))
+    second = cli(*command_in(said), *shlex.split(answers))
+    assert figure in second.stdout, second.output

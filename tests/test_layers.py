@@ -12,7 +12,7 @@ import savings_kit as sk
 
 PACKAGE = Path(sk.__file__).parent
 LAYERS = [
-    ["standing"],
+    ["standing", "typed_command"],
     ["errors", "wording", "progress", "results", "rule_versions", "finding_codes"],
     ["checks"],
     ["findings"],

@@ -134,20 +134,21 @@ def test_every_error_has_options_and_choices_and_pickles():
         ("repowise/flask48.jsonl", "--score-range 0,10 --baseline C0_bare", "21.9%"),
         ("repowise/sklearn48.jsonl", "--score-range 0,10 --baseline C0_bare", "29.3%"),
         ("lumen/bench-results", "--scorer rating --passing Good,Perfect --baseline hard-baseline", "28.7%"),
-        ("lumen/claude-code", "", "0.186"),
+        ("lumen/claude-code", "", "$185.73"),
         ("llmtrim/bfcl__agent.json", "--baseline orig", "14.8%"),
         # One of caveman's runs has no counts. The authors' 81.3% takes them as 0.
         ("llmtrim/vs-caveman.json", "--variant caveman", "80.4%"),
         ("complexity-trap/runs.csv", "--baseline 'Raw Agent' --variant 'Observation Masking'", "47.4%"),
         ("aider/r1_architect.yml", "--column passes=pass_num_2 --baseline o1 --variant R1+Sonnet", "13.29"),
         ("compression-bench/paired.csv", "--baseline A0 --variant dasein", "44.0%"),
-        ("mcp-vs-cli/raw", "--baseline cli --variant mcp", "8.1"),
+        ("mcp-vs-cli/raw", "--baseline cli --variant mcp", "709.1% more"),
         ("context-os/live-session-bench-raw.json", "", "14.6%"),
         ("code-context-engine/fastapi.json", "--baseline full_file --variant raw_chunk", "94.1%"),
     ],
 )
 def test_a_published_file_gives_its_figure_by_the_second_command(public, cli, name, answers, figure):
-    said = cli("audit", public / name).stderr
+    # An audit of many cases leads with the robust figure, and the authors' is the pooled one.
+    said = cli("compare" if "complexity" in name else "audit", public / name).stderr
     asked = said.partition("Only you can say:")[2]
     for word in shlex.split(answers.replace("0,10", "")):
         assert all(part in asked for part in word.replace("=", ",").split(","))

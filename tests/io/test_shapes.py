@@ -25,6 +25,8 @@ def same(runs, expected=RUNS):
 
 def pasted(error):
     """The flags of the command that a refusal gives."""
+    if "Try:\n" in error:
+        return shlex.split(error.split("Try:\n")[1].splitlines()[0])
     words = shlex.split(next(line for line in error.splitlines() if line.startswith("    savings-kit ")))
     return words[next(at for at, word in enumerate(words) if word.startswith("--")) :]
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from savings_kit import schema
-from savings_kit.io.proposal.candidate import Candidate, Ranking, naming
+from savings_kit.io.proposal.candidate import Candidate, Ranking, merged, naming
 from savings_kit.io.proposal.fields import Field, Fields
 from savings_kit.io.tables import column_words, rival_words
 from savings_kit.stats.arrays import Ints
@@ -43,6 +43,24 @@ def wide_templates(fields: Fields) -> list[Candidate]:
     found = [key for key, arms in arms_of.items() if len(arms) > 1]
     order = ["cost", "input_tokens", "output_tokens", "total_tokens"]
     return [naming(role, template) for role, template in sorted(found, key=lambda key: order.index(key[0]))]
+
+
+def with_partner(candidate: Candidate, fields: Fields) -> Candidate:
+    """Where a template fits a column of no arm, such as ``cost_delta``, a second one tells which are the arms."""
+    pattern = schema.name_pattern(candidate.label)
+    found = [match["arm"] for match in map(pattern.fullmatch, fields.every) if match]
+    arms = list(filter(column_words.may_name_an_arm, found))
+    if len(arms) == len(found):
+        return candidate
+    for name in fields.every:
+        template = name.replace(arms[0], "{arm}", 1)
+        roles = column_words.roles_of(template.replace("{arm}", "")) & {"passed", *schema.TOKEN_COLUMNS}
+        is_whole = all(template.replace("{arm}", arm) in fields.every for arm in arms)
+        if template not in (name, candidate.label) and len(roles) == 1 and is_whole:
+            return Candidate(
+                candidate.label, merged(naming(roles.pop(), template).options, candidate.options)
+            )
+    return candidate
 
 
 def _splits(name: str) -> list[tuple[str, str, str]]:

@@ -141,6 +141,7 @@ def _rankings(table: Table, given: Mapping[str, Any], *, needs_arm: bool) -> dic
         return rankings | {
             "arm": replace(rankings["arm"], candidates=(*rankings["arm"].candidates, *templates))
         }
+    templates = [design.with_partner(each, fields) for each in templates]
     long = fields_of(*wide.one_row_a_run(table, {**columns, **templates[0].options["columns"]}))
     # A grade that all of a row's arms share says nothing about any of them.
     of_one_arm = {name: each for name, each in long.every.items() if name not in table.header}

@@ -138,7 +138,8 @@ def test_every_error_has_options_and_choices_and_pickles():
         ("llmtrim/bfcl__agent.json", "--baseline orig", "14.8%"),
         # One of caveman's runs has no counts. The authors' 81.3% takes them as 0.
         ("llmtrim/vs-caveman.json", "--variant caveman", "80.4%"),
-        ("complexity-trap/runs.csv", "--baseline 'Raw Agent' --variant 'Observation Masking'", "47.4%"),
+        # The bill, against $1,942.44, is the authors' pooled 47.4% less.
+        ("complexity-trap/runs.csv", "--baseline 'Raw Agent' --variant 'Observation Masking'", "$1,021.86"),
         ("aider/r1_architect.yml", "--column passes=pass_num_2 --baseline o1 --variant R1+Sonnet", "13.29"),
         ("compression-bench/paired.csv", "--baseline A0 --variant dasein", "44.0%"),
         ("mcp-vs-cli/raw", "--baseline cli --variant mcp", "709.1% more"),
@@ -147,7 +148,6 @@ def test_every_error_has_options_and_choices_and_pickles():
     ],
 )
 def test_a_published_file_gives_its_figure_by_the_second_command(public, cli, name, answers, figure):
-    # An audit of many cases leads with the robust figure, and the authors' is the pooled one.
     said = cli("compare" if "complexity" in name else "audit", public / name).stderr
     asked = said.partition("Only you can say:")[2]
     for word in shlex.split(answers.replace("0,10", "")):

@@ -109,28 +109,52 @@ def _patterns_in(folder: Path) -> list[str]:
         return []
     shapes = Counter((name.count("/"), Path(name).suffix) for name in names)
     depth, suffix = shapes.most_common(1)[0][0]
-    stems = [Path(name).stem for name in names if (name.count("/"), Path(name).suffix) == (depth, suffix)]
+    names = [name for name in names if (name.count("/"), Path(name).suffix) == (depth, suffix)]
+    stems = [Path(name).stem for name in names]
     above = "*/" * depth
-    found = [f"{above}*{suffix}"]
+    if parts := _parts_of_a_run(folder, names):
+        return [",".join(f"{above}{part}{suffix}" for part in parts)]
+    found = [f"{above}*", *(above + name for name in _named_by_both(stems))]
     if depth:
-        levels = ["{arm}/{case}", "{case}/{arm}"]
-        in_folders = len({name.split("/")[depth - 1] for name in names if name.count("/") == depth})
-        found.append(f"{'*/' * (depth - 1)}{levels[in_folders > len(set(stems))]}{suffix}")
-    mark = max("-_.", key=lambda mark: sum(mark in stem for stem in stems))
-    ends = Counter(re.split(r"[-_.]", stem)[-1] for stem in stems)
+        folders = {name.split("/")[depth - 1] for name in names}
+        levels = "{case}/{arm}" if len(folders) > len(set(stems)) else "{arm}/{case}"
+        found.insert(1, "*/" * (depth - 1) + levels)
+    else:
+        found.append("{arm}")
+    return [each + suffix for each in found]
+
+
+def _separator(stems: list[str]) -> str:
+    return max("-_.", key=lambda mark: sum(mark in stem for stem in stems))
+
+
+def _last_words(stems: list[str]) -> list[str]:
+    return sorted({re.split(r"[-_.]", stem)[-1] for stem in stems})
+
+
+def _named_by_both(stems: list[str]) -> list[str]:
+    """For names like ``task1-old``. There are fewer arms than cases."""
+    mark = _separator(stems)
+    if not all(mark in stem for stem in stems):
+        return []
+    is_arm_last = len(_last_words(stems)) <= len({stem.split(mark)[0] for stem in stems})
+    return [mark.join(["{case}", "{arm}"] if is_arm_last else ["{arm}", "{case}"])]
+
+
+def _parts_of_a_run(folder: Path, names: list[str]) -> list[str]:
+    """For names like ``task1-old-metrics`` and ``task1-old-judge``."""
+    stems = [Path(name).stem for name in names]
+    mark, ends = _separator(stems), _last_words(stems)
     if (
         all(stem.count(mark) >= 2 for stem in stems)
         and 2 <= len(ends) <= 3
         and _hold_parts(folder, names, ends)
     ):
-        found = [",".join(f"{above}{{case}}{mark}{{arm}}{mark}{end}{suffix}" for end in sorted(ends))]
-    elif all(mark in stem for stem in stems):
-        is_arm_last = len(ends) <= len({stem.split(mark)[0] for stem in stems})
-        found.append(above + mark.join(["{case}", "{arm}"] if is_arm_last else ["{arm}", "{case}"]) + suffix)
-    return found if depth else [*found, f"{{arm}}{suffix}"]
+        return [mark.join(["{case}", "{arm}", end]) for end in ends]
+    return []
 
 
-def _hold_parts(folder: Path, names: list[str], ends: Mapping[str, int]) -> bool:
+def _hold_parts(folder: Path, names: list[str], ends: list[str]) -> bool:
     """Whether files whose names end differently hold different fields, as a run's metrics and its grade do."""
     fields = set()
     for end in ends:

@@ -132,7 +132,9 @@ _OF_THE_SOURCE = {
     "totals_left_out": Code("Some rows are totals of the others, and were left out."),
     "rows_selected": Code("Only the rows that `where` asks for were read."),
     "files_missing": Code("Some runs lack one of their files."),
-    "files_not_read": Code("Some files of a folder were passed over, by the ending of their names."),
+    "files_not_read": Code(
+        "Some files of a folder were passed over, as empty or by the ending of their names."
+    ),
     "files_taken_as_repeats": Code("Several files have the same case and arm, and count as repeats."),
     "rows_repeated": Code("The table seems to have been pasted twice."),
     "arms_matched_by_name": Code("A wide table spells an arm in two ways, which were taken as one."),

@@ -175,6 +175,7 @@ TOTALS = Schema(
         "runs": ("test_cases", "total_tests", "tasks", "cases", "n"),
         "passes": ("passed", "successes", "resolved", "solved"),
         "cost": ("total_cost", "total_cost_usd", "cost_usd", "spend"),
+        "currency": (),
         "total_tokens": ("tokens",),
     },
     ("arm", "runs", "passes", "cost"),
@@ -194,6 +195,7 @@ JOBS = Schema(
         "schedule_id": ("schedule", "scheduled"),
         "data_subject": ("data_subject_id", "subject_id", "subject"),
         "input": ("inputs", "prompt"),
+        "currency": (),
     },
     required=(),
 )

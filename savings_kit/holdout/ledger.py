@@ -65,7 +65,10 @@ class Ledger:
         self._about_source, self._dates = tally.ordered_findings(), counting.window.as_text()
 
     def _currency(self) -> str:
-        prices, stated = self._counting.prices, self._tally.currency() if self._tally.currencies else None
+        prices, stated = (
+            self._counting.prices,
+            self._tally.currency() if any(self._tally.currencies) else None,
+        )
         if prices is not None:
             refuse_other_currency(prices, stated)
         return stated or (prices and prices.currency) or "$"

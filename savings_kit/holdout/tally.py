@@ -99,7 +99,7 @@ class UsageCounting:
         data = usage.check(cells, self.reading.columns)
         data, about_costs = costs.with_costs(data, cells, self.prices)
         result = UsageTally(findings={*usage.findings(cells, self.reading.columns), *about_costs})
-        result.currencies = set(filter(None, [cells.currency]))
+        result.currencies = cells.currencies()
         hashes = repeats.hashes_of(data["run_id"])
         ordered = np.sort(hashes)
         times = cells.times() if self.window or self.every else cells.times_if_at_hand()

@@ -14,6 +14,13 @@ from savings_kit.io.files import PathLike, local_path, suffix, unreadable
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")  # read from a folder
 _NO_RECORDS = (".md", ".html", ".pdf", ".png", ".py", ".ipynb", ".toml", ".crc")
+_UNFINISHED = "_temporary"  # where Spark and Hadoop keep a task's files until it is done
+_DELTA_LOG = "_delta_log"
+_VERSIONED = {
+    _DELTA_LOG: "Delta Lake",
+    ".hoodie": "Apache Hudi",
+    "metadata/*.metadata.json": "Apache Iceberg",
+}
 
 
 def expand(source: PathLike) -> list[Path]:
@@ -29,14 +36,39 @@ def expand(source: PathLike) -> list[Path]:
     found = set()
     for match in matches:
         if match.is_dir():
-            found |= {member for member in files_below(match) if suffix(member) in SUFFIXES}
-        elif match.is_file() and not is_hidden(match):
+            _refuse_versioned_table(match)
+            found |= {member for member in _finished_files(match) if suffix(member) in SUFFIXES}
+        elif match.is_file() and not is_hidden(match) and not _is_unfinished(match, path):
+            if _DELTA_LOG in match.parts[:-1]:
+                _refuse_versioned_table(match.parent)
             found.add(match)
     if not found:
         raise InputError(
             f"{source}: no file to read is there. Check the path; a folder needs {', '.join(SUFFIXES)} files."
         )
     return sorted(found)
+
+
+def _is_unfinished(file: Path, given: Path) -> bool:
+    return file.parts.count(_UNFINISHED) > given.parts.count(_UNFINISHED)
+
+
+def _finished_files(folder: Path) -> list[Path]:
+    return [member for member in files_below(folder) if not _is_unfinished(member, folder)]
+
+
+def _refuse_versioned_table(folder: Path) -> None:
+    """Such a table keeps the files of rows that were changed or deleted. Only its log says which still count."""
+    inner = {member.parent for member in files_below(folder)}
+    for each in sorted({folder, *inner, *(parent for below in inner for parent in below.parents)}):
+        if each != folder.parent and not each.is_relative_to(folder):
+            continue
+        for marker, kind in _VERSIONED.items():
+            if any(each.glob(marker)):
+                raise InputError(
+                    f"{each}: this is a table of {kind}, whose files may hold rows that were since changed or "
+                    "deleted. Read it with that tool, and give the DataFrame or an export of it."
+                )
 
 
 def passed_over(source: Any) -> list[Finding]:
@@ -46,7 +78,7 @@ def passed_over(source: Any) -> list[Finding]:
     names = [
         member.name
         for folder in filter(Path.is_dir, paths)
-        for member in files_below(folder)
+        for member in _finished_files(folder)
         if suffix(member) not in (*SUFFIXES, *_NO_RECORDS) and not member.name.startswith("_")
     ]
     text = (

@@ -89,6 +89,10 @@ class RecordCells(Cells):
                 return times.read_times(self, "time")
         return None
 
+    def currencies(self) -> set[str | None]:
+        """That of the costs that were read, if there are any. None stands for costs that state none."""
+        return {self.currency} if self.has_amounts or self.currency else set()
+
     def findings(self) -> list[Finding]:
         found = [*self.table.findings, *Provenance.in_columns(self).findings, *self.remarks]
         if stated.is_simulated(stated.from_lines(self.table.preamble, self.table.source)):
@@ -113,13 +117,25 @@ class Reading:
             for start in range(0, len(source), ROWS):
                 yield replace(from_frame(source.iloc[start : start + ROWS], label), findings=findings)
             return
+        filled, about_empty = _without_empty_files(source)
         size = sum(path.stat().st_size for path in source if path.is_file())
         with progress.bar(f"Reading {self.schema.what}", size, "B") as bar:
-            for path in source:
-                yield from chunks(path, self.schema, self.columns, self.options.get("sheet"), bar.update)
+            for path in filled:
+                for table in chunks(path, self.schema, self.columns, self.options.get("sheet"), bar.update):
+                    yield replace(table, findings=[*table.findings, *about_empty])
 
     def cells(self, table: Table) -> RecordCells:
         return RecordCells(table, self.schema, self.columns, self.options.get("decimal"))
+
+
+def _without_empty_files(paths: list[Path]) -> tuple[list[Path], list[Finding]]:
+    """A partition with no records is often a file of no bytes. If there is nothing else, reading it says so."""
+    empty = {path for path in paths if path.is_file() and not path.stat().st_size}
+    if len(empty) in (0, len(paths)):
+        return paths, []
+    names = checks.listing(sorted(path.name for path in empty), most=5)
+    text = f"Some files are empty, and were passed over: {names}. If they should hold records, export them again."
+    return [path for path in paths if path not in empty], [Finding("files_not_read", text)]
 
 
 def open_records(source: Any) -> tuple[Source, str]:

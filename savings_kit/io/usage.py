@@ -15,7 +15,7 @@ from savings_kit.io import files, opening
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.grades import PASS_WORDS, read_passed
 from savings_kit.io.streamed import Reading, RecordCells, counted_twice, not_read_as
-from savings_kit.io.tables import column_words, numbers
+from savings_kit.io.tables import column_words, numbers, units
 from savings_kit.io.tables.cells import BLANK
 from savings_kit.io.tables.table import plain_array
 from savings_kit.io.tables.times import read_times
@@ -166,6 +166,7 @@ def read_usage(
             for row in np.flatnonzero(data["run_id"].to_numpy() == run)[:2]
         ]
         raise counted_twice(run, *places[:2])
+    units.one_currency([currency for cells, _ in parts for currency in cells.currencies()])
     about = [
         Provenance(findings=findings(cells, reading.columns), currency=cells.currency) for cells, _ in parts
     ]

@@ -16,6 +16,7 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding
 from savings_kit.io import folders, streamed
 from savings_kit.io.streamed import Reading, RecordCells
+from savings_kit.io.tables import units
 from savings_kit.io.tables.table import Table
 from savings_kit.stats.arrays import Ints
 from savings_kit.streams import repeats
@@ -34,7 +35,7 @@ class Tally:
 
     sums: GroupSums = field(default_factory=GroupSums)
     evidence: EvidenceSums = field(default_factory=EvidenceSums)  # by the same groups
-    currencies: set[str] = field(default_factory=set)
+    currencies: set[str | None] = field(default_factory=set)  # None is for costs that state none
     findings: set[Finding] = field(default_factory=set)
     days: Window = field(default_factory=Window)  # that the records which count span
     undated: int = 0  # of those records
@@ -73,11 +74,7 @@ class Tally:
         self.outside_window += other.outside_window
 
     def currency(self) -> str:
-        if len(self.currencies) > 1:
-            raise ConfigurationError(
-                f"The costs are in {' and '.join(sorted(self.currencies))}. Convert them to one currency."
-            )
-        return next(iter(self.currencies), "$")
+        return units.one_currency(list(self.currencies), ConfigurationError) or "$"
 
     def ordered_findings(self) -> list[Finding]:
         return sorted(self.findings, key=lambda found: found.text)

@@ -75,7 +75,7 @@ class TrafficCounting:
                 f"{cells.table.source}, column {cells.heading('arm')!r}: it must hold the short names of at most "
                 f'{MOST_ARMS} arms. Name the right column with columns={{"arm": "NAME"}} or --column arm=NAME.'
             )
-        result.currencies = set(filter(None, [cells.currency]))
+        result.currencies = cells.currencies()
         groups, known = Groups(arms), np.nan_to_num(cost)
         result.sums = groups.with_sums(
             {

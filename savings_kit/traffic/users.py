@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from savings_kit.findings import Finding, with_cure
 from savings_kit.io.streamed import RecordCells
+from savings_kit.io.tables import ids
 from savings_kit.io.tables.column_words import names_a_group
 from savings_kit.io.tables.table import plain_array
 from savings_kit.stats.arrays import Ints
@@ -64,7 +65,7 @@ class Users:
 
 def _sample(cells: RecordCells, column: pa.Array) -> pd.DataFrame:
     coded = column.dictionary_encode(null_encoding="encode")
-    names = pc.utf8_trim_whitespace(coded.dictionary.cast(pa.large_string(), safe=False)).fill_null("")
+    names = ids.without_point_zero(pc.utf8_trim_whitespace(ids.as_text(coded.dictionary))).fill_null("")
     hashes, index = hashes_of(names), coded.indices.to_numpy()
     is_named = pc.not_equal(names, "").to_numpy(zero_copy_only=False)
     highest = np.unique(hashes[is_named])[:_SAMPLE].max(initial=0)

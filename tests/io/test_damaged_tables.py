@@ -83,13 +83,13 @@ def test_a_headings_currency_is_shown(heading, sign):
         "Average,baseline,100%,{mean}",
         "sum,baseline,1,{sum}",
         "All tasks,baseline,1,{sum}",
-        "Median,baseline,,1",
+        "Median,baseline,,{median}",
     ],
 )
 def test_rows_of_totals_are_left_out(row, saved):
     costs = RUNS["cost"][:40]
     text = RUNS.drop(columns="output_tokens").to_csv(index=False) + row.format(
-        sum=round(costs.sum(), 2), mean=costs.mean()
+        sum=round(costs.sum(), 2), mean=costs.mean(), median=costs.median()
     )
     result = sk.compare(saved(text))
     assert (result.baseline.total_cost, len(result.runs)) == (pytest.approx(costs.sum()), 80)

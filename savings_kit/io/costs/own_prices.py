@@ -14,6 +14,7 @@ from savings_kit import checks, schema
 from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs.rates import LikeRequests, Remark, Remarks, spellings
+from savings_kit.io.tables import units
 from savings_kit.io.tables.by_words import holds_numbers
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import Json, open_content, open_table
@@ -90,16 +91,30 @@ def _names_of(model: str) -> list[str]:
 def read_prices(prices: Any) -> OwnPrices:
     table = _as_table(prices)
     cells = Cells(table, schema.PRICES, {})
+    _take_headings_with_units(cells)
     if missing := [kind for kind in schema.PRICES.required if kind not in cells]:
         raise InputError(
-            f"{table.source}: no column for {checks.listing(missing)}. Prices are for a million tokens, under "
+            f"{table.source}: no column for {checks.listing(missing)}. Prices are for a million tokens, "
+            "unless they state a unit, under "
             f"model, {', '.join(_KINDS)}."
         )
-    rates = {kind: cells.amounts(kind) if kind in cells else np.full(len(cells), np.nan) for kind in _KINDS}
+    rates = {
+        kind: cells.amounts(kind, per_tokens=1e6) if kind in cells else np.full(len(cells), np.nan)
+        for kind in _KINDS
+    }
     by_model = {
         model: {kind: float(rates[kind][at]) for kind in _KINDS} for at, model in enumerate(_models(cells))
     }
     return OwnPrices(by_model, cells.currency, _unread_columns(table, cells))
+
+
+def _take_headings_with_units(cells: Cells) -> None:
+    """Such as ``Input (EUR per 1K tokens)`` and ``input_cost_per_token``."""
+    for position, heading in enumerate(cells.table.header):
+        unit, words = units.stated_in(heading)
+        kind = schema.PRICES.named_by("_".join(words), {})
+        if unit and kind in _KINDS and kind not in cells and position not in cells.positions.values():
+            cells.take(str(kind), position)
 
 
 def _as_table(prices: Any) -> Table:
@@ -138,4 +153,5 @@ def _models(cells: Cells) -> list[str]:
 
 def _unread_columns(table: Table, cells: Cells) -> tuple[str, ...]:
     others = [at for at in range(len(table.header)) if at not in cells.positions.values()]
+    others = [at for at in others if not units.names_a_unit(table.header[at])]
     return tuple(table.header[at] for at in others if holds_numbers(table.column(at)))

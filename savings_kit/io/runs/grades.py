@@ -20,10 +20,12 @@ _YES = "true t yes y pass passed success correct resolved ok 1 1.0 1.00 1,0 1,00
 _NO = "false f no n fail failed failure incorrect unresolved 0 0.0 0.00 0,0 0,00 falsch faux falso ✗ ✘ ❌"
 PASS_WORDS = dict.fromkeys(_YES.split(), 1) | dict.fromkeys(_NO.split(), 0)
 _OK, _ERROR = schema.STATUSES.index("ok"), schema.STATUSES.index("error")
+_FAILED = ("failed", "failure")  # may be said of the run, or of its answer
 _STATUS = (
     {status: code for code, status in enumerate(schema.STATUSES)}
     | dict.fromkeys(["completed", "done", "success", "succeeded", "pass", "passed", "fail"], _OK)
-    | dict.fromkeys(["errored", "timeout"], _ERROR)
+    | dict.fromkeys(["complete", "finished", "successful"], _OK)
+    | dict.fromkeys(["errored", "timeout", "timed_out", "timed out", "crashed", *_FAILED], _ERROR)
 )
 
 
@@ -46,6 +48,8 @@ def read_grades(
     passed, score = _passes_and_scores(cells, options, provenance)
     if provenance.grading == "none":
         return {"passed": pa.nulls(len(cells), pa.bool_()), "status": named(status, schema.STATUSES)}
+    if passed is not None and "status" in cells:
+        status[_only_failed_the_task(cells, passed, status)] = _OK
     ungraded = (np.isnan(score) if passed is None else passed == BLANK) & (status == _OK)  # type: ignore[arg-type]
     status[ungraded] = _ERROR
     grades = {
@@ -111,6 +115,15 @@ def _statuses(cells: Cells) -> Ints:
         'columns={"status": None} or --column status=.',
     )
     return np.where(stated == BLANK, _OK, stated)
+
+
+def _only_failed_the_task(cells: Cells, passed: Ints, status: Ints) -> Flags:
+    """A status of "failed" is an error, unless the column only repeats the grade."""
+    words, index = cells.distinct("status")
+    says_failed = np.array([numbers.tidy(word) in _FAILED for word in words], bool)[index]
+    repeats_the_grade = not ((status == _OK) & (passed == 0)).any()
+    only_failed: Flags = says_failed & (passed == 0) & repeats_the_grade
+    return only_failed
 
 
 def _passes_and_scores(

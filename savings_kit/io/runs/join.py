@@ -16,7 +16,7 @@ from savings_kit.findings import Finding
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.advice import as_options
 from savings_kit.io.runs.table import SourceRuns
-from savings_kit.io.tables import column_words
+from savings_kit.io.tables import column_words, units
 from savings_kit.io.tables.cells import blanks
 from savings_kit.io.tables.table import plain_array
 
@@ -26,6 +26,8 @@ _FEWEST_COSTS = 5  # different ones, without which equal rows prove nothing
 
 def to_frame(sources: Sequence[SourceRuns]) -> pd.DataFrame:
     _refuse_mixed_grading(sources)
+    with_costs = [each for each in sources if each.data["cost"].null_count < len(each.data)]
+    units.one_currency([each.provenance.currency for each in with_costs])
     data = pa.concat_tables([each.data for each in sources], promote_options="permissive")
     provenance = Provenance.merged([each.provenance for each in sources])
     if "repeat" in data.column_names:

@@ -1,6 +1,5 @@
 """Which rows of a table are the runs that were asked for, and which further columns label them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,20 +9,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from savings_kit import checks, schema, wording
+from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.io.runs.grades import PASS_WORDS
 from savings_kit.io.tables import column_words, numbers
-from savings_kit.io.tables.cells import Cells, blanks
-from savings_kit.stats.arrays import Flags, Ints
+from savings_kit.io.tables.cells import Cells
+from savings_kit.stats.arrays import Flags
 
-_TOTAL = r"(?i)^\W*((grand|sub)[ -]?)?totals?\b|\btotals?\W*$"
-_SUMMARY = (
-    _TOTAL + r"|^\W*(sum|summe|gesamt|average|avg|mean|median|overall|all|summary|aggregate|results?|stats)\b"
-)
 _TEXTS = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at", "status")
-_ROUNDED = 0.01  # how far a printed total may be from the sum of the printed rows
 
 
 def take_labels(cells: Cells, names: Sequence[str], option: str) -> dict[str, str]:
@@ -93,51 +86,6 @@ def label_columns(cells: Cells, labels: Sequence[str]) -> dict[str, pa.Array]:
                 cells.take(name, position)
                 columns[name] = cells.label(name)
     return {name: column for name, column in columns.items() if name not in schema.RUNS.names}
-
-
-def drop_totals(cells: Cells) -> list[Finding]:
-    """A row that is called a total is none of the runs, unless it is graded as one and its cost is not their sum."""
-    if "case" not in cells:
-        return []
-    names = cells.text("case")
-    if "arm" in cells and names.null_count:
-        names = pc.coalesce(names, cells.text("arm"))
-    rows = np.flatnonzero(pc.match_substring_regex(names, _SUMMARY).fill_null(False))
-    if not len(rows) or len(rows) == len(cells):
-        return []
-    is_total = _are_totals(cells, names, rows)
-    if not is_total.any():
-        return []
-    called = checks.listing(dict.fromkeys(names.filter(is_total).to_pylist()))
-    cells.keep_rows(~is_total)
-    text = f"Left out, as totals and not runs: {wording.count(int(is_total.sum()), 'row')} called {called}."
-    return [Finding("totals_left_out", text)]
-
-
-def _are_totals(cells: Cells, names: pa.Array, rows: Ints) -> Flags:
-    """For each row of the table. Only `rows` have a name like a total's."""
-    is_total, others = np.zeros(len(cells), bool), np.ones(len(cells), bool)
-    others[rows] = False
-    costs = cells.values("cost", whole=False) if "cost" in cells else np.full(len(cells), np.nan)
-    arms = cells.distinct("arm")[1] if "arm" in cells else np.zeros(len(cells), int)
-    no_arm = blanks(cells.text("arm")) if "arm" in cells else ~others & False
-    is_plain = "passed" in cells and cells.positions["passed"] not in cells.table.nested()
-    grades, grade_of = cells.distinct("passed") if is_plain else (["0.5"], np.zeros(len(cells), int))
-    sums, counts = (
-        np.bincount(arms, weights * others) for weights in (np.nan_to_num(costs), ~np.isnan(costs))
-    )
-    for row in rows.tolist():
-        grade, name = numbers.tidy(grades[grade_of[row]]), names[row].as_py()
-        total, count = (sums.sum(), counts.sum()) if no_arm[row] else (sums[arms[row]], counts[arms[row]])
-        is_sum = count > 1 and total > 0 and abs(costs[row] - total) <= _ROUNDED * total
-        is_mean = len(name.split()) == 1 and count > 1 and abs(costs[row] * count - total) <= _ROUNDED * total
-        is_mean |= name.strip().lower() == "median"
-        is_ungraded = grade in numbers.UNKNOWN_WORDS
-        is_plain_total = bool(re.fullmatch(r"(?i)\W*((grand|sub)[ -]?)?totals?\W*", name))
-        is_total[row] = (
-            is_sum or no_arm[row] or (is_mean and grade not in PASS_WORDS) or (is_plain_total and is_ungraded)
-        )
-    return is_total
 
 
 def about_pasting(data: Mapping[str, pa.Array]) -> list[Finding]:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from savings_kit import checks, schema
 from savings_kit.errors import InputError
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs import advice, grades, rival_columns, rows, wide
+from savings_kit.io.runs import advice, grades, rival_columns, rows, summary_rows, wide
 from savings_kit.io.tables import by_words, column_words, nested
 from savings_kit.io.tables.cells import Cells, blanks, named
 from savings_kit.io.tables.pages import Page
@@ -227,7 +227,7 @@ def _choose_rows(
         provenance.labels += labels
         provenance.findings += findings
     if not stored:
-        provenance.findings += rows.drop_totals(cells)
+        provenance.findings += summary_rows.drop_totals(cells)
         rows.refuse_steps(cells)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, about_each
-from savings_kit.io.tables import column_words, numbers, rival_words
+from savings_kit.io.tables import column_words, numbers, rival_words, units
 from savings_kit.io.tables.table import Table, from_records
 
 Fill = tuple[str, ...]  # a value for each placeholder
@@ -177,7 +177,7 @@ def _unnamed_columns(table: Table, arms: list[Fill], used: set[int]) -> tuple[di
                 rf"(^|_){re.escape(schema.plain_name(fill[0]))}(?=_|$)", "", schema.plain_name(name)
             )
             is_of_a_run = _is_of_one_run(rest) or rival_words.may_be_rival(rest)
-            if times == 1 and (is_of_a_run or column_words.kind_of(rest) == "currency"):
+            if times == 1 and (is_of_a_run or units.names_a_unit(rest)):
                 groups.setdefault(rest.strip("_"), {})[fill] = position
                 break
     found, findings, ours = {}, [], list(map(_folded, arms))

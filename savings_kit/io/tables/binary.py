@@ -2,9 +2,11 @@
 
 import io
 import itertools
+import re
 import warnings
 import zipfile
 import zlib
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import pyarrow.parquet
 from savings_kit import checks
 from savings_kit.errors import InputError
 from savings_kit.io import files
+from savings_kit.io.tables import numbers, units
 from savings_kit.io.tables.table import MAX_PREAMBLE_LINES, Score, Table, no_header, plain_array, to_arrow
 
 PARQUET_MAGIC, ZIP_MAGIC, OLD_EXCEL_MAGIC = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -93,11 +96,36 @@ def _sheets(data: bytes, path: Path) -> dict[str, list[tuple[Any, ...]]]:
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # some writers record too small a range, which would drop rows
-            return {sheet.title: list(sheet.iter_rows(values_only=True)) for sheet in book.worksheets}
+            return {
+                sheet.title: [tuple(map(_with_unit, row)) for row in sheet.iter_rows()]
+                for sheet in book.worksheets
+            }
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, OSError) as error:
         raise files.unreadable(path, error) from None
+
+
+def _with_unit(cell: Any) -> Any:
+    """A cell's value. A number whose format shows a currency becomes text with it, as if it had been typed so."""
+    if type(cell.value) not in (int, float) or not (unit := _unit_in_format(cell.number_format)):
+        return cell.value
+    spelled = numbers.spell(repr(cell.value))
+    padding = "0" if spelled and spelled.is_ambiguous else ""  # 1.234 could be read as 1234
+    return f"{cell.value!r}{padding} {unit}"
+
+
+@lru_cache(maxsize=256)
+def _unit_in_format(number_format: str) -> str:
+    """A currency stands in brackets with its locale, as in ``[$€-407]``, or else as literal text."""
+    positive = number_format.partition(";")[0]
+    if tagged := re.search(r"\[\$([^\]-]+)", positive):
+        return tagged[1]
+    literal = re.sub(r'\[.*?\]|[_*].|General|[\\"#0?.,()]', "", positive).strip()
+    unit = units.alone_in(literal)
+    if unit.parts and unit.parts < 1:  # shown in thousands, and stored whole
+        return (unit.currency or "").strip()
+    return literal if unit else ""
 
 
 def _uncomputed(data: bytes, sheet: str, position: int) -> set[int]:

@@ -10,14 +10,21 @@ import pyarrow.compute as pc
 
 from savings_kit import checks
 from savings_kit.errors import InputError, SavingsKitError
-from savings_kit.io.tables import column_words, nested, numbers
+from savings_kit.io.tables import column_words, ids, nested, numbers, unit_columns, units
 from savings_kit.io.tables.table import Table, is_coded_text, is_text, plain_array
+from savings_kit.io.tables.unit_columns import RowUnits
+from savings_kit.io.tables.units import Unit
 from savings_kit.schema import MAX_AMOUNT, Columns, Schema
 from savings_kit.stats.arrays import Flags, Floats, Ints
 
 MAX_COUNT = 10**15  # above this a float no longer holds every whole number
 _LEAST_AMOUNT = 1e-100  # other than 0; a ratio to less would overflow
 BLANK = -1
+_ONE_CURRENCY_OR_NONE = (
+    "Convert them to one currency; or, if the column is not about the costs, leave it out with "
+    "--column currency="
+)
+_UNIT_COLUMN = "unit of money "
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -39,6 +46,8 @@ class Cells:
         self.schema, self.columns = schema, columns
         self.positions = schema.locate(table.header, columns, table.source)
         self.currency: str | None = None
+        self.has_amounts = False
+        self._signs: dict[str, str] = {}  # the currency in the cells of each column that was read
         self._chosen_mark = None if decimal is None else checks.choice("decimal", decimal, (".", ","))
         self._mark = self._chosen_mark
         self._arrays = {name: self._column(position) for name, position in self.positions.items()}
@@ -112,17 +121,23 @@ class Cells:
         for name, array in self._arrays.items():
             if len(array) > 1 and str(array[-1].as_py()).strip(" :").lower() in _TOTALS:
                 self.refuse(name, self.rows == self.rows[-1], "marks a row of totals. Remove that row.")
+        if "cost" in self and len(self) > 1:
+            costs = self.values("cost", whole=False)
+            above = costs[:-1][np.isfinite(costs[:-1])]
+            if numbers.are_varied(above) and numbers.is_sum(costs[-1], above):
+                problem = "is the sum of the costs above it, as in a row of totals. Remove that row."
+                self.refuse("cost", self.rows == self.rows[-1], problem)
 
     def text(self, name: str) -> pa.Array:
         """Text, with null for a blank. Spaces around what a person typed are not part of it."""
         array = plain_array(self._arrays[name])
         if not is_text(array.type):
             try:
-                array = array.cast(pa.large_string())
+                array = ids.as_text(array) if name in ids.COLUMNS else array.cast(pa.large_string())
             except pa.ArrowException:
                 self.refuse(name, ~blanks(array), "is not a single value. Give one plain value a cell.")
                 return pa.nulls(len(array), pa.large_string())
-        return self._tidied(array)
+        return self._tidied(name, array)
 
     def label(self, name: str) -> pa.Array:
         """`text`, for a column that must hold no prompt or reply."""
@@ -139,7 +154,7 @@ class Cells:
         values = self.table.values(self.positions[name])
         return [values[row] for row in self.rows]
 
-    def _tidied(self, array: pa.Array) -> pa.Array:
+    def _tidied(self, name: str, array: pa.Array) -> pa.Array:
         if self.table.separator is not None:
             array = pc.utf8_trim_whitespace(array)
         if np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
@@ -147,6 +162,8 @@ class Cells:
             coded = array.dictionary_encode()
             composed = [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()]
             array = pa.array(composed, pa.large_string()).take(coded.indices)
+        if name in ids.COLUMNS:
+            array = ids.without_point_zero(array)
         lengths = pc.binary_length(array)
         if pc.min(lengths).as_py() == 0:
             array = pc.if_else(pc.equal(lengths, 0), None, array)
@@ -167,20 +184,28 @@ class Cells:
         self.refuse(name, found < BLANK, problem)
         return found
 
-    def amounts(self, name: str) -> Floats:
-        """Money: NaN where unknown. Read it before any count, since it shows the table's decimal mark."""
+    def amounts(self, name: str, *, per_tokens: float | None = None) -> Floats:
+        """Money, in whole units of `currency`: NaN where unknown. A price is for `per_tokens` tokens.
+
+        Read it before any count, since it shows the table's decimal mark.
+        """
         values = self.values(name, whole=False)
-        in_cells, in_heading = self.currency, numbers.currency_in(self.heading(name))
-        if in_cells and in_heading and not numbers.agree(in_cells, in_heading):
-            raise InputError(
-                f"{self.table.source}, column {self.heading(name)!r}: its name says "
-                f"{numbers.currency_code(in_heading)}, and it has costs in {numbers.currency_code(in_cells)}. "
-                "Convert them to one currency."
+        has_amount = ~np.isnan(values)
+        by_row = self._units(name, has_amount, of_prices=per_tokens is not None)
+        stated = [unit or Unit() for unit in by_row.units]
+        is_rate = np.array(
+            [bool(unit.per) and not (per_tokens and unit.is_per_token) for unit in stated], bool
+        )
+        if is_rate.any():
+            wanted = "a price for tokens" if per_tokens else "what was spent"
+            self.refuse(
+                name,
+                has_amount & is_rate[by_row.index],
+                f"is a rate, by its stated unit, and not {wanted}. Convert it.",
             )
-        self.currency = in_heading or in_cells
-        values = values / 100 if "cents" in column_words.words(self.heading(name)) else values
-        if "currency" in self:
-            self._read_currencies(has_amount=~np.isnan(values))
+        if any(unit.parts or unit.per for unit in stated):
+            sizes = np.array([(unit.parts or 1) * (unit.per or per_tokens or 1) for unit in stated])
+            values = values * (per_tokens or 1) / sizes[by_row.index]
         self.refuse(
             name,
             np.isfinite(values) & ((values > MAX_AMOUNT) | ((values > 0) & (values < _LEAST_AMOUNT))),
@@ -192,25 +217,79 @@ class Cells:
         self.refuse(name, values < 0, "is negative. Correct it, or leave it blank if it is unknown.")
         return values + 0.0
 
-    def _read_currencies(self, has_amount: Flags) -> None:
-        texts, index = self.distinct("currency")
-        signs = np.array(
-            [
-                "" if numbers.tidy(text) in numbers.UNKNOWN_WORDS else numbers.currency_named(text)
+    def _units(self, name: str, has_amount: Flags, *, of_prices: bool) -> RowUnits:
+        """Each row's unit, from all that states one. Sets `currency`."""
+        by_row = RowUnits([self._unit_of_column(name)], np.zeros(len(self), int))
+        blamed, cure = name, "Convert them to one currency"
+        for blamed in self._unit_columns(name, of_prices=of_prices):
+            texts, index = self.distinct(blamed)
+            heading, is_currency = self.heading(blamed), blamed == "currency"
+            said = [
+                unit_columns.unit_of(text, heading, is_currency=is_currency, of_prices=of_prices)
                 for text in texts
             ]
-        )
-        by_row = signs[index]
-        stated = by_row[has_amount & (by_row != "")]
-        if not len(stated):
-            return
-        if not self.currency or numbers.agree(self.currency, stated[0]):
-            self.currency = str(stated[0])
-        problem = (
-            f"is not {numbers.currency_code(self.currency)}, as other costs are. Convert them to one currency; or, if "
-            "the column is not about the costs, leave it out with --column currency=."
-        )
-        self.refuse("currency", has_amount & (np.where(by_row == "", "$", by_row) != self.currency), problem)
+            if "currency" in self.schema.names:
+                cure = _ONE_CURRENCY_OR_NONE
+            unknown = has_amount & np.array([unit is None for unit in said], bool)[index]
+            self.refuse(
+                blamed, unknown, "is no unit that we know. Write one like USD, cents or per 1K tokens."
+            )
+            by_row = by_row.joined(RowUnits(said, index))
+            differs = has_amount & np.array([unit is None for unit in by_row.units], bool)[by_row.index]
+            self.refuse(
+                blamed,
+                differs,
+                f"is not the unit that is stated elsewhere for {self.heading(name)!r}. {cure}.",
+            )
+            if any(
+                unit and unit.parts for unit in said
+            ):  # if it is kept as a label, it must not be applied again
+                codes = [numbers.currency_code(unit.currency or "$") if unit else None for unit in said]
+                self._arrays[blamed] = pa.array(codes, pa.large_string()).take(index)
+        signs = [unit.currency if unit else None for unit in by_row.units]
+        is_stated = has_amount & np.array([bool(sign) for sign in signs], bool)[by_row.index]
+        if is_stated.any():
+            self.currency = self.currency or signs[by_row.index[is_stated.argmax()]]
+            is_other = np.array([(sign or "$") != self.currency for sign in signs])[by_row.index]
+            code = numbers.currency_code(self.currency or "$")
+            self.refuse(blamed, has_amount & is_other, f"is not {code}, as other costs are. {cure}.")
+        elif not has_amount.any():
+            self.currency = self.currency or next(filter(None, signs), None)
+        self.has_amounts |= bool(has_amount.any())
+        for added in [each for each in self.positions if each.startswith(_UNIT_COLUMN)]:
+            self.drop(added)
+        return by_row
+
+    def _unit_of_column(self, name: str) -> Unit:
+        """What its heading, the signs in its cells and the table's titles say."""
+        unit = units.stated_in(self.heading(name))[0]
+        others = units.in_titles(self.table.preamble)
+        if sign := self._signs.get(name):
+            others.append((sign.strip(), Unit(sign, parts=1, is_bare_sign=True)))
+        for text, other in others:
+            both = units.joined(unit, other)
+            if both is None:
+                raise InputError(
+                    f"{self.table.source}, column {self.heading(name)!r}: its name, its cells or a title give it "
+                    f"another unit than {text!r}. Convert the costs to one currency and one unit."
+                )
+            unit = both
+        return unit
+
+    def _unit_columns(self, name: str, *, of_prices: bool) -> list[str]:
+        """Takes them. A user who has named the column of currencies, or said that there is none, has settled it."""
+        found = ["currency"] if "currency" in self else []
+        if "currency" in self.columns:
+            return found
+        if parent := self.heading(name).rpartition(".")[0]:
+            self.table = nested.with_paths(self.table, [f"{parent}.currency", f"{parent}.unit"])
+        taken = {position: ours for ours, position in self.positions.items()}
+        roles = [position for position, ours in taken.items() if ours in self.schema.names]
+        for position in unit_columns.positions(self.table, roles, parent, of_prices=of_prices):
+            found.append(taken.get(position, f"{_UNIT_COLUMN}{position}"))
+            if position not in taken:
+                self.take(found[-1], position)
+        return found
 
     def counts(self, name: str, negative: type[SavingsKitError] = InputError) -> Floats:
         """Whole numbers: NaN where unknown."""
@@ -273,7 +352,8 @@ class Cells:
                 f"{self.table.source}, column {self.heading(name)!r}: it mixes the currencies "
                 f"{checks.listing(currencies)}. Convert them to one."
             )
-        self.currency = currencies[0] if currencies else self.currency
+        if currencies:
+            self._signs[name] = currencies[0]
 
         values = np.full(len(distinct), np.nan)
         ambiguous, unreadable = np.zeros((2, len(distinct)), bool)
@@ -312,7 +392,7 @@ class Cells:
     def distinct(self, name: str) -> tuple[list[str], Ints]:
         """A column's different texts, and each row's place among them."""
         if is_coded_text(coded := self._arrays[name]):
-            words = self._tidied(coded.dictionary).fill_null("").to_pylist()
+            words = self._tidied(name, coded.dictionary).fill_null("").to_pylist()
             if not coded.null_count:
                 return words, coded.indices.to_numpy().astype(np.intp)
             return [*words, ""], coded.indices.cast(pa.int64()).fill_null(len(words)).to_numpy()

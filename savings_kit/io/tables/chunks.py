@@ -15,7 +15,7 @@ import pyarrow.parquet
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.io import files
-from savings_kit.io.tables import binary, column_words, delimited, json_text, partitions
+from savings_kit.io.tables import binary, column_words, delimited, json_text, partitions, units
 from savings_kit.io.tables.content import open_table
 from savings_kit.io.tables.rivals import may_be_rival
 from savings_kit.io.tables.table import Table, from_records, is_coded_text, is_text, plain_array
@@ -80,8 +80,11 @@ def json_records(path: Path, findings: list[Finding], tick: Tick) -> Iterator[An
 def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[Table]:
     fields = pyarrow.parquet.read_schema(path)
     ours = column_words.worth_reading(fields.names, schema, columns)
+    with_units = _with_units(path)
     wanted = [
-        field for at, field in enumerate(fields) if at in ours or _may_hold_rival(field.name, field.type)
+        field
+        for at, field in enumerate(fields)
+        if at in ours or field.name in with_units or _may_hold_rival(field.name, field.type)
     ]
     known = [field.name for field in wanted]
     coded = [
@@ -97,6 +100,20 @@ def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterat
             yield _from_arrow(batch, str(path), start, "row")
             start += len(batch)
             tick(path.stat().st_size * len(batch) // file.metadata.num_rows)
+
+
+def _with_units(path: Path) -> set[str]:
+    """The columns that may give the costs' unit, by their names or by the least value that the file records."""
+    metadata = pyarrow.parquet.read_metadata(path)
+    names = set(filter(units.names_a_unit, metadata.schema.names))
+    for at in range(metadata.num_columns if metadata.num_row_groups else 0):
+        column = metadata.row_group(0).column(at)
+        least = (
+            column.statistics.min if column.is_stats_set and column.physical_type == "BYTE_ARRAY" else None
+        )
+        if isinstance(least, str) and units.alone_in(least):
+            names.add(column.path_in_schema)
+    return names
 
 
 def _may_hold_rival(path: str, kind: pa.DataType) -> bool:

@@ -2,30 +2,39 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from savings_kit import schema
+from savings_kit.stats.arrays import Floats
 
 UNKNOWN_WORDS = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "unknown"})
 
-_CURRENCIES = {
-    "usd": "$",
-    "us$": "$",
-    "$": "$",
-    "eur": "€",
-    "€": "€",
-    "gbp": "£",
-    "£": "£",
-    "¥": "¥",
-    "₹": "₹",
-    "inr": "₹",
-    **{
-        code: f"{code.upper()} "
-        for code in ("chf", "jpy", "cny", "cad", "aud", "sek", "nok", "dkk", "pln", "brl", "krw")
-    },
+_CODES = (
+    "chf jpy cny cad aud sek nok dkk pln brl krw nzd sgd hkd mxn twd zar czk huf ils thb idr myr vnd uah aed"
+)
+CURRENCIES = {  # each spelling, and what we print for it
+    **dict.fromkeys(["usd", "us$", "$", "dollar", "dollars"], "$"),
+    **dict.fromkeys(["eur", "€", "euro", "euros"], "€"),
+    **dict.fromkeys(["gbp", "£"], "£"),
+    **dict.fromkeys(["inr", "₹"], "₹"),
+    **{sign: sign for sign in "¥₩₽₺₪"},
+    **{code: f"{code.upper()} " for code in _CODES.split()},
+    **{f"{land}$": f"{land.upper()}D " for land in ("ca", "au", "nz", "hk")},
+    "c$": "CAD ",
+    "a$": "AUD ",
+    "s$": "SGD ",
+    "r$": "BRL ",
+    "mx$": "MXN ",
+    "nt$": "TWD ",
+    "yen": "JPY ",
+    **dict.fromkeys(["yuan", "rmb"], "CNY "),
 }
-CURRENCY_WORDS = frozenset(filter(str.isalpha, _CURRENCIES))
-_UNIT = "|".join(map(re.escape, _CURRENCIES))
+CURRENCY_WORDS = frozenset(filter(str.isalpha, CURRENCIES))
+_FEWEST_AMOUNTS = 5  # different ones, for a match with their sum or mean to be no chance
+_UNIT = "|".join(map(re.escape, CURRENCIES))
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?)\s*(?P<before>{_UNIT})?\s*(?P<inner>-?)(?P<digits>[\d.,' ]*\d[.,]?)"
     rf"(?P<exponent>e[-+]?\d+)?\s*(?P<after>{_UNIT})?"
@@ -75,14 +84,14 @@ def spell(text: str) -> Spelled | None:
     if match is None:
         return None
     sign = "-" if "-" in match["sign"] + match["inner"] else ""
-    currency = _CURRENCIES.get(match["before"] or match["after"] or "")
+    currency = CURRENCIES.get(match["before"] or match["after"] or "")
     return Spelled(sign, match["digits"].strip(), match["exponent"] or "", currency)
 
 
 def currency_in(header: str) -> str | None:
     """The currency that a column's name states, as in ``Cost (EUR)``."""
     words = [*schema.plain_name(header).split("_"), *re.findall(r"[^\w\s]", header)]
-    return next((_CURRENCIES[word] for word in words if word in _CURRENCIES), None)
+    return next((CURRENCIES[word] for word in words if word in CURRENCIES), None)
 
 
 def currency_named(text: str) -> str:
@@ -94,7 +103,17 @@ def currency_code(sign: str) -> str:
     return {"$": "USD", "€": "EUR", "£": "GBP", "₹": "INR"}.get(sign, sign.strip())
 
 
-def agree(currency: str, other: str) -> bool:
-    """A sign may stand for the code beside it."""
-    shared = {"$": ("CAD ", "AUD ", "NZD ", "SGD ", "HKD ", "MXN "), "¥": ("JPY ", "CNY ")}
-    return currency == other or other in shared.get(currency, ()) or currency in shared.get(other, ())
+def last_digit(values: Iterable[float]) -> float:
+    """The size of the last place that these numbers were written to: 0.01 for 1.25."""
+    places = max(len(f"{value:.9f}".rstrip("0").partition(".")[2]) for value in values)
+    return float(10.0**-places)
+
+
+def are_varied(amounts: Floats) -> bool:
+    return len(np.unique(amounts)) >= _FEWEST_AMOUNTS
+
+
+def is_sum(amount: float, parts: Floats) -> bool:
+    """Within what rounding the parts and their sum would explain, and within 1%."""
+    rounding = last_digit([amount]) / 2 + last_digit(parts[:100]) * len(parts) ** 0.5
+    return bool(abs(amount - parts.sum()) < min(rounding, 0.01 * amount))

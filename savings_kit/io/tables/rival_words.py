@@ -84,10 +84,6 @@ def names_money(name: str) -> bool:
     return bool(found & _MONEY or is_joined or numbers.currency_in(name))
 
 
-def in_cents(name: str) -> bool:
-    return "cent" in _words(name)
-
-
 def names_tokens(name: str) -> bool:
     return bool(_words(name) & _TOKENS) and not names_money(name)
 

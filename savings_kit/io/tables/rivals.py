@@ -9,7 +9,7 @@ from savings_kit import schema
 from savings_kit.challenges.columns import FEWEST_RISING, NEARLY_ALWAYS
 from savings_kit.challenges.rivals import Kind, Rival, rival_in
 from savings_kit.errors import InputError
-from savings_kit.io.tables import rival_marks, rival_words
+from savings_kit.io.tables import rival_marks, rival_words, units
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.rival_words import may_be_rival
 from savings_kit.io.tables.unread import Unread, unread_columns
@@ -72,7 +72,7 @@ def _costs(cells: Cells, columns: Sequence[Unread], cost: Floats | None) -> Foun
         if rival_words.is_no_spend(column.name):
             continue
         if rival_words.names_money(column.name) or any(spelled.currency for spelled in column.spelled):
-            values = column.numbers / (100 if rival_words.in_cents(column.name) else 1)
+            values = column.numbers / (units.stated_in(column.name)[0].parts or 1)
             if (np.abs(values) > 0).any():
                 yield Rival(Kind.COST, column.name), values
         elif cells.schema is schema.RUNS and cost is not None and _is_shaped_like_money(cells, column, cost):

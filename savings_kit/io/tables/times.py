@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import date
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 import pyarrow as pa
 
@@ -12,11 +13,15 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.io.tables import numbers
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.table import is_text
-from savings_kit.stats.arrays import Flags, Floats
+from savings_kit.stats.arrays import Floats
 
 Moment = str | date
 
 _DAY_OR_MONTH_FIRST = r"^(\d{1,2})([./-])(\d{1,2})[./-]\d{2,4}\b"
+_OFFSET = r"(?i)\s*(?:GMT|UTC)\s*([-+])(\d{1,2})(?::?(\d\d))?\b"
+_NAME_AFTER_OFFSET = r"(:\d\d\S* ?[-+]\d\d:?\d\d)\s+(?:\(.*\)|[A-Z]{2,5})$"
+_ZONE_NAME = r":\d\d(?:\.\d+)?\s*(?:[AP]M\s+)?(?![AP]M|UTC|GMT)[A-Z]{2,5}\b"
+_CALENDAR_DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 def read_times(cells: Cells, name: str) -> pd.DatetimeIndex:
@@ -35,11 +40,9 @@ def regular_times(array: pa.Array) -> pd.DatetimeIndex | None:
             return _in_utc(array.cast(kind))
     with suppress(pa.ArrowException):
         array[:1].cast(pa.float64(), safe=False)
-        seconds, is_epoch = _epoch_seconds(
-            array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        )
-        if is_epoch.all():
-            return _in_utc(pa.array(np.rint(seconds * 1e6).astype("datetime64[us]")))
+        instants = _from_numbers(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+        if not np.isnat(instants).any():
+            return _in_utc(pa.array(instants))
     return None
 
 
@@ -48,20 +51,47 @@ def _in_utc(array: pa.Array) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(instants.view(np.int64), dtype="datetime64[us, UTC]", copy=False)
 
 
-def _epoch_seconds(counts: Floats) -> tuple[Floats, Flags]:
-    """Seconds, from counts of those or of their thousandths, and so on; and which are times since 1970."""
+def _from_numbers(counts: Floats) -> npt.NDArray[np.datetime64]:
+    """From the digits of a date, such as 2026030210, or from seconds since 1970, their thousandths and so on.
+
+    Ten digits that begin with 20 are a date: as seconds, they would be after May 2033. NaT where a number is neither.
+    """
     seconds = np.select(
         [counts > 1e17, counts > 1e14, counts > 1e11], [counts / 10**k for k in (9, 6, 3)], counts
     )
-    return seconds, (seconds > 1e8) & (seconds < 9e9)
+    is_epoch = (seconds > 1e8) & (seconds < 9e9)
+    instants = np.rint(np.where(is_epoch, seconds, np.nan) * 1e6).astype("datetime64[us]")
+    for digits, form in _CALENDAR_DIGITS.items():
+        is_date = (counts >= 20 * 10 ** (digits - 2)) & (counts < 21 * 10 ** (digits - 2))
+        if is_date.any():
+            texts = counts[is_date].astype(np.int64).astype(str)
+            dates = pd.to_datetime(texts, format=form, errors="coerce")
+            instants[is_date] = np.where(
+                dates.strftime(form) == texts, dates.to_numpy(), np.datetime64("NaT", "us")
+            )
+    return instants
+
+
+def _with_plain_offsets(texts: "pd.Series[str]") -> "pd.Series[str]":
+    """dateutil takes ``GMT-0800`` as POSIX does, for eight hours ahead. Browsers and people mean behind."""
+    plain = texts.str.replace(
+        _OFFSET, lambda found: f" {found[1]}{found[2]:0>2}:{found[3] or '00'}", regex=True
+    )
+    return plain.str.replace(_NAME_AFTER_OFFSET, r"\1", regex=True)
 
 
 def _spelled_times(cells: Cells, name: str) -> pd.DatetimeIndex:
     distinct, index = cells.distinct(name)
-    texts = pd.Series(distinct, dtype=object)
-    seconds, is_epoch = _epoch_seconds(pd.to_numeric(texts, errors="coerce").to_numpy(float))
-    times = _parsed(texts.where(~is_epoch), format="ISO8601")
-    times[is_epoch] = pd.to_datetime(seconds[is_epoch], unit="s", utc=True).round("us")
+    texts = _with_plain_offsets(pd.Series(distinct, dtype=object))
+    cells.refuse(
+        name,
+        texts.str.contains(_ZONE_NAME).to_numpy(bool)[index],
+        "names its zone by letters, which can mean several. Give its offset, as in 2026-01-31T09:30:00-08:00.",
+    )
+    counts = pd.to_numeric(texts, errors="coerce").to_numpy(float)
+    is_number = ~np.isnan(counts)
+    times = _parsed(texts.where(~is_number), format="ISO8601")
+    times[is_number] = pd.to_datetime(_from_numbers(counts[is_number]), utc=True)
     rest = texts[times.isna()]
     rest = rest[~rest.map(numbers.tidy).isin(numbers.UNKNOWN_WORDS)]
     if len(rest):
@@ -73,8 +103,9 @@ def _spelled_times(cells: Cells, name: str) -> pd.DatetimeIndex:
             cells.refuse(
                 name, unsure[index], "may have its day or its month first. Write dates as 2026-01-31."
             )
-        dated = rest[
-            rest.str.contains(r"\d{4}\D|\D\d{4}|\d+[./-]\w+[./-]\d")
+        rest_in_words = rest[~is_number[rest.index]]
+        dated = rest_in_words[
+            rest_in_words.str.contains(r"\d{4}\D|\D\d{4}|\d+[./-]\w+[./-]\d")
         ]  # else the year would be guessed
         times[dated.index] = _parsed(dated, format="mixed", dayfirst=day_first)
         unread = texts.index.isin(rest.index) & times.isna().to_numpy()

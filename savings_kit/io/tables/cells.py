@@ -220,44 +220,41 @@ class Cells:
     def _units(self, name: str, has_amount: Flags, *, of_prices: bool) -> RowUnits:
         """Each row's unit, from all that states one. Sets `currency`."""
         by_row = RowUnits([self._unit_of_column(name)], np.zeros(len(self), int))
-        blamed, cure = name, "Convert them to one currency"
-        for blamed in self._unit_columns(name, of_prices=of_prices):
-            texts, index = self.distinct(blamed)
-            heading, is_currency = self.heading(blamed), blamed == "currency"
-            said = [
-                unit_columns.unit_of(text, heading, is_currency=is_currency, of_prices=of_prices)
-                for text in texts
-            ]
-            if "currency" in self.schema.names:
-                cure = _ONE_CURRENCY_OR_NONE
-            unknown = has_amount & np.array([unit is None for unit in said], bool)[index]
-            self.refuse(
-                blamed, unknown, "is no unit that we know. Write one like USD, cents or per 1K tokens."
-            )
-            by_row = by_row.joined(RowUnits(said, index))
-            differs = has_amount & np.array([unit is None for unit in by_row.units], bool)[by_row.index]
-            self.refuse(
-                blamed,
-                differs,
-                f"is not the unit that is stated elsewhere for {self.heading(name)!r}. {cure}.",
-            )
-            if any(
-                unit and unit.parts for unit in said
-            ):  # if it is kept as a label, it must not be applied again
-                codes = [numbers.currency_code(unit.currency or "$") if unit else None for unit in said]
-                self._arrays[blamed] = pa.array(codes, pa.large_string()).take(index)
+        columns = self._unit_columns(name, of_prices=of_prices)
+        can_leave_out = columns and "currency" in self.schema.names
+        cure = _ONE_CURRENCY_OR_NONE if can_leave_out else "Convert them to one currency"
+        for column in columns:
+            by_row = by_row.joined(self._units_in(column, has_amount, of_prices=of_prices))
+            problem = f"is not the unit that is stated elsewhere for {self.heading(name)!r}. {cure}."
+            self.refuse(column, has_amount & by_row.make_no_sense(), problem)
         signs = [unit.currency if unit else None for unit in by_row.units]
         is_stated = has_amount & np.array([bool(sign) for sign in signs], bool)[by_row.index]
         if is_stated.any():
             self.currency = self.currency or signs[by_row.index[is_stated.argmax()]]
             is_other = np.array([(sign or "$") != self.currency for sign in signs])[by_row.index]
-            code = numbers.currency_code(self.currency or "$")
-            self.refuse(blamed, has_amount & is_other, f"is not {code}, as other costs are. {cure}.")
+            problem = f"is not {numbers.currency_code(self.currency or '$')}, as other costs are. {cure}."
+            self.refuse([name, *columns][-1], has_amount & is_other, problem)
         elif not has_amount.any():
             self.currency = self.currency or next(filter(None, signs), None)
         self.has_amounts |= bool(has_amount.any())
-        for added in [each for each in self.positions if each.startswith(_UNIT_COLUMN)]:
-            self.drop(added)
+        for column in columns:
+            if column.startswith(_UNIT_COLUMN):
+                self.drop(column)
+        return by_row
+
+    def _units_in(self, column: str, has_amount: Flags, *, of_prices: bool) -> RowUnits:
+        texts, index = self.distinct(column)
+        heading, is_currency = self.heading(column), column == "currency"
+        said = [
+            unit_columns.unit_of(text, heading, is_currency=is_currency, of_prices=of_prices)
+            for text in texts
+        ]
+        by_row = RowUnits(said, index)
+        problem = "is no unit that we know. Write one like USD, cents or per 1K tokens."
+        self.refuse(column, has_amount & by_row.make_no_sense(), problem)
+        if any(unit and unit.parts for unit in said):  # kept as a label, it must not be applied again
+            codes = [numbers.currency_code(unit.currency or "$") if unit else None for unit in said]
+            self._arrays[column] = pa.array(codes, pa.large_string()).take(index)
         return by_row
 
     def _unit_of_column(self, name: str) -> Unit:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from savings_kit.io.tables import numbers, units
 from savings_kit.io.tables.table import Table, is_text, plain_array
 from savings_kit.io.tables.units import Unit
-from savings_kit.stats.arrays import Ints
+from savings_kit.stats.arrays import Flags, Ints
 
 _SAMPLED = 20  # filled cells, to tell a column of units
 
@@ -22,6 +22,10 @@ class RowUnits:
 
     units: Sequence[Unit | None]
     index: Ints
+
+    def make_no_sense(self) -> Flags:
+        by_row: Flags = np.array([unit is None for unit in self.units], bool)[self.index]
+        return by_row
 
     def joined(self, other: "RowUnits") -> "RowUnits":
         pairs, index = np.unique(self.index * len(other.units) + other.index, return_inverse=True)

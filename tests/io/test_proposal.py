@@ -75,6 +75,14 @@ def test_an_arm_is_crossed_with_the_cases():
     assert refusal(twice).choices == {"arm": ["how", "region"]}
 
 
+def test_a_header_with_none_of_our_names(saved):
+    table = RUNS[["case", "arm", "passed", "cost"]].set_axis(["item", "how", "ok", "price"], axis=1)
+    assert refusal(saved(table.to_csv(index=False))).options == {
+        "columns": {"case": "item", "arm": "how", "cost": "price"},
+        "scorer": "ok",
+    }
+
+
 def test_a_wide_table_of_tokens(saved):
     queries = [
         {"query": f"q{n}", "full_file_tokens": 1000, "chunk_tokens": 100, "recall": n / 9} for n in range(9)

@@ -4,6 +4,7 @@ import itertools
 import re
 
 import numpy as np
+import pandas as pd
 
 from savings_kit import schema
 from savings_kit.io.proposal.candidate import Candidate, Ranking, merged, naming
@@ -116,7 +117,7 @@ def _pairs(one: Field, other: Field) -> Ints:
     """The distinct pairs of their values, each as the position of the first."""
     known = (one.codes >= 0) & (other.codes >= 0)
     width = len(other.values)
-    return np.unique(one.codes[known].astype(np.int64) * width + other.codes[known]) // width
+    return pd.unique(one.codes[known].astype(np.int64) * width + other.codes[known]) // width
 
 
 def _is_crossed(case: Field, arm: Field) -> bool:

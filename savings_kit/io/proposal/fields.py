@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from savings_kit import checks, schema
 from savings_kit.io.runs.grades import PASS_WORDS
@@ -14,7 +15,7 @@ from savings_kit.io.tables.table import Table, plain_array
 from savings_kit.stats.arrays import Floats, Ints
 
 _SAMPLED = 200  # distinct values, to tell what a field holds
-_BLANKS = {"", "nan", "null", "n/a", "na"}
+_BLANKS = ["", "nan", "null", "n/a", "na"]
 _MANY_ROWS = 20_000  # above this, a nested field is looked at only if its name suggests a role
 
 
@@ -77,7 +78,8 @@ def fields_of(table: Table, columns: schema.Columns) -> Fields:
     every = {}
     for position, name in enumerate(header):
         column = plain_array(table.column(position))
-        if not pa.types.is_nested(column.type) and (field := _field(name, column)).values:
+        is_plain = not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
+        if is_plain and (field := _field(name, column)).values:
             every[name] = field
     placed = {name: f"{{{name}}}" for name in ("case", "arm", "repeat") if f"{{{name}}}" in header}
     plain = {ours: None if theirs not in header else theirs for ours, theirs in columns.items()}
@@ -93,13 +95,11 @@ def fields_of(table: Table, columns: schema.Columns) -> Fields:
 
 def _field(name: str, column: pa.Array) -> Field:
     encoded = column.cast(pa.large_string()).dictionary_encode()
-    values = encoded.dictionary.to_pylist()
     codes = encoded.indices.fill_null(-1).to_numpy()
-    is_known = np.array([value.strip().lower() not in _BLANKS for value in values], bool)
+    tidied = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
+    is_known = ~pc.is_in(tidied, pa.array(_BLANKS, pa.large_string())).to_numpy(zero_copy_only=False)
     renumbered = np.append(np.where(is_known, np.cumsum(is_known) - 1, -1), -1)
-    return Field(
-        name, renumbered[codes], [value for value, known in zip(values, is_known, strict=True) if known]
-    )
+    return Field(name, renumbered[codes], encoded.dictionary.filter(is_known).to_numpy(False).tolist())
 
 
 def _number(text: str) -> float | None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from savings_kit.io.one_source import RunFiles
 from savings_kit.io.proposal.candidate import Candidate, Ranking
 from savings_kit.io.runs import agent_logs, documents, run_files
 from savings_kit.io.runs.table import columns_of
+from savings_kit.io.tables import column_words
 from savings_kit.io.tables.content import Json, open_content
 from savings_kit.io.tables.table import Table, from_frame, from_records
 
@@ -35,7 +36,7 @@ class Opened:
 
     @classmethod
     def of(cls, source: Any, options: Mapping[str, Any]) -> "Opened":
-        first = _items(source)[0]
+        first = next(iter(_items(source)), None)
         return cls(source, options, first, _content(first, options))
 
     def layouts(self) -> Ranking:
@@ -51,6 +52,8 @@ class Opened:
 
     def records(self, layout: Candidate) -> tuple[Table | None, bool]:
         """The records, and whether one of their fields must be the arm."""
+        if self.first is None:
+            return None, True
         source, options = sources.inside_folders(self.source, {**self.options, **layout.options})
         if isinstance(source, Mapping):
             found = sources.expand(_items(source)[:1], options)
@@ -88,9 +91,13 @@ def _content(item: object, options: Mapping[str, Any]) -> Table | Json | None:
     if not isinstance(item, str | os.PathLike) or not files.local_path(item).is_file():
         return None
     columns = columns_of(options)
-    return open_content(
-        files.local_path(item), lambda cells: schema.RUNS.recognised(cells, columns), options.get("sheet")
-    )
+
+    def likeness(cells: Sequence[str]) -> int:
+        """To a header, which may have none of our names."""
+        has_spend = any(len(cell) < 60 and column_words.looks_like_spend(cell) for cell in cells)
+        return schema.RUNS.recognised(cells, columns) or int(has_spend and len(cells) > 1)
+
+    return open_content(files.local_path(item), likeness, options.get("sheet"))
 
 
 def _stacked(tables: list[Table]) -> Table | None:

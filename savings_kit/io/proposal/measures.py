@@ -67,7 +67,7 @@ def grades(fields: Fields, given: Mapping[str, Any]) -> Ranking:
 def _grade_as_read(fields: Fields) -> Field | None:
     """None if it is blank throughout an arm."""
     grade, arm = fields.read_as("passed"), fields.read_as("arm")
-    if grade and arm and set(np.unique(arm.codes[grade.codes >= 0])) != set(np.unique(arm.codes)):
+    if grade and arm and set(arm.codes[grade.codes >= 0].tolist()) != set(arm.codes.tolist()):
         return None
     return grade
 

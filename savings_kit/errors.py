@@ -1,24 +1,21 @@
 """The errors that the package raises on purpose."""
 
+from functools import cached_property
 from typing import Any
 
 
 class SavingsKitError(Exception):
-    """The base of every error that savings_kit raises on purpose. Catch this to catch them all.
+    """The base of every error that savings_kit raises on purpose. Catch this to catch them all."""
 
-    Attributes:
-        options: For a source of runs that was refused, the keywords that were tried and read it, once the `choices`
-            are added. Empty where none were found.
-        choices: What only you can say, each with the values that were seen, as in ``{"baseline": ["a", "b"]}``.
-    """
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """For a refused source of runs, the keywords that were tried and read it, once the `choices` are added."""
+        return {}
 
-    options: dict[str, Any]
-    choices: dict[str, list[Any]]
-
-    def __init__(self, *args: object) -> None:
-        super().__init__(*args)
-        self.options = {}
-        self.choices = {}
+    @cached_property
+    def choices(self) -> dict[str, list[Any]]:
+        """What only you can say, each with the values that were seen, as in ``{"baseline": ["a", "b"]}``."""
+        return {}
 
     def _render_traceback_(self) -> list[str]:
         """What IPython shows in place of a traceback. The message says what to mend, and our frames do not."""

@@ -64,6 +64,9 @@ def heading(audit: Audit) -> str:
         return "The file does not agree with its own runs"
     result, claim = audit.comparison, audit.claim
     is_too_few = result.cases < MINIMUM_CASES and not facts_of(result).is_one_task
+    if claim and is_too_few and claim.change.value is not None:
+        figure = moved(claim.statistic, claim.change)
+        return f"{first_screen.heading(facts_of(audit).whole)}. There {figure}, against the claim of {quote_of(claim)}"
     if claim is None or is_too_few or result.verdict.reason == "no_successes":
         reservation = _reservation(audit) if result.verdict.is_saving else ""
         title = first_screen.heading(facts_of(audit).whole)

@@ -160,10 +160,9 @@ def tokens(result: Comparison) -> str:
     if result.verdict.cost != "unknown" or used.relative.value is None:
         return ""
     change = f"{wording.percent(abs(used.relative.value))} {'more' if used.relative.value > 0 else 'fewer'}"
-    has_range = result.cases >= MINIMUM_CASES or result.method == "suite"
     return (
         f"{wording.tokens(used.variant.value)} for a {measures.per}, against {wording.tokens(used.baseline.value)}: "
-        f"{change}{span(used.relative, 'fewer') if has_range else ''}."
+        f"{change}{span(used.relative, 'fewer') if _has_ranges(result) else ''}."
     )
 
 
@@ -220,7 +219,12 @@ def pass_rule(result: Comparison) -> str:
 
 def _time(result: Comparison) -> str:
     change = result.change.relative_seconds
-    return f"A run took {wording.less_or_more(change.value)} time{span(change)}." if change.value else ""
+    ends = span(change) if _has_ranges(result) else ""
+    return f"A run took {wording.less_or_more(change.value)} time{ends}." if change.value else ""
+
+
+def _has_ranges(result: Comparison) -> bool:
+    return result.cases >= MINIMUM_CASES or result.method == "suite"
 
 
 def goal(result: TwoArms) -> str:

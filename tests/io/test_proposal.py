@@ -4,6 +4,7 @@ import json
 import pickle
 import shlex
 
+import pandas as pd
 import pytest
 
 import savings_kit as sk
@@ -162,3 +163,20 @@ def test_a_published_file_gives_its_figure_by_the_second_command(public, cli, na
         assert all(part in asked for part in word.replace("=", ",").split(","))
     second = cli(*command_in(said), *shlex.split(answers))
     assert figure in second.stdout, second.output
+
+
+def test_kinds_of_token_are_never_taken_for_arms():
+    runs = pd.DataFrame(
+        {
+            "task_id": case,
+            "side": side,
+            "input_tokens": 9,
+            "uncached_input_tokens": 3,
+            "context_tokens": 90 + case,
+        }
+        for case in range(6)
+        for side in ("off", "on")
+    )
+    with pytest.raises(sk.InputError) as refusal:
+        sk.compare(runs, ungraded=True)
+    assert refusal.value.options["columns"] == {"arm": "side"}

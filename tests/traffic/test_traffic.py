@@ -82,7 +82,13 @@ def test_clusters_give_the_cluster_robust_interval():
 
 
 VERDICTS = [
-    (requests(), {}, "measured_saving", "yes", "less for each success, in an A/B test of 4,000 requests"),
+    (
+        requests(),
+        {},
+        "measured_saving",
+        "yes",
+        "less for each success than a, in an A/B test of 4,000 requests",
+    ),
     (requests(cost=1.5), {}, "costs_more", "no", "more for each success"),
     (requests(cost=0.5, passes=0.7), {}, "pass_rate_not_equal", "no", "but quality fell"),
     (requests(300, cost=0.4), {}, "too_few_runs", "open", "equal quality is not proven"),

@@ -41,9 +41,15 @@ def wide_templates(fields: Fields) -> list[Candidate]:
         if field.is_number and len(field.name) < 200:
             for role, template, arm in _splits(field.name):
                 arms_of.setdefault((role, template), []).append(arm)
-    found = [key for key, arms in arms_of.items() if len(arms) > 1]
+    found = [key for key, arms in arms_of.items() if len(arms) > 1 and not _are_kinds_of_token(key[1], arms)]
     order = ["cost", "input_tokens", "output_tokens", "total_tokens"]
     return [naming(role, template) for role, template in sorted(found, key=lambda key: order.index(key[0]))]
+
+
+def _are_kinds_of_token(template: str, arms: list[str]) -> bool:
+    """As in ``input_tokens`` and ``context_tokens``, which are of one run."""
+    names = [template.replace("{arm}", arm) for arm in arms]
+    return all(rival_words.names_tokens(name) and rival_words.side_of_tokens(name) for name in names)
 
 
 def with_partner(candidate: Candidate, fields: Fields) -> Candidate:

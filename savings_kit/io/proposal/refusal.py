@@ -142,7 +142,9 @@ def _questions(proposal: Proposal) -> list[str]:
         elif name == "passes":
             lines.append(f"  {_typed({'columns': {name: 'NAME'}})}: one of {_values(seen)}")
         elif name in roles:
-            lines.append(f"  The {roles[name]}, as one of these, which differ:")
+            lines.append(
+                f"  The {roles[name]}{', as one of these, which differ' if len(seen) > 1 else ', if it is this'}:"
+            )
             lines += [f"    {_choosing(each)}" for each in real_ones(proposal.candidates[roles[name]])]
         elif grade:
             lines.append(f"  {_asking(grade)}")

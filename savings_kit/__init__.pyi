@@ -1,4 +1,5 @@
 # The public names. Everything else in the package is private.
+from .audit_explorer.widget import explore_audit as explore_audit
 from .auditing.audit import audit as audit
 from .auditing.result import Audit as Audit
 from .auditing.result import Claim as Claim

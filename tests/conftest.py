@@ -1,5 +1,9 @@
+import json
 import os
 import shutil
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -7,6 +11,7 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from nbformat.v4 import new_notebook
 
+import savings_kit as sk
 from savings_kit.cli.main import main
 
 settings.register_profile(
@@ -82,3 +87,42 @@ def browser():
         pytest.skip("no Chromium is on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+@pytest.fixture(scope="module")
+def lab(browser, tmp_path_factory):
+    """The address of a JupyterLab on loopback that serves the shipped notebooks."""
+    home = tmp_path_factory.mktemp("lab")
+    sk.copy_notebooks(home / "notebooks")
+    settings = [
+        "ServerApp.allow_root=True",
+        "ServerApp.port=0",
+        "LabApp.expose_app_in_browser=True",
+        "LabApp.news_url=",
+    ]
+    settings += [
+        "LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "LabApp.extension_manager=readonly",
+    ]
+    server = subprocess.Popen(
+        [
+            sys.executable,
+            "-m",
+            "jupyterlab",
+            "--no-browser",
+            "--ip=127.0.0.1",
+            *(f"--{each}" for each in settings),
+        ],
+        cwd=home / "notebooks",
+        env=os.environ | {"HOME": str(home), "JUPYTER_RUNTIME_DIR": str(home / "runtime")},
+    )
+    try:
+        for _ in range(600):
+            if found := [path for path in home.glob("runtime/jpserver-*.json") if path.stat().st_size]:
+                break
+            time.sleep(0.1)
+        info = json.loads(found[0].read_text())
+        yield info["url"] + "lab/workspaces/{0}/tree/{0}.ipynb?token=" + info["token"]
+    finally:
+        server.terminate()
+        server.wait(30)

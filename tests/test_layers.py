@@ -25,7 +25,7 @@ LAYERS = [
     ["auditing", "planning", "traffic"],
     ["views"],
     ["reports", "runner"],
-    ["cli"],
+    ["cli", "audit_explorer"],
     ["__init__", "__main__"],
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}

@@ -1,9 +1,4 @@
-import json
-import os
-import subprocess
-import sys
 import threading
-import time
 
 import ipywidgets
 import pytest
@@ -148,45 +143,6 @@ def test_copying_the_notebooks_keeps_a_users_edits(cli, tmp_path):
     (tmp_path / "plan.ipynb").write_text("mine")
     assert cli("notebooks", tmp_path).exit_code == 2
     assert (tmp_path / "plan.ipynb").read_text() == "mine"
-
-
-@pytest.fixture(scope="module")
-def lab(browser, tmp_path_factory):
-    """The address of a JupyterLab on loopback that serves the shipped notebooks."""
-    home = tmp_path_factory.mktemp("lab")
-    sk.copy_notebooks(home / "notebooks")
-    settings = [
-        "ServerApp.allow_root=True",
-        "ServerApp.port=0",
-        "LabApp.expose_app_in_browser=True",
-        "LabApp.news_url=",
-    ]
-    settings += [
-        "LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "LabApp.extension_manager=readonly",
-    ]
-    server = subprocess.Popen(
-        [
-            sys.executable,
-            "-m",
-            "jupyterlab",
-            "--no-browser",
-            "--ip=127.0.0.1",
-            *(f"--{each}" for each in settings),
-        ],
-        cwd=home / "notebooks",
-        env=os.environ | {"HOME": str(home), "JUPYTER_RUNTIME_DIR": str(home / "runtime")},
-    )
-    try:
-        for _ in range(600):
-            if found := [path for path in home.glob("runtime/jpserver-*.json") if path.stat().st_size]:
-                break
-            time.sleep(0.1)
-        info = json.loads(found[0].read_text())
-        yield info["url"] + "lab/workspaces/{0}/tree/{0}.ipynb?token=" + info["token"]
-    finally:
-        server.terminate()
-        server.wait(30)
 
 
 @pytest.mark.slow

@@ -1,0 +1,231 @@
+"""The audit explorer, worked as an analyst would: by its controls alone. The runs are simulated."""
+
+import asyncio
+import base64
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+
+import savings_kit as sk
+from savings_kit.audit_explorer import reading, storage
+from savings_kit.results import document_of
+from tests.audit_explorer.analyst import Analyst
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def runs(arms=("old", "new"), **more):
+    """The second arm costs about 40% less."""
+    cost = np.random.default_rng(1).uniform(0.9, 1.1, 80) * np.repeat([1, 0.6], 40)
+    cases = [f"t{number}" for number in range(40)] * 2
+    return pd.DataFrame(
+        {"case": cases, "arm": np.repeat(arms, 40), "passed": True, "cost": cost.round(4)} | more
+    )
+
+
+def csv(frame):
+    return frame.to_csv(index=False).encode()
+
+
+def uploaded(frame, name="runs.csv"):
+    analyst = Analyst()
+    analyst.upload({name: csv(frame)})
+    return analyst
+
+
+def test_the_baseline_is_asked_for_and_the_answer_follows_the_claim(cli):
+    analyst = uploaded(runs())
+    assert "t0" in analyst.page.table.get_text()
+    assert (analyst.control("Baseline").value, analyst.control("Baseline").options) == (None, ("new", "old"))
+    assert "Choose the version" in analyst.beside("Baseline")
+    assert analyst.heading is None
+    assert analyst.control("Save as a page").disabled
+    analyst.set("Baseline", "old")
+    for label, text in {"Claim": "60%", "Spend": "$10,000", "Fee": "500"}.items():
+        analyst.set(label, text)
+    expected = sk.audit(runs(), baseline="old", claim="60%", spend=10_000, fee=500)
+    assert analyst.page.select_one(".sk") == BeautifulSoup(expected._repr_html_(), "html.parser").div
+    assert document_of(expected).answer.title in cli(*analyst.arguments).output
+    analyst.set("Baseline", "new")
+    assert analyst.control("Variant").value == "old"
+
+
+def test_typing_reads_no_file(saved, monkeypatch):
+    analyst = Analyst(saved(csv(runs())), baseline="old")
+    Path("runs.csv").unlink()
+    monkeypatch.setattr(reading, "propose", None)
+    analyst.set("Claim", "40%")
+    assert "claim of 40%" in analyst.heading
+    assert "fell 39" in analyst.heading
+
+
+def test_in_a_kernel_quick_keys_give_one_audit(monkeypatch):
+    analyst, claims = Analyst(runs(), baseline="old"), []
+
+    def audit(source, **options):
+        claims.append(options["claim"])
+        return sk.audit(source, **options)
+
+    async def type_and_pause():
+        for text in ("60", "60%", "60% cheaper"):
+            analyst.set("Claim", text)
+        await asyncio.sleep(0.01)
+
+    monkeypatch.setattr("savings_kit.audit_explorer.runs.audit", audit)
+    monkeypatch.setattr("savings_kit.audit_explorer.widget._PAUSE", 0)
+    with ThreadPoolExecutor() as thread:  # a browser's test may hold this thread's loop
+        thread.submit(asyncio.run, type_and_pause()).result()
+    assert claims == ["60% cheaper"]
+    assert "too high" in analyst.heading
+
+
+def test_a_column_left_alone_keeps_its_rivals():
+    analyst = uploaded(runs(("baseline", "new"), total_cost=np.repeat([1.0, 1.5], 40) + np.arange(80) / 1000))
+    start = analyst.control("Cost").value
+    assert "In doubt" in analyst.heading
+    assert "--column" not in analyst.arguments
+    analyst.set("Cost", next(each for each in analyst.control("Cost").options if "total_cost" in each))
+    assert "cost=total_cost" in analyst.arguments
+    analyst.set("Cost", start)
+    assert "In doubt" in analyst.heading
+    assert "--column" not in analyst.arguments
+
+
+@pytest.mark.parametrize(
+    ("grade", "label", "answer", "seen"),
+    [
+        ({"judge_score": [3, 4, 5, 4] * 20}, "Score range", "0 to 10", "5"),
+        ({"rating": ["Good", "Poor", "Good", "Perfect"] * 20}, "Ratings that pass", ("Good", "Perfect"), ""),
+    ],
+)
+def test_what_a_grade_means_is_never_guessed(grade, label, answer, seen, cli):
+    analyst = uploaded(runs(("baseline", "new"), **grade).drop(columns="passed"))
+    assert not analyst.control(label).value
+    assert analyst.heading is None
+    assert analyst.beside(label)
+    assert seen in analyst.beside(label)
+    analyst.set(label, answer)
+    assert analyst.heading in cli(*analyst.arguments).output
+
+
+@pytest.mark.parametrize(
+    ("label", "text", "beside"), [("Claim", "lots", "Claim"), ("Spend", "-5", "Spend"), ("Fee", "5", "Spend")]
+)
+def test_a_mistake_is_a_sentence_beside_its_control(label, text, beside):
+    analyst = Analyst(runs(), baseline="old")
+    analyst.set(label, text)
+    assert analyst.beside(beside).endswith(".")
+    assert analyst.heading is None
+    analyst.set(label, "")
+    assert not analyst.beside(beside)
+    assert analyst.heading
+
+
+def test_a_wrong_path_takes_the_last_answer_away():
+    analyst = Analyst(sk.example())
+    analyst.set("Path", "absent.csv")
+    assert "no such file" in analyst.page.get_text()
+    assert analyst.heading is None
+
+
+def test_the_order_of_uploads_chooses_no_baseline():
+    analyst, table = Analyst(), runs(("zeta", "alpha"))
+    analyst.upload({f"{arm}.csv": csv(part.drop(columns="arm")) for arm, part in table.groupby("arm")})
+    assert analyst.control("Baseline").value is None
+    analyst.set("Baseline", "zeta")
+    analyst.set("Claim", "40%")
+    assert "claim of 40%" in analyst.heading
+    assert "fell 39" in analyst.heading
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_a_saved_page_verifies_elsewhere_without_the_uploads(files, kernels, tmp_path):
+    analyst, table = Analyst(), runs(("baseline", "new"))
+    analyst.upload({f"part{number}.csv": csv(table[number::files]) for number in range(files)})
+    analyst.set("Claim", "40%")
+    analyst.control("Save as a page").click()
+    assert "changed" not in analyst.beside("Save as a page")
+    offered = base64.b64decode(analyst.page.select_one("a[download]")["href"].partition(",")[2])
+    moved = Path("audit-reports/1").rename("sent")
+    shutil.rmtree("audit-uploads")
+    assert offered == (moved / "report.html").read_bytes()
+    assert sk.verify_report(moved).ok
+    analyst.set("Claim", "50%")
+    assert not analyst.page.select("a[download]")
+
+
+def test_saving_says_when_the_file_has_changed(kernels, saved):
+    analyst = Analyst(saved(csv(runs())), baseline="old")
+    saved(csv(runs(("new", "old"))))
+    analyst.control("Save as a page").click()
+    assert "files have changed" in analyst.beside("Save as a page")
+
+
+@pytest.mark.parametrize("name", ["../../runs.csv", "..\\..\\runs.csv", "folder/runs.csv"])
+def test_an_uploaded_name_stays_in_its_folder(name, tmp_path):
+    uploaded(runs(), name)
+    assert list(tmp_path.rglob("*.csv")) == [tmp_path / "audit-uploads/1/runs.csv"]
+
+
+@pytest.mark.parametrize("files", [{"..": b"x"}, {"a\nb.csv": b"x"}, {"a.csv": b"x", "A.csv": b"y"}])
+def test_names_that_cannot_be_kept_are_refused(files):
+    analyst = Analyst()
+    analyst.upload(files)
+    assert "Rename" in analyst.beside("Upload files")
+    assert not Path("audit-uploads").exists()
+
+
+def test_the_limit_on_uploads_is_stated_and_kept():
+    analyst = Analyst()
+    assert "10 MB" in analyst.beside("Upload files")
+    analyst.upload({"runs.csv": bytes(storage.MOST_UPLOADED_MB * 10**6 + 1)})
+    assert "too large" in analyst.beside("Upload files")
+
+
+def test_names_stay_text(cli):
+    odd = "<i>it's $old"
+    analyst = uploaded(runs((odd, "new"), **{"<u>note": "<u>x"}), "<i>my [runs] $1.csv")
+    analyst.set("Baseline", odd)
+    assert not analyst.page.select("i, u")
+    assert odd in analyst.heading
+    assert analyst.heading in cli(*analyst.arguments).output
+
+
+@pytest.mark.slow
+def test_upload_choose_type_save_and_download_in_jupyterlab(lab, browser, saved, tmp_path):
+    page = browser.new_page(viewport={"width": 1400, "height": 1750})
+    page.set_default_timeout(120_000)
+    page.goto(lab.format("explore_audit"))
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+    )
+    page.evaluate("() => { window.jupyterapp.commands.execute('notebook:run-all-cells') }")
+    with page.expect_file_chooser() as chooser:
+        page.locator("button.widget-upload").click()
+    chooser.value.set_files(saved(csv(runs()), "simulated.csv"))
+    page.get_by_text("Choose the version to compare against").wait_for()
+    page.screenshot(path=tmp_path / "asked.png")
+    page.get_by_label("Baseline").select_option("old")
+    page.get_by_label("Claim", exact=True).press_sequentially("60%")
+    page.get_by_label("Spend").press_sequentially("$10,000")
+    page.locator("pre", has_text="--spend '$10,000'").wait_for()
+    heading = page.locator(".sk-title").inner_text()
+    assert "60% is too high" in heading
+    page.get_by_role("button", name="Save as a page").click()
+    with page.expect_download() as download:
+        page.get_by_text("Download the page").click()
+    assert heading in BeautifulSoup(download.value.path().read_text(), "html.parser").get_text()
+    folder = (
+        page.get_by_text("It is saved in").inner_text().removeprefix("It is saved in ").split(". Keep")[0]
+    )
+    assert sk.verify_report(folder).ok
+    page.screenshot(path=tmp_path / "answered.png")
+    page.close()

@@ -6,7 +6,7 @@ gives what differs in an earlier report as a note.
 
 from collections.abc import Mapping
 
-CURRENT = {"reading": 3, "costs": 2, "labels": 3, "robust": 3, "planning": 3}
+CURRENT = {"reading": 3, "costs": 3, "labels": 3, "robust": 3, "planning": 3}
 
 
 def are_older(recorded: Mapping[str, int]) -> bool:

@@ -1,14 +1,13 @@
 """Open a file of call records, streamed if it is large JSON Lines, and find the reader that knows them."""
 
 import itertools
+import math
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-
-import numpy as np
 
 from savings_kit import schema
 from savings_kit.findings import Finding
@@ -118,5 +117,5 @@ def rows_of_a_tool(table: Table) -> list[Any]:
     }
     for name, read in numbers.items():
         if name in cells:
-            values[name] = np.where(np.isnan(read(name)), None, read(name)).tolist()  # type: ignore[call-overload]
+            values[name] = [None if math.isnan(number) else number for number in read(name).tolist()]
     return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]

@@ -115,8 +115,8 @@ def missing_subagents(readings: Sequence[FoundCalls]) -> list[Finding]:
     if not named - held:
         return []
     text = (
-        f"The usage of {wording.count(len(named - held), 'subagent')} is in no cost. Read the files of the folder "
-        "'subagents' with the transcripts, as calls."
+        f"The usage of {wording.count(len(named - held), 'subagent')} is in no cost. Read the subagents' own files "
+        "with the logs, as calls. Claude Code keeps them in the folder 'subagents'."
     )
     return [Finding("records_missing", text)]
 

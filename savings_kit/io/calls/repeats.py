@@ -76,8 +76,11 @@ def _covered(columns: Columns, kept: Flags) -> Flags:
     session = pd.factorize(columns["run_id"], use_na_sentinel=False)[0]
     tokens = np.nansum([columns[name] for name in schema.TOKEN_COLUMNS], axis=0)
     has_total = np.bincount(session, totals) > 0
-    is_whole = (has_total & (np.bincount(session, tokens * totals) >= np.bincount(session, tokens * parts)))[
-        session
-    ]
+    excess = np.bincount(session, tokens * totals) - np.bincount(session, tokens * parts)
+    # A total with neither a model nor a cost says less than parts that come to the same.
+    can_be_priced = (
+        np.bincount(session, totals & (pd.notna(columns["model"]) | ~np.isnan(columns["cost"]))) > 0
+    )
+    is_whole = (has_total & ((excess > 0) | ((excess == 0) & can_be_priced)))[session]
     covered: Flags = (parts & is_whole) | (totals & ~is_whole)
     return covered

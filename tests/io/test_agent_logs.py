@@ -1,0 +1,134 @@
+"""A running total is not a call, and a replayed history is not new spend. The logs are made up."""
+
+import json
+
+import pytest
+
+import savings_kit as sk
+from savings_kit.io.provenance import Provenance
+
+
+def line(second, kind, **payload):
+    return {"timestamp": f"2026-09-01T10:00:{second:06.3f}Z", "type": kind, "payload": payload}
+
+
+def usage(inputs, output=0):
+    return {"input_tokens": inputs, "output_tokens": output, "total_tokens": inputs + output}
+
+
+def event(second, last, total):
+    info = {"last_token_usage": last, "total_token_usage": total}
+    return line(second, "event_msg", type="token_count", info=info)
+
+
+def count(second, tokens, so_far):
+    return event(second, usage(tokens), usage(so_far))
+
+
+def begin(second, name, **meta):
+    return [line(second, "session_meta", id=name, **meta), line(second, "turn_context", model="gpt-5.4")]
+
+
+def record(second, tokens):
+    return line(second, "token_usage_record", response_id=f"r{second}", usage=usage(tokens))
+
+
+def uuid(milliseconds):
+    return f"01a00000-{milliseconds:04x}-7000-8000-000000000000"
+
+
+def bare(size):
+    return usage(0) | {"total_tokens": size}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(*logs):
+        for at, log in enumerate(logs):
+            (tmp_path / f"{at}.jsonl").write_text("\n".join(map(json.dumps, log)))
+        calls = sk.read_calls(tmp_path, prices="genai-prices")
+        codes = {found.code for found in Provenance.of(calls).findings}
+        return calls, codes & {"usage_unaccounted", "records_missing"}
+
+    return read
+
+
+PARENT = [*begin(0, "p"), count(2, 100, 100)]
+CHILD = [*begin(20, "c", forked_from_id="p"), *begin(20, "p"), count(20, 100, 100), count(25, 20, 120)]
+GRANDCHILD = [*begin(40, "g", forked_from_id="c"), count(40, 100, 100), count(40, 20, 120), count(45, 5, 125)]
+SPAWNED = {"subagent": {"thread_spawn": {"parent_thread_id": "p"}}}
+EXEC = [{"type": "thread.started", "thread_id": "p"}, {"type": "turn.completed", "usage": usage(100)}]
+CLEAN = {
+    "a count sent again": ([[*PARENT, count(3, 100, 100)]], {"p": 100}),
+    "a full context": (
+        [[*PARENT, event(3, bare(900), bare(1000)), event(5, usage(7), usage(7) | {"total_tokens": 1007})]],
+        {"p": 107},
+    ),
+    "an estimate after compaction": ([[*PARENT, event(3, bare(30), usage(100))]], {"p": 100}),
+    "a count that begins again": ([[*PARENT, count(4, 9, 109), count(9, 100, 100)]], {"p": 209}),
+    "no total_tokens": (
+        [[*begin(0, "p"), *(event(n, usage(9), {"input_tokens": 9 * n}) for n in (1, 2))]],
+        {"p": 18},
+    ),
+    "a change of format": (
+        [[*PARENT, line(4, "turn_context"), record(5, 100), count(5, 100, 200), count(9, 3, 203)]],
+        {"p": 203},
+    ),
+    "a record after its count": ([[*PARENT, record(2, 100)]], {"p": 100}),
+    "a fork alone": ([CHILD], {"c": 20}),
+    "nested forks": ([GRANDCHILD, PARENT, CHILD], {"p": 100, "c": 20, "g": 5}),
+    "twin forks": ([CHILD, [*begin(20, "d", forked_from_id="p"), *CHILD[2:]]], {"c": 20, "d": 20}),
+    "a fork in a newer format": ([PARENT, [*CHILD[:-1], record(25, 20), CHILD[-1]]], {"p": 100, "c": 20}),
+    "a copy with its first times": ([[*begin(20, "s", source=SPAWNED), *PARENT, CHILD[-1]]], {"s": 20}),
+    "a slow copy and a quick reply": (
+        [
+            [
+                *begin(20, uuid(50), forked_from_id="p"),
+                line(20, "turn_context", turn_id=uuid(10)),
+                count(23, 100, 100),
+                line(23, "turn_context", turn_id=uuid(60)),
+                count(23.1, 20, 120),
+            ]
+        ],
+        {uuid(50): 20},
+    ),
+    "files joined": ([PARENT + CHILD + GRANDCHILD], {"p": 100, "c": 20, "g": 5}),
+    "a thread in both formats": ([EXEC, PARENT], {"p": 100}),
+}
+DOUBTED = {
+    "a lost request": [*PARENT, count(5, 10, 150)],
+    "a lost beginning": [*begin(0, "p"), count(5, 10, 150)],
+    "equal counts with no total": [*begin(0, "p"), event(2, usage(9), {}), event(3, usage(9), {})],
+    "a fork with no times": [each | {"timestamp": None} for each in CHILD],
+    "neither a burst nor a reply": [*CHILD[:-1], count(20.5, 20, 120)],
+    "an inherited count with no reply": [*CHILD[:2], CHILD[-1]],
+    "a compaction with no usage": [*PARENT, line(3, "compacted", message="")],
+    "an absent subagent": [*PARENT, line(3, "event_msg", type="collab_agent_spawn_end", new_thread_id="s")],
+}
+
+
+@pytest.mark.parametrize(("logs", "tokens"), CLEAN.values(), ids=CLEAN)
+def test_each_request_counts_once_for_the_thread_that_made_it(read, logs, tokens):
+    calls, doubts = read(*logs)
+    assert calls.groupby("run_id")["input_tokens"].sum().to_dict() == tokens
+    assert calls["cost"].sum() == pytest.approx(sum(tokens.values()) * 2.5e-6)
+    assert not doubts
+
+
+@pytest.mark.parametrize("log", DOUBTED.values(), ids=DOUBTED)
+def test_what_a_log_cannot_vouch_for_is_a_doubt(read, log):
+    assert read(log)[1]
+
+
+@pytest.mark.parametrize("tier", ["priority", "fast"])
+def test_a_tier_holds_until_the_settings_change(read, tier):
+    def settings(**given):
+        return line(
+            1, "event_msg", type="thread_settings_applied", thread_settings={"model": "gpt-5.4"} | given
+        )
+
+    request = usage(100_000, 1000)
+    log = [*begin(0, "p"), settings(service_tier=tier), event(2, request, request)]
+    log += [settings(), event(4, request, usage(200_000, 2000))]
+    november = [each | {"timestamp": each["timestamp"].replace("-09-", "-11-")} for each in log]
+    assert read(november)[0]["cost"].tolist() == pytest.approx([0.53, 0.265])

@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,9 @@ from savings_kit.progress import Tick
 
 AGENTS = (claude_code, codex)
 _READERS = (spans, litellm, langfuse, *AGENTS, replies)
+_SERVER_SENT = re.compile(
+    rb"(\xef\xbb\xbf)?\s*((id|retry):.*\s+)*(event|data|):"
+)  # a bare colon opens a comment
 _STREAMED_FROM = 1 << 20  # bytes
 _LOOKED_AT = 200  # records, to tell whose they are
 
@@ -47,15 +51,16 @@ class Records:
 
 def open_calls(path: Path, columns: schema.Columns, sheet: str | None, tick: Tick = int) -> Records | Table:
     """`tick` is told of the file's bytes as they are read."""
-    is_lines = files.suffix(path) in (".jsonl", ".ndjson", ".json", ".log", ".txt", ".sse", "")
+    is_lines = files.suffix(path) in (".jsonl", ".ndjson", ".json", ".log", ".txt", ".sse", ".out", "")
+    if is_lines and (events := _server_sent(path)):
+        tick(path.stat().st_size)
+        return of_content(events)
     if is_lines and path.is_file() and (path.stat().st_size >= _STREAMED_FROM or path.suffix == ".gz"):
         findings: list[Finding] = []
         lines = chunks.json_records(path, findings, tick)
         head = list(itertools.islice(lines, _LOOKED_AT))
         if len(head) > 1 and not _is_a_page(head[0]):
             return Records(str(path), itertools.chain(head, lines), _reader(head), findings)
-    if is_lines and (events := _server_sent(path)):
-        return of_content(events)
     content = open_content(path, lambda cells: schema.CALLS.recognised(cells, columns), sheet)
     tick(path.stat().st_size)
     return of_content(content)
@@ -63,7 +68,7 @@ def open_calls(path: Path, columns: schema.Columns, sheet: str | None, tick: Tic
 
 def _server_sent(path: Path) -> Json | None:
     """A stream as it came over the wire, with ``data:`` before each event."""
-    text = files.read_text(path) if files.head(path).lstrip().startswith((b"event:", b"data:")) else ""
+    text = files.read_text(path) if _SERVER_SENT.match(files.head(path)) else ""
     lines = [
         line[5:] if line.startswith("data:") and "[DONE]" not in line[:13] else ""
         for line in text.split("\n")

@@ -7,15 +7,18 @@ from typing import Any
 
 from savings_kit import wording
 from savings_kit.findings import Finding
+from savings_kit.io.calls import batches
+from savings_kit.io.calls.gemini_streams import GeminiStreams
 from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, REPEATABLY, Call, FoundCalls
 from savings_kit.io.calls.server_tools import with_server_tools
 from savings_kit.io.calls.usage_objects import Usage, provider_of, read_usage
 from savings_kit.io.costs import spend
+from savings_kit.io.costs.rates import billed_model
 
 TOOL = "the provider"
 NAMES = ("run_id", "case", "arm", "repeat")  # which the user's own code may have written beside a call
 _USAGE = ("usage", "usageMetadata", "usage_metadata", "tokenUsage", "usage_info")
-_WRAPPERS = ("response", "body", "result", "message", "metadata")
+_WRAPPERS = ("response", "body", "result", "message", "modelOutput", "metadata")
 _ONLY_IN_USAGE = {"prompt_tokens_details", "input_tokens_details", "cache_creation", "promptTokenCount"}
 _HOLDERS = {*_USAGE, "meta", *_ONLY_IN_USAGE}
 _BESIDE_USAGE = {*NAMES, "id", "custom_id", "created", "created_at", "timestamp"}
@@ -68,7 +71,7 @@ def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     streaming: dict[
         Any, tuple[Any, Any, dict[str, Any]]
     ] = {}  # by run, as Anthropic's later events have no ID
-    unended = 0
+    unended, gemini = 0, GeminiStreams()
     for record in records:
         reply, usage = _find(record)
         kind = record.get("type")
@@ -83,12 +86,15 @@ def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
             counts.update(
                 {name: value for name, value in (usage or {}).items() if value is not None}
             )  # cumulative
+        elif "candidates" in reply:
+            yield from gemini.settled(reply, calls_of(record, reply, usage, reading))
         elif usage is not None or reply.get("id") or not _is_between(record, kind):
             yield from calls_of(record, reply, usage, reading)
     for last in streaming.values():
         unended += bool(last[2].pop(_UNENDED, False))
         yield from calls_of(*last, reading)
-    if unended:
+    yield from gemini.left_over()
+    if unended := unended + len(gemini.unended):
         streams = wording.count(unended, "stream")
         text = f"{Path(reading.source).name} lacks the last event of {streams}, which counts the output."
         reading.findings.append(Finding("records_missing", text))
@@ -104,6 +110,8 @@ def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Fou
     """One call, and one more for each part of it that ran apart, as on another model."""
     get = record.get
     model = reply.get("model") or _model_elsewhere(record, reply)
+    if "modelId" in record:
+        model = billed_model(record["modelId"], model)
     call_id = reply.get("id") or _id_elsewhere(record, reply)
     provider, failure = _provider(record, reply, model, call_id), _failure(record)
     parts, context = None, None
@@ -157,7 +165,12 @@ def _model_elsewhere(record: Any, reply: Any) -> Any:
 
 
 def _time_elsewhere(record: Any, reply: Any) -> Any:
-    return reply.get("created_at") or reply.get("createTime") or record.get("timestamp")
+    return (
+        reply.get("created_at")
+        or reply.get("createTime")
+        or record.get("timestamp")
+        or record.get("processed_time")
+    )
 
 
 def _id_elsewhere(record: Any, reply: Any) -> Any:
@@ -201,6 +214,8 @@ def _provider(record: Any, reply: Any, model: Any, call_id: Any) -> str | None:
         return str(named)
     if "stopReason" in reply or "modelId" in record:
         return "aws"
+    if not batches.MARKS.isdisjoint(record) and (cloud := batches.seller(record)):
+        return cloud
     if "x_groq" in reply:
         return "groq"
     return "openai" if model and model.startswith("text-embedding-3") else None
@@ -208,13 +223,7 @@ def _provider(record: Any, reply: Any, model: Any, call_id: Any) -> str | None:
 
 def _failure(record: Any) -> Usage | None:
     """What a failed request used. A batch's failed lines are not billed; of any other, nothing is known."""
-    if "custom_id" in record:
-        response, result = record.get("response") or {}, record.get("result") or {}
-        status_code = response.get("status_code") if isinstance(response, dict) else None
-        has_failed = isinstance(result, dict) and result.get("type") in ("errored", "canceled", "expired")
-        if has_failed or int(status_code or 0) >= 400 or (record.get("error") and "response" in record):
-            return _NOT_BILLED
-    if "key" in record and isinstance(record.get("error"), dict) and "code" in record["error"]:  # Gemini's
+    if not batches.MARKS.isdisjoint(record) and batches.has_failed(record):
         return _NOT_BILLED
     return _UNKNOWN if record.get("error") or record.get("errorCode") else None
 
@@ -229,19 +238,12 @@ def _context(record: Any, reply: Any, usage: dict[str, Any]) -> str | None:
         or (reply.get("serviceTier") or {}).get("type")
     )
     speed = usage.get("speed") or reply.get("speed") or (reply.get("performanceConfig") or {}).get("latency")
-    is_batch = record is not reply and _is_of_a_batch(record, reply)
+    is_batch = (
+        record is not reply and not batches.MARKS.isdisjoint(record) and batches.has_succeeded(record, reply)
+    )
     return spend.price_context(
         service_tier=tier,
         speed=speed,
         inference_geo=usage.get("inference_geo"),
         processing="batch" if is_batch else None,
     )
-
-
-def _is_of_a_batch(record: Any, reply: Any) -> bool:
-    """As OpenAI, Anthropic, Gemini and Vertex write a line of a batch's output."""
-    if "custom_id" in record:
-        result = record.get("result")
-        is_anthropics = isinstance(result, dict) and result.get("type") == "succeeded"
-        return is_anthropics or "status_code" in (record.get("response") or ())
-    return "usageMetadata" in reply and ("key" in record or "processed_time" in record)

@@ -13,6 +13,7 @@ from savings_kit.io.calls import span_usage
 from savings_kit.io.calls.rows import Call, FoundCalls
 from savings_kit.io.calls.usage_objects import Usage
 from savings_kit.io.costs import spend
+from savings_kit.io.costs.rates import billed_model
 
 TOOL = "OpenTelemetry"
 _CALLS = {
@@ -244,8 +245,7 @@ def _span(
         call = Call(
             used,
             f"{ids[0]}-{ids[1]}",
-            model=get("gen_ai.response.model")
-            or get("gen_ai.request.model")
+            model=billed_model(get("gen_ai.request.model"), get("gen_ai.response.model"))
             or get("llm.model_name")
             or get("llm.response.model_name")
             or get("embedding.model_name")

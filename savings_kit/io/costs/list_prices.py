@@ -13,10 +13,12 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, schema
-from savings_kit.io.costs.rates import LikeRequests, Remark, Remarks, spellings
-from savings_kit.stats.arrays import Floats
+from savings_kit.io.costs.rates import LikeRequests, Remark, Remarks, name_in_bedrock_id, spellings
+from savings_kit.io.costs.variants import Listing, prices_at, rate_above
+from savings_kit.stats.arrays import Floats, Ints
 
 _ONE_REQUEST = "request"
+_GOOGLES_PATH = re.compile(r"(?:(?:.*/)?publishers/[^/]+/)?models/(.+)")
 _LONG_CONTEXT = Remark(
     "price_assumed", "the requests are not known, so none is taken to reach the dearer long-context rate"
 )
@@ -33,18 +35,17 @@ class ListPrices:
         if (found := find_model(requests.model or "", requests.provider)) is None:
             why = f"there is no price for {name}" if requests.model else "no model is named"
             return costs, {Remark("not_priced", why): True}
-        provider, model, is_guessed = found
-        remarks: Remarks = {}
-        if is_guessed:
-            text = f"{requests.provider} has no list price for {name}, so that of {provider.name} is taken"
-            remarks[Remark("price_assumed", text)] = True
-        context = _context(requests, provider, model, remarks)
-        if isinstance(model.prices, list):
+        listing, assumed = found
+        remarks: Remarks = {Remark("price_assumed", text): True for text in assumed}
+        variants = (listing.entry.price_variants or ()) if requests.context else ()
+        if isinstance(listing.entry.prices, list) or any(each.constraint for each in variants):
             remarks[Remark("price_assumed", "there is no date, so today's price is taken")] = np.asarray(
                 requests.times.isna()
             )
         usage = _inclusive(requests)
-        for prices, rows in _by_date(model, context, requests.times):
+        for prices, about_prices, rows in _by_date(listing, requests):
+            for remark in about_prices:
+                _add(remarks, remark, rows, len(costs))
             if not vars(prices):
                 remarks[Remark("not_priced", f"there is no price by the token for {name}")] = True
                 continue
@@ -54,33 +55,63 @@ class ListPrices:
                 remark = Remark("usage_unaccounted", f"there is no price for {unit} of {name}")
                 remarks[remark] = usage[unit] > 0
             if is_long.any():
-                remarks[_LONG_CONTEXT] = remarks.get(_LONG_CONTEXT, False) | np.isin(
-                    np.arange(len(costs)), rows[is_long]
-                )
+                _add(remarks, _LONG_CONTEXT, rows[is_long], len(costs))
         return costs, remarks
 
 
+def _add(remarks: Remarks, remark: Remark, rows: Ints, size: int) -> None:
+    flags = np.zeros(size, bool)
+    flags[rows] = True
+    remarks[remark] = flags | remarks.get(remark, False)
+
+
 @cache
-def find_model(name: str, provider: str | None) -> tuple[Any, Any, bool] | None:
-    """Its provider and its entry, and whether that is another provider's than the one that was named."""
+def find_model(name: str, provider: str | None) -> tuple[Listing, tuple[str, ...]] | None:
+    """Where it is listed, and what was assumed to find it."""
+    shown, seller = checks.listing([name]), "aws" if name_in_bedrock_id(name) else provider
+    for spelling, owner in [] if " + " in name else _tries(name, seller):
+        if (listing := _listed(spelling, owner)) is None:
+            continue
+        if seller and owner != seller:
+            return listing, (
+                f"{seller} has no list price for {shown}, so that of {listing.provider.name} is taken",
+            )
+        if not name_in_bedrock_id(name) and (worldwide := _global_profile(listing)):
+            return worldwide, (
+                f"Bedrock's profile for {shown} is not named, so the global price is taken, and not the regional one",
+            )
+        return listing, ()
+    return None
+
+
+def _tries(name: str, seller: str | None) -> list[tuple[str, str | None]]:
+    """Spellings of the name, each with the provider to look under, the likeliest first."""
+    if makers := name_in_bedrock_id(name):
+        return [(name, seller), (makers, None)]
+    tries: list[tuple[str, str | None]] = [(name, seller)] if seller else []
+    for owner in (seller, re.split("[:/]", name)[0]):
+        if owner and owner != name:
+            tries += [(each, owner) for each in spellings(name)[::-1]]
+    if path := _GOOGLES_PATH.fullmatch(name):
+        tries.append((path[1], "google"))
+    return [*tries, (name, None)]
+
+
+def _listed(name: str, provider: str | None) -> Listing | None:
     from genai_prices.data_snapshot import get_snapshot
 
-    prefix = re.split("[:/]", name)[0]
-    tries = [
-        (each, owner)
-        for owner in (provider, prefix)
-        if owner and owner != name
-        for each in spellings(name)[::-1]
-    ]
-    if provider:
-        tries.insert(0, (name, provider))
-    for spelling, owner in [] if " + " in name else [*tries, (name, None)]:
-        try:
-            found = get_snapshot().find_provider_model(spelling, None, owner, None)
-        except LookupError:
-            continue
-        return *found, bool(provider) and owner != provider
-    return None
+    try:
+        return Listing(*get_snapshot().find_provider_model(name, None, provider, None))
+    except LookupError:
+        return None
+
+
+def _global_profile(listing: Listing) -> Listing | None:
+    """The same model under Bedrock's global profile, if this is its regional one."""
+    profile, _, model = listing.entry.id.partition(".")
+    twins = (each for each in listing.provider.models if each.id == f"global.{model}")
+    twin = next(twins, None) if profile == "regional" else None
+    return None if twin is None else Listing(listing.provider, twin)
 
 
 @cache
@@ -93,22 +124,6 @@ def provider_at(address: str | None) -> str | None:
         return None
 
 
-def _context(requests: LikeRequests, provider: Any, model: Any, remarks: Remarks) -> dict[str, str]:
-    """A model that one provider lists at another's prices has none of that one's tiers."""
-    context = dict(pair.split("=", 1) for pair in (requests.context or "").split() if "=" in pair)
-    variants = (model.price_variants or []) if any(model is each for each in provider.models) else []
-    priced = {
-        pair
-        for variant in variants
-        if variant.when.items() <= context.items()
-        for pair in variant.when.items()
-    }
-    for key, value in sorted(context.items() - priced):
-        text = f"there is no price for {key} {value!r} of {checks.listing([requests.model])}, so the usual one is taken"
-        remarks[Remark("usage_unaccounted", text)] = True
-    return dict(priced)
-
-
 def _inclusive(requests: LikeRequests) -> dict[str, Floats]:
     """As genai-prices counts, with the cache inside the input."""
     counts = dict(requests.counts)
@@ -118,16 +133,19 @@ def _inclusive(requests: LikeRequests) -> dict[str, Floats]:
     return counts
 
 
-def _by_date(model: Any, context: dict[str, str], times: pd.DatetimeIndex) -> list[tuple[Any, Any]]:
-    """Each set of prices that was in force, with the rows that it is for."""
+def _by_date(listing: Listing, requests: LikeRequests) -> list[tuple[Any, tuple[Remark, ...], Ints]]:
+    """Each set of prices that was in force, with what there is to say of it, and the rows that it is for."""
+    model, name = listing.entry, checks.listing([requests.model])
+    context = dict(pair.split("=", 1) for pair in (requests.context or "").split() if "=" in pair)
+    makers = _listed(spellings(requests.model or "")[-1], None) if context else None
     dated = [*(model.prices if isinstance(model.prices, list) else ()), *(model.price_variants or ())]
     by_the_hour = any(hasattr(each.constraint, "start_time") for each in dated)
-    known: Any = times.as_unit("s").fillna(pd.Timestamp.now("UTC").as_unit("s"))
+    known: Any = requests.times.as_unit("s").fillna(pd.Timestamp.now("UTC").as_unit("s"))
     index, moments = known.floor("min" if by_the_hour else "D").factorize()
-    in_force = [model.get_prices(moment, context) for moment in moments.to_pydatetime()]
-    kinds, _ = pd.factorize(np.array([repr(prices) for prices in in_force]))
+    in_force = [prices_at(listing, makers, moment, context, name) for moment in moments.to_pydatetime()]
+    kinds, _ = pd.factorize(np.array([repr((vars(prices), remarks)) for prices, remarks in in_force]))
     return [
-        (in_force[int((kinds == kind).argmax())], np.flatnonzero(kinds[index] == kind))
+        (*in_force[int((kinds == kind).argmax())], np.flatnonzero(kinds[index] == kind))
         for kind in np.unique(kinds)
     ]
 
@@ -154,11 +172,7 @@ def _costs(prices: Any, usage: dict[str, Floats], *, is_single: bool) -> tuple[F
 
 def _flat(prices: Any, start: int) -> tuple[tuple[str, Any], ...]:
     """The prices for a request whose input is just above `start`."""
-    flat = {}
-    for name, rate in vars(prices).items():
-        reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= start]
-        flat[name] = reached[-1] if reached else getattr(rate, "base", rate)
-    return tuple(flat.items())
+    return tuple((name, rate_above(rate, start)) for name, rate in vars(prices).items())
 
 
 @cache

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, Protocol
 
 import pandas as pd
 
@@ -42,7 +43,29 @@ class PriceList(Protocol):
         """NaN where there is no price."""
 
 
+_BEDROCK_ID = re.compile(
+    r"(?:^|[/:])(?:[a-z-]+\.)?"  # the profile, such as us. or global.
+    r"(?:ai21|amazon|anthropic|cohere|deepseek|google|meta|minimax|mistral|moonshot(?:ai)?|nvidia|openai|qwen|writer|xai|zai)"
+    r"\.([a-z][^/]*?)(?:-v\d+)?(?::\w+)*$"
+)
+
+
+@lru_cache(maxsize=1024)
+def name_in_bedrock_id(model: str) -> str | None:
+    """``claude-opus-4-6`` of ``us.anthropic.claude-opus-4-6-v1:0``. None of any name that is not Bedrock's."""
+    found = _BEDROCK_ID.search(model.lower())
+    return found[1] if found else None
+
+
+def billed_model(requested: Any, answered: Any) -> Any:
+    """The model that answered, except on Bedrock, where only the request has the profile that sets the price."""
+    if isinstance(requested, str) and name_in_bedrock_id(requested):
+        return requested
+    return answered or requested
+
+
 def spellings(model: str) -> list[str]:
-    """``anthropic:messages:claude``, ``messages:claude`` and ``claude``."""
+    """``anthropic:messages:claude``, ``messages:claude`` and ``claude``; and the maker's name in Bedrock's ID."""
     name = model.strip().lower()
-    return [name, *(name[mark.end() :] for mark in re.finditer("[:/]", name))]
+    endings = [name, *(name[mark.end() :] for mark in re.finditer("[:/]", name))]
+    return [*endings, makers] if (makers := name_in_bedrock_id(name)) else endings

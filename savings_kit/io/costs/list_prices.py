@@ -157,7 +157,7 @@ def _costs(prices: Any, usage: dict[str, Floats], *, is_single: bool) -> tuple[F
     costs, lacking = np.zeros(len(tiers)), set[str]()
     for tier in np.unique(tiers) if is_single else [0]:
         rows = tiers == tier if is_single else slice(None)
-        rates = _rates(_flat(prices, starts[tier - 1] if tier else -1))
+        rates = _rates(_flat(prices, starts[tier - 1] if tier else -1), tuple(usage))
         millionths = sum(counts[rows] * rates[unit] for unit, counts in usage.items()) + rates[_ONE_REQUEST]
         costs[rows] = millionths / 1e6
         lacking |= {
@@ -176,7 +176,7 @@ def _flat(prices: Any, start: int) -> tuple[tuple[str, Any], ...]:
 
 
 @cache
-def _rates(flat: tuple[tuple[str, Any], ...]) -> dict[str, float]:
+def _rates(flat: tuple[tuple[str, Any], ...], units: tuple[str, ...]) -> dict[str, float]:
     """What a million more of each unit cost, from a usage in which every whole is far larger than its parts."""
     from genai_prices import types
 
@@ -195,5 +195,5 @@ def _rates(flat: tuple[tuple[str, Any], ...]) -> dict[str, float]:
         return prices.calc_price(types.Usage(**counts))["total_price"]
 
     before = cost(usage)
-    rates = {unit: float(cost(usage | {unit: count + 10**6}) - before) for unit, count in usage.items()}
+    rates = {unit: float(cost(usage | {unit: usage[unit] + 10**6}) - before) for unit in units}
     return rates | {_ONE_REQUEST: float(10**6 * cost(dict.fromkeys(usage, 0)))}

@@ -155,7 +155,12 @@ def test_our_cost_is_that_of_genai_prices(provider, extractor):
         put(body, steps(extractor.root), usage)
         put(body, steps(extractor.model_path), model.id)
         body |= {"document_annotation": "{}"} if extractor.api_flavor == "ocr_annotated" else {}
-        variants = [each.when for each in model.price_variants or () if "service_tier" in each.when]
+        in_force = [  # before its date, genai-prices takes the plain rate and we do not
+            each
+            for each in model.price_variants or ()
+            if not each.constraint or each.constraint.active(datetime.fromtimestamp(time, UTC))
+        ]
+        variants = [each.when for each in in_force if "service_tier" in each.when]
         context = (
             variants[rng.integers(len(variants))] if variants and steps(extractor.root) == ["usage"] else {}
         )

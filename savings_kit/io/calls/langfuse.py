@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from savings_kit import schema
-from savings_kit.io.calls import span_usage
-from savings_kit.io.calls.rows import REPEATABLY, Call, FoundCalls
+from savings_kit.io.calls import span_usage, unconsumed
+from savings_kit.io.calls.rows import CACHE_LIFETIME, REPEATABLY, Call, FoundCalls
 from savings_kit.io.calls.usage_objects import Usage
 from savings_kit.io.costs import spend
 
@@ -22,10 +22,34 @@ _NAMES = {  # beside those of spans. The counts of an observation are disjoint, 
     "output_audio_tokens": ("output_audio",),
     "output_tokens": ("output_accepted_prediction_tokens", "output_rejected_prediction_tokens"),
 }
+_REQUESTS = ("GENERATION", "EMBEDDING")
+_IN_A_REQUEST = unconsumed.Place(skipped="input", accounted="usage_details")
+_IN_ANOTHER = unconsumed.Place(skipped="input|output|observations|trace\\.(input|output|observations)")
 _plain_name = lru_cache(maxsize=1024)(schema.plain_name)
 
 
 def recognises(record: Any) -> bool:
+    return any(map(_is_observation, _observations(record)))
+
+
+def _observations(record: Any) -> list[Any]:
+    """Those of a trace's document, or the record itself."""
+    if isinstance(record, dict) and "type" not in record:
+        for holder in (record, record.get("trace")):
+            if isinstance(holder, dict) and isinstance(holder.get("observations"), list):
+                return list(holder["observations"])
+    return [record]
+
+
+def _opened(records: Iterable[Any], reading: FoundCalls) -> Iterator[Any]:
+    for record in records:
+        observations = _observations(record)
+        if not observations or observations[0] is not record:  # a trace may restate its totals
+            reading.unknown.update(each.path for each in _IN_ANOTHER.counts(record) if not each.is_known_kind)
+        yield from observations
+
+
+def _is_observation(record: Any) -> bool:
     return (
         isinstance(record, dict)
         and "type" in record
@@ -44,19 +68,39 @@ def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     """A generation that only wraps others, as when two libraries trace one request, counts once."""
     calls: list[Call] = []
     below = defaultdict[Any, dict[Any, Call]](dict)
-    for record in records:
+    unread = defaultdict[Any, set[str]](set)  # by trace, in what is no request
+    traces = set()  # that have a request
+    for record in _opened(records, reading):
         fields = {_plain_name(name): value for name, value in record.items()}
         kind = str(fields["type"]).upper()
-        if kind in ("GENERATION", "EMBEDDING"):  # a span may repeat its generations' totals
+        trace = fields.get("trace_id")
+        if kind not in _REQUESTS:  # it may repeat its generations' totals
+            counts = _IN_ANOTHER.counts(record)
+            reading.unknown.update(count.path for count in counts if not count.is_known_kind)
+            unread[trace].update(count.path for count in counts)
+        if kind in _REQUESTS:
             calls.append(_call(record, fields, reading))
+            traces.add(trace)
+            _note_the_unread(record, fields, calls[-1], reading)
             if parent := fields.get("parent_observation_id"):
                 below[parent][calls[-1].call_id] = calls[-1]
         elif kind == "TOOL" and (cost := _cost(fields)):
             calls.append(
                 _call(record, fields, reading)._replace(usage=Usage(spend.NOTHING._replace(cost=cost), {}))
             )
+    reading.unknown.update(*(paths for trace, paths in unread.items() if trace not in traces))
     dropped = _counted_elsewhere(calls, below)
     return (call for call in calls if call.call_id not in dropped)
+
+
+def _note_the_unread(record: Any, fields: dict[str, Any], call: Call, reading: FoundCalls) -> None:
+    used, details = call.usage, _object(fields, "usage_details")
+    read = unconsumed.forms_of(used.spend, used.units.values())
+    reading.unknown.update(count.path for count in unconsumed.not_copies(_IN_A_REQUEST.counts(record), read))
+    says_lifetime = any(name.endswith(("_5m", "_1h")) or "ephemeral" in name for name in details)
+    may_be_hourly = used.spend.cache_write_tokens and "claude" in str(call.model) and not says_lifetime
+    if may_be_hourly and used.spend.cost is None:
+        reading.unsaid.add(CACHE_LIFETIME)
 
 
 def _counted_elsewhere(calls: list[Call], below: dict[Any, dict[Any, Call]]) -> set[Any]:
@@ -109,14 +153,38 @@ def _object(fields: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _usage(fields: dict[str, Any]) -> Usage:
-    counts, unknown = _counts(_object(fields, "usage_details") or _object(fields, "usage"))
+    details = _object(fields, "usage_details") or _object(fields, "usage")
+    counts, unknown = _counts(details)
     whole = counts.pop("total", 0)
     units = {unit: counts.pop(unit) for unit in list(counts) if unit in schema.UNITS}
-    are_parts_inside = whole and sum(counts.values()) == whole  # as some senders count them
+    input_and_output = counts.get("input_tokens", 0) + counts.get("output_tokens", 0)
+    are_parts_inside = whole and whole in (
+        sum(counts.values()),
+        input_and_output,
+    )  # as some senders count them
     if not are_parts_inside:
         counts = _with_parts(counts, units)
-    tokens = _tokens(counts, whole, is_all_known=not unknown)
-    return Usage(tokens._replace(cost=_cost(fields)), dict(units), tuple(unknown))
+    tokens, unnamed = _tokens(
+        counts, whole, holds_reasoning=not unknown and "gemini" in str(fields.get("model"))
+    )
+    unknown += _uncharged(details, _object(fields, "cost_details"), whole)
+    return Usage(tokens._replace(cost=_cost(fields)), dict(units), (*unknown, *unnamed))
+
+
+def _uncharged(details: dict[str, Any], costs: dict[str, Any], whole: int) -> list[str]:
+    """Langfuse prices only the counts whose names are in its model's prices. One that it prices at 0 is free."""
+    counts = {
+        name: spend.count(details, name) or 0 for name in details if _meaning(name) not in (None, "", "total")
+    }
+    if sum(count for name, count in counts.items() if name in costs) == whole:
+        return []
+    return spend.left_out_of_cost(
+        {f"usageDetails.{name}": (count, name in costs) for name, count in counts.items()}
+    )
+
+
+def _meaning(name: str) -> str | None:
+    return next((ours for ours, names in _NAMES.items() if name in names), span_usage.meaning(name))
 
 
 def _counts(details: dict[str, Any]) -> tuple[dict[str, int], list[str]]:
@@ -124,7 +192,7 @@ def _counts(details: dict[str, Any]) -> tuple[dict[str, int], list[str]]:
     counts: dict[str, int] = {}
     unknown = []
     for name, value in details.items():
-        ours = next((ours for ours, names in _NAMES.items() if name in names), span_usage.meaning(name))
+        ours = _meaning(name)
         if ours:
             counts[ours] = counts.get(ours, 0) + (spend.count(details, name) or 0)
         elif ours is None and spend.is_nonzero_number(value):
@@ -141,11 +209,15 @@ def _with_parts(counts: dict[str, int], units: dict[str, int]) -> dict[str, int]
     return summed
 
 
-def _tokens(counts: dict[str, int], whole: int, *, is_all_known: bool) -> spend.Spend:
+def _tokens(
+    counts: dict[str, int], whole: int, *, holds_reasoning: bool
+) -> tuple[spend.Spend, tuple[str, ...]]:
     inputs, output, read, write = (counts.get(name, 0) for name in schema.TOKEN_COLUMNS)
     input_holds_cache = whole and inputs + output == whole and inputs >= read + write
     if input_holds_cache:
         inputs -= read + write
-    if is_all_known:  # what the total has beyond its parts is then billed reasoning
-        output += max(whole - inputs - output - read - write, 0)
-    return spend.Spend(inputs, output, read, write) if any((inputs, output, read, write)) else spend.UNKNOWN
+    if not any((inputs, output, read, write)):
+        return spend.UNKNOWN, ()
+    beyond = whole - inputs - output - read - write
+    thought, unnamed = spend.beyond_parts(beyond, 0, 0, holds_reasoning=holds_reasoning)
+    return spend.Spend(inputs, output + thought, read, write), spend.UNNAMED if unnamed else ()

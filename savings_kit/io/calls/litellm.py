@@ -89,6 +89,13 @@ def _usage_and_status(record: Any, metadata: Any, details: Any) -> tuple[Usage, 
     tokens, cost = used.spend, spend.amount(record, "spend", "response_cost")
     if str(record.get("cache_hit")).lower() == "true":
         return Usage(spend.NOTHING, {}, used.unknown), "cached"
+    parts = record.get("cost_breakdown") or metadata.get("cost_breakdown")
+    if cost and isinstance(parts, dict):
+        charged = {
+            "prompt_tokens": (tokens.input_tokens, spend.amount(parts, "input_cost")),
+            "completion_tokens": (tokens.output_tokens, spend.amount(parts, "output_cost")),
+        }
+        used = used._replace(unknown=(*used.unknown, *spend.left_out_of_cost(charged)))
     is_empty = not (cost or tokens.tokens)
     has_failed = _has_failed(record, metadata, is_empty=is_empty)
     if is_empty and not has_failed:  # such as a picture, from a model with no price

@@ -1,5 +1,7 @@
 """A table of calls that has our columns, or columns that can be named."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 from savings_kit import schema
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
+from savings_kit.io.calls import unconsumed
 from savings_kit.io.calls.rows import TEXTS, Columns
 from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
@@ -37,6 +40,9 @@ def read(table: Table, options: CallOptions) -> tuple[Columns, Provenance]:
     columns: Columns = {"cost": cells.amounts("cost") if "cost" in cells else np.full(len(cells), np.nan)}
     columns |= _tokens(cells, options.get("input_includes_cache"), provenance.findings)
     columns |= _price_context_and_units(cells)
+    provenance.findings += spend.unaccounted(
+        _account_for_tokens(table, cells, columns), Path(table.source).name
+    )
     columns |= _texts(cells)
     columns["status"] = _statuses(cells)
     if "is_sum" in cells:
@@ -56,8 +62,6 @@ def _tokens(cells: Cells, includes_cache: bool | None, findings: list[Finding]) 
     for name in schema.TOKEN_COLUMNS:
         is_unused = name.startswith("cache") and "input_tokens" in counts
         columns[name] = counts.get(name, np.full(len(cells), 0.0 if is_unused else np.nan))
-    if "total_tokens" in cells:
-        _add_up_to(cells.counts("total_tokens"), columns)
     return columns
 
 
@@ -96,9 +100,43 @@ def _times(cells: Cells) -> pd.DatetimeIndex:
     return pd.to_datetime(np.full(len(cells), np.nan), utc=True).as_unit("us")
 
 
-def _add_up_to(whole: Floats, columns: Columns) -> None:
-    """As `spend.adding_up`: what a total has beyond its parts is the cache, or else billed reasoning."""
+def _account_for_tokens(table: Table, cells: Cells, columns: Columns) -> list[str]:
+    """Hold the counts to their total, and name those of other columns that are no copy or part of them."""
+    others, unknown = _other_counts(table, cells), []
+    thoughts = [name for name in others if re.search("reasoning|thinking|thought", name, re.IGNORECASE)]
+    reasoning = others[thoughts[0]] if thoughts else columns.get("output_reasoning_tokens", 0)
+    if "total_tokens" in cells:
+        unknown += _add_up_to(cells.counts("total_tokens"), reasoning, columns)
+    inputs, output, read, write = (np.nan_to_num(columns[name]) for name in schema.TOKEN_COLUMNS)
+    forms = (inputs, output, read, write, inputs + read + write, inputs + read + write + output)
+    for name, counts in others.items():
+        is_part = name in thoughts and (counts <= output).all()
+        if not is_part and not any(((counts == form) | (counts == 0)).all() for form in forms):
+            unknown.append(name)
+    return unknown
+
+
+def _other_counts(table: Table, cells: Cells) -> dict[str, Floats]:
+    """The counts of tokens in the columns that are not read, at any depth."""
+    taken, top = set(cells.positions.values()), unconsumed.Place()
+    nested, found = table.nested(), dict[str, Floats]()
+    for at, heading in enumerate(table.header):
+        if at in taken or not (at in nested or unconsumed.names_a_count(str(heading))):
+            continue
+        column = Cells(table, schema.Schema("calls", {"other": ()}, ()), {"other": heading})
+        values = column.as_given("other") if at in nested else column.text("other").to_pylist()
+        for row, value in enumerate(values):
+            for count in top.counts({heading: value}):
+                if count.path not in found:
+                    found[count.path] = np.zeros(len(cells))
+                found[count.path][row] += count.value
+    return found
+
+
+def _add_up_to(whole: Floats, reasoning: Any, columns: Columns) -> tuple[str, ...]:
     beyond = np.nan_to_num(whole - sum(columns[name] for name in schema.TOKEN_COLUMNS)).clip(0)
-    is_cache = beyond == columns["cache_read_tokens"] + columns["cache_write_tokens"]
-    columns["input_tokens"] = columns["input_tokens"] + beyond * is_cache
-    columns["output_tokens"] = columns["output_tokens"] + beyond * ~is_cache
+    cached = columns["cache_read_tokens"] + columns["cache_write_tokens"]
+    thought, unnamed = spend.beyond_parts(beyond, cached, reasoning)
+    columns["input_tokens"] = columns["input_tokens"] + beyond - thought - unnamed
+    columns["output_tokens"] = columns["output_tokens"] + thought
+    return spend.UNNAMED if unnamed.any() else ()

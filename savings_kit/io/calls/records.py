@@ -13,7 +13,7 @@ from typing import Any
 from savings_kit import schema
 from savings_kit.findings import Finding
 from savings_kit.io import files
-from savings_kit.io.calls import claude_code, codex, langfuse, litellm, replies, spans
+from savings_kit.io.calls import claude_code, codex, langfuse, litellm, replies, spans, unconsumed
 from savings_kit.io.calls.rows import Call, FoundCalls
 from savings_kit.io.costs import spend
 from savings_kit.io.tables import chunks, pages
@@ -27,6 +27,11 @@ _READERS = (spans, litellm, langfuse, *AGENTS, replies)
 _SERVER_SENT = re.compile(
     rb"(\xef\xbb\xbf)?\s*((id|retry):.*\s+)*(event|data|):"
 )  # a bare colon opens a comment
+_USAGE_AT = {  # where a reader takes its counts from, or its format restates them
+    litellm: r"(prompt|completion|total)_tokens|metadata\.(usage_object|additional_usage_values)|response\.usage",
+    claude_code: r"((data\.message\.|event\.)?message\.|event\.)?usage|model_usage",
+    codex: r"usage|payload\.(\w+\.)?(usage|\w+_token_usage)",
+}
 _STREAMED_FROM = 1 << 20  # bytes
 _LOOKED_AT = 200  # records, to tell whose they are
 
@@ -46,7 +51,16 @@ class Records:
         position = itertools.count(1)
         items = map(operator.itemgetter(0), zip(self.items, position, strict=False))
         with spend.written_by(self.reader.TOOL, lambda: f"{self.source}, record {next(position) - 1}"):
-            yield from self.reader.read(items, reading)
+            yield from self.reader.read(_watched(items, self.reader, reading), reading)
+
+
+def _watched(items: Iterable[Any], reader: ModuleType, reading: FoundCalls) -> Iterable[Any]:
+    """Spans and observations are searched by their readers, which know which of them hold others."""
+    if reader is replies:
+        return unconsumed.in_replies(items, replies.usage_of, reading.unknown)
+    if reader in _USAGE_AT:
+        return unconsumed.in_records(items, unconsumed.Place(accounted=_USAGE_AT[reader]), reading.unknown)
+    return items
 
 
 def open_calls(path: Path, columns: schema.Columns, sheet: str | None, tick: Tick = int) -> Records | Table:

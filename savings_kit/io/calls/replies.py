@@ -247,3 +247,8 @@ def _context(record: Any, reply: Any, usage: dict[str, Any]) -> str | None:
         inference_geo=usage.get("inference_geo"),
         processing="batch" if is_batch else None,
     )
+
+
+def usage_of(record: Any) -> Any:
+    """The usage object that is read of a record, or None."""
+    return _find(record)[1]

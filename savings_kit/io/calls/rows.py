@@ -21,6 +21,7 @@ _CHUNK = 5000
 TEXTS = ("call_id", "run_id", "case", "arm", "repeat", "purpose", "model", "provider", "price_context")
 # How a call stands in its log: once; perhaps again under its ID; as a session's total so far; as a part of that total.
 ONCE, REPEATABLY, AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL = range(4)
+CACHE_LIFETIME = "whether cache writes were for one hour, which costs more than five minutes"
 Columns = dict[str, Any]  # of arrays
 
 
@@ -49,6 +50,7 @@ class FoundCalls:
     run_field: str | None = None
     findings: list[Finding] = field(default_factory=list)
     unknown: set[str] = field(default_factory=set)  # usage fields that are not understood
+    unsaid: set[str] = field(default_factory=set)  # what a price depends on, and the records do not say
     seconds: float | None = None  # for an agent's log: how long the run took, and why it failed if it did
     failure: str | None = None
     agents_named: set[Any] = field(default_factory=set)  # the subagents that it speaks of

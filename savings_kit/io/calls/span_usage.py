@@ -6,13 +6,21 @@ from functools import lru_cache
 from typing import Any
 
 from savings_kit import schema
-from savings_kit.io.calls.usage_objects import Usage
+from savings_kit.io.calls import unconsumed
+from savings_kit.io.calls.rows import CACHE_LIFETIME
+from savings_kit.io.calls.usage_objects import Usage, read_usage
 from savings_kit.io.costs import spend
 
 _USAGE = re.compile(
     r"(?:gen_ai\.usage\.(?:details\.)?|anthropic\.usage\.|llm\.usage\.|llm\.token_count\.|ai\.usage\.)(.*)"
 )
 _COSTS = ("operation.cost", "gen_ai.usage.cost", "gen_ai.cost.total_cost", "llm.cost.total")
+_COST_PARTS = ("llm.cost.prompt", "llm.cost.completion")
+_MODELS = (
+    "gen_ai.response.model", "gen_ai.request.model", "llm.model_name", "llm.response.model_name",
+    "embedding.model_name", "ai.model.id",
+)  # fmt: skip
+_LEAST_CACHED = 1024  # tokens. OpenAI and Google cache no shorter prompt
 _TIER_ASKED_FOR = re.compile(r'"service_tier":\s*"(\w+)"')
 _NAMES = {
     "input_tokens": r"(input|prompt)(_tokens|Tokens)?",
@@ -72,20 +80,76 @@ def usage_in(attributes: Mapping[str, Any], *, has_output: bool) -> Usage:
                 if "seconds" in ours
                 else spend.count(attributes, attribute)
             )
-    if _cache_is_apart(attributes):
-        unknown.append("ai.usage.cachedInputTokens")
     inputs, output, read, write, whole = (counts.pop(name, None) for name in (*schema.TOKEN_COLUMNS, "total"))
-    used = spend.adding_up(inputs, output if has_output else 0, read, write, whole, _cost(attributes))
-    return Usage(used, {unit: count for unit, count in counts.items() if count}, tuple(unknown))
-
-
-def _cache_is_apart(attributes: Mapping[str, Any]) -> bool:
-    """Before version 6, the AI SDK passes on Anthropic's input without its cache, and counts no cache writes."""
-    return (
-        spend.is_nonzero_number(attributes.get("ai.usage.cachedInputTokens"))
-        and "ai.usage.inputTokenDetails.cacheReadTokens" not in attributes
-        and bool(re.search("anthropic|bedrock", str(attributes.get("ai.model.provider"))))
+    used, unnamed = spend.adding_up(
+        spend.Spend(inputs, output if has_output else 0, read, write, _cost(attributes)),
+        whole,
+        counts.get("output_reasoning_tokens"),
+        holds_reasoning="gemini" in str(model_in(attributes)),
     )
+    units = {unit: count for unit, count in counts.items() if count}
+    unknown += spend.left_out_of_cost(
+        {
+            f"llm.token_count.{part}": (count, spend.amount(attributes, f"llm.cost.{part}"))
+            for part, count in (("prompt", inputs), ("completion", output))
+            if used.cost and used.cost == sum(spend.amount(attributes, name) or 0 for name in _COST_PARTS)
+        }
+    )
+    if own := _providers_usage(attributes, used):
+        return Usage(own.spend._replace(cost=used.cost), units | own.units, (*unknown, *own.unknown))
+    return Usage(used, units, (*unknown, *unnamed))
+
+
+def is_usage(attribute: str) -> bool:
+    """Whether `usage_in` accounts for it."""
+    return _count_name(attribute) is not None
+
+
+def model_in(attributes: Mapping[str, Any]) -> Any:
+    return next(filter(None, map(attributes.get, _MODELS)), None)
+
+
+def _anthropics_usage(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The AI SDK and OpenInference count less than Anthropic does, and may keep its usage object whole."""
+    metadata = unconsumed.parsed(attributes.get("ai.response.providerMetadata")).get("anthropic")
+    if metadata is None and attributes.get("openinference.span.kind") == "LLM":
+        metadata = unconsumed.parsed(attributes.get("output.value"))
+    usage = metadata.get("usage") if isinstance(metadata, dict) else None
+    if (
+        not isinstance(usage, dict)
+        or "cache_creation_input_tokens" not in usage
+        or "input_tokens" not in usage
+    ):
+        return {}
+    return {name: value for name, value in usage.items() if name != "iterations"}
+
+
+def _providers_usage(attributes: Mapping[str, Any], used: spend.Spend) -> Usage | None:
+    """Where it is of the same request, and says at least as much."""
+    if not (usage := _anthropics_usage(attributes)):
+        return None
+    own = read_usage(usage, "anthropic")
+    return own if own.spend.output_tokens == used.output_tokens and own.spend.tokens >= used.tokens else None
+
+
+def unsaid_in(attributes: Mapping[str, Any], used: Usage) -> str | None:
+    """What the price depends on, and this span's conventions cannot say."""
+    if used.spend.cost is not None:
+        return None
+    own = _anthropics_usage(attributes)
+    is_claude = "claude" in str(model_in(attributes))
+    if is_claude and used.spend.cache_write_tokens:
+        is_said = own.get("cache_creation") or any("ephemeral" in name for name in attributes)
+        return None if is_said or used.units.get("cache_write_1h_tokens") else CACHE_LIFETIME
+    if own or "ai.usage.inputTokenDetails.cacheReadTokens" in attributes:
+        return None
+    # Before version 6, the AI SDK passes on Anthropic's input without its cache, and counts no cache writes.
+    if is_claude and spend.is_nonzero_number(attributes.get("ai.usage.cachedInputTokens")):
+        return "whether its input holds ai.usage.cachedInputTokens, nor how much was written to the cache"
+    may_be_cached = is_claude or (used.spend.input_tokens or 0) >= _LEAST_CACHED
+    if "ai.usage.promptTokens" in attributes and may_be_cached and not used.spend.cache_read_tokens:
+        return "how much of the input was cached, as the AI SDK before version 6 does not"
+    return None
 
 
 def _cost(attributes: Mapping[str, Any]) -> float | None:

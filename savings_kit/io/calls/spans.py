@@ -9,7 +9,7 @@ from typing import Any
 from savings_kit import wording
 from savings_kit.findings import Finding
 from savings_kit.io import jobs
-from savings_kit.io.calls import span_usage
+from savings_kit.io.calls import span_usage, unconsumed
 from savings_kit.io.calls.rows import Call, FoundCalls
 from savings_kit.io.calls.usage_objects import Usage
 from savings_kit.io.costs import spend
@@ -30,6 +30,9 @@ _LABELS = {  # the attributes that are kept of every span, for the calls below i
     "run_id", "job_id", "case", "arm", "repeat", "case_name", "evaluator_name", "gen_ai.agent.call.id", "session.id",
     "logfire.experiment.source_case_name",
 }  # fmt: skip
+_AROUND_ATTRIBUTES = unconsumed.Place(skipped=r"(resource_spans\.scope_spans\.spans\.)?attributes")
+_IN_A_REQUEST = unconsumed.Place()
+_IN_ANOTHER_SPAN = unconsumed.Place(skipped=r"(input|output)(\.value)?")  # a tool's or the user's own
 _REAL_ID = 20  # characters. A shorter ID of a reply is a stand-in's, and may be the same for all
 _DEEPEST = 10_000  # spans above one, so that a loop of parents ends
 
@@ -43,6 +46,8 @@ class _Span:
     labels: dict[str, Any]
     call: Call | None  # where it has usage, or is a request
     reply: str | None
+    unread: list[str]  # counts of known kinds that are not in its usage
+    unsaid: str | None
 
     @property
     def used(self) -> spend.Spend:
@@ -72,8 +77,34 @@ def read(documents: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
         text = f"{wording.count(len(again), 'span')} repeated a reply of another trace under its ID. Each counts once."
         reading.findings.append(Finding("calls_repeated", text))
     dropped |= again
+    _note_the_unread(spans.values(), chains, dropped, reading)
     _share_agents_costs({span: chain for span, chain in chains.items() if span not in dropped})
     return (_labelled(chain, reading.run_field) for span, chain in chains.items() if span not in dropped)
+
+
+def _note_the_unread(
+    spans: Iterable[_Span], chains: dict[_Span, list[_Span]], dropped: set[_Span], reading: FoundCalls
+) -> None:
+    """A span above requests may restate their totals, and another view of a request may restate that."""
+    restating = dropped | {parent for chain in chains.values() for parent in chain[1:] if not parent.call}
+    for span in spans:
+        if span in restating:
+            continue
+        reading.unknown.update(span.unread)
+        if span.unsaid and span.call and span.used.cost is None:
+            reading.unsaid.add(span.unsaid)
+
+
+def _unread(attributes: dict[str, Any], used: Usage, *, is_request: bool) -> list[unconsumed.Count]:
+    others = {
+        name: value
+        for name, value in attributes.items()
+        if isinstance(value, dict | list) or not span_usage.is_usage(name)
+    }
+    counts = (_IN_A_REQUEST if is_request else _IN_ANOTHER_SPAN).counts(others)
+    return (
+        unconsumed.not_copies(counts, unconsumed.forms_of(used.spend, used.units.values())) if counts else []
+    )
 
 
 def _counted_elsewhere(chains: dict[_Span, list[_Span]]) -> set[_Span]:
@@ -235,6 +266,8 @@ def _span(
     get = attributes.get
     operation = get("gen_ai.operation.name") or get("openinference.span.kind")
     used = span_usage.usage_in(attributes, has_output=operation not in ("embeddings", "EMBEDDING"))
+    unread = _unread(attributes, used, is_request=operation in _CALLS)
+    reading.unknown.update(count.path for count in unread if not count.is_known_kind)
     status = "error" if failed else "ok"
     if str(get("litellm.cache_hit")).lower() == "true":
         used, status = Usage(spend.NOTHING, {}, used.unknown), "cached"
@@ -246,10 +279,7 @@ def _span(
             used,
             f"{ids[0]}-{ids[1]}",
             model=billed_model(get("gen_ai.request.model"), get("gen_ai.response.model"))
-            or get("llm.model_name")
-            or get("llm.response.model_name")
-            or get("embedding.model_name")
-            or get("ai.model.id"),
+            or span_usage.model_in(attributes),
             provider=get("gen_ai.provider.name")
             or get("gen_ai.system")
             or get("llm.provider")
@@ -260,10 +290,12 @@ def _span(
         )
     labels = {name: attributes[name] for name in attributes.keys() & {*_LABELS, reading.run_field}}
     labels |= {"evaluator_name": "span"} if operation == "EVALUATOR" else {}
-    return _Span(*ids, operation, labels, call, get("gen_ai.response.id"))
+    paths, unsaid = [count.path for count in unread], span_usage.unsaid_in(attributes, used)
+    return _Span(*ids, operation, labels, call, get("gen_ai.response.id"), paths, unsaid)
 
 
 def _spans(document: Any, reading: FoundCalls) -> Iterator[_Span]:
+    reading.unknown.update(count.path for count in _AROUND_ATTRIBUTES.counts(document))
     if "resourceSpans" not in document:
         ids = (
             document["context"]["trace_id"],

@@ -127,6 +127,9 @@ def _read_one(
         reading = FoundCalls(opened.source, (options.get("columns") or {}).get("run_id"))
         chunks = rows.as_columns(opened.calls(reading), reading)
         about_fields = spend.unaccounted(reading.unknown, Path(opened.source).name)
+        for unsaid in sorted(reading.unsaid):
+            text = f"{Path(opened.source).name} does not say {unsaid}. A cost computed from it may be wrong."
+            about_fields.append(Finding("usage_unaccounted", text))
         readings.append(reading)
         about_options = _unused(options, opened.reader.TOOL, chunks)
         yield (

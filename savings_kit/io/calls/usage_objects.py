@@ -64,6 +64,7 @@ class _Plan(NamedTuple):
     unknown: tuple[tuple[int, str], ...]
     has_output: bool
     reasoning_is_apart: bool
+    total_holds_reasoning: bool
 
 
 def read_usage(usage: dict[str, Any], provider: str | None) -> Usage:
@@ -79,12 +80,11 @@ def read_usage(usage: dict[str, Any], provider: str | None) -> Usage:
     upstream = counts.pop("upstream", None)
     if usage.get("is_byok"):  # the gateway's cost is then only its fee
         cost = (cost or 0) + upstream if upstream else None
-    used = _take_tokens(counts, plan, usage, cost)
+    used, unnamed = _take_tokens(counts, plan, usage, cost)
     if not plan.unknown:
-        return Usage(used, counts)
-    return Usage(
-        used, counts, tuple(path for at, path in plan.unknown if spend.is_nonzero_number(values[at]))
-    )
+        return Usage(used, counts, unnamed)
+    unknown = [path for at, path in plan.unknown if spend.is_nonzero_number(values[at])]
+    return Usage(used, counts, (*unknown, *unnamed))
 
 
 def _counts(plan: _Plan, paths: list[Any], values: list[Any]) -> dict[str, Any]:
@@ -104,7 +104,9 @@ def _counts(plan: _Plan, paths: list[Any], values: list[Any]) -> dict[str, Any]:
     return counts
 
 
-def _take_tokens(counts: dict[str, Any], plan: _Plan, usage: dict[str, Any], cost: float | None) -> Spend:
+def _take_tokens(
+    counts: dict[str, Any], plan: _Plan, usage: dict[str, Any], cost: float | None
+) -> tuple[Spend, tuple[str, ...]]:
     """Take the four kinds of token and their total out of `counts`, which leaves the other units."""
     inputs = counts.pop("input_tokens", None)
     output = counts.pop("output_tokens", None if plan.has_output else 0)
@@ -116,7 +118,12 @@ def _take_tokens(counts: dict[str, Any], plan: _Plan, usage: dict[str, Any], cos
         output = whole - inputs  # a gateway has moved it inside already
     if inputs is None and counts and not plan.has_output:
         inputs = 0  # it is billed by another unit, such as pages
-    return spend.adding_up(inputs, output, read, write, whole, cost)
+    return spend.adding_up(
+        Spend(inputs, output, read, write, cost),
+        whole,
+        counts.get("output_reasoning_tokens"),
+        holds_reasoning=plan.total_holds_reasoning,
+    )
 
 
 def _flatten(usage: dict[str, Any], paths: list[Any], values: list[Any]) -> None:
@@ -186,7 +193,9 @@ def _plan(paths: tuple[Any, ...], provider: str | None) -> _Plan:
         elif not _NOT_BILLED_APART.fullmatch(_plain(path)):
             unknown.append((at, path))
     has_output = any(name == "output_tokens" for _, name, _ in mappings)
-    return _Plan(tuple(summed), tuple(others), tuple(unknown), has_output, provider == "x-ai")
+    return _Plan(
+        tuple(summed), tuple(others), tuple(unknown), has_output, provider == "x-ai", provider == "google"
+    )
 
 
 def _best_mappings(fields: Collection[str], provider: str | None) -> list[tuple[str, str, bool]]:

@@ -31,6 +31,7 @@ class Spend(NamedTuple):
 
 
 UNKNOWN, NOTHING = Spend(), Spend(0, 0, 0, 0, 0.0)
+UNNAMED = ("a total beyond its parts",)
 
 
 class Request(NamedTuple):
@@ -97,25 +98,50 @@ def is_nonzero_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and value != 0
 
 
-def adding_up(
-    inputs: int | None,
-    output: int | None,
-    read: int | None,
-    write: int | None,
-    whole: int | None,
-    cost: float | None,
-) -> Spend:
-    """`inclusive`, held to the record's own total.
+def beyond_parts(
+    beyond: Any, cached: Any, reasoning: Any, *, holds_reasoning: bool = False
+) -> tuple[Any, Any]:
+    """Of what a total holds beyond its parts: the billed reasoning, and what has no name. For numbers or arrays.
 
-    What the total has beyond input and output is the cache, where it is just that much, and otherwise billed
-    reasoning. An input that is below its cache counts cannot hold them.
+    It is the cache where it is just that much. It is reasoning where the record counts just that much reasoning, or
+    where the format `holds_reasoning` in its total alone, as Google's do.
     """
+    rest = beyond * (beyond > 0) * (beyond != cached)
+    thought = rest if holds_reasoning else rest * (rest == reasoning)
+    return thought, rest - thought
+
+
+def adding_up(
+    counted: Spend, whole: int | None, reasoning: float | None, *, holds_reasoning: bool = False
+) -> tuple[Spend, tuple[str, ...]]:
+    """`inclusive`, held to the record's own total; and `UNNAMED`, if that holds tokens of no known kind.
+
+    An input that is below its cache counts cannot hold them.
+    """
+    inputs, output, read, write, cost = counted
     if inputs is None or output is None:
-        return inclusive(inputs, output, read, write, cost)
-    cached, beyond = (read or 0) + (write or 0), max((whole or 0) - inputs - output, 0)
-    if inputs < cached or (cached and beyond == cached):
-        return Spend(inputs, output + max(beyond - cached, 0), read or 0, write or 0, cost)
-    return Spend(inputs - cached, output + beyond, read or 0, write or 0, cost)
+        return inclusive(*counted), ()
+    cached, beyond = (read or 0) + (write or 0), (whole or 0) - inputs - output
+    if inputs < cached or (cached and beyond in (cached, cached + (reasoning or 0))):
+        beyond -= cached
+    else:
+        inputs -= cached
+    unnamed = 0
+    if beyond > 0:
+        thought, unnamed = beyond_parts(beyond, 0, reasoning, holds_reasoning=holds_reasoning)
+        output += thought
+    return Spend(inputs, output, read or 0, write or 0, cost), UNNAMED if unnamed else ()
+
+
+def left_out_of_cost(parts: Mapping[str, tuple[Any, Any]]) -> list[str]:
+    """Of the parts of a stated cost, each with its count and its cost, those that were used and not charged."""
+    if not any(cost for _, cost in parts.values()):
+        return []  # it is not stated by part
+    return [
+        f"{name}, which the stated cost leaves out"
+        for name, (used, cost) in parts.items()
+        if used and not cost
+    ]
 
 
 def total(spends: Iterable[Spend]) -> Spend:

@@ -256,7 +256,18 @@ def _model_events(attempt: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _unknown_in(usages: Iterable[Any]) -> set[str]:
-    return {name for usage in usages for name in spend.unknown_fields(usage, _KNOWN_USAGE)}
+    names = set[str]()
+    for usage in usages:
+        names.update(
+            spend.unknown_fields(usage, _KNOWN_USAGE), spend.UNNAMED if _beyond_parts(usage)[1] else ()
+        )
+    return names
+
+
+def _beyond_parts(usage: Any) -> tuple[int, int]:
+    """Some providers leave billed reasoning out of the output."""
+    *parts, whole = (spend.count(usage, name) or 0 for name in _COUNTS)
+    return spend.beyond_parts(whole - sum(parts), 0, spend.count(usage, "reasoning_tokens"))
 
 
 def _context(about: Any) -> str | None:
@@ -278,8 +289,7 @@ def _spend(model: str, usage: Any) -> Spend:
     held = (
         twice if whole and twice in (read, write, read + write) and not model.startswith("anthropic/") else 0
     )
-    if whole and twice < 0:
-        output -= twice  # billed reasoning, which some providers leave out of the output
+    output += _beyond_parts(usage)[0]
     return Spend(inputs - held if held <= inputs else None, output, read, write, cost)
 
 

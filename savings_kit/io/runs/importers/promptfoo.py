@@ -83,7 +83,9 @@ def _rows(documents: list[Any], source: str) -> tuple[list[Any], Any]:
 def _status_and_spend(row: Any, batch: Batch) -> tuple[str, spend.Spend]:
     reply = row.get("response") or {}
     used = _spend(reply)
-    batch.unknown_usage.update(spend.unknown_fields(reply.get("tokenUsage"), _KNOWN_USAGE))
+    batch.unknown_usage.update(
+        spend.unknown_fields(reply.get("tokenUsage"), _KNOWN_USAGE), _added_up(reply)[1]
+    )
     if reply.get("cached"):
         batch.count(
             "replayed_from_cache",
@@ -111,6 +113,10 @@ def _passed(row: Any, scorer: str | None, batch: Batch) -> Any:
 
 
 def _spend(reply: Any) -> spend.Spend:
+    return _added_up(reply)[0]
+
+
+def _added_up(reply: Any) -> tuple[spend.Spend, tuple[str, ...]]:
     """The row's own `cost` is 0 where the cost is unknown, so only the reply's is used."""
     usage = reply.get("tokenUsage") or {}
     details = usage.get("completionDetails")
@@ -121,9 +127,8 @@ def _spend(reply: Any) -> spend.Spend:
     )
     read, write = (spend.count(details, f"cache{kind}InputTokens") for kind in ("Read", "Creation"))
     # Google's providers put the prompt cache in `cached`, and leave thoughts out of the completion.
-    return spend.adding_up(
-        inputs, output, read or spend.count(usage, "cached"), write, spend.count(usage, "total"), cost
-    )
+    counted = spend.Spend(inputs, output, read or spend.count(usage, "cached"), write, cost)
+    return spend.adding_up(counted, spend.count(usage, "total"), spend.count(details, "reasoning"))
 
 
 def _digest(value: Any) -> str:

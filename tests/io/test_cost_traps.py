@@ -61,7 +61,7 @@ BEDROCK = {
 CHUNK = {"id": "c1", "object": "chat.completion.chunk", "model": "gpt-5", "choices": [{}]}
 CASES = {
     "a table's tier": ([{"model": "gpt-5", "service_tier": "flex", **USAGE}], LIST, [AT_LIST / 2]),
-    "a table's total": ([{"total_tokens": 13000, **USAGE}], OWN, [0.04]),
+    "a table's total": ([{"total_tokens": 13000, "reasoning_tokens": 1000, **USAGE}], OWN, [0.04]),
     "a table's total with the cache": (
         [{"total_tokens": 13000, "cache_read_tokens": 1000, **USAGE}],
         OWN,

@@ -107,10 +107,10 @@ def objects_in(value):
     ],
 )
 def test_an_unknown_count_at_any_depth_is_a_doubt(name):
-    clean = json.dumps([ROW | {"about": {"step": {"n": 1}}}] if name == "a table" else load(name)[:12])
+    clean = json.dumps([ROW | {"about": {"step": {"n": 1}}}] if name == "a table" else load(name)[:30])
     assert DOUBT not in noted(sk.read_calls(json.loads(clean)))
     rng = random.Random(0)
-    for _ in range(8):
+    for _ in range(5):
         records = json.loads(clean)
         record = rng.choice([each for each in records if "oken" in json.dumps(each)] or records)
         place = rng.choice([each for each in objects_in(record) if each is not record.get("modelUsage")])

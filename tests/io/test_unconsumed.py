@@ -75,14 +75,14 @@ def test_limits_copies_and_arguments_are_harmless_and_other_usage_is_not():
 
 
 def objects_in(value):
-    """All but a tool's own, a prompt, a price list, and OTLP's wrappers of one value."""
+    """All but a tool's own, a prompt, money, limits, and OTLP's wrappers of one value."""
     if isinstance(value, list):
         for item in value:
             yield from objects_in(item)
     elif isinstance(value, dict) and "key" not in value:
         yield value
         for name, inner in value.items():
-            if name not in ("input", "tools", "messages", "cost_breakdown", "rate_limits"):
+            if name not in ("input", "tools", "messages", "cost_breakdown", "costDetails", "rate_limits"):
                 yield from objects_in(inner)
 
 

@@ -144,7 +144,8 @@ def unsaid_in(attributes: Mapping[str, Any], used: Usage) -> str | None:
     if own or "ai.usage.inputTokenDetails.cacheReadTokens" in attributes:
         return None
     # Before version 6, the AI SDK passes on Anthropic's input without its cache, and counts no cache writes.
-    if is_claude and spend.is_nonzero_number(attributes.get("ai.usage.cachedInputTokens")):
+    is_apart = is_claude or re.search("anthropic|bedrock", str(attributes.get("ai.model.provider")))
+    if is_apart and spend.is_nonzero_number(attributes.get("ai.usage.cachedInputTokens")):
         return "whether its input holds ai.usage.cachedInputTokens, nor how much was written to the cache"
     may_be_cached = is_claude or (used.spend.input_tokens or 0) >= _LEAST_CACHED
     if "ai.usage.promptTokens" in attributes and may_be_cached and not used.spend.cache_read_tokens:

@@ -35,6 +35,7 @@ _KINDS = re.compile(  # the words in the names of the counts that readers take
     r"(input|output|prompt|completion|candidates|total|cached?|read|write|creation|hit|content|reasoning|thinking"
     r"|thoughts|audio|image|video|ephemeral|1_?h|tokens?|count|details|usage|num|_)+"
 )
+_NESTED = {dict, list}
 _MOST_NAMES = 2000  # that are remembered in one place, where a log uses IDs as names
 
 
@@ -66,6 +67,7 @@ class Place:
         plain = _plain(path)
         self._patterns, self._path = (skipped, accounted), path
         self._below: dict[Any, Place | None] = {}
+        self._quiet: set[Any] = set()  # the names below it whose plain values are never counts
         self._is_count = names_a_count(path)
         self._may_be_json = bool(_MAY_BE_JSON.search(plain))
         self._is_known_kind = bool(_KINDS.fullmatch(plain.rpartition(".")[2]))
@@ -81,11 +83,12 @@ class Place:
         if type(value) is dict:
             if "key" in value and type(value.get("value")) is dict and type(value["key"]) is str:
                 value = {value["key"]: next(iter(value["value"].values()), None)}  # an attribute in OTLP
-            below = self._below
-            for name, inner in value.items():
-                place = below[name] if name in below else self._learn(name)
-                if place and (place.reads_plain_values or type(inner) is dict or type(inner) is list):
-                    place.search(inner, found)
+            quiet = self._quiet
+            for name in value:
+                if name in quiet and type(value[name]) not in _NESTED:
+                    continue
+                if place := self._below[name] if name in self._below else self._learn(name):
+                    place.search(value[name], found)
         elif type(value) is list:
             for item in value:
                 if type(item) is dict or type(item) is list:  # a list of numbers is the tokens themselves
@@ -106,6 +109,8 @@ class Place:
         place = None if is_skipped else Place(*self._patterns, path)
         if len(self._below) < _MOST_NAMES:
             self._below[name] = place
+            if not (place and place.reads_plain_values):
+                self._quiet.add(name)
         return place
 
 
@@ -150,12 +155,13 @@ def in_records(records: Iterable[Any], top: Place, unknown: set[str]) -> Iterato
 def in_replies(records: Iterable[Any], usage_of: Callable[[Any], Any], unknown: set[str]) -> Iterator[Any]:
     """The same, where the reader takes one usage object of each record, and accounts for all of that."""
     usual, whole = Place(skipped=r"(response\.)?usage"), Place()
+    counts: list[Count] = []
     for record in records:
         yield record
-        counts: list[Count] = []
         usual.search(record, counts)
         if not counts and not ("usage" in record and "response" in record):
             continue
+        counts.clear()
         taken = whole.counts({"usage": usage_of(record)})
         names = {(count.path.rpartition(".")[2], count.value) for count in taken}
         for count in not_copies(whole.counts(record), {count.value for count in taken}):

@@ -119,7 +119,7 @@ def _take_tokens(
     if inputs is None and counts and not plan.has_output:
         inputs = 0  # it is billed by another unit, such as pages
     return spend.adding_up(
-        Spend(inputs, output, read, write, cost),
+        (inputs, output, read, write, cost),
         whole,
         counts.get("output_reasoning_tokens"),
         holds_reasoning=plan.total_holds_reasoning,

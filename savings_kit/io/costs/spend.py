@@ -112,9 +112,9 @@ def beyond_parts(
 
 
 def adding_up(
-    counted: Spend, whole: int | None, reasoning: float | None, *, holds_reasoning: bool = False
+    counted: tuple[Any, ...], whole: int | None, reasoning: float | None, *, holds_reasoning: bool = False
 ) -> tuple[Spend, tuple[str, ...]]:
-    """`inclusive`, held to the record's own total; and `UNNAMED`, if that holds tokens of no known kind.
+    """`inclusive` of the five values, held to their total; and `UNNAMED`, if that holds tokens of no known kind.
 
     An input that is below its cache counts cannot hold them.
     """

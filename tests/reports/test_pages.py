@@ -66,8 +66,6 @@ def test_a_notebook_runs_under_plain_papermill(name, tmp_path):
     assert {cell.metadata.papermill.status for cell in done.cells} == {"completed"}
     shown = [out.get("data", {}) for cell in done.cells for out in cell.get("outputs", [])]
     assert any("image/png" in each for each in shown)
-    label = (
-        "as in typical public runs" if name == "plan" else "(simulated data)"
-    )  # a plan takes no pilot unasked
+    label = "for a typical agent" if name == "plan" else "(simulated data)"  # a plan takes no pilot unasked
     assert label in "".join(each.get("text/html", "") for each in shown)
     assert name != "run_comparison" or "Outcome: confirmed" in shown[-1]["text/plain"]

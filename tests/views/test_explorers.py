@@ -127,7 +127,7 @@ def test_every_control_of_the_comparison_explorer_moves_the_answer():
     )
     controls, _, answer, _ = parts(sk.explore_comparison(runs))
     assert "a guess" in controls[""].value
-    moves = {"Baseline": "d", "Variant": "e", **SHARED_MOVES, "Leave out": ("c0001",)}
+    moves = {"Baseline": "d", "Variant": "e", **SHARED_MOVES, "Method": "standard", "Leave out": ("c0001",)}
     for name, value in moves.items():
         before, controls[name].value = answer.value, value
         assert answer.value != before, name

@@ -72,7 +72,7 @@ def json_records(path: Path, findings: list[Finding], tick: Tick) -> Iterator[An
         for line, block in _blocks(text, str(path), quoted=False, size=_SMALL_BLOCK):
             if line == 1 and not json_text.starts_with_a_record(block):
                 return
-            yield from (record for _, record in json_text.parse_json(block, str(path), line))
+            yield from (record for _, record in json_text.each_document(block, str(path), line))
             tick(raw.tell() - done)
             done = raw.tell()
 

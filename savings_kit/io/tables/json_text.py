@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,14 @@ def starts_with_a_record(text: str) -> bool:
 
 def parse_json(text: str, source: str, first_line: int = 1) -> list[tuple[int, Any]]:
     """The documents of a JSON or JSON Lines file, each with the line on which it starts."""
+    return list(each_document(text, source, first_line))
+
+
+def each_document(text: str, source: str, first_line: int = 1) -> Iterator[tuple[int, Any]]:
+    """One at a time. Many that are held at once make the garbage collector walk the whole heap."""
     check_depth(text, source)
     decoder, visible = json.JSONDecoder(), re.compile(r"\S")
-    documents, line, counted, end = [], first_line, 0, 0
+    line, counted, end = first_line, 0, 0
     while found := visible.search(text, end):
         line += text.count("\n", counted, found.start())
         counted = found.start()
@@ -49,8 +55,7 @@ def parse_json(text: str, source: str, first_line: int = 1) -> list[tuple[int, A
             ) from None
         except ValueError:
             raise InputError(f"{source}, line {line}: a number is too long to read. Correct it.") from None
-        documents.append((line, document))
-    return documents
+        yield line, document
 
 
 def read_document(path: Path) -> Any:

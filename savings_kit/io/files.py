@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import os
 import re
 import secrets
@@ -24,6 +25,9 @@ PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 1 << 30  # of a file that is read whole
 MAX_UNPACKED_BYTES = 1 << 30
 ENCODINGS = ["utf-8", "windows-1252"]  # after any byte-order mark
+
+# It warns of undecodable characters even in no bytes at all. Where there are some, `decode` gives a finding.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def local_path(path: PathLike) -> Path:
@@ -89,9 +93,11 @@ def check_unpacked_size(archive: zipfile.ZipFile, path: Path) -> None:
 
 def decode(data: bytes, source: str) -> tuple[str, list[Finding]]:
     """The text, and a finding if it is not UTF-8."""
-    text, encoding = _text_and_encoding(data)
+    text, encoding, has_replacements = _decoded(data)
     if not data or not text or text.isspace():
         raise InputError(f"{source}: the file is empty. Export it again.")
+    if has_replacements:
+        encoding = f"{encoding}, with a mark in place of each byte that does not fit"
     return text, about_encoding(encoding, source)
 
 
@@ -99,13 +105,16 @@ def as_text(stream: Any, start: bytes) -> tuple[io.TextIOWrapper, str]:
     """A stream from its beginning, in the encoding of the `start` that was read from it; and that as text."""
     stream.seek(0)
     whole_lines = start[: start.rfind(b"\n") // 2 * 2].rstrip(bytes(range(128, 256)))  # no half character
-    text, encoding = _text_and_encoding(whole_lines)
+    text, encoding, _ = _decoded(whole_lines)
     return io.TextIOWrapper(stream, encoding or "utf-8", newline=""), text
 
 
-def _text_and_encoding(data: bytes) -> tuple[str, str | None]:
+def _decoded(data: bytes) -> tuple[str, str | None, bool]:
+    """The text, its encoding, and whether any bytes had to be replaced."""
+    if not data:
+        return "", "utf-8", False
     decoded = UnicodeDammit(data, user_encodings=ENCODINGS)
-    return decoded.unicode_markup or "", decoded.original_encoding
+    return decoded.unicode_markup or "", decoded.original_encoding, decoded.contains_replacement_characters
 
 
 def about_encoding(encoding: str | None, source: str) -> list[Finding]:

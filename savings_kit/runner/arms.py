@@ -24,6 +24,9 @@ class PreparedArm:
         """Refuse a bad set-up, spending nothing. `given` holds the cases' inputs."""
         raise NotImplementedError
 
+    def check_names(self, cases: Iterable[str]) -> None:
+        """Refuse a case by its name, where the arm makes use of that."""
+
     def identity(self) -> object:
         """What must stay the same throughout a comparison."""
         raise NotImplementedError

@@ -5,28 +5,28 @@ import json
 import os
 import re
 import shutil
-import signal
 import tempfile
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from savings_kit import progress
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.tables import yaml_text
-from savings_kit.runner import replies
+from savings_kit.runner import command_endings, command_output, processes, replies
 from savings_kit.runner.arms import ArmFunction, PreparedArm
+from savings_kit.runner.command_endings import Ending, Kind
 from savings_kit.runner.halt import Halt
+from savings_kit.runner.outages import Outage
 from savings_kit.runner.outcome import Outcome, RunContext, state_of
+from savings_kit.runner.state import RunState
 
-_INPUT = "{input}"
-_OUTAGE = re.compile(  # whole words, so that a failure in test_rate_limiter.py is none
-    rb"(?i)(?<![\w/-])(rate[ _]?limit(ed|[ _]?(error|exceeded|reached))|overloaded(_error)?|too many requests"
-    rb"|(error|status)\W{1,3}(429|503|529)|connection (error|refused|reset))\b"
-)
+_INPUT, _CASE = "{input}", "{case}"
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which a terminal would obey
 _WARNING = "A command is no shadow run: it really runs, with your permissions, and only its working folder is a copy."
 
 
@@ -35,7 +35,7 @@ class CommandFailed(Exception):
 
 
 class ServiceUnavailable(CommandFailed):
-    """The command failed, and spoke of a rate limit, an overload or a lost connection."""
+    """The command met a rate limit, an overload or a lost connection."""
 
 
 def command_arm(
@@ -44,14 +44,15 @@ def command_arm(
     """Make an arm for `run_comparison` that runs a command. It is no shadow run, and no sandbox.
 
     The cost is read from the command's standard output, in any format that `read_calls` reads. No shell is used. A
-    timeout ends the command's whole process group.
+    timeout ends the command and its children, and so does the death of this process.
 
     Args:
         command: The program and its arguments. ``{input}`` stands for the case's input, which stays inside that one
             argument. Without it, the input goes to standard input. An input that is not text is given as JSON.
         check: A command to run afterwards in the same folder. The run passes if it exits 0. Without it, a run passes
-            if `command` exits 0.
+            if `command` exits 0. It may hold ``{input}``, and ``{case}`` for the case's name.
         workspace: A folder of which each run gets a fresh copy to work in. Without it, a run gets an empty one.
+            With ``{case}`` in its path, each case has its own.
 
     Returns:
         The arm.
@@ -67,15 +68,20 @@ def command_arm(
         True
     """
     folder = None if workspace is None else files.local_path(workspace).resolve()
-    if folder is not None and not folder.is_dir():
-        raise ConfigurationError(
-            f"The workspace {workspace} is not a folder. Give the folder that each run starts from."
-        )
+    if folder is not None and _CASE not in str(folder):
+        _check_folder(folder)
     return CommandArm(
         _checked("command", command, folder),
         None if check is None else _checked("check", check, folder),
         folder,
     )
+
+
+def _check_folder(workspace: Path) -> None:
+    if not workspace.is_dir():
+        raise ConfigurationError(
+            f"The workspace {workspace} is not a folder. Give the folder that each run starts from."
+        )
 
 
 def _checked(name: str, command: Sequence[str], workspace: Path | None) -> tuple[str, ...]:
@@ -88,11 +94,30 @@ def _checked(name: str, command: Sequence[str], workspace: Path | None) -> tuple
             f'{name} must be a list of texts, such as ["my-agent", "{_INPUT}"]. No shell reads it.'
         )
     program, *arguments = map(os.fspath, command)
+    depends_on_case = _CASE in program or (os.sep in program and _CASE in str(workspace))
+    return program if depends_on_case else _located(name, program, workspace), *arguments
+
+
+def _located(name: str, program: str, workspace: Path | None) -> str:
     if workspace is not None and os.sep in program and (workspace / program).is_file():
-        return program, *arguments  # the copy's own
+        return program  # the copy's own
     if _INPUT in program or (found := shutil.which(program)) is None:
         raise ConfigurationError(f"The program {program!r} of {name} is not found. Give its path.")
-    return str(Path(found).absolute()), *arguments
+    return str(Path(found).absolute())
+
+
+def _check_name(case: str) -> None:
+    """In a path it must lead nowhere but down, and as an argument it must be no option."""
+    if case.startswith("-") or "\0" in case or {"", ".", ".."} & set(case.split("/")):
+        raise ConfigurationError(
+            f"The case {case!r} cannot stand for {_CASE}: it could be read as an option, or as another folder. "
+            "Rename it."
+        )
+
+
+def _filled(part: str, values: dict[str, str]) -> str:
+    """In one pass, so that a value which holds a placeholder stays as it is."""
+    return re.sub("|".join(map(re.escape, values)), lambda found: values[found[0]], part)
 
 
 @dataclass(frozen=True)
@@ -100,32 +125,87 @@ class CommandArm(PreparedArm):
     command: tuple[str, ...]
     grader: tuple[str, ...] | None
     workspace: Path | None
+    _shown: set[str] = field(default_factory=set, compare=False, repr=False)
 
     async def __call__(self, given: Any, context: RunContext) -> Outcome:
         text = given if isinstance(given, str) else json.dumps(given, default=str)
+        state = state_of(context)
+        command, grader, workspace = self._for_case(state.case)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            work, output = Path(scratch, "work"), Path(scratch, "output.jsonl")
-            if self.workspace is None:
+            work = Path(scratch, "work")
+            if workspace is None:
                 work.mkdir()
             else:
-                await asyncio.to_thread(shutil.copytree, self.workspace, work, symlinks=True)
-            try:
-                code, told = await _run(self.command, text, work, output)
-            finally:
-                is_priced = _charge(output, context, may_be_cut=True)
-            if code:
-                last_words = told.strip().rpartition(b"\n")[2]
-                is_outage = _OUTAGE.search(
-                    last_words if context.spent else told + output.read_bytes()[-2000:]
-                )
-                raise (ServiceUnavailable if is_outage else CommandFailed)(
-                    f"exit code {code}: {told.decode(errors='replace')}"
-                )
-            if not is_priced:
-                _charge(output, context, may_be_cut=False)
-            return Outcome(
-                self.grader is None or (await _run(self.grader, text, work, Path(os.devnull)))[0] == 0
-            )
+                await asyncio.to_thread(shutil.copytree, workspace, work, symlinks=True)
+            has_finished = await self._run_agent(command, text, work, state)
+            if grader is None:
+                return Outcome(has_finished)
+            code, told = await _run(grader, {_INPUT: text, _CASE: state.case}, work, Path(os.devnull))
+            if code and told.strip():
+                self._show("check", state, code, told)
+            return Outcome(code == 0)
+
+    async def _run_agent(self, command: Sequence[str], text: str, work: Path, state: RunState) -> bool:
+        """Whether it finished by its own account. Raises if it exits with an error, or has met an outage."""
+        path = work.with_name("output.jsonl")
+        path.touch()
+        state.on_spend(0.0)  # tells the journal that a command has begun, whose spend is not yet known
+        code = None
+        try:
+            code, told = await _run(command, {_INPUT: text}, work, path)
+        finally:
+            printed = path.read_text("utf-8-sig", errors="replace")
+            output = command_output.read(printed)
+            path.write_text("\n".join(map(json.dumps, output.documents)))
+            if code is None and command_endings.is_waiting(output.events):
+                state.seconds_waited += 1e-9  # so that a timeout is put down to the outage
+            if output.has_unread_usage:
+                state.unaccounted.add("a command printed usage that was cut short, or inside a line of text")
+            is_priced = _charge(path, state, may_be_cut=True)
+        ending = command_endings.reported(output.events)
+        if code and (ending is None or ending.kind is Kind.FINISHED):
+            words = told.strip().rpartition("\n")[2] if state.spent else told + printed[-2000:]
+            ending = Ending(Kind.OUTAGE if command_endings.speaks_of_outage(words) else Kind.FAILED)
+        if ending is not None and ending.kind is not Kind.FINISHED:
+            self._fail(ending, code, told, state)
+        if not is_priced:
+            _charge(path, state, may_be_cut=False)
+        return ending is None or ending.kind is Kind.FINISHED
+
+    def _fail(self, ending: Ending, code: int, told: str, state: RunState) -> None:
+        """An agent that gave up, and yet exited 0, is left to its check."""
+        said = _CONTROL.sub("", f"{told.strip()}\n{ending.message[:500]}").strip()
+        self._show("command", state, code, said)
+        message = f"exit code {code}: {said}"
+        if ending.kind is Kind.REFUSED:
+            raise Outage("CommandRefused") from CommandFailed(message)
+        if ending.kind is Kind.OUTAGE:
+            raise ServiceUnavailable(message)
+        if code:
+            raise CommandFailed(message)
+
+    def _show(self, name: str, state: RunState, code: int, said: str) -> None:
+        """Each text once, and on the terminal alone, since it may quote a prompt or a key."""
+        if said not in self._shown:
+            self._shown.add(said)
+            heading = f"The {name} of {state.arm} failed on {state.case!r}, with exit code {code}."
+            progress.tell(_CONTROL.sub("", f"{heading}\n{said}").strip())
+
+    def _for_case(self, case: str) -> tuple[Sequence[str], Sequence[str] | None, Path | None]:
+        """The command, the check and the workspace, with the programs found."""
+        workspace, grader = self.workspace, self.grader
+        if any(_CASE in part for part in (str(workspace), *(grader or ()))):
+            _check_name(case)
+        if workspace is not None:
+            workspace = Path(str(workspace).replace(_CASE, case))
+            _check_folder(workspace)
+        if grader is not None:
+            grader = _located("check", grader[0].replace(_CASE, case), workspace), *grader[1:]
+        return (_located("command", self.command[0], workspace), *self.command[1:]), grader, workspace
+
+    def check_names(self, cases: Iterable[str]) -> None:
+        for case in cases:
+            self._for_case(case)
 
     async def check(self, given: Sequence[Any]) -> list[Finding]:
         return [Finding("no_shadow", _WARNING)]
@@ -142,42 +222,32 @@ class CommandArm(PreparedArm):
         return nullcontext()
 
 
-def _charge(output: Path, context: RunContext, *, may_be_cut: bool) -> bool:
+def _charge(output: Path, state: RunState, *, may_be_cut: bool) -> bool:
     """Whether the output gave the run's usage. A run that ended well must give it, or no budget could hold."""
-    state = state_of(context)
     try:
-        calls = replies.priced_calls(output, state.prices)
+        calls = replies.priced_calls(output, state.prices, state.arm)
     except (InputError, ConfigurationError) as error:
         if may_be_cut:
             return False
-        why = str(error).replace(str(output), "its output")
+        why = (
+            str(error).replace(str(output), "its output") if output.stat().st_size else "it printed no JSON."
+        )
         raise Halt(
             f"The command's cost cannot be read, so the budget cannot hold: {why} Make it print its usage as JSON."
         ) from None
     if may_be_cut and not any(spend.cost != 0 for spend in replies.spends(calls)):
         return False
+    state.unaccounted |= replies.said(calls, "records_missing")
     state.record_calls(calls)
     return True
 
 
-async def _run(command: Sequence[str], text: str, folder: Path, output: Path) -> tuple[int, bytes]:
-    """Its exit code, and the end of its standard error. Nothing that it started outlives it."""
-    with output.open("wb") as stdout, tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
-        if not any(_INPUT in part for part in command):
-            stdin.write(text.encode())
-            stdin.seek(0)
-        arguments = [part.replace(_INPUT, text) for part in command]
-        process = await asyncio.create_subprocess_exec(
-            *arguments, cwd=folder, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
-        )
-        try:
-            code = await process.wait()
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
-        stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 2000))
-        return code, stderr.read()
+async def _run(command: Sequence[str], values: dict[str, str], folder: Path, output: Path) -> tuple[int, str]:
+    program, *arguments = command
+    given = "" if any(_INPUT in part for part in arguments) else values[_INPUT]
+    return await processes.run(
+        [program, *(_filled(part, values) for part in arguments)], given, folder, output
+    )
 
 
 def read_inputs(path: files.PathLike) -> dict[str, Any]:

@@ -109,7 +109,8 @@ class RunContext:
 
         Args:
             reply: A reply in any shape that `read_calls` reads, as an object or a dictionary; or its usage alone,
-                which is priced as the model that has this arm's name.
+                which is priced as the model that has this arm's name. Or a LangChain message; or a response, a
+                usage or a run's result of the OpenAI Agents SDK, which name no model either.
 
         Raises:
             BudgetExceeded: The run is now over its budget, or has timed out. Let it propagate.
@@ -117,7 +118,8 @@ class RunContext:
         """
         state = self._state
         try:
-            state.record_calls(replies.priced_calls([replies.as_record(reply, state.arm)], state.prices))
+            records = replies.as_records(reply, state.arm)
+            state.record_calls(replies.priced_calls(records, state.prices, state.arm))
         except (InputError, ConfigurationError) as error:
             raise Halt(f"In context.record, {error}") from None
         state.check_may_go_on()

@@ -175,6 +175,7 @@ async def _run(
 
     with ExitStack() as stack:
         for arm in prepared:
+            arm.check_names(experiment.replayable)
             stack.enter_context(arm.guarded())
             findings += await arm.check([experiment.input(case) for case in experiment.replayable])
         findings = list(dict.fromkeys(findings))

@@ -21,6 +21,7 @@ class RunState:
     budget: float
     on_spend: Callable[[float], None]
     arm: str = ""
+    case: str = ""
     prices: Prices | None = None
     spent: float = 0.0  # the known costs alone
     recorded: Spend | None = None

@@ -34,6 +34,8 @@ class Journal:
     dropped: dict[str, tuple[str, int]] = field(default_factory=dict)  # by variant: why, and at which look
     _unfinished: dict[str, float] = field(default_factory=dict)
     _lost: float = 0.0
+    _commands: set[str] = field(default_factory=set)  # the runs whose command has begun, and not ended
+    _cut_off: int = 0
     cut_short: list[tuple[str, float]] = field(default_factory=list)  # each such attempt's arm and spend
 
     @property
@@ -69,6 +71,7 @@ class Journal:
         kind = event["event"]
         if kind == "start":
             self._lost, self._unfinished = self.lost, {}
+            self._cut_off, self._commands = self.cut_off, set()
             self.budget, self.stopped = float(event["budget"]), "unfinished"
         elif kind == "spend":
             self._add_spend(event["run_id"], event["cost"])
@@ -91,7 +94,9 @@ class Journal:
     def _add_spend(self, run_id: str, cost: float) -> None:
         """A request that was in flight when its run timed out is that run's. Its tokens are not known."""
         run = self.runs.get(run_id)
-        if run and run.get("reason") == schema.TIMEOUT:
+        if not cost:
+            self._commands.add(run_id)
+        elif run and run.get("reason") == schema.TIMEOUT:
             run |= dict.fromkeys(schema.TOKEN_COLUMNS)
             run |= {"cost": (run["cost"] or 0) + cost, "charged": run["charged"] + cost}
         else:
@@ -105,7 +110,16 @@ class Journal:
         if run["status"] == "budget":
             self.cut_short.append((run["arm"], float(run["charged"])))
         self._unfinished.pop(run["run_id"], None)
+        self._cut_off += (
+            run["run_id"] in self._commands and run["status"] == "skipped" and run["cost"] is None
+        )
+        self._commands.discard(run["run_id"])
         self.runs[run["run_id"]] = {**run, "charged": float(run["charged"]), "status": run["status"]}
+
+    @property
+    def cut_off(self) -> int:
+        """How many commands have not said what they spent: those interrupted, and some that met an outage."""
+        return self._cut_off + len(self._commands)
 
     @property
     def lost(self) -> float:

@@ -90,6 +90,12 @@ def _about_the_runs(journal: Journal) -> list[Finding]:
             "the finished runs. It counts against the budget, and for neither arm."
         )
         found.append(Finding("unfinished_spend", text))
+    if journal.cut_off:
+        text = (
+            f"{wording.count(journal.cut_off, 'command')} did not finish, and may have spent more than is recorded. "
+            "That is in no figure, and is not charged to the budget: see your provider's bill."
+        )
+        found.append(Finding("unfinished_spend", text))
     if gaps := sorted({gap for run in journal.runs.values() for gap in run.get("unaccounted", ())}):
         found.append(Finding("usage_unaccounted", f"Some usage is in no cost: {'; '.join(gaps[:5])}."))
     if late := sum(run.get("reason") == schema.TIMEOUT for run in journal.runs.values()):

@@ -1,0 +1,78 @@
+"""Run a command so that nothing which it started outlives it, even if the runner is killed.
+
+This file is also the program that ends a command for a runner that has died, so it imports nothing of the package.
+"""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+_KEPT = 2000  # bytes, of the end of standard error
+# It reads a process's ID, and then waits on a pipe that closes only when the runner has died.
+_WATCH = 'read pid || exit; read never; "$@" "$pid" || kill -s KILL -- "-$pid"'
+
+
+async def run(arguments: Sequence[str], given: str, folder: Path, output: Path) -> tuple[int, str]:
+    """Its exit code, and the end of its standard error. `given` is its standard input."""
+    with (
+        output.open("wb") as stdout,
+        tempfile.TemporaryFile() as stdin,
+        tempfile.TemporaryFile() as stderr,
+        _watcher() as watch,
+    ):
+        stdin.write(given.encode())
+        stdin.seek(0)
+        process = await asyncio.create_subprocess_exec(
+            *arguments, cwd=folder, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+        )
+        try:
+            watch(process.pid)
+            code = await process.wait()
+        finally:
+            _end(process.pid, is_running=process.returncode is None)
+            await process.wait()
+        stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _KEPT))
+        return code, stderr.read().decode(errors="replace")
+
+
+@contextmanager
+def _watcher() -> Iterator[Callable[[int], object]]:
+    """Gives a function that takes the ID of the process to end, should this one die."""
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _WATCH, "watcher", sys.executable, "-P", __file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as watcher:
+        assert watcher.stdin is not None
+        pipe = watcher.stdin.fileno()
+        try:
+            yield lambda pid: os.write(pipe, b"%d\n" % pid)
+        finally:
+            watcher.kill()
+
+
+def _end(pid: int, *, is_running: bool) -> None:
+    """Its process group, and its descendants too: coding agents give each of their tools a group of its own."""
+    descendants = []
+    if is_running:
+        with suppress(psutil.Error):
+            descendants = psutil.Process(pid).children(recursive=True)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    for descendant in descendants:
+        with suppress(psutil.Error):
+            descendant.kill()
+
+
+if __name__ == "__main__":
+    _end(int(sys.argv[1]), is_running=True)

@@ -266,6 +266,9 @@ _OF_OUR_OWN_RUNS = {
     "no_shadow": Code("A command really runs, with your permissions."),
     "journal_begun": Code("The journal already holds some runs, which are not paid for again."),
     "unfinished_spend": Code("Some money was spent outside the finished runs."),
+    "maybe_billed": Code(
+        "An outage cut off some requests that had been sent, so the bill may be above the spend shown."
+    ),
     "timeouts": Code("Some runs timed out, and may have spent more than they recorded."),
     "cases_left_out": Code("Only the first cases of the dataset were run."),
     "not_graded": Code("A run passes if it completes: no answer was graded."),

@@ -7,6 +7,7 @@ import inspect
 import re
 import time
 import traceback
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -49,6 +50,8 @@ async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: fl
         row["score"] = checks.number_or_percent("score", outcome.score)
     if state.unaccounted:
         row["unaccounted"] = sorted(state.unaccounted)
+    if state.requests_cut_off:
+        row["cut_off"] = state.requests_cut_off
     return row
 
 
@@ -73,16 +76,41 @@ async def _outcome(arm: ArmFunction, given: Any, context: RunContext, timeout: f
     if isinstance(given, Unreplayable):
         return Outcome(False, 0.0, status="skipped", reason=given.reason)
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout) as limit:
+        async with asyncio.timeout(None) as limit:
             # In a task of its own, so that an arm which swallows a cancellation cannot hide it from us.
-            outcome = await asyncio.create_task(_call(arm, given, context))
+            call = asyncio.create_task(_call(arm, given, context))
+            with _own_time_limited(limit, timeout, state_of(context)):
+                outcome = await call
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
     state = state_of(context)
-    if limit.expired() and state.seconds_waited:  # the provider took the time, and not the arm
+    if limit.expired() and state.is_in_outage:  # the provider took the time, and not the arm
         state.error = outages.Outage(TIMEOUT)
         return Outcome(False, status="skipped", reason=str(state.error))
     return Outcome(False, status="error", reason=TIMEOUT) if limit.expired() else outcome
+
+
+@contextlib.contextmanager
+def _own_time_limited(limit: asyncio.Timeout, seconds: float | None, state: RunState) -> Iterator[None]:
+    """Let `limit` expire once the arm has had its time, of which an outage takes none."""
+    if seconds is None:
+        yield
+        return
+    loop = asyncio.get_running_loop()
+    due = loop.time() + seconds
+
+    def look() -> None:
+        nonlocal timer
+        if loop.time() < due + state.seconds_waited:
+            timer = loop.call_at(due + state.seconds_waited, look)
+        else:
+            limit.reschedule(loop.time())
+
+    timer = loop.call_at(due, look)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 async def _call(arm: ArmFunction, given: Any, context: RunContext) -> Outcome:

@@ -158,7 +158,7 @@ class CommandArm(PreparedArm):
             output = command_output.read(printed)
             path.write_text("\n".join(map(json.dumps, output.documents)))
             if code is None and command_endings.is_waiting(output.events):
-                state.seconds_waited += 1e-9  # so that a timeout is put down to the outage
+                state.is_in_outage = True
             if output.has_unread_usage:
                 state.unaccounted.add("a command printed usage that was cut short, or inside a line of text")
             is_priced = _charge(path, state, may_be_cut=True)

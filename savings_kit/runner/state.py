@@ -28,7 +28,9 @@ class RunState:
     models: set[str] = field(default_factory=set)
     unaccounted: set[str] = field(default_factory=set)  # what its costs leave out
     is_cost_computed: bool = False
-    seconds_waited: float = 0.0  # for an outage to end
+    seconds_waited: float = 0.0  # for an outage to end, with the tries that it spoilt
+    is_in_outage: bool = False  # a command was still waiting for its provider when it was stopped
+    requests_cut_off: int = 0  # by an outage, after they were sent
     error: BaseException | None = None  # that the arm raised
     is_cut_short: bool = False  # by its budget
     has_ended: bool = False

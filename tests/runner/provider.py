@@ -66,14 +66,31 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", "0")
             self.end_headers()
             return
+        if faults := self.server.faults.get(body["model"]):
+            self._fail(**faults.pop(0))
+            return
         if verb == "hang":
             self.server.closing.wait()
             return
         text = json.dumps((_anthropic if "/messages" in self.path else _openai)(body))
         data = (f"data: {text}\n\ndata: [DONE]\n\n" if body.get("stream") else text).encode()
+        self.server.answered += verb != "refuse"
         self.send_response(400 if verb == "refuse" else 200)
         self.send_header("Content-Type", "text/event-stream" if body.get("stream") else "application/json")
         self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def _fail(self, status=None, body="", headers=(), missing=0):
+        """With no status, the connection drops. A body in text is a stream, whose last bytes may be `missing`."""
+        if status is None:
+            return
+        data = (body if isinstance(body, str) else json.dumps(body)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/event-stream" if isinstance(body, str) else "application/json")
+        self.send_header("Content-Length", str(len(data) + missing))
+        for name, value in dict(headers).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
 
@@ -86,6 +103,10 @@ class Provider(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.requests, self.closing, self.url = [], threading.Event(), f"http://127.0.0.1:{self.server_port}"
         self.limited, self.luck = {}, random.Random(0)  # by model, the share of requests that get a 429
+        self.faults, self.answered = (
+            {},
+            0,
+        )  # by model, how its next requests fail; and the replies that it billed
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def close(self):

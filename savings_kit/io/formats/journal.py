@@ -37,6 +37,7 @@ class Journal:
     _commands: set[str] = field(default_factory=set)  # the runs whose command has begun, and not ended
     _cut_off: int = 0
     cut_short: list[tuple[str, float]] = field(default_factory=list)  # each such attempt's arm and spend
+    requests_cut_off: int = 0  # by an outage, after they were sent
 
     @property
     def arms(self) -> list[str]:
@@ -109,6 +110,7 @@ class Journal:
             self._lost += earlier["charged"]
         if run["status"] == "budget":
             self.cut_short.append((run["arm"], float(run["charged"])))
+        self.requests_cut_off += run.get("cut_off", 0)
         self._unfinished.pop(run["run_id"], None)
         self._cut_off += (
             run["run_id"] in self._commands and run["status"] == "skipped" and run["cost"] is None

@@ -96,6 +96,12 @@ def _about_the_runs(journal: Journal) -> list[Finding]:
             "That is in no figure, and is not charged to the budget: see your provider's bill."
         )
         found.append(Finding("unfinished_spend", text))
+    if journal.requests_cut_off:
+        text = (
+            f"An outage cut off {wording.count(journal.requests_cut_off, 'request')} that had been sent, and may "
+            "have been billed. What no reply stated is in neither the spend nor the budget."
+        )
+        found.append(Finding("maybe_billed", text))
     if gaps := sorted({gap for run in journal.runs.values() for gap in run.get("unaccounted", ())}):
         found.append(Finding("usage_unaccounted", f"Some usage is in no cost: {'; '.join(gaps[:5])}."))
     if late := sum(run.get("reason") == schema.TIMEOUT for run in journal.runs.values()):

@@ -14,10 +14,11 @@ from pydantic_ai.messages import CachePoint, ModelMessage, TextContent, is_multi
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.settings import ModelSettings, merge_model_settings
 
+from savings_kit import progress
 from savings_kit.errors import CannotReplay, ConfigurationError
 from savings_kit.findings import Finding
 from savings_kit.io.costs.rates import PriceList
-from savings_kit.runner.agents import caching, delegates, offload, preflight, routing
+from savings_kit.runner.agents import caching, changes, delegates, offload, preflight, routing
 from savings_kit.runner.agents.evals import EvalCase, refuse_untraced
 from savings_kit.runner.agents.meter import Meter, refuse_unpriced
 from savings_kit.runner.agents.setups import Setup, Setups
@@ -47,18 +48,25 @@ class Subject:
     watch: delegates.Watch = field(
         default_factory=lambda: delegates.Watch((), is_over=True)
     )  # of the comparison that is running
-    _models: dict[str, Any] = field(default_factory=dict)  # by the name that a variant gave
+    arms_checked: int = 0  # in that comparison
+    _models: dict[tuple[int, str], Any] = field(
+        default_factory=dict
+    )  # by agent, and the name that a variant gave
 
     def arms(self, every: Sequence[Setups]) -> tuple["AgentArm", dict[str, "AgentArm"]]:
         """The baseline, and the variants by name."""
         if not every:
             raise ConfigurationError("The list of variants is empty. Give at least one.")
-        for each in (self.agent, *self.listed, *(each.value for each in every if each.change == "agent")):
+        for each in (
+            self.agent,
+            *self.listed,
+            *(each.changes["agent"] for each in every if "agent" in each.changes),
+        ):
             if not isinstance(each, Agent):
                 raise ConfigurationError(f"An agent must be a pydantic_ai.Agent, not {type(each).__name__}.")
             if unlisted := sorted(set(preflight.output_functions(each.output_type)) - self.read_only):
                 raise cannot_stub("output function", unlisted)
-        names = [_name_of(each) or "" for each in every]
+        names = [_name_of(each) for each in every]
         names = [
             name if name and names.count(name) == 1 else f"variant-{n}" for n, name in enumerate(names, 1)
         ]
@@ -71,7 +79,7 @@ class Subject:
         if not self.watch.is_over:
             yield
             return
-        self.watch = delegates.Watch(self.listed)
+        self.watch, self.arms_checked = delegates.Watch(self.listed), 0
         with delegates.shadowed(self.watch):
             yield
 
@@ -92,7 +100,7 @@ class Subject:
             agent = setups.of_variant("agent", shadow.setup) or self.agent
             options: dict[str, Any] = {
                 "deps": deps,
-                "model": self._model_of(shadow.setup),
+                "model": self._model_of(agent, shadow.setup),
                 "infer_name": False,
             }
             options["model_settings"] = setups.of_variant("settings", shadow.setup)
@@ -109,12 +117,13 @@ class Subject:
             if self.watch.lost:
                 raise self.watch.lost
 
-    def _model_of(self, setup: Setup) -> Any:
+    def _model_of(self, agent: Agent[Any, Any], setup: Setup) -> Any:
         if not isinstance(setup.model, str):
             return setup.model
-        if setup.model not in self._models:
-            self._models[setup.model] = routing.beside(self.agent.model, setup.model)
-        return self._models[setup.model]
+        key = id(agent), setup.model
+        if key not in self._models:
+            self._models[key] = routing.beside(agent.model, setup.model)
+        return self._models[key]
 
     async def probe(self, setups: Setups, setup: Setup, given: Any) -> preflight.Seen:
         """Go as far as the first request, and send nothing."""
@@ -173,11 +182,14 @@ class Subject:
         return seen[-1]
 
 
-def _name_of(setups: Setups) -> str | None:
-    value = setups.value
-    if setups.change in ("instructions", "settings", "tools"):
-        return None
-    return value.name if setups.change == "agent" else str(getattr(value, "model_name", value))
+def _name_of(setups: Setups) -> str:
+    """From those of its changes that have a short name. It may be empty."""
+    names = [
+        value.name if change == "agent" else str(getattr(value, "model_name", value))
+        for change, value in setups.changes.items()
+        if change not in ("instructions", "settings", "tools")
+    ]
+    return " + ".join(filter(None, names))
 
 
 def _prompt(given: Any) -> Any:
@@ -216,6 +228,12 @@ class AgentArm(PreparedArm):
 
     async def check(self, given: Sequence[Any]) -> list[Finding]:
         subject, setups = self._subject, self._setups
+        subject.arms_checked += 1
+        if not setups.changes and subject.arms_checked > 1:  # beside itself, and not against stored runs
+            raise ConfigurationError(
+                "The variant needs at least one change, such as variant_model (--variant-model), "
+                "variant_instructions or variant_settings."
+            )
         inputs = given[0].inputs if isinstance(given[0], EvalCase) else given[0]
         await refuse_untraced(given, lambda: subject.probe(setups, self._setup, inputs))
         before, after = [
@@ -230,16 +248,14 @@ class AgentArm(PreparedArm):
         self._first_request = (before if self._setup is setups.baseline else after).digest
 
         own = {*before.tools, *preflight.own_tools(subject.agent)}
-        others = [*subject.listed, *([setups.value] if setups.change == "agent" else [])]
+        others = [*subject.listed, *([setups.changes["agent"]] if "agent" in setups.changes else [])]
         tools = own.union(after.tools, *map(preflight.own_tools, others))
         outputs = preflight.output_functions([agent.output_type for agent in (subject.agent, *others)])
         guard = preflight.about_guard(
             [before, after], {*tools, *outputs, *before.native}, tools, subject.read_only
         )
-        change = preflight.describe_change(setups, before, after, own, subject.read_only)
         return [
-            Finding("variant", f"The variant {change}."),
-            Finding("destinations", routing.where_requests_go(before.model, after.model)),
+            *self._about_change(before, after),
             *([] if isinstance(given[0], EvalCase) else [_ONLY_COMPLETES]),
             *guard,
             Finding(
@@ -247,6 +263,19 @@ class AgentArm(PreparedArm):
                 f"Costs are computed from tokens and {subject.prices.name}. They are no bill.",
             ),
         ]
+
+    def _about_change(self, before: preflight.Seen, after: preflight.Seen) -> list[Finding]:
+        subject, setups = self._subject, self._setups
+        if not setups.changes:
+            return [Finding("destinations", f"Requests go to {routing.destination(before.model)}.")]
+        tools = {*after.tools, *preflight.own_tools(setups.changes.get("agent", subject.agent))}
+        change = changes.describe(setups, subject.agent, before, after, tools, subject.read_only)
+        if self._setup is setups.baseline:
+            return []
+        where = routing.where_requests_go(before.model, after.model)
+        if routing.destination(before.model) != routing.destination(after.model):
+            progress.tell(where)
+        return [Finding("variant", change), Finding("destinations", where)]
 
     def identity(self) -> object:
         subject = self._subject

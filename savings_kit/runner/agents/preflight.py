@@ -13,7 +13,6 @@ from savings_kit import checks
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import SIMULATED, Finding
 from savings_kit.runner.agents.meter import is_scripted, leaves
-from savings_kit.runner.agents.setups import Setups, changes_nothing
 
 
 @dataclass(frozen=True)
@@ -57,55 +56,6 @@ def of_model(model: Any) -> object:
     if not isinstance(model, Model):
         return model
     return [[leaf.model_id, leaf.settings, getattr(leaf, "function", None)] for leaf in leaves(model)]
-
-
-def _served_by(model: Model) -> object:
-    return [
-        [type(leaf), leaf.model_id, leaf.base_url, getattr(leaf, "function", None)] for leaf in leaves(model)
-    ]
-
-
-def describe_change(
-    setups: Setups, before: Seen, after: Seen, tools: set[str], read_only: frozenset[str]
-) -> str:
-    """The variant's change in words. One that changes nothing is refused."""
-    variant = setups.variant
-    differ = sorted(
-        name
-        for name in {*before.settings, *after.settings}
-        if before.settings.get(name) != after.settings.get(name)
-    )
-    if setups.change in ("model", "instructions", "settings", "agent"):
-        is_same_model = _served_by(before.model) == _served_by(after.model)
-        if is_same_model and not differ and before.content == after.content:
-            why = f"the agent already uses {before.model.model_name!r}, and " * (setups.change == "model")
-            raise changes_nothing(f"{why}both would send the same first request")
-        words = {
-            "model": f"uses the model {after.model.model_name!r} in place of {before.model.model_name!r}",
-            "instructions": "has other instructions",
-            "settings": f"has other settings, in {checks.listing(differ)}",
-            "agent": f"is another agent, on the model {after.model.model_name!r}",
-        }
-        if differ and setups.change != "settings":
-            return f"{words[setups.change]}; the settings differ too, in {checks.listing(differ)}"
-        return words[setups.change]
-    if variant.tools is not None:
-        checks.known_names("tool", sorted(variant.tools), tools)
-        if not tools - variant.tools:
-            raise changes_nothing("it keeps every tool")
-        return f"goes without {checks.listing(sorted(tools - variant.tools))}"
-    if variant.tool_loading:
-        if before.deferred == after.deferred:
-            raise changes_nothing(f"no tool's loading would become {variant.tool_loading}")
-        return f"has {variant.tool_loading} loading of its tools"
-    if variant.cache:
-        if not before.caches:
-            raise changes_nothing("the agent's first request has no prompt-cache setting and no cache point")
-        return "sends no prompt-cache settings or cache points; a provider's implicit cache remains"
-    if not tools & read_only:
-        raise changes_nothing("only a read-only tool has a result to offload, and none is listed")
-    sizes = [f"above {s.offload:,} tokens" if s.offload else "never" for s in (variant, setups.baseline)]
-    return "offloads a tool's result {}, and the baseline {}".format(*sizes)
 
 
 def about_guard(

@@ -32,9 +32,10 @@ def agent_arms(
     deps: Any = None,
     prices: Prices = GENAI_PRICES,
 ) -> tuple[ArmFunction, Any]:
-    """Make the two arms for `run_comparison` from a pydantic-ai agent: the agent as it is, and with one change.
+    """Make the two arms for `run_comparison` from a pydantic-ai agent: the agent as it is, and with a change.
 
-    Give exactly one of the `variant_` arguments; a list of values gives several variants.
+    The `variant_` arguments combine into one variant; a list of values gives a variant for each. With none, both arms
+    are the agent as it stands: use either for `run_baseline`, or against stored runs.
     Every run is a shadow run, in which only the tools named in
     `read_only` execute. That guards tool calls, and is no sandbox: see docs/running.md.
 
@@ -62,8 +63,8 @@ def agent_arms(
         as a mapping by name.
 
     Raises:
-        ConfigurationError: The extra `agents` is not installed, an agent is not a pydantic-ai `Agent`, the variant
-            is not exactly one valid change, or an output function is not named in `read_only`.
+        ConfigurationError: The extra `agents` is not installed, an agent is not a pydantic-ai `Agent`, a change
+            is not valid, or an output function is not named in `read_only`.
         InputError: The table of prices cannot be read.
 
     Examples:

@@ -17,13 +17,11 @@ def beside(own: Model | str | None, variant: Model | str | None) -> Model | str 
     if not isinstance(variant, str) or own is None or variant == "test":
         return variant
     prefix, name = _split(variant)
-    if isinstance(own, str) and prefix:
-        return variant  # both come from the environment
     try:
         models = [leaf for leaf in leaves(infer_model(own)) if not is_scripted(leaf)]
     except UserError as error:
         raise ConfigurationError(f"The agent cannot start: {error}") from error
-    models = [leaf for leaf in models if prefix in ("", leaf.system)]
+    models = [leaf for leaf in models if _is_served_by(leaf, prefix)]
     if not models:
         return variant
     if len({(type(leaf), leaf.base_url) for leaf in models}) > 1:
@@ -31,13 +29,27 @@ def beside(own: Model | str | None, variant: Model | str | None) -> Model | str 
             f"The agent has several providers, so it is not clear which serves {name!r}. Give a Model."
         )
     kind: Any = type(models[0])
+    provider: Any = models[0].provider
     try:
-        made: Model = kind(name, provider=models[0].provider, settings=models[0].settings)
+        if prefix and (isinstance(own, str) or prefix != models[0].system):  # it names an API too
+            named = type(infer_model(variant, lambda _: provider))
+            kind = kind if issubclass(kind, named) else named
+        made: Model = kind(name, provider=provider, settings=models[0].settings)
     except (TypeError, UserError) as error:
         raise ConfigurationError(
             f"{name!r} cannot be reached as the agent's own model is. Give a Model."
         ) from error
     return made
+
+
+def _is_served_by(leaf: Model, prefix: str) -> bool:
+    """A provider has several names, such as ``openai`` and ``openai-chat``. A gateway's name asks for that gateway."""
+    if prefix in ("", leaf.system):
+        return True
+    try:
+        return not prefix.startswith("gateway/") and isinstance(leaf.provider, infer_provider_class(prefix))
+    except ImportError:
+        return False
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -51,13 +63,13 @@ def _split(name: str) -> tuple[str, str]:
 
 
 def where_requests_go(baseline: Model, variant: Model) -> str:
-    before, after = _destination(baseline), _destination(variant)
+    before, after = destination(baseline), destination(variant)
     if before == after:
         return f"Both versions' requests go to {before}."
     return f"The baseline's requests go to {before}, and those for {variant.model_name!r} to {after}."
 
 
-def _destination(model: Model) -> str:
+def destination(model: Model) -> str:
     """With no password or query, since it is stored."""
     places = []
     for leaf in leaves(model):

@@ -1,7 +1,8 @@
-"""How each arm runs the agent. The variant differs from the baseline in one thing."""
+"""How each arm runs the agent. Changes of different kinds combine into one variant."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Literal, TypeAlias
 
 from savings_kit import checks
@@ -28,35 +29,37 @@ class Setup:
 class Setups:
     baseline: Setup
     variant: Setup
-    change: str  # what differs: a field of `Setup`, or instructions, settings or agent
-    value: Any  # of that, as the user gave it
+    changes: Mapping[str, Any]  # as the user gave them: fields of `Setup`, or instructions, settings or agent
 
     def of_variant(self, change: str, setup: Setup) -> Any:
-        """The variant's instructions, settings or agent, if that is its change and `setup` is its own."""
-        return self.value if self.change == change and setup is self.variant else None
+        """The variant's instructions, settings or agent, if that is among its changes and `setup` is its own."""
+        return self.changes.get(change) if setup is self.variant else None
 
 
 def setups(given: Mapping[str, Any], baseline_offload: Offload) -> tuple[list[Setups], bool]:
-    """Each variant's, and whether they came as a list."""
-    changes = [name for name, value in given.items() if value is not None]
-    if len(changes) != 1:
-        raise ConfigurationError(
-            f"The variant must be one change, and {checks.listing(changes) or 'none'} were given. Give one of "
-            + ", ".join(f"variant_{name} (--variant-{name.replace('_', '-')})" for name in given)
-            + "."
-        )
-    (change,), baseline = changes, Setup(offload=_threshold("baseline_offload", baseline_offload))
-    value = given[change]
-    is_list = isinstance(value, list | tuple) and (
+    """A variant for each way to take one value of every kind, and whether any kind came as a list."""
+    baseline = Setup(offload=_threshold("baseline_offload", baseline_offload))
+    choices = {
+        change: value if _is_list(change, value) else [value]
+        for change, value in given.items()
+        if value is not None
+    }
+    every = []
+    for values in product(*choices.values()):
+        changes, variant = dict(zip(choices, values, strict=True)), replace(baseline)
+        for change, value in changes.items():
+            variant = _changed(variant, change, value)
+        every.append(Setups(baseline, variant, changes))
+    return every, any(_is_list(change, value) for change, value in given.items())
+
+
+def _is_list(change: str, value: Any) -> bool:
+    return isinstance(value, list | tuple) and (
         change != "tools" or any(not isinstance(each, str) for each in value)
     )
-    return [
-        Setups(baseline, _changed(baseline, change, each), change, each)
-        for each in (value if is_list else [value])
-    ], is_list
 
 
-def _changed(baseline: Setup, change: str, value: Any) -> Setup:
+def _changed(setup: Setup, change: str, value: Any) -> Setup:
     kinds: dict[str, Any] = {"instructions": str, "settings": Mapping}
     if not issubclass(type(value), kinds.get(change, object)):
         raise ConfigurationError(
@@ -66,9 +69,9 @@ def _changed(baseline: Setup, change: str, value: Any) -> Setup:
         value = frozenset([value] if isinstance(value, str) else value)
     elif change in ("tool_loading", "cache"):
         value = checks.choice(f"variant_{change}", value, _LOADING if change == "tool_loading" else ["off"])
-    elif change == "offload" and (value := _threshold("variant_offload", value)) == baseline.offload:
-        raise changes_nothing("both arms offload alike")
-    return replace(baseline, **({change: value} if hasattr(baseline, change) else {}))
+    elif change == "offload":
+        value = _threshold("variant_offload", value)
+    return replace(setup, **({change: value} if hasattr(setup, change) else {}))
 
 
 def _threshold(name: str, value: Offload) -> int | None:

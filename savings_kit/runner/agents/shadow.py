@@ -1,11 +1,11 @@
 """The capability that makes a run a shadow run, and applies its arm's setup."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext, ToolDenied
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
@@ -17,11 +17,13 @@ from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from savings_kit import checks
-from savings_kit.runner.agents import caching, offload
+from savings_kit.runner.agents import caching, clients, offload
 from savings_kit.runner.agents.meter import Meter
 from savings_kit.runner.agents.setups import Setup
 from savings_kit.runner.halt import Halt
 from savings_kit.runner.outages import retried
+
+T = TypeVar("T")
 
 STUB = "This tool was not run, because this is a shadow run. Go on as if it had succeeded."
 DENIED = "Approval is denied, because this is a shadow run."
@@ -151,6 +153,13 @@ class _Metered(WrapperModel):
             self._shadow.watcher(self.wrapped, messages, settings, parameters)
         return messages, settings, parameters
 
+    async def _retried(self, send: Callable[[], Awaitable[T]]) -> T:
+        async def once() -> T:
+            with clients.without_retries(self.wrapped):
+                return await send()
+
+        return await retried(once, self._meter.state)
+
     async def request(
         self,
         messages: list[ModelMessage],
@@ -159,7 +168,7 @@ class _Metered(WrapperModel):
     ) -> ModelResponse:
         vetted = self._vetted(messages, model_settings, model_request_parameters)
         async with self._meter.request(self.wrapped):
-            response = await retried(partial(super().request, *vetted), self._meter.state)
+            response = await self._retried(partial(super().request, *vetted))
             self._meter.reply(self.wrapped, response)
         return response
 
@@ -172,7 +181,9 @@ class _Metered(WrapperModel):
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
         vetted = self._vetted(messages, model_settings, model_request_parameters)
-        async with self._meter.request(self.wrapped), super().request_stream(*vetted, run_context) as stream:
+        opening = partial(super().request_stream, *vetted, run_context)
+        async with self._meter.request(self.wrapped), AsyncExitStack() as stack:
+            stream = await self._retried(lambda: stack.enter_async_context(opening()))
             try:
                 yield stream
             finally:
@@ -185,6 +196,8 @@ class _Metered(WrapperModel):
         self, request_context: Any, *, instructions: str | None = None
     ) -> ModelResponse:
         async with self._meter.request(self.wrapped):
-            response = await super().compact_messages(request_context, instructions=instructions)
+            response = await self._retried(
+                partial(super().compact_messages, request_context, instructions=instructions)
+            )
             self._meter.reply(self.wrapped, response)
         return response

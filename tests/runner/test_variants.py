@@ -123,7 +123,7 @@ def test_a_stored_result_goes_with_its_run(provider):
         ({"variant_model": "home-made"}, "no price for 'home-made'"),
         ({"variant_tools": ["wether"]}, "Did you mean 'weather'"),
         ({"read_only": ["wether"]}, "Did you mean 'weather'"),
-        ({"variant_cache": "off", "variant_offload": 5}, "one change"),
+        ({"variant_cache": "off", "variant_offload": 5}, "change nothing"),
         ({"variant_cache": None}, "one change"),
         ({"prices": {"gpt-4o": {"input": 1, "output": 1}}}, "no price for 'gpt-4o-mini'"),
     ],

@@ -68,6 +68,7 @@ from .results import Estimate as Estimate
 from .runner.agents.public import agent_arms as agent_arms
 from .runner.agents.public import eval_cases as eval_cases
 from .runner.agents.recent import recent_cases as recent_cases
+from .runner.baseline import run_baseline as run_baseline
 from .runner.command import command_arm as command_arm
 from .runner.outcome import Outcome as Outcome
 from .runner.outcome import RunContext as RunContext

@@ -259,6 +259,17 @@ _OF_OUR_OWN_RUNS = {
     "stopped_broken": Code("It stopped, since one version could not run.", line="Run"),
     "stopped_decided": Code("It stopped early, since the answer was known.", line="Run"),
     "stopped_futile": Code("It stopped early, since more runs were unlikely to show it.", line="Run"),
+    "stored_baseline": Code(
+        "The baseline's runs were made earlier, and not side by side with the variant's. This gives their age.",
+        line="Run",
+    ),
+    "ran_alone": Code("These runs are of one arm, which ran by itself. This gives their date.", line="Run"),
+    "cases_not_compared": Code(
+        "Some cases changed since the baseline was stored, or only one side has them. They are left out.",
+        line="Run",
+    ),
+    "inputs_unchecked": Code("The stored runs cannot tell whether a case's input has changed."),
+    "baseline_incomplete": Code("The stored baseline stopped early, or some of its runs do not count."),
     "looks": Code("It was judged several times, and its ranges are widened to allow for that."),
     "outage": Code("Some runs met an outage, and their pairs count for neither arm."),
     "extended_after_look": Code("More runs were added after a result could be seen."),

@@ -59,7 +59,7 @@ def raised_by(analysis: Analysis, every_arm: pd.DataFrame) -> Questions:
         return Questions()
     challenges, names = PairedChallenges(paired, settings), (settings.baseline, settings.variant)
     runs, is_ours = paired.runs[paired.counted], paired.provenance.ran_side_by_side
-    before, after = (0, 0) if is_ours else challenges.absent.sum(axis=1)
+    before, after = (0, 0) if paired.provenance.knows_every_run else challenges.absent.sum(axis=1)
     return Questions(
         absent=(int(before), int(after)),
         apart=_apart(runs),

@@ -98,6 +98,27 @@ def _of_agent(agent: Any, file: str, cases: str, given: dict[str, Any]) -> tuple
     return *arms, (sk.eval_cases if cases == "evals" else sk.recent_cases)(file, **reading)
 
 
+def _arms_and_cases(
+    sources: tuple[str, ...], cases: str, given: dict[str, Any]
+) -> tuple[Any, Any, dict[str, Any]]:
+    if len(sources) != (1 if "command" in given else 2):
+        raise click.UsageError("Give MODULE:AGENT and FILE; or FILE alone, with --command.")
+    if "command" in given:
+        return _of_commands(sources[0], given)
+    agent = Named().convert(sources[0], None, None)
+    return _of_agent(agent, sources[1], cases, given)
+
+
+def _end_baseline(path: str, form: str | None) -> None:
+    from savings_kit.cli import baseline
+    from savings_kit.io import files
+    from savings_kit.io.formats import journal
+
+    stored = journal.read(files.local_path(path))
+    baseline.show(stored, form)
+    baseline.exit_by_completeness(stored)
+
+
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="[MODULE:AGENT] FILE")
 @click.option(
@@ -179,31 +200,57 @@ def _of_agent(agent: Any, file: str, cases: str, given: dict[str, Any]) -> tuple
 )
 @click.option("--delegate", "delegates", type=Named(), multiple=True, help="An agent that its tools call.")
 @click.option("--deps", type=Named(), help="The agent's dependencies, or a function of a case's input.")
+@click.option(
+    "--baseline-only", is_flag=True, help="Run it as it stands, and nothing else, to store a baseline."
+)
+@click.option(
+    "--baseline-runs",
+    metavar="FILE",
+    help="The baseline is these stored runs. With no --variant flag, the variant is the agent as it stands.",
+)
 @click.option("--budget", type=float, required=True, help="The most to spend.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and run nothing.")
 @options.flags_for(RunOptions)
 @options.gate
 @options.forms
-def start(sources: tuple[str, ...], cases: str, gate: bool, form: str | None, **flags: Any) -> None:
+def start(
+    sources: tuple[str, ...],
+    cases: str,
+    baseline_only: bool,
+    baseline_runs: str | None,
+    gate: bool,
+    form: str | None,
+    **flags: Any,
+) -> None:
     """Run a pydantic-ai agent or a command beside a change to it, on the cases in FILE. The same command resumes.
 
-    The journal is comparison.jsonl, unless you name another.
+    The journal is comparison.jsonl, or baseline.jsonl with --baseline-only, unless you name another.
     """
-    given: dict[str, Any] = {"journal": "comparison.jsonl"} | options.given(flags)
-    if len(sources) != (1 if "command" in given else 2):
-        raise click.UsageError("Give MODULE:AGENT and FILE; or FILE alone, with --command.")
-    if "command" in given:
-        arms_and_cases = _of_commands(sources[0], given)
-    else:
-        arms_and_cases = _of_agent(Named().convert(sources[0], None, None), sources[1], cases, given)
+    journal = "baseline.jsonl" if baseline_only else "comparison.jsonl"
+    given: dict[str, Any] = {"journal": journal} | options.given(flags)
+    has_variant = any(name.startswith("variant_") for name in given)
+    if baseline_only and (has_variant or gate or baseline_runs is not None):
+        raise click.UsageError(
+            "--baseline-only runs one arm, so it takes no variant, --baseline-runs or --gate."
+        )
+    as_it_stands, variant, inputs = _arms_and_cases(sources, cases, given)
     try:
-        result = sk.run_comparison(*arms_and_cases, **given)
+        if baseline_only:
+            result = sk.run_baseline(as_it_stands, inputs, **given)
+        elif baseline_runs is not None:
+            result = sk.run_comparison(
+                baseline_runs, variant if has_variant else as_it_stands, inputs, **given
+            )
+        else:
+            result = sk.run_comparison(as_it_stands, variant, inputs, **given)
     except sk.OverBudget as refusal:
         output.tell(str(refusal))
         click.get_current_context().exit(output.NO)
     except KeyboardInterrupt:
         output.tell(f"\nStopped. The finished runs are in {given['journal']}; the same command resumes.")
         click.get_current_context().exit(output.INTERRUPTED)
+    if baseline_only and not isinstance(result, sk.Plan):
+        _end_baseline(given["journal"], form)
     output.show(result, form)
     if isinstance(result, sk.Plan):
         output.exit_by_budget(result)
@@ -217,15 +264,20 @@ def start(sources: tuple[str, ...], cases: str, gate: bool, form: str | None, **
 @options.gate
 @options.forms
 def show(journal: str, gate: bool, form: str | None, **flags: Any) -> None:
-    """Judge the runs in a journal so far."""
+    """Judge the runs in a journal so far, or sum up those of a stored baseline."""
+    from savings_kit.cli import baseline
     from savings_kit.io import files
     from savings_kit.io.formats import journal as journals
     from savings_kit.runner.judging import judge
 
     path, given = files.local_path(journal), options.given(flags)
-    result = (
-        judge(journals.read(path), **given) if journals.is_journal(path) else sk.compare(journal, **given)
-    )
+    read = journals.read(path) if journals.is_journal(path) else None
+    if read and read.is_one_arm:
+        if gate:
+            raise click.UsageError("This journal has one arm, so there is no answer for --gate to go by.")
+        baseline.show(read, form)
+        return
+    result = judge(read, **given) if read else sk.compare(journal, **given)
     output.show(result, form)
     if gate:
         output.exit_by_answer(result)

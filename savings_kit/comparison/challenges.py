@@ -64,8 +64,9 @@ class PairedChallenges:
         yield from runs.free_passes(
             own, evidence, self._by_arm((records.cost < records.free_below) & ~lost), self._names
         )
-        if not paired.provenance.ran_side_by_side:
+        if not paired.provenance.knows_every_run:
             yield from self._absent()
+        if not paired.provenance.ran_side_by_side:
             yield from self._cache()
 
     def _by_arm(self, values: Floats | Flags) -> Floats:

@@ -146,7 +146,7 @@ def _refuse_too_late(
 def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[SourceRuns], Collection[str]]:
     """The runs, and the options that such a file has a use for."""
     if journal.is_journal(path):
-        return _from_journal(journal.read(path), options)
+        return _from_journal(journal.read(path), options, needs_arm)
     imported = recognise.from_path(path, options, needs_arm=needs_arm)
     if imported is None:
         columns = columns_of(options)
@@ -158,7 +158,7 @@ def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[
         )
         if isinstance(content, Json) and journal.is_header(content.documents[0]):  # packed, or saved again
             events = list(zip(content.lines, content.documents, strict=True))
-            return _from_journal(journal.from_events(events, content.source), options)
+            return _from_journal(journal.from_events(events, content.source), options, needs_arm)
         imported = (
             recognise.from_json(content, options)
             if isinstance(content, Json) and not options.get("records")
@@ -177,9 +177,12 @@ def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[
     return [imported], APPLIED_OPTIONS
 
 
-def _from_journal(read: journal.Journal, options: ReadOptions) -> tuple[list[SourceRuns], Collection[str]]:
+def _from_journal(
+    read: journal.Journal, options: ReadOptions, needs_arm: bool
+) -> tuple[list[SourceRuns], Collection[str]]:
     used = {name: value for name, value in options.items() if name in ("where", "keep", "ungraded")}
-    return [journal_runs.source_runs(read, used)], used
+    runs = journal_runs.source_runs(read, used)
+    return [journal_runs.without_arm(runs, read) if read.is_one_arm and not needs_arm else runs], used
 
 
 def _from_agent_log(content: Json, options: ReadOptions) -> SourceRuns:

@@ -38,6 +38,11 @@ class Provenance:
     input_is_apart: bool = False  # the source or the user said whether the input tokens hold the cached ones
     labels: list[str] = field(default_factory=list)  # the columns that were asked for with `keep` or `where`
     read_with: dict[str, Any] = field(default_factory=dict)  # the reading options that have been applied
+    runs_accounted_for: bool = False  # the arms ran apart, and our journals say why one has more runs
+
+    @property
+    def knows_every_run(self) -> bool:
+        return self.ran_side_by_side or self.runs_accounted_for
 
     def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
         stored = plain(self) | {"findings": list(map(to_stored, self.findings))}
@@ -111,4 +116,5 @@ class Provenance:
             all(each.input_is_apart for each in every),
             list(dict.fromkeys(label for each in every for label in each.labels)),
             {name: value for each in every for name, value in each.read_with.items()},
+            all(each.runs_accounted_for for each in every),
         )

@@ -1,6 +1,7 @@
 """The arms and cases of one comparison: their checks, the order and names of the runs, and what has changed."""
 
 import inspect
+import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from savings_kit.options import MOST_REPEATS_RUN
 from savings_kit.runner import fingerprint
 from savings_kit.runner.arms import ArmFunction, PreparedArm, Unreplayable
 
+_RUN_ID = re.compile(r"cmp\.(?P<comparison>[\w-]+)\.[bv]\d*\..*\.(?P<input>[0-9a-f]{8})\.\d+", re.DOTALL)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -23,23 +26,38 @@ class Run:
 
 
 class Experiment:
+    """`names` has every arm, and `arms` those that are to run: a stored baseline is not among them."""
+
     def __init__(
         self,
         arms: Mapping[str, ArmFunction],
         cases: Mapping[Any, Any],
         repeats: int,
         version: str | None,
+        stored_name: str | None = None,
     ) -> None:
+        self.names = [*arms] if stored_name is None else [stored_name, *arms]
         self.arms = {name: _checked_arm(name, arm) for name, arm in arms.items()}
-        self.roles = dict(zip(arms, [*ARMS, *(f"variant {n}" for n in range(2, len(arms)))], strict=True))
+        self.roles = {name: ARMS[n] if n < len(ARMS) else f"variant {n}" for n, name in enumerate(self.names)}
         self.repeats = checks.whole("repeats", repeats, most=MOST_REPEATS_RUN)
         self._cases, self._keys, self._version = cases, _case_names(cases), version
-        self._digests = {name: fingerprint.of_data(self.input(name)) for name in self._keys}
+        self.case_digests = {name: fingerprint.of_data(self.input(name)) for name in self._keys}
         self.replayable = [name for name in self._keys if not isinstance(self.input(name), Unreplayable)]
         self._arm_digests: dict[str, str] = {}
 
     def input(self, case: str) -> Any:
         return self._cases[self._keys[case]]
+
+    def cases_among(self, names: Collection[str]) -> dict[Any, Any]:
+        return {key: self._cases[key] for name, key in self._keys.items() if name in names}
+
+    def had_this_input(self, case: str, run_id: str) -> bool | None:
+        """Whether an earlier run of the case had today's input. None where its ID is not one of ours."""
+        parts = _RUN_ID.fullmatch(run_id)
+        return None if parts is None else parts["input"] == self._input_code(parts["comparison"], case)
+
+    def _input_code(self, comparison_id: str, case: str) -> str:
+        return fingerprint.of_data([comparison_id, self.case_digests[case]])[:8]
 
     @property
     def planned_runs(self) -> int:
@@ -55,10 +73,7 @@ class Experiment:
         for repeat in range(1, self.repeats + 1):
             turn = len(names) % 2 == 0 and repeat % 2 == 0  # or each case would keep its first arm
             for case in names[turn:] + names[:turn]:
-                digest, first = (
-                    fingerprint.of_data([comparison_id, self._digests[case]])[:8],
-                    number % len(arms),
-                )
+                digest, first = self._input_code(comparison_id, case), number % len(arms)
                 yield [
                     Run(case, arm, repeat, f"cmp.{comparison_id}.{codes[arm]}.{case}.{digest}.{repeat}")
                     for arm in arms[first:] + arms[:first]
@@ -69,13 +84,13 @@ class Experiment:
         """Take the digests that later states are held to."""
         self._arm_digests = {name: self._digest(arm) for name, arm in self.arms.items()}
         by_role = {self.roles[name]: digest for name, digest in self._arm_digests.items()}
-        return {"cases": fingerprint.of_data(self._digests), **by_role}
+        return {"cases": fingerprint.of_data(self.case_digests), **by_role}
 
     def includes(self, digest: str, count: int, ran: Collection[str]) -> bool:
         """Whether the earlier cases of this digest are all still here: the first `count`, or those that `ran`."""
         candidates = list(self._keys)[:count], [name for name in self._keys if name in ran]
         return any(
-            fingerprint.of_data({name: self._digests[name] for name in names}) == digest
+            fingerprint.of_data({name: self.case_digests[name] for name in names}) == digest
             for names in candidates
         )
 
@@ -88,7 +103,7 @@ class Experiment:
         if (
             len(self._cases) != len(self._keys)
             or self._keys[case] not in self._cases
-            or fingerprint.of_data(self.input(case)) != self._digests[case]
+            or fingerprint.of_data(self.input(case)) != self.case_digests[case]
         ):
             return "cases"
         return next(
@@ -126,7 +141,7 @@ def _case_names(cases: Mapping[Any, Any]) -> dict[str, Any]:
     return keys
 
 
-def named_arms(baseline: ArmFunction, variant: Any, names: Sequence[str] | None) -> dict[str, ArmFunction]:
+def named_arms(baseline: Any, variant: Any, names: Sequence[str] | None) -> dict[str, Any]:
     """`variant` is an arm, or a mapping of several by name. `names` then has the baseline's alone."""
     variants = dict(variant) if isinstance(variant, Mapping) else {ARMS[1]: variant}
     every = [unicodedata.normalize("NFC", str(name)).strip() for name in (ARMS[0], *variants)]

@@ -3,11 +3,17 @@
 from types import MappingProxyType
 from typing import Any
 
+import pandas as pd
+
 from savings_kit.comparison.compare import compare
 from savings_kit.comparison.family import Comparisons
 from savings_kit.comparison.result import Comparison
 from savings_kit.io.formats import exports, journal_runs
 from savings_kit.io.formats.journal import Journal
+
+
+def runs_of(journal: Journal) -> pd.DataFrame:
+    return exports.combined([journal_runs.source_runs(journal, {})]).runs
 
 
 def judge(journal: Journal, *, is_family: bool = False, **options: Any) -> Comparison | Comparisons:

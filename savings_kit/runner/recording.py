@@ -36,7 +36,7 @@ class Recorder:
     @contextmanager
     def writing(self, header: Mapping[str, Any]) -> Iterator[None]:
         """`header` is for a journal that is new."""
-        header = {"format": journal.FORMAT, "format_version": journal.FORMAT_VERSION, **header}
+        header = {"format": journal.FORMAT, "format_version": journal.version_for(header), **header}
         self.journal = self.earlier or journal.Journal(str(self._path or "the comparison"), header)
         with ExitStack() as stack:
             if self._path is not None:

@@ -40,7 +40,9 @@ class Schedule:
         prices: Prices | None,
     ) -> None:
         self._experiment, self.purse, self._recorder, self._timeout = experiment, purse, recorder, timeout
-        self._most_pairs, self._slots = max(concurrency // 2, 1), asyncio.Semaphore(concurrency)
+        self._is_paired = len(experiment.arms) > 1  # otherwise each "pair" is one run
+        self._most_pairs = max(concurrency // 2, 1) if self._is_paired else concurrency
+        self._slots = asyncio.Semaphore(concurrency)
         self._stop: Stop | None = None
         self._prices, self._unusable, self._outages = prices, Counter[str](), Counter[str]()
         self._has_worked = recorder.journal.working_arms
@@ -94,9 +96,10 @@ class Schedule:
         shares = self.purse.shares([run.arm for run in pair], about_to_start)
         if shares is None:
             if alone:  # otherwise a run in flight may yet give back part of its share
+                unit = "pair" if self._is_paired else "run"
                 self._stop = Stop(
                     "budget",
-                    f"What was left of the budget of {self._budget} did not cover another pair.",
+                    f"What was left of the budget of {self._budget} did not cover another {unit}.",
                 )
             return None
         contexts = [

@@ -25,7 +25,7 @@ async def run_what_is_missing(experiment: Experiment, schedule: Schedule, record
     stop, has_started = None, False
     for look, end in enumerate(stage_ends):
         variants = [name for name in journal.arms[1:] if name not in journal.dropped]
-        if not variants:
+        if not variants and not journal.is_one_arm:
             break
         if look < journal.looked:
             continue  # its runs were judged as they stood

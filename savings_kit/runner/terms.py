@@ -20,11 +20,13 @@ from savings_kit.options import CostingOptions, JudgeOptions, RunOptions
 from savings_kit.planning.history import recent_jobs
 from savings_kit.planning.outlook import expected_share
 from savings_kit.planning.plan import Plan, make_plan
+from savings_kit.planning.spending import HEADROOM
 from savings_kit.results import facts_of, plain
 from savings_kit.runner import fingerprint
 from savings_kit.runner.arms import PreparedArm
 from savings_kit.runner.experiment import Experiment
 from savings_kit.runner.recording import Recorder
+from savings_kit.runner.stored import StoredBaseline
 from savings_kit.stats import looks
 from savings_kit.stats.resampling import seed_from
 
@@ -69,7 +71,35 @@ def journal_settings(options: Mapping[str, Any], prepared: list[PreparedArm]) ->
     return settings | {"cost_basis": basis or options["cost_basis"] or "reported"}
 
 
-def plan_for(experiment: Experiment, budget: float, given: Mapping[str, Any], *, simulate: bool) -> Plan:
+def plan_for(
+    experiment: Experiment,
+    budget: float,
+    given: Mapping[str, Any],
+    stored: StoredBaseline | None,
+    *,
+    simulate: bool,
+) -> Plan:
+    """What the user does not say of a run comes from a stored baseline. One arm alone needs no cost to start from."""
+    stated = {name: value for name, value in given.items() if value is not None}
+    if {"history", "pilot"} & stated.keys():
+        return _plan(experiment, budget, given, simulate=simulate)
+    premises: dict[str, float] = {}
+    origin = ""
+    if stored:
+        premises, origin = stored.premises(), "the mean of the stored baseline"
+    elif len(experiment.names) == 1:
+        premises = {"cost_per_run": budget / HEADROOM / experiment.planned_runs}
+        origin = "not known, so the budget is spread over the runs"
+    premises = {name: value for name, value in premises.items() if name not in stated}
+    planned = _plan(experiment, budget, {**given, **premises}, simulate=simulate)
+    return replace(
+        planned,
+        cost_source=origin if "cost_per_run" in premises else planned.cost_source,
+        pass_rate_source=origin if "pass_rate" in premises else planned.pass_rate_source,
+    )
+
+
+def _plan(experiment: Experiment, budget: float, given: Mapping[str, Any], *, simulate: bool) -> Plan:
     if not experiment.replayable:
         raise ConfigurationError(
             "None of the cases can be replayed. Check their inputs against the input type."
@@ -77,8 +107,8 @@ def plan_for(experiment: Experiment, budget: float, given: Mapping[str, Any], *,
     options = only(CostingOptions, given) | only(JudgeOptions, given)
     settled = resolved_options(given)
     options["method"] = settled["method"]
-    if len(experiment.arms) > 2:
-        options["confidence"] = 1 - (1 - settled["confidence"]) / (len(experiment.arms) - 1)
+    if len(experiment.names) > 2:
+        options["confidence"] = 1 - (1 - settled["confidence"]) / (len(experiment.names) - 1)
     history = options.get("history")
     assumed = not {"pass_rate", "pilot"} & set(options) and (
         history is None or not len(recent_jobs(history, None, {}).passes)
@@ -120,6 +150,7 @@ def header_for(
     findings: list[Finding],
     options: Mapping[str, Any],
     earlier: Journal | None,
+    stored: StoredBaseline | None,
 ) -> dict[str, Any]:
     name = (
         options.get("comparison_id") or (earlier and earlier.header["comparison_id"]) or secrets.token_hex(4)
@@ -134,15 +165,19 @@ def header_for(
         "currency": currency,
         "fingerprints": experiment.fix() | {"prices": _digest_of(options["prices"])},
         "findings": plain(findings),
-        "arms": list(experiment.arms),
+        "arms": experiment.names,
     }
+    if stored:
+        header["stored"] = stored.for_header()
+    if len(experiment.names) == 1:
+        header["inputs"] = experiment.case_digests
     if options["stop_early"]:
         by_rounds = rule_of(options).method.needs_moments
         header["looks"] = looks.planned(experiment.cases, experiment.repeats, by_rounds=by_rounds)
         header["aim"] = {name: options[name] for name in ("goal", "cost_margin")}
     if options["resamples"] is None:
         header["settings"]["resamples"] = _enough_resamples(
-            options, len(experiment.arms) - 1, header.get("looks")
+            options, max(len(experiment.names) - 1, 1), header.get("looks")
         )
     if earlier:
         header["settings"] |= _defaults_it_began_with(earlier, options)
@@ -191,7 +226,7 @@ def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experimen
     before, now = _fixed_terms(earlier.header), _fixed_terms(header)
     changed = [name for name in before if before[name] != now.get(name)]
     grown = _grown(earlier, before, now, experiment)
-    mended = [arm for arm in earlier.arms if earlier.broken and arm not in earlier.working_arms]
+    mended = [arm for arm in earlier.arms_run if earlier.broken and arm not in earlier.working_arms]
     may_change = [*grown, *map(experiment.roles.get, mended)]
     if not any(run.get("cost_basis") == "computed" for run in earlier.runs.values()):
         may_change.append("prices")
@@ -200,14 +235,20 @@ def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experimen
             f"{earlier.source} cannot be resumed, because {checks.listing(refused)} changed since it began. "
             "Nothing was run. Undo the change, or choose another journal."
         )
-    if not changed and not mended:
+    if not changed and not mended and header.get("stored", {}) == earlier.stored:
         return None
+    return {"header": _amended(earlier, header, has_grown=bool(grown)), "again": mended}
+
+
+def _amended(earlier: Journal, header: Mapping[str, Any], *, has_grown: bool) -> dict[str, Any]:
     findings = list(earlier.header["findings"])
-    if grown and earlier.runs and plain(_EXTENDED) not in findings:
+    if has_grown and earlier.runs and not earlier.is_one_arm and plain(_EXTENDED) not in findings:
         findings.append(plain(_EXTENDED))
-    settings = earlier.header["settings"] | {"repeats": now["repeats"]}
-    kept = {name: header[name] for name in ("planned_runs", "fingerprints")}
-    return {"header": {**kept, "settings": settings, "findings": findings}, "again": mended}
+    settings = earlier.header["settings"] | {"repeats": header["settings"]["repeats"]}
+    kept = {
+        name: header[name] for name in ("planned_runs", "fingerprints", "stored", "inputs") if name in header
+    }
+    return {**kept, "settings": settings, "findings": findings}
 
 
 def _fixed_terms(header: Mapping[str, Any]) -> dict[str, Any]:
@@ -216,6 +257,7 @@ def _fixed_terms(header: Mapping[str, Any]) -> dict[str, Any]:
         **header["settings"],
         **header["fingerprints"],
         "names": header.get("arms", list(ARMS)),
+        "baseline_runs": header.get("stored", {}).get("digest"),
         "stop_early": header.get("looks"),
         "goal": header.get("aim"),
     }
@@ -229,7 +271,7 @@ def _grown(
     if now["repeats"] > before["repeats"]:
         grown.append("repeats")
     if "cases" in before and before["cases"] != now["cases"]:
-        count = earlier.header["planned_runs"] // (len(earlier.arms) * before["repeats"])
+        count = earlier.header["planned_runs"] // (len(earlier.arms_run) * before["repeats"])
         already_run = {run["case"] for run in earlier.runs.values()}
         if experiment.includes(before["cases"], count, already_run):
             grown.append("cases")

@@ -89,7 +89,7 @@ def _published(plan: Plan) -> list[Block]:
     by_mean = "" if plan.estimate_from_mean is None else f"; {money(plan.estimate_from_mean)} by the mean"
     text = (
         f"Runs: {wording.count(plan.cases, 'case')} x {wording.count(plan.repeats, 'repeat')} x "
-        f"{plan.total_runs // (plan.cases * plan.repeats)} arms = {plan.total_runs:,}. Estimate: "
+        f"{wording.count(plan.total_runs // (plan.cases * plan.repeats), 'arm')} = {plan.total_runs:,}. Estimate: "
         f"{money(plan.estimate)}, at {money(plan.cost_per_run, total=False)} a run ({plan.cost_source}) "
         f"plus {wording.level(HEADROOM - 1)} headroom{by_mean}."
     )

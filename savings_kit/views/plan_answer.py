@@ -53,9 +53,11 @@ def heading(plan: Plan) -> str:
         return f"Running {size} is too little: {chance(plan.chance)}, for about {price(plan, outlook.own)}"
     duration = "" if plan.duration is None else f" and {wording.duration(plan.duration)}"
     whole = f"{price(plan, outlook.own)}{duration}"
+    if plan.total_runs > plan.cases * plan.repeats:
+        size += " on each version"
     if expected := _stopping_early(plan):
-        return f"Run up to {size} on each version, and stop early: about {expected}, or {whole} if it runs to the end"
-    return f"Run {size} on each version: about {whole}"
+        return f"Run up to {size}, and stop early: about {expected}, or {whole} if it runs to the end"
+    return f"Run {size}: about {whole}"
 
 
 def _stopping_early(plan: Plan) -> str:

@@ -87,7 +87,7 @@ def test_a_broken_version_is_refused():
 @pytest.fixture
 def workflow(cli, saved, kernels):
     """Run the shipped workflow's command on a comparison of these files."""
-    lines = (ROOT / "examples/github-actions.yml").read_text().splitlines()
+    lines = (ROOT / "examples/scheduled-reports.yml").read_text().splitlines()
     (line,) = (each for each in lines if "run: savings-kit" in each)
     words = shlex.split(line.partition("savings-kit")[2].partition(">")[0])
 

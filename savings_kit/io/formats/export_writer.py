@@ -41,6 +41,8 @@ def _about(runs: pd.DataFrame) -> dict[str, bool]:
     """What the challenges know of the runs, and the rows do not show. Each is stated only where it matters."""
     provenance = Provenance.of(runs)
     facts = {"ran_side_by_side": True} if provenance.ran_side_by_side else {}
+    if provenance.runs_accounted_for:
+        facts["runs_accounted_for"] = True
     if not provenance.input_is_apart and {"cache_read_tokens", "cache_write_tokens"} & set(runs.columns):
         facts["input_is_apart"] = False
     return facts

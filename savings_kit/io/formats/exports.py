@@ -198,6 +198,7 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
         loaded.provenance.findings += _findings(values)
         loaded.provenance.input_is_apart = is_apart or includes_cache is not None
         loaded.provenance.ran_side_by_side = stated.says(values, "ran_side_by_side", unless_stated=False)
+        loaded.provenance.runs_accounted_for = stated.says(values, "runs_accounted_for", unless_stated=False)
     if stated.is_simulated(values):
         loaded.provenance.findings.append(SIMULATED)
     return with_settings(replace(loaded, stated=values), settings)

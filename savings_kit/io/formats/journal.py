@@ -12,7 +12,7 @@ from savings_kit.io import files
 from savings_kit.io.costs import spend
 from savings_kit.io.tables import json_text
 
-FORMAT, FORMAT_VERSION = "savings-kit/journal", 1
+FORMAT, FORMAT_VERSION = "savings-kit/journal", 2
 ARMS = ("baseline", "variant")
 
 _OPENING = f'{{"format": "{FORMAT}"'.encode()
@@ -45,6 +45,21 @@ class Journal:
         return list(self.header.get("arms", ARMS))
 
     @property
+    def is_one_arm(self) -> bool:
+        return len(self.arms) == 1
+
+    @property
+    def stored(self) -> Mapping[str, Any]:
+        """The baseline's `runs` and what is known of them, where those were made earlier. Otherwise it is empty."""
+        stored: Mapping[str, Any] = self.header.get("stored", {})
+        return stored
+
+    @property
+    def arms_run(self) -> list[str]:
+        """Those whose runs are this journal's events."""
+        return self.arms[1:] if self.stored else self.arms
+
+    @property
     def looks(self) -> list[int]:
         """After how many pairs it is judged, if it may stop early."""
         return list(self.header.get("looks", ()))
@@ -57,7 +72,7 @@ class Journal:
     def confidence(self) -> float:
         """Of each variant's comparison, so that all hold together."""
         together: float = self.header["settings"]["confidence"]
-        return together if len(self.arms) == 2 else 1 - (1 - together) / (len(self.arms) - 1)
+        return together if len(self.arms) <= 2 else 1 - (1 - together) / (len(self.arms) - 1)
 
     def has_worked(self, run: Mapping[str, Any]) -> bool:
         """Whether it ended well, and with a grade if one is needed."""
@@ -131,6 +146,11 @@ class Journal:
     @property
     def spent(self) -> float:
         return self.lost + math.fsum(run["charged"] for run in self.runs.values())
+
+
+def version_for(header: Mapping[str, Any]) -> int:
+    """The oldest that is read rightly. A reader of version 1 takes every journal for arms that ran side by side."""
+    return 2 if "stored" in header or len(header["arms"]) == 1 else 1
 
 
 def is_to_be_made_again(run: Mapping[str, Any]) -> bool:

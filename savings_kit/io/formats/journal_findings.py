@@ -2,16 +2,51 @@
 
 import math
 from collections.abc import Iterator
+from datetime import datetime, timedelta
+from pathlib import Path
 
 from savings_kit import schema, wording
-from savings_kit.findings import Finding
+from savings_kit.findings import Finding, from_stored
 from savings_kit.io.formats.journal import Journal
 
 _MOST_CUT_AWAY = 0.02  # of an arm's cost
 
 
 def of(journal: Journal, variant: str | None) -> list[Finding]:
-    return [*_about_looks(journal, variant), *_about_the_runs(journal), *_runaways(journal, variant)]
+    own = [*_about_looks(journal, variant), *_about_the_runs(journal), *_runaways(journal, variant)]
+    if journal.is_one_arm:
+        return [_ran_alone(journal), *own]
+    if journal.stored:
+        return [_about_stored_baseline(journal), *own, *map(from_stored, journal.stored["findings"])]
+    return own
+
+
+def _ran_alone(journal: Journal) -> Finding:
+    began = datetime.fromisoformat(journal.header["started_at"])
+    name = Path(journal.source).name
+    return Finding(
+        "ran_alone",
+        f"The runs of {name} date from {began:%Y-%m-%d %H:%M} UTC, and no version ran side by side.",
+    )
+
+
+def _about_stored_baseline(journal: Journal) -> Finding:
+    """The age is as of the comparison's start, so that a journal always reads the same."""
+    age = "of unknown age, as its runs have no dates"
+    if journal.stored["ran_at"]:
+        ran_at = datetime.fromisoformat(journal.stored["ran_at"])
+        gap = datetime.fromisoformat(journal.header["started_at"]) - ran_at
+        length = (
+            wording.count(gap.days, "day")
+            if gap >= timedelta(days=2)
+            else wording.duration(gap.total_seconds())
+        )
+        age = f"{length} old ({ran_at:%Y-%m-%d})"
+    return Finding(
+        "stored_baseline",
+        f"The baseline is stored, and {age}. The versions did not run side by side, so a change at the provider "
+        "since then counts as the new version's.",
+    )
 
 
 def _about_looks(journal: Journal, variant: str | None) -> Iterator[Finding]:
@@ -68,9 +103,10 @@ def _about_the_runs(journal: Journal) -> list[Finding]:
     found = [Finding(item["code"], item["text"]) for item in journal.header["findings"]]
     if journal.stopped:
         done = sum(run["status"] != "budget" for run in journal.runs.values())
+        opening = "The journal holds" if journal.is_one_arm else "The comparison is judged on"
         why = "It is still running, or was interrupted; the same call resumes it."
         text = (
-            f"The comparison is judged on {done:,} of its {journal.header['planned_runs']:,} planned runs. "
+            f"{opening} {done:,} of its {journal.header['planned_runs']:,} planned runs. "
             f"{why if journal.stopped == 'unfinished' else journal.why}"
         )
         found.append(Finding(f"stopped_{journal.stopped}", text))
@@ -80,7 +116,7 @@ def _about_the_runs(journal: Journal) -> list[Finding]:
         )
         text = (
             f"{wording.count(len(again), 'run')} met an outage or could not be replayed, after spending {spent}. "
-            "Their pairs count for neither version."
+            + ("They do not count." if journal.is_one_arm else "Their pairs count for neither version.")
             + ("" if journal.looks else " The same call runs them again.")
         )
         found.append(Finding("outage", text))

@@ -49,6 +49,9 @@ def to_frame(sources: Sequence[SourceRuns]) -> pd.DataFrame:
     versions = Counter(case for case, _ in {pair for each in sources for pair in each.checksums.items()})
     if changed := sorted(case for case, number in versions.items() if number > 1):
         text = f"The arms ran different versions of {checks.listing(changed, most=5)}, so those are not like for like."
+        if provenance.runs_accounted_for:  # by our own journals, whose digests are of the very inputs
+            frame["status"] = frame["status"].mask(frame["case"].isin(changed), "skipped")
+            text += " They are left out."
         provenance.findings.append(Finding("cases_differ", text))
     return provenance.mark(frame)
 

@@ -170,7 +170,7 @@ def test_show_export_and_audit_read_a_journal(run, journal, cli, tmp_path, saved
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda lines: [lines[0].replace('"format_version": 1', '"format_version": 2'), *lines[1:]], "newer"),
+        (lambda lines: [lines[0].replace('"format_version": 1', '"format_version": 3'), *lines[1:]], "newer"),
         (lambda lines: [*lines[:3], "{damaged\n", *lines[3:]], "line 4"),
         (lambda lines: [*lines[:3], "[]\n", *lines[3:]], "line 4"),
         (lambda lines: [*lines, lines[-2]], "twice"),

@@ -11,6 +11,7 @@ class Trait(enum.Flag):
     PASSED_ON = enum.auto()  # from calls, to the runs that they are attached to. A doubt always is
     DISPUTES_COSTS = enum.auto()  # an audit says on its first screen that the costs are not borne out
     OF_ONE_TENANT = enum.auto()  # named in that tenant's row of a holdout's table
+    NEVER_ACCEPTED = enum.auto()  # a doubt that no look into the records could settle
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,25 @@ _DOUBTS = {
     ),
     "records_missing": Code(
         "A file says that it is one page of several, a stream ends before its last counts, a subagent's transcript "
-        "is not there, or a list of failures beside the runs was not read.",
+        "is not there, or a list of failures beside the runs was not read. In production, a day has no records, where "
+        "such a day usually has 30 or more.",
         doubt="some records are missing",
         carried="The source of these runs said that it is one page of several.",
+    ),
+    "stale_data": Code(
+        "In production, the newest record is older than `max_age`, or no record has a time.",
+        doubt="the records are out of date",
+    ),
+    "recent_reversal": Code(
+        "In production, the total shows a saving, but the last whole period or the last seven days show a loss.",
+        Trait.OF_ONE_TENANT,
+        doubt="the saving has lately turned into a loss",
+    ),
+    "not_concurrent": Code(
+        "In production, the two arms did not run at the same time. `accept` does not settle this one: `explain_bill` "
+        "describes such records.",
+        Trait.NEVER_ACCEPTED,
+        doubt="the versions did not run at the same time",
     ),
     "sample_ratio_mismatch": Code(
         "The share of held-out runs is not the policy's, or a traffic split is not the intended one, or changed "

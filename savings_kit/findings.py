@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from savings_kit import checks
-from savings_kit.finding_codes import Weakness, declared
+from savings_kit.finding_codes import Trait, Weakness, declared, has_trait
 from savings_kit.results import NOT_IN_JSON
 
 _ACCEPTED = "Accepted:"
@@ -100,6 +100,7 @@ def from_stored(stored: Mapping[str, Any]) -> Finding:
 
 def accepting(findings: Iterable[Finding], codes: Collection[str]) -> tuple[Finding, ...]:
     """With the doubts of these `codes` marked as accepted, and no others."""
+    codes = [code for code in codes if not has_trait(code, Trait.NEVER_ACCEPTED)]
     return tuple(
         Finding(each.code, parts_of(each)._replace(is_accepted=each.code in codes)) for each in findings
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict
 
@@ -40,6 +41,20 @@ def _money(name: str, value: Any) -> Any:
 def _spend(name: str, value: Any) -> Any:
     checks.amount(name, checks.money(name, value)[0])
     return _money(name, value)
+
+
+def _age(name: str, value: Any) -> str:
+    """As a number and one of the units min, h, D and W, which pandas reads."""
+    if isinstance(value, timedelta):
+        value = f"{value.total_seconds() / 60:f}min"
+    units = {"min": "min|mins|minutes?", "h": "h|hrs?|hours?", "D": "d|days?", "W": "w|weeks?"}
+    for unit, spellings in units.items():
+        typed = re.fullmatch(rf"\s*(\d+\.?\d*)\s*(?:{spellings})\s*", str(value), re.IGNORECASE)
+        if typed and 0 < float(typed[1]) < 10_000 * (1440 if unit == "min" else 1):
+            return f"{typed[1]}{unit}"
+    raise ConfigurationError(
+        f'{name} must be a length of time, such as "90min", "12h" or "2d", not {value!r}.'
+    )
 
 
 def _names(name: str, value: Any) -> list[str]:
@@ -287,6 +302,8 @@ class LiveOptions(ConfidenceOption, AcceptOption, total=False):
     """Count runs from this time on."""
     until: Annotated[Moment, Option(metavar="DATE")]
     """Count runs before this time."""
+    max_age: Annotated[str | timedelta | None, Option(check=_age, metavar="AGE")]
+    """How old the newest record may be, such as 12h or 2d. Older records hold the answer open."""
 
 
 class HoldoutOptions(LiveOptions, total=False):

@@ -14,7 +14,7 @@ from savings_kit import checks, schema
 from savings_kit.challenges.trials import Trial, doubts_from
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, accepting, doubts_among
-from savings_kit.holdout import challenges, costs, findings, judging
+from savings_kit.holdout import challenges, costs, findings, judging, over_time
 from savings_kit.holdout.figures import Estimator
 from savings_kit.holdout.records import HoldoutPolicy, ShapedRun
 from savings_kit.holdout.result import HoldoutFacts, HoldoutReport, Levels, Period
@@ -62,6 +62,7 @@ class Ledger:
         self._misassigned = tally.misassigned + misassigned(sample, policy)
         self._sampled = Counter(tenant for _, tenant, _ in sample)
         self._spellings = findings.other_spellings({*self._tenants, *tally.other_tenants})
+        self._feed = over_time.check_feed(tally, list(self._tenants), given)
         self._about_source, self._dates = tally.ordered_findings(), counting.window.as_text()
 
     def _currency(self) -> str:
@@ -84,6 +85,8 @@ class Ledger:
         arms = pooled(tenants)
         figures, levels = self._figures(arms, tenants), Levels.of(arms)
         trials = self._trials(names, arms, figures)
+        lately = over_time.lately(self._tally, names, self._options, figures, judging.saved(figures))
+        more = [*self._feed.findings, *(lately.findings() if lately else ()), *more]
         found = accepting(
             [*doubts_from(trials), *self._findings(names, arms, tenants), *more, *self._about_source],
             self._options["accept"] or (),
@@ -96,6 +99,8 @@ class Ledger:
             arms.lacks_costs,
             hides_a_lost_cache=figures["bill"] is None and levels.cache_change < 0,
             trials=trials,
+            feed=self._feed,
+            lately=lately,
             least_loss=estimator.least_loss(arms, tenants),
         )
         return HoldoutReport(
@@ -110,6 +115,7 @@ class Ledger:
             tenant=tenant,
             **self._dates,
             every=self._counting.every,
+            spent=arms.shaped.cost + arms.holdout.cost if figures["bill"] else None,
             _facts=facts,
         )
 

@@ -27,6 +27,8 @@ from savings_kit.results import (
     window_of,
 )
 from savings_kit.standing import Impasse, Standing, first_impasse
+from savings_kit.streams.feed import Feed
+from savings_kit.streams.lately import Lately
 from savings_kit.streams.window import Window
 
 if TYPE_CHECKING:
@@ -91,6 +93,8 @@ class HoldoutFacts:
     hides_a_lost_cache: bool  # there is no bill and less came from the cache, so fewer tokens say little
     trials: tuple[Trial, ...]
     least_loss: MoneyFigure | None  # where costs are unknown, and the known ones already show a loss
+    feed: Feed  # of all the tenants together
+    lately: Lately | None  # in the unit that decides
 
 
 _NUMBERS = re.compile(r"_(low|high)$|^(output_tokens|bill|list_price|pass_rate)$")
@@ -156,6 +160,7 @@ class HoldoutReport(Result):
         bill: What shaping saved of the real bill, which is estimated. A loss is negative. It is None without costs.
         pass_rate: The shaped runs' pass rate less that of the held-out runs. It is None without `passed`.
         every: The length of each of the `periods`, or None.
+        spent: The money in the records, of both arms: the sum of the costs that are known. It is None without costs.
     """
 
     _FORMAT = ("savings-kit/holdout", 1)
@@ -180,6 +185,7 @@ class HoldoutReport(Result):
     bill: MoneyFigure | None = None
     pass_rate: Estimate | None = None
     every: str | None = None
+    spent: float | None = None
     _facts: HoldoutFacts = field(kw_only=True, compare=False, metadata=NOT_IN_JSON)
 
     @property
@@ -291,6 +297,11 @@ class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
     def periods(self) -> pd.DataFrame | None:
         """The overall report's trend."""
         return self.overall.periods
+
+    @property
+    def spent(self) -> float | None:
+        """The money in the records of all the tenants."""
+        return self.overall.spent
 
     @property
     def challenges(self) -> pd.DataFrame:

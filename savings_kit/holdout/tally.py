@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit.challenges.evidence import FREE, Records
-from savings_kit.holdout import costs
+from savings_kit.holdout import costs, over_time
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.holdout.totals import BIN_COLUMNS, SUMS, Arms, Totals
 from savings_kit.io import usage
@@ -119,6 +119,7 @@ class UsageCounting:
         result.date(times, len(data), has_column="time" in cells)
         keys = {"period": period_starts(times, self.every)} if self.every and times is not None else {}
         self._sum(data, records, keys, result)
+        result.by_day = over_time.sums_by_day(data, times)
         if self.checks_all:
             result.misassigned = misassigned(_assignments(data), self.policy)
         else:

@@ -16,6 +16,7 @@ from nbformat import NotebookNode
 from papermill.exceptions import PapermillExecutionError
 
 from savings_kit.errors import ReportError
+from savings_kit.streams import clock
 
 logging.getLogger("papermill").addHandler(logging.NullHandler())  # its complaints come back as a ReportError
 
@@ -55,6 +56,8 @@ def execute(
 
 
 def _manager(scratch: Path) -> type[AsyncKernelManager]:
+    moment = clock.as_environment()
+
     class ThisInterpreter(KernelSpecManager):
         def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
             return KernelSpec(
@@ -70,6 +73,7 @@ def _manager(scratch: Path) -> type[AsyncKernelManager]:
                 env={
                     "IPYTHONDIR": str(scratch / "ipython"),  # so that no start-up script of the user's runs
                     "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+                    **moment,
                 },
             )
 

@@ -40,6 +40,8 @@ def _plain(name: str, value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, datetime.date):
         return value.isoformat()
+    if isinstance(value, datetime.timedelta) and name == "max_age":
+        return OPTIONS[name].checked(name, value)
     if isinstance(value, Mapping):
         return {str(key): _plain(name, item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):

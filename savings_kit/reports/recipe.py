@@ -1,23 +1,26 @@
 """All that decides what a report says: its template, its parameters as resolved, and its inputs' hashes."""
 
-from collections.abc import Mapping
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from savings_kit import checks, examples, rule_versions
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
+from savings_kit.io.tables import json_text
+from savings_kit.io.tables.times import moment
 from savings_kit.reports import inputs, key, manifest, parameters
 from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.template import read_template
+from savings_kit.results import Result
+from savings_kit.streams import clock
 
 
 class Recipe:
     """Relative paths start from `base`, and recorded ones from `folder`. Runs from memory are saved in `scratch`."""
 
     def __init__(self, kind: str, given: Mapping[str, Any], base: Path, folder: Path, scratch: Path) -> None:
-        self.kind, self.made_at = checks.choice("kind", kind, KINDS), datetime.now(UTC)
+        self.kind, self.made_at = checks.choice("kind", kind, KINDS), clock.now().to_pydatetime()
         self.spec = spec = KINDS[kind]
         given, self.stored = dict(given), dict[str, bytes]()
         if spec.stores_runs and parameters.holds_frame(given.get("source")):
@@ -99,8 +102,27 @@ class Recipe:
             self.parameters["as_of"] = there["parameters"].get("as_of")
         return True
 
+    def result(self) -> Result:
+        with clock.held_at(self.made_at):
+            return self.spec.result(self.parameters)
+
+    def is_overtaken(self, folder: Path, result: Callable[[], Result]) -> bool:
+        """Whether time alone has changed what the current report in `folder` would find, as when a feed dies."""
+        if not self.spec.has_window:
+            return False
+        until, made_at = self.parameters.get("until"), manifest.read(folder)["made_at"]
+        was_still_open = until is not None and moment("until", until) > moment("made_at", made_at)
+        if "max_age" not in self.parameters and not was_still_open:
+            return False
+        stored = json_text.read_document(folder / manifest.RESULT)
+        return _codes(stored) != _codes(result().to_dict())
+
     def refuse_changed_inputs(self) -> None:
         now = self._hash_inputs()
         for path in now | self.hashes:
             if now.get(path) != self.hashes.get(path):
                 raise InputError(f"{path} changed while the report was being made. Make it again.")
+
+
+def _codes(figures: Any) -> set[str]:
+    return {finding["code"] for finding in figures["findings"]}

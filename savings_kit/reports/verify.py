@@ -18,6 +18,7 @@ from savings_kit.reports.inputs import digest, digest_of, with_paths
 from savings_kit.reports.kind import Kind
 from savings_kit.reports.kinds import KINDS
 from savings_kit.results import NOT_IN_JSON, Result, Tone, tone_of
+from savings_kit.streams import clock
 from savings_kit.views.document import Answer, Bullets, Document, Section
 
 _MOST_SHOWN = 20
@@ -173,7 +174,7 @@ def _sorted_out(found: Differences, *, is_older: bool) -> _Check:
 def _recomputed(
     recorded: Mapping[str, Any], stored: Mapping[str, Any], kind: Kind, found: Mapping[str, str]
 ) -> Differences:
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, clock.held_at(recorded["made_at"]):
         parameters = with_paths(
             recorded["parameters"], lambda name: found.get(name) or _as_matched(name, found, Path(scratch))
         )

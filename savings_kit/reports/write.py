@@ -18,6 +18,7 @@ from savings_kit.io.tables import json_text
 from savings_kit.reports import headlines, inputs, manifest, publish
 from savings_kit.reports.recipe import Recipe
 from savings_kit.results import Result, document_of, impasse_of, tone_of, window_of
+from savings_kit.streams import clock
 from savings_kit.views.document import printable
 
 
@@ -120,8 +121,10 @@ class Draft:
         with ExitStack() as stack:
             self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
             self._recipe = recipe = Recipe(kind, given, base, real, self._scratch)
-            self._is_current = not force and recipe.adopt_if_current(real)
-            self._result = cache(lambda: recipe.spec.result(recipe.parameters))
+            self._result = cache(recipe.result)
+            self._is_current = (
+                not force and recipe.adopt_if_current(real) and not recipe.is_overtaken(real, self._result)
+            )
             if not self._is_current or recipe.stored:  # runs from memory go with the scratch folder
                 written = [*manifest.FILES, *recipe.stored]
                 files.refuse_to_overwrite(
@@ -151,7 +154,8 @@ class Draft:
         recipe, result, scratch = self._recipe, self._result(), self._scratch
         recorded, figures, answer = recipe.recorded(), result.to_dict(), document_of(result).answer
         folder = scratch if recipe.is_shipped else recipe.template.path.parent
-        done = execute(recipe.template.notebook, recipe.parameters, scratch, folder, self._timeout)
+        with clock.held_at(recipe.made_at):
+            done = execute(recipe.template.notebook, recipe.parameters, scratch, folder, self._timeout)
         render.refuse_other_answer(done, result)
         given = {path: recipe.names[path] for path in inputs.paths_in(recipe.parameters)}
         hidden = {**given, str(folder.resolve()): ".", str(scratch): "."}

@@ -20,6 +20,7 @@ from savings_kit.io.tables import units
 from savings_kit.io.tables.table import Table
 from savings_kit.stats.arrays import Ints
 from savings_kit.streams import repeats
+from savings_kit.streams.days import DaySums
 from savings_kit.streams.evidence import EvidenceSums
 from savings_kit.streams.sums import GroupSums
 from savings_kit.streams.window import Window
@@ -38,6 +39,7 @@ class Tally:
     currencies: set[str | None] = field(default_factory=set)  # None is for costs that state none
     findings: set[Finding] = field(default_factory=set)
     days: Window = field(default_factory=Window)  # that the records which count span
+    by_day: DaySums = field(default_factory=DaySums)
     undated: int = 0  # of those records
     has_time_column: bool = False
     outside_window: int = 0
@@ -69,6 +71,7 @@ class Tally:
         self.currencies |= other.currencies
         self.findings |= other.findings
         self.days = self.days.joined(other.days)
+        self.by_day.add(other.by_day)
         self.undated += other.undated
         self.has_time_column |= other.has_time_column
         self.outside_window += other.outside_window

@@ -11,7 +11,7 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.io.tables.times import moment
 from savings_kit.stats.arrays import Flags, Ints
 
-_A_DAY = 86_400_000_000  # microseconds
+A_DAY = 86_400_000_000  # microseconds
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Window:
         )
         if not len(known):
             return cls()
-        days = known.min() // _A_DAY, known.max() // _A_DAY + 1
-        return cls(*(pd.Timestamp(day * _A_DAY, unit="us", tz="UTC") for day in days))
+        days = known.min() // A_DAY, known.max() // A_DAY + 1
+        return cls(*map(start_of, days))
 
     def __bool__(self) -> bool:
         return bool(self.since or self.until)
@@ -74,3 +74,12 @@ def period_starts(times: pd.DatetimeIndex, every: str) -> Ints:
     unit = "datetime64[M]" if every == "month" else "datetime64[D]"
     days: Ints = times.tz_localize(None).to_numpy().astype(unit).astype("datetime64[D]").astype(np.int64)
     return days - (days + 3) % 7 if every == "week" else days  # 1970 began on a Thursday
+
+
+def day_of(time: pd.Timestamp) -> int:
+    """Counted from 1970, in UTC."""
+    return int(time.timestamp() // 86_400)
+
+
+def start_of(day: int) -> pd.Timestamp:
+    return pd.Timestamp(int(day) * A_DAY, unit="us", tz="UTC")

@@ -1,5 +1,6 @@
 """Compare two versions on live traffic."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 from savings_kit import schema, wording
@@ -12,7 +13,7 @@ from savings_kit.options import TableOptions, TrafficOptions
 from savings_kit.standing import Standing
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.window import Window
-from savings_kit.traffic import arms, challenges
+from savings_kit.traffic import arms, challenges, money, over_time
 from savings_kit.traffic.judging import TrafficFigures
 from savings_kit.traffic.result import TrafficComparison, TrafficFacts
 from savings_kit.traffic.tally import TrafficCounting
@@ -61,7 +62,12 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
     figures = TrafficFigures(totals, given)
     has_enough = figures.answers.has_enough_cases
     trials = challenges.trials(totals, tally.evidence, figures.measures, cluster) if has_enough else ()
+    names = [arm.name for arm in totals]
+    feed = over_time.check_feed(tally, names, given)
+    lately = over_time.lately(tally, names, given, figures.measures) if has_enough else None
     findings = [
+        *feed.findings,
+        *over_time.about_lately(lately, figures.measures),
         *doubts_from(trials),
         *arms.findings(totals, cluster, given["fraction"]),
         *(
@@ -72,7 +78,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
             for arm in totals
             if arm.without_cost
         ),
-        *arms.about_timing(totals, tally),
+        *(arms.about_timing(totals, tally) if feed.is_concurrent else ()),
         *tally.users.findings(has_clusters=cluster is not None),
         *about_others,
         *tally.about_dates("request"),
@@ -80,6 +86,8 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
     ]
     baseline, variant = figures.arms()
     verdict, every = figures.verdict(), accepting(findings, given["accept"] or ())
+    if not feed.is_concurrent:
+        verdict = replace(verdict, text=over_time.NOT_MEASURED)
     standing = Standing(
         verdict.cost,
         verdict.quality,
@@ -98,6 +106,9 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         is_saving=verdict.is_saving,
         variant_was_cut_short=False,
         days=tally.span(dates),
+        feed=feed,
+        lately=lately,
+        without_cost=sum(arm.without_cost for arm in totals),
     )
     return TrafficComparison(
         verdict=verdict,
@@ -113,5 +124,14 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         method_version=METHOD_VERSION,
         **{name: given[name] for name in ("margin", "confidence", "sequential", "fraction")},
         **dates.as_text(),
+        spent=None if facts.without_cost == baseline.runs + variant.runs else sum(arm.cost for arm in totals),
+        saved=money.saved(
+            (baseline, variant),
+            facts.per_run,
+            has_enough=has_enough,
+            is_concurrent=feed.is_concurrent,
+            confidence=given["confidence"],
+            currency=tally.currency(),
+        ),
         _facts=facts,
     )

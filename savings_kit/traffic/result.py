@@ -10,8 +10,11 @@ from savings_kit.challenges import trials
 from savings_kit.comparison.facts import TwoArmFacts
 from savings_kit.comparison.result import Arm, Change, Verdict
 from savings_kit.findings import Finding, doubts_among
+from savings_kit.holdout.amounts import MoneyFigure
 from savings_kit.results import NOT_IN_JSON, Result, Tone
 from savings_kit.standing import Impasse
+from savings_kit.streams.feed import Feed
+from savings_kit.streams.lately import Lately
 from savings_kit.streams.window import Window
 
 if TYPE_CHECKING:
@@ -22,6 +25,9 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class TrafficFacts(TwoArmFacts):
     days: Window  # that the requests span
+    feed: Feed
+    lately: Lately | None
+    without_cost: int  # requests
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +46,9 @@ class TrafficComparison(Result):
         currency: The sign that amounts are printed with.
         method, method_version: Which rule gave the figures.
         margin, confidence, sequential, fraction, since, until: The options, as they were resolved.
+        spent: The money in the records, of both arms: the sum of the costs that are known. It is None if none is.
+        saved: What the variant's requests saved so far: what they would have cost at the baseline's cost for a
+            request, less what they did cost. A loss is negative. It takes no account of quality.
     """
 
     _FORMAT = ("savings-kit/traffic", 1)
@@ -61,6 +70,8 @@ class TrafficComparison(Result):
     fraction: float | None
     since: str | None
     until: str | None
+    spent: float | None
+    saved: MoneyFigure
     _facts: TrafficFacts = field(compare=False, metadata=NOT_IN_JSON)
 
     @property

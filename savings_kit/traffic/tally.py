@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from savings_kit import checks
 from savings_kit.errors import InputError
@@ -13,6 +14,7 @@ from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.cells import BLANK
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.streams import repeats
+from savings_kit.streams.days import DaySums
 from savings_kit.streams.engines import Tally
 from savings_kit.streams.evidence import EvidenceSums, records_of
 from savings_kit.streams.sums import Groups, GroupSums
@@ -61,13 +63,13 @@ class TrafficCounting:
             cells.keep_rows(inside)
         if len(cells):
             result.date(times, len(cells), has_column="time" in cells)
-            self._sum(cells, result)
+            self._sum(cells, times, result)
             if times is not None and not result.undated:
                 groups = Groups(cells.names("arm"), hour=times.to_numpy("datetime64[h]").astype(int))
                 result.hours = groups.with_sums({"requests": groups.rows})
         return result, np.sort(hashes)
 
-    def _sum(self, cells: RecordCells, result: TrafficTally) -> None:
+    def _sum(self, cells: RecordCells, times: pd.DatetimeIndex | None, result: TrafficTally) -> None:
         arms, cost, passed = cells.names("arm"), cells.amounts("cost"), self._passes(cells)
         names = arms.unique().to_pylist()
         if len(names) > MOST_ARMS or any(map(checks.is_long_text, names)):
@@ -88,6 +90,7 @@ class TrafficCounting:
             }
         )
         quality = passed if self.is_graded else None
+        result.by_day = DaySums.of(arms, times, {"cost": cost, "passed": passed})
         records = records_of(cells, arm=arms.indices.to_numpy(), cost=cost, quality=quality)
         result.evidence, result.users = EvidenceSums.of(groups, records, {}), Users.of(cells)
         if not self.is_graded and "passed" in cells:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from savings_kit import wording
 from savings_kit.comparison.result import Comparison
-from savings_kit.finding_codes import declared
+from savings_kit.finding_codes import Trait, declared, has_trait
 from savings_kit.findings import SIMULATED, Finding, Parts, doubts_among, parts_of
 from savings_kit.reasons import REASONS
 from savings_kit.results import Estimate, Tone, facts_of
@@ -76,7 +76,8 @@ def findings_section(findings: Sequence[Finding], more: str = "") -> Section:
     """Less the doubts, which lead the answer."""
     notes = [parts_of(found) for found in findings if not found.is_doubt]
     notes += [Parts(more)] if more else []
-    if codes := ",".join(dict.fromkeys(found.code for found in doubts_among(findings))):
+    doubts = dict.fromkeys(found.code for found in doubts_among(findings))
+    if codes := ",".join(code for code in doubts if not has_trait(code, Trait.NEVER_ACCEPTED)):
         cure = f"If you have looked into the doubt and the runs are right, say so with --accept {codes}."
         notes.insert(0, Parts("", cure))
     return Section("findings", "Worth knowing", [Notes(notes)] if notes else [])

@@ -64,7 +64,7 @@ def test_each_tenant_has_its_own_challenges_on_dask_too():
 def test_runs_outside_the_window_challenge_nothing():
     is_old = RUNS.index < 1000
     runs = RUNS.assign(cost=COST, total_cost=DEARER.where(is_old, COST))
-    runs["time"] = np.where(is_old, "2026-01-01", "2026-02-01")
+    runs["time"] = np.where(is_old, "2026-01-14", "2026-01-15")
     assert answer(runs) == ("open", ["other_cost"])
     assert answer(runs, since="2026-01-15") == ("yes", [])
 

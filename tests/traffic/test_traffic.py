@@ -274,8 +274,9 @@ def over_two_weeks(table):
 def test_a_split_that_changed_during_the_test_is_a_doubt(cluster):
     table = requests()
     assert compared(over_two_weeks(table), cluster=cluster).doubts == ()
-    one_after_the_other = over_two_weeks(table.sort_values("arm", ignore_index=True))
-    result = compared(one_after_the_other, cluster=cluster)
+    later = np.random.default_rng(0).random(len(table)) + 0.5 * (table["arm"] == "b")
+    rolled_out = over_two_weeks(table.iloc[np.argsort(later)].reset_index(drop=True))
+    result = compared(rolled_out, cluster=cluster)
     assert "between 0% and 100%" in finding(result, "sample_ratio_mismatch")
     assert result.gate() == "open"
 

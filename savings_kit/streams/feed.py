@@ -1,0 +1,148 @@
+"""Whether the records keep coming, every day, and from both arms at once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import wording
+from savings_kit.findings import Finding, with_cure
+from savings_kit.stats.arrays import Flags, Floats, Ints
+from savings_kit.stats.holdout import MINIMUM_ARM
+from savings_kit.streams import clock
+from savings_kit.streams.days import ArmDays, ArmKey, DaySums
+from savings_kit.streams.window import A_DAY, Window, day_of, start_of
+
+_USUAL = 30  # records in a day, from which a day with none is not put down to chance
+_LONGEST_WEEKEND = 3  # days
+_IN_ORDER = 0.99  # of the pairs of one record from each arm, where one arm followed the other
+_MOST_NAMED = 4  # gaps
+
+
+@dataclass(frozen=True)
+class Feed:
+    newest: pd.Timestamp | None  # the time of the last record
+    age: pd.Timedelta | None  # of that record, where `max_age` asked for it
+    is_concurrent: bool  # as far as the times can tell
+    findings: tuple[Finding, ...]
+
+
+def check(
+    sums: DaySums,
+    arms: dict[ArmKey, ArmDays],
+    window: Window,
+    max_age: str | None,
+    *,
+    is_all_dated: bool,
+) -> Feed:
+    """Of two `arms`. A `window` that is over is judged as at its end."""
+    ends = [sums.ends[arm] for arm in arms if arm in sums.ends]
+    newest = pd.Timestamp(max(last for _, last in ends), unit="us", tz="UTC") if ends else None
+    now = clock.now()
+    judged_at = min(now, window.until or now)
+    found = list(_stale(newest, judged_at, max_age, is_over=judged_at < now)) if max_age else []
+    is_concurrent = True
+    if ends and is_all_dated:
+        first, end = _days_to_check(ends, window, judged_at)
+        counts = [arm.records_by_day(first, end) for arm in arms.values()]
+        is_concurrent = not _ran_apart(counts, ends)
+        found += [] if is_concurrent else [_NOT_CONCURRENT]
+        found += _missing(counts[0] + counts[1], first)
+    age = max(now - newest, pd.Timedelta(0)) if max_age and newest and judged_at == now else None
+    return Feed(newest, age, is_concurrent, tuple(found))
+
+
+def _stale(
+    newest: pd.Timestamp | None, judged_at: pd.Timestamp, max_age: str, *, is_over: bool
+) -> Iterator[Finding]:
+    if newest is None:
+        yield with_cure(
+            "stale_data",
+            "No record that counts has a time, so nothing shows that they are still arriving.",
+            "max_age needs a column of times, written as 2026-01-31T09:30:00Z.",
+        )
+    elif judged_at - newest > pd.Timedelta(max_age):
+        when = "when the date window ended" if is_over else f"on {judged_at:%F}"
+        yield with_cure(
+            "stale_data",
+            f"The newest record is from {newest:%F %R} UTC, and was {age_in_words(judged_at - newest)} old {when}. "
+            "The records may have stopped arriving.",
+            f"max_age allows {age_in_words(pd.Timedelta(max_age))}. Check the job that exports them.",
+        )
+
+
+def age_in_words(age: pd.Timedelta) -> str:
+    return wording.count(age.days, "day") if age.days >= 3 else wording.duration(age.total_seconds())
+
+
+def _days_to_check(
+    ends: Sequence[tuple[int, int]], window: Window, judged_at: pd.Timestamp
+) -> tuple[int, int]:
+    """Those that the records span, and any other whole day of a chosen window that is over."""
+    first, end = min(first for first, _ in ends) // A_DAY, max(last for _, last in ends) // A_DAY + 1
+    # A `since` that is further from the first record than the last one is only a loose bound.
+    if window.since and 0 < first - (chosen := day_of(window.since.ceil("D"))) < end - first:
+        first = chosen
+    if window.until:
+        end = max(end, day_of(judged_at))
+    return first, end
+
+
+def _gaps(is_empty: Flags) -> Ints:
+    """The first place, and the one after the last, of each run of empty days."""
+    return np.flatnonzero(np.diff(np.r_[0, is_empty, 0])).reshape(-1, 2)
+
+
+def _missing(counts: Floats, first: int) -> list[Finding]:
+    is_empty = counts == 0
+    # A short gap may be how the week goes, as a weekend is. A long one says nothing of what is usual.
+    is_telling = np.ones(len(counts), bool)
+    for start, end in _gaps(is_empty):
+        is_telling[start:end] = end - start <= _LONGEST_WEEKEND
+    is_missing = np.zeros(len(counts), bool)
+    for weekday in range(7):
+        peers = np.sort(counts[weekday::7][is_telling[weekday::7]])
+        others = peers[1:] if len(peers) and not peers[0] else peers  # an empty day is not its own witness
+        usual = np.median(others if len(others) else counts[~is_empty])
+        is_missing[weekday::7] = is_empty[weekday::7] & (usual >= _USUAL)
+    if not is_missing.any():
+        return []
+    gaps = [_dates(first + start, first + end - 1) for start, end in _gaps(is_missing)]
+    named = ", ".join(gaps[:_MOST_NAMED]) + (" and more" if len(gaps) > _MOST_NAMED else "")
+    fact = (
+        f"There are no records for {wording.count(int(is_missing.sum()), 'day')} that would usually have some: "
+        f"{named}. Whatever was spent then is not in these figures."
+    )
+    cure = (
+        "Export those days again. If nothing ran then, leave them out with since and until, or accept this."
+    )
+    return [with_cure("records_missing", fact, cure)]
+
+
+def _dates(first: int, last: int) -> str:
+    return f"{start_of(first):%F}" + ("" if first == last else f" to {start_of(last):%F}")
+
+
+def _ran_apart(counts: Sequence[Floats], ends: Sequence[tuple[int, int]]) -> bool:
+    """Whether one arm followed the other, a few stragglers aside; or they took whole days in turn."""
+    if min(each.sum() for each in counts) < MINIMUM_ARM:
+        return False
+    if max(first for first, _ in ends) > min(last for _, last in ends):
+        return True
+    is_shared, both = (counts[0] > 0) & (counts[1] > 0), counts[0] + counts[1]
+    if not is_shared.any() and np.median(both[both > 0]) >= _USUAL:
+        return True
+    one, other = (each / each.sum() for each in counts)
+    in_order = max(one @ (1 - other.cumsum()), other @ (1 - one.cumsum()))
+    # One arm may have run alone for long before a true test. Most of the other's records then have company.
+    has_company = any(own[rest >= 0.1 * own].sum() > own.sum() / 2 for own, rest in (counts, counts[::-1]))
+    return bool(in_order >= _IN_ORDER and not has_company)
+
+
+_NOT_CONCURRENT = with_cure(
+    "not_concurrent",
+    "The two versions did not run side by side. Anything else that changed between their dates, such as the traffic "
+    "or the prices, reads as the change's doing.",
+    "To see why the bill moved, use explain_bill or savings-kit bill. To measure a saving, split traffic at random.",
+)

@@ -1,0 +1,45 @@
+"""What an A/B test's sums by day say of its feed and of its last days."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from savings_kit.comparison.facts import Measures
+from savings_kit.findings import Finding
+from savings_kit.results import UNDEFINED, Estimate, estimate
+from savings_kit.streams import feed
+from savings_kit.streams.days import ArmDays, ArmKey
+from savings_kit.streams.engines import Tally
+from savings_kit.streams.lately import Lately, Sums, Trend, saving_in, saving_per_success
+from savings_kit.streams.window import Window
+
+NOT_MEASURED = "No saving can be measured: the two versions did not run at the same time."
+
+
+def check_feed(tally: Tally, names: Sequence[str], options: Mapping[str, Any]) -> feed.Feed:
+    arms: dict[ArmKey, ArmDays] = {name: tally.by_day.arm([name]) for name in names}
+    window = Window.chosen(options)
+    return feed.check(tally.by_day, arms, window, options["max_age"], is_all_dated=not tally.undated)
+
+
+def lately(
+    tally: Tally, names: Sequence[str], options: Mapping[str, Any], measures: Measures
+) -> Lately | None:
+    """It gives the money, and is a reversal by what decides: the cost of a success, where there are grades."""
+    baseline, variant = (tally.by_day.arm([name]) for name in names)
+    trend = Trend(baseline, variant, tally.span(Window.chosen(options)), None, options["confidence"])
+    deciding = saving_per_success if measures.per == "success" else _saving_per_request
+    return trend.lately(saving_in("cost"), _scaled(measures.cost.change, -1), deciding)
+
+
+def about_lately(recent: Lately | None, measures: Measures) -> list[Finding]:
+    return recent.findings(f"a higher cost for each {measures.per}") if recent else []
+
+
+def _saving_per_request(baseline: Sums, variant: Sums, z: float) -> Estimate:
+    return _scaled(saving_in("cost")(baseline, variant, z), 1 / max(variant["records"], 1))
+
+
+def _scaled(figure: Estimate, factor: float) -> Estimate:
+    if figure.value is None or figure.low is None or figure.high is None:
+        return UNDEFINED
+    return estimate(figure.value * factor, *sorted((figure.low * factor, figure.high * factor)))

@@ -1,5 +1,6 @@
 """The columns of the tables, and the other names that they go by."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,7 @@ PLACEHOLDER = re.compile(r"\{(arm|case|repeat)\}")
 Columns = Mapping[str, str | None]  # ours: theirs. None says that the file has no such column
 
 
+@functools.lru_cache(maxsize=4096)  # each chunk of a large file asks for the same few
 def plain_name(name: str) -> str:
     """One spelling for ``Cost (USD)``, ``costUSD`` and ``cost_usd``."""
     split = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name))

@@ -22,6 +22,7 @@ from savings_kit.holdout.tally import UsageCounting, misassigned
 from savings_kit.holdout.totals import Arms, pooled
 from savings_kit.io.costs.prices import refuse_other_currency
 from savings_kit.io.streamed import Reading
+from savings_kit.io.tables.arrow_streams import is_stream
 from savings_kit.option_declaration import only, refuse_unknown, resolved
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.stats import holdout as stats
@@ -179,6 +180,8 @@ def _method(given: Mapping[str, Any]) -> stats.HoldoutMethod:
 def _records_as_frame(runs: Any) -> Any:
     """`ShapedRun`s become a DataFrame. Any other source is left as it is."""
     if isinstance(runs, str | pd.DataFrame) or hasattr(runs, "to_delayed") or not isinstance(runs, Iterable):
+        return runs
+    if is_stream(runs):
         return runs
     records = list(runs)
     if not records or not all(isinstance(record, ShapedRun) for record in records):

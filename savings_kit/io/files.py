@@ -19,6 +19,7 @@ from bs4 import UnicodeDammit
 
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, about_each
+from savings_kit.io import databases
 
 PathLike = str | os.PathLike[str]
 
@@ -31,6 +32,7 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def local_path(path: PathLike) -> Path:
+    databases.refuse_address(os.fspath(path))
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on names like ~$runs.xlsx
 
 
@@ -43,6 +45,7 @@ def opened(path: Path) -> Iterator[tuple[Any, Any]]:
     """The file as it is stored, and unpacked if it is gzipped. A fault in reading it becomes a message."""
     try:
         with path.open("rb") as raw:
+            databases.refuse_file(path, raw.peek())
             yield raw, gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
     except UnicodeDecodeError:
         raise InputError(

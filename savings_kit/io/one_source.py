@@ -19,6 +19,7 @@ from savings_kit.io.runs import agent_logs, documents, run_files
 from savings_kit.io.runs.importers import promptfoo, recognise
 from savings_kit.io.runs.importers.batch import APPLIED_OPTIONS
 from savings_kit.io.runs.table import SourceRuns, columns_of, load_table
+from savings_kit.io.tables.arrow_streams import as_frame
 from savings_kit.io.tables.content import Json, open_content
 from savings_kit.io.tables.table import from_frame, from_records
 from savings_kit.option_declaration import only, refuse_unknown, resolved
@@ -69,6 +70,7 @@ def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> lis
                 exports.settings_of(source),
             )
         ]
+    source = as_frame(source)
     if isinstance(source, pd.DataFrame):
         return [_from_frame(source, "the DataFrame", options, needs_arm)]
     used: Collection[str]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from savings_kit.io import files, folders, patterns
+from savings_kit.io.tables import arrow_streams
 
 
 class SourceFile(NamedTuple):
@@ -24,7 +25,8 @@ class InMemory:
 def open_source(
     source: Any, *, placeholders: bool = False
 ) -> pd.DataFrame | InMemory | list[SourceFile] | None:
-    """None if it is none of these, so that each reader can say what it takes."""
+    """None if it is none of these, so that each reader can say what it takes. An Arrow stream is read whole."""
+    source = arrow_streams.as_frame(source)
     if isinstance(source, pd.DataFrame):
         return source
     is_several = isinstance(source, Iterable) and not isinstance(source, str | os.PathLike | dict)

@@ -17,14 +17,14 @@ from savings_kit.findings import SIMULATED, Finding, with_cure
 from savings_kit.io import folders, opening
 from savings_kit.io.formats import stated
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.tables import by_words, times
+from savings_kit.io.tables import arrow_streams, by_words, times
 from savings_kit.io.tables.cells import Cells, blanks
-from savings_kit.io.tables.chunks import ROWS, chunks
+from savings_kit.io.tables.chunks import ROWS, chunks, of_stream
 from savings_kit.io.tables.table import Table, from_frame
 from savings_kit.options import TableOptions
 from savings_kit.schema import Columns, Schema
 
-Source = pd.DataFrame | list[Path]
+Source = pd.DataFrame | arrow_streams.Stream | list[Path]
 _FEW_TIMES = (
     2000  # different ones in a chunk. Spelled dates are slow to read, so more are read only when needed
 )
@@ -117,6 +117,9 @@ class Reading:
             for start in range(0, len(source), ROWS):
                 yield replace(from_frame(source.iloc[start : start + ROWS], label), findings=findings)
             return
+        if isinstance(source, arrow_streams.Stream):
+            yield from of_stream(source, self.schema, self.columns)
+            return
         filled, about_empty = _without_empty_files(source)
         size = sum(path.stat().st_size for path in source if path.is_file())
         with progress.bar(f"Reading {self.schema.what}", size, "B") as bar:
@@ -139,7 +142,11 @@ def _without_empty_files(paths: list[Path]) -> tuple[list[Path], list[Finding]]:
 
 
 def open_records(source: Any) -> tuple[Source, str]:
-    """A DataFrame, files or dictionaries; and what a message calls those that are in memory."""
+    """A DataFrame, an Arrow stream, files or dictionaries; and what a message calls those that are in memory."""
+    if isinstance(source, arrow_streams.Stream):
+        return source, arrow_streams.LABEL
+    if arrow_streams.is_stream(source):
+        return arrow_streams.Stream(source), arrow_streams.LABEL
     opened = opening.open_source(source)
     if isinstance(opened, pd.DataFrame):
         return opened, "the DataFrame"
@@ -151,7 +158,9 @@ def open_records(source: Any) -> tuple[Source, str]:
         return pd.DataFrame(opened.records), "the list"
     if isinstance(source, Iterable):
         raise ConfigurationError("A list must hold only records of one kind, or only paths.")
-    raise ConfigurationError(f"Give records, a DataFrame or a path, not {type(source).__name__}.")
+    raise ConfigurationError(
+        f"Give records, a DataFrame, an Arrow stream or a path, not {type(source).__name__}."
+    )
 
 
 def not_read_as(ours: str, headings: list[str]) -> Finding:

@@ -20,7 +20,7 @@ from savings_kit.io.tables import chunks, pages
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import Json, list_under, open_content, read_json
 from savings_kit.io.tables.table import Table
-from savings_kit.progress import Tick
+from savings_kit.progress import Tick, no_tick
 
 AGENTS = (claude_code, codex)
 _READERS = (spans, litellm, langfuse, *AGENTS, replies)
@@ -63,7 +63,9 @@ def _watched(items: Iterable[Any], reader: ModuleType, reading: FoundCalls) -> I
     return items
 
 
-def open_calls(path: Path, columns: schema.Columns, sheet: str | None, tick: Tick = int) -> Records | Table:
+def open_calls(
+    path: Path, columns: schema.Columns, sheet: str | None, tick: Tick = no_tick
+) -> Records | Table:
     """`tick` is told of the file's bytes as they are read."""
     is_lines = files.suffix(path) in (".jsonl", ".ndjson", ".json", ".log", ".txt", ".sse", ".out", "")
     if is_lines and (events := _server_sent(path)):

@@ -15,6 +15,7 @@ from savings_kit.io.proposal.measures import UNGRADED
 from savings_kit.io.proposal.propose import ASKED_AS, Proposal, propose, real_ones
 from savings_kit.io.proposal.totals import propose_totals
 from savings_kit.io.runs.advice import as_flags, as_keywords
+from savings_kit.io.tables.arrow_streams import as_frame
 from savings_kit.typed_command import COMMAND
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -37,6 +38,8 @@ def explains_refusals(
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
         def explained(*arguments: Any, **options: Any) -> Any:
+            if arguments:  # a proposal reads the source again, which a cursor does not allow
+                arguments = (as_frame(arguments[0]), *arguments[1:])
             source = arguments[0] if arguments else options.get(function.__code__.co_varnames[0])
             with explaining(source, options, arms, of_totals=of_totals):
                 return function(*arguments, **options)

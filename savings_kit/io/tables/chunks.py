@@ -15,11 +15,11 @@ import pyarrow.parquet
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.io import files
-from savings_kit.io.tables import binary, column_words, delimited, json_text, partitions, units
+from savings_kit.io.tables import arrow_streams, binary, column_words, delimited, json_text, partitions, units
 from savings_kit.io.tables.content import open_table
 from savings_kit.io.tables.rivals import may_be_rival
 from savings_kit.io.tables.table import Table, from_records, is_coded_text, is_text, plain_array
-from savings_kit.progress import Tick
+from savings_kit.progress import Tick, no_tick
 from savings_kit.schema import Columns, Schema
 
 BLOCK = 1 << 24  # characters of text at a time; a smaller file is read whole
@@ -32,7 +32,7 @@ _FEW_VALUES = ("tenant", "arm", "currency")  # far faster to check as a dictiona
 
 
 def chunks(
-    path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick = int
+    path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick = no_tick
 ) -> Iterator[Table]:
     """`tick` is told of the file's bytes as they are read."""
     partition = partitions.partition_of(path, schema, columns)
@@ -79,13 +79,7 @@ def json_records(path: Path, findings: list[Finding], tick: Tick) -> Iterator[An
 
 def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[Table]:
     fields = pyarrow.parquet.read_schema(path)
-    ours = column_words.worth_reading(fields.names, schema, columns)
-    with_units = _with_units(path)
-    wanted = [
-        field
-        for at, field in enumerate(fields)
-        if at in ours or field.name in with_units or _may_hold_rival(field.name, field.type)
-    ]
+    wanted = [fields.field(at) for at in _wanted(fields, schema, columns, _with_units(path))]
     known = [field.name for field in wanted]
     coded = [
         field.name
@@ -100,6 +94,28 @@ def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterat
             yield _from_arrow(batch, str(path), start, "row")
             start += len(batch)
             tick(path.stat().st_size * len(batch) // file.metadata.num_rows)
+
+
+def of_stream(stream: arrow_streams.Stream, schema: Schema, columns: Columns) -> Iterator[Table]:
+    wanted = _wanted(stream.fields, schema, columns, stream.columns_with(_gives_a_unit))
+    start = 1
+    for piece in stream.pieces(wanted, ROWS):
+        yield _from_arrow(piece, arrow_streams.LABEL, start, "row")
+        start += len(piece)
+
+
+def _gives_a_unit(name: str, value: object) -> bool:
+    return units.names_a_unit(name) or (isinstance(value, str) and bool(units.alone_in(value)))
+
+
+def _wanted(fields: pa.Schema, schema: Schema, columns: Columns, with_units: set[str]) -> list[int]:
+    """The positions of the columns that are worth reading."""
+    ours = column_words.worth_reading(fields.names, schema, columns)
+    return [
+        at
+        for at, field in enumerate(fields)
+        if at in ours or field.name in with_units or _may_hold_rival(field.name, field.type)
+    ]
 
 
 def _with_units(path: Path) -> set[str]:

@@ -35,9 +35,9 @@ class Code:
 _DOUBTS = {
     "other_cost": Code(
         "Another column of money, in place of the cost or added to it, would change the answer. So would the steps of "
-        "a cost that only rises.",
+        "a cost that only rises, or other values for a few blank costs in production.",
         Trait.RECOMPUTED,
-        doubt="another column gives another cost",
+        doubt="the costs can be read another way",
     ),
     "other_grade": Code(
         "The answer is another if a run must pass by an unread grade too, or if a lower score is the better one.",

@@ -1,7 +1,7 @@
 """The challenges of a holdout. The held-out runs are the baseline, and cost is that of a run."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,27 +11,34 @@ from savings_kit.challenges.challenge import Challenge, Sums
 from savings_kit.challenges.evidence import Evidence, Key, rivals_among
 from savings_kit.challenges.rivals import Kind
 from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
+from savings_kit.holdout.costs import has_few_blanks
 from savings_kit.holdout.judging import saved
 from savings_kit.holdout.totals import Arms, Totals
 from savings_kit.results import UNDEFINED, Estimate
 from savings_kit.schema import TOKEN_KINDS
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.holdout import MINIMUM_ARM
+from savings_kit.streams.blank_costs import CostSizes, Filled
 from savings_kit.streams.evidence import challenges_of, challenges_of_outcomes
 
 _NAMES = ("the holdout", "shaping")
 
 
 def trials(
-    arms: Arms, figures: dict[str, Any], evidence: Evidence, rates: Mapping[str, float] | None
+    arms: Arms,
+    figures: dict[str, Any],
+    evidence: Evidence,
+    rates: Mapping[str, float] | None,
+    filled: Filled | None,
 ) -> tuple[Trial, ...]:
     """`rates` are the user's prices for a million tokens."""
-    if arms.smaller < MINIMUM_ARM or not (evidence or arms.shaped.cache_known_input):
+    if arms.smaller < MINIMUM_ARM or not (evidence or filled or arms.shaped.cache_known_input):
         return ()
     pair = arms.holdout, arms.shaped
     own = {name: _of(pair, name) for name in ("runs", "cost", "passes", "graded")}
     if figures["bill"] is not None:
         challenges = [*challenges_of(own, evidence, _NAMES), *_cache(own, pair, rates)]
+        challenges += filled.challenges(own) if filled else ()
     else:  # tokens stand in for the cost, as they do in the answer
         input, output = (rates["input"] / 1e6, rates["output"] / 1e6) if rates else (1, 1)
         own["cost"] = input * (_of(pair, "input") - _of(pair, "saved")) + output * _of(pair, "output")
@@ -41,6 +48,13 @@ def trials(
         challenges = [*_unread_costs(own, evidence), *challenges_of_outcomes(own, evidence, _NAMES)]
     cost = Statistic(_relative(saved(figures), float(own["cost"][1])))
     return try_all(Shown(_NAMES, own, cost, figures["pass_rate"] or UNDEFINED), challenges)
+
+
+def filled_in(recorded: Arms, sizes: CostSizes, tenants: Iterable[str]) -> Filled | None:
+    if not has_few_blanks(recorded):
+        return None
+    blanks = _of((recorded.holdout, recorded.shaped), "without_cost")
+    return Filled(_NAMES, blanks, sizes.high((tenant, 0) for tenant in tenants))
 
 
 def _of(pair: tuple[Totals, Totals], name: str) -> Floats:

@@ -1,7 +1,7 @@
-"""The cost of a usage record that states none, from its cache counts and the user's prices."""
+"""The cost of a usage record that states none, from its cache counts and the user's prices, or else its arm's mean."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ import pyarrow as pa
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, with_cure
+from savings_kit.holdout.totals import Arms, Totals, pooled
 from savings_kit.io.costs.own_prices import OwnPrices, read_prices
 from savings_kit.io.costs.prices import GENAI_PRICES
 from savings_kit.io.streamed import RecordCells
 from savings_kit.io.usage import CACHE_COUNTS
 from savings_kit.stats.arrays import Floats
+from savings_kit.streams import blank_costs
 
 _EXAMPLE = '{"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}'
 
@@ -82,3 +84,26 @@ def with_costs(
     data = data.select([name for name in data.column_names if name != "cost"])
     data = data.append_column("cost", pa.array(np.where(wanted, costs / 1e6, stated)))
     return data.append_column("priced", pa.array(wanted)), [Finding("costs_computed", text)]
+
+
+def with_few_blanks_filled(tenants: Sequence[Arms]) -> list[Arms]:
+    """At the mean of the whole arm. They take its mean square too, so that they do not narrow its spread."""
+    arms = pooled(tenants)
+    if not has_few_blanks(arms):
+        return list(tenants)
+
+    def filled(part: Totals, arm: Totals) -> Totals:
+        if not part.without_cost:
+            return part
+        share = part.without_cost / (arm.runs - arm.without_cost)
+        return part._replace(
+            without_cost=0,
+            cost=part.cost + share * arm.cost,
+            cost_squares=part.cost_squares + share * arm.cost_squares,
+        )
+
+    return [Arms(*map(filled, tenant, arms)) for tenant in tenants]
+
+
+def has_few_blanks(arms: Arms) -> bool:
+    return blank_costs.are_few([arm.without_cost for arm in arms], [arm.runs for arm in arms])

@@ -26,6 +26,7 @@ from savings_kit.io.tables.arrow_streams import is_stream
 from savings_kit.option_declaration import only, refuse_unknown, resolved
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.stats import holdout as stats
+from savings_kit.streams.blank_costs import Filled
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.window import Window
 
@@ -83,9 +84,12 @@ class Ledger:
 
     def _report(self, names: Sequence[str], tenant: str | None, more: list[Finding]) -> HoldoutReport:
         estimator, tenants = self._estimator, [self._tenants[name] for name in names]
+        filled = challenges.filled_in(pooled(tenants), self._tally.evidence.costs, names)
+        if filled:
+            tenants, more = costs.with_few_blanks_filled(tenants), [filled.finding("run"), *more]
         arms = pooled(tenants)
         figures, levels = self._figures(arms, tenants), Levels.of(arms)
-        trials = self._trials(names, arms, figures)
+        trials = self._trials(names, arms, figures, filled)
         lately = over_time.lately(self._tally, names, self._options, figures, judging.saved(figures))
         more = [*self._feed.findings, *(lately.findings() if lately else ()), *more]
         found = accepting(
@@ -140,11 +144,13 @@ class Ledger:
             "pass_rate": estimator.pass_rate(arms),
         }
 
-    def _trials(self, names: Sequence[str], arms: Arms, figures: dict[str, Any]) -> tuple[Trial, ...]:
+    def _trials(
+        self, names: Sequence[str], arms: Arms, figures: dict[str, Any], filled: Filled | None
+    ) -> tuple[Trial, ...]:
         held, shaped = ([self._evidence.get((name, arm)) for name in names] for arm in (1, 0))
         prices = self._counting.prices
         rates = None if prices is None else costs.rates_of(prices)
-        return challenges.trials(arms, figures, self._tally.evidence.between(held, shaped), rates)
+        return challenges.trials(arms, figures, self._tally.evidence.between(held, shaped), rates, filled)
 
     def _findings(self, names: Sequence[str], arms: Arms, tenants: Sequence[Arms]) -> Iterable[Finding]:
         checked = arms.runs if self._counting.checks_all else sum(self._sampled[name] for name in names)
@@ -161,7 +167,8 @@ class Ledger:
             for day, arms in self._periods[name].items():
                 by_day[day].append(arms)
         periods = []
-        for day, tenants in sorted(by_day.items()):
+        for day, recorded in sorted(by_day.items()):
+            tenants = costs.with_few_blanks_filled(recorded)
             arms, start = pooled(tenants), date(1970, 1, 1) + timedelta(day)
             periods.append(Period(start, **self._figures(arms, tenants), lacks_costs=arms.lacks_costs))
         return tuple(periods)

@@ -14,6 +14,7 @@ from savings_kit.challenges.rivals import Kind, Rival
 from savings_kit.io.streamed import RecordCells
 from savings_kit.io.tables.rivals import rivals_of
 from savings_kit.stats.arrays import Flags, Floats, Ints
+from savings_kit.streams.blank_costs import CostSizes
 from savings_kit.streams.sums import Groups, GroupSums
 
 _RISES = Key("rises")  # rows of a running total that are above the one before
@@ -24,6 +25,7 @@ _GLANCE = 50  # rows, which are enough to show of nearly any cost that it falls 
 class EvidenceSums:
     sums: GroupSums = field(default_factory=GroupSums)
     keys: dict[str, Key] = field(default_factory=dict)  # by the name of the column that holds each
+    costs: CostSizes = field(default_factory=CostSizes)
 
     @classmethod
     def of(cls, groups: Groups, records: Records, lost_too: Mapping[str, Ints]) -> "EvidenceSums":
@@ -36,13 +38,15 @@ class EvidenceSums:
             if rival.kind is Kind.STEPS:
                 sums[_RISES] = groups.count(steps > 0)
         keys = {f"{key.part} {key.rival.column if key.rival else ''}": key for key in sums}
+        costs = CostSizes.of(groups, records.cost)
         if not keys:
-            return cls()
-        return cls(groups.with_sums({name: sums[key] for name, key in keys.items()}), keys)
+            return cls(costs=costs)
+        return cls(groups.with_sums({name: sums[key] for name, key in keys.items()}), keys, costs)
 
     def add(self, other: "EvidenceSums") -> None:
         self.sums.add(other.sums)
         self.keys |= other.keys
+        self.costs.add(other.costs)
 
     def by(self, *keys: str) -> dict[tuple[Any, ...], Floats]:
         """Each group's sums, for `between`."""
@@ -78,6 +82,14 @@ def only(records: Records, kept: Flags) -> Records:
 def _steps(cost: Floats, arm: Ints | Flags) -> Floats | None:
     """Of a cost that never falls, over all rows or within an arm. A chunk cannot know what came before it, so its
     first step is taken to be like the others."""
+    is_known = ~np.isnan(cost)
+    if not is_known.all():  # a blank must not hide it
+        known = _steps(cost[is_known], arm[is_known])
+        if known is None:
+            return None
+        steps = np.full(len(cost), np.nan)
+        steps[is_known] = known
+        return steps
     start, arms = cost[:_GLANCE], arm[:_GLANCE]
     rising = [each for each in np.unique(arm[:_GLANCE]) if _never_falls(start[arms == each])]
     if not rising:

@@ -53,6 +53,23 @@ class Groups:
     def count(self, flags: Flags) -> Ints:
         return np.bincount(self._index[flags], minlength=self._size)[self._used]
 
+    def counts_by_size(self, sizes: Ints, counted: Flags, *, over: str) -> "GroupSums":
+        """How many of the `counted` rows each group has of each size, whatever their key `over`."""
+        index = self._index
+        if not counted.all():
+            index, sizes = index[counted], sizes[counted]
+        lowest = int(sizes.min())
+        width = int(sizes.max()) - lowest + 1
+        cells = index * width + (sizes - lowest)
+        if self._size * width > 4 * len(cells):
+            cells, counts = np.unique(cells, return_counts=True)
+        else:
+            cells = np.flatnonzero(counts := np.bincount(cells))
+            counts = counts[cells]
+        group = np.searchsorted(self._used, cells // width)
+        keys = {key: values.take(group) for key, values in self._keys.items() if key != over}
+        return GroupSums([*keys, "size"], pa.table({**keys, "size": cells % width + lowest, "count": counts}))
+
     def exact_sum(self, values: Ints) -> ExactSums:
         """Of values that are not negative."""
         if int(values.max()) * len(values) < 2**63:

@@ -10,12 +10,17 @@ from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
 from savings_kit.comparison.facts import Measures
 from savings_kit.stats.arrays import Ints
 from savings_kit.stats.holdout import SUSPICIOUS
+from savings_kit.streams.blank_costs import Filled, are_few
 from savings_kit.streams.evidence import EvidenceSums, challenges_of
 from savings_kit.traffic.arms import ArmTotals, clusters_keep_to_one_arm
 
 
 def trials(
-    arms: Sequence[ArmTotals], sums: EvidenceSums, measures: Measures, cluster: str | None
+    arms: Sequence[ArmTotals],
+    sums: EvidenceSums,
+    measures: Measures,
+    cluster: str | None,
+    filled: Filled | None,
 ) -> tuple[Trial, ...]:
     names, is_graded = (arms[0].name, arms[1].name), measures.per == "success"
     requests = np.array([arm.requests for arm in arms], float)
@@ -29,7 +34,18 @@ def trials(
     evidence = sums.between([by_arm.get(names[:1])], [by_arm.get(names[1:])])
     cost = Statistic(measures.cost.relative, per_success=is_graded, unit=f" for each {measures.per}")
     challenges = [*challenges_of(own, evidence, names), *_rows_as_calls(own, arms, cluster)]
+    challenges += filled.challenges(own) if filled else ()
     return try_all(Shown(names, own, cost, measures.quality.change), challenges)
+
+
+def with_few_blanks_filled(
+    arms: list[ArmTotals], sums: EvidenceSums
+) -> tuple[list[ArmTotals], Filled | None]:
+    blanks = [arm.without_cost for arm in arms]
+    if not are_few(blanks, [arm.requests for arm in arms]):
+        return arms, None
+    filled = Filled((arms[0].name, arms[1].name), np.array(blanks, float), sums.costs.high([(arms[1].name,)]))
+    return [arm.with_blanks_filled(at_its_mean=True) for arm in arms], filled
 
 
 def _rows_as_calls(own: Sums, arms: Sequence[ArmTotals], cluster: str | None) -> Iterator[Challenge]:

@@ -59,9 +59,12 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
     dates = Window.chosen(given)
     tally = tally_all(requests, TrafficCounting(reading, dates, is_graded=not given["ungraded"]))
     totals, about_others = arms.two_arms(tally, given)
+    totals, filled = challenges.with_few_blanks_filled(totals, tally.evidence)
     figures = TrafficFigures(totals, given)
     has_enough = figures.answers.has_enough_cases
-    trials = challenges.trials(totals, tally.evidence, figures.measures, cluster) if has_enough else ()
+    trials = (
+        challenges.trials(totals, tally.evidence, figures.measures, cluster, filled) if has_enough else ()
+    )
     names = [arm.name for arm in totals]
     feed = over_time.check_feed(tally, names, given)
     lately = over_time.lately(tally, names, given, figures.measures) if has_enough else None
@@ -80,6 +83,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         ),
         *(arms.about_timing(totals, tally) if feed.is_concurrent else ()),
         *tally.users.findings(has_clusters=cluster is not None),
+        *([filled.finding("request")] if filled else ()),
         *about_others,
         *tally.about_dates("request"),
         *tally.ordered_findings(),

@@ -45,7 +45,7 @@ def test_a_pass_rate_that_fell_stops_a_yes():
 
 def test_an_unknown_cost_is_not_zero():
     runs = billed(0.7)
-    report = sk.account(runs.assign(cost=runs["cost"].mask(runs.index < 5)), policy=POLICY)
+    report = sk.account(runs.assign(cost=runs["cost"].mask(runs.index < 100)), policy=POLICY)
     assert (report.bill.amount, report._answer()) == (None, "open")
     assert sk.account(usage(600), policy=POLICY).bill is None
 

@@ -94,7 +94,7 @@ def test_another_grade_is_a_doubt():
 
 
 def test_an_unknown_cost_hides_no_loss():
-    report = sk.account(RUNS.assign(cost=DEARER.mask(RUNS.index < 20)), policy=POLICY)
+    report = sk.account(RUNS.assign(cost=DEARER.mask(RUNS.index < 40)), policy=POLICY)
     assert (tone_of(report), report.bill.amount) == ("no", None)
     assert report.summary().startswith("Shaping cost more, even with its unknown costs at zero")
     assert answer(RUNS.assign(cost=COST.mask(~IS_SHAPED & (RUNS.index % 2 == 0)))) == ("open", [])

@@ -116,7 +116,7 @@ def test_a_few_busy_tenants_in_both_arms_are_no_clusters():
 @pytest.mark.parametrize(("cost", "gate"), [(1.45, "no"), (0.7, "open")])
 def test_an_unknown_cost_hides_no_rise(cost, gate, cluster):
     table = requests(cost=cost)
-    assert compared(table.assign(cost=table["cost"].mask(table.index < 9)), cluster=cluster).gate() == gate
+    assert compared(table.assign(cost=table["cost"].mask(table.index < 90)), cluster=cluster).gate() == gate
 
 
 def test_blanks_in_the_baseline_make_no_rise():

@@ -102,7 +102,7 @@ VERDICTS = [
     (requests().assign(cost=0), {}, "cost_includes_zero", "open", "costs the same"),
     (requests().assign(cost=lambda t: t.cost * (t.arm == "b")), {}, "costs_more", "no", "than a free a"),
     (requests(passes=0), {}, "no_successes", "no", "b never succeeded"),
-    (requests().assign(cost=lambda t: t.cost.mask(t.index == 5)), {}, "cost_unknown", "open", "unknown"),
+    (requests().assign(cost=lambda t: t.cost.mask(t.index < 90)), {}, "cost_unknown", "open", "unknown"),
     (requests().drop(columns="passed"), {"ungraded": True}, "quality_unknown", "open", "not measured"),
     (requests(users=40), {"cluster": "seat"}, "too_few_cases", "open", "needs 30 values of seat"),
     (requests()[:3], {}, "too_few_cases", "open", "needs 30 requests"),

@@ -73,12 +73,44 @@ def traffic(rng: np.random.Generator, users: int) -> pd.DataFrame:
     return table.sort_values(list(table.columns))
 
 
+def billed(rng: np.random.Generator) -> dict[str, pd.DataFrame]:
+    """In August traffic grows, more of it goes to `small`, and `large` costs 10% more and hits its cache less.
+
+    The invoice is August's. It adds tax, and is 3% below the recorded costs.
+    """
+    days = pd.date_range("2026-05-01", "2026-08-31")
+    day = days.repeat(rng.poisson(np.where(days.month == 8, 34, 22)))
+    is_august = day.month == 8
+    is_small = rng.random(len(day)) < np.where(is_august, 0.4, 0.25)
+    inputs = rng.lognormal(11.5, 0.3, len(day)).astype(int)
+    read = (inputs * np.where(is_august & ~is_small, 0.72, 0.8)).astype(int)
+    tokens = {
+        "input_tokens": inputs - read,
+        "output_tokens": rng.lognormal(8, 0.3, len(day)).astype(int),
+        "cache_read_tokens": read,
+    }
+    level = np.where(is_small, 1 / 3, np.where(is_august, 1.1, 1))
+    calls = pd.DataFrame(
+        {
+            "date": day.strftime("%Y-%m-%d"),
+            "model": np.where(is_small, "small", "large"),
+            **tokens,
+            "cost": (level * sum(tokens[name] * PRICES[name] for name in tokens) / 1e6).round(5),
+        }
+    )
+    usage = (0.97 * calls[is_august].groupby("date")["cost"].sum()).round(2)
+    lines = [(date, "Usage", amount) for date, amount in usage.items()]
+    lines.append(("2026-08-31", "Tax", round(0.08 * usage.sum(), 2)))
+    return {"calls": calls, "invoice": pd.DataFrame(lines, columns=["date", "type", "amount"])}
+
+
 def examples() -> dict[str, pd.DataFrame]:
     return {
         "runs": runs(np.random.default_rng(1), 120, 3, {"baseline": 1.0, "short-prompt": 0.68}),
         "pilot": runs(np.random.default_rng(3), 60, 3, {"baseline": 1.0, "short-prompt": 0.68}),
         "usage": usage(np.random.default_rng(4), 2500),
         "traffic": traffic(np.random.default_rng(5), 600),
+        **billed(np.random.default_rng(6)),
     }
 
 

@@ -5,6 +5,7 @@ from .auditing.result import Audit as Audit
 from .auditing.result import Claim as Claim
 from .auditing.totals import TotalsAudit as TotalsAudit
 from .auditing.totals import audit_totals as audit_totals
+from .billing.explain import explain_bill as explain_bill
 from .comparison.calibration import calibrate as calibrate
 from .comparison.compare import compare as compare
 from .comparison.family import Comparisons as Comparisons

@@ -20,7 +20,8 @@ def example(name: str = "runs") -> Path:
     Args:
         name: Which file you want. "runs" is a comparison of 120 cases x 3 repeats, and "pilot" is one of 60 cases
             x 3 repeats. "usage" is 2,500 production runs of three tenants under a 10% holdout, for `account`.
-            "traffic" is an A/B test of 600 users, for `compare_traffic`.
+            "traffic" is an A/B test of 600 users, for `compare_traffic`. "calls" is four months of model calls, and
+            "invoice" is the last month's invoice, for `explain_bill`.
 
     Returns:
         The path of a CSV file that ships with the package.

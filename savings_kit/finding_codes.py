@@ -319,6 +319,20 @@ _OF_PRODUCTION = {
     "other_arms": Code("Some requests are in neither arm, and were left out."),
 }
 
+_OF_A_BILL = {
+    "days_without_records": Code("Some days of the two periods have no calls, so a bill may be too low."),
+    "part_of_a_day": Code("The records seem to begin or end in the middle of a day."),
+    "calls_undated": Code("Some calls have no time, and are in no period."),
+    "bill_not_split": Code("The records lack something that would tell two of the steps apart."),
+    "usual_price_ratios": Code(
+        "Some models have no prices, so their tokens are weighed at the usual ratios."
+    ),
+    "invoice_models_unmatched": Code("The invoice and the records each name models that the other does not."),
+    "invoice_differences_cancel": Code(
+        "The invoice is above the records on some lines, and below on others."
+    ),
+}
+
 BY_TOPIC = {
     "Doubts": _DOUBTS,
     "The source": _OF_THE_SOURCE,
@@ -329,6 +343,7 @@ BY_TOPIC = {
     "A plan": _OF_A_PLAN,
     "A comparison that savings_kit ran": _OF_OUR_OWN_RUNS,
     "Production": _OF_PRODUCTION,
+    "A bill": _OF_A_BILL,
 }
 CODES = {name: code for topic in BY_TOPIC.values() for name, code in topic.items()}
 DOUBTS = [name for name, code in CODES.items() if code.doubt]

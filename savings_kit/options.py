@@ -284,6 +284,29 @@ class RunOptions(RunnerOptions, JudgeOptions, total=False):
     """A table of prices, or "genai-prices", for runs that give their tokens and no cost."""
 
 
+class BillOptions(TableOptions, total=False):
+    """Of `explain_bill`."""
+
+    change_at: Annotated[Moment, Option(metavar="DATE")]
+    """The first day of the later period. Without it, the last whole month, week or day is set against the one before."""
+    since: Annotated[Moment, Option(metavar="DATE")]
+    """With change_at, the first day of the earlier period, which is otherwise as long as the later one. Without it,
+    the first day to look at."""
+    until: Annotated[Moment, Option(metavar="DATE")]
+    """The day after the last one to look at. Without it, the records' last whole day is the last."""
+    every: Annotated[Literal["day", "week", "month"] | None, Option(default="month")]
+    """The length of the periods, where change_at is not given."""
+    invoice: Annotated[Table, Option("path")]
+    """A FOCUS file, or a table of dates and amounts, to set the records against."""
+    prices: Annotated[Any, Option("path")]
+    """A table of each model's prices for a million tokens, or "genai-prices". They weigh the kinds of token in both
+    periods, and give the costs that the records lack."""
+    input_includes_cache: Annotated[
+        bool | None, Option("switch", flag="--input-includes-cache/--input-excludes-cache")
+    ]
+    """Whether the input tokens hold the cache counts."""
+
+
 class PolicyOptions(TypedDict, total=False):
     """A `HoldoutPolicy`, as commands and reports take it."""
 

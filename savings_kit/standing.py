@@ -32,6 +32,7 @@ class Impasse(enum.Enum):
     SINGLE_RUNS = "some cases ran only once, and the suite method needs repeats"
     ONLY_TOTALS = "totals give the cost no range"
     LOST_CACHE = "less came from the cache, and there is no bill to show what that cost"
+    NO_EXPERIMENT = "it describes a bill, and is no experiment"
     OTHER = "of something other than too few runs"
 
 

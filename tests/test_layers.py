@@ -21,7 +21,7 @@ LAYERS = [
     ["options", "challenges"],
     ["io"],
     ["streams"],
-    ["comparison", "holdout", "examples"],
+    ["billing", "comparison", "holdout", "examples"],
     ["auditing", "planning", "traffic"],
     ["views"],
     ["reports", "runner"],

@@ -9,6 +9,7 @@ from savings_kit.cli import options, output
 from savings_kit.options import (
     AccountOptions,
     AuditOptions,
+    BillOptions,
     CallOptions,
     CompareOptions,
     PolicyOptions,
@@ -114,6 +115,15 @@ def traffic(files: tuple[str, ...], gate: bool, form: str | None, **flags: Any) 
     output.show(result, form)
     if gate:
         output.exit_by_answer(result)
+
+
+@click.command()
+@options.files
+@options.flags_for(BillOptions)
+@options.forms
+def bill(files: tuple[str, ...], form: str | None, **flags: Any) -> None:
+    """Say why the bill moved between two periods, from call records, and tie them to an invoice."""
+    output.show(sk.explain_bill(files, **options.given(flags)), form)
 
 
 @click.command()

@@ -82,6 +82,7 @@ for command in (
     analyse.audit,
     analyse.account,
     analyse.traffic,
+    analyse.bill,
     analyse.calls,
     plan.plan,
     plan.notebooks,

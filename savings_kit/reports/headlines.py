@@ -19,6 +19,7 @@ CLAIM_MEASURES = COST_MEASURES | {
     "relative_seconds": Measure("Change in time", "change"),
 }
 PLAN_MEASURES = {"estimate": Measure("Estimated spend", "price")}
+BILL_MEASURES = {"spent": Measure("Spent in the later period", "price")}
 HOLDOUT_MEASURES = {
     "bill_saved": Measure("Saved on the bill", "money_saved"),
     "output_tokens_saved": Measure("Output tokens saved", "tokens_saved"),
@@ -88,6 +89,16 @@ def of_holdout(result: Figures, answer: str) -> Figures:
         "input_tokens_saved": result["input"]["tokens"],
         "confidence": result["confidence"],
         "method": "sequential" if result["sequential"] else result["method"],
+    }
+
+
+def of_bill(result: Figures, _answer: str) -> Figures:
+    return {
+        "verdict": "described",
+        "measure": "spent",
+        "basis": "estimated" if result["after"]["estimated"] else "reported",
+        "value": result["after"]["bill"],
+        "currency": result["currency"],
     }
 
 

@@ -6,6 +6,7 @@ from savings_kit import checks
 from savings_kit.auditing.audit import audit
 from savings_kit.auditing.result import Audit
 from savings_kit.auditing.totals import audit_totals
+from savings_kit.billing.explain import explain_bill
 from savings_kit.comparison.compare import compare, open_runs
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import resolve_settings
@@ -17,6 +18,7 @@ from savings_kit.option_declaration import only
 from savings_kit.options import (
     AccountOptions,
     AuditOptions,
+    BillOptions,
     CompareOptions,
     PlanOptions,
     PolicyOptions,
@@ -155,6 +157,21 @@ KINDS = {
         is_sequential_on_schedule=True,
         headline=headlines.of_holdout,
         measures=headlines.HOLDOUT_MEASURES,
+    ),
+    "bill": Kind(
+        title="Why did the bill move?",
+        summary="Why the bill moved, and how it ties to the invoice.",
+        compute=explain_bill,
+        groups=(BillOptions,),
+        usual={
+            "source": '"calls/*.parquet"',
+            "change_at": '"2026-11-15", or else the last whole month is explained',
+            "invoice": '"invoice.csv"',
+        },
+        streams=True,
+        has_window=True,
+        headline=headlines.of_bill,
+        measures=headlines.BILL_MEASURES,
     ),
     "traffic": Kind(
         title="Does the variant save money on live traffic?",

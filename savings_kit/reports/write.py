@@ -78,7 +78,7 @@ def write_report(
     a report that was already there is kept.
 
     Args:
-        kind: Which report to make: "comparison", "audit", "plan", "holdout" or "traffic".
+        kind: Which report to make: "comparison", "audit", "plan", "bill", "holdout" or "traffic".
         source: The runs, the pilot, the usage records or the requests, as paths or patterns. The runs of a
             comparison or an audit may also be a DataFrame. Only a plan can do without a source.
         output: The folder to publish in. It is made if it does not exist.

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 _VIEWS = {  # a result's class: what describes it, and what plots it
     "Comparison": ("comparison:describe", "comparison_plots:plot_comparison"),
     "Comparisons": ("family:describe", "family_plots:plot_frontier"),
+    "BillExplanation": ("bill:describe", "bill_plots:plot_bill"),
     "Audit": ("audit:describe", "audit_plots:plot_audit"),
     "TotalsAudit": ("totals:describe", ""),
     "Explanation": ("explanation:describe", "explanation_plots:plot_explanation"),

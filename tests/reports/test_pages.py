@@ -24,6 +24,8 @@ def test_pages_are_whole_offline_fit_a_phone_and_keep_text_as_text(browser, save
         {"name": "holdout", "kind": "holdout", "fraction": 0.1, **source, "source": traffic},
     ]
     reports.append({"name": "traffic", "kind": "traffic", "baseline": "baseline", **source})
+    calls = saved(sk.example("calls").read_text().replace("large", HOSTILE.replace('"', "'")), "calls.csv")
+    reports.append({"name": "bill", "kind": "bill", **source, "source": calls})
     done = sk.write_reports({"output": tmp_path / "out", "title": HOSTILE, "report": reports})
     assert done.ok, done.summary()
     assert "No budget was set" not in done.index.read_text()

@@ -20,7 +20,7 @@ from savings_kit.io.tables.table import Table
 from savings_kit.io.tables.times import read_times
 from savings_kit.io.tables.tokens import read_tokens
 from savings_kit.options import CallOptions
-from savings_kit.stats.arrays import Floats
+from savings_kit.stats.arrays import Flags, Floats
 
 _STATUSES = ("ok", "error", "cached")
 _STATUS = {"ok": 0, "success": 0, "completed": 0, "error": 1, "failure": 1, "failed": 1, "cached": 2}
@@ -35,22 +35,32 @@ def read(table: Table, options: CallOptions) -> tuple[Columns, Provenance]:
     if not len(cells):
         raise InputError(f"{table.source}: there are no model calls in it. Export it again.")
     cells.refuse_totals()
-    if "cost" not in cells and "output_tokens" not in cells:
-        raise schema.CALLS.missing(["cost"], table.header, table.source)
-    columns: Columns = {"cost": cells.amounts("cost") if "cost" in cells else np.full(len(cells), np.nan)}
-    columns |= _tokens(cells, options.get("input_includes_cache"), provenance.findings)
-    columns |= _price_context_and_units(cells)
-    provenance.findings += spend.unaccounted(
-        _account_for_tokens(table, cells, columns), Path(table.source).name
-    )
+    columns = read_spend(cells, options.get("input_includes_cache"), provenance.findings)
     columns |= _texts(cells)
     columns["status"] = _statuses(cells)
     if "is_sum" in cells:
-        columns["is_sum"] = cells.words("is_sum", {"true": 1, "false": 0}, "is neither true nor false.") == 1
+        columns["is_sum"] = are_sums(cells)
     columns["started_at"] = _times(cells).tz_convert(None).to_numpy()
     provenance.currency = cells.currency
     provenance.findings += by_words.about_the_rest(cells)
     return columns, provenance
+
+
+def read_spend(cells: Cells, includes_cache: bool | None, findings: list[Finding]) -> Columns:
+    """Each call's cost, its tokens and whatever else sets its price."""
+    table = cells.table
+    if "cost" not in cells and "output_tokens" not in cells:
+        raise schema.CALLS.missing(["cost"], table.header, table.source)
+    columns: Columns = {"cost": cells.amounts("cost") if "cost" in cells else np.full(len(cells), np.nan)}
+    columns |= _tokens(cells, includes_cache, findings)
+    columns |= _price_context_and_units(cells)
+    findings += spend.unaccounted(_account_for_tokens(table, cells, columns), Path(table.source).name)
+    return columns
+
+
+def are_sums(cells: Cells) -> Flags:
+    flags: Flags = cells.words("is_sum", {"true": 1, "false": 0}, "is neither true nor false.") == 1
+    return flags
 
 
 def _tokens(cells: Cells, includes_cache: bool | None, findings: list[Finding]) -> Columns:
@@ -107,6 +117,8 @@ def _account_for_tokens(table: Table, cells: Cells, columns: Columns) -> list[st
     reasoning = others[thoughts[0]] if thoughts else columns.get("output_reasoning_tokens", 0)
     if "total_tokens" in cells:
         unknown += _add_up_to(cells.counts("total_tokens"), reasoning, columns)
+    if not others:
+        return unknown
     inputs, output, read, write = (np.nan_to_num(columns[name]) for name in schema.TOKEN_COLUMNS)
     forms = (inputs, output, read, write, inputs + read + write, inputs + read + write + output)
     for name, counts in others.items():

@@ -28,7 +28,7 @@ ROWS = 1 << 18  # of Parquet at a time
 _LONGEST_RECORD = 4  # blocks
 _MOST_FIELDS = 400  # in a block that Arrow reads, since it makes a whole column of each
 _FIELD_NAME = re.compile(r'"([^"\\\n]*)"\s*:')
-_FEW_VALUES = ("tenant", "arm", "currency")  # far faster to check as a dictionary
+_FEW_VALUES = ("tenant", "arm", "currency", "model")  # far faster to check as a dictionary
 
 
 def chunks(

@@ -1,0 +1,1 @@
+"""Why a bill moved, and how its records tie to the invoice. Private."""

@@ -1,0 +1,189 @@
+"""The first screen of a bill: what moved, and never why it did."""
+
+import math
+
+from savings_kit import wording
+from savings_kit.billing.periods import Period, date_of
+from savings_kit.billing.reconciliation import Walk
+from savings_kit.billing.result import BillExplanation, BillFacts
+from savings_kit.results import facts_of
+from savings_kit.views.phrases import short
+
+_CAUSES = {  # of a fall, and of a rise
+    "volume": ("less traffic", "more traffic"),
+    "mix": ("cheaper models", "dearer models"),
+    "size": ("smaller calls", "larger calls"),
+    "cache": ("better use of the cache", "worse use of the cache"),
+    "price": ("lower prices", "higher prices"),
+    "unsplit": ("cheaper calls", "dearer calls"),
+}
+STEP_NAMES = {
+    "volume": "Volume",
+    "mix": "Mix of models",
+    "size": "Size of calls",
+    "cache": "Cache",
+    "price": "Prices",
+    "unsplit": "Not split",
+}
+_ITEMS = {
+    "not_invoiced": "records that it has no line for",
+    "calls_without_cost": "an estimate for calls with no cost",
+    "corrections": "corrections to earlier invoices",
+    "other_services": "other services",
+}
+_MOST_NAMED = 3
+_MOST_ESTIMATED = 0.01  # of a period's calls, before the heading says so
+
+
+def money(amount: float, facts: BillFacts, *, signed: bool = False) -> str:
+    """To the cent, unless the bill is too small for cents to tell."""
+    digits = _digits(facts)
+    shown = round(amount, digits)
+    sign = "-" if shown < 0 else "+" if signed and shown > 0 else ""
+    return f"{sign}{facts.currency}{abs(shown):,.{digits}f}"
+
+
+def _digits(facts: BillFacts) -> int:
+    largest = max(facts.compared)
+    return 2 - math.floor(math.log10(largest)) if 0 < largest < 1 else 2
+
+
+def _adding_up(amounts: dict[str, float], first: float, last: float, facts: BillFacts) -> dict[str, float]:
+    """Rounded so that, as they are shown, they lead from `first` to `last`. Those nearest to a half give way."""
+    digits = _digits(facts)
+    shown = {name: round(amount, digits) for name, amount in amounts.items()}
+    lacking = round((round(last, digits) - round(first, digits) - sum(shown.values())) * 10**digits)
+    nearest = sorted(amounts, key=lambda name: (not shown[name], (shown[name] - amounts[name]) * lacking))
+    for name in nearest[: abs(lacking)]:
+        shown[name] += math.copysign(10**-digits, lacking)
+    return shown
+
+
+def between(walk: Walk, facts: BillFacts) -> dict[str, float]:
+    """The items between the records and the invoice, as they are shown."""
+    items = dict(walk.items)
+    records, invoice = items.pop("records"), items.pop("invoice")
+    return _adding_up(items, records, invoice, facts)
+
+
+def name_of(period: Period, facts: BillFacts) -> str:
+    return f"{date_of(period.start):%B %Y}" if facts.every == "month" else str(period)
+
+
+def changes(result: BillExplanation) -> dict[str, float]:
+    """The steps that the records give, as they are shown."""
+    pairs = zip(result.steps["step"], result.steps["change"], strict=True)
+    known, facts = {step: change for step, change in pairs if not math.isnan(change)}, facts_of(result)
+    return _adding_up(known, *facts.compared, facts)
+
+
+def heading(result: BillExplanation) -> str:
+    facts = facts_of(result)
+    before, after = (round(bill, _digits(facts)) for bill in facts.compared)
+    start = date_of(facts.after.period.start)
+    when = {"month": f"in {start:%B}", "week": f"in the week of {start}", "day": f"on {start}"}.get(
+        facts.every or "", f"from {start} on"
+    )
+    size, a_day = money(abs(after - before), facts), " a day" if facts.is_per_day else ""
+    if size == money(0, facts):
+        return f"The bill{a_day} did not move {when}{_caveat(facts)}"
+    moved = f"The bill {'rose' if after > before else 'fell'} {size}{a_day} {when}"
+    return f"{moved}, {_main_step(changes(result), after > before)}{_caveat(facts)}"
+
+
+def _main_step(steps: dict[str, float], has_risen: bool) -> str:
+    along = {step: abs(change) for step, change in steps.items() if (change > 0) == has_risen}
+    largest = max(along, key=lambda step: along[step])
+    extent = "mostly" if along[largest] > sum(along.values()) / 2 else "partly"
+    return f"{extent} from {_CAUSES[largest][has_risen]}"
+
+
+def _caveat(facts: BillFacts) -> str:
+    both, gaps = (facts.before, facts.after), []
+    if days := sum(len(spent.days_without_records) for spent in both):
+        gaps.append(f"{wording.count(days, 'day')} with no records")
+    if any(spent.without_cost > _MOST_ESTIMATED * spent.calls for spent in both):
+        gaps.append(f"{wording.count(sum(spent.without_cost for spent in both), 'call')} with no cost")
+    return f". That is with {' and '.join(gaps)}" if gaps else ""
+
+
+def lines(result: BillExplanation) -> dict[str, str]:
+    facts = facts_of(result)
+    steps = sorted(changes(result).items(), key=lambda pair: -abs(pair[1]))
+    listed = ", ".join(
+        f"{STEP_NAMES[step].lower()} {money(change, facts, signed=True)}" for step, change in steps
+    )
+    return {
+        "Bill": _bill(facts),
+        "Steps": f"For a day: {listed}." if facts.is_per_day else f"{wording.capitalised(listed)}.",
+        "Cache": _cache(facts),
+        "Earlier": _earlier(facts),
+        "Invoice": _invoice(facts.walk, facts) if facts.walk else "",
+        "Cause": "Not shown: this is no experiment, and so no measured saving. A holdout or an A/B test can show one.",
+    }
+
+
+def _bill(facts: BillFacts) -> str:
+    after, before = (
+        f"{'about ' if spent.without_cost else ''}{money(spent.bill, facts)} for {name_of(spent.period, facts)}"
+        for spent in (facts.after, facts.before)
+    )
+    text, relative = f"{wording.capitalised(after)}, against {before}", facts.relative_change
+    change = f": {wording.less_or_more(relative)}" if relative and abs(relative) > 1e-9 else ""
+    if not facts.is_per_day:
+        return f"{text}{change}."
+    return f"{text}. A day cost {money(facts.after.per_day, facts)}, against {money(facts.before.per_day, facts)}{change}."
+
+
+def _cache(facts: BillFacts) -> str:
+    falls = [
+        f"{short(fall.model)} ({fall.before:.0%} of its input to {fall.after:.0%})"
+        for fall in facts.cache_falls[:_MOST_NAMED]
+    ]
+    if len(facts.cache_falls) > _MOST_NAMED:
+        falls.append(wording.count(len(facts.cache_falls) - _MOST_NAMED, "other model"))
+    return f"Hits fell for {_and(falls)}." if falls else ""
+
+
+def _and(phrases: list[str]) -> str:
+    return " and ".join(phrases) if len(phrases) == 2 else wording.joined(phrases)
+
+
+def _earlier(facts: BillFacts) -> str:
+    moves, relative = facts.earlier_moves, facts.relative_change
+    if not moves or relative is None:
+        return "The records have no earlier period to show how much the bill usually moves."
+    low, high = (wording.percent(move, signed=True) for move in (min(moves), max(moves)))
+    unit = facts.every or "period"
+    if len(moves) == 1:
+        return f"In the {unit} before, the bill for a day moved by {low}."
+    is_usual = abs(relative) <= max(map(abs, moves))
+    return (
+        f"In the {len(moves)} {unit}s before, the bill for a day moved by {low} to {high}. "
+        f"This move is {'no larger than the largest' if is_usual else 'larger than any'} of those."
+    )
+
+
+def item_words(item: str, walk: Walk) -> str:
+    if item == "days_without_records":
+        return f"{wording.count(len(walk.days_without_records), 'day')} with no records"
+    if item == "models_without_records":
+        named = [short(model) for model in walk.models_without_records[:_MOST_NAMED] if model]
+        more = " and others" if len(named) < len(walk.models_without_records) else ""
+        return f"usage of {', '.join(named)}{more} with no records" if named else "usage with no records"
+    if item == "rates":
+        sizes = [wording.percent(rate, signed=True) for rate in sorted(walk.rates.values())]
+        size = sizes[0] if sizes[0] == sizes[-1] else f"{sizes[0]} to {sizes[-1]}"
+        of_one = f" for {short(model)}" if len(sizes) == 1 and (model := next(iter(walk.rates))) else ""
+        return f"a steady difference of {size} in rates{of_one}"
+    return _ITEMS.get(item, item)
+
+
+def _invoice(walk: Walk, facts: BillFacts) -> str:
+    said = [
+        f"{money(amount, facts)} is {item_words(item, walk)}" for item, amount in between(walk, facts).items()
+    ]
+    return (
+        f"{money(walk.items['invoice'], facts)} for {walk.period}, against {money(walk.items['records'], facts)} in "
+        f"the records. Of the difference, {_and(said)}."
+    )

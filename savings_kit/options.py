@@ -288,7 +288,7 @@ class BillOptions(TableOptions, total=False):
     """Of `explain_bill`."""
 
     change_at: Annotated[Moment, Option(metavar="DATE")]
-    """The first day of the later period. Without it, the last whole month, week or day is set against the one before."""
+    """The first day of the later period. Without it, the last whole month, week or day is the later period."""
     since: Annotated[Moment, Option(metavar="DATE")]
     """With change_at, the first day of the earlier period, which is otherwise as long as the later one. Without it,
     the first day to look at."""

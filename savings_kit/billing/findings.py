@@ -63,7 +63,7 @@ def of_the_calls(rows: pd.DataFrame, currency: str, unlisted: list[str]) -> Iter
         )
         yield with_cure("calls_without_cost", text, "To compute it, give prices= or --prices.")
     if rows["without_tokens"].any():
-        text = f"There are no token counts for {some('without_tokens')}, so their part is not split into size, cache and price."
+        text = f"With no token counts for {some('without_tokens')}, their part is not split into size, cache and price."
         yield Finding("bill_not_split", text)
     if (rows["model"] == NO_MODEL).all():
         yield Finding(

@@ -39,8 +39,10 @@ _INVOICE = schema.Schema(
             "start_date",
             "start_time",
             "start",
-        )
-        + ("date", "day", "month"),
+            "date",
+            "day",
+            "month",
+        ),
         "charge_period_end": ("period_end", "end_date", "end_time", "end"),
         "model": ("x_model", "model_name", "model_id"),
         "charge_category": ("category", "type", "kind", "description", "item", "line_item"),
@@ -68,7 +70,7 @@ _KINDS_BY_WORDS = {
     "adjustments": r"\badjustments?\b",
 }
 _MODELS_SERVICE = "ai and machine learning"  # FOCUS's ServiceCategory
-_NEGATIVE = r"^([^\d.,]*)[-−]|^\s*\((.*)\)\s*$"
+_NEGATIVE = r"^([^\d.,]*)[-\x{2212}]|^\s*\((.*)\)\s*$"  # in Arrow's syntax
 _A_DAY = pd.Timedelta(days=1)
 
 

@@ -152,7 +152,8 @@ def _about_offsets(
     if not total or cancelled <= 0.01 * abs(total):
         return []
     text = (
-        f"The invoice is above the records on some lines and below on others. Differences of {cancelled / abs(total):.0%} "
-        "of it cancel, and are not in what is unexplained. Its days may be in another time zone than UTC."
+        f"The invoice is above the records on some lines and below on others. Differences of "
+        f"{cancelled / abs(total):.0%} of it cancel, and are not in what is unexplained. Its days may be in another "
+        "time zone than UTC."
     )
     return [Finding("invoice_differences_cancel", text)]

@@ -109,7 +109,7 @@ def _filled(own: Factors, other: Factors) -> Factors:
 
 
 def _with_the_rest(factors: Factors, cost: Floats, has_tokens: Flags, rates: pd.DataFrame) -> Factors:
-    """Put what the tokens do not give of a call's `cost` in `unsplit`. Without tokens, the other factors stand still."""
+    """Put what the tokens do not give of a call's `cost` in `unsplit`. With no tokens, that is all that moves."""
     still = replace(
         factors,
         size=np.where(has_tokens[:, None], factors.size, [1, 0]),

@@ -132,7 +132,8 @@ def _bill(facts: BillFacts) -> str:
     change = f": {wording.less_or_more(relative)}" if relative and abs(relative) > 1e-9 else ""
     if not facts.is_per_day:
         return f"{text}{change}."
-    return f"{text}. A day cost {money(facts.after.per_day, facts)}, against {money(facts.before.per_day, facts)}{change}."
+    earlier, later = (money(bill, facts) for bill in facts.compared)
+    return f"{text}. A day cost {later}, against {earlier}{change}."
 
 
 def _cache(facts: BillFacts) -> str:

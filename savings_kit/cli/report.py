@@ -59,15 +59,18 @@ def report(
         return
     if config is None:
         raise click.UsageError("Give --config, or a kind of report.")
+    from savings_kit.reports.schedule import changes_in, has_failed_notebook
+    from savings_kit.views.document import printable
+
     done = sk.write_reports(config, force=force, **options.given(flags))
     output.show(done, form)
+    for change in changes_in(done) if form else ():
+        output.tell(f"Changed since the last run: {printable(change)}")
     for each in done.reports:
         if each.error and form:
             output.tell(f"Error: {each.name}: {each.error}")
     output.tell(f"\nWrote {done.index}")
     if not done.ok:
-        from savings_kit.reports.schedule import has_failed_notebook
-
         is_notebook = any(map(has_failed_notebook, done.reports))
         context.exit(output.NOTEBOOK_FAILED if is_notebook else output.BAD_INPUT)
     if gate:

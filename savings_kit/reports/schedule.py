@@ -14,7 +14,7 @@ from savings_kit.errors import ConfigurationError, ReportError, SavingsKitError
 from savings_kit.io import files
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import GateOptions
-from savings_kit.reports import history, manifest, publish
+from savings_kit.reports import changes, history, manifest, publish
 from savings_kit.reports.config import Config, read_config
 from savings_kit.reports.kinds import KINDS, MEASURES
 from savings_kit.reports.write import Draft
@@ -23,8 +23,6 @@ from savings_kit.standing import Impasse
 from savings_kit.views.document import Answer, Block, Bullets, Document, Grid, Section, as_markdown
 
 T = TypeVar("T")
-
-_ANSWERS = {"yes": "yes", "no": "no", "open": "inconclusive", None: ""}
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,7 @@ class ScheduledReport:
     error: str | None = None
     _notebook_failed: bool = field(default=False, repr=False, metadata=NOT_IN_JSON)
     _impasse: Impasse | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+    _change: str = field(default="", repr=False, compare=False, metadata=NOT_IN_JSON)  # since the last run
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,14 +86,24 @@ class Reports(Result):
     def _document(self) -> Document:
         errors = [f"{each.name}: {each.error}" for each in self.reports if each.error]
         sentence = f"{wording.count(len(self.reports), 'report')}, of which {len(errors) or 'none'} failed."
-        rows = [(each.name, each.status, _ANSWERS[each.answer]) for each in self.reports]
+        rows = [(each.name, each.status, changes.ANSWERS[each.answer]) for each in self.reports]
         blocks: list[Block] = [
             Answer("Reports", sentence, "yes" if self.ok else "no", [self._damage]),
             Grid(["Report", "Status", "Answer"], rows, 3),
         ]
+        changed = changes_in(self)
         return Document(
-            [Section("verdict", "", blocks), Section("errors", "Errors", [Bullets(errors)] * bool(errors))]
+            [
+                Section("verdict", "", blocks),
+                Section("changes", "Changed since the last run", [Bullets(changed)] if changed else []),
+                Section("errors", "Errors", [Bullets(errors)] if errors else []),
+            ]
         )
+
+
+def changes_in(done: Reports) -> list[str]:
+    """A sentence for each report whose answer is not that of the last run, or that has a new doubt."""
+    return [f"{each.name} {each._change}" for each in done.reports if each._change]  # noqa: SLF001
 
 
 def has_failed_notebook(report: ScheduledReport) -> bool:
@@ -178,13 +187,18 @@ def _draft(plan: Config, name: str, force: bool) -> Draft:
 
 
 def _publish(plan: Config, name: str, draft: Draft) -> ScheduledReport:
+    before = changes.said_in(plan.output / name)
     report = draft.publish()
     with publish.lock(plan.output / history.NAME):
         history.record(plan.output, name)
     stored = manifest.read(report.folder)
     impasse = Impasse[stored["impasse"].upper()] if stored.get("impasse") else None
     return ScheduledReport(
-        name, "written" if report.is_new else "unchanged", stored["answer"], _impasse=impasse
+        name,
+        "written" if report.is_new else "unchanged",
+        stored["answer"],
+        _impasse=impasse,
+        _change=changes.change(before, changes.said_in(report.folder)),
     )
 
 

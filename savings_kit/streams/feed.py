@@ -22,7 +22,7 @@ _MOST_NAMED = 4  # gaps
 
 @dataclass(frozen=True)
 class Feed:
-    newest: pd.Timestamp | None  # the time of the last record
+    newest: pd.Timestamp | None  # the time of the last record, where all have one
     age: pd.Timedelta | None  # of that record, where `max_age` asked for it
     is_concurrent: bool  # as far as the times can tell
     findings: tuple[Finding, ...]
@@ -50,7 +50,7 @@ def check(
         found += [] if is_concurrent else [_NOT_CONCURRENT]
         found += _missing(counts[0] + counts[1], first)
     age = max(now - newest, pd.Timedelta(0)) if max_age and newest and judged_at == now else None
-    return Feed(newest, age, is_concurrent, tuple(found))
+    return Feed(newest if is_all_dated else None, age, is_concurrent, tuple(found))
 
 
 def _stale(

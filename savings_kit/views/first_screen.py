@@ -111,7 +111,7 @@ def _whether_no_worse(result: TwoArms) -> str:
     return f"{name} is not proven to be no worse: {harm}"
 
 
-def bill(result: TwoArms) -> str:
+def bill(result: Comparison) -> str:
     change = result.change.relative_cost_per_run
     if not facts_of(result).bill_rose:
         return ""

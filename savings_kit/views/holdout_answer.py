@@ -1,12 +1,13 @@
 """The heading and the labelled lines with which a holdout's report opens."""
 
+from dataclasses import replace
 from functools import partial
 
 from savings_kit import wording
 from savings_kit.holdout.amounts import Figure, MoneyFigure
 from savings_kit.holdout.result import HoldoutReport
 from savings_kit.results import facts_of, tone_of
-from savings_kit.views import challenges, next_step, parts
+from savings_kit.views import challenges, next_step, parts, production
 from savings_kit.views.document import Answer
 from savings_kit.views.phrases import BUT, span_saved
 
@@ -14,7 +15,9 @@ from savings_kit.views.phrases import BUT, span_saved
 def answer(report: HoldoutReport) -> Answer:
     lines = {
         "Bill": _bill(report),
+        "Saving": _saving(report),
         "Money": _at_list_prices(report),
+        "Lately": _lately(report),
         "Quality": _quality(report),
         "Input": _tokens(report.input, "input"),
         "Output": _tokens(report.output, "output"),
@@ -27,9 +30,11 @@ def answer(report: HoldoutReport) -> Answer:
 
 
 def _heading(report: HoldoutReport) -> str:
-    standing, days = facts_of(report).standing, parts.in_days(facts_of(report).days)
+    standing, days = facts_of(report).standing, production.dates(facts_of(report).days)
     if not report.runs:
         return f"No runs were counted{days}"
+    if not facts_of(report).feed.is_concurrent:
+        return f"No saving can be measured{days}"
     cost = standing.cost
     if cost == "lower" and facts_of(report).hides_a_lost_cache:
         cost, titles = "unproven", ("", "")
@@ -39,7 +44,9 @@ def _heading(report: HoldoutReport) -> str:
         titles = "", f"Shaping cost more{days}, even with its unknown costs at zero"
     elif report.bill:
         amount = wording.rough_money(abs(report.bill.amount or 0), report.bill.currency)
-        titles = f"Shaping saved {amount}{days}", f"Shaping cost {amount} more{days}"
+        unshaped = (report.spent or 0) + (report.bill.amount or 0)
+        of_all = f" of {wording.rough_money(unshaped, report.bill.currency)}"
+        titles = f"Shaping saved {amount}{of_all}{days}", f"Shaping cost {amount} more{days}"
         unproven = f"No saving on the bill is proven{days}"
         if report.bill.amount is None:
             unproven = f"What shaping did to the bill is not known{days}"
@@ -72,8 +79,27 @@ def _saved(figure: MoneyFigure, how: str) -> str:
 
 
 def _bill(report: HoldoutReport) -> str:
-    if report.bill is None:
+    facts, saved = facts_of(report), report.bill
+    if saved is None:
         return f"Unknown. {_cache(report)}" if _cache(report) else ""
+    if not facts.feed.is_concurrent:
+        saved = replace(saved, amount=None)
+    return production.bill(report.spent, saved, otherwise="Without shaping", lacks_costs=facts.lacks_costs)
+
+
+def _lately(report: HoldoutReport) -> str:
+    def write(amount: float) -> str:
+        money = report.bill or (report.money.total if report.money else None)
+        return (
+            wording.rough_money(amount, money.currency) if money else f"{wording.rough_count(amount)} tokens"
+        )
+
+    return production.lately(facts_of(report).lately, facts_of(report).feed, write)
+
+
+def _saving(report: HoldoutReport) -> str:
+    if report.bill is None or not facts_of(report).feed.is_concurrent:
+        return ""
     if loss := facts_of(report).least_loss:
         known = _saved(loss, "estimated with the shaped runs' unknown costs at zero")
         return f"Not known in full: {report.bill.reason}. By the rest, {known} {_cache(report)}".strip()
@@ -91,7 +117,7 @@ def _cache(report: HoldoutReport) -> str:
 
 
 def _at_list_prices(report: HoldoutReport) -> str:
-    if report.money is None or report.bill is not None:
+    if report.money is None or report.bill is not None or not facts_of(report).feed.is_concurrent:
         return ""
     if report.money.total.amount is None:
         return "Unknown, until the output can be estimated."
@@ -131,4 +157,7 @@ def _tokens(figure: Figure, kind: str) -> str:
 
 
 def _runs(report: HoldoutReport) -> str:
-    return f"{report.shaped:,} shaped and {report.holdout:,} held out{parts.dates(facts_of(report).days)}."
+    return (
+        f"{report.shaped:,} shaped (their prompts were shortened to save money) and {report.holdout:,} held out "
+        "(left as they were, to compare with)."
+    )

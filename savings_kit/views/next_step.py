@@ -1,6 +1,9 @@
 """What to do next. `Standing.obstacle` says what is in the way, and this gives the words for it."""
 
+import math
+
 import numpy as np
+import pandas as pd
 
 from savings_kit import schema, wording
 from savings_kit.auditing import claims
@@ -10,7 +13,9 @@ from savings_kit.holdout.result import HoldoutReport
 from savings_kit.planning.settling import Settlement, cheapest_to_settle, shows_sign_of_saving
 from savings_kit.results import facts_of
 from savings_kit.standing import Obstacle
+from savings_kit.stats.holdout import MINIMUM_ARM
 from savings_kit.traffic.result import TrafficComparison
+from savings_kit.views.production import NOT_CONCURRENT
 
 _FOR_RUNS = {
     Obstacle.DOUBT: "Clear up the doubt above before you rely on these figures.",
@@ -23,7 +28,6 @@ _FOR_RUNS = {
     Obstacle.SINGLE_RUNS: "Some cases ran only once on a version. Run them again, or leave them out.",
 }
 _FOR_TRAFFIC = _FOR_RUNS | {
-    Obstacle.TOO_FEW: "Let the test run on.",
     Obstacle.NO_SUCCESSES: "Find out why no request succeeded.",
     Obstacle.COST_UNKNOWN: "Fill in the missing costs.",
     Obstacle.UNGRADED: "Grade the requests, to see whether the cheaper answers are as good.",
@@ -175,6 +179,12 @@ def is_like_the_bill(audit: Audit) -> bool:
 
 def for_traffic(result: TrafficComparison) -> str:
     standing, needed = facts_of(result).standing, result.verdict.runs_needed
+    if not facts_of(result).feed.is_concurrent:
+        return NOT_CONCURRENT
+    if standing.obstacle is Obstacle.TOO_FEW:
+        fewest = min(result.clusters or (result.baseline.runs, result.variant.runs))
+        days = _more_days(result, MINIMUM_ARM / fewest)
+        return f"Let the test run on{f', for at least {days}' if days else ''}."
     grades_can_wait = standing.obstacle is Obstacle.UNGRADED and standing.cost != "lower"
     if standing.obstacle is not Obstacle.WIDE_RANGES and not grades_can_wait:
         return _FOR_TRAFFIC[standing.obstacle]
@@ -184,7 +194,19 @@ def for_traffic(result: TrafficComparison) -> str:
         return "More traffic is unlikely to settle it: the result lies too near the line, or beyond it."
     more = f", if the added ones come from new {units(result)}" if result.cluster else ""
     rough = float(f"{needed:.2g}")
-    return f"If these differences hold, about {rough:,.0f} requests in all would settle it{more}."
+    text = f"If these differences hold, about {rough:,.0f} requests in all would settle it{more}."
+    days = _more_days(result, needed / (result.baseline.runs + result.variant.runs))
+    return f"{text} At the pace so far, that is about {days}." if days else text
+
+
+def _more_days(result: TrafficComparison, growth: float) -> str:
+    """Until the traffic is `growth` times what it is; or nothing, where the requests have no times."""
+    days, newest = facts_of(result).days, facts_of(result).feed.newest
+    if not (days.since and days.until and newest):
+        return ""
+    has_only_dates = newest == newest.floor("D")
+    so_far = ((days.until if has_only_dates else newest) - days.since) / pd.Timedelta(days=1)
+    return wording.count(max(1, math.ceil(float(f"{so_far * (growth - 1):.2g}"))), "more day")
 
 
 def units(result: TrafficComparison) -> str:
@@ -206,6 +228,8 @@ def _is_early(result: TrafficComparison) -> bool:
 
 def for_holdout(report: HoldoutReport) -> str:
     facts = facts_of(report)
+    if not facts.feed.is_concurrent:
+        return NOT_CONCURRENT
     if report.bill is None and not report.doubts:
         or_prices = ", or give the cache's prices" if facts.levels.cache_shares else ""
         return f"To learn what the bill did, record each run's cost{or_prices}."

@@ -118,16 +118,6 @@ def change_headings(result: Comparison) -> list[str]:
     return [f"Cost per {facts_of(result).measures.per}", f"{QUALITY[result.grading]}, in points"]
 
 
-def in_days(window: Window) -> str:
-    """`` in these 30 days``, or nothing if the window is no known number of whole days."""
-    if not (window.since and window.until):
-        return ""
-    length = window.until - window.since
-    if length != pd.Timedelta(days=length.days) or length.days < 1:
-        return ""
-    return " in one day" if length.days == 1 else f" in these {length.days:,} days"
-
-
 def dates(window: Window) -> str:
     """``, from 2026-01-01 to 2026-01-30``, with the last day that is inside."""
     since, until = window.since, window.until

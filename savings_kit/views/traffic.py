@@ -1,4 +1,4 @@
-"""An A/B test on live traffic as a document."""
+"""Two versions on live traffic as a document."""
 
 from functools import partial
 
@@ -6,9 +6,9 @@ from savings_kit import wording
 from savings_kit.results import facts_of
 from savings_kit.stats.holdout import MINIMUM_ARM
 from savings_kit.traffic.result import TrafficComparison
-from savings_kit.views import challenges, first_screen, next_step, parts
+from savings_kit.views import challenges, first_screen, next_step, parts, production
 from savings_kit.views.document import Bullets, Cell, Document, Grid, Paragraph, Section
-from savings_kit.views.phrases import quality_words, short
+from savings_kit.views.phrases import quality_words, short, span_saved
 
 _METHOD = (
     "Cost per success is all that a version spent, failed requests included, over its successes. The versions got "
@@ -29,16 +29,20 @@ def describe(result: TrafficComparison) -> Document:
     lines = {
         "Traffic": _traffic(result),
         "Checked": challenges.checked(facts_of(result).trials),
-        "Next": next_step.for_traffic(result) if result.gate() == "open" else "",
+        "Next": next_step.for_traffic(result) if _has_next_step(result) else "",
     }
     if facts_of(result).standing.has_enough:
         about = {
             "Cost": first_screen.cost(result),
-            "Bill": first_screen.bill(result),
+            "Bill": _bill(result),
+            "Saving": _saving(result),
+            "Lately": _lately(result),
             "Quality": _quality(result),
             "Goal": first_screen.goal(result),
         }
         lines = about | lines
+    else:
+        lines = {"Bill": _bill(result), "Lately": _lately(result)} | lines
     answer = parts.answer(_heading(result), "", result.gate(), result.findings, lines=lines)
     footnote = (
         f"Ranges are {wording.level(result.confidence)} intervals, by the {result.method} method "
@@ -63,7 +67,39 @@ def _requests(result: TrafficComparison) -> str:
     return wording.count(result.baseline.runs + result.variant.runs, "request")
 
 
+def _has_next_step(result: TrafficComparison) -> bool:
+    return result.gate() == "open" or not facts_of(result).feed.is_concurrent
+
+
+def _bill(result: TrafficComparison) -> str:
+    otherwise, lacks_costs = f"With {short(result.baseline.name)} alone", facts_of(result).without_cost > 0
+    return production.bill(result.spent, result.saved, otherwise=otherwise, lacks_costs=lacks_costs)
+
+
+def _saving(result: TrafficComparison) -> str:
+    saved, write = result.saved, partial(wording.rough_money, currency=result.currency)
+    if saved.amount is None:
+        return ""
+    text = f"{write(abs(saved.amount))} {'lost' if saved.amount < 0 else 'saved'} so far"
+    if saved.low is not None and saved.high is not None:
+        text += f" ({span_saved(saved.low, saved.high, write)})"
+    text += f", on the requests that went to {short(result.variant.name)}."
+    if facts_of(result).bill_rose:
+        return f"{text} More of them succeed, so any saving is in needing fewer."
+    return text
+
+
+def _lately(result: TrafficComparison) -> str:
+    facts = facts_of(result)
+    recent = None if result.saved.amount is None else facts.lately
+    return production.lately(recent, facts.feed, partial(wording.rough_money, currency=result.currency))
+
+
 def _heading(result: TrafficComparison) -> str:
+    if not facts_of(result).feed.is_concurrent:
+        figure = first_screen.costs_or_uses(result)
+        seen = f": {short(result.variant.name)} {figure}, but on other dates" if figure else ""
+        return f"No saving can be measured{seen}"
     if not facts_of(result).standing.has_enough:
         return f"Too little traffic to tell: each version needs {MINIMUM_ARM} {next_step.units(result)}"
     return first_screen.judged_heading(result, f"in an A/B test of {_requests(result)}")
@@ -86,7 +122,7 @@ def _traffic(result: TrafficComparison) -> str:
     before, after = result.baseline, result.variant
     text = (
         f"{wording.count(after.runs, 'request')} went to {short(after.name)} and {before.runs:,} to "
-        f"{short(before.name)}{parts.dates(facts_of(result).days)}."
+        f"{short(before.name)}{production.dates(facts_of(result).days)}."
     )
     if result.clusters:
         text += (

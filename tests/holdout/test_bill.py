@@ -78,9 +78,9 @@ def spoiled(count=6000):
 def test_the_first_screen_of_a_spoiled_cache(cli, saved):
     path = saved(spoiled().to_csv(index=False))
     done = cli("account", path, "--fraction", "10%", "--input-price", 3, "--output-price", 15, "--gate")
-    heading, _, bill, quality, input_line, *_ = done.stdout.splitlines()
+    heading, _, _, bill, _, quality, input_line, *_ = done.stdout.splitlines()
     assert done.exit_code == 1
-    assert re.fullmatch(r"Shaping cost \$3\.\d\d more in these 30 days, and fewer runs succeeded", heading)
+    assert re.fullmatch(r"Shaping cost \$3\.\d\d more, from .* 2026, and fewer runs succeeded", heading)
     assert re.search(
         r"lost \(.*estimated from \d+ held-out runs\)\. Less .* cache: (49|5\d)%, against 8\d%", bill
     )

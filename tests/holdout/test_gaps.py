@@ -1,5 +1,7 @@
 """Gaps in usage records, which must not read as a saving."""
 
+import re
+
 import pandas as pd
 import pytest
 
@@ -34,10 +36,10 @@ def test_blanks_in_one_arm_are_a_doubt_and_blanks_in_both_are_not(column):
 
 def test_the_period_named_is_that_of_the_runs():
     wide = sk.account(DATED, policy=POLICY, since="2026-01-01", until="2026-12-01")
-    assert "in these 28 days" in wide.summary()
+    assert re.search(r", from \d+ \w+ to \d+ \w+ 2026", wide.summary())
     assert wide._window()["since"].startswith("2026-01-01")
     partly = sk.account(DATED.assign(time=DATED["time"].mask(DATED["time"].dt.day > 9)), policy=POLICY)
-    assert " days" not in partly.summary()
+    assert "2026" not in partly.summary()
     assert "some_undated" in codes(partly)
 
 

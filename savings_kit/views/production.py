@@ -1,0 +1,78 @@
+"""The lines on money and time that the first screens of a holdout and of an A/B test share."""
+
+from collections.abc import Callable
+from functools import partial
+
+import pandas as pd
+
+from savings_kit import wording
+from savings_kit.holdout.amounts import MoneyFigure
+from savings_kit.streams.feed import Feed, age_in_words
+from savings_kit.streams.lately import Lately
+from savings_kit.streams.window import Window
+from savings_kit.views import parts
+from savings_kit.views.phrases import span_saved
+
+NOT_CONCURRENT = (
+    "Do not count this as a saving. To see why the bill moved, use explain_bill on the records of calls."
+)
+_LARGE = 1000  # from which an estimate of a bill has no cents
+
+
+def dates(window: Window) -> str:
+    """``, from 30 November to 27 December 2026``, with the last day that is inside."""
+    since, until = window.since, window.until
+    if not (since and until) or since != since.floor("D") or until != until.floor("D"):
+        return parts.dates(window)
+    last = until - pd.Timedelta(days=1)
+    end = f"{last.day} {last.month_name()} {last.year}"
+    if since == last:
+        return f", on {end}"
+    year = "" if since.year == last.year else f" {since.year}"
+    return f", from {since.day} {since.month_name()}{year} to {end}"
+
+
+def estimated_bill(amount: float, currency: str) -> str:
+    """With enough digits to stand beside what was spent, however small the saving."""
+    return f"{currency}{amount:,.0f}" if amount >= _LARGE else wording.money(amount, currency, total=True)
+
+
+def bill(spent: float | None, saved: MoneyFigure | None, *, otherwise: str, lacks_costs: bool) -> str:
+    """What was spent, and what would have been `otherwise`, as in "Without shaping"."""
+    if spent is None or saved is None:
+        return ""
+    total = wording.money(spent, saved.currency, total=True)
+    text = f"You spent {total}{', counting only the costs that are known' if lacks_costs else ''}."
+    if saved.amount is None:
+        return text
+    write = partial(estimated_bill, currency=saved.currency)
+    text += f" {otherwise} it would have been about {write(spent + saved.amount)}"
+    if saved.low is None or saved.high is None:
+        return f"{text}."
+    return f"{text} ({write(max(spent + saved.low, 0))} to {write(spent + saved.high)})."
+
+
+def lately(recent: Lately | None, feed: Feed, write: Callable[[float], str]) -> str:
+    """`write` gives an amount with its unit."""
+    return " ".join(filter(None, [_last_days(recent, write) if feed.is_concurrent else "", _newest(feed)]))
+
+
+def _last_days(recent: Lately | None, write: Callable[[float], str]) -> str:
+    if recent is None:
+        return ""
+    value, low, high = recent.saved.value, recent.saved.low, recent.saved.high
+    name = wording.capitalised(recent.name)
+    if value is None or low is None or high is None:
+        return f"{name} had too few records for a figure."
+    if low * high <= 0:
+        return f"{name} showed no clear saving or loss ({span_saved(low, high, write)})."
+    return f"{name} {'lost' if value < 0 else 'saved'} {write(abs(value))} ({span_saved(low, high, write)})."
+
+
+def _newest(feed: Feed) -> str:
+    if feed.newest is None or any(each.code == "stale_data" for each in feed.findings):
+        return ""  # that finding says it
+    time = f"{feed.newest:%F %R} UTC".removesuffix(" 00:00 UTC")
+    if feed.age is None:
+        return f"The newest record is from {time}."
+    return f"The newest record, from {time}, was {age_in_words(feed.age)} old when this was made."

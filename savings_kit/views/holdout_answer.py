@@ -45,7 +45,7 @@ def _heading(report: HoldoutReport) -> str:
     elif report.bill:
         amount = wording.rough_money(abs(report.bill.amount or 0), report.bill.currency)
         unshaped = (report.spent or 0) + (report.bill.amount or 0)
-        of_all = f" of {wording.rough_money(unshaped, report.bill.currency)}"
+        of_all = f" of {production.estimated_bill(unshaped, report.bill.currency)}"
         titles = f"Shaping saved {amount}{of_all}{days}", f"Shaping cost {amount} more{days}"
         unproven = f"No saving on the bill is proven{days}"
         if report.bill.amount is None:

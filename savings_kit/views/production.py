@@ -72,7 +72,9 @@ def _last_days(recent: Lately | None, write: Callable[[float], str]) -> str:
 def _newest(feed: Feed) -> str:
     if feed.newest is None or any(each.code == "stale_data" for each in feed.findings):
         return ""  # that finding says it
-    time = f"{feed.newest:%F %R} UTC".removesuffix(" 00:00 UTC")
+    time = f"{feed.newest.day} {feed.newest.month_name()} at {feed.newest:%R} UTC".removesuffix(
+        " at 00:00 UTC"
+    )
     if feed.age is None:
         return f"The newest record is from {time}."
     return f"The newest record, from {time}, was {age_in_words(feed.age)} old when this was made."

@@ -39,7 +39,7 @@ def test_the_period_named_is_that_of_the_runs():
     assert re.search(r", from \d+ \w+ to \d+ \w+ 2026", wide.summary())
     assert wide._window()["since"].startswith("2026-01-01")
     partly = sk.account(DATED.assign(time=DATED["time"].mask(DATED["time"].dt.day > 9)), policy=POLICY)
-    assert "2026" not in partly.summary()
+    assert not re.search(r"\d March", partly.summary())
     assert "some_undated" in codes(partly)
 
 

@@ -30,7 +30,8 @@ def hashes_of(ids: pa.Array | pa.ChunkedArray) -> Ints:
     """DuckDB sees only a checked column in memory, under a fixed query: no path or name becomes SQL."""
     if not hasattr(_local, "engine"):
         _local.engine = duckdb.connect(config=_NO_OUTSIDE)
-    hashes: Ints = _local.engine.from_arrow(pa.table({"id": ids})).project("hash(id) AS h").fetchnumpy()["h"]
+    query = _local.engine.from_arrow(pa.table({"id": ids})).project("hash(id) AS h")
+    hashes: Ints = pa.table(query)["h"].to_numpy()
     return hashes
 
 

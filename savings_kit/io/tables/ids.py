@@ -1,5 +1,6 @@
 """One spelling for an ID that is a whole number. A column with a blank is often saved as floats, so 12 becomes 12.0."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +19,8 @@ def as_text(array: pa.Array) -> pa.Array:
 
 def without_point_zero(texts: pa.Array) -> pa.Array:
     """Beside an ID such as 1.1, the point is part of the name, and 1.0 stays."""
-    if not pc.any(pc.ends_with(texts, ".0")).as_py():
+    characters = np.frombuffer(texts.buffers()[2] or b"", np.uint8)  # far faster to search than each ID
+    if not (characters == ord(".")).any() or not pc.any(pc.ends_with(texts, ".0")).as_py():
         return texts
     whole = pc.replace_substring_regex(texts, r"^(0|-?[1-9]\d*)\.0$", r"\1")
     return texts if pc.any(pc.match_substring_regex(whole, r"^\d+\.\d+$")).as_py() else whole

@@ -125,7 +125,7 @@ _DOUBTS = {
         "Some held-out prompts were shortened.", Trait.OF_ONE_TENANT, doubt="some held-out runs were shaped"
     ),
     "recorded_unevenly": Code(
-        "In a holdout, one arm has more runs with no grade, or more costs computed from prices, beyond chance.",
+        "In production, one arm has more runs with no grade, or more costs computed from prices, beyond chance.",
         Trait.RECOMPUTED,
         doubt="the two arms were not recorded alike",
     ),
@@ -316,6 +316,12 @@ _OF_PRODUCTION = {
     "some_undated": Code("Some records have no time that can be read, so the period is unknown."),
     "split_not_checked": Code("The traffic is not split evenly, and no intended share was given."),
     "clusters_in_both_arms": Code("Some clusters have requests in both arms."),
+    "rows_summed": Code(
+        "This says how many calls were summed into requests, or runs into a holdout's clusters."
+    ),
+    "outcomes_joined": Code(
+        "This says how many requests the outcomes grade, and how many outcomes are blank, repeat or match no request."
+    ),
     "other_arms": Code("Some requests are in neither arm, and were left out."),
 }
 

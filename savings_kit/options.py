@@ -352,11 +352,27 @@ class HoldoutOptions(LiveOptions, total=False):
     """Whose arms to check against the policy: those of 10,000 runs, or of all."""
 
 
-class AccountOptions(HoldoutOptions, TableOptions, total=False):
+class RequestOptions(TypedDict, total=False):
+    """Of records that are not yet one graded row for each request."""
+
+    request: Annotated[str | None, Option(metavar="COLUMN")]
+    """The column, or the field of a call's metadata, that says which request a call is part of. Each request's calls
+    are summed. The source may then be anything that read_calls reads."""
+    outcomes: Annotated[Any, Option("paths")]
+    """A second source, with a request's ID and whether it passed. It may grade only some of the requests."""
+
+
+class AccountOptions(HoldoutOptions, RequestOptions, TableOptions, total=False):
     """Of `account`."""
 
+    cluster: Annotated[str | None, Option(metavar="COLUMN")]
+    """The column that the policy was asked about, such as conversation_id, if that was not the run's ID. Each
+    cluster's records are summed, and count as one run."""
 
-class TrafficOptions(ArmOptions, MarginOption, GateOptions, LiveOptions, TableOptions, total=False):
+
+class TrafficOptions(
+    ArmOptions, MarginOption, GateOptions, LiveOptions, RequestOptions, TableOptions, total=False
+):
     """Of `compare_traffic`."""
 
     cluster: Annotated[str | None, Option(metavar="COLUMN")]

@@ -20,8 +20,9 @@ def account(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOption
 
     Args:
         runs: The usage records, with the fields of `ShapedRun`. Give `ShapedRun` objects, a DataFrame or a Dask
-            DataFrame; or files, folders and patterns, which are read a piece at a time.
-        policy: The `HoldoutPolicy` that assigned the runs to their arms.
+            DataFrame; or files, folders and patterns, which are read a piece at a time. With `request`, a record
+            is one call, and the source may be anything that `read_calls` reads.
+        policy: The `HoldoutPolicy` that assigned the runs, or with `cluster` whole conversations, to their arms.
         **options: Those of `AccountOptions`.
 
     Returns:

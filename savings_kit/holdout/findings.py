@@ -35,7 +35,8 @@ def about_arms(
         yield Finding(
             "assignment_mismatch",
             f"{misassigned:,} of the {checked:,} runs checked are not in the arm that the policy gives them. "
-            "Check the fraction and the salt; arms that were not drawn at random bias the estimate.",
+            "Check the fraction and the salt; arms that were not drawn at random bias the estimate. If the policy was "
+            "asked about whole conversations, name their column as the cluster.",
         )
     if shortened := arms.holdout.shortened:
         yield Finding(

@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import date, timedelta
 from operator import attrgetter
 from typing import Any
@@ -17,6 +17,7 @@ from savings_kit.findings import Finding, accepting, doubts_among
 from savings_kit.holdout import challenges, costs, findings, judging, over_time
 from savings_kit.holdout.figures import Estimator
 from savings_kit.holdout.records import HoldoutPolicy, ShapedRun
+from savings_kit.holdout.requests import tally_usage
 from savings_kit.holdout.result import HoldoutFacts, HoldoutReport, Levels, Period
 from savings_kit.holdout.tally import UsageCounting, misassigned
 from savings_kit.holdout.totals import Arms, pooled
@@ -27,7 +28,6 @@ from savings_kit.option_declaration import only, refuse_unknown, resolved
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.stats import holdout as stats
 from savings_kit.streams.blank_costs import Filled
-from savings_kit.streams.engines import tally_all
 from savings_kit.streams.window import Window
 
 
@@ -48,7 +48,7 @@ class Ledger:
             needs_bins=method.contrast is stats.by_prompt_size,
             checks_all=given["check_assignment"] == "all",
         )
-        self._tally = tally = tally_all(_records_as_frame(runs), counting)
+        self._tally = tally = tally_usage(_records_as_frame(runs), counting, given)
         self._periods = tally.by_tenant()
         self._evidence = tally.evidence.by("name", "held")
         self._tenants = {name: pooled(periods.values()) for name, periods in self._periods.items()}
@@ -64,7 +64,8 @@ class Ledger:
         self._misassigned = tally.misassigned + misassigned(sample, policy)
         self._sampled = Counter(tenant for _, tenant, _ in sample)
         self._spellings = findings.other_spellings({*self._tenants, *tally.other_tenants})
-        self._feed = over_time.check_feed(tally, list(self._tenants), given)
+        of_runs = replace(tally, by_day=tally.runs_by_day or tally.by_day)
+        self._feed = over_time.check_feed(of_runs, list(self._tenants), given)
         self._about_source, self._dates = tally.ordered_findings(), counting.window.as_text()
 
     def _currency(self) -> str:

@@ -67,7 +67,8 @@ class HoldoutPolicy:
         """Find a run's arm. It is up to you to bypass shaping for a held-out run.
 
         Args:
-            run_id: The run's ID. Use the same one on a retry, so that the run keeps its arm.
+            run_id: The run's ID. Use the same one on a retry, so that the run keeps its arm. For turns that share a
+                prompt cache, give the conversation's ID, and name its column as the `cluster` of `account`.
 
         Returns:
             `HoldoutArm.HOLDOUT` or `HoldoutArm.SHAPED`.

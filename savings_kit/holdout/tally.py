@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit.challenges.evidence import FREE, Records
+from savings_kit.findings import Finding
 from savings_kit.holdout import costs, over_time
 from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.holdout.totals import BIN_COLUMNS, SUMS, Arms, Totals
@@ -20,6 +21,7 @@ from savings_kit.io.tables.table import plain_array
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.holdout import bin_of
 from savings_kit.streams import repeats
+from savings_kit.streams.days import DaySums
 from savings_kit.streams.engines import Tally
 from savings_kit.streams.evidence import EvidenceSums, only, records_of
 from savings_kit.streams.sums import Groups, GroupSums
@@ -37,6 +39,7 @@ class UsageTally(Tally):
     sample: pa.Table | None = None  # hash, run_id, tenant and held, in the order of the hashes
     misassigned: Counter[str] = field(default_factory=Counter)  # by tenant, where all runs are checked
     other_tenants: set[str] = field(default_factory=set)  # where only one is counted
+    runs_by_day: DaySums | None = None  # where `by_day` counts clusters, each on the day that it began
 
     def add(self, other: Self) -> None:
         super().add(other)
@@ -96,9 +99,8 @@ class UsageCounting:
         return UsageTally()
 
     def tally(self, cells: RecordCells, so_far: UsageTally) -> tuple[UsageTally, Ints]:
-        data = usage.check(cells, self.reading.columns)
-        data, about_costs = costs.with_costs(data, cells, self.prices)
-        result = UsageTally(findings={*usage.findings(cells, self.reading.columns), *about_costs})
+        data, findings = self.checked(cells)
+        result = UsageTally(findings=set(findings))
         result.currencies = cells.currencies()
         hashes = repeats.hashes_of(data["run_id"])
         ordered = np.sort(hashes)
@@ -110,7 +112,7 @@ class UsageCounting:
         if self.window and times is not None:
             inside = kept & self.window.holds(times)
             result.outside_window, kept = int(kept.sum() - inside.sum()), inside
-        records = self._records(cells, data)
+        records = self.records(cells, data)
         if not kept.all():
             records = only(records, kept)
             data, hashes, times = data.filter(kept), hashes[kept], None if times is None else times[kept]
@@ -127,7 +129,16 @@ class UsageCounting:
             result.sample = _sample(data, hashes, min(int(highest), so_far.highest_in_sample()))
         return result, ordered
 
-    def _records(self, cells: RecordCells, data: pa.Table) -> Records:
+    def checked(self, cells: RecordCells) -> tuple[pa.Table, list[Finding]]:
+        data = usage.check(cells, self.reading.columns)
+        data, about_costs = costs.with_costs(data, cells, self.prices)
+        if "pass_share" in cells:  # only sums of our own making have these two
+            data = data.append_column("passed", pa.array(cells.values("pass_share", whole=False)))
+        if "priced" in cells:
+            data = data.append_column("priced", pa.array(cells.counts("priced") > 0))
+        return data, [*usage.findings(cells, self.reading.columns), *about_costs]
+
+    def records(self, cells: RecordCells, data: pa.Table) -> Records:
         cost = data["cost"].to_numpy() if "cost" in data.column_names else np.full(len(data), np.nan)
         quality = data["passed"].to_numpy() if "passed" in data.column_names else None
         return records_of(cells, arm=data["held"].to_numpy(), cost=cost, quality=quality)

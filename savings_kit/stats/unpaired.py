@@ -1,7 +1,8 @@
 """Intervals for arms that got different requests. Every array may have leading batch axes.
 
-The unit is what was assigned to an arm: a request, or a cluster of requests. Each unit has three totals, and an arm is
-known by their sums and the sums of their products, which merge by adding.
+The unit is what was assigned to an arm: a request, or a cluster of requests. Each unit has three totals, and a fourth
+where only some requests were rated. An arm is known by their sums and the sums of their products, which merge
+by adding.
 """
 
 from typing import NamedTuple
@@ -13,27 +14,55 @@ from savings_kit.stats.arrays import Floats, Interval
 from savings_kit.stats.holdout import boundary
 from savings_kit.stats.proportions import newcombe, wilson
 
-REQUESTS, COST, PASSES = range(3)
+REQUESTS, COST, PASSES, RATED = range(4)
 _LEAST_ERROR = 1e-8  # relative: above the rounding in the sums, so that equal costs never differ
 _LARGEST_LOG = 50
+_POWERS = np.array([-1, 1, -1, 1])  # of the four totals, in the cost per success
 
 
 class Moments(NamedTuple):
     """One arm's."""
 
     units: int
-    sums: Floats  # (..., 3)
-    products: Floats  # (..., 3, 3)
+    sums: Floats  # (..., totals)
+    products: Floats  # (..., totals, totals)
 
     @classmethod
     def of(cls, totals: Floats) -> "Moments":
-        """From each unit's totals, in the shape (..., units, 3)."""
+        """From each unit's totals, in the shape (..., units, totals)."""
         return cls(totals.shape[-2], totals.sum(axis=-2), totals.swapaxes(-1, -2) @ totals)
 
     @property
+    def rated(self) -> int:
+        """Which total counts the requests that have a grade."""
+        is_partly_rated = (
+            self.sums.shape[-1] > RATED and (self.sums[..., RATED] < self.sums[..., REQUESTS]).any()
+        )
+        return RATED if is_partly_rated else REQUESTS
+
+    @property
     def effective_units(self) -> Floats:
-        """As many units of one size as would weigh alike (Kish): fewer, where a few clusters hold most requests."""
-        return np.maximum(self.sums[..., REQUESTS] ** 2 / self.products[..., REQUESTS, REQUESTS], 2)
+        """As many units of one size as would weigh alike (Kish): fewer, where a few clusters hold most requests, or
+        most ratings."""
+        sizes = [
+            self.sums[..., at] ** 2 / np.maximum(self.products[..., at, at], 1)
+            for at in (REQUESTS, self.rated)
+        ]
+        return np.maximum(np.minimum(*sizes), 2)
+
+    def cost_per(self, per: int) -> Floats:
+        """For `PASSES`, the mean cost of all requests over the pass rate of the rated ones."""
+        return self.ratio(COST, per) * (self.ratio(self.rated, REQUESTS) if per == PASSES else 1)
+
+    def cost_variance(self, per: int) -> Floats:
+        """The relative variance of `cost_per`."""
+        if per != PASSES or self.rated == REQUESTS:
+            return self.relative_variance(COST, per)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            weights = _POWERS / self.sums
+            squares = np.einsum("...i,...ij,...j", weights, self.products, weights)
+        variance = np.maximum(squares, 0) * self.units * self.effective_units / (self.effective_units - 1)
+        return np.where((self.sums > 0).all(axis=-1), variance, 0.0)
 
     def ratio(self, top: int, bottom: int) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -79,7 +108,7 @@ def cost_changes(baseline: Moments, variant: Moments, per: int, standard_errors:
     the wider of the one with each arm's own variance and the one with their pooled variance.
     """
     arms = baseline, variant
-    variances = [arm.relative_variance(COST, per) for arm in arms]
+    variances = [arm.cost_variance(per) for arm in arms]
     freedom = [max(arm.units - 1, 1) for arm in arms]
     pooled = np.average(variances, axis=0, weights=freedom)
     own = [variance / arm.units for variance, arm in zip(variances, arms, strict=True)]
@@ -89,8 +118,7 @@ def cost_changes(baseline: Moments, variant: Moments, per: int, standard_errors:
         np.maximum(np.sqrt(np.where(is_own, *pair)), _LEAST_ERROR) for pair in zip(own, shared, strict=True)
     ]
     before, after = (
-        _around(arm.ratio(COST, per), standard_errors * error)
-        for arm, error in zip(arms, errors, strict=True)
+        _around(arm.cost_per(per), standard_errors * error) for arm, error in zip(arms, errors, strict=True)
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = _around(
@@ -116,10 +144,10 @@ def pass_rate_changes(
     """
     arms = baseline, variant
     level = min(2 * float(ndtr(_normal_quantile(*arms, confidence, sequential))) - 1, 1 - 1e-12)
-    rates = [arm.ratio(PASSES, REQUESTS) for arm in arms]
-    sizes = [arm.sums[..., REQUESTS] for arm in arms]
+    rates = [arm.ratio(PASSES, arm.rated) for arm in arms]
+    sizes = [arm.sums[..., arm.rated] for arm in arms]
     variances = [
-        rate**2 * arm.relative_variance(PASSES, REQUESTS) / arm.units
+        rate**2 * arm.relative_variance(PASSES, arm.rated) / arm.units
         for rate, arm in zip(rates, arms, strict=True)
     ]
     if clustered:
@@ -129,7 +157,9 @@ def pass_rate_changes(
     if clustered:
         half_width = quantile(*arms, confidence, sequential=sequential) * np.sqrt(variances[0] + variances[1])
         above, below = (
-            np.maximum(half_width, rate * wilson(0, arm.units, level).high)
+            np.maximum(
+                half_width, rate * wilson(0, np.minimum(arm.units, arm.sums[..., arm.rated]), level).high
+            )
             for rate, arm in zip(rates, arms, strict=True)
         )
         change = change.widened(np.maximum(change.value - below, -1), np.minimum(change.value + above, 1))

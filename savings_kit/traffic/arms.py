@@ -12,8 +12,8 @@ from savings_kit import checks, wording
 from savings_kit.comparison.settings import choose_arms
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, with_cure
-from savings_kit.stats.holdout import SUSPICIOUS, balance_p_value, ratio_p_value
-from savings_kit.stats.unpaired import Moments
+from savings_kit.stats.holdout import SUSPICIOUS, balance_p_value, is_lopsided, ratio_p_value
+from savings_kit.stats.unpaired import RATED, REQUESTS, Moments
 from savings_kit.traffic.tally import TrafficTally
 
 _NEARLY_EVEN = 0.045  # from a half. A split of 45 to 55 may be meant; one closer than that hardly is
@@ -29,6 +29,8 @@ class ArmTotals(NamedTuple):
     cost_squares: float
     passes: float
     cost_of_passes: float
+    rated: int  # requests with a grade: all of them, unless outcomes cover only some
+    cost_of_rated: float
     clusters: pa.Table | None
 
     def with_blanks_filled(self, *, at_its_mean: bool) -> "ArmTotals":
@@ -43,18 +45,27 @@ class ArmTotals(NamedTuple):
             cost=self.cost * scale,
             cost_squares=self.cost_squares * scale**2,
             cost_of_passes=self.cost_of_passes * scale,
+            cost_of_rated=self.cost_of_rated * scale,
             clusters=clusters,
+        )
+
+    @property
+    def rated_units(self) -> int:
+        """The requests, or the clusters, that have any grade."""
+        return (
+            self.rated if self.clusters is None else int(np.count_nonzero(self.clusters["rated"].to_numpy()))
         )
 
     def moments(self) -> Moments:
         if self.clusters is not None:
-            columns = [self.clusters[name].to_numpy() for name in ("requests", "cost", "passes")]
+            columns = [self.clusters[name].to_numpy() for name in ("requests", "cost", "passes", "rated")]
             return Moments.of(np.column_stack(columns))
-        sums = [self.requests, self.cost, self.passes]
+        sums = [self.requests, self.cost, self.passes, self.rated]
         products = [
             sums,
-            [self.cost, self.cost_squares, self.cost_of_passes],
-            [self.passes, self.cost_of_passes, self.passes],
+            [self.cost, self.cost_squares, self.cost_of_passes, self.cost_of_rated],
+            [self.passes, self.cost_of_passes, self.passes, self.passes],
+            [self.rated, self.cost_of_rated, self.passes, self.rated],
         ]
         return Moments(self.requests, np.array(sums, float), np.array(products, float))
 
@@ -94,6 +105,27 @@ def findings(arms: Sequence[ArmTotals], cluster: str | None, fraction: float | N
         if clusters_keep_to_one_arm(arms):
             counts, noun = (len(first.clusters), len(second.clusters)), f"values of {cluster}"
     yield from _split(second.name, counts[1], sum(counts), noun, fraction)
+
+
+def about_grades(arms: Sequence[ArmTotals]) -> Iterator[Finding]:
+    """Who gives a rating may depend on how the request went, so unequal shares make the pass rates unlike."""
+    if all(arm.rated == arm.requests for arm in arms):
+        return
+    if is_lopsided([_independent_ratings(arm) for arm in arms]):
+        shares = ", and ".join(f"{arm.rated:,} of {arm.requests:,} in {arm.name}" for arm in arms)
+        yield Finding(
+            "recorded_unevenly",
+            f"Requests have a grade more often in one arm: {shares}. The graded ones may then be of different kinds. "
+            "Grade a random sample of both.",
+        )
+
+
+def _independent_ratings(arm: ArmTotals) -> tuple[float, float]:
+    """Some users rate everything, so count only as many requests as would vary alike if they were unrelated."""
+    share, moments = arm.rated / arm.requests, arm.moments()
+    variance = share**2 * float(moments.relative_variance(RATED, REQUESTS)) / moments.units
+    size = min(arm.requests, share * (1 - share) / variance) if variance and share < 1 else arm.requests
+    return share * size, size
 
 
 def _shared_clusters(first: pa.Table, second: pa.Table) -> int:

@@ -26,7 +26,7 @@ def trials(
     requests = np.array([arm.requests for arm in arms], float)
     own = {
         "runs": requests,
-        "graded": requests if is_graded else np.zeros(2),
+        "graded": np.array([arm.rated for arm in arms], float) if is_graded else np.zeros(2),
         "cost": np.array([arm.cost for arm in arms], float),
         "passes": np.array([arm.passes for arm in arms], float),
     }
@@ -57,14 +57,17 @@ def _rows_as_calls(own: Sums, arms: Sequence[ArmTotals], cluster: str | None) ->
     if not _differ(*rows):
         return
     clusters = np.array([len(each) for each in rows], float)
-    passes = [(table["passes"].to_numpy() / each).sum() for table, each in zip(tables, rows, strict=True)]
+    graded = np.array([arm.rated_units for arm in arms], float)
+    passes = [
+        (table["passes"].to_numpy() / np.maximum(table["rated"].to_numpy(), 1)).sum() for table in tables
+    ]
     yield Challenge(
         "rows_are_calls",
         f"if each {cluster} is one request",
-        {**own, "runs": clusters, "graded": clusters, "passes": np.array(passes)},
+        {**own, "runs": clusters, "graded": graded, "passes": np.array(passes)},
         f"Each {cluster} has {rows[1].mean():.1f} rows on average in {arms[1].name}, and {rows[0].mean():.1f} in "
         f"{arms[0].name}.",
-        "If a row is one call of a request, sum each request's calls into one row.",
+        "If a row is one call of a request, name the request's column with request= or --request.",
     )
 
 

@@ -11,10 +11,10 @@ from savings_kit.io.streamed import Reading
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import TableOptions, TrafficOptions
 from savings_kit.standing import Standing
-from savings_kit.streams.engines import tally_all
 from savings_kit.streams.window import Window
 from savings_kit.traffic import arms, challenges, money, over_time
 from savings_kit.traffic.judging import TrafficFigures
+from savings_kit.traffic.requests import tally_traffic
 from savings_kit.traffic.result import TrafficComparison, TrafficFacts
 from savings_kit.traffic.tally import TrafficCounting
 
@@ -31,7 +31,8 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
     Args:
         requests: One record for each request, with its `arm`, its `cost` and whether it `passed`. A `request_id` is
             checked for repeats, and a `time` serves date windows. Give a DataFrame, a Dask DataFrame or a list of
-            dictionaries; or files, folders and patterns, which are read a piece at a time.
+            dictionaries; or files, folders and patterns, which are read a piece at a time. With `request`, a
+            record is one call, and the source may be anything that `read_calls` reads.
         **options: Those of `TrafficOptions`.
 
     Returns:
@@ -57,7 +58,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         columns["cluster"] = str(given["cluster"])
     reading, cluster = Reading(schema.TRAFFIC, table_options | {"columns": columns}), columns["cluster"]
     dates = Window.chosen(given)
-    tally = tally_all(requests, TrafficCounting(reading, dates, is_graded=not given["ungraded"]))
+    tally = tally_traffic(requests, TrafficCounting(reading, dates, is_graded=not given["ungraded"]), given)
     totals, about_others = arms.two_arms(tally, given)
     totals, filled = challenges.with_few_blanks_filled(totals, tally.evidence)
     figures = TrafficFigures(totals, given)
@@ -81,6 +82,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
             for arm in totals
             if arm.without_cost
         ),
+        *arms.about_grades(totals),
         *(arms.about_timing(totals, tally) if feed.is_concurrent else ()),
         *tally.users.findings(has_clusters=cluster is not None),
         *([filled.finding("request")] if filled else ()),

@@ -64,7 +64,7 @@ class TrafficFigures:
             else self._cost.change,  # the latter, if the baseline is free
             relative,
             options["margin"],
-            min(self.units) >= MINIMUM_ARM,
+            min(arm.rated_units for arm in totals) >= MINIMUM_ARM,
             np.array(not totals[1].passes and totals[0].passes > 0),
         )
 
@@ -167,13 +167,16 @@ class TrafficFigures:
                 f"({interval_words(relative, confidence)})"
             )
         low, high = (wording.points(end, unit="") for end in (change.low, change.high))
+        units = "requests" if before.clusters is None else "clusters"
+        if any(arm.rated < arm.requests for arm in self._totals):
+            units += " with a grade"
         phrases = {
             "cost": cost,
             "pass_rate": f"{wording.points(change.value)}, interval {low} to {high}",
             "margin": margin,
             "quality": "pass rate",
             "not_equal": f"the pass rate was lower in these requests by the margin of {margin} or more",
-            "too_few_cases": f"an arm has under {MINIMUM_ARM} {'requests' if before.clusters is None else 'clusters'}",
+            "too_few_cases": f"an arm has under {MINIMUM_ARM} {units}",
             "without_passes": " and ".join(arm.name for arm in self._totals if not arm.passes),
             "without_cost": " and ".join(arm.name for arm in self._totals if arm.without_cost),
         }

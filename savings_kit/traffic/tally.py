@@ -22,7 +22,10 @@ from savings_kit.streams.window import Window
 from savings_kit.traffic.users import Users
 
 MOST_ARMS = 100
-_NO_GRADE = " For requests with no grade, give ungraded=True or --ungraded."
+NO_GRADE = (
+    " For requests with no grade, give ungraded=True or --ungraded. If a sample was graded, give that with "
+    "outcomes= or --outcomes."
+)
 
 
 @dataclass
@@ -47,13 +50,14 @@ class TrafficCounting:
     reading: Reading
     window: Window
     is_graded: bool
+    allows_unrated: bool = False
 
     def empty(self) -> TrafficTally:
         return TrafficTally()
 
     def tally(self, cells: RecordCells, so_far: TrafficTally) -> tuple[TrafficTally, Ints]:
         cells.require(["arm", "cost"])
-        cells.require(["passed"] if self.is_graded else [], _NO_GRADE)
+        cells.require(["passed"] if self.is_graded else [], NO_GRADE)
         hashes = repeats.hashes_of(cells.filled_text("run_id")) if "run_id" in cells else repeats.NO_HASHES
         result = TrafficTally(findings=set(cells.findings()))
         times = cells.times() if self.window else cells.times_if_at_hand()
@@ -70,7 +74,8 @@ class TrafficCounting:
         return result, np.sort(hashes)
 
     def _sum(self, cells: RecordCells, times: pd.DatetimeIndex | None, result: TrafficTally) -> None:
-        arms, cost, passed = cells.names("arm"), cells.amounts("cost"), self._passes(cells)
+        arms, cost, grades = cells.names("arm"), cells.amounts("cost"), self._grades(cells)
+        passed, rated = np.nan_to_num(grades), (~np.isnan(grades)).astype(int)
         names = arms.unique().to_pylist()
         if len(names) > MOST_ARMS or any(map(checks.is_long_text, names)):
             raise InputError(
@@ -87,9 +92,11 @@ class TrafficCounting:
                 "cost_squares": groups.sum(known**2),
                 "passes": groups.sum(passed),
                 "cost_of_passes": groups.sum(known * passed),
+                "rated": groups.sum(rated),
+                "cost_of_rated": groups.sum(known * rated),
             }
         )
-        quality = passed if self.is_graded else None
+        quality = grades if self.is_graded else None
         result.by_day = DaySums.of(arms, times, {"cost": cost, "passed": passed})
         records = records_of(cells, arm=arms.indices.to_numpy(), cost=cost, quality=quality)
         result.evidence, result.users = EvidenceSums.of(groups, records, {}), Users.of(cells)
@@ -103,13 +110,23 @@ class TrafficCounting:
             rows = np.flatnonzero((arms.dictionary.to_numpy(zero_copy_only=False) == name)[arms.indices])
             groups = Groups(clusters.take(rows).dictionary_encode())
             result.clusters[name] = groups.with_sums(
-                {"requests": groups.rows, "cost": groups.sum(known[rows]), "passes": groups.sum(passed[rows])}
+                {
+                    "requests": groups.rows,
+                    "cost": groups.sum(known[rows]),
+                    "passes": groups.sum(passed[rows]),
+                    "rated": groups.sum(rated[rows]),
+                }
             )
 
-    def _passes(self, cells: RecordCells) -> Floats:
+    def _grades(self, cells: RecordCells) -> Floats:
+        """NaN for a request that nobody rated."""
         if not self.is_graded:
             return np.zeros(len(cells))
         passed = read_passed(cells)
-        problem = f"is no grade, and an unknown outcome is no failure. Fill it in, or remove the request.{_NO_GRADE}"
+        if self.allows_unrated:
+            return np.where(passed == BLANK, np.nan, passed)
+        problem = (
+            f"is no grade, and an unknown outcome is no failure. Fill it in, or remove the request.{NO_GRADE}"
+        )
         cells.refuse("passed", passed == BLANK, problem)
         return passed.astype(float)

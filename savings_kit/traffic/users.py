@@ -33,14 +33,7 @@ class Users:
 
     @classmethod
     def of(cls, cells: RecordCells) -> "Users":
-        found, taken = cls(), cells.positions.values()
-        for position, heading in enumerate(cells.table.header):
-            if position in taken or not names_a_group(heading):
-                continue
-            column = plain_array(cells.table.column(position).take(cells.rows))
-            if not pa.types.is_nested(column.type) and column.null_count < len(column):
-                found.samples[heading] = _sample(cells, column)
-        return found
+        return cls({heading: _sample(cells, column) for heading, column in _unread_groups(cells).items()})
 
     def add(self, other: "Users") -> None:
         for heading, sample in other.samples.items():
@@ -61,6 +54,22 @@ class Users:
             "ranges may be far too narrow."
         )
         return [with_cure("clusters_ignored", text, f'Give cluster="{name}" or --cluster {name}.')]
+
+
+def _unread_groups(cells: RecordCells) -> dict[str, pa.Array]:
+    found, taken = {}, cells.positions.values()
+    for position, heading in enumerate(cells.table.header):
+        if position in taken or not names_a_group(heading):
+            continue
+        column = plain_array(cells.table.column(position).take(cells.rows))
+        if not pa.types.is_nested(column.type) and column.null_count < len(column):
+            found[heading] = column
+    return found
+
+
+def user_columns(cells: RecordCells) -> dict[str, pa.Array]:
+    """The unread columns of users, teams and the like, as text."""
+    return {heading: ids.as_text(column) for heading, column in _unread_groups(cells).items()}
 
 
 def _sample(cells: RecordCells, column: pa.Array) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-COLUMNS = ("case", "repeat", "run_id", "tenant", "cluster", "call_id", "job_id", "parent_id")
+COLUMNS = ("case", "repeat", "run_id", "tenant", "cluster", "request", "call_id", "job_id", "parent_id")
 
 
 def as_text(array: pa.Array) -> pa.Array:

@@ -1,0 +1,156 @@
+"""A log of calls as records of production, with the labels that its metadata holds as columns."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pandas as pd
+
+from savings_kit import schema
+from savings_kit.errors import InputError
+from savings_kit.io import files, opening
+from savings_kit.io.calls import records
+from savings_kit.io.calls.table import load_calls
+from savings_kit.io.provenance import Provenance
+from savings_kit.io.streamed import Reading, RecordCells
+from savings_kit.io.tables import nested
+from savings_kit.io.tables.column_words import names_a_group
+from savings_kit.io.tables.content import Json
+from savings_kit.io.tables.table import Table, from_frame, with_columns
+
+_TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
+_LABELS = ("request", "cluster", "arm", "tenant", "passed", "time", "input_tokens_before")
+_OWN_FIELDS = {"request": "run_id", "arm": "arm", "time": "started_at"}  # that every tool's reader gives
+
+
+@dataclass(frozen=True)
+class CallReading(Reading):
+    """Records whose labels may lie in a column of `metadata`, or be those of a tool's table."""
+
+    def cells(self, table: Table) -> RecordCells:
+        if "request" in self.schema.names and (rows := records.rows_of_a_tool(table)):
+            frame = _from_tool(rows, self)
+            table = from_frame(frame, table.source)
+            cells = self.of_tool().cells(table)
+            cells.remarks += Provenance.of(frame).findings
+            return cells
+        return super().cells(self._with_metadata(table))
+
+    def of_tool(self) -> Reading:
+        """For what `calls_of_a_tool` gives, in which only the request's column keeps its own name."""
+        return Reading(self.schema, {"columns": {name: None for name, at in self.columns.items() if not at}})
+
+    def _with_metadata(self, table: Table) -> Table:
+        if "metadata" not in table.header:
+            return table
+        objects = list(map(_as_object, table.values(list(table.header).index("metadata"))))
+        present = {self.schema.named_by(heading, self.columns) for heading in table.header}
+        found: dict[str, list[Any]] = {}
+        for key in dict.fromkeys(key for each in objects for key in each):
+            ours = self.schema.named_by(str(key), self.columns)
+            is_wanted = ours in _LABELS and ours not in present if ours else names_a_group(str(key))
+            if is_wanted and key not in table.header:
+                found[key] = [each.get(key) for each in objects]
+        for path in filter(None, self.columns.values()):
+            if path.startswith("metadata.") and path not in table.header:
+                values = [nested.at_path(each, path.removeprefix("metadata.")) for each in objects]
+                if any(value is not None for value in values):
+                    found[path] = values
+        return with_columns(table, found)
+
+
+def _as_object(value: Any) -> Mapping[str, Any]:
+    """A database saves an object in CSV as JSON text."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, dict) else {}
+
+
+def calls_of_a_tool(source: Any, reading: CallReading) -> pd.DataFrame | None:
+    """None for a plain table. A tool's files are read together, since one call may stand in several."""
+    items = source if isinstance(source, list | tuple) else [source]
+    if not items or not all(isinstance(item, str | Path | dict) for item in items):
+        return None
+    opened = opening.open_source(source, placeholders=True)
+    if isinstance(opened, opening.InMemory):
+        reader = _reader_of(records.of_content(Json("the list of calls", [opened.records], [1])))
+    elif isinstance(opened, list) and opened:
+        reader = _reader_of_file(max((file.path for file in opened), key=_size), reading)
+    else:
+        return None
+    if reader is None:
+        return None
+    if reader in records.AGENTS:
+        return _from_agent(source, reading, reader.TOOL)
+    return _from_tool(source, reading)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0
+
+
+def _reader_of_file(path: Path, reading: Reading) -> ModuleType | None:
+    if files.suffix(path) not in _TABLES:
+        return _reader_of(records.open_calls(path, {}, None))
+    first = next(reading.tables([path]), None)
+    return None if first is None else _reader_of(records.of_content(first))
+
+
+def _reader_of(content: records.Records | Table) -> ModuleType | None:
+    return content.reader if isinstance(content, records.Records) else None
+
+
+def _from_agent(source: Any, reading: CallReading, tool: str) -> pd.DataFrame:
+    named = {ours: theirs for ours, theirs in reading.columns.items() if theirs}
+    if named not in ({"request": "run_id"}, {"request": "session_id"}):
+        raise InputError(
+            f'The logs of {tool} hold no labels but the session. Give request="session_id" alone, and name the arm '
+            "by the path, as in logs/{arm}/*.jsonl."
+        )
+    calls = load_calls(source, {})
+    return _as_records(calls, {ours: calls[own] for ours, own in _OWN_FIELDS.items()}, reading.schema)
+
+
+def _from_tool(source: Any, reading: CallReading) -> pd.DataFrame:
+    calls, labels = load_calls(source, {}), {}
+    for ours in (*(name for name in _LABELS if name in reading.schema.names), "user_id"):
+        theirs = reading.columns.get(ours, ours)
+        if theirs is None:
+            continue
+        own = _OWN_FIELDS.get(ours)
+        if own and theirs in (ours, own) and calls[own].notna().any():
+            labels[ours] = calls[own]
+        elif (values := _field(source, theirs, calls)).notna().any():
+            labels[ours] = values
+        elif ours in reading.columns or ours == "arm":
+            raise InputError(
+                f"No call has the field {theirs!r} to take as its {ours}, in its record or metadata. Check the name."
+            )
+    if "cluster" in labels:
+        labels.pop("user_id", None)
+    return _as_records(calls, labels, reading.schema)
+
+
+def _field(source: Any, path: str, calls: pd.DataFrame) -> "pd.Series[Any]":
+    """Each reader can name a call's run by any field, and knows where its tool keeps the user's own fields."""
+    name = path.removeprefix("metadata.").removeprefix("spend_logs_metadata.")
+    again = load_calls(source, {"columns": {"run_id": name}})
+    if not again["call_id"].equals(calls["call_id"]):
+        raise InputError(f"The field {path!r} cannot be matched to the calls. Give a table with that column.")
+    return again["run_id"]
+
+
+def _as_records(calls: pd.DataFrame, labels: Mapping[str, Any], kind: schema.Schema) -> pd.DataFrame:
+    columns = {"purpose": calls["purpose"], "cost": calls["cost"], **labels}
+    if "input_tokens_after" in kind.names:
+        read, written = calls["cache_read_tokens"], calls["cache_write_tokens"]
+        columns["input_tokens_after"] = calls["input_tokens"] + read + written
+        columns |= {name: calls[name] for name in schema.TOKEN_COLUMNS[1:]}
+    frame = pd.DataFrame(columns)
+    frame.attrs = {}
+    return Provenance.of(calls).mark(frame)

@@ -97,7 +97,7 @@ class TrafficCounting:
             }
         )
         quality = grades if self.is_graded else None
-        result.by_day = DaySums.of(arms, times, {"cost": cost, "passed": passed})
+        result.by_day = DaySums.of(arms, times, {"cost": cost, "passed": grades})
         records = records_of(cells, arm=arms.indices.to_numpy(), cost=cost, quality=quality)
         result.evidence, result.users = EvidenceSums.of(groups, records, {}), Users.of(cells)
         if not self.is_graded and "passed" in cells:

@@ -1,6 +1,7 @@
 """Tally calls from any source. A plain table is streamed, and a tool's log goes through its reader first."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from savings_kit.io.calls import langfuse, litellm, records
 from savings_kit.io.calls.table import load_calls
 from savings_kit.io.costs.rates import PriceList
 from savings_kit.io.streamed import Reading
+from savings_kit.io.tables import arrow_streams
 from savings_kit.option_declaration import only
 from savings_kit.options import CallOptions, TableOptions
 from savings_kit.streams.engines import tally_all
@@ -21,6 +23,8 @@ _LINES = (".jsonl", ".ndjson")
 
 def tally_calls(source: Any, options: CallOptions, prices: PriceList | None) -> BillTally:
     reading = CallReading(schema.CALLS, only(TableOptions, options))
+    if arrow_streams.is_stream(source):
+        source = arrow_streams.opened(source)
     if _needs_a_reader(source, reading):
         calls = load_calls(source, options)
         return tally_all(calls, BillCounting(CallReading(schema.CALLS, {}), False, prices))
@@ -28,6 +32,8 @@ def tally_calls(source: Any, options: CallOptions, prices: PriceList | None) -> 
 
 
 def _needs_a_reader(source: Any, reading: Reading) -> bool:
+    if isinstance(source, arrow_streams.Stream):
+        return _are_a_tools(source.fields.names)
     if not isinstance(source, str | os.PathLike | list | tuple):
         return False
     opened = opening.open_source(source, placeholders=True)
@@ -43,7 +49,11 @@ def _needs_a_reader(source: Any, reading: Reading) -> bool:
 
 def _is_a_tools_table(path: Path, reading: Reading) -> bool:
     first = next(reading.tables([path]), None)
-    names = dict.fromkeys(first.header if first else ())
+    return _are_a_tools(first.header if first else ())
+
+
+def _are_a_tools(columns: Sequence[str]) -> bool:
+    names = dict.fromkeys(columns)
     return litellm.recognises(names) or langfuse.recognises(names)
 
 

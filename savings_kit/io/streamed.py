@@ -143,10 +143,8 @@ def _without_empty_files(paths: list[Path]) -> tuple[list[Path], list[Finding]]:
 
 def open_records(source: Any) -> tuple[Source, str]:
     """A DataFrame, an Arrow stream, files or dictionaries; and what a message calls those that are in memory."""
-    if isinstance(source, arrow_streams.Stream):
-        return source, arrow_streams.LABEL
     if arrow_streams.is_stream(source):
-        return arrow_streams.Stream(source), arrow_streams.LABEL
+        return arrow_streams.opened(source), arrow_streams.LABEL
     opened = opening.open_source(source)
     if isinstance(opened, pd.DataFrame):
         return opened, "the DataFrame"

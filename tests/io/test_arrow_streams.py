@@ -1,5 +1,6 @@
 """Any Arrow stream gives what a DataFrame of its rows gives, and a database gets a message with no password in it."""
 
+import json
 import sqlite3
 import uuid
 from contextlib import closing
@@ -121,6 +122,28 @@ def test_a_query_of_litellms_spend_logs_is_read_as_its_export_is():
     }
     (call,) = sk.read_calls(pa.Table.from_pylist([row])).itertuples()
     assert (call.arm, call.input_tokens, call.cache_read_tokens) == ("routed", 400, 600)
+
+
+def test_a_bill_finds_the_cache_in_litellms_metadata():
+    def call(day):
+        cached = 800 if day < 15 else 0
+        return {
+            "request_id": f"c{day}",
+            "startTime": f"2026-01-{day:02}T09:30:00",
+            "model": "gpt-4o",
+            "spend": (2.5 * (1000 - cached) + 1.25 * cached + 1000) / 1e6,
+            "prompt_tokens": 1000,
+            "completion_tokens": 100,
+            "metadata": json.dumps({"usage_object": {"prompt_tokens_details": {"cached_tokens": cached}}}),
+        }
+
+    calls = [call(day) for day in range(1, 29)]
+    streamed, listed = (
+        sk.explain_bill(each, change_at="2026-01-15").steps
+        for each in (once(pa.Table.from_pylist(calls)), calls)
+    )
+    assert streamed.equals(listed)
+    assert streamed.set_index("step")["change"].idxmax() == "cache"
 
 
 @pytest.mark.parametrize("read", [compared, sk.compare, sk.read_calls])

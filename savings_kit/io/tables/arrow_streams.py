@@ -23,7 +23,7 @@ def is_stream(source: object) -> bool:
     kind = type(source)
     if isinstance(source, pd.DataFrame) or hasattr(kind, "dtype"):
         return False
-    return hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "fetch_arrow")
+    return kind is Stream or hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "fetch_arrow")
 
 
 class Stream:
@@ -49,6 +49,11 @@ class Stream:
             for name, column in named
             if any(test(name, value) for value in (column.to_pylist() if is_text(column.type) else [None]))
         }
+
+    def whole(self) -> pa.Table:
+        """With every column, in place of `pieces`."""
+        assert self._pieces is None
+        return _plain_table(list(self._batches))
 
     def pieces(self, positions: Sequence[int], rows: int) -> Iterator[pa.Table]:
         """These columns, about so many rows at a time. The other columns are never kept."""
@@ -79,11 +84,15 @@ class Stream:
             ) from None
 
 
+def opened(source: Any) -> Stream:
+    return source if isinstance(source, Stream) else Stream(source)
+
+
 def as_frame(source: Any) -> Any:
     """A stream whole, for the readers that hold all of their rows anyway. Any other source is left as it is."""
     if not is_stream(source):
         return source
-    table = _plain_table(list(_batches(source)))
+    table = opened(source).whole()
     columns = [_as_series(column) for column in table.columns]
     return pd.concat(columns, axis=1).set_axis(table.column_names, axis=1)
 

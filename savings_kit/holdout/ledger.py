@@ -107,6 +107,7 @@ class Ledger:
             trials=trials,
             feed=self._feed,
             lately=lately,
+            cluster=self._options["cluster"],
             least_loss=estimator.least_loss(arms, tenants),
         )
         return HoldoutReport(

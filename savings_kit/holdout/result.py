@@ -95,6 +95,7 @@ class HoldoutFacts:
     least_loss: MoneyFigure | None  # where costs are unknown, and the known ones already show a loss
     feed: Feed  # of all the tenants together
     lately: Lately | None  # in the unit that decides
+    cluster: str | None  # the column whose values count as the runs
 
 
 _NUMBERS = re.compile(r"_(low|high)$|^(output_tokens|bill|list_price|pass_rate)$")

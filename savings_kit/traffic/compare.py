@@ -114,6 +114,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         days=tally.span(dates),
         feed=feed,
         lately=lately,
+        unrated=sum(arm.requests - arm.rated for arm in totals),
         without_cost=sum(arm.without_cost for arm in totals),
     )
     return TrafficComparison(

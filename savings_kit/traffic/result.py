@@ -27,6 +27,7 @@ class TrafficFacts(TwoArmFacts):
     days: Window  # that the requests span
     feed: Feed
     lately: Lately | None
+    unrated: int  # requests that the outcomes do not grade
     without_cost: int  # requests
 
 

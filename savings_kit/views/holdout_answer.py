@@ -157,7 +157,9 @@ def _tokens(figure: Figure, kind: str) -> str:
 
 
 def _runs(report: HoldoutReport) -> str:
+    cluster = facts_of(report).cluster
+    unit = f" All records with one {cluster} count as one run." if cluster else ""
     return (
         f"{report.shaped:,} shaped (their prompts were shortened to save money) and {report.holdout:,} held out "
-        "(left as they were, to compare with)."
+        f"(left as they were, to compare with).{unit}"
     )

@@ -210,7 +210,8 @@ def _more_days(result: TrafficComparison, growth: float) -> str:
 
 
 def units(result: TrafficComparison) -> str:
-    return f"values of {result.cluster}" if result.cluster else "requests"
+    noun = f"values of {result.cluster}" if result.cluster else "requests"
+    return f"{noun} with a grade" if facts_of(result).unrated else noun
 
 
 def _is_early(result: TrafficComparison) -> bool:

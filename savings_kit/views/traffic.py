@@ -109,13 +109,11 @@ def _quality(result: TrafficComparison) -> str:
     if result.grading == "none":
         return "Not measured."
     before, after = (wording.percent(arm.pass_rate.value) for arm in (result.baseline, result.variant))
-    return quality_words(
-        result.verdict.quality,
-        f"{after} succeeded, against {before}",
-        result.change.pass_rate,
-        result.margin,
-        _requests(result),
-    )
+    rates, evidence = f"{after} succeeded, against {before}", _requests(result)
+    if unrated := facts_of(result).unrated:
+        evidence = wording.count(result.baseline.runs + result.variant.runs - unrated, "graded request")
+        rates += ", of those with a grade"
+    return quality_words(result.verdict.quality, rates, result.change.pass_rate, result.margin, evidence)
 
 
 def _traffic(result: TrafficComparison) -> str:

@@ -155,6 +155,24 @@ def test_a_tools_log_gives_the_figures_of_its_requests(tmp_path, expected):
     assert ungraded.variant.total_cost == pytest.approx(whole["cost"][whole["arm"] == "b"].sum())
 
 
+def as_reply(number, labels, tokens):
+    usage = {"input_tokens": tokens, "output_tokens": 5}
+    return {"id": f"resp_{number}", "object": "response", "model": "m", "usage": usage, "metadata": labels}
+
+
+def as_spend_log(number, labels, tokens):
+    usage = {"prompt_tokens": tokens, "completion_tokens": 5}
+    return {"request_id": f"r{number}", "startTime": "2026-03-02", "spend": 0.1, **usage, "metadata": labels}
+
+
+@pytest.mark.parametrize("write", [as_reply, as_spend_log])
+def test_a_tools_labels_may_lie_in_the_metadata_itself(write):
+    labels = calls_of(requests(120))[["session_id", "arm", "user_id", "passed"]].to_dict("records")
+    result = by_request([write(number, each, 100) for number, each in enumerate(labels)])
+    assert (result.baseline.runs, result.variant.runs, result.clusters) == (60, 60, (20, 20))
+    assert result.baseline.passes + result.variant.passes == requests(120)["passed"].sum()
+
+
 @pytest.mark.parametrize("cluster", [None, "user_id"])
 def test_with_some_rated_cost_is_of_all_requests_and_the_pass_rate_of_the_rated(cluster):
     whole = requests(3000).rename(columns={"session_id": "request_id"})
@@ -188,6 +206,7 @@ def test_too_few_ratings_give_no_answer():
     result = by_request(whole, outcomes=whole[:40], cluster=None)
     assert (result.verdict.reason, result.gate()) == ("too_few_cases", "open")
     assert "30 requests with a grade" in result.verdict.text
+    assert "needs 30 requests with a grade" in str(result.show("verdict"))
 
 
 def test_no_outcome_is_dropped_in_silence(expected):

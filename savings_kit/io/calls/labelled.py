@@ -24,6 +24,7 @@ from savings_kit.io.tables.table import Table, from_frame, with_columns
 
 _TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
 _LABELS = ("request", "cluster", "arm", "tenant", "passed", "time", "input_tokens_before")
+_USERS = ("user_id", "end_user")  # sought in traffic, where they may show that a cluster was not named
 _OWN_FIELDS = {"request": "run_id", "arm": "arm", "time": "started_at"}  # that every tool's reader gives
 
 
@@ -41,7 +42,7 @@ class CallReading(Reading):
         return super().cells(self._with_metadata(table))
 
     def of_tool(self) -> Reading:
-        """For what `calls_of_a_tool` gives, in which only the request's column keeps its own name."""
+        """For what `calls_of_a_tool` gives, whose columns have our names."""
         return Reading(self.schema, {"columns": {name: None for name, at in self.columns.items() if not at}})
 
     def _with_metadata(self, table: Table) -> Table:
@@ -118,7 +119,10 @@ def _from_agent(source: Any, reading: CallReading, tool: str) -> pd.DataFrame:
 
 def _from_tool(source: Any, reading: CallReading) -> pd.DataFrame:
     calls, labels = load_calls(source, {}), {}
-    for ours in (*(name for name in _LABELS if name in reading.schema.names), "user_id"):
+    wanted = [name for name in _LABELS if name in reading.schema.names]
+    if "tenant" not in wanted and not reading.columns.get("cluster"):
+        wanted += _USERS
+    for ours in wanted:
         theirs = reading.columns.get(ours, ours)
         if theirs is None:
             continue
@@ -128,11 +132,11 @@ def _from_tool(source: Any, reading: CallReading) -> pd.DataFrame:
         elif (values := _field(source, theirs, calls)).notna().any():
             labels[ours] = values
         elif ours in reading.columns or ours == "arm":
+            other = ' For the tool\'s own session or trace, give "run_id".' if ours == "request" else ""
             raise InputError(
-                f"No call has the field {theirs!r} to take as its {ours}, in its record or metadata. Check the name."
+                f"No call has the field {theirs!r} to take as its {ours}, in its record or metadata. Check the "
+                f"name.{other}"
             )
-    if "cluster" in labels:
-        labels.pop("user_id", None)
     return _as_records(calls, labels, reading.schema)
 
 

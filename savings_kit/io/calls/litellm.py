@@ -53,7 +53,7 @@ def _call(record: Any, run_field: str | None) -> Call:
     return Call(
         used,
         call_id=record.get("request_id") or record["id"],
-        run_id=(record | labels).get(run_field) if run_field else _run_of(record, labels, tags),
+        run_id=(metadata | record | labels).get(run_field) if run_field else _run_of(record, labels, tags),
         case=labels.get("case"),
         arm=labels.get("arm"),
         repeat=labels.get("repeat"),

@@ -125,7 +125,9 @@ def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Fou
     call = Call(
         used,
         call_id,
-        get(reading.run_field) if reading.run_field else get("run_id") or get("custom_id"),
+        _named_field(record, reply, reading.run_field)
+        if reading.run_field
+        else get("run_id") or get("custom_id"),
         get("case"),
         get("arm"),
         get("repeat"),
@@ -162,6 +164,13 @@ def _model_elsewhere(record: Any, reply: Any) -> Any:
         or record.get("model")
         or record.get("modelId")
     )
+
+
+def _named_field(record: Any, reply: Any, name: str) -> Any:
+    """Beside the call, or else in the metadata of the record or of the reply."""
+    places = (record, record.get("metadata"), reply.get("metadata"))
+    values = (place.get(name) for place in places if isinstance(place, dict))
+    return next((value for value in values if value is not None), None)
 
 
 def _time_elsewhere(record: Any, reply: Any) -> Any:

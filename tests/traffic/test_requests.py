@@ -123,7 +123,7 @@ def test_labels_may_lie_in_a_tables_metadata(write, expected):
     labels = calls[["session_id", "arm", "user_id", "time"]].to_dict("records")
     result = by_request(calls[["cost", "passed"]].assign(metadata=list(map(write, labels))))
     assert change(result) == expected
-    assert "2026-03-02" in str(result.show("verdict"))
+    assert "2 March 2026" in str(result.show("verdict"))
 
 
 def spend_logs(calls):

@@ -70,6 +70,7 @@ def explain_bill(calls: Any, **options: Unpack[BillOptions]) -> BillExplanation:
         currency=currency,
         by_day=days.groupby("day")["bill"].sum(),
         by_model=by_model,
+        undated=tally.undated,
         cache_falls=_cache_falls(*by_model),
         walk=walk(days, invoice) if invoice else None,
     )

@@ -53,9 +53,11 @@ def of_the_calls(rows: pd.DataFrame, currency: str, unlisted: list[str]) -> Iter
         return f"{int(rows[name].sum()):,} of the {calls:,} calls"
 
     if rows["computed"].any():
-        yield Finding(
-            "costs_computed", f"The cost of {some('computed')} is computed from tokens and the prices."
+        text = (
+            f"The cost of {some('computed')} is computed from tokens and the prices. It is no bill, and shows no "
+            "change of price that the list lacks."
         )
+        yield Finding("costs_computed", text)
     if rows["without_cost"].any():
         estimate = wording.money(rows["estimated"].sum(), currency, total=True)
         text = (

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from savings_kit import schema
 from savings_kit.errors import InputError
-from savings_kit.findings import Finding
+from savings_kit.findings import Finding, about_each
 from savings_kit.io.tables import by_words
 from savings_kit.io.tables.cells import BLANK, Cells
 from savings_kit.io.tables.content import open_table
@@ -100,7 +100,7 @@ def read_invoice(source: Any) -> Invoice:
     is_usage = kinds == USAGE
     if not is_usage.any():
         raise InputError(f"{cells.table.source}: no line of this invoice is for usage. Export it again.")
-    findings = [*cells.table.findings, *([] if is_focus else by_words.about_the_rest(cells))]
+    findings = [*cells.table.findings, *([] if is_focus else _about_other_numbers(cells))]
     cells.keep_rows(is_usage)
     starts = _times(cells, _START)
     if _END not in cells:
@@ -113,6 +113,20 @@ def read_invoice(source: Any) -> Invoice:
     lines.loc[is_usage, "start"] = first
     lines.loc[is_usage, "end"] = np.maximum(_days(ends.ceil("D")), first + 1)
     return Invoice(lines, currency, findings)
+
+
+def _about_other_numbers(cells: Cells) -> list[Finding]:
+    names = [
+        name
+        for position, name in enumerate(cells.table.header)
+        if position not in cells.positions.values() and by_words.holds_numbers(cells.table.column(position))
+    ]
+    said = f"The invoice's amounts are read from {cells.heading(_AMOUNT)!r}, and not from these columns"
+    return (
+        [about_each("columns_not_read", said, names, "Give tax or a credit a line of its own.")]
+        if names
+        else []
+    )
 
 
 def _texts(cells: Cells, name: str) -> "pd.Series[str]":

@@ -51,6 +51,7 @@ class BillFacts:
     by_model: tuple[pd.DataFrame, pd.DataFrame]  # the sums of each period
     cache_falls: list[CacheFall]
     walk: Walk | None
+    undated: int  # calls, which are in no period
 
     @property
     def is_per_day(self) -> bool:

@@ -83,6 +83,10 @@ class BillCounting:
         spent = plain.read_spend(cells, self.includes_cache, findings)
         result.findings.update(findings, by_words.about_the_rest(cells))
         result.currencies = cells.currencies()
+        if (
+            "status" in cells and np.isnan(spent["cost"]).any()
+        ):  # a reply from a response cache reached no model
+            spent["cost"][np.isnan(spent["cost"]) & (plain.statuses(cells) == "cached")] = 0
         times, models = read_times(cells, "started_at"), _models(cells)
         is_computed = self._compute_costs(cells, spent, models, times, result)
         if times.hasnans:

@@ -19,7 +19,7 @@ CLAIM_MEASURES = COST_MEASURES | {
     "relative_seconds": Measure("Change in time", "change"),
 }
 PLAN_MEASURES = {"estimate": Measure("Estimated spend", "price")}
-BILL_MEASURES = {"spent": Measure("Spent in the later period", "price")}
+BILL_MEASURES = {"spent": Measure("Spent in the later period", "money_spent")}
 HOLDOUT_MEASURES = {
     "bill_saved": Measure("Saved on the bill", "money_saved"),
     "output_tokens_saved": Measure("Output tokens saved", "tokens_saved"),

@@ -32,7 +32,7 @@ _ITEMS = {
     "other_services": "other services",
 }
 _MOST_NAMED = 3
-_MOST_ESTIMATED = 0.01  # of a period's calls, before the heading says so
+_MOST_UNKNOWN = 0.01  # of a period's calls, before the heading says so
 
 
 def money(amount: float, facts: BillFacts, *, signed: bool = False) -> str:
@@ -102,9 +102,11 @@ def _caveat(facts: BillFacts) -> str:
     both, gaps = (facts.before, facts.after), []
     if days := sum(len(spent.days_without_records) for spent in both):
         gaps.append(f"{wording.count(days, 'day')} with no records")
-    if any(spent.without_cost > _MOST_ESTIMATED * spent.calls for spent in both):
+    if any(spent.without_cost > _MOST_UNKNOWN * spent.calls for spent in both):
         gaps.append(f"{wording.count(sum(spent.without_cost for spent in both), 'call')} with no cost")
-    return f". That is with {' and '.join(gaps)}" if gaps else ""
+    if facts.undated > _MOST_UNKNOWN * sum(spent.calls for spent in both):
+        gaps.append(f"{wording.count(facts.undated, 'call')} with no time")
+    return f", but the data has {_and(gaps)}" if gaps else ""
 
 
 def lines(result: BillExplanation) -> dict[str, str]:

@@ -75,7 +75,7 @@ def _report(
     blocks.append(_answer(last).html())
     blocks.append(_link(name if last is made_last else last["folder"], last, is_scheduled=is_scheduled))
     alike = rows[rows["unit"] == last["unit"]]
-    if last["unit"] not in ("price", "unknown") and alike["value"].count():
+    if last["unit"] not in ("price", "money_spent", "unknown") and alike["value"].count():
         figure = _plot(alike, last)
         blocks.append(picture(figure.svg(), figure.narrow_svg(), figure.description()))
     table: list[list[str | Cell]] = [
@@ -139,7 +139,7 @@ def _answer_in_table(row: Any) -> Cell:
 
 
 def _writer(row: Any) -> parts.Writer:
-    if row["unit"] == "money_saved":
+    if row["unit"] in ("money_saved", "money_spent"):
         return partial(wording.money, currency=row["currency"], total=True)
     return parts.signed_percent if row["unit"] == "change" else wording.tokens
 

@@ -334,3 +334,21 @@ def test_the_figures_add_up_as_they_are_shown():
         ]
 
     assert cents(heading)[0] == cents(bill)[0] - cents(bill)[1] == sum(cents(listed))
+
+
+def test_calls_with_no_time_are_named_in_the_heading():
+    calls = log()
+    calls.loc[later(calls, "big"), "date"] = None
+    assert "but the data has 280 calls with no time" in explain(calls).summary().splitlines()[0]
+
+
+def test_a_reply_from_a_response_cache_is_not_priced():
+    calls = log()
+    replayed = calls[later(calls, "big")].assign(cost=np.nan, status="cached")
+    assert sum(steps(pd.concat([calls, replayed])).values()) == pytest.approx(0, abs=1e-6)
+
+
+def test_an_invoices_column_of_tax_is_not_dropped_in_silence():
+    assert (
+        "not from these columns: 'vat'" in explain(log(), invoice=invoice_of(log()).assign(vat=2.5)).summary()
+    )

@@ -37,7 +37,7 @@ def read(table: Table, options: CallOptions) -> tuple[Columns, Provenance]:
     cells.refuse_totals()
     columns = read_spend(cells, options.get("input_includes_cache"), provenance.findings)
     columns |= _texts(cells)
-    columns["status"] = _statuses(cells)
+    columns["status"] = statuses(cells)
     if "is_sum" in cells:
         columns["is_sum"] = are_sums(cells)
     columns["started_at"] = _times(cells).tz_convert(None).to_numpy()
@@ -96,7 +96,7 @@ def _texts(cells: Cells) -> Columns:
     return columns
 
 
-def _statuses(cells: Cells) -> Any:
+def statuses(cells: Cells) -> Any:
     """A blank is ok."""
     if "status" not in cells:
         return np.array(["ok"], object).repeat(len(cells))

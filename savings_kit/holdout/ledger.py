@@ -28,6 +28,7 @@ from savings_kit.option_declaration import only, refuse_unknown, resolved
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.stats import holdout as stats
 from savings_kit.streams.blank_costs import Filled
+from savings_kit.streams.spending import Spending
 from savings_kit.streams.window import Window
 
 
@@ -105,6 +106,7 @@ class Ledger:
             arms.lacks_costs,
             hides_a_lost_cache=figures["bill"] is None and levels.cache_change < 0,
             trials=trials,
+            spending=_spending(pooled(self._tenants[name] for name in names), arms),
             feed=self._feed,
             lately=lately,
             cluster=self._options["cluster"],
@@ -122,7 +124,7 @@ class Ledger:
             tenant=tenant,
             **self._dates,
             every=self._counting.every,
-            spent=arms.shaped.cost + arms.holdout.cost if figures["bill"] else None,
+            spent=facts.spending.spent,
             _facts=facts,
         )
 
@@ -174,6 +176,15 @@ class Ledger:
             arms, start = pooled(tenants), date(1970, 1, 1) + timedelta(day)
             periods.append(Period(start, **self._figures(arms, tenants), lacks_costs=arms.lacks_costs))
         return tuple(periods)
+
+
+def _spending(recorded: Arms, filled: Arms) -> Spending:
+    return Spending(
+        recorded=recorded.shaped.cost + recorded.holdout.cost,
+        estimated=filled.shaped.cost + filled.holdout.cost,
+        records=recorded.runs,
+        without_cost=recorded.shaped.without_cost + recorded.holdout.without_cost,
+    )
 
 
 def _method(given: Mapping[str, Any]) -> stats.HoldoutMethod:

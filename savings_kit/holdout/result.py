@@ -29,6 +29,7 @@ from savings_kit.results import (
 from savings_kit.standing import Impasse, Standing, first_impasse
 from savings_kit.streams.feed import Feed
 from savings_kit.streams.lately import Lately
+from savings_kit.streams.spending import Spending
 from savings_kit.streams.window import Window
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ class HoldoutFacts:
     hides_a_lost_cache: bool  # there is no bill and less came from the cache, so fewer tokens say little
     trials: tuple[Trial, ...]
     least_loss: MoneyFigure | None  # where costs are unknown, and the known ones already show a loss
+    spending: Spending
     feed: Feed  # of all the tenants together
     lately: Lately | None  # in the unit that decides
     cluster: str | None  # the column whose values count as the runs

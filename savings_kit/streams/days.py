@@ -67,8 +67,8 @@ class DaySums:
             sums |= _moments(groups, name, np.asarray(each, float))
         found = cls(groups.with_sums(sums))
         for arm, is_its in _arms(names, held):
-            if is_its.any():
-                found._widen(arm, int(instants[is_its].min()), int(instants[is_its].max()))
+            if len(own := instants[is_its]):
+                found._widen(arm, int(own.min()), int(own.max()))
         return found
 
     def add(self, other: "DaySums") -> None:

@@ -59,8 +59,8 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
     reading, cluster = Reading(schema.TRAFFIC, table_options | {"columns": columns}), columns["cluster"]
     dates = Window.chosen(given)
     tally = tally_traffic(requests, TrafficCounting(reading, dates, is_graded=not given["ungraded"]), given)
-    totals, about_others = arms.two_arms(tally, given)
-    totals, filled = challenges.with_few_blanks_filled(totals, tally.evidence)
+    recorded, about_others = arms.two_arms(tally, given)
+    totals, filled = challenges.with_few_blanks_filled(recorded, tally.evidence)
     figures = TrafficFigures(totals, given)
     has_enough = figures.answers.has_enough_cases
     trials = (
@@ -115,7 +115,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         feed=feed,
         lately=lately,
         unrated=sum(arm.requests - arm.rated for arm in totals),
-        without_cost=sum(arm.without_cost for arm in totals),
+        spending=money.spending(recorded, totals),
     )
     return TrafficComparison(
         verdict=verdict,
@@ -131,7 +131,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         method_version=METHOD_VERSION,
         **{name: given[name] for name in ("margin", "confidence", "sequential", "fraction")},
         **dates.as_text(),
-        spent=None if facts.without_cost == baseline.runs + variant.runs else sum(arm.cost for arm in totals),
+        spent=facts.spending.spent,
         saved=money.saved(
             (baseline, variant),
             facts.per_run,

@@ -15,6 +15,7 @@ from savings_kit.results import NOT_IN_JSON, Result, Tone
 from savings_kit.standing import Impasse
 from savings_kit.streams.feed import Feed
 from savings_kit.streams.lately import Lately
+from savings_kit.streams.spending import Spending
 from savings_kit.streams.window import Window
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class TrafficFacts(TwoArmFacts):
     feed: Feed
     lately: Lately | None
     unrated: int  # requests that the outcomes do not grade
-    without_cost: int  # requests
+    spending: Spending
 
 
 @dataclass(frozen=True, repr=False)

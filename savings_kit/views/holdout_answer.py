@@ -44,7 +44,7 @@ def _heading(report: HoldoutReport) -> str:
         titles = "", f"Shaping cost more{days}, even with its unknown costs at zero"
     elif report.bill:
         amount = wording.rough_money(abs(report.bill.amount or 0), report.bill.currency)
-        unshaped = (report.spent or 0) + (report.bill.amount or 0)
+        unshaped = facts_of(report).spending.estimated + (report.bill.amount or 0)
         of_all = f" of {production.estimated_bill(unshaped, report.bill.currency)}"
         titles = f"Shaping saved {amount}{of_all}{days}", f"Shaping cost {amount} more{days}"
         unproven = f"No saving on the bill is proven{days}"
@@ -84,7 +84,7 @@ def _bill(report: HoldoutReport) -> str:
         return f"Unknown. {_cache(report)}" if _cache(report) else ""
     if not facts.feed.is_concurrent:
         saved = replace(saved, amount=None)
-    return production.bill(report.spent, saved, otherwise="Without shaping", lacks_costs=facts.lacks_costs)
+    return production.bill(facts.spending, saved, otherwise="Without shaping")
 
 
 def _lately(report: HoldoutReport) -> str:

@@ -9,6 +9,7 @@ from savings_kit import wording
 from savings_kit.holdout.amounts import MoneyFigure
 from savings_kit.streams.feed import Feed, age_in_words
 from savings_kit.streams.lately import Lately
+from savings_kit.streams.spending import Spending
 from savings_kit.streams.window import Window
 from savings_kit.views import parts
 from savings_kit.views.phrases import span_saved
@@ -37,19 +38,23 @@ def estimated_bill(amount: float, currency: str) -> str:
     return f"{currency}{amount:,.0f}" if amount >= _LARGE else wording.money(amount, currency, total=True)
 
 
-def bill(spent: float | None, saved: MoneyFigure | None, *, otherwise: str, lacks_costs: bool) -> str:
+def bill(spending: Spending, saved: MoneyFigure, *, otherwise: str) -> str:
     """What was spent, and what would have been `otherwise`, as in "Without shaping"."""
-    if spent is None or saved is None:
+    if spending.spent is None:
         return ""
-    total = wording.money(spent, saved.currency, total=True)
-    text = f"You spent {total}{', counting only the costs that are known' if lacks_costs else ''}."
-    if saved.amount is None:
-        return text
     write = partial(estimated_bill, currency=saved.currency)
-    text += f" {otherwise} it would have been about {write(spent + saved.amount)}"
+    text = f"You spent {wording.money(spending.spent, saved.currency, total=True)}"
+    if spending.without_cost:
+        text += " by the costs that are known"
+    if saved.amount is None:
+        return f"{text}."
+    in_all = spending.estimated
+    if spending.without_cost:
+        text += f", and about {write(in_all)} in all"
+    text += f". {otherwise} it would have been about {write(in_all + saved.amount)}"
     if saved.low is None or saved.high is None:
         return f"{text}."
-    return f"{text} ({write(max(spent + saved.low, 0))} to {write(spent + saved.high)})."
+    return f"{text} ({write(max(in_all + saved.low, 0))} to {write(in_all + saved.high)})."
 
 
 def lately(recent: Lately | None, feed: Feed, write: Callable[[float], str]) -> str:

@@ -72,8 +72,8 @@ def _has_next_step(result: TrafficComparison) -> bool:
 
 
 def _bill(result: TrafficComparison) -> str:
-    otherwise, lacks_costs = f"With {short(result.baseline.name)} alone", facts_of(result).without_cost > 0
-    return production.bill(result.spent, result.saved, otherwise=otherwise, lacks_costs=lacks_costs)
+    otherwise = f"With {short(result.baseline.name)} alone"
+    return production.bill(facts_of(result).spending, result.saved, otherwise=otherwise)
 
 
 def _saving(result: TrafficComparison) -> str:

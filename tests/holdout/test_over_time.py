@@ -72,6 +72,17 @@ def test_the_first_screen_gives_the_spend_and_the_saving_with_their_dates(analys
 
 
 @either
+@pytest.mark.parametrize(("blanks", "has_estimate"), [(20, True), (500, False)])
+def test_what_was_spent_holds_no_guess_at_a_blank_cost(analyse, blanks, has_estimate):
+    table = records()
+    table.loc[table.sample(blanks, random_state=0).index, "cost"] = np.nan
+    result = analyse(table)
+    assert result.spent == pytest.approx(table["cost"].sum())
+    assert line(result, "Bill").startswith(f"You spent ${result.spent:.2f} by the costs that are known")
+    assert ("would have been" in line(result, "Bill")) == has_estimate
+
+
+@either
 def test_a_last_week_that_loses_holds_the_answer_open(analyse):
     table = records(np.where(DAY < 21, 0.6, 1.25))
     result = analyse(table)

@@ -127,8 +127,8 @@ class BillExplanation(Result):
         return Impasse.NO_EXPERIMENT
 
     def _window(self) -> Mapping[str, str | None]:
-        both = Period(self._facts.before.period.start, self._facts.after.period.end)
-        return {end: f"{day}T00:00:00+00:00" for end, day in both.as_text().items()}
+        """The later period, whose bill is the history's figure."""
+        return {end: f"{day}T00:00:00+00:00" for end, day in self._facts.after.period.as_text().items()}
 
 
 def _as_dict(spent: Spent) -> dict[str, Any]:

@@ -352,3 +352,10 @@ def test_an_invoices_column_of_tax_is_not_dropped_in_silence():
     assert (
         "not from these columns: 'vat'" in explain(log(), invoice=invoice_of(log()).assign(vat=2.5)).summary()
     )
+
+
+def test_a_models_name_stays_text():
+    calls = worked_example().replace({"big": "<b>$x^$"})
+    page = explain(calls, prices=None).show().html()
+    assert "&lt;b&gt;$x^$" in page
+    assert "<b>$x" not in page

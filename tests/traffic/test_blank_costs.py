@@ -71,7 +71,7 @@ def test_the_limit_is_one_in_a_hundred_of_each_arm():
 def test_a_holdouts_bill_has_its_blanks_at_the_mean(method):
     usage = blanked(USAGE, holdout=2, shaped=9)
     report, filled = (sk.account(each, policy=POLICY, method=method) for each in (usage, at_the_mean(usage)))
-    assert (report.bill.amount, report.spent) == pytest.approx((filled.bill.amount, filled.spent))
+    assert (report.bill.amount, report.spent) == pytest.approx((filled.bill.amount, usage["cost"].sum()))
     assert report.bill.low < filled.bill.low
     assert "2 of the holdout, and 9 of shaping" in str(finding(report, "missing_cost"))
     assert report.challenges[["code", "survives"]].to_numpy().tolist() == [["other_cost", True]]

@@ -13,4 +13,4 @@ def test_the_demo_shows_a_saving_on_simulated_data(cli, tmp_path):
     done = cli("demo", "-o", tmp_path / "demo")
     assert done.stdout.startswith("short-prompt costs 22% less for each success")
     assert "simulated" in done.stdout
-    assert "in a test of 120 cases (simulated data)" in (tmp_path / "demo" / "report.html").read_text()
+    assert "on these 120 cases (simulated data)" in (tmp_path / "demo" / "report.html").read_text()

@@ -57,6 +57,7 @@ from .planning.exact import runs_needed as runs_needed
 from .planning.plan import Plan as Plan
 from .planning.plan import plan as plan
 from .planning.simulation import simulate_power as simulate_power
+from .replay.find import find_savings as find_savings
 from .reports.history import read_history as read_history
 from .reports.schedule import Reports as Reports
 from .reports.schedule import ScheduledReport as ScheduledReport

@@ -137,6 +137,9 @@ _DOUBTS = {
 }
 
 _OF_THE_SOURCE = {
+    "not_replayed": Code(
+        "An arm was left out of a search for savings: it has too few cases, or unknown costs."
+    ),
     "simulated": Code(
         "The data is simulated.",
         carried="The data is simulated. No figure here is a measurement of a real agent.",

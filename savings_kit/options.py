@@ -189,6 +189,28 @@ class CompareOptions(ArmOptions, JudgeOptions, ReadOptions, total=False):
     """Of `compare`."""
 
 
+class ReplayOptions(TypedDict, total=False):
+    false_accepts: Annotated[float | None, Option("fraction", check=_ANY_SHARE)]
+    """The share of wrong answers that your checker passes. With it, cascades are tried."""
+    false_rejects: Annotated[float | None, Option("fraction", check=_ANY_SHARE)]
+    """The share of right answers that it rejects. Without it, none."""
+    check_cost: Annotated[float | None, Option("number", check=partial(checks.amount, zero=True))]
+    """What one check costs. Without it, nothing."""
+    spend: Annotated[float | str | None, Option(check=_spend, metavar="AMOUNT")]
+    """Your bill for a month, such as 10000 or "$10,000", to say what the saving is worth."""
+
+
+class FindOptions(ReplayOptions, MarginOption, ConfidenceOption, AcceptOption, ReadOptions, total=False):
+    """Of `find_savings`."""
+
+    baseline: Annotated[str | None, Option(is_stated=True)]
+    """The arm that you run today. The only one, or one called baseline or control, need not be named."""
+    missing_cost: Annotated[
+        Literal["withhold", "drop_cases"] | None, Option(default="withhold", is_stated=True)
+    ]
+    """Whether an unknown cost withholds the saving, or drops its case from both arms."""
+
+
 class QuoteOptions(TypedDict, total=False):
     claim: Annotated[float | str | None, Option(metavar="SAVING")]
     """The quoted saving, such as 0.3, 30%, 30-65%, "up to 44%", half, 14x, "65x median" or "33% fewer input tokens"."""

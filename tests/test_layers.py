@@ -22,7 +22,7 @@ LAYERS = [
     ["io"],
     ["streams"],
     ["billing", "comparison", "holdout", "examples"],
-    ["auditing", "planning", "traffic"],
+    ["auditing", "planning", "replay", "traffic"],
     ["views"],
     ["reports", "runner"],
     ["cli", "audit_explorer"],

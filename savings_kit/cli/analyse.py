@@ -12,6 +12,7 @@ from savings_kit.options import (
     BillOptions,
     CallOptions,
     CompareOptions,
+    FindOptions,
     PolicyOptions,
     TotalsSwitch,
     TrafficOptions,
@@ -138,3 +139,12 @@ def calls(files: tuple[str, ...], by: Literal["purpose", "run"], form: str | Non
     from savings_kit.views.spend import Spending
 
     output.show(Spending.of(sk.sum_calls(sk.read_calls(files, **options.given(flags)), by=by)), form)
+
+
+@click.command()
+@options.files
+@options.flags_for(FindOptions)
+@options.forms
+def find(files: tuple[str, ...], form: str | None, **flags: Any) -> None:
+    """Replay caps, switches and cascades on runs that were made, and say which would save money."""
+    output.show(sk.find_savings(files, **options.given(flags)), form)

@@ -80,6 +80,7 @@ for command in (
     analyse.compare,
     analyse.export,
     analyse.audit,
+    analyse.find,
     analyse.account,
     analyse.traffic,
     analyse.bill,

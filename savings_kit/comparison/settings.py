@@ -40,6 +40,11 @@ class Settings:
 
 
 def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
+    return settings_for(export, given, None)
+
+
+def settings_for(export: Export, given: Mapping[str, Any], arms: tuple[str, str] | None) -> Settings:
+    """Without `arms`, they are chosen from the runs."""
     for name, conflict in exports.conflicts_of(export).items():
         settled_by = {"baseline": "variant", "method_version": "method"}.get(name, name)
         if given.get(name) is None and given.get(settled_by) is None:
@@ -52,7 +57,7 @@ def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
         None if options["comparison_id"] in (None, "") else str(options["comparison_id"])
     )
     is_named = any(each.get(name) for each in (given, stated) for name in ("method", "method_version"))
-    arms = choose_arms(export.runs, given.get("baseline"), given.get("variant"))
+    arms = arms or choose_arms(export.runs, given.get("baseline"), given.get("variant"))
     options["cost_basis"] = _cost_basis(export.runs, arms, options["cost_basis"])
     settings = Settings(
         *arms,
@@ -136,7 +141,8 @@ def choose_arms(runs: pd.DataFrame, baseline: object, variant: object) -> tuple[
                 provenance.variant,
             )  # a comparison that stopped before its second arm ran
         raise ConfigurationError(
-            f"A comparison needs two arms, and these runs have only {checks.listing(arms)}. Add the other arm's runs."
+            f"A comparison needs two arms, and these runs have only {checks.listing(arms)}. Add the other arm's runs. "
+            "To look for a saving in these alone, use find_savings or savings-kit find."
         )
     second = None if variant is None else _known_arm("variant", variant, arms)
     first = choose_baseline(runs, baseline, second)

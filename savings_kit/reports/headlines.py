@@ -63,6 +63,21 @@ def of_audit(result: Figures, answer: str) -> Figures:
     return {**figures, "verdict": result["outcome"]}
 
 
+def of_savings(result: Figures, _answer: str) -> Figures:
+    best: Figures = next((row for row in result["policies"] if row["proven"]), {})
+    return {
+        "verdict": "policy_proven" if best else "no_policy_proven",
+        "measure": "relative_cost_per_success",
+        "basis": "estimated",
+        "value": best.get("change"),
+        "low": best.get("low"),
+        "high": best.get("high"),
+        "confidence": result["confidence"],
+        "method": "robust",
+        "currency": result["currency"],
+    }
+
+
 def of_plan(result: Figures, _answer: str) -> Figures:
     return {
         "verdict": "no_budget"

@@ -20,12 +20,14 @@ from savings_kit.options import (
     AuditOptions,
     BillOptions,
     CompareOptions,
+    FindOptions,
     PlanOptions,
     PolicyOptions,
     TotalsSwitch,
     TrafficOptions,
 )
 from savings_kit.planning.plan import plan
+from savings_kit.replay.find import find_savings
 from savings_kit.reports import headlines
 from savings_kit.reports.kind import Figures, Kind, Parameters, Recomputed, stated_settings
 from savings_kit.results import Result
@@ -121,6 +123,17 @@ KINDS = {
         measures=headlines.CLAIM_MEASURES,
         seed=lambda result, _: result.get("standard", {}).get("seed"),
         recompute=_audit_as_stated,
+    ),
+    "find": Kind(
+        title="Which change would save money?",
+        summary="Caps, switches and cascades, replayed on runs that were made.",
+        compute=find_savings,
+        groups=(FindOptions,),
+        usual={"source": '"runs.csv"', "baseline": '"old"', "spend": "10_000, your bill for a month"},
+        stores_runs=True,
+        headline=headlines.of_savings,
+        measures=headlines.COST_MEASURES,
+        seed=lambda result, _: result["seed"],
     ),
     "plan": Kind(
         title="What will the comparison take?",

@@ -17,6 +17,7 @@ _VIEWS = {  # a result's class: what describes it, and what plots it
     "Audit": ("audit:describe", "audit_plots:plot_audit"),
     "TotalsAudit": ("totals:describe", ""),
     "Explanation": ("explanation:describe", "explanation_plots:plot_explanation"),
+    "Savings": ("savings:describe", "savings_plots:plot_savings"),
     "Plan": ("plan:describe", "power_plots:plot_plan"),
     "Design": ("plan:describe_design", ""),
     "TrafficComparison": ("traffic:describe", "comparison_plots:plot_traffic"),

@@ -23,6 +23,7 @@ def test_pages_are_whole_offline_fit_a_phone_and_keep_text_as_text(browser, save
         {"name": "plan", "kind": "plan", "cases": 20, **source},
         {"name": "holdout", "kind": "holdout", "fraction": 0.1, **source, "source": traffic},
     ]
+    reports.append({"name": "find", "kind": "find", **source})
     reports.append({"name": "traffic", "kind": "traffic", "baseline": "baseline", **source})
     calls = saved(sk.example("calls").read_text().replace("large", HOSTILE.replace('"', "'")), "calls.csv")
     reports.append({"name": "bill", "kind": "bill", **source, "source": calls})

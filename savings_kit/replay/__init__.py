@@ -1,0 +1,1 @@
+"""Replay other policies on runs that were already paid for."""

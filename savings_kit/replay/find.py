@@ -25,6 +25,8 @@ from savings_kit.replay.result import Savings, SavingsFacts
 from savings_kit.stats.resampled import COST
 from savings_kit.stats.verdict import MINIMUM_CASES
 
+_LEAST_LEAD = 0.02  # a smaller saving is not worth confirming
+
 
 @lists_options
 @explains_refusals(arms=["baseline"])
@@ -129,5 +131,5 @@ def _other_arms(
 
 def _answer_in(table: pd.DataFrame, margin: float) -> int | None:
     """The best proven policy. Or else a lead: the cheapest whose observed fall leaves room to prove it."""
-    leads = table[(table["change"] < 0) & (table["pass_rate_change"] > -margin / 2)]
+    leads = table[(table["change"] < -_LEAST_LEAD) & (table["pass_rate_change"] > -margin / 2)]
     return next((int(place) for place in (*table.index[table["proven"]], *leads.index)), None)

@@ -98,6 +98,7 @@ def _own_time_limited(limit: asyncio.Timeout, seconds: float | None, state: RunS
         return
     loop = asyncio.get_running_loop()
     due = loop.time() + seconds
+    timer: asyncio.TimerHandle
 
     def look() -> None:
         nonlocal timer

@@ -89,7 +89,9 @@ def _of_claude_code(result: dict[str, Any], earlier: Sequence[dict[str, Any]]) -
     is_from_api = reason == "api_error" or (subtype == "success" and reason in (None, "completed"))
     if not is_from_api or result.get("stop_reason") in ("refusal", "max_tokens"):
         return Ending(Kind.FAILED, message)
-    last_reply = next((event for event in reversed(earlier) if event.get("type") == "assistant"), {})
+    last_reply: dict[str, Any] = next(
+        (event for event in reversed(earlier) if event.get("type") == "assistant"), {}
+    )
     return Ending(_of_api_error(result, str(last_reply.get("error")), message), message)
 
 

@@ -36,7 +36,7 @@ def _waterfall(result: BillExplanation, ax: Axes) -> None:
     ax.barh(rows, sizes, 0.62, left=starts, color=colours)
     ax.vlines(levels, rows[:-1] - 0.31, rows[1:] + 0.31, canvas.INK, linewidth=0.6)
     for row, start, size in zip(rows, starts, sizes, strict=True):
-        words = canvas.literal(bill_answer.money(size, facts, signed=0 < row < rows[-1]))
+        words = canvas.literal(bill_answer.money(size, facts, signed=bool(0 < row < rows[-1])))
         end = max(start, start + size)
         ax.annotate(words, (end, row), (4, 0), textcoords="offset points", va="center", fontsize=9.5)
     first, last = (

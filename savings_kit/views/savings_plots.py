@@ -58,6 +58,16 @@ def _policies(found: Savings, ax: Axes) -> None:
                     markerfacecolor=fill,
                     label=f"{kind}, {words}",
                 )
+    arms = table[table["kind"] == "switch"]
+    for arm, *point in arms[["arm", "cost_per_run", "pass_rate"]].itertuples(index=False):
+        if tuple(point) in edge:  # more names would overlap
+            ax.annotate(
+                canvas.literal(arm, 20),
+                (point[0], point[1]),
+                (5, -11),
+                textcoords="offset points",
+                fontsize=9,
+            )
     if (row := facts.answer) is not None:
         label = canvas.literal(name_of(found, row), 44)
         ax.plot(

@@ -112,7 +112,8 @@ def _times(cells: Cells) -> pd.DatetimeIndex:
 
 def _account_for_tokens(table: Table, cells: Cells, columns: Columns) -> list[str]:
     """Hold the counts to their total, and name those of other columns that are no copy or part of them."""
-    others, unknown = _other_counts(table, cells), []
+    others = _other_counts(table, cells)
+    unknown: list[str] = []
     thoughts = [name for name in others if re.search("reasoning|thinking|thought", name, re.IGNORECASE)]
     reasoning = others[thoughts[0]] if thoughts else columns.get("output_reasoning_tokens", 0)
     if "total_tokens" in cells:

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -121,6 +121,7 @@ def _reader(head: list[Any]) -> ModuleType | None:
 def rows_of_a_tool(table: Table) -> list[Any]:
     """The records of LiteLLM or Langfuse that were saved as a table. None of any other table."""
     names = dict.fromkeys(table.header)
+    numbers: dict[str, Callable[[str], Any]]
     if litellm.recognises(names):
         cells = Cells(table, schema.LITELLM, {})
         numbers = {"spend": cells.amounts, "prompt_tokens": cells.counts, "completion_tokens": cells.counts}

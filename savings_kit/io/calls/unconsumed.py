@@ -115,7 +115,7 @@ class Place:
 
 
 def _number(value: Any) -> float:
-    return float(value) if isinstance(value, str) else value  # type: ignore[no-any-return]
+    return float(value) if isinstance(value, str) else value
 
 
 def parsed(text: Any) -> dict[str, Any]:

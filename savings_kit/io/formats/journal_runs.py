@@ -16,6 +16,7 @@ from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables.table import from_records
 from savings_kit.stats import looks
 
+_BOOKKEEPING = ("again", "charged")  # the journal's own findings speak of these
 _MOST_LOST = 0.1  # of one arm's runs, to outages. Above it, the challenge of absent runs applies
 
 
@@ -92,7 +93,7 @@ def _rows(journal: Journal, variant: str | None) -> list[dict[str, Any]]:
                 others and all(each.get("again") for each in others) and run["status"] in ("ok", "error")
             )
             row = run | {"status": "skipped", "reason": schema.PAIR_COULD_NOT_RUN} if is_alone else run
-            rows.append({name: value for name, value in row.items() if name != "again"})
+            rows.append({name: value for name, value in row.items() if name not in _BOOKKEEPING})
     return rows
 
 

@@ -13,10 +13,10 @@ from savings_kit.stats.resampled import draw
 from savings_kit.stats.verdict import judge
 
 
-def false_proofs(boundary, trials=400, cases=300, policies=16):
+def false_proofs(boundary, allowed_for, trials=400, cases=300, policies=16):
     """Simulated. Each policy costs the same for a success, or is far cheaper and loses exactly the margin."""
     rng = np.random.default_rng(1)
-    rule = rule_of({"method": "robust", "confidence": 1 - 0.05 / policies})
+    rule = rule_of({"method": "robust", "confidence": 1 - 0.05 / allowed_for})
     proven = 0
     for _ in range(trials):
         totals = np.ones((policies, 3, 2, cases))
@@ -85,4 +85,5 @@ if __name__ == "__main__":
     print(f"500 cases of 25 arms: {bootstraps():.0f} of SciPy's bootstraps", flush=True)
     on_other_cases()
     for boundary in ("cost", "quality"):
-        print(f"On the boundary of {boundary}: {false_proofs(boundary):.1%} falsely proven", flush=True)
+        ours, plain = (false_proofs(boundary, allowed_for) for allowed_for in (16, 1))
+        print(f"On the boundary of {boundary}: {ours:.1%} falsely proven, and {plain:.1%} with no allowance")

@@ -169,3 +169,8 @@ def test_a_replayed_call_makes_its_run_cached():
     runs = sk.read_runs(arm("x", 1, cost=None, run_id="run-1"), calls=tool("litellm/spend-log-rows.jsonl"))
     assert (runs["status"][0], pd.isna(runs["cost"][0])) == ("cached", True)
     assert "calls_attached" in noted(runs)
+
+
+def test_a_dataframe_of_litellms_rows_keeps_their_cache_counts():
+    rows = tool_json("litellm/spend-log-rows.jsonl")
+    assert sk.read_calls(pd.DataFrame(rows))[TOKENS].equals(sk.read_calls(rows)[TOKENS])

@@ -20,7 +20,6 @@ from savings_kit.io.calls.rows import Columns, FoundCalls
 from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import pages
-from savings_kit.io.tables.arrow_streams import is_stream
 from savings_kit.io.tables.content import Json
 from savings_kit.io.tables.table import Table, from_frame, from_records
 from savings_kit.options import CallOptions
@@ -90,10 +89,7 @@ def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Recor
     if isinstance(opened, pd.DataFrame):
         table = from_frame(opened, "the DataFrame of calls")
         table = replace(table, findings=Provenance.of(opened).findings)
-        yield (
-            records.of_content(table) if is_stream(source) else table,
-            {},
-        )  # a stream may be a tool's own table
+        yield records.of_content(table), {}  # it may be a tool's own table
     elif isinstance(opened, list):
         yield from _opened_files(opened, options, bar)
     elif isinstance(opened, opening.InMemory) and opened.records:

@@ -95,7 +95,8 @@ def _open(source: Source, options: Mapping[str, Any]) -> Export:
     except (InputError, ConfigurationError):
         if isinstance(source, Mapping) or "arm" not in propose(source, options).lacking:
             raise
-    return load({options.get("baseline") or "baseline": source}, reading)
+    one_arm: dict[str, Any] = {options.get("baseline") or "baseline": source}
+    return load(one_arm, reading)
 
 
 def _checker(chosen: Mapping[str, Any]) -> Checker | None:

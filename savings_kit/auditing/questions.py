@@ -10,6 +10,7 @@ from savings_kit.challenges.tokens import Usage
 from savings_kit.comparison.challenges import PairedChallenges
 from savings_kit.comparison.compare import Analysis, analyse
 from savings_kit.results import facts_of
+from savings_kit.stats.multiplicity import confidence_of_each
 from savings_kit.stats.resampled import BASELINE, COST, VARIANT
 from savings_kit.stats.verdict import MINIMUM_CASES
 
@@ -124,6 +125,6 @@ def _best_of(analysis: Analysis, runs: pd.DataFrame) -> BestOf | None:
     costs = by_arm["cost"] / by_arm["passed"] if settings.rule.grading == "pass" else by_arm["cost"]
     if costs.idxmin() != settings.variant:
         return None
-    stricter = settings.with_rule(confidence=1 - (1 - settings.rule.confidence) / count)
+    stricter = settings.with_rule(confidence=confidence_of_each(settings.rule.confidence, count))
     corrected = facts_of(analyse(analysis.paired.runs, stricter).result).leading().verdict
     return BestOf(count, corrected.cost == "lower" and corrected.is_saving == verdict.is_saving)

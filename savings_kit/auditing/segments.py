@@ -9,6 +9,7 @@ from savings_kit.comparison.compare import Analysis, analyse
 from savings_kit.comparison.result import Comparison
 from savings_kit.errors import ConfigurationError
 from savings_kit.results import UNDEFINED
+from savings_kit.stats.multiplicity import confidence_of_each
 
 MOST_SEGMENTS = 50
 BLANK = "(blank)"
@@ -28,7 +29,7 @@ def compare_by(whole: Analysis, by: str) -> dict[str, Comparison]:
         raise ConfigurationError(
             f"No value of {by!r} ran on both versions, so none can be compared. Is it what differs between them?"
         )
-    each = settings.with_rule(confidence=1 - (1 - settings.rule.confidence) / count)
+    each = settings.with_rule(confidence=confidence_of_each(settings.rule.confidence, count))
     return {str(label): analyse(part, each).result for label, part in runs.groupby(labels)}
 
 

@@ -17,6 +17,7 @@ from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
 from savings_kit.results import HoldsMappings, Result, Tone, as_gated, facts_of, impasse_of
 from savings_kit.standing import Impasse
+from savings_kit.stats.multiplicity import confidence_of_each
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -146,6 +147,6 @@ def compare_all(
         for name in dict.fromkeys(names)
     ]
     confidence = every[0].rule.confidence
-    each = 1 - (1 - confidence) / len(every)
+    each = confidence_of_each(confidence, len(every))
     results = {one.variant: analyse(export.runs, one.with_rule(confidence=each)).result for one in every}
     return Comparisons(baseline, confidence, MappingProxyType(results))

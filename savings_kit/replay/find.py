@@ -22,6 +22,7 @@ from savings_kit.options import FindOptions, ReadOptions, ReplayOptions
 from savings_kit.replay import judging, policies
 from savings_kit.replay.policies import Checker, Policy
 from savings_kit.replay.result import Savings, SavingsFacts
+from savings_kit.stats.multiplicity import confidence_of_each
 from savings_kit.stats.resampled import COST
 from savings_kit.stats.verdict import MINIMUM_CASES
 
@@ -61,7 +62,7 @@ def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
     own = require_evidence(policies.beside_itself(export.runs, settings), "A replay")
     others, left_out = _other_arms(export.runs, settings, checker)
     every = [*policies.caps(own, settings), *others]
-    rule = settings.rule.changed(confidence=1 - (1 - settings.rule.confidence) / max(1, len(every)))
+    rule = settings.rule.changed(confidence=confidence_of_each(settings.rule.confidence, max(1, len(every))))
     table = judging.judged(every, rule)
     place = _answer_in(table, rule.margin)
     behind = None

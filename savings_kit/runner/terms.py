@@ -28,6 +28,7 @@ from savings_kit.runner.experiment import Experiment
 from savings_kit.runner.recording import Recorder
 from savings_kit.runner.stored import StoredBaseline
 from savings_kit.stats import looks
+from savings_kit.stats.multiplicity import confidence_of_each
 from savings_kit.stats.resampling import seed_from
 
 
@@ -108,7 +109,7 @@ def _plan(experiment: Experiment, budget: float, given: Mapping[str, Any], *, si
     settled = resolved_options(given)
     options["method"] = settled["method"]
     if len(experiment.names) > 2:
-        options["confidence"] = 1 - (1 - settled["confidence"]) / (len(experiment.names) - 1)
+        options["confidence"] = confidence_of_each(settled["confidence"], len(experiment.names) - 1)
     history = options.get("history")
     assumed = not {"pass_rate", "pilot"} & set(options) and (
         history is None or not len(recent_jobs(history, None, {}).passes)
@@ -187,7 +188,7 @@ def header_for(
 def _enough_resamples(options: Mapping[str, Any], variants: int, ends: list[int] | None) -> int:
     """For the confidence at which each variant is judged. `ends` has the number of pairs at each look."""
     rule = rule_of(options)
-    confidence = 1 - (1 - rule.confidence) / variants
+    confidence = confidence_of_each(rule.confidence, variants)
     if not ends:
         return rule.changed(confidence=confidence).resamples
     early = rule.changed(confidence=looks.early_confidence(confidence)).resamples

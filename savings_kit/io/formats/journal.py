@@ -11,6 +11,7 @@ from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs import spend
 from savings_kit.io.tables import json_text
+from savings_kit.stats.multiplicity import confidence_of_each
 
 FORMAT, FORMAT_VERSION = "savings-kit/journal", 2
 ARMS = ("baseline", "variant")
@@ -72,7 +73,7 @@ class Journal:
     def confidence(self) -> float:
         """Of each variant's comparison, so that all hold together."""
         together: float = self.header["settings"]["confidence"]
-        return together if len(self.arms) <= 2 else 1 - (1 - together) / (len(self.arms) - 1)
+        return together if len(self.arms) <= 2 else confidence_of_each(together, len(self.arms) - 1)
 
     def has_worked(self, run: Mapping[str, Any]) -> bool:
         """Whether it ended well, and with a grade if one is needed."""

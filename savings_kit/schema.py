@@ -43,6 +43,11 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", split).strip("_").lower()
 
 
+def plain_path(path: str) -> str:
+    """`plain_name`, for each part of a dotted path."""
+    return ".".join(map(plain_name, path.split(".")))
+
+
 def name_pattern(template: str) -> re.Pattern[str]:
     """For the columns that a name like ``cost_{arm}`` stands for, in any letter case and with any separators."""
     parts: list[str] = []

@@ -5,11 +5,11 @@ import pandas as pd
 
 from savings_kit import schema
 from savings_kit.billing.tally import SUMS, TOKENS, TOKENS_WITHOUT_COST, BillTally
+from savings_kit.challenges.tokens import USUAL_PRICES
 from savings_kit.errors import InputError
 from savings_kit.io.costs.prices import price_requests
 from savings_kit.io.costs.rates import PriceList
 
-_WEIGHTS = pd.Series([1, 5, 0.1, 1.25], TOKENS)  # the usual ratios of the prices
 _PROBE = 1000  # tokens: too few to reach the price of a long context
 
 
@@ -42,7 +42,7 @@ def fixed_rates(listed: pd.DataFrame) -> pd.DataFrame:
     """The one list by which both periods' tokens are weighed. Only the ratios within a model matter."""
     has_list = listed["input_tokens"] > 0
     scale = listed["input_tokens"].where(has_list, 1.0)
-    usual = pd.DataFrame(np.outer(scale, _WEIGHTS), listed.index, TOKENS)
+    usual = pd.DataFrame(np.outer(scale, USUAL_PRICES[0]), listed.index, TOKENS)
     return listed.where(has_list, axis=0).fillna(usual)
 
 

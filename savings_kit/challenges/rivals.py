@@ -23,6 +23,11 @@ class Rival(NamedTuple):
     name: str  # as the source has it
 
     @property
+    def is_amount(self) -> bool:
+        """Whether it is money or tokens, which add up."""
+        return self.kind in (Kind.COST, Kind.STEPS, Kind.TOKENS)
+
+    @property
     def column(self) -> str:
         """Its name in a table of runs."""
         return f"{self.kind.value}:{self.name}"

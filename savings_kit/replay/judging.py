@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import schema
-from savings_kit.challenges.rivals import Kind, rival_in
+from savings_kit.challenges.rivals import rival_in
 from savings_kit.comparison.compare import analyse, draw_with_progress
 from savings_kit.comparison.result import Comparison
 from savings_kit.comparison.settings import Settings
@@ -83,4 +83,4 @@ def _capped(runs: pd.DataFrame, cap: float, arm: str) -> pd.DataFrame:
 
 def _is_amount(column: str) -> bool:
     rival = rival_in(column)
-    return rival.kind in (Kind.COST, Kind.STEPS, Kind.TOKENS) if rival else column in schema.TOKEN_COLUMNS
+    return rival.is_amount if rival else column in schema.TOKEN_COLUMNS

@@ -28,7 +28,7 @@ def _way_to_sum(name: str) -> tuple[str, pc.ScalarAggregateOptions | None]:
     if name in _ADDED:
         return "sum", pc.ScalarAggregateOptions(skip_nulls=False)
     rival = rival_in(name)
-    if rival and rival.kind in (Kind.COST, Kind.TOKENS, Kind.STEPS):
+    if rival and rival.is_amount:
         return "sum", None
     is_any = name in _ANY or (rival is not None and rival.kind is Kind.ERROR)
     return "max" if is_any or name.startswith(_HIGHEST) else "min", None

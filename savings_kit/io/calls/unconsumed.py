@@ -46,13 +46,9 @@ class Count(NamedTuple):
     is_accounted_for: bool  # it stands where the reader looks, or where the format restates what was read
 
 
-def _plain(path: str) -> str:
-    return ".".join(map(schema.plain_name, path.split(".")))
-
-
 @lru_cache(maxsize=4096)
 def names_a_count(path: str) -> bool:
-    plain = _plain(path)
+    plain = schema.plain_path(path)
     return bool(_OF_TOKENS.search(plain)) and not (_NO_USAGE.search(plain) or _BREAKDOWN.search(plain))
 
 
@@ -64,7 +60,7 @@ class Place:
     """
 
     def __init__(self, skipped: str = "", accounted: str = "", path: str = "") -> None:
-        plain = _plain(path)
+        plain = schema.plain_path(path)
         self._patterns, self._path = (skipped, accounted), path
         self._below: dict[Any, Place | None] = {}
         self._quiet: set[Any] = set()  # the names below it whose plain values are never counts
@@ -104,7 +100,7 @@ class Place:
 
     def _learn(self, name: Any) -> "Place | None":
         path = f"{self._path}.{name}" if self._path else str(name)
-        plain, skipped = _plain(path), self._patterns[0]
+        plain, skipped = schema.plain_path(path), self._patterns[0]
         is_skipped = _CONTENT.search(plain) or (skipped and re.fullmatch(skipped, plain))
         place = None if is_skipped else Place(*self._patterns, path)
         if len(self._below) < _MOST_NAMES:

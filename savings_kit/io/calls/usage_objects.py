@@ -170,10 +170,6 @@ def _checked(value: Any, paths: list[Any], at: int, name: str) -> float:
     return int(number) if is_whole else number
 
 
-def _plain(path: str) -> str:
-    return ".".join(map(schema.plain_name, path.split(".")))
-
-
 @lru_cache(maxsize=4096)
 def _plan(paths: tuple[Any, ...], provider: str | None) -> _Plan:
     fields = {path: at for at, path in _dotted(paths)}
@@ -190,7 +186,7 @@ def _plan(paths: tuple[Any, ...], provider: str | None) -> _Plan:
             continue
         if other_name := _other_name(path):
             others.append((at, other_name))
-        elif not _NOT_BILLED_APART.fullmatch(_plain(path)):
+        elif not _NOT_BILLED_APART.fullmatch(schema.plain_path(path)):
             unknown.append((at, path))
     has_output = any(name == "output_tokens" for _, name, _ in mappings)
     return _Plan(
@@ -226,7 +222,9 @@ _LAST_RESORT = [  # for an object that lacks a count which every extractor requi
 
 
 def _other_name(path: str) -> str | None:
-    return next((name for name, form in _OTHER_NAMES.items() if re.fullmatch(form, _plain(path))), None)
+    return next(
+        (name for name, form in _OTHER_NAMES.items() if re.fullmatch(form, schema.plain_path(path))), None
+    )
 
 
 @cache

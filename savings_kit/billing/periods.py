@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from typing import Any
 
 import pandas as pd
 
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.tables.times import moment
+from savings_kit.streams.window import day_of, period_start, start_of
 
-_EPOCH = date(1970, 1, 1)
 _MOST_EARLIER = 12
 _CUT_SHARE, _CUT_CALLS = 0.05, 5  # that a day must lack, of a usual day's calls, to count as cut short
 
 
 def date_of(day: int) -> date:
-    return _EPOCH + timedelta(int(day))
+    return start_of(day).date()
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _day(name: str, value: Any) -> int | None:
         raise ConfigurationError(
             f"A bill is counted in whole days, in UTC. Give {name} as a date, such as {time:%Y-%m-%d}."
         )
-    return (time.date() - _EPOCH).days
+    return day_of(time)
 
 
 def whole_days(hours: pd.DataFrame) -> Period:
@@ -105,9 +105,9 @@ def choose(chosen: Chosen, recorded: Period) -> list[Period]:
 
 def _by_calendar(chosen: Chosen, recorded: Period) -> list[Period]:
     start = recorded.start if chosen.since is None else chosen.since
-    end = _start_of(recorded.end if chosen.until is None else chosen.until, chosen.every)
+    end = period_start(recorded.end if chosen.until is None else chosen.until, chosen.every)
     periods: list[Period] = []
-    while (first := _start_of(end - 1, chosen.every)) >= start and len(periods) < _MOST_EARLIER + 2:
+    while (first := period_start(end - 1, chosen.every)) >= start and len(periods) < _MOST_EARLIER + 2:
         periods.insert(0, Period(first, end))
         end = first
     if len(periods) < 2:
@@ -116,11 +116,6 @@ def _by_calendar(chosen: Chosen, recorded: Period) -> list[Period]:
             "with change_at= or --change-at, or a shorter period with every= or --every."
         )
     return periods
-
-
-def _start_of(day: int, every: str) -> int:
-    when = date_of(day)
-    return day - {"day": 0, "week": when.weekday(), "month": when.day - 1}[every]
 
 
 def _covering(recorded: Period) -> str:

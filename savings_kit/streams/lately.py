@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-import pandas as pd
-
 from savings_kit import wording
 from savings_kit.findings import Finding, with_cure
 from savings_kit.results import UNDEFINED, Estimate, estimate
 from savings_kit.stats import holdout as stats
 from savings_kit.stats.holdout import MINIMUM_ARM, Sample
 from savings_kit.streams.days import ArmDays
-from savings_kit.streams.window import Window, day_of, period_starts, start_of
+from savings_kit.streams.window import Window, day_of, period_start, start_of
 
 Sums = Mapping[str, float]  # of one arm, over some days
 Saving = Callable[[Sums, Sums, float], Estimate]  # from the baseline's, the variant's, and a normal quantile
@@ -72,16 +70,12 @@ class Trend:
     def _stretches(self, first: int, end: int) -> Iterator[tuple[str, int, int]]:
         """Only those that leave some earlier days to go against."""
         if self.every:
-            stop = _period_start(end, self.every)
-            start = _period_start(stop - 1, self.every)
+            stop = period_start(end, self.every)
+            start = period_start(stop - 1, self.every)
             if start > first:
                 yield f"the last whole {self.every}", start, stop
         if end - _WEEK > first:
             yield f"the last {wording.count(_WEEK, 'day')}", end - _WEEK, end
-
-
-def _period_start(day: int, every: str) -> int:
-    return int(period_starts(pd.DatetimeIndex([start_of(day)]), every)[0])
 
 
 def _width(saved: Estimate) -> float:

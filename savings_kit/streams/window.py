@@ -76,6 +76,10 @@ def period_starts(times: pd.DatetimeIndex, every: str) -> Ints:
     return days - (days + 3) % 7 if every == "week" else days  # 1970 began on a Thursday
 
 
+def period_start(day: int, every: str) -> int:
+    return int(period_starts(pd.DatetimeIndex([start_of(day)]), every)[0])
+
+
 def day_of(time: pd.Timestamp) -> int:
     """Counted from 1970, in UTC."""
     return int(time.timestamp() // 86_400)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from savings_kit.challenges.challenge import Sums
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import Paired, pair
 from savings_kit.stats.arrays import Floats
@@ -43,10 +42,6 @@ class Policy:
     @property
     def arm(self) -> str:
         return self.settings.baseline if self.kind == "cap" else self.settings.variant
-
-    @property
-    def sums(self) -> Sums:
-        return dict(zip(("runs", "passes", "cost"), self.means.sum(axis=-1), strict=True))
 
 
 def case_means(paired: Paired) -> Floats:
@@ -85,7 +80,8 @@ def caps(own: Paired, settings: Settings) -> Iterator[Policy]:
 def with_arm(paired: Paired, settings: Settings, checker: Checker | None) -> Iterator[Policy]:
     switch = Policy("switch", settings, paired, case_means(paired))
     yield switch
-    if checker and switch.sums["cost"][VARIANT] < switch.sums["cost"][BASELINE]:
+    cost = switch.means[COST].sum(axis=-1)
+    if checker and cost[VARIANT] < cost[BASELINE]:
         means = switch.means.copy()
         means[COST, VARIANT], means[PASSES, VARIANT] = checker.cascade(means[COST], means[PASSES])
         yield replace(switch, kind="cascade", means=means)

@@ -15,6 +15,7 @@ from savings_kit.findings import Finding, about_each
 from savings_kit.io.tables import by_words
 from savings_kit.io.tables.cells import BLANK, Cells
 from savings_kit.io.tables.content import open_table
+from savings_kit.io.tables.money import read_amounts
 from savings_kit.io.tables.table import Table, is_text, plain_array
 from savings_kit.io.tables.times import read_times
 from savings_kit.stats.arrays import Floats
@@ -147,7 +148,7 @@ def _amounts(cells: Cells) -> tuple[Floats, str | None]:
     table: Table = replace(cells.table, column=lambda at: sizes if at == position else cells.table.column(at))
     named = {"currency": cells.heading("billing_currency")} if "billing_currency" in cells else {}
     unsigned = Cells(table, _INVOICE, named)
-    amounts = unsigned.amounts(_AMOUNT)
+    amounts = read_amounts(unsigned, _AMOUNT)
     cells.refuse(_AMOUNT, np.isnan(amounts), "is no amount, and an unknown one is not zero. Fill it in.")
     return np.where(
         np.asarray(is_negative.fill_null(False))[cells.rows], -amounts, amounts

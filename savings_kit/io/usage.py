@@ -17,6 +17,7 @@ from savings_kit.io.runs.grades import PASS_WORDS, read_passed
 from savings_kit.io.streamed import Reading, RecordCells, counted_twice, not_read_as
 from savings_kit.io.tables import column_words, numbers, units
 from savings_kit.io.tables.cells import BLANK
+from savings_kit.io.tables.money import read_amounts
 from savings_kit.io.tables.table import plain_array
 from savings_kit.io.tables.times import read_times
 from savings_kit.option_declaration import lists_options, refuse_unknown
@@ -81,7 +82,7 @@ def _optional(cells: RecordCells, name: str, *, is_named: bool) -> Floats:
         if name == "passed":
             passed = read_passed(cells)
             return np.where(passed == BLANK, np.nan, passed)
-        return cells.amounts(name) if name == "cost" else cells.counts(name)
+        return read_amounts(cells, name) if name == "cost" else cells.counts(name)
     except InputError:
         if is_named:
             raise

@@ -11,6 +11,7 @@ from savings_kit.findings import Finding
 from savings_kit.io import jobs
 from savings_kit.io.tables.cells import BLANK, Cells
 from savings_kit.io.tables.content import open_table
+from savings_kit.io.tables.money import read_amounts
 from savings_kit.io.tables.times import Moment, moment
 from savings_kit.stats.arrays import Floats, Ints
 
@@ -33,7 +34,7 @@ def recent_jobs(source: object, as_of: Moment | None, options: Mapping[str, Any]
     table = open_table(source, schema.JOBS, columns, options.get("sheet"))
     cells = Cells(table, schema.JOBS, columns, options.get("decimal"))
     jobs.require(cells, "cost")
-    costs, passes = cells.amounts("cost"), jobs.passes(cells)
+    costs, passes = read_amounts(cells, "cost"), jobs.passes(cells)
     kept, left_out = jobs.recent(cells, moment("as_of", as_of), DAYS, {})
     if unknown := int(np.isnan(costs[kept]).sum()):
         left_out["of unknown cost"] = unknown

@@ -13,6 +13,7 @@ from savings_kit.findings import Finding
 from savings_kit.io.runs.grades import read_passed
 from savings_kit.io.streamed import RecordCells
 from savings_kit.io.tables.cells import BLANK
+from savings_kit.io.tables.money import read_amounts
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.evidence import records_of
 from savings_kit.streams.requests import read_requests, reading_of_sums
@@ -37,7 +38,7 @@ def tally_traffic(source: Any, counting: TrafficCounting, given: Mapping[str, An
 
 def _rows(cells: RecordCells, *, needs_grades: bool) -> tuple[dict[str, Any], list[Finding]]:
     cells.require(["arm", "cost"])
-    rows, quality = {"arm": cells.text("arm"), "cost": cells.amounts("cost")}, None
+    rows, quality = {"arm": cells.text("arm"), "cost": read_amounts(cells, "cost")}, None
     if needs_grades:
         cells.require(["passed"], NO_GRADE)
         passed = read_passed(cells)

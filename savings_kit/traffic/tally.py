@@ -12,6 +12,7 @@ from savings_kit.findings import Finding
 from savings_kit.io.runs.grades import read_passed
 from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.cells import BLANK
+from savings_kit.io.tables.money import read_amounts
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.streams import repeats
 from savings_kit.streams.days import DaySums
@@ -74,7 +75,7 @@ class TrafficCounting:
         return result, np.sort(hashes)
 
     def _sum(self, cells: RecordCells, times: pd.DatetimeIndex | None, result: TrafficTally) -> None:
-        arms, cost, grades = cells.names("arm"), cells.amounts("cost"), self._grades(cells)
+        arms, cost, grades = cells.names("arm"), read_amounts(cells, "cost"), self._grades(cells)
         passed, rated = np.nan_to_num(grades), (~np.isnan(grades)).astype(int)
         names = arms.unique().to_pylist()
         if len(names) > MOST_ARMS or any(map(checks.is_long_text, names)):

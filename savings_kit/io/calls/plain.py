@@ -16,6 +16,7 @@ from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import by_words
 from savings_kit.io.tables.cells import Cells
+from savings_kit.io.tables.money import read_amounts
 from savings_kit.io.tables.table import Table
 from savings_kit.io.tables.times import read_times
 from savings_kit.io.tables.tokens import read_tokens
@@ -51,7 +52,9 @@ def read_spend(cells: Cells, includes_cache: bool | None, findings: list[Finding
     table = cells.table
     if "cost" not in cells and "output_tokens" not in cells:
         raise schema.CALLS.missing(["cost"], table.header, table.source)
-    columns: Columns = {"cost": cells.amounts("cost") if "cost" in cells else np.full(len(cells), np.nan)}
+    columns: Columns = {
+        "cost": read_amounts(cells, "cost") if "cost" in cells else np.full(len(cells), np.nan)
+    }
     columns |= _tokens(cells, includes_cache, findings)
     columns |= _price_context_and_units(cells)
     findings += spend.unaccounted(_account_for_tokens(table, cells, columns), Path(table.source).name)

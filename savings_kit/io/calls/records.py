@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,6 +20,7 @@ from savings_kit.io.costs import spend
 from savings_kit.io.tables import chunks, pages
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import Json, list_under, open_content, read_json
+from savings_kit.io.tables.money import read_amounts
 from savings_kit.io.tables.table import Table
 from savings_kit.progress import Tick, no_tick
 
@@ -124,10 +126,16 @@ def rows_of_a_tool(table: Table) -> list[Any]:
     numbers: dict[str, Callable[[str], Any]]
     if litellm.recognises(names):
         cells = Cells(table, schema.LITELLM, {})
-        numbers = {"spend": cells.amounts, "prompt_tokens": cells.counts, "completion_tokens": cells.counts}
+        numbers = {
+            "spend": partial(read_amounts, cells),
+            "prompt_tokens": cells.counts,
+            "completion_tokens": cells.counts,
+        }
     elif langfuse.recognises(names):
         cells = Cells(table, schema.Schema("observations", dict.fromkeys(names, ()), ()), {})
-        numbers = dict.fromkeys(["totalCost", "total_cost", "calculatedTotalCost"], cells.amounts)
+        numbers = dict.fromkeys(
+            ["totalCost", "total_cost", "calculatedTotalCost"], partial(read_amounts, cells)
+        )
     else:
         return []
     cells.refuse_totals()

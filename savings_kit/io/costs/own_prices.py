@@ -18,6 +18,7 @@ from savings_kit.io.tables import units
 from savings_kit.io.tables.by_words import holds_numbers
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import Json, open_content, open_table
+from savings_kit.io.tables.money import read_amounts
 from savings_kit.io.tables.table import Table, from_records
 from savings_kit.stats.arrays import Floats
 
@@ -99,7 +100,7 @@ def read_prices(prices: Any) -> OwnPrices:
             f"model, {', '.join(_KINDS)}."
         )
     rates = {
-        kind: cells.amounts(kind, per_tokens=1e6) if kind in cells else np.full(len(cells), np.nan)
+        kind: read_amounts(cells, kind, per_tokens=1e6) if kind in cells else np.full(len(cells), np.nan)
         for kind in _KINDS
     }
     by_model = {

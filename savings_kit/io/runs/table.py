@@ -16,6 +16,7 @@ from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs import advice, grades, rival_columns, rows, summary_rows, wide
 from savings_kit.io.tables import by_words, column_words, nested
 from savings_kit.io.tables.cells import Cells, blanks, named
+from savings_kit.io.tables.money import read_amounts
 from savings_kit.io.tables.pages import Page
 from savings_kit.io.tables.table import Table
 from savings_kit.io.tables.tokens import is_input_apart, read_tokens
@@ -101,7 +102,7 @@ def load_table(
                 blanks(data[name]),
                 f"gives this run no {name}. Fill it in; if the row is a total or a note, remove it.",
             )
-    costs = cells.amounts("cost") if "cost" in cells else np.full(len(cells), np.nan)
+    costs = read_amounts(cells, "cost") if "cost" in cells else np.full(len(cells), np.nan)
     data["cost"], provenance.currency = pa.array(costs, from_pandas=True), cells.currency
     provenance.findings += by_words.drop_unreadable(cells, guessed)
     data = {name: column for name, column in data.items() if name != "model" or name in cells}

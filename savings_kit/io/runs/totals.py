@@ -11,6 +11,7 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.tables.cells import Cells, blanks
 from savings_kit.io.tables.content import open_table
+from savings_kit.io.tables.money import read_amounts
 
 
 def read_totals(source: Any, options: Mapping[str, Any]) -> tuple[pd.DataFrame, str, list[Finding]]:
@@ -40,7 +41,7 @@ def read_totals(source: Any, options: Mapping[str, Any]) -> tuple[pd.DataFrame, 
     cells.refuse("runs", ~(runs > 0), "is not a number of runs. Give how many there were.")
     if not options["ungraded"]:
         cells.refuse("passes", np.greater(passes, runs), "is more than the runs. Correct one of them.")
-    cost = cells.amounts("cost") if "cost" in cells else unknown
+    cost = read_amounts(cells, "cost") if "cost" in cells else unknown
     frame = pd.DataFrame({"arm": arms.to_pylist(), "runs": runs, "passes": passes, "cost": cost})
     if "total_tokens" in cells:
         frame["total_tokens"] = cells.values("total_tokens", whole=True)

@@ -10,21 +10,13 @@ import pyarrow.compute as pc
 
 from savings_kit import checks
 from savings_kit.errors import InputError, SavingsKitError
-from savings_kit.io.tables import column_words, ids, nested, numbers, unit_columns, units
+from savings_kit.io.tables import column_words, ids, nested, numbers
 from savings_kit.io.tables.table import Table, is_coded_text, is_text, plain_array
-from savings_kit.io.tables.unit_columns import RowUnits
-from savings_kit.io.tables.units import Unit
-from savings_kit.schema import MAX_AMOUNT, Columns, Schema
+from savings_kit.schema import Columns, Schema
 from savings_kit.stats.arrays import Flags, Floats, Ints
 
 MAX_COUNT = 10**15  # above this a float no longer holds every whole number
-_LEAST_AMOUNT = 1e-100  # other than 0; a ratio to less would overflow
 BLANK = -1
-_ONE_CURRENCY_OR_NONE = (
-    "Convert them to one currency; or, if the column is not about the costs, leave it out with "
-    "--column currency="
-)
-_UNIT_COLUMN = "unit of money "
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -47,7 +39,7 @@ class Cells:
         self.positions = schema.locate(table.header, columns, table.source)
         self.currency: str | None = None
         self.has_amounts = False
-        self._signs: dict[str, str] = {}  # the currency in the cells of each column that was read
+        self.signs: dict[str, str] = {}  # the currency in the cells of each column that was read
         self._chosen_mark = None if decimal is None else checks.choice("decimal", decimal, (".", ","))
         self._mark = self._chosen_mark
         self._arrays = {name: self._column(position) for name, position in self.positions.items()}
@@ -73,6 +65,9 @@ class Cells:
     def take_path(self, path: str) -> None:
         self.table = nested.with_paths(self.table, [path])
         self.take(path, list(self.table.header).index(path))
+
+    def rewrite(self, name: str, array: pa.Array) -> None:
+        self._arrays[name] = array
 
     def drop(self, name: str) -> None:
         del self.positions[name], self._arrays[name]
@@ -184,110 +179,6 @@ class Cells:
         self.refuse(name, found < BLANK, problem)
         return found
 
-    def amounts(self, name: str, *, per_tokens: float | None = None) -> Floats:
-        """Money, in whole units of `currency`: NaN where unknown. A price is for `per_tokens` tokens.
-
-        Read it before any count, since it shows the table's decimal mark.
-        """
-        values = self.values(name, whole=False)
-        has_amount = ~np.isnan(values)
-        by_row = self._units(name, has_amount, of_prices=per_tokens is not None)
-        stated = [unit or Unit() for unit in by_row.units]
-        is_rate = np.array(
-            [bool(unit.per) and not (per_tokens and unit.is_per_token) for unit in stated], bool
-        )
-        if is_rate.any():
-            wanted = "a price for tokens" if per_tokens else "what was spent"
-            self.refuse(
-                name,
-                has_amount & is_rate[by_row.index],
-                f"is a rate, by its stated unit, and not {wanted}. Convert it.",
-            )
-        if any(unit.parts or unit.per for unit in stated):
-            sizes = np.array([(unit.parts or 1) * (unit.per or per_tokens or 1) for unit in stated])
-            values = values * (per_tokens or 1) / sizes[by_row.index]
-        self.refuse(
-            name,
-            np.isfinite(values) & ((values > MAX_AMOUNT) | ((values > 0) & (values < _LEAST_AMOUNT))),
-            f"is outside the limits for an amount, {_LEAST_AMOUNT:g} to {MAX_AMOUNT:g}. Correct it.",
-        )
-        self.refuse(
-            name, np.isinf(values), "is not a finite amount. Correct it, or leave it blank if unknown."
-        )
-        self.refuse(name, values < 0, "is negative. Correct it, or leave it blank if it is unknown.")
-        return values + 0.0
-
-    def _units(self, name: str, has_amount: Flags, *, of_prices: bool) -> RowUnits:
-        """Each row's unit, from all that states one. Sets `currency`."""
-        by_row = RowUnits([self._unit_of_column(name)], np.zeros(len(self), int))
-        columns = self._unit_columns(name, of_prices=of_prices)
-        can_leave_out = columns and "currency" in self.schema.names
-        cure = _ONE_CURRENCY_OR_NONE if can_leave_out else "Convert them to one currency"
-        for column in columns:
-            by_row = by_row.joined(self._units_in(column, has_amount, of_prices=of_prices))
-            problem = f"is not the unit that is stated elsewhere for {self.heading(name)!r}. {cure}."
-            self.refuse(column, has_amount & by_row.make_no_sense(), problem)
-        signs = [unit.currency if unit else None for unit in by_row.units]
-        is_stated = has_amount & np.array([bool(sign) for sign in signs], bool)[by_row.index]
-        if is_stated.any():
-            self.currency = self.currency or signs[by_row.index[is_stated.argmax()]]
-            is_other = np.array([(sign or "$") != self.currency for sign in signs])[by_row.index]
-            problem = f"is not {numbers.currency_code(self.currency or '$')}, as other costs are. {cure}."
-            self.refuse([name, *columns][-1], has_amount & is_other, problem)
-        elif not has_amount.any():
-            self.currency = self.currency or next(filter(None, signs), None)
-        self.has_amounts |= bool(has_amount.any())
-        for column in columns:
-            if column.startswith(_UNIT_COLUMN):
-                self.drop(column)
-        return by_row
-
-    def _units_in(self, column: str, has_amount: Flags, *, of_prices: bool) -> RowUnits:
-        texts, index = self.distinct(column)
-        heading, is_currency = self.heading(column), column == "currency"
-        said = [
-            unit_columns.unit_of(text, heading, is_currency=is_currency, of_prices=of_prices)
-            for text in texts
-        ]
-        by_row = RowUnits(said, index)
-        problem = "is no unit that we know. Write one like USD, cents or per 1K tokens."
-        self.refuse(column, has_amount & by_row.make_no_sense(), problem)
-        if any(unit and unit.parts for unit in said):  # kept as a label, it must not be applied again
-            codes = [numbers.currency_code(unit.currency or "$") if unit else None for unit in said]
-            self._arrays[column] = pa.array(codes, pa.large_string()).take(index)
-        return by_row
-
-    def _unit_of_column(self, name: str) -> Unit:
-        """What its heading, the signs in its cells and the table's titles say."""
-        unit = units.stated_in(self.heading(name))[0]
-        others = units.in_titles(self.table.preamble)
-        if sign := self._signs.get(name):
-            others.append((sign.strip(), Unit(sign, parts=1, is_bare_sign=True)))
-        for text, other in others:
-            both = units.joined(unit, other)
-            if both is None:
-                raise InputError(
-                    f"{self.table.source}, column {self.heading(name)!r}: its name, its cells or a title give it "
-                    f"another unit than {text!r}. Convert the costs to one currency and one unit."
-                )
-            unit = both
-        return unit
-
-    def _unit_columns(self, name: str, *, of_prices: bool) -> list[str]:
-        """Takes them. A user who has named the column of currencies, or said that there is none, has settled it."""
-        found = ["currency"] if "currency" in self else []
-        if "currency" in self.columns:
-            return found
-        if parent := self.heading(name).rpartition(".")[0]:
-            self.table = nested.with_paths(self.table, [f"{parent}.currency", f"{parent}.unit"])
-        taken = {position: ours for ours, position in self.positions.items()}
-        roles = [position for position, ours in taken.items() if ours in self.schema.names]
-        for position in unit_columns.positions(self.table, roles, parent, of_prices=of_prices):
-            found.append(taken.get(position, f"{_UNIT_COLUMN}{position}"))
-            if position not in taken:
-                self.take(found[-1], position)
-        return found
-
     def counts(self, name: str, negative: type[SavingsKitError] = InputError) -> Floats:
         """Whole numbers: NaN where unknown."""
         values = self.values(name, whole=True)
@@ -350,7 +241,7 @@ class Cells:
                 f"{checks.listing(currencies)}. Convert them to one."
             )
         if currencies:
-            self._signs[name] = currencies[0]
+            self.signs[name] = currencies[0]
 
         values = np.full(len(distinct), np.nan)
         ambiguous, unreadable = np.zeros((2, len(distinct)), bool)

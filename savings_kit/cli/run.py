@@ -253,6 +253,8 @@ def start(
         _end_baseline(given["journal"], form)
     output.show(result, form)
     if isinstance(result, sk.Plan):
+        if form is None:
+            click.echo(f"\n{result.show('published').text()}")  # it counts the runs that would be made
         output.exit_by_budget(result)
     if gate:
         output.exit_by_answer(result)

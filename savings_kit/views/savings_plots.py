@@ -45,7 +45,9 @@ def _policies(found: Savings, ax: Axes) -> None:
         label="frontier, as observed",
     )
     ax.axhspan(rate - found.margin, rate, color=canvas.GREY, alpha=0.15, linewidth=0, label="the margin")
-    ax.plot(cost, rate, "s", color=canvas.INK, label=canvas.literal(f"baseline: {found.baseline}", 40))
+    ax.plot(
+        cost, rate, "s", color=canvas.INK, zorder=3, label=canvas.literal(f"baseline: {found.baseline}", 40)
+    )
     for kind, (marker, colour) in _MARKS.items():
         for is_proven, fill, words in ((True, colour, "proven"), (False, "white", "not proven")):
             rows = table[(table["kind"] == kind) & (table["proven"] == is_proven)]

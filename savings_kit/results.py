@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, SupportsFloat, TypeVar
@@ -41,6 +41,14 @@ def estimate(value: SupportsFloat, low: SupportsFloat, high: SupportsFloat) -> E
     if not math.isfinite(value):
         return UNDEFINED
     return Estimate(float(value) + 0.0, float(low) + 0.0, float(high) + 0.0)  # + 0.0: no negative zero
+
+
+def converted(figure: Estimate, convert: Callable[[float], float]) -> Estimate:
+    """The figure on another scale, which may run the other way. It is undefined if any part of it is."""
+    if figure.value is None or figure.low is None or figure.high is None:
+        return UNDEFINED
+    low, high = sorted((convert(figure.low), convert(figure.high)))
+    return estimate(convert(figure.value), low, high)
 
 
 def finite(value: SupportsFloat) -> float | None:

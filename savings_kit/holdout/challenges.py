@@ -14,7 +14,7 @@ from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
 from savings_kit.holdout.costs import has_few_blanks
 from savings_kit.holdout.judging import saved
 from savings_kit.holdout.totals import Arms, Totals
-from savings_kit.results import UNDEFINED, Estimate
+from savings_kit.results import UNDEFINED, Estimate, converted
 from savings_kit.schema import TOKEN_KINDS
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.holdout import MINIMUM_ARM
@@ -67,9 +67,7 @@ def _relative(saving: Estimate, spent: float) -> Estimate:
     def change(amount: float) -> float:
         return spent / (spent + amount) - 1 if spent + amount > 0 else math.inf
 
-    if saving.value is None or saving.low is None or saving.high is None or spent + saving.value <= 0:
-        return UNDEFINED
-    return Estimate(change(saving.value), change(saving.high), change(saving.low))
+    return converted(saving, change)
 
 
 def _unread_costs(own: Sums, evidence: Evidence) -> Iterator[Challenge]:

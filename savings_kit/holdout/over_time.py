@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from savings_kit.holdout.amounts import Money
-from savings_kit.results import UNDEFINED, Estimate, estimate
+from savings_kit.results import Estimate, converted
 from savings_kit.streams import feed
 from savings_kit.streams.days import ArmDays, ArmKey, DaySums
 from savings_kit.streams.engines import Tally
@@ -53,9 +53,6 @@ def _in_tokens(prices: Money | None) -> Saving:
 
     def saving(held: Sums, shaped: Sums, z: float) -> Estimate:
         output = saving_in("output")(held, shaped, z)
-        if output.value is None or output.low is None or output.high is None:
-            return UNDEFINED
-        on_input = for_input * shaped["input_saved"]
-        return estimate(*(on_input + for_output * part for part in (output.value, output.low, output.high)))
+        return converted(output, lambda tokens: for_input * shaped["input_saved"] + for_output * tokens)
 
     return saving

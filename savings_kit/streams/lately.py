@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from savings_kit import wording
 from savings_kit.findings import Finding, with_cure
-from savings_kit.results import UNDEFINED, Estimate, estimate
+from savings_kit.results import UNDEFINED, Estimate, converted, estimate
 from savings_kit.stats import holdout as stats
 from savings_kit.stats.holdout import MINIMUM_ARM, Sample
 from savings_kit.streams.days import ArmDays
@@ -83,10 +83,8 @@ def _width(saved: Estimate) -> float:
 
 
 def _widened(saved: Estimate, factor: float) -> Estimate:
-    if saved.value is None or saved.low is None or saved.high is None:
-        return saved
-    below, above = saved.value - saved.low, saved.high - saved.value
-    return estimate(saved.value, saved.value - factor * below, saved.value + factor * above)
+    centre = saved.value or 0.0
+    return converted(saved, lambda end: centre + factor * (end - centre))
 
 
 def _sample(sums: Sums, name: str) -> Sample:
@@ -111,12 +109,15 @@ def saving_in(name: str) -> Saving:
     return lambda baseline, variant, z: _saved(_sample(baseline, name), _sample(variant, name), z)
 
 
+def saving_per_record(baseline: Sums, variant: Sums, z: float) -> Estimate:
+    """In the cost of one record."""
+    return converted(saving_in("cost")(baseline, variant, z), lambda amount: amount / variant["records"])
+
+
 def saving_per_success(baseline: Sums, variant: Sums, z: float) -> Estimate:
     """In the cost of one success."""
     change = _saved(_per_success(baseline), _per_success(variant), z)
-    if change.value is None or change.low is None or change.high is None:
-        return UNDEFINED
-    return estimate(*(part / variant["records"] for part in (change.value, change.low, change.high)))
+    return converted(change, lambda amount: amount / variant["records"])
 
 
 def _per_success(sums: Sums) -> Sample:

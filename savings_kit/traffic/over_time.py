@@ -5,11 +5,11 @@ from typing import Any
 
 from savings_kit.comparison.facts import Measures
 from savings_kit.findings import Finding
-from savings_kit.results import UNDEFINED, Estimate, estimate
+from savings_kit.results import converted
 from savings_kit.streams import feed
 from savings_kit.streams.days import ArmDays, ArmKey
 from savings_kit.streams.engines import Tally
-from savings_kit.streams.lately import Lately, Sums, Trend, saving_in, saving_per_success
+from savings_kit.streams.lately import Lately, Trend, saving_in, saving_per_record, saving_per_success
 from savings_kit.streams.window import Window
 
 NOT_MEASURED = "No saving can be measured: the two versions did not run at the same time."
@@ -27,19 +27,10 @@ def lately(
     """It gives the money, and is a reversal by what decides: the cost of a success, where there are grades."""
     baseline, variant = (tally.by_day.arm([name]) for name in names)
     trend = Trend(baseline, variant, tally.span(Window.chosen(options)), None, options["confidence"])
-    deciding = saving_per_success if measures.per == "success" else _saving_per_request
-    return trend.lately(saving_in("cost"), _scaled(measures.cost.change, -1), deciding)
+    deciding = saving_per_success if measures.per == "success" else saving_per_record
+    saved = converted(measures.cost.change, lambda change: -change)
+    return trend.lately(saving_in("cost"), saved, deciding)
 
 
 def about_lately(recent: Lately | None, measures: Measures) -> list[Finding]:
     return recent.findings(f"a higher cost for each {measures.per}") if recent else []
-
-
-def _saving_per_request(baseline: Sums, variant: Sums, z: float) -> Estimate:
-    return _scaled(saving_in("cost")(baseline, variant, z), 1 / max(variant["records"], 1))
-
-
-def _scaled(figure: Estimate, factor: float) -> Estimate:
-    if figure.value is None or figure.low is None or figure.high is None:
-        return UNDEFINED
-    return estimate(figure.value * factor, *sorted((figure.low * factor, figure.high * factor)))

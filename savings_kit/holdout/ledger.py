@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from datetime import date, timedelta
 from operator import attrgetter
 from typing import Any
@@ -65,8 +65,7 @@ class Ledger:
         self._misassigned = tally.misassigned + misassigned(sample, policy)
         self._sampled = Counter(tenant for _, tenant, _ in sample)
         self._spellings = findings.other_spellings({*self._tenants, *tally.other_tenants})
-        of_runs = replace(tally, by_day=tally.runs_by_day or tally.by_day)
-        self._feed = over_time.check_feed(of_runs, list(self._tenants), given)
+        self._feed = over_time.check_feed(tally, list(self._tenants), given)
         self._about_source, self._dates = tally.ordered_findings(), counting.window.as_text()
 
     def _currency(self) -> str:

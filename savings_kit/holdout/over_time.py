@@ -28,9 +28,8 @@ def sums_by_day(data: pa.Table, times: pd.DatetimeIndex | None) -> DaySums:
 
 
 def check_feed(tally: Tally, tenants: Sequence[str], options: Mapping[str, Any]) -> feed.Feed:
-    arms: dict[ArmKey, ArmDays] = {held: tally.by_day.arm(tenants, held=held) for held in (True, False)}
-    window = Window.chosen(options)
-    return feed.check(tally.by_day, arms, window, options["max_age"], is_all_dated=not tally.undated)
+    arms: dict[ArmKey, ArmDays] = {held: tally.arrivals().arm(tenants, held=held) for held in (True, False)}
+    return feed.check(tally, arms, Window.chosen(options), options["max_age"])
 
 
 def lately(

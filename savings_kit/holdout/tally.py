@@ -51,6 +51,9 @@ class UsageTally(Tally):
         self.misassigned += other.misassigned
         self.other_tenants |= other.other_tenants
 
+    def arrivals(self) -> DaySums:
+        return self.runs_by_day or self.by_day
+
     def sampled(self) -> list[Sequence[Any]]:
         return [] if self.sample is None else list(_assignments(self.sample))
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from savings_kit.stats.arrays import Flags, Floats, Ints
 from savings_kit.streams.sums import Groups, GroupSums
-from savings_kit.streams.window import A_DAY
+from savings_kit.streams.window import A_DAY, Window, start_of
 
 ArmKey = str | bool  # an arm's name; or in a holdout, whether it is the one held out
 
@@ -79,6 +79,13 @@ class DaySums:
     def _widen(self, arm: ArmKey, first: int, last: int) -> None:
         earliest, latest = self.ends.get(arm, (first, last))
         self.ends[arm] = min(first, earliest), max(last, latest)
+
+    def span(self) -> Window:
+        """The whole days from the first record to the last."""
+        if not self.ends:
+            return Window()
+        firsts, lasts = zip(*self.ends.values(), strict=True)
+        return Window(start_of(min(firsts) // A_DAY), start_of(max(lasts) // A_DAY + 1))
 
     def arm(self, names: Iterable[str], *, held: bool = False) -> ArmDays:
         """The rows of these names together."""

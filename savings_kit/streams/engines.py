@@ -38,19 +38,22 @@ class Tally:
     evidence: EvidenceSums = field(default_factory=EvidenceSums)  # by the same groups
     currencies: set[str | None] = field(default_factory=set)  # None is for costs that state none
     findings: set[Finding] = field(default_factory=set)
-    days: Window = field(default_factory=Window)  # that the records which count span
-    by_day: DaySums = field(default_factory=DaySums)
+    by_day: DaySums = field(default_factory=DaySums)  # of the records that count
     undated: int = 0  # of those records
     has_time_column: bool = False
     outside_window: int = 0
 
     def date(self, times: pd.DatetimeIndex | None, records: int, *, has_column: bool) -> None:
-        self.days, self.has_time_column = Window.days_of(times), has_column
+        self.has_time_column = has_column
         self.undated = records if times is None else records - len(times.dropna())
+
+    def arrivals(self) -> DaySums:
+        """The sums that show on which days records came."""
+        return self.by_day
 
     def span(self, chosen: Window) -> Window:
         """The days that the figures are of. They are unknown if any record has no time."""
-        return Window() if self.undated else self.days.within(chosen)
+        return Window() if self.undated else self.arrivals().span().within(chosen)
 
     def about_dates(self, noun: str) -> list[Finding]:
         found = []
@@ -70,7 +73,6 @@ class Tally:
         self.evidence.add(other.evidence)
         self.currencies |= other.currencies
         self.findings |= other.findings
-        self.days = self.days.joined(other.days)
         self.by_day.add(other.by_day)
         self.undated += other.undated
         self.has_time_column |= other.has_time_column

@@ -1,7 +1,8 @@
 """Whether the records keep coming, every day, and from both arms at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,11 @@ from savings_kit.findings import Finding, with_cure
 from savings_kit.stats.arrays import Flags, Floats, Ints
 from savings_kit.stats.holdout import MINIMUM_ARM
 from savings_kit.streams import clock
-from savings_kit.streams.days import ArmDays, ArmKey, DaySums
+from savings_kit.streams.days import ArmDays, ArmKey
 from savings_kit.streams.window import A_DAY, Window, day_of, start_of
+
+if TYPE_CHECKING:  # it loads DuckDB, which the views do without
+    from savings_kit.streams.engines import Tally
 
 _USUAL = 30  # records in a day, from which a day with none is not put down to chance
 _LONGEST_WEEKEND = 3  # days
@@ -28,16 +32,10 @@ class Feed:
     findings: tuple[Finding, ...]
 
 
-def check(
-    sums: DaySums,
-    arms: dict[ArmKey, ArmDays],
-    window: Window,
-    max_age: str | None,
-    *,
-    is_all_dated: bool,
-) -> Feed:
+def check(tally: "Tally", arms: Mapping[ArmKey, ArmDays], window: Window, max_age: str | None) -> Feed:
     """Of two `arms`. A `window` that is over is judged as at its end."""
-    ends = [sums.ends[arm] for arm in arms if arm in sums.ends]
+    ends = [own for arm, own in tally.arrivals().ends.items() if arm in arms]
+    is_all_dated = not tally.undated
     newest = pd.Timestamp(max(last for _, last in ends), unit="us", tz="UTC") if ends else None
     now = clock.now()
     judged_at = min(now, window.until or now)

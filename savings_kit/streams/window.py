@@ -30,17 +30,6 @@ class Window:
             )
         return cls(since, until)
 
-    @classmethod
-    def days_of(cls, times: pd.DatetimeIndex | None) -> "Window":
-        """The whole days from the first of these times to the last."""
-        known = (
-            np.empty(0, int) if times is None else times.dropna().to_numpy("datetime64[us]").view(np.int64)
-        )
-        if not len(known):
-            return cls()
-        days = known.min() // A_DAY, known.max() // A_DAY + 1
-        return cls(*map(start_of, days))
-
     def __bool__(self) -> bool:
         return bool(self.since or self.until)
 
@@ -51,10 +40,6 @@ class Window:
         if self.until:
             inside &= times < self.until
         return inside
-
-    def joined(self, other: "Window") -> "Window":
-        starts, ends = filter(None, [self.since, other.since]), filter(None, [self.until, other.until])
-        return Window(min(starts, default=None), max(ends, default=None))
 
     def within(self, other: "Window") -> "Window":
         starts, ends = filter(None, [self.since, other.since]), filter(None, [self.until, other.until])

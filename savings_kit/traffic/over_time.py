@@ -17,8 +17,7 @@ NOT_MEASURED = "No saving can be measured: the two versions did not run at the s
 
 def check_feed(tally: Tally, names: Sequence[str], options: Mapping[str, Any]) -> feed.Feed:
     arms: dict[ArmKey, ArmDays] = {name: tally.by_day.arm([name]) for name in names}
-    window = Window.chosen(options)
-    return feed.check(tally.by_day, arms, window, options["max_age"], is_all_dated=not tally.undated)
+    return feed.check(tally, arms, Window.chosen(options), options["max_age"])
 
 
 def lately(

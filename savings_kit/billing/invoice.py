@@ -19,6 +19,7 @@ from savings_kit.io.tables.money import read_amounts
 from savings_kit.io.tables.table import Table, is_text, plain_array
 from savings_kit.io.tables.times import read_times
 from savings_kit.stats.arrays import Floats
+from savings_kit.streams.window import period_starts
 
 _INVOICE = schema.Schema(
     "invoice",
@@ -110,9 +111,9 @@ def read_invoice(source: Any) -> Invoice:
         ends = _times(cells, _END)
         ends = ends if is_focus or _end_is_outside(starts, ends) else ends.floor("D") + _A_DAY
         cells.refuse(_END, np.asarray(ends < starts), "is before the line's start. Correct it.")
-    first = _days(starts.floor("D"))
+    first = period_starts(starts, "day")
     lines.loc[is_usage, "start"] = first
-    lines.loc[is_usage, "end"] = np.maximum(_days(ends.ceil("D")), first + 1)
+    lines.loc[is_usage, "end"] = np.maximum(period_starts(ends.ceil("D"), "day"), first + 1)
     return Invoice(lines, currency, findings)
 
 
@@ -184,10 +185,6 @@ def _times(cells: Cells, name: str) -> pd.DatetimeIndex:
     return times
 
 
-def _days(times: pd.DatetimeIndex) -> Any:
-    return times.tz_localize(None).to_numpy().astype("datetime64[D]").astype(np.int64)
-
-
 def _end_is_outside(starts: pd.DatetimeIndex, ends: pd.DatetimeIndex) -> bool:
     """People write a period's last day, and programs the moment at which the next begins."""
     if (ends == starts).any():
@@ -200,7 +197,7 @@ def _from_dates_alone(cells: Cells, dates: pd.DatetimeIndex) -> tuple[pd.Datetim
     if dates.is_month_start.all() or dates.is_month_end.all():
         starts = dates - pd.to_timedelta(dates.day - 1, "D")
         return starts, starts + pd.to_timedelta(dates.days_in_month, "D")
-    if not (np.diff(np.unique(_days(dates))) < 7).any():
+    if not (np.diff(np.unique(period_starts(dates, "day"))) < 7).any():
         raise InputError(
             f"{cells.table.source}: its dates do not show which days each amount is for. Give each line's first "
             "and last day, in the columns start and end."

@@ -21,6 +21,7 @@ from savings_kit.stats.arrays import Flags, Ints
 from savings_kit.streams import repeats
 from savings_kit.streams.engines import Tally
 from savings_kit.streams.sums import Groups
+from savings_kit.streams.window import hours_of
 
 NO_MODEL = "(no model)"
 TOKENS = list(schema.TOKEN_COLUMNS)
@@ -36,7 +37,6 @@ SUMS = [
     "cost_without_tokens",
     "without_either",
 ]
-_AN_HOUR = 3_600_000_000  # microseconds
 
 
 class CallReading(Reading):
@@ -83,9 +83,8 @@ class BillCounting:
         spent = plain.read_spend(cells, self.includes_cache, findings)
         result.findings.update(findings, by_words.about_the_rest(cells))
         result.currencies = cells.currencies()
-        if (
-            "status" in cells and np.isnan(spent["cost"]).any()
-        ):  # a reply from a response cache reached no model
+        if "status" in cells and np.isnan(spent["cost"]).any():
+            # A reply from a response cache reached no model.
             spent["cost"][np.isnan(spent["cost"]) & (plain.statuses(cells) == "cached")] = 0
         times, models = read_times(cells, "started_at"), _models(cells)
         is_computed = self._compute_costs(cells, spent, models, times, result)
@@ -95,7 +94,7 @@ class BillCounting:
             times, models, is_computed = times[is_dated], models.filter(is_dated), is_computed[is_dated]
             spent = {name: values[is_dated] for name, values in spent.items()}
         if len(times):
-            groups = Groups(models, hour=times.to_numpy("datetime64[us]").view(np.int64) // _AN_HOUR)
+            groups = Groups(models, hour=hours_of(times))
             result.sums = groups.with_sums({**_sums(groups, spent), "computed": groups.count(is_computed)})
         return result, hashes
 

@@ -4,7 +4,6 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
-from datetime import date, timedelta
 from operator import attrgetter
 from typing import Any
 
@@ -29,7 +28,7 @@ from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.stats import holdout as stats
 from savings_kit.streams.blank_costs import Filled
 from savings_kit.streams.spending import Spending
-from savings_kit.streams.window import Window
+from savings_kit.streams.window import Window, start_of
 
 
 class Ledger:
@@ -172,7 +171,7 @@ class Ledger:
         periods = []
         for day, recorded in sorted(by_day.items()):
             tenants = costs.with_few_blanks_filled(recorded)
-            arms, start = pooled(tenants), date(1970, 1, 1) + timedelta(day)
+            arms, start = pooled(tenants), start_of(day).date()
             periods.append(Period(start, **self._figures(arms, tenants), lacks_costs=arms.lacks_costs))
         return tuple(periods)
 

@@ -65,6 +65,11 @@ def period_start(day: int, every: str) -> int:
     return int(period_starts(pd.DatetimeIndex([start_of(day)]), every)[0])
 
 
+def hours_of(times: pd.DatetimeIndex) -> Ints:
+    """Counted from 1970, in UTC."""
+    return times.to_numpy("datetime64[h]").astype(np.int64)
+
+
 def day_of(time: pd.Timestamp) -> int:
     """Counted from 1970, in UTC."""
     return int(time.timestamp() // 86_400)

@@ -19,7 +19,7 @@ from savings_kit.streams.days import DaySums
 from savings_kit.streams.engines import Tally
 from savings_kit.streams.evidence import EvidenceSums, records_of
 from savings_kit.streams.sums import Groups, GroupSums
-from savings_kit.streams.window import Window
+from savings_kit.streams.window import Window, hours_of
 from savings_kit.traffic.users import Users
 
 MOST_ARMS = 100
@@ -70,7 +70,7 @@ class TrafficCounting:
             result.date(times, len(cells), has_column="time" in cells)
             self._sum(cells, times, result)
             if times is not None and not result.undated:
-                groups = Groups(cells.names("arm"), hour=times.to_numpy("datetime64[h]").astype(int))
+                groups = Groups(cells.names("arm"), hour=hours_of(times))
                 result.hours = groups.with_sums({"requests": groups.rows})
         return result, np.sort(hashes)
 

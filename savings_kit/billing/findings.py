@@ -12,11 +12,12 @@ from savings_kit.findings import Finding, each_once, with_cure
 
 _SAID_ANEW = ("calls_without_cost", "calls_without_input")  # of the two periods, and not of the whole source
 _FEWEST_DAYS = 7  # with one row for each model, to suggest totals
+_MOST_NAMED = 4  # days
 
 
-def some_days(days: list[int], most: int = 4) -> str:
-    named = ", ".join(str(date_of(day)) for day in days[:most])
-    return f"{named} and {len(days) - most:,} more" if len(days) > most else named
+def _some_days(days: list[int]) -> str:
+    named = ", ".join(str(date_of(day)) for day in days[:_MOST_NAMED])
+    return f"{named} and {len(days) - _MOST_NAMED:,} more" if len(days) > _MOST_NAMED else named
 
 
 def of_the_source(tally: BillTally) -> Iterator[Finding]:
@@ -32,7 +33,7 @@ def of_the_source(tally: BillTally) -> Iterator[Finding]:
 def of_the_days(facts: BillFacts, recorded: Period) -> Iterator[Finding]:
     if days := facts.before.days_without_records + facts.after.days_without_records:
         text = (
-            f"There are no records for {some_days(days)}. If calls were made then, their period's bill is too low, "
+            f"There are no records for {_some_days(days)}. If calls were made then, their period's bill is too low, "
             "and the step for volume is wrong."
         )
         yield Finding("days_without_records", text)

@@ -159,8 +159,7 @@ class Ledger:
         wrong = sum(self._misassigned[name] for name in names)
         found = list(findings.about_arms(self._estimator, arms, tenants, checked, wrong))
         found += findings.about_records(arms)
-        if self._spellings:
-            found += findings.about_spellings(filter(None, map(self._spellings.get, names)))
+        found += findings.about_spellings(filter(None, map(self._spellings.get, names)))
         return found
 
     def _trend(self, names: Sequence[str]) -> tuple[Period, ...]:

@@ -43,9 +43,9 @@ LARGE_FALL: float = declared(MarginOption)["margin"].default  # in the pass rate
 class Levels:
     """What the first screen says of the arms themselves. Each pair is shaped and then held out, or None if unknown."""
 
-    pass_rates: tuple[float, float] | None = None
-    cache_shares: tuple[float, float] | None = None  # of the input as it was sent
-    graded: int = 0  # runs
+    pass_rates: tuple[float, float] | None
+    cache_shares: tuple[float, float] | None  # of the input as it was sent
+    graded: int  # runs
 
     @property
     def cache_change(self) -> float:

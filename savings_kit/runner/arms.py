@@ -1,7 +1,7 @@
 """Arms and cases that have more to tell the runner than a plain function or mapping does."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -33,7 +33,7 @@ class PreparedArm:
 
     def guarded(self) -> AbstractContextManager[object]:
         """Held from before the check until after the last run."""
-        raise NotImplementedError
+        return nullcontext()
 
 
 @dataclass(frozen=True)

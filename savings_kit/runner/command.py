@@ -7,7 +7,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -217,9 +216,6 @@ class CommandArm(PreparedArm):
             Path(self.command[0]).name,
             self.workspace and self.workspace.name,
         ]
-
-    def guarded(self) -> AbstractContextManager[object]:
-        return nullcontext()
 
 
 def _charge(output: Path, state: RunState, *, may_be_cut: bool) -> bool:

@@ -25,6 +25,7 @@ _BUSY_CODE = re.compile(
     "|^(Api|Timeout)Error$",
     re.IGNORECASE,
 )
+_THROTTLED = re.compile("Throttl")  # which AWS says with a 400 too
 _NO_CONNECTION = re.compile(
     "Connect(ion)?(Error|Timeout|Closed)|RemoteProtocolError|Read(Error|Timeout)|IncompleteRead"
     "|ResponseStreamingError|ChunkedEncodingError"
@@ -83,9 +84,7 @@ def _is_refusal(error: BaseException) -> bool:
 def _is_passing(chain: list[BaseException]) -> bool:
     for each in chain:
         if (status := _status(each)) is not None:
-            return status in _PASSING or _has_code(
-                each, re.compile("Throttl")
-            )  # AWS throttles with a 400 too
+            return status in _PASSING or _has_code(each, _THROTTLED)
         if _is_named(each, _BUSY) or _is_named(each, _NO_CONNECTION) or _has_code(each, _BUSY_CODE):
             return True
     return False

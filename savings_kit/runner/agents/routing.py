@@ -12,9 +12,9 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.runner.agents.meter import is_scripted, leaves
 
 
-def beside(own: Model | str | None, variant: Model | str | None) -> Model | str | None:
+def beside(own: Model | str | None, variant: str) -> Model | str:
     """The variant's model, reached as the agent reaches its `own`."""
-    if not isinstance(variant, str) or own is None or variant == "test":
+    if own is None or variant == "test":
         return variant
     prefix, name = _split(variant)
     try:

@@ -11,14 +11,13 @@ from savings_kit.challenges.challenge import Challenge, Sums
 from savings_kit.challenges.evidence import Evidence, Key, rivals_among
 from savings_kit.challenges.rivals import Kind
 from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
-from savings_kit.holdout.costs import has_few_blanks
 from savings_kit.holdout.judging import saved
 from savings_kit.holdout.totals import Arms, Totals
 from savings_kit.results import UNDEFINED, Estimate, converted
 from savings_kit.schema import TOKEN_KINDS
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.holdout import MINIMUM_ARM
-from savings_kit.streams.blank_costs import CostSizes, Filled
+from savings_kit.streams.blank_costs import CostSizes, Filled, are_few
 from savings_kit.streams.evidence import challenges_of, challenges_of_outcomes
 
 _NAMES = ("the holdout", "shaping")
@@ -51,10 +50,10 @@ def trials(
 
 
 def filled_in(recorded: Arms, sizes: CostSizes, tenants: Iterable[str]) -> Filled | None:
-    if not has_few_blanks(recorded):
+    costs = [recorded.holdout.recorded_costs(), recorded.shaped.recorded_costs()]
+    if not are_few(costs):
         return None
-    blanks = _of((recorded.holdout, recorded.shaped), "without_cost")
-    return Filled(_NAMES, blanks, sizes.high((tenant, 0) for tenant in tenants))
+    return Filled(_NAMES, costs, sizes.high((tenant, 0) for tenant in tenants))
 
 
 def _of(pair: tuple[Totals, Totals], name: str) -> Floats:

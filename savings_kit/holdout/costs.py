@@ -89,7 +89,7 @@ def with_costs(
 def with_few_blanks_filled(tenants: Sequence[Arms]) -> list[Arms]:
     """At the mean of the whole arm. They take its mean square too, so that they do not narrow its spread."""
     arms = pooled(tenants)
-    if not has_few_blanks(arms):
+    if not blank_costs.are_few([arm.recorded_costs() for arm in arms]):
         return list(tenants)
 
     def filled(part: Totals, arm: Totals) -> Totals:
@@ -98,12 +98,9 @@ def with_few_blanks_filled(tenants: Sequence[Arms]) -> list[Arms]:
         share = part.without_cost / (arm.runs - arm.without_cost)
         return part._replace(
             without_cost=0,
+            cost_of_blanks=0,
             cost=part.cost + share * arm.cost,
             cost_squares=part.cost_squares + share * arm.cost_squares,
         )
 
     return [Arms(*map(filled, tenant, arms)) for tenant in tenants]
-
-
-def has_few_blanks(arms: Arms) -> bool:
-    return blank_costs.are_few([arm.without_cost for arm in arms], [arm.runs for arm in arms])

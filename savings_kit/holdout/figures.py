@@ -59,7 +59,7 @@ class Estimator:
 
     def least_loss(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
         """Where costs are unknown, and those that are known already show a loss. A cost is never below zero."""
-        if not arms.lacks_costs:
+        if not arms.lacks_costs or arms.holdout.recorded_costs().has_dear_blanks:
             return None
         bill = self.bill(arms.least_costs(), [each.least_costs() for each in tenants])
         return bill if bill and (bill.high or 0) < 0 else None

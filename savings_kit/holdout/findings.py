@@ -9,6 +9,7 @@ from savings_kit.holdout.figures import Estimator
 from savings_kit.holdout.totals import Arms, strata
 from savings_kit.stats import holdout as stats
 from savings_kit.stats.holdout import MINIMUM_ARM, SUSPICIOUS, is_lopsided
+from savings_kit.streams.blank_costs import about_dear_blanks
 
 _MOST_NAMED = 5
 
@@ -53,6 +54,12 @@ def about_records(arms: Arms) -> Iterator[Finding]:
     def by_arm(counts: Sequence[int]) -> str:
         return f"{counts[0]:,} of {shaped.runs:,} shaped, and {counts[1]:,} of {holdout.runs:,} held out"
 
+    for name, arm in (("shaped", shaped), ("held-out", holdout)):
+        if dear := about_dear_blanks(arm.recorded_costs()):
+            yield Finding(
+                "missing_cost",
+                f"There is no cost for {wording.count(arm.without_cost, f'{name} run')}.{dear}",
+            )
     if (shaped.priced or holdout.priced) and is_lopsided([(arm.priced, arm.runs) for arm in arms]):
         yield Finding(
             "recorded_unevenly",

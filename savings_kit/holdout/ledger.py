@@ -84,13 +84,16 @@ class Ledger:
 
     def _report(self, names: Sequence[str], tenant: str | None, more: list[Finding]) -> HoldoutReport:
         estimator, tenants = self._estimator, [self._tenants[name] for name in names]
-        filled = challenges.filled_in(pooled(tenants), self._tally.evidence.costs, names)
+        recorded = pooled(tenants)
+        filled = challenges.filled_in(recorded, self._tally.evidence.costs, names)
         if filled:
             tenants, more = costs.with_few_blanks_filled(tenants), [filled.finding("run"), *more]
         arms = pooled(tenants)
         figures, levels = self._figures(arms, tenants), Levels.of(arms)
         trials = self._trials(names, arms, figures, filled)
-        lately = over_time.lately(self._tally, names, self._options, figures, judging.saved(figures))
+        costs_by_arm, lately = [arm.recorded_costs() for arm in recorded], None
+        if not any(arm.has_dear_blanks for arm in costs_by_arm):  # the sums by day put blanks at the mean
+            lately = over_time.lately(self._tally, names, self._options, figures, judging.saved(figures))
         more = [*self._feed.findings, *(lately.findings() if lately else ()), *more]
         found = accepting(
             [*doubts_from(trials), *self._findings(names, arms, tenants), *more, *self._about_source],
@@ -104,7 +107,7 @@ class Ledger:
             arms.lacks_costs,
             hides_a_lost_cache=figures["bill"] is None and levels.cache_change < 0,
             trials=trials,
-            spending=_spending(pooled(self._tenants[name] for name in names), arms),
+            spending=Spending.of(costs_by_arm, sum(arm.cost for arm in arms)),
             feed=self._feed,
             lately=lately,
             cluster=self._options["cluster"],
@@ -173,15 +176,6 @@ class Ledger:
             arms, start = pooled(tenants), start_of(day).date()
             periods.append(Period(start, **self._figures(arms, tenants), lacks_costs=arms.lacks_costs))
         return tuple(periods)
-
-
-def _spending(recorded: Arms, filled: Arms) -> Spending:
-    return Spending(
-        recorded=recorded.shaped.cost + recorded.holdout.cost,
-        estimated=filled.shaped.cost + filled.holdout.cost,
-        records=recorded.runs,
-        without_cost=recorded.shaped.without_cost + recorded.holdout.without_cost,
-    )
 
 
 def _method(given: Mapping[str, Any]) -> stats.HoldoutMethod:

@@ -46,8 +46,6 @@ def _rows(counting: UsageCounting, cells: RecordCells) -> tuple[dict[str, Any], 
     data, findings = counting.checked(cells)
     rows = {name: data[name].to_numpy() for name in data.column_names if name not in ("run_id", "tenant")}
     rows["arm"] = np.where(rows.pop("held"), "holdout", "shaped")
-    if "cost" in rows:
-        rows["has_cost"] = ~np.isnan(rows["cost"])
     rows["tenant"] = plain_array(data["tenant"])
     rows |= {rival.column: values for rival, values in counting.records(cells, data).rivals.items()}
     return rows, findings
@@ -88,7 +86,7 @@ def _with_counts_of_grades(runs: pa.Table) -> pa.Table:
 def _as_runs(sums: pa.Table, key: str) -> pd.DataFrame:
     """A cluster passes by the share of its graded runs that did."""
     frame: pd.DataFrame = sums.drop_columns("rows").to_pandas().rename(columns={key: "run_id"})
-    if "has_cost" in frame and frame.pop("has_cost").any() and frame["cost"].isna().all():
+    if "cost" in frame and frame[units.KNOWN_COST].notna().any() and frame["cost"].isna().all():
         raise InputError(
             f"Every {key} has a row with no cost, so the cost of none is known. Fill those in, or give prices. To "
             'judge by the tokens alone, give columns={"cost": None} or --column cost=.'

@@ -20,7 +20,7 @@ from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.table import plain_array
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.holdout import bin_of
-from savings_kit.streams import repeats
+from savings_kit.streams import repeats, units
 from savings_kit.streams.days import DaySums
 from savings_kit.streams.engines import Tally
 from savings_kit.streams.evidence import EvidenceSums, only, records_of
@@ -135,8 +135,11 @@ class UsageCounting:
     def checked(self, cells: RecordCells) -> tuple[pa.Table, list[Finding]]:
         data = usage.check(cells, self.reading.columns)
         data, about_costs = costs.with_costs(data, cells, self.prices)
-        if "pass_share" in cells:  # only sums of our own making have these two
+        if "pass_share" in cells:  # only sums of our own making have these three
             data = data.append_column("passed", pa.array(cells.values("pass_share", whole=False)))
+        if units.KNOWN_COST in cells:
+            known = units.cost_of_blanks(cells, data["cost"].to_numpy())
+            data = data.append_column("cost_of_blanks", pa.array(known))
         if "priced" in cells:
             data = data.append_column("priced", pa.array(cells.counts("priced") > 0))
         return data, [*usage.findings(cells, self.reading.columns), *about_costs]
@@ -184,6 +187,8 @@ def _optional_sums(groups: Groups, values: dict[str, Any]) -> dict[str, Any]:
     if "cost" in values:
         cost, sums["without_cost"] = known("cost")
         sums |= {"cost": groups.sum(cost), "cost_squares": groups.sum(cost**2)}
+    if "cost_of_blanks" in values:
+        sums["cost_of_blanks"] = groups.sum(values["cost_of_blanks"])
     if "priced" in values:
         sums["priced"] = groups.count(values["priced"])
     if "passed" in values:

@@ -8,11 +8,11 @@ import numpy as np
 
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.holdout import BINS, MINIMUM_ARM, Sample
+from savings_kit.streams.spending import ArmCosts
 
 BIN_COLUMNS = ("bin", "runs", "output")
-_LEAST_COST_SPREAD = (
-    1e-6  # of the mean: far above the rounding in sums of costs, and far below any real spread
-)
+# Of the mean: far above the rounding in sums of costs, and far below any real spread.
+_LEAST_COST_SPREAD = 1e-6
 
 
 class Totals(NamedTuple):
@@ -28,6 +28,7 @@ class Totals(NamedTuple):
     without_cost: int = 0  # runs
     priced: int = 0  # runs whose cost was computed from prices
     cost: float = 0
+    cost_of_blanks: float = 0
     cost_squares: float = 0
     graded: int = 0  # runs
     passes: float = 0
@@ -42,6 +43,9 @@ class Totals(NamedTuple):
     def costs(self) -> Sample:
         least_variance = (_LEAST_COST_SPREAD * self.cost / self.runs) ** 2
         return Sample(self.runs, self.cost, self.cost_squares, least_variance)
+
+    def recorded_costs(self) -> ArmCosts:
+        return ArmCosts(self.runs, self.without_cost, self.cost, self.cost_of_blanks)
 
     def savings(self) -> Sample:
         return Sample(self.runs, self.saved, self.saved_squares)

@@ -14,6 +14,7 @@ from savings_kit.challenges.evidence import FREE
 from savings_kit.challenges.runs import by_arm
 from savings_kit.findings import Finding
 from savings_kit.stats.arrays import Floats
+from savings_kit.streams.spending import ArmCosts
 from savings_kit.streams.sums import Groups, GroupSums
 
 _ONE_IN = 100  # at most, of each arm's costs, may be blank
@@ -21,9 +22,19 @@ _HIGH = 0.99  # the quantile of its arm's costs at which a challenge puts the va
 _SHIFT = 48  # leaves a float its exponent and 4 bits, so a bin of costs is at most a sixteenth wide
 
 
-def are_few(blanks: Sequence[int], records: Sequence[int]) -> bool:
-    """Whether there are any, and neither arm has too many."""
-    return any(blanks) and all(each * _ONE_IN <= among for each, among in zip(blanks, records, strict=True))
+def are_few(arms: Sequence[ArmCosts]) -> bool:
+    """Whether there are any, and neither arm has too many, or too dear ones."""
+    if any(arm.without_cost * _ONE_IN > arm.records or arm.has_dear_blanks for arm in arms):
+        return False
+    return any(arm.without_cost for arm in arms)
+
+
+def about_dear_blanks(arm: ArmCosts) -> str:
+    """A sentence to follow the count of an arm's blanks, or nothing."""
+    if not arm.has_dear_blanks:
+        return ""
+    share = wording.percent(arm.cost_of_blanks / (arm.cost + arm.cost_of_blanks))
+    return f" The part that is known is {share} of the arm's money, more than its mean would give."
 
 
 @dataclass
@@ -65,8 +76,12 @@ class Filled:
     """The blanks that were given their arm's mean. The baseline is first."""
 
     names: tuple[str, str]
-    blanks: Floats
+    arms: Sequence[ArmCosts]  # as they were recorded
     high: float  # a high cost of the variant's
+
+    @property
+    def blanks(self) -> Floats:
+        return np.array([arm.without_cost for arm in self.arms], float)
 
     def finding(self, noun: str) -> Finding:
         text = (
@@ -77,11 +92,12 @@ class Filled:
 
     def challenges(self, own: Sums) -> Iterator[Challenge]:
         """`own` has the blanks at their arm's mean. A rare, huge cost can put that above the 99th percentile."""
-        means = own["cost"] / own["runs"]
+        at_the_mean = self.blanks * own["cost"] / own["runs"]
+        high = max(self.blanks[1] * self.high, self.arms[1].cost_of_blanks, at_the_mean[1])
         yield Challenge(
             "other_cost",
             f"if the blank costs of {self.names[0]} were zero, and those of {self.names[1]} high",
-            moved(own, cost=self.blanks * np.array([-means[0], max(self.high - means[1], 0)])),
+            moved(own, cost=np.array([0, high]) - at_the_mean),
             f"Some costs are blank, and count at their arm's mean: {by_arm(self.blanks, self.names)}.",
             "Fill them in.",
         )

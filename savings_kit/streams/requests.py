@@ -81,6 +81,8 @@ class _CallCounting:
         own, found = self.read_rows(cells)
         if self.has_outcomes:
             own.pop("passed", None)
+        if "cost" in own:
+            own[units.KNOWN_COST] = own["cost"]
         rows |= {name: pa.array(values, from_pandas=True) for name, values in own.items()}
         result.parts = [units.summed(pa.table(rows), "request")]
         result.findings.update(found)
@@ -113,7 +115,9 @@ class Requests:
 
 def reading_of_sums(kind: Schema, *more: str) -> Reading:
     """For a frame of our own making, whose columns have their exact names."""
-    return Reading(Schema(kind.what, dict.fromkeys([*kind.names, *more], ()), kind.required), {})
+    return Reading(
+        Schema(kind.what, dict.fromkeys([*kind.names, units.KNOWN_COST, *more], ()), kind.required), {}
+    )
 
 
 def read_requests(

@@ -14,6 +14,8 @@ from savings_kit.errors import InputError
 from savings_kit.findings import Finding, with_cure
 from savings_kit.stats.holdout import SUSPICIOUS, balance_p_value, is_lopsided, ratio_p_value
 from savings_kit.stats.unpaired import RATED, REQUESTS, Moments
+from savings_kit.streams.blank_costs import about_dear_blanks
+from savings_kit.streams.spending import ArmCosts
 from savings_kit.traffic.tally import TrafficTally
 
 _NEARLY_EVEN = 0.045  # from a half. A split of 45 to 55 may be meant; one closer than that hardly is
@@ -26,12 +28,16 @@ class ArmTotals(NamedTuple):
     requests: int
     without_cost: int
     cost: float
+    cost_of_blanks: float
     cost_squares: float
     passes: float
     cost_of_passes: float
     rated: int  # requests with a grade: all of them, unless outcomes cover only some
     cost_of_rated: float
     clusters: pa.Table | None
+
+    def recorded_costs(self) -> ArmCosts:
+        return ArmCosts(self.requests, self.without_cost, self.cost, self.cost_of_blanks)
 
     def with_blanks_filled(self, *, at_its_mean: bool) -> "ArmTotals":
         """With the unknown costs at zero, or at the mean of the others."""
@@ -42,6 +48,7 @@ class ArmTotals(NamedTuple):
             clusters = clusters.drop_columns("cost").append_column("cost", costs)
         return self._replace(
             without_cost=0,
+            cost_of_blanks=0,
             cost=self.cost * scale,
             cost_squares=self.cost_squares * scale**2,
             cost_of_passes=self.cost_of_passes * scale,
@@ -105,6 +112,13 @@ def findings(arms: Sequence[ArmTotals], cluster: str | None, fraction: float | N
         if clusters_keep_to_one_arm(arms):
             counts, noun = (len(first.clusters), len(second.clusters)), f"values of {cluster}"
     yield from _split(second.name, counts[1], sum(counts), noun, fraction)
+
+
+def about_costs(arms: Sequence[ArmTotals]) -> Iterator[Finding]:
+    for arm in arms:
+        if arm.without_cost:
+            text = f"{arm.name} has {wording.count(arm.without_cost, 'request')} with no cost."
+            yield Finding("missing_cost", text + about_dear_blanks(arm.recorded_costs()))
 
 
 def about_grades(arms: Sequence[ArmTotals]) -> Iterator[Finding]:

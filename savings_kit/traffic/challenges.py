@@ -41,10 +41,10 @@ def trials(
 def with_few_blanks_filled(
     arms: list[ArmTotals], sums: EvidenceSums
 ) -> tuple[list[ArmTotals], Filled | None]:
-    blanks = [arm.without_cost for arm in arms]
-    if not are_few(blanks, [arm.requests for arm in arms]):
+    costs = [arm.recorded_costs() for arm in arms]
+    if not are_few(costs):
         return arms, None
-    filled = Filled((arms[0].name, arms[1].name), np.array(blanks, float), sums.costs.high([(arms[1].name,)]))
+    filled = Filled((arms[0].name, arms[1].name), costs, sums.costs.high([(arms[1].name,)]))
     return [arm.with_blanks_filled(at_its_mean=True) for arm in arms], filled
 
 

@@ -3,14 +3,15 @@
 from dataclasses import replace
 from typing import Any, Unpack
 
-from savings_kit import schema, wording
+from savings_kit import schema
 from savings_kit.challenges.trials import doubts_from
 from savings_kit.comparison.facts import Goal
-from savings_kit.findings import Finding, accepting, doubts_among
+from savings_kit.findings import accepting, doubts_among
 from savings_kit.io.streamed import Reading
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import TableOptions, TrafficOptions
 from savings_kit.standing import Standing
+from savings_kit.streams.spending import Spending
 from savings_kit.streams.window import Window
 from savings_kit.traffic import arms, challenges, money, over_time
 from savings_kit.traffic.judging import TrafficFigures
@@ -74,14 +75,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         *over_time.about_lately(lately, figures.measures),
         *doubts_from(trials),
         *arms.findings(totals, cluster, given["fraction"]),
-        *(
-            Finding(
-                "missing_cost",
-                f"{arm.name} has {wording.count(arm.without_cost, 'request')} with no cost.",
-            )
-            for arm in totals
-            if arm.without_cost
-        ),
+        *arms.about_costs(totals),
         *arms.about_grades(totals),
         *(arms.about_timing(totals, tally) if feed.is_concurrent else ()),
         *tally.users.findings(has_clusters=cluster is not None),
@@ -115,7 +109,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         feed=feed,
         lately=lately,
         unrated=sum(arm.requests - arm.rated for arm in totals),
-        spending=money.spending(recorded, totals),
+        spending=Spending.of([arm.recorded_costs() for arm in recorded], sum(arm.cost for arm in totals)),
     )
     return TrafficComparison(
         verdict=verdict,

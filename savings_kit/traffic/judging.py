@@ -71,10 +71,9 @@ class TrafficFigures:
     def at_least(self) -> Answers | None:
         """A cost is never below zero, so the costs that are known bound the variant's from below."""
         before, after = self._totals
-        if (
-            not (before.without_cost or after.without_cost)
-            or before.requests - before.without_cost < MINIMUM_ARM
-        ):
+        if not (before.without_cost or after.without_cost):
+            return None
+        if before.requests - before.without_cost < MINIMUM_ARM or before.recorded_costs().has_dear_blanks:
             return None
         known = [before.with_blanks_filled(at_its_mean=True), after.with_blanks_filled(at_its_mean=False)]
         return replace(TrafficFigures(known, self._options).answers, quality=_UNKNOWN)

@@ -1,22 +1,9 @@
 """What the requests cost, and what the variant's saved so far."""
 
-from collections.abc import Sequence
-
 from savings_kit.comparison.result import Arm
 from savings_kit.holdout.amounts import Basis, MoneyFigure
 from savings_kit.results import Estimate
 from savings_kit.stats.holdout import MINIMUM_ARM
-from savings_kit.streams.spending import Spending
-from savings_kit.traffic.arms import ArmTotals
-
-
-def spending(recorded: Sequence[ArmTotals], filled: Sequence[ArmTotals]) -> Spending:
-    return Spending(
-        recorded=sum(arm.cost for arm in recorded),
-        estimated=sum(arm.cost for arm in filled),
-        records=sum(arm.requests for arm in recorded),
-        without_cost=sum(arm.without_cost for arm in recorded),
-    )
 
 
 def saved(

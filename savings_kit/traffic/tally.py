@@ -14,7 +14,7 @@ from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.cells import BLANK
 from savings_kit.io.tables.money import read_amounts
 from savings_kit.stats.arrays import Floats, Ints
-from savings_kit.streams import repeats
+from savings_kit.streams import repeats, units
 from savings_kit.streams.days import DaySums
 from savings_kit.streams.engines import Tally
 from savings_kit.streams.evidence import EvidenceSums, records_of
@@ -90,6 +90,7 @@ class TrafficCounting:
                 "requests": groups.rows,
                 "without_cost": groups.count(np.isnan(cost)),
                 "cost": groups.sum(known),
+                "cost_of_blanks": groups.sum(units.cost_of_blanks(cells, cost)),
                 "cost_squares": groups.sum(known**2),
                 "passes": groups.sum(passed),
                 "cost_of_passes": groups.sum(known * passed),

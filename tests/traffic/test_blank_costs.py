@@ -2,6 +2,7 @@
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 
 import savings_kit as sk
@@ -84,3 +85,67 @@ def test_a_blank_does_not_hide_a_running_total():
         == compared(table.dropna()).challenges["assumption"].tolist()
         != []
     )
+
+
+def as_calls(table, arm, count, cost):
+    """Each row is a call. So many requests of one arm make two more: one of this cost, and one with none."""
+    table = table.drop(columns=["request_id", "run_id"], errors="ignore").assign(session=range(len(table)))
+    longer = table[table["arm"] == arm][:count]
+    return pd.concat([table, longer.assign(cost=cost), longer.assign(cost=np.nan)], ignore_index=True)
+
+
+def holdout_of(calls, **options):
+    return sk.account(calls, policy=POLICY, accept=["assignment_mismatch"], **options)
+
+
+@pytest.mark.parametrize("count", [2, 100])
+def test_what_was_spent_has_the_known_calls_of_a_request_with_a_blank(count):
+    calls = as_calls(TABLE, "b", count, 0.001)
+    assert compared(calls, request="session").spent == pytest.approx(calls["cost"].sum())
+    calls = as_calls(USAGE, "shaped", count, 0.001)
+    assert holdout_of(calls, request="session").spent == pytest.approx(calls["cost"].sum())
+    turns = calls.assign(run_id=range(len(calls)))
+    assert holdout_of(turns, cluster="session").spent == pytest.approx(calls["cost"].sum())
+
+
+def test_money_was_spent_though_every_request_has_a_blank():
+    calls = TABLE.drop(columns="request_id").assign(session=range(len(TABLE)))
+    result = compared(pd.concat([calls, calls.assign(cost=np.nan)]), request="session")
+    assert result.spent == pytest.approx(TABLE["cost"].sum())
+
+
+def test_a_request_that_is_known_to_be_dear_does_not_take_the_mean():
+    table = requests(cost=0.5, passes=0.95)
+    assert compared(as_calls(table, "b", 1, 0.001), request="session").gate() == "yes"
+    result = compared(as_calls(table, "b", 1, table["cost"].sum()), request="session")
+    assert (result.gate(), result.verdict.reason, result.saved.amount) == ("open", "cost_unknown", None)
+    assert "more than its mean" in finding(result, "missing_cost")
+
+    assert tone_of(holdout_of(as_calls(USAGE, "shaped", 1, 0.001), request="session")) == "yes"
+    report = holdout_of(as_calls(USAGE, "shaped", 1, USAGE["cost"].sum()), request="session")
+    assert (tone_of(report), report.bill.amount) == ("open", None)
+    assert "more than its mean" in finding(report, "missing_cost")
+
+
+def test_the_challenge_puts_a_blank_no_lower_than_its_known_calls():
+    table = TABLE.assign(cost=1.0, passed=True)
+    result = compared(as_calls(table, "b", 1, 9.0), request="session")
+    assert result.challenges["cost"][0] == pytest.approx(9 / (table["arm"] == "b").sum())
+
+
+def test_no_rise_is_shown_against_a_baseline_whose_blanks_are_known_to_be_dear():
+    table = requests(cost=1.5, passes=0.95)
+    assert compared(as_calls(table, "a", 100, 0.0), request="session").gate() == "no"
+    assert compared(as_calls(table, "a", 100, table["cost"].sum()), request="session").gate() == "open"
+
+    usage = USAGE.assign(cost=USAGE["cost"] * np.where(IS_SHAPED, 3, 1))
+    for cost, tone in ((0.0, "no"), (usage["cost"].sum(), "open")):
+        assert tone_of(holdout_of(as_calls(usage, "holdout", 20, cost), request="session")) == tone
+
+
+def test_the_last_days_have_no_figure_where_a_blank_is_known_to_be_dear():
+    days = pd.to_timedelta(np.arange(len(USAGE)) % 20, "D")
+    usage = USAGE.assign(time=pd.Timestamp("2026-03-21") - days)
+    for cost, is_shown in ((0.001, True), (usage["cost"].sum(), False)):
+        report = holdout_of(as_calls(usage, "shaped", 1, cost), request="session")
+        assert ("The last 7 days saved" in str(report)) == is_shown

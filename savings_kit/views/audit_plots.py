@@ -13,7 +13,7 @@ from savings_kit.results import estimate, facts_of
 from savings_kit.views import canvas, parts
 from savings_kit.views.audit import SCOPES, STATISTICS
 from savings_kit.views.audit_answer import segments_of
-from savings_kit.views.canvas import BLUE, GREY, INK, RED
+from savings_kit.views.canvas import BLUE, GREY, RED
 
 _MOST_CASES = 12
 _COLOURS = {claims.ALL: BLUE, claims.SUBSET: canvas.ORANGE, claims.WITHOUT_EXCLUDED: canvas.GREEN}
@@ -39,8 +39,10 @@ def _statistics(audit: Audit, ax: Axes) -> None:
     def height(statistic: str, scope: str) -> float:
         return names.index(statistic) + 0.24 * (scopes.index(scope) - (len(scopes) - 1) / 2)
 
-    ax.set(xlim=canvas.span(changes, 0, -claim.saving if claim else 0), ylim=(len(names) - 0.5, -0.5))
-    ax.axvline(0, color=INK, linewidth=1)
+    values = ("unknown" if change.value is None else wording.less_or_more(change.value) for change in changes)
+    labels = [f"{STATISTICS[name]}\n{value}" for name, value in zip(names, values, strict=False)]
+    limits = canvas.span(changes, 0, -claim.saving if claim else 0)
+    canvas.labelled_rows(ax, labels, limits, canvas.signed_ticks("%"))
     for statistic, scope, change in zip(table["statistic"], table["scope"], changes, strict=True):
         canvas.interval_row(ax, height(statistic, scope), change, _COLOURS[scope])
     for scope in scopes:
@@ -57,13 +59,6 @@ def _statistics(audit: Audit, ax: Axes) -> None:
         ax.plot(
             -claim.saving, at, "D", color=RED, markersize=11, markerfacecolor="none", mew=1.8, label=label
         )
-    values = ("unknown" if change.value is None else wording.less_or_more(change.value) for change in changes)
-    ax.set_yticks(
-        range(len(names)),
-        [f"{STATISTICS[name]}\n{value}" for name, value in zip(names, values, strict=False)],
-    )
-    ax.xaxis.set_major_formatter(canvas.signed_ticks("%"))
-    ax.grid(axis="x", alpha=0.25)
     canvas.legend_below(ax, columns=4)
     title = f"Ways to quote it, with {wording.level(audit.comparison.confidence)} intervals"
     canvas.finish(ax, parts.labelled(title, audit.findings), "Change; left of zero is a saving")
@@ -78,16 +73,14 @@ def _influence(audit: Audit, ax: Axes) -> None:
         return
     changes = [estimate(*ends) for ends in shown[["change", "low", "high"]].to_numpy()]
     flips = np.asarray(shown["is_saving"] != result.verdict.is_saving)
-    ax.set(xlim=canvas.span(changes, 0, whole), ylim=(len(shown) - 0.4, -0.6))
-    ax.axvline(0, color=INK, linewidth=1)
+    cases = [canvas.literal(case, 30) for case in shown["case"]]
+    canvas.labelled_rows(ax, cases, canvas.span(changes, 0, whole), canvas.signed_ticks("%"))
     ax.axvline(whole, color=BLUE, linestyle=":", label=f"with all cases: {parts.signed_percent(whole)}")
     for y, (change, flipped) in enumerate(zip(changes, flips, strict=True)):
         canvas.interval_row(ax, y, change, RED if flipped else GREY, hollow=bool(flipped))
     if flips.any():
         ax.plot([], [], "o--", color=RED, markerfacecolor="white", label="the verdict changes")
-    ax.set_yticks(range(len(shown)), [canvas.literal(case, 30) for case in shown["case"]], fontsize=9)
-    ax.xaxis.set_major_formatter(canvas.signed_ticks("%"))
-    ax.grid(axis="x", alpha=0.25)
+    ax.tick_params("y", labelsize=9)
     canvas.legend_below(ax)
     label = f"Change in cost per success without it ({len(shown)} largest shifts of {result.cases:,})"
     canvas.finish(ax, title, label)
@@ -97,17 +90,14 @@ def _segments(audit: Audit, ax: Axes) -> None:
     by, results = facts_of(audit).by, segments_of(audit)
     changes = [facts_of(each).measures.cost.relative for each in results.values()]
     claimed = -audit.claim.saving if audit.claim and audit.claim.statistic in claims.OF_COST else 0
-    ax.set(xlim=canvas.span(changes, 0, claimed), ylim=(len(results) - 0.4, -0.6))
-    ax.axvline(0, color=INK, linewidth=1)
+    labels = [f"{canvas.literal(name, 26)}\n{parts.in_brief(each)}" for name, each in results.items()]
+    canvas.labelled_rows(ax, labels, canvas.span(changes, 0, claimed), canvas.signed_ticks("%"))
     if claimed:
         ax.axvline(claimed, color=RED, linestyle=":", label="The claim")
         canvas.legend_below(ax)
     for row, (each, change) in enumerate(zip(results.values(), changes, strict=True)):
         canvas.interval_row(ax, row, change, {"yes": BLUE, "no": RED, "open": GREY}[each.gate(goal="saving")])
-    labels = [f"{canvas.literal(name, 26)}\n{parts.in_brief(each)}" for name, each in results.items()]
-    ax.set_yticks(range(len(results)), labels, fontsize=9)
-    ax.xaxis.set_major_formatter(canvas.signed_ticks("%"))
-    ax.grid(axis="x", alpha=0.25)
+    ax.tick_params("y", labelsize=9)
     canvas.finish(
         ax, parts.labelled(f"By {by}", audit.findings), f"Cost per {facts_of(audit.comparison).measures.per}"
     )

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from savings_kit import wording
 from savings_kit.billing.periods import Period, date_of
 from savings_kit.billing.result import BillExplanation
 from savings_kit.results import facts_of
@@ -25,28 +24,16 @@ def plot_bill(result: BillExplanation, kind: str | None, ax: Axes | None) -> Fig
 def _waterfall(result: BillExplanation, ax: Axes) -> None:
     facts, steps = facts_of(result), bill_answer.changes(result)
     before, after = facts.compared
-    levels = before + np.cumsum([0, *steps.values()])
-    starts, sizes = [0, *levels[:-1], 0], [before, *steps.values(), after]
-    colours = [
-        canvas.GREY,
-        *(canvas.RED if size > 0 else canvas.BLUE for size in steps.values()),
-        canvas.GREY,
-    ]
-    rows = np.arange(len(sizes))
-    ax.barh(rows, sizes, 0.62, left=starts, color=colours)
-    ax.vlines(levels, rows[:-1] - 0.31, rows[1:] + 0.31, canvas.INK, linewidth=0.6)
-    for row, start, size in zip(rows, starts, sizes, strict=True):
-        words = canvas.literal(bill_answer.money(size, facts, signed=bool(0 < row < rows[-1])))
-        end = max(start, start + size)
-        ax.annotate(words, (end, row), (4, 0), textcoords="offset points", va="center", fontsize=9.5)
     first, last = (
         bill_answer.name_of(spent.period, facts).replace(" to ", " to\n")
         for spent in (facts.before, facts.after)
     )
-    ax.set_yticks(rows, [first, *(bill_answer.STEP_NAMES[step] for step in steps), last])
-    ax.set(xlim=(min(0, levels.min()), 1.2 * levels.max() or 1), ylim=(len(rows) - 0.5, -0.5))
+    labels = [first, *(bill_answer.STEP_NAMES[step] for step in steps), last]
+    money = partial(bill_answer.money, facts=facts)
+    texts = [money(before), *(money(change, signed=True) for change in steps.values()), money(after)]
+    canvas.waterfall(ax, labels, [before, *steps.values(), after], texts)
     ax.xaxis.set_major_locator(MaxNLocator(5))
-    ax.xaxis.set_major_formatter(canvas.ticks(partial(wording.chosen_money, currency=facts.currency)))
+    ax.xaxis.set_major_formatter(canvas.money_ticks(facts.currency))
     label = "The bill for a day" if facts.is_per_day else "The bill"
     canvas.finish(ax, parts.labelled("From one bill to the next", result.findings), label)
 
@@ -78,7 +65,7 @@ def _trend(result: BillExplanation, ax: Axes) -> None:
     marked = [spent.period.start for spent in every][:: -(1 + len(every) // 5)]
     ax.set_xticks(marked, [f"{date_of(day):%d %b}".lstrip("0") for day in marked])
     ax.set(xlim=(shown.start - 1, shown.end), ylim=(0, None))
-    ax.yaxis.set_major_formatter(canvas.ticks(partial(wording.chosen_money, currency=facts.currency)))
+    ax.yaxis.set_major_formatter(canvas.money_ticks(facts.currency))
     ax.grid(axis="y", alpha=0.25)
     canvas.legend_below(ax, 5, gap=0.25)
     canvas.finish(ax, parts.labelled("The bill of each day", result.findings))

@@ -8,18 +8,19 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import Formatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 
-from savings_kit import checks
+from savings_kit import checks, wording
 from savings_kit.results import Estimate
 from savings_kit.views.document import printable
 
@@ -98,8 +99,8 @@ def _narrow(ax: Axes, undo: ExitStack) -> float:
     return more
 
 
-def picture(height: float, width: float = WIDTH) -> Picture:
-    return Picture(figsize=(width, height), layout="constrained", facecolor="white")
+def picture(height: float) -> Picture:
+    return Picture(figsize=(WIDTH, height), layout="constrained", facecolor="white")
 
 
 def on_axes(draw: Callable[[Axes], None], ax: Axes | None, height: float) -> Figure | Axes:
@@ -156,6 +157,14 @@ def signed_ticks(unit: str = "") -> FuncFormatter:
     return ticks(lambda value: f"{100 * value:+,.6g}{unit}" if abs(value) > 1e-12 else "0")
 
 
+def money_ticks(currency: str) -> FuncFormatter:
+    def write(value: float) -> str:
+        amount = wording.chosen_money(abs(value), currency)
+        return f"-{amount}" if value < -1e-12 else amount
+
+    return ticks(write)
+
+
 def plain_number(value: float) -> str:
     return f"{value:,.10f}".rstrip("0").rstrip(".")
 
@@ -164,11 +173,6 @@ def money_axis(
     ax: Axes, axes: str, least: float, most: float, currency: str, *, from_zero: bool = True
 ) -> bool:
     """Set up "x", "y" or "xy" for costs in this range. True if they are so far apart that the scale is logarithmic."""
-
-    def write(value: float) -> str:
-        whole, _, decimals = plain_number(value).partition(".")
-        return currency + (f"{whole}.{decimals:0<2}" if decimals else whole)
-
     logarithmic = bool(least > 0 and most > 20 * least)
     limits = (least / 1.4, most * 1.4) if logarithmic else (0.0 if from_zero else least, most * 1.08 or 1.0)
     for name in axes:
@@ -177,7 +181,7 @@ def money_axis(
         if logarithmic:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 300 * least else (1,)))
             axis.set_minor_formatter(NullFormatter())
-        axis.set_major_formatter(ticks(write))
+        axis.set_major_formatter(money_ticks(currency))
     return logarithmic
 
 
@@ -202,6 +206,15 @@ def span(estimates: list[Estimate], *marks: float) -> tuple[float, float]:
     return min(finite) - room, max(finite) + room
 
 
+def labelled_rows(ax: Axes, labels: Sequence[str], limits: tuple[float, float], marks: Formatter) -> None:
+    """Set up a row for each label, from the top down, with a line at zero."""
+    ax.set(xlim=limits, ylim=(len(labels) - 0.5, -0.5))
+    ax.axvline(0, color=INK, linewidth=1)
+    ax.set_yticks(range(len(labels)), labels)
+    ax.xaxis.set_major_formatter(marks)
+    ax.grid(axis="x", alpha=0.25)
+
+
 def interval_row(ax: Axes, y: float, estimate: Estimate, colour: str, *, hollow: bool = False) -> None:
     """A point and its interval. An unbounded end runs to the edge as an arrow, so set the limits first."""
     if estimate.value is None or estimate.low is None or estimate.high is None:
@@ -212,3 +225,16 @@ def interval_row(ax: Axes, y: float, estimate: Estimate, colour: str, *, hollow:
     for end, true_end, arrow in zip(ends, (estimate.low, estimate.high), "<>", strict=True):
         ax.plot(end, y, marker="|" if end == true_end else arrow, color=colour, markersize=8, clip_on=False)
     ax.plot(estimate.value, y, "o", color=colour, markerfacecolor="white" if hollow else colour, markersize=7)
+
+
+def waterfall(ax: Axes, labels: Sequence[str], sizes: Sequence[float], texts: Sequence[str]) -> None:
+    """A bar for each size, with its text. The first and the last are costs, and the rest lead between them."""
+    steps, levels, rows = sizes[1:-1], np.cumsum(sizes[:-1]), np.arange(len(sizes))
+    starts = [0, *levels[:-1], 0]
+    ax.barh(rows, sizes, 0.62, starts, color=[GREY, *(RED if step > 0 else BLUE for step in steps), GREY])
+    ax.vlines(levels, rows[:-1] - 0.31, rows[1:] + 0.31, INK, linewidth=0.6)
+    for row, start, size, text in zip(rows, starts, sizes, texts, strict=True):
+        end = max(start, start + size)
+        ax.annotate(literal(text), (end, row), (4, 0), textcoords="offset points", va="center", fontsize=9)
+    ax.set_yticks(rows, labels)
+    ax.set(xlim=(min(0, levels.min()), 1.3 * levels.max() or 1), ylim=(len(rows) - 0.5, -0.5))

@@ -43,20 +43,16 @@ def _changes(result: Comparison | TrafficComparison, ax: Axes) -> None:
             partial(wording.points, margin=margin),
         )
     last = len(rows) - 1
-    ax.set_xlim(canvas.span([estimate for estimate, _ in rows.values()], 0, -margin))
-    ax.set_ylim(last + 0.75, -0.5)
-    ax.axvline(0, color=INK, linewidth=1)
+    labels = [f"{label}\n{write(estimate.value)}" for label, (estimate, write) in rows.items()]
+    limits = canvas.span([estimate for estimate, _ in rows.values()], 0, -margin)
+    canvas.labelled_rows(ax, labels, limits, canvas.signed_ticks())
+    ax.set_ylim(bottom=last + 0.75)  # room for the margin's label
     if result.grading != "none":
         _margin(ax, margin, last)
     for y, (estimate, _) in enumerate(rows.values()):
         canvas.interval_row(
             ax, y, estimate, BLUE if y == 0 or (y == last and result.grading != "none") else GREY
         )
-    ax.set_yticks(
-        range(len(rows)), [f"{label}\n{write(estimate.value)}" for label, (estimate, write) in rows.items()]
-    )
-    ax.xaxis.set_major_formatter(canvas.signed_ticks())
-    ax.grid(axis="x", alpha=0.25)
     title = parts.labelled(f"Changes, with {wording.level(result.confidence)} intervals", result.findings)
     canvas.finish(ax, title, "Variant minus baseline (in percent; quality in points)")
 

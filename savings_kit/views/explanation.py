@@ -1,6 +1,6 @@
 """Where a change in cost comes from, as words and as a document."""
 
-from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -9,20 +9,27 @@ from savings_kit.comparison.explanation import Explanation
 from savings_kit.views import parts
 from savings_kit.views.document import Block, Document, Grid, Paragraph, Section
 
-_STEPS = {  # a step's label, and its words as a saving and as a loss
-    "pass_rate": ("Failed runs", "fewer failures", "more failures"),
-    "input": ("Input tokens", "less input", "more input"),
-    "output": ("Output tokens", "less output", "more output"),
-    "cache_read": ("Cache reads", "fewer cache reads", "more cache reads"),
-    "cache_write": ("Cache writes", "fewer cache writes", "more cache writes"),
-    "prices": ("Prices", "lower prices", "higher prices"),
-    "unexplained": ("Unexplained", "not explained by tokens", "not explained by tokens"),
+
+class _Words(NamedTuple):
+    label: str
+    as_saving: str
+    as_loss: str
+
+
+_STEPS = {
+    "pass_rate": _Words("Failed runs", "fewer failures", "more failures"),
+    "input": _Words("Input tokens", "less input", "more input"),
+    "output": _Words("Output tokens", "less output", "more output"),
+    "cache_read": _Words("Cache reads", "fewer cache reads", "more cache reads"),
+    "cache_write": _Words("Cache writes", "fewer cache writes", "more cache writes"),
+    "prices": _Words("Prices", "lower prices", "higher prices"),
+    "unexplained": _Words("Unexplained", "not explained by tokens", "not explained by tokens"),
 }
-_COST_OF_A_RUN = ("Cost of a run", "cheaper runs", "dearer runs")
+_COST_OF_A_RUN = _Words("Cost of a run", "cheaper runs", "dearer runs")
 _SMALL = 0.1  # of the change
 
 
-def _words(explained: Explanation, step: str) -> tuple[str, str, str]:
+def _words(explained: Explanation, step: str) -> _Words:
     return _COST_OF_A_RUN if step == "unexplained" and explained.prices is None else _STEPS[step]
 
 
@@ -30,7 +37,7 @@ def labelled_steps(explained: Explanation) -> dict[str, float]:
     """Less those that are too small to show beside the change."""
     least = 1e-4 * explained.steps["change"].abs().max()
     return {
-        _words(explained, step)[0]: change
+        _words(explained, step).label: change
         for step, change in explained.steps.itertuples(index=False)
         if abs(change) > least
     }
@@ -44,15 +51,15 @@ def causes(explained: Explanation) -> str:
     shares = (explained.steps.set_index("step")["change"] / total).sort_values(ascending=False)
     if explained.prices is None and abs(shares["pass_rate"]) < _SMALL:
         return ""
-    side, noun = (1, "saving") if total < 0 else (2, "rise")
-    main, *more = (
-        _words(explained, str(step))[side]
-        for step in shares.index[(shares >= _SMALL) | (shares == shares.max())]
-    )
+
+    def cause(step: str) -> str:
+        words = _words(explained, step)
+        return words.as_saving if shares[step] * total < 0 else words.as_loss
+
+    noun = "saving" if total < 0 else "rise"
+    main, *more = map(cause, shares.index[(shares >= _SMALL) | (shares == shares.max())])
     against = [
-        _words(explained, str(step))[3 - side]
-        for step in shares.index[::-1]
-        if shares[step] <= -_SMALL and step != "unexplained"
+        cause(step) for step in shares.index[::-1] if shares[step] <= -_SMALL and step != "unexplained"
     ]
     if against or shares.iloc[0] > 1:
         offset = f", partly offset by {' and '.join(against[:2])}" if against else ""
@@ -88,17 +95,14 @@ def amount(explained: Explanation, value: float) -> str:
     return wording.money(value, explained.currency, total=True)
 
 
+def saved_or_lost(explained: Explanation, change: float) -> str:
+    return f"{amount(explained, abs(change))} {'lost' if change > 0 else 'saved'}"
+
+
 def blocks(explained: Explanation) -> list[Block]:
-    money = partial(amount, explained)
-
-    def row(label: str, change: float) -> list[str]:
-        return [label, f"{money(1000 * abs(change))} {'lost' if change > 0 else 'saved'}"]
-
-    rows = [row(*step) for step in labelled_steps(explained).items()]
-    unit = "successes" if explained.per == "success" else "runs"
-    table = Grid(
-        ["Cause", f"For 1,000 {unit}"], [*rows, row("In all", explained.variant - explained.baseline)]
-    )
+    changes = labelled_steps(explained) | {"In all": explained.variant - explained.baseline}
+    rows = [[label, saved_or_lost(explained, 1000 * change)] for label, change in changes.items()]
+    table = Grid(["Cause", f"For {wording.count(1000, explained.per)}"], rows)
     return [table, Paragraph(_about_prices(explained), quiet=True)]
 
 
@@ -107,7 +111,7 @@ def _about_prices(explained: Explanation) -> str:
         return "The cost of a run is not split by tokens: no prices were given, and the runs imply none."
     lists = {
         row["arm"]: ", ".join(
-            f"{_STEPS[str(kind)][0].lower()} {wording.chosen_money(float(f'{price:.3g}'), explained.currency)}"
+            f"{_STEPS[str(kind)].label.lower()} {wording.chosen_money(float(f'{price:.3g}'), explained.currency)}"
             for kind, price in row.items()
             if kind in _STEPS and pd.notna(price)
         )

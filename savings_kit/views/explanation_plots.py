@@ -2,14 +2,14 @@
 
 from functools import partial
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from savings_kit import wording
 from savings_kit.comparison.explanation import Explanation
 from savings_kit.results import facts_of
 from savings_kit.views import canvas, parts
-from savings_kit.views.explanation import amount, labelled_steps
+from savings_kit.views.explanation import amount, labelled_steps, saved_or_lost
 
 
 def plot_explanation(explained: Explanation, kind: str | None, ax: Axes | None) -> Figure | Axes:
@@ -19,29 +19,12 @@ def plot_explanation(explained: Explanation, kind: str | None, ax: Axes | None) 
 
 def _waterfall(explained: Explanation, ax: Axes) -> None:
     steps, money = labelled_steps(explained), partial(amount, explained)
-    changes, before, after = (
-        1000 * np.array(list(steps.values())),
-        1000 * explained.baseline,
-        1000 * explained.variant,
-    )
-    levels = before + np.concatenate([[0], changes.cumsum()])
-    starts, ends = np.array([0, *levels[:-1], 0]), np.array([*levels, after])
-    colours = [canvas.GREY, *(canvas.BLUE if change < 0 else canvas.RED for change in changes), canvas.GREY]
-    texts = [
-        money(before),
-        *(f"{money(abs(each))} {'saved' if each < 0 else 'lost'}" for each in changes),
-        money(after),
-    ]
-    rows = np.arange(len(starts))
-    ax.barh(rows, ends - starts, 0.62, starts, color=colours)
-    ax.vlines(levels, rows[:-1], rows[1:], canvas.INK, linewidth=0.6)
-    for row, right, text in zip(rows, np.maximum(starts, ends), texts, strict=True):
-        ax.annotate(
-            canvas.literal(text), (right, row), (4, 0), textcoords="offset points", va="center", fontsize=9
-        )
+    before, after = 1000 * explained.baseline, 1000 * explained.variant
+    changes = [1000 * change for change in steps.values()]
     first, last = (canvas.literal(name, 22) for name in facts_of(explained).names)
-    ax.set_yticks(rows, [first, *steps, last])
-    ax.set(xlim=(min(0, levels.min()), 1.3 * levels.max() or 1), ylim=(len(rows) - 0.4, -0.6), xticks=[])
-    unit = "successes" if explained.per == "success" else "runs"
-    canvas.finish(ax, parts.labelled(f"The cost of 1,000 {unit}, step by step", explained.findings))
+    texts = [money(before), *(saved_or_lost(explained, change) for change in changes), money(after)]
+    canvas.waterfall(ax, [first, *steps, last], [before, *changes, after], texts)
+    title = f"The cost of {wording.count(1000, explained.per)}, step by step"
+    canvas.finish(ax, parts.labelled(title, explained.findings))
+    ax.set_xticks([])
     ax.spines["bottom"].set_visible(False)

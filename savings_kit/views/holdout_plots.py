@@ -5,11 +5,11 @@ from functools import partial
 
 from matplotlib.axes import Axes
 from matplotlib.dates import date2num
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter
+from matplotlib.figure import Figure as Plot
+from matplotlib.ticker import EngFormatter
 
 from savings_kit import wording
-from savings_kit.holdout.amounts import MoneyFigure
+from savings_kit.holdout.amounts import Figure, MoneyFigure
 from savings_kit.holdout.result import HoldoutReport, TenantReports
 from savings_kit.results import UNDEFINED, Estimate, facts_of
 from savings_kit.views import canvas, parts
@@ -18,7 +18,7 @@ from savings_kit.views.holdout import largest, money_of, overall_and_tenants
 _MOST_TENANTS = 10
 
 
-def plot_holdout(result: HoldoutReport | TenantReports, _kind: None, ax: Axes | None) -> Figure | Axes:
+def plot_holdout(result: HoldoutReport | TenantReports, _kind: None, ax: Axes | None) -> Plot | Axes:
     """The trend, where one was asked for, and the whole with its largest tenants."""
     overall, tenants = overall_and_tenants(result)
     rows = [
@@ -38,16 +38,10 @@ def plot_holdout(result: HoldoutReport | TenantReports, _kind: None, ax: Axes | 
     return canvas.one_or_all(views, None, ax)
 
 
-def _as_estimate(figure: MoneyFigure | None) -> Estimate:
+def _as_estimate(figure: Figure | MoneyFigure | None) -> Estimate:
+    if isinstance(figure, Figure):
+        return Estimate(figure.tokens, figure.low, figure.high)
     return UNDEFINED if figure is None else Estimate(figure.amount, figure.low, figure.high)
-
-
-def _money_ticks(currency: str) -> FuncFormatter:
-    def write(value: float) -> str:
-        amount = wording.chosen_money(abs(value), currency)
-        return f"-{amount}" if value < -1e-12 else amount
-
-    return canvas.ticks(write)
 
 
 def _colour(saved: Estimate) -> str:
@@ -59,15 +53,12 @@ def _colour(saved: Estimate) -> str:
 def _bill(rows: list[tuple[str, HoldoutReport]], some: str, ax: Axes) -> None:
     overall, bills = rows[0][1], [_as_estimate(each.bill) for _, each in rows]
     assert overall.bill is not None
-    ax.set(xlim=canvas.span(bills, 0), ylim=(len(rows) - 0.5, -0.5))
-    ax.axvline(0, color=canvas.INK, linewidth=1)
+    names = [canvas.literal(name, 26) for name, _ in rows]
+    canvas.labelled_rows(ax, names, canvas.span(bills, 0), canvas.money_ticks(overall.bill.currency))
     for y, bill in enumerate(bills):
         canvas.interval_row(ax, y, bill, _colour(bill), hollow=True)
         if bill.value is None:
             _say_why(ax, y, "insufficient runs or costs")
-    ax.set_yticks(range(len(rows)), [canvas.literal(name, 26) for name, _ in rows])
-    ax.xaxis.set_major_formatter(_money_ticks(overall.bill.currency))
-    ax.grid(axis="x", alpha=0.25)
     label = f"Estimated, with {wording.level(overall.confidence)} intervals; below zero is a loss{some}"
     canvas.finish(ax, parts.labelled("What shaping saved of the bill", overall.findings), label)
 
@@ -79,21 +70,18 @@ def _say_why(ax: Axes, y: float, why: str) -> None:
 
 
 def _trend(report: HoldoutReport, ax: Axes) -> None:
-    money = money_of(report, report)
+    money, periods = money_of(report, report), facts_of(report).periods
     if money:
         what = "Saved on the bill" if report.bill else "Saved at list prices"
-        saved = [_as_estimate(money_of(period, report)) for period in facts_of(report).periods]
+        saved = [_as_estimate(money_of(period, report)) for period in periods]
     else:
         what = "Output tokens saved"
-        saved = [
-            Estimate(each.output.tokens, each.output.low, each.output.high)
-            for each in facts_of(report).periods
-        ]
+        saved = [_as_estimate(period.output) for period in periods]
     title = parts.labelled(f"{what}, by {report.every}", report.findings)
     if all(each.low is None for each in saved):
         canvas.nothing_to_show(ax, title, f"No {report.every} has enough runs for an estimate.")
         return
-    days = date2num([period.start for period in facts_of(report).periods])  # type: ignore[no-untyped-call]
+    days = date2num([period.start for period in periods])  # type: ignore[no-untyped-call]
     ax.axhline(0, color=canvas.INK, linewidth=1)
     for day, each in zip(days, saved, strict=True):
         if each.low is None or each.high is None:
@@ -105,10 +93,8 @@ def _trend(report: HoldoutReport, ax: Axes) -> None:
     ax.set(xlim=(days[0] - room, days[-1] + room), ylim=canvas.span(saved, 0))
     shown = slice(None, None, math.ceil(len(days) / 4))
     form = "%b %Y" if report.every == "month" else "%d %b"
-    ax.set_xticks(
-        days[shown], [f"{period.start:{form}}".lstrip("0") for period in facts_of(report).periods[shown]]
-    )
-    ax.yaxis.set_major_formatter(_money_ticks(money.currency) if money else EngFormatter(sep=""))
+    ax.set_xticks(days[shown], [f"{period.start:{form}}".lstrip("0") for period in periods[shown]])
+    ax.yaxis.set_major_formatter(canvas.money_ticks(money.currency) if money else EngFormatter(sep=""))
     ax.grid(axis="y", alpha=0.25)
     label = f"Estimated, with {wording.level(report.confidence)} intervals; below zero is a loss"
     canvas.finish(
@@ -118,10 +104,10 @@ def _trend(report: HoldoutReport, ax: Axes) -> None:
 
 def _tokens(rows: list[tuple[str, HoldoutReport]], some: str, ax: Axes) -> None:
     overall = rows[0][1]
-    outputs = [Estimate(each.output.tokens, each.output.low, each.output.high) for _, each in rows]
+    outputs = [_as_estimate(each.output) for _, each in rows]
     inputs = [each.input.tokens or 0 for _, each in rows]
-    ax.set(xlim=canvas.span(outputs, 0, 1, *inputs), ylim=(len(rows) - 0.5, -0.5))
-    ax.axvline(0, color=canvas.INK, linewidth=1)
+    names = [canvas.literal(name, 26) for name, _ in rows]
+    canvas.labelled_rows(ax, names, canvas.span(outputs, 0, 1, *inputs), EngFormatter(sep=""))
     ax.barh([y - 0.18 for y in range(len(rows))], inputs, 0.3, color=canvas.BLUE, label="input: measured")
     label = f"output: estimated, {wording.level(overall.confidence)} interval"
     ax.plot([], [], "o--", color=canvas.ORANGE, markerfacecolor="white", label=label)
@@ -131,8 +117,5 @@ def _tokens(rows: list[tuple[str, HoldoutReport]], some: str, ax: Axes) -> None:
             _say_why(
                 ax, y + 0.2, "output: insufficient runs" if output.value is None else "output: no control"
             )
-    ax.set_yticks(range(len(rows)), [canvas.literal(name, 26) for name, _ in rows])
-    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    ax.grid(axis="x", alpha=0.25)
     canvas.legend_below(ax)
     canvas.finish(ax, parts.labelled("What shaping saved", overall.findings), f"Tokens saved{some}")

@@ -5,11 +5,9 @@ from savings_kit.reports.kind import Figures
 from savings_kit.results import Result, facts_of
 from savings_kit.views.measures import Measure
 
-COST_MEASURES = {
+MEASURES = {  # each that a headline may name
     "relative_cost_per_run": Measure("Change in cost per run", "change"),
     "relative_cost_per_success": Measure("Change in cost per success", "change"),
-}
-CLAIM_MEASURES = COST_MEASURES | {
     "relative_geometric_mean": Measure("Change in the typical case's cost", "change"),
     "relative_median": Measure("Change in the median case's cost", "change"),
     "relative_median_tokens": Measure("Change in the median case's tokens", "change"),
@@ -17,10 +15,8 @@ CLAIM_MEASURES = COST_MEASURES | {
     "relative_input_tokens": Measure("Change in input tokens", "change"),
     "relative_output_tokens": Measure("Change in output tokens", "change"),
     "relative_seconds": Measure("Change in time", "change"),
-}
-PLAN_MEASURES = {"estimate": Measure("Estimated spend", "price")}
-BILL_MEASURES = {"spent": Measure("Spent in the later period", "money_spent")}
-HOLDOUT_MEASURES = {
+    "estimate": Measure("Estimated spend", "price"),
+    "spent": Measure("Spent in the later period", "money_spent"),
     "bill_saved": Measure("Saved on the bill", "money_saved"),
     "output_tokens_saved": Measure("Output tokens saved", "tokens_saved"),
 }
@@ -48,7 +44,7 @@ def on_first_screen(result: Result) -> Figures:
 
 
 def of_audit(result: Figures, answer: str) -> Figures:
-    claim, figures = result["claim"], {}
+    claim = result["claim"]
     if "totals" in result:
         figures = {"measure": "relative_cost_per_run", "basis": "reported", **result["relative_cost_per_run"]}
     else:
@@ -79,12 +75,9 @@ def of_savings(result: Figures, _answer: str) -> Figures:
 
 
 def of_plan(result: Figures, _answer: str) -> Figures:
+    verdict = "fits_budget" if result["fits_budget"] else "over_budget"
     return {
-        "verdict": "no_budget"
-        if result["budget"] is None
-        else "fits_budget"
-        if result["fits_budget"]
-        else "over_budget",
+        "verdict": "no_budget" if result["budget"] is None else verdict,
         "measure": "estimate",
         "basis": "estimated",
         "value": result["price"],

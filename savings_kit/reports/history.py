@@ -17,7 +17,8 @@ from savings_kit.io.costs import spend
 from savings_kit.io.tables import json_text
 from savings_kit.reports import archive, manifest, publish
 from savings_kit.reports.config import ARCHIVE
-from savings_kit.reports.kinds import KINDS, MEASURES
+from savings_kit.reports.headlines import MEASURES
+from savings_kit.reports.kinds import KINDS
 from savings_kit.streams.window import Window
 
 NAME, FORMAT, FORMAT_VERSION = "history.jsonl", "savings-kit/history", 1

@@ -8,7 +8,6 @@ from typing import Any
 from savings_kit.option_declaration import Option, declared
 from savings_kit.results import Result
 from savings_kit.stats.resampling import enough_resamples
-from savings_kit.views.measures import Measure
 
 Figures = Mapping[str, Any]  # a result's `to_dict()`
 Parameters = Mapping[str, Any]
@@ -35,8 +34,8 @@ def as_stated(kind: "Kind", parameters: Parameters, stored: Figures) -> Recomput
     return result, result.to_dict()
 
 
-def _no_seed(_result: Figures, _parameters: Parameters) -> None:
-    return None
+def _stated_seed(result: Figures, _parameters: Parameters) -> int | None:
+    return result.get("seed")
 
 
 def _nothing_to_check(_result: Result, _parameters: Parameters) -> None:
@@ -58,20 +57,20 @@ class Kind:
     stores_runs: bool = False  # a DataFrame may be its source, and is kept in the report
     streams: bool = False  # a folder stands for its files
     check_matches: Callable[[Result, Parameters], None] = _nothing_to_check  # where a pattern gave the files
-
-    has_window: bool = False  # it takes `since` and `until`, so a report also takes `days`
-    is_sequential_on_schedule: bool = False
     follows_clock_with: str | None = None  # given this option and no `as_of`, it is of the day it is made
 
     headline: Callable[[Figures, str], Figures]  # its fields for the history, from the result and the answer
-    measures: Mapping[str, Measure]  # each that `headline` may name
-
-    seed: Callable[[Figures, Parameters], int | None] = _no_seed
+    seed: Callable[[Figures, Parameters], int | None] = _stated_seed
     recompute: Callable[["Kind", Parameters, Figures], Recomputed] = as_stated  # given the stored result
 
     @cached_property
     def options(self) -> Mapping[str, Option]:
         return {name: option for group in self.groups for name, option in declared(group).items()}
+
+    @property
+    def has_window(self) -> bool:
+        """Whether it takes `since` and `until`, so that a report also takes `days`."""
+        return "until" in self.options
 
     @property
     def parameters(self) -> set[str]:

@@ -102,8 +102,6 @@ KINDS = {
         stores_runs=True,
         check_matches=_refuse_guessed_baseline,
         headline=headlines.of_comparison,
-        measures=headlines.COST_MEASURES,
-        seed=lambda result, _: result["seed"],
     ),
     "audit": Kind(
         title="Is the quoted saving true?",
@@ -120,7 +118,6 @@ KINDS = {
         stores_runs=True,
         check_matches=_refuse_guessed_baseline,
         headline=headlines.of_audit,
-        measures=headlines.CLAIM_MEASURES,
         seed=lambda result, _: result.get("standard", {}).get("seed"),
         recompute=_audit_as_stated,
     ),
@@ -132,8 +129,6 @@ KINDS = {
         usual={"source": '"runs.csv"', "baseline": '"old"', "spend": "10_000, your bill for a month"},
         stores_runs=True,
         headline=headlines.of_savings,
-        measures=headlines.COST_MEASURES,
-        seed=lambda result, _: result["seed"],
     ),
     "plan": Kind(
         title="What will the comparison take?",
@@ -152,7 +147,6 @@ KINDS = {
         needs_source=False,
         follows_clock_with="history",
         headline=headlines.of_plan,
-        measures=headlines.PLAN_MEASURES,
         seed=_plans_seed,
     ),
     "holdout": Kind(
@@ -166,10 +160,7 @@ KINDS = {
             "every": '"week", for the trend',
         },
         streams=True,
-        has_window=True,
-        is_sequential_on_schedule=True,
         headline=headlines.of_holdout,
-        measures=headlines.HOLDOUT_MEASURES,
     ),
     "bill": Kind(
         title="Why did the bill move?",
@@ -182,9 +173,7 @@ KINDS = {
             "invoice": '"invoice.csv"',
         },
         streams=True,
-        has_window=True,
         headline=headlines.of_bill,
-        measures=headlines.BILL_MEASURES,
     ),
     "traffic": Kind(
         title="Does the variant save money on live traffic?",
@@ -198,11 +187,7 @@ KINDS = {
             "fraction": '"50%", the share that was meant to get the variant',
         },
         streams=True,
-        has_window=True,
-        is_sequential_on_schedule=True,
         headline=headlines.of_traffic,
-        measures=headlines.COST_MEASURES,
     ),
 }
 OPTIONS = {name: option for kind in KINDS.values() for name, option in kind.options.items()}
-MEASURES = {name: measure for kind in KINDS.values() for name, measure in kind.measures.items()}

@@ -16,7 +16,8 @@ from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import GateOptions
 from savings_kit.reports import changes, history, manifest, publish
 from savings_kit.reports.config import Config, read_config
-from savings_kit.reports.kinds import KINDS, MEASURES
+from savings_kit.reports.headlines import MEASURES
+from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.write import Draft
 from savings_kit.results import NOT_IN_JSON, Result, Tone
 from savings_kit.standing import Impasse
@@ -178,7 +179,7 @@ def _draft(plan: Config, name: str, force: bool) -> Draft:
     given = dict(plan.reports[name])
     kind = given.pop("kind", None)
     spec = KINDS[checks.choice("kind", kind, KINDS)]
-    if spec.is_sequential_on_schedule and not given.setdefault("sequential", True):
+    if "sequential" in spec.options and not given.setdefault("sequential", True):
         raise ConfigurationError(
             f"A scheduled {kind} report must be sequential: an ordinary interval, looked at every day, soon shows a "
             "saving that is not there. Remove that line."

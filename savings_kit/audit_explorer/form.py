@@ -40,7 +40,9 @@ class Form:
 
     def __init__(self, source: Any, given: Mapping[str, Any]) -> None:
         given = {name: value for name, value in given.items() if value is not None}
-        self.answers = {name: given.pop(name) for name in (*_OF_THE_CLAIM, *_ARMS) if name in given}
+        self.answers = {
+            name: given.pop(name) for name in (*_OF_THE_CLAIM, *_ARMS, *_OF_THE_GRADE) if name in given
+        }
         self._given = given
         self.questions: dict[str, list[Any]] = {}
         self.problems: dict[str, str] = {}
@@ -48,7 +50,6 @@ class Form:
         self.result: Result | None = None
         self._picks: dict[str, Menu] = {}
         self._starts: dict[str, str | None] = {}
-        self.answers |= {name: given.pop(name) for name in _OF_THE_GRADE if name in given}
         self._take(source)
 
     def open(self, lines: Sequence[str]) -> None:

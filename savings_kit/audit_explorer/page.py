@@ -7,11 +7,8 @@ from html import escape
 import pandas as pd
 
 from savings_kit.reports.write import Report
-from savings_kit.views.document import printable
+from savings_kit.views.document import NO_MATHS, printable, verbatim
 
-_NO_MATHS = (
-    'class="tex2jax_ignore mathjax_ignore"'  # or Jupyter would typeset what lies between two dollar signs
-)
 _LONGEST_CELL = 40
 
 
@@ -33,7 +30,7 @@ def problem(sentence: str) -> str:
 
 def _paragraph(sentence: str, style: str) -> str:
     plain = "line-height: 1.4; padding-top: .3em; white-space: pre-wrap; overflow-wrap: anywhere"
-    return f'<div {_NO_MATHS} style="{plain}; {style}">{_text(sentence)}</div>' if sentence else ""
+    return f'<div class="{NO_MATHS}" style="{plain}; {style}">{_text(sentence)}</div>' if sentence else ""
 
 
 def first_rows(rows: pd.DataFrame) -> str:
@@ -49,7 +46,7 @@ def first_rows(rows: pd.DataFrame) -> str:
     body = "".join(line("td", map(_shortened, row)) for row in cells.itertuples(index=False))
     style = "border-collapse: collapse; white-space: nowrap; line-height: 1.4"
     table = f'<table style="{style}">{line("th", rows.columns)}{body}</table>'
-    return f'<div {_NO_MATHS} style="overflow-x: auto">{table}</div>'
+    return f'<div class="{NO_MATHS}" style="overflow-x: auto">{table}</div>'
 
 
 def _shortened(value: object) -> str:
@@ -58,10 +55,7 @@ def _shortened(value: object) -> str:
 
 
 def command(line: str) -> str:
-    style = (
-        "white-space: pre-wrap; overflow-wrap: anywhere; line-height: 1.4; padding: .5em; background: #8882"
-    )
-    return hint("To repeat this in a terminal:") + f'<pre {_NO_MATHS} style="{style}">{_text(line)}</pre>'
+    return hint("To repeat this in a terminal:") + verbatim(printable(line))
 
 
 def download(report: Report) -> str:

@@ -19,7 +19,7 @@ from savings_kit.reports import headlines, inputs, manifest, publish
 from savings_kit.reports.recipe import Recipe
 from savings_kit.results import Result, document_of, impasse_of, tone_of, window_of
 from savings_kit.streams import clock
-from savings_kit.views.document import printable
+from savings_kit.views.document import NO_MATHS, printable
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Report:
         except ValueError:  # it is on another drive
             link = self.page.resolve().as_uri()
         return (
-            f'<p class="tex2jax_ignore mathjax_ignore">{"Published" if self.is_new else "Already published"}: '
+            f'<p class="{NO_MATHS}">{"Published" if self.is_new else "Already published"}: '
             f'<a href="{link}" target="_blank">{escape(printable(str(self.page)))}</a></p>'
         )
 

@@ -1,5 +1,6 @@
 """An audit as a document."""
 
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,6 @@ from savings_kit import wording
 from savings_kit.auditing import claims
 from savings_kit.auditing.reproduction import AGREES, DIFFERS, NOT_UNDERSTOOD, SETTING
 from savings_kit.auditing.result import Audit
-from savings_kit.comparison.result import explain_if_known
 from savings_kit.reasons import REASONS
 from savings_kit.results import estimate, facts_of, tone_of
 from savings_kit.views import audit_answer, challenges, comparison, parts, questions
@@ -40,10 +40,7 @@ def describe(audit: Audit) -> Document:
     )
     unsaid = [found for found in audit.findings if found.code not in ("pass_rule", "robust_disagrees")]
     note = f"Outcome: {audit.outcome.replace('_', ' ')}. {comparison.footnote(result)}"
-    is_mismatch, where_from = (
-        audit.outcome == "mismatch",
-        comparison.where_from(explain_if_known(audit.comparison)),
-    )
+    is_mismatch = audit.outcome == "mismatch"
     return Document(
         [
             Section("verdict", "", [answer]),
@@ -53,17 +50,12 @@ def describe(audit: Audit) -> Document:
             ),
             parts.findings_section(unsaid, more=facts_of(result).about_dear_runs),
             Section("segments", f"By {facts_of(audit).by}", _segments(audit)),
-            Section("explanation", "Where the change comes from", where_from, brief=False),
+            comparison.where_from(result),
             Section(
                 "figures", "The figures", comparison.key_figures(result) if result.cases else [], brief=False
             ),
             challenges.section(facts_of(audit).trials),
-            Section(
-                "methods",
-                "Does it hold beyond these cases?",
-                comparison.by_each_method(facts_of(audit).whole),
-                brief=False,
-            ),
+            comparison.by_each_method(facts_of(audit).whole),
             Section("statistics", "Ways to quote it", _statistics(audit), brief=False),
             Section("reconciliation", "Costs against the call records", _reconciliation(audit), brief=False),
             Section("influence", "The cases that matter most", _influence(audit), brief=False),
@@ -184,8 +176,7 @@ def _reconciliation(audit: Audit) -> list[Block]:
     if audit.reconciliation.empty:
         return [Paragraph("Every run's cost is the sum of its calls, and no call is left out.")]
 
-    def money(value: float) -> str:
-        return "unknown" if pd.isna(value) else wording.money(value, audit.comparison.currency)
+    money = partial(parts.money_or_unknown, currency=audit.comparison.currency, total=False)
 
     def name(row: Any) -> str:
         parts = [str(row[key]) for key in ("arm", "case", "repeat") if not pd.isna(row[key])]

@@ -192,7 +192,7 @@ def figure_of(claim: Claim) -> str:
     """``The bill fell 21.9% (11.7% to 30.6%)``"""
     text = moved(claim.statistic, claim.change) + span(claim.change, "down", "up")
     text += _as_factor(claim)
-    return f"On the claim's own cases, {text}" if claim.scope == claims.SUBSET else text[0].upper() + text[1:]
+    return f"On the claim's own cases, {text}" if claim.scope == claims.SUBSET else wording.capitalised(text)
 
 
 def _claim(claim: Claim) -> str:
@@ -231,7 +231,7 @@ def other_figures(claim: Claim | None, changes: Mapping[str, Estimate]) -> str:
     values = [changes[name].value for name in (said, other)]
     if values[0] is not None and values[1] is not None and abs(values[0] - values[1]) > HALF_A_POINT:
         sentence = moved(other, changes[other]) + span(changes[other], "down", "up")
-        text += f"{sentence[0].upper()}{sentence[1:]}."
+        text += f"{wording.capitalised(sentence)}."
         if claim and not true_of and _would_fit(claim, changes[other]):
             text += " If the claim is about that, it may be right."
     return text.strip()

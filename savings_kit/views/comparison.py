@@ -4,7 +4,6 @@ from collections import defaultdict
 from functools import partial
 
 from savings_kit import schema, wording
-from savings_kit.comparison.explanation import Explanation
 from savings_kit.comparison.facts import Measure
 from savings_kit.comparison.result import Arm, Comparison, explain_if_known
 from savings_kit.comparison.verdict_text import BASIS_WORDS
@@ -50,7 +49,7 @@ def describe(whole: Comparison) -> Document:
     result, findings = facts_of(whole).leading(), first_screen.findings(whole)
     heading, lines = first_screen.heading(whole), first_screen.lines(whole)
     unsaid = [found for found in findings if declared(found.code).line not in lines]
-    measured, explained = result.cases > 0, explain_if_known(result)
+    measured = result.cases > 0
     return Document(
         [
             Section(
@@ -58,13 +57,13 @@ def describe(whole: Comparison) -> Document:
             ),
             parts.findings_section(unsaid, facts_of(result).about_dear_runs),
             Section("figures", "The figures", key_figures(result) if measured else []),
-            Section("explanation", "Where the change comes from", where_from(explained), brief=False),
+            where_from(result),
             challenges.section(facts_of(result).trials),
             Section("arms", "Each version", _arms(result) if measured else [], brief=False),
             Section("changes", "Paired changes", _changes(result) if measured else [], brief=False),
             Section("excluded", "What was left out", _excluded(result), brief=False),
             Section("text", "The verdict in full, to quote", [Paragraph(result.verdict.text)], brief=False),
-            Section("methods", "Does it hold beyond these cases?", by_each_method(whole), brief=False),
+            by_each_method(whole),
             Section("method", "Method", method(result), brief=False),
             Section("limits", "What this does not prove", [NOT_PROVED], brief=False),
             Section("footnote", "", [Paragraph(footnote(result), quiet=True)]),
@@ -72,20 +71,22 @@ def describe(whole: Comparison) -> Document:
     )
 
 
-def where_from(explained: Explanation | None) -> list[Block]:
-    if explained is None or not explanation.labelled_steps(explained):
-        return []
-    return [Paragraph(explanation.spread(explained)), *explanation.blocks(explained)]
+def where_from(result: Comparison) -> Section:
+    blocks: list[Block] = []
+    if (explained := explain_if_known(result)) and explanation.labelled_steps(explained):
+        blocks = [Paragraph(explanation.spread(explained)), *explanation.blocks(explained)]
+    return Section("explanation", "Where the change comes from", blocks, brief=False)
 
 
-def by_each_method(whole: Comparison) -> list[Block]:
+def by_each_method(whole: Comparison) -> Section:
     scopes = facts_of(whole).scopes
     rows: list[list[str | Cell]] = [
         [METHOD_WORDS[method].question, parts.headline(scopes[method]), *parts.changes(scopes[method])]
         for method in reversed(scopes.methods)
     ]
     table = Grid(["", "Verdict", *parts.change_headings(whole)], rows, words=2)
-    return [table] if facts_of(whole).named_method else [table, Paragraph(_FOR_A_GATE, quiet=True)]
+    note = [] if facts_of(whole).named_method else [Paragraph(_FOR_A_GATE, quiet=True)]
+    return Section("methods", "Does it hold beyond these cases?", [table, *note], brief=False)
 
 
 def _header(result: Comparison) -> list[str]:
@@ -130,10 +131,7 @@ def key_figures(result: Comparison) -> list[Block]:
         rows.append([parts.QUALITY[result.grading], *levels, Cell(f"{points.main} points", points.aside)])
     per_run = with_interval(result.change.relative_cost_per_run, signed_percent, "unknown")
     bills = [
-        Cell(
-            "unknown" if arm.total_cost is None else money(arm.total_cost, total=True),
-            wording.count(arm.runs, "run"),
-        )
+        Cell(parts.money_or_unknown(arm.total_cost, result.currency), wording.count(arm.runs, "run"))
         for arm in arms
     ]
     rows.append(
@@ -177,12 +175,7 @@ def _arms(result: Comparison) -> list[Block]:
         rows.append(["Passes", *(f"{arm.passes:,}" for arm in arms)])
     if result.grading != "none":
         rows.append(row(parts.QUALITY[result.grading], measures.quality, wording.percent))
-    rows.append(
-        [
-            "Total cost",
-            *("unknown" if arm.total_cost is None else money(arm.total_cost, total=True) for arm in arms),
-        ]
-    )
+    rows.append(["Total cost", *(parts.money_or_unknown(arm.total_cost, result.currency) for arm in arms)])
     rows.append(row(f"Cost per {measures.per}", measures.cost, money))
     if result.grading == "pass":
         rows.append(["Median successful run, with quartiles", *map(typical, arms)])

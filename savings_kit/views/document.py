@@ -14,6 +14,8 @@ from savings_kit import checks
 from savings_kit.findings import Parts
 from savings_kit.results import Tone
 
+NO_MATHS = "tex2jax_ignore mathjax_ignore"  # or Jupyter would typeset what lies between two dollar signs
+
 
 def stylesheet(name: str) -> str:
     return resources.files("savings_kit.views").joinpath(name).read_text(encoding="utf-8")
@@ -27,6 +29,15 @@ def printable(text: str) -> str:
 def as_markdown(text: str) -> str:
     escaped = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", escape(printable(text), quote=False))
     return re.sub(r"(@|#|:(?=//)|www)", "\\1\u200b", escaped)  # no mention, issue link or bare link
+
+
+def verbatim(text: str) -> str:
+    """Code or a message as HTML, with its own line breaks."""
+    style = (
+        "white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; line-height: 1.4; max-width: 54rem; "
+        "padding: .5em; background: #8882"
+    )
+    return f'<pre class="{NO_MATHS}" style="{style}">{escape(text)}</pre>'
 
 
 def _for_operators(notes: Iterable[Parts]) -> str:
@@ -228,8 +239,7 @@ class Document:
                 parts.append(f"<h2>{title}</h2>{body}" if title else body)
             else:
                 parts.append(f"<details><summary>{title}</summary>{body}</details>")
-        # The last two classes stop Jupyter from reading the text between two dollar signs as mathematics.
-        return f'<div class="sk tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return f'<div class="sk {NO_MATHS}">{"".join(parts)}</div>'
 
     def _repr_html_(self) -> str:
         return f"<style>{stylesheet('result.css')}</style>{self.html()}"

@@ -238,14 +238,14 @@ def _chosen(fixed: Mapping[str, Any], values: Mapping[str, Any], first_method: s
     return {name: value for name, value in given.items() if value is not None}
 
 
-def _percent(label: str, share: float, least: float, most: float, step: float = 0.5) -> widgets.Widget:
+def _percent(label: str, share: float, least: float, most: float) -> widgets.Widget:
     """In percent, since a slider reads a typed ``90%`` as 90."""
     value = round(100 * share, 8)
     return widgets.FloatSlider(
         value,
         min=min(least, value),
         max=max(most, value),
-        step=step,
+        step=0.5,
         description=f"{label}, %",
         readout_format=".1f",
         continuous_update=False,
@@ -255,8 +255,8 @@ def _percent(label: str, share: float, least: float, most: float, step: float = 
 
 def _rule_controls(margin: float, confidence: float) -> dict[str, widgets.Widget]:
     return {
-        "margin": _percent("Margin", margin, 0.5, 30, 0.5),
-        "confidence": _percent("Confidence", confidence, 80, 99.5, 0.5),
+        "margin": _percent("Margin", margin, 0.5, 30),
+        "confidence": _percent("Confidence", confidence, 80, 99.5),
     }
 
 

@@ -8,7 +8,7 @@ from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.holdout.amounts import Basis, Figure, MoneyFigure
 from savings_kit.holdout.result import HoldoutReport, Period, TenantReports
 from savings_kit.results import UNDEFINED, facts_of
-from savings_kit.views import challenges, holdout_answer, parts
+from savings_kit.views import challenges, holdout_answer, parts, production
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 
 _METHODS = {
@@ -48,10 +48,6 @@ def describe(result: HoldoutReport | TenantReports) -> Document:
         f"estimated from the {wording.level(report.fraction)} of runs that the policy holds out of shaping. "
         f"{_METHODS[report.method]} {_BILL if report.bill else ''}"
     )
-    footnote = (
-        f"Ranges are {wording.level(report.confidence)} intervals, by the {report.method} method "
-        f"(version {report.method_version}). {parts.SEQUENTIAL if report.sequential else ''}"
-    )
     return Document(
         [
             Section("verdict", "", [holdout_answer.answer(report)]),
@@ -63,7 +59,7 @@ def describe(result: HoldoutReport | TenantReports) -> Document:
             Section("holdout", "The holdout itself", list(map(Paragraph, _holdout(report))), brief=False),
             Section("method", "Method", [Paragraph(method.strip())], brief=False),
             Section("limits", "What this does not prove", [_LIMITS], brief=False),
-            Section("footnote", "", [Paragraph(footnote.strip(), quiet=True)]),
+            production.footnote(report),
         ]
     )
 
@@ -145,7 +141,7 @@ def _periods(report: HoldoutReport) -> list[Block]:
 
 def _tenants(whole: HoldoutReport, tenants: Mapping[str, HoldoutReport]) -> list[Block]:
     rows: list[tuple[Cell, HoldoutReport | Period]] = []
-    for name, each in largest(tenants)[: parts.MOST_ROWS]:
+    for name, each in largest(tenants):
         challenged = {trial.challenge.code for trial in facts_of(each).trials}
         warnings = [
             found.code.replace("_", " ")
@@ -153,13 +149,7 @@ def _tenants(whole: HoldoutReport, tenants: Mapping[str, HoldoutReport]) -> list
             if has_trait(found.code, Trait.OF_ONE_TENANT) or found.code in challenged
         ]
         rows.append((Cell(name, ", ".join(warnings)), each))
-    if not rows:
-        return []
-    more = f"{len(tenants) - len(rows):,} more rows are in the JSON result, under tenants."
-    return [
-        _grid("Tenant", rows, whole),
-        *([Paragraph(more, quiet=True)] if len(tenants) > len(rows) else []),
-    ]
+    return parts.first_rows(_grid("Tenant", rows, whole), "the JSON result, under tenants") if rows else []
 
 
 def _holdout(report: HoldoutReport) -> list[str]:

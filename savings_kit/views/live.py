@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from html import escape
 from typing import Any, NamedTuple
 
 import ipywidgets as widgets
@@ -11,7 +10,7 @@ from savings_kit import progress
 from savings_kit.errors import SavingsKitError
 from savings_kit.results import Result
 from savings_kit.views import canvas
-from savings_kit.views.document import Document
+from savings_kit.views.document import Document, verbatim
 
 View = Callable[
     [dict[str, Any]], tuple[Result, str]
@@ -72,10 +71,10 @@ class Explorer:
             if values is not self._latest:
                 return False
             if result is None:
-                self._answer.value, self._call.value, self._image.layout.display = _verbatim(code), "", "none"
+                self._answer.value, self._call.value, self._image.layout.display = verbatim(code), "", "none"
                 return False
             self._answer.value = rough.describe(result).html() if rough else result._repr_html_()
-            self._call.value = _verbatim(code)
+            self._call.value = verbatim(code)
             if not rough:  # a plot may mark a design, and a rough one is no advice
                 self._image.value = self._draw(result).png()
             self._image.layout.display = "none" if rough else None
@@ -86,11 +85,3 @@ def _value_of(control: widgets.Widget) -> Any:
     """A slider is in percent."""
     value = control.value / 100 if isinstance(control, widgets.FloatSlider) else control.value
     return float(f"{value:.10g}") if isinstance(value, float) else value
-
-
-def _verbatim(text: str) -> str:
-    style = (
-        "white-space: pre-wrap; word-break: normal; line-height: 1.4; max-width: 54rem; padding: .5em; "
-        "background: #8882"
-    )
-    return f'<pre class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</pre>'

@@ -29,10 +29,6 @@ _QUALITY_IN_BRIEF = {
     "unproven": "not proven",
     "not_measured": "not measured",
 }
-SEQUENTIAL = (
-    "They are sequential. A report that is read again and again would sooner or later show a false saving with "
-    "ordinary intervals; these are wider, and hold at every look together."
-)
 
 
 def with_interval(estimate: Estimate, write: Writer, missing: str = "undefined") -> Cell:
@@ -43,6 +39,10 @@ def with_interval(estimate: Estimate, write: Writer, missing: str = "undefined")
 
 def signed_percent(value: float | None) -> str:
     return wording.percent(value, signed=True)
+
+
+def money_or_unknown(value: float | None, currency: str, *, total: bool = True) -> str:
+    return "unknown" if pd.isna(value) else wording.money(value, currency, total=total)
 
 
 def labelled(title: str, findings: Sequence[Finding]) -> str:

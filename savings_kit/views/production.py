@@ -1,4 +1,4 @@
-"""The lines on money and time that the first screens of a holdout and of an A/B test share."""
+"""The words on money, time and ranges that a holdout and an A/B test share."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,17 +7,32 @@ import pandas as pd
 
 from savings_kit import wording
 from savings_kit.holdout.amounts import MoneyFigure
+from savings_kit.holdout.result import HoldoutReport
 from savings_kit.streams.feed import Feed, age_in_words
 from savings_kit.streams.lately import Lately
 from savings_kit.streams.spending import Spending
 from savings_kit.streams.window import Window
+from savings_kit.traffic.result import TrafficComparison
 from savings_kit.views import parts
+from savings_kit.views.document import Paragraph, Section
 from savings_kit.views.phrases import span_saved
 
 NOT_CONCURRENT = (
     "Do not count this as a saving. To see why the bill moved, use explain_bill on the records of calls."
 )
+_SEQUENTIAL = (
+    "They are sequential. A report that is read again and again would sooner or later show a false saving with "
+    "ordinary intervals; these are wider, and hold at every look together."
+)
 _LARGE = 1000  # from which an estimate of a bill has no cents
+
+
+def footnote(result: HoldoutReport | TrafficComparison) -> Section:
+    note = (
+        f"Ranges are {wording.level(result.confidence)} intervals, by the {result.method} method "
+        f"(version {result.method_version}). {_SEQUENTIAL if result.sequential else ''}"
+    )
+    return Section("footnote", "", [Paragraph(note.strip(), quiet=True)])
 
 
 def dates(window: Window) -> str:

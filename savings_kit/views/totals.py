@@ -60,7 +60,7 @@ def describe(audit: TotalsAudit) -> Document:
             arm,
             f"{runs:,.0f}",
             "unknown" if pd.isna(passes) else f"{passes:,.0f}",
-            "unknown" if pd.isna(cost) else wording.money(cost, audit.currency, total=True),
+            parts.money_or_unknown(cost, audit.currency),
         ]
         for arm, runs, passes, cost in audit.totals[["arm", "runs", "passes", "cost"]].itertuples(index=False)
     ]

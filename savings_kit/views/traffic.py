@@ -44,10 +44,6 @@ def describe(result: TrafficComparison) -> Document:
     else:
         lines = {"Bill": _bill(result), "Lately": _lately(result)} | lines
     answer = parts.answer(_heading(result), "", result.gate(), result.findings, lines=lines)
-    footnote = (
-        f"Ranges are {wording.level(result.confidence)} intervals, by the {result.method} method "
-        f"(version {result.method_version}). {parts.SEQUENTIAL if result.sequential else ''}"
-    )
     method = _METHOD.format(unit=result.cluster or "request")
     return Document(
         [
@@ -58,7 +54,7 @@ def describe(result: TrafficComparison) -> Document:
             Section("statement", "The verdict, to quote", [Paragraph(result.verdict.text)], brief=False),
             Section("method", "Method", [Paragraph(method)], brief=False),
             Section("limits", "What this does not prove", [_LIMITS], brief=False),
-            Section("footnote", "", [Paragraph(footnote.strip(), quiet=True)]),
+            production.footnote(result),
         ]
     )
 

@@ -66,10 +66,10 @@ def _statistics(audit: Audit, ax: Axes) -> None:
 
 def _influence(audit: Audit, ax: Axes) -> None:
     result, title = audit.comparison, parts.labelled("Leaving one case out", audit.findings)
-    whole = facts_of(result).measures.cost.relative.value
+    whole, per = facts_of(result).measures.cost.relative.value, facts_of(result).measures.per
     shown = audit.influence.dropna(subset=["change", "low"]).head(_MOST_CASES)
     if whole is None or shown.empty:
-        canvas.nothing_to_show(ax, title, "The change in cost per success is undefined.")
+        canvas.nothing_to_show(ax, title, f"The change in cost per {per} is undefined.")
         return
     changes = [estimate(*ends) for ends in shown[["change", "low", "high"]].to_numpy()]
     flips = np.asarray(shown["is_saving"] != result.verdict.is_saving)
@@ -82,7 +82,7 @@ def _influence(audit: Audit, ax: Axes) -> None:
         ax.plot([], [], "o--", color=RED, markerfacecolor="white", label="the verdict changes")
     ax.tick_params("y", labelsize=9)
     canvas.legend_below(ax)
-    label = f"Change in cost per success without it ({len(shown)} largest shifts of {result.cases:,})"
+    label = f"Change in cost per {per} without it ({len(shown)} largest shifts of {result.cases:,})"
     canvas.finish(ax, title, label)
 
 

@@ -20,6 +20,14 @@ _BASES = {
     "billed": "Costs are those billed, as stated by whoever supplied the runs.",
     "computed": "Costs were computed from token counts and prices. An invoice may differ.",
 }
+_RULES = {  # by grading
+    "pass": "Cost per success is all that an arm spent, failed runs included, divided by its passes. A saving needs "
+    "the whole interval of its change to lie below zero, and the whole interval of the change in pass rate to lie "
+    "above a fall of {margin}.",
+    "score": "Cost per run is all that an arm spent, divided by its runs. A saving needs the whole interval of its "
+    "change to lie below zero, and the whole interval of the change in average score to lie above a fall of {margin}.",
+    "none": "Cost per run is all that an arm spent, divided by its runs. Runs with no grade never show a saving.",
+}
 _WHY = {
     "budget": "cut short by the budget",
     "skipped": "skipped",
@@ -251,13 +259,9 @@ def _excluded(result: Comparison) -> list[Block]:
 
 
 def method(result: Comparison) -> list[Block]:
-    how = METHOD_WORDS[result.method].intervals
+    rule = _RULES[result.grading].format(margin=wording.margin_points(result.margin))
     return [
-        Paragraph(
-            "Cost per success is all that an arm spent, failed runs included, divided by its passes. A saving needs "
-            "the whole interval of its change to lie below zero, and the whole interval of the change in pass rate "
-            f"to lie above a fall of {wording.margin_points(result.margin)}. {how}"
-        ),
+        Paragraph(f"{rule} {METHOD_WORDS[result.method].intervals}"),
         Paragraph(_BASES[result.cost_basis]),
     ]
 

@@ -1,11 +1,12 @@
 """Many variants against one baseline, as a document."""
 
 import math
-from itertools import chain
+from collections.abc import Iterable
 
 from savings_kit import wording
 from savings_kit.comparison.family import Comparisons, goal_of, tone_of_all
 from savings_kit.comparison.result import Comparison
+from savings_kit.findings import Finding
 from savings_kit.results import facts_of, tone_of
 from savings_kit.views import first_screen, parts
 from savings_kit.views.comparison import NOT_PROVED
@@ -16,7 +17,7 @@ from savings_kit.views.phrases import short
 def describe(family: Comparisons) -> Document:
     wholes = sorted(family.values(), key=_cost)
     leading = [facts_of(each).leading() for each in wholes]
-    first, findings = leading[0], list(dict.fromkeys(chain.from_iterable(map(first_screen.findings, wholes))))
+    first, findings = leading[0], findings_of(wholes)
     savers = [each for each in leading if each.verdict.is_saving]
     title = _no_worse(wholes) if goal_of(family) == "no_worse" else _best(savers, family.baseline)
     sentence = (
@@ -45,6 +46,10 @@ def describe(family: Comparisons) -> Document:
             Section("footnote", "", [Paragraph(note, quiet=True)]),
         ]
     )
+
+
+def findings_of(wholes: Iterable[Comparison]) -> list[Finding]:
+    return list(dict.fromkeys(found for each in wholes for found in first_screen.findings(each)))
 
 
 def _cost(result: Comparison) -> float:

@@ -9,7 +9,9 @@ from matplotlib.figure import Figure
 from savings_kit import wording
 from savings_kit.comparison.family import Comparisons
 from savings_kit.comparison.result import Arm
+from savings_kit.results import facts_of
 from savings_kit.views import canvas, parts
+from savings_kit.views.family import findings_of
 
 
 def frontier(points: dict[str, tuple[float, float]]) -> list[str]:
@@ -34,7 +36,7 @@ def _frontier(family: Comparisons, ax: Axes) -> None:
         for arm in arms
         if arm.cost_per_success.value is not None
     }
-    title = parts.labelled("Cost per success against pass rate", widest.findings)
+    title = parts.labelled("Cost per success against pass rate", findings_of(family.values()))
     if not points:
         canvas.nothing_to_show(ax, title, "No arm has a cost per success.")
         return
@@ -56,7 +58,7 @@ def _frontier(family: Comparisons, ax: Axes) -> None:
         cost, rate = points[arm.name]
         if arm.name == family.baseline:
             marker, colour, role = "s", canvas.INK, "baseline"
-        elif family[arm.name].verdict.is_saving:
+        elif facts_of(family[arm.name]).leading().verdict.is_saving:
             marker, colour, role = "o", canvas.BLUE, "measured saving"
         else:
             marker, colour, role = "X", canvas.GREY, "no measured saving"

@@ -21,8 +21,8 @@ from savings_kit.views.measures import UNKNOWN, Measure
 from savings_kit.views.page import page, picture
 
 _MARKS = {
-    "yes": (canvas.BLUE, "o", "A saving"),
-    "no": (canvas.RED, "X", "Not a saving, or not as quoted"),
+    "yes": (canvas.BLUE, "o", "Goal met"),
+    "no": (canvas.RED, "X", "Not met, or not as quoted"),
     "open": (canvas.GREY, "s", "Not proven"),
 }
 _MOST_ROWS = 5

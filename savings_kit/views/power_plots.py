@@ -130,7 +130,7 @@ def _simulated(table: pd.DataFrame, target: float, ax: Axes) -> None:
             clip_on=False,
         )
         ax.fill_between(curve["cases"], curve["low"], curve["high"], color=colour, alpha=0.2, linewidth=0)
-    title = parts.labelled("Simulated chance of a measured saving", Provenance.of(table).findings)
+    title = parts.labelled("Simulated chance of meeting the goal", Provenance.of(table).findings)
     _finish(ax, target, title, "Cases (log scale; bands are Monte Carlo intervals)")
     ax.set_xticks(table["cases"].unique())
 

@@ -10,10 +10,13 @@ from savings_kit.views import challenges, first_screen, next_step, parts, produc
 from savings_kit.views.document import Bullets, Cell, Document, Grid, Paragraph, Section
 from savings_kit.views.phrases import quality_words, short, span_saved
 
+_COSTS = {  # by grading
+    "pass": "Cost per success is all that a version spent, failed requests included, over its successes.",
+    "none": "Cost per request is all that a version spent, over its requests.",
+}
 _METHOD = (
-    "Cost per success is all that a version spent, failed requests included, over its successes. The versions got "
-    "different requests, so the intervals allow for the luck of which {unit} went to which. They also allow for "
-    "skewed costs in a small arm."
+    "{cost} The versions got different requests, so the intervals allow for the luck of which {unit} went to which. "
+    "They also allow for skewed costs in a small arm."
 )
 _LIMITS = Bullets(
     [
@@ -44,7 +47,7 @@ def describe(result: TrafficComparison) -> Document:
     else:
         lines = {"Bill": _bill(result), "Lately": _lately(result)} | lines
     answer = parts.answer(_heading(result), "", result.gate(), result.findings, lines=lines)
-    method = _METHOD.format(unit=result.cluster or "request")
+    method = _METHOD.format(cost=_COSTS[result.grading], unit=result.cluster or "request")
     return Document(
         [
             Section("verdict", "", [answer]),

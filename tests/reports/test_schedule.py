@@ -1,3 +1,4 @@
+import base64
 import json
 import math
 import re
@@ -256,3 +257,11 @@ def test_the_index_gives_the_range_that_the_page_gives(runs, tmp_path):
     changes = [each.change.relative_cost_per_success for each in (facts_of(whole).leading(), whole)]
     ranges = [f"{signed_percent(change.low)} to {signed_percent(change.high)}" for change in changes]
     assert [each in index for each in ranges] == [True, False]
+
+
+def test_the_index_does_not_call_a_variant_that_is_no_worse_a_saving(tmp_path, kernels):
+    runs = joined(arm("baseline", 200), arm("variant", 200, cost=0.0101))
+    report = {"name": "guard", "kind": "comparison", "source": runs, "goal": "no_worse"}
+    done = sk.write_reports({"output": tmp_path / "out", "report": [report]})
+    plot = base64.b64decode(re.search(r'<img src="[^,]+,([^"]+)', done.index.read_text())[1]).decode()
+    assert (done.reports[0].answer, "Goal met" in plot, "saving" in plot) == ("yes", True, False)

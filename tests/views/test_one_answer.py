@@ -162,3 +162,40 @@ def test_a_segment_whose_quality_fell_is_not_said_to_cost_more():
     variant = arm("variant", 900, cost=0.005, team=team, passed=lambda case, _: case > 14)
     audit = sk.audit(joined(arm("baseline", 900, team=team), variant), by="team", claim="50%", resamples=200)
     assert screen(audit).title.endswith("but quality fell on sales")
+
+
+def legend(figure):
+    return [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
+
+
+def test_the_plot_of_many_variants_gives_the_answer_of_their_heading():
+    family = sk.compare_all(only_robust_shows_it(), resamples=200)
+    assert screen(family).title.startswith("One saving is proven")
+    assert "1  variant (measured saving)" in legend(family.plot())
+
+
+def test_a_doubt_about_any_variant_is_on_the_plot_of_them_all():
+    free = arm("z", 100, cost=lambda case, _: 0.005 if case < 50 else 0, output_tokens=100)
+    runs = joined(arm("baseline", 100, output_tokens=100), arm("a", 100, output_tokens=100), free)
+    family = sk.compare_all(runs, resamples=200)
+    assert (bool(family["a"].doubts), bool(family["z"].doubts)) == (False, True)
+    assert family.plot().description().endswith("(in doubt)")
+
+
+@pytest.mark.parametrize("options", [{"scorer": "score", "score_range": (0, 2)}, {"ungraded": True}])
+def test_runs_with_no_passes_are_not_said_to_be_judged_by_their_successes(options):
+    runs = noisy().drop(columns="passed")
+    runs = runs.assign(score=runs.index % 3) if "scorer" in options else runs
+    audit = sk.audit(runs, resamples=200, **options)
+    assert "Cost per run is all that an arm spent" in audit.show("method").text()
+    assert "cost per run" in audit.plot("influence").axes[0].get_xlabel()
+
+
+def test_the_chance_of_showing_no_worse_is_not_called_that_of_a_saving():
+    table = sk.simulate_power(sk.example("pilot"), cases=40, repeats=1, saving=0, goal="no_worse", trials=100)
+    assert "saving" not in sk.plot_power(table).description()
+
+
+def test_requests_with_no_grade_are_not_said_to_be_judged_by_their_successes():
+    requests = noisy().drop(columns=["passed", "case", "repeat"])
+    assert "success" not in sk.compare_traffic(requests, ungraded=True).show("method").text()

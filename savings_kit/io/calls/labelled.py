@@ -5,24 +5,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pandas as pd
 
 from savings_kit import schema
 from savings_kit.errors import InputError
-from savings_kit.io import files, opening
-from savings_kit.io.calls import records
+from savings_kit.io import opening
+from savings_kit.io.calls import origin, records
 from savings_kit.io.calls.table import load_calls
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables import nested
 from savings_kit.io.tables.column_words import names_a_group
-from savings_kit.io.tables.content import Json
 from savings_kit.io.tables.table import Table, from_frame, with_columns
 
-_TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
 _LABELS = ("request", "cluster", "arm", "tenant", "passed", "time", "input_tokens_before")
 _USERS = ("user_id", "end_user")  # sought in traffic, where they may show that a cluster was not named
 _OWN_FIELDS = {"request": "run_id", "arm": "arm", "time": "started_at"}  # that every tool's reader gives
@@ -79,9 +76,9 @@ def calls_of_a_tool(source: Any, reading: CallReading) -> pd.DataFrame | None:
         return None
     opened = opening.open_source(source, placeholders=True)
     if isinstance(opened, opening.InMemory):
-        reader = _reader_of(records.of_content(Json("the list of calls", [opened.records], [1])))
+        reader = records.of_list(opened.records).reader
     elif isinstance(opened, list) and opened:
-        reader = _reader_of_file(max((file.path for file in opened), key=_size), reading)
+        reader = origin.of_file(max((file.path for file in opened), key=_size), reading).reader
     else:
         return None
     if reader is None:
@@ -93,17 +90,6 @@ def calls_of_a_tool(source: Any, reading: CallReading) -> pd.DataFrame | None:
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.is_file() else 0
-
-
-def _reader_of_file(path: Path, reading: Reading) -> ModuleType | None:
-    if files.suffix(path) not in _TABLES:
-        return _reader_of(records.open_calls(path, {}, None))
-    first = next(reading.tables([path]), None)
-    return None if first is None else _reader_of(records.of_content(first))
-
-
-def _reader_of(content: records.Records | Table) -> ModuleType | None:
-    return content.reader if isinstance(content, records.Records) else None
 
 
 def _from_agent(source: Any, reading: CallReading, tool: str) -> pd.DataFrame:

@@ -72,7 +72,7 @@ def open_calls(
     is_lines = files.suffix(path) in (".jsonl", ".ndjson", ".json", ".log", ".txt", ".sse", ".out", "")
     if is_lines and (events := _server_sent(path)):
         tick(path.stat().st_size)
-        return of_content(events)
+        return of_json(events)
     if is_lines and path.is_file() and (path.stat().st_size >= _STREAMED_FROM or path.suffix == ".gz"):
         findings: list[Finding] = []
         lines = chunks.json_records(path, findings, tick)
@@ -98,6 +98,14 @@ def of_content(content: Table | Json) -> Records | Table:
     if isinstance(content, Table):
         items = rows_of_a_tool(content)
         return Records(content.source, items, _reader(items), list(content.findings)) if items else content
+    return of_json(content)
+
+
+def of_list(items: list[Any]) -> Records:
+    return of_json(Json("the list of calls", [items], [1]))
+
+
+def of_json(content: Json) -> Records:
     first, items = content.documents[0], content.documents
     if len(items) == 1 and (isinstance(first, list) or _reader([first]) is None):
         items = (
@@ -120,19 +128,25 @@ def _reader(head: list[Any]) -> ModuleType | None:
     return next((reader for reader in _READERS if any(map(reader.recognises, head[:_LOOKED_AT]))), None)
 
 
+def reader_of_columns(header: Iterable[Any]) -> ModuleType | None:
+    """The records of LiteLLM and Langfuse may be saved as a table."""
+    names = dict.fromkeys(header)
+    return next((reader for reader in (litellm, langfuse) if reader.recognises(names)), None)
+
+
 def rows_of_a_tool(table: Table) -> list[Any]:
-    """The records of LiteLLM or Langfuse that were saved as a table. None of any other table."""
-    names = dict.fromkeys(table.header)
+    """The records that a tool's table holds. None of any other table."""
+    reader = reader_of_columns(table.header)
     numbers: dict[str, Callable[[str], Any]]
-    if litellm.recognises(names):
+    if reader is litellm:
         cells = Cells(table, schema.LITELLM, {})
         numbers = {
             "spend": partial(read_amounts, cells),
             "prompt_tokens": cells.counts,
             "completion_tokens": cells.counts,
         }
-    elif langfuse.recognises(names):
-        cells = Cells(table, schema.Schema("observations", dict.fromkeys(names, ()), ()), {})
+    elif reader is langfuse:
+        cells = Cells(table, schema.Schema("observations", dict.fromkeys(table.header, ()), ()), {})
         numbers = dict.fromkeys(
             ["totalCost", "total_cost", "calculatedTotalCost"], partial(read_amounts, cells)
         )

@@ -20,7 +20,6 @@ from savings_kit.io.calls.rows import Columns, FoundCalls
 from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import pages
-from savings_kit.io.tables.content import Json
 from savings_kit.io.tables.table import Table, from_frame, from_records
 from savings_kit.options import CallOptions
 
@@ -93,7 +92,7 @@ def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Recor
     elif isinstance(opened, list):
         yield from _opened_files(opened, options, bar)
     elif isinstance(opened, opening.InMemory) and opened.records:
-        yield records.of_content(Json("the list of calls", [opened.records], [1])), {}
+        yield records.of_list(opened.records), {}
     else:
         raise ConfigurationError(
             f"Calls must be a DataFrame, a path or a list of records, not {type(source).__name__}."

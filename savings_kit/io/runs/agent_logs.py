@@ -28,8 +28,7 @@ def is_log(documents: list[Any]) -> bool:
 
 
 def read_run(content: Json) -> AgentRun:
-    opened, reading = records.of_content(content), FoundCalls(content.source)
-    assert isinstance(opened, records.Records)
+    opened, reading = records.of_json(content), FoundCalls(content.source)
     calls = list(opened.calls(reading))
     reading.unknown.update(name for call in calls for name in call.usage.unknown)
     requests = [

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -31,15 +31,22 @@ _FIELD_NAME = re.compile(r'"([^"\\\n]*)"\s*:')
 _FEW_VALUES = ("tenant", "arm", "currency", "model")  # far faster to check as a dictionary
 
 
-def chunks(
-    path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick = no_tick
-) -> Iterator[Table]:
+def chunks(path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick) -> Iterator[Table]:
     """`tick` is told of the file's bytes as they are read."""
     partition = partitions.partition_of(path, schema, columns)
     absent = {*partition, *(ours for ours, theirs in columns.items() if theirs is None)}
     in_file = replace(schema, required=tuple(name for name in schema.required if name not in absent))
     for table in _of_file(path, in_file, columns, sheet, tick):
         yield partitions.with_partition(table, partition, schema, columns)
+
+
+def header_of(path: Path, schema: Schema, columns: Columns, sheet: str | None) -> Sequence[str]:
+    """With the columns of Parquet that `chunks` leaves unread."""
+    with files.opened(path) as (raw, _):
+        if raw.peek().startswith(binary.PARQUET_MAGIC):
+            return list(pyarrow.parquet.read_schema(path).names)
+    first = next(_of_file(path, schema, columns, sheet, no_tick), None)
+    return first.header if first else ()
 
 
 def _of_file(path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick) -> Iterator[Table]:

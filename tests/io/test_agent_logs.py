@@ -132,3 +132,32 @@ def test_a_tier_holds_until_the_settings_change(read, tier):
     log += [settings(), event(4, request, usage(200_000, 2000))]
     november = [each | {"timestamp": each["timestamp"].replace("-09-", "-11-")} for each in log]
     assert read(november)[0]["cost"].tolist() == pytest.approx([0.53, 0.265])
+
+
+def message(session, output):
+    reply = {
+        "id": f"msg-{session}",
+        "model": "claude-x",
+        "usage": {"input_tokens": 100, "output_tokens": output},
+    }
+    return {"type": "assistant", "sessionId": session, "message": reply}
+
+
+def result(session, output, **more):
+    used = {"claude-x": {"inputTokens": 100, "outputTokens": output, "costUSD": 0.5}}
+    return {"type": "result", "sessionId": session, "total_cost_usd": 0.5, "modelUsage": used, **more}
+
+
+@pytest.mark.parametrize(
+    ("events", "output"),
+    [
+        ([message("a", 1), result("a", 50, run_id="job")], 50),
+        ([message("a", 1), result("a", 500), message("b", 20)], 520),
+        ([message("a", 1), result("a", 50), message("b", 900)], 950),
+    ],
+)
+def test_a_total_covers_the_messages_of_its_own_session_and_no_others(tmp_path, events, output):
+    path = tmp_path / "log.jsonl"
+    path.write_text("\n".join(map(json.dumps, events)))
+    assert sk.read_calls(path)["output_tokens"].sum() == output
+    assert sk.read_runs({"one": path}, ungraded=True)["output_tokens"].tolist() == [output]

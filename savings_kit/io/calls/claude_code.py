@@ -71,7 +71,7 @@ class _Log:
             agent for agent, session in self._delegated.items() if session not in self._results
         }
         for session, results in self._results.items():
-            own = [call for call in self._messages.values() if call.run_id == session]
+            own = [call for call in self._messages.values() if call.session == session]
             name = session if isinstance(session, str) else reading.source
             for at, result in enumerate(results):
                 yield from _totals(result, f"{name}/{at}", own, reading)
@@ -142,7 +142,10 @@ def _message(record: Any, session: Any, reading: FoundCalls) -> list[Call]:
     has_failed = record.get("isApiErrorMessage") or record.get("error")
     return [
         call._replace(
-            run_id=call.run_id or session, status="error" if has_failed else "ok", logged=WITHIN_A_TOTAL
+            run_id=call.run_id or session,
+            session=session,
+            status="error" if has_failed else "ok",
+            logged=WITHIN_A_TOTAL,
         )
         for call in calls
     ]
@@ -187,6 +190,7 @@ def _as_one_call(result: Any, name: str, messages: list[Call], reading: FoundCal
         status="error" if has_failed else "ok",
         is_sum=True,
         logged=AS_A_RUNNING_TOTAL,
+        session=session,
     )
 
 

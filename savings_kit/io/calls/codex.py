@@ -83,7 +83,7 @@ class _Log:
             if thread == self._session.run_id or self._files[-1].is_of_an_ancestor(record.get("timestamp")):
                 return
             self._files.append(Requests(payload, record.get("timestamp"), self._reading))
-        self._session = self._session._replace(run_id=thread, price_context=None)
+        self._session = self._session._replace(run_id=thread, session=thread, price_context=None)
         self._reading.agents_held.add(thread)
 
     def _apply_settings(self, settings: Any) -> None:

@@ -1,5 +1,7 @@
 """One call counts once, however often its log has it."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -7,7 +9,7 @@ from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding
 from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, ONCE, WITHIN_A_TOTAL, Columns
-from savings_kit.stats.arrays import Flags
+from savings_kit.stats.arrays import Flags, Floats, Ints
 
 
 def count_each_once(columns: Columns) -> list[Finding]:
@@ -69,18 +71,22 @@ def _repeated(columns: Columns) -> Flags:
 
 
 def _covered(columns: Columns, kept: Flags) -> Flags:
-    """A session's messages, where its total holds them. A total that has less than they do is out of date."""
-    totals, parts = (kept & (columns["logged"] == how) for how in (AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL))
-    if not totals.any() or not parts.any():
+    logged = np.where(kept, columns["logged"], ONCE)
+    if (logged != WITHIN_A_TOTAL).all():
         return np.zeros(len(kept), bool)
-    session = pd.factorize(columns["run_id"], use_na_sentinel=False)[0]
     tokens = np.nansum([columns[name] for name in schema.TOKEN_COLUMNS], axis=0)
-    has_total = np.bincount(session, totals) > 0
+    can_be_priced = pd.notna(columns["model"]) | ~np.isnan(columns["cost"])
+    return counted_elsewhere(columns["session"], logged, tokens, can_be_priced)
+
+
+def counted_elsewhere(sessions: Any, logged: Ints, tokens: Floats, can_be_priced: Flags) -> Flags:
+    """A session's messages, where its total holds them. A total that has less than they do is out of date."""
+    totals, parts = logged == AS_A_RUNNING_TOTAL, logged == WITHIN_A_TOTAL
+    session = pd.factorize(sessions, use_na_sentinel=False)[0]
+    has_total, has_parts = np.bincount(session, totals) > 0, np.bincount(session, parts) > 0
     excess = np.bincount(session, tokens * totals) - np.bincount(session, tokens * parts)
     # A total with neither a model nor a cost says less than parts that come to the same.
-    can_be_priced = (
-        np.bincount(session, totals & (pd.notna(columns["model"]) | ~np.isnan(columns["cost"]))) > 0
-    )
-    is_whole = (has_total & ((excess > 0) | ((excess == 0) & can_be_priced)))[session]
+    says_as_much = np.bincount(session, totals & can_be_priced) > 0
+    is_whole = (has_total & (~has_parts | (excess > 0) | ((excess == 0) & says_as_much)))[session]
     covered: Flags = (parts & is_whole) | (totals & ~is_whole)
     return covered

@@ -18,7 +18,18 @@ from savings_kit.io.tables.table import Table, to_arrow
 from savings_kit.io.tables.times import read_times
 
 _CHUNK = 5000
-TEXTS = ("call_id", "run_id", "case", "arm", "repeat", "purpose", "model", "provider", "price_context")
+TEXTS = (
+    "call_id",
+    "run_id",
+    "case",
+    "arm",
+    "repeat",
+    "purpose",
+    "model",
+    "provider",
+    "price_context",
+    "session",
+)
 # How a call stands in its log: once; perhaps again under its ID; as a session's total so far; as a part of that total.
 ONCE, REPEATABLY, AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL = range(4)
 CACHE_LIFETIME = "whether cache writes were for one hour, which costs more than five minutes"
@@ -40,6 +51,7 @@ class Call(NamedTuple):
     status: str = "ok"
     is_sum: bool = False  # of several requests
     logged: int = ONCE
+    session: Any = None  # whose running total it is, or is a part of
 
 
 @dataclass

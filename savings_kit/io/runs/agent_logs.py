@@ -1,12 +1,16 @@
 """A coding agent's log as one run: its cost, its tokens and its time. The grade comes from elsewhere."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from savings_kit.findings import Finding
-from savings_kit.io.calls import claude_code, records
-from savings_kit.io.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, FoundCalls
+from savings_kit.io.calls import claude_code, records, repeats
+from savings_kit.io.calls.rows import Call, FoundCalls
 from savings_kit.io.costs import spend
+from savings_kit.io.tables.cells import MAX_COUNT
 from savings_kit.io.tables.content import Json
 
 REQUESTS = "{requests}"  # the field of a run's record that holds what can be priced
@@ -61,13 +65,11 @@ def read_run(content: Json) -> AgentRun:
 
 
 def _counted_once(calls: list[Call]) -> list[Call]:
-    """A log may hold both running totals and their parts. The totals count, unless the parts come to more."""
-    totals = [call for call in calls if call.logged == AS_A_RUNNING_TOTAL]
-    parts = [call for call in calls if call.logged == WITHIN_A_TOTAL]
-    if totals and _tokens(totals) >= _tokens(parts):
-        return [call for call in calls if call.logged != WITHIN_A_TOTAL]
-    return parts or calls
-
-
-def _tokens(calls: list[Call]) -> float:
-    return sum(call.usage.spend.tokens for call in calls)
+    """A log may hold both running totals and their parts."""
+    dropped = repeats.counted_elsewhere(
+        np.array([str(call.session) for call in calls], object),
+        np.array([call.logged for call in calls], int),
+        np.array([min(call.usage.spend.tokens, MAX_COUNT) for call in calls], float),  # more is refused later
+        np.array([bool(call.model) or call.usage.spend.cost is not None for call in calls], bool),
+    )
+    return list(itertools.compress(calls, ~dropped))

@@ -17,7 +17,8 @@ from savings_kit import checks, wording
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.io import jobs
-from savings_kit.io.calls.labelled import CallReading, calls_of_a_tool
+from savings_kit.io.calls.labelled import LabelledReading as CallReading
+from savings_kit.io.calls.labelled import calls_of_a_tool
 from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.schema import Schema
 from savings_kit.stats.arrays import Ints

@@ -1,8 +1,6 @@
 """A log of calls as records of production, with the labels that its metadata holds as columns."""
 
-import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +11,11 @@ from savings_kit import schema
 from savings_kit.errors import InputError
 from savings_kit.io import opening
 from savings_kit.io.calls import origin, records
+from savings_kit.io.calls.rows import field_column
 from savings_kit.io.calls.table import load_calls
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.streamed import Reading, RecordCells
-from savings_kit.io.tables import nested
+from savings_kit.io.tables import json_text, nested
 from savings_kit.io.tables.column_words import names_a_group
 from savings_kit.io.tables.table import Table, from_frame, with_columns
 
@@ -26,7 +25,7 @@ _OWN_FIELDS = {"request": "run_id", "arm": "arm", "time": "started_at"}  # that 
 
 
 @dataclass(frozen=True)
-class CallReading(Reading):
+class LabelledReading(Reading):
     """Records whose labels may lie in a column of `metadata`, or be those of a tool's table."""
 
     def cells(self, table: Table) -> RecordCells:
@@ -45,7 +44,7 @@ class CallReading(Reading):
     def _with_metadata(self, table: Table) -> Table:
         if "metadata" not in table.header:
             return table
-        objects = list(map(_as_object, table.values(list(table.header).index("metadata"))))
+        objects = list(map(json_text.as_object, table.values(list(table.header).index("metadata"))))
         present = {self.schema.named_by(heading, self.columns) for heading in table.header}
         found: dict[str, list[Any]] = {}
         for key in dict.fromkeys(key for each in objects for key in each):
@@ -61,15 +60,7 @@ class CallReading(Reading):
         return with_columns(table, found)
 
 
-def _as_object(value: Any) -> Mapping[str, Any]:
-    """A database saves an object in CSV as JSON text."""
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    return value if isinstance(value, dict) else {}
-
-
-def calls_of_a_tool(source: Any, reading: CallReading) -> pd.DataFrame | None:
+def calls_of_a_tool(source: Any, reading: LabelledReading) -> pd.DataFrame | None:
     """None for a plain table. A tool's files are read together, since one call may stand in several."""
     items = source if isinstance(source, list | tuple) else [source]
     if not items or not all(isinstance(item, str | Path | dict) for item in items):
@@ -92,7 +83,7 @@ def _size(path: Path) -> int:
     return path.stat().st_size if path.is_file() else 0
 
 
-def _from_agent(source: Any, reading: CallReading, tool: str) -> pd.DataFrame:
+def _from_agent(source: Any, reading: LabelledReading, tool: str) -> pd.DataFrame:
     named = {ours: theirs for ours, theirs in reading.columns.items() if theirs}
     if named not in ({"request": "run_id"}, {"request": "session_id"}):
         raise InputError(
@@ -103,36 +94,41 @@ def _from_agent(source: Any, reading: CallReading, tool: str) -> pd.DataFrame:
     return _as_records(calls, {ours: calls[own] for ours, own in _OWN_FIELDS.items()}, reading.schema)
 
 
-def _from_tool(source: Any, reading: CallReading) -> pd.DataFrame:
-    calls, labels = load_calls(source, {}), {}
-    wanted = [name for name in _LABELS if name in reading.schema.names]
-    if "tenant" not in wanted and not reading.columns.get("cluster"):
-        wanted += _USERS
-    for ours in wanted:
-        theirs = reading.columns.get(ours, ours)
-        if theirs is None:
-            continue
-        own = _OWN_FIELDS.get(ours)
-        if own and theirs in (ours, own) and calls[own].notna().any():
-            labels[ours] = calls[own]
-        elif (values := _field(source, theirs, calls)).notna().any():
+def _from_tool(source: Any, reading: LabelledReading) -> pd.DataFrame:
+    paths = _paths(reading)
+    own = {ours: name for ours, name in _OWN_FIELDS.items() if paths.get(ours) in (ours, name)}
+    calls = _with_fields(source, [path for ours, path in paths.items() if ours not in own])
+    labels = {ours: calls[name] for ours, name in own.items() if calls[name].notna().any()}
+    sought = {ours: path for ours, path in paths.items() if ours not in labels}
+    if len(labels) < len(own):  # a field of that name may lie where the reader does not look unasked
+        calls = _with_fields(source, sought.values())
+    for ours, path in sought.items():
+        if (values := calls[field_column(_field_name(path))]).notna().any():
             labels[ours] = values
         elif ours in reading.columns or ours == "arm":
             other = ' For the tool\'s own session or trace, give "run_id".' if ours == "request" else ""
             raise InputError(
-                f"No call has the field {theirs!r} to take as its {ours}, in its record or metadata. Check the "
+                f"No call has the field {path!r} to take as its {ours}, in its record or metadata. Check the "
                 f"name.{other}"
             )
     return _as_records(calls, labels, reading.schema)
 
 
-def _field(source: Any, path: str, calls: pd.DataFrame) -> "pd.Series[Any]":
-    """Each reader can name a call's run by any field, and knows where its tool keeps the user's own fields."""
-    name = path.removeprefix("metadata.").removeprefix("spend_logs_metadata.")
-    again = load_calls(source, {"columns": {"run_id": name}})
-    if not again["call_id"].equals(calls["call_id"]):
-        raise InputError(f"The field {path!r} cannot be matched to the calls. Give a table with that column.")
-    return again["run_id"]
+def _paths(reading: Reading) -> dict[str, str]:
+    """Where each label is sought."""
+    wanted = [name for name in _LABELS if name in reading.schema.names]
+    if "tenant" not in wanted and not reading.columns.get("cluster"):
+        wanted += _USERS
+    return {ours: path for ours in wanted if (path := reading.columns.get(ours, ours)) is not None}
+
+
+def _with_fields(source: Any, paths: Iterable[str]) -> pd.DataFrame:
+    return load_calls(source, {}, [_field_name(path) for path in paths])
+
+
+def _field_name(path: str) -> str:
+    """Each reader knows where its tool keeps the user's own fields."""
+    return path.removeprefix("metadata.").removeprefix("spend_logs_metadata.")
 
 
 def _as_records(calls: pd.DataFrame, labels: Mapping[str, Any], kind: schema.Schema) -> pd.DataFrame:

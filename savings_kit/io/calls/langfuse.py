@@ -1,7 +1,7 @@
 """Langfuse's observations, from its API or from an export."""
 
 import json
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -121,12 +121,11 @@ def _counted_elsewhere(calls: list[Call], below: dict[Any, dict[Any, Call]]) -> 
 
 def _call(record: Any, fields: dict[str, Any], reading: FoundCalls) -> Call:
     labels, parameters = _object(fields, "metadata"), _object(fields, "model_parameters")
+    look_up = ChainMap(labels, record).get
     return Call(
         _usage(fields),
         fields.get("id"),
-        (record | labels).get(reading.run_field)
-        if reading.run_field
-        else labels.get("run_id") or fields["trace_id"],
+        look_up(reading.run_field) if reading.run_field else labels.get("run_id") or fields["trace_id"],
         labels.get("case"),
         labels.get("arm"),
         labels.get("repeat"),
@@ -135,6 +134,7 @@ def _call(record: Any, fields: dict[str, Any], reading: FoundCalls) -> Call:
         started_at=fields.get("start_time"),
         status="error" if fields.get("level") == "ERROR" else "ok",
         logged=REPEATABLY,
+        fields=reading.fields_by(look_up),
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -42,18 +43,19 @@ def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     for record in records:
         if "request_id" not in record:
             _refuse_daily_sums(record, reading.source)
-        yield _call(record, reading.run_field)
+        yield _call(record, reading)
 
 
-def _call(record: Any, run_field: str | None) -> Call:
+def _call(record: Any, reading: FoundCalls) -> Call:
     metadata, tags = _parsed(record, "metadata") or {}, _parsed(record, "request_tags") or []
     labels = _labels(metadata, tags)
     details = (metadata.get("additional_usage_values") or {}) | (metadata.get("usage_object") or {})
     used, status = _usage_and_status(record, metadata, details)
+    look_up = ChainMap(labels, record, metadata).get
     return Call(
         used,
         call_id=record.get("request_id") or record["id"],
-        run_id=(metadata | record | labels).get(run_field) if run_field else _run_of(record, labels, tags),
+        run_id=look_up(reading.run_field) if reading.run_field else _run_of(record, labels, tags),
         case=labels.get("case"),
         arm=labels.get("arm"),
         repeat=labels.get("repeat"),
@@ -63,6 +65,7 @@ def _call(record: Any, run_field: str | None) -> Call:
         price_context=_context(record, details),
         started_at=record["startTime"],
         status=status,
+        fields=reading.fields_by(look_up),
     )
 
 

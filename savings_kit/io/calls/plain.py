@@ -1,6 +1,7 @@
 """A table of calls that has our columns, or columns that can be named."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from savings_kit import schema
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.io.calls import unconsumed
-from savings_kit.io.calls.rows import TEXTS, Columns
+from savings_kit.io.calls.rows import TEXTS, Columns, field_column
 from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import by_words
@@ -27,7 +28,7 @@ _STATUSES = ("ok", "error", "cached")
 _STATUS = {"ok": 0, "success": 0, "completed": 0, "error": 1, "failure": 1, "failed": 1, "cached": 2}
 
 
-def read(table: Table, options: CallOptions) -> tuple[Columns, Provenance]:
+def read(table: Table, options: CallOptions, fields: Sequence[str]) -> tuple[Columns, Provenance]:
     named = options.get("columns") or {}
     cells = Cells(table, schema.CALLS, named, options.get("decimal"))
     provenance = Provenance.in_columns(cells)
@@ -37,7 +38,9 @@ def read(table: Table, options: CallOptions) -> tuple[Columns, Provenance]:
         raise InputError(f"{table.source}: there are no model calls in it. Export it again.")
     cells.refuse_totals()
     columns = read_spend(cells, options.get("input_includes_cache"), provenance.findings)
-    columns |= _texts(cells)
+    columns |= {name: _texts(cells, name) for name in (*TEXTS, "cost_basis") if name in cells}
+    for name in fields:
+        columns[field_column(name)] = _texts(Cells(table, schema.CALLS, {"run_id": name}), "run_id")
     columns["status"] = statuses(cells)
     if "is_sum" in cells:
         columns["is_sum"] = are_sums(cells)
@@ -90,13 +93,9 @@ def _price_context_and_units(cells: Cells) -> Columns:
     return columns
 
 
-def _texts(cells: Cells) -> Columns:
-    columns: Columns = {}
-    for name in (*TEXTS, "cost_basis"):
-        if name in cells:
-            texts, index = cells.distinct(name)
-            columns[name] = np.array([text or None for text in texts], object)[index]
-    return columns
+def _texts(cells: Cells, name: str) -> Any:
+    texts, index = cells.distinct(name)
+    return np.array([text or None for text in texts], object)[index]
 
 
 def statuses(cells: Cells) -> Any:

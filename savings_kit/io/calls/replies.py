@@ -2,6 +2,7 @@
 alone."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -122,12 +123,11 @@ def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Fou
             usage = dict(usage)
             parts = usage.pop("iterations")
         used, context = _used(record, reply, usage, model, provider), _context(record, reply, usage)
+    look_up = partial(_named_field, record, reply)
     call = Call(
         used,
         call_id,
-        _named_field(record, reply, reading.run_field)
-        if reading.run_field
-        else get("run_id") or get("custom_id"),
+        look_up(reading.run_field) if reading.run_field else get("run_id") or get("custom_id"),
         get("case"),
         get("arm"),
         get("repeat"),
@@ -140,6 +140,7 @@ def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: Fou
         False,
         # Gemini's chunks differ in their input too.
         AS_A_RUNNING_TOTAL if "candidates" in reply else REPEATABLY,
+        fields=reading.fields_by(look_up),
     )
     return _with_parts(call, parts) if parts else [call]
 

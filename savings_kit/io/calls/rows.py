@@ -1,9 +1,10 @@
 """What the readers of call records give, and the table that those rows become, a bounded chunk at a time."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from savings_kit.io.tables.table import Table, to_arrow
 from savings_kit.io.tables.times import read_times
 
 _CHUNK = 5000
+_NO_FIELDS: Mapping[str, Any] = MappingProxyType({})
 TEXTS = (
     "call_id",
     "run_id",
@@ -52,6 +54,7 @@ class Call(NamedTuple):
     is_sum: bool = False  # of several requests
     logged: int = ONCE
     session: Any = None  # whose running total it is, or is a part of
+    fields: Mapping[str, Any] = _NO_FIELDS  # those that were asked for by name
 
 
 @dataclass
@@ -60,6 +63,7 @@ class FoundCalls:
 
     source: str
     run_field: str | None = None
+    fields: Sequence[str] = ()  # others of the records, which become columns
     findings: list[Finding] = field(default_factory=list)
     unknown: set[str] = field(default_factory=set)  # usage fields that are not understood
     unsaid: set[str] = field(default_factory=set)  # what a price depends on, and the records do not say
@@ -67,6 +71,14 @@ class FoundCalls:
     failure: str | None = None
     agents_named: set[Any] = field(default_factory=set)  # the subagents that it speaks of
     agents_held: set[Any] = field(default_factory=set)  # and those whose requests it has
+
+    def fields_by(self, look_up: Callable[[str], Any]) -> Mapping[str, Any]:
+        return {name: look_up(name) for name in self.fields} if self.fields else _NO_FIELDS
+
+
+def field_column(name: str) -> str:
+    """Where a table of calls has a field that was asked for."""
+    return f"field {name}"
 
 
 def as_columns(calls: Iterable[Call], reading: FoundCalls) -> list[Columns]:
@@ -81,10 +93,14 @@ def _chunk(calls: list[Call], reading: FoundCalls) -> Columns:
     spends, units, unknown = zip(*given["usage"], strict=True)
     reading.unknown.update(*set(unknown))
     columns: Columns = {
-        name: shared_texts(given[name], name, reading)
+        name: _shared_texts(given[name], name, reading)
         for name in (*TEXTS, "status")
         if given[name].count(None) < len(calls)
     }
+    for name in reading.fields:
+        columns[field_column(name)] = _shared_texts(
+            [each.get(name) for each in given["fields"]], name, reading
+        )
     try:
         amounts = np.array(spends, float)
         for name in {"cache_write_1h_tokens"}.union(*units):
@@ -117,7 +133,7 @@ def _compact(values: Any) -> Any:
     return small if np.array_equal(small, values, equal_nan=True) else values.copy()
 
 
-def shared_texts(values: Any, name: str, reading: FoundCalls) -> Any:
+def _shared_texts(values: Any, name: str, reading: FoundCalls) -> Any:
     """As text, with None for a blank. Equal texts are one object, so that a model's name is stored once."""
     array = np.fromiter(values, object, len(values))
     try:

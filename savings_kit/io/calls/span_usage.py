@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from savings_kit import schema
-from savings_kit.io.calls import unconsumed
 from savings_kit.io.calls.rows import CACHE_LIFETIME
 from savings_kit.io.calls.usage_objects import Usage, read_usage
 from savings_kit.io.costs import spend
+from savings_kit.io.tables import json_text
 
 _USAGE = re.compile(
     r"(?:gen_ai\.usage\.(?:details\.)?|anthropic\.usage\.|llm\.usage\.|llm\.token_count\.|ai\.usage\.)(.*)"
@@ -111,9 +111,9 @@ def model_in(attributes: Mapping[str, Any]) -> Any:
 
 def _anthropics_usage(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The AI SDK and OpenInference count less than Anthropic does, and may keep its usage object whole."""
-    metadata = unconsumed.parsed(attributes.get("ai.response.providerMetadata")).get("anthropic")
+    metadata = json_text.as_object(attributes.get("ai.response.providerMetadata")).get("anthropic")
     if metadata is None and attributes.get("openinference.span.kind") == "LLM":
-        metadata = unconsumed.parsed(attributes.get("output.value"))
+        metadata = json_text.as_object(attributes.get("output.value"))
     usage = metadata.get("usage") if isinstance(metadata, dict) else None
     if (
         not isinstance(usage, dict)

@@ -79,7 +79,7 @@ def read(documents: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     dropped |= again
     _note_the_unread(spans.values(), chains, dropped, reading)
     _share_agents_costs({span: chain for span, chain in chains.items() if span not in dropped})
-    return (_labelled(chain, reading.run_field) for span, chain in chains.items() if span not in dropped)
+    return (_labelled(chain, reading) for span, chain in chains.items() if span not in dropped)
 
 
 def _note_the_unread(
@@ -154,7 +154,8 @@ def _in_another_trace(spans: list[_Span], chains: dict[_Span, list[_Span]]) -> s
     """Two libraries may each begin a trace for one request. The view that names a run is the one to keep."""
     first: dict[tuple[Any, ...], _Span] = {}
     again = set()
-    runs = {span: _labelled(chains[span], None).run_id for span in spans if len(span.reply or "") >= _REAL_ID}
+    with_ids = [span for span in spans if len(span.reply or "") >= _REAL_ID]
+    runs = {span: _run_of(chains[span], _labels(chains[span])) for span in with_ids}
     for span in sorted(runs, key=lambda span: runs[span] is None):
         twin = first.setdefault((span.reply, span.used.output_tokens), span)
         if twin.trace != span.trace and runs[span] in (None, runs[twin]) and twin.call and span.call:
@@ -226,26 +227,32 @@ def _enriched(call: Call, others: list[Call]) -> Call:
     )
 
 
-def _labelled(chain: list[_Span], run_field: str | None) -> Call:
-    labels = {name: value for each in reversed(chain) for name, value in each.labels.items()}
-    case = next((each for each in chain if "case_name" in each.labels), None)
-    purpose = "eval" if case else None
+def _labels(chain: list[_Span]) -> dict[str, Any]:
+    return {name: value for each in reversed(chain) for name, value in each.labels.items()}
+
+
+def _labelled(chain: list[_Span], reading: FoundCalls) -> Call:
+    labels = _labels(chain)
+    is_of_a_case = "case_name" in labels
+    purpose = "eval" if is_of_a_case else None
     assert chain[0].call is not None
     return chain[0].call._replace(
-        run_id=labels.get(run_field) if run_field else _run_of(chain, labels, case),
+        run_id=labels.get(reading.run_field) if reading.run_field else _run_of(chain, labels),
         case=labels.get("logfire.experiment.source_case_name")
         or labels.get("case_name")
         or labels.get("case"),
         arm=labels.get("arm"),
-        repeat=repeat_in(labels["case_name"]) if case else labels.get("repeat"),
+        repeat=repeat_in(labels["case_name"]) if is_of_a_case else labels.get("repeat"),
         purpose=jobs.JUDGE if "evaluator_name" in labels else purpose,
+        fields=reading.fields_by(labels.get),
     )
 
 
-def _run_of(chain: list[_Span], labels: dict[str, Any], case: _Span | None) -> Any:
+def _run_of(chain: list[_Span], labels: dict[str, Any]) -> Any:
     """A trace may hold a whole evaluation, so the run is the nearest span that says that it is one."""
     if named := labels.get("run_id") or labels.get("job_id"):
         return named
+    case = next((each for each in chain if "case_name" in each.labels), None)
     if case and case.id:
         return case.id
     agent = next((each for each in reversed(chain) if each.operation in ("invoke_agent", "AGENT")), None)
@@ -288,7 +295,9 @@ def _span(
             started_at=time,
             status=status,
         )
-    labels = {name: attributes[name] for name in attributes.keys() & {*_LABELS, reading.run_field}}
+    labels = {
+        name: attributes[name] for name in attributes.keys() & {*_LABELS, reading.run_field, *reading.fields}
+    }
     labels |= {"evaluator_name": "span"} if operation == "EVALUATOR" else {}
     paths, unsaid = [count.path for count in unread], span_usage.unsaid_in(attributes, used)
     return _Span(*ids, operation, labels, call, get("gen_ai.response.id"), paths, unsaid)

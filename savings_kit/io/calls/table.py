@@ -28,10 +28,11 @@ _PLAIN_AT_ONCE = 50_000  # records
 _ONLY_IF_USED = (*list(schema.UNITS)[1:], "price_context", "is_sum")
 
 
-def load_calls(source: CallSource, options: CallOptions) -> pd.DataFrame:
+def load_calls(source: CallSource, options: CallOptions, fields: Sequence[str] = ()) -> pd.DataFrame:
+    """Each of `fields` is sought where its tool keeps the user's own, and becomes a `rows.field_column`."""
     chunks: list[Columns] = []
     every = [Provenance.of(source)] if isinstance(source, pd.DataFrame) else []
-    for part, provenance in _read(source, options):
+    for part, provenance in _read(source, options, fields):
         chunks += part
         every.append(provenance)
     if not chunks:
@@ -53,10 +54,12 @@ def load_calls(source: CallSource, options: CallOptions) -> pd.DataFrame:
         provenance.findings = [found for found in provenance.findings if found.code != code]
         if flags.any():
             provenance.findings.append(Finding(code, f"{wording.count(int(flags.sum()), 'call')} {text}"))
-    return provenance.mark(_frame(columns))
+    return provenance.mark(_frame(columns, fields))
 
 
-def _read(source: Any, options: CallOptions) -> Iterator[tuple[list[Columns], Provenance]]:
+def _read(
+    source: Any, options: CallOptions, fields: Sequence[str]
+) -> Iterator[tuple[list[Columns], Provenance]]:
     span_files: list[Records] = []  # a run's spans may lie in several files
     found: dict[str, pages.Page] = {}
     readings: list[FoundCalls] = []
@@ -67,18 +70,15 @@ def _read(source: Any, options: CallOptions) -> Iterator[tuple[list[Columns], Pr
                 continue
             if isinstance(opened, Records) and opened.page:
                 found[opened.source] = opened.page
-            for chunks, provenance in _read_one(opened, options, readings):
+            for chunks, provenance in _read_one(opened, options, fields, readings):
                 for chunk, (name, value) in itertools.product(chunks, fills.items()):
                     chunk[name] = np.full(len(chunk["cost"]), value, object)
                 yield chunks, provenance
         if span_files:
             items = itertools.chain.from_iterable(each.items for each in span_files)
             names = ", ".join(each.source for each in span_files)
-            yield from _read_one(
-                Records(names, items, spans, [one for each in span_files for one in each.findings]),
-                options,
-                readings,
-            )
+            findings = [finding for each in span_files for finding in each.findings]
+            yield from _read_one(Records(names, items, spans, findings), options, fields, readings)
     yield [], Provenance(findings=[*pages.missing(found), *claude_code.missing_subagents(readings)])
 
 
@@ -111,20 +111,21 @@ def _opened_files(
 
 
 def _read_one(
-    opened: Records | Table, options: CallOptions, readings: list[FoundCalls]
+    opened: Records | Table, options: CallOptions, fields: Sequence[str], readings: list[FoundCalls]
 ) -> Iterator[tuple[list[Columns], Provenance]]:
     """What a tool's reader has to tell is added to `readings`."""
     if isinstance(opened, Table):
-        columns, provenance = plain.read(opened, options)
+        columns, provenance = plain.read(opened, options, fields)
         yield [columns], provenance
     elif opened.reader is None:
         items, start = iter(opened.items), 1
         while (some := list(itertools.islice(items, _PLAIN_AT_ONCE))) or start == 1:
             table = from_records(some, opened.source, range(start, start + len(some)))
-            yield from _read_one(replace(table, unit="record", findings=opened.findings), options, readings)
+            table = replace(table, unit="record", findings=opened.findings)
+            yield from _read_one(table, options, fields, readings)
             start += len(some)
     else:
-        reading = FoundCalls(opened.source, (options.get("columns") or {}).get("run_id"))
+        reading = FoundCalls(opened.source, (options.get("columns") or {}).get("run_id"), fields)
         chunks = rows.as_columns(opened.calls(reading), reading)
         about_fields = spend.unaccounted(reading.unknown, Path(opened.source).name)
         for unsaid in sorted(reading.unsaid):
@@ -187,7 +188,7 @@ def _name_the_runs(columns: Columns) -> None:
     columns["purpose"] = np.where(pd.isna(columns["purpose"]), by_kind, columns["purpose"])
 
 
-def _frame(columns: Columns) -> pd.DataFrame:
+def _frame(columns: Columns, fields: Sequence[str]) -> pd.DataFrame:
     frame: dict[str, Any] = {}
     for name in (name for name in schema.CALLS.names if name in columns):
         values = columns.pop(name)
@@ -198,4 +199,6 @@ def _frame(columns: Columns) -> pd.DataFrame:
         elif name.endswith(("_tokens", "searches")):
             values = pd.arrays.IntegerArray(np.nan_to_num(values).astype(np.int64), np.isnan(values))
         frame[name] = pd.Series(values, dtype=values.dtype, copy=False)
+    for name in map(rows.field_column, fields):
+        frame[name] = pd.Series(columns[name], dtype=object, copy=False)
     return pd.DataFrame(frame, copy=False)

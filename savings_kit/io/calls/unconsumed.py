@@ -3,15 +3,14 @@
 Every such count is a doubt unless it is known to be harmless. What a name means in its place is worked out once.
 """
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from savings_kit import schema
 from savings_kit.io.costs import spend
+from savings_kit.io.tables import json_text
 
 # These are matched against a dotted path in lower case, with underscores between its words.
 _OF_TOKENS = re.compile(
@@ -96,7 +95,7 @@ class Place:
         if self._is_count and spend.is_nonzero_number(value):
             found.append(Count(self._path, _number(value), self._is_known_kind, self._is_accounted_for))
         elif self._may_be_json and isinstance(value, str) and "oken" in value:
-            self.search(parsed(value), found)
+            self.search(json_text.as_object(value), found)
 
     def _learn(self, name: Any) -> "Place | None":
         path = f"{self._path}.{name}" if self._path else str(name)
@@ -112,14 +111,6 @@ class Place:
 
 def _number(value: Any) -> float:
     return float(value) if isinstance(value, str) else value
-
-
-def parsed(text: Any) -> dict[str, Any]:
-    """The object that a text holds, or an empty one."""
-    if isinstance(text, str) and text.lstrip().startswith("{"):
-        with suppress(ValueError, RecursionError):
-            return dict(json.loads(text))
-    return {}
 
 
 def forms_of(used: spend.Spend, units: Iterable[float] = ()) -> set[float]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,14 @@ def each_document(text: str, source: str, first_line: int = 1) -> Iterator[tuple
         except ValueError:
             raise InputError(f"{source}, line {line}: a number is too long to read. Correct it.") from None
         yield line, document
+
+
+def as_object(value: Any) -> dict[str, Any]:
+    """An object, which may be JSON text, as in a CSV file or a span's attribute. Anything else is an empty one."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, dict) else {}
 
 
 def read_document(path: Path) -> Any:

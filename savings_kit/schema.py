@@ -56,6 +56,11 @@ def name_pattern(template: str) -> re.Pattern[str]:
     return re.compile(r"[\W_]*" + r"[\W_]*".join(parts) + r"[\s)\]]*", re.IGNORECASE)
 
 
+def placeholder_columns(header: Sequence[str]) -> dict[str, str]:
+    """Those that a path, a key or a heading filled. Each is headed by its placeholder, such as ``{arm}``."""
+    return {found[1]: found[0] for found in map(PLACEHOLDER.fullmatch, header) if found}
+
+
 def _match_key(name: str) -> str:
     return plain_name(name).replace("_", "")
 
@@ -67,9 +72,7 @@ class Schema:
     what: str
     names: Mapping[str, tuple[str, ...]]
     required: tuple[str, ...]
-    by_words: tuple[
-        str, ...
-    ] = ()  # in streamed records, those that are also known by the words of their names
+    by_words: tuple[str, ...] = ()  # in streamed records, those also known by the words of their names
 
     def recognised(self, header: Sequence[str], columns: Columns) -> int:
         """How many of our columns a row of cells names: the test for a header."""
@@ -162,6 +165,16 @@ RUNS = Schema(
     },
     required=("case", "arm", "passed", "cost"),
 )
+
+# Unlike a schema's own names, these have no rank. One is taken only where no other column could be the same.
+LIKELY_NAMES = {
+    "case": (
+        "prompt_id", "problem_id", "question_id", "example_id", "sample_id", "test_id", "item_id", "test_case",
+        "scenario_id",
+    ),
+    "passed": ("is_correct", "is_success", "is_resolved", "is_passed", "solved", "successful"),
+    "model": ("model_used", "model_name", "model_id"),
+}  # fmt: skip
 
 # cmp.<comparison>.<b|v>.<case>.<hash>.<n>, where only the case may hold dots
 JOB_NAME = r"(?s)^cmp\.(?P<comparison>[^.]+)\.(?P<arm>[bv])\.(?P<case>.+)\.[^.]+\.(?P<repeat>\d+)$"

@@ -81,12 +81,12 @@ def fields_of(table: Table, columns: schema.Columns) -> Fields:
         is_plain = not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
         if is_plain and (field := _field(name, column)).values:
             every[name] = field
-    placed = {name: f"{{{name}}}" for name in ("case", "arm", "repeat") if f"{{{name}}}" in header}
+    placed = schema.placeholder_columns(header)
     plain = {ours: None if theirs not in header else theirs for ours, theirs in columns.items()}
     positions = schema.RUNS.locate(header, {"score": None, **placed, **plain}, table.source)
-    for ours, found in column_words.candidates(header, list(positions.values())).items():
-        if len(found) == 1 and ours not in columns:
-            positions.setdefault(ours, found[0])
+    for ours, position in column_words.sole_candidates(header, list(positions.values())).items():
+        if ours not in columns:
+            positions.setdefault(ours, position)
     read = {ours: header[position] for ours, position in positions.items()}
     return Fields(
         every, read | {ours: theirs for ours, theirs in columns.items() if theirs and ours not in read}

@@ -16,7 +16,6 @@ from savings_kit.io.tables import column_words, numbers, rival_words
 
 UNGRADED = Candidate("no grade", {"ungraded": True})
 _MOST_RATINGS = 12
-_TOP_SCORE = {"max_score", "score_max", "maximum_score", "max_points", "out_of"}
 
 
 def costs(fields: Fields) -> Ranking:
@@ -81,7 +80,7 @@ def _holds_passes(field: Field) -> bool:
 
 
 def _names_a_grade(name: str) -> bool:
-    if schema.plain_name(name.rpartition(".")[2]) in _TOP_SCORE or column_words.looks_like_spend(name):
+    if column_words.names_the_top_score(name.rpartition(".")[2]) or column_words.looks_like_spend(name):
         return False
     return rival_words.names_a_grade(name) or column_words.names_success(name)
 
@@ -95,11 +94,7 @@ def _objects_of_scores(usable: list[Field]) -> dict[str, list[Field]]:
     parts: dict[str, list[Field]] = {}
     for field in usable:
         parent = field.name.rpartition(".")[0]
-        if field.is_number and column_words.words(parent.rpartition(".")[2]) & {
-            "scores",
-            "ratings",
-            "grades",
-        }:
+        if field.is_number and column_words.names_several_scores(parent):
             parts.setdefault(parent, []).append(field)
     return {parent: each for parent, each in parts.items() if len(each) > 1}
 
@@ -132,7 +127,7 @@ def _scored(name: str, parts: list[Field], fields: Fields, given: Mapping[str, A
 
 def _stated_top(fields: Fields) -> float | None:
     """The highest possible score, if the records state one and the same."""
-    stated = [each for name, each in fields.every.items() if schema.plain_name(name) in _TOP_SCORE]
+    stated = [each for name, each in fields.every.items() if column_words.names_the_top_score(name)]
     if len(stated) != 1 or len(stated[0].values) != 1 or not stated[0].is_number:
         return None
     top = float(np.nanmax(stated[0].amounts))

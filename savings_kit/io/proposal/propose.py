@@ -21,8 +21,6 @@ from savings_kit.io.tables.table import Table, from_frame
 from savings_kit.option_declaration import only
 from savings_kit.options import ReadOptions
 
-__all__ = ["ROLES", "Candidate", "Proposal", "propose"]
-
 ROLES = ("records", "case", "arm", "cost", "tokens", "grade")
 ASKED_AS = {"tokens": "total_tokens", "grade": "scorer"}  # a role's key in `choices`, where it has another
 _FIRST_ROWS, _LONGEST_CELL, _MOST_LAYOUTS = 5, 60, 4

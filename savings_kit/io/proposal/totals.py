@@ -15,8 +15,6 @@ from savings_kit.io.tables.content import open_table
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import TableOptions, TotalsOptions
 
-_NO_COUNTS = {"rate", "pct", "percent", "share", "ratio"}
-
 
 def propose_totals(source: Any, options: Mapping[str, Any]) -> Proposal:
     """Nothing, unless the source reads as totals."""
@@ -36,9 +34,7 @@ def _tried(source: Any, options: Mapping[str, Any]) -> Proposal:
         counts = [
             name
             for name, field in fields_of(table, {}).every.items()
-            if column_words.names_success(name)
-            and field.is_number
-            and not column_words.words(name) & _NO_COUNTS
+            if column_words.names_success(name) and field.is_number and not column_words.names_a_share(name)
         ]
     trial = merged(naming("passes", counts[0]).options, given) if counts else given
     totals = read_totals(source, resolved(TotalsOptions, merged(only(TotalsOptions, options), trial)))[0]

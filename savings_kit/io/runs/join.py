@@ -20,6 +20,7 @@ from savings_kit.io.tables import column_words, units
 from savings_kit.io.tables.cells import blanks
 from savings_kit.io.tables.table import plain_array
 
+_RESULTS = ("passed", "cost", "status", "started_at", "run_id", "reason")
 _COPIED = 0.8  # the share of a file's runs that, found in another too, makes it a copy
 _FEWEST_COSTS = 5  # different ones, without which equal rows prove nothing
 
@@ -116,10 +117,7 @@ def _refuse_twice(
 
 def _telling_apart(first: dict[str, Any], second: dict[str, Any]) -> str:
     def is_label(name: str) -> bool:
-        is_result: Any = {"passed", "cost", "status", "started_at", "run_id", "reason"} & schema.RUNS.locate(
-            [name], {}, ""
-        ).keys()
-        is_result = bool(is_result or column_words.looks_like_reply(name))
+        is_result = schema.RUNS.named_by(name, {}) in _RESULTS or column_words.looks_like_reply(name)
         is_figure = column_words.looks_like_spend(name) or column_words.kind_of(name) in ("seconds", "passed")
         return isinstance(first[name], str | int) and not (
             is_result or is_figure or checks.is_long_text(str(first[name]))

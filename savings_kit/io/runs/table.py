@@ -148,9 +148,7 @@ def _locate(
     if wide.is_wide(columns):
         table, long_columns = wide.one_row_a_run(nested.with_paths(table, inner), columns)
         columns, inner = dict(long_columns), []
-    columns = {
-        name: f"{{{name}}}" for name in ("case", "arm", "repeat") if f"{{{name}}}" in table.header
-    } | columns
+    columns = schema.placeholder_columns(table.header) | columns
     columns |= _column_of_grades(table, columns, options, stored)
     table = nested.with_paths(table, [*(options["keep"] or ()), *(options["where"] or ())])
     cells = Cells(

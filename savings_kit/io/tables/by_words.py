@@ -16,13 +16,10 @@ _SAMPLED = 200  # cells, to tell a column of numbers
 
 def take_by_words(cells: Cells, wanted: Collection[str]) -> list[str]:
     """Take each of the `wanted` that the table lacks, if just one column could be it. Gives those that it took."""
-    taken = []
-    for ours, positions in column_words.candidates(
-        cells.table.header, list(cells.positions.values())
-    ).items():
-        if ours in wanted and ours not in cells and len(positions) == 1:
-            cells.take(ours, positions[0])
-            taken.append(ours)
+    found = column_words.sole_candidates(cells.table.header, list(cells.positions.values()))
+    taken = [ours for ours in found if ours in wanted and ours not in cells]
+    for ours in taken:
+        cells.take(ours, found[ours])
     return taken
 
 

@@ -17,7 +17,7 @@ from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.tables import arrow_streams, binary, column_words, delimited, json_text, partitions, units
 from savings_kit.io.tables.content import open_table
-from savings_kit.io.tables.rivals import may_be_rival
+from savings_kit.io.tables.rival_words import may_be_rival
 from savings_kit.io.tables.table import Table, from_records, is_coded_text, is_text, plain_array
 from savings_kit.progress import Tick, no_tick
 from savings_kit.schema import Columns, Schema

@@ -8,39 +8,19 @@ from collections.abc import Sequence
 from savings_kit import schema
 from savings_kit.io.tables import numbers
 
-_FILLERS = {
-    "n",
-    "num",
-    "number",
-    "of",
-    "count",
-    "total",
-    "usage",
-    "used",
-    "llm",
-    "metrics",
-    "stats",
-    "details",
-}
-_TOKENS = {"tokens", "token", "tok", "toks"}
-_INPUT, _OUTPUT = {"input", "prompt", "in"}, {"output", "completion", "out", "generated"}
-_CACHE = {"cache", "cached"}
-_READ, _WRITE = {"read", "reads"}, {"write", "writes", "written", "creation", "created", "create"}
-_MONEY = {"cost", "costs", "spend", "spent"}
-_ABOUT_MONEY = {"estimated", "est", "billed", "actual", "run", "api", "in", "dollars", "amount"}
-_TIME = {
-    "duration",
-    "elapsed",
-    "latency",
-    "wall",
-    "clock",
-    "time",
-    "walltime",
-    "run",
-    "runtime",
-    "execution",
-    "in",
-}
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_FILLERS = word_set("n num number of count total usage used llm metrics stats details")
+_TOKENS = word_set("tokens token tok toks")
+INPUT, OUTPUT = word_set("input prompt in"), word_set("output completion out generated")
+_CACHE = word_set("cache cached")
+_READ, _WRITE = word_set("read reads"), word_set("write writes written creation created create")
+_MONEY = word_set("cost costs spend spent")
+_ABOUT_MONEY = word_set("estimated est billed actual run api in dollars amount")
+_TIME = word_set("duration elapsed latency wall clock time walltime run runtime execution in")
 _SECONDS_IN = {
     **dict.fromkeys(["s", "sec", "secs", "seconds"], 1.0),
     **dict.fromkeys(["ms", "msec", "millis", "milliseconds"], 0.001),
@@ -48,67 +28,23 @@ _SECONDS_IN = {
     **dict.fromkeys(["hrs", "hours"], 3600.0),
     **dict.fromkeys(["micros", "microseconds"], 1e-6),
 }
-_WHOLE_NAMES = {
-    "case": "prompt_id problem_id question_id example_id sample_id test_id item_id test_case scenario_id",
-    "passed": "is_correct is_success is_resolved is_passed solved successful",
-    "model": "model_used model_name model_id",
-}
-_EXPERIMENT = {
-    "model", "llm", "agent", "scaffold", "harness", "benchmark", "dataset", "suite", "experiment", "provider"
-}  # fmt: skip
-_GROUPS = {
-    "user", "userid", "uid", "email", "device", "visitor", "customer", "account", "client", "tenant", "org",
-    "organization", "organisation", "team", "workspace", "session", "conversation", "thread", "case", "task",
-}  # fmt: skip
-_BASELINE = {
-    "baseline", "base", "control", "old", "before", "orig", "original", "previous", "prev", "without", "off", "vanilla"
-}  # fmt: skip
-_VARIANT = {"variant", "treatment", "candidate", "new", "after", "with", "optimized", "optimised", "proposed"}
-_CASES = {
-    "name",
-    "id",
-    "task",
-    "test",
-    "case",
-    "problem",
-    "question",
-    "example",
-    "instance",
-    "item",
-    "scenario",
-}
-_ARMS = {
-    "setup",
-    "arm",
-    "variant",
-    "condition",
-    "modality",
-    "mode",
-    "method",
-    "strategy",
-    "treatment",
-    "group",
-    "version",
-    "system",
-    "approach",
-    "setting",
-}
-_GRADES = {
-    "score",
-    "scores",
-    "quality",
-    "rating",
-    "grade",
-    "reward",
-    "accuracy",
-    "verdict",
-    "outcome",
-    "result",
-}
-_NO_ARMS = {
-    "judge", "grader", "saved", "saving", "savings", "cumulative", "per", "delta", "diff", "pct", "limit", "max",
-    "min", "avg", "mean", "reasoning", "thinking", "tool", "tools", "system", "subagent", "ratio",
-}  # fmt: skip
+_EXPERIMENT = word_set("model llm agent scaffold harness benchmark dataset suite experiment provider")
+_GROUPS = word_set(
+    "user userid uid email device visitor customer account client tenant org organization organisation "
+    "team workspace session conversation thread case task"
+)
+_BASELINE = word_set("baseline base control old before orig original previous prev without off vanilla")
+_VARIANT = word_set("variant treatment candidate new after with optimized optimised proposed")
+_CASES = word_set("name id task test case problem question example instance item scenario")
+_ARMS = word_set(
+    "setup arm variant condition modality mode method strategy treatment group version system approach "
+    "setting"
+)
+_GRADES = word_set("score scores quality rating grade reward accuracy verdict outcome result")
+_NO_ARMS = word_set(
+    "judge grader saved saving savings cumulative per delta diff pct limit max min avg mean reasoning "
+    "thinking tool tools system subagent ratio"
+)
 
 
 def words(name: str) -> set[str]:
@@ -117,8 +53,8 @@ def words(name: str) -> set[str]:
 
 def kind_of(name: str) -> str | None:
     """Our name for the column, or None unless every word of its name is accounted for."""
-    for ours, names in _WHOLE_NAMES.items():
-        if schema.plain_name(name) in names.split():
+    for ours, names in schema.LIKELY_NAMES.items():
+        if schema.plain_name(name) in names:
             return ours
     found = words(name) - _FILLERS
     if "currency" in found and found <= {"currency", "code", "price", *_MONEY}:
@@ -131,12 +67,12 @@ def kind_of(name: str) -> str | None:
 
 
 def _kind_of_cache(found: set[str]) -> str | None:
-    rest = found - _TOKENS - _CACHE - _INPUT
+    rest = found - _TOKENS - _CACHE - INPUT
     if rest and rest <= _WRITE:
         return "cache_write_tokens"
     if rest and rest <= _READ:
         return "cache_read_tokens"
-    is_count = found & _TOKENS or (found & _INPUT and not rest)  # `cached` and `cache_hit` are flags
+    is_count = found & _TOKENS or (found & INPUT and not rest)  # `cached` and `cache_hit` are flags
     is_read = rest == {"hit"} or ("cached" in found and not rest)
     return "cache_read_tokens" if is_count and is_read else None
 
@@ -147,9 +83,9 @@ def _kind_of_tokens(found: set[str]) -> str | None:
         return "total_tokens"
     if not (found & _TOKENS and rest):
         return None
-    if rest <= _INPUT | {"uncached"}:
+    if rest <= INPUT | {"uncached"}:
         return "input_tokens"
-    return "output_tokens" if rest <= _OUTPUT else None
+    return "output_tokens" if rest <= OUTPUT else None
 
 
 def candidates(header: Sequence[str], taken: Sequence[int]) -> dict[str, list[int]]:
@@ -159,6 +95,13 @@ def candidates(header: Sequence[str], taken: Sequence[int]) -> dict[str, list[in
         if position not in taken and len(name) < 200 and (kind := kind_of(name)):
             found.setdefault(kind, []).append(position)
     return found
+
+
+def sole_candidates(header: Sequence[str], taken: Sequence[int]) -> dict[str, int]:
+    """A column is taken by its words only where no other could be the same."""
+    return {
+        ours: positions[0] for ours, positions in candidates(header, taken).items() if len(positions) == 1
+    }
 
 
 def roles_of(name: str) -> set[str]:
@@ -202,7 +145,7 @@ def looks_like_outcome(name: str) -> bool:
 
 def may_name_an_arm(part: str) -> bool:
     """In a heading like ``cost_old``. Not so for a part of the cost, a limit or a saving."""
-    measures = _FILLERS | _TOKENS | _INPUT | _OUTPUT | _CACHE | _READ | _WRITE | _MONEY | _ABOUT_MONEY
+    measures = _FILLERS | _TOKENS | INPUT | OUTPUT | _CACHE | _READ | _WRITE | _MONEY | _ABOUT_MONEY
     return not (
         words(part) <= measures or words(part) & (_NO_ARMS | _TOKENS | _MONEY | numbers.CURRENCY_WORDS)
     )
@@ -224,6 +167,18 @@ def looks_like_arm(name: str) -> bool:
 
 def looks_like_grade(name: str) -> bool:
     return bool(words(name) & _GRADES)
+
+
+def names_the_top_score(name: str) -> bool:
+    return schema.plain_name(name) in word_set("max_score score_max maximum_score max_points out_of")
+
+
+def names_several_scores(path: str) -> bool:
+    return bool(words(path.rpartition(".")[2]) & {"scores", "ratings", "grades"})
+
+
+def names_a_share(name: str) -> bool:
+    return bool(words(name) & {"rate", "pct", "percent", "share", "ratio"})
 
 
 def looks_like_reply(name: str) -> bool:

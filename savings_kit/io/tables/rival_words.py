@@ -4,52 +4,49 @@ from functools import lru_cache
 
 from savings_kit import schema
 from savings_kit.io.tables import numbers
+from savings_kit.io.tables.column_words import INPUT, OUTPUT, word_set
 
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_MONEY = numbers.CURRENCY_WORDS | _set(
+_MONEY = numbers.CURRENCY_WORDS | word_set(
     "cost spend spent spending price bill billed billing charge charged surcharge fee cent dollar euro money amount "
     "paid payment expense invoice invoiced credit"
 )
-_TOKENS = _set("token tok")
-_OF_A_JUDGE = _set("judge judging grader grading evaluator scorer")
-_SETTINGS = _set("limit max maximum min cap budget quota threshold allowed remaining balance expected id")
-_DERIVED = _set(
+_TOKENS = word_set("token tok")
+_OF_A_JUDGE = word_set("judge judging grader grading evaluator scorer")
+_SETTINGS = word_set("limit max maximum min cap budget quota threshold allowed remaining balance expected id")
+_DERIVED = word_set(
     "rate unit mtok 1k 1m million saved saving discount delta diff pct percent ratio share cumulative running avg "
     "average mean median peak baseline before without counterfactual revenue"
 )
-_ONE_RUN = _set("run task case request")
-_GRADES = _set(
+_ONE_RUN = word_set("run task case request")
+_GRADES = word_set(
     "pass passed passing success successful succeeded ok correct correctness resolved solved score quality rating "
     "rated grade reward accuracy accurate acc verdict outcome result valid verified accepted approved match em f1 "
     "precision recall faithfulness relevance helpful helpfulness thumb feedback csat star satisfied win won"
 )
-_FAILURES = _set("fail failed failure failing incorrect wrong unresolved unsolved invalid rejected")
-_FAULTS = _set(
+_FAILURES = word_set("fail failed failure failing incorrect wrong unresolved unsolved invalid rejected")
+_FAULTS = word_set(
     "error hallucination hallucinated toxicity toxic violation mistake loss wer cer perplexity distance defect bug "
     "regression refusal refused harmful unsafe penalty mae mse rmse"
 )
-_NEGATIONS = _set("no not non free without")
-_ERRORS = _set(
+_NEGATIONS = word_set("no not non free without")
+_ERRORS = word_set(
     "error err errored exception exc traceback timeout timedout timed crash crashed aborted killed"
 )
-_COUNTS = _set("count n num number total")
-_STATUSES = _set("status state exit exitcode returncode stop finish termination http")
-_ABOUT_STATUS = _set("code reason type kind return end run job agent final response result last")
-_INPUT, _OUTPUT = _set("input prompt in"), _set("output completion out generated")
-_REASONING = _set("reasoning thinking thought")
-_PARTS = _set(
+_COUNTS = word_set("count n num number total")
+_STATUSES = word_set("status state exit exitcode returncode stop finish termination http")
+_ABOUT_STATUS = word_set("code reason type kind return end run job agent final response result last")
+_REASONING = word_set("reasoning thinking thought")
+_PARTS = word_set(
     "cache cached uncached read write creation hit miss ephemeral 5m 1h text audio image video system context tool "
     "accepted rejected prediction after new first last final"
 )
-_FILLERS = _set(
+_FILLERS = word_set(
     "n num number of count usage used llm metric stat detail step turn message call model response"
 )
-_TOTALS = _set("total all sum overall billed billable")
-_NO_MEASURES = _set("seed trial attempt repeat rep index idx fold temperature second latency duration time")
+_TOTALS = word_set("total all sum overall billed billable")
+_NO_MEASURES = word_set(
+    "seed trial attempt repeat rep index idx fold temperature second latency duration time"
+)
 
 
 @lru_cache(maxsize=4096)
@@ -70,7 +67,7 @@ def is_no_spend(name: str) -> bool:
     """A judge's, a limit, a rate, a stated saving, or the `known_cost` of `sum_calls`."""
     found = _words(name)
     is_rate = "per" in found and not found & _ONE_RUN
-    is_unit_price = "price" in found and found & (_TOKENS | _INPUT - {"in"} | _OUTPUT | {"cache"})
+    is_unit_price = "price" in found and found & (_TOKENS | INPUT - {"in"} | OUTPUT | {"cache"})
     return bool(
         found & (_OF_A_JUDGE | _SETTINGS | _DERIVED) or is_rate or is_unit_price or name == "known_cost"
     )
@@ -99,9 +96,9 @@ def names_reasoning(name: str) -> bool:
 def side_of_tokens(name: str) -> str | None:
     """Which of "input" and "output" such a count may be a part of. None for another's, such as a subagent's."""
     found = _words(name)
-    if not found <= _TOKENS | _FILLERS | _TOTALS | _INPUT | _OUTPUT | _REASONING | _PARTS:
+    if not found <= _TOKENS | _FILLERS | _TOTALS | INPUT | OUTPUT | _REASONING | _PARTS:
         return None
-    return "output" if found & (_OUTPUT | _REASONING) else "input"
+    return "output" if found & (OUTPUT | _REASONING) else "input"
 
 
 def names_a_grade(name: str) -> bool:

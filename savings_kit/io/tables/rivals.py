@@ -11,11 +11,8 @@ from savings_kit.challenges.rivals import Kind, Rival, rival_in
 from savings_kit.errors import InputError
 from savings_kit.io.tables import rival_marks, rival_words, units
 from savings_kit.io.tables.cells import Cells
-from savings_kit.io.tables.rival_words import may_be_rival
 from savings_kit.io.tables.unread import Unread, unread_columns
 from savings_kit.stats.arrays import Floats, Ints
-
-__all__ = ["as_grade", "may_be_rival", "rivals_of"]
 
 Found = Iterator[tuple[Rival, Floats]]
 _OFTEN_EQUAL = 0.1  # of the rows, for a column of any name to be the cost and something more

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from savings_kit import schema
 from savings_kit.errors import InputError, SavingsKitError
-from savings_kit.io.tables import numbers
+from savings_kit.io.tables import column_words, numbers
 
 _THOUSANDS = {"k": 1e3, "thousand": 1e3, "thousands": 1e3, "million": 1e6, "millions": 1e6}
 _PARTS = {
@@ -102,7 +102,7 @@ def in_titles(lines: Iterable[str]) -> list[tuple[str, Unit]]:
 
 
 def names_a_unit(heading: str) -> bool:
-    found = set(schema.plain_name(heading).split("_"))
+    found = column_words.words(heading)
     return bool(found & _UNIT_NAMES) and found <= _UNIT_NAMES | _ABOUT_UNITS
 
 

@@ -36,6 +36,15 @@ def local_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on names like ~$runs.xlsx
 
 
+def listed(source: Any) -> list[Any]:
+    """One source, or each of several."""
+    return list(source) if isinstance(source, list | tuple) else [source]
+
+
+def paths_among(items: Iterable[object]) -> list[Path]:
+    return [local_path(item) for item in items if isinstance(item, str | os.PathLike)]
+
+
 def suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 

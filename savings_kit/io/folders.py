@@ -1,7 +1,6 @@
 """Which files a path, a folder or a pattern names."""
 
 import filecmp
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io import patterns
-from savings_kit.io.files import PathLike, local_path, suffix, unreadable
+from savings_kit.io.files import PathLike, listed, local_path, paths_among, suffix, unreadable
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")  # read from a folder
 _NO_RECORDS = (".md", ".html", ".pdf", ".png", ".py", ".ipynb", ".toml", ".crc")
@@ -73,11 +72,9 @@ def _refuse_versioned_table(folder: Path) -> None:
 
 def passed_over(source: Any) -> list[Finding]:
     """Names the files of a folder that `expand` leaves out, but for markers such as _SUCCESS, and for documents."""
-    items = source if isinstance(source, list | tuple) else [source]
-    paths = (local_path(item) for item in items if isinstance(item, str | os.PathLike))
     names = [
         member.name
-        for folder in filter(Path.is_dir, paths)
+        for folder in filter(Path.is_dir, paths_among(listed(source)))
         for member in _finished_files(folder)
         if suffix(member) not in (*SUFFIXES, *_NO_RECORDS) and not member.name.startswith("_")
     ]

@@ -11,7 +11,6 @@ import pandas as pd
 from savings_kit import schema
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files
-from savings_kit.io.costs.prices import request_table
 from savings_kit.io.formats import exports, journal, journal_runs
 from savings_kit.io.patterns import Pattern
 from savings_kit.io.provenance import Provenance
@@ -21,7 +20,7 @@ from savings_kit.io.runs.importers.batch import APPLIED_OPTIONS
 from savings_kit.io.runs.table import SourceRuns, columns_of, load_table
 from savings_kit.io.tables.arrow_streams import as_frame
 from savings_kit.io.tables.content import Json, open_content
-from savings_kit.io.tables.table import from_frame, from_records
+from savings_kit.io.tables.table import from_frame
 from savings_kit.option_declaration import only, refuse_unknown, resolved
 from savings_kit.options import ReadOptions
 from savings_kit.results import plain
@@ -167,7 +166,8 @@ def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[
             else None
         )
         if imported is None and isinstance(content, Json) and agent_logs.is_log(content.documents):
-            imported = _from_agent_log(content, options)
+            table, requests = run_files.table_of_log(content)
+            imported = load_table(table, options, needs_arm=False).with_requests(requests)
         if imported is None:
             used = options.keys() if files.suffix(path) in (".xlsx", ".xlsm") else options.keys() - {"sheet"}
             used = used if isinstance(content, Json) else used - {"records"}
@@ -185,12 +185,3 @@ def _from_journal(
     used = {name: value for name, value in options.items() if name in ("where", "keep", "ungraded")}
     runs = journal_runs.source_runs(read, used)
     return [journal_runs.without_arm(runs, read) if read.is_one_arm and not needs_arm else runs], used
-
-
-def _from_agent_log(content: Json, options: ReadOptions) -> SourceRuns:
-    run = agent_logs.read_run(content)
-    requests = request_table({0: run.record.pop(agent_logs.REQUESTS)})
-    table = replace(
-        from_records([run.record | {"case": run_files.ONLY_CASE}], content.source), findings=run.findings
-    )
-    return load_table(table, options, needs_arm=False).with_requests(requests)

@@ -69,12 +69,8 @@ class Provenance:
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Provenance":
         stored = frame.attrs.get(_KEY, {})
-        return cls(
-            **{
-                **stored,
-                "findings": list(map(from_stored, stored.get("findings", []))),
-            }
-        )
+        findings = list(map(from_stored, stored.get("findings", [])))
+        return cls(**{**stored, "findings": findings})
 
     @classmethod
     def in_columns(cls, cells: Cells) -> "Provenance":

@@ -43,14 +43,11 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
         raise ConfigurationError("No runs were given. Give at least one file.")
     source, options = inside_folders(source, options)
     if isinstance(source, Mapping):
-        _refuse_same_file(list(source.values()), or_copy=False)
+        folders.refuse_same_file(files.paths_among(source.values()), or_copy=False)
         named = [(str(name), runs) for name, item in source.items() for runs in _of_one_arm(item, options)]
-        arms = list(
-            map(_as_arm, pydantic_evals.alike([runs for _, runs in named]), (name for name, _ in named))
-        )
-        return combined(arms, options)
-    items = source if isinstance(source, list | tuple) else [source]
-    expanded = expand(items, options)
+        each = pydantic_evals.alike([runs for _, runs in named])
+        return combined([_as_arm(runs, name) for runs, (name, _) in zip(each, named, strict=True)], options)
+    expanded = expand(files.listed(source), options)
     if len(expanded) == 1 and not expanded[0][1]:
         only = expanded[0][0]
         export = combined([_only(only, options, needs_arm=True, comparison_id=comparison_id)], options)
@@ -59,7 +56,8 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
         )
     each = pydantic_evals.alike(_read_all(expanded, options, needs_arm=len(expanded) != 2))
     unnamed = any("arm" not in runs.data.column_names for runs in each)
-    _refuse_same_file([item for item, fills in expanded if not fills], or_copy=not unnamed)
+    paths = files.paths_among(item for item, fills in expanded if not fills)
+    folders.refuse_same_file(paths, or_copy=not unnamed)
     if not unnamed:
         return combined(each, options)
     if len(each) != 2:
@@ -72,8 +70,8 @@ def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None 
 def inside_folders(source: Source, options: Any) -> tuple[Source, ReadOptions]:
     """For a folder, `records` are patterns of the files in it. Gives those as the source, and the other options."""
     inner = str(options.get("records") or "").split(",")
-    items = source if isinstance(source, list | tuple) else [source]
-    paths = [files.local_path(item) for item in items if isinstance(item, str | os.PathLike)]
+    items = files.listed(source)
+    paths = files.paths_among(items)
     are_folders = len(paths) == len(items) and all(path.is_dir() for path in paths)
     if not are_folders or not all(map(patterns.is_pattern, inner)):
         return source, options
@@ -96,12 +94,11 @@ def expand(items: Sequence[object], options: ReadOptions) -> list[tuple[object, 
             parts_of_runs[tuple(pattern.keys)] = RunFiles([pattern])
             expanded.append((parts_of_runs[tuple(pattern.keys)], {}))
     runs = next((each for keys, each in parts_of_runs.items() if {"arm", "case"} <= set(keys)), None)
-    for item, _ in list(expanded) if runs else ():
-        if (
-            runs
-            and isinstance(item, str | os.PathLike)
-            and holds_only_grades(files.local_path(item), columns_of(options))
-        ):
+    if runs is None:
+        return expanded
+    columns = columns_of(options)
+    for item, _ in list(expanded):
+        if isinstance(item, str | os.PathLike) and holds_only_grades(files.local_path(item), columns):
             runs.grades.append(files.local_path(item))
             expanded = [each for each in expanded if each[0] is not item]
     return expanded
@@ -109,7 +106,7 @@ def expand(items: Sequence[object], options: ReadOptions) -> list[tuple[object, 
 
 def _of_one_arm(item: object, options: ReadOptions) -> list[SourceRuns]:
     """The runs of one arm of a mapping."""
-    items = item if isinstance(item, list | tuple) else [item]
+    items = files.listed(item)
     if len(items) > 1 and all(isinstance(each, str) and "{case}" in each for each in items):
         return [_only(RunFiles([patterns.Pattern.of(str(each)) for each in items]), options, needs_arm=False)]
     return _read_all(expand(items, options), options, needs_arm=False)
@@ -187,8 +184,3 @@ def _as_arm(runs: SourceRuns, name: str) -> SourceRuns:
             "Read it by itself, and choose with baseline= and variant=."
         )
     return runs.as_arm(name)
-
-
-def _refuse_same_file(sources: Sequence[object], *, or_copy: bool) -> None:
-    paths = [files.local_path(item) for item in sources if isinstance(item, str | os.PathLike)]
-    folders.refuse_same_file(paths, or_copy=or_copy)

@@ -53,6 +53,6 @@ def _minted(identifier: Any) -> int | None:
 
 def _seconds(timestamp: Any) -> float | None:
     try:
-        return datetime.fromisoformat(str(timestamp).replace("Z", "+00:00")).timestamp()
+        return datetime.fromisoformat(str(timestamp)).timestamp()
     except ValueError:
         return None

@@ -9,7 +9,7 @@ import pandas as pd
 
 from savings_kit import schema
 from savings_kit.errors import InputError
-from savings_kit.io import opening
+from savings_kit.io import files, opening
 from savings_kit.io.calls import origin, records
 from savings_kit.io.calls.rows import field_column
 from savings_kit.io.calls.table import load_calls
@@ -62,7 +62,7 @@ class LabelledReading(Reading):
 
 def calls_of_a_tool(source: Any, reading: LabelledReading) -> pd.DataFrame | None:
     """None for a plain table. A tool's files are read together, since one call may stand in several."""
-    items = source if isinstance(source, list | tuple) else [source]
+    items = files.listed(source)
     if not items or not all(isinstance(item, str | Path | dict) for item in items):
         return None
     opened = opening.open_source(source, placeholders=True)

@@ -3,7 +3,6 @@
 import json
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import Any
 
 from savings_kit import schema
@@ -25,7 +24,6 @@ _NAMES = {  # beside those of spans. The counts of an observation are disjoint, 
 _REQUESTS = ("GENERATION", "EMBEDDING")
 _IN_A_REQUEST = unconsumed.Place(skipped="input", accounted="usage_details")
 _IN_ANOTHER = unconsumed.Place(skipped="input|output|observations|trace\\.(input|output|observations)")
-_plain_name = lru_cache(maxsize=1024)(schema.plain_name)
 
 
 def recognises(record: Any) -> bool:
@@ -71,7 +69,7 @@ def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     unread = defaultdict[Any, set[str]](set)  # by trace, in what is no request
     traces = set()  # that have a request
     for record in _opened(records, reading):
-        fields = {_plain_name(name): value for name, value in record.items()}
+        fields = {schema.plain_name(name): value for name, value in record.items()}
         kind = str(fields["type"]).upper()
         trace = fields.get("trace_id")
         if kind not in _REQUESTS:  # it may repeat its generations' totals
@@ -158,10 +156,8 @@ def _usage(fields: dict[str, Any]) -> Usage:
     whole = counts.pop("total", 0)
     units = {unit: counts.pop(unit) for unit in list(counts) if unit in schema.UNITS}
     input_and_output = counts.get("input_tokens", 0) + counts.get("output_tokens", 0)
-    are_parts_inside = whole and whole in (
-        sum(counts.values()),
-        input_and_output,
-    )  # as some senders count them
+    # Some senders count them so.
+    are_parts_inside = whole and whole in (sum(counts.values()), input_and_output)
     if not are_parts_inside:
         counts = _with_parts(counts, units)
     tokens, unnamed = _tokens(

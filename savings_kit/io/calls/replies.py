@@ -198,7 +198,7 @@ def _with_parts(call: Call, parts: list[Any]) -> list[Call]:
     for at, part in enumerate(parts):
         used = read_usage(part, "anthropic")
         if part.get("type") in ("compaction", "advisor_message"):
-            used = used._replace(spend=used.spend._replace(cost=0.0 if is_stated else None))
+            used = used.costing(0.0 if is_stated else None)
             model = part.get("model") or call.model
             calls.append(
                 call._replace(usage=used, call_id=call.call_id and f"{call.call_id}#{at}", model=model)

@@ -156,7 +156,7 @@ def unsaid_in(attributes: Mapping[str, Any], used: Usage) -> str | None:
 def _cost(attributes: Mapping[str, Any]) -> float | None:
     if (whole := spend.amount(attributes, *_COSTS)) is not None:
         return whole
-    prompt, completion = (spend.amount(attributes, f"llm.cost.{part}") for part in ("prompt", "completion"))
+    prompt, completion = (spend.amount(attributes, name) for name in _COST_PARTS)
     return None if prompt is None or completion is None else prompt + completion
 
 

@@ -176,8 +176,8 @@ def _share_agents_costs(chains: dict[_Span, list[_Span]]) -> None:
         tokens = sum(span.used.tokens for span in spans)
         for span in spans if tokens and all(span.used.cost is None for span in spans) else ():
             assert span.call is not None
-            used = span.used._replace(cost=(agent.used.cost or 0) * span.used.tokens / tokens)
-            span.call = span.call._replace(usage=span.call.usage._replace(spend=used))
+            share = (agent.used.cost or 0) * span.used.tokens / tokens
+            span.call = span.call._replace(usage=span.call.usage.costing(share))
 
 
 def _are_the_same(outer: _Span, inner: list[_Span]) -> bool:
@@ -279,7 +279,7 @@ def _span(
     if str(get("litellm.cache_hit")).lower() == "true":
         used, status = Usage(spend.NOTHING, {}, used.unknown), "cached"
     elif get("gen_ai.cost.total_cost") == 0 and used.spend.tokens:  # LiteLLM's for a model with no price
-        used = used._replace(spend=used.spend._replace(cost=None))
+        used = used.costing(None)
     call = None
     if operation in _CALLS or used.spend != spend.UNKNOWN or used.unknown:
         call = Call(

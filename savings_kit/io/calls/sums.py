@@ -60,15 +60,20 @@ def rows_of(calls: pd.DataFrame, runs: pd.DataFrame) -> Ints:
 
 
 def by_row(calls: pd.DataFrame, rows: Ints, size: int) -> pd.DataFrame:
-    """The agent's spend for each of `size` runs: NaN for one with no call. A judge's calls are not the agent's."""
+    """The agent's spend for each of `size` runs: NaN for one with no call."""
+    return summed(_of_the_agent(calls, rows), ["row"]).reindex(range(size))
+
+
+def _of_the_agent(calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    """The calls that are part of a run, with its `row`. A judge's are not."""
     own = (rows != NO_RUN) & (calls["purpose"] != jobs.JUDGE).to_numpy()
-    return summed(calls[own].assign(row=rows[own]), ["row"]).reindex(range(size))
+    requests: pd.DataFrame = calls[own].assign(row=rows[own])
+    return requests
 
 
 def with_requests(known: pd.DataFrame | None, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     """The requests of each run, for pricing: its calls, or else those that were `known`."""
-    own = (rows != NO_RUN) & (calls["purpose"] != jobs.JUDGE).to_numpy()
-    requests: pd.DataFrame = calls[own].assign(row=rows[own])
+    requests = _of_the_agent(calls, rows)
     if known is None or not len(others := known[~known["row"].isin(requests["row"])]):
         return requests
     both: pd.DataFrame = pd.concat(

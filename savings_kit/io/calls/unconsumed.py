@@ -113,7 +113,7 @@ def _number(value: Any) -> float:
     return float(value) if isinstance(value, str) else value
 
 
-def forms_of(used: spend.Spend, units: Iterable[float] = ()) -> set[float]:
+def forms_of(used: spend.Spend, units: Iterable[float]) -> set[float]:
     """The numbers under which a record may repeat this usage."""
     inputs, output, read, write = (kind or 0 for kind in used[:4])
     parts = set(units)

@@ -43,7 +43,8 @@ _NOT_BILLED_APART = re.compile(
     r"|prompt_cache_miss_tokens|server_tool_use\.web_fetch_requests|(queue|prompt|completion|total)_time"
     r"|cost(_details)?\..*|tokens\.(input|output)_tokens|cache_(read|write)_input_token_count"
 )
-_MONEY = {"cost": 1.0, "ticks": 1e-10, "upstream": 1.0}  # xAI counts ten billion ticks to the dollar
+_MONEY = ("cost", "ticks", "upstream")
+_TICK = 1e-10  # of a dollar, as xAI counts
 _COUNTED = (*schema.TOKEN_COLUMNS, "total", *_MONEY)
 
 
@@ -76,7 +77,7 @@ def read_usage(usage: dict[str, Any], provider: str | None) -> Usage:
     counts = _counts(plan, paths, values)
     cost = counts.pop("cost", None)
     if ticks := counts.pop("ticks", None):
-        cost = ticks * _MONEY["ticks"]
+        cost = ticks * _TICK
     upstream = counts.pop("upstream", None)
     if usage.get("is_byok"):  # the gateway's cost is then only its fee
         cost = (cost or 0) + upstream if upstream else None

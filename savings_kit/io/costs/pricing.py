@@ -159,10 +159,8 @@ def _against_stated(
     stated = table["cost"].to_numpy(float)
     both = ~np.isnan(stated + costs)
     before, after = stated[both].sum(), costs[both].sum()
-    if abs(after - before) <= _AGREEMENT * before or Provenance.of(table).currency not in (
-        None,
-        prices.currency or "$",
-    ):
+    is_same_currency = Provenance.of(table).currency in (None, prices.currency or "$")
+    if abs(after - before) <= _AGREEMENT * before or not is_same_currency:
         return
     text = (
         f"At {prices.name} the total is {wording.money(after, prices.currency or '$', total=True)}, where the records "

@@ -214,16 +214,8 @@ def _stored(table: Table, values: Mapping[str, Any]) -> Provenance:
 
 def _unguarded(loaded: SourceRuns) -> SourceRuns:
     """Take off the apostrophes that `export_writer` puts around text that a spreadsheet would change."""
-    for name in (
-        "case",
-        "arm",
-        "repeat",
-        "reason",
-        "run_id",
-        "model",
-        "started_at",
-        *set(loaded.provenance.labels) - {"model"},
-    ):
+    texts = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at")
+    for name in (*texts, *set(loaded.provenance.labels) - {"model"}):
         if name in loaded.data.column_names:
             bare = pc.replace_substring_regex(loaded.data[name], r"(?s)^'(.*?)'?$", r"\1")
             loaded = loaded.with_text(name, bare)

@@ -132,7 +132,7 @@ class Journal:
             run["run_id"] in self._commands and run["status"] == "skipped" and run["cost"] is None
         )
         self._commands.discard(run["run_id"])
-        self.runs[run["run_id"]] = {**run, "charged": float(run["charged"]), "status": run["status"]}
+        self.runs[run["run_id"]] = {**run, "charged": float(run["charged"])}
 
     @property
     def cut_off(self) -> int:

@@ -21,6 +21,10 @@ def of(journal: Journal, variant: str | None) -> list[Finding]:
     return own
 
 
+def _money(journal: Journal, amount: float) -> str:
+    return wording.money(amount, journal.header["currency"], total=True)
+
+
 def _ran_alone(journal: Journal) -> Finding:
     began = datetime.fromisoformat(journal.header["started_at"])
     name = Path(journal.source).name
@@ -64,9 +68,7 @@ def _about_looks(journal: Journal, variant: str | None) -> Iterator[Finding]:
                 for run in journal.runs.values()
                 if run["arm"] == name or len(journal.arms) == 2
             ]
-            saved = wording.money(
-                math.fsum(ran) * (1 / journal.shares[look] - 1), journal.header["currency"], total=True
-            )
+            saved = _money(journal, math.fsum(ran) * (1 / journal.shares[look] - 1))
             cause = (
                 "the answer was known"
                 if why == "decided"
@@ -90,7 +92,7 @@ def _runaways(journal: Journal, variant: str | None) -> Iterator[Finding]:
         dearest = max(costs, default=math.inf)
         dearer = [spent for whose, spent in journal.cut_short if whose == arm and spent > dearest]
         if math.fsum(spent - dearest for spent in dearer) > _MOST_CUT_AWAY * math.fsum(costs):
-            spent = wording.money(math.fsum(dearer), journal.header["currency"], total=True)
+            spent = _money(journal, math.fsum(dearer))
             text = (
                 f"The budget cut short {wording.count(len(dearer), 'run')} of {arm} that had cost more than any "
                 f"that finished: {spent}, which is in no figure. If it runs away like that in use, it is dearer "
@@ -111,9 +113,7 @@ def _about_the_runs(journal: Journal) -> list[Finding]:
         )
         found.append(Finding(f"stopped_{journal.stopped}", text))
     if again := [run for run in journal.runs.values() if run.get("again")]:
-        spent = wording.money(
-            math.fsum(run["charged"] for run in again), journal.header["currency"], total=True
-        )
+        spent = _money(journal, math.fsum(run["charged"] for run in again))
         text = (
             f"{wording.count(len(again), 'run')} met an outage or could not be replayed, after spending {spent}. "
             + ("They do not count." if journal.is_one_arm else "Their pairs count for neither version.")
@@ -122,7 +122,7 @@ def _about_the_runs(journal: Journal) -> list[Finding]:
         found.append(Finding("outage", text))
     if journal.lost:
         text = (
-            f"At least {wording.money(journal.lost, journal.header['currency'], total=True)} more was spent outside "
+            f"At least {_money(journal, journal.lost)} more was spent outside "
             "the finished runs. It counts against the budget, and for neither arm."
         )
         found.append(Finding("unfinished_spend", text))

@@ -73,16 +73,14 @@ class Opened:
         if not isinstance(content, Json):
             return content
         if agent_logs.is_log(content.documents):
-            record = agent_logs.read_run(content).record | {"case": run_files.ONLY_CASE}
-            del record[agent_logs.REQUESTS]
-            return from_records([record], content.source)
+            return run_files.table_of_log(content)[0]
         return documents.runs_in(content, options.get("records"), columns)
 
 
 def _items(source: Any) -> list[Any]:
     if isinstance(source, Mapping):
         return [each for item in source.values() for each in _items(item)]
-    return list(source) if isinstance(source, list | tuple) else [source]
+    return files.listed(source)
 
 
 def _content(item: object, options: Mapping[str, Any]) -> Table | Json | None:
@@ -101,11 +99,7 @@ def _content(item: object, options: Mapping[str, Any]) -> Table | Json | None:
 
 
 def _stacked(tables: list[Table]) -> Table | None:
-    records = [
-        dict(zip(table.header, row, strict=True))
-        for table in tables
-        for row in zip(*map(table.values, range(len(table.header))), strict=True)
-    ]
+    records = [record for table in tables for record in table.records()]
     return replace(from_records(records, tables[0].source), unit="row") if tables else None
 
 

@@ -9,9 +9,8 @@ from savings_kit.errors import SavingsKitError
 from savings_kit.io.proposal.candidate import merged, naming
 from savings_kit.io.proposal.fields import fields_of
 from savings_kit.io.proposal.propose import Proposal, about_arms
-from savings_kit.io.runs.totals import read_totals
+from savings_kit.io.runs.totals import open_totals, read_totals
 from savings_kit.io.tables import column_words
-from savings_kit.io.tables.content import open_table
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import TableOptions, TotalsOptions
 
@@ -26,8 +25,7 @@ def propose_totals(source: Any, options: Mapping[str, Any]) -> Proposal:
 def _tried(source: Any, options: Mapping[str, Any]) -> Proposal:
     given = {name: value for name, value in only(TableOptions, options).items() if value is not None}
     columns = given.get("columns") or {}
-    is_one_path = isinstance(source, list | tuple) and len(source) == 1 and not isinstance(source[0], Mapping)
-    table = open_table(source[0] if is_one_path else source, schema.TOTALS, columns, given.get("sheet"))
+    table = open_totals(source, columns, given.get("sheet"))
     found = schema.TOTALS.locate(table.header, columns, table.source)
     counts = []
     if "passes" not in found and not options.get("ungraded"):

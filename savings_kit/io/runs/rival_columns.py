@@ -11,7 +11,7 @@ from savings_kit import schema
 from savings_kit.challenges.rivals import Kind, Rival
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import rival_words, rivals
-from savings_kit.io.tables.cells import Cells
+from savings_kit.io.tables.cells import Cells, as_floats
 from savings_kit.io.tables.table import plain_array, to_arrow
 from savings_kit.io.tables.unread import Unread
 from savings_kit.stats.arrays import Floats
@@ -28,7 +28,7 @@ def found_in(
     is_rated: bool,
 ) -> dict[Rival, Floats]:
     """`data` is what was read. A table that we made gains rivals only by the columns that were added to it."""
-    found = rivals.rivals_of(cells, cost=_floats(data["cost"]), quality=_quality(data, grading))
+    found = rivals.rivals_of(cells, cost=as_floats(data["cost"]), quality=_quality(data, grading))
 
     def counts(rival: Rival) -> bool:
         if rival.kind is Kind.TURNED and is_rated:
@@ -81,8 +81,4 @@ def _quality(data: Mapping[str, pa.Array], grading: str | None) -> Floats | None
     if grading == "none" or column is None:
         return None
     errored = pc.equal(data["status"], "error").to_numpy(zero_copy_only=False)
-    return np.where(errored, np.nan, _floats(column))
-
-
-def _floats(column: pa.Array) -> Floats:
-    return np.asarray(column.cast(pa.float64()).to_numpy(zero_copy_only=False), float)
+    return np.where(errored, np.nan, as_floats(column))

@@ -24,7 +24,7 @@ from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import Json, open_content, open_table
 from savings_kit.io.tables.table import Table, from_records
 
-ONLY_CASE = "task"
+_ONLY_CASE = "task"
 _SMALL = 1 << 16  # bytes of a file that is parsed at once
 Record = tuple[
     str, dict[str, Any]
@@ -60,13 +60,21 @@ def table_of(
     requests = {row: record.pop(REQUESTS) for row, (_, record) in enumerate(records) if REQUESTS in record}
     if requests and "case" not in patterns[0].keys:  # a log says nothing of its case
         for name, record in records:
-            record["{case}"] = Path(name).stem if "*" in patterns[0].rest.rpartition("/")[2] else ONLY_CASE
+            record["{case}"] = Path(name).stem if "*" in patterns[0].rest.rpartition("/")[2] else _ONLY_CASE
     names = " and ".join(map(str, [*patterns, *grades]))
     table = from_records([record for _, record in records], names, [name for name, _ in records])
     by_code = {
         finding.code: finding for finding in reversed(findings)
     }  # of thousands of files, the first will do
     return replace(table, unit="file", findings=list(by_code.values())), request_table(requests)
+
+
+def table_of_log(content: Json) -> tuple[Table, pd.DataFrame]:
+    """The same, of one agent's log."""
+    run = agent_logs.read_run(content)
+    requests = request_table({0: run.record.pop(REQUESTS)})
+    table = from_records([run.record | {"case": _ONLY_CASE}], content.source)
+    return replace(table, findings=run.findings), requests
 
 
 def _about_folders(pattern: Pattern, records: list[Record]) -> list[Finding]:
@@ -133,10 +141,7 @@ def _records(
     ):
         return content.documents
     table = runs_in(content, path, columns) if isinstance(content, Json) else content
-    rows = zip(*map(table.values, range(len(table.header))), strict=True)
-    return [
-        dict(zip(table.header, row, strict=True)) for row in rows if any(cell is not None for cell in row)
-    ]
+    return [record for record in table.records() if any(cell is not None for cell in record.values())]
 
 
 def _joined(

@@ -12,17 +12,22 @@ from savings_kit.findings import Finding
 from savings_kit.io.tables.cells import Cells, blanks
 from savings_kit.io.tables.content import open_table
 from savings_kit.io.tables.money import read_amounts
+from savings_kit.io.tables.table import Table
 
 
-def read_totals(source: Any, options: Mapping[str, Any]) -> tuple[pd.DataFrame, str, list[Finding]]:
-    """The totals, their currency, and what reading them found. Unknown passes or costs are NaN."""
+def open_totals(source: Any, columns: schema.Columns, sheet: str | None) -> Table:
     if isinstance(source, list | tuple) and source and not isinstance(source[0], Mapping):
         if len(source) > 1:
             raise ConfigurationError("Give the totals in one table, with a row for each version.")
         source = source[0]
-    columns = options["columns"] or {}
     checks.known_names("column", columns, schema.TOTALS.names)
-    table = open_table(source, schema.TOTALS, columns, options["sheet"])
+    return open_table(source, schema.TOTALS, columns, sheet)
+
+
+def read_totals(source: Any, options: Mapping[str, Any]) -> tuple[pd.DataFrame, str, list[Finding]]:
+    """The totals, their currency, and what reading them found. Unknown passes or costs are NaN."""
+    columns = options["columns"] or {}
+    table = open_totals(source, columns, options["sheet"])
     cells = Cells(table, schema.TOTALS, columns, options["decimal"])
     excused = {"passes": options["ungraded"], "cost": "total_tokens" in cells}
     if missing := [name for name in schema.TOTALS.required if name not in cells and not excused.get(name)]:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from savings_kit.errors import InputError
-from savings_kit.io.tables.table import is_text
+from savings_kit.io.tables.table import is_list, is_text
 
 LABEL = "the Arrow stream"
 _GLANCE = 100  # rows
@@ -180,7 +180,7 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
         return pa.float64() if kind.scale else pa.large_string()
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+    if is_list(kind):
         return pa.large_list(_plain_type(kind.value_type))
     return kind
 

@@ -17,7 +17,15 @@ from savings_kit import checks
 from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.tables import numbers, units
-from savings_kit.io.tables.table import MAX_PREAMBLE_LINES, Score, Table, no_header, plain_array, to_arrow
+from savings_kit.io.tables.table import (
+    MAX_PREAMBLE_LINES,
+    Score,
+    Table,
+    no_header,
+    plain_array,
+    struct_positions,
+    to_arrow,
+)
 
 PARQUET_MAGIC, ZIP_MAGIC, OLD_EXCEL_MAGIC = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
@@ -41,7 +49,7 @@ def read_parquet(data: bytes, path: Path) -> Table:
         except (pa.ArrowException, OSError) as error:
             raise files.unreadable(path, error) from None
 
-    structs = [at for at, field in enumerate(file.schema_arrow) if pa.types.is_struct(field.type)]
+    structs = struct_positions(file.schema_arrow)
     return Table(str(path), header, column, range(1, file.metadata.num_rows + 1), nested=structs.copy)
 
 

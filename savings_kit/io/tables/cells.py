@@ -125,7 +125,7 @@ class Cells:
 
     def text(self, name: str) -> pa.Array:
         """Text, with null for a blank. Spaces around what a person typed are not part of it."""
-        array = plain_array(self._arrays[name])
+        array = self.array(name)
         if not is_text(array.type):
             try:
                 array = ids.as_text(array) if name in ids.COLUMNS else array.cast(pa.large_string())
@@ -206,7 +206,7 @@ class Cells:
 
     def scores(self, name: str) -> tuple[Floats, Flags]:
         """The numbers, with ``90%`` as 0.9, and which were written as percentages."""
-        if not is_text(plain_array(self._arrays[name]).type):
+        if not is_text(self.array(name).type):
             return self.values(name, whole=False), np.zeros(len(self), bool)
         given = self._arrays[name]
         is_percent = np.asarray(pc.match_substring_regex(plain_array(given), r"%\s*$").fill_null(False))
@@ -216,13 +216,13 @@ class Cells:
         return np.where(is_percent, values / 100, values), is_percent
 
     def values(self, name: str, *, whole: bool) -> Floats:
-        array = plain_array(self._arrays[name])
+        array = self.array(name)
         kind = array.type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_null(kind):
-            return _floats(array)
+            return as_floats(array)
         if is_text(array.type) and (whole or (self._mark != "," and self.table.separator != ";")):
             try:
-                return _floats(array.cast(pa.int64() if whole else pa.float64()))
+                return as_floats(array.cast(pa.int64() if whole else pa.float64()))
             except pa.ArrowInvalid:
                 pass
         return self._spelled_numbers(name, whole=whole)
@@ -307,6 +307,6 @@ class Cells:
         return np.delete(rows, empty)
 
 
-def _floats(array: pa.Array) -> Floats:
+def as_floats(array: pa.Array) -> Floats:
     values: Floats = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return values

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,15 @@ from savings_kit.io import files
 from savings_kit.io.tables import arrow_streams, binary, column_words, delimited, json_text, partitions, units
 from savings_kit.io.tables.content import open_table
 from savings_kit.io.tables.rival_words import may_be_rival
-from savings_kit.io.tables.table import Table, from_records, is_coded_text, is_text, plain_array
+from savings_kit.io.tables.table import (
+    Table,
+    from_records,
+    is_coded_text,
+    is_list,
+    is_text,
+    plain_array,
+    struct_positions,
+)
 from savings_kit.progress import Tick, no_tick
 from savings_kit.schema import Columns, Schema
 
@@ -142,13 +151,9 @@ def _with_units(path: Path) -> set[str]:
 def _may_hold_rival(path: str, kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return any(_may_hold_rival(f"{path}.{field.name}", field.type) for field in kind)
-    if _is_list(kind):
+    if is_list(kind):
         return _may_hold_rival(path, kind.value_type)
     return bool(pa.types.is_boolean(kind)) or may_be_rival(path)
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
 def _batches(file: pyarrow.parquet.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
@@ -162,9 +167,7 @@ def _from_arrow(data: pa.Table | pa.RecordBatch, source: str, start: int, unit: 
         array = data.column(position)
         return array if is_coded_text(array) else plain_array(array)
 
-    def nested() -> list[int]:
-        return [at for at, field in enumerate(data.schema) if pa.types.is_struct(field.type)]
-
+    nested = partial(struct_positions, data.schema)
     return Table(source, data.column_names, column, range(start, start + len(data)), unit, nested=nested)
 
 

@@ -1,5 +1,7 @@
 """One spelling for an ID that is a whole number. A column with a blank is often saved as floats, so 12 becomes 12.0."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,10 +12,8 @@ COLUMNS = ("case", "repeat", "run_id", "tenant", "cluster", "request", "call_id"
 def as_text(array: pa.Array) -> pa.Array:
     """Arrow alone writes a large whole float with an exponent."""
     if pa.types.is_floating(array.type):
-        try:
+        with suppress(pa.ArrowInvalid):  # some are not whole
             array = array.cast(pa.int64())
-        except pa.ArrowInvalid:  # some are not whole
-            return array.cast(pa.large_string())
     return array.cast(pa.large_string())
 
 

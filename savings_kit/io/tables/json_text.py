@@ -39,7 +39,7 @@ def parse_json(text: str, source: str, first_line: int = 1) -> list[tuple[int, A
     return list(each_document(text, source, first_line))
 
 
-def each_document(text: str, source: str, first_line: int = 1) -> Iterator[tuple[int, Any]]:
+def each_document(text: str, source: str, first_line: int) -> Iterator[tuple[int, Any]]:
     """One at a time. Many that are held at once make the garbage collector walk the whole heap."""
     check_depth(text, source)
     decoder, visible = json.JSONDecoder(), re.compile(r"\S")

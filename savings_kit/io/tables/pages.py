@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from savings_kit import schema
 from savings_kit.findings import Finding
 
+_OF_MORE = ("has_more", "cursor", "next_cursor", "next_page", "next_page_token")
+_MARKS = {"page", "total_pages", "page_size", *_OF_MORE}
+
 
 class Page(NamedTuple):
     records: int
@@ -25,18 +28,8 @@ def page_of(document: Any, records: int) -> Page | None:
         *(document[key] for key in ("meta", "pagination") if isinstance(document.get(key), dict)),
     ]
     said = {schema.plain_name(str(key)): value for part in parts for key, value in part.items()}
-    marks = {
-        "page",
-        "total_pages",
-        "page_size",
-        "has_more",
-        "cursor",
-        "next_cursor",
-        "next_page",
-        "next_page_token",
-    }
     if (
-        not marks & said.keys()
+        not _MARKS & said.keys()
         and not {"data", "meta", "limit"} <= said.keys()
         and not {"data", "total"} <= said.keys()
     ):
@@ -45,9 +38,7 @@ def page_of(document: Any, records: int) -> Page | None:
     def count(*names: str) -> int | None:
         return next((int(said[name]) for name in names if str(said.get(name)).isdecimal()), None)
 
-    has_more = any(
-        said.get(name) for name in ("has_more", "cursor", "next_cursor", "next_page", "next_page_token")
-    )
+    has_more = any(said.get(name) for name in _OF_MORE)
     return Page(
         records, count("total", "total_items", "total_count"), count("total_pages"), has_more, count("page")
     )

@@ -32,13 +32,15 @@ class Table:
     nested: Callable[[], list[int]] = list  # the positions of the columns that hold objects
     vet: Callable[[int], object] = int  # may refuse a column that is about to be used
     from_folders: int = 0  # how many of the last columns come from the path, and so fill no empty row
-    containers: Callable[[], list[int]] = (
-        list  # the columns in which any of `objects` may be a list or an object
-    )
+    containers: Callable[[], list[int]] = list  # the columns in which any cell may be a list or an object
 
     def values(self, position: int) -> list[Any]:
         """A column as it was given, with any nesting."""
         return self.objects(position) if self.objects else list(self.column(position).to_pylist())
+
+    def records(self) -> list[dict[str, Any]]:
+        rows = zip(*map(self.values, range(len(self.header))), strict=True)
+        return [dict(zip(self.header, row, strict=True)) for row in rows]
 
     def place(self, row: int) -> str:
         return f"{self.source}, {self.unit} {self.labels[row]}"
@@ -74,6 +76,14 @@ def plain_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def struct_positions(fields: pa.Schema) -> list[int]:
+    return [at for at, field in enumerate(fields) if pa.types.is_struct(field.type)]
 
 
 def is_coded_text(array: pa.Array | pa.ChunkedArray) -> bool:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.tables import numbers
-from savings_kit.io.tables.cells import Cells
+from savings_kit.io.tables.cells import Cells, as_floats
 from savings_kit.io.tables.table import is_text
 from savings_kit.stats.arrays import Floats
 
@@ -40,7 +40,7 @@ def regular_times(array: pa.Array) -> pd.DatetimeIndex | None:
             return _in_utc(array.cast(kind))
     with suppress(pa.ArrowException):
         array[:1].cast(pa.float64(), safe=False)
-        instants = _from_numbers(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+        instants = _from_numbers(as_floats(array))
         if not np.isnat(instants).any():
             return _in_utc(pa.array(instants))
     return None

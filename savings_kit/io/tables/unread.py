@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from savings_kit import checks
 from savings_kit.io.tables import numbers, rival_words
-from savings_kit.io.tables.cells import Cells
-from savings_kit.io.tables.table import is_text, plain_array, to_arrow
+from savings_kit.io.tables.cells import Cells, as_floats
+from savings_kit.io.tables.table import is_list, is_text, plain_array, to_arrow
 from savings_kit.stats.arrays import Floats
 
 _SAMPLED = 50  # filled cells, to tell what a column of text holds
@@ -55,7 +55,7 @@ class Unread:
         if is_number or (self.holds_text and self.decimal_mark == "."):
             with suppress(pa.ArrowInvalid):
                 filled = self.array if is_number else pc.if_else(pc.equal(self.array, ""), None, self.array)
-                values = filled.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+                values = as_floats(filled)
                 return np.where(np.isfinite(values), values, np.nan)
         return self.by_text(self.number_in) if self.holds_text else np.full(len(self.array), np.nan)
 
@@ -124,7 +124,7 @@ def _fields_of_array(array: pa.Array, path: str) -> Iterator[tuple[str, pa.Array
                 or rival_words.may_be_rival(name)
             ):
                 yield from _fields_of_array(plain_array(inner), name)
-    elif pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+    elif is_list(array.type):
         rows = pc.list_parent_indices(array).to_numpy()
         for name, items, _ in _fields_of_array(plain_array(array.flatten()), path):
             if rival_words.may_be_rival(name):

@@ -82,10 +82,8 @@ def _rows(documents: list[Any], source: str) -> tuple[list[Any], Any]:
 
 def _status_and_spend(row: Any, batch: Batch) -> tuple[str, spend.Spend]:
     reply = row.get("response") or {}
-    used = _spend(reply)
-    batch.unknown_usage.update(
-        spend.unknown_fields(reply.get("tokenUsage"), _KNOWN_USAGE), _added_up(reply)[1]
-    )
+    used, unnamed = _added_up(reply)
+    batch.unknown_usage.update(spend.unknown_fields(reply.get("tokenUsage"), _KNOWN_USAGE), unnamed)
     if reply.get("cached"):
         batch.count(
             "replayed_from_cache",
@@ -110,10 +108,6 @@ def _passed(row: Any, scorer: str | None, batch: Batch) -> Any:
     if scorer:
         return batch.passes((row.get("namedScores") or {}).get(scorer))
     return batch.passes(row.get("score")) if batch.by_score else row["success"]
-
-
-def _spend(reply: Any) -> spend.Spend:
-    return _added_up(reply)[0]
 
 
 def _added_up(reply: Any) -> tuple[spend.Spend, tuple[str, ...]]:

@@ -8,6 +8,8 @@ from savings_kit.io.runs.table import SourceRuns
 from savings_kit.io.tables.content import Json
 from savings_kit.options import ReadOptions
 
+_TOOLS = (inspect_ai, promptfoo, pydantic_evals)  # that write JSON
+
 
 def from_path(path: Path, options: ReadOptions, *, needs_arm: bool) -> SourceRuns | None:
     """The runs of what is not read whole: a folder, or an archive."""
@@ -23,7 +25,7 @@ def from_json(content: Json, options: ReadOptions) -> SourceRuns | None:
     if len(documents) == 1 and isinstance(first, list) and first:
         first, documents = first[0], first
     harbor.refuse_part(first, content.source)
-    for tool in (inspect_ai, promptfoo, pydantic_evals):
+    for tool in _TOOLS:
         if tool.recognises(first):
             with spend.written_by(tool.TOOL, content.source):
                 loaded: SourceRuns = tool.read_json(documents, content.source, options)
@@ -32,4 +34,4 @@ def from_json(content: Json, options: ReadOptions) -> SourceRuns | None:
 
 
 def is_a_tools(document: object) -> bool:
-    return any(tool.recognises(document) for tool in (inspect_ai, promptfoo, pydantic_evals))
+    return any(tool.recognises(document) for tool in _TOOLS)

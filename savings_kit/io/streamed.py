@@ -25,9 +25,8 @@ from savings_kit.options import TableOptions
 from savings_kit.schema import Columns, Schema
 
 Source = pd.DataFrame | arrow_streams.Stream | list[Path]
-_FEW_TIMES = (
-    2000  # different ones in a chunk. Spelled dates are slow to read, so more are read only when needed
-)
+# Different ones in a chunk. Spelled dates are slow to read, so more are read only when needed.
+_FEW_TIMES = 2000
 
 
 class RecordCells(Cells):
@@ -39,15 +38,13 @@ class RecordCells(Cells):
         self.unclear = {name: rivals for name in optional if (rivals := schema.rivals(name, table.header))}
         columns = {**columns, **dict.fromkeys(self.unclear)}
         super().__init__(table, schema, columns, decimal)
-        self._schema = schema
-        self.remarks = [
-            not_read_as(*each) for each in self.unclear.items()
-        ]  # on what was read from it so far
+        # Remarks on what was read from it so far.
+        self.remarks = [not_read_as(*each) for each in self.unclear.items()]
         by_words.take_by_words(self, [name for name in schema.by_words if name not in columns])
 
     def require(self, names: Iterable[str], advice: str = "") -> None:
         if missing := [name for name in names if name not in self]:
-            raise InputError(f"{self._schema.missing(missing, self.table.header, self.table.source)}{advice}")
+            raise InputError(f"{self.schema.missing(missing, self.table.header, self.table.source)}{advice}")
 
     def place(self, row: int) -> str:
         run = self.text("run_id")[row].as_py() if "run_id" in self else None

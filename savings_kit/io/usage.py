@@ -178,8 +178,7 @@ def _as_table(cells: RecordCells, reading: Reading) -> pa.Table:
     data = check(cells, reading.columns)
     data = data.set_column(1, "tenant", plain_array(data["tenant"]))
     if "time" in cells:
-        with suppress(
-            InputError
-        ):  # nothing may need it; `account` says what is wrong with it if something does
+        # Nothing may need it; `account` says what is wrong with it if something does.
+        with suppress(InputError):
             return data.append_column("time", pa.array(read_times(cells, "time")))
     return data

@@ -26,9 +26,8 @@ from savings_kit.progress import Tick, no_tick
 
 AGENTS = (claude_code, codex)
 _READERS = (spans, litellm, langfuse, *AGENTS, replies)
-_SERVER_SENT = re.compile(
-    rb"(\xef\xbb\xbf)?\s*((id|retry):.*\s+)*(event|data|):"
-)  # a bare colon opens a comment
+# A bare colon opens a comment.
+_SERVER_SENT = re.compile(rb"(\xef\xbb\xbf)?\s*((id|retry):.*\s+)*(event|data|):")
 _USAGE_AT = {  # where a reader takes its counts from, or its format restates them
     litellm: r"(prompt|completion|total)_tokens|metadata\.(usage_object|additional_usage_values)|response\.usage",
     claude_code: r"((data\.message\.|event\.)?message\.|event\.)?usage|model_usage",

@@ -34,9 +34,8 @@ def _repeated(columns: Columns) -> Flags:
         pd.Series(columns["call_id"], dtype=object, copy=False),
         np.zeros(len(columns["cost"]), bool),
     )
-    hashes = np.sort(
-        np.fromiter(map(hash, filter(None, columns["call_id"])), np.int64)
-    )  # far smaller than a set
+    # Sorted hashes are far smaller than a set.
+    hashes = np.sort(np.fromiter(map(hash, filter(None, columns["call_id"])), np.int64))
     rows = (
         np.flatnonzero(ids.duplicated(keep=False) & ids.notna())
         if (hashes[1:] == hashes[:-1]).any()
@@ -60,9 +59,8 @@ def _repeated(columns: Columns) -> Flags:
     run = ["call_id", "arm", "case", "repeat"]
     ordered = part.sort_values("tokens", kind="stable")
     is_repeat = ordered.duplicated([*run, "model", "prompt"], keep="last")
-    is_repeat |= ordered.duplicated(run, keep="last") & (
-        ordered["tokens"] == 0
-    )  # an event before the counts came
+    # One with no tokens is an event before the counts came.
+    is_repeat |= ordered.duplicated(run, keep="last") & (ordered["tokens"] == 0)
     dropped[rows[is_repeat.index[is_repeat]]] = True
     kept = part["call_id"][~is_repeat.sort_index()]
     for at, number in kept.groupby(kept).cumcount().items():

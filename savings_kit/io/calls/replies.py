@@ -2,6 +2,7 @@
 alone."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,6 @@ _BEDROCK_EVENTS = {
     "contentBlockStop",
     "messageStop",
 }
-_UNENDED = "{unended}"  # marks the usage of a stream that has not given its last counts
 _UNKNOWN, _NOT_BILLED = Usage(spend.UNKNOWN, {}), Usage(spend.NOTHING, {})
 
 
@@ -39,9 +39,8 @@ def _find(record: Any) -> tuple[Any, Any]:
     """The innermost reply, and its usage or None."""
     reply = record
     while True:
-        if (
-            _HOLDERS.isdisjoint(reply) and type(inner := reply.get("response")) is dict
-        ):  # the usual log, quickly
+        # The usual log, quickly.
+        if _HOLDERS.isdisjoint(reply) and type(inner := reply.get("response")) is dict:
             reply = inner
         for key in _USAGE:
             if type(usage := reply.get(key)) is dict:
@@ -67,37 +66,42 @@ def recognises(record: Any) -> bool:
     )
 
 
+@dataclass
+class _Stream:
+    """One of Anthropic's, from its first event. Later events bring the counts up to date."""
+
+    record: Any
+    reply: Any
+    usage: dict[str, Any]
+    has_ended: bool = False
+
+
 def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
     """Events that repeat a reply under its ID are each a call here. The table keeps one of them."""
-    streaming: dict[
-        Any, tuple[Any, Any, dict[str, Any]]
-    ] = {}  # by run, as Anthropic's later events have no ID
+    streams: dict[Any, _Stream] = {}  # by run, as Anthropic's later events have no ID
     unended, gemini = 0, GeminiStreams()
     for record in records:
         reply, usage = _find(record)
-        kind = record.get("type")
+        kind, run = record.get("type"), record.get("run_id")
         if kind == "message_start" and usage is not None:
-            if earlier := streaming.pop(record.get("run_id"), None):
-                unended += bool(earlier[2].pop(_UNENDED, False))
-                yield from calls_of(*earlier, reading)
-            streaming[record.get("run_id")] = record, reply, {**usage, _UNENDED: True}
-        elif kind == "message_delta" and record.get("run_id") in streaming:
-            counts = streaming[record.get("run_id")][2]
-            counts.pop(_UNENDED, None)
-            counts.update(
-                {name: value for name, value in (usage or {}).items() if value is not None}
-            )  # cumulative
+            if earlier := streams.pop(run, None):
+                unended += not earlier.has_ended
+                yield from calls_of(earlier.record, earlier.reply, earlier.usage, reading)
+            streams[run] = _Stream(record, reply, dict(usage))
+        elif kind == "message_delta" and run in streams:
+            streams[run].usage |= {name: value for name, value in (usage or {}).items() if value is not None}
+            streams[run].has_ended = True
         elif "candidates" in reply:
             yield from gemini.settled(reply, calls_of(record, reply, usage, reading))
         elif usage is not None or reply.get("id") or not _is_between(record, kind):
             yield from calls_of(record, reply, usage, reading)
-    for last in streaming.values():
-        unended += bool(last[2].pop(_UNENDED, False))
-        yield from calls_of(*last, reading)
+    for last in streams.values():
+        unended += not last.has_ended
+        yield from calls_of(last.record, last.reply, last.usage, reading)
     yield from gemini.left_over()
     if unended := unended + len(gemini.unended):
-        streams = wording.count(unended, "stream")
-        text = f"{Path(reading.source).name} lacks the last event of {streams}, which counts the output."
+        lacking = wording.count(unended, "stream")
+        text = f"{Path(reading.source).name} lacks the last event of {lacking}, which counts the output."
         reading.findings.append(Finding("records_missing", text))
 
 

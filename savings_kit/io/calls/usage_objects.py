@@ -244,9 +244,8 @@ def _extractors(provider: str | None) -> list[tuple[bool, list[tuple[str, str, b
     for name in (name for name in dict.fromkeys([*own, *_COMMON.split()]) if name in every):
         root = [every[name].root] if isinstance(every[name].root, str) else list(every[name].root)
         inside = ["billed_units"] if root[-1] == "billed_units" else []
-        for spell in (
-            (str, schema.plain_name) if name == "google/default" else (str,)
-        ):  # as its SDK dumps them
+        # Google's SDK dumps the names in another spelling.
+        for spell in (str, schema.plain_name) if name == "google/default" else (str,):
             paths = [_path([*inside, *_steps(each.path)], spell) for each in every[name].mappings]
             mappings = [
                 (path, each.dest, each.required)

@@ -24,9 +24,8 @@ from savings_kit.stats.arrays import Floats
 
 ANY_MODEL = "*"
 _KINDS = (*schema.TOKEN_KINDS, "cache_write_1h")
-_SNAPSHOT = re.compile(
-    r"[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$"
-)  # a reply names one, and a price table seldom does
+# A reply names one, and a price table seldom does.
+_SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$")
 _PRICED_AS_TEXT = (
     "cache_write_1h_tokens",
     "output_reasoning_tokens",

@@ -61,9 +61,8 @@ class Export(HoldsMappings):
     stopped: str | None = None
     method_version: int | None = None
     _requests: pd.DataFrame | None = field(default=None, repr=False)
-    _conflicts: Mapping[str, str] = field(
-        default_factory=dict, repr=False
-    )  # by setting, where sources disagree
+    # By setting, where sources disagree.
+    _conflicts: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 def settings_of(export: Export) -> dict[str, Any]:
@@ -111,10 +110,7 @@ def combined(sources: Sequence[SourceRuns]) -> Export:
         stated_by = {each.settings[name]: each.source for each in sources if name in each.settings}
         if len(stated_by) == 1:
             (settings[name],) = stated_by
-        elif name not in (
-            "comparison_id",
-            "seed",
-        ):  # together they are a new comparison, with a seed of its own
+        elif name not in ("comparison_id", "seed"):  # together they are a new comparison, with its own
             told = " and ".join(f"{source} states {value}" for value, source in stated_by.items())
             conflicts[name] = f"The sources disagree about {name}: {told}."
     if len(sources) > 1:

@@ -134,15 +134,12 @@ def _passes_and_scores(
     if options["ungraded"]:
         provenance.grading = "none"
     if threshold is None and ends is None and not options["passing"]:
-        shares = (
-            _scores(cells, "score", [0, 1], provenance)[0] if "score" in cells else None
-        )  # as we stored them
+        # Any scores are as we stored them.
+        shares = _scores(cells, "score", [0, 1], provenance)[0] if "score" in cells else None
         return None if provenance.grading else read_passed(cells), shares
     heading = cells.heading("passed")
-    are_shares, provenance.grading = (
-        provenance.grading == "score" and heading == "score",
-        None,
-    )  # as we stored them
+    are_shares = provenance.grading == "score" and heading == "score"  # as we stored them
+    provenance.grading = None
     if options["passing"]:
         rule = " or ".join(map(repr, options["passing"]))
         provenance.findings.append(Finding("pass_rule", f"A run passes if its {heading} is {rule}."))

@@ -26,9 +26,8 @@ from savings_kit.io.tables.table import Table, from_records
 
 _ONLY_CASE = "task"
 _SMALL = 1 << 16  # bytes of a file that is parsed at once
-Record = tuple[
-    str, dict[str, Any]
-]  # a file's name, and a run's fields, with those that fill the placeholders
+# A file's name, and a run's fields, with those that fill the placeholders.
+Record = tuple[str, dict[str, Any]]
 
 
 def table_of(
@@ -63,9 +62,8 @@ def table_of(
             record["{case}"] = Path(name).stem if "*" in patterns[0].rest.rpartition("/")[2] else _ONLY_CASE
     names = " and ".join(map(str, [*patterns, *grades]))
     table = from_records([record for _, record in records], names, [name for name, _ in records])
-    by_code = {
-        finding.code: finding for finding in reversed(findings)
-    }  # of thousands of files, the first will do
+    # Of thousands of files, the first will do.
+    by_code = {finding.code: finding for finding in reversed(findings)}
     return replace(table, unit="file", findings=list(by_code.values())), request_table(requests)
 
 
@@ -125,9 +123,8 @@ def _records(
         with suppress(OSError, ValueError, RecursionError), open(file, "rb", buffering=0) as stream:  # noqa: PTH123
             if isinstance(document := json.loads(stream.read(_SMALL)), dict) and "type" not in document:
                 return [document]
-    content = open_content(
-        Path(file), lambda cells: 1 + schema.RUNS.recognised(cells, columns)
-    )  # or says what is wrong
+    # This reads any other file, or says what is wrong with it.
+    content = open_content(Path(file), lambda cells: 1 + schema.RUNS.recognised(cells, columns))
     findings += content.findings
     if isinstance(content, Json) and agent_logs.is_log(content.documents):
         run = agent_logs.read_run(content)

@@ -111,7 +111,7 @@ def _fills(table: Table, template: str, keys: list[str]) -> _Positions:
             f"{table.source}: no column is like {template!r}. The columns are {checks.listing(table.header, most=25)}."
         )
     for position in positions.values():
-        table.vet(position)
+        table.check(position)
     return positions
 
 

@@ -87,7 +87,7 @@ def read_workbook(data: bytes, path: Path, score: Score, sheet: str | None) -> T
 
     preamble = [",".join(_texts(row)).rstrip(",") for row in rows[:start]]
     labels = range(start + 2, len(rows) + 1)
-    return Table(str(path), _texts(rows[start]), column, labels, "row", preamble, "", vet=refuse_formulas)
+    return Table(str(path), _texts(rows[start]), column, labels, "row", preamble, "", check=refuse_formulas)
 
 
 def _sheets(data: bytes, path: Path) -> dict[str, list[tuple[Any, ...]]]:

@@ -53,7 +53,7 @@ class Cells:
         return self._mark or ("," if self.table.separator == ";" else ".")
 
     def _column(self, position: int) -> pa.Array:
-        self.table.vet(position)
+        self.table.check(position)
         return self.table.column(position)
 
     def take(self, name: str, position: int) -> None:

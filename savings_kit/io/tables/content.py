@@ -46,9 +46,9 @@ def read_json(text: str, source: str) -> Json:
 
 
 def open_content(
-    path: Path, score: Score, sheet: str | None = None, vet: Callable[[str, str], None] | None = None
+    path: Path, score: Score, sheet: str | None = None, check: Callable[[str, str], None] | None = None
 ) -> Table | Json:
-    """`vet` sees delimited text and its source first, and may refuse it."""
+    """`check` sees delimited text and its source first, and may refuse it."""
     data = files.read_bytes(path)
     if data.startswith(binary.PARQUET_MAGIC):
         return binary.read_parquet(data, path)
@@ -62,8 +62,8 @@ def open_content(
         return Json(str(path), documents, list(range(1, len(documents) + 1)), findings)
     if json_text.looks_like_json(text, path):
         return replace(read_json(text, str(path)), findings=findings)
-    if vet:
-        vet(text, str(path))
+    if check:
+        check(text, str(path))
     return replace(delimited.read_delimited(text, str(path), score), findings=findings)
 
 

@@ -135,9 +135,8 @@ def _read_irregular(
 
 
 def _records(body: str, separator: str, source: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(
-        max(csv.field_size_limit(), min(len(body), 2**31 - 1))
-    )  # a cell may hold a transcript
+    # A cell may hold a transcript.
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(body), 2**31 - 1)))
     reader = csv.reader(
         io.StringIO(body, newline=""), delimiter=separator, skipinitialspace=True, strict=True
     )

@@ -49,9 +49,8 @@ def missing(pages: Mapping[str, Page]) -> list[Finding]:
     findings = []
     for total, count in dict.fromkeys((page.total, page.pages) for page in pages.values()):
         sources = [source for source, page in pages.items() if (page.total, page.pages) == (total, count)]
-        own = {
-            pages[source].number or source: pages[source] for source in sources
-        }  # a page that is here twice is one
+        # A page that is here twice is one.
+        own = {pages[source].number or source: pages[source] for source in sources}
         held, name = sum(page.records for page in own.values()), Path(sources[0]).name
         if total is not None:
             lacking = f"{held:,} of its {total:,} records are here" if held < total else ""

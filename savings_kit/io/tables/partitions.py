@@ -17,9 +17,8 @@ from savings_kit.schema import Columns, Schema
 
 _BLANKS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # the second is DuckDB's
 
-Partition = Mapping[
-    str, tuple[str, str | None]
-]  # by our name for a column, the folder's name for it and its value
+# By our name for a column, the folder's name for it and its value.
+Partition = Mapping[str, tuple[str, str | None]]
 
 
 def partition_of(path: Path, schema: Schema, columns: Columns) -> Partition:
@@ -51,6 +50,6 @@ def with_partition(table: Table, partition: Partition, schema: Schema, columns: 
         header=[*table.header, *(name for name, _ in added)],
         column=column,
         objects=lambda at: table.values(at) if at < width else column(at).to_pylist(),
-        vet=lambda at: at < width and table.vet(at),
+        check=lambda at: at < width and table.check(at),
         from_folders=len(added),
     )

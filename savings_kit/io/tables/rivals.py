@@ -16,10 +16,8 @@ from savings_kit.stats.arrays import Floats, Ints
 
 Found = Iterator[tuple[Rival, Floats]]
 _OFTEN_EQUAL = 0.1  # of the rows, for a column of any name to be the cost and something more
-_LARGEST_EXTRA, _CLOSELY = (
-    3,
-    0.7,
-)  # times the cost, and the correlation with it, for one arm's amounts to be money
+_LARGEST_EXTRA = 3  # times the cost, for one arm's amounts to be money
+_CLOSELY = 0.7  # their least correlation with the cost
 _LARGEST_START = 0.2  # of its end, for a cost that only rises to be a running total
 _MOST_UNEVEN = 0.3  # how far an arm's running total may stray from a straight line, as a share of its end
 

@@ -18,6 +18,10 @@ MAX_PREAMBLE_LINES = 500
 _SAMPLED = 200  # rows, in looking for columns of objects
 
 
+def _accept(_position: int) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Table:
     source: str
@@ -30,7 +34,7 @@ class Table:
     objects: Callable[[int], list[Any]] | None = None  # a column as it was given, where cells can be nested
     findings: Sequence[Finding] = ()  # about the file as a whole
     nested: Callable[[], list[int]] = list  # the positions of the columns that hold objects
-    vet: Callable[[int], object] = int  # may refuse a column that is about to be used
+    check: Callable[[int], object] = _accept  # may refuse a column that is about to be used
     from_folders: int = 0  # how many of the last columns come from the path, and so fill no empty row
     containers: Callable[[], list[int]] = list  # the columns in which any cell may be a list or an object
 
@@ -55,7 +59,7 @@ def with_columns(table: Table, added: Mapping[str, list[Any]]) -> Table:
         header=[*table.header, *added],
         column=lambda at: table.column(at) if at < width else to_arrow(columns[at - width]),
         objects=lambda at: table.values(at) if at < width else columns[at - width],
-        vet=lambda at: at < width and table.vet(at),
+        check=lambda at: at < width and table.check(at),
     )
 
 

@@ -104,9 +104,8 @@ def _spelled_times(cells: Cells, name: str) -> pd.DatetimeIndex:
                 name, unsure[index], "may have its day or its month first. Write dates as 2026-01-31."
             )
         rest_in_words = rest[~is_number[rest.index]]
-        dated = rest_in_words[
-            rest_in_words.str.contains(r"\d{4}\D|\D\d{4}|\d+[./-]\w+[./-]\d")
-        ]  # else the year would be guessed
+        # Only those with a year, which would otherwise be guessed.
+        dated = rest_in_words[rest_in_words.str.contains(r"\d{4}\D|\D\d{4}|\d+[./-]\w+[./-]\d")]
         times[dated.index] = _parsed(dated, format="mixed", dayfirst=day_first)
         unread = texts.index.isin(rest.index) & times.isna().to_numpy()
         cells.refuse(name, unread[index], "is not a date. Write it as 2026-01-31 or 2026-01-31T09:30:00Z.")

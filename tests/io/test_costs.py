@@ -40,7 +40,12 @@ def reply(model="gpt-5", usage=(), **more):
             {"input_tokens": [1000, 1000], "output_tokens": [100, 3100]},
         ),
         ("claude-stream-dupes", LIST, [0.0063], {"output_tokens": [400]}),
-        ("deepseek-hit", LIST, [0.000505], {"cache_read_tokens": [9000]}),
+        (
+            "deepseek-hit",
+            {"input": 0.135, "cache_read": 0.035, "output": 0.55},
+            [0.000505],
+            {"cache_read_tokens": [9000]},
+        ),
         ("openai-audio", LIST, [0.14625], {}),
         ("openai-embedding", LIST, [0.001, 0.0325], {}),
         ("openrouter-cost", LIST, [0.044], {"provider": ["openrouter"]}),

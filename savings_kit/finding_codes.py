@@ -138,7 +138,10 @@ _DOUBTS = {
 
 _OF_THE_SOURCE = {
     "not_replayed": Code(
-        "An arm was left out of a search for savings: it has too few cases, or unknown costs."
+        "A search for savings left out some runs, or an arm that has too few cases or unknown costs."
+    ),
+    "policy_in_doubt": Code(
+        "A policy would save more than the answer of a search for savings does, but a doubt keeps it from being proven."
     ),
     "simulated": Code(
         "The data is simulated.",

@@ -156,12 +156,17 @@ class GateOptions(TypedDict, total=False):
     """The largest rise in cost that counts as no worse."""
 
 
-class JudgeOptions(MarginOption, AcceptOption, ConfidenceOption, GateOptions, total=False):
+class MethodOptions(TypedDict, total=False):
     method: Annotated[MethodName | None, Option(default="standard", choices=METHOD_WORDS, is_stated=True)]
     """What the verdict speaks of: suite is these very cases, robust is other cases like them, and standard is the
     published rule."""
     method_version: Annotated[int | None, Option("whole", is_stated=True)]
     """An earlier version of the method, to get its figures again. Without it, the newest serves."""
+
+
+class CountingOptions(TypedDict, total=False):
+    """Which runs count, and how they are resampled."""
+
     resamples: Annotated[int | None, Option("whole", check=checks.resamples, is_stated=True)]
     """How many bootstrap resamples to draw. Without it, enough to put 5 in each tail, and at least 2,000."""
     seed: Annotated[int | None, Option("whole", check=checks.seed, is_stated=True)]
@@ -176,6 +181,12 @@ class JudgeOptions(MarginOption, AcceptOption, ConfidenceOption, GateOptions, to
     """Whether an unknown cost withholds the saving, or drops its case from both arms."""
     cost_basis: Annotated[Literal["reported", "billed", "computed"] | None, Option(is_stated=True)]
     """The word for the costs. Without it, the runs decide, or else it is "reported"."""
+
+
+class JudgeOptions(
+    MarginOption, AcceptOption, ConfidenceOption, GateOptions, MethodOptions, CountingOptions, total=False
+):
+    """Of the verdict on two arms."""
 
 
 class ArmOptions(TypedDict, total=False):
@@ -200,15 +211,13 @@ class ReplayOptions(TypedDict, total=False):
     """Your bill for a month, such as 10000 or "$10,000", to say what the saving is worth."""
 
 
-class FindOptions(ReplayOptions, MarginOption, ConfidenceOption, AcceptOption, ReadOptions, total=False):
+class FindOptions(
+    ReplayOptions, MarginOption, ConfidenceOption, AcceptOption, CountingOptions, ReadOptions, total=False
+):
     """Of `find_savings`."""
 
     baseline: Annotated[str | None, Option(is_stated=True)]
     """The arm that you run today. The only one, or one called baseline or control, need not be named."""
-    missing_cost: Annotated[
-        Literal["withhold", "drop_cases"] | None, Option(default="withhold", is_stated=True)
-    ]
-    """Whether an unknown cost withholds the saving, or drops its case from both arms."""
 
 
 class QuoteOptions(TypedDict, total=False):

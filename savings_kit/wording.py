@@ -2,6 +2,8 @@
 
 import math
 
+_LONGEST_NAME = 48
+
 
 def money(value: float | None, currency: str = "$", *, total: bool = False, signed: bool = False) -> str:
     """Keep at least three significant digits. A `total` of 1 or more is given to the cent."""
@@ -103,6 +105,10 @@ def less_or_more(change: float | None) -> str:
 def joined(phrases: list[str]) -> str:
     """``a, b, and c``"""
     return ", ".join([*phrases[:-1], f"and {phrases[-1]}"]) if len(phrases) > 1 else "".join(phrases)
+
+
+def short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[:30]}…{name[-16:]}"
 
 
 def capitalised(text: str) -> str:

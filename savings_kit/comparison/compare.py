@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import progress
-from savings_kit.challenges.trials import Shown, Statistic, Trial, doubts_from, try_all
-from savings_kit.comparison import dear_runs, doubts, figures, findings
+from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
+from savings_kit.comparison import dear_runs, figures, findings
 from savings_kit.comparison.challenges import PairedChallenges
 from savings_kit.comparison.facts import REACH, ComparisonFacts, Goal, Measures, Scopes
 from savings_kit.comparison.result import Comparison, ExcludedRun
 from savings_kit.comparison.settings import Settings, resolve_settings
 from savings_kit.comparison.totals import WHY_LEFT_OUT, Paired, pair, refuse_single_runs
 from savings_kit.comparison.verdict_text import Evidence
-from savings_kit.finding_codes import Trait, has_trait
-from savings_kit.findings import Finding, accepting, doubts_among
+from savings_kit.findings import doubts_among
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.proposal.refusal import explaining, explains_refusals
 from savings_kit.io.sources import Source, load
@@ -96,7 +95,8 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
     found = _figures(paired, rule, currency)
     measures = found.measures
     shown, trials = _challenged(paired, settings, measures)
-    every = accepting(_findings(paired, settings, found, trials, currency), settings.options["accept"] or ())
+    about_tokens = findings.about_tokens(measures, found.per_run, paired.known_token_kinds)
+    every = findings.gathered(paired, settings, trials, about_tokens)
     arms = figures.arms(names, paired, measures)
     pass_rules = " ".join(each.text for each in every if each.code == "pass_rule")
     evidence = Evidence(
@@ -206,18 +206,6 @@ def _challenged(
     names, is_scored = (settings.baseline, settings.variant), settings.rule.grading == "score"
     shown = Shown(names, challenges.own, cost, measures.quality.change, is_scored)
     return shown, try_all(shown, challenges)
-
-
-def _findings(
-    paired: Paired, settings: Settings, judged: _Figures, trials: tuple[Trial, ...], currency: str
-) -> list[Finding]:
-    found = [*doubts_from(trials), *doubts.about_runs(paired, settings)]
-    found += findings.about_runs(paired, settings, currency, {each.code for each in found})
-    found += findings.about_tokens(judged.measures, judged.per_run, paired.known_token_kinds)
-    of_the_source = [
-        each for each in paired.provenance.findings if not has_trait(each.code, Trait.RECOMPUTED)
-    ]
-    return list(dict.fromkeys([*found, *of_the_source]))
 
 
 def _at_least(paired: Paired, settings: Settings) -> Answers | None:

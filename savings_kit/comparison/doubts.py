@@ -19,7 +19,7 @@ _FEWEST_CROSSED = (
 )  # of the cases with several values of a label. A router's choices match in a third at most
 
 
-def about_runs(paired: Paired, settings: Settings) -> Iterator[Finding]:
+def about_design(paired: Paired, settings: Settings) -> Iterator[Finding]:
     if len(paired.cases):
         yield from _lost_to_one_arm(paired, (settings.baseline, settings.variant))
         yield from _mixed_experiments(paired)

@@ -1,22 +1,24 @@
 """What a reader should know about the runs behind a verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from savings_kit import checks, schema, wording
-from savings_kit.comparison.doubts import about_gaps
+from savings_kit.challenges.trials import Trial, doubts_from
+from savings_kit.comparison.doubts import about_design, about_gaps
 from savings_kit.comparison.facts import Measure, Measures
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import COST_UNKNOWN, WHY_LEFT_OUT, Paired
-from savings_kit.findings import Finding, with_cure
+from savings_kit.finding_codes import Trait, has_trait
+from savings_kit.findings import Finding, accepting, with_cure
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.option_declaration import declared
 from savings_kit.options import GateOptions
 from savings_kit.results import Estimate
 from savings_kit.stats.arrays import Flags
-from savings_kit.stats.resampled import RUNS
+from savings_kit.stats.resampled import BASELINE, RUNS
 
 _USUAL_COST_MARGIN = declared(GateOptions)["cost_margin"].default
 _AS = {"pass": "as failures", "score": "with the lowest score", "none": "as runs"}
@@ -28,23 +30,38 @@ class _Words:
 
     paired: Paired
     settings: Settings
-    currency: str
 
     def by_arm(self, flags: Flags) -> str:
         before, after = np.bincount(self.paired.arm[flags], minlength=2)
+        if self.settings.variant_is_a_copy:
+            return f"{wording.count(int(before), 'run')} of {self.settings.baseline}"
         runs = wording.count(int(before + after), "run")
         return f"{runs} ({before:,} of {self.settings.baseline}, {after:,} of {self.settings.variant})"
 
     def spend(self, flags: Flags) -> str:
+        if self.settings.variant_is_a_copy:
+            flags = flags & (self.paired.arm == BASELINE)
         costs = np.sort(self.paired.cost[flags])
-        known = wording.money(float(np.nansum(costs)), self.currency, total=True)
+        known = wording.money(float(np.nansum(costs)), self.paired.provenance.currency or "$", total=True)
         if np.isnan(costs).all():
             return "an unknown amount"
         return f"{known} and an unknown amount more" if np.isnan(costs).any() else known
 
 
-def about_runs(paired: Paired, settings: Settings, currency: str, doubts: set[str]) -> Iterator[Finding]:
-    words = _Words(paired, settings, currency)
+def gathered(
+    paired: Paired, settings: Settings, trials: Sequence[Trial], more: Iterable[Finding] = ()
+) -> tuple[Finding, ...]:
+    """The doubts first, and last what the source itself gave. Those that the user accepts are marked."""
+    found = [*doubts_from(trials), *about_design(paired, settings)]
+    found += _about_runs(paired, settings, {each.code for each in found})
+    of_the_source = [
+        each for each in paired.provenance.findings if not has_trait(each.code, Trait.RECOMPUTED)
+    ]
+    return accepting(dict.fromkeys([*found, *more, *of_the_source]), settings.options["accept"] or ())
+
+
+def _about_runs(paired: Paired, settings: Settings, doubts: set[str]) -> Iterator[Finding]:
+    words = _Words(paired, settings)
     if (errors := paired.counted & paired.has_status("error")).any():
         yield Finding(
             "errors_counted",
@@ -112,6 +129,10 @@ def _free_runs(paired: Paired, words: _Words, doubts: set[str]) -> Iterator[Find
 
 def _left_out(paired: Paired, settings: Settings, words: _Words, doubts: set[str]) -> Iterator[Finding]:
     left_out = ~paired.counted
+    if settings.variant_is_a_copy and left_out.any():
+        yield Finding(
+            "not_replayed", f"Left out: {words.by_arm(left_out)}, which cost {words.spend(left_out)}."
+        )
     if not np.ptp(np.bincount(paired.arm[left_out], minlength=2)):
         return
     text = f"Left out: {words.by_arm(left_out)}, which cost {words.spend(left_out)}."

@@ -31,6 +31,7 @@ class Settings:
     prices: Any = field(default=None, compare=False)  # as the user gave them, for `explain`
     named_method: str | None = field(default=None, compare=False)  # by the user or the export
     chose_errors: bool = False  # the user said what becomes of errors, and no file did
+    variant_is_a_copy: bool = False  # of the baseline's runs, for a replay
 
     def with_rule(self, **changes: Any) -> "Settings":
         return replace(self, rule=self.rule.changed(**changes))
@@ -158,14 +159,18 @@ def choose_arms(runs: pd.DataFrame, baseline: object, variant: object) -> tuple[
         second = others[0]
     if first == second:
         raise ConfigurationError(f"baseline and variant are both {first!r}. Name two different arms.")
-    for arm in arms:
-        for chosen in (first, second):
-            if arm not in (first, second) and arm.strip().lower() == chosen.strip().lower():
-                raise ConfigurationError(
-                    f"The arms {chosen!r} and {arm!r} differ only in letter case or spaces, so some runs of "
-                    "one arm may be left out. Spell them alike, or give them distinct names."
-                )
+    for chosen in (first, second):
+        refuse_two_spellings(chosen, [arm for arm in arms if arm not in (first, second)])
     return first, second
+
+
+def refuse_two_spellings(chosen: str, others: list[str]) -> None:
+    for arm in others:
+        if arm.strip().lower() == chosen.strip().lower():
+            raise ConfigurationError(
+                f"The arms {chosen!r} and {arm!r} differ only in letter case or spaces, so some runs of "
+                "one arm may be left out. Spell them alike, or give them distinct names."
+            )
 
 
 def _known_arm(role: str, name: object, arms: list[str]) -> str:

@@ -271,7 +271,7 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
         raise InputError(
             "An arm of the pilot cost nothing at all, so it shows no spread of costs. Check its costs."
         )
-    about_runs = [*doubts.about_runs(paired, settings), *provenance.findings]
+    about_runs = [*doubts.about_design(paired, settings), *provenance.findings]
     findings += doubts_among(accepting(about_runs, settings.options["accept"] or ()))
     pilot = pilot_of(paired, is_scored=settings.rule.grading == "score")
     seconds = None if paired.seconds_row is None else float(paired.by_run[paired.seconds_row].mean())

@@ -41,12 +41,15 @@ def cheapest_to_settle(result: Comparison, method: str | None = None) -> Settlem
     studies = [study.as_observed()] if _has_sign_of_saving(study) else []
     if not studies or study.goal == "no_worse":
         studies.append(replace(study, goal="no_worse"))
-    for each in studies:
-        if advice := cautious.recommend(each, [method] if method else cautious.scopes_for(each), _CHANCE):
-            spend = each.spend(advice.cases, advice.repeats)
-            name = advice.study.rule.method.name
-            return Settlement(each.goal, name, advice.cases, advice.repeats, each.saving, spend)
-    return None
+    return next(filter(None, (settlement_of(each, method) for each in studies)), None)
+
+
+def settlement_of(study: Study, method: str | None) -> Settlement | None:
+    advice = cautious.recommend(study, [method] if method else cautious.scopes_for(study), _CHANCE)
+    if advice is None:
+        return None
+    spend, name = study.spend(advice.cases, advice.repeats), advice.study.rule.method.name
+    return Settlement(study.goal, name, advice.cases, advice.repeats, study.saving, spend)
 
 
 def shows_sign_of_saving(result: Comparison) -> bool:

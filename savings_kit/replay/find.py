@@ -1,18 +1,26 @@
 """Find a saving in runs that were already paid for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from savings_kit import checks
-from savings_kit.comparison.compare import analyse
-from savings_kit.comparison.settings import Settings, arm_names, choose_baseline, settings_for
+from savings_kit import checks, wording
+from savings_kit.comparison import findings
+from savings_kit.comparison.challenges import PairedChallenges
+from savings_kit.comparison.settings import (
+    Settings,
+    arm_names,
+    choose_baseline,
+    refuse_two_spellings,
+    settings_for,
+)
 from savings_kit.comparison.totals import pair, require_evidence
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.findings import Finding
+from savings_kit.finding_codes import Trait, has_trait
+from savings_kit.findings import Finding, parts_of, with_cure
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.proposal.propose import propose
 from savings_kit.io.proposal.refusal import explains_refusals
@@ -20,6 +28,7 @@ from savings_kit.io.sources import Source, load
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import FindOptions, ReadOptions, ReplayOptions
 from savings_kit.replay import judging, policies
+from savings_kit.replay.challenging import Challenged, challenged
 from savings_kit.replay.policies import Checker, Policy
 from savings_kit.replay.result import Savings, SavingsFacts
 from savings_kit.stats.multiplicity import confidence_of_each
@@ -53,39 +62,58 @@ def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
     refuse_unknown(FindOptions, options)
     chosen = resolved(ReplayOptions, only(ReplayOptions, options))
     checker, export = _checker(chosen), _open(runs, options)
-    arms = arm_names(export.runs)
-    baseline = choose_baseline(export.runs, options.get("baseline") or (arms[0] if len(arms) == 1 else None))
-    given = {**options, "method": "robust", "method_version": 3}
-    settings = settings_for(export, given, (baseline, f"{baseline} with a cap"))
-    if settings.rule.grading != "pass":
-        raise InputError("A replay needs runs that pass or fail. For scores, give the threshold that passes.")
+    settings = _settings(export, options)
     own = require_evidence(policies.beside_itself(export.runs, settings), "A replay")
     others, left_out = _other_arms(export.runs, settings, checker)
     every = [*policies.caps(own, settings), *others]
     rule = settings.rule.changed(confidence=confidence_of_each(settings.rule.confidence, max(1, len(every))))
     table = judging.judged(every, rule)
-    place = _answer_in(table, rule.margin)
-    behind = None
-    if place is not None:
-        behind = judging.as_comparison(every[place], replace(every[place].settings, rule=rule))
+    savings = [challenged(every[place], table.loc[place]) for place in table.index[table["is_saving"]]]
+    table["proven"] = table.index.isin([each.row.name for each in savings if not each.doubts])
+    answer = _best_of(savings) or _lead(every, table, rule.margin)
+    about_runs = answer.findings if answer else findings.gathered(own, settings, ())
     currency = own.provenance.currency or "$"
-    spend = None
-    if chosen["spend"] is not None:
-        amount, sign = checks.money("spend", chosen["spend"])
-        spend = amount, sign or currency
     return Savings(
-        baseline=baseline,
+        baseline=settings.baseline,
         margin=rule.margin,
         confidence=settings.rule.confidence,
         seed=rule.seed,
         method_version=rule.method.version,
         currency=currency,
-        policies=table[judging.COLUMNS].reset_index(drop=True),
-        findings=(*(behind or analyse(own.runs, settings).result).findings, *left_out),
+        policies=table[[*judging.COLUMNS, "proven"]].reset_index(drop=True),
+        findings=(*_passed_over(savings, answer), *about_runs, *left_out),
         _facts=SavingsFacts(
-            own, table, None if place is None else table.loc[[place]].iloc[0], behind, checker, spend
+            own,
+            rule,
+            every,
+            table,
+            answer,
+            _spend(chosen["spend"], currency),
+            PairedChallenges(own, settings).input_may_hold_cache,
         ),
     )
+
+
+def _settings(export: Export, options: Mapping[str, Any]) -> Settings:
+    """Of the baseline beside its own copy."""
+    arms = arm_names(export.runs)
+    baseline = choose_baseline(export.runs, options.get("baseline") or (arms[0] if len(arms) == 1 else None))
+    for place, arm in enumerate(arms):
+        refuse_two_spellings(arm, arms[place + 1 :])
+    given = {**options, "method": "robust", "method_version": 3}
+    settings = settings_for(export, given, (baseline, f"{baseline} with a cap"))
+    if settings.rule.grading != "pass":
+        raise InputError("A replay needs runs that pass or fail. For scores, give the threshold that passes.")
+    # The resamples that an export states were enough for its one interval, and not for the tails of many.
+    rule = replace(settings.rule, are_resamples_chosen=options.get("resamples") is not None)
+    return replace(settings, rule=rule, variant_is_a_copy=True)
+
+
+def _spend(given: float | str | None, currency: str) -> tuple[float, str] | None:
+    if given is None:
+        return None
+    amount, sign = checks.money("spend", given)
+    return amount, sign or currency
 
 
 def _open(source: Source, options: Mapping[str, Any]) -> Export:
@@ -116,7 +144,7 @@ def _other_arms(
     found: list[Policy] = []
     left_out = []
     for arm in (arm for arm in arm_names(runs) if arm != settings.baseline):
-        with_arm = replace(settings, variant=arm)
+        with_arm = replace(settings, variant=arm, variant_is_a_copy=False)
         paired = pair(runs, with_arm)
         if len(paired.cases) < MINIMUM_CASES:
             left_out.append(
@@ -131,7 +159,23 @@ def _other_arms(
     return found, left_out
 
 
-def _answer_in(table: pd.DataFrame, margin: float) -> int | None:
-    """The best proven policy. Or else a lead: the cheapest whose observed fall leaves room to prove it."""
+def _best_of(savings: Sequence[Challenged]) -> Challenged | None:
+    """The first that is in no doubt, or else the first of all."""
+    return min(savings, key=lambda each: bool(each.doubts), default=None)
+
+
+def _lead(every: Sequence[Policy], table: pd.DataFrame, margin: float) -> Challenged | None:
+    """The cheapest policy whose observed fall leaves room to prove it."""
     leads = table[(table["change"] < -_LEAST_LEAD) & (table["pass_rate_change"] > -margin / 2)]
-    return next((int(place) for place in (*table.index[table["proven"]], *leads.index)), None)
+    return challenged(every[leads.index[0]], leads.iloc[0]) if len(leads) else None
+
+
+def _passed_over(savings: Sequence[Challenged], answer: Challenged | None) -> Iterator[Finding]:
+    """Whoever settles the doubt about the best saving would get another answer."""
+    if savings and (best := savings[0]) is not answer:
+        doubt, less = best.doubts[0], wording.rounded(best.row["change"])
+        fact = f"{best.policy.name}: each success would cost {less} less, but that is in doubt. {parts_of(doubt).fact}"
+        cure = parts_of(doubt).cure
+        if not has_trait(doubt.code, Trait.NEVER_ACCEPTED):
+            cure += f" If you have looked into it and the runs are right, say so with --accept {doubt.code}."
+        yield with_cure("policy_in_doubt", fact, cure.strip())

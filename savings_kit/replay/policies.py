@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from savings_kit import schema, wording
+from savings_kit.challenges.rivals import Kind, rival_in
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import Paired, pair
 from savings_kit.stats.arrays import Floats
@@ -38,10 +40,19 @@ class Policy:
     paired: Paired  # the runs that it rests on
     means: Floats  # (quantity, arm, case), with one run a case
     cap: float = math.nan
+    checker: Checker | None = None  # of a cascade
 
     @property
     def arm(self) -> str:
         return self.settings.baseline if self.kind == "cap" else self.settings.variant
+
+    @property
+    def name(self) -> str:
+        if self.kind == "cap":
+            return f"Stop any run at {wording.chosen_money(self.cap, self.paired.provenance.currency or '$')}"
+        if self.kind == "switch":
+            return f"Switch to {wording.short(self.arm)}"
+        return f"Try {wording.short(self.arm)} first, then {wording.short(self.settings.baseline)}"
 
 
 def case_means(paired: Paired) -> Floats:
@@ -67,14 +78,43 @@ def round_caps(costs: Floats) -> list[float]:
 
 
 def caps(own: Paired, settings: Settings) -> Iterator[Policy]:
+    for cap in round_caps(own.by_run[COST, own.arm[own.rows] == BASELINE]):
+        yield Policy("cap", settings, own, means_at(cap, own), cap)
+
+
+def means_at(cap: float, own: Paired) -> Floats:
     is_copy = own.arm[own.rows] == VARIANT
     cost, passed = own.by_run[COST, is_copy], own.by_run[PASSES, is_copy]
     case, runs = own.cells[is_copy] - len(own.cases), own.totals[RUNS, VARIANT]
-    for cap in round_caps(cost):
-        means = case_means(own)
-        means[COST, VARIANT] = np.bincount(case, np.minimum(cost, cap)) / runs
-        means[PASSES, VARIANT] = np.bincount(case, passed * (cost <= cap)) / runs
-        yield Policy("cap", settings, own, means, cap)
+    means = case_means(own)
+    means[COST, VARIANT] = np.bincount(case, np.minimum(cost, cap)) / runs
+    means[PASSES, VARIANT] = np.bincount(case, passed * (cost <= cap)) / runs
+    return means
+
+
+def capped(policy: Policy) -> Paired:
+    """The runs of a cap. Other columns of money and tokens shrink with the cost, so that their challenges stay fair."""
+    runs, cap = policy.paired.runs, policy.cap
+    is_stopped = (policy.paired.arm == VARIANT) & (policy.paired.cost > cap)
+    share = (cap / runs["cost"]).where(is_stopped, 1.0)
+    amounts = [name for name in runs.columns if _is_amount(name)]
+    stopped = runs.assign(
+        **{name: runs[name].astype("Float64") * share for name in amounts},
+        **{name: runs[name].mask(is_stopped, 0.0) for name in runs.columns if _is_turned_grade(name)},
+        cost=runs["cost"].mask(is_stopped, cap),
+        passed=runs["passed"].mask(is_stopped, False),
+    )
+    return pair(stopped, policy.settings)
+
+
+def _is_amount(column: str) -> bool:
+    rival = rival_in(column)
+    return rival.is_amount if rival else column in schema.TOKEN_COLUMNS
+
+
+def _is_turned_grade(column: str) -> bool:
+    rival = rival_in(column)
+    return rival is not None and rival.kind is Kind.TURNED
 
 
 def with_arm(paired: Paired, settings: Settings, checker: Checker | None) -> Iterator[Policy]:
@@ -84,4 +124,4 @@ def with_arm(paired: Paired, settings: Settings, checker: Checker | None) -> Ite
     if checker and cost[VARIANT] < cost[BASELINE]:
         means = switch.means.copy()
         means[COST, VARIANT], means[PASSES, VARIANT] = checker.cascade(means[COST], means[PASSES])
-        yield replace(switch, kind="cascade", means=means)
+        yield replace(switch, kind="cascade", means=means, checker=checker)

@@ -1,15 +1,18 @@
 """The result of a search for savings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from savings_kit.comparison.result import Comparison
+from savings_kit.challenges import trials
 from savings_kit.comparison.totals import Paired
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.replay.policies import Checker
+from savings_kit.replay.challenging import Challenged
+from savings_kit.replay.policies import Policy
 from savings_kit.results import NOT_IN_JSON, Result, Tone
+from savings_kit.stats.rule import Rule
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,11 +22,12 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class SavingsFacts:
     own: Paired  # the baseline beside itself
-    table: pd.DataFrame  # `policies`, with the change in the bill
-    answer: "pd.Series[Any] | None"  # its row of the best proven policy, or else of the lead
-    behind: Comparison | None  # the runs that the answer rests on
-    checker: Checker | None
+    rule: Rule  # by which each policy was judged
+    policies: Sequence[Policy]
+    table: pd.DataFrame  # a row for each, by its place among them
+    answer: Challenged | None  # the best saving, or else the lead
     spend: tuple[float, str] | None  # for a month, with its currency
+    input_may_hold_cache: bool  # in the baseline's counts of tokens
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,9 +64,22 @@ class Savings(Result):
         """The findings that could make the answer wrong, less those that `accept` names."""
         return doubts_among(self.findings)
 
+    @property
+    def challenges(self) -> pd.DataFrame:
+        """The other readings of the data that the answer was set against, as in a comparison."""
+        return trials.as_table(self._trials)
+
+    @property
+    def _trials(self) -> Sequence[trials.Trial]:
+        return self._facts.answer.trials if self._facts.answer else ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON values."""
+        return super().to_dict() | {"challenges": trials.as_rows(self._trials)}
+
     def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Figure | Axes":
         """A figure of "policies", of "caps", or of both. Given `ax`, draw one view there and return it."""
         return self._plot(kind, ax)
 
     def _answer(self) -> Tone:
-        return "open" if self.best is None or self.doubts else "yes"
+        return "open" if self.best is None else "yes"

@@ -3,6 +3,7 @@
 The reader controls a budget, and is no statistician. So: no signs, no options, and nothing said twice.
 """
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -271,11 +272,15 @@ def unlike_the_gate(shown: Tone, gate: Tone) -> str:
 
 
 def read_from(result: Comparison) -> str:
-    """The columns that the answer rests on, where the file calls them something else."""
     columns = facts_of(result).paired.provenance.columns
     roles = {"cost": "cost", "passed": "scores" if result.grading == "score" else "passes"}
     if "cost" not in columns and result.verdict.cost == "unknown":
         roles = {"total_tokens": "tokens", "input_tokens": "input", "output_tokens": "output"} | roles
+    return columns_read(columns, roles)
+
+
+def columns_read(columns: Mapping[str, str], roles: Mapping[str, str]) -> str:
+    """The columns that the answer rests on, where the file calls them something else."""
     named = [
         f"{what} from {short(columns[role])}"
         for role, what in roles.items()

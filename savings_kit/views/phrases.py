@@ -6,7 +6,6 @@ from collections.abc import Callable
 from savings_kit import wording
 from savings_kit.results import Estimate
 
-_LONGEST_NAME = 48
 BUT = {
     "worse": "but quality fell",
     "unproven": "but equal quality is not proven",
@@ -14,8 +13,7 @@ BUT = {
 }
 
 
-def short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[:30]}…{name[-16:]}"
+short = wording.short
 
 
 def span(change: Estimate, down: str = "less", up: str = "more") -> str:

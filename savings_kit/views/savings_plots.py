@@ -12,7 +12,6 @@ from savings_kit.results import facts_of
 from savings_kit.stats.resampled import BASELINE
 from savings_kit.views import canvas, parts
 from savings_kit.views.family_plots import frontier
-from savings_kit.views.savings import name_of
 
 _MARKS = {"cap": ("v", canvas.ORANGE), "switch": ("o", canvas.BLUE), "cascade": ("D", canvas.PINK)}
 
@@ -70,8 +69,8 @@ def _policies(found: Savings, ax: Axes) -> None:
                 textcoords="offset points",
                 fontsize=9,
             )
-    if (row := facts.answer) is not None:
-        label = canvas.literal(name_of(found, row), 44)
+    if facts.answer:
+        row, label = facts.answer.row, canvas.literal(facts.answer.policy.name, 44)
         ax.plot(
             row["cost_per_run"],
             row["pass_rate"],

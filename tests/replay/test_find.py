@@ -1,10 +1,14 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import savings_kit as sk
+from savings_kit.cli.main import main
+from tests.helpers import finding
 
 
 def runaway(cases=400):
@@ -60,3 +64,149 @@ def test_the_public_cascades(public, checker, figures, is_proven):
     row = sk.find_savings(runs, baseline="gpt-4", **checker).policies.set_index("kind").loc["cascade"]
     assert list(row[["cost_per_run", "pass_rate", "change"]]) == pytest.approx(figures, rel=1e-5)
     assert row["proven"] == is_proven
+
+
+def three_arms(cases=400):
+    """Simulated: `small` costs a tenth of `large`, and `medium` half. All pass the same nine cases in ten."""
+    one = pd.DataFrame({"case": np.arange(cases), "passed": np.arange(cases) % 10 > 0})
+    size = np.linspace(0.9, 1.0, cases)
+    shares = {"large": 1, "medium": 0.5, "small": 0.1}
+    return pd.concat(
+        [one.assign(arm=arm, cost=share * size) for arm, share in shares.items()], ignore_index=True
+    )
+
+
+def with_hidden_cost(runs, arm, cost):
+    return runs.assign(total_cost=runs["cost"].mask(runs["arm"] == arm, cost))
+
+
+def test_a_policy_in_doubt_is_not_proven_and_the_next_best_is_the_answer():
+    runs = with_hidden_cost(three_arms(), "small", 2.0)
+    found = sk.find_savings(runs, baseline="large")
+    assert (found.best["arm"], found.doubts) == ("medium", ())
+    assert not found.policies.set_index("arm").loc["small", "proven"]
+    assert "Switch to small: each success would cost 90% less, but that is in doubt" in finding(
+        found, "policy_in_doubt"
+    )
+    assert re.search(r"Switch to small +In doubt", found.show("policies").text())
+    assert sk.find_savings(runs, baseline="large", accept="other_cost").best["arm"] == "small"
+
+
+def test_with_every_saving_in_doubt_there_is_no_best_and_no_sum_of_money():
+    runs = with_hidden_cost(three_arms().query("arm != 'medium'"), "small", 2.0)
+    found = sk.find_savings(runs, baseline="large", spend=1000)
+    assert found.best is None
+    assert found.summary().startswith("In doubt: by the column total_cost, small costs 111% more")
+    assert "$1,000" not in found.summary()
+    assert not found.challenges["survives"].any()
+
+
+def test_a_cascade_is_challenged_as_a_cascade():
+    runs = with_hidden_cost(three_arms().query("arm != 'medium'"), "small", 0.5)
+    runs.loc[(runs["arm"] == "small") & (runs["case"] % 2 == 0), "passed"] = False  # so no switch would do
+    checker = {"baseline": "large", "false_accepts": 0, "check_cost": 0.01}
+    found = sk.find_savings(runs, **checker)
+    by_total = sk.find_savings(runs.drop(columns="cost"), **checker).policies.set_index("kind").loc["cascade"]
+    assert found.best is None
+    assert found.challenges["cost"].tolist() == pytest.approx([by_total["change"]], abs=1e-3)
+    assert "the cascade costs" in found.doubts[0].text
+
+
+def test_a_cap_is_challenged_where_another_column_would_make_it_bite_harder():
+    runs = runaway().assign(total_cost=lambda runs: 1.5 * runs["cost"])
+    found = sk.find_savings(runs)
+    assert found.best["cap"] == 1.5
+    assert "Stop any run at $1: " in finding(found, "policy_in_doubt")
+    kept = (runs["passed"] & (runs["total_cost"] <= 1)).mean()
+    assert f"succeeds {kept:.1%} of the time" in finding(found, "policy_in_doubt")
+
+
+def test_notes_on_a_cap_count_each_run_once():
+    runs = runaway().assign(status="ok")
+    runs.loc[[0, 10], "status"], runs.loc[[1, 2, 3], "status"] = "error", "skipped"
+    found = sk.find_savings(runs, accept="errors_decide")
+    assert finding(found, "errors_counted").startswith(
+        "2 runs of baseline ended in an error or had no grade, and cost $18.00."
+    )
+    assert finding(found, "not_replayed").startswith("Left out: 3 runs of baseline")
+    assert "Left out: 5 runs" in finding(sk.find_savings(runs, errors="exclude"), "not_replayed")
+
+
+def test_the_first_screen_says_where_the_money_goes():
+    runs = runaway().assign(input_tokens=100, cache_read_tokens=300, output_tokens=10)
+    text = sk.find_savings(runs, spend=1000).summary()
+    share = 360 / runs["cost"].sum()
+    assert f"The 40 runs that cost over $1 took {share:.1%} of the money, and none of them succeeded." in text
+    assert f"The 40 that failed took {share:.1%} of it." in text
+    assert "The cache served 75.0% of the input." in text
+    assert f"would fall by about ${1000 * 320 / runs['cost'].sum():.0f}" in text
+
+
+def test_input_that_may_hold_the_cache_gives_both_shares():
+    runs = runaway().assign(input_tokens=400, cache_read_tokens=100, output_tokens=10)
+    assert "20.0% of the input, or 25.0% if that count includes it" in sk.find_savings(runs).summary()
+    assert "25.0% of the input." in sk.find_savings(runs, input_includes_cache=True).summary()
+
+
+def test_runs_that_are_all_alike_give_no_policy():
+    found = sk.find_savings(runaway().assign(cost=1.0))
+    assert (found.best, len(found.policies)) == (None, 0)
+    assert "too alike for any cap" in found.summary()
+    assert found.plot().axes
+
+
+def test_the_size_for_a_lead_on_a_cap_proves_it_and_prices_one_arm():
+    pilot = runaway(40)
+    cases, price = re.search(
+        r"run baseline on about (\d+) new cases, for about \$(\d+)", sk.find_savings(pilot).summary()
+    ).groups()
+    assert int(price) == pytest.approx(int(cases) * pilot["cost"].mean(), rel=0.05)
+    assert sk.find_savings(runaway(int(cases))).best["cap"] == 1
+
+
+def test_a_lead_on_a_switch_has_the_size_that_a_comparison_advises():
+    size = re.search(r"about (\d+) new cases", sk.find_savings(sk.example()).summary())[1]
+    assert f"{size} cases" in sk.compare(sk.example(), method="robust").summary()
+
+
+def test_the_order_of_the_rows_changes_nothing():
+    runs = three_arms()
+    first, second = (
+        sk.find_savings(each, baseline="large", false_accepts=0.1).to_dict()
+        for each in (runs, runs.sample(frac=1, random_state=1))
+    )
+    assert first == second
+
+
+def test_an_export_does_not_thin_the_tails(tmp_path):
+    runs = three_arms().query("arm != 'medium'")
+    path = tmp_path / "export.json"
+    sk.compare(runs, baseline="large", seed=0).export(path)
+    pd.testing.assert_frame_equal(
+        sk.find_savings(path).policies, sk.find_savings(runs, baseline="large").policies
+    )
+
+
+def test_two_spellings_of_an_arm_are_refused():
+    runs = three_arms().replace({"arm": {"medium": "Large"}})
+    with pytest.raises(sk.ConfigurationError, match="letter case"):
+        sk.find_savings(runs, baseline="large")
+
+
+def test_an_arm_with_an_unknown_cost_is_named_and_left_out():
+    runs = three_arms()
+    runs.loc[runs.index[-1], "cost"] = np.nan
+    found = sk.find_savings(runs, baseline="large")
+    assert found.best["arm"] == "medium"
+    assert "small" in finding(found, "not_replayed")
+
+
+@pytest.mark.slow
+def test_the_report_verifies(tmp_path):
+    runaway().to_csv(tmp_path / "runs.csv", index=False)
+    made = CliRunner().invoke(
+        main, ["report", "find", str(tmp_path / "runs.csv"), "-o", str(tmp_path / "out"), "--gate"]
+    )
+    assert made.exit_code == 0, made.output
+    assert "Stop any run at $1" in (tmp_path / "out/report.html").read_text()
+    assert CliRunner().invoke(main, ["verify", str(tmp_path / "out")]).exit_code == 0

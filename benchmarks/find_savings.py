@@ -1,5 +1,6 @@
 """`find_savings`: false proofs on the boundary, a proven cap on other cases, and its time against SciPy's bootstrap."""
 
+import itertools
 import time
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy import stats
 import savings_kit as sk
 from benchmarks import harness
 from savings_kit.comparison.settings import rule_of
+from savings_kit.replay.confirming import cheapest_to_confirm
+from savings_kit.results import facts_of
 from savings_kit.stats.resampled import draw
 from savings_kit.stats.verdict import judge
 
@@ -48,6 +51,22 @@ def on_other_cases():
         )
 
 
+def leads_confirmed(pilots=12, cases=120):
+    """A lead from a few public cases; then a search of as many as it advises, drawn with replacement from the rest."""
+    runs = sk.read_runs(harness.PUBLIC / "complexity-trap/runs.csv").query("arm == 'Raw Agent'")
+    outcomes = []
+    for (_, own), seed in itertools.product(runs.groupby("model"), range(pilots)):
+        pilot = own.sample(cases, random_state=seed)
+        facts = facts_of(sk.find_savings(pilot))
+        if facts.answer and (way := cheapest_to_confirm(facts.answer.policy, facts.rule)):
+            new = own.drop(pilot.index).sample(way.cases, replace=True, random_state=seed)
+            found = sk.find_savings(new.assign(case=np.arange(way.cases).astype(str)).reset_index(drop=True))
+            is_proven = found.policies.set_index("cap")["proven"].get(facts.answer.policy.cap, False)
+            outcomes.append((is_proven, found.best is not None))
+    itself, some = np.mean(outcomes, axis=0)
+    print(f"Of {len(outcomes)} leads with a design, it proves {itself:.0%}, and some cap for {some:.0%}")
+
+
 def bootstraps(cases=500, arms=25):
     rng = np.random.default_rng(2)
     cost = rng.lognormal(0, 1, (arms, cases)) / np.arange(1, arms + 1)[:, None]
@@ -84,6 +103,7 @@ def bootstraps(cases=500, arms=25):
 if __name__ == "__main__":
     print(f"500 cases of 25 arms: {bootstraps():.0f} of SciPy's bootstraps", flush=True)
     on_other_cases()
+    leads_confirmed()
     for boundary in ("cost", "quality"):
         ours, plain = (false_proofs(boundary, allowed_for) for allowed_for in (16, 1))
         print(f"On the boundary of {boundary}: {ours:.1%} falsely proven, and {plain:.1%} with no allowance")

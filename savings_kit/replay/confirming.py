@@ -25,7 +25,10 @@ def cheapest_to_confirm(policy: Policy, searched_by: Rule) -> Settlement | None:
         return None
     rule = policy.settings.rule if policy.kind == "switch" else searched_by
     study = Study(pilot, rule, paired.provenance.currency or "$", (), pilot_cases=len(paired.cases))
-    way = settlement_of(study.as_observed(), rule.method.name)
+    study = study.as_observed()
+    if policy.kind == "cap":  # it can only lose successes, so no part of a fall is put down to luck
+        study = replace(study.assuming("observed", "observed", 0.0), is_saving_observed=True)
+    way = settlement_of(study, rule.method.name)
     if way is None or policy.kind == "switch":
         return way
     return replace(way, spend=way.cases * way.repeats * cost_of_a_case)

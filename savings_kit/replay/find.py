@@ -62,9 +62,10 @@ def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
     refuse_unknown(FindOptions, options)
     chosen = resolved(ReplayOptions, only(ReplayOptions, options))
     checker, export = _checker(chosen), _open(runs, options)
-    settings = _settings(export, options)
+    baseline = _baseline_of(export.runs, options.get("baseline"))
+    settings = replace(_settings(export, options, baseline, f"{baseline} with a cap"), variant_is_a_copy=True)
     own = require_evidence(policies.beside_itself(export.runs, settings), "A replay")
-    others, left_out = _other_arms(export.runs, settings, checker)
+    others, left_out = _other_arms(export, options, baseline, checker)
     every = [*policies.caps(own, settings), *others]
     rule = settings.rule.changed(confidence=confidence_of_each(settings.rule.confidence, max(1, len(every))))
     table = judging.judged(every, rule)
@@ -74,12 +75,13 @@ def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
     about_runs = answer.findings if answer else findings.gathered(own, settings, ())
     currency = own.provenance.currency or "$"
     return Savings(
-        baseline=settings.baseline,
+        baseline=baseline,
         margin=rule.margin,
         confidence=settings.rule.confidence,
         seed=rule.seed,
         method_version=rule.method.version,
         currency=currency,
+        cost_basis=(answer.policy.settings if answer else settings).options["cost_basis"],
         policies=table[[*judging.COLUMNS, "proven"]].reset_index(drop=True),
         findings=(*_passed_over(savings, answer), *about_runs, *left_out),
         _facts=SavingsFacts(
@@ -94,19 +96,20 @@ def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
     )
 
 
-def _settings(export: Export, options: Mapping[str, Any]) -> Settings:
-    """Of the baseline beside its own copy."""
-    arms = arm_names(export.runs)
-    baseline = choose_baseline(export.runs, options.get("baseline") or (arms[0] if len(arms) == 1 else None))
+def _baseline_of(runs: pd.DataFrame, named: str | None) -> str:
+    arms = arm_names(runs)
     for place, arm in enumerate(arms):
         refuse_two_spellings(arm, arms[place + 1 :])
-    given = {**options, "method": "robust", "method_version": 3}
-    settings = settings_for(export, given, (baseline, f"{baseline} with a cap"))
+    return choose_baseline(runs, named or (arms[0] if len(arms) == 1 else None))
+
+
+def _settings(export: Export, options: Mapping[str, Any], baseline: str, variant: str) -> Settings:
+    settings = settings_for(export, {**options, "method": "robust", "method_version": 3}, (baseline, variant))
     if settings.rule.grading != "pass":
         raise InputError("A replay needs runs that pass or fail. For scores, give the threshold that passes.")
     # The resamples that an export states were enough for its one interval, and not for the tails of many.
-    rule = replace(settings.rule, are_resamples_chosen=options.get("resamples") is not None)
-    return replace(settings, rule=rule, variant_is_a_copy=True)
+    are_chosen = options.get("resamples") is not None
+    return replace(settings, rule=replace(settings.rule, are_resamples_chosen=are_chosen))
 
 
 def _spend(given: float | str | None, currency: str) -> tuple[float, str] | None:
@@ -139,13 +142,13 @@ def _checker(chosen: Mapping[str, Any]) -> Checker | None:
 
 
 def _other_arms(
-    runs: pd.DataFrame, settings: Settings, checker: Checker | None
+    export: Export, options: Mapping[str, Any], baseline: str, checker: Checker | None
 ) -> tuple[list[Policy], list[Finding]]:
     found: list[Policy] = []
     left_out = []
-    for arm in (arm for arm in arm_names(runs) if arm != settings.baseline):
-        with_arm = replace(settings, variant=arm, variant_is_a_copy=False)
-        paired = pair(runs, with_arm)
+    for arm in (arm for arm in arm_names(export.runs) if arm != baseline):
+        with_arm = _settings(export, options, baseline, arm)
+        paired = pair(export.runs, with_arm)
         if len(paired.cases) < MINIMUM_CASES:
             left_out.append(
                 Finding("not_replayed", f"{arm} was not replayed: it shares too few cases with the baseline.")

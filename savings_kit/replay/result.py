@@ -38,7 +38,7 @@ class Savings(Result):
         policies: A row for each, by its `change` in cost per success. docs/finding.md gives the columns.
         confidence: Of all the policies together.
         findings: What else a reader should know.
-        baseline, margin, seed, currency, method_version: As in a comparison.
+        baseline, margin, seed, currency, cost_basis, method_version: As in a comparison.
     """
 
     _FORMAT = ("savings-kit/savings", 1)
@@ -49,6 +49,7 @@ class Savings(Result):
     seed: int
     method_version: int
     currency: str
+    cost_basis: str
     policies: pd.DataFrame
     findings: tuple[Finding, ...]
     _facts: SavingsFacts = field(metadata=NOT_IN_JSON)

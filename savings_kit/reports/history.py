@@ -51,9 +51,9 @@ def read_history(path: files.PathLike) -> pd.DataFrame:
         - `report`, `made_at` and `kind` say which report it is, and `folder` is where its copy is archived.
         - `verdict` is its code, and `answer` is "yes", "no" or "open". `verdict_changed` says whether the verdict
           differs from that of the same report's previous row.
-        - `measure` is "relative_cost_per_success", "relative_cost_per_run", "bill_saved", "output_tokens_saved" or,
-          for a plan, "estimate". `value` is that figure, `low` to `high` is its interval at `confidence`, and `basis`
-          says how it is known.
+        - `measure` is "relative_cost_per_success", "relative_cost_per_run", "bill_saved", "output_tokens_saved",
+          for a bill "spent", or for a plan "estimate". `value` is that figure, `low` to `high` is its interval at
+          `confidence`, and `basis` says how it is known.
         - `since` and `until` are the window of a holdout or of traffic: the one that was asked for, or else the days
           that its records span. `until` is the first moment outside it.
         - `input_tokens_saved`, `currency` and `method` are filled in for the kinds that have them, and

@@ -31,8 +31,8 @@ class Report:
         is_new: Whether this call published it. It is False if nothing had changed, or if a call that began later
             published first.
         page: The HTML file to open or send.
-        result: What the report is about: a `Comparison`, an `Audit`, a `Plan`, a `TenantReports` or a
-            `TrafficComparison`.
+        result: What the report is about: the result of its kind's function, such as a `Comparison`. A holdout's is a
+            `TenantReports`.
     """
 
     folder: Path
@@ -78,7 +78,7 @@ def write_report(
     a report that was already there is kept.
 
     Args:
-        kind: Which report to make: "comparison", "audit", "plan", "bill", "holdout" or "traffic".
+        kind: Which report to make: "comparison", "audit", "find", "plan", "bill", "holdout" or "traffic".
         source: The runs, the pilot, the usage records or the requests, as paths or patterns. The runs of a
             comparison or an audit may also be a DataFrame. Only a plan can do without a source.
         output: The folder to publish in. It is made if it does not exist.
@@ -86,9 +86,9 @@ def write_report(
         template: Your own notebook to run in place of ours. It needs a cell tagged ``parameters``.
         timeout: How many seconds the notebook may take.
         force: Run the notebook even if the inputs, parameters and versions are those of the report that is there.
-        **options: The options of `compare`, `audit`, `plan`, `account` or `compare_traffic`, according to the kind,
-            and any parameters that the template declares. A holdout takes `fraction` and `salt` for its policy. It and
-            traffic take `days`, for a window of whole days before today.
+        **options: The options of `compare`, `audit`, `find_savings`, `plan`, `explain_bill`, `account` or
+            `compare_traffic`, according to the kind, and any parameters that the template declares. A holdout takes
+            `fraction` and `salt` for its policy. It and traffic take `days`, for a window of whole days before today.
 
     Returns:
         A `Report`, whose `page` is the file to open.

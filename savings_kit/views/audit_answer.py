@@ -13,7 +13,8 @@ from savings_kit.finding_codes import CODES, Trait, has_trait
 from savings_kit.results import UNDEFINED, Estimate, estimate, facts_of
 from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.views import challenges, explanation, first_screen, next_step, questions
-from savings_kit.views.phrases import BUT, short, span, span_saved
+from savings_kit.views.phrases import BUT, span, span_saved
+from savings_kit.wording import short
 
 _SUBJECTS = claims.NAMES | {"total_cost": "the bill", "geometric_mean": "the typical case's cost"}
 

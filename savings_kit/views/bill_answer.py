@@ -7,7 +7,7 @@ from savings_kit.billing.periods import Period, date_of
 from savings_kit.billing.reconciliation import Walk
 from savings_kit.billing.result import BillExplanation, BillFacts
 from savings_kit.results import facts_of
-from savings_kit.views.phrases import short
+from savings_kit.wording import short
 
 _CAUSES = {  # of a fall, and of a rise
     "volume": ("less traffic", "more traffic"),

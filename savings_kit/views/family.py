@@ -11,7 +11,7 @@ from savings_kit.results import facts_of, tone_of
 from savings_kit.views import first_screen, parts
 from savings_kit.views.comparison import NOT_PROVED
 from savings_kit.views.document import Cell, Document, Grid, Paragraph, Section
-from savings_kit.views.phrases import short
+from savings_kit.wording import short
 
 
 def describe(family: Comparisons) -> Document:

@@ -1,6 +1,7 @@
 """The plot of many variants against one baseline."""
 
 import math
+from collections.abc import Iterable
 from functools import partial
 
 from matplotlib.axes import Axes
@@ -24,6 +25,20 @@ def frontier(points: dict[str, tuple[float, float]]) -> list[str]:
     return names
 
 
+def draw_frontier(ax: Axes, points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Returns the points that are on it."""
+    named = {str(place): point for place, point in enumerate(points)}
+    edge = [named[name] for name in frontier(named)]
+    ax.plot(
+        *zip(*edge, strict=True),
+        "--",
+        drawstyle="steps-post",
+        color=canvas.GREEN,
+        label="frontier, as observed",
+    )
+    return edge
+
+
 def plot_frontier(family: Comparisons, _kind: None, ax: Axes | None) -> Figure | Axes:
     return canvas.on_axes(partial(_frontier, family), ax, 4.6)
 
@@ -44,14 +59,7 @@ def _frontier(family: Comparisons, ax: Axes) -> None:
     logarithmic = canvas.money_axis(
         ax, "x", min(costs) / 1.3, max(costs) * 1.5, widest.currency, from_zero=False
     )
-    edge = [points[name] for name in frontier(points)]
-    ax.plot(
-        *zip(*edge, strict=True),
-        drawstyle="steps-post",
-        color=canvas.GREEN,
-        linestyle="--",
-        label="frontier, as observed",
-    )
+    draw_frontier(ax, points.values())
     for number, arm in enumerate(
         sorted((arm for arm in arms if arm.name in points), key=lambda arm: points[arm.name])
     ):

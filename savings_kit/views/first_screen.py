@@ -16,7 +16,8 @@ from savings_kit.results import Tone, facts_of
 from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.traffic.result import TrafficComparison
 from savings_kit.views import challenges, explanation, next_step
-from savings_kit.views.phrases import BUT, quality_words, short, span
+from savings_kit.views.phrases import BUT, quality_words, span
+from savings_kit.wording import short
 
 TwoArms = Comparison | TrafficComparison
 

@@ -13,9 +13,6 @@ BUT = {
 }
 
 
-short = wording.short
-
-
 def span(change: Estimate, down: str = "less", up: str = "more") -> str:
     """`` (5.2% to 35.9%)``, with a word for each end where they are on either side of zero."""
     low, high = change.low, change.high

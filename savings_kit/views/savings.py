@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import wording
+from savings_kit.comparison.verdict_text import BASIS_WORDS
 from savings_kit.replay.challenging import Challenged
 from savings_kit.replay.confirming import cheapest_to_confirm
 from savings_kit.replay.result import Savings
@@ -46,7 +47,16 @@ def describe(found: Savings) -> Document:
             parts.findings_section(found.findings),
             Section("policies", "Every policy", _policies(found), brief=False),
             challenges.section(answer.trials if answer else ()),
+            Section("footnote", "", [Paragraph(_footnote(found), quiet=True)]),
         ]
+    )
+
+
+def _footnote(found: Savings) -> str:
+    return (
+        f"Robust method (version {found.method_version}), margin {wording.margin_points(found.margin)}, confidence "
+        f"{wording.level(found.confidence)} for all policies together, {facts_of(found).rule.resamples:,} resamples, "
+        f"seed {found.seed}. It rests on {BASIS_WORDS[found.cost_basis]}."
     )
 
 

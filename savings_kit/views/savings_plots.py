@@ -1,7 +1,9 @@
 """The plots of a search for savings."""
 
 from functools import partial
+from string import ascii_uppercase
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -11,14 +13,15 @@ from savings_kit.replay.result import Savings
 from savings_kit.results import facts_of
 from savings_kit.stats.resampled import BASELINE
 from savings_kit.views import canvas, parts
-from savings_kit.views.family_plots import frontier
+from savings_kit.views.family_plots import draw_frontier
 
 _MARKS = {"cap": ("v", canvas.ORANGE), "switch": ("o", canvas.BLUE), "cascade": ("D", canvas.PINK)}
+_MOST_LETTERED = 9
 
 
 def plot_savings(found: Savings, kind: str | None, ax: Axes | None) -> Figure | Axes:
     views: dict[str, canvas.View] = {
-        "policies": (partial(_policies, found), 4.8),
+        "policies": (partial(_policies, found), 5.2),
         "caps": (partial(_caps, found), 3.4),
     }
     return canvas.one_or_all(views, kind, ax)
@@ -27,25 +30,13 @@ def plot_savings(found: Savings, kind: str | None, ax: Axes | None) -> Figure | 
 def _policies(found: Savings, ax: Axes) -> None:
     facts, table = facts_of(found), found.policies
     _, rate, cost = case_means(facts.own)[:, BASELINE].mean(axis=-1)
-    points = {
-        str(at): each
-        for at, each in enumerate(
-            [(cost, rate), *zip(table["cost_per_run"], table["pass_rate"], strict=True)]
-        )
-    }
-    costs = [each for each, _ in points.values()]
+    points = [(cost, rate), *zip(table["cost_per_run"], table["pass_rate"], strict=True)]
+    costs = [each for each, _ in points]
     is_log = canvas.money_axis(ax, "x", min(costs), max(costs), found.currency)
-    edge = [points[name] for name in frontier(points)]
-    ax.plot(
-        *zip(*edge, strict=True),
-        "--",
-        drawstyle="steps-post",
-        color=canvas.GREEN,
-        label="frontier, as observed",
-    )
+    edge = draw_frontier(ax, points)
     ax.axhspan(rate - found.margin, rate, color=canvas.GREY, alpha=0.15, linewidth=0, label="the margin")
     ax.plot(
-        cost, rate, "s", color=canvas.INK, zorder=3, label=canvas.literal(f"baseline: {found.baseline}", 40)
+        cost, rate, "s", color=canvas.INK, zorder=3, label=canvas.literal(f"baseline: {found.baseline}", 30)
     )
     for kind, (marker, colour) in _MARKS.items():
         for is_proven, fill, words in ((True, colour, "proven"), (False, "white", "not proven")):
@@ -59,18 +50,8 @@ def _policies(found: Savings, ax: Axes) -> None:
                     markerfacecolor=fill,
                     label=f"{kind}, {words}",
                 )
-    arms = table[table["kind"] == "switch"]
-    for arm, *point in arms[["arm", "cost_per_run", "pass_rate"]].itertuples(index=False):
-        if tuple(point) in edge:  # more names would overlap
-            ax.annotate(
-                canvas.literal(arm, 20),
-                (point[0], point[1]),
-                (5, -11),
-                textcoords="offset points",
-                fontsize=9,
-            )
     if facts.answer:
-        row, label = facts.answer.row, canvas.literal(facts.answer.policy.name, 44)
+        row, label = facts.answer.row, canvas.literal(facts.answer.policy.name, 34)
         ax.plot(
             row["cost_per_run"],
             row["pass_rate"],
@@ -80,10 +61,22 @@ def _policies(found: Savings, ax: Axes) -> None:
             markersize=14,
             label=label,
         )
+    _letter_the_arms(ax, table, edge)
+    ax.margins(y=0.1)
     ax.yaxis.set_major_formatter(canvas.ticks(wording.level))
-    canvas.legend_below(ax)
+    canvas.legend_below(ax, 3)
     title = parts.labelled("Every policy, replayed", found.findings)
     canvas.finish(ax, title, "Cost of a run" + " (log scale)" * is_log, "Pass rate")
+
+
+def _letter_the_arms(ax: Axes, table: pd.DataFrame, edge: list[tuple[float, float]]) -> None:
+    """Those on the frontier, above and to the left of which nothing is drawn. Names there would overlap."""
+    arms = table[table["kind"] == "switch"].sort_values("cost_per_run", ascending=False)
+    on_edge = [row for _, row in arms.iterrows() if (row["cost_per_run"], row["pass_rate"]) in edge]
+    for letter, row in zip(ascii_uppercase, reversed(on_edge[:_MOST_LETTERED]), strict=False):
+        point = row["cost_per_run"], row["pass_rate"]
+        ax.annotate(letter, point, (-7, 6), textcoords="offset points", ha="right", fontsize=9)
+        ax.plot([], [], " ", label=canvas.literal(f"{letter}: {row['arm']}", 30))
 
 
 def _caps(found: Savings, ax: Axes) -> None:

@@ -8,7 +8,8 @@ from savings_kit.stats.holdout import MINIMUM_ARM
 from savings_kit.traffic.result import TrafficComparison
 from savings_kit.views import challenges, first_screen, next_step, parts, production
 from savings_kit.views.document import Bullets, Cell, Document, Grid, Paragraph, Section
-from savings_kit.views.phrases import quality_words, short, span_saved
+from savings_kit.views.phrases import quality_words, span_saved
+from savings_kit.wording import short
 
 _COSTS = {  # by grading
     "pass": "Cost per success is all that a version spent, failed requests included, over its successes.",

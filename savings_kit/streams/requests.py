@@ -17,8 +17,7 @@ from savings_kit import checks, wording
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.io import jobs
-from savings_kit.io.calls.labelled import LabelledReading as CallReading
-from savings_kit.io.calls.labelled import calls_of_a_tool
+from savings_kit.io.calls.labelled import LabelledReading, calls_of_a_tool
 from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.schema import Schema
 from savings_kit.stats.arrays import Ints
@@ -149,7 +148,7 @@ def read_requests(
     return requests
 
 
-def _reading_of_calls(reading: Reading, given: Mapping[str, Any]) -> CallReading:
+def _reading_of_calls(reading: Reading, given: Mapping[str, Any]) -> LabelledReading:
     kind, columns = reading.schema, dict(reading.columns)
     names, required = {**kind.names, "cluster": ()}, kind.required
     columns["cluster"] = columns.get("cluster") if given["cluster"] is None else str(given["cluster"])
@@ -167,7 +166,9 @@ def _reading_of_calls(reading: Reading, given: Mapping[str, Any]) -> CallReading
         required = tuple(name for name in required if name != "passed")
         if columns.get("passed"):  # it names the column of the outcomes
             del columns["passed"]
-    return CallReading(replace(kind, names=names, required=required), reading.options | {"columns": columns})
+    return LabelledReading(
+        replace(kind, names=names, required=required), reading.options | {"columns": columns}
+    )
 
 
 def _about_calls(requests: pa.Table, heading: str, other_purposes: Counter[str]) -> Finding:

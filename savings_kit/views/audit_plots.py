@@ -89,7 +89,8 @@ def _influence(audit: Audit, ax: Axes) -> None:
 def _segments(audit: Audit, ax: Axes) -> None:
     by, results = facts_of(audit).by, segments_of(audit)
     changes = [facts_of(each).measures.cost.relative for each in results.values()]
-    claimed = -audit.claim.saving if audit.claim and audit.claim.statistic in claims.OF_COST else 0
+    on_the_axis = "cost_per_success" if audit.comparison.grading == "pass" else "total_cost"
+    claimed = -audit.claim.saving if audit.claim and audit.claim.statistic == on_the_axis else 0
     labels = [f"{canvas.literal(name, 26)}\n{parts.in_brief(each)}" for name, each in results.items()]
     canvas.labelled_rows(ax, labels, canvas.span(changes, 0, claimed), canvas.signed_ticks("%"))
     if claimed:

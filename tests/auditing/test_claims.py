@@ -138,6 +138,13 @@ def test_each_segment_is_a_comparison_at_a_higher_confidence(saved):
     assert "&lt;b&gt;ops" in audit.plot("segments").svg()
 
 
+@pytest.mark.parametrize(("claim_of", "is_drawn"), [("cost_per_success", True), ("total_cost", False)])
+def test_the_segments_plot_draws_only_a_claim_about_its_own_axis(saved, claim_of, is_drawn):
+    runs = joined(runs_of(0.4, 30, team="web"), runs_of(1.2, 30, team="ops"))
+    audit = sk.audit(saved(runs.to_csv(index=False)), by="team", claim="20%", claim_of=claim_of)
+    assert ("The claim" in audit.plot("segments").svg()) == is_drawn
+
+
 def test_a_column_that_is_the_change_itself_gives_no_segments():
     with pytest.raises(sk.ConfigurationError, match="ran on both versions"):
         sk.audit(runs_of(0.5).assign(model=lambda runs: runs["arm"]), by="model")

@@ -246,12 +246,6 @@ CALLS = Schema(
     required=(),
 )
 
-_LITELLM_FIELDS = (
-    "request_id spend prompt_tokens completion_tokens startTime model custom_llm_provider metadata request_tags "
-    "session_id cache_hit status"
-)
-LITELLM = Schema("spend logs", dict.fromkeys(_LITELLM_FIELDS.split(), ()), required=())
-
 PRICES = Schema(
     "prices",
     {

@@ -7,7 +7,7 @@ from typing import Any
 from savings_kit import schema
 from savings_kit.billing.tally import BillCounting, BillTally, CallReading
 from savings_kit.io import files, opening
-from savings_kit.io.calls import origin, records
+from savings_kit.io.calls import origin
 from savings_kit.io.calls.table import load_calls
 from savings_kit.io.costs.rates import PriceList
 from savings_kit.io.streamed import Reading
@@ -24,16 +24,14 @@ def tally_calls(source: Any, options: CallOptions, prices: PriceList | None) -> 
     if arrow_streams.is_stream(source):
         source = arrow_streams.opened(source)
     if _needs_a_reader(source, reading):
-        calls = load_calls(source.compute() if hasattr(source, "to_delayed") else source, options)
+        calls = load_calls(origin.whole(source), options)
         return tally_all(calls, BillCounting(CallReading(schema.CALLS, {}), False, prices))
     return tally_all(source, BillCounting(reading, options.get("input_includes_cache"), prices))
 
 
 def _needs_a_reader(source: Any, reading: Reading) -> bool:
-    if isinstance(source, arrow_streams.Stream):
-        return records.reader_of_columns(source.fields.names) is not None
-    if not isinstance(source, str | os.PathLike | list | tuple):  # a DataFrame, of pandas or of Dask
-        return records.reader_of_columns(getattr(source, "columns", ())) is not None
+    if not isinstance(source, str | os.PathLike | list | tuple):
+        return origin.of_frame(source) is not None
     opened = opening.open_source(source, placeholders=True)
     if not isinstance(opened, list) or any(file.fills for file in opened):
         return True

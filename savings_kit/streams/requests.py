@@ -19,6 +19,7 @@ from savings_kit.findings import Finding
 from savings_kit.io import jobs
 from savings_kit.io.calls.labelled import LabelledReading, calls_of_a_tool
 from savings_kit.io.streamed import Reading, RecordCells
+from savings_kit.io.tables import arrow_streams
 from savings_kit.schema import Schema
 from savings_kit.stats.arrays import Ints
 from savings_kit.streams import repeats, units
@@ -125,6 +126,8 @@ def read_requests(
 ) -> Requests:
     """`given` has the options `request`, `outcomes` and `cluster`."""
     has_outcomes = given["outcomes"] is not None
+    if arrow_streams.is_stream(source):
+        source = arrow_streams.opened(source)
     of_calls = _reading_of_calls(reading, given)
     counting = _CallCounting(of_calls, read_rows, needs_times, has_outcomes)
     if given["request"] is not None and (calls := calls_of_a_tool(source, of_calls)) is not None:

@@ -1,5 +1,7 @@
 """A tool's records go through its reader in whatever form they come. The logs are made up."""
 
+import json
+
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
@@ -64,3 +66,47 @@ def test_a_model_that_litellm_has_no_price_for_is_no_saving(form, tmp_path):
     )
     with pytest.raises(sk.InputError, match="cost"):
         sk.explain_bill(FORMS[form](logs, tmp_path), change_at="2026-03-08")
+
+
+@pytest.mark.parametrize("form", ["DataFrame", "Dask", "Arrow", "Parquet"])
+def test_a_span_that_is_rows_away_from_its_generation_is_no_part_of_traffic(form, tmp_path):
+    observations = pd.DataFrame(
+        {
+            "id": f"{kind} {number}",
+            "traceId": str(number),
+            "type": kind,
+            "startTime": time,
+            "model": "m",
+            "totalCost": 1.0,
+            "usageDetails": '{"input": 100, "output": 10}',
+            "metadata": json.dumps({"arm": "variant" if number % 2 else "baseline"}),
+        }
+        for kind in ("SPAN", "GENERATION")
+        for number, (_, time) in enumerate(CALLS)
+    )
+    result = sk.compare_traffic(FORMS[form](observations, tmp_path), request="run_id", ungraded=True)
+    assert result.spent == len(CALLS)
+
+
+@pytest.mark.parametrize("form", ["DataFrame", "Dask", "Arrow", "Parquet"])
+def test_any_column_of_litellms_table_may_be_the_cluster(form, tmp_path):
+    logs = pd.DataFrame(
+        {
+            "request_id": time,
+            "session_id": time,
+            "end_user": f"user {number % 24}",
+            "startTime": time,
+            "model": "m",
+            "spend": 1.0,
+            "prompt_tokens": 100,
+            "completion_tokens": 10,
+            "total_tokens": 110,
+            "model_parameters": '{"service_tier": "default"}',
+            "metadata": json.dumps({"spend_logs_metadata": {"arm": "variant" if number % 2 else "baseline"}}),
+        }
+        for number, (_, time) in enumerate(CALLS)
+    )
+    result = sk.compare_traffic(
+        FORMS[form](logs, tmp_path), request="session_id", cluster="end_user", ungraded=True
+    )
+    assert (result.spent, result.clusters) == (len(CALLS), (12, 12))

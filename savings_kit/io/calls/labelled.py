@@ -10,7 +10,7 @@ import pandas as pd
 from savings_kit import schema
 from savings_kit.errors import InputError
 from savings_kit.io import files, opening
-from savings_kit.io.calls import origin, records
+from savings_kit.io.calls import langfuse, origin, records
 from savings_kit.io.calls.rows import field_column
 from savings_kit.io.calls.table import load_calls
 from savings_kit.io.provenance import Provenance
@@ -62,6 +62,8 @@ class LabelledReading(Reading):
 
 def calls_of_a_tool(source: Any, reading: LabelledReading) -> pd.DataFrame | None:
     """None for a plain table. A tool's files are read together, since one call may stand in several."""
+    if origin.of_frame(source) is langfuse:  # a span and the generation that it restates may be rows apart
+        return _from_tool(origin.whole(source), reading)
     items = files.listed(source)
     if not items or not all(isinstance(item, str | Path | dict) for item in items):
         return None

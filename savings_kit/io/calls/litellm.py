@@ -92,7 +92,7 @@ def _usage_and_status(record: Any, metadata: Any, details: Any) -> tuple[Usage, 
     tokens, cost = used.spend, spend.amount(record, "spend", "response_cost")
     if str(record.get("cache_hit")).lower() == "true":
         return Usage(spend.NOTHING, {}, used.unknown), "cached"
-    parts = record.get("cost_breakdown") or metadata.get("cost_breakdown")
+    parts = _parsed(record, "cost_breakdown") or metadata.get("cost_breakdown")
     if cost and isinstance(parts, dict):
         charged = {
             "prompt_tokens": (tokens.input_tokens, spend.amount(parts, "input_cost")),
@@ -117,7 +117,7 @@ def _has_failed(record: Any, metadata: Any, *, is_empty: bool) -> bool:
 
 
 def _context(record: Any, details: Any) -> str | None:
-    tier = details.get("service_tier") or (record.get("model_parameters") or {}).get("service_tier")
+    tier = details.get("service_tier") or (_parsed(record, "model_parameters") or {}).get("service_tier")
     is_batch = "batch" in str(record.get("call_type"))
     return spend.price_context(
         service_tier=tier, speed=details.get("speed"), processing="batch" if is_batch else None

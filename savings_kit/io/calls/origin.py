@@ -2,12 +2,12 @@
 
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from savings_kit.io import files
 from savings_kit.io.calls import records
 from savings_kit.io.streamed import Reading
-from savings_kit.io.tables import chunks
+from savings_kit.io.tables import arrow_streams, chunks
 
 TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
 
@@ -26,3 +26,15 @@ def of_file(path: Path, reading: Reading) -> Origin:
     if isinstance(opened, records.Records):
         return Origin(opened.reader, opened.page is not None)
     return Origin(None)
+
+
+def of_frame(source: Any) -> ModuleType | None:
+    """For an opened stream, or a DataFrame of pandas or of Dask."""
+    header = (
+        source.fields.names if isinstance(source, arrow_streams.Stream) else getattr(source, "columns", ())
+    )
+    return records.reader_of_columns(header)
+
+
+def whole(source: Any) -> Any:
+    return source.compute() if hasattr(source, "to_delayed") else arrow_streams.as_frame(source)

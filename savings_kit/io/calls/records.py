@@ -136,21 +136,15 @@ def reader_of_columns(header: Iterable[Any]) -> ModuleType | None:
 def rows_of_a_tool(table: Table) -> list[Any]:
     """The records that a tool's table holds. None of any other table."""
     reader = reader_of_columns(table.header)
-    numbers: dict[str, Callable[[str], Any]]
-    if reader is litellm:
-        cells = Cells(table, schema.LITELLM, {})
-        numbers = {
-            "spend": partial(read_amounts, cells),
-            "prompt_tokens": cells.counts,
-            "completion_tokens": cells.counts,
-        }
-    elif reader is langfuse:
-        cells = Cells(table, schema.Schema("observations", dict.fromkeys(table.header, ()), ()), {})
-        numbers = dict.fromkeys(
-            ["totalCost", "total_cost", "calculatedTotalCost"], partial(read_amounts, cells)
-        )
-    else:
+    if reader is None:
         return []
+    cells = Cells(table, schema.Schema("calls", dict.fromkeys(table.header, ()), ()), {})
+    numbers: dict[str, Callable[[str], Any]] = {
+        **dict.fromkeys(
+            ["spend", "totalCost", "total_cost", "calculatedTotalCost"], partial(read_amounts, cells)
+        ),
+        **dict.fromkeys(["prompt_tokens", "completion_tokens", "total_tokens"], cells.counts),
+    }
     cells.refuse_totals()
     values = {
         name: cells.as_given(name)

@@ -91,9 +91,10 @@ def _are_totals(rows: _Rows) -> Flags:
     by_arm = np.split(np.argsort(rows.arms, kind="stable"), np.cumsum(np.bincount(rows.arms))[:-1])
     for arm in by_arm:
         suspects = _suspects(rows, arm)
+        unsuspected = arm[~np.isin(arm, suspects)]
         for row in suspects.tolist():
             # The runs are the rows above it, or all the others, or those that could be no summary themselves.
-            for runs in (arm[arm < row], arm[arm != row], np.setdiff1d(arm, suspects)):
+            for runs in (arm[arm < row], arm[arm != row], unsuspected):
                 amounts = rows.amounts[runs][~np.isnan(rows.amounts[runs])]
                 is_total[row] |= _is_sum(rows, row, amounts)
                 is_average[row] |= _is_average(rows, row, amounts)

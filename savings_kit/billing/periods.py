@@ -112,10 +112,17 @@ def _by_calendar(chosen: Chosen, recorded: Period) -> list[Period]:
         end = first
     if len(periods) < 2:
         raise InputError(
-            f"There are not two whole {chosen.every}s to compare. {_covering(recorded)} Give the day of the change "
+            f"There are not two whole {chosen.every}s to compare{_asked_for(chosen)}. {_covering(recorded)} "
+            "Give the day of the change "
             "with change_at= or --change-at, or a shorter period with every= or --every."
         )
     return periods
+
+
+def _asked_for(chosen: Chosen) -> str:
+    ends = {"from": chosen.since, "before": chosen.until}
+    window = " and ".join(f"{word} {date_of(day)}" for word, day in ends.items() if day is not None)
+    return f" in the window that was asked for, {window}" if window else ""
 
 
 def _covering(recorded: Period) -> str:

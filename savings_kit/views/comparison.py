@@ -285,5 +285,7 @@ def footnote(result: Comparison) -> str:
         reasons = sorted({run.reason.partition(":")[0] for run in result.excluded})
         notes.append(f"Left out: {wording.count(len(result.excluded), 'run')} ({', '.join(reasons)}).")
     if columns := facts_of(result).paired.provenance.columns:
-        notes.append("Columns: " + ", ".join(f"{theirs} as {ours}" for ours, theirs in columns.items()) + ".")
+        roles = {"passed": "score"} if result.grading == "score" else {}
+        read = [f"{theirs} as {roles.get(ours, ours)}" for ours, theirs in columns.items()]
+        notes.append(f"Columns: {', '.join(read)}.")
     return " ".join(notes)

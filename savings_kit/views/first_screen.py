@@ -210,9 +210,8 @@ def quality(whole: Comparison) -> str:
     levels = f"{after} passed, against {before}"
     if result.grading == "score":
         levels = f"The average score was {after} of the full mark, against {before}"
-    return quality_words(
-        answer, levels, measure.change, result.margin, wording.count(result.cases, "case"), where=where
-    )
+    sample, start = wording.count(result.cases, "case"), measure.baseline.value or 0
+    return quality_words(answer, levels, measure.change, result.margin, sample, start=start, where=where)
 
 
 def pass_rule(result: Comparison) -> str:

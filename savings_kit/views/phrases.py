@@ -11,6 +11,7 @@ BUT = {
     "unproven": "but equal quality is not proven",
     "not_measured": "but quality was not measured",
 }
+_MUCH = 0.2  # of the baseline's successes
 
 
 def span(change: Estimate, down: str = "less", up: str = "more") -> str:
@@ -18,6 +19,8 @@ def span(change: Estimate, down: str = "less", up: str = "more") -> str:
     low, high = change.low, change.high
     if low is None or high is None:
         return ""
+    if low <= -1 < (change.value or 0) and high < 0:
+        return f" (at least {wording.percent(-high)})"
     if math.isinf(high) or low <= -1 < (change.value or 0):
         return " (too few runs to give a range)"
     if low * high > 0:
@@ -32,9 +35,18 @@ def span_saved(low: float, high: float, write: Callable[[float], str]) -> str:
     return f"from {write(abs(low))} lost to {write(high)} saved"
 
 
+def much_at_stake(worst_change: float, start: float) -> str:
+    """A margin is in points, so it protects little where few runs pass to begin with."""
+    if not start or (share := -worst_change / start) <= _MUCH:
+        return ""
+    most = wording.rounded(min(share, 1))
+    return f"But from so low a start, that may be a fall by {most}: consider a smaller margin."
+
+
 def quality_words(
-    answer: str, levels: str, change: Estimate, margin: float, sample: str, *, where: str = ""
+    answer: str, levels: str, change: Estimate, margin: float, sample: str, *, start: float, where: str = ""
 ) -> str:
+    """`start` is the baseline's level."""
     assert change.low is not None
     assert change.high is not None
     most, least = (wording.percent(-end, edge=margin, unit="") for end in (change.low, change.high))
@@ -44,11 +56,10 @@ def quality_words(
         least, most = (wording.percent(end, unit="") for end in (change.low, change.high))
         return f"Better{where}. {levels}: a rise of {least} to {most} points."
     if answer == "held":
-        return (
-            f"Held. {levels}."
-            if change.low >= 0
-            else f"Held. {levels}; any fall is under {wording.margin_points(margin)}."
-        )
+        if change.low >= 0:
+            return f"Held. {levels}."
+        within = f"Held. {levels}; any fall is under {wording.margin_points(margin)}."
+        return f"{within} {much_at_stake(change.low, start)}".strip()
     if -change.low < margin:
         return f"Not proven. {levels}, in only {sample}."
     return f"Not proven. {levels}, and {sample} cannot rule out a fall of up to {most} points."

@@ -82,8 +82,7 @@ def describe(audit: TotalsAudit) -> Document:
 def _quality(audit: TotalsAudit) -> str:
     if audit.quality == "not_measured":
         return "Not measured. The totals have no passes."
-    before, after = map(wording.percent, audit.totals["passes"] / audit.totals["runs"])
+    before, after = audit.totals["passes"] / audit.totals["runs"]
+    levels = f"{wording.percent(after)} passed, against {wording.percent(before)}"
     sample = wording.count(int(audit.totals["runs"].min()), "run")
-    return quality_words(
-        audit.quality, f"{after} passed, against {before}", audit.pass_rate, audit.margin, sample
-    )
+    return quality_words(audit.quality, levels, audit.pass_rate, audit.margin, sample, start=before)

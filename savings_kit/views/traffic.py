@@ -113,7 +113,8 @@ def _quality(result: TrafficComparison) -> str:
     if unrated := facts_of(result).unrated:
         evidence = wording.count(result.baseline.runs + result.variant.runs - unrated, "graded request")
         rates += ", of those with a grade"
-    return quality_words(result.verdict.quality, rates, result.change.pass_rate, result.margin, evidence)
+    change, start = result.change.pass_rate, result.baseline.pass_rate.value or 0
+    return quality_words(result.verdict.quality, rates, change, result.margin, evidence, start=start)
 
 
 def _traffic(result: TrafficComparison) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from savings_kit import schema, wording
+from savings_kit import checks, schema, wording
 from savings_kit.comparison.settings import Settings
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io.provenance import Provenance
@@ -185,10 +185,15 @@ def require_evidence(paired: Paired, purpose: str) -> Paired:
         raise InputError(
             f"{purpose} needs at least {MINIMUM_CASES} cases that ran on both arms. Add more cases."
         )
-    if np.isnan(paired.totals[COST]).any():
+    if np.isnan(paired.cost[paired.counted]).all():
         raise InputError(
-            f"{purpose} needs every cost. Fill in the blank ones, or leave their cases out with "
-            'missing_cost="drop_cases".'
+            f"{purpose} needs costs, and no run has one. Tokens give a cost with prices= or --prices."
+        )
+    if (is_unknown := np.isnan(paired.totals[COST]).any(axis=0)).any():
+        raise InputError(
+            f"{purpose} needs every cost, and one is blank in {wording.count(int(is_unknown.sum()), 'case')}: "
+            f"{checks.listing(paired.cases[is_unknown], most=5)}. Fill in the blank ones, or leave their cases out "
+            'with missing_cost="drop_cases" (--missing-cost drop_cases).'
         )
     if not paired.totals[PASSES].any():
         raise InputError(f"{purpose} needs runs that passed, and none did. Check the column of passes.")

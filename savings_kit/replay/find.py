@@ -1,6 +1,7 @@
 """Find a saving in runs that were already paid for."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -23,8 +24,9 @@ from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.findings import Finding, parts_of, with_cure
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.proposal.propose import propose
-from savings_kit.io.proposal.refusal import explains_refusals
+from savings_kit.io.proposal.refusal import explaining
 from savings_kit.io.sources import Source, load
+from savings_kit.io.tables.arrow_streams import as_frame
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import FindOptions, ReadOptions, ReplayOptions
 from savings_kit.replay import judging, policies
@@ -35,11 +37,8 @@ from savings_kit.stats.multiplicity import confidence_of_each
 from savings_kit.stats.resampled import COST
 from savings_kit.stats.verdict import MINIMUM_CASES
 
-_LEAST_LEAD = 0.02  # a smaller saving is not worth confirming
-
 
 @lists_options
-@explains_refusals(arms=["baseline"])
 def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
     """Which change would save money? Replay caps, switches and cascades, allowing for their number.
 
@@ -61,7 +60,15 @@ def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
     """
     refuse_unknown(FindOptions, options)
     chosen = resolved(ReplayOptions, only(ReplayOptions, options))
-    checker, export = _checker(chosen), _open(runs, options)
+    checker = _checker(chosen)
+    source, export = with_an_arm(as_frame(runs), options)
+    with explaining(source, options, ["baseline"], needs_grade=True):
+        return _search(export or load(source, only(ReadOptions, options)), options, checker, chosen["spend"])
+
+
+def _search(
+    export: Export, options: Mapping[str, Any], checker: Checker | None, spend: float | str | None
+) -> Savings:
     baseline = _baseline_of(export.runs, options.get("baseline"))
     settings = replace(_settings(export, options, baseline, f"{baseline} with a cap"), variant_is_a_copy=True)
     own = require_evidence(policies.beside_itself(export.runs, settings), "A replay")
@@ -90,7 +97,8 @@ def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
             every,
             table,
             answer,
-            _spend(chosen["spend"], currency),
+            _spend(spend, currency),
+            checker,
             PairedChallenges(own, settings).input_may_hold_cache,
         ),
     )
@@ -106,7 +114,10 @@ def _baseline_of(runs: pd.DataFrame, named: str | None) -> str:
 def _settings(export: Export, options: Mapping[str, Any], baseline: str, variant: str) -> Settings:
     settings = settings_for(export, {**options, "method": "robust", "method_version": 3}, (baseline, variant))
     if settings.rule.grading != "pass":
-        raise InputError("A replay needs runs that pass or fail. For scores, give the threshold that passes.")
+        raise InputError(
+            "A replay needs runs that pass or fail. For scores, give the lowest that passes with threshold= or "
+            "--threshold."
+        )
     # The resamples that an export states were enough for its one interval, and not for the tails of many.
     are_chosen = options.get("resamples") is not None
     return replace(settings, rule=replace(settings.rule, are_resamples_chosen=are_chosen))
@@ -119,16 +130,14 @@ def _spend(given: float | str | None, currency: str) -> tuple[float, str] | None
     return amount, sign or currency
 
 
-def _open(source: Source, options: Mapping[str, Any]) -> Export:
-    """A source that names no arm holds the baseline's runs."""
-    reading = only(ReadOptions, options)
-    try:
-        return load(source, reading)
-    except (InputError, ConfigurationError):
-        if isinstance(source, Mapping) or "arm" not in propose(source, options).lacking:
-            raise
+def with_an_arm(source: Source, options: Mapping[str, Any]) -> tuple[Source, Export | None]:
+    """The source, and its runs if they read as they are. One that names no arm holds the baseline's runs."""
+    with suppress(InputError, ConfigurationError):
+        return source, load(source, only(ReadOptions, options))
+    if isinstance(source, Mapping) or "arm" not in propose(source, options).lacking:
+        return source, None
     one_arm: dict[str, Any] = {options.get("baseline") or "baseline": source}
-    return load(one_arm, reading)
+    return one_arm, None
 
 
 def _checker(chosen: Mapping[str, Any]) -> Checker | None:
@@ -168,8 +177,7 @@ def _best_of(savings: Sequence[Challenged]) -> Challenged | None:
 
 
 def _lead(every: Sequence[Policy], table: pd.DataFrame, margin: float) -> Challenged | None:
-    """The cheapest policy whose observed fall leaves room to prove it."""
-    leads = table[(table["change"] < -_LEAST_LEAD) & (table["pass_rate_change"] > -margin / 2)]
+    leads = judging.leads(table, margin)
     return challenged(every[leads.index[0]], leads.iloc[0]) if len(leads) else None
 
 

@@ -16,6 +16,7 @@ from savings_kit.stats.verdict import judge
 FIGURES = ["cost_per_run", "pass_rate", "change", "low", "high", "pass_rate_change", "pass_rate_low"]
 COLUMNS = ["kind", "arm", "cap", *FIGURES, "successes_kept"]
 _PRIVATE = ["bill", "bill_low", "bill_high", "pass_rate_high", "is_saving"]  # a saving may still be in doubt
+_LEAST_LEAD = 0.02  # a smaller saving is not worth confirming
 
 
 def judged(policies: Sequence[Policy], rule: Rule) -> pd.DataFrame:
@@ -27,6 +28,11 @@ def judged(policies: Sequence[Policy], rule: Rule) -> pd.DataFrame:
     if not tables:
         return pd.DataFrame(columns=[*COLUMNS, *_PRIVATE]).astype({"is_saving": bool})
     return pd.concat(tables).sort_index().sort_values("change", kind="stable")
+
+
+def leads(table: pd.DataFrame, margin: float) -> pd.DataFrame:
+    """The policies that saved money, and whose observed fall leaves room to prove it. The cheapest is first."""
+    return table[(table["change"] < -_LEAST_LEAD) & (table["pass_rate_change"] > -margin / 2)]
 
 
 def _batch(policies: Sequence[Policy], rule: Rule) -> pd.DataFrame:

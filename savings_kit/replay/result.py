@@ -1,7 +1,7 @@
 """The result of a search for savings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -10,7 +10,7 @@ from savings_kit.challenges import trials
 from savings_kit.comparison.totals import Paired
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.replay.challenging import Challenged
-from savings_kit.replay.policies import Policy
+from savings_kit.replay.policies import Checker, Policy
 from savings_kit.results import NOT_IN_JSON, Result, Tone
 from savings_kit.stats.rule import Rule
 
@@ -27,6 +27,7 @@ class SavingsFacts:
     table: pd.DataFrame  # a row for each, by its place among them
     answer: Challenged | None  # the best saving, or else the lead
     spend: tuple[float, str] | None  # for a month, with its currency
+    checker: Checker | None
     input_may_hold_cache: bool  # in the baseline's counts of tokens
 
 
@@ -76,7 +77,8 @@ class Savings(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
-        return super().to_dict() | {"challenges": trials.as_rows(self._trials)}
+        checker = asdict(self._facts.checker) if self._facts.checker else None
+        return super().to_dict() | {"checker": checker, "challenges": trials.as_rows(self._trials)}
 
     def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Figure | Axes":
         """A figure of "policies", of "caps", or of both. Given `ax`, draw one view there and return it."""

@@ -55,6 +55,7 @@ class Kind:
     source_name: str = "FILE"
     needs_source: bool = True
     stores_runs: bool = False  # a DataFrame may be its source, and is kept in the report
+    takes_one_arm: bool = False  # its runs need name no arm
     streams: bool = False  # a folder stands for its files
     check_matches: Callable[[Result, Parameters], None] = _nothing_to_check  # where a pattern gave the files
     follows_clock_with: str | None = None  # given this option and no `as_of`, it is of the day it is made

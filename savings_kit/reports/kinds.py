@@ -128,6 +128,7 @@ KINDS = {
         groups=(FindOptions,),
         usual={"source": '"runs.csv"', "baseline": '"old"', "spend": "10_000, your bill for a month"},
         stores_runs=True,
+        takes_one_arm=True,
         headline=headlines.of_savings,
     ),
     "plan": Kind(

@@ -9,6 +9,7 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
 from savings_kit.io.tables import json_text
 from savings_kit.io.tables.times import moment
+from savings_kit.replay.find import with_an_arm
 from savings_kit.reports import inputs, key, manifest, parameters
 from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.template import read_template
@@ -24,6 +25,8 @@ class Recipe:
         self.spec = spec = KINDS[kind]
         given, self.stored = dict(given), dict[str, bytes]()
         if spec.stores_runs and parameters.holds_frame(given.get("source")):
+            if spec.takes_one_arm:
+                given["source"], _ = with_an_arm(given["source"], given)
             self.stored[manifest.RUNS], given = parameters.as_file(given)
             given["source"] = scratch / manifest.RUNS
             given["source"].write_bytes(self.stored[manifest.RUNS])

@@ -201,6 +201,75 @@ def test_an_arm_with_an_unknown_cost_is_named_and_left_out():
     assert "small" in finding(found, "not_replayed")
 
 
+def test_worth_counts_only_the_money_of_the_cases_that_a_switch_ran():
+    runs = runaway().assign(arm="baseline", passed=True)
+    cheap = runs[runs["cost"] < 1]
+    both = pd.concat([runs, cheap.assign(arm="small", cost=cheap["cost"] / 10)])
+    text = sk.find_savings(both, spend=1000, accept=["cases_unpaired", "runs_absent"]).summary()
+    share = cheap["cost"].sum() / runs["cost"].sum()
+    assert f"would fall by about ${1000 * 0.9 * share:.0f} " in text
+    assert f"with {share:.1%} of the money" in text
+
+
+def test_the_best_of_another_kind_is_named():
+    runs = runaway().assign(arm="baseline")
+    found = sk.find_savings(pd.concat([runs, runs.assign(arm="small", cost=runs["cost"] * 0.7)]))
+    assert found.best["kind"] == "cap"
+    assert "Switch to small (proven): 30.0% less, with 100.0 successes" in found.summary()
+
+
+def test_a_lead_says_how_many_cases_any_proof_takes():
+    fewest = int(re.search(r"needs (\d+) cases in this search", sk.find_savings(runaway(40)).summary())[1])
+    found = [sk.find_savings(runaway(cases)) for cases in (40, fewest - 1, fewest)]
+    assert len({len(each.policies) for each in found}) == 1
+    assert [each.policies["pass_rate_low"].max() > -0.05 for each in found] == [False, False, True]
+
+
+def test_no_saving_names_the_cheapest_policy_and_the_cascades_that_were_not_tried():
+    runs = three_arms().query("arm != 'medium'")
+    runs.loc[(runs["arm"] == "small") & (runs["case"] % 2 == 0), "passed"] = False
+    text = sk.find_savings(runs, baseline="large").summary()
+    assert "Switch to small (not proven): 82.0% less, with 55.6 successes" in text
+    assert "--false-accepts" in text
+    found = sk.find_savings(runs, baseline="large", false_accepts=0.02, check_cost=0.01)
+    assert "passes 2% of wrong answers, rejects 0% of right ones, and costs $0.01 a check" in found.summary()
+    assert found.to_dict()["checker"] == {"false_accepts": 0.02, "false_rejects": 0, "cost": 0.01}
+
+
+def test_a_margin_that_could_lose_many_of_few_successes_says_so():
+    case = np.arange(3000)
+    runs = pd.DataFrame({"case": case, "arm": "baseline", "passed": case % 20 == 0, "cost": 1.0})
+    runs = pd.concat([runs, runs.assign(arm="tiny", passed=case % 40 == 0, cost=0.05)])
+    found = sk.find_savings(runs).summary()
+    assert "If you can spare those successes" in found
+    for text in (found, sk.compare(runs, method="robust").summary()):
+        assert 50 < int(re.search(r"that may be a fall by (\d+)%", text)[1]) < 70
+        assert "too few runs" not in text
+    assert "so low a start" not in sk.find_savings(runaway()).summary()
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        (lambda runs: runs.assign(passed=False), "Check the column of passes"),
+        (lambda runs: runs.assign(cost=runs["cost"].mask(runs["case"] == 7)), "blank in 1 case: '7'"),
+        (lambda runs: runs.drop(columns="cost").assign(input_tokens=9, output_tokens=9), "--prices"),
+        (lambda runs: runs.rename(columns={"cost": "cost_cents"}), "cost_cents"),
+        (lambda runs: runs.drop(columns="passed"), "--scorer NAME"),
+    ],
+)
+def test_a_refusal_of_one_arm_advises_only_what_would_help(change, advice):
+    with pytest.raises(sk.InputError) as refusal:
+        sk.find_savings(change(runaway()))
+    assert advice in str(refusal.value)
+    assert not re.search("Name the arm|ungraded", str(refusal.value))
+
+
+def test_a_report_keeps_a_frame_that_names_no_arm(kernels, tmp_path):
+    sk.write_report("find", runaway(), output=tmp_path / "out")
+    assert r"Stop any run at \$1" in (tmp_path / "out/summary.md").read_text()
+
+
 @pytest.mark.slow
 def test_the_report_verifies(tmp_path):
     runaway().to_csv(tmp_path / "runs.csv", index=False)

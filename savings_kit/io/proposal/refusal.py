@@ -27,6 +27,7 @@ _LACKING = {
     f"{schema.ABOUT_TRAFFIC}",
     "arm": "Name the arm with --column arm=NAME, or give a file for each arm, or a path with {arm} in it.",
     "cost": "Name the cost with --column cost=NAME, or the tokens with --column total_tokens=NAME.",
+    "grade": "This needs runs that pass or fail, and no column seems to say. If one does, name it with --scorer NAME.",
 }
 
 
@@ -51,7 +52,12 @@ def explains_refusals(
 
 @contextmanager
 def explaining(
-    source: Any, options: Mapping[str, Any], arms: Collection[str] = (), *, of_totals: bool = False
+    source: Any,
+    options: Mapping[str, Any],
+    arms: Collection[str] = (),
+    *,
+    of_totals: bool = False,
+    needs_grade: bool = False,
 ) -> Iterator[None]:
     """Adds the proposal to a refusal of the source or of its arms. Of several, only the outermost does."""
     is_outermost, token = not _IS_EXPLAINING.get(), _IS_EXPLAINING.set(True)
@@ -59,19 +65,27 @@ def explaining(
         yield
     except SavingsKitError as error:
         if is_outermost and (isinstance(error, InputError) or error.choices):
-            _explain(error, source, options, arms, of_totals=of_totals)
+            _explain(error, source, options, arms, of_totals=of_totals, needs_grade=needs_grade)
         raise
     finally:
         _IS_EXPLAINING.reset(token)
 
 
 def _explain(
-    error: SavingsKitError, source: Any, options: Mapping[str, Any], arms: Collection[str], *, of_totals: bool
+    error: SavingsKitError,
+    source: Any,
+    options: Mapping[str, Any],
+    arms: Collection[str],
+    *,
+    of_totals: bool,
+    needs_grade: bool,
 ) -> None:
     proposal = (propose_totals if of_totals else propose)(source, options)
     are_totals = False
     if "case" in proposal.lacking and (totals := propose_totals(source, options)).runs:
         proposal, are_totals = totals, True
+    if needs_grade and proposal.chosen.get("grade") is UNGRADED:
+        proposal = replace(proposal, runs=None, lacking=(*proposal.lacking, "grade"))
     if proposal.runs is None:
         error.args = (" ".join([str(error), *_what_lacks(proposal, str(error))]),)
         return

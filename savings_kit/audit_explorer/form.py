@@ -97,7 +97,7 @@ class Form:
         return command_line(self.paths, self.options) if self.paths else None
 
     def _take(self, source: Any) -> None:
-        items = source if isinstance(source, list | tuple) else [source]
+        items = files.listed(source)
         are_paths = all(isinstance(item, str | os.PathLike) for item in items)
         self.paths = [_whole_path(item) for item in items] if are_paths else []
         self.source: Any = self.paths[0] if len(self.paths) == 1 else self.paths or source

@@ -113,8 +113,7 @@ def _by_calendar(chosen: Chosen, recorded: Period) -> list[Period]:
     if len(periods) < 2:
         raise InputError(
             f"There are not two whole {chosen.every}s to compare{_asked_for(chosen)}. {_covering(recorded)} "
-            "Give the day of the change "
-            "with change_at= or --change-at, or a shorter period with every= or --every."
+            "Give the day of the change with change_at= or --change-at, or a shorter period with every= or --every."
         )
     return periods
 

@@ -90,7 +90,7 @@ class _Figures(NamedTuple):
 def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
     """`compare`, for runs and settings that have been checked."""
     paired, rule = pair(runs, settings), settings.rule
-    currency, names = paired.provenance.currency or "$", (settings.baseline, settings.variant)
+    currency, names = paired.currency, (settings.baseline, settings.variant)
     refuse_single_runs(paired, rule.method)
     found = _figures(paired, rule, currency)
     measures = found.measures

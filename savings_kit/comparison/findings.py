@@ -42,7 +42,7 @@ class _Words:
         if self.settings.variant_is_a_copy:
             flags = flags & (self.paired.arm == BASELINE)
         costs = np.sort(self.paired.cost[flags])
-        known = wording.money(float(np.nansum(costs)), self.paired.provenance.currency or "$", total=True)
+        known = wording.money(float(np.nansum(costs)), self.paired.currency, total=True)
         if np.isnan(costs).all():
             return "an unknown amount"
         return f"{known} and an unknown amount more" if np.isnan(costs).any() else known

@@ -58,6 +58,10 @@ class Paired:
         return with_moments(self.totals[rows], squares, products)
 
     @property
+    def currency(self) -> str:
+        return self.provenance.currency or "$"
+
+    @property
     def known_token_kinds(self) -> list[str]:
         """Those that are known for every run, and so make up "all"."""
         rows = self.token_rows

@@ -24,7 +24,7 @@ def cheapest_to_confirm(policy: Policy, searched_by: Rule) -> Settlement | None:
     if not (pilot.costs.all() and pilot.rates.all()):
         return None
     rule = policy.settings.rule if policy.kind == "switch" else searched_by
-    study = Study(pilot, rule, paired.provenance.currency or "$", (), pilot_cases=len(paired.cases))
+    study = Study(pilot, rule, paired.currency, (), pilot_cases=len(paired.cases))
     study = study.as_observed()
     if policy.kind == "cap":  # it can only lose successes, so no part of a fall is put down to luck
         study = replace(study.assuming("observed", "observed", 0.0), is_saving_observed=True)

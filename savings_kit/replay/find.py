@@ -80,14 +80,13 @@ def _search(
     table["proven"] = table.index.isin([each.row.name for each in savings if not each.doubts])
     answer = _best_of(savings) or _lead(every, table, rule.margin)
     about_runs = answer.findings if answer else findings.gathered(own, settings, ())
-    currency = own.provenance.currency or "$"
     return Savings(
         baseline=baseline,
         margin=rule.margin,
         confidence=settings.rule.confidence,
         seed=rule.seed,
         method_version=rule.method.version,
-        currency=currency,
+        currency=own.currency,
         cost_basis=(answer.policy.settings if answer else settings).options["cost_basis"],
         policies=table[[*judging.COLUMNS, "proven"]].reset_index(drop=True),
         findings=(*_passed_over(savings, answer), *about_runs, *left_out),
@@ -97,7 +96,7 @@ def _search(
             every,
             table,
             answer,
-            _spend(spend, currency),
+            _spend(spend, own.currency),
             checker,
             PairedChallenges(own, settings).input_may_hold_cache,
         ),

@@ -49,7 +49,7 @@ class Policy:
     @property
     def name(self) -> str:
         if self.kind == "cap":
-            return f"Stop any run at {wording.chosen_money(self.cap, self.paired.provenance.currency or '$')}"
+            return f"Stop any run at {wording.chosen_money(self.cap, self.paired.currency)}"
         if self.kind == "switch":
             return f"Switch to {wording.short(self.arm)}"
         return f"Try {wording.short(self.arm)} first, then {wording.short(self.settings.baseline)}"

@@ -11,7 +11,7 @@ import pandas as pd
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
-from savings_kit.io import sources
+from savings_kit.io import files, sources
 from savings_kit.io.formats import exports, stated
 from savings_kit.io.one_source import cell_options
 from savings_kit.io.proposal.refusal import explaining
@@ -64,13 +64,7 @@ def with_window(parameters: Mapping[str, Any], now: datetime.datetime) -> dict[s
 
 
 def holds_frame(source: Any) -> bool:
-    items = (
-        source.values()
-        if isinstance(source, Mapping)
-        else source
-        if isinstance(source, list | tuple)
-        else [source]
-    )
+    items = source.values() if isinstance(source, Mapping) else files.listed(source)
     return any(isinstance(item, pd.DataFrame) for item in items)
 
 

@@ -135,8 +135,7 @@ def reader_of_columns(header: Iterable[Any]) -> ModuleType | None:
 
 def rows_of_a_tool(table: Table) -> list[Any]:
     """The records that a tool's table holds. None of any other table."""
-    reader = reader_of_columns(table.header)
-    if reader is None:
+    if reader_of_columns(table.header) is None:
         return []
     cells = Cells(table, schema.Schema("calls", dict.fromkeys(table.header, ()), ()), {})
     numbers: dict[str, Callable[[str], Any]] = {

@@ -10,7 +10,7 @@ from savings_kit.challenges.trials import Trial, doubts_from
 from savings_kit.comparison.doubts import about_design, about_gaps
 from savings_kit.comparison.facts import Measure, Measures
 from savings_kit.comparison.settings import Settings
-from savings_kit.comparison.totals import COST_UNKNOWN, WHY_LEFT_OUT, Paired
+from savings_kit.comparison.totals import COST_UNKNOWN, WHY_LEFT_OUT, Paired, cure_for_no_costs
 from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.findings import Finding, accepting, with_cure
 from savings_kit.method_words import METHOD_WORDS
@@ -88,8 +88,7 @@ def _unknown_costs(paired: Paired, settings: Settings, words: _Words) -> Iterato
             'Fill it in, or leave those cases out with missing_cost="drop_cases" (--missing-cost drop_cases).'
         )
         if unknown.sum() == paired.counted.sum():
-            is_total = paired.known_token_kinds == ["total"]
-            cure = "" if is_total else "Tokens give a cost with prices= or --prices."
+            cure = cure_for_no_costs(paired)
         yield with_cure(
             "missing_cost", f"The cost is unknown for {words.by_arm(unknown)}, so no saving is stated.", cure
         )

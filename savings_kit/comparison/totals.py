@@ -183,6 +183,11 @@ def refuse_single_runs(paired: Paired, method: Method) -> None:
         )
 
 
+def cure_for_no_costs(paired: Paired) -> str:
+    """Nothing for a lone total of tokens, which cannot be priced."""
+    return "" if paired.known_token_kinds == ["total"] else "Tokens give a cost with prices= or --prices."
+
+
 def require_evidence(paired: Paired, purpose: str) -> Paired:
     """Refuse runs from which no cost per success can be simulated."""
     if len(paired.cases) < MINIMUM_CASES:
@@ -190,9 +195,7 @@ def require_evidence(paired: Paired, purpose: str) -> Paired:
             f"{purpose} needs at least {MINIMUM_CASES} cases that ran on both arms. Add more cases."
         )
     if np.isnan(paired.cost[paired.counted]).all():
-        raise InputError(
-            f"{purpose} needs costs, and no run has one. Tokens give a cost with prices= or --prices."
-        )
+        raise InputError(f"{purpose} needs costs, and no run has one. {cure_for_no_costs(paired)}".strip())
     if (is_unknown := np.isnan(paired.totals[COST]).any(axis=0)).any():
         raise InputError(
             f"{purpose} needs every cost, and one is blank in {wording.count(int(is_unknown.sum()), 'case')}: "

@@ -265,6 +265,11 @@ def test_a_refusal_of_one_arm_advises_only_what_would_help(change, advice):
     assert not re.search("Name the arm|ungraded", str(refusal.value))
 
 
+def test_prices_are_not_advised_for_a_lone_total_of_tokens():
+    with pytest.raises(sk.InputError, match=r"needs costs, and no run has one\.$"):
+        sk.find_savings(runaway().drop(columns="cost").assign(total_tokens=100))
+
+
 def test_a_report_keeps_a_frame_that_names_no_arm(kernels, tmp_path):
     sk.write_report("find", runaway(), output=tmp_path / "out")
     assert r"Stop any run at \$1" in (tmp_path / "out/summary.md").read_text()

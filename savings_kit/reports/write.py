@@ -80,7 +80,7 @@ def write_report(
     Args:
         kind: Which report to make: "comparison", "audit", "find", "plan", "bill", "holdout" or "traffic".
         source: The runs, the pilot, the usage records or the requests, as paths or patterns. The runs of a
-            comparison or an audit may also be a DataFrame. Only a plan can do without a source.
+            comparison, an audit or a search may also be a DataFrame. Only a plan can do without a source.
         output: The folder to publish in. It is made if it does not exist.
         title: The heading of the page. Without it, each kind has its own.
         template: Your own notebook to run in place of ours. It needs a cell tagged ``parameters``.
@@ -88,7 +88,8 @@ def write_report(
         force: Run the notebook even if the inputs, parameters and versions are those of the report that is there.
         **options: The options of `compare`, `audit`, `find_savings`, `plan`, `explain_bill`, `account` or
             `compare_traffic`, according to the kind, and any parameters that the template declares. A holdout takes
-            `fraction` and `salt` for its policy. It and traffic take `days`, for a window of whole days before today.
+            `fraction` and `salt` for its policy. It, a bill and traffic take `days`, for a window of whole days
+            before today.
 
     Returns:
         A `Report`, whose `page` is the file to open.

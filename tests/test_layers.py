@@ -12,13 +12,14 @@ import savings_kit as sk
 
 PACKAGE = Path(sk.__file__).parent
 LAYERS = [
-    ["standing", "typed_command"],
-    ["errors", "wording", "progress", "results", "rule_versions", "finding_codes"],
+    ["__version__", "standing", "typed_command"],
+    ["errors", "wording", "progress", "results", "finding_codes"],
     ["checks"],
     ["findings"],
     ["extras", "reasons", "method_words"],
     ["schema", "stats", "option_declaration"],
     ["options", "challenges"],
+    ["stored"],
     ["io"],
     ["streams"],
     ["billing", "comparison", "holdout", "examples"],

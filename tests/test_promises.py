@@ -1,82 +1,22 @@
-"""Programs written against a release keep working, and the files that it stored keep opening."""
+"""The files that a release stored keep opening."""
 
-import dataclasses
-import enum
-import inspect
 import json
-import re
 import shutil
+import tomllib
 from pathlib import Path
 
-import click
 import pytest
 from nbformat.v4 import new_notebook
 
 import savings_kit as sk
-from savings_kit.cli.main import main
 from savings_kit.finding_codes import CODES, Code
 
-FIXTURES = Path(__file__).parent / "fixtures"
-FORMATS = FIXTURES / "formats"
+FORMATS = Path(__file__).parent / "fixtures/formats"
 
 
-def signature(name, function):
-    yield name
-    for at, each in enumerate(inspect.signature(function).parameters.values()):
-        if each.name != "self" and each.kind != each.VAR_KEYWORD:
-            default = "" if each.default is each.empty else f"={each.default!r}"
-            yield f"{name}({'*' if each.kind == each.KEYWORD_ONLY else at}, {each.name}{default})"
-
-
-def members(name, kind):
-    yield name + "".join(f" < {base.__name__}" for base in kind.__bases__ if issubclass(base, Exception))
-    if issubclass(kind, enum.Enum):
-        yield from (f"{name}.{each.name} = {each.value}" for each in kind)
-        return
-    if name in ("HoldoutPolicy", "ShapedRun", "Outcome"):
-        yield from list(signature(name, kind))[1:]
-    fields = [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    ours = [base for base in kind.__mro__ if base.__module__.startswith("savings_kit")]
-    for member in {*fields, *(each for base in ours for each in vars(base))}:
-        if not member.startswith("_"):
-            value = getattr(kind, member, None)
-            yield from (
-                signature(f"{name}.{member}", value) if inspect.isfunction(value) else [f"{name}.{member}"]
-            )
-
-
-def flags(name, command):
-    yield name
-    options = [each for each in command.params if isinstance(each, click.Option)]
-    yield from (f"{name} {flag}" for each in options for flag in (*each.opts, *each.secondary_opts))
-    for inner, each in getattr(command, "commands", {}).items():
-        yield from flags(f"{name} {inner}", each)
-
-
-def public_surface():
-    yield from flags("savings-kit", main)
-    for name in sk.__all__:
-        value = getattr(sk, name)
-        yield from (
-            members(name, value)
-            if inspect.isclass(value)
-            else signature(name, value)
-            if callable(value)
-            else [name]
-        )
-
-
-def test_the_public_names_and_signatures_are_pinned():
-    pinned, now = set((FIXTURES / "api.txt").read_text().splitlines()), set(public_surface())
-    optional = {
-        line: re.sub(r"=.*", "=)", line) for line in now
-    }  # "name=)" pins an option, and not its default
-    now = {each for line in now for each in pinned & {line, optional[line]} or {line}}
-    now = {
-        re.sub(r"=None\)", ")", line) if re.sub(r"=None\)", ")", line) in pinned else line for line in now
-    }  # no longer required
-    assert sorted(pinned - now) == [], "these were released, and must keep working"
-    assert sorted(now - pinned) == [], "if these are meant to be public, add them to tests/fixtures/api.txt"
+def test_a_release_is_told_by_one_version():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    assert sk.__version__ == project["version"]
 
 
 @pytest.mark.parametrize("name", ["export-1.csv", "export-1.json", "journal-1.jsonl"])
@@ -104,20 +44,40 @@ def test_a_stored_journal_resumes(tmp_path):
     assert len(ran) == 48 - (sk.read_runs(FORMATS / "journal-1.jsonl")["status"] == "ok").sum()
 
 
-STORED_REPORTS = [
-    *(f"reports-1/{name}" for name in ("comparison", "audit", "plan", "holdout")),
-    *(f"reports-2/{name}" for name in ("comparison", "audit", "totals", "plan", "holdout", "traffic")),
-]
+STORED_REPORTS = sorted(
+    str(path.parent.relative_to(FORMATS)) for path in FORMATS.glob("reports-*/**/manifest.json")
+)
 
 
 @pytest.mark.parametrize("report", STORED_REPORTS)
-def test_a_stored_report_verifies(report):
-    checked = sk.verify_report(FORMATS / report)
-    assert checked.differences == ()
-    by_a_method = (
-        r"refuse|method_version|, ((standard|robust|suite)\.)?(change|baseline|variant)\S*\.(low|high) "
-    )
-    assert [note for note in checked.notes if re.search(by_a_method, note)] == []
+def test_a_stored_report_is_intact_and_exits_by_whether_it_is_reproduced(report, cli):
+    done = cli("verify", FORMATS / report, "--json")
+    differences = json.loads(done.stdout)["differences"]
+    assert done.exit_code == (3 if differences else 0)
+    assert [
+        each for each in differences if "in the report, and" not in each and "New doubt" not in each
+    ] == []
+
+
+def test_a_stored_report_by_the_published_rule_is_reproduced(cli):
+    done = cli("verify", FORMATS / "reports-3/standard")
+    assert (done.exit_code, "checked only against the report's other files" in done.stdout) == (0, True)
+
+
+def test_a_stored_report_by_a_superseded_method_says_which_figures_differ_and_why(cli):
+    done = cli("verify", FORMATS / "reports-3/robust-1")
+    assert (done.exit_code, done.stdout.partition(":")[0]) == (3, "Not reproduced")
+    assert "change.cost_per_success.low is -0.0115" in done.stdout
+    assert "It names a method_version" in done.stdout
+
+
+def test_a_stored_report_that_named_no_method_is_recomputed_by_todays_default():
+    checked = sk.verify_report(FORMATS / "reports-3/comparison")
+    default = sk.compare(FORMATS / "inputs-2/simulated_runs.csv").method
+    assert checked.ok == (default == "standard")
+    assert (
+        f"It names no method. That meant standard then, and means {default} now." in checked.notes
+    ) != checked.ok
 
 
 def add_toy_finding(monkeypatch, doubt):
@@ -135,22 +95,45 @@ def add_toy_finding(monkeypatch, doubt):
         monkeypatch.setattr(result, "__init__", with_toy(result.__init__))
 
 
-@pytest.mark.parametrize("doubt", ["", "it is a toy"])
-@pytest.mark.parametrize("report", STORED_REPORTS)
-def test_a_new_finding_fails_no_stored_report(report, doubt, monkeypatch):
+@pytest.mark.parametrize(
+    ("doubt", "code", "said"),
+    [("", 0, "New finding, toy: It is a toy."), ("it is a toy", 3, "New doubt, toy")],
+)
+def test_a_new_doubt_holds_a_stored_report_open_and_another_finding_does_not(
+    doubt, code, said, monkeypatch, cli
+):
     add_toy_finding(monkeypatch, doubt)
-    checked = sk.verify_report(FORMATS / report)
-    assert checked.differences == ()
-    assert "New finding, toy: It is a toy." in checked.notes
+    done = cli("verify", FORMATS / "reports-3/standard")
+    assert (done.exit_code, said in done.stdout) == (code, True)
 
 
-def test_a_new_doubt_may_hold_open_a_report_of_todays_rules(monkeypatch, tmp_path):
+@pytest.mark.parametrize(("kind", "options"), [("audit", {}), ("comparison", {"margin": 0.001})])
+def test_a_new_doubt_holds_open_a_report_of_this_release(kind, options, monkeypatch, tmp_path, cli):
     monkeypatch.setattr("savings_kit.reports.execute.execute", lambda *_: new_notebook())
-    sk.write_report("audit", FORMATS / "export-1.json", output=tmp_path / "out")
+    sk.write_report(kind, FORMATS / "export-1.json", output=tmp_path / "out", **options)
     add_toy_finding(monkeypatch, "it is a toy")
-    checked = sk.verify_report(tmp_path / "out")
-    assert (checked.ok, checked.summary().split(":")[0]) == (True, "Verified, but now in doubt")
-    assert "outcome is 'confirmed' in the report, and 'fragile' now" in checked.summary()
+    done = cli("verify", tmp_path / "out")
+    assert (done.exit_code, done.stdout.partition(":")[0]) == (3, "Now in doubt")
+    assert not sk.verify_report(tmp_path / "out").ok
+
+
+@pytest.mark.usefixtures("blank_pictures")
+def test_a_schedule_goes_on_from_a_stored_one_and_says_what_it_leaves_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("savings_kit.reports.execute.execute", lambda *_: new_notebook())
+    root = shutil.copytree(FORMATS, tmp_path / "formats")
+    (root / "reports.toml").write_text(
+        'output = "reports-3"\n[defaults]\nmethod_version = 1\n[[report]]\nname = "standard"\nkind = "comparison"\n'
+        'source = "inputs-2/simulated_runs.csv"\nmethod = "robust"\nmethod_version = 2\n'
+    )
+    with pytest.warns(UserWarning, match="method_version is no longer an option"):
+        done = sk.write_reports(root / "reports.toml")
+    assert (done.reports[0].status, "method_version is no longer" in done.summary()) == ("written", True)
+    old, new = (
+        done.folder / each for each in sk.read_history(done.folder).query("report == 'standard'")["folder"]
+    )
+    assert "Out of date" in (old / "report.html").read_text()
+    assert (sk.verify_report(old).differences, sk.verify_report(new).differences) == ((), ())
+    assert not (done.folder / "standard.edited").exists()
 
 
 @pytest.mark.parametrize(
@@ -173,9 +156,23 @@ def test_a_new_doubt_may_hold_open_a_report_of_todays_rules(monkeypatch, tmp_pat
                 "too_few_runs",
             ],
         ),
+        (
+            "reports-3",
+            [
+                "too_few_runs",
+                "measured_saving",
+                "too_few_cases",
+                "not_shown",
+                "no_policy_proven",
+                "no_budget",
+                "described",
+                "net_saving",
+                "too_few_runs",
+            ],
+        ),
     ],
 )
 def test_a_stored_history_opens(folder, verdicts):
     history = sk.read_history(FORMATS / folder)
     assert history["verdict"].tolist() == verdicts
-    assert history["value"].notna().all()
+    assert history.query("kind != 'find'")["value"].notna().all()

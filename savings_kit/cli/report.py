@@ -82,7 +82,11 @@ def report(
 @click.option("--inputs", metavar="DIR", help="Where to look for inputs that have moved.")
 @options.forms
 def verify(folder: str, inputs: str | None, form: str | None) -> None:
-    """Recompute a report's result from its inputs, and say what differs. Exits 1 if it does not verify."""
+    """Recompute a report's result from its inputs, and say what differs.
+
+    Exits 0 if it is reproduced, 1 if it or an input was changed, and 3 if this release gives other figures or a new
+    doubt.
+    """
     result = sk.verify_report(folder, inputs=inputs)
     output.show(result, form)
     output.exit_by_answer(result)

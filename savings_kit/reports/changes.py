@@ -8,6 +8,7 @@ from savings_kit.errors import InputError
 from savings_kit.finding_codes import declared
 from savings_kit.io.tables import json_text
 from savings_kit.reports import manifest
+from savings_kit.stored import upgrade
 
 ANSWERS: Mapping[str | None, str] = {"yes": "yes", "no": "no", "open": "inconclusive", None: ""}
 
@@ -24,10 +25,8 @@ def said_in(folder: Path) -> Said | None:
     try:
         stored, result = manifest.read(folder), json_text.read_document(folder / manifest.RESULT)
         doubts = dict.fromkeys(each["code"] for each in result["findings"] if each.get("is_doubt"))
-        return Said(
-            ANSWERS[stored["answer"]], tuple(doubts), stored.get("first_screen", {}).get("heading", "")
-        )
-    except (InputError, KeyError, TypeError, AttributeError):
+        return Said(ANSWERS[stored["answer"]], tuple(doubts), upgrade.first_screen(stored, result)["heading"])
+    except (InputError, KeyError, TypeError, ValueError, AttributeError):
         return None
 
 

@@ -11,6 +11,7 @@ from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
 from savings_kit.reports.kinds import KINDS
+from savings_kit.stored import upgrade
 
 FORMAT_VERSION = 1
 ARCHIVE = "archive"
@@ -24,6 +25,7 @@ class Config:
     output: Path
     title: str
     reports: dict[str, dict[str, Any]]  # by name
+    note: str  # on what an earlier release took, and this one leaves out
 
 
 def read_config(source: files.PathLike | Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
@@ -38,6 +40,7 @@ def read_config(source: files.PathLike | Mapping[str, Any], overrides: Mapping[s
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{place}: not valid TOML: {error}. Correct that line.") from None
     files.check_version(document.get("format_version", 1), FORMAT_VERSION, place)
+    document, note = upgrade.config(document)
     try:
         checks.known_names("key", document, ("format_version", "output", "title", "defaults", "report"))
         output = document.get("output", "reports")
@@ -49,9 +52,8 @@ def read_config(source: files.PathLike | Mapping[str, Any], overrides: Mapping[s
             report |= {name: value for name, value in overrides.items() if kind and name in kind.options}
     except ConfigurationError as error:
         raise ConfigurationError(f"{place}: {error}") from None
-    return Config(
-        base, base / files.local_path(output), str(document.get("title", "Savings over time")), reports
-    )
+    title = str(document.get("title", "Savings over time"))
+    return Config(base, base / files.local_path(output), title, reports, note)
 
 
 def _reports(listed: Any, defaults: Any) -> dict[str, dict[str, Any]]:

@@ -4,7 +4,6 @@ import json
 import math
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,11 @@ from savings_kit.errors import InputError
 from savings_kit.findings import SIMULATED
 from savings_kit.io import files
 from savings_kit.io.costs import spend
-from savings_kit.io.tables import json_text
 from savings_kit.reports import archive, manifest, publish
 from savings_kit.reports.config import ARCHIVE
 from savings_kit.reports.headlines import MEASURES
 from savings_kit.reports.kinds import KINDS
+from savings_kit.stored import upgrade
 from savings_kit.streams.window import Window
 
 NAME, FORMAT, FORMAT_VERSION = "history.jsonl", "savings-kit/history", 1
@@ -93,7 +92,7 @@ def read(place: Path, *, as_shown: bool = False) -> tuple[pd.DataFrame, str]:
         for name in ("heading", "lines", "doubts", "tone", "claim"):
             frame[name] = pd.Series([entry.get(name) for entry in entries], dtype=object)
         frame["made_at"] = pd.to_datetime(frame["made_at"], utc=True, format="ISO8601")
-        windows = [_window(place.parent, entry) for entry in entries]
+        windows = [_window(entry) for entry in entries]
         for end in ("since", "until"):
             ends = pd.Series([getattr(window, end) for window in windows], dtype=object)
             frame[end] = pd.to_datetime(ends, utc=True)
@@ -111,23 +110,28 @@ def read(place: Path, *, as_shown: bool = False) -> tuple[pd.DataFrame, str]:
     return frame, damage if damaged else ""
 
 
-def result_hashes(folder: Path, made: Mapping[str, Any]) -> set[str]:
-    """What the history holds as the hash of this report's result, if it was scheduled and is still in its place."""
+def agrees_with(folder: Path, made: Mapping[str, Any]) -> bool:
+    """Say whether a report is as its history recorded it, where there is a history that did."""
     folder = folder.resolve()
     root = folder.parents[2] if folder.parent.parent.name == ARCHIVE else folder.parent
     try:
         entries, _ = _entries(root / NAME)
     except InputError:
-        return set()
+        return True
+    said = {**_taken_over(made), "result_sha256": made["files"][manifest.RESULT]}
+    its_own = [entry for entry in entries if entry["made_at"] == made["made_at"]]
+    return not its_own or any(said.items() <= entry.items() for entry in its_own)
+
+
+def _taken_over(made: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        str(entry.get("result_sha256"))
-        for entry in entries
-        if (entry.get("key"), entry["made_at"]) == (made.get("key"), made["made_at"])
+        **{name: made.get(name) for name in ("made_at", "kind", "answer")},
+        **made.get("first_screen", {}),
     }
 
 
-def _window(root: Path, entry: dict[str, Any]) -> Window:
-    stated = entry.get("window") or _archived_window(root, entry)
+def _window(entry: dict[str, Any]) -> Window:
+    stated = entry.get("window") or {}
     ends = [
         pd.to_datetime(stated.get(end) or "", utc=True, format="ISO8601", errors="coerce")
         for end in ("since", "until")
@@ -144,26 +148,16 @@ def _replaces(later: Window, earlier: Window) -> bool:
     return later.until is None or (earlier.until is not None and later.until >= earlier.until)
 
 
-def _replaced_by(root: Path, new: dict[str, Any], entries: list[dict[str, Any]]) -> list[str]:
+def _replaced_by(new: dict[str, Any], entries: list[dict[str, Any]]) -> list[str]:
     """The folders of the entries that stood until the `new` one came."""
-    window, folders = _window(root, new), []
-    windows = [_window(root, entry) for entry in entries]
+    window, folders = _window(new), []
+    windows = [_window(entry) for entry in entries]
     for at, (entry, its_window) in enumerate(zip(entries, windows, strict=True)):
         if _replaces(window, its_window) and not any(
             _replaces(later, its_window) for later in windows[at + 1 :]
         ):
             folders.append(entry["folder"])
     return folders
-
-
-def _archived_window(root: Path, entry: dict[str, Any]) -> dict[str, Any]:
-    """An entry of 0.1.0 has no window, but its archived result has."""
-    kind = KINDS.get(str(entry["kind"]))
-    if kind and kind.has_window and "window" not in entry:
-        with suppress(InputError):
-            result = json_text.read_document(root / entry["folder"] / manifest.RESULT)
-            return result if isinstance(result, dict) else {}
-    return {}
 
 
 def _entries(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
@@ -177,7 +171,7 @@ def _entries(path: Path) -> tuple[list[dict[str, Any]], list[int]]:
         if isinstance(entry, dict) and entry.get("format") == FORMAT:
             files.check_version(entry.get("format_version"), FORMAT_VERSION, f"{path}, line {number}")
         if _is_whole(entry):
-            entries.append(entry)
+            entries.append(upgrade.history_entry(entry, path.parent))
         elif line.strip():
             damaged.append(number)
     return entries, damaged
@@ -212,7 +206,7 @@ def record(root: Path, name: str) -> None:
     earlier = [entry for entry in entries if entry["report"] == name]
     with publish.lock(folder):
         made = manifest.read(folder)
-        identity = {"key": made["key"], "result_sha256": made["files"][manifest.RESULT]}
+        identity = {"key": manifest.request_key(made), "result_sha256": made["files"][manifest.RESULT]}
         if earlier and identity.items() <= earlier[-1].items():
             return
         contents = {each: files.read_bytes(folder / each) for each in made["files"]}
@@ -223,18 +217,17 @@ def record(root: Path, name: str) -> None:
         "format_version": FORMAT_VERSION,
         **dict.fromkeys(_COLUMNS),
         "report": name,
-        **{field: made[field] for field in ("made_at", "kind", "answer")},
         **KINDS[made["kind"]].headline(result, made["answer"]),
         "simulated": any(finding["code"] == SIMULATED.code for finding in result["findings"]),
         "cautions": [
             each["text"] for each in result["findings"] if each.get("is_doubt") or each["code"] == "pass_rule"
         ],
-        **made.get("first_screen", {}),
-        "window": made.get("window") or {end: result.get(end) for end in ("since", "until")},
+        **_taken_over(made),
+        "window": made["window"] or {end: result.get(end) for end in ("since", "until")},
         "folder": archived,
         **identity,
     }
-    for replaced in _replaced_by(root, entry, earlier):
+    for replaced in _replaced_by(entry, earlier):
         archive.mark_out_of_date(root, name, replaced, made["made_at"])
     before = files.read_bytes(path) if path.exists() else b""
     before += b"\n" if before and not before.endswith(b"\n") else b""

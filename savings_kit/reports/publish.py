@@ -78,7 +78,8 @@ def publish(
 
 
 def _save_edits(folder: Path, there: Mapping[str, Any]) -> None:
-    for name in manifest.altered_files(folder, there):
+    # Where the hashes were edited too, any file may hold the edit.
+    for name in manifest.altered_files(folder, there) if manifest.is_intact(there) else manifest.FILES:
         if (path := folder / name).is_file():
             kept = folder.with_name(f"{folder.name}.edited") / f"{inputs.digest(path)[:8]}-{path.name}"
             kept.parent.mkdir(exist_ok=True)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from savings_kit import checks, examples, rule_versions
+from savings_kit import checks, examples
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.io import files
 from savings_kit.io.tables import json_text
 from savings_kit.io.tables.times import moment
 from savings_kit.replay.find import with_an_arm
-from savings_kit.reports import inputs, key, manifest, parameters
+from savings_kit.reports import inputs, manifest, parameters
 from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.template import read_template
 from savings_kit.results import Result
@@ -46,9 +46,8 @@ class Recipe:
             str(scratch / name): name for name in self.stored
         }
 
-        follows_clock = spec.follows_clock_with in self.parameters and "as_of" not in self.parameters
-        self._identity = key.identity(self.recorded(), f"{self.made_at:%F}" if follows_clock else None)
-        if follows_clock:
+        self._follows_clock = spec.follows_clock_with in self.parameters and "as_of" not in self.parameters
+        if self._follows_clock:
             self.parameters["as_of"] = self.made_at.isoformat()
 
     def _hash_inputs(self) -> dict[str, str]:
@@ -85,24 +84,20 @@ class Recipe:
             "inputs": [{"path": self.names[path], "sha256": digest} for path, digest in self.hashes.items()],
             "template": {"name": self.template.path.name, "sha256": inputs.digest(self.template.path)},
             "versions": manifest.versions(self.parameters),
-            "rule_versions": rule_versions.CURRENT,
         }
-
-    def key(self, gate: Mapping[str, Any], result_sha256: object) -> str:
-        """The gate takes an unchanged report's answer from its manifest, so an edited one must count as a change."""
-        return key.key_of(self._identity, key.answer_in(gate), result_sha256)
 
     def adopt_if_current(self, folder: Path) -> bool:
         """Whether the report in `folder` was made from this recipe, and is intact. If so, take its moment."""
         there = manifest.read_if_there(folder)
-        if (
-            not there
-            or there.get("key") != self.key(there, there["files"].get(manifest.RESULT))
-            or manifest.altered_files(folder, there)
-        ):
+        if not there or not manifest.is_unchanged(folder, there):
             return False
-        if "as_of" in self.parameters:
-            self.parameters["as_of"] = there["parameters"].get("as_of")
+        asked, moment_there = self.recorded(), {}
+        if self._follows_clock and there["made_at"][:10] == f"{self.made_at:%F}":
+            moment_there = {"as_of": there["made_at"]}
+        asked["parameters"] |= moment_there
+        if manifest.request_key(asked) != manifest.request_key(there):
+            return False
+        self.parameters |= moment_there
         return True
 
     def result(self) -> Result:

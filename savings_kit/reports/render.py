@@ -61,12 +61,17 @@ def _replaced(value: Any, replacements: list[tuple[str, str]]) -> Any:
     return without_home(value)
 
 
+def verdicts_in(notebook: NotebookNode) -> str:
+    """Give the HTML of the outputs that show a verdict."""
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    shown = [output.get("data", {}).get("text/html", "") for output in outputs]
+    return "".join(each for each in shown if 'class="sk-answer' in each)
+
+
 def refuse_other_answer(notebook: NotebookNode, result: Result) -> None:
     """A notebook need not show a verdict. If it shows any, the one in result.json must be among them."""
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    shown = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
-    answer = document_of(result).answer.html()
-    if 'class="sk-answer' in shown and answer not in shown:
+    shown = verdicts_in(notebook)
+    if shown and document_of(result).answer.html() not in shown:
         raise ReportError(
             "The notebook shows another result than its parameters give, so the page would differ from result.json. "
             "Pass each parameter on unchanged, and show that result too."

@@ -62,7 +62,7 @@ class Reports(Result):
     ok: bool
     reports: tuple[ScheduledReport, ...]
     folder: Path = field(metadata=NOT_IN_JSON)
-    _damage: str = field(default="", metadata=NOT_IN_JSON)  # to the history
+    _warnings: tuple[str, ...] = field(default=(), metadata=NOT_IN_JSON)
 
     @property
     def index(self) -> Path:
@@ -89,7 +89,7 @@ class Reports(Result):
         sentence = f"{wording.count(len(self.reports), 'report')}, of which {len(errors) or 'none'} failed."
         rows = [(each.name, each.status, changes.ANSWERS[each.answer]) for each in self.reports]
         blocks: list[Block] = [
-            Answer("Reports", sentence, "yes" if self.ok else "no", [self._damage]),
+            Answer("Reports", sentence, "yes" if self.ok else "no", self._warnings),
             Grid(["Report", "Status", "Answer"], rows, 3),
         ]
         changed = changes_in(self)
@@ -159,10 +159,11 @@ def write_reports(
     )
     with publish.lock(path := plan.output / history.NAME):
         past, damage = history.read(path, as_shown=True) if path.exists() else (None, "")
-        reports = Reports(not any(each.error for each in done), done, plan.output, damage)
+        notes = tuple(filter(None, (plan.note, damage)))
+        reports = Reports(not any(each.error for each in done), done, plan.output, notes)
         _write_pages(plan, reports, past, damage)
-    if damage:
-        warnings.warn(damage, stacklevel=2)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
     return reports
 
 

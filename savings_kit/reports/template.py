@@ -44,7 +44,7 @@ class Template:
             )
 
 
-def _assignments(source: str) -> dict[str, ast.expr | None]:
+def assignments(source: str) -> dict[str, ast.expr | None]:
     found: dict[str, ast.expr | None] = {}
     for node in ast.parse(source).body:
         if isinstance(node, ast.Assign | ast.AnnAssign):
@@ -65,7 +65,7 @@ def read_template(path: Path, shipped_for: str | None = None) -> Template:
         # What papermill is given goes just after that cell, so a later one would overwrite it.
         cells = [notebook.cells[before] for before in range(at) if OTHER_PARAMETERS in tags[before]]
         return Template(
-            path, notebook, _assignments("\n".join(cell.source for cell in [*cells, notebook.cells[at]]))
+            path, notebook, assignments("\n".join(cell.source for cell in [*cells, notebook.cells[at]]))
         )
     except StopIteration:
         raise InputError(

@@ -2,42 +2,39 @@
 
 import glob
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from savings_kit import checks, rule_versions, schema, wording
+from savings_kit import checks, schema, wording
 from savings_kit.errors import SavingsKitError
 from savings_kit.io import files
 from savings_kit.io.patterns import Pattern
 from savings_kit.io.tables import json_text
-from savings_kit.reports import history, key, manifest
+from savings_kit.reports import manifest
 from savings_kit.reports.differences import Differences
 from savings_kit.reports.inputs import digest, digest_of, with_paths
-from savings_kit.reports.kind import Kind
 from savings_kit.reports.kinds import KINDS
-from savings_kit.results import NOT_IN_JSON, Result, Tone, tone_of
+from savings_kit.results import NOT_IN_JSON, Result, Tone
+from savings_kit.stored import upgrade
 from savings_kit.streams import clock
 from savings_kit.views.document import Answer, Bullets, Document, Section
 
 _MOST_SHOWN = 20
-_UNCHANGED = "the inputs and files are unchanged"
-_SENTENCES = {
-    "reproduced": f"Verified: {_UNCHANGED}, and the result is reproduced.",
-    "new_findings": f"Verified, with new findings: {_UNCHANGED}, and the figures are reproduced.",
-    "held_open": f"Verified, but now in doubt: {_UNCHANGED}, and a new finding holds the answer open.",
-    "older_rules": "Verified by its hashes only: it names older rules, and today's do not reproduce its result.",
+_HEADINGS: Mapping[str, tuple[Tone, str]] = {
+    "Verified": ("yes", "the inputs and files are unchanged, and the result is reproduced."),
+    "Now in doubt": ("open", "no edit was found, but the same inputs now raise a doubt. Make it again."),
+    "Not reproduced": (
+        "open",
+        "no edit was found, but this release does not give its result. Make it again.",
+    ),
+    "Not verified": ("no", "{differences}."),
 }
-
-
-@dataclass(frozen=True)
-class _Check:
-    """How computing the result again went."""
-
-    extent: str = "reproduced"  # a key of `_SENTENCES`
-    differences: Sequence[str] = ()
-    notes: Sequence[str] = ()
+_OF_ANOTHER_RELEASE = (
+    "Another release's sentences, tables and plots cannot be made again, so they were checked only against the "
+    "report's other files."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,11 +42,11 @@ class Verification(Result):
     """Whether a report is what its inputs give, as `verify_report` returns it. In an ``if``, it counts as `ok`.
 
     Attributes:
-        ok: Whether the files and the inputs are unchanged, and the result was reproduced. For a report of older
-            rules, it may hold though the result now differs, and `notes` then says so.
-        differences: A sentence for each thing that is missing, was changed, or came out differently.
-        notes: A sentence for each difference that is no fault of the report: a rule that was corrected since, a
-            new finding, or another version of a library.
+        ok: Whether the files and the inputs are unchanged, and the result was reproduced with no new doubt.
+        differences: A sentence for each thing that is missing, was changed or came out differently, and for each
+            new doubt. It is empty exactly when `ok`.
+        notes: What may explain a difference, such as another release or library; what could not be checked; and
+            each new finding that is no doubt.
     """
 
     _FORMAT = ("savings-kit/verification", 1)
@@ -57,32 +54,30 @@ class Verification(Result):
     ok: bool
     differences: tuple[str, ...]
     notes: tuple[str, ...]
-    _extent: str = field(default="reproduced", metadata=NOT_IN_JSON)
+    _heading: str = field(metadata=NOT_IN_JSON)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def _answer(self) -> Tone:
-        return "yes" if self.ok else "no"
+        return _HEADINGS[self._heading][0]
 
     def _document(self) -> Document:
-        if self.ok:
-            answer = Answer("Verified", _SENTENCES[self._extent], "yes")
-            if self._extent in ("held_open", "older_rules"):
-                answer = replace(answer, title="Verified in part", tone="open")
-        else:
-            sentence = f"Not verified: {wording.count(len(self.differences), 'difference')}."
-            answer = Answer("Not verified", sentence, "no")
-        items = [*_first_few(self.differences), *self.notes]
+        tone, words = _HEADINGS[self._heading]
+        words = words.format(differences=wording.count(len(self.differences), "difference"))
+        answer = Answer(self._heading, f"{self._heading}: {words}", tone)
+        items = [*self.differences[:_MOST_SHOWN]]
+        if (more := len(self.differences) - _MOST_SHOWN) > 0:
+            items.append(f"And {more:,} more.")
+        items += self.notes
         return Document([Section("verdict", "", [answer, Bullets(items)] if items else [answer])])
 
 
 def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = None) -> Verification:
     """Check that a published report is unchanged, and that its inputs still give its result.
 
-    The files and inputs are checked against their hashes. The result is computed again under today's rules, and
-    must agree to a relative 1e-9. Where the report names older rules, what differs is a note. So is a new finding.
-    No notebook is run.
+    The files and inputs are checked against their hashes, and the files against each other. The result is computed
+    again by this release, and must agree to a relative 1e-9. No notebook is run.
 
     Args:
         folder: The report's folder, which holds its manifest.json.
@@ -105,92 +100,88 @@ def verify_report(folder: files.PathLike, *, inputs: files.PathLike | None = Non
         False
     """
     place = files.local_path(folder)
-    recorded = manifest.read(place)
-    kind = KINDS[checks.choice("The manifest's kind", recorded["kind"], KINDS)]
-    differences = [
-        f"{name} is missing, or was changed."
-        if name in recorded["files"]
-        else f"The manifest has no hash of {name}."
-        for name in manifest.altered_files(place, recorded)
-    ]
+    made = manifest.read(place)
+    checks.choice("The manifest's kind", made["kind"], KINDS)
+    stored, faults = _read_result(place, made)
     found = {}
-    for each in recorded["inputs"]:
+    for each in made["inputs"]:
         name = each["path"]
         path, is_same = _find(place / files.local_path(name), each["sha256"], inputs)
         if not path.exists():
-            differences.append(f"The input {name} is missing. Say where it is with inputs= or --inputs.")
+            faults.append(f"The input {name} is missing. Say where it is with inputs= or --inputs.")
             continue
         found[name] = str(path)
         if not is_same:
-            differences.append(f"The input {name} has changed.")
-    check = _Check()
-    if len(found) == len(recorded["inputs"]):
-        try:
-            check = _check_result(place, recorded, kind, found)
-            differences += check.differences
-        except SavingsKitError as error:
-            differences.append(f"The result cannot be checked: {error}")
-    notes = [
-        f"It was made with {name} {recorded['versions'][name]}, and checked with {version}."
-        for name, version in manifest.versions(recorded["parameters"]).items()
-        if recorded["versions"].get(name, version) != version
+            faults.append(f"The input {name} has changed.")
+    heading, differences, notes = "Not verified", list[str](), list[str]()
+    if stored and all(each["path"] in found for each in made["inputs"]):
+        heading, differences, notes = _recompute(place, made, stored, found)
+    notes += [
+        f"It was made with {name} {made['versions'][name]}, and checked with {version}."
+        for name, version in manifest.versions(made["parameters"]).items()
+        if made["versions"].get(name, version) != version
     ]
-    return Verification(not differences, tuple(differences), (*check.notes, *notes), check.extent)
+    if not manifest.is_of_this_release(made):
+        notes.append(_OF_ANOTHER_RELEASE)
+    differences = faults + differences
+    return Verification(
+        not differences, tuple(differences), tuple(notes), "Not verified" if faults else heading
+    )
 
 
-def _first_few(sentences: Sequence[str]) -> list[str]:
-    more = len(sentences) - _MOST_SHOWN
-    return [*sentences[:_MOST_SHOWN], f"And {more:,} more."] if more > 0 else list(sentences)
+def _read_result(place: Path, made: Mapping[str, Any]) -> tuple[Mapping[str, Any], list[str]]:
+    """Give the stored result, if there is one, and a sentence for each sign that the report was edited."""
+    from savings_kit.reports import edits  # nbconvert is slow to import
 
-
-def _check_result(place: Path, recorded: Mapping[str, Any], kind: Kind, found: Mapping[str, str]) -> _Check:
-    stored = json_text.read_document(place / manifest.RESULT)
-    if not isinstance(stored, dict) or "format" not in stored:
-        return _Check(differences=[f"{manifest.RESULT} holds no result."])
-    is_older = rule_versions.are_older(recorded.get("rule_versions", {}))
+    altered = [
+        f"{name} is missing, or was changed."
+        if name in made["files"]
+        else f"The manifest has no hash of {name}."
+        for name in manifest.altered_files(place, made)
+    ]
     try:
-        check = _sorted_out(_recomputed(recorded, stored, kind, found), is_older=is_older)
+        stored = json_text.read_document(place / manifest.RESULT)
+    except SavingsKitError:
+        stored = None
+    if not isinstance(stored, dict) or not stored.keys() >= {"format", "findings"}:
+        return {}, altered or [f"{manifest.RESULT} holds no result."]
+    return stored, altered or edits.find(place, made, stored)
+
+
+def _recompute(
+    place: Path, made: Mapping[str, Any], stored: Mapping[str, Any], found: Mapping[str, str]
+) -> tuple[str, list[str], list[str]]:
+    """Compute the result again, and give the heading, the differences and the notes."""
+    kind, is_ours = KINDS[made["kind"]], manifest.is_of_this_release(made)
+    failed = "Not verified" if is_ours else "Not reproduced"
+    try:
+        with tempfile.TemporaryDirectory() as scratch, clock.held_at(made["made_at"]):
+            parameters = with_paths(
+                upgrade.options(made["parameters"]),
+                lambda name: found.get(name) or _as_matched(name, found, Path(scratch)),
+            )
+            result = kind.result(parameters)
+            figures, outcome = result.to_dict(), manifest.outcome(kind, result, parameters)
     except SavingsKitError as error:
-        if not is_older:
-            raise
-        check = _Check("older_rules", notes=[f"The report names older rules, and today's refuse it: {error}"])
-    if check.extent == "reproduced":
-        return check
-    # What was not reproduced is taken on the manifest's word, so the manifest must be as it was written.
-    return replace(check, differences=[*check.differences, *_signs_of_editing(place, recorded)])
-
-
-def _sorted_out(found: Differences, *, is_older: bool) -> _Check:
-    """Which of the things that differ are faults of the report, and which are notes."""
-    notes = [*found.new_findings, *found.held_open]
-    if found.figures and is_older:
-        corrected = [f"Under today's rules, which are newer, {text}" for text in found.figures]
-        return _Check("older_rules", notes=[*_first_few(corrected), *notes])
-    if found.held_open:
-        return _Check("held_open", found.figures, notes)
-    return _Check("new_findings" if notes else "reproduced", found.figures, notes)
-
-
-def _recomputed(
-    recorded: Mapping[str, Any], stored: Mapping[str, Any], kind: Kind, found: Mapping[str, str]
-) -> Differences:
-    with tempfile.TemporaryDirectory() as scratch, clock.held_at(recorded["made_at"]):
-        parameters = with_paths(
-            recorded["parameters"], lambda name: found.get(name) or _as_matched(name, found, Path(scratch))
-        )
-        result, figures = kind.recompute(kind, parameters, stored)
-        again = {"answer": tone_of(result), "seed": kind.seed(figures, parameters)}
-    said = {name: recorded.get(name) for name in again}
-    return Differences({**stored, "manifest": said}, {**figures, "manifest": again})
-
-
-def _signs_of_editing(place: Path, recorded: Mapping[str, Any]) -> list[str]:
-    signs = []
-    if not key.is_intact(recorded):
-        signs.append("The manifest was changed: it does not match its own key.")
-    if history.result_hashes(place, recorded) - {recorded["files"].get(manifest.RESULT)}:
-        signs.append(f"{manifest.RESULT} is not the one that {history.NAME} recorded.")
-    return signs
+        return failed, [f"The result cannot be checked: {error}"], []
+    said = {name: made.get(name) for name in outcome} if is_ours else upgrade.outcome(made)
+    changes = Differences({**stored, "manifest": said}, {**figures, "manifest": outcome}, exact=is_ours)
+    differences, notes = changes.figures, [*changes.new_findings.values()]
+    if is_ours:
+        differences, notes = differences + notes, []
+    elif differences:
+        notes = upgrade.changed_options(made["parameters"], stored, figures) + notes
+    if changes.new_doubts:
+        return "Now in doubt", [*changes.new_doubts.values(), *differences], notes
+    summary = place / manifest.SUMMARY
+    if (
+        is_ours
+        and not differences
+        and summary.is_file()
+        and files.read_text(summary) != result.to_markdown() + "\n"
+    ):
+        differences = [f"{manifest.SUMMARY} is not the summary of the result."]
+    return failed if differences else "Verified", differences, notes
 
 
 def _as_matched(name: str, found: Mapping[str, str], scratch: Path) -> str:

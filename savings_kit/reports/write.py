@@ -15,9 +15,9 @@ from urllib.parse import quote
 from savings_kit import checks
 from savings_kit.io import files
 from savings_kit.io.tables import json_text
-from savings_kit.reports import headlines, inputs, manifest, publish
+from savings_kit.reports import inputs, manifest, publish
 from savings_kit.reports.recipe import Recipe
-from savings_kit.results import Result, document_of, impasse_of, tone_of, window_of
+from savings_kit.results import Result
 from savings_kit.streams import clock
 from savings_kit.views.document import NO_MATHS, printable
 
@@ -153,7 +153,7 @@ class Draft:
         from savings_kit.reports.execute import execute
 
         recipe, result, scratch = self._recipe, self._result(), self._scratch
-        recorded, figures, answer = recipe.recorded(), result.to_dict(), document_of(result).answer
+        recorded = recipe.recorded()
         folder = scratch if recipe.is_shipped else recipe.template.path.parent
         with clock.held_at(recipe.made_at):
             done = execute(recipe.template.notebook, recipe.parameters, scratch, folder, self._timeout)
@@ -161,35 +161,20 @@ class Draft:
         given = {path: recipe.names[path] for path in inputs.paths_in(recipe.parameters)}
         hidden = {**given, str(folder.resolve()): ".", str(scratch): "."}
         done = render.without_machine(done, recorded["parameters"], hidden)
-        names = [Path(path).name for path in inputs.paths_in(recipe.parameters)]
-        footer = f"Made on {recipe.made_at:%F} by savings_kit {recorded['versions']['savings-kit']}"
-        footer += f", from {checks.listing(names, most=5)}." if names else "."
         texts = {
             manifest.NOTEBOOK: render.to_text(done),
-            manifest.PAGE: render.to_page(done, recipe.title, footer),
-            manifest.RESULT: json_text.to_json(figures),
+            manifest.RESULT: json_text.to_json(result.to_dict()),
             manifest.SUMMARY: result.to_markdown() + "\n",
         }
         contents = {name: text.encode() for name, text in texts.items()} | recipe.stored
-        hashes = {name: inputs.digest_of(data) for name, data in contents.items()}
-        impasse = impasse_of(result)
-        gate = {"answer": tone_of(result), "impasse": impasse.name.lower() if impasse else None}
-        document = {
+        made = {
             "format": manifest.FORMAT,
             "format_version": manifest.FORMAT_VERSION,
             "made_at": recipe.made_at.isoformat(),
             **recorded,
-            "seed": recipe.spec.seed(figures, recipe.parameters),
-            **gate,
-            "first_screen": {
-                "heading": answer.title,
-                "tone": answer.tone,
-                "lines": dict(answer.lines),
-                "doubts": [doubt.without_cure for doubt in answer.doubts],
-                "figure": headlines.on_first_screen(result),
-            },
-            "window": window_of(result),
-            "key": recipe.key(gate, hashes[manifest.RESULT]),
-            "files": hashes,
+            **manifest.outcome(recipe.spec, result, recipe.parameters),
+            "files": {name: inputs.digest_of(data) for name, data in contents.items()},
         }
-        return contents | {manifest.NAME: json_text.to_json(document).encode()}
+        contents[manifest.PAGE] = render.to_page(done, recipe.title, manifest.footer(made)).encode()
+        made["files"][manifest.PAGE] = inputs.digest_of(contents[manifest.PAGE])
+        return contents | {manifest.NAME: json_text.to_json(manifest.with_key(made)).encode()}

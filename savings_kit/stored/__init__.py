@@ -1,0 +1,1 @@
+"""What we store, and how files of earlier releases are opened."""

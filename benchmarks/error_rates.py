@@ -33,21 +33,20 @@ SUITES = [(5, 2), (10, 3), (10, 10), (20, 5), (25, 3), (50, 2), (50, 5), (50, 10
 SPREAD, MOSTLY_PASSING = (0.35, 0.15), (0.45, 0.05)
 CLAIMS: dict[str, Callable[[Judgement], Flags]] = {
     "equal": lambda batch: batch.is_equal,
-    "worse": lambda batch: batch.answers.is_worse,
+    "worse": lambda batch: batch.intervals.is_worse,
     "cheaper": lambda batch: batch.is_cheaper,
-    "dearer": lambda batch: batch.answers.is_dearer,
+    "dearer": lambda batch: batch.intervals.is_dearer,
     "saving": lambda batch: batch.is_saving,
-    "no to a saving": lambda batch: batch.answers.is_no("saving", 0.05),
-    "no to no_worse": lambda batch: batch.answers.is_no("no_worse", 0.05),
+    "no to a saving": lambda batch: batch.intervals.is_no("saving", 0.05),
+    "no to no_worse": lambda batch: batch.intervals.is_no("no_worse", 0.05),
 }
 
 
 def shares(
     claims: list[str], tables: Tables, cases: int, trials: int, method: str, grading: str = "pass"
 ) -> list[float]:
-    """How often each claim is made. `method` may name a version, as in ``robust 1``."""
-    name, *version = method.split()
-    rule = replace(rule_of({"method": name, "method_version": int(*version) or None}), grading=grading)
+    """How often each claim is made."""
+    rule = replace(rule_of({"method": method}), grading=grading)
     rule, rows = rule.with_method(rule.method), slice(None) if rule.method.needs_moments else slice(3)
     batches = judge_trials(lambda rng, count: tables(rng, count)[:, rows], cases, trials, rule)
     return (
@@ -66,7 +65,7 @@ def swaps(folder: Path, trials: int) -> Iterator[tuple[str, int, float, float]]:
         runs, arms = sk.read_runs(folder / file), {"baseline": baseline, "variant": variant}
         available = sk.compare(runs, **arms).cases
         for cases in sorted({min(size, available) for size in (6, 10, 25, 50)}):
-            rates = sk.calibrate(runs, trials=trials, cases=cases, **arms)["false_claim_rate"]
+            rates = sk.calibrate(runs, trials=trials, cases=cases, **arms)["false_claim_rate"][:2]
             yield f"{file.removesuffix('/runs.csv').removesuffix('.csv')}, {variant}", cases, *rates
 
 
@@ -162,25 +161,23 @@ def standard_and_robust(trials: int) -> None:
 
 
 def lost_passes(trials: int) -> None:
-    def versions(cases: int, _repeats: int) -> list[float]:
+    def rates(cases: int, _repeats: int) -> list[float]:
         tables = worlds.lost_passes(cases)
-        return [share("saving", tables, cases, trials, each) for each in ("robust 2", "robust 3")]
+        return [share("saving", tables, cases, trials, "robust")]
 
-    by_design(
-        "Robust, version 2 / 3", [(75, 1), (100, 1), (200, 1), (300, 1), (500, 1)], {'False "yes"': versions}
-    )
+    by_design("Robust", [(75, 1), (100, 1), (200, 1), (300, 1), (500, 1)], {'False "yes"': rates})
 
 
 def varying_effects(trials: int) -> None:
-    def versions(claim: str, spread: float, cases: int, repeats: int) -> list[float]:
+    def rates(claim: str, spread: float, cases: int, repeats: int) -> list[float]:
         tables = worlds.varying_effect(cases, repeats, spread)
-        return [share(claim, tables, cases, trials, each) for each in ("robust 1", "robust 2", "robust 3")]
+        return [share(claim, tables, cases, trials, "robust")]
 
     lines = {
-        f'False "{claim}", log sd {spread}': partial(versions, claim, spread)
+        f'False "{claim}", log sd {spread}': partial(rates, claim, spread)
         for claim, spread in itertools.product(("cheaper", "dearer"), (0.6, 1))
     }
-    by_design("Robust, version 1 / 2 / 3", [(10, 5), (25, 3), (75, 1), (200, 1), (500, 1)], lines)
+    by_design("Robust", [(10, 5), (25, 3), (75, 1), (200, 1), (500, 1)], lines)
 
 
 def rare_dear_runs(trials: int) -> None:

@@ -11,7 +11,6 @@ import savings_kit as sk
 from benchmarks import harness
 from savings_kit.comparison.settings import rule_of
 from savings_kit.replay.confirming import cheapest_to_confirm
-from savings_kit.results import facts_of
 from savings_kit.stats.resampled import draw
 from savings_kit.stats.verdict import judge
 
@@ -57,11 +56,11 @@ def leads_confirmed(pilots=12, cases=120):
     outcomes = []
     for (_, own), seed in itertools.product(runs.groupby("model"), range(pilots)):
         pilot = own.sample(cases, random_state=seed)
-        facts = facts_of(sk.find_savings(pilot))
-        if facts.answer and (way := cheapest_to_confirm(facts.answer.policy, facts.rule)):
+        lead = sk.find_savings(pilot)
+        if lead.chosen and (way := cheapest_to_confirm(lead.chosen.policy, lead.rule)):
             new = own.drop(pilot.index).sample(way.cases, replace=True, random_state=seed)
             found = sk.find_savings(new.assign(case=np.arange(way.cases).astype(str)).reset_index(drop=True))
-            is_proven = found.policies.set_index("cap")["proven"].get(facts.answer.policy.cap, False)
+            is_proven = found.policies.set_index("cap")["proven"].get(lead.chosen.policy.cap, False)
             outcomes.append((is_proven, found.best is not None))
     itself, some = np.mean(outcomes, axis=0)
     print(f"Of {len(outcomes)} leads with a design, it proves {itself:.0%}, and some cap for {some:.0%}")

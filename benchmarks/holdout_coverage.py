@@ -10,10 +10,10 @@ import pandas as pd
 from benchmarks import harness
 from savings_kit.holdout.figures import Estimator
 from savings_kit.holdout.totals import Arms, Totals, pooled
-from savings_kit.stats.holdout import BINS, ROBUST, ROBUST_1, STANDARD, bin_of
+from savings_kit.stats.holdout import BINS, ROBUST, STANDARD, bin_of
 
 FRACTION, EFFECT, LOOKS = 0.05, 0.8, 30
-METHODS = (STANDARD, ROBUST_1, ROBUST)
+METHODS = (STANDARD, ROBUST)
 CACHED, LOST_CACHE = 0.85, 0.5  # the chance that a prompt hits the cache
 
 
@@ -78,10 +78,10 @@ def coverage(worlds: list[World], held: int, trials: int, figure: str = "output"
 
 
 def ever_misses(world: World, held_a_look: int, trials: int, figure: str = "output") -> np.ndarray:
-    """How often the standard interval, and the sequential one of each version, exclude the truth at any look."""
-    rng, row, misses = np.random.default_rng(held_a_look), 1 if figure == "output" else 2, np.zeros(3)
+    """How often the standard interval, and the sequential one, exclude the truth at any look."""
+    rng, row, misses = np.random.default_rng(held_a_look), 1 if figure == "output" else 2, np.zeros(2)
     for _ in range(trials):
-        arms, ever = Arms(), np.zeros(3, bool)
+        arms, ever = Arms(), np.zeros(2, bool)
         for _ in range(LOOKS):
             arms = pooled([arms, world.draw(rng, held_a_look)])
             low, high = intervals([arms], figure, sequential=True)
@@ -104,10 +104,6 @@ def _rows(trials: int):
     for name, trace in traces.items():
         plain = [coverage([World(trace)], held, trials) for held in sizes]
         yield [f"Covers a 20% fall in output, {name}", *(shares(each["covers"]) for each in plain)]
-        yield [
-            "Version 2's width, over version 1's",
-            *(f"{each['width'][2] / each['width'][1]:.2f}" for each in plain),
-        ]
         cap = [coverage([World(trace, capped)], held, trials) for held in sizes]
         yield [f"Covers a cap on long outputs, {name}", *(shares(each["covers"]) for each in cap)]
         yield ["Understates that saving", *(shares(each["understates"]) for each in cap)]
@@ -132,5 +128,5 @@ def _rows(trials: int):
 
 
 if __name__ == "__main__":
-    header = ["Held-out runs (standard / robust 1 / robust 2)", "30", "100", "500"]
+    header = ["Held-out runs (standard / robust)", "30", "100", "500"]
     harness.table(header, _rows(1000 if "--quick" in sys.argv else 10_000))

@@ -8,7 +8,6 @@ import pandas as pd
 
 import savings_kit as sk
 from benchmarks import harness
-from savings_kit.results import tone_of
 
 POLICY, ROWS, USERS = sk.HoldoutPolicy(fraction=0.2), 2000, 400
 RUN_IDS = [f"run-{number}" for number in range(ROWS)]
@@ -61,7 +60,7 @@ def holdout(rng: np.random.Generator, world: World, saving: float) -> tuple[bool
     runs = {"run_id": RUN_IDS, "tenant": "all", "arm": ARMS, **counts, "cache_read_tokens": read}
     runs |= outcomes(rng, world, cost, is_shaped, rng.integers(USERS, size=ROWS))
     report = sk.account(pd.DataFrame(runs), policy=POLICY)
-    return bool(report.doubts), tone_of(report) == "yes"
+    return bool(report.doubts), report.gate() == "yes"
 
 
 def traffic(rng: np.random.Generator, world: World, saving: float) -> tuple[bool, bool]:

@@ -111,9 +111,9 @@ def doubts_among(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def with_doubts_of(others: Iterable[Finding], findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """Two methods' intervals differ, and so may the challenges that fail. One that fails by either is said."""
-    codes = {each.code for each in findings}
-    return (*(each for each in others if parts_of(each).heading and each.code not in codes), *findings)
+    """The `findings`, led by those doubts among the `others` whose codes are new."""
+    codes = {each.code for each in doubts_among(findings)}
+    return (*(each for each in doubts_among(others) if each.code not in codes), *findings)
 
 
 def weaknesses_among(findings: Iterable[Finding]) -> list[Weakness]:
@@ -122,3 +122,10 @@ def weaknesses_among(findings: Iterable[Finding]) -> list[Weakness]:
 
 def said_on_line(label: str, findings: Iterable[Finding]) -> str:
     return " ".join(each.text for each in findings if declared(each.code).line == label)
+
+
+def in_doubt_because(doubts: Sequence[Finding]) -> str:
+    """What a heading or a verdict opens with."""
+    if headings := [each.heading for each in map(parts_of, doubts) if each.heading]:
+        return f"In doubt: {headings[0]}"
+    return f"In doubt, as {' and '.join(dict.fromkeys(declared(each.code).doubt for each in doubts))}"

@@ -44,7 +44,11 @@ def _spend(name: str, value: Any) -> Any:
 
 
 def _age(name: str, value: Any) -> str:
-    """As a number and one of the units min, h, D and W, which pandas reads."""
+    """As a number and one of the units min, h, D and W, which pandas reads; or "auto" or "none"."""
+    if str(value).strip().lower() in ("none", "off", "never", "false", "inf"):
+        return "none"
+    if value == "auto":
+        return "auto"
     if isinstance(value, timedelta):
         value = f"{value.total_seconds() / 60:f}min"
     units = {"min": "min|mins|minutes?", "h": "h|hrs?|hours?", "D": "d|days?", "W": "w|weeks?"}
@@ -53,7 +57,7 @@ def _age(name: str, value: Any) -> str:
         if typed and 0 < float(typed[1]) < 10_000 * (1440 if unit == "min" else 1):
             return f"{typed[1]}{unit}"
     raise ConfigurationError(
-        f'{name} must be a length of time, such as "90min", "12h" or "2d", not {value!r}.'
+        f'{name} must be a length of time, such as "90min", "12h" or "2d", or "none", not {value!r}.'
     )
 
 
@@ -157,11 +161,9 @@ class GateOptions(TypedDict, total=False):
 
 
 class MethodOptions(TypedDict, total=False):
-    method: Annotated[MethodName | None, Option(default="standard", choices=METHOD_WORDS, is_stated=True)]
+    method: Annotated[MethodName | None, Option(choices=METHOD_WORDS, is_stated=True)]
     """What the verdict speaks of: suite is these very cases, robust is other cases like them, and standard is the
-    published rule."""
-    method_version: Annotated[int | None, Option("whole", is_stated=True)]
-    """An earlier version of the method, to get its figures again. Without it, the newest serves."""
+    published rule. Without it, that is suite where the cases were repeated, and otherwise robust."""
 
 
 class CountingOptions(TypedDict, total=False):
@@ -299,7 +301,7 @@ class RunnerOptions(CostingOptions, total=False):
     version: Annotated[str | None, Option(flag="--agent-version")]
     """Your name for the state of both arms, in place of our check that they are unchanged."""
     stop_early: Annotated[bool | None, Option("switch", False)]
-    """Look at the result a few times on the way, and stop once it is known. The method is then robust, or suite."""
+    """Look at the result a few times on the way, and stop once it is known."""
     names: Annotated[Sequence[str] | None, Option("list", check=_names, metavar="BASELINE,VARIANT")]
     """What to call the baseline and the variant."""
     simulated: Annotated[bool | None, Option("switch", False, flag="")]
@@ -315,7 +317,13 @@ class RunOptions(RunnerOptions, JudgeOptions, total=False):
     """A table of prices, or "genai-prices", for runs that give their tokens and no cost."""
 
 
-class BillOptions(TableOptions, total=False):
+class AgeOption(TypedDict, total=False):
+    max_age: Annotated[str | timedelta | bool | None, Option(check=_age, metavar="AGE")]
+    """How old the newest record may be, such as 12h or 2d. Older records hold the answer open. "none" is no limit.
+    A schedule with no `until` takes "auto", which is three days where the records have times."""
+
+
+class BillOptions(AgeOption, AcceptOption, TableOptions, total=False):
     """Of `explain_bill`."""
 
     change_at: Annotated[Moment, Option(metavar="DATE")]
@@ -347,7 +355,7 @@ class PolicyOptions(TypedDict, total=False):
     """The policy's salt."""
 
 
-class LiveOptions(ConfidenceOption, AcceptOption, total=False):
+class LiveOptions(AgeOption, ConfidenceOption, AcceptOption, total=False):
     """Of records from production."""
 
     sequential: Annotated[bool | None, Option("switch", False, flag="--sequential/--no-sequential")]
@@ -356,16 +364,12 @@ class LiveOptions(ConfidenceOption, AcceptOption, total=False):
     """Count runs from this time on."""
     until: Annotated[Moment, Option(metavar="DATE")]
     """Count runs before this time."""
-    max_age: Annotated[str | timedelta | None, Option(check=_age, metavar="AGE")]
-    """How old the newest record may be, such as 12h or 2d. Older records hold the answer open."""
 
 
-class HoldoutOptions(LiveOptions, total=False):
-    method: Annotated[Literal["standard", "robust"] | None, Option(default="standard")]
+class HoldoutOptions(LiveOptions, MarginOption, total=False):
+    method: Annotated[Literal["standard", "robust"] | None, Option(default="robust")]
     """How the interval is made. The robust one allows for skewed outputs, the mix of tenants and the size of each
-    prompt."""
-    method_version: Annotated[int | None, Option("whole")]
-    """An earlier version of the method, to get its figures again. Without it, the newest serves."""
+    prompt. The standard one is the published rule."""
     tenant: Annotated[str | None, Option()]
     """Count this tenant's runs alone."""
     every: Annotated[Literal["day", "week", "month"] | None, Option()]

@@ -13,7 +13,7 @@ class Kind(enum.Enum):
 
 @dataclass(frozen=True)
 class Reason:
-    """`clause` is a template, whose fields are the phrases of `comparison.verdict_text.Evidence`."""
+    """`clause` is a template, whose fields are the phrases of `comparison.verdict.VerdictWords`."""
 
     kind: Kind
     why_not: str
@@ -24,9 +24,10 @@ class Reason:
         return f"No measured saving: {self.why_not}" if self.why_not else "Measured saving"
 
 
-SAVING = "measured_saving"
+SAVING, IN_DOUBT = "measured_saving", "in_doubt"
 REASONS = {
     SAVING: Reason(Kind.SAVING, "", "{cost}"),
+    IN_DOUBT: Reason(Kind.WITHHELD, "it is in doubt", ""),
     "budget_ran_out": Reason(
         Kind.WITHHELD,
         "the budget ran out",
@@ -36,13 +37,13 @@ REASONS = {
     "quality_unknown": Reason(
         Kind.WITHHELD,
         "quality was not measured",
-        "the runs do not say whether quality held",
+        "the {noun}s do not say whether quality held",
     ),
     "no_successes": Reason(Kind.REFUTED, "an arm never passed", "{without_passes} never passed"),
     "cost_unknown": Reason(
         Kind.WITHHELD,
         "some costs are unknown",
-        "some runs of {without_cost} have no cost",
+        "some {noun}s of {without_cost} have no cost",
     ),
     "costs_more": Reason(Kind.REFUTED, "the variant costs more", "{cost}"),
     "pass_rate_not_equal": Reason(
@@ -53,7 +54,7 @@ REASONS = {
     "too_few_runs": Reason(
         Kind.INCONCLUSIVE,
         "too few runs to tell",
-        "there are too few runs to rule out a fall of {margin} in the {quality} ({pass_rate})",
+        "there are too few {noun}s to rule out a fall of {margin} in the {quality} ({pass_rate})",
     ),
     "cost_includes_zero": Reason(
         Kind.INCONCLUSIVE,

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, SupportsFloat, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsFloat
 
-from savings_kit.standing import Impasse
+from savings_kit.answer import Answer, Gate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
     from savings_kit.views.document import Document
 
-Tone = Literal["yes", "no", "open"]
 NOT_IN_JSON = {"json": False}  # field metadata
 
 
@@ -74,9 +73,14 @@ def plain(value: Any) -> Any:
     return value
 
 
+def stored_fields(value: Any) -> list[str]:
+    """The names of a dataclass's fields that its JSON holds. A result's keyword-only ones serve its views."""
+    fields = (each for each in dataclasses.fields(value) if each.metadata.get("json", True))
+    return [each.name for each in fields if not each.kw_only]
+
+
 def _plain_fields(value: Any) -> dict[str, Any]:
-    fields = (each.name for each in dataclasses.fields(value) if each.metadata.get("json", True))
-    return {name: plain(getattr(value, name)) for name in fields}
+    return {name: plain(getattr(value, name)) for name in stored_fields(value)}
 
 
 class HoldsMappings:
@@ -107,18 +111,6 @@ class Result:
 
         return registry.plot(self, kind, ax)
 
-    def _answer(self) -> Tone:
-        """Yes, no or still open: what the result's colour and the exit code say."""
-        return "yes"
-
-    def _impasse(self) -> Impasse | None:
-        """Of an open answer: None if it lacks only runs, so that ``--allow-open`` passes it."""
-        return Impasse.OTHER
-
-    def _as_gated(self) -> "Result":
-        """The same result, whose first screen says what its gate does."""
-        return self
-
     def _window(self) -> Mapping[str, str | None]:
         """The `since` and `until` of the records that it is about, where it is about a stretch of time."""
         return {}
@@ -146,27 +138,27 @@ class Result:
     def __repr__(self) -> str:
         return self.summary()
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and _plain_fields(other) == _plain_fields(self)
 
-Facts_co = TypeVar("Facts_co", covariant=True)
+    def __hash__(self) -> int:
+        return hash(type(self))
 
 
-class HasFacts(Protocol[Facts_co]):
+class Gated(Result):
+    """A result that answers yes, no or open."""
+
     @property
-    def _facts(self) -> Facts_co: ...
+    def answer(self) -> Answer:
+        raise NotImplementedError
 
+    def gate(self) -> Gate:
+        """The answer that the first screen and the exit code give: "yes", "no" or "open"."""
+        return self.answer.gate
 
-def facts_of(result: HasFacts[Facts_co]) -> Facts_co:
-    """What a result knows beyond its public attributes, as one typed record. Views take nothing else from it."""
-    return result._facts  # noqa: SLF001
-
-
-def tone_of(result: Result) -> Tone:
-    return result._answer()  # noqa: SLF001
-
-
-def impasse_of(result: Result) -> Impasse | None:
-    """What holds the answer open, other than too few runs. A yes or a no has none."""
-    return result._impasse() if tone_of(result) == "open" else None  # noqa: SLF001
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON values."""
+        return super().to_dict() | {"gate": self.answer.gate}
 
 
 def window_of(result: Result) -> Mapping[str, str | None]:
@@ -175,7 +167,3 @@ def window_of(result: Result) -> Mapping[str, str | None]:
 
 def document_of(result: Result) -> "Document":
     return result._document()  # noqa: SLF001
-
-
-def as_gated(result: Result) -> Result:
-    return result._as_gated()  # noqa: SLF001

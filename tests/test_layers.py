@@ -12,13 +12,14 @@ import savings_kit as sk
 
 PACKAGE = Path(sk.__file__).parent
 LAYERS = [
-    ["__version__", "standing", "typed_command"],
+    ["__version__", "answer", "typed_command"],
     ["errors", "wording", "progress", "results", "finding_codes"],
     ["checks"],
     ["findings"],
     ["extras", "reasons", "method_words"],
     ["schema", "stats", "option_declaration"],
     ["options", "challenges"],
+    ["effect"],
     ["stored"],
     ["io"],
     ["streams"],

@@ -20,13 +20,12 @@ from savings_kit.auditing import (
     segments,
 )
 from savings_kit.auditing.reproduction import Reproduction, reproduce
-from savings_kit.auditing.result import Audit, AuditFacts, Claim, quote_of
+from savings_kit.auditing.result import Audit, Claim
 from savings_kit.challenges.trials import doubts_from
-from savings_kit.comparison.compare import Analysis, analyse, by_method
-from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.compare import Comparison, analyse
 from savings_kit.comparison.settings import resolve_settings
 from savings_kit.errors import ConfigurationError
-from savings_kit.findings import Finding, accepting, doubts_among, parts_of, with_doubts_of
+from savings_kit.findings import Finding, accepting, doubts_among, parts_of
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
 from savings_kit.io.formats import exports
@@ -36,7 +35,6 @@ from savings_kit.io.provenance import Provenance
 from savings_kit.io.sources import Source, as_recorded, complete
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import AuditOptions, ClaimOptions, GateOptions, ReadOptions
-from savings_kit.results import facts_of
 from savings_kit.stats.resampled import RUNS
 
 
@@ -74,97 +72,79 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     if by and not isinstance(runs, Export):
         reading["keep"] = list(dict.fromkeys([*(resolved(ReadOptions, reading)["keep"] or ()), by]))
     recorded = as_recorded(runs, reading, options.get("comparison_id"))
-    export, reconciled, about_costs = _costs(recorded, reading.pop("calls", None), reading)
-    whole = analyse(export.runs, resolve_settings(export, options))
-    by_scope = facts_of(whole.result).scopes
-    judged = by_method(whole, facts_of(whole.result).leading().method)
+    export, reconciled, of_costs = _costs(recorded, reading.pop("calls", None), reading)
+    # The method that the file states serves to reproduce it. The answer is by ours.
+    whole = analyse(export.runs, resolve_settings(replace(export, method=None), options))
     reproduction = _reproduce(recorded, options, whole if export is recorded else None)
     parts, about_parts = scopes.analyse_scopes(export.runs, whole, asked["cases"], asked["exclude"])
-    changes = _changes(parts, judged.result.method, quote)
+    changes = {scope: claims.changes(part, quote) for scope, part in parts.items()}
     scope = claims.SUBSET if claims.SUBSET in parts else claims.ALL
-    claim = _as_published(_judge_claim(quote, scope, changes[scope], judged.result), whole, judged)
+    claim = _as_published(_judge_claim(quote, scope, changes[scope], whole), whole)
     claim, about_the_best = _as_a_ceiling(claim, parts[scope])
-    # A saving that the published rule shows too is not fragile for being only just shown in a wider scope.
-    steadiest = whole if whole.result.verdict.is_saving else judged
-    influence, by_segment = fragility.influence(steadiest), segments.compare_by(whole, by) if by else {}
-    trials = challenges.tried(judged.result, claim)
-    accepted = whole.settings.options["accept"] or ()
+    influence, by_segment = fragility.influence(whole), segments.compare_by(whole, by) if by else {}
+    trials, accepted = challenges.tried(whole, claim), whole.settings.options["accept"] or ()
+    doubts, about_costs = accepting(doubts_from(trials), accepted), accepting(of_costs, accepted)
+    about_runs = _about_the_runs(whole, by_segment)
+    result = replace(whole, findings=(*doubts, *doubts_among(about_costs), *about_runs))
     findings = (
-        *with_doubts_of(whole.result.findings, accepting(doubts_from(trials), accepted)),
-        *fragility.findings(steadiest, by_scope["robust"], influence, reproduction.findings),
+        *doubts,
+        *fragility.findings(result, influence, reproduction.findings),
         *about_the_best,
         *about_parts,
-        *accepting(about_costs, accepted),
+        *about_costs,
         *_about_tokens(claim, whole.paired.known_token_kinds),
-        *_about_the_runs(judged.result, by_segment),
+        *about_runs,
         *reproduction.findings,
     )
-    decided = outcome.decide(whole.result, judged.result, claim, reproduction.differences, findings)
-    results = {name: analysis.result for name, analysis in parts.items()}
+    decided = outcome.decide(result, claim, reproduction.differences, findings)
+    robust = result.by_method("robust")
     return Audit(
         outcome=decided,
-        text=outcome.explain(
-            decided, judged.result, claim, changes[scope], reproduction.differences, findings
-        ),
-        method=judged.result.method,
+        text=outcome.explain(decided, result, claim, changes[scope], reproduction.differences, findings),
+        method=result.method,
         claim=claim,
         findings=findings,
-        standard=by_scope["standard"],
-        robust=by_scope["robust"],
-        subset=results.get(claims.SUBSET),
-        without_excluded=results.get(claims.WITHOUT_EXCLUDED),
+        standard=result.published,
+        robust=robust,
+        subset=parts.get(claims.SUBSET),
+        without_excluded=parts.get(claims.WITHOUT_EXCLUDED),
         checks=reproduction.checks,
         statistics=claims.table(changes),
-        influence=influence,
+        influence=fragility.in_doubt(influence) if result.doubts else influence,
         reconciliation=reconciled,
-        reach=by_scope.reach,
-        suite=by_scope["suite"] if "suite" in by_scope.methods else None,
+        reach=result.reach,
+        suite=result.by_method("suite") if "suite" in result.methods else None,
         segments=segments.table(by_segment) if by else None,
-        worth=claims.worth(judged.result.change.relative_cost_per_run, bill),
-        _facts=AuditFacts(
-            whole.result,
-            judged.result,
-            by or "",
-            by_segment,
-            bill,
-            trials,
-            questions.raised_by(whole, export.runs),
-        ),
+        worth=claims.worth(robust.change.relative_cost_per_run, bill),
+        comparison=result,
+        by=by or "",
+        by_segment=by_segment,
+        bill=bill,
+        trials=trials,
+        questions=questions.raised_by(result, export.runs),
     )
 
 
-def _as_published(claim: Claim | None, whole: Analysis, judged: Analysis) -> Claim | None:
+def _as_published(claim: Claim | None, whole: Comparison) -> Claim | None:
     """Vendors pool their runs. Where cases ran unequally often, a figure that is right that way is right."""
     if claim is None or claim.status == "reproduced" or claim.scope != claims.ALL:
         return claim
-    if judged is whole or not np.ptp(whole.paired.totals[RUNS]):
+    if whole.method == "standard" or not np.ptp(whole.paired.totals[RUNS]):
         return claim
-    pooled = claims.judge_claim(quote_of(claim), claims.ALL, claims.changes(whole, quote_of(claim)))
+    pooled = claims.judge_claim(claim.quoted, claims.ALL, claims.changes(whole.published, claim.quoted))
     return pooled if pooled.status == "reproduced" else claim
 
 
-def _as_a_ceiling(claim: Claim | None, analysis: Analysis) -> tuple[Claim | None, list[Finding]]:
+def _as_a_ceiling(claim: Claim | None, analysis: Comparison) -> tuple[Claim | None, list[Finding]]:
     """A claim of "up to" is true if any case reaches it. It is then nothing to budget on, and so is never confirmed."""
-    if claim is None or claim.status != "overstated" or not quote_of(claim).is_ceiling:
+    if claim is None or claim.status != "overstated" or not claim.quoted.is_ceiling:
         return claim, []
     statistic = "tokens" if claim.statistic == "median_tokens" else claim.statistic
     reaching = int((-claims.by_case(analysis, statistic) >= claim.saving - quoted.HALF_A_POINT).sum())
     if not reaching:
         return claim, []
-    text = (
-        f"{reaching:,} of the {analysis.result.cases:,} cases reach the quoted figure. All together do not."
-    )
+    text = f"{reaching:,} of the {analysis.cases:,} cases reach the quoted figure. All together do not."
     return replace(claim, status="reproduced", is_overstated=False), [Finding("best_cases_only", text)]
-
-
-def _changes(
-    parts: Mapping[str, Analysis], method: str, quote: quoted.Quoted | None
-) -> dict[str, claims.Changes]:
-    """The runs that `exclude` leaves are uneven, so they stay with the method that was asked for."""
-    return {
-        scope: claims.changes(part if scope == claims.WITHOUT_EXCLUDED else by_method(part, method), quote)
-        for scope, part in parts.items()
-    }
 
 
 def _about_the_runs(result: Comparison, by_segment: Mapping[str, Comparison]) -> list[Finding]:
@@ -174,11 +154,13 @@ def _about_the_runs(result: Comparison, by_segment: Mapping[str, Comparison]) ->
     return [each for each in result.findings if not parts_of(each).heading and each.code not in answered]
 
 
-def _reproduce(recorded: Export, options: Mapping[str, Any], done: Analysis | None) -> Reproduction:
+def _reproduce(recorded: Export, options: Mapping[str, Any], done: Comparison | None) -> Reproduction:
     """Check what the file states, under its own settings. `done` is of the same runs, and serves if it has those."""
     unstated = {name: value for name, value in options.items() if getattr(recorded, name, None) is None}
-    own = resolve_settings(recorded, unstated)
-    return reproduce(recorded, done if done and done.settings == own else analyse(recorded.runs, own))
+    method = recorded.method or options.get("method") or "standard"
+    own = resolve_settings(recorded, unstated | {"method": method})
+    is_done = done is not None and done.settings.by_method(method) == own
+    return reproduce(recorded, done.by_method(method) if done and is_done else analyse(recorded.runs, own))
 
 
 def _judge_claim(
@@ -187,7 +169,7 @@ def _judge_claim(
     if quote is None:
         return None
     claim = claims.judge_claim(quote, scope, changes)
-    if claim.change.value is None and result.verdict.is_saving:
+    if claim.change.value is None and result.before_doubts.is_saving:
         raise ConfigurationError(
             f"These runs give no figure for {claims.NAMES[claim.statistic]}, so the claim cannot be judged. "
             "Choose another claim_of, or supply runs that have it."

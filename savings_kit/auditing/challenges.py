@@ -6,8 +6,7 @@ from savings_kit import schema
 from savings_kit.auditing import claims
 from savings_kit.auditing.result import Claim
 from savings_kit.challenges.trials import Statistic, Trial, try_all
-from savings_kit.comparison.result import Comparison
-from savings_kit.results import facts_of
+from savings_kit.comparison.compare import Comparison
 
 _QUANTITIES = {  # that a claim may be about, other than cost: what they add up, and their words
     "tokens": ((*schema.TOKEN_KINDS, "total"), "uses", " tokens"),
@@ -19,16 +18,15 @@ _QUANTITIES = {  # that a claim may be about, other than cost: what they add up,
 
 
 def tried(result: Comparison, claim: Claim | None) -> tuple[Trial, ...]:
-    facts = facts_of(result)
-    if facts.shown is None or claim is None or claim.scope != claims.ALL:
-        return facts.trials
+    if result.shown is None or claim is None or claim.scope != claims.ALL:
+        return result.trials
     if claim.statistic in _QUANTITIES:
         quantities, verb, unit = _QUANTITIES[claim.statistic]
         less = "less" if claim.statistic == "seconds" else "fewer"
-        known = tuple(name for name in quantities if name in facts.shown.sums)
+        known = tuple(name for name in quantities if name in result.shown.sums)
         statistic = Statistic(claim.change, known, verb=verb, unit=unit, less=less) if known else None
-    elif claim.statistic == "cost_per_success" or not facts.shown.cost.per_success:
+    elif claim.statistic == "cost_per_success" or not result.shown.cost.per_success:
         statistic = None  # it is the comparison's own
     else:
         statistic = Statistic(claim.change, unit=" for as many runs")
-    return try_all(replace(facts.shown, claim=statistic), (each.challenge for each in facts.trials))
+    return try_all(replace(result.shown, claim=statistic), (each.challenge for each in result.trials))

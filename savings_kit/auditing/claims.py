@@ -11,7 +11,7 @@ from scipy.special import bdtr
 from savings_kit import checks, progress
 from savings_kit.auditing.quoted import Bill, Quoted
 from savings_kit.auditing.result import Claim
-from savings_kit.comparison.compare import Analysis, draw_with_progress
+from savings_kit.comparison.compare import Comparison, draw_with_progress
 from savings_kit.errors import ConfigurationError
 from savings_kit.results import UNDEFINED, Estimate, estimate
 from savings_kit.stats.arrays import ROUNDING, Floats
@@ -37,36 +37,36 @@ ALL, SUBSET, WITHOUT_EXCLUDED = "all", "subset", "without_excluded"
 Changes = Mapping[str, tuple[Estimate, int]]  # by statistic: the relative change, and the cases behind it
 
 
-def changes(analysis: Analysis, quote: Quoted | None) -> Changes:
+def changes(result: Comparison, quote: Quoted | None) -> Changes:
     """The usual statistics, and the claimed one. Totals are taken per run, so that an arm which ran less often does
     not look cheaper for it."""
-    result, paired = analysis.result, analysis.paired
+    paired = result.paired
     every = {
         "cost_per_success": (result.change.relative_cost_per_success, result.cases),
         "total_cost": (result.change.relative_cost_per_run, result.cases),
-        "geometric_mean": _geometric_mean(paired.totals, analysis.settings.rule),
-        "tokens": (_tokens(analysis, ["all"]), result.cases),
+        "geometric_mean": _geometric_mean(paired.totals, result.settings.rule),
+        "tokens": (_tokens(result, ["all"]), result.cases),
     }
     claimed = quote.statistic if quote else None
     if quote and quote.is_median:
         for name, per_case in (("median", "total_cost"), ("median_tokens", "tokens")):
             every[name] = (
-                _median(by_case(analysis, per_case), analysis.settings.rule.confidence),
+                _median(by_case(result, per_case), result.settings.rule.confidence),
                 result.cases,
             )
     elif claimed == "seconds":
         every[claimed] = (result.change.relative_seconds, result.cases)
     elif claimed == "output_tokens":
-        every[claimed] = (_tokens(analysis, ["output"]), result.cases)
+        every[claimed] = (_tokens(result, ["output"]), result.cases)
     elif claimed == "input_tokens":  # all that was sent, cached or not
         cached = [kind for kind in paired.known_token_kinds if kind.startswith("cache")]
-        every[claimed] = (_tokens(analysis, ["input", *cached]), result.cases)
+        every[claimed] = (_tokens(result, ["input", *cached]), result.cases)
     return every
 
 
-def by_case(analysis: Analysis, statistic: str) -> Floats:
+def by_case(result: Comparison, statistic: str) -> Floats:
     """Each case's relative change in what a run costs, uses or takes. NaN where it is unknown."""
-    paired = analysis.paired
+    paired = result.paired
     kinds = {
         "tokens": ["all"],
         "output_tokens": ["output"],
@@ -94,9 +94,9 @@ def _median(values: Floats, confidence: float) -> Estimate:
     return estimate(np.median(values), low, high)
 
 
-def _tokens(analysis: Analysis, kinds: list[str]) -> Estimate:
-    paired, rule = analysis.paired, analysis.settings.rule
-    if not analysis.result.cases or not paired.token_rows.keys() >= set(kinds):
+def _tokens(result: Comparison, kinds: list[str]) -> Estimate:
+    paired, rule = result.paired, result.settings.rule
+    if not result.cases or not paired.token_rows.keys() >= set(kinds):
         return UNDEFINED
     rows = [paired.token_rows[kind] for kind in kinds]
     totals, by_run = (
@@ -137,11 +137,13 @@ def judge_claim(quote: Quoted, scope: str, every: Changes) -> Claim:
     statistic = _statistic_of(quote, every)
     change, saving = every[statistic][0], quote.saving
     if change.value is None:
-        return Claim(saving, statistic, scope, change, False, False, "unknown", quote)
+        return Claim(saving, statistic, scope, change, False, False, "unknown", quoted=quote)
     status = "overstated" if saving > -change.value else "understated"
     status = "reproduced" if matches(quote, change) else "reversed" if change.value > ROUNDING else status
     is_overstated = status in ("overstated", "reversed")
-    return Claim(saving, statistic, scope, change, is_overstated, _holds(change, saving), status, quote)
+    return Claim(
+        saving, statistic, scope, change, is_overstated, _holds(change, saving), status, quoted=quote
+    )
 
 
 def matches(quote: Quoted, change: Estimate) -> bool:

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, progress, wording
-from savings_kit.comparison.compare import Analysis, judge_paired
-from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.compare import Comparison, judge_paired
 from savings_kit.findings import Finding
-from savings_kit.results import facts_of
+from savings_kit.reasons import IN_DOUBT
 from savings_kit.stats.arrays import ROUNDING, Floats, Ints
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, draw, draw_leaving_out
 
@@ -29,19 +28,26 @@ _COLUMNS: dict[str, Any] = {
 }
 
 
-def findings(
-    whole: Analysis, robust: Comparison, influence: pd.DataFrame, known: Sequence[Finding]
-) -> list[Finding]:
-    """All that the verdict rests on. `known` may say already that it depends on the seed."""
-    found = [*_about_methods(whole.result, robust), *_about_cases(whole.result, influence)]
+def findings(result: Comparison, influence: pd.DataFrame, known: Sequence[Finding]) -> list[Finding]:
+    """All that the verdict rests on, any doubt aside. `known` may say already that it depends on the seed."""
+    found = [*_about_other_cases(result), *_about_cases(result, influence)]
     if not any(finding.code == "seed_sensitive" for finding in known):
-        found += _about_seeds(whole)
+        found += _about_seeds(result)
     return found
 
 
-def influence(analysis: Analysis) -> pd.DataFrame:
+def in_doubt(influence: pd.DataFrame) -> pd.DataFrame:
+    """Leaving a case out settles no doubt."""
+    is_judged = influence["reason"].notna()
+    return influence.assign(
+        is_saving=influence["is_saving"].mask(is_judged, False),
+        reason=influence["reason"].mask(is_judged, IN_DOUBT),
+    )
+
+
+def influence(result: Comparison) -> pd.DataFrame:
     """What `compare` gives without each case, the largest shift first."""
-    result, paired, rule = analysis.result, analysis.paired, analysis.settings.rule
+    paired, rule = result.paired, result.settings.rule
     if result.cases < 2:
         return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
     table = rule.method.weigh(paired.for_method(rule.method))
@@ -67,7 +73,7 @@ def influence(analysis: Analysis) -> pd.DataFrame:
         },
         index=telling,
     )
-    whole = facts_of(result).measures.cost.relative.value
+    whole = result.effect.cost.relative.value
     frame = pd.DataFrame(
         {"case": paired.cases, "change": change, "shift": change - (np.nan if whole is None else whole)}
     )
@@ -86,8 +92,8 @@ def _most_telling(cost: Floats, pass_rate: Floats, resamples: int) -> Ints:
 
 
 def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
-    whole = facts_of(result).measures.cost.relative.value
-    flips = table["is_saving"].ne(result.verdict.is_saving).fillna(False).to_numpy(bool)
+    whole = result.effect.cost.relative.value
+    flips = table["is_saving"].ne(result.before_doubts.is_saving).fillna(False).to_numpy(bool)
     limit = np.inf if whole is None or whole >= 0 else -whole / 3
     moves = table["shift"].abs().to_numpy() > limit + ROUNDING
     if not (flips | moves).any():
@@ -96,9 +102,9 @@ def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
     row, others = table.iloc[at], int((flips | moves).sum()) - 1
     text = (
         f"Without the case {checks.listing([row['case']])}, the variant costs {wording.less_or_more(row['change'])} "
-        f"per {facts_of(result).measures.per}, against {wording.less_or_more(whole)} with it"
+        f"per {result.effect.per}, against {wording.less_or_more(whole)} with it"
     )
-    if flips[at]:
+    if flips[at] and not result.doubts:
         text += ", and the saving is measured" if row["is_saving"] else ", and no saving is measured"
     text += (
         f". Leaving out any one of {wording.count(others, 'other case')} also changes the picture."
@@ -108,8 +114,8 @@ def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
     yield Finding("one_case_drives", text)
 
 
-def _about_seeds(analysis: Analysis) -> Iterator[Finding]:
-    result, paired, rule, flips = analysis.result, analysis.paired, analysis.settings.rule, 0
+def _about_seeds(result: Comparison) -> Iterator[Finding]:
+    paired, rule, flips = result.paired, result.settings.rule, 0
     if not result.cases or not rule.method.draws:
         return
     with progress.bar("Trying other seeds", OTHER_SEEDS, "seeds") as bar:
@@ -117,7 +123,7 @@ def _about_seeds(analysis: Analysis) -> Iterator[Finding]:
             judgement = judge_paired(
                 draw(paired.for_method(rule.method), replace(rule, seed=rule.seed + step)), paired
             )
-            flips += bool(judgement.is_saving) != result.verdict.is_saving
+            flips += bool(judgement.is_saving) != result.before_doubts.is_saving
             bar.update()
     if flips:
         yield Finding(
@@ -127,8 +133,8 @@ def _about_seeds(analysis: Analysis) -> Iterator[Finding]:
         )
 
 
-def _about_methods(result: Comparison, robust: Comparison) -> Iterator[Finding]:
-    if result.verdict.is_saving and not robust.verdict.is_saving:
+def _about_other_cases(result: Comparison) -> Iterator[Finding]:
+    if result.verdict.is_saving and not (robust := result.by_method("robust")).verdict.is_saving:
         needed = robust.verdict.cases_needed
         yield Finding(
             "robust_disagrees",

@@ -6,31 +6,29 @@ import pandas as pd
 
 from savings_kit import checks, wording
 from savings_kit.auditing import claims
-from savings_kit.auditing.result import Claim, quote_of
-from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.verdict_text import interval_words
+from savings_kit.auditing.result import Claim
+from savings_kit.comparison.compare import Comparison
+from savings_kit.comparison.verdict import interval_words
 from savings_kit.finding_codes import Trait, has_trait
-from savings_kit.findings import Finding, doubts_among, weaknesses_among
+from savings_kit.findings import Finding, doubts_among, in_doubt_because, weaknesses_among
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 
 def decide(
-    priced: Comparison,
-    judged: Comparison,
+    result: Comparison,
     claim: Claim | None,
     differences: pd.DataFrame,
     findings: Sequence[Finding],
 ) -> str:
-    """`priced` is by the stated, given or standard method. `judged` is the one that the screen speaks from."""
     if len(differences):
         return "mismatch"
     is_shown_to_rise = claim is not None and (claim.change.low or 0) > 0
-    never_passed = priced.variant.runs and priced.variant.passes == 0 and priced.baseline.passes
-    if priced.gate(goal="saving") == "no" or is_shown_to_rise or never_passed:
+    never_passed = result.variant.runs and result.variant.passes == 0 and result.baseline.passes
+    if result.gate(goal="saving") == "no" or is_shown_to_rise or never_passed:
         return "contradicted"
-    if claim and claim.is_overstated and not claim.is_inside_interval and priced.cases >= MINIMUM_CASES:
+    if claim and claim.is_overstated and not claim.is_inside_interval and result.cases >= MINIMUM_CASES:
         return "overstated"
-    if not judged.verdict.is_saving:
+    if not result.before_doubts.is_saving:
         return "not_shown"
     if claim and claim.is_overstated:
         return "overstated"
@@ -54,13 +52,15 @@ def explain(
             f"Recomputed, {figures}. {result.verdict.text}"
         )
     text = f"{outcome.replace('_', ' ').capitalize()}: {figures}."
+    if result.doubts:
+        text = f"{in_doubt_because(result.doubts)}. As given, {figures}."
     if outcome == "overstated" and claim is not None:
         text += f" The claim lies {'inside' if claim.is_inside_interval else 'outside'} that statistic's interval."
     if weak := [weakness.clause for weakness in weaknesses_among(findings)]:
         text += f" The saving {' and '.join(weak)}." if result.verdict.is_saving else ""
     if any(has_trait(found.code, Trait.DISPUTES_COSTS) for found in findings):
         text += " That takes the costs as stated, and the calls or the tokens do not bear them out."
-    return f"{text} {result.verdict.text}"
+    return text if result.doubts else f"{text} {result.verdict.text}"
 
 
 def _figures(claim: Claim | None, changes: claims.Changes, confidence: float) -> str:
@@ -78,7 +78,7 @@ def _figures(claim: Claim | None, changes: claims.Changes, confidence: float) ->
     text = moved(first, with_interval=True)
     if claim is not None:
         where = f" on its {wording.count(changes[other][1], 'case')}" if claim.scope == claims.SUBSET else ""
-        text = f"the claim is a saving of {quote_of(claim)}, and{where} {text}"
+        text = f"the claim is a saving of {claim.quoted}, and{where} {text}"
     if wording.percent(changes[first][0].value) != wording.percent(changes[other][0].value):
         text += f", while {moved(other, with_interval=False)}"
     return text

@@ -8,8 +8,7 @@ import pandas as pd
 from savings_kit.challenges.challenge import ratio
 from savings_kit.challenges.tokens import Usage
 from savings_kit.comparison.challenges import PairedChallenges
-from savings_kit.comparison.compare import Analysis, analyse
-from savings_kit.results import facts_of
+from savings_kit.comparison.compare import Comparison, analyse
 from savings_kit.stats.multiplicity import confidence_of_each
 from savings_kit.stats.resampled import BASELINE, COST, VARIANT
 from savings_kit.stats.verdict import MINIMUM_CASES
@@ -54,7 +53,7 @@ class Questions:
     best_of: BestOf | None = None
 
 
-def raised_by(analysis: Analysis, every_arm: pd.DataFrame) -> Questions:
+def raised_by(analysis: Comparison, every_arm: pd.DataFrame) -> Questions:
     paired, settings = analysis.paired, analysis.settings
     if len(paired.cases) < MINIMUM_CASES:
         return Questions()
@@ -100,7 +99,7 @@ def _warming(runs: pd.DataFrame, names: tuple[str, str]) -> Warming | None:
     return Warming(arm, (served[arm].iloc[0], served[arm].iloc[1]), (change.iloc[0], change.iloc[1]))
 
 
-def _constant(analysis: Analysis) -> str:
+def _constant(analysis: Comparison) -> str:
     paired = analysis.paired
     of_baseline = paired.by_run[:, paired.arm[paired.rows] == BASELINE]
     rows = {"cost": COST, **({"tokens": paired.token_rows["all"]} if "all" in paired.token_rows else {})}
@@ -116,8 +115,8 @@ def _input_change(challenges: PairedChallenges) -> float | None:
     return ratio(apart, sent, per_success=False) - 1
 
 
-def _best_of(analysis: Analysis, runs: pd.DataFrame) -> BestOf | None:
-    settings, verdict = analysis.settings, facts_of(analysis.result).leading().verdict
+def _best_of(analysis: Comparison, runs: pd.DataFrame) -> BestOf | None:
+    settings, verdict = analysis.settings, analysis.before_doubts
     others = runs[runs["arm"] != settings.baseline]
     if verdict.cost != "lower" or (count := others["arm"].nunique()) < 2:
         return None
@@ -126,5 +125,5 @@ def _best_of(analysis: Analysis, runs: pd.DataFrame) -> BestOf | None:
     if costs.idxmin() != settings.variant:
         return None
     stricter = settings.with_rule(confidence=confidence_of_each(settings.rule.confidence, count))
-    corrected = facts_of(analyse(analysis.paired.runs, stricter).result).leading().verdict
+    corrected = analyse(analysis.paired.runs, stricter).before_doubts
     return BestOf(count, corrected.cost == "lower" and corrected.is_saving == verdict.is_saving)

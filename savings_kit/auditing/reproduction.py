@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,19 +12,23 @@ import pandas as pd
 from savings_kit import checks
 from savings_kit.auditing import statements
 from savings_kit.auditing.statements import Meaning, Printed
-from savings_kit.auditing.tolerance import Tolerance
-from savings_kit.comparison.compare import Analysis
+from savings_kit.auditing.tolerance import Tolerance, figures_of
+from savings_kit.comparison.compare import Comparison
+from savings_kit.comparison.verdict import verdict_in_doubt
 from savings_kit.findings import Finding
 from savings_kit.io.formats import stated
 from savings_kit.io.formats.exports import Export
+from savings_kit.reasons import IN_DOUBT
 from savings_kit.stats.arrays import ROUNDING
 
 AGREES, DIFFERS, SETTING, NOT_UNDERSTOOD = "agrees", "differs", "setting", "not understood"
 
+_PUBLISHED = "published."
 _FIGURES = re.compile(r"cases|(baseline|variant|change)\.(?!name$).*")
 _DESCRIPTIVE = re.compile(
-    r"format|format_version|method_version|grading|simulated|(findings?|challenges)(\..*)?|verdict\.(text|\w+_needed)"
+    r"format|format_version|method_version|grading|simulated|gate|(findings?|challenges)(\..*)?|verdict\.(text|\w+_needed)"
 )
+_BY_THE_METHOD = re.compile(r"^(verdict|is_saving)|\.(low|high)$")
 _VERDICT_WORDS = {"verdict", "is", "saving", "measured", "reason", "reasons", "label", "outcome", "status"}
 _ENDS_AND_ARMS = {"low", "high", "baseline", "variant"}
 
@@ -38,14 +43,17 @@ class Reproduction:
         return self.checks[self.checks["status"] == DIFFERS]
 
 
-def reproduce(export: Export, analysis: Analysis) -> Reproduction:
-    """`analysis` is the comparison of the export's runs, under its own settings."""
-    checker = _Checker(export, analysis)
-    rows = [
-        (key, value, *checker.check(key, value))
-        for key, value in checker.statements
-        if not _DESCRIPTIVE.fullmatch(key)
-    ]
+def reproduce(export: Export, result: Comparison) -> Reproduction:
+    """`result` is the comparison of the export's runs, under its own settings."""
+    own, published = dict(export.stated), {}
+    if is_ours := stated.is_ours(own):
+        published = {
+            key.removeprefix(_PUBLISHED): own.pop(key) for key in export.stated if key.startswith(_PUBLISHED)
+        }
+    checker = _Checker(export, own, result, is_ours=is_ours)
+    rows = checker.rows()
+    if published:
+        rows += _Checker(export, published, result.published, is_ours=True).rows(_PUBLISHED)
     table = pd.DataFrame(rows, columns=["key", "stated", "recomputed", "status"], dtype=object)
     if unknown := table["key"][table["status"] == NOT_UNDERSTOOD].tolist():
         text = (
@@ -56,23 +64,34 @@ def reproduce(export: Export, analysis: Analysis) -> Reproduction:
 
 
 class _Checker:
-    def __init__(self, export: Export, analysis: Analysis) -> None:
-        result, settings = analysis.result, analysis.settings
+    def __init__(
+        self, export: Export, values: Mapping[str, Any], result: Comparison, *, is_ours: bool
+    ) -> None:
         self.findings: list[Finding] = []
-        self._export, self._result = export, result
-        self._ours = stated.is_ours(export.stated)
-        self._exact = self._ours and str(export.stated.get("method_version")) == str(result.method_version)
-        self._tolerance = Tolerance(export.runs, analysis)
-        self._arms = {} if self._ours else {"baseline": settings.baseline, "variant": settings.variant}
-        self.statements = list(
-            export.stated.items() if self._ours else statements.with_ends_apart(export.stated)
-        )
-        self._figures = stated.from_document(result.to_dict())
+        self._export, self._result, self._ours = export, result, is_ours
+        self._is_other_version = is_ours and str(values.get("method_version")) != str(result.method_version)
+        # Doubts come and go with `accept` and with releases, so the verdict is checked as the runs alone give it.
+        self._is_in_doubt = IN_DOUBT in (values.get("verdict"), values.get("verdict.reason"))
+        self._tolerance = Tolerance(export.runs, result)
+        self._arms = {} if is_ours else {"baseline": result.baseline.name, "variant": result.variant.name}
+        self._statements = list(values.items() if is_ours else statements.with_ends_apart(values))
+        self._figures = figures_of(result)
         self._keys = {statements.meaning(key, {}): key for key in self._figures if _FIGURES.fullmatch(key)}
         self._alike: dict[Meaning, list[Printed]] = defaultdict(list)
-        for key, value in self.statements:
+        for key, value in self._statements:
             if number := statements.printed(value):
                 self._alike[statements.meaning(key, self._arms) - _ENDS_AND_ARMS].append(number)
+
+    def rows(self, prefix: str = "") -> list[tuple[str, Any, Any, str]]:
+        """Each key, its stated and its recomputed value, and the status."""
+        rows = []
+        for key, value in self._statements:
+            if not _DESCRIPTIVE.fullmatch(key):
+                ours, status = self.check(key, value)
+                if status == DIFFERS and self._is_other_version and _BY_THE_METHOD.search(key):
+                    ours, status = None, NOT_UNDERSTOOD
+                rows.append((prefix + key, value, ours, status))
+        return rows
 
     def check(self, key: str, value: Any) -> tuple[Any, str]:
         """The recomputed value, and the status."""
@@ -83,7 +102,7 @@ class _Checker:
             return self._count(key, value)
         if self._ours and key in ("verdict.cost", "verdict.quality"):
             answer = getattr(self._result.verdict, key.partition(".")[2])
-            return answer, _status(value == answer) if self._exact else NOT_UNDERSTOOD
+            return answer, _status(value == answer)
         words = statements.meaning(key, self._arms)
         if words <= _VERDICT_WORDS and words & {"verdict", "saving", "reason"}:
             return self._verdict(words, value)
@@ -103,7 +122,9 @@ class _Checker:
         return self._figure(ours_key, words, number, in_percent)
 
     def _verdict(self, words: Meaning, value: Any) -> tuple[Any, str]:
-        verdict = self._result.verdict
+        verdict = self._result.before_doubts
+        if self._is_in_doubt:
+            verdict = verdict_in_doubt(verdict, "")
         ours = (
             list(verdict.reasons)
             if "reasons" in words
@@ -112,7 +133,7 @@ class _Checker:
             else verdict.reason
         )
         stated_saving = statements.says_saving(value[0] if isinstance(value, list) and value else value)
-        if self._exact:
+        if self._ours:
             return ours, _status(stated_saving == ours if isinstance(ours, bool) else value == ours)
         if stated_saving is None:
             return None, NOT_UNDERSTOOD
@@ -133,7 +154,7 @@ class _Checker:
             return ours, _status(ours is None or math.isinf(ours)) if self._ours else NOT_UNDERSTOOD
         if ours is None:
             return None, DIFFERS
-        if self._exact or isinstance(ours, int):
+        if self._ours or isinstance(ours, int):
             return ours, _status(abs(number.value - ours) <= ROUNDING * self._scale(key, ours) < math.inf)
         is_share = "rate" in words or "relative" in key
         scales = (100,) if in_percent else (1, 100) if is_share else (1,)

@@ -1,20 +1,20 @@
 """An audit's result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from savings_kit.answer import Answer, Blocker
 from savings_kit.auditing.questions import Questions
 from savings_kit.auditing.quoted import Bill, Quoted
 from savings_kit.challenges import trials
 from savings_kit.challenges.trials import Trial
+from savings_kit.comparison.compare import Comparison, explain_if_known
 from savings_kit.comparison.explanation import Explanation
-from savings_kit.comparison.result import Comparison, explain_if_known
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.results import NOT_IN_JSON, Estimate, Result, Tone, impasse_of
-from savings_kit.standing import Impasse
+from savings_kit.results import Estimate, Gated
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,29 +42,12 @@ class Claim:
     change: Estimate
     is_overstated: bool
     is_inside_interval: bool
-    status: str = "unknown"
-    _quoted: Quoted | None = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
-
-
-def quote_of(claim: Claim) -> Quoted:
-    """The claim as it was typed."""
-    assert claim._quoted is not None  # noqa: SLF001
-    return claim._quoted  # noqa: SLF001
-
-
-@dataclass(frozen=True, eq=False)
-class AuditFacts:
-    whole: Comparison  # what `compare` gives
-    judged: Comparison  # the one that it speaks from, whose intervals the claim is set against
-    by: str  # the column that makes the segments, if any does
-    segments: Mapping[str, Comparison]
-    bill: Bill | None
-    trials: tuple[Trial, ...]
-    questions: Questions
+    status: str
+    quoted: Quoted = field(kw_only=True, repr=False, compare=False)  # as it was typed
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Audit(Result):
+class Audit(Gated):
     """Whether a quoted saving is true, and what it rests on.
 
     Attributes:
@@ -78,12 +61,13 @@ class Audit(Result):
         text: The outcome as sentences, fit to quote.
         claim: The quoted saving, if one was given.
         findings: What else a reader should know. docs/findings.md lists the codes.
-        method: The one that was named, or else the widest that shows the saving. Its result is `comparison`.
-        reach: The widest scope in which the saving is shown: other_cases, these_cases, published_rule or none.
+        method: The one that you named, or else that of the design. One that the file states only serves to check it.
+        comparison: The comparison by that method.
+        reach: As `Comparison.reach` gives it.
         standard, robust, suite: The comparison by each of those methods. `suite` is None without repeats.
         segments: Given `by`, a row for each `segment`: its `cases`, `reason`, `cost` and `quality`, and its changes
             with their `_low` and `_high` ends.
-        worth: Given `spend`, the money saved a month, after the fee.
+        worth: Given `spend`, the money saved a month after the fee, by the robust method, since it is about other work.
         subset, without_excluded: The comparison on `cases`, and without `exclude`, where those were given.
         checks: Every value that the export states: `key`, `stated`, `recomputed` and `status`.
         statistics: Each `statistic` in each `scope`: its relative change `value`, from `low` to `high`.
@@ -110,7 +94,13 @@ class Audit(Result):
     suite: Comparison | None
     segments: pd.DataFrame | None
     worth: Estimate | None
-    _facts: AuditFacts = field(metadata=NOT_IN_JSON)
+    _: KW_ONLY
+    comparison: Comparison
+    by: str  # the column that makes the segments, if any does
+    by_segment: Mapping[str, Comparison]
+    bill: Bill | None
+    trials: tuple[Trial, ...]
+    questions: Questions
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
@@ -120,23 +110,22 @@ class Audit(Result):
     @property
     def challenges(self) -> pd.DataFrame:
         """The other readings that were tried, as in `Comparison.challenges`. Here they move the claim's figure too."""
-        return trials.as_table(self._facts.trials)
+        return trials.as_table(self.trials)
 
     @property
-    def comparison(self) -> Comparison:
-        """The comparison by the method that judged the audit."""
-        return self._facts.judged
+    def published(self) -> Comparison:
+        """The comparison by the published rule, which `standard` also names."""
+        return self.standard
 
     def explain(self) -> Explanation:
         """Where the change in cost comes from, as `Comparison.explain` gives it."""
-        return replace(self._facts.judged.explain(), findings=self.findings)
+        return replace(self.comparison.explain(), findings=self.findings)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values. The comparison that judged it stands under its method's name."""
-        explained = explain_if_known(self._facts.judged)
+        explained = explain_if_known(self.comparison)
         return super().to_dict() | {
-            self.method: self._facts.judged.to_dict(),
-            "challenges": trials.as_rows(self._facts.trials),
+            "challenges": trials.as_rows(self.trials),
             "explanation": explained and explained.to_dict(),
         }
 
@@ -146,9 +135,9 @@ class Audit(Result):
         """A figure of one view, or of all. Given `ax`, draw one view there and return it."""
         return self._plot(kind, ax)
 
-    def _answer(self) -> Tone:
-        answers: dict[str, Tone] = {"confirmed": "yes", "fragile": "open", "not_shown": "open"}
-        return answers.get(self.outcome, "no")
-
-    def _impasse(self) -> Impasse | None:
-        return Impasse.DOUBT if self.doubts else impasse_of(self.comparison)
+    @property
+    def answer(self) -> Answer:
+        if self.outcome == "confirmed":
+            return Answer("yes")
+        blockers = self.comparison.answer.blockers or (Blocker.WIDE_RANGES,)
+        return Answer("open" if self.outcome in ("fragile", "not_shown") else "no", blockers)

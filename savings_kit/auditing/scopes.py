@@ -10,7 +10,7 @@ import pandas as pd
 
 from savings_kit import checks, schema, wording
 from savings_kit.auditing import claims
-from savings_kit.comparison.compare import Analysis, analyse
+from savings_kit.comparison.compare import Comparison, analyse
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.tables.cells import Cells
@@ -20,15 +20,15 @@ _KEYS = ("case", "arm", "repeat", "run_id")
 
 
 def analyse_scopes(
-    runs: pd.DataFrame, whole: Analysis, cases: Iterable[object] | None, exclude: object
-) -> tuple[dict[str, Analysis], list[Finding]]:
+    runs: pd.DataFrame, whole: Comparison, cases: Iterable[object] | None, exclude: object
+) -> tuple[dict[str, Comparison], list[Finding]]:
     """The comparison in each scope that was asked for, and what there is to say of those."""
     by_scope, findings = {claims.ALL: whole}, []
     if cases is not None:
         by_scope[claims.SUBSET] = analyse(_only_cases(runs, cases), whole.settings)
-        subset = by_scope[claims.SUBSET].result
+        subset = by_scope[claims.SUBSET]
         text = (
-            f"The claim is about {subset.cases:,} of the {wording.count(whole.result.cases, 'case')}. "
+            f"The claim is about {subset.cases:,} of the {wording.count(whole.cases, 'case')}. "
             "Cases chosen after the results were seen flatter it, so the verdict is on all. "
             f"On the subset alone: {subset.verdict.text}"
         )
@@ -36,8 +36,8 @@ def analyse_scopes(
     if exclude is not None:
         marked, unmatched = _without(runs, exclude)
         by_scope[claims.WITHOUT_EXCLUDED] = analyse(marked, whole.settings)
-        rest = by_scope[claims.WITHOUT_EXCLUDED].result
-        fewer = wording.count(len(rest.excluded) - len(whole.result.excluded), "run")
+        rest = by_scope[claims.WITHOUT_EXCLUDED]
+        fewer = wording.count(len(rest.excluded) - len(whole.excluded), "run")
         text = f"Without the {fewer} that the exclusions take out: {rest.verdict.text}"
         findings += [Finding("without_excluded", text), *unmatched]
     return by_scope, findings

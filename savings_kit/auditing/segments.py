@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from savings_kit import schema
-from savings_kit.comparison.compare import Analysis, analyse
-from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.compare import Comparison, analyse
 from savings_kit.errors import ConfigurationError
 from savings_kit.results import UNDEFINED
 from savings_kit.stats.multiplicity import confidence_of_each
@@ -15,7 +14,7 @@ MOST_SEGMENTS = 50
 BLANK = "(blank)"
 
 
-def compare_by(whole: Analysis, by: str) -> dict[str, Comparison]:
+def compare_by(whole: Comparison, by: str) -> dict[str, Comparison]:
     runs, settings = whole.paired.runs, whole.settings
     column = next((name for name in runs.columns if schema.plain_name(name) == schema.plain_name(by)), None)
     if column is None:
@@ -30,7 +29,7 @@ def compare_by(whole: Analysis, by: str) -> dict[str, Comparison]:
             f"No value of {by!r} ran on both versions, so none can be compared. Is it what differs between them?"
         )
     each = settings.with_rule(confidence=confidence_of_each(settings.rule.confidence, count))
-    return {str(label): analyse(part, each).result for label, part in runs.groupby(labels)}
+    return {str(label): analyse(part, each) for label, part in runs.groupby(labels)}
 
 
 def table(segments: Mapping[str, Comparison]) -> pd.DataFrame:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from savings_kit.comparison.compare import Analysis, analyse, draw_with_progress
+from savings_kit.comparison.compare import Comparison, analyse, draw_with_progress
 from savings_kit.io.formats import stated
 from savings_kit.reasons import SAVING
+from savings_kit.results import plain
 from savings_kit.stats.arrays import ROUNDING, Floats
 from savings_kit.stats.paired import bootstrap_and_newcombe, pass_rate_parts
 
@@ -28,8 +29,8 @@ class Tolerance:
     That holds for lumpy distributions too, such as that of a pass rate over a few cases.
     """
 
-    def __init__(self, runs: pd.DataFrame, analysis: Analysis) -> None:
-        self._runs, self._result, self._paired = runs, analysis.result, analysis.paired
+    def __init__(self, runs: pd.DataFrame, analysis: Comparison) -> None:
+        self._runs, self._result, self._paired = runs, analysis, analysis.paired
         rule = analysis.settings.rule
         self._settings = analysis.settings.with_rule(resamples=max(_RESAMPLES, rule.resamples))
         tail = (1 - rule.confidence) / 2
@@ -59,7 +60,7 @@ class Tolerance:
         if (
             rate is None
             or cost is None
-            or not set(result.verdict.reasons) - {"budget_ran_out"} <= _BY_INTERVALS
+            or not set(result.before_doubts.reasons) - {"budget_ran_out"} <= _BY_INTERVALS
         ):
             return False
         rates = [end for both in self.ranges("change.pass_rate.low", rate) for end in both]
@@ -70,10 +71,8 @@ class Tolerance:
 
     @cached_property
     def _bracket(self) -> list[dict[str, Any]]:
-        results = (
-            analyse(self._runs, self._settings.with_rule(confidence=level)).result for level in self._levels
-        )
-        return [stated.from_document(result.to_dict()) for result in results]
+        results = (analyse(self._runs, self._settings.with_rule(confidence=level)) for level in self._levels)
+        return list(map(figures_of, results))
 
     @cached_property
     def _pass_rate_parts(self) -> Floats:
@@ -129,3 +128,10 @@ class Tolerance:
                 alike = np.bincount(np.unique(paired.cost[rows], return_inverse=True)[1], self._units[rows])
                 shares.append(min(alike.sum() / 2, _ERRORS * math.sqrt((alike**2).sum() / 12)) / total)
         return float(max(shares))
+
+
+def figures_of(result: Comparison) -> dict[str, Any]:
+    """Under the keys that an export states them by."""
+    return stated.from_document(
+        {name: plain(getattr(result, name)) for name in ("cases", "baseline", "variant", "change")}
+    )

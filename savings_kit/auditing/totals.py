@@ -1,16 +1,17 @@
 """Audit a saving that comes with totals only."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from savings_kit import checks
+from savings_kit.answer import Answer, Blocker
 from savings_kit.auditing import claims, quoted
 from savings_kit.auditing.quoted import Bill
-from savings_kit.auditing.result import Claim, quote_of
+from savings_kit.auditing.result import Claim
 from savings_kit.comparison.settings import choose_arms
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
@@ -18,21 +19,13 @@ from savings_kit.io.proposal.refusal import explains_refusals
 from savings_kit.io.runs.totals import read_totals
 from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
 from savings_kit.options import TotalsOptions
-from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Result, Tone, estimate
-from savings_kit.standing import Impasse
-from savings_kit.stats.arrays import Interval
-from savings_kit.stats.gate import Answers
+from savings_kit.results import UNDEFINED, Estimate, Gated, estimate
+from savings_kit.stats.gate import NO_INTERVAL, Intervals
 from savings_kit.stats.proportions import newcombe, wilson
 
 
-@dataclass(frozen=True)
-class TotalsFacts:
-    bill: Bill | None
-    tokens: Estimate  # the relative change in those of a run
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class TotalsAudit(Result):
+class TotalsAudit(Gated):
     """What totals can say of a quoted saving. They give cost no interval, so they never confirm one.
 
     Attributes:
@@ -63,13 +56,13 @@ class TotalsAudit(Result):
     confidence: float
     currency: str
     findings: tuple[Finding, ...]
-    _facts: TotalsFacts = field(metadata=NOT_IN_JSON)
+    _: KW_ONLY
+    bill: Bill | None
+    tokens: Estimate  # the relative change in those of a run
 
-    def _answer(self) -> Tone:
-        return "open" if self.outcome == "not_shown" else "no"
-
-    def _impasse(self) -> Impasse | None:
-        return Impasse.ONLY_TOTALS
+    @property
+    def answer(self) -> Answer:
+        return Answer("open" if self.outcome == "not_shown" else "no", (Blocker.ONLY_TOTALS,))
 
 
 @lists_options
@@ -115,8 +108,8 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
     )
     claim = claims.judge_claim(quote, claims.ALL, changes | {"tokens": (tokens, 0)}) if quote else None
     before, after = (wilson(*counts, asked["confidence"]) for counts in zip(passes, runs, strict=True))
-    change, no_interval = newcombe(after, before), Interval(*np.full(3, np.nan))
-    answers = Answers(change, no_interval, no_interval, asked["margin"], True, np.array(passes[1] == 0))
+    change = newcombe(after, before)
+    answers = Intervals(change, NO_INTERVAL, NO_INTERVAL, asked["margin"], True, np.array(passes[1] == 0))
     quality = "held" if answers.is_held else "worse" if answers.is_worse else "unproven"
     if runs[0] != runs[1]:
         text = f"The versions made {runs[0]:,.0f} and {runs[1]:,.0f} runs, so their bills are compared run for run."
@@ -134,7 +127,8 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
         confidence=asked["confidence"],
         currency=currency,
         findings=tuple(findings),
-        _facts=TotalsFacts(bill, tokens),
+        bill=bill,
+        tokens=tokens,
     )
 
 
@@ -144,7 +138,7 @@ def _outcome(claim: Claim | None, *costs: Estimate) -> str:
     if claim.status == "reversed":
         return "contradicted" if all(each.value is None or each.value > 0 for each in costs) else "overstated"
     return (
-        "not_shown" if quote_of(claim).is_ceiling else "overstated"
+        "not_shown" if claim.quoted.is_ceiling else "overstated"
     )  # totals cannot say what the best case did
 
 

@@ -1,5 +1,6 @@
 """Say why a bill moved between two periods."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 import pandas as pd
@@ -9,13 +10,16 @@ from savings_kit.billing import daily, findings, periods, steps
 from savings_kit.billing.invoice import Invoice, read_invoice
 from savings_kit.billing.periods import Period
 from savings_kit.billing.reconciliation import walk
-from savings_kit.billing.result import BillExplanation, BillFacts, CacheFall, Spent
+from savings_kit.billing.result import BillExplanation, CacheFall, Spent
 from savings_kit.billing.sources import tally_calls
 from savings_kit.errors import InputError
+from savings_kit.findings import accepting
 from savings_kit.io.costs.prices import open_prices
 from savings_kit.io.tables.numbers import currency_code
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import BillOptions, CallOptions
+from savings_kit.streams import feed
+from savings_kit.streams.window import Window
 
 _MOST_GUESSED = 0.01  # of a period's calls
 _LEAST_CACHE_FALL = 0.02  # of a model's input
@@ -62,7 +66,13 @@ def explain_bill(calls: Any, **options: Unpack[BillOptions]) -> BillExplanation:
     models = sorted(both["model"].unique())
     by_model = _by_model(days, before, models), _by_model(days, after, models)
     _refuse_other_currency(invoice, currency)
-    facts = BillFacts(
+    lengths = (before.days, after.days) if before.days != after.days else (1, 1)
+    changes = steps.split(by_model[0] / lengths[0], by_model[1] / lengths[1], rates.loc[models])
+    walked = walk(days, invoice) if invoice else None
+    result = BillExplanation(
+        steps=pd.DataFrame(changes.items(), columns=["step", "change"]),
+        reconciliation=pd.DataFrame(walked.items.items(), columns=["item", "amount"]) if walked else None,
+        findings=(),
         before=_spent(days, before),
         after=_spent(days, after),
         earlier=[_spent(days, period) for period in earlier],
@@ -72,24 +82,17 @@ def explain_bill(calls: Any, **options: Unpack[BillOptions]) -> BillExplanation:
         by_model=by_model,
         undated=tally.undated,
         cache_falls=_cache_falls(*by_model),
-        walk=walk(days, invoice) if invoice else None,
+        walk=walked,
     )
-    lengths = (before.days, after.days) if facts.is_per_day else (1, 1)
-    changes = steps.split(by_model[0] / lengths[0], by_model[1] / lengths[1], rates.loc[models])
     unlisted = [model for model in models if pd.isna(listed.loc[model, "input_tokens"])]
-    return BillExplanation(
-        steps=pd.DataFrame(changes.items(), columns=["step", "change"]),
-        reconciliation=pd.DataFrame(facts.walk.items.items(), columns=["item", "amount"])
-        if facts.walk
-        else None,
-        findings=(
-            *findings.of_the_days(facts, recorded),
-            *findings.of_the_calls(both, currency, unlisted),
-            *(facts.walk.findings if facts.walk else ()),
-            *findings.of_the_source(tally),
-        ),
-        _facts=facts,
+    found = (
+        *feed.stale(tally.newest, Window.chosen(given), given["max_age"]),
+        *findings.of_the_days(result, recorded),
+        *findings.of_the_calls(both, currency, unlisted),
+        *(walked.findings if walked else ()),
+        *findings.of_the_source(tally),
     )
+    return replace(result, findings=accepting(found, given["accept"] or ()))
 
 
 def _by_model(days: pd.DataFrame, period: Period, models: list[str]) -> pd.DataFrame:

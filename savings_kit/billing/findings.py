@@ -6,7 +6,7 @@ import pandas as pd
 
 from savings_kit import checks, wording
 from savings_kit.billing.periods import Period, date_of
-from savings_kit.billing.result import BillFacts
+from savings_kit.billing.result import BillExplanation
 from savings_kit.billing.tally import NO_MODEL, BillTally
 from savings_kit.findings import Finding, each_once, with_cure
 
@@ -30,16 +30,16 @@ def of_the_source(tally: BillTally) -> Iterator[Finding]:
         )
 
 
-def of_the_days(facts: BillFacts, recorded: Period) -> Iterator[Finding]:
-    if days := facts.before.days_without_records + facts.after.days_without_records:
+def of_the_days(result: BillExplanation, recorded: Period) -> Iterator[Finding]:
+    if days := result.before.days_without_records + result.after.days_without_records:
         text = (
             f"There are no records for {_some_days(days)}. If calls were made then, their period's bill is too low, "
             "and the step for volume is wrong."
         )
         yield Finding("days_without_records", text)
-    for day in sorted({facts.by_day.index[0], facts.by_day.index[-1]}):
+    for day in sorted({result.by_day.index[0], result.by_day.index[-1]}):
         if not recorded.start <= day < recorded.end:
-            is_used = facts.before.period.start <= day < facts.after.period.end
+            is_used = result.before.period.start <= day < result.after.period.end
             outcome = "so its bill is too low" if is_used else "which is in neither period"
             yield Finding(
                 "part_of_a_day", f"The records seem to hold only part of {date_of(day)}, {outcome}."

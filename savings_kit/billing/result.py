@@ -1,16 +1,16 @@
 """What `explain_bill` returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from savings_kit.answer import Answer, Blocker
 from savings_kit.billing.periods import Period
 from savings_kit.billing.reconciliation import Walk
-from savings_kit.findings import Finding
-from savings_kit.results import NOT_IN_JSON, Result, Tone, plain
-from savings_kit.standing import Impasse
+from savings_kit.findings import Finding, doubts_among
+from savings_kit.results import Gated, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,8 +40,25 @@ class CacheFall:
     after: float
 
 
-@dataclass(frozen=True)
-class BillFacts:
+@dataclass(frozen=True, repr=False, eq=False)
+class BillExplanation(Gated):
+    """Why a bill moved between two periods. It describes, and shows no cause.
+
+    Attributes:
+        steps: A DataFrame of each `step` and its `change` in money: volume, mix, size, cache and price. They add up
+            to the change in the bill, which is for a day where the periods differ in length. A step that the records
+            cannot show is missing. Where some calls lack token counts, a sixth, unsplit, holds their part.
+        reconciliation: A DataFrame of each `item` and its `amount`. The first is records, the last is invoice, and
+            all before the last add up to it. None without an invoice.
+        findings: What a reader should know about the records.
+    """
+
+    _FORMAT = ("savings-kit/bill", 1)
+
+    steps: pd.DataFrame
+    reconciliation: pd.DataFrame | None
+    findings: tuple[Finding, ...]
+    _: KW_ONLY
     before: Spent
     after: Spent
     earlier: list[Spent]  # in order of time
@@ -73,37 +90,15 @@ class BillFacts:
         pairs = zip(self.earlier, [*self.earlier[1:], self.before], strict=False)
         return [second.per_day / first.per_day - 1 for first, second in pairs if first.bill and second.calls]
 
-
-@dataclass(frozen=True, repr=False, eq=False)
-class BillExplanation(Result):
-    """Why a bill moved between two periods. It describes, and shows no cause.
-
-    Attributes:
-        steps: A DataFrame of each `step` and its `change` in money: volume, mix, size, cache and price. They add up
-            to the change in the bill, which is for a day where the periods differ in length. A step that the records
-            cannot show is missing. Where some calls lack token counts, a sixth, unsplit, holds their part.
-        reconciliation: A DataFrame of each `item` and its `amount`. The first is records, the last is invoice, and
-            all before the last add up to it. None without an invoice.
-        findings: What a reader should know about the records.
-    """
-
-    _FORMAT = ("savings-kit/bill", 1)
-
-    steps: pd.DataFrame
-    reconciliation: pd.DataFrame | None
-    findings: tuple[Finding, ...]
-    _facts: BillFacts = field(metadata=NOT_IN_JSON)
-
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
-        facts = self._facts
         return super().to_dict() | {
-            "currency": facts.currency,
-            "per_day": facts.is_per_day,
-            "before": _as_dict(facts.before),
-            "after": _as_dict(facts.after),
-            "earlier": [_as_dict(spent) for spent in facts.earlier],
-            "cache_falls": plain(facts.cache_falls),
+            "currency": self.currency,
+            "per_day": self.is_per_day,
+            "before": _as_dict(self.before),
+            "after": _as_dict(self.after),
+            "earlier": [_as_dict(spent) for spent in self.earlier],
+            "cache_falls": plain(self.cache_falls),
         }
 
     def plot(
@@ -120,15 +115,13 @@ class BillExplanation(Result):
         """
         return self._plot(kind, ax)
 
-    def _answer(self) -> Tone:
-        return "open"
-
-    def _impasse(self) -> Impasse:
-        return Impasse.NO_EXPERIMENT
+    @property
+    def answer(self) -> Answer:
+        return Answer.unless({Blocker.DOUBT: doubts_among(self.findings)})
 
     def _window(self) -> Mapping[str, str | None]:
         """The later period, whose bill is the history's figure."""
-        return {end: f"{day}T00:00:00+00:00" for end, day in self._facts.after.period.as_text().items()}
+        return {end: f"{day}T00:00:00+00:00" for end, day in self.after.period.as_text().items()}
 
 
 def _as_dict(spent: Spent) -> dict[str, Any]:

@@ -54,9 +54,11 @@ class CallReading(Reading):
 @dataclass
 class BillTally(Tally):
     remarks: set[Remark] = field(default_factory=set)  # on the costs that were computed
+    newest: pd.Timestamp | None = None
 
     def add(self, other: Self) -> None:
         super().add(other)
+        self.newest = max(filter(None, [self.newest, other.newest]), default=None)
         self.remarks |= other.remarks
 
 
@@ -94,6 +96,7 @@ class BillCounting:
             times, models, is_computed = times[is_dated], models.filter(is_dated), is_computed[is_dated]
             spent = {name: values[is_dated] for name, values in spent.items()}
         if len(times):
+            result.newest = times.max()
             groups = Groups(models, hour=hours_of(times))
             result.sums = groups.with_sums({**_sums(groups, spent), "computed": groups.count(is_computed)})
         return result, hashes

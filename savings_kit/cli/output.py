@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from savings_kit.results import Result, as_gated, impasse_of, tone_of
+from savings_kit.results import Gated, Result
 
 if TYPE_CHECKING:
     from savings_kit.planning.plan import Plan
@@ -17,8 +17,6 @@ EXIT_CODES = {"yes": DONE, "no": NO, "open": INCONCLUSIVE}
 
 
 def show(result: Result, form: str | None) -> None:
-    if click.get_current_context().params.get("gate"):
-        result = as_gated(result)
     if form == "json":
         click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
@@ -31,11 +29,11 @@ def tell(message: str) -> None:
         click.echo(message, err=True)
 
 
-def exit_by_answer(result: Result) -> None:
-    context, code = click.get_current_context(), EXIT_CODES[tone_of(result)]
+def exit_by_answer(result: Gated) -> None:
+    context, code = click.get_current_context(), EXIT_CODES[result.answer.gate]
     if code == INCONCLUSIVE and context.meta.get(ALLOW_OPEN):
-        if impasse := impasse_of(result):
-            tell(f"--allow-open does not pass this answer: it is open because {impasse.value}.")
+        if blocker := result.answer.lasting_blocker:
+            tell(f"--allow-open does not pass this answer: it is open because {blocker.value}.")
         else:
             code = DONE
     context.exit(code)

@@ -59,7 +59,7 @@ def report(
         return
     if config is None:
         raise click.UsageError("Give --config, or a kind of report.")
-    from savings_kit.reports.schedule import changes_in, has_failed_notebook
+    from savings_kit.reports.schedule import changes_in
     from savings_kit.views.document import printable
 
     done = sk.write_reports(config, force=force, **options.given(flags))
@@ -71,7 +71,7 @@ def report(
             output.tell(f"Error: {each.name}: {each.error}")
     output.tell(f"\nWrote {done.index}")
     if not done.ok:
-        is_notebook = any(map(has_failed_notebook, done.reports))
+        is_notebook = any(each.has_crashed for each in done.reports)
         context.exit(output.NOTEBOOK_FAILED if is_notebook else output.BAD_INPUT)
     if gate:
         output.exit_by_answer(done)

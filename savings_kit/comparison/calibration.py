@@ -13,7 +13,7 @@ from savings_kit.comparison.totals import Paired, pair, refuse_single_runs, requ
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
-from savings_kit.stats.methods import ROBUST, STANDARD
+from savings_kit.stats.methods import ROBUST, STANDARD, method_for_design
 from savings_kit.stats.resampled import COST, RUNS
 from savings_kit.stats.trials import Tables, dealt, judge_trials, swapped
 from savings_kit.stats.verdict import MINIMUM_CASES
@@ -27,7 +27,7 @@ def calibrate(
 
     Each trial swaps the arms at random within each case. After the swap neither arm is cheaper, so every claim
     that the variant is cheaper is false. A method that keeps its promise makes one at most 2.5% of the time, at
-    95% confidence. Every method is tried, unless you name one with `method`.
+    95% confidence. Every method that the runs allow is tried, unless you name one with `method`.
 
     Args:
         runs: The runs of both arms, in any form that `compare` takes.
@@ -58,7 +58,9 @@ def calibrate(
     size = checks.whole(
         "cases", len(paired.cases) if cases is None else cases, least=MINIMUM_CASES, most=len(paired.cases)
     )
-    methods = [settings.rule.method] if options.get("method") else [STANDARD, ROBUST]
+    methods = list(dict.fromkeys([STANDARD, ROBUST, method_for_design(paired.totals[RUNS])]))
+    if options.get("method"):
+        methods = [settings.rule.method]
     rows = []
     with progress.bar("Swapping arms", trials * len(methods), "trials") as bar:
         for method in methods:

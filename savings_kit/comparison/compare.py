@@ -1,41 +1,61 @@
 """Compare a baseline with a variant."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple, Unpack
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
 
-from savings_kit import progress
-from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
+from savings_kit import checks, progress, schema, wording
+from savings_kit.answer import Answer, Blocker, Gate
+from savings_kit.challenges.trials import Shown, Statistic, Trial, as_rows, as_table, try_all
 from savings_kit.comparison import dear_runs, figures, findings
 from savings_kit.comparison.challenges import PairedChallenges
-from savings_kit.comparison.facts import REACH, ComparisonFacts, Goal, Measures, Scopes
-from savings_kit.comparison.result import Comparison, ExcludedRun
+from savings_kit.comparison.explanation import Explanation, explain
+from savings_kit.comparison.figures import Arm, Change, ExcludedRun
 from savings_kit.comparison.settings import Settings, resolve_settings
-from savings_kit.comparison.totals import WHY_LEFT_OUT, Paired, pair, refuse_single_runs
-from savings_kit.comparison.verdict_text import Evidence
-from savings_kit.findings import doubts_among
+from savings_kit.comparison.totals import Paired, pair, refuse_single_runs
+from savings_kit.comparison.verdict import (
+    BASIS_WORDS,
+    TARGET_POWER,
+    Verdict,
+    VerdictWords,
+    size_advice,
+    with_doubts,
+)
+from savings_kit.effect import Effect, Goal
+from savings_kit.errors import ConfigurationError
+from savings_kit.findings import Finding, doubts_among, said_on_line, with_doubts_of
+from savings_kit.io import files
+from savings_kit.io.formats import export_writer, stated
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.proposal.refusal import explaining, explains_refusals
+from savings_kit.io.provenance import CARRYING_COLUMNS
 from savings_kit.io.sources import Source, load
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import CompareOptions, ReadOptions
-from savings_kit.results import UNDEFINED, Estimate, estimate, facts_of, finite
-from savings_kit.standing import Standing
-from savings_kit.stats.arrays import Floats, Interval
-from savings_kit.stats.gate import Answers
-from savings_kit.stats.paired import Ratio
-from savings_kit.stats.resampled import BASELINE, COST, RUNS, VARIANT, draw
+from savings_kit.results import Gated, plain
+from savings_kit.stats.arrays import Floats
+from savings_kit.stats.gate import NO_INTERVAL, NOTHING_SHOWN, Intervals
+from savings_kit.stats.methods import method_for_design
+from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, draw
 from savings_kit.stats.rule import ResampledTotals, Rule
 from savings_kit.stats.verdict import MINIMUM_CASES, Judgement, judge
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_OFTEN = 5  # runs of a lone case, for a figure of its own
+_PUBLISHED_KEYS = ("method", "method_version", "verdict", "baseline", "variant", "change")
 
 
 @lists_options
 @explains_refusals()
-def compare(runs: Source, **options: Unpack[CompareOptions]) -> Comparison:
+def compare(runs: Source, **options: Unpack[CompareOptions]) -> "Comparison":
     """Does the variant cost less per successful run than the baseline, at an equal pass rate?
 
     An option that is left out takes the value that the export states, if `runs` is one, or else its default.
@@ -58,7 +78,7 @@ def compare(runs: Source, **options: Unpack[CompareOptions]) -> Comparison:
         ('measured_saving', -0.22)
     """
     export = open_runs(runs, options)
-    return analyse(export.runs, resolve_settings(export, options)).result
+    return analyse(export.runs, resolve_settings(export, options))
 
 
 def open_runs(runs: Source, options: Mapping[str, Any]) -> Export:
@@ -67,74 +87,281 @@ def open_runs(runs: Source, options: Mapping[str, Any]) -> Export:
         return load(runs, only(ReadOptions, options), options.get("comparison_id"))
 
 
-@dataclass(frozen=True, eq=False)
-class Analysis:
-    """A comparison with what it was made from, for the audit to go on with."""
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Gated):
+    """A baseline against a variant: the verdict, and every figure behind it.
 
-    result: Comparison
+    Attributes:
+        verdict: The answer.
+        baseline, variant: Each arm's figures.
+        change: The differences between them, with intervals.
+        cases: How many cases ran on both arms, and so count.
+        excluded: The runs that do not count.
+        findings: What else a reader should know. docs/findings.md lists the codes.
+        grading: "pass", "score" or "none". With the last two, cost per run decides, and pass rates are undefined.
+        stopped: None, or why the comparison ended early: budget, changed, broken, unfinished, decided or futile.
+        currency: The sign that amounts are printed with.
+        cost_basis: reported, billed or computed.
+        method, method_version: The rule that gave the figures and the answer. Unless one was named, it is suite
+            where the cases were repeated, and otherwise robust.
+        comparison_id, margin, confidence, resamples, seed, errors, missing_cost: The options, as they were resolved.
+    """
+
+    _FORMAT = (stated.FORMAT, stated.FORMAT_VERSION)
+
+    comparison_id: str | None
+    method: str
+    method_version: int
+    margin: float
+    confidence: float
+    resamples: int
+    seed: int
+    cases: int
+    cost_basis: str
+    stopped: str | None
+    errors: str
+    missing_cost: str
+    currency: str
+    verdict: Verdict = field(init=False)
+    baseline: Arm
+    variant: Arm
+    change: Change
+    excluded: tuple[ExcludedRun, ...]
+    findings: tuple[Finding, ...]
+    grading: str
+    _: KW_ONLY
+    effect: Effect
+    before_doubts: Verdict
     paired: Paired
     settings: Settings
+    trials: tuple[Trial, ...]
+    shown: Shown | None  # what the challenges were set against, where any case counts
+    about_dear_runs: str
+    judged: dict[str, "Comparison"] = field(default_factory=dict)  # by other methods, once they are asked for
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "verdict", with_doubts(self.before_doubts, self.doubts))
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(self.settings.options["goal"], self.settings.options["cost_margin"])
+
+    @property
+    def answer(self) -> Answer:
+        return self.answer_to(self.goal)
+
+    def answer_to(self, goal: Goal) -> Answer:
+        verdict = self.before_doubts
+        is_shown = verdict.is_saving and goal.name == "saving"  # the published rule lets a cut run pass
+        return self.effect.answer(
+            goal,
+            {
+                Blocker.BROKEN: self.stopped == "broken",
+                Blocker.NO_PAIRS: not self.cases,
+                Blocker.DOUBT: self.doubts,
+                Blocker.BUDGET: verdict.reason == "budget_ran_out" and not self.effect.meets(goal),
+                Blocker.NO_SUCCESSES: "no_successes" in verdict.reasons,
+                Blocker.CUT_SHORT: self.paired.variant_was_cut_short and not is_shown,
+            },
+        )
+
+    def by_method(self, name: str) -> "Comparison":
+        if name == self.method:
+            return self
+        if name not in self.judged:
+            self.judged[name] = judge_pairs(self.paired, self.settings.by_method(name))
+        other = self.judged[name]
+        # A doubt is about the runs, so it holds whichever method is asked.
+        return replace(other, findings=with_doubts_of(self.findings, other.findings))
+
+    @property
+    def methods(self) -> list[str]:
+        repeated = (
+            ["suite"] if "suite" in (self.method, method_for_design(self.paired.totals[RUNS]).name) else []
+        )
+        return ["standard", *repeated, "robust"]
+
+    @property
+    def published(self) -> "Comparison":
+        """The same runs by the published rule, which is `method="standard"`. It shares this result's doubts."""
+        return self.by_method("standard")
+
+    @property
+    def is_one_task(self) -> bool:
+        # Or two: too few cases for any verdict, but each run often enough for a figure of its own.
+        return 0 < self.cases < MINIMUM_CASES and bool((self.paired.totals[RUNS] >= _OFTEN).all())
+
+    @property
+    def doubts(self) -> tuple[Finding, ...]:
+        """The findings that could make the answer wrong, less those that `accept` names."""
+        return doubts_among(self.findings)
+
+    @property
+    def reach(self) -> str:
+        """Where a saving is shown: other_cases, these_cases or none; or published_rule, where that was named."""
+        if not self.verdict.is_saving:
+            return "none"
+        if self.method == "standard":
+            return "published_rule"
+        return "other_cases" if self.by_method("robust").verdict.is_saving else "these_cases"
+
+    @property
+    def challenges(self) -> pd.DataFrame:
+        """The other readings of the data that were tried. One that it does not survive is a doubt.
+
+        Each row has a `code`, its `assumption` in words, the changes in `cost` (relative) and in `quality` under it,
+        and whether the result `survives`.
+        """
+        return as_table(self.trials)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON values."""
+        published = {key: plain(getattr(self.published, key)) for key in _PUBLISHED_KEYS}
+        return super().to_dict() | {"published": published, "challenges": as_rows(self.trials)}
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        """Every run of the two arms, counted or not, in a fixed order."""
+        runs = self.paired.runs
+        return runs.sort_values(list(runs.columns)).reset_index(drop=True)
+
+    def gate(
+        self, *, goal: Literal["saving", "no_worse"] | None = None, cost_margin: float | None = None
+    ) -> Gate:
+        """Whether the change meets a goal. "no" needs an interval that shows it, and a doubt holds a "yes" open.
+
+        Args:
+            goal: "saving" is a measured saving. "no_worse" is quality that held, at a cost that is shown to have
+                risen by less than `cost_margin`. Default: the goal that `compare` was given, or else "saving".
+            cost_margin: The largest rise in cost that counts as no worse. Default: as given there, or else 0.05.
+
+        Returns:
+            "yes", "no" or "open".
+        """
+        return self.answer_to(self.goal.unless_given(goal, cost_margin)).gate
+
+    @cached_property
+    def _explanation(self) -> Explanation:
+        return explain(self.effect, self.paired, self.settings, self.findings)
+
+    def explain(self) -> Explanation:
+        """Where the change in cost comes from: failures, each kind of token and prices; and how it is spread.
+
+        Returns:
+            A result with `steps`, which add up to the change, `prices` and `concentration`.
+
+        Raises:
+            ConfigurationError: The change in cost is unknown or undefined.
+        """
+        return self._explanation
+
+    def by_case(self) -> pd.DataFrame:
+        """A row for each `case` that counts and each `arm`, baseline first: its `runs`, `passes` and total `cost`.
+
+        Where runs are scored, it has the mean `score` too.
+        """
+        totals = self.paired.totals
+        table = pd.DataFrame(
+            {
+                "case": self.paired.cases.repeat(2),
+                "arm": np.tile([self.baseline.name, self.variant.name], self.cases),
+                "runs": totals[RUNS].T.ravel().astype(int),
+                "passes": totals[PASSES].T.ravel().astype(int) if self.grading == "pass" else np.nan,
+                "cost": totals[COST].T.ravel(),
+            }
+        )
+        return (
+            table.assign(score=(totals[PASSES] / totals[RUNS]).T.ravel())
+            if self.grading == "score"
+            else table
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a measure: each arm's value, and the change with its interval."""
+        before, after, change = self.baseline, self.variant, self.change
+        per_run = [
+            None if arm.total_cost is None or not arm.runs else arm.total_cost / arm.runs
+            for arm in (before, after)
+        ]
+        per_success = before.cost_per_success.value, after.cost_per_success.value
+        measures: dict[str, Any] = {
+            "pass_rate": (before.pass_rate.value, after.pass_rate.value, change.pass_rate),
+            "cost_per_success": (*per_success, change.cost_per_success),
+            "relative_cost_per_success": (*per_success, change.relative_cost_per_success),
+            "relative_cost_per_run": (*per_run, change.relative_cost_per_run),
+        }
+        for kind in schema.TOKEN_KINDS:
+            values = before.tokens_per_success[kind].value, after.tokens_per_success[kind].value
+            measures[f"{kind}_tokens_per_success"] = (*values, change.tokens_per_success[kind])
+        for name, measure, step in (
+            ("score", self.effect.quality, change.score),
+            ("relative_seconds", self.effect.seconds, change.relative_seconds),
+        ):
+            if step.value is not None:
+                measures[name] = (measure.baseline.value, measure.variant.value, step)
+        rows = [(first, second, step.value, step.low, step.high) for first, second, step in measures.values()]
+        index = pd.Index(list(measures), name="measure")
+        return pd.DataFrame(rows, index, ["baseline", "variant", "change", "low", "high"], dtype=float)
+
+    def export(self, path: files.PathLike, *, format: Literal["csv", "json"] | None = None) -> Path:
+        """Write the settings, the verdict and every run. For others to audit.
+
+        Args:
+            path: The file to write.
+            format: Where the suffix does not give it.
+        """
+        target = files.local_path(path)
+        form = format or target.suffix.lower().removeprefix(".")
+        if format is None and form not in export_writer.FORMATS:
+            raise ConfigurationError(f"{target}: name an export .csv or .json, or give its format.")
+        checks.choice("format", form, export_writer.FORMATS)
+        runs = self.runs.drop(columns=CARRYING_COLUMNS, errors="ignore")  # the header states those facts
+        files.write_atomically(target, export_writer.render(self.to_dict(), runs, form))
+        return target
+
+    def plot(
+        self, kind: Literal["changes", "cases", "tokens"] | None = None, *, ax: "Axes | None" = None
+    ) -> "Figure | Axes":
+        """A figure of one view, or of all three. Given `ax`, draw one view there and return it."""
+        return self._plot(kind, ax)
 
 
-class _Figures(NamedTuple):
-    """What the statistics give. The defaults are for runs of which no case ran on both arms."""
-
-    measures: Measures
-    reasons: tuple[str, ...]
-    resampled: ResampledTotals | None = None
-    answers: Answers | None = None
-    per_run: Estimate = UNDEFINED
-    about_dear_runs: str = ""
+def explain_if_known(result: Comparison) -> Explanation | None:
+    return result.explain() if result.effect.is_cost_known else None
 
 
-def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
+def analyse(runs: pd.DataFrame, settings: Settings) -> Comparison:
     """`compare`, for runs and settings that have been checked."""
-    paired, rule = pair(runs, settings), settings.rule
-    currency, names = paired.currency, (settings.baseline, settings.variant)
+    paired = pair(runs, settings)
+    return judge_pairs(paired, settings.for_design(paired.totals[RUNS]))
+
+
+def judge_pairs(paired: Paired, settings: Settings) -> Comparison:
+    rule, judgement = settings.rule, None
     refuse_single_runs(paired, rule.method)
-    found = _figures(paired, rule, currency)
-    measures = found.measures
-    shown, trials = _challenged(paired, settings, measures)
-    about_tokens = findings.about_tokens(measures, found.per_run, paired.known_token_kinds)
-    every = findings.gathered(paired, settings, trials, about_tokens)
-    arms = figures.arms(names, paired, measures)
-    pass_rules = " ".join(each.text for each in every if each.code == "pass_rule")
-    evidence = Evidence(
-        *arms, measures, rule, settings.options["cost_basis"], currency, found.resampled, pass_rules
+    effect = Effect("success" if rule.grading == "pass" else "run", is_graded=rule.grading != "none")
+    if len(paired.cases):
+        judgement = judge_paired(draw_with_progress(paired.for_method(rule.method, None), rule), paired)
+        effect = replace(figures.effect_of(paired, judgement), at_least=_at_least(paired, settings))
+    shown, trials = _challenged(paired, settings, effect)
+    found = findings.gathered(
+        paired, settings, trials, findings.about_tokens(effect, paired.known_token_kinds)
     )
-    verdict = evidence.verdict(
-        found.reasons, found.answers, found.about_dear_runs if rule.method.version > 1 else ""
+    arms = figures.arms((settings.baseline, settings.variant), paired, effect)
+    scope = [wording.count(len(paired.cases), "case"), f"{rule.method.name} method"]
+    words = VerdictWords(
+        arms,
+        effect,
+        grading=rule.grading,
+        margin=rule.margin,
+        confidence=rule.confidence,
+        currency=paired.currency,
+        noun="run",
+        scope=", ".join([*scope, BASIS_WORDS[settings.options["cost_basis"]]]),
+        too_few=f"fewer than {MINIMUM_CASES} cases ran on both arms",
     )
-    standing = Standing(
-        verdict.cost,
-        verdict.quality,
-        has_doubts=bool(doubts_among(every)),
-        has_enough=len(paired.cases) >= MINIMUM_CASES,
-        ran_out_of_money=verdict.reason == "budget_ran_out",
-        an_arm_never_passed="no_successes" in verdict.reasons,
-        has_single_runs=rule.method.needs_moments and bool((paired.totals[RUNS] < 2).any()),
-    )
-    scopes = Scopes(_methods_for(paired, rule), partial(_judged_by, paired.runs, settings))
-    facts = ComparisonFacts(
-        method=rule.method.name,
-        named_method=settings.named_method,
-        scopes=scopes,
-        standing=standing,
-        measures=measures,
-        per_run=found.per_run,
-        answers=None if paired.stopped == "broken" else found.answers,
-        goal=Goal(settings.options["goal"], settings.options["cost_margin"]),
-        trials=trials,
-        at_least=_at_least(paired, settings),
-        is_saving=verdict.is_saving,
-        variant_was_cut_short=paired.variant_was_cut_short,
-        names=names,
-        paired=paired,
-        shown=shown,
-        about_dear_runs=found.about_dear_runs,
-        prices=settings.prices,
-    )
-    result = Comparison(
+    verdict = _verdict(words, judgement, paired, said_on_line("Pass", found))
+    return Comparison(
         **{
             name: settings.options[name] for name in ("comparison_id", "cost_basis", "errors", "missing_cost")
         },
@@ -146,82 +373,64 @@ def analyse(runs: pd.DataFrame, settings: Settings) -> Analysis:
         seed=rule.seed,
         cases=len(paired.cases),
         stopped=paired.stopped,
-        currency=currency,
-        verdict=verdict,
+        currency=paired.currency,
         baseline=arms[BASELINE],
         variant=arms[VARIANT],
-        change=figures.change(measures, found.per_run, rule.grading),
-        excluded=_excluded(paired),
-        findings=every,
+        change=figures.change(effect, rule.grading),
+        excluded=figures.excluded(paired),
+        findings=found,
         grading=rule.grading,
-        _facts=facts,
-    )
-    scopes.judged[result.method] = result
-    return Analysis(result, paired, settings)
-
-
-def _methods_for(paired: Paired, rule: Rule) -> tuple[str, ...]:
-    has_repeats = len(paired.cases) and (paired.totals[RUNS] > 1).all()
-    return tuple(name for name in REACH if name != "suite" or has_repeats or name == rule.method.name)
-
-
-def _judged_by(runs: pd.DataFrame, settings: Settings, method: str) -> Comparison:
-    return analyse(runs, settings.by_method(method)).result
-
-
-def by_method(analysis: Analysis, method: str) -> Analysis:
-    if method == analysis.result.method:
-        return analysis
-    return Analysis(
-        facts_of(analysis.result).scopes[method], analysis.paired, analysis.settings.by_method(method)
+        effect=effect,
+        before_doubts=verdict,
+        paired=paired,
+        settings=settings,
+        trials=trials,
+        shown=shown,
+        about_dear_runs=dear_runs.sentence(judgement.cost, paired) if judgement and verdict.is_saving else "",
     )
 
 
-def _figures(paired: Paired, rule: Rule, currency: str) -> _Figures:
-    per = "success" if rule.grading == "pass" else "run"
-    if not len(paired.cases):
-        ran_out = ("budget_ran_out",) if paired.stopped == "budget" else ()
-        return _Figures(Measures(per), (*ran_out, "too_few_cases"))
-    resampled = draw_with_progress(paired.for_method(rule.method, None), rule)
-    judgement = judge_paired(resampled, paired)
-    return _Figures(
-        figures.measure(paired, resampled, judgement, per),
-        judgement.reasons(),
-        resampled,
-        judgement.answers,
-        estimate(*Ratio(resampled, COST, RUNS).relative_change()),
-        dear_runs.sentence(judgement.cost, paired, currency) if judgement.is_saving else "",
-    )
+def _verdict(words: VerdictWords, judgement: Judgement | None, paired: Paired, pass_rule: str) -> Verdict:
+    if judgement is None and paired.stopped == "budget":
+        return words.verdict(("budget_ran_out", "too_few_cases"), [pass_rule])
+    if judgement is None:
+        return words.verdict(("too_few_cases",), [schema.ABOUT_TRAFFIC, pass_rule])
+    reasons, resampled = judgement.reasons(), judgement.cost.totals
+    method = resampled.rule.method
+    if f"too_few_{method.needs_more}" not in reasons:
+        return words.verdict(reasons, [pass_rule])
+    size = method.size_needed(resampled, TARGET_POWER)
+    is_hopeless = words.effect.quality_is == "worse" or {"no_successes", "costs_more"} & set(reasons)
+    advice = "" if is_hopeless else size_advice(resampled, size)
+    return words.verdict(reasons, [advice, pass_rule], **{method.needs_more: size})
 
 
-def _challenged(
-    paired: Paired, settings: Settings, measures: Measures
-) -> tuple[Shown | None, tuple[Trial, ...]]:
+def _challenged(paired: Paired, settings: Settings, effect: Effect) -> tuple[Shown | None, tuple[Trial, ...]]:
     if not len(paired.cases):
         return None, ()
     challenges = PairedChallenges(paired, settings)
     cost = Statistic(
-        measures.cost.relative, per_success=measures.per == "success", unit=f" for each {measures.per}"
+        effect.cost.relative, per_success=effect.per == "success", unit=f" for each {effect.per}"
     )
     names, is_scored = (settings.baseline, settings.variant), settings.rule.grading == "score"
-    shown = Shown(names, challenges.own, cost, measures.quality.change, is_scored)
+    shown = Shown(names, challenges.own, cost, effect.quality.change, is_scored)
     return shown, try_all(shown, challenges)
 
 
-def _at_least(paired: Paired, settings: Settings) -> Answers | None:
+def _at_least(paired: Paired, settings: Settings) -> Intervals:
     """A cost is never below zero, so the costs that are known bound the variant's from below."""
     is_blank = paired.counted & np.isnan(paired.cost)
     if not is_blank.any():
-        return None
+        return NOTHING_SHOWN
     has_no_bound = np.isin(paired.case, paired.case[is_blank & (paired.arm == BASELINE)])
     if has_no_bound.all():
-        return None
+        return NOTHING_SHOWN
     known = pair(paired.runs.assign(cost=np.nan_to_num(paired.cost))[~has_no_bound], settings)
     if not len(known.cases):
-        return None
-    answers = judge_paired(draw(known.for_method(settings.rule.method), settings.rule), known).answers
+        return NOTHING_SHOWN
+    intervals = judge_paired(draw(known.for_method(settings.rule.method), settings.rule), known).intervals
     # Quality is known for every case, so only the whole speaks of it.
-    return replace(answers, quality=Interval(*np.full(3, np.nan)))
+    return replace(intervals, quality=NO_INTERVAL)
 
 
 def draw_with_progress(totals: Floats, rule: Rule) -> ResampledTotals:
@@ -232,29 +441,4 @@ def draw_with_progress(totals: Floats, rule: Rule) -> ResampledTotals:
 def judge_paired(resampled: ResampledTotals, paired: Paired) -> Judgement:
     return judge(
         resampled, stopped=paired.stopped == "budget", variant_cut_short=paired.variant_was_cut_short
-    )
-
-
-def _excluded(paired: Paired) -> tuple[ExcludedRun, ...]:
-    rows = np.flatnonzero(~paired.counted)
-    if not len(rows):
-        return ()
-    runs = paired.runs.iloc[rows]
-    details = runs["reason"].fillna("") if "reason" in runs else [""] * len(rows)
-    excluded = [
-        ExcludedRun(
-            case, arm, WHY_LEFT_OUT[why] + (f": {detail}" if detail and why == status else ""), finite(cost)
-        )
-        for case, arm, detail, why, status, cost in zip(
-            runs["case"],
-            runs["arm"],
-            details,
-            paired.left_out[rows],
-            paired.status[rows],
-            paired.cost[rows],
-            strict=True,
-        )
-    ]
-    return tuple(
-        sorted(excluded, key=lambda run: (run.case, run.arm, run.reason, run.cost is None, run.cost))
     )

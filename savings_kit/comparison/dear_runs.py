@@ -22,7 +22,7 @@ def cap(cost: Ratio, runs: int) -> float:
     return float(runs * (change**2 / z_score(totals.rule.confidence) ** 2 - variance) / abs(change))
 
 
-def sentence(cost: Ratio, paired: Paired, currency: str) -> str:
+def sentence(cost: Ratio, paired: Paired) -> str:
     """For a measured saving."""
     costs = paired.by_run[COST][paired.cells >= len(paired.cases)]
     if not costs.any():
@@ -35,5 +35,5 @@ def sentence(cost: Ratio, paired: Paired, currency: str) -> str:
         )
     return (
         f"The saving holds as long as no run can cost more than {times:,.1f} times the average, or "
-        f"{wording.money(times * costs.mean(), currency, total=True)}; the dearest seen was {seen:.1f} times."
+        f"{wording.money(times * costs.mean(), paired.currency, total=True)}; the dearest seen was {seen:.1f} times."
     )

@@ -1,18 +1,20 @@
 """Where a change in cost comes from, and how it is spread over the cases. docs/methods.md has the formula."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from savings_kit import schema
-from savings_kit.comparison.facts import ComparisonFacts
+from savings_kit.comparison.settings import Settings
+from savings_kit.comparison.totals import Paired
+from savings_kit.effect import Effect
 from savings_kit.errors import ConfigurationError, SavingsKitError
 from savings_kit.findings import Finding
 from savings_kit.io.costs import prices as lists
 from savings_kit.io.costs import pricing
-from savings_kit.results import NOT_IN_JSON, Result, finite
+from savings_kit.results import Result, finite
 from savings_kit.stats import implied_prices
 from savings_kit.stats.arrays import ROUNDING, Floats
 from savings_kit.stats.resampled import BASELINE, COST, RUNS, VARIANT
@@ -41,11 +43,6 @@ class Concentration:
     share_dearer: float
 
 
-@dataclass(frozen=True)
-class ExplanationFacts:
-    names: tuple[str, str]
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Explanation(Result):
     """The change in cost per success, or per run where nothing passes or fails, in steps that add up to it.
@@ -71,52 +68,52 @@ class Explanation(Result):
     variant: float
     per: str
     currency: str
-    findings: tuple[Finding, ...] = field(metadata=NOT_IN_JSON)
-    _facts: ExplanationFacts = field(metadata=NOT_IN_JSON)
+    _: KW_ONLY
+    findings: tuple[Finding, ...]
+    names: tuple[str, str]
 
     def plot(self, kind: Literal["steps"] | None = None, *, ax: "Axes | None" = None) -> "Figure | Axes":
         """The steps as a waterfall. Given `ax`, draw it there and return it."""
         return self._plot(kind, ax)
 
 
-def explain(facts: ComparisonFacts[Any], currency: str, findings: tuple[Finding, ...]) -> Explanation:
-    measures = facts.measures
-    if measures.cost.change.value is None:
+def explain(effect: Effect, paired: Paired, settings: Settings, findings: tuple[Finding, ...]) -> Explanation:
+    if effect.cost.change.value is None:
         raise ConfigurationError(
             "There is no change in cost to explain: a cost is unknown, or a version never succeeded."
         )
-    each = np.array([measures.cost.baseline.value, measures.cost.variant.value])
-    rates = np.array([measures.quality.baseline.value, measures.quality.variant.value])
-    tries = 1 / rates if measures.per == "success" else np.ones(2)
-    kinds = [kind for kind in facts.paired.known_token_kinds if kind in schema.TOKEN_KINDS]
+    each = np.array([effect.cost.baseline.value, effect.cost.variant.value])
+    rates = np.array([effect.quality.baseline.value, effect.quality.variant.value])
+    tries = 1 / rates if effect.per == "success" else np.ones(2)
+    kinds = [kind for kind in paired.known_token_kinds if kind in schema.TOKEN_KINDS]
     per_run = each / tries
-    prices, basis = _given_prices(facts, kinds), "given"
+    prices, basis = _given_prices(settings.prices, paired, kinds), "given"
     if prices is None:
-        prices, basis = _implied_prices(facts, kinds), "implied"
+        prices, basis = _implied_prices(paired, kinds), "implied"
     steps = {"pass_rate": per_run.mean() * _step(tries)}
     if prices is not None:
         either = np.nan_to_num(np.where(np.isnan(prices), prices[::-1], prices))  # an arm may not use a kind
         used = np.array(
-            [[measures.tokens[kind].baseline.value, measures.tokens[kind].variant.value] for kind in kinds]
+            [[effect.tokens[kind].baseline.value, effect.tokens[kind].variant.value] for kind in kinds]
         )
         used = used.T / tries[:, None]
         steps |= dict(zip(kinds, tries.mean() * either.mean(axis=0) * _step(used), strict=True))
         steps["prices"] = tries.mean() * (used.mean(axis=0) * _step(either)).sum()
         per_run = per_run - (either * used).sum(axis=1)
     steps["unexplained"] = tries.mean() * _step(per_run)
-    names = facts.names
+    names = settings.baseline, settings.variant
     return Explanation(
         pd.DataFrame({"step": list(steps), "change": np.array(list(steps.values()), float) + 0.0}),
         None
         if prices is None
         else pd.DataFrame({"arm": names, **dict(zip(kinds, 1e6 * prices.T, strict=True)), "basis": basis}),
-        _concentration(facts.paired.totals),
+        _concentration(paired.totals),
         float(each[BASELINE]),
         float(each[VARIANT]),
-        measures.per,
-        currency,
-        findings,
-        ExplanationFacts(names),
+        effect.per,
+        paired.currency,
+        findings=findings,
+        names=names,
     )
 
 
@@ -125,8 +122,8 @@ def _step(by_arm: Floats) -> Floats:
     return step
 
 
-def _implied_prices(facts: ComparisonFacts[Any], kinds: list[str]) -> Floats | None:
-    paired, by_arm = facts.paired, []
+def _implied_prices(paired: Paired, kinds: list[str]) -> Floats | None:
+    by_arm = []
     tokens, arms = (
         paired.by_run[[paired.token_rows[kind] for kind in kinds]].T,
         paired.cells // len(paired.cases),
@@ -138,14 +135,13 @@ def _implied_prices(facts: ComparisonFacts[Any], kinds: list[str]) -> Floats | N
     return implied_prices.fit_arms(by_arm)
 
 
-def _given_prices(facts: ComparisonFacts[Any], kinds: list[str]) -> Floats | None:
+def _given_prices(given: Any, paired: Paired, kinds: list[str]) -> Floats | None:
     """What a token of each kind cost each arm on average, by the user's prices. None if they leave a run unpriced."""
-    if facts.prices is None or not kinds:
+    if given is None or not kinds:
         return None
-    paired = facts.paired
     runs, arms = paired.runs[paired.counted], paired.arm[paired.counted]
     try:
-        price_list = lists.open_prices(facts.prices)
+        price_list = lists.open_prices(given)
     except SavingsKitError:  # the file has gone since
         return None
     columns = []

@@ -1,22 +1,22 @@
 """Many variants against one baseline, with the chance of any false claim held."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Unpack, cast
+from typing import TYPE_CHECKING, Unpack
 
 import pandas as pd
 
-from savings_kit.comparison.compare import analyse, open_runs
-from savings_kit.comparison.result import Comparison
+from savings_kit.answer import Answer
+from savings_kit.comparison.compare import Comparison, analyse, open_runs
 from savings_kit.comparison.settings import arm_names, choose_baseline, resolve_settings
+from savings_kit.effect import Goal
 from savings_kit.errors import ConfigurationError
 from savings_kit.io.proposal.refusal import explains_refusals
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
-from savings_kit.results import HoldsMappings, Result, Tone, as_gated, facts_of, impasse_of
-from savings_kit.standing import Impasse
+from savings_kit.results import Gated, HoldsMappings
 from savings_kit.stats.multiplicity import confidence_of_each
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, repr=False)
-class Comparisons(Result, HoldsMappings, Mapping[str, Comparison]):
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparisons(Gated, HoldsMappings, Mapping[str, Comparison]):
     """Several variants, each compared with one baseline, as `compare_all` returns them.
 
     Use it like a dictionary: ``results["short-prompt"]`` is that variant's comparison. `to_frame` gives a table.
@@ -82,25 +82,16 @@ class Comparisons(Result, HoldsMappings, Mapping[str, Comparison]):
         """
         return self._plot(None, ax)
 
-    def _as_gated(self) -> "Comparisons":
-        variants = {name: cast(Comparison, as_gated(each)) for name, each in self.items()}
-        return replace(self, variants=MappingProxyType(variants))
+    @property
+    def goal(self) -> Goal:
+        return next(iter(self.values())).goal
 
-    def _answer(self) -> Tone:
-        return tone_of_all((each.gate() for each in self.values()), goal_of(self))
-
-    def _impasse(self) -> Impasse | None:
-        return next(filter(None, map(impasse_of, self.values())), None)
-
-
-def tone_of_all(tones: Iterable[Tone], goal: str) -> Tone:
-    """One saving is a find, but one regression is a regression."""
-    order: tuple[Tone, ...] = ("no", "open", "yes") if goal == "no_worse" else ("yes", "open", "no")
-    return min(tones, key=order.index)
-
-
-def goal_of(family: Comparisons) -> str:
-    return facts_of(next(iter(family.values()))).goal.name
+    @property
+    def answer(self) -> Answer:
+        # One saving is a find, but one regression is a regression.
+        return Answer.of_all(
+            (each.answer for each in self.values()), one_is_enough=self.goal.name == "saving"
+        )
 
 
 @lists_options
@@ -148,5 +139,5 @@ def compare_all(
     ]
     confidence = every[0].rule.confidence
     each = confidence_of_each(confidence, len(every))
-    results = {one.variant: analyse(export.runs, one.with_rule(confidence=each)).result for one in every}
+    results = {one.variant: analyse(export.runs, one.with_rule(confidence=each)) for one in every}
     return Comparisons(baseline, confidence, MappingProxyType(results))

@@ -5,18 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from savings_kit import checks, schema, wording
+from savings_kit import schema, wording
 from savings_kit.challenges.trials import Trial, doubts_from
 from savings_kit.comparison.doubts import about_design, about_gaps
-from savings_kit.comparison.facts import Measure, Measures
 from savings_kit.comparison.settings import Settings
 from savings_kit.comparison.totals import COST_UNKNOWN, WHY_LEFT_OUT, Paired, cure_for_no_costs
+from savings_kit.effect import Effect, Measure
 from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.findings import Finding, accepting, with_cure
 from savings_kit.method_words import METHOD_WORDS
 from savings_kit.option_declaration import declared
 from savings_kit.options import GateOptions
-from savings_kit.results import Estimate
 from savings_kit.stats.arrays import Flags
 from savings_kit.stats.resampled import BASELINE, RUNS
 
@@ -146,12 +145,6 @@ def _left_out(paired: Paired, settings: Settings, words: _Words, doubts: set[str
 
 def _repeats(paired: Paired, settings: Settings) -> Iterator[Finding]:
     method, runs = settings.rule.method, paired.totals[RUNS]
-    if method.needs_moments and (single := (runs < 2).any(axis=0)).any():
-        yield Finding(
-            "too_few_repeats",
-            f"The {method.name} method needs at least 2 runs of each case in each arm, so it "
-            f"shows nothing here. Run these again, or leave them out: {checks.listing(paired.cases[single], most=5)}.",
-        )
     if uneven := int((runs[0] != runs[1]).sum()):
         said = METHOD_WORDS[method.name]
         text = f"The arms ran unequally often in {wording.count(uneven, 'case')}. {said.uneven_repeats}"
@@ -193,16 +186,16 @@ def _has_tokens(paired: Paired) -> Flags:
     return np.asarray((counts.to_numpy(float, na_value=0) > 0).any(axis=1))
 
 
-def about_tokens(measures: Measures, per_run: Estimate, kinds: list[str]) -> Iterator[Finding]:
+def about_tokens(effect: Effect, kinds: list[str]) -> Iterator[Finding]:
     """Of the known `kinds` together. It speaks of the bill only where that moved as the cost of a success did."""
-    tokens, cost, per = measures.tokens.get("all", Measure()).relative, measures.cost.change, measures.per
+    tokens, cost, per = effect.tokens.get("all", Measure()).relative, effect.cost.change, effect.per
     if tokens.value is None or tokens.high is None or cost.value is None or cost.high is None:
         return
     if tokens.value < 0 <= cost.value:
-        what = "bill" if np.sign(per_run.value or 0) == np.sign(cost.value) else f"cost for each {per}"
+        what = "bill" if np.sign(effect.per_run.value or 0) == np.sign(cost.value) else f"cost for each {per}"
         bill = f"a higher {what}" if cost.value > 0 else f"the same {what}"
     elif tokens.high < 0 <= cost.high:
-        what = "bill" if (per_run.high or 0) >= 0 else f"cost for each {per}"
+        what = "bill" if (effect.per_run.high or 0) >= 0 else f"cost for each {per}"
         bill = f"a {what} not shown to be lower"
     else:
         return

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
@@ -15,9 +16,9 @@ from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.arm_order import named_baseline
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import JudgeOptions
-from savings_kit.stats.methods import METHODS, VERSIONS
+from savings_kit.stats.methods import METHODS, method_for_design
 from savings_kit.stats.resampling import FEWEST_RESAMPLES, seed_from
-from savings_kit.stats.rule import Method, Rule
+from savings_kit.stats.rule import Rule
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,24 @@ class Settings:
     rule: Rule
     options: Mapping[str, Any]
     prices: Any = field(default=None, compare=False)  # as the user gave them, for `explain`
-    named_method: str | None = field(default=None, compare=False)  # by the user or the export
     chose_errors: bool = False  # the user said what becomes of errors, and no file did
     variant_is_a_copy: bool = False  # of the baseline's runs, for a replay
+
+    @property
+    def named_method(self) -> str | None:
+        """By the user or the export. Without one, the design picks it."""
+        name: str | None = self.options["method"]
+        return name
 
     def with_rule(self, **changes: Any) -> "Settings":
         return replace(self, rule=self.rule.changed(**changes))
 
     def by_method(self, name: str) -> "Settings":
-        return replace(self.with_rule(method=method_named(name)), named_method=name)
+        return replace(self.with_rule(method=METHODS[name]), options={**self.options, "method": name})
+
+    def for_design(self, runs: ArrayLike) -> "Settings":
+        """With the method that decides, given the `runs` of each case in each arm."""
+        return self if self.named_method else self.with_rule(method=method_for_design(runs))
 
 
 def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
@@ -47,17 +57,13 @@ def resolve_settings(export: Export, given: Mapping[str, Any]) -> Settings:
 def settings_for(export: Export, given: Mapping[str, Any], arms: tuple[str, str] | None) -> Settings:
     """Without `arms`, they are chosen from the runs."""
     for name, conflict in exports.conflicts_of(export).items():
-        settled_by = {"baseline": "variant", "method_version": "method"}.get(name, name)
+        settled_by = {"baseline": "variant"}.get(name, name)
         if given.get(name) is None and given.get(settled_by) is None:
             raise ConfigurationError(f"{conflict} Settle it with {name}= or --{name.replace('_', '-')}.")
-    stated = exports.settings_of(export)
-    if given.get("method") not in (None, export.method):
-        stated.pop("method_version", None)  # it was the other method's
-    options = resolved(JudgeOptions, stated | only(JudgeOptions, given))
+    options = resolved(JudgeOptions, exports.settings_of(export) | only(JudgeOptions, given))
     options["comparison_id"] = (
         None if options["comparison_id"] in (None, "") else str(options["comparison_id"])
     )
-    is_named = any(each.get(name) for each in (given, stated) for name in ("method", "method_version"))
     arms = arms or choose_arms(export.runs, given.get("baseline"), given.get("variant"))
     options["cost_basis"] = _cost_basis(export.runs, arms, options["cost_basis"])
     settings = Settings(
@@ -65,27 +71,16 @@ def settings_for(export: Export, given: Mapping[str, Any], arms: tuple[str, str]
         rule_of(options),
         options,
         given.get("prices"),
-        options["method"] if is_named else None,
         given.get("errors") == "exclude",
     )
     return settings.with_rule(grading=Provenance.of(export.runs).grading or "pass")
 
 
-def method_named(name: str, version: int | None = None) -> Method:
-    if version is None:
-        return METHODS[name]
-    if (name, version) not in VERSIONS:
-        raise ConfigurationError(
-            f"The {name} method has no version {version}. Its newest is {METHODS[name].version}."
-        )
-    return VERSIONS[name, version]
-
-
-def rule_of(given: Mapping[str, Any]) -> Rule:
+def rule_of(given: Mapping[str, Any], repeats: int = 1) -> Rule:
     options = resolved(JudgeOptions, given)
     seed = seed_from(options["comparison_id"]) if options["seed"] is None else options["seed"]
     rule = Rule(
-        method_named(options["method"], options["method_version"]),
+        METHODS[options["method"]] if options["method"] else method_for_design(repeats),
         options["margin"],
         options["confidence"],
         options["resamples"] or FEWEST_RESAMPLES,

@@ -36,7 +36,7 @@ def account(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOption
     Examples:
         >>> import savings_kit as sk
         >>> usage = sk.example("usage")  # simulated
-        >>> report = sk.account(usage, policy=sk.HoldoutPolicy(fraction=0.1), method="robust")
+        >>> report = sk.account(usage, policy=sk.HoldoutPolicy(fraction=0.1))
         >>> report.input.tokens, report.input.basis
         (1389012, 'measured')
         >>> round(report.output.tokens), report.output.basis

@@ -11,7 +11,7 @@ from savings_kit.challenges.challenge import Challenge, Sums
 from savings_kit.challenges.evidence import Evidence, Key, rivals_among
 from savings_kit.challenges.rivals import Kind
 from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
-from savings_kit.holdout.judging import saved
+from savings_kit.holdout.figures import saved
 from savings_kit.holdout.totals import Arms, Totals
 from savings_kit.results import UNDEFINED, Estimate, converted
 from savings_kit.schema import TOKEN_KINDS

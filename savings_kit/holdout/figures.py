@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import Any
 
+import numpy as np
 from scipy.special import ndtr
 
 from savings_kit import wording
+from savings_kit.effect import Effect, Measure
 from savings_kit.holdout.amounts import Basis, Figure, Money, MoneyFigure, Sizing
 from savings_kit.holdout.totals import Arms, Totals, strata
 from savings_kit.results import UNDEFINED, Estimate, estimate
 from savings_kit.stats import holdout as stats
+from savings_kit.stats.arrays import Interval
+from savings_kit.stats.gate import NO_INTERVAL, Intervals
 from savings_kit.stats.holdout import MINIMUM_ARM, Sample
 from savings_kit.stats.proportions import newcombe, wilson
 
@@ -143,3 +148,37 @@ class Estimator:
 
 def _too_few(arms: Arms) -> str:
     return f"{arms.shaped.runs:,} shaped and {arms.holdout.runs:,} held-out runs, where each arm needs {MINIMUM_ARM}"
+
+
+def saved(figures: Mapping[str, Any]) -> Estimate:
+    """What decides: the bill, where the records have it; or else input and output together."""
+    bill, money, output = figures["bill"], figures["money"], figures["output"]
+    if bill is not None:
+        return Estimate(bill.amount, bill.low, bill.high)
+    if output.low is None or output.high is None:
+        return UNDEFINED
+    if money:
+        return Estimate(money.total.amount, money.total.low, money.total.high)
+    return Estimate(*(figures["input"].tokens + part for part in (output.tokens, output.low, output.high)))
+
+
+def effect_of(
+    figures: Mapping[str, Any], arms: Arms, least_loss: MoneyFigure | None, margin: float
+) -> Effect:
+    """The held-out runs are the baseline."""
+
+    def intervals(saving: Estimate, quality: Estimate) -> Intervals:
+        value, low, high = np.array(astuple(saving), float)
+        change = Interval(*np.array(astuple(quality), float))
+        return Intervals(change, Interval(-value, -high, -low), NO_INTERVAL, margin, True, np.array(False))
+
+    quality = figures["pass_rate"]
+    loss = Estimate(least_loss.amount, least_loss.low, least_loss.high) if least_loss else UNDEFINED
+    return Effect(
+        per="run",
+        is_graded=quality is not None,
+        is_cost_known=not arms.lacks_costs,
+        quality=Measure(change=quality or UNDEFINED),
+        intervals=intervals(saved(figures), quality or UNDEFINED),
+        at_least=intervals(loss, UNDEFINED),
+    )

@@ -2,8 +2,8 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
 from operator import attrgetter
 from typing import Any
 
@@ -12,12 +12,12 @@ import pandas as pd
 from savings_kit import checks, schema
 from savings_kit.challenges.trials import Trial, doubts_from
 from savings_kit.errors import ConfigurationError
-from savings_kit.findings import Finding, accepting, doubts_among
-from savings_kit.holdout import challenges, costs, findings, judging, over_time
-from savings_kit.holdout.figures import Estimator
+from savings_kit.findings import Finding, accepting
+from savings_kit.holdout import challenges, costs, findings, over_time
+from savings_kit.holdout.figures import Estimator, effect_of, saved
 from savings_kit.holdout.records import HoldoutPolicy, ShapedRun
 from savings_kit.holdout.requests import tally_usage
-from savings_kit.holdout.result import HoldoutFacts, HoldoutReport, Levels, Period
+from savings_kit.holdout.result import HoldoutReport, Levels, Period
 from savings_kit.holdout.tally import UsageCounting, misassigned
 from savings_kit.holdout.totals import Arms, pooled
 from savings_kit.io.costs.prices import refuse_other_currency
@@ -37,7 +37,7 @@ class Ledger:
         if not isinstance(policy, HoldoutPolicy):
             raise ConfigurationError("policy must be a HoldoutPolicy, such as HoldoutPolicy(fraction=0.05).")
         self._options = given = resolved(AccountOptions, options)
-        method = _method(given)
+        method = stats.METHODS["robust" if given["sequential"] else given["method"]]
         self._counting = counting = UsageCounting(
             Reading(schema.USAGE, only(TableOptions, given)),
             policy,
@@ -89,30 +89,18 @@ class Ledger:
         if filled:
             tenants, more = costs.with_few_blanks_filled(tenants), [filled.finding("run"), *more]
         arms = pooled(tenants)
-        figures, levels = self._figures(arms, tenants), Levels.of(arms)
+        figures = self._figures(arms, tenants)
         trials = self._trials(names, arms, figures, filled)
         costs_by_arm, lately = [arm.recorded_costs() for arm in recorded], None
         if not any(arm.has_dear_blanks for arm in costs_by_arm):  # the sums by day put blanks at the mean
-            lately = over_time.lately(self._tally, names, self._options, figures, judging.saved(figures))
+            lately = over_time.lately(self._tally, names, self._options, figures, saved(figures))
         more = [*self._feed.findings, *(lately.findings() if lately else ()), *more]
         found = accepting(
             [*doubts_from(trials), *self._findings(names, arms, tenants), *more, *self._about_source],
             self._options["accept"] or (),
         )
-        facts = HoldoutFacts(
-            judging.standing(figures, lacks_costs=arms.lacks_costs, has_doubts=bool(doubts_among(found))),
-            levels,
-            self._tally.span(self._counting.window),
-            self._trend(names) if self._counting.every else (),
-            arms.lacks_costs,
-            hides_a_lost_cache=figures["bill"] is None and levels.cache_change < 0,
-            trials=trials,
-            spending=Spending.of(costs_by_arm, sum(arm.cost for arm in arms)),
-            feed=self._feed,
-            lately=lately,
-            cluster=self._options["cluster"],
-            least_loss=estimator.least_loss(arms, tenants),
-        )
+        spending = Spending.of(costs_by_arm, sum(arm.cost for arm in arms))
+        least_loss, margin = estimator.least_loss(arms, tenants), self._options["margin"]
         return HoldoutReport(
             **figures,
             findings=found,
@@ -125,8 +113,22 @@ class Ledger:
             tenant=tenant,
             **self._dates,
             every=self._counting.every,
-            spent=facts.spending.spent,
-            _facts=facts,
+            margin=margin,
+            spent=spending.spent,
+            effect=effect_of(figures, arms, least_loss, margin),
+            published_output=replace(estimator, method=stats.STANDARD, sequential=False).output(
+                arms, tenants
+            ),
+            levels=Levels.of(arms),
+            days=self._tally.span(self._counting.window),
+            trend=self._trend(names) if self._counting.every else (),
+            lacks_costs=arms.lacks_costs,
+            trials=trials,
+            least_loss=least_loss,
+            spending=spending,
+            feed=self._feed,
+            lately=lately,
+            cluster=self._options["cluster"],
         )
 
     def _figures(self, arms: Arms, tenants: Sequence[Arms]) -> dict[str, Any]:
@@ -176,16 +178,6 @@ class Ledger:
             arms, start = pooled(tenants), start_of(day).date()
             periods.append(Period(start, **self._figures(arms, tenants), lacks_costs=arms.lacks_costs))
         return tuple(periods)
-
-
-def _method(given: Mapping[str, Any]) -> stats.HoldoutMethod:
-    name, version = "robust" if given["sequential"] else given["method"], given["method_version"]
-    newest = stats.METHODS[name].version
-    if version is None:
-        version = newest
-    if (name, version) not in stats.VERSIONS:
-        raise ConfigurationError(f"The {name} method has no version {version}. Its newest is {newest}.")
-    return stats.VERSIONS[name, version]
 
 
 def _records_as_frame(runs: Any) -> Any:

@@ -40,7 +40,7 @@ def lately(
     whole: Estimate,
 ) -> Lately | None:
     """In the unit that decides: the bill, or else list prices, or else tokens."""
-    if not (span := tally.span(Window.chosen(options))):
+    if not (span := tally.arrivals().span().within(Window.chosen(options))):
         return None
     held, shaped = (tally.by_day.arm(tenants, held=held) for held in (True, False))
     saving = saving_in("cost") if figures["bill"] else _in_tokens(figures["money"])

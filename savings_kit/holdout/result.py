@@ -2,31 +2,20 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from savings_kit.answer import Answer, Blocker
 from savings_kit.challenges import trials
 from savings_kit.challenges.trials import Trial
+from savings_kit.effect import Effect, Goal
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.holdout.amounts import Basis, Figure, Money, MoneyFigure, Sizing
 from savings_kit.holdout.totals import Arms
-from savings_kit.option_declaration import declared
-from savings_kit.options import MarginOption
-from savings_kit.results import (
-    NOT_IN_JSON,
-    Estimate,
-    HoldsMappings,
-    Result,
-    Tone,
-    impasse_of,
-    plain,
-    tone_of,
-    window_of,
-)
-from savings_kit.standing import Impasse, Standing, first_impasse
+from savings_kit.results import NOT_IN_JSON, Estimate, Gated, HoldsMappings, plain, window_of
 from savings_kit.streams.feed import Feed
 from savings_kit.streams.lately import Lately
 from savings_kit.streams.spending import Spending
@@ -35,8 +24,6 @@ from savings_kit.streams.window import Window
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure as Plot
-
-LARGE_FALL: float = declared(MarginOption)["margin"].default  # in the pass rate
 
 
 @dataclass(frozen=True)
@@ -84,22 +71,6 @@ class Period:
     lacks_costs: bool  # some of its runs have one, and some do not
 
 
-@dataclass(frozen=True)
-class HoldoutFacts:
-    standing: Standing  # its cost is the bill's, or without one that of the tokens
-    levels: Levels
-    days: Window
-    periods: tuple[Period, ...]
-    lacks_costs: bool  # some runs have one, and some do not
-    hides_a_lost_cache: bool  # there is no bill and less came from the cache, so fewer tokens say little
-    trials: tuple[Trial, ...]
-    least_loss: MoneyFigure | None  # where costs are unknown, and the known ones already show a loss
-    spending: Spending
-    feed: Feed  # of all the tenants together
-    lately: Lately | None  # in the unit that decides
-    cluster: str | None  # the column whose values count as the runs
-
-
 _NUMBERS = re.compile(r"_(low|high)$|^(output_tokens|bill|list_price|pass_rate)$")
 
 
@@ -137,8 +108,8 @@ def _at(value: Any, path: str) -> Any:
     return str(value or Basis.INSUFFICIENT) if path.endswith("basis") else value
 
 
-@dataclass(frozen=True, repr=False)
-class HoldoutReport(Result):
+@dataclass(frozen=True, repr=False, eq=False)
+class HoldoutReport(Gated):
     """What prompt shaping saved, as `account` returns it.
 
     Attributes:
@@ -156,6 +127,7 @@ class HoldoutReport(Result):
         method: How the interval was made: "standard" or "robust".
         method_version: The version of that method's calculation.
         sequential: Whether the interval holds however often you look at it.
+        margin: The largest fall in the pass rate that counts as equal.
         confidence: The two-sided confidence of the intervals.
         tenant: The tenant that the report is about, or None if it is about all of them.
         since: The time from which runs were counted, as ISO 8601 text, or None.
@@ -181,6 +153,7 @@ class HoldoutReport(Result):
     method: str
     method_version: int
     sequential: bool
+    margin: float
     confidence: float
     tenant: str | None
     since: str | None
@@ -189,7 +162,19 @@ class HoldoutReport(Result):
     pass_rate: Estimate | None = None
     every: str | None = None
     spent: float | None = None
-    _facts: HoldoutFacts = field(kw_only=True, compare=False, metadata=NOT_IN_JSON)
+    _: KW_ONLY
+    effect: Effect  # its cost is the bill's, or without one that of the tokens
+    published_output: Figure  # by the standard method
+    levels: Levels
+    days: Window
+    trend: tuple[Period, ...]
+    lacks_costs: bool  # some runs have one, and some do not
+    trials: tuple[Trial, ...]
+    least_loss: MoneyFigure | None  # where costs are unknown, and the known ones already show a loss
+    spending: Spending
+    feed: Feed  # of all the tenants together
+    lately: Lately | None  # in the unit that decides
+    cluster: str | None  # the column whose values count as the runs
 
     @property
     def periods(self) -> pd.DataFrame | None:
@@ -200,19 +185,19 @@ class HoldoutReport(Result):
         """
         if self.every is None:
             return None
-        table = _as_table("start", {period.start: period for period in self._facts.periods}, self)
+        table = _as_table("start", {period.start: period for period in self.trend}, self)
         return table.assign(start=pd.to_datetime(table["start"]))
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
-        rows = {period.start.isoformat(): period for period in self._facts.periods}
+        rows = {period.start.isoformat(): period for period in self.trend}
         return super().to_dict() | {
             "periods": plain(_as_table("start", rows, self)) if self.every else None,
-            "challenges": trials.as_rows(self._facts.trials),
+            "challenges": trials.as_rows(self.trials),
         }
 
     def _window(self) -> Mapping[str, str | None]:
-        return self._facts.days.unless_chosen(self.since, self.until)
+        return self.days.unless_chosen(self.since, self.until)
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
@@ -225,7 +210,7 @@ class HoldoutReport(Result):
 
         `cost` is the relative change in the bill, or in whatever decides the answer in its place.
         """
-        return trials.as_table(self._facts.trials)
+        return trials.as_table(self.trials)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
         """Plot what shaping saved: of the bill where that is known, and otherwise in tokens; and any trend.
@@ -240,30 +225,25 @@ class HoldoutReport(Result):
         """
         return self._plot(None, ax)
 
-    def _answer(self) -> Tone:
-        standing = self._facts.standing
-        is_large_fall = self.pass_rate is not None and (self.pass_rate.value or 0) <= -LARGE_FALL
-        is_dearer = standing.cost == "higher" or self._facts.least_loss is not None
-        if is_dearer or (standing.quality == "worse" and is_large_fall):
-            return "no"
-        is_held_open = standing.has_doubts or standing.quality == "worse" or self._facts.hides_a_lost_cache
-        return "yes" if standing.cost == "lower" and not is_held_open else "open"
+    @property
+    def hides_a_lost_cache(self) -> bool:
+        # With no bill, fewer tokens then say little.
+        return self.bill is None and self.levels.cache_change < 0
 
-    def _impasse(self) -> Impasse | None:
-        standing = self._facts.standing
-        return first_impasse(
+    @property
+    def answer(self) -> Answer:
+        return self.effect.answer(
+            Goal("saving", needs_grades=False),
             {
-                Impasse.DOUBT: standing.has_doubts,
-                Impasse.NO_HOLDOUT: not (self.shaped and self.holdout),
-                Impasse.COST_UNKNOWN: standing.cost == "unknown",
-                Impasse.QUALITY_FELL: standing.quality == "worse",
-                Impasse.LOST_CACHE: self._facts.hides_a_lost_cache,
-            }
+                Blocker.DOUBT: self.doubts,
+                Blocker.NO_HOLDOUT: not (self.shaped and self.holdout),
+                Blocker.LOST_CACHE: self.hides_a_lost_cache,
+            },
         )
 
 
-@dataclass(frozen=True, repr=False)
-class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
+@dataclass(frozen=True, repr=False, eq=False)
+class TenantReports(Gated, HoldsMappings, Mapping[str, HoldoutReport]):
     """What prompt shaping saved for each tenant, as `by_tenant` returns it.
 
     Use it like a dictionary: ``reports["search"]`` is that tenant's report. `to_frame` gives them all as a table.
@@ -322,11 +302,9 @@ class TenantReports(Result, HoldsMappings, Mapping[str, HoldoutReport]):
         """
         return self._plot(None, ax)
 
-    def _answer(self) -> Tone:
-        return tone_of(self.overall)
-
-    def _impasse(self) -> Impasse | None:
-        return impasse_of(self.overall)
+    @property
+    def answer(self) -> Answer:
+        return self.overall.answer
 
     def _window(self) -> Mapping[str, str | None]:
         return window_of(self.overall)

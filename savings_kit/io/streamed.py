@@ -1,18 +1,18 @@
 """What usage records and traffic share: they are read a chunk at a time, and no content is kept, or ever quoted."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from savings_kit import checks, progress
-from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.errors import ConfigurationError, InputError, SavingsKitError
 from savings_kit.findings import SIMULATED, Finding, with_cure
 from savings_kit.io import folders, opening
 from savings_kit.io.formats import stated
@@ -23,14 +23,20 @@ from savings_kit.io.tables.chunks import ROWS, chunks, of_stream
 from savings_kit.io.tables.table import Table, from_frame
 from savings_kit.options import TableOptions
 from savings_kit.schema import Columns, Schema
+from savings_kit.stats.arrays import Flags
 
+Values = TypeVar("Values")
 Source = pd.DataFrame | arrow_streams.Stream | list[Path]
-# Different ones in a chunk. Spelled dates are slow to read, so more are read only when needed.
-_FEW_TIMES = 2000
+
+
+class _UnreadableCells(InputError):
+    rows: Flags
 
 
 class RecordCells(Cells):
     """One chunk, which has every required column that the user has not said to be absent."""
+
+    _sparing: str | None = None  # the column whose unreadable cells are being made blank
 
     def __init__(self, table: Table, schema: Schema, columns: Columns, decimal: str | None) -> None:
         # A column that can be done without must not stop the count, so it is left out where it is not clear.
@@ -55,6 +61,30 @@ class RecordCells(Cells):
         shown = super().quoted(name, row)
         return shown if re.fullmatch(r"the blank|'([-+\d., ]{1,25}|[a-zA-Z]{1,12})'", shown) else "the value"
 
+    def refuse(self, name: str, bad: Flags, problem: str, kind: type[SavingsKitError] = InputError) -> None:
+        try:
+            super().refuse(name, bad, problem, _UnreadableCells if name == self._sparing else kind)
+        except _UnreadableCells as error:
+            error.rows = bad
+            raise
+
+    def readable(self, name: str, read: Callable[[], Values]) -> tuple[Values | None, int]:
+        """What `read` gives once the cells that it refuses are blank, and their number. None if that is most."""
+        self._sparing, unread = name, 0
+        filled = len(self) - self.array(name).null_count
+        try:
+            while 2 * unread <= filled:
+                try:
+                    return read(), unread
+                except _UnreadableCells as error:
+                    unread += int(error.rows.sum())
+                    self.rewrite(name, self.array(name).take(pa.array(np.arange(len(self)), mask=error.rows)))
+        except InputError:  # of the column as a whole
+            pass
+        finally:
+            self._sparing = None
+        return None, unread
+
     def filled_text(self, name: str) -> pa.Array:
         values = self.text(name)
         if values.null_count:
@@ -76,15 +106,8 @@ class RecordCells(Cells):
         return found
 
     def times_if_at_hand(self) -> pd.DatetimeIndex | None:
-        """For naming the days of a report, where no figure depends on them. It never refuses."""
-        if "time" not in self:
-            return None
-        if (found := times.regular_times(self.array("time"))) is not None:
-            return found
-        with suppress(InputError, pa.ArrowException):
-            if len(self.array("time").unique()) <= _FEW_TIMES:
-                return times.read_times(self, "time")
-        return None
+        """For the checks over time, where no figure depends on them. It never refuses."""
+        return self.readable("time", partial(times.read_times, self, "time"))[0] if "time" in self else None
 
     def currencies(self) -> set[str | None]:
         """That of the costs that were read, if there are any. None stands for costs that state none."""

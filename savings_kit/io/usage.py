@@ -1,7 +1,6 @@
 """Read and check a holdout's usage records."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Unpack
 
 import numpy as np
@@ -9,17 +8,16 @@ import pandas as pd
 import pyarrow as pa
 
 from savings_kit import schema
-from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, with_cure
 from savings_kit.io import files, opening
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.runs.grades import PASS_WORDS, read_passed
+from savings_kit.io.runs.grades import read_passed
 from savings_kit.io.streamed import Reading, RecordCells, counted_twice, not_read_as
-from savings_kit.io.tables import column_words, numbers, units
+from savings_kit.io.tables import column_words, units
 from savings_kit.io.tables.cells import BLANK
 from savings_kit.io.tables.money import read_amounts
 from savings_kit.io.tables.table import plain_array
-from savings_kit.io.tables.times import read_times
 from savings_kit.option_declaration import lists_options, refuse_unknown
 from savings_kit.options import TableOptions
 from savings_kit.stats.arrays import Floats, Ints
@@ -27,6 +25,7 @@ from savings_kit.stats.arrays import Floats, Ints
 COUNTS = schema.USAGE.required[3:]
 CACHE_COUNTS = schema.TOKEN_COLUMNS[2:]
 OPTIONAL = ("cost", "passed", *CACHE_COUNTS)
+_DOUBTS = {"cost": "other_cost", "passed": "other_grade"}  # where such a column cannot be read at all
 _ARMS = {"shaped": 0, "holdout": 1, "hold-out": 1, "held out": 1, "held-out": 1}
 
 
@@ -78,28 +77,24 @@ def findings(cells: RecordCells, columns: schema.Columns) -> list[Finding]:
 
 def _optional(cells: RecordCells, name: str, *, is_named: bool) -> Floats:
     """A column that nobody named may hold something else, and so must not stop the count of tokens."""
-    try:
+
+    def read() -> Floats:
         if name == "passed":
             passed = read_passed(cells)
             return np.where(passed == BLANK, np.nan, passed)
         return read_amounts(cells, name) if name == "cost" else cells.counts(name)
-    except InputError:
-        if is_named:
-            raise
+
+    values, unread = (read(), 0) if is_named else cells.readable(name, read)
     heading = cells.heading(name)
-    text = f"{heading!r} holds values that cannot be read as {name}, so that is unknown for some runs or all."
     cure = f"To see the first of them, give --column {name}={heading}; to leave the column out, --column {name}=."
-    cells.remarks.append(with_cure("columns_not_read", text, cure))
-    return _readable_passes(cells) if name == "passed" else np.full(len(cells), np.nan)
-
-
-def _readable_passes(cells: RecordCells) -> Floats:
-    """None at all, if most cannot be read."""
-    if cells.positions["passed"] in cells.table.nested():
+    if values is None:
+        text = f"{heading!r} holds values that cannot be read as {name}, so the answer does without it."
+        cells.remarks.append(with_cure(_DOUBTS.get(name, "columns_not_read"), text, cure))
         return np.full(len(cells), np.nan)
-    texts, index = cells.distinct("passed")
-    passed: Floats = np.array([PASS_WORDS.get(numbers.tidy(text), np.nan) for text in texts], float)[index]
-    return passed if np.isnan(passed).mean() < 0.5 else passed * np.nan
+    if unread:
+        text = f"Some values of {heading!r} cannot be read as {name}, and count as blank."
+        cells.remarks.append(with_cure("columns_not_read", text, cure))
+    return values
 
 
 def _counts(cells: RecordCells, name: str) -> Ints:
@@ -177,8 +172,5 @@ def read_usage(
 def _as_table(cells: RecordCells, reading: Reading) -> pa.Table:
     data = check(cells, reading.columns)
     data = data.set_column(1, "tenant", plain_array(data["tenant"]))
-    if "time" in cells:
-        # Nothing may need it; `account` says what is wrong with it if something does.
-        with suppress(InputError):
-            return data.append_column("time", pa.array(read_times(cells, "time")))
-    return data
+    times = cells.times_if_at_hand()
+    return data if times is None else data.append_column("time", pa.array(times))

@@ -1,20 +1,18 @@
 """The design that a pilot recommends: the cheapest that reaches its chance even if the pilot was rather lucky."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from savings_kit.comparison.settings import method_named
 from savings_kit.options import MOST_REPEATS_RUN
 from savings_kit.planning.pilot import Study
 from savings_kit.planning.search import SEARCHED_CASES
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.verdict import MINIMUM_CASES
 
-_SCOPES = ("robust", "suite", "standard")  # the widest first
 _CAUTIOUS, _LIKELY = 0.2, (0.05, 0.95)  # quantiles of the chance, over resamples of the pilot
 _CLEARLY_LESS = 0.95
 _STOPPED_SHARE = 0.85  # about what is left of a design's price when it may stop early
@@ -24,49 +22,31 @@ _SIZES = np.array([*range(MINIMUM_CASES, 100), *range(100, 1000, 10), *range(100
 
 @dataclass(frozen=True)
 class Advice:
-    study: Study  # under the method that would show it
+    study: Study
     cases: int
     repeats: int
 
 
-def under(study: Study, method: str) -> Study:
-    """The study's own method keeps its version."""
-    return study if method == study.rule.method.name else study.judged_by(method=method_named(method))
-
-
-def scopes_for(study: Study) -> list[str]:
-    """Single runs cannot tell whether repeats would help, so they plan for the suite only if that is asked."""
-    can_judge_suite = study.pilot_repeats > 1 or study.rule.method.needs_moments
-    return [name for name in _SCOPES if name != "suite" or can_judge_suite]
-
-
 def can_stop_early(study: Study, repeats: int) -> bool:
-    method = study.rule.method
-    return repeats > 2 if method.needs_moments else method.name == "robust" and method.version >= 2
+    return {"suite": repeats > 2, "robust": True, "standard": False}[study.rule_for(repeats).method.name]
 
 
-def recommend(
-    study: Study, methods: Sequence[str], target: float, repeats: int | None = None
-) -> Advice | None:
-    """The cheapest design by any of these methods. Of two that cost about the same, the earlier method's."""
-    best: Advice | None = None
-    for method in methods:
-        judged = under(study, method)
-        if judged.rule.method.needs_moments:
-            most = np.inf if best is None else _price(best) / _STOPPED_SHARE
-            found = _for_the_suite(judged, target, repeats, most, is_only_way=len(methods) == 1)
-        else:
-            found = _fewest_cases(judged, target, [repeats] if repeats else _depths_seen(study))
-        if found and (best is None or _price(found) < _CLEARLY_LESS * _price(best)):
-            best = found
-    return best
-
-
-def best_scope(study: Study, cases: int, repeats: int, target: float) -> Study:
-    """For a given design, the widest scope that it would probably show. Failing that, the study's own."""
-    studies = [under(study, name) for name in scopes_for(study) if name != "suite" or repeats > 1]
-    safe = (each for each in studies if _cautious_chance(each, np.array([cases]), repeats)[0] >= target)
-    return next(safe, study)
+def recommend(study: Study, target: float, repeats: int | None = None) -> Advice | None:
+    """The cheapest design. Of two that cost about the same, the one that speaks of other cases too."""
+    if study.is_method_open and repeats is None:
+        once = _fewest_cases(study, target, [1])
+        if once and study.pilot_repeats == 1:  # single runs cannot tell whether repeats would help
+            return once
+        most = np.inf if once is None else _price(once) / _STOPPED_SHARE
+        repeated = _for_the_suite(study, target, None, most, is_only_way=once is None)
+        return (
+            repeated
+            if once is None or (repeated and _price(repeated) < _CLEARLY_LESS * _price(once))
+            else once
+        )
+    if study.rule_for(repeats or 1).method.needs_moments:
+        return _for_the_suite(study, target, repeats, np.inf, is_only_way=True)
+    return _fewest_cases(study, target, [repeats] if repeats else _depths_seen(study))
 
 
 def likely_range(study: Study, cases: int, repeats: int, chance: float) -> tuple[float, float]:

@@ -8,20 +8,21 @@ from typing import Unpack
 import numpy as np
 
 from savings_kit import checks, progress, wording
+from savings_kit.answer import Answer, Blocker
 from savings_kit.comparison.intervals import wilson
-from savings_kit.findings import Finding
+from savings_kit.findings import Finding, doubts_among
 from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
 from savings_kit.planning import search
 from savings_kit.planning.pilot import MAX_CASES, Assumed, Study, Trials, read_pilot, warn
 from savings_kit.planning.search import SEARCHED_CASES
-from savings_kit.results import Result, Tone
+from savings_kit.results import Gated
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 
-@dataclass(frozen=True, repr=False)
-class Design(Result):
+@dataclass(frozen=True, repr=False, eq=False)
+class Design(Gated):
     """The cheapest design that reaches a given power, as `cheapest_design` returns it.
 
     If no design within the limits reaches the power, every figure but `reachable_margin` is None.
@@ -52,8 +53,13 @@ class Design(Result):
     high: float | None = None
     reachable_margin: float | None = None
 
-    def _answer(self) -> Tone:
-        return "no" if self.cases is None else "yes"
+    @property
+    def answer(self) -> Answer:
+        return (
+            Answer("no")
+            if self.cases is None
+            else Answer.unless({Blocker.DOUBT: doubts_among(self.findings)})
+        )
 
 
 @lists_options
@@ -136,7 +142,7 @@ def _found(study: Study, cases: int, repeats: int, results: Trials, target: floa
         f"{cases:,} cases x {wording.count(repeats, 'repeat')} is the cheapest design with {wording.level(target)} "
         f"power: an expected spend of {wording.money(spend, study.currency, total=True)}, and a simulated "
         f"{wording.percent(power.value)} chance of a measured saving ({wording.percent(power.low)} to "
-        f"{wording.percent(power.high)}). {study.assumptions()}"
+        f"{wording.percent(power.high)}). {study.assumptions(repeats)}"
     )
     return Design(
         text, tuple(study.cautions(cases, repeats)), cases, repeats, spend, power.value, power.low, power.high
@@ -157,8 +163,9 @@ def _none(study: Study, largest: dict[tuple[int, int], Trials], target: float, l
     text += f" The best has {wording.percent(max(results.found.mean() for results in largest.values()))}."
     if needed >= 0.999:
         return Design(
-            f"{text} No margin would do: the saving is too small to show. {study.assumptions()}", findings
+            f"{text} No margin would do: the saving is too small to show. {study.assumptions(design[1])}",
+            findings,
         )
     reachable = math.floor(needed * 1000 + 1) / 1000
     text += f" A margin of {wording.margin_points(reachable)} is reachable, with {design[0]:,} cases x {design[1]}."
-    return Design(f"{text} {study.assumptions()}", findings, reachable_margin=reachable)
+    return Design(f"{text} {study.assumptions(design[1])}", findings, reachable_margin=reachable)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _FEWER_RESAMPLES = (
     4  # times, in a simulated comparison. The noise that this adds averages out over the trials
 )
 _WIDEST_MARGIN = 30  # in points
-Chance = Callable[[str, int, int], float]  # of a method, cases and repeats
+Chance = Callable[[int, int], float]  # of cases and repeats
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Outlook:
     cheapest: Choice | None
     scopes: dict[str, Choice | None]
     wider: Choice | None
-    within_reach: tuple[Choice, ...]  # of the user's own cases, where `own` falls short
+    within_reach: Choice | None  # of the user's own cases, where `own` falls short
     chance_range: tuple[float, float]  # of `own`: over resamples of the pilot, or else across the public runs
     study: Study
 
@@ -49,31 +49,26 @@ def outlook(
     study: Study, cases: int | None, repeats: int | None, target: float, *, simulate: bool
 ) -> Outlook:
     """`repeats` may be open only where `cases` is."""
-    methods = cautious.scopes_for(study) if study.is_method_open else [study.rule.method.name]
     depth = repeats if cases is None else None
     caps = dict.fromkeys([depth] if depth else range(1, MOST_REPEATS_RUN + 1), search.SEARCHED_CASES)
     with progress.bar("Simulating", None, "comparisons", is_shown=simulate) as bar:
 
         @cache
-        def chance(method: str, size: int, depth: int) -> float:
-            judged = cautious.under(study, method)
-            if simulate and _can_simulate(judged, size, depth):
-                return float(quicker(judged).run(size, depth, _TRIALS, bar.update).found.mean())
-            return float(judged.rough_chance(size, depth))
+        def chance(size: int, depth: int) -> float:
+            if simulate and _can_simulate(study, size, depth):
+                return float(quicker(study).run(size, depth, _TRIALS, bar.update).found.mean())
+            return float(study.rough_chance(size, depth))
 
         if study.has_pilot:
-            cheapest = _from_pilot(cautious.recommend(study, methods, target, depth), target, chance)
+            cheapest = _from_pilot(cautious.recommend(study, target, depth), target, chance)
         else:
             cheapest = _from_typical_runs(study, target, caps, chance, simulate=simulate)
         if cases is not None:
             depth = repeats or 1
-            judged = cautious.best_scope(study, cases, depth, target) if study.is_method_open else study
-            own = _choice(judged, cases, depth, chance(judged.rule.method.name, cases, depth))
+            own = _choice(study, cases, depth, chance(cases, depth))
         else:
             own = cheapest or _likeliest(study, target, caps)
-    study = cautious.under(study, own.method)
-    scopes = {name: _rough(cautious.under(study, name), target) for name in cautious.scopes_for(study)}
-    suite = [cautious.under(study, "suite")] if "suite" in scopes else []
+    scopes = {name: _rough(study.under(name), target) for name in ("robust", "suite", "standard")}
     is_short = own.chance < target
     return Outlook(
         own,
@@ -82,7 +77,7 @@ def outlook(
         cheapest,
         scopes | {cheapest.method if cheapest else own.method: cheapest},
         _rough(study.judged_by(margin=2 * study.rule.margin), target) if study.rule.margin < 0.25 else None,
-        _within_reach([study, *suite], own.cases, target) if is_short else (),
+        _within_reach(study, own.cases, target) if is_short else None,
         _chance_range(study, own),
         study,
     )
@@ -96,7 +91,7 @@ def quicker(study: Study) -> Study:
 
 
 def _can_simulate(study: Study, cases: int, repeats: int) -> bool:
-    has_repeats_needed = repeats > 1 or not study.rule.method.needs_moments
+    has_repeats_needed = repeats > 1 or not study.rule_for(repeats).method.needs_moments
     return MINIMUM_CASES <= cases <= search.SEARCHED_CASES and has_repeats_needed
 
 
@@ -105,13 +100,12 @@ def _from_pilot(advice: cautious.Advice | None, target: float, chance: Chance) -
     if advice is None:
         return None
     study, cases, depth = advice.study, advice.cases, advice.repeats
-    of_size = partial(chance, study.rule.method.name)
-    if of_size(cases, depth) < target:
-        larger = search.confirmed(study, target, cases, depth, search.SEARCHED_CASES, of_size)
+    if chance(cases, depth) < target:
+        larger = search.confirmed(study, target, cases, depth, search.SEARCHED_CASES, chance)
         if larger is None:
             return None
         cases = larger
-    return _choice(study, cases, depth, of_size(cases, depth))
+    return _choice(study, cases, depth, chance(cases, depth))
 
 
 def _from_typical_runs(
@@ -120,9 +114,8 @@ def _from_typical_runs(
     guess = _guess(study, target, caps)
     if guess is None or not simulate:
         return guess
-    of_size = partial(chance, study.rule.method.name)
-    best = search.cheapest(study, target, caps, of_size)
-    return _choice(study, *best, of_size(*best)) if best else None
+    best = search.cheapest(study, target, caps, chance)
+    return _choice(study, *best, chance(*best)) if best else None
 
 
 def _likeliest(study: Study, target: float, caps: search.Caps) -> Choice:
@@ -134,32 +127,28 @@ def _rough(study: Study, target: float) -> Choice | None:
     """What a plan under this study's rule would give, by the closed form."""
     if not study.has_pilot:
         return _guess(study, target, dict.fromkeys(range(1, MOST_REPEATS_RUN + 1), search.SEARCHED_CASES))
-    advice = cautious.recommend(study, [study.rule.method.name], target)
+    advice = cautious.recommend(study, target)
     return _choice(study, advice.cases, advice.repeats) if advice else None
 
 
 def _choice(study: Study, cases: int, repeats: int, chance: float | None = None) -> Choice:
     chance = float(study.rough_chance(cases, repeats)) if chance is None else chance
-    return Choice(cases, repeats, study.rule.method.name, study.rule.margin, chance)
+    return Choice(cases, repeats, study.rule_for(repeats).method.name, study.rule.margin, chance)
 
 
 def _guess(study: Study, target: float, caps: search.Caps) -> Choice | None:
     return next((_choice(study, *size) for size in search.guesses(study, target, caps)), None)
 
 
-def _within_reach(studies: list[Study], cases: int, target: float) -> tuple[Choice, ...]:
-    """For each method, the narrowest margin that these cases can show, with the fewest repeats that do it."""
-    found: dict[str, Choice] = {}
-    for study in studies:
-        wider = np.arange(int(100 * study.rule.margin + 1e-9) + 1, _WIDEST_MARGIN + 1) / 100
-        every = (
-            _choice(study.judged_by(margin=float(margin)), cases, depth)
-            for margin in (study.rule.margin, *wider)
-            for depth in range(1, MOST_REPEATS_RUN + 1)
-        )
-        if choice := next((each for each in every if each.chance >= target), None):
-            found.setdefault(choice.method, choice)
-    return tuple(found.values())
+def _within_reach(study: Study, cases: int, target: float) -> Choice | None:
+    """The narrowest margin that these cases can show, with the fewest repeats that do it."""
+    wider = np.arange(int(100 * study.rule.margin + 1e-9) + 1, _WIDEST_MARGIN + 1) / 100
+    every = (
+        _choice(study.judged_by(margin=float(margin)), cases, depth)
+        for margin in (study.rule.margin, *wider)
+        for depth in range(1, MOST_REPEATS_RUN + 1)
+    )
+    return next((each for each in every if each.chance >= target), None)
 
 
 def _chance_range(study: Study, own: Choice) -> tuple[float, float]:
@@ -176,7 +165,8 @@ def _chance_range(study: Study, own: Choice) -> tuple[float, float]:
 
 def expected_share(study: Study, cases: int, repeats: int) -> float:
     """Of the plan, for a comparison that may stop early, if the assumptions hold. By the closed form."""
-    early = study.judged_by(confidence=looks.early_confidence(study.rule.confidence))
-    ends = looks.planned(cases, repeats, by_rounds=study.rule.method.needs_moments)
+    method = study.rule_for(repeats).method
+    early = study.under(method.name).judged_by(confidence=looks.early_confidence(study.rule.confidence))
+    ends = looks.planned(cases, repeats, by_rounds=method.needs_moments)
     stopped = [float(early.rough_chance(min(pairs, cases), max(1, pairs // cases))) for pairs in ends[:-1]]
     return float(np.diff([0, *ends]) @ (1 - np.array([0, *stopped])) / ends[-1])

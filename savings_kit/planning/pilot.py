@@ -23,6 +23,7 @@ from savings_kit.options import CompareOptions, GateOptions
 from savings_kit.stats import assumed
 from savings_kit.stats.arrays import Flags, Floats
 from savings_kit.stats.closed_form import Spread
+from savings_kit.stats.methods import METHODS, method_for_design
 from savings_kit.stats.population import Pilot, population, sampled, with_spread
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT
 from savings_kit.stats.rule import Rule
@@ -60,7 +61,7 @@ class Study:
     cost_margin: float = 0.0
     has_pilot: bool = True
     pilot_cases: int = 0  # that were really run
-    is_method_open: bool = False  # nobody named one, so a plan may choose
+    is_method_open: bool = False  # nobody named one, so each design has its own
     is_saving_observed: bool = False  # and so no surer than the pilot
     scale: float = 1.0  # of the pilot's costs
     seconds: float | None = None  # of an average run
@@ -84,6 +85,16 @@ class Study:
         )
         return other
 
+    def under(self, method: str) -> "Study":
+        """The same cases, with that method named."""
+        other = self.judged_by(method=METHODS[method])
+        vars(other)["is_method_open"] = False
+        return other
+
+    def rule_for(self, repeats: int) -> Rule:
+        """By which `compare` would judge such a design."""
+        return self.rule.changed(method=method_for_design(repeats)) if self.is_method_open else self.rule
+
     def at(self, rate: float | None, cost: float | None) -> "Study":
         """With another pass rate or cost of a run than the pilot's."""
         pilot = self.pilot
@@ -93,7 +104,7 @@ class Study:
 
     def rough_chance(self, cases: ArrayLike, repeats: int) -> Floats:
         """By the closed form."""
-        return self._spread(repeats).chance(cases, self.rule, self._most_cost)
+        return self._spread(repeats).chance(cases, self.rule_for(repeats), self._most_cost)
 
     def resampled_chances(self, sizes: ArrayLike, repeats: int) -> Floats:
         """By the closed form, with a row for each resample of the pilot's cases."""
@@ -106,7 +117,7 @@ class Study:
             self._resampled[repeats] = (
                 spread.with_unsure_saving(self.log_ratio_error()) if is_unsure else spread
             )
-        return self._resampled[repeats].chance(sizes, self.rule, self._most_cost)
+        return self._resampled[repeats].chance(sizes, self.rule_for(repeats), self._most_cost)
 
     def observed_log_ratio(self) -> float:
         """Of the variant's cost to the baseline's."""
@@ -153,13 +164,13 @@ class Study:
         """With the pilot's own change in pass rate, unless an arm never passed."""
         return replace(self, pass_rate_change=float(np.diff(self.pilot.rates)[0]) * self.pilot.rates.all())
 
-    def assumptions(self) -> str:
+    def assumptions(self, repeats: int) -> str:
         change = self.pass_rate_change
         rates = f"a pass-rate change of {wording.points(change)}" if change else "equal pass rates"
         clears = f", and an interval that must clear {wording.level(self.at_least)}" if self.at_least else ""
         return (
             f"This assumes a true saving of {wording.percent(self.saving)} and {rates}{clears} "
-            f"({self.rule.method.name} method, margin {wording.margin_points(self.rule.margin)})."
+            f"({self.rule_for(repeats).method.name} method, margin {wording.margin_points(self.rule.margin)})."
         )
 
     def mean_square(self, repeats: int) -> float:
@@ -170,16 +181,16 @@ class Study:
         return float(cases * self.scale * self._population(repeats)[COST].sum(axis=0).mean())
 
     def run(self, cases: int, repeats: int, trials: int, tick: progress.Tick = progress.no_tick) -> Trials:
-        parts, totals = [], self._population(repeats)
-        if self.rule.method.needs_moments:
+        parts, totals, rule = [], self._population(repeats), self.rule_for(repeats)
+        if rule.method.needs_moments:
             totals = with_spread(totals, self.pilot)
-        for batch in judge_trials(sampled(totals, cases), cases, trials, self.rule):
+        for batch in judge_trials(sampled(totals, cases), cases, trials, rule):
             relative = batch.cost.relative_change()
             clears = batch.is_cheaper & (relative.high < -self.at_least if self.at_least else True)
             found = batch.is_saving & clears
             if self.goal == "no_worse":
                 found, clears = (
-                    batch.answers.is_yes(self.goal, self.cost_margin),
+                    batch.intervals.is_yes(self.goal, self.cost_margin),
                     relative.high < self.cost_margin,
                 )
             with np.errstate(invalid="ignore"):  # both ends may be unbounded
@@ -310,7 +321,10 @@ def without_pilot(rate: float, options: CompareOptions) -> Study:
         raise ConfigurationError("Runs with no grade never show a saving, so there is no chance to plan for.")
     pilot = assumed.made_up(assumed.TYPICAL, max(rate, _SAME_RATE), is_scored=is_scored)
     rule = replace(rule, grading="score" if is_scored else "pass").with_method(rule.method)
-    return Study(pilot, rule, "$", (), has_pilot=False, **resolved(GateOptions, options))
+    is_open = options.get("method") is None
+    return Study(
+        pilot, rule, "$", (), has_pilot=False, is_method_open=is_open, **resolved(GateOptions, options)
+    )
 
 
 def _as_two_arms(runs: pd.DataFrame) -> pd.DataFrame:

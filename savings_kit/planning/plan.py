@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import pandas as pd
 
 from savings_kit import checks
+from savings_kit.answer import Answer, Blocker
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
@@ -19,8 +20,7 @@ from savings_kit.planning.pilot import MAX_CASES, Study
 from savings_kit.planning.premises import Premises, read_premises
 from savings_kit.planning.simulation import over_grid
 from savings_kit.planning.spending import about_budget, share_covered, spending_of
-from savings_kit.results import NOT_IN_JSON, Result, Tone, facts_of, plain
-from savings_kit.standing import Impasse
+from savings_kit.results import Gated, plain
 from savings_kit.stats.power import exact_power, first_size, robust_cases
 from savings_kit.stats.verdict import MINIMUM_CASES
 
@@ -31,27 +31,8 @@ if TYPE_CHECKING:
 _TRIALS = 500
 
 
-@dataclass(frozen=True)
-class PlanFacts:
-    """What the views need of a plan, beyond its public attributes.
-
-    Attributes:
-        price: What is held against the budget: the expected spend with a pilot, and otherwise the estimate.
-        outlook: The plan's own design, and the others that would do.
-        is_pass_rate_assumed: Whether nothing gave a pass rate, so that the hardest to show stands in.
-        expected_share: The share of its runs that it is likely to make, if it may stop early.
-    """
-
-    price: float
-    outlook: Outlook
-    is_pass_rate_from_pilot: bool
-    is_pass_rate_assumed: bool = False
-    expected_share: float | None = None
-    is_ungraded: bool = False
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class Plan(Result):
+class Plan(Gated):
     """What a comparison will take and what it can show, before anything is spent. Every figure is an estimate.
 
     Attributes:
@@ -73,8 +54,7 @@ class Plan(Result):
         pass_rate_source: Where that pass rate came from, in words.
         margin: The largest fall in pass rate that counts as equal.
         confidence: The two-sided confidence of the intervals.
-        chance: That of the whole verdict, under the plan's own method and goal. With a pilot and no method named,
-            the plan chooses the method, and its section "running" names it.
+        chance: That of the whole verdict, under its goal and the method that `compare` would use for this design.
         chance_range: Where that chance likely lies, as (low, high): the middle 90% over resamples of the pilot's
             cases. With no pilot, it is the least and the most across the public runs.
         duration: In seconds, with four runs at a time. It is None unless a pilot gives the runs' times.
@@ -117,9 +97,17 @@ class Plan(Result):
     chance: float
     chance_range: tuple[float, float]
     duration: float | None
-    _facts: PlanFacts = field(metadata=NOT_IN_JSON)
     simulation: pd.DataFrame | None = None
     assumptions: str | None = None
+    _: KW_ONLY
+    price: (
+        float  # which is held against the budget: the expected spend with a pilot, and otherwise the estimate
+    )
+    outlook: Outlook  # its own design, and the others that would do
+    is_pass_rate_from_pilot: bool
+    expected_share: float | None  # of its runs, that it is likely to make if it may stop early
+    is_pass_rate_assumed: bool = False  # nothing gave one, so the hardest to show stands in
+    is_ungraded: bool = False
 
     def plot(
         self, kind: Literal["chance", "power", "simulation"] | None = None, *, ax: "Axes | None" = None
@@ -140,18 +128,16 @@ class Plan(Result):
         """
         return self._plot(kind, ax)
 
-    def _answer(self) -> Tone:
+    @property
+    def answer(self) -> Answer:
         if not self.fits_budget:
-            return "no"
-        return "yes" if self.chance >= self.target_power and not doubts_among(self.findings) else "open"
-
-    def _impasse(self) -> Impasse | None:
-        return Impasse.DOUBT if doubts_among(self.findings) else None
+            return Answer("no")
+        is_short = self.chance < self.target_power
+        return Answer.unless({Blocker.DOUBT: doubts_among(self.findings), Blocker.WIDE_RANGES: is_short})
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values, with its `price` and the `cheapest` design that would do."""
-        facts = facts_of(self)
-        return super().to_dict() | {"price": facts.price, "cheapest": plain(facts.outlook.cheapest)}
+        return super().to_dict() | {"price": self.price, "cheapest": plain(self.outlook.cheapest)}
 
 
 @lists_options
@@ -233,25 +219,23 @@ def make_plan(
         chance=ahead.own.chance if can_show else 0.0,
         chance_range=ahead.chance_range if can_show else (0.0, 0.0),
         duration=None if study.seconds is None else study.seconds * runs / min(concurrency, runs),
-        _facts=PlanFacts(
-            spending.price,
-            ahead,
-            premises.is_pass_rate_from_pilot,
-            expected_share=expected_share(ahead.study, cases, repeats) if stops_early else None,
-        ),
+        price=spending.price,
+        outlook=ahead,
+        is_pass_rate_from_pilot=premises.is_pass_rate_from_pilot,
+        expected_share=expected_share(ahead.study, cases, repeats) if stops_early else None,
     )
     return _with_simulation(result, quicker(ahead.study)) if study.has_pilot and simulate else result
 
 
 def _fixed_repeats(options: Mapping[str, Any], study: Study) -> int | None:
     """None where the plan is free to choose them."""
-    design, method = resolved(DesignOptions, options), study.rule.method
+    design = resolved(DesignOptions, options)
     if not design["cases"] and not options.get("repeats"):
         return None
     repeats: int = design["repeats"]
-    if method.needs_moments and repeats == 1:
+    if study.rule_for(1).method.needs_moments and repeats == 1:
         raise ConfigurationError(
-            f"The {method.name} method needs at least 2 repeats. Give more, or choose another method."
+            "The suite method needs at least 2 repeats. Give more, or choose another method."
         )
     return repeats
 
@@ -270,7 +254,7 @@ def _about_size(cases: int) -> list[Finding]:
 
 def _with_simulation(result: Plan, study: Study) -> Plan:
     checks.whole("cases", result.cases, least=MINIMUM_CASES, most=MAX_CASES // 4)
-    scales = (0.5, 1, 2, 4) if facts_of(result).outlook.is_asked else (0.5, 1)
+    scales = (0.5, 1, 2, 4) if result.outlook.is_asked else (0.5, 1)
     sizes = sorted({max(MINIMUM_CASES, round(result.cases * scale)) for scale in scales})
     equal = replace(study, pass_rate_change=0.0) if study.pass_rate_change else study
     studies = {"equal": equal, "observed": study.with_observed_pass_rates()}
@@ -283,5 +267,5 @@ def _with_simulation(result: Plan, study: Study) -> Plan:
     return replace(
         result,
         simulation=pd.concat(tables, ignore_index=True),
-        assumptions=equal.assumptions(),
+        assumptions=equal.assumptions(result.repeats),
     )

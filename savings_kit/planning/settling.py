@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from savings_kit.comparison.result import Comparison
-from savings_kit.comparison.settings import rule_of
+from savings_kit.comparison.compare import Comparison
 from savings_kit.planning import cautious
 from savings_kit.planning.pilot import Study, pilot_of
-from savings_kit.results import facts_of
 from savings_kit.stats.resampled import COST, PASSES
 from savings_kit.stats.verdict import MINIMUM_CASES
 
@@ -34,21 +32,21 @@ class Settlement:
 
 
 def cheapest_to_settle(result: Comparison, method: str | None = None) -> Settlement | None:
-    """By `method`, or the one that was named, or else any. None where no practical design is likely to."""
+    """By `method`, or the one that was named, or else the design's. None where no practical one is likely to."""
     if (study := _study_of(result)) is None:
         return None
-    method = method or facts_of(result).named_method
+    study = study.under(method) if method else study
     studies = [study.as_observed()] if _has_sign_of_saving(study) else []
     if not studies or study.goal == "no_worse":
         studies.append(replace(study, goal="no_worse"))
-    return next(filter(None, (settlement_of(each, method) for each in studies)), None)
+    return next(filter(None, map(settlement_of, studies)), None)
 
 
-def settlement_of(study: Study, method: str | None) -> Settlement | None:
-    advice = cautious.recommend(study, [method] if method else cautious.scopes_for(study), _CHANCE)
+def settlement_of(study: Study) -> Settlement | None:
+    advice = cautious.recommend(study, _CHANCE)
     if advice is None:
         return None
-    spend, name = study.spend(advice.cases, advice.repeats), advice.study.rule.method.name
+    spend, name = study.spend(advice.cases, advice.repeats), study.rule_for(advice.repeats).method.name
     return Settlement(study.goal, name, advice.cases, advice.repeats, study.saving, spend)
 
 
@@ -63,22 +61,19 @@ def _has_sign_of_saving(study: Study) -> bool:
 
 def _study_of(result: Comparison) -> Study | None:
     """None where the runs could not be a pilot."""
-    facts = facts_of(result)
-    paired, goal = facts.paired, facts.goal
+    paired, goal = result.paired, result.goal
     if result.grading == "none" or result.cases < MINIMUM_CASES:
         return None
     if not (paired.totals[[COST, PASSES]].sum(axis=-1) > 0).all():
         return None
-    settings = ("method", "method_version", "margin", "confidence", "resamples", "seed")
-    rule = rule_of({name: getattr(result, name) for name in settings})
-    rule = replace(rule, grading=result.grading).with_method(rule.method)
     pilot = pilot_of(paired, is_scored=result.grading == "score")
     return Study(
         pilot,
-        rule,
+        result.settings.rule,
         result.currency,
         (),
         pilot_cases=result.cases,
+        is_method_open=result.settings.named_method is None,
         goal=goal.name,
         cost_margin=goal.cost_margin,
     )

@@ -28,7 +28,7 @@ def cheapest_to_confirm(policy: Policy, searched_by: Rule) -> Settlement | None:
     study = study.as_observed()
     if policy.kind == "cap":  # it can only lose successes, so no part of a fall is put down to luck
         study = replace(study.assuming("observed", "observed", 0.0), is_saving_observed=True)
-    way = settlement_of(study, rule.method.name)
+    way = settlement_of(study)
     if way is None or policy.kind == "switch":
         return way
     return replace(way, spend=way.cases * way.repeats * cost_of_a_case)

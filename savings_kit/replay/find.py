@@ -32,7 +32,7 @@ from savings_kit.options import FindOptions, ReadOptions, ReplayOptions
 from savings_kit.replay import judging, policies
 from savings_kit.replay.challenging import Challenged, challenged
 from savings_kit.replay.policies import Checker, Policy
-from savings_kit.replay.result import Savings, SavingsFacts
+from savings_kit.replay.result import Savings
 from savings_kit.stats.multiplicity import confidence_of_each
 from savings_kit.stats.resampled import COST
 from savings_kit.stats.verdict import MINIMUM_CASES
@@ -90,16 +90,14 @@ def _search(
         cost_basis=(answer.policy.settings if answer else settings).options["cost_basis"],
         policies=table[[*judging.COLUMNS, "proven"]].reset_index(drop=True),
         findings=(*_passed_over(savings, answer), *about_runs, *left_out),
-        _facts=SavingsFacts(
-            own,
-            rule,
-            every,
-            table,
-            answer,
-            _spend(spend, own.currency),
-            checker,
-            PairedChallenges(own, settings).input_may_hold_cache,
-        ),
+        own=own,
+        rule=rule,
+        replayed=every,
+        table=table,
+        chosen=answer,
+        spend=_spend(spend, own.currency),
+        checker=checker,
+        input_may_hold_cache=PairedChallenges(own, settings).input_may_hold_cache,
     )
 
 
@@ -111,7 +109,7 @@ def _baseline_of(runs: pd.DataFrame, named: str | None) -> str:
 
 
 def _settings(export: Export, options: Mapping[str, Any], baseline: str, variant: str) -> Settings:
-    settings = settings_for(export, {**options, "method": "robust", "method_version": 3}, (baseline, variant))
+    settings = settings_for(export, {**options, "method": "robust"}, (baseline, variant))
     if settings.rule.grading != "pass":
         raise InputError(
             "A replay needs runs that pass or fail. For scores, give the lowest that passes with threshold= or "

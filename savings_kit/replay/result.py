@@ -1,17 +1,18 @@
 """The result of a search for savings."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from savings_kit.answer import Answer, Blocker
 from savings_kit.challenges import trials
 from savings_kit.comparison.totals import Paired
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.replay.challenging import Challenged
 from savings_kit.replay.policies import Checker, Policy
-from savings_kit.results import NOT_IN_JSON, Result, Tone
+from savings_kit.results import Gated
 from savings_kit.stats.rule import Rule
 
 if TYPE_CHECKING:
@@ -19,20 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False)
-class SavingsFacts:
-    own: Paired  # the baseline beside itself
-    rule: Rule  # by which each policy was judged
-    policies: Sequence[Policy]
-    table: pd.DataFrame  # a row for each, by its place among them
-    answer: Challenged | None  # the best saving, or else the lead
-    spend: tuple[float, str] | None  # for a month, with its currency
-    checker: Checker | None
-    input_may_hold_cache: bool  # in the baseline's counts of tokens
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class Savings(Result):
+class Savings(Gated):
     """The policies that were replayed, and which are proven to save money.
 
     Attributes:
@@ -53,7 +42,15 @@ class Savings(Result):
     cost_basis: str
     policies: pd.DataFrame
     findings: tuple[Finding, ...]
-    _facts: SavingsFacts = field(metadata=NOT_IN_JSON)
+    _: KW_ONLY
+    own: Paired  # the baseline beside itself
+    rule: Rule  # by which each policy was judged
+    replayed: Sequence[Policy]
+    table: pd.DataFrame  # a row for each, by its place among them
+    chosen: Challenged | None  # the best saving, or else the lead
+    spend: tuple[float, str] | None  # for a month, with its currency
+    checker: Checker | None
+    input_may_hold_cache: bool  # in the baseline's counts of tokens
 
     @property
     def best(self) -> "pd.Series[Any] | None":
@@ -73,16 +70,17 @@ class Savings(Result):
 
     @property
     def _trials(self) -> Sequence[trials.Trial]:
-        return self._facts.answer.trials if self._facts.answer else ()
+        return self.chosen.trials if self.chosen else ()
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
-        checker = asdict(self._facts.checker) if self._facts.checker else None
+        checker = asdict(self.checker) if self.checker else None
         return super().to_dict() | {"checker": checker, "challenges": trials.as_rows(self._trials)}
 
     def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Figure | Axes":
         """A figure of "policies", of "caps", or of both. Given `ax`, draw one view there and return it."""
         return self._plot(kind, ax)
 
-    def _answer(self) -> Tone:
-        return "open" if self.best is None else "yes"
+    @property
+    def answer(self) -> Answer:
+        return Answer.unless({Blocker.DOUBT: self.doubts, Blocker.OTHER: self.best is None})

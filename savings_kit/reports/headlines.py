@@ -1,8 +1,6 @@
 """The figure that each kind of report enters in the history, and what the index calls it."""
 
-from savings_kit.comparison.result import Comparison
 from savings_kit.reports.kind import Figures
-from savings_kit.results import Result, facts_of
 from savings_kit.views.measures import Measure
 
 MEASURES = {  # each that a headline may name
@@ -33,14 +31,6 @@ def of_comparison(result: Figures, _answer: str) -> Figures:
         **result["change"][measure],
         **{name: result[name] for name in ("confidence", "method", "currency")},
     }
-
-
-def on_first_screen(result: Result) -> Figures:
-    """What the first screen gives in place of the history's figure: a comparison may speak by a wider method."""
-    if not isinstance(result, Comparison):
-        return {}
-    figures = of_comparison(facts_of(result).leading().to_dict(), "")
-    return {name: figures[name] for name in ("value", "low", "high", "confidence", "method")}
 
 
 def of_audit(result: Figures, answer: str) -> Figures:

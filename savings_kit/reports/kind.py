@@ -6,39 +6,17 @@ from functools import cached_property
 from typing import Any
 
 from savings_kit.option_declaration import Option, declared
-from savings_kit.results import Result
-from savings_kit.stats.resampling import enough_resamples
+from savings_kit.results import Gated
 
 Figures = Mapping[str, Any]  # a result's `to_dict()`
 Parameters = Mapping[str, Any]
-Recomputed = tuple[Result, Figures]
-
-
-def stated_settings(stored: Any) -> dict[str, int]:
-    """What a stored result says of how it was computed, where a later release may have another default."""
-    if not isinstance(stored, Mapping):
-        return {}
-    stated = {name: stored[name] for name in ("method_version", "resamples") if stored.get(name) is not None}
-    confidence = stored.get("confidence")
-    if (
-        isinstance(confidence, float)
-        and confidence < 1
-        and stated.get("resamples") == enough_resamples(confidence)
-    ):
-        del stated["resamples"]  # giving the default would deny an audit's segments their larger number
-    return stated
-
-
-def as_stated(kind: "Kind", parameters: Parameters, stored: Figures) -> Recomputed:
-    result = kind.result({**stated_settings(stored), **parameters})
-    return result, result.to_dict()
 
 
 def _stated_seed(result: Figures, _parameters: Parameters) -> int | None:
     return result.get("seed")
 
 
-def _nothing_to_check(_result: Result, _parameters: Parameters) -> None:
+def _nothing_to_check(_result: Gated, _parameters: Parameters) -> None:
     return None
 
 
@@ -48,7 +26,7 @@ class Kind:
 
     title: str  # of its page
     summary: str  # of its command
-    compute: Callable[..., Result]  # takes the source, and then the options
+    compute: Callable[..., Gated]  # takes the source, and then the options
     groups: tuple[type, ...]  # of options, which become its flags, its keys and its notebook's parameters
     usual: Mapping[str, str]  # the parameters that its notebook lists first, each with an example
 
@@ -57,12 +35,11 @@ class Kind:
     stores_runs: bool = False  # a DataFrame may be its source, and is kept in the report
     takes_one_arm: bool = False  # its runs need name no arm
     streams: bool = False  # a folder stands for its files
-    check_matches: Callable[[Result, Parameters], None] = _nothing_to_check  # where a pattern gave the files
+    check_matches: Callable[[Gated, Parameters], None] = _nothing_to_check  # where a pattern gave the files
     follows_clock_with: str | None = None  # given this option and no `as_of`, it is of the day it is made
 
     headline: Callable[[Figures, str], Figures]  # its fields for the history, from the result and the answer
     seed: Callable[[Figures, Parameters], int | None] = _stated_seed
-    recompute: Callable[["Kind", Parameters, Figures], Recomputed] = as_stated  # given the stored result
 
     @cached_property
     def options(self) -> Mapping[str, Option]:
@@ -78,6 +55,6 @@ class Kind:
         """The options, and what becomes an option before the notebook runs."""
         return {*self.options, "days"} if self.has_window else set(self.options)
 
-    def result(self, parameters: Parameters) -> Result:
+    def result(self, parameters: Parameters) -> Gated:
         options = {name: value for name, value in parameters.items() if name in self.options}
         return self.compute(parameters.get("source"), **options)

@@ -7,8 +7,7 @@ from savings_kit.auditing.audit import audit
 from savings_kit.auditing.result import Audit
 from savings_kit.auditing.totals import audit_totals
 from savings_kit.billing.explain import explain_bill
-from savings_kit.comparison.compare import compare, open_runs
-from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.compare import Comparison, compare, open_runs
 from savings_kit.comparison.settings import resolve_settings
 from savings_kit.errors import ConfigurationError
 from savings_kit.holdout.accounting import by_tenant
@@ -29,26 +28,25 @@ from savings_kit.options import (
 from savings_kit.planning.plan import plan
 from savings_kit.replay.find import find_savings
 from savings_kit.reports import headlines
-from savings_kit.reports.kind import Figures, Kind, Parameters, Recomputed, stated_settings
-from savings_kit.results import Result
-from savings_kit.stats.methods import METHODS
+from savings_kit.reports.kind import Figures, Kind, Parameters
+from savings_kit.results import Gated
 from savings_kit.traffic.compare import compare_traffic
 
 _ARMS = {"source": '"runs.csv"', "baseline": '"old"', "variant": '"new"'}
 
 
-def _audit(source: Any, totals: bool = False, **options: Any) -> Result:
+def _audit(source: Any, totals: bool = False, **options: Any) -> Gated:
     return (audit_totals if checks.flag("totals", totals) else audit)(source, **options)
 
 
-def _plan(source: Any, **options: Any) -> Result:
+def _plan(source: Any, **options: Any) -> Gated:
     options.setdefault("pilot", source)
     return plan(**options)
 
 
 def _holdout(
     source: Any, fraction: float | None = None, salt: str = HoldoutPolicy.salt, **options: Any
-) -> Result:
+) -> Gated:
     if fraction is None:
         raise ConfigurationError(
             "A holdout report needs fraction, the share of runs that the policy holds out."
@@ -56,7 +54,7 @@ def _holdout(
     return by_tenant(source, policy=HoldoutPolicy(fraction, salt), **options)
 
 
-def _refuse_guessed_baseline(result: Result, parameters: Parameters) -> None:
+def _refuse_guessed_baseline(result: Gated, parameters: Parameters) -> None:
     """Of two files without arms the first is the baseline, and the order of a pattern's matches means nothing."""
     result = result.comparison if isinstance(result, Audit) else result
     if not isinstance(result, Comparison) or {"baseline", "variant"} & set(parameters):
@@ -66,21 +64,6 @@ def _refuse_guessed_baseline(result: Result, parameters: Parameters) -> None:
         raise ConfigurationError(
             "The pattern matches two files. Say which is the baseline, or list them in order."
         )
-
-
-def _audit_as_stated(kind: Kind, parameters: Parameters, stored: Figures) -> Recomputed:
-    """An audit holds a comparison by each method, and `method_version` reaches only the chosen one."""
-    settings = stated_settings(stored.get(parameters.get("method", "standard")))
-    if "method" not in parameters:
-        settings.pop("method_version", None)
-    result = kind.result({**settings, **parameters})
-    figures = result.to_dict()
-    for method in METHODS:
-        version = stated_settings(stored.get(method)).get("method_version")
-        if version and figures.get(method) and figures[method]["method_version"] != version:
-            by_method = kind.result({**settings, **parameters, "method": method, "method_version": version})
-            figures[method] = by_method.to_dict()[method]
-    return result, figures
 
 
 def _plans_seed(result: Figures, parameters: Parameters) -> int | None:
@@ -98,7 +81,7 @@ KINDS = {
         summary="A baseline against a variant.",
         compute=compare,
         groups=(CompareOptions,),
-        usual={**_ARMS, "method": '"suite", for these very cases, or "robust", for others like them'},
+        usual={**_ARMS, "method": '"standard", for the published rule'},
         stores_runs=True,
         check_matches=_refuse_guessed_baseline,
         headline=headlines.of_comparison,
@@ -119,7 +102,6 @@ KINDS = {
         check_matches=_refuse_guessed_baseline,
         headline=headlines.of_audit,
         seed=lambda result, _: result.get("standard", {}).get("seed"),
-        recompute=_audit_as_stated,
     ),
     "find": Kind(
         title="Which change would save money?",

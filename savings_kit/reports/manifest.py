@@ -12,9 +12,9 @@ from savings_kit.errors import InputError
 from savings_kit.io import files
 from savings_kit.io.costs.prices import GENAI_PRICES
 from savings_kit.io.tables import json_text
-from savings_kit.reports import headlines, inputs
+from savings_kit.reports import inputs
 from savings_kit.reports.kind import Kind
-from savings_kit.results import Result, document_of, impasse_of, tone_of, window_of
+from savings_kit.results import Gated, document_of, window_of
 from savings_kit.stored import upgrade
 
 FILES = ("manifest.json", "result.json", "report.html", "report.ipynb", "summary.md")
@@ -39,19 +39,18 @@ def is_of_this_release(manifest: Mapping[str, Any]) -> bool:
     return bool(manifest["versions"].get("savings-kit") == __version__)
 
 
-def outcome(kind: Kind, result: Result, parameters: Mapping[str, Any]) -> dict[str, Any]:
+def outcome(kind: Kind, result: Gated, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Give the fields that follow from the result."""
-    answer, impasse = document_of(result).answer, impasse_of(result)
+    answer, impasse = document_of(result).answer, result.answer.lasting_blocker
     return {
         "seed": kind.seed(result.to_dict(), parameters),
-        "answer": tone_of(result),
+        "answer": result.answer.gate,
         "impasse": impasse.name.lower() if impasse else None,
         "first_screen": {
             "heading": answer.title,
             "tone": answer.tone,
             "lines": dict(answer.lines),
             "doubts": [doubt.without_cure for doubt in answer.doubts],
-            "figure": headlines.on_first_screen(result),
         },
         "window": window_of(result),
     }

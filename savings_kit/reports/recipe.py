@@ -13,7 +13,7 @@ from savings_kit.replay.find import with_an_arm
 from savings_kit.reports import inputs, manifest, parameters
 from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.template import read_template
-from savings_kit.results import Result
+from savings_kit.results import Gated
 from savings_kit.streams import clock
 
 
@@ -57,6 +57,8 @@ class Recipe:
     def _resolved(self, given: Mapping[str, Any], base: Path) -> dict[str, Any]:
         ours = {"source", *self.spec.parameters}
         checks.known_names("parameter", given, {*ours, *self.template.parameters})
+        if given.get("max_age") == "auto" and not self.template.leaves_open("max_age"):
+            given = {name: value for name, value in given.items() if name != "max_age"}
         # The template's own defaults shape its page, so they must shape the result too.
         defaults = self.template.defaults(ours - set(given))
         resolved = {
@@ -100,11 +102,11 @@ class Recipe:
         self.parameters |= moment_there
         return True
 
-    def result(self) -> Result:
+    def result(self) -> Gated:
         with clock.held_at(self.made_at):
             return self.spec.result(self.parameters)
 
-    def is_overtaken(self, folder: Path, result: Callable[[], Result]) -> bool:
+    def is_overtaken(self, folder: Path, result: Callable[[], Gated]) -> bool:
         """Whether time alone has changed what the current report in `folder` would find, as when a feed dies."""
         if not self.spec.has_window:
             return False

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack
@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, Unpack
 import pandas as pd
 
 from savings_kit import checks, wording
+from savings_kit.answer import Answer, Blocker, Gate
 from savings_kit.errors import ConfigurationError, ReportError, SavingsKitError
 from savings_kit.io import files
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
@@ -19,9 +20,8 @@ from savings_kit.reports.config import Config, read_config
 from savings_kit.reports.headlines import MEASURES
 from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.write import Draft
-from savings_kit.results import NOT_IN_JSON, Result, Tone
-from savings_kit.standing import Impasse
-from savings_kit.views.document import Answer, Block, Bullets, Document, Grid, Section, as_markdown
+from savings_kit.results import NOT_IN_JSON, Gated
+from savings_kit.views.document import Block, Bullets, Document, FirstScreen, Grid, Section, as_markdown
 
 T = TypeVar("T")
 
@@ -39,15 +39,18 @@ class ScheduledReport:
 
     name: str
     status: Literal["written", "unchanged", "failed"]
-    answer: Tone | None = None
+    answer: Gate | None = None
     error: str | None = None
-    _notebook_failed: bool = field(default=False, repr=False, metadata=NOT_IN_JSON)
-    _impasse: Impasse | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
-    _change: str = field(default="", repr=False, compare=False, metadata=NOT_IN_JSON)  # since the last run
+    _: KW_ONLY
+    has_crashed: bool = field(
+        default=False, repr=False
+    )  # in its notebook or by a fault of ours, and not for bad input
+    blockers: tuple[Blocker, ...] = field(default=(), repr=False)
+    change: str = field(default="", repr=False, compare=False)  # since the last run
 
 
-@dataclass(frozen=True, repr=False)
-class Reports(Result):
+@dataclass(frozen=True, repr=False, eq=False)
+class Reports(Gated):
     """How a call of `write_reports` went.
 
     Attributes:
@@ -77,19 +80,16 @@ class Reports(Result):
             parts.append(f"## {as_markdown(each.name)}\n\n{body}")
         return "\n".join(parts)
 
-    def _answer(self) -> Tone:
-        answers = {each.answer for each in self.reports}
-        return "no" if "no" in answers else "yes" if answers == {"yes"} else "open"
-
-    def _impasse(self) -> Impasse | None:
-        return next(filter(None, map(_impasse_of, self.reports)), None)
+    @property
+    def answer(self) -> Answer:
+        return Answer.of_all(Answer(each.answer or "open", each.blockers) for each in self.reports)
 
     def _document(self) -> Document:
         errors = [f"{each.name}: {each.error}" for each in self.reports if each.error]
         sentence = f"{wording.count(len(self.reports), 'report')}, of which {len(errors) or 'none'} failed."
         rows = [(each.name, each.status, changes.ANSWERS[each.answer]) for each in self.reports]
         blocks: list[Block] = [
-            Answer("Reports", sentence, "yes" if self.ok else "no", self._warnings),
+            FirstScreen("Reports", sentence, "yes" if self.ok else "no", self._warnings),
             Grid(["Report", "Status", "Answer"], rows, 3),
         ]
         changed = changes_in(self)
@@ -104,16 +104,7 @@ class Reports(Result):
 
 def changes_in(done: Reports) -> list[str]:
     """A sentence for each report whose answer is not that of the last run, or that has a new doubt."""
-    return [f"{each.name} {each._change}" for each in done.reports if each._change]  # noqa: SLF001
-
-
-def has_failed_notebook(report: ScheduledReport) -> bool:
-    """Whether it failed in its notebook or by a fault of ours, and not for bad input."""
-    return report._notebook_failed  # noqa: SLF001
-
-
-def _impasse_of(report: ScheduledReport) -> Impasse | None:
-    return report._impasse  # noqa: SLF001
+    return [f"{each.name} {each.change}" for each in done.reports if each.change]
 
 
 @lists_options
@@ -171,9 +162,9 @@ def _tried(name: str, step: Callable[[], T]) -> T | ScheduledReport:
     try:
         return step()
     except SavingsKitError as error:
-        return ScheduledReport(name, "failed", None, str(error), isinstance(error, ReportError))
+        return ScheduledReport(name, "failed", None, str(error), has_crashed=isinstance(error, ReportError))
     except Exception as error:  # nobody is watching, so even a fault of ours must not cost the other reports
-        return ScheduledReport(name, "failed", None, f"{type(error).__name__}: {error}", True)
+        return ScheduledReport(name, "failed", None, f"{type(error).__name__}: {error}", has_crashed=True)
 
 
 def _draft(plan: Config, name: str, force: bool) -> Draft:
@@ -185,6 +176,8 @@ def _draft(plan: Config, name: str, force: bool) -> Draft:
             f"A scheduled {kind} report must be sequential: an ordinary interval, looked at every day, soon shows a "
             "saving that is not there. Remove that line."
         )
+    if "max_age" in spec.options and given.get("until") is None:
+        given.setdefault("max_age", "auto")
     return Draft(kind, given, plan.output / name, plan.base, force=force)
 
 
@@ -194,13 +187,12 @@ def _publish(plan: Config, name: str, draft: Draft) -> ScheduledReport:
     with publish.lock(plan.output / history.NAME):
         history.record(plan.output, name)
     stored = manifest.read(report.folder)
-    impasse = Impasse[stored["impasse"].upper()] if stored.get("impasse") else None
     return ScheduledReport(
         name,
         "written" if report.is_new else "unchanged",
         stored["answer"],
-        _impasse=impasse,
-        _change=changes.change(before, changes.said_in(report.folder)),
+        blockers=(Blocker[stored["impasse"].upper()],) if stored.get("impasse") else (),
+        change=changes.change(before, changes.said_in(report.folder)),
     )
 
 

@@ -36,6 +36,10 @@ class Template:
                 ) from None
         return as_plain(found)
 
+    def leaves_open(self, name: str) -> bool:
+        """Whether it takes this parameter, and has no value of its own for it."""
+        return name in self.parameters and not self.defaults([name])
+
     def refuse_undeclared(self, given: Collection[str]) -> None:
         if undeclared := [name for name in given if name not in self.parameters]:
             raise ConfigurationError(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from savings_kit import checks, schema, wording
+from savings_kit.answer import Answer, Gate
 from savings_kit.errors import SavingsKitError
 from savings_kit.io import files
 from savings_kit.io.patterns import Pattern
@@ -16,13 +17,13 @@ from savings_kit.reports import manifest
 from savings_kit.reports.differences import Differences
 from savings_kit.reports.inputs import digest, digest_of, with_paths
 from savings_kit.reports.kinds import KINDS
-from savings_kit.results import NOT_IN_JSON, Result, Tone
+from savings_kit.results import NOT_IN_JSON, Gated
 from savings_kit.stored import upgrade
 from savings_kit.streams import clock
-from savings_kit.views.document import Answer, Bullets, Document, Section
+from savings_kit.views.document import Bullets, Document, FirstScreen, Section
 
 _MOST_SHOWN = 20
-_HEADINGS: Mapping[str, tuple[Tone, str]] = {
+_HEADINGS: Mapping[str, tuple[Gate, str]] = {
     "Verified": ("yes", "the inputs and files are unchanged, and the result is reproduced."),
     "Now in doubt": ("open", "no edit was found, but the same inputs now raise a doubt. Make it again."),
     "Not reproduced": (
@@ -37,8 +38,8 @@ _OF_ANOTHER_RELEASE = (
 )
 
 
-@dataclass(frozen=True, repr=False)
-class Verification(Result):
+@dataclass(frozen=True, repr=False, eq=False)
+class Verification(Gated):
     """Whether a report is what its inputs give, as `verify_report` returns it. In an ``if``, it counts as `ok`.
 
     Attributes:
@@ -59,13 +60,14 @@ class Verification(Result):
     def __bool__(self) -> bool:
         return self.ok
 
-    def _answer(self) -> Tone:
-        return _HEADINGS[self._heading][0]
+    @property
+    def answer(self) -> Answer:
+        return Answer(_HEADINGS[self._heading][0])
 
     def _document(self) -> Document:
         tone, words = _HEADINGS[self._heading]
         words = words.format(differences=wording.count(len(self.differences), "difference"))
-        answer = Answer(self._heading, f"{self._heading}: {words}", tone)
+        answer = FirstScreen(self._heading, f"{self._heading}: {words}", tone)
         items = [*self.differences[:_MOST_SHOWN]]
         if (more := len(self.differences) - _MOST_SHOWN) > 0:
             items.append(f"And {more:,} more.")
@@ -164,7 +166,10 @@ def _recompute(
             figures, outcome = result.to_dict(), manifest.outcome(kind, result, parameters)
     except SavingsKitError as error:
         return failed, [f"The result cannot be checked: {error}"], []
-    said = {name: made.get(name) for name in outcome} if is_ours else upgrade.outcome(made)
+    said = {name: made.get(name) for name in outcome}
+    if not is_ours:
+        said = upgrade.outcome(made)
+        outcome["first_screen"]["figure"] = kind.headline(figures, outcome["answer"])  # which 0.3.0 stored
     changes = Differences({**stored, "manifest": said}, {**figures, "manifest": outcome}, exact=is_ours)
     differences, notes = changes.figures, [*changes.new_findings.values()]
     if is_ours:

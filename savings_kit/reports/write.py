@@ -17,7 +17,7 @@ from savings_kit.io import files
 from savings_kit.io.tables import json_text
 from savings_kit.reports import inputs, manifest, publish
 from savings_kit.reports.recipe import Recipe
-from savings_kit.results import Result
+from savings_kit.results import Gated
 from savings_kit.streams import clock
 from savings_kit.views.document import NO_MATHS, printable
 
@@ -37,14 +37,14 @@ class Report:
 
     folder: Path
     is_new: bool
-    _result: Callable[[], Result] = field(repr=False, compare=False)
+    _result: Callable[[], Gated] = field(repr=False, compare=False)
 
     @property
     def page(self) -> Path:
         return self.folder / manifest.PAGE
 
     @property
-    def result(self) -> Result:
+    def result(self) -> Gated:
         return self._result()
 
     def _repr_html_(self) -> str:

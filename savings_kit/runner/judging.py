@@ -5,9 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from savings_kit.comparison.compare import compare
+from savings_kit.comparison.compare import Comparison, compare
 from savings_kit.comparison.family import Comparisons
-from savings_kit.comparison.result import Comparison
 from savings_kit.io.formats import exports, journal_runs
 from savings_kit.io.formats.journal import Journal
 

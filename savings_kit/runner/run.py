@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack, overload
 
+from savings_kit.comparison.compare import Comparison
 from savings_kit.comparison.family import Comparisons
-from savings_kit.comparison.result import Comparison
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import RunOptions
 from savings_kit.planning.plan import Plan

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from savings_kit import checks, wording
-from savings_kit.comparison.settings import rule_of
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.finding_codes import BY_TOPIC
 from savings_kit.findings import Finding, to_stored, with_cure
@@ -103,10 +102,9 @@ def read(source: StoredSource, experiment: Experiment, options: Mapping[str, Any
             f"{place}: its runs have no grade. To compare costs alone, give ungraded=True (--ungraded)."
         )
     runs, about_cases = _of_unchanged_cases(every, experiment, place)
-    method = rule_of(options).method
-    if method.needs_moments and runs["case"].value_counts().max() < 2:
+    if options["method"] == "suite" and runs["case"].value_counts().max() < 2:
         raise ConfigurationError(
-            f"{place}: it has one run of each case, and the {method.name} method needs at least 2. "
+            f"{place}: it has one run of each case, and the suite method needs at least 2. "
             "Choose another method."
         )
     carried = [found for found in provenance.findings if found.code not in _OF_ITS_OWN_RUNNING]

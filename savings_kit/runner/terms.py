@@ -21,15 +21,17 @@ from savings_kit.planning.history import recent_jobs
 from savings_kit.planning.outlook import expected_share
 from savings_kit.planning.plan import Plan, make_plan
 from savings_kit.planning.spending import HEADROOM
-from savings_kit.results import facts_of, plain
+from savings_kit.results import plain
 from savings_kit.runner import fingerprint
 from savings_kit.runner.arms import PreparedArm
 from savings_kit.runner.experiment import Experiment
 from savings_kit.runner.recording import Recorder
 from savings_kit.runner.stored import StoredBaseline
 from savings_kit.stats import looks
+from savings_kit.stats.methods import METHODS, method_for_design
 from savings_kit.stats.multiplicity import confidence_of_each
 from savings_kit.stats.resampling import seed_from
+from savings_kit.stats.rule import Method
 
 
 def resolved_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,20 +40,23 @@ def resolved_options(given: Mapping[str, Any]) -> dict[str, Any]:
     options: dict[str, Any] = resolved(RunOptions, given)
     if "timeout" in given and given["timeout"] is None:
         options["timeout"] = None
-    if options["stop_early"]:
-        if (
-            given.get("method") == "standard"
-            or (options["method_version"] == 1 and given.get("method") != "suite")
-            or options["ungraded"]
-        ):
-            raise ConfigurationError(
-                "stop_early needs graded runs, and the method robust (from version 2) or suite. The published "
-                "rule has no looks."
-            )
-        options["method"] = given.get("method") or "robust"
+    if options["stop_early"] and (options["method"] == "standard" or options["ungraded"]):
+        raise ConfigurationError(
+            "stop_early needs graded runs, and the method robust or suite. The published rule has no looks."
+        )
+    if options["method"] == "suite" and options["repeats"] < 2:
+        raise ConfigurationError(
+            "The suite method needs at least 2 repeats. Give more, or choose another method."
+        )
     if options["prices"] is not None:
         open_prices(options["prices"])
     return options
+
+
+def _method_of_design(repeats: int, stored: StoredBaseline | None) -> Method:
+    """The one that will decide, if every run is made."""
+    earlier = stored.runs["case"].value_counts().tolist() if stored else [repeats]
+    return method_for_design([*earlier, *[repeats] * len(earlier)])
 
 
 def journal_settings(options: Mapping[str, Any], prepared: list[PreparedArm]) -> dict[str, Any]:
@@ -64,11 +69,6 @@ def journal_settings(options: Mapping[str, Any], prepared: list[PreparedArm]) ->
         if option.is_stated and name != "comparison_id"
     ]
     settings = {name: options[name] for name in (*names, "repeats", "timeout", "ungraded")}
-    settings["method_version"] = (method := rule_of(options).method).version
-    if method.needs_moments and options["repeats"] < 2:
-        raise ConfigurationError(
-            f"The {method.name} method needs at least 2 repeats. Give more, or choose another method."
-        )
     return settings | {"cost_basis": basis or options["cost_basis"] or "reported"}
 
 
@@ -82,6 +82,8 @@ def plan_for(
 ) -> Plan:
     """What the user does not say of a run comes from a stored baseline. One arm alone needs no cost to start from."""
     stated = {name: value for name, value in given.items() if value is not None}
+    if (method := _method_of_design(experiment.repeats, stored)) != method_for_design(experiment.repeats):
+        given = {**given, "method": given.get("method") or method.name}
     if {"history", "pilot"} & stated.keys():
         return _plan(experiment, budget, given, simulate=simulate)
     premises: dict[str, float] = {}
@@ -107,7 +109,6 @@ def _plan(experiment: Experiment, budget: float, given: Mapping[str, Any], *, si
         )
     options = only(CostingOptions, given) | only(JudgeOptions, given)
     settled = resolved_options(given)
-    options["method"] = settled["method"]
     if len(experiment.names) > 2:
         options["confidence"] = confidence_of_each(settled["confidence"], len(experiment.names) - 1)
     history = options.get("history")
@@ -119,16 +120,17 @@ def _plan(experiment: Experiment, budget: float, given: Mapping[str, Any], *, si
     planned = make_plan(
         options, simulate=simulate, concurrency=settled["concurrency"], arms=len(experiment.arms)
     )
-    facts = replace(facts_of(planned), is_pass_rate_assumed=assumed, is_ungraded=bool(settled["ungraded"]))
+    is_ungraded, share = bool(settled["ungraded"]), planned.expected_share
     if settled["stop_early"]:
-        share = expected_share(facts.outlook.study, planned.cases, planned.repeats)
-        facts = replace(facts, expected_share=share)
+        share = expected_share(planned.outlook.study, planned.cases, planned.repeats)
     return replace(
         planned,
-        chance=0.0 if facts.is_ungraded else planned.chance,
-        chance_range=(0.0, 0.0) if facts.is_ungraded else planned.chance_range,
+        chance=0.0 if is_ungraded else planned.chance,
+        chance_range=(0.0, 0.0) if is_ungraded else planned.chance_range,
         pass_rate_source="assumed, as the hardest to show" if assumed else planned.pass_rate_source,
-        _facts=facts,
+        expected_share=share,
+        is_pass_rate_assumed=assumed,
+        is_ungraded=is_ungraded,
     )
 
 
@@ -158,6 +160,17 @@ def header_for(
     )
     if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name):
         raise ConfigurationError(f"comparison_id must be text of letters, digits, - and _, not {name!r}.")
+    by_design = _method_of_design(experiment.repeats, stored)
+    # Looks are planned for one method. Without them, the runs that are made pick it.
+    method = options["method"] or (by_design.name if options["stop_early"] else None)
+    settings = settings | {
+        "method": method,
+        **({"method_version": METHODS[method].version} if method else {}),
+    }
+    if earlier:
+        settings |= _defaults_it_began_with(earlier, options)
+        if options["method"] is None and settings["method"] not in (None, by_design.name):
+            findings = [*findings, _BEGAN_OTHERWISE]
     header: dict[str, Any] = {
         "comparison_id": name,
         "settings": settings | ({"seed": seed_from(name)} if settings["seed"] is None else {}),
@@ -173,15 +186,13 @@ def header_for(
     if len(experiment.names) == 1:
         header["inputs"] = experiment.case_digests
     if options["stop_early"]:
-        by_rounds = rule_of(options).method.needs_moments
+        by_rounds = settings["method"] == "suite"
         header["looks"] = looks.planned(experiment.cases, experiment.repeats, by_rounds=by_rounds)
         header["aim"] = {name: options[name] for name in ("goal", "cost_margin")}
-    if options["resamples"] is None:
+    if settings["resamples"] is None:
         header["settings"]["resamples"] = _enough_resamples(
             options, max(len(experiment.names) - 1, 1), header.get("looks")
         )
-    if earlier:
-        header["settings"] |= _defaults_it_began_with(earlier, options)
     return header
 
 
@@ -204,8 +215,8 @@ def _defaults_it_began_with(earlier: Journal, options: Mapping[str, Any]) -> dic
     settings = earlier.header["settings"]
     return {
         name: settings[name]
-        for name in ("method_version", "resamples")
-        if options[name] is None and name in settings and settings["method"] == options["method"]
+        for name in ("method", "method_version", "resamples")
+        if options.get(name) is None and name in settings
     }
 
 
@@ -218,6 +229,13 @@ _EXTENDED = Finding(
     "extended_after_look",
     "More runs were added after a result could be seen. If that result decided it, a false saving is likelier than the "
     "ranges say.",
+)
+
+
+_BEGAN_OTHERWISE = Finding(
+    "older_method",
+    "The journal began under another method than its design gets today, and that one still decides. To judge the "
+    "same runs by today's, audit the journal.",
 )
 
 
@@ -236,6 +254,9 @@ def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experimen
             f"{earlier.source} cannot be resumed, because {checks.listing(refused)} changed since it began. "
             "Nothing was run. Undo the change, or choose another journal."
         )
+    is_noted = [plain(_BEGAN_OTHERWISE) in each["findings"] for each in (earlier.header, header)]
+    if earlier.stopped and is_noted == [False, True]:
+        changed.append("findings")
     if not changed and not mended and header.get("stored", {}) == earlier.stored:
         return None
     return {"header": _amended(earlier, header, has_grown=bool(grown)), "again": mended}
@@ -243,8 +264,13 @@ def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experimen
 
 def _amended(earlier: Journal, header: Mapping[str, Any], *, has_grown: bool) -> dict[str, Any]:
     findings = list(earlier.header["findings"])
-    if has_grown and earlier.runs and not earlier.is_one_arm and plain(_EXTENDED) not in findings:
-        findings.append(plain(_EXTENDED))
+    is_extended = has_grown and earlier.runs and not earlier.is_one_arm
+    for finding, holds in (
+        (_EXTENDED, is_extended),
+        (_BEGAN_OTHERWISE, plain(_BEGAN_OTHERWISE) in header["findings"]),
+    ):
+        if holds and plain(finding) not in findings:
+            findings.append(plain(finding))
     settings = earlier.header["settings"] | {"repeats": header["settings"]["repeats"]}
     kept = {
         name: header[name] for name in ("planned_runs", "fingerprints", "stored", "inputs") if name in header

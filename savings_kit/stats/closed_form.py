@@ -107,7 +107,8 @@ class Spread:
                 self.cost_between / n
             )
         least = fewest_robust_cases(rule.confidence) if name == "robust" else MINIMUM_CASES
-        return np.where(n >= least, np.nan_to_num(ndtr(quality) * ndtr(cost)), 0.0)
+        is_repeated = self.repeats > 1 or not rule.method.needs_moments
+        return np.where((n >= least) & is_repeated, np.nan_to_num(ndtr(quality) * ndtr(cost)), 0.0)
 
     def _quality_half(self, n: Floats, rule: Rule) -> Floats:
         z, runs = z_score(rule.confidence), n * self.repeats
@@ -126,9 +127,9 @@ class Spread:
             (len(self.shares) * (1 - 0.7 / np.maximum(n, 1))).astype(int)
         ]  # the median of a sample's
         unseen = np.zeros_like(n)
-        if rule.method.name == "robust" and rule.method.version >= 2:
+        if rule.method.name == "robust":
             unseen = UNSEEN_WEIGHT * largest
-            if rule.method.version >= 3 and rule.grading == "pass":
+            if rule.grading == "pass":
                 unseen = np.maximum(unseen, 1 / self.rate)  # a lost pass
         return half_width_with_unseen(self.cost_between / n, unseen / n, rule.confidence)
 

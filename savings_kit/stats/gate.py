@@ -12,7 +12,7 @@ def clears_margin(change: Floats, margin: float) -> Flags:
 
 
 @dataclass(frozen=True)
-class Answers:
+class Intervals:
     """The changes of a batch of comparisons. One that is NaN shows nothing, and so do too few cases."""
 
     quality: Interval
@@ -54,3 +54,7 @@ class Answers:
         is_within = np.isfinite(self.relative_cost.value) & (self.relative_cost.high < cost_margin - ROUNDING)
         is_yes: Flags = self.is_held & (is_within | costs_the_same)
         return is_yes
+
+
+NO_INTERVAL = Interval(*np.full(3, np.nan))
+NOTHING_SHOWN = Intervals(NO_INTERVAL, NO_INTERVAL, NO_INTERVAL, 0.0, False, np.array(False))

@@ -157,10 +157,8 @@ class HoldoutMethod(NamedTuple):
 
 
 STANDARD = HoldoutMethod("standard", 1, False, as_observed, standard)
-ROBUST_1 = HoldoutMethod("robust", 1, True, as_observed, robust)
 ROBUST = HoldoutMethod("robust", 2, True, by_prompt_size, robust)
 METHODS = {method.name: method for method in (STANDARD, ROBUST)}
-VERSIONS = {(method.name, method.version): method for method in (STANDARD, ROBUST_1, ROBUST)}
 
 
 @lru_cache(1024)

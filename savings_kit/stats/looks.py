@@ -49,11 +49,11 @@ def settings_at(
 
 
 def is_harm(judgement: Judgement, goal: str, cost_margin: float) -> Flags:
-    answers = judgement.answers
-    is_dearer = answers.is_dearer & (
-        answers.relative_cost.low > (cost_margin if goal == "no_worse" else -np.inf)
+    intervals = judgement.intervals
+    is_dearer = intervals.is_dearer & (
+        intervals.relative_cost.low > (cost_margin if goal == "no_worse" else -np.inf)
     )
-    harm: Flags = is_dearer | (answers.has_enough_cases & (answers.quality.high < -answers.margin))
+    harm: Flags = is_dearer | (intervals.has_enough_cases & (intervals.quality.high < -intervals.margin))
     return harm
 
 
@@ -88,7 +88,7 @@ def is_futile(judgement: Judgement, share: float, last: float, most_cost: float)
                 totals.over_cases(lambda each: log_ratio_spread(each, ratio.top, ratio.bottom))[..., 0]
             )
     futile: Flags = np.minimum(np.nan_to_num(quality), np.nan_to_num(cost)) < futility_bound(share, last)
-    return futile & judgement.answers.has_enough_cases
+    return futile & judgement.intervals.has_enough_cases
 
 
 def _mean_square(totals: Floats) -> Floats:
@@ -101,7 +101,7 @@ def decide(
     judgement: Judgement, share: float, last: float, goal: str, cost_margin: float
 ) -> tuple[Flags, Flags]:
     """At an early look: whether it is decided, and whether going on is futile."""
-    is_decided = judgement.answers.is_yes(goal, cost_margin) | is_harm(judgement, goal, cost_margin)
+    is_decided = judgement.intervals.is_yes(goal, cost_margin) | is_harm(judgement, goal, cost_margin)
     return is_decided, ~is_decided & is_futile(
         judgement, share, last, cost_margin if goal == "no_worse" else 0.0
     )

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from savings_kit.stats import paired, power, resampling, suite
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.resampled import BASELINE, PASSES, RUNS
@@ -61,22 +64,22 @@ _STANDARD = Method(
     size_needed=_runs_per_arm,
     distrusts_budget_cuts=False,
 )
-_FIRST_ROBUST = Method(
+_ROBUST = Method(
     name="robust",
-    version=1,
+    version=3,
     weigh=_weigh_cases_alike,
     draws=(resampling.case_counts, resampling.case_subsets),
     pass_rate_change=paired.score_on_cases,
-    ratio_intervals=paired.SignFlip,
+    ratio_intervals=paired.Guarded,
     needs_more="cases",
     size_needed=_cases,
     distrusts_budget_cuts=True,
 )
 STANDARD = _with_scores(_STANDARD)
-ROBUST = _with_scores(replace(_FIRST_ROBUST, version=3, ratio_intervals=paired.GuardedForPasses))
+ROBUST = _with_scores(_ROBUST)
 SUITE = Method(
     name="suite",
-    version=1,
+    version=2,
     weigh=suite.weigh,
     draws=(),
     pass_rate_change=suite.quality_change,
@@ -87,8 +90,10 @@ SUITE = Method(
     needs_moments=True,
 )
 METHODS = {method.name: method for method in (STANDARD, ROBUST, SUITE)}
-_EARLIER = (
-    _with_scores(_FIRST_ROBUST),
-    _with_scores(replace(_FIRST_ROBUST, version=2, ratio_intervals=paired.Guarded)),
-)
-VERSIONS = {(method.name, method.version): method for method in (*_EARLIER, *METHODS.values())}
+_MOST_SINGLE_RUNS = 0.1  # of the cells, as an outage may leave
+
+
+def method_for_design(runs: ArrayLike) -> Method:
+    """Suite where the cases were repeated, and otherwise robust. `runs` has those of each case in each arm."""
+    is_single = np.asarray(runs) < 2
+    return SUITE if is_single.size and is_single.mean() <= _MOST_SINGLE_RUNS else ROBUST

@@ -188,19 +188,15 @@ class Guarded(SignFlip):
         return np.where(is_defined, ends[0], np.inf), np.where(is_defined, ends[1], -np.inf)
 
     def _unseen_share(self, largest: Floats) -> Floats:
-        """What an unseen case adds to the log of the ratio, given the `largest` that a seen one adds."""
-        return UNSEEN_WEIGHT * largest
+        """What an unseen case adds to the log of the ratio, given the `largest` that a seen one adds.
 
-
-class GuardedForPasses(Guarded):
-    """The unseen case may also be a lost pass, which moves a ratio per pass however alike the seen cases are."""
-
-    def _unseen_share(self, largest: Floats) -> Floats:
-        share = super()._unseen_share(largest)
+        It may also be a lost pass, which moves a ratio per pass however alike the seen cases are.
+        """
         if self.bottom != PASSES:
-            return share
+            return UNSEEN_WEIGHT * largest
         baseline = self.totals.observed[..., BASELINE]
-        return np.maximum(share, baseline[..., RUNS] / baseline[..., PASSES])
+        share: Floats = np.maximum(UNSEEN_WEIGHT * largest, baseline[..., RUNS] / baseline[..., PASSES])
+        return share
 
 
 def log_ratio_spread(totals: Floats, top: int, bottom: int) -> Floats:

@@ -1,6 +1,6 @@
 """Intervals for one fixed suite of cases, in which only the noise between runs counts. Nothing is resampled.
 
-A cell is a case in an arm. One with a single run shows no noise, so its variance is infinite.
+A cell is a case in an arm. One with a single run shows no noise, so its variance is bounded from above.
 """
 
 from functools import partial
@@ -15,19 +15,28 @@ from savings_kit.stats.proportions import half_width_with_unseen, z_score
 from savings_kit.stats.resampled import BASELINE, PASSES, RUNS, VARIANT, moments
 from savings_kit.stats.rule import ResampledTotals
 
+_MOST_QUALITY_VARIANCE = 0.25  # of anything that lies between 0 and 1
+
 
 def weigh(totals: Floats) -> Floats:
-    """Every cell counts as if it had as many runs as the one with the fewest."""
+    """Every cell counts as if it had as many runs as the repeated one with the fewest."""
     sums = moments(totals)[0]
     runs = sums[..., RUNS : RUNS + 1, :, :]
-    weighed: Floats = sums * (runs.min(axis=(-2, -1), keepdims=True) / runs)
+    weighed: Floats = sums * (_fewest_repeats(runs)[..., None, None] / runs)
     return weighed
 
 
-def _variance_of_means(spread: Floats, runs: Floats) -> Floats:
-    """Of each cell's mean, from the sum of its squared deviations."""
+def _fewest_repeats(runs: Floats) -> Floats:
+    """Among the cells that were repeated. The others need no allowance for unseen runs, beyond their bound."""
+    most = runs.max(axis=(-2, -1), keepdims=True)
+    fewest: Floats = np.where(runs > 1, runs, most).min(axis=(-2, -1))
+    return fewest
+
+
+def _variance_of_means(spread: Floats, runs: Floats, at_most: Floats | float) -> Floats:
+    """Of each cell's mean, from the sum of its squared deviations; or `at_most`, for a single run."""
     with np.errstate(all="ignore"):
-        return np.where(runs > 1, np.maximum(spread, 0) / (runs * (runs - 1)), np.inf)
+        return np.where(runs > 1, np.maximum(spread, 0) / (runs * (runs - 1)), at_most)
 
 
 def quality_variance(totals: Floats) -> Floats:
@@ -35,8 +44,8 @@ def quality_variance(totals: Floats) -> Floats:
     sums, squares, _ = moments(totals)
     runs, cases = sums[..., RUNS, :, :], totals.shape[-1]
     spread = squares[..., PASSES, :, :] - sums[..., PASSES, :, :] ** 2 / runs
-    variance = _variance_of_means(spread, runs).sum(axis=(-2, -1)) / cases**2
-    return np.stack([variance, cases * runs.min(axis=(-2, -1))], axis=-1)
+    variance = _variance_of_means(spread, runs, _MOST_QUALITY_VARIANCE).sum(axis=(-2, -1)) / cases**2
+    return np.stack([variance, cases * _fewest_repeats(runs)], axis=-1)
 
 
 def half_width(variance: Floats, runs: Floats, confidence: float) -> Floats:
@@ -60,8 +69,6 @@ def quality_change(totals: ResampledTotals) -> Interval:
 def runs_per_arm(totals: ResampledTotals, target_power: float) -> int | None:
     """Of the same cases, at which an unchanged quality is shown with that power, by the normal approximation."""
     variance, runs = totals.over_cases(quality_variance)
-    if not np.isfinite(variance):
-        return 2 * totals.cases
     sizes = totals.cases * np.arange(runs // totals.cases + 1, MAX_RUNS // totals.cases + 1)
     variances = variance * runs / sizes
     enough = (
@@ -81,7 +88,10 @@ def log_ratio_parts(totals: Floats, top: int, bottom: int) -> Floats:
         tops, bottoms = ((sums[..., row, :, :] / runs).sum(axis=-1, keepdims=True) for row in (top, bottom))
         own = squares[..., top, :, :] / tops**2 + squares[..., bottom, :, :] / bottoms**2
         mean = sums[..., top, :, :] / tops - sums[..., bottom, :, :] / bottoms
-        variances = _variance_of_means(own - 2 * cross / (tops * bottoms) - mean**2 / runs, runs)
+        spread = own - 2 * cross / (tops * bottoms) - mean**2 / runs
+        # A variance is at most the mean square, and a number of runs has none.
+        at_most = own if bottom == PASSES else squares[..., top, :, :] / tops**2
+        variances = _variance_of_means(spread, runs, at_most)
         parts = variances, variances**2 / np.maximum(runs - 1, 1), own / runs**2
     return np.stack([part.sum(axis=-1) for part in parts], axis=-2)
 

@@ -10,7 +10,7 @@ import numpy as np
 from savings_kit.reasons import REASONS, SAVING, Kind
 from savings_kit.stats import paired
 from savings_kit.stats.arrays import Flags, Interval
-from savings_kit.stats.gate import Answers, clears_margin
+from savings_kit.stats.gate import Intervals, clears_margin
 from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT
 from savings_kit.stats.rule import ResampledTotals
 
@@ -31,12 +31,12 @@ class Judgement:
         return np.isfinite(self.cost_change.value) & (self.cost_change.high < 0)
 
     @cached_property
-    def answers(self) -> Answers:
+    def intervals(self) -> Intervals:
         totals = self.cost.totals
         passes, quality = totals.observed[..., PASSES, :], self.pass_rate
         if totals.rule.grading == "none":
             quality = Interval(*(np.full_like(part, np.nan) for part in quality))
-        return Answers(
+        return Intervals(
             quality,
             self.cost_change,
             self.cost.relative_change(),

@@ -62,6 +62,8 @@ def first_screen(manifest: Fields, result: Fields) -> Fields:
 def outcome(manifest: Fields) -> dict[str, Any]:
     """Give what another release's manifest says of its result, as far as every release means the same by it."""
     said = {name: manifest.get(name) for name in ("answer", "seed")}
+    if manifest.get("impasse") == "no_experiment":  # a bill had no gate
+        del said["answer"]
     if isinstance(window := manifest.get("window"), Mapping):  # 0.2.0 stored only the ends that were given
         said["window"] = {end: moment for end, moment in window.items() if moment}
     if isinstance(screen := manifest.get("first_screen"), Mapping):

@@ -62,7 +62,7 @@ class Tally:
             found.append(Finding("outside_window", text))
         if self.undated and self.has_time_column:
             text = (
-                f"The period is unknown, and no change over time was looked for: the time of "
+                f"The period is unknown, and the checks over time leave some records out: the time of "
                 f"{wording.count(self.undated, noun)} is blank, or not written as 2026-01-31T09:30:00Z."
             )
             found.append(Finding("some_undated", text))

@@ -22,6 +22,7 @@ _USUAL = 30  # records in a day, from which a day with none is not put down to c
 _LONGEST_WEEKEND = 3  # days
 _IN_ORDER = 0.99  # of the pairs of one record from each arm, where one arm followed the other
 _MOST_NAMED = 4  # gaps
+_UNASKED_AGE = pd.Timedelta(days=3)
 
 
 @dataclass(frozen=True)
@@ -35,38 +36,44 @@ class Feed:
 def check(tally: "Tally", arms: Mapping[ArmKey, ArmDays], window: Window, max_age: str | None) -> Feed:
     """Of two `arms`. A `window` that is over is judged as at its end."""
     ends = [own for arm, own in tally.arrivals().ends.items() if arm in arms]
-    is_all_dated = not tally.undated
     newest = pd.Timestamp(max(last for _, last in ends), unit="us", tz="UTC") if ends else None
     now = clock.now()
     judged_at = min(now, window.until or now)
-    found = list(_stale(newest, judged_at, max_age, is_over=judged_at < now)) if max_age else []
+    found = list(stale(newest, window, max_age))
     is_concurrent = True
-    if ends and is_all_dated:
+    if ends:
         first, end = _days_to_check(ends, window, judged_at)
         counts = [arm.records_by_day(first, end) for arm in arms.values()]
         is_concurrent = not _ran_apart(counts, ends)
         found += [] if is_concurrent else [_NOT_CONCURRENT]
         found += _missing(counts[0] + counts[1], first)
-    age = max(now - newest, pd.Timedelta(0)) if max_age and newest and judged_at == now else None
-    return Feed(newest if is_all_dated else None, age, is_concurrent, tuple(found))
+    age = (
+        max(now - newest, pd.Timedelta(0))
+        if max_age not in (None, "none") and newest and judged_at == now
+        else None
+    )
+    return Feed(None if tally.undated else newest, age, is_concurrent, tuple(found))
 
 
-def _stale(
-    newest: pd.Timestamp | None, judged_at: pd.Timestamp, max_age: str, *, is_over: bool
-) -> Iterator[Finding]:
+def stale(newest: pd.Timestamp | None, window: Window, max_age: str | None) -> Iterator[Finding]:
+    """A `window` that is over is judged as at its end."""
+    if max_age is None or max_age == "none" or (max_age == "auto" and newest is None):
+        return
+    limit, now = _UNASKED_AGE if max_age == "auto" else pd.Timedelta(max_age), clock.now()
+    judged_at = min(now, window.until or now)
     if newest is None:
         yield with_cure(
             "stale_data",
             "No record that counts has a time, so nothing shows that they are still arriving.",
             "max_age needs a column of times, written as 2026-01-31T09:30:00Z.",
         )
-    elif judged_at - newest > pd.Timedelta(max_age):
-        when = "when the date window ended" if is_over else f"on {judged_at:%F}"
+    elif judged_at - newest > limit:
+        when = "when the date window ended" if judged_at < now else f"on {judged_at:%F}"
         yield with_cure(
             "stale_data",
             f"The newest record is from {newest:%F %R} UTC, and was {age_in_words(judged_at - newest)} old {when}. "
             "The records may have stopped arriving.",
-            f"max_age allows {age_in_words(pd.Timedelta(max_age))}. Check the job that exports them.",
+            f"max_age allows {age_in_words(limit)}. Check the job that exports them.",
         )
 
 

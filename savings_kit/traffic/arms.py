@@ -156,10 +156,10 @@ def clusters_keep_to_one_arm(arms: Sequence[ArmTotals]) -> bool:
 
 def about_timing(arms: Sequence[ArmTotals], tally: TrafficTally) -> list[Finding]:
     """If the split changed during the test, whatever else changed over time reads as the variant's doing."""
-    if tally.undated or not tally.hours:
+    if not tally.hours:
         return []
     hours = tally.hours.table().to_pandas().pivot(index="hour", columns="name", values="requests")
-    counts = hours[[arm.name for arm in arms]].fillna(0).sort_index().to_numpy()
+    counts = hours.reindex(columns=[arm.name for arm in arms]).fillna(0).sort_index().to_numpy()
     before = counts.sum(axis=1).cumsum() - counts.sum(axis=1)
     periods = pd.DataFrame(counts).groupby(_PERIODS * before // counts.sum()).sum().to_numpy()
     periods = periods[periods.any(axis=1)]

@@ -7,7 +7,7 @@ from scipy.special import stdtr
 
 from savings_kit.challenges.challenge import Challenge, Sums
 from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
-from savings_kit.comparison.facts import Measures
+from savings_kit.effect import Effect
 from savings_kit.stats.arrays import Ints
 from savings_kit.stats.holdout import SUSPICIOUS
 from savings_kit.streams.blank_costs import Filled, are_few
@@ -18,11 +18,11 @@ from savings_kit.traffic.arms import ArmTotals, clusters_keep_to_one_arm
 def trials(
     arms: Sequence[ArmTotals],
     sums: EvidenceSums,
-    measures: Measures,
+    effect: Effect,
     cluster: str | None,
     filled: Filled | None,
 ) -> tuple[Trial, ...]:
-    names, is_graded = (arms[0].name, arms[1].name), measures.per == "success"
+    names, is_graded = (arms[0].name, arms[1].name), effect.per == "success"
     requests = np.array([arm.requests for arm in arms], float)
     own = {
         "runs": requests,
@@ -32,10 +32,10 @@ def trials(
     }
     by_arm = sums.by("name")
     evidence = sums.between([by_arm.get(names[:1])], [by_arm.get(names[1:])])
-    cost = Statistic(measures.cost.relative, per_success=is_graded, unit=f" for each {measures.per}")
+    cost = Statistic(effect.cost.relative, per_success=is_graded, unit=f" for each {effect.per}")
     challenges = [*challenges_of(own, evidence, names), *_rows_as_calls(own, arms, cluster)]
     challenges += filled.challenges(own) if filled else ()
-    return try_all(Shown(names, own, cost, measures.quality.change), challenges)
+    return try_all(Shown(names, own, cost, effect.quality.change), challenges)
 
 
 def with_few_blanks_filled(

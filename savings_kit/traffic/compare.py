@@ -1,22 +1,21 @@
 """Compare two versions on live traffic."""
 
-from dataclasses import replace
 from typing import Any, Unpack
 
 from savings_kit import schema
 from savings_kit.challenges.trials import doubts_from
-from savings_kit.comparison.facts import Goal
+from savings_kit.comparison.verdict import with_doubts
+from savings_kit.effect import Goal
 from savings_kit.findings import accepting, doubts_among
 from savings_kit.io.streamed import Reading
 from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
 from savings_kit.options import TableOptions, TrafficOptions
-from savings_kit.standing import Standing
 from savings_kit.streams.spending import Spending
 from savings_kit.streams.window import Window
 from savings_kit.traffic import arms, challenges, money, over_time
 from savings_kit.traffic.judging import TrafficFigures
 from savings_kit.traffic.requests import tally_traffic
-from savings_kit.traffic.result import TrafficComparison, TrafficFacts
+from savings_kit.traffic.result import TrafficComparison
 from savings_kit.traffic.tally import TrafficCounting
 
 METHOD, METHOD_VERSION = "unpaired", 1
@@ -63,16 +62,14 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
     recorded, about_others = arms.two_arms(tally, given)
     totals, filled = challenges.with_few_blanks_filled(recorded, tally.evidence)
     figures = TrafficFigures(totals, given)
-    has_enough = figures.answers.has_enough_cases
-    trials = (
-        challenges.trials(totals, tally.evidence, figures.measures, cluster, filled) if has_enough else ()
-    )
+    has_enough = figures.effect.has_enough
+    trials = challenges.trials(totals, tally.evidence, figures.effect, cluster, filled) if has_enough else ()
     names = [arm.name for arm in totals]
     feed = over_time.check_feed(tally, names, given)
-    lately = over_time.lately(tally, names, given, figures.measures) if has_enough else None
+    lately = over_time.lately(tally, names, given, figures.effect) if has_enough else None
     findings = [
         *feed.findings,
-        *over_time.about_lately(lately, figures.measures),
+        *over_time.about_lately(lately, figures.effect),
         *doubts_from(trials),
         *arms.findings(totals, cluster, given["fraction"]),
         *arms.about_costs(totals),
@@ -85,34 +82,10 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         *tally.ordered_findings(),
     ]
     baseline, variant = figures.arms()
-    verdict, every = figures.verdict(), accepting(findings, given["accept"] or ())
-    if not feed.is_concurrent:
-        verdict = replace(verdict, text=over_time.NOT_MEASURED)
-    standing = Standing(
-        verdict.cost,
-        verdict.quality,
-        has_doubts=bool(doubts_among(every)),
-        an_arm_never_passed="no_successes" in verdict.reasons,
-        has_enough=has_enough,
-    )
-    facts = TrafficFacts(
-        standing=standing,
-        measures=figures.measures,
-        per_run=figures.change().relative_cost_per_run,
-        answers=figures.answers,
-        goal=Goal(given["goal"], given["cost_margin"]),
-        trials=trials,
-        at_least=figures.at_least(),
-        is_saving=verdict.is_saving,
-        variant_was_cut_short=False,
-        days=tally.span(dates),
-        feed=feed,
-        lately=lately,
-        unrated=sum(arm.requests - arm.rated for arm in totals),
-        spending=Spending.of([arm.recorded_costs() for arm in recorded], sum(arm.cost for arm in totals)),
-    )
+    every = accepting(findings, given["accept"] or ())
+    spending = Spending.of([arm.recorded_costs() for arm in recorded], sum(arm.cost for arm in totals))
     return TrafficComparison(
-        verdict=verdict,
+        verdict=with_doubts(figures.verdict(tally.currency()), doubts_among(every)),
         baseline=baseline,
         variant=variant,
         change=figures.change(),
@@ -125,14 +98,21 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         method_version=METHOD_VERSION,
         **{name: given[name] for name in ("margin", "confidence", "sequential", "fraction")},
         **dates.as_text(),
-        spent=facts.spending.spent,
+        spent=spending.spent,
         saved=money.saved(
             (baseline, variant),
-            facts.per_run,
+            figures.effect.per_run,
             has_enough=has_enough,
             is_concurrent=feed.is_concurrent,
             confidence=given["confidence"],
             currency=tally.currency(),
         ),
-        _facts=facts,
+        effect=figures.effect,
+        goal=Goal(given["goal"], given["cost_margin"]),
+        trials=trials,
+        days=tally.span(dates),
+        feed=feed,
+        lately=lately,
+        unrated=sum(arm.requests - arm.rated for arm in totals),
+        spending=spending,
     )

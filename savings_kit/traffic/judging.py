@@ -3,27 +3,25 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from savings_kit import wording
-from savings_kit.comparison.facts import Measure, Measures
-from savings_kit.comparison.result import Arm, Change, Quartiles, Tokens, Verdict
-from savings_kit.comparison.verdict_text import TARGET_POWER, apart, interval_words
-from savings_kit.reasons import REASONS, SAVING
+from savings_kit.comparison.figures import Arm, Change, Quartiles, Tokens
+from savings_kit.comparison.verdict import TARGET_POWER, Verdict, VerdictWords
+from savings_kit.effect import Effect, Measure
 from savings_kit.results import UNDEFINED, Estimate, estimate
 from savings_kit.stats import unpaired
 from savings_kit.stats.arrays import Interval
-from savings_kit.stats.gate import Answers
+from savings_kit.stats.gate import NO_INTERVAL, NOTHING_SHOWN, Intervals
 from savings_kit.stats.holdout import MINIMUM_ARM
 from savings_kit.stats.unpaired import COST, PASSES, REQUESTS, Changes
 from savings_kit.stats.verdict import objections_to, reasons_among
 from savings_kit.traffic.arms import ArmTotals
 
 _NO_TOKENS = Tokens(UNDEFINED, UNDEFINED, UNDEFINED, UNDEFINED)
-_UNKNOWN = Interval(*np.full(3, np.nan))
 _MOST_GROWTH = 100  # times the requests so far, beyond which no number is advised
 
 
@@ -43,7 +41,7 @@ class TrafficFigures:
         )
         self._per_request = unpaired.cost_changes(before, after, REQUESTS, self._reach)
         self._per_success = unpaired.cost_changes(before, after, PASSES, self._reach)
-        self._quality = Changes(_UNKNOWN, _UNKNOWN, _UNKNOWN)
+        self._quality = Changes(NO_INTERVAL, NO_INTERVAL, NO_INTERVAL)
         if self._is_graded:
             self._quality = unpaired.pass_rate_changes(
                 before,
@@ -53,11 +51,8 @@ class TrafficFigures:
                 clustered=totals[0].clusters is not None,
             )
         self._cost = self._per_success if self._is_graded else self._per_request
-        self.measures = Measures(
-            "success" if self._is_graded else "request", _measure(self._cost), _measure(self._quality)
-        )
-        relative = self._cost.relative or _UNKNOWN
-        self.answers = Answers(
+        relative = self._cost.relative or NO_INTERVAL
+        self.intervals = Intervals(
             self._quality.change,
             relative
             if np.isfinite(relative.value)
@@ -68,15 +63,29 @@ class TrafficFigures:
             np.array(not totals[1].passes and totals[0].passes > 0),
         )
 
-    def at_least(self) -> Answers | None:
+    @cached_property
+    def effect(self) -> Effect:
+        cost = _measure(self._cost)
+        return Effect(
+            per="success" if self._is_graded else "request",
+            is_graded=self._is_graded,
+            is_cost_known=cost.change.value is not None,
+            cost=cost,
+            quality=_measure(self._quality),
+            per_run=_measure(self._per_request).relative,
+            intervals=self.intervals,
+            at_least=self._at_least(),
+        )
+
+    def _at_least(self) -> Intervals:
         """A cost is never below zero, so the costs that are known bound the variant's from below."""
         before, after = self._totals
         if not (before.without_cost or after.without_cost):
-            return None
+            return NOTHING_SHOWN
         if before.requests - before.without_cost < MINIMUM_ARM or before.recorded_costs().has_dear_blanks:
-            return None
+            return NOTHING_SHOWN
         known = [before.with_blanks_filled(at_its_mean=True), after.with_blanks_filled(at_its_mean=False)]
-        return replace(TrafficFigures(known, self._options).answers, quality=_UNKNOWN)
+        return replace(TrafficFigures(known, self._options).intervals, quality=NO_INTERVAL)
 
     def arms(self) -> list[Arm]:
         return [
@@ -98,47 +107,58 @@ class TrafficFigures:
     def change(self) -> Change:
         per_success = _measure(self._per_success)
         return Change(
-            self.measures.quality.change,
+            self.effect.quality.change,
             per_success.change,
             per_success.relative,
-            _measure(self._per_request).relative,
+            self.effect.per_run,
             _NO_TOKENS,
         )
 
-    def verdict(self) -> Verdict:
-        answers = self.answers
+    def verdict(self, currency: str) -> Verdict:
+        intervals = self.intervals
         objections = objections_to(
-            answers.quality,
-            answers.cost,
-            answers.margin,
-            has_enough_cases=answers.has_enough_cases,
+            intervals.quality,
+            intervals.cost,
+            intervals.margin,
+            has_enough_cases=intervals.has_enough_cases,
             is_graded=self._is_graded,
             an_arm_never_passed=np.array(self._is_graded and not all(arm.passes for arm in self._totals)),
             a_cost_is_unknown=np.array(any(arm.without_cost for arm in self._totals)),
             needs_more="runs",
         )
-        reasons = reasons_among(objections)
-        cost, quality = apart(
-            answers, has_cost=self.measures.cost.change.value is not None, is_graded=self._is_graded
+        units = "requests" if self._totals[0].clusters is None else "clusters"
+        if any(arm.rated < arm.requests for arm in self._totals):
+            units += " with a grade"
+        before, after = self.arms()
+        words = VerdictWords(
+            (before, after),
+            self.effect,
+            grading="pass" if self._is_graded else "none",
+            margin=intervals.margin,
+            confidence=self._options["confidence"],
+            currency=currency,
+            noun="request",
+            scope=f"{before.runs + after.runs:,} requests of live traffic",
+            too_few=f"an arm has under {MINIMUM_ARM} {units}",
         )
-        needed = self._requests_needed(cost, quality) if answers.has_enough_cases else None
-        return Verdict(
-            reasons == (SAVING,), reasons[0], reasons, self._text(reasons), needed, None, cost, quality
-        )
+        return words.verdict(reasons_among(objections), runs=self._requests_needed())
 
-    def _requests_needed(self, cost: str, quality: str) -> int | None:
+    def _requests_needed(self) -> int | None:
         """If the changes are what they seem, and errors shrink with the root of the traffic."""
+        cost, quality = self.effect.cost_is, self.effect.quality_is
+        if not self.effect.has_enough:
+            return None
         if "unproven" not in (cost, quality) or cost in ("higher", "unknown") or quality == "worse":
             return None
         gaps = []  # how far an estimate lies inside its line, and how far its interval reaches towards that
         if cost == "unproven" and self._options["goal"] == "saving":
-            gaps.append((-self.answers.cost.value, self.answers.cost.high - self.answers.cost.value))
+            gaps.append((-self.intervals.cost.value, self.intervals.cost.high - self.intervals.cost.value))
         elif cost == "unproven":
-            value, _, high = self.answers.relative_cost
+            value, _, high = self.intervals.relative_cost
             gaps.append((self._options["cost_margin"] - value, high - value))
         if quality == "unproven":
-            value, low, _ = self.answers.quality
-            gaps.append((value + self.answers.margin, value - low))
+            value, low, _ = self.intervals.quality
+            gaps.append((value + self.intervals.margin, value - low))
         if not all(room > 0 for room, _ in gaps):
             return None
         growth = max(reach / room for room, reach in gaps) ** 2 * (1 + ndtri(TARGET_POWER) / self._reach) ** 2
@@ -147,46 +167,6 @@ class TrafficFigures:
             if 1 < growth <= _MOST_GROWTH
             else None
         )
-
-    def _text(self, reasons: tuple[str, ...]) -> str:
-        (before, after), confidence = self._totals, self._options["confidence"]
-        relative, change = self.measures.cost.relative, self.measures.quality.change
-        margin, per = (
-            wording.margin_points(self.answers.margin),
-            "successful request" if self._is_graded else "request",
-        )
-        cost = (
-            f"{after.name} cost something, and {before.name} nothing"
-            if after.cost
-            else "neither cost anything"
-        )
-        if relative.value is not None:
-            cost = (
-                f"{after.name} cost {wording.less_or_more(relative.value)} per {per} than {before.name} "
-                f"({interval_words(relative, confidence)})"
-            )
-        low, high = (wording.points(end, unit="") for end in (change.low, change.high))
-        units = "requests" if before.clusters is None else "clusters"
-        if any(arm.rated < arm.requests for arm in self._totals):
-            units += " with a grade"
-        phrases = {
-            "cost": cost,
-            "pass_rate": f"{wording.points(change.value)}, interval {low} to {high}",
-            "margin": margin,
-            "quality": "pass rate",
-            "not_equal": f"the pass rate was lower in these requests by the margin of {margin} or more",
-            "too_few_cases": f"an arm has under {MINIMUM_ARM} {units}",
-            "without_passes": " and ".join(arm.name for arm in self._totals if not arm.passes),
-            "without_cost": " and ".join(arm.name for arm in self._totals if arm.without_cost),
-        }
-        clauses = "; ".join(REASONS[reason].clause.format_map(phrases) for reason in reasons)
-        scope = f"{before.requests + after.requests:,} requests of live traffic"
-        if reasons == (SAVING,):
-            return (
-                f"Measured saving: {clauses}, at a pass rate shown no more than {margin} lower "
-                f"({phrases['pass_rate']}; {scope})."
-            )
-        return f"No measured saving: {clauses} ({scope})."
 
 
 def _measure(changes: Changes) -> Measure:

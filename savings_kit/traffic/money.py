@@ -1,6 +1,6 @@
 """What the requests cost, and what the variant's saved so far."""
 
-from savings_kit.comparison.result import Arm
+from savings_kit.comparison.figures import Arm
 from savings_kit.holdout.amounts import Basis, MoneyFigure
 from savings_kit.results import Estimate
 from savings_kit.stats.holdout import MINIMUM_ARM

@@ -1,18 +1,20 @@
 """The result of an A/B test on live traffic. Its attributes mirror its JSON."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from savings_kit.answer import Answer, Blocker, Gate
 from savings_kit.challenges import trials
-from savings_kit.comparison.facts import TwoArmFacts
-from savings_kit.comparison.result import Arm, Change, Verdict
+from savings_kit.challenges.trials import Trial
+from savings_kit.comparison.figures import Arm, Change
+from savings_kit.comparison.verdict import Verdict
+from savings_kit.effect import Effect, Goal
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.holdout.amounts import MoneyFigure
-from savings_kit.results import NOT_IN_JSON, Result, Tone
-from savings_kit.standing import Impasse
+from savings_kit.results import Gated
 from savings_kit.streams.feed import Feed
 from savings_kit.streams.lately import Lately
 from savings_kit.streams.spending import Spending
@@ -23,17 +25,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False)
-class TrafficFacts(TwoArmFacts):
-    days: Window  # that the requests span
-    feed: Feed
-    lately: Lately | None
-    unrated: int  # requests that the outcomes do not grade
-    spending: Spending
-
-
-@dataclass(frozen=True, repr=False)
-class TrafficComparison(Result):
+@dataclass(frozen=True, repr=False, eq=False)
+class TrafficComparison(Gated):
     """A baseline against a variant that got different requests, as `compare_traffic` returns it.
 
     Attributes:
@@ -74,7 +67,15 @@ class TrafficComparison(Result):
     until: str | None
     spent: float | None
     saved: MoneyFigure
-    _facts: TrafficFacts = field(compare=False, metadata=NOT_IN_JSON)
+    _: KW_ONLY
+    effect: Effect
+    goal: Goal
+    trials: tuple[Trial, ...]
+    days: Window  # that the requests span
+    feed: Feed
+    lately: Lately | None
+    unrated: int  # requests that the outcomes do not grade
+    spending: Spending
 
     @property
     def doubts(self) -> tuple[Finding, ...]:
@@ -84,15 +85,15 @@ class TrafficComparison(Result):
     @property
     def challenges(self) -> pd.DataFrame:
         """The other readings of the data that were tried, as `Comparison.challenges` lists them."""
-        return trials.as_table(self._facts.trials)
+        return trials.as_table(self.trials)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
-        return super().to_dict() | {"challenges": trials.as_rows(self._facts.trials)}
+        return super().to_dict() | {"challenges": trials.as_rows(self.trials)}
 
     def gate(
         self, *, goal: Literal["saving", "no_worse"] | None = None, cost_margin: float | None = None
-    ) -> Tone:
+    ) -> Gate:
         """Whether the change meets a goal, as `Comparison.gate` says it.
 
         Args:
@@ -102,7 +103,7 @@ class TrafficComparison(Result):
         Returns:
             "yes", "no" or "open".
         """
-        return self._facts.gate(self._facts.goal.unless_given(goal, cost_margin))
+        return self.answer_to(self.goal.unless_given(goal, cost_margin)).gate
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure | Axes":
         """Plot the changes in cost and in the pass rate, with their intervals and the margin.
@@ -115,11 +116,13 @@ class TrafficComparison(Result):
         """
         return self._plot(None, ax)
 
-    def _answer(self) -> Tone:
-        return self.gate()
+    @property
+    def answer(self) -> Answer:
+        return self.answer_to(self.goal)
 
-    def _impasse(self) -> Impasse | None:
-        return self._facts.impasse
+    def answer_to(self, goal: Goal) -> Answer:
+        never_passed = "no_successes" in self.verdict.reasons
+        return self.effect.answer(goal, {Blocker.DOUBT: self.doubts, Blocker.NO_SUCCESSES: never_passed})
 
     def _window(self) -> Mapping[str, str | None]:
-        return self._facts.days.unless_chosen(self.since, self.until)
+        return self.days.unless_chosen(self.since, self.until)

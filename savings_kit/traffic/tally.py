@@ -69,8 +69,8 @@ class TrafficCounting:
         if len(cells):
             result.date(times, len(cells), has_column="time" in cells)
             self._sum(cells, times, result)
-            if times is not None and not result.undated:
-                groups = Groups(cells.names("arm"), hour=hours_of(times))
+            if times is not None and (dated := np.asarray(times.notna())).any():
+                groups = Groups(cells.names("arm").filter(dated), hour=hours_of(times[dated]))
                 result.hours = groups.with_sums({"requests": groups.rows})
         return result, np.sort(hashes)
 

@@ -10,7 +10,7 @@ from savings_kit.auditing import claims
 from savings_kit.auditing.reproduction import AGREES, DIFFERS, NOT_UNDERSTOOD, SETTING
 from savings_kit.auditing.result import Audit
 from savings_kit.reasons import REASONS
-from savings_kit.results import estimate, facts_of, tone_of
+from savings_kit.results import estimate
 from savings_kit.views import audit_answer, challenges, comparison, parts, questions
 from savings_kit.views.document import Block, Cell, Document, Grid, Paragraph, Section
 
@@ -36,7 +36,7 @@ _MOST_CASES = 8
 def describe(audit: Audit) -> Document:
     result = audit.comparison
     answer = parts.answer(
-        audit_answer.heading(audit), "", tone_of(audit), audit.findings, lines=audit_answer.lines(audit)
+        audit_answer.heading(audit), "", audit.gate(), audit.findings, lines=audit_answer.lines(audit)
     )
     unsaid = [found for found in audit.findings if found.code not in ("pass_rule", "robust_disagrees")]
     note = f"Outcome: {audit.outcome.replace('_', ' ')}. {comparison.footnote(result)}"
@@ -44,18 +44,18 @@ def describe(audit: Audit) -> Document:
     return Document(
         [
             Section("verdict", "", [answer]),
-            questions.section(facts_of(audit).questions, facts_of(result).names),
+            questions.section(audit.questions, (result.baseline.name, result.variant.name)),
             Section(
                 "checks", "Stated and recomputed", _checks(audit.checks, everything=False), brief=is_mismatch
             ),
-            parts.findings_section(unsaid, more=facts_of(result).about_dear_runs),
-            Section("segments", f"By {facts_of(audit).by}", _segments(audit)),
+            parts.findings_section(unsaid, more=comparison.dear_runs(result)),
+            Section("segments", f"By {audit.by}", _segments(audit)),
             comparison.where_from(result),
             Section(
                 "figures", "The figures", comparison.key_figures(result) if result.cases else [], brief=False
             ),
-            challenges.section(facts_of(audit).trials),
-            comparison.by_each_method(facts_of(audit).whole),
+            challenges.section(audit.trials),
+            comparison.by_each_method(audit.comparison),
             Section("statistics", "Ways to quote it", _statistics(audit), brief=False),
             Section("reconciliation", "Costs against the call records", _reconciliation(audit), brief=False),
             Section("influence", "The cases that matter most", _influence(audit), brief=False),
@@ -68,7 +68,7 @@ def describe(audit: Audit) -> Document:
 
 
 def _segments(audit: Audit) -> list[Block]:
-    if not (results := audit_answer.segments_of(audit)):
+    if not (results := audit.by_segment):
         return []
     rows: list[list[str | Cell]] = [
         [
@@ -132,7 +132,7 @@ def _statistics(audit: Audit) -> list[Block]:
         )
         rows.append([label + (" (the claim)" if claim and claim.statistic == statistic else ""), *cells])
     kinds = (
-        ", ".join(kind.replace("_", " ") for kind in facts_of(audit.comparison).paired.known_token_kinds)
+        ", ".join(kind.replace("_", " ") for kind in audit.comparison.paired.known_token_kinds)
         or "none known"
     )
     with_ratio = table.loc[table["statistic"] == "geometric_mean", "cases"].iloc[0]

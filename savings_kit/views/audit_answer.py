@@ -7,10 +7,10 @@ from savings_kit import checks, wording
 from savings_kit.auditing import claims
 from savings_kit.auditing.quoted import HALF_A_POINT, Bill
 from savings_kit.auditing.reproduction import DIFFERS
-from savings_kit.auditing.result import Audit, Claim, quote_of
-from savings_kit.comparison.result import Comparison, explain_if_known
+from savings_kit.auditing.result import Audit, Claim
+from savings_kit.comparison.compare import Comparison, explain_if_known
 from savings_kit.finding_codes import CODES, Trait, has_trait
-from savings_kit.results import UNDEFINED, Estimate, estimate, facts_of
+from savings_kit.results import UNDEFINED, Estimate, estimate
 from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.views import challenges, explanation, first_screen, next_step, questions
 from savings_kit.views.phrases import BUT, span, span_saved
@@ -28,14 +28,14 @@ def moved(statistic: str, change: Estimate, *, is_brief: bool = False) -> str:
 
 
 def _as_factor(claim: Claim) -> str:
-    if quote_of(claim).is_factor and claim.change.value and -1 < claim.change.value < 0:
+    if claim.quoted.is_factor and claim.change.value and -1 < claim.change.value < 0:
         return f", which is {1 / (1 + claim.change.value):,.1f}x"
     return ""
 
 
 def claim_heading(claim: Claim, outcome: str, quality: str, reservation: str, beside: str = "") -> str:
     """`beside` follows any figure. `reservation` follows one that is right, and begins with "but"."""
-    subject = f"The claim of {quote_of(claim)}"
+    subject = f"The claim of {claim.quoted}"
     if claim.change.value is None:
         return f"{subject} cannot be checked: there is no figure for {_SUBJECTS[claim.statistic]}"
     figure = moved(claim.statistic, claim.change, is_brief=abs(claim.saving + claim.change.value) > 0.02)
@@ -44,10 +44,10 @@ def claim_heading(claim: Claim, outcome: str, quality: str, reservation: str, be
     figure += beside
     if not claim.is_overstated:
         verdict = "holds" if outcome == "confirmed" else "is right"
-        if not quote_of(claim).is_near(
+        if not claim.quoted.is_near(
             -claim.change.value
         ):  # only its wide range holds it, or its best cases do
-            verdict = "is true only of the best cases" if quote_of(claim).is_ceiling else "is not ruled out"
+            verdict = "is true only of the best cases" if claim.quoted.is_ceiling else "is not ruled out"
         verdict = "is on the low side" if claim.status == "understated" else verdict
         return ", ".join(filter(None, [f"{subject} {verdict}: {figure}", reservation]))
     also = ", and quality fell" if quality == "worse" else ""
@@ -64,14 +64,16 @@ def heading(audit: Audit) -> str:
     if audit.outcome == "mismatch":
         return "The file does not agree with its own runs"
     result, claim = audit.comparison, audit.claim
-    is_too_few = result.cases < MINIMUM_CASES and not facts_of(result).is_one_task
+    is_too_few = result.cases < MINIMUM_CASES and not result.is_one_task
     if claim and is_too_few and claim.change.value is not None:
         figure = moved(claim.statistic, claim.change)
-        return f"{first_screen.heading(facts_of(audit).whole)}. There {figure}, against the claim of {quote_of(claim)}"
-    if claim is None or is_too_few or result.verdict.reason == "no_successes":
+        return (
+            f"{first_screen.heading(audit.comparison)}. There {figure}, against the claim of {claim.quoted}"
+        )
+    if claim is None or is_too_few or "no_successes" in result.verdict.reasons:
         reservation = _reservation(audit) if result.verdict.is_saving else ""
-        title = first_screen.heading(facts_of(audit).whole)
-        return f"{title}, {reservation}" if reservation and not facts_of(result).bill_rose else title
+        title = first_screen.heading(audit.comparison)
+        return f"{title}, {reservation}" if reservation and not result.effect.bill_rose else title
     title, overall = (
         claim_heading(claim, audit.outcome, result.verdict.quality, _reservation(audit), _beside(audit)),
         _on_all_cases(audit),
@@ -85,7 +87,7 @@ def _beside(audit: Audit) -> str:
     """What was compared; and the bill, where the claim is about something else."""
     result = audit.comparison
     text = f" from {short(result.baseline.name)} to {short(result.variant.name)}"
-    if facts_of(result).is_one_task:
+    if result.is_one_task:
         text += f", {first_screen.on_few(result)}"
     bill = result.change.relative_cost_per_run
     if audit.claim is None or audit.claim.statistic in claims.OF_COST or bill.value is None:
@@ -122,13 +124,13 @@ def _weakness(audit: Audit) -> str:
 
 
 def _reservation(audit: Audit) -> str:
-    verdict, high = audit.comparison.verdict, audit.claim.change.high if audit.claim else None
-    if facts_of(audit.comparison).is_one_task:
+    verdict, high = audit.comparison.before_doubts, audit.claim.change.high if audit.claim else None
+    if audit.comparison.is_one_task:
         return ""
     if verdict.quality == "worse":
         return f"{BUT['worse']} on these cases" if audit.method == "suite" else BUT["worse"]
     if verdict.cost == "higher":
-        return f"but each {facts_of(audit.comparison).measures.per} costs more"
+        return f"but each {audit.comparison.effect.per} costs more"
     if high is not None and high >= 0 and verdict.cost != "lower":
         return "but that may be chance"
     if verdict.cost == "unknown":
@@ -137,10 +139,10 @@ def _reservation(audit: Audit) -> str:
         return "but no saving in money is proven"
     if not verdict.is_saving:
         return BUT.get(verdict.quality, "but the saving is not proven")
-    if exception := _in_some_segments(segments_of(audit)):
+    if exception := _in_some_segments(audit.by_segment):
         return exception
     is_said = audit.claim is not None and audit.claim.statistic not in claims.OF_COST
-    if facts_of(audit.comparison).bill_rose and not is_said:
+    if audit.comparison.effect.bill_rose and not is_said:
         return "but the bill rose"
     return f"but {weakness}" if (weakness := _weakness(audit)) else ""
 
@@ -148,7 +150,7 @@ def _reservation(audit: Audit) -> str:
 def lines(audit: Audit) -> dict[str, str]:
     result, claim = audit.comparison, audit.claim
     if result.cases < MINIMUM_CASES:
-        return {"File": _file(audit), **first_screen.lines(facts_of(audit).whole)}
+        return {"File": _file(audit), **first_screen.lines(audit.comparison)}
     is_of_cost = claim is not None and claim.statistic in claims.OF_COST and claim.change.value is not None
     return {
         "File": _file(audit),
@@ -157,25 +159,23 @@ def lines(audit: Audit) -> dict[str, str]:
         **({} if is_of_cost else {"Cost": first_screen.cost(result)}),
         "Also": _also(audit),
         "Overall": _overall(audit),
-        "Quality": first_screen.quality(facts_of(audit).whole),
+        "Quality": first_screen.quality(audit.comparison),
         "Value": first_screen.value(result),
         "Pass": first_screen.pass_rule(result),
         "Segments": _segments(audit),
         "Why": first_screen.why(audit.comparison),
         "Spread": _spread(audit),
-        "Reach": first_screen.reach(facts_of(audit).whole),
+        "Reach": first_screen.reach(audit.comparison),
+        "Published": first_screen.published(result) if result.published.gate() != result.gate() else "",
         "Checked": _checked(audit),
-        "Worth": ""
-        if result.variant.passes == 0
-        else worth(audit.worth, facts_of(audit).bill, result.currency),
+        "Worth": "" if result.variant.passes == 0 else worth(audit.worth, audit.bill, result.currency),
         "Read": first_screen.read_from(result),
         "Next": next_step.for_audit(audit),
     }
 
 
 def _checked(audit: Audit) -> str:
-    facts = facts_of(audit)
-    return f"{challenges.checked(facts.trials)} {questions.best_of(facts.questions.best_of)}".strip()
+    return f"{challenges.checked(audit.trials)} {questions.best_of(audit.questions.best_of)}".strip()
 
 
 def _file(audit: Audit) -> str:
@@ -199,7 +199,7 @@ def figure_of(claim: Claim) -> str:
 def _claim(claim: Claim) -> str:
     if claim.change.value is None:
         return ""
-    if claim.is_overstated or (quote_of(claim).is_rough and not quote_of(claim).upper):
+    if claim.is_overstated or (claim.quoted.is_rough and not claim.quoted.upper):
         where = "inside" if claim.is_inside_interval else "outside"
         return f"{figure_of(claim)}. The quoted figure is {where} that range."
     return f"{figure_of(claim)}."
@@ -243,21 +243,16 @@ def _true_of(claim: Claim, changes: Mapping[str, Estimate]) -> str | None:
     if claim.status == "reproduced":
         return None
     others = (name for name in changes if name != claim.statistic)
-    return next((name for name in others if quote_of(claim).matches(-(changes[name].value or 0))), None)
+    return next((name for name in others if claim.quoted.matches(-(changes[name].value or 0))), None)
 
 
 def _would_fit(claim: Claim, other: Estimate) -> bool:
     """Whether a claim that names no statistic is too high for the one that was assumed, and not for the `other`."""
     best = other.value if other.low is None else other.low
-    is_assumed = quote_of(claim).statistic is None
+    is_assumed = claim.quoted.statistic is None
     return (
         is_assumed and claim.is_overstated and not claim.is_inside_interval and claim.saving <= -(best or 0)
     )
-
-
-def segments_of(audit: Audit) -> dict[str, Comparison]:
-    """Each speaks as it would alone."""
-    return {name: facts_of(each).leading() for name, each in facts_of(audit).segments.items()}
 
 
 def _in_some_segments(results: Mapping[str, Comparison]) -> str:
@@ -275,7 +270,7 @@ def _in_some_segments(results: Mapping[str, Comparison]) -> str:
 
 
 def _segments(audit: Audit) -> str:
-    by, results = facts_of(audit).by, segments_of(audit)
+    by, results = audit.by, audit.by_segment
     if not results:
         return ""
 

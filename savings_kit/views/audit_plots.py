@@ -8,11 +8,10 @@ from matplotlib.figure import Figure
 
 from savings_kit import wording
 from savings_kit.auditing import claims
-from savings_kit.auditing.result import Audit, quote_of
-from savings_kit.results import estimate, facts_of
+from savings_kit.auditing.result import Audit
+from savings_kit.results import estimate
 from savings_kit.views import canvas, parts
 from savings_kit.views.audit import SCOPES, STATISTICS
-from savings_kit.views.audit_answer import segments_of
 from savings_kit.views.canvas import BLUE, GREY, RED
 
 _MOST_CASES = 12
@@ -24,8 +23,8 @@ def plot_audit(audit: Audit, kind: str | None, ax: Axes | None) -> Figure | Axes
         "statistics": (partial(_statistics, audit), 1.7 + 0.36 * audit.statistics["value"].count()),
         "influence": (partial(_influence, audit), 1.7 + 0.22 * min(len(audit.influence), _MOST_CASES)),
     }
-    if facts_of(audit).segments:
-        views["segments"] = (partial(_segments, audit), 1.9 + 0.42 * len(facts_of(audit).segments))
+    if audit.by_segment:
+        views["segments"] = (partial(_segments, audit), 1.9 + 0.42 * len(audit.by_segment))
     return canvas.one_or_all(views, kind, ax)
 
 
@@ -54,7 +53,7 @@ def _statistics(audit: Audit, ax: Axes) -> None:
             label=SCOPES[scope] if len(scopes) > 1 else "Measured, with its range",
         )
     if claim and claim.statistic in names:
-        label = f"The claim: {quote_of(claim)}"
+        label = f"The claim: {claim.quoted}"
         at = height(claim.statistic, claim.scope)
         ax.plot(
             -claim.saving, at, "D", color=RED, markersize=11, markerfacecolor="none", mew=1.8, label=label
@@ -66,7 +65,7 @@ def _statistics(audit: Audit, ax: Axes) -> None:
 
 def _influence(audit: Audit, ax: Axes) -> None:
     result, title = audit.comparison, parts.labelled("Leaving one case out", audit.findings)
-    whole, per = facts_of(result).measures.cost.relative.value, facts_of(result).measures.per
+    whole, per = result.effect.cost.relative.value, result.effect.per
     shown = audit.influence.dropna(subset=["change", "low"]).head(_MOST_CASES)
     if whole is None or shown.empty:
         canvas.nothing_to_show(ax, title, f"The change in cost per {per} is undefined.")
@@ -87,8 +86,8 @@ def _influence(audit: Audit, ax: Axes) -> None:
 
 
 def _segments(audit: Audit, ax: Axes) -> None:
-    by, results = facts_of(audit).by, segments_of(audit)
-    changes = [facts_of(each).measures.cost.relative for each in results.values()]
+    by, results = audit.by, audit.by_segment
+    changes = [each.effect.cost.relative for each in results.values()]
     on_the_axis = "cost_per_success" if audit.comparison.grading == "pass" else "total_cost"
     claimed = -audit.claim.saving if audit.claim and audit.claim.statistic == on_the_axis else 0
     labels = [f"{canvas.literal(name, 26)}\n{parts.in_brief(each)}" for name, each in results.items()]
@@ -99,6 +98,4 @@ def _segments(audit: Audit, ax: Axes) -> None:
     for row, (each, change) in enumerate(zip(results.values(), changes, strict=True)):
         canvas.interval_row(ax, row, change, {"yes": BLUE, "no": RED, "open": GREY}[each.gate(goal="saving")])
     ax.tick_params("y", labelsize=9)
-    canvas.finish(
-        ax, parts.labelled(f"By {by}", audit.findings), f"Cost per {facts_of(audit.comparison).measures.per}"
-    )
+    canvas.finish(ax, parts.labelled(f"By {by}", audit.findings), f"Cost per {audit.comparison.effect.per}")

@@ -3,13 +3,11 @@
 import pandas as pd
 
 from savings_kit import wording
-from savings_kit.billing.result import BillExplanation, BillFacts
+from savings_kit.billing.result import BillExplanation
 from savings_kit.billing.steps import INPUTS
-from savings_kit.findings import parts_of
-from savings_kit.results import facts_of
 from savings_kit.views import bill_answer, parts
 from savings_kit.views.bill_answer import money
-from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Notes, Paragraph, Section
+from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 
 _METHOD = (
     "A bill is the number of calls, times each model's share of them, times the tokens of a call, weighed by how "
@@ -27,69 +25,67 @@ _LIMITS = Bullets(
 
 
 def describe(result: BillExplanation) -> Document:
-    facts = facts_of(result)
     answer = parts.answer(
         bill_answer.heading(result), "", "open", result.findings, lines=bill_answer.lines(result)
     )
-    notes = [parts_of(found) for found in result.findings if not found.is_doubt]
     return Document(
         [
             Section("verdict", "", [answer]),
-            Section("findings", "Worth knowing", [Notes(notes)] if notes else []),
-            Section("invoice", "From the records to the invoice", _walk(facts), brief=False),
-            Section("models", "By model, before and after", _models(facts), brief=False),
-            Section("periods", "By period", [_periods(facts)], brief=False),
+            parts.findings_section(result.findings),
+            Section("invoice", "From the records to the invoice", _walk(result), brief=False),
+            Section("models", "By model, before and after", _models(result), brief=False),
+            Section("periods", "By period", [_periods(result)], brief=False),
             Section("method", "Method", [Paragraph(_METHOD)], brief=False),
             Section("limits", "What this does not prove", [_LIMITS], brief=False),
         ]
     )
 
 
-def _walk(facts: BillFacts) -> list[Block]:
-    if facts.walk is None:
+def _walk(result: BillExplanation) -> list[Block]:
+    if result.walk is None:
         return []
     rows: list[list[str | Cell]] = [
         [
-            wording.capitalised(bill_answer.item_words(item, facts.walk)),
+            wording.capitalised(bill_answer.item_words(item, result.walk)),
             Cell(
-                money(amount, facts, signed=item not in ("records", "invoice")),
+                money(amount, result, signed=item not in ("records", "invoice")),
                 style="estimated" if item == "calls_without_cost" else "",
             ),
         ]
-        for item, amount in (facts.walk.items | bill_answer.between(facts.walk, facts)).items()
+        for item, amount in (result.walk.items | bill_answer.between(result.walk, result)).items()
     ]
-    return [Grid([str(facts.walk.period), "Amount"], rows)]
+    return [Grid([str(result.walk.period), "Amount"], rows)]
 
 
-def _models(facts: BillFacts) -> list[Block]:
-    before, after = facts.by_model
+def _models(result: BillExplanation) -> list[Block]:
+    before, after = result.by_model
     rows = []
     for model in (before["bill"] + after["bill"]).sort_values(ascending=False, kind="stable").index:
-        pairs = zip(*(_of_a_model(sums.loc[model], facts) for sums in facts.by_model), strict=True)
+        pairs = zip(*(_of_a_model(sums.loc[model], result) for sums in result.by_model), strict=True)
         rows.append([model, *(f"{first} to {second}" for first, second in pairs)])
     grid = Grid(["Model", "Bill", "Calls", "Tokens in a call", "Input from the cache"], rows)
     return parts.first_rows(grid, "the steps, and are not listed")
 
 
-def _of_a_model(sums: "pd.Series[float]", facts: BillFacts) -> list[str]:
+def _of_a_model(sums: "pd.Series[float]", result: BillExplanation) -> list[str]:
     counted, inputs = sums["calls"] - sums["without_tokens"], sums[INPUTS].sum()
     blank = "unknown" if sums["calls"] and not counted else "none"
     return [
-        money(sums["bill"], facts),
+        money(sums["bill"], result),
         f"{sums['calls']:,.0f}",
         wording.tokens((inputs + sums["output_tokens"]) / counted) if counted else blank,
         f"{sums['cache_read_tokens'] / inputs:.0%}" if inputs else blank,
     ]
 
 
-def _periods(facts: BillFacts) -> Grid:
+def _periods(result: BillExplanation) -> Grid:
     rows = [
         [
-            bill_answer.name_of(spent.period, facts),
+            bill_answer.name_of(spent.period, result),
             f"{spent.calls:,}",
-            *(money(amount, facts) if spent.calls else "unknown" for amount in (spent.bill, spent.per_day)),
+            *(money(amount, result) if spent.calls else "unknown" for amount in (spent.bill, spent.per_day)),
             str(len(spent.days_without_records)),
         ]
-        for spent in (*facts.earlier, facts.before, facts.after)
+        for spent in (*result.earlier, result.before, result.after)
     ]
     return Grid(["Period", "Calls", "Bill", "For a day", "Days with no records"], rows)

@@ -5,8 +5,7 @@ import math
 from savings_kit import wording
 from savings_kit.billing.periods import Period, date_of
 from savings_kit.billing.reconciliation import Walk
-from savings_kit.billing.result import BillExplanation, BillFacts
-from savings_kit.results import facts_of
+from savings_kit.billing.result import BillExplanation
 from savings_kit.wording import short
 
 _CAUSES = {  # of a fall, and of a rise
@@ -35,22 +34,24 @@ _MOST_NAMED = 3
 _MOST_UNKNOWN = 0.01  # of a period's calls, before the heading says so
 
 
-def money(amount: float, facts: BillFacts, *, signed: bool = False) -> str:
+def money(amount: float, result: BillExplanation, *, signed: bool = False) -> str:
     """To the cent, unless the bill is too small for cents to tell."""
-    digits = _digits(facts)
+    digits = _digits(result)
     shown = round(amount, digits)
     sign = "-" if shown < 0 else "+" if signed and shown > 0 else ""
-    return f"{sign}{facts.currency}{abs(shown):,.{digits}f}"
+    return f"{sign}{result.currency}{abs(shown):,.{digits}f}"
 
 
-def _digits(facts: BillFacts) -> int:
-    largest = max(facts.compared)
+def _digits(result: BillExplanation) -> int:
+    largest = max(result.compared)
     return 2 - math.floor(math.log10(largest)) if 0 < largest < 1 else 2
 
 
-def _adding_up(amounts: dict[str, float], first: float, last: float, facts: BillFacts) -> dict[str, float]:
+def _adding_up(
+    amounts: dict[str, float], first: float, last: float, result: BillExplanation
+) -> dict[str, float]:
     """Rounded so that, as they are shown, they lead from `first` to `last`. Those nearest to a half give way."""
-    digits = _digits(facts)
+    digits = _digits(result)
     shown = {name: round(amount, digits) for name, amount in amounts.items()}
     lacking = round((round(last, digits) - round(first, digits) - sum(shown.values())) * 10**digits)
     nearest = sorted(amounts, key=lambda name: (not shown[name], (shown[name] - amounts[name]) * lacking))
@@ -59,36 +60,35 @@ def _adding_up(amounts: dict[str, float], first: float, last: float, facts: Bill
     return shown
 
 
-def between(walk: Walk, facts: BillFacts) -> dict[str, float]:
+def between(walk: Walk, result: BillExplanation) -> dict[str, float]:
     """The items between the records and the invoice, as they are shown."""
     items = dict(walk.items)
     records, invoice = items.pop("records"), items.pop("invoice")
-    return _adding_up(items, records, invoice, facts)
+    return _adding_up(items, records, invoice, result)
 
 
-def name_of(period: Period, facts: BillFacts) -> str:
-    return f"{date_of(period.start):%B %Y}" if facts.every == "month" else str(period)
+def name_of(period: Period, result: BillExplanation) -> str:
+    return f"{date_of(period.start):%B %Y}" if result.every == "month" else str(period)
 
 
 def changes(result: BillExplanation) -> dict[str, float]:
     """The steps that the records give, as they are shown."""
     pairs = zip(result.steps["step"], result.steps["change"], strict=True)
-    known, facts = {step: change for step, change in pairs if not math.isnan(change)}, facts_of(result)
-    return _adding_up(known, *facts.compared, facts)
+    known = {step: change for step, change in pairs if not math.isnan(change)}
+    return _adding_up(known, *result.compared, result)
 
 
 def heading(result: BillExplanation) -> str:
-    facts = facts_of(result)
-    before, after = (round(bill, _digits(facts)) for bill in facts.compared)
-    start = date_of(facts.after.period.start)
+    before, after = (round(bill, _digits(result)) for bill in result.compared)
+    start = date_of(result.after.period.start)
     when = {"month": f"in {start:%B}", "week": f"in the week of {start}", "day": f"on {start}"}.get(
-        facts.every or "", f"from {start} on"
+        result.every or "", f"from {start} on"
     )
-    size, a_day = money(abs(after - before), facts), " a day" if facts.is_per_day else ""
-    if size == money(0, facts):
-        return f"The bill{a_day} did not move {when}{_caveat(facts)}"
+    size, a_day = money(abs(after - before), result), " a day" if result.is_per_day else ""
+    if size == money(0, result):
+        return f"The bill{a_day} did not move {when}{_caveat(result)}"
     moved = f"The bill {'rose' if after > before else 'fell'} {size}{a_day} {when}"
-    return f"{moved}, {_main_step(changes(result), after > before)}{_caveat(facts)}"
+    return f"{moved}, {_main_step(changes(result), after > before)}{_caveat(result)}"
 
 
 def _main_step(steps: dict[str, float], has_risen: bool) -> str:
@@ -98,53 +98,52 @@ def _main_step(steps: dict[str, float], has_risen: bool) -> str:
     return f"{extent} from {_CAUSES[largest][has_risen]}"
 
 
-def _caveat(facts: BillFacts) -> str:
-    both, gaps = (facts.before, facts.after), []
+def _caveat(result: BillExplanation) -> str:
+    both, gaps = (result.before, result.after), []
     if days := sum(len(spent.days_without_records) for spent in both):
         gaps.append(f"{wording.count(days, 'day')} with no records")
     if any(spent.without_cost > _MOST_UNKNOWN * spent.calls for spent in both):
         gaps.append(f"{wording.count(sum(spent.without_cost for spent in both), 'call')} with no cost")
-    if facts.undated > _MOST_UNKNOWN * sum(spent.calls for spent in both):
-        gaps.append(f"{wording.count(facts.undated, 'call')} with no time")
+    if result.undated > _MOST_UNKNOWN * sum(spent.calls for spent in both):
+        gaps.append(f"{wording.count(result.undated, 'call')} with no time")
     return f", but the data has {_and(gaps)}" if gaps else ""
 
 
 def lines(result: BillExplanation) -> dict[str, str]:
-    facts = facts_of(result)
     steps = sorted(changes(result).items(), key=lambda pair: -abs(pair[1]))
     listed = ", ".join(
-        f"{STEP_NAMES[step].lower()} {money(change, facts, signed=True)}" for step, change in steps
+        f"{STEP_NAMES[step].lower()} {money(change, result, signed=True)}" for step, change in steps
     )
     return {
-        "Bill": _bill(facts),
-        "Steps": f"For a day: {listed}." if facts.is_per_day else f"{wording.capitalised(listed)}.",
-        "Cache": _cache(facts),
-        "Earlier": _earlier(facts),
-        "Invoice": _invoice(facts.walk, facts) if facts.walk else "",
+        "Bill": _bill(result),
+        "Steps": f"For a day: {listed}." if result.is_per_day else f"{wording.capitalised(listed)}.",
+        "Cache": _cache(result),
+        "Earlier": _earlier(result),
+        "Invoice": _invoice(result.walk, result) if result.walk else "",
         "Cause": "Not shown: this is no experiment, and so no measured saving. A holdout or an A/B test can show one.",
     }
 
 
-def _bill(facts: BillFacts) -> str:
+def _bill(result: BillExplanation) -> str:
     after, before = (
-        f"{'about ' if spent.without_cost else ''}{money(spent.bill, facts)} for {name_of(spent.period, facts)}"
-        for spent in (facts.after, facts.before)
+        f"{'about ' if spent.without_cost else ''}{money(spent.bill, result)} for {name_of(spent.period, result)}"
+        for spent in (result.after, result.before)
     )
-    text, relative = f"{wording.capitalised(after)}, against {before}", facts.relative_change
+    text, relative = f"{wording.capitalised(after)}, against {before}", result.relative_change
     change = f": {wording.less_or_more(relative)}" if relative and abs(relative) > 1e-9 else ""
-    if not facts.is_per_day:
+    if not result.is_per_day:
         return f"{text}{change}."
-    earlier, later = (money(bill, facts) for bill in facts.compared)
+    earlier, later = (money(bill, result) for bill in result.compared)
     return f"{text}. A day cost {later}, against {earlier}{change}."
 
 
-def _cache(facts: BillFacts) -> str:
+def _cache(result: BillExplanation) -> str:
     falls = [
         f"{short(fall.model)} ({fall.before:.0%} of its input to {fall.after:.0%})"
-        for fall in facts.cache_falls[:_MOST_NAMED]
+        for fall in result.cache_falls[:_MOST_NAMED]
     ]
-    if len(facts.cache_falls) > _MOST_NAMED:
-        falls.append(wording.count(len(facts.cache_falls) - _MOST_NAMED, "other model"))
+    if len(result.cache_falls) > _MOST_NAMED:
+        falls.append(wording.count(len(result.cache_falls) - _MOST_NAMED, "other model"))
     return f"Hits fell for {_and(falls)}." if falls else ""
 
 
@@ -152,12 +151,12 @@ def _and(phrases: list[str]) -> str:
     return " and ".join(phrases) if len(phrases) == 2 else wording.joined(phrases)
 
 
-def _earlier(facts: BillFacts) -> str:
-    moves, relative = facts.earlier_moves, facts.relative_change
+def _earlier(result: BillExplanation) -> str:
+    moves, relative = result.earlier_moves, result.relative_change
     if not moves or relative is None:
         return "The records have no earlier period to show how much the bill usually moves."
     low, high = (wording.percent(move, signed=True) for move in (min(moves), max(moves)))
-    unit = facts.every or "period"
+    unit = result.every or "period"
     if len(moves) == 1:
         return f"In the {unit} before, the bill for a day moved by {low}."
     is_usual = abs(relative) <= max(map(abs, moves))
@@ -182,11 +181,12 @@ def item_words(item: str, walk: Walk) -> str:
     return _ITEMS.get(item, item)
 
 
-def _invoice(walk: Walk, facts: BillFacts) -> str:
+def _invoice(walk: Walk, result: BillExplanation) -> str:
     said = [
-        f"{money(amount, facts)} is {item_words(item, walk)}" for item, amount in between(walk, facts).items()
+        f"{money(amount, result)} is {item_words(item, walk)}"
+        for item, amount in between(walk, result).items()
     ]
     return (
-        f"{money(walk.items['invoice'], facts)} for {walk.period}, against {money(walk.items['records'], facts)} in "
+        f"{money(walk.items['invoice'], result)} for {walk.period}, against {money(walk.items['records'], result)} in "
         f"the records. Of the difference, {_and(said)}."
     )

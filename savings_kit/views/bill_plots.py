@@ -9,7 +9,6 @@ from matplotlib.ticker import MaxNLocator
 
 from savings_kit.billing.periods import Period, date_of
 from savings_kit.billing.result import BillExplanation
-from savings_kit.results import facts_of
 from savings_kit.views import bill_answer, canvas, parts
 
 
@@ -22,32 +21,31 @@ def plot_bill(result: BillExplanation, kind: str | None, ax: Axes | None) -> Fig
 
 
 def _waterfall(result: BillExplanation, ax: Axes) -> None:
-    facts, steps = facts_of(result), bill_answer.changes(result)
-    before, after = facts.compared
+    steps = bill_answer.changes(result)
+    before, after = result.compared
     first, last = (
-        bill_answer.name_of(spent.period, facts).replace(" to ", " to\n")
-        for spent in (facts.before, facts.after)
+        bill_answer.name_of(spent.period, result).replace(" to ", " to\n")
+        for spent in (result.before, result.after)
     )
     labels = [first, *(bill_answer.STEP_NAMES[step] for step in steps), last]
-    money = partial(bill_answer.money, facts=facts)
+    money = partial(bill_answer.money, result=result)
     texts = [money(before), *(money(change, signed=True) for change in steps.values()), money(after)]
     canvas.waterfall(ax, labels, [before, *steps.values(), after], texts)
     ax.xaxis.set_major_locator(MaxNLocator(5))
-    ax.xaxis.set_major_formatter(canvas.money_ticks(facts.currency))
-    label = "The bill for a day" if facts.is_per_day else "The bill"
+    ax.xaxis.set_major_formatter(canvas.money_ticks(result.currency))
+    label = "The bill for a day" if result.is_per_day else "The bill"
     canvas.finish(ax, parts.labelled("From one bill to the next", result.findings), label)
 
 
 def _trend(result: BillExplanation, ax: Axes) -> None:
-    facts = facts_of(result)
-    every = [*facts.earlier, facts.before, facts.after]
-    shown = Period(every[0].period.start, facts.after.period.end)
+    every = [*result.earlier, result.before, result.after]
+    shown = Period(every[0].period.start, result.after.period.end)
     days = np.arange(shown.start, shown.end)
-    bills = facts.by_day.reindex(days).to_numpy()
+    bills = result.by_day.reindex(days).to_numpy()
     kinds = {
-        "earlier": (days < facts.before.period.start, "#c4c4c4"),
-        "before": ((days >= facts.before.period.start) & (days < facts.after.period.start), canvas.SKY),
-        "after": (days >= facts.after.period.start, canvas.ORANGE),
+        "earlier": (days < result.before.period.start, "#c4c4c4"),
+        "before": ((days >= result.before.period.start) & (days < result.after.period.start), canvas.SKY),
+        "after": (days >= result.after.period.start, canvas.ORANGE),
     }
     for label, (chosen, colour) in kinds.items():
         if (drawn := chosen & ~np.isnan(bills)).any():
@@ -65,7 +63,7 @@ def _trend(result: BillExplanation, ax: Axes) -> None:
     marked = [spent.period.start for spent in every][:: -(1 + len(every) // 5)]
     ax.set_xticks(marked, [f"{date_of(day):%d %b}".lstrip("0") for day in marked])
     ax.set(xlim=(shown.start - 1, shown.end), ylim=(0, None))
-    ax.yaxis.set_major_formatter(canvas.money_ticks(facts.currency))
+    ax.yaxis.set_major_formatter(canvas.money_ticks(result.currency))
     ax.grid(axis="y", alpha=0.25)
     canvas.legend_below(ax, 5, gap=0.25)
     canvas.finish(ax, parts.labelled("The bill of each day", result.findings))

@@ -4,12 +4,13 @@ from collections import defaultdict
 from functools import partial
 
 from savings_kit import schema, wording
-from savings_kit.comparison.facts import Measure
-from savings_kit.comparison.result import Arm, Comparison, explain_if_known
-from savings_kit.comparison.verdict_text import BASIS_WORDS
+from savings_kit.comparison.compare import Comparison, explain_if_known
+from savings_kit.comparison.figures import Arm
+from savings_kit.comparison.verdict import BASIS_WORDS
+from savings_kit.effect import Measure
 from savings_kit.finding_codes import declared
 from savings_kit.method_words import METHOD_WORDS
-from savings_kit.results import Estimate, facts_of
+from savings_kit.results import Estimate
 from savings_kit.stats.methods import METHODS
 from savings_kit.views import challenges, explanation, first_screen, parts
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
@@ -47,36 +48,32 @@ NOT_PROVED = Bullets(
 )
 
 
-_FOR_A_GATE = (
-    "A gate goes by the published rule. To gate on a result for other cases like these, give it --method robust; "
-    "for these cases, --method suite."
-)
-
-
-def describe(whole: Comparison) -> Document:
-    result, findings = facts_of(whole).leading(), first_screen.findings(whole)
-    heading, lines = first_screen.heading(whole), first_screen.lines(whole)
+def describe(result: Comparison) -> Document:
+    findings = result.findings
+    heading, lines = first_screen.heading(result), first_screen.lines(result)
     unsaid = [found for found in findings if declared(found.code).line not in lines]
     measured = result.cases > 0
     return Document(
         [
-            Section(
-                "verdict", "", [parts.answer(heading, "", first_screen.tone(whole), findings, lines=lines)]
-            ),
-            parts.findings_section(unsaid, facts_of(result).about_dear_runs),
+            Section("verdict", "", [parts.answer(heading, "", result.gate(), findings, lines=lines)]),
+            parts.findings_section(unsaid, dear_runs(result)),
             Section("figures", "The figures", key_figures(result) if measured else []),
             where_from(result),
-            challenges.section(facts_of(result).trials),
+            challenges.section(result.trials),
             Section("arms", "Each version", _arms(result) if measured else [], brief=False),
             Section("changes", "Paired changes", _changes(result) if measured else [], brief=False),
             Section("excluded", "What was left out", _excluded(result), brief=False),
             Section("text", "The verdict in full, to quote", [Paragraph(result.verdict.text)], brief=False),
-            by_each_method(whole),
+            by_each_method(result),
             Section("method", "Method", method(result), brief=False),
             Section("limits", "What this does not prove", [NOT_PROVED], brief=False),
             Section("footnote", "", [Paragraph(footnote(result), quiet=True)]),
         ]
     )
+
+
+def dear_runs(result: Comparison) -> str:
+    return result.about_dear_runs if result.verdict.is_saving else ""
 
 
 def where_from(result: Comparison) -> Section:
@@ -86,15 +83,15 @@ def where_from(result: Comparison) -> Section:
     return Section("explanation", "Where the change comes from", blocks, brief=False)
 
 
-def by_each_method(whole: Comparison) -> Section:
-    scopes = facts_of(whole).scopes
+def by_each_method(result: Comparison) -> Section:
     rows: list[list[str | Cell]] = [
-        [METHOD_WORDS[method].question, parts.headline(scopes[method]), *parts.changes(scopes[method])]
-        for method in reversed(scopes.methods)
+        [METHOD_WORDS[each.method].question, parts.headline(each), *parts.changes(each)]
+        for each in map(result.by_method, result.methods)
     ]
-    table = Grid(["", "Verdict", *parts.change_headings(whole)], rows, words=2)
-    note = [] if facts_of(whole).named_method else [Paragraph(_FOR_A_GATE, quiet=True)]
-    return Section("methods", "Does it hold beyond these cases?", [table, *note], brief=False)
+    table = Grid(["", "Verdict", *parts.change_headings(result)], rows, words=2)
+    why = "was named" if result.settings.named_method else "suits how these cases were run"
+    note = f"The {result.method} method decides, as it {why}. {METHOD_WORDS['standard'].intervals}"
+    return Section("methods", "By each method", [table, Paragraph(note, quiet=True)], brief=False)
 
 
 def _header(result: Comparison) -> list[str]:
@@ -107,7 +104,7 @@ def _no_cost(arm: Arm) -> str:
 
 
 def key_figures(result: Comparison) -> list[Block]:
-    arms, measures = (result.baseline, result.variant), facts_of(result).measures
+    arms, effect = (result.baseline, result.variant), result.effect
     money = partial(wording.money, currency=result.currency)
 
     def each_arm(measure: Measure, write: parts.Writer) -> list[str | Cell]:
@@ -122,20 +119,18 @@ def key_figures(result: Comparison) -> list[Block]:
     def relative(label: str, measure: Measure, write: parts.Writer) -> list[str | Cell]:
         return [label, *each_arm(measure, write), with_interval(measure.relative, signed_percent, "unknown")]
 
-    rows = [relative(f"Cost per {measures.per}", measures.cost, money)]
+    rows = [relative(f"Cost per {effect.per}", effect.cost, money)]
     if result.grading == "pass":
-        change = with_interval(measures.cost.change, partial(thousandfold, signed=True))
-        rows.append(["Per 1,000 successes", *each_arm(measures.cost, thousandfold), change])
+        change = with_interval(effect.cost.change, partial(thousandfold, signed=True))
+        rows.append(["Per 1,000 successes", *each_arm(effect.cost, thousandfold), change])
     if result.grading != "none":
         levels = [
             Cell(
                 wording.percent(level.value), "" if arm.passes is None else f"{arm.passes:,} of {arm.runs:,}"
             )
-            for arm, level in zip(arms, (measures.quality.baseline, measures.quality.variant), strict=True)
+            for arm, level in zip(arms, (effect.quality.baseline, effect.quality.variant), strict=True)
         ]
-        points = with_interval(
-            measures.quality.change, partial(wording.points, margin=result.margin, unit="")
-        )
+        points = with_interval(effect.quality.change, partial(wording.points, margin=result.margin, unit=""))
         rows.append([parts.QUALITY[result.grading], *levels, Cell(f"{points.main} points", points.aside)])
     per_run = with_interval(result.change.relative_cost_per_run, signed_percent, "unknown")
     bills = [
@@ -145,19 +140,19 @@ def key_figures(result: Comparison) -> list[Block]:
     rows.append(
         ["Total bill", *bills, Cell(f"{per_run.main} a run", per_run.aside) if per_run.aside else per_run]
     )
-    if measures.cost.change.value is None:  # tokens are then all that there is to see
+    if effect.cost.change.value is None:  # tokens are then all that there is to see
         rows += [
-            relative(_token_label(kind, measures.per), measure, wording.tokens)
-            for kind, measure in measures.tokens.items()
+            relative(_token_label(kind, effect.per), measure, wording.tokens)
+            for kind, measure in effect.tokens.items()
             if measure.relative.value is not None
         ]
-    if measures.seconds.change.value is not None:
-        rows.append(relative("Seconds per run", measures.seconds, wording.tokens))
+    if effect.seconds.change.value is not None:
+        rows.append(relative("Seconds per run", effect.seconds, wording.tokens))
     return [Grid([*_header(result), f"Change ({wording.level(result.confidence)} interval)"], rows)]
 
 
 def _arms(result: Comparison) -> list[Block]:
-    money, measures = partial(wording.money, currency=result.currency), facts_of(result).measures
+    money, effect = partial(wording.money, currency=result.currency), result.effect
     arms = (result.baseline, result.variant)
 
     def typical(arm: Arm) -> Cell:
@@ -182,13 +177,13 @@ def _arms(result: Comparison) -> list[Block]:
     if result.grading == "pass":
         rows.append(["Passes", *(f"{arm.passes:,}" for arm in arms)])
     if result.grading != "none":
-        rows.append(row(parts.QUALITY[result.grading], measures.quality, wording.percent))
+        rows.append(row(parts.QUALITY[result.grading], effect.quality, wording.percent))
     rows.append(["Total cost", *(parts.money_or_unknown(arm.total_cost, result.currency) for arm in arms)])
-    rows.append(row(f"Cost per {measures.per}", measures.cost, money))
+    rows.append(row(f"Cost per {effect.per}", effect.cost, money))
     if result.grading == "pass":
         rows.append(["Median successful run, with quartiles", *map(typical, arms)])
     rows += [
-        row(_token_label(kind, measures.per), measures.tokens.get(kind, Measure()), wording.tokens)
+        row(_token_label(kind, effect.per), effect.tokens.get(kind, Measure()), wording.tokens)
         for kind in schema.TOKEN_KINDS
     ]
     note = f"Ranges are {wording.level(result.confidence)} intervals, except for any quartiles."
@@ -200,27 +195,27 @@ def _token_label(kind: str, per: str) -> str:
 
 
 def _changes(result: Comparison) -> list[Block]:
-    measures, in_points = facts_of(result).measures, partial(wording.points, margin=result.margin, unit="")
+    effect, in_points = result.effect, partial(wording.points, margin=result.margin, unit="")
     lines: dict[str, tuple[Estimate, parts.Writer]] = {}
     if result.grading != "none":
-        lines[f"{parts.QUALITY[result.grading]}, in points"] = (measures.quality.change, in_points)
-    lines[f"Cost per {measures.per}"] = (
-        measures.cost.change,
+        lines[f"{parts.QUALITY[result.grading]}, in points"] = (effect.quality.change, in_points)
+    lines[f"Cost per {effect.per}"] = (
+        effect.cost.change,
         partial(wording.money, currency=result.currency, signed=True),
     )
     if result.grading == "pass":
-        lines["Cost per success, relative"] = (measures.cost.relative, signed_percent)
+        lines["Cost per success, relative"] = (effect.cost.relative, signed_percent)
     lines["Cost per run, relative (what the bill does)"] = (
         result.change.relative_cost_per_run,
         signed_percent,
     )
     for kind in schema.TOKEN_KINDS:
-        lines[_token_label(kind, measures.per)] = (
-            measures.tokens.get(kind, Measure()).change,
+        lines[_token_label(kind, effect.per)] = (
+            effect.tokens.get(kind, Measure()).change,
             partial(wording.tokens, signed=True),
         )
-    if measures.seconds.change.value is not None:
-        lines["Time per run, relative"] = (measures.seconds.relative, signed_percent)
+    if effect.seconds.change.value is not None:
+        lines["Time per run, relative"] = (effect.seconds.relative, signed_percent)
     missing = "undefined" if 0 in (result.baseline.passes, result.variant.passes) else "unknown"
     rows = [
         [label, *([missing, "", ""] if step.value is None else map(write, (step.value, step.low, step.high)))]
@@ -262,7 +257,7 @@ def method(result: Comparison) -> list[Block]:
     rule = _RULES[result.grading].format(margin=wording.margin_points(result.margin))
     return [
         Paragraph(f"{rule} {METHOD_WORDS[result.method].intervals}"),
-        Paragraph(_BASES[result.cost_basis]),
+        Paragraph(f"{METHOD_WORDS[result.method].scope} {_BASES[result.cost_basis]}"),
     ]
 
 
@@ -278,14 +273,16 @@ def footnote(result: Comparison) -> str:
             else "no resampling."
         ),
     ]
-    notes += [f"It rests on {BASIS_WORDS[result.cost_basis]}.", METHOD_WORDS[result.method].scope]
+    notes.append(f"It rests on {BASIS_WORDS[result.cost_basis]}.")
+    if result.published.gate() == result.gate():  # otherwise the first screen says it
+        notes.append(first_screen.published(result))
     if result.comparison_id:
         notes.append(f"Comparison {result.comparison_id}.")
     if result.excluded:
         reasons = sorted({run.reason.partition(":")[0] for run in result.excluded})
         notes.append(f"Left out: {wording.count(len(result.excluded), 'run')} ({', '.join(reasons)}).")
-    if columns := facts_of(result).paired.provenance.columns:
+    if columns := result.paired.provenance.columns:
         roles = {"passed": "score"} if result.grading == "score" else {}
         read = [f"{theirs} as {roles.get(ours, ours)}" for ours, theirs in columns.items()]
         notes.append(f"Columns: {', '.join(read)}.")
-    return " ".join(notes)
+    return " ".join(filter(None, notes))

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from savings_kit import schema, wording
-from savings_kit.comparison.result import Comparison
-from savings_kit.results import Estimate, facts_of
+from savings_kit.comparison.compare import Comparison
+from savings_kit.results import Estimate
 from savings_kit.traffic.result import TrafficComparison
 from savings_kit.views import canvas, parts
 from savings_kit.views.canvas import BLUE, GREY, INK, RED, literal
@@ -16,7 +16,7 @@ from savings_kit.views.canvas import BLUE, GREY, INK, RED, literal
 
 def plot_comparison(result: Comparison, kind: str | None, ax: Axes | None) -> Figure | Axes:
     views: dict[str, canvas.View] = {
-        "changes": (partial(_changes, facts_of(result).leading()), 2.9),
+        "changes": (partial(_changes, result), 2.9),
         "cases": (partial(_cases, result), 4.2),
         "tokens": (partial(_tokens, result), 2.3 if _known_kinds(result) else 0.8),
     }
@@ -39,7 +39,7 @@ def _changes(result: Comparison | TrafficComparison, ax: Axes) -> None:
         rows["Time per run"] = (change.relative_seconds, parts.signed_percent)
     if result.grading != "none":
         rows[parts.QUALITY[result.grading]] = (
-            facts_of(result).measures.quality.change,
+            result.effect.quality.change,
             partial(wording.points, margin=margin),
         )
     last = len(rows) - 1
@@ -128,9 +128,7 @@ def _cases(result: Comparison, ax: Axes) -> None:
 
 def _known_kinds(result: Comparison) -> list[str]:
     return [
-        kind
-        for kind, each in facts_of(result).measures.tokens.items()
-        if kind != "all" and each.change.value is not None
+        kind for kind, each in result.effect.tokens.items() if kind != "all" and each.change.value is not None
     ]
 
 
@@ -143,7 +141,7 @@ def _tokens(result: Comparison, ax: Axes) -> None:
     colours = dict(zip(schema.TOKEN_KINDS, (BLUE, canvas.ORANGE, canvas.SKY, canvas.GREEN), strict=True))
     left = np.zeros(2)
     for kind in kinds:
-        used = facts_of(result).measures.tokens[kind]
+        used = result.effect.tokens[kind]
         widths = np.array([used.baseline.value, used.variant.value], float)
         bars = ax.barh([0, 1], widths, 0.6, left, color=colours[kind], label=kind.replace("_", " "))
         left += widths
@@ -157,6 +155,5 @@ def _tokens(result: Comparison, ax: Axes) -> None:
     canvas.finish(
         ax,
         title,
-        f"Tokens per {facts_of(result).measures.per}"
-        + (f" (unknown, so not shown: {unknown})" if unknown else ""),
+        f"Tokens per {result.effect.per}" + (f" (unknown, so not shown: {unknown})" if unknown else ""),
     )

@@ -11,8 +11,8 @@ from importlib import resources
 from typing import Literal
 
 from savings_kit import checks
+from savings_kit.answer import Gate
 from savings_kit.findings import Parts
-from savings_kit.results import Tone
 
 NO_MATHS = "tex2jax_ignore mathjax_ignore"  # or Jupyter would typeset what lies between two dollar signs
 
@@ -48,12 +48,12 @@ def _for_operators(notes: Iterable[Parts]) -> str:
 
 
 @dataclass(frozen=True)
-class Answer:
+class FirstScreen:
     """It has either a `sentence` that repeats its title and `more` of them, or `lines` by their labels."""
 
     title: str
     sentence: str
-    tone: Tone
+    tone: Gate
     more: Sequence[str] = ()
     doubts: Sequence[Parts] = ()  # which come before any figure
     lines: Mapping[str, str] = field(default_factory=dict)
@@ -186,7 +186,7 @@ class Grid:
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-Block = Answer | Paragraph | Bullets | Notes | Grid
+Block = FirstScreen | Paragraph | Bullets | Notes | Grid
 
 
 @dataclass(frozen=True)
@@ -204,9 +204,9 @@ class Document:
     sections: Sequence[Section]
 
     @property
-    def answer(self) -> Answer:
+    def answer(self) -> FirstScreen:
         first = self.sections[0].blocks[0]
-        assert isinstance(first, Answer)
+        assert isinstance(first, FirstScreen)
         return first
 
     def brief(self) -> "Document":

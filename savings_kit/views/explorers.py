@@ -3,14 +3,14 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 import ipywidgets as widgets
 
 from savings_kit import wording
-from savings_kit.comparison.compare import compare, open_runs
-from savings_kit.comparison.result import Comparison
+from savings_kit.comparison.compare import Comparison, compare, open_runs
 from savings_kit.comparison.settings import Settings, arm_names, resolve_settings, rule_of
 from savings_kit.errors import ConfigurationError, SavingsKitError
 from savings_kit.io.formats import exports
@@ -21,14 +21,14 @@ from savings_kit.options import MOST_REPEATS_RUN, CompareOptions, GateOptions, J
 from savings_kit.planning.pilot import Study, read_pilot
 from savings_kit.planning.plan import Plan, make_plan
 from savings_kit.planning.search import SEARCHED_CASES
-from savings_kit.results import facts_of
 from savings_kit.stats.resampled import BASELINE
 from savings_kit.stats.verdict import MINIMUM_CASES
-from savings_kit.views.document import Answer, Document, Section
+from savings_kit.views.document import Document, FirstScreen, Section
 from savings_kit.views.live import Explorer, Rough
 
 _STYLE = {"style": {"description_width": "7.5em"}, "layout": {"width": "24em"}}
 _METHODS = [
+    ("by the design", ""),
     ("robust: other cases like these", "robust"),
     ("suite: these very cases", "suite"),
     ("standard: the published rule", "standard"),
@@ -77,7 +77,7 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
         "repeats": widgets.BoundedIntText(3, min=1, max=MOST_REPEATS_RUN, description="Repeats", **_STYLE),
         "cost_per_run": widgets.FloatText(cost, step=0.01, description="Cost per run", **_STYLE),
         "budget": widgets.Text(placeholder="none", continuous_update=False, description="Budget", **_STYLE),
-        "method": widgets.Dropdown(options=_METHODS, value=rule.method.name, description="Method", **_STYLE),
+        "method": _method(options.get("method") or (export.method if export else None)),
         "goal": _goal(goal),
     }
     if study and study.pilot.is_scored:
@@ -93,10 +93,10 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
                 controls["pass_rate"].value = 100 * rate
 
     def view(values: dict[str, Any], *, simulate: bool = True) -> tuple[Plan, str]:
-        given = _chosen(options, values | {"budget": _budget(values["budget"])}, rule.method.name)
+        given = _chosen(options, values | {"budget": _budget(values["budget"])})
         arguments = [f"pilot={_name(pilot, 'pilot')}"] if study else []
         code = _call("plan", arguments, given)
-        return make_plan({"pilot": export, **given}, simulate=simulate), code
+        return make_plan({"pilot": export and replace(export, method=None), **given}, simulate=simulate), code
 
     for control in arms.controls.values() if arms else ():
         control.observe(follow_arms, "value")
@@ -120,10 +120,10 @@ def _budget(typed: str) -> float | None:
 
 def _provisional(plan: Plan) -> Document:
     """It neither judges a design nor advises one, since the simulation may land on the other side of the target."""
-    price = wording.rough_money(facts_of(plan).price, plan.currency)
+    price = wording.rough_money(plan.price, plan.currency)
     title = f"Provisional: the chance is roughly {plan.chance:.0%}, for about {price}"
     sentence = "A simulation is running. Its answer will replace this estimate, and may differ."
-    return Document([Section("verdict", "", [Answer(title, sentence, "open")])])
+    return Document([Section("verdict", "", [FirstScreen(title, sentence, "open")])])
 
 
 @lists_options
@@ -151,16 +151,10 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
     export = open_runs(runs, options)
     table, arms = export.runs, _Arms(export, options)
     settings, rule = arms.settings, arms.settings.rule
-    method = settings.named_method
     controls = {
         **arms.controls,
         **_rule_controls(rule.margin, rule.confidence),
-        "method": widgets.Dropdown(
-            options=[("the widest that is shown", ""), *_METHODS],
-            value=method or "",
-            description="Method",
-            **_STYLE,
-        ),
+        "method": _method(settings.named_method),
         "goal": _goal(settings.options["goal"]),
         "left_out": widgets.SelectMultiple(
             options=sorted(table["case"].unique()), rows=4, description="Leave out", **_STYLE
@@ -179,7 +173,7 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
         if kept.empty:
             raise ConfigurationError("Every case is left out. Put some back.")
         source = f'runs[~runs["case"].isin({left_out!r})]' if left_out else "runs"
-        given = _chosen(fixed, values | {"method": values["method"] or None}, method)
+        given = _chosen(fixed, values)
         reading = _call("read_runs", [_name(runs, "runs")], only(ReadOptions, options))
         code = f"runs = {reading}\n{_call('compare', [source], given)}"
         return compare(kept, **given), code
@@ -230,11 +224,9 @@ class _Arms:
                 control.value = change.old
 
 
-def _chosen(fixed: Mapping[str, Any], values: Mapping[str, Any], first_method: str | None) -> dict[str, Any]:
-    """The options of a view. A `method_version` belongs to the method that the explorer began with."""
-    given = {**fixed, **values}
-    if values["method"] != first_method:
-        given.pop("method_version", None)
+def _chosen(fixed: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of a view."""
+    given = {**fixed, **values, "method": values["method"] or None}
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -258,6 +250,10 @@ def _rule_controls(margin: float, confidence: float) -> dict[str, widgets.Widget
         "margin": _percent("Margin", margin, 0.5, 30),
         "confidence": _percent("Confidence", confidence, 80, 99.5),
     }
+
+
+def _method(named: str | None) -> widgets.Widget:
+    return widgets.Dropdown(options=_METHODS, value=named or "", description="Method", **_STYLE)
 
 
 def _goal(value: str) -> widgets.Widget:

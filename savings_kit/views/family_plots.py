@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 
 from savings_kit import wording
 from savings_kit.comparison.family import Comparisons
-from savings_kit.comparison.result import Arm
-from savings_kit.results import facts_of
+from savings_kit.comparison.figures import Arm
 from savings_kit.views import canvas, parts
 from savings_kit.views.family import findings_of
 
@@ -66,7 +65,7 @@ def _frontier(family: Comparisons, ax: Axes) -> None:
         cost, rate = points[arm.name]
         if arm.name == family.baseline:
             marker, colour, role = "s", canvas.INK, "baseline"
-        elif facts_of(family[arm.name]).leading().verdict.is_saving:
+        elif family[arm.name].verdict.is_saving:
             marker, colour, role = "o", canvas.BLUE, "measured saving"
         else:
             marker, colour, role = "X", canvas.GREY, "no measured saving"

@@ -16,7 +16,7 @@ from savings_kit.findings import Parts
 from savings_kit.results import Estimate
 from savings_kit.streams.window import Window
 from savings_kit.views import canvas, parts
-from savings_kit.views.document import Answer, Cell, Grid, Paragraph
+from savings_kit.views.document import Cell, FirstScreen, Grid, Paragraph
 from savings_kit.views.measures import UNKNOWN, Measure
 from savings_kit.views.page import page, picture
 
@@ -50,7 +50,7 @@ def index_page(
             after = (
                 "What follows is from earlier runs." if name in by_name else "It has never been published."
             )
-            sections.append(Answer("The last run failed", after, "no").html())
+            sections.append(FirstScreen("The last run failed", after, "no").html())
         if name in by_name:
             sections += _report(name, by_name[name], measures, is_scheduled=name in names)
     return page(
@@ -158,17 +158,17 @@ def _doubts(row: Any) -> list[Parts]:
     return []
 
 
-def _answer(row: Any) -> Answer:
+def _answer(row: Any) -> FirstScreen:
     doubts = _doubts(row)
     if row["lines"]:
         lines = dict(islice(row["lines"].items(), 3))
         if row["doubts"] and "Pass" in row["lines"]:
             lines["Pass"] = row["lines"]["Pass"]
-        return Answer(_heading(row), "", row["tone"], (), doubts, lines)
+        return FirstScreen(_heading(row), "", row["tone"], (), doubts, lines)
     more = []
     if pd.notna(row["input_tokens_saved"]):
         more.append(f"Input tokens saved: {wording.tokens(row['input_tokens_saved'])} (measured).")
-    return Answer(_heading(row), f"{row['label']}: {_figure(row)}.", row["tone"], more, doubts)
+    return FirstScreen(_heading(row), f"{row['label']}: {_figure(row)}.", row["tone"], more, doubts)
 
 
 def _words(verdict: str) -> str:

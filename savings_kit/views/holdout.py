@@ -7,7 +7,7 @@ from savings_kit import wording
 from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.holdout.amounts import Basis, Figure, MoneyFigure
 from savings_kit.holdout.result import HoldoutReport, Period, TenantReports
-from savings_kit.results import UNDEFINED, facts_of
+from savings_kit.results import UNDEFINED
 from savings_kit.views import challenges, holdout_answer, parts, production
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
 
@@ -48,16 +48,17 @@ def describe(result: HoldoutReport | TenantReports) -> Document:
         f"estimated from the {wording.level(report.fraction)} of runs that the policy holds out of shaping. "
         f"{_METHODS[report.method]} {_BILL if report.bill else ''}"
     )
+    published = f"By the published rule (standard), the output saved is {report.published_output}."
     return Document(
         [
             Section("verdict", "", [holdout_answer.answer(report)]),
             parts.findings_section(report.findings),
             Section("periods", f"By {report.every}", _periods(report)),
             Section("tenants", "By tenant", _tenants(report, tenants) if report.tenant is None else []),
-            challenges.section(facts_of(report).trials),
+            challenges.section(report.trials),
             Section("money", "At list prices", _money(report), brief=False),
             Section("holdout", "The holdout itself", list(map(Paragraph, _holdout(report))), brief=False),
-            Section("method", "Method", [Paragraph(method.strip())], brief=False),
+            Section("method", "Method", [Paragraph(method.strip()), Paragraph(published)], brief=False),
             Section("limits", "What this does not prove", [_LIMITS], brief=False),
             production.footnote(report),
         ]
@@ -109,8 +110,7 @@ def _row(each: HoldoutReport | Period, whole: HoldoutReport) -> dict[str, str | 
     """By heading. Where the bill is known, it and the pass rate stand in the place of the tokens."""
     cells: dict[str, str | Cell] = {"Shaped": f"{each.shaped:,}", "Held out": f"{each.holdout:,}"}
     if whole.bill:
-        lacks_costs = each.lacks_costs if isinstance(each, Period) else facts_of(each).lacks_costs
-        cells["Saved on the bill"] = _NO_BILL if each.bill is None or lacks_costs else _cell(each.bill)
+        cells["Saved on the bill"] = _NO_BILL if each.bill is None or each.lacks_costs else _cell(each.bill)
     else:
         cells |= {"Input tokens saved": _cell(each.input), "Output tokens saved": _cell(each.output)}
         cells |= {"Saved at list prices": _cell(each.money.total)} if each.money else {}
@@ -126,14 +126,14 @@ def _grid(label: str, rows: list[tuple[Cell, HoldoutReport | Period]], whole: Ho
 
 
 def _periods(report: HoldoutReport) -> list[Block]:
-    if not facts_of(report).periods or report.every is None:
+    if not report.trend or report.every is None:
         return []
     form = "%Y-%m" if report.every == "month" else "%F"
     rows: list[tuple[Cell, HoldoutReport | Period]] = [
-        (Cell(f"{period.start:{form}}"), period) for period in facts_of(report).periods[-parts.MOST_ROWS :]
+        (Cell(f"{period.start:{form}}"), period) for period in report.trend[-parts.MOST_ROWS :]
     ]
     note = _PERIODS_NOTE.format(report.every)
-    if earlier := len(facts_of(report).periods) - len(rows):
+    if earlier := len(report.trend) - len(rows):
         note += f" {earlier:,} earlier rows are in the JSON result, under periods."
     label = "Week from" if report.every == "week" else report.every.capitalize()
     return [_grid(label, rows, report), Paragraph(note, quiet=True)]
@@ -142,7 +142,7 @@ def _periods(report: HoldoutReport) -> list[Block]:
 def _tenants(whole: HoldoutReport, tenants: Mapping[str, HoldoutReport]) -> list[Block]:
     rows: list[tuple[Cell, HoldoutReport | Period]] = []
     for name, each in largest(tenants):
-        challenged = {trial.challenge.code for trial in facts_of(each).trials}
+        challenged = {trial.challenge.code for trial in each.trials}
         warnings = [
             found.code.replace("_", " ")
             for found in each.findings

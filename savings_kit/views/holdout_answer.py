@@ -6,13 +6,12 @@ from functools import partial
 from savings_kit import wording
 from savings_kit.holdout.amounts import Figure, MoneyFigure
 from savings_kit.holdout.result import HoldoutReport
-from savings_kit.results import facts_of, tone_of
 from savings_kit.views import challenges, next_step, parts, production
-from savings_kit.views.document import Answer
+from savings_kit.views.document import FirstScreen
 from savings_kit.views.phrases import BUT, span_saved
 
 
-def answer(report: HoldoutReport) -> Answer:
+def answer(report: HoldoutReport) -> FirstScreen:
     lines = {
         "Bill": _bill(report),
         "Saving": _saving(report),
@@ -22,29 +21,29 @@ def answer(report: HoldoutReport) -> Answer:
         "Input": _tokens(report.input, "input"),
         "Output": _tokens(report.output, "output"),
         "Runs": _runs(report),
-        "Checked": challenges.checked(facts_of(report).trials),
+        "Checked": challenges.checked(report.trials),
         "Next": next_step.for_holdout(report),
     }
     whose = f"Tenant {report.tenant}: " if report.tenant else ""
-    return parts.answer(whose + _heading(report), "", tone_of(report), report.findings, lines=lines)
+    return parts.answer(whose + _heading(report), "", report.gate(), report.findings, lines=lines)
 
 
 def _heading(report: HoldoutReport) -> str:
-    standing, days = facts_of(report).standing, production.dates(facts_of(report).days)
+    effect, days = report.effect, production.dates(report.days)
     if not report.runs:
         return f"No runs were counted{days}"
-    if not facts_of(report).feed.is_concurrent:
+    if not report.feed.is_concurrent:
         return f"No saving can be measured{days}"
-    cost = standing.cost
-    if cost == "lower" and facts_of(report).hides_a_lost_cache:
+    cost = effect.cost_is
+    if cost == "lower" and report.hides_a_lost_cache:
         cost, titles = "unproven", ("", "")
         unproven = f"No saving is proven{days}: shaping saved tokens, but less came from the cache"
-    elif facts_of(report).least_loss:
+    elif report.least_loss:
         cost, unproven = "higher", ""
         titles = "", f"Shaping cost more{days}, even with its unknown costs at zero"
     elif report.bill:
         amount = wording.rough_money(abs(report.bill.amount or 0), report.bill.currency)
-        unshaped = facts_of(report).spending.estimated + (report.bill.amount or 0)
+        unshaped = report.spending.estimated + (report.bill.amount or 0)
         of_all = f" of {production.estimated_bill(unshaped, report.bill.currency)}"
         titles = f"Shaping saved {amount}{of_all}{days}", f"Shaping cost {amount} more{days}"
         unproven = f"No saving on the bill is proven{days}"
@@ -63,9 +62,9 @@ def _heading(report: HoldoutReport) -> str:
         )
         unproven = f"No saving in tokens is proven{days}, once output is counted"
     title = {"lower": titles[0], "higher": titles[1]}.get(cost, unproven)
-    if standing.quality == "worse":
+    if effect.quality_is == "worse":
         return f"{title}, {'but' if cost == 'lower' else 'and'} fewer runs succeeded"
-    return f"{title}, {BUT['unproven']}" if cost == "lower" and standing.quality == "unproven" else title
+    return f"{title}, {BUT['unproven']}" if cost == "lower" and effect.quality_is == "unproven" else title
 
 
 def _saved(figure: MoneyFigure, how: str) -> str:
@@ -79,12 +78,12 @@ def _saved(figure: MoneyFigure, how: str) -> str:
 
 
 def _bill(report: HoldoutReport) -> str:
-    facts, saved = facts_of(report), report.bill
+    saved = report.bill
     if saved is None:
         return f"Unknown. {_cache(report)}" if _cache(report) else ""
-    if not facts.feed.is_concurrent:
+    if not report.feed.is_concurrent:
         saved = replace(saved, amount=None)
-    return production.bill(facts.spending, saved, otherwise="Without shaping")
+    return production.bill(report.spending, saved, otherwise="Without shaping")
 
 
 def _lately(report: HoldoutReport) -> str:
@@ -94,13 +93,13 @@ def _lately(report: HoldoutReport) -> str:
             wording.rough_money(amount, money.currency) if money else f"{wording.rough_count(amount)} tokens"
         )
 
-    return production.lately(facts_of(report).lately, facts_of(report).feed, write)
+    return production.lately(report.lately, report.feed, write)
 
 
 def _saving(report: HoldoutReport) -> str:
-    if report.bill is None or not facts_of(report).feed.is_concurrent:
+    if report.bill is None or not report.feed.is_concurrent:
         return ""
-    if loss := facts_of(report).least_loss:
+    if loss := report.least_loss:
         known = _saved(loss, "estimated with the shaped runs' unknown costs at zero")
         return f"Not known in full: {report.bill.reason}. By the rest, {known} {_cache(report)}".strip()
     if report.bill.amount is None:
@@ -110,14 +109,14 @@ def _saving(report: HoldoutReport) -> str:
 
 
 def _cache(report: HoldoutReport) -> str:
-    if (shares := facts_of(report).levels.cache_shares) is None or not facts_of(report).levels.cache_change:
+    if (shares := report.levels.cache_shares) is None or not report.levels.cache_change:
         return ""
     change = "Less" if shares[0] < shares[1] else "More"
     return f"{change} of the input came from the cache: {shares[0]:.0%}, against {shares[1]:.0%}."
 
 
 def _at_list_prices(report: HoldoutReport) -> str:
-    if report.money is None or report.bill is not None or not facts_of(report).feed.is_concurrent:
+    if report.money is None or report.bill is not None or not report.feed.is_concurrent:
         return ""
     if report.money.total.amount is None:
         return "Unknown, until the output can be estimated."
@@ -126,7 +125,7 @@ def _at_list_prices(report: HoldoutReport) -> str:
 
 
 def _quality(report: HoldoutReport) -> str:
-    levels, quality, change = facts_of(report).levels, facts_of(report).standing.quality, report.pass_rate
+    levels, quality, change = report.levels, report.effect.quality_is, report.pass_rate
     if levels.pass_rates is None or change is None or change.low is None or change.high is None:
         return "Not measured." if report.bill or report.money else ""
     text = "{} succeeded, against {}".format(*map(wording.percent, levels.pass_rates))
@@ -157,7 +156,7 @@ def _tokens(figure: Figure, kind: str) -> str:
 
 
 def _runs(report: HoldoutReport) -> str:
-    cluster = facts_of(report).cluster
+    cluster = report.cluster
     unit = f" All records with one {cluster} count as one run." if cluster else ""
     return (
         f"{report.shaped:,} shaped (their prompts were shortened to save money) and {report.holdout:,} held out "

@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter
 from savings_kit import wording
 from savings_kit.holdout.amounts import Figure, MoneyFigure
 from savings_kit.holdout.result import HoldoutReport, TenantReports
-from savings_kit.results import UNDEFINED, Estimate, facts_of
+from savings_kit.results import UNDEFINED, Estimate
 from savings_kit.views import canvas, parts
 from savings_kit.views.holdout import largest, money_of, overall_and_tenants
 
@@ -28,9 +28,7 @@ def plot_holdout(result: HoldoutReport | TenantReports, _kind: None, ax: Axes | 
     some = (
         f" (the {_MOST_TENANTS} largest of {len(tenants):,} tenants)" if len(tenants) > _MOST_TENANTS else ""
     )
-    views: dict[str, canvas.View] = (
-        {"periods": (partial(_trend, overall), 3.2)} if facts_of(overall).periods else {}
-    )
+    views: dict[str, canvas.View] = {"periods": (partial(_trend, overall), 3.2)} if overall.trend else {}
     if overall.bill and any(each.bill and each.bill.amount is not None for _, each in rows):
         views["whole"] = partial(_bill, rows, some), 1.5 + 0.45 * len(rows)
     else:
@@ -70,7 +68,7 @@ def _say_why(ax: Axes, y: float, why: str) -> None:
 
 
 def _trend(report: HoldoutReport, ax: Axes) -> None:
-    money, periods = money_of(report, report), facts_of(report).periods
+    money, periods = money_of(report, report), report.trend
     if money:
         what = "Saved on the bill" if report.bill else "Saved at list prices"
         saved = [_as_estimate(money_of(period, report)) for period in periods]

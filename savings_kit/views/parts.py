@@ -6,13 +6,14 @@ from functools import partial
 import pandas as pd
 
 from savings_kit import wording
-from savings_kit.comparison.result import Comparison
-from savings_kit.finding_codes import Trait, declared, has_trait
-from savings_kit.findings import SIMULATED, Finding, Parts, doubts_among, parts_of
+from savings_kit.answer import Gate
+from savings_kit.comparison.compare import Comparison
+from savings_kit.finding_codes import Trait, has_trait
+from savings_kit.findings import SIMULATED, Finding, Parts, doubts_among, in_doubt_because, parts_of
 from savings_kit.reasons import REASONS
-from savings_kit.results import Estimate, Tone, facts_of
+from savings_kit.results import Estimate
 from savings_kit.streams.window import Window
-from savings_kit.views.document import Answer, Block, Cell, Grid, Notes, Paragraph, Section
+from savings_kit.views.document import Block, Cell, FirstScreen, Grid, Notes, Paragraph, Section
 
 Writer = Callable[[float | None], str]
 MOST_ROWS = 40
@@ -55,21 +56,19 @@ def labelled(title: str, findings: Sequence[Finding]) -> str:
 def answer(
     title: str,
     sentence: str,
-    tone: Tone,
+    tone: Gate,
     findings: Sequence[Finding],
     more: Sequence[str] = (),
     lines: Mapping[str, str] | None = None,
-) -> Answer:
+) -> FirstScreen:
     """Any doubt leads it, in the heading and above the figures."""
     doubts = doubts_among(findings)
     title = labelled(title, [found for found in findings if not found.is_doubt])
-    if headings := [each.heading for each in map(parts_of, doubts) if each.heading]:
-        title = f"In doubt: {headings[0]}. As read: {title}"
-    elif doubts:
-        title = f"In doubt, as {' and '.join(dict.fromkeys(declared(each.code).doubt for each in doubts))}. {title}"
+    if doubts:
+        title = f"{in_doubt_because(doubts)}. As read: {title}"
     said = {label: line for label, line in (lines or {}).items() if line}
     leading = [Parts(f"In doubt: {each.fact}", each.cure) for each in map(parts_of, doubts)]
-    return Answer(title, sentence, tone, more, leading, said)
+    return FirstScreen(title, sentence, tone, more, leading, said)
 
 
 def findings_section(findings: Sequence[Finding], more: str = "") -> Section:
@@ -99,23 +98,27 @@ def headline(result: Comparison) -> str:
 
 def in_brief(result: Comparison) -> str:
     """A comparison's answer, for its row in a table."""
-    quality = "better" if facts_of(result).is_better else _QUALITY_IN_BRIEF[result.verdict.quality]
-    if not result.verdict.is_saving:
-        return f"{_COST_IN_BRIEF[result.verdict.cost]}; quality {quality}"
-    return "A saving, but in doubt" if result.doubts else "A saving"
+    quality = "better" if result.effect.is_better else _QUALITY_IN_BRIEF[result.verdict.quality]
+    if result.doubts:
+        return "In doubt"
+    return (
+        "A saving"
+        if result.verdict.is_saving
+        else f"{_COST_IN_BRIEF[result.verdict.cost]}; quality {quality}"
+    )
 
 
 def changes(result: Comparison) -> list[Cell]:
     """Under the `change_headings`."""
-    measures, in_points = facts_of(result).measures, partial(wording.points, margin=result.margin, unit="")
+    effect, in_points = result.effect, partial(wording.points, margin=result.margin, unit="")
     return [
-        with_interval(measures.cost.relative, signed_percent),
-        with_interval(measures.quality.change, in_points),
+        with_interval(effect.cost.relative, signed_percent),
+        with_interval(effect.quality.change, in_points),
     ]
 
 
 def change_headings(result: Comparison) -> list[str]:
-    return [f"Cost per {facts_of(result).measures.per}", f"{QUALITY[result.grading]}, in points"]
+    return [f"Cost per {result.effect.per}", f"{QUALITY[result.grading]}, in points"]
 
 
 def dates(window: Window) -> str:

@@ -6,7 +6,6 @@ from savings_kit import wording
 from savings_kit.planning.design import Design
 from savings_kit.planning.plan import Plan
 from savings_kit.planning.spending import HEADROOM
-from savings_kit.results import facts_of, tone_of
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.views import parts, plan_answer
 from savings_kit.views.document import Block, Bullets, Cell, Document, Grid, Paragraph, Section
@@ -24,7 +23,7 @@ _LIMITS = Bullets(
 
 def describe(plan: Plan) -> Document:
     answer = parts.answer(
-        plan_answer.heading(plan), "", tone_of(plan), plan.findings, lines=plan_answer.lines(plan)
+        plan_answer.heading(plan), "", plan.gate(), plan.findings, lines=plan_answer.lines(plan)
     )
     return Document(
         [
@@ -40,22 +39,18 @@ def describe(plan: Plan) -> Document:
 
 
 def _running(plan: Plan) -> list[Block]:
-    facts = facts_of(plan)
-    method = facts.outlook.own.method
-    options, flags = (
-        f'repeats={plan.repeats}, method="{method}"',
-        f"--repeats {plan.repeats} --method {method}",
-    )
-    if facts.expected_share is not None:
+    method = plan.outlook.own.method
+    options, flags = f"repeats={plan.repeats}", f"--repeats {plan.repeats}"
+    if not plan.outlook.study.is_method_open:
+        options, flags = f'{options}, method="{method}"', f"{flags} --method {method}"
+    if plan.expected_share is not None:
         options, flags = f"{options}, stop_early=True", f"{flags} --stop-early"
     text = f"The chance is for showing it {plan_answer.SCOPES[method]}. Run it with {options} ({flags})."
-    if method != "standard":
-        text += " A gate goes by the published rule unless it is given that method."
     return [Paragraph(text, quiet=True)]
 
 
 def _choices(plan: Plan) -> list[Block]:
-    outlook = facts_of(plan).outlook
+    outlook = plan.outlook
     choices = {
         f"Shown {plan_answer.SCOPES.get(name, name)} ({name})": each for name, each in outlook.scopes.items()
     }
@@ -93,11 +88,7 @@ def _published(plan: Plan) -> list[Block]:
         f"{money(plan.estimate)}, at {money(plan.cost_per_run, total=False)} a run ({plan.cost_source}) "
         f"plus {wording.level(HEADROOM - 1)} headroom{by_mean}."
     )
-    return [
-        Paragraph(
-            text if facts_of(plan).outlook.study.pilot.is_scored else f"{text} {_power(plan)}", quiet=True
-        )
-    ]
+    return [Paragraph(text if plan.outlook.study.pilot.is_scored else f"{text} {_power(plan)}", quiet=True)]
 
 
 def _power(plan: Plan) -> str:
@@ -137,5 +128,5 @@ def _simulation(plan: Plan) -> list[Block]:
 
 def describe_design(design: Design) -> Document:
     title = "No design is enough" if design.cases is None else "The cheapest design"
-    answer = parts.answer(title, design.text, tone_of(design), design.findings)
+    answer = parts.answer(title, design.text, design.gate(), design.findings)
     return Document([Section("verdict", "", [answer]), parts.findings_section(design.findings)])

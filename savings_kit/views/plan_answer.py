@@ -7,7 +7,6 @@ from savings_kit.options import MOST_REPEATS_RUN
 from savings_kit.planning.outlook import Choice
 from savings_kit.planning.plan import Plan
 from savings_kit.planning.search import SEARCHED_CASES
-from savings_kit.results import facts_of
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 SCOPES = {
@@ -28,7 +27,7 @@ def times(repeats: int) -> str:
 
 def price(plan: Plan, choice: Choice) -> str:
     return wording.rough_money(
-        facts_of(plan).price * choice.cases * choice.repeats / (plan.cases * plan.repeats), plan.currency
+        plan.price * choice.cases * choice.repeats / (plan.cases * plan.repeats), plan.currency
     )
 
 
@@ -41,13 +40,13 @@ def chance(value: float) -> str:
 
 
 def heading(plan: Plan) -> str:
-    outlook, size = facts_of(plan).outlook, design(plan.cases, plan.repeats)
+    outlook, size = plan.outlook, design(plan.cases, plan.repeats)
     if not outlook.is_asked and outlook.cheapest is None:
         return f"No comparison of up to {SEARCHED_CASES:,} cases is likely to show it"
     if not plan.fits_budget:
         budget = wording.chosen_money(plan.budget or 0, plan.currency)
         return f"Running {size} is over the budget: about {price(plan, outlook.own)}, against {budget}"
-    if facts_of(plan).is_ungraded:
+    if plan.is_ungraded:
         return f"Running {size} compares costs alone, for about {price(plan, outlook.own)}"
     if plan.chance < plan.target_power:
         return f"Running {size} is too little: {chance(plan.chance)}, for about {price(plan, outlook.own)}"
@@ -62,11 +61,10 @@ def heading(plan: Plan) -> str:
 
 def _stopping_early(plan: Plan) -> str:
     """The spend to expect, or nothing where the plan is not likely to end sooner."""
-    facts = facts_of(plan)
-    if facts.expected_share is None:
+    if plan.expected_share is None:
         return ""
-    expected = wording.rough_money(facts.price * facts.expected_share, plan.currency)
-    return "" if expected == price(plan, facts.outlook.own) else expected
+    expected = wording.rough_money(plan.price * plan.expected_share, plan.currency)
+    return "" if expected == price(plan, plan.outlook.own) else expected
 
 
 def _percent(value: float) -> str:
@@ -75,7 +73,7 @@ def _percent(value: float) -> str:
 
 
 def lines(plan: Plan) -> dict[str, str]:
-    if facts_of(plan).is_ungraded:
+    if plan.is_ungraded:
         return {
             "Chance": "None. Runs with no grade never show a saving, since their quality is not measured."
         }
@@ -90,7 +88,7 @@ def lines(plan: Plan) -> dict[str, str]:
 
 
 def _chance(plan: Plan) -> str:
-    study = facts_of(plan).outlook.study
+    study = plan.outlook.study
     what = "a saving" if study.goal == "saving" else "that it is no worse"
     cost = f"is {wording.level(round(study.saving, 3))} cheaper" if study.saving > 0 else "costs the same"
     cost = f"is {wording.level(round(-study.saving, 3))} dearer" if study.saving < 0 else cost
@@ -99,7 +97,7 @@ def _chance(plan: Plan) -> str:
         verb = "scores" if study.pilot.is_scored else "passes"
         way = "better" if study.pass_rate_change > 0 else "worse"
         quality = f"{verb} {100 * abs(study.pass_rate_change):.1f} points {way}"
-    shown = what + _SHOWN[study.rule.method.name]
+    shown = what + _SHOWN[plan.outlook.own.method]
     aim = f"of showing {shown}, if the new version {cost} and {quality}."
     low, high = map(_percent, plan.chance_range)
     own = chance(plan.chance).capitalize()
@@ -115,23 +113,22 @@ def _chance(plan: Plan) -> str:
 
 
 def _assumes(plan: Plan) -> str:
-    facts = facts_of(plan)
-    pilot = facts.outlook.study.pilot
-    rate = float(pilot.rates.mean()) if facts.is_pass_rate_from_pilot else plan.pass_rate  # of both its arms
+    pilot = plan.outlook.study.pilot
+    rate = float(pilot.rates.mean()) if plan.is_pass_rate_from_pilot else plan.pass_rate  # of both its arms
     level = (
         f"The average score is {wording.percent(rate)}"
         if pilot.is_scored
         else f"{wording.percent(rate)} of runs pass"
     )
-    guessed = f" ({plan.pass_rate_source})" if facts.is_pass_rate_assumed else ""
-    warning = _against_the_pilot(plan) if facts.outlook.study.has_pilot else ""
+    guessed = f" ({plan.pass_rate_source})" if plan.is_pass_rate_assumed else ""
+    warning = _against_the_pilot(plan) if plan.outlook.study.has_pilot else ""
     allowed = f"a fall of under {wording.margin_points(plan.margin)} is acceptable"
     return f"{level}{guessed}, and {allowed}. {warning}".strip()
 
 
 def _against_the_pilot(plan: Plan) -> str:
     """Where it already shows, beyond chance, that the variant does worse than the plan takes it to."""
-    pilot = facts_of(plan).outlook.study.pilot
+    pilot = plan.outlook.study.pilot
     before, after = pilot.rates
     noise = math.sqrt((pilot.rates * (1 - pilot.rates) / pilot.runs.sum(axis=-1)).sum())
     if before - after <= max(plan.margin, 2 * noise):
@@ -150,8 +147,7 @@ def _stops(plan: Plan) -> str:
 
 
 def _budget(plan: Plan) -> str:
-    facts = facts_of(plan)
-    outlook = facts.outlook
+    outlook = plan.outlook
     if plan.budget is None or (not outlook.is_asked and outlook.cheapest is None):
         return ""
     if plan.fits_budget:
@@ -160,7 +156,7 @@ def _budget(plan: Plan) -> str:
         (plan.cases_that_fit or 0, plan.repeats),
         (plan.cases, min(plan.repeats_that_fit or 0, MOST_REPEATS_RUN)),
     ]
-    sizes += [(int(plan.budget / facts.price * plan.cases * plan.repeats), 1)]
+    sizes += [(int(plan.budget / plan.price * plan.cases * plan.repeats), 1)]
     if not (fitting := [size for size in sizes if size[0] >= MINIMUM_CASES and size[1]]):
         return f"It does not cover {MINIMUM_CASES} cases."
     chances = {size: float(outlook.study.rough_chance(*size)) for size in fitting}
@@ -169,7 +165,7 @@ def _budget(plan: Plan) -> str:
 
 
 def _instead(plan: Plan) -> str:
-    outlook = facts_of(plan).outlook
+    outlook = plan.outlook
     cheapest = outlook.cheapest
     if cheapest is None:
         return (
@@ -188,19 +184,17 @@ def _instead(plan: Plan) -> str:
 
 
 def _within_reach(plan: Plan) -> str:
-    outlook = facts_of(plan).outlook
+    way = plan.outlook.within_reach
     if plan.chance >= plan.target_power:
         return ""
-    ways = [
-        f"running each {times(each.repeats)} would probably show it{_SHOWN[each.method]}"
-        + (
-            ""
-            if each.margin == plan.margin
-            else f" if a fall of {wording.margin_points(each.margin)} is acceptable"
-        )
-        + f" (about {price(plan, each)})"
-        for each in outlook.within_reach
-    ]
-    if ways:
-        return f"With {plan.cases:,} cases, {'. Or '.join(ways)}."
-    return f"With {wording.count(plan.cases, 'case')}, neither repeating them nor accepting a larger fall would do."
+    if way is None:
+        return f"With {wording.count(plan.cases, 'case')}, neither repeating them nor accepting a larger fall would do."
+    wider = (
+        ""
+        if way.margin == plan.margin
+        else f" if a fall of {wording.margin_points(way.margin)} is acceptable"
+    )
+    return (
+        f"With {plan.cases:,} cases, running each {times(way.repeats)} would probably show it{_SHOWN[way.method]}"
+        f"{wider} (about {price(plan, way)})."
+    )

@@ -15,7 +15,6 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.io.provenance import Provenance
 from savings_kit.planning.exact import power_curves
 from savings_kit.planning.plan import Plan
-from savings_kit.results import facts_of
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.views import canvas, parts
 from savings_kit.views.plan import pass_rates_label
@@ -66,7 +65,7 @@ def plot_plan(plan: Plan, kind: str | None, ax: Axes | None) -> Figure | Axes:
 
 
 def _chance(plan: Plan, ax: Axes) -> None:
-    outlook = facts_of(plan).outlook
+    outlook = plan.outlook
     marked = {"This plan": outlook.own} | (
         {"The cheapest": outlook.cheapest} if outlook.cheapest and outlook.is_asked else {}
     )

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from savings_kit import wording
-from savings_kit.comparison.verdict_text import BASIS_WORDS
+from savings_kit.comparison.verdict import BASIS_WORDS
 from savings_kit.replay.result import Savings
-from savings_kit.results import estimate, facts_of, tone_of
+from savings_kit.results import estimate
 from savings_kit.stats.resampled import BASELINE
 from savings_kit.views import challenges, first_screen, parts
 from savings_kit.views.document import Block, Cell, Document, Grid, Paragraph, Section
@@ -25,15 +25,14 @@ _TOKENS = {
 
 
 def describe(found: Savings) -> Document:
-    facts = facts_of(found)
-    answer = facts.answer
+    answer = found.chosen
     title, lines = with_answer(found, answer) if answer else without_answer(found)
     lines["Read"] = first_screen.columns_read(
-        facts.own.provenance.columns, {"cost": "cost", "passed": "passes"}
+        found.own.provenance.columns, {"cost": "cost", "passed": "passes"}
     )
     return Document(
         [
-            Section("verdict", "", [parts.answer(title, "", tone_of(found), found.findings, lines=lines)]),
+            Section("verdict", "", [parts.answer(title, "", found.gate(), found.findings, lines=lines)]),
             Section("money", "Where the baseline's money goes", _money(found)),
             parts.findings_section(found.findings),
             Section("policies", "Every policy", _policies(found), brief=False),
@@ -46,13 +45,13 @@ def describe(found: Savings) -> Document:
 def _footnote(found: Savings) -> str:
     return (
         f"Robust method (version {found.method_version}), margin {wording.margin_points(found.margin)}, confidence "
-        f"{wording.level(found.confidence)} for all policies together, {facts_of(found).rule.resamples:,} resamples, "
+        f"{wording.level(found.confidence)} for all policies together, {found.rule.resamples:,} resamples, "
         f"seed {found.seed}. It rests on {BASIS_WORDS[found.cost_basis]}.{_checker(found)}"
     )
 
 
 def _checker(found: Savings) -> str:
-    if (checker := facts_of(found).checker) is None:
+    if (checker := found.checker) is None:
         return ""
     return (
         f" Cascades assume a checker that passes {wording.level(checker.false_accepts)} of wrong answers, rejects "
@@ -65,7 +64,7 @@ def _money(found: Savings) -> list[Block]:
     passed, cost = baseline_runs(found)
     if not cost.any():
         return [Paragraph("Its runs cost nothing."), *_tokens(found)]
-    cases, total = len(facts_of(found).own.cases), wording.money(cost.sum(), found.currency, total=True)
+    cases, total = len(found.own.cases), wording.money(cost.sum(), found.currency, total=True)
     said = [f"{len(cost):,} runs of {cases:,} cases cost {total}."]
     if failed := int((passed == 0).sum()):
         share = wording.percent(cost[passed == 0].sum() / cost.sum())
@@ -76,8 +75,7 @@ def _money(found: Savings) -> list[Block]:
 
 
 def _tokens(found: Savings) -> list[Paragraph]:
-    facts = facts_of(found)
-    own = facts.own
+    own = found.own
     counts = {kind: float(own.totals[own.token_rows[kind], BASELINE].sum()) for kind in own.known_token_kinds}
     if not counts:
         return []
@@ -87,7 +85,7 @@ def _tokens(found: Savings) -> list[Paragraph]:
     if counts.get("cache_read") and counts.get("input"):
         sent = sum(count for kind, count in counts.items() if kind != "output")
         text += f" The cache served {wording.percent(counts['cache_read'] / sent)} of the input"
-        if facts.input_may_hold_cache:
+        if found.input_may_hold_cache:
             text += (
                 f", or {wording.percent(counts['cache_read'] / counts['input'])} if that count includes it"
             )
@@ -96,15 +94,14 @@ def _tokens(found: Savings) -> list[Paragraph]:
 
 
 def _policies(found: Savings) -> list[Grid]:
-    facts = facts_of(found)
     rows: list[list[str | Cell]] = [
         [
-            facts.policies[place].name,
+            found.replayed[place].name,
             _outcome(row),
             parts.with_interval(estimate(row["change"], row["low"], row["high"]), parts.signed_percent),
             wording.percent(row["successes_kept"]),
         ]
-        for place, row in zip(facts.table.index, facts.table.to_dict("records"), strict=True)
+        for place, row in zip(found.table.index, found.table.to_dict("records"), strict=True)
     ]
     return [Grid(["Policy", "Answer", "Cost per success", "Successes kept"], rows, words=2)] if rows else []
 

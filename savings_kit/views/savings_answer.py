@@ -11,7 +11,7 @@ from savings_kit.replay.challenging import Challenged
 from savings_kit.replay.confirming import cheapest_to_confirm
 from savings_kit.replay.policies import case_means
 from savings_kit.replay.result import Savings
-from savings_kit.results import estimate, facts_of
+from savings_kit.results import estimate
 from savings_kit.stats.arrays import Flags, Floats
 from savings_kit.stats.power import robust_cases
 from savings_kit.stats.resampled import BASELINE, COST, PASSES
@@ -27,15 +27,14 @@ _NEARLY_ALL = 0.995
 
 
 def without_answer(found: Savings) -> tuple[str, dict[str, str]]:
-    facts = facts_of(found)
     title = "No saving was found in these runs, and no lead"
     run_a_change = "Run a change, such as a cheaper model, on these cases."
-    if facts.table.empty:
+    if found.table.empty:
         why = "Their costs are too alike for any cap, and there is no other arm to switch to."
         return title, {"Replay": f"{_REPLAY} {why}", "Next": run_a_change}
     why = "None of them both lowered the cost of a success and kept the pass rate."
-    cheaper = facts.table[facts.table["change"] < 0]
-    could_cascade = facts.checker is None and (cheaper["kind"] == "switch").any()
+    cheaper = found.table[found.table["change"] < 0]
+    could_cascade = found.checker is None and (cheaper["kind"] == "switch").any()
     return title, {
         "Replay": f"{_REPLAY} It tried {_tried(found)}. {why}",
         "Cheapest": _in_brief(found, cheaper.index[0]) if len(cheaper) else "",
@@ -67,18 +66,17 @@ def _tried(found: Savings) -> str:
 
 
 def _in_brief(found: Savings, place: int) -> str:
-    facts = facts_of(found)
-    change, kept = facts.table["change"][place], facts.table["successes_kept"][place]
-    standing = "proven" if facts.table["proven"][place] else "not proven"
+    change, kept = found.table["change"][place], found.table["successes_kept"][place]
+    standing = "proven" if found.table["proven"][place] else "not proven"
     return (
-        f"{facts.policies[place].name} ({standing}): {wording.less_or_more(change)}, with {100 * kept:.1f} successes "
+        f"{found.replayed[place].name} ({standing}): {wording.less_or_more(change)}, with {100 * kept:.1f} successes "
         "for every 100 now."
     )
 
 
 def _other_kinds(found: Savings, answer: Challenged) -> str:
     """The best of each other kind of policy, which may be easier to put in place. Beside a lead, leads count too."""
-    table = facts_of(found).table
+    table = found.table
     good = table[table["proven"]] if answer.row["is_saving"] else judging.leads(table, found.margin)
     others = good[good["kind"] != answer.policy.kind].drop_duplicates("kind")
     return " ".join(_in_brief(found, place) for place in others.index)
@@ -115,7 +113,7 @@ def _much_at_stake(row: "pd.Series[Any]") -> str:
 
 def _too_few(found: Savings, answer: Challenged) -> str:
     cases = len(answer.policy.paired.cases)
-    fewest = robust_cases(0.0, found.margin, facts_of(found).rule.confidence, power=0.5)
+    fewest = robust_cases(0.0, found.margin, found.rule.confidence, power=0.5)
     if cases >= fewest:
         return ""
     return f"Even a policy that loses no success needs {fewest:,} cases in this search, and it has {cases:,}."
@@ -128,7 +126,7 @@ def _why(found: Savings, cap: float) -> str:
 
 def _worth(found: Savings, answer: Challenged) -> str:
     row = answer.row
-    if (spend := facts_of(found).spend) is None:
+    if (spend := found.spend) is None:
         return ""
     if answer.doubts or not row["is_saving"]:
         return "No sum is put on your bill until the saving is proven."
@@ -155,7 +153,7 @@ def _worth(found: Savings, answer: Challenged) -> str:
 
 def _share_covered(found: Savings, answer: Challenged) -> float:
     """Of the baseline's money, the share in the cases that the policy was replayed on."""
-    whole = case_means(facts_of(found).own)[COST, BASELINE].sum()
+    whole = case_means(found.own)[COST, BASELINE].sum()
     return float(answer.policy.means[COST, BASELINE].sum() / whole)
 
 
@@ -166,7 +164,7 @@ def _next(found: Savings, answer: Challenged) -> str:
         make = "If you can spare those successes, make" if _much_at_stake(answer.row) else "Make"
         return f"{make} the change, and check it on live traffic."
     policy = answer.policy
-    if (way := cheapest_to_confirm(policy, facts_of(found).rule)) is None:
+    if (way := cheapest_to_confirm(policy, found.rule)) is None:
         return "No practical number of runs is likely to confirm it."
     repeats = f", {way.repeats:,} times each" if way.repeats > 1 else ""
     design = f"on about {way.cases:,} new cases{repeats}, for about {wording.rough_money(way.spend, found.currency)}"
@@ -179,7 +177,7 @@ def _next(found: Savings, answer: Challenged) -> str:
 
 def baseline_runs(found: Savings) -> Floats:
     """Whether each passed, and what it cost."""
-    own = facts_of(found).own
+    own = found.own
     runs: Floats = own.by_run[[PASSES, COST]][:, own.arm[own.rows] == BASELINE]
     return runs
 

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from savings_kit import wording
 from savings_kit.replay.policies import case_means
 from savings_kit.replay.result import Savings
-from savings_kit.results import facts_of
 from savings_kit.stats.resampled import BASELINE
 from savings_kit.views import canvas, parts
 from savings_kit.views.family_plots import draw_frontier
@@ -28,8 +27,8 @@ def plot_savings(found: Savings, kind: str | None, ax: Axes | None) -> Figure | 
 
 
 def _policies(found: Savings, ax: Axes) -> None:
-    facts, table = facts_of(found), found.policies
-    _, rate, cost = case_means(facts.own)[:, BASELINE].mean(axis=-1)
+    table = found.policies
+    _, rate, cost = case_means(found.own)[:, BASELINE].mean(axis=-1)
     points = [(cost, rate), *zip(table["cost_per_run"], table["pass_rate"], strict=True)]
     costs = [each for each, _ in points]
     is_log = canvas.money_axis(ax, "x", min(costs), max(costs), found.currency)
@@ -50,8 +49,8 @@ def _policies(found: Savings, ax: Axes) -> None:
                     markerfacecolor=fill,
                     label=f"{kind}, {words}",
                 )
-    if facts.answer:
-        row, label = facts.answer.row, canvas.literal(facts.answer.policy.name, 34)
+    if found.chosen:
+        row, label = found.chosen.row, canvas.literal(found.chosen.policy.name, 34)
         ax.plot(
             row["cost_per_run"],
             row["pass_rate"],
@@ -80,7 +79,7 @@ def _letter_the_arms(ax: Axes, table: pd.DataFrame, edge: list[tuple[float, floa
 
 
 def _caps(found: Savings, ax: Axes) -> None:
-    table, title = facts_of(found).table, parts.labelled("What each cap would save and lose", found.findings)
+    table, title = found.table, parts.labelled("What each cap would save and lose", found.findings)
     caps = table[table["kind"] == "cap"].sort_values("cap")
     if caps.empty:
         canvas.nothing_to_show(ax, title, "The runs' costs are too alike for any cap.")

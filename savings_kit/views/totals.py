@@ -4,9 +4,8 @@ import pandas as pd
 
 from savings_kit import wording
 from savings_kit.auditing.totals import TotalsAudit
-from savings_kit.results import facts_of, tone_of
 from savings_kit.views import audit_answer, parts
-from savings_kit.views.document import Answer, Bullets, Document, Grid, Paragraph, Section
+from savings_kit.views.document import Bullets, Document, FirstScreen, Grid, Paragraph, Section
 from savings_kit.views.phrases import BUT, quality_words
 
 _TO_ASK_FOR = [
@@ -18,10 +17,10 @@ _TO_ASK_FOR = [
 ]
 
 
-def _answer(audit: TotalsAudit) -> Answer:
+def _answer(audit: TotalsAudit) -> FirstScreen:
     changes = {"cost_per_success": audit.relative_cost_per_success, "total_cost": audit.relative_cost_per_run}
-    if facts_of(audit).tokens.value is not None:
-        changes["tokens"] = facts_of(audit).tokens
+    if audit.tokens.value is not None:
+        changes["tokens"] = audit.tokens
     reservation = BUT["worse"] if audit.quality == "worse" else "but totals cannot prove a saving"
     statistic = "total_cost" if audit.relative_cost_per_success.value is None else "cost_per_success"
     if changes[statistic].value is None and "tokens" in changes:
@@ -43,7 +42,7 @@ def _answer(audit: TotalsAudit) -> Answer:
         else "Cost": f"{figure}. Totals give no range, so part of that may be chance.",
         "Also": audit_answer.other_figures(audit.claim, changes),
         "Quality": _quality(audit),
-        "Worth": audit_answer.worth(audit.worth, facts_of(audit).bill, audit.currency),
+        "Worth": audit_answer.worth(audit.worth, audit.bill, audit.currency),
         "Next": "Ask for a table with one row for each run, and audit that.",
     }
     title = (
@@ -51,7 +50,7 @@ def _answer(audit: TotalsAudit) -> Answer:
         if audit.claim
         else title
     )
-    return parts.answer(title, "", tone_of(audit), audit.findings, lines=lines)
+    return parts.answer(title, "", audit.gate(), audit.findings, lines=lines)
 
 
 def describe(audit: TotalsAudit) -> Document:

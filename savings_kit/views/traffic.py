@@ -3,7 +3,6 @@
 from functools import partial
 
 from savings_kit import wording
-from savings_kit.results import facts_of
 from savings_kit.stats.holdout import MINIMUM_ARM
 from savings_kit.traffic.result import TrafficComparison
 from savings_kit.views import challenges, first_screen, next_step, parts, production
@@ -32,10 +31,10 @@ _LIMITS = Bullets(
 def describe(result: TrafficComparison) -> Document:
     lines = {
         "Traffic": _traffic(result),
-        "Checked": challenges.checked(facts_of(result).trials),
+        "Checked": challenges.checked(result.trials),
         "Next": next_step.for_traffic(result) if _has_next_step(result) else "",
     }
-    if facts_of(result).standing.has_enough:
+    if result.effect.has_enough:
         about = {
             "Cost": first_screen.cost(result),
             "Bill": _bill(result),
@@ -54,7 +53,7 @@ def describe(result: TrafficComparison) -> Document:
             Section("verdict", "", [answer]),
             parts.findings_section(result.findings),
             Section("figures", "The figures", [_figures(result)]),
-            challenges.section(facts_of(result).trials),
+            challenges.section(result.trials),
             Section("statement", "The verdict, to quote", [Paragraph(result.verdict.text)], brief=False),
             Section("method", "Method", [Paragraph(method)], brief=False),
             Section("limits", "What this does not prove", [_LIMITS], brief=False),
@@ -68,12 +67,12 @@ def _requests(result: TrafficComparison) -> str:
 
 
 def _has_next_step(result: TrafficComparison) -> bool:
-    return result.gate() == "open" or not facts_of(result).feed.is_concurrent
+    return result.gate() == "open" or not result.feed.is_concurrent
 
 
 def _bill(result: TrafficComparison) -> str:
     otherwise = f"With {short(result.baseline.name)} alone"
-    return production.bill(facts_of(result).spending, result.saved, otherwise=otherwise)
+    return production.bill(result.spending, result.saved, otherwise=otherwise)
 
 
 def _saving(result: TrafficComparison) -> str:
@@ -84,23 +83,22 @@ def _saving(result: TrafficComparison) -> str:
     if saved.low is not None and saved.high is not None:
         text += f" ({span_saved(saved.low, saved.high, write)})"
     text += f", on the requests that went to {short(result.variant.name)}."
-    if facts_of(result).bill_rose:
+    if result.effect.bill_rose:
         return f"{text} More of them succeed, so any saving is in needing fewer."
     return text
 
 
 def _lately(result: TrafficComparison) -> str:
-    facts = facts_of(result)
-    recent = None if result.saved.amount is None else facts.lately
-    return production.lately(recent, facts.feed, partial(wording.rough_money, currency=result.currency))
+    recent = None if result.saved.amount is None else result.lately
+    return production.lately(recent, result.feed, partial(wording.rough_money, currency=result.currency))
 
 
 def _heading(result: TrafficComparison) -> str:
-    if not facts_of(result).feed.is_concurrent:
+    if not result.feed.is_concurrent:
         figure = first_screen.costs_or_uses(result)
         seen = f": {short(result.variant.name)} {figure}, but on other dates" if figure else ""
         return f"No saving can be measured{seen}"
-    if not facts_of(result).standing.has_enough:
+    if not result.effect.has_enough:
         return f"Too little traffic to tell: each version needs {MINIMUM_ARM} {next_step.units(result)}"
     return first_screen.judged_heading(result, f"in an A/B test of {_requests(result)}")
 
@@ -110,7 +108,7 @@ def _quality(result: TrafficComparison) -> str:
         return "Not measured."
     before, after = (wording.percent(arm.pass_rate.value) for arm in (result.baseline, result.variant))
     rates, evidence = f"{after} succeeded, against {before}", _requests(result)
-    if unrated := facts_of(result).unrated:
+    if unrated := result.unrated:
         evidence = wording.count(result.baseline.runs + result.variant.runs - unrated, "graded request")
         rates += ", of those with a grade"
     change, start = result.change.pass_rate, result.baseline.pass_rate.value or 0
@@ -121,7 +119,7 @@ def _traffic(result: TrafficComparison) -> str:
     before, after = result.baseline, result.variant
     text = (
         f"{wording.count(after.runs, 'request')} went to {short(after.name)} and {before.runs:,} to "
-        f"{short(before.name)}{production.dates(facts_of(result).days)}."
+        f"{short(before.name)}{production.dates(result.days)}."
     )
     if result.clusters:
         text += (

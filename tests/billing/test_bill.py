@@ -9,7 +9,6 @@ import pytest
 
 import savings_kit as sk
 from savings_kit.io import streamed
-from savings_kit.results import impasse_of, tone_of
 
 TOKENS = ["input_tokens", "cache_read_tokens", "output_tokens"]
 PRICES = {
@@ -152,7 +151,7 @@ def test_a_last_day_that_is_cut_short_is_no_fall():
 def test_it_never_says_yes():
     result = explain(worked_example(CHANGE, "2026-11-14"))
     assert result.summary().startswith("The bill fell")
-    assert tone_of(result) == "open"
+    assert result.gate() == "open"
     assert impasse_of(result) is not None  # so --allow-open does not pass it either
 
 

@@ -4,8 +4,6 @@ from pathlib import Path
 import pytest
 
 import savings_kit as sk
-from savings_kit.results import impasse_of
-from savings_kit.standing import Impasse
 from tests.helpers import arm, joined, usage
 from tests.holdout.test_bill import POLICY, PRICES, spoiled
 
@@ -67,7 +65,7 @@ def test_audits_and_traffic_are_refused_too(cli, saved):
 
 def test_a_holdout_may_wait_for_runs_but_not_hide_a_lost_cache():
     level = sk.by_tenant(usage(600).assign(cost=lambda runs: 1 + runs.index % 7), policy=POLICY)
-    assert (level._answer(), impasse_of(level)) == ("open", None)
+    assert (level.gate(), impasse_of(level)) == ("open", None)
     hidden = sk.by_tenant(spoiled().drop(columns=["cost", "passed"]), policy=POLICY, **PRICES)
     assert impasse_of(hidden) is Impasse.LOST_CACHE
 

@@ -30,23 +30,23 @@ def test_a_bill_that_rose_is_a_no_whatever_the_tokens_say(saved):
     report = sk.account(saved(runs.to_csv(index=False)), policy=POLICY, **PRICES)
     shaped, held = (runs["cost"][runs["arm"] == name] for name in ("shaped", "holdout"))
     assert report.bill.amount == pytest.approx((held.mean() - shaped.mean()) * len(shaped), rel=1e-6)
-    assert (report.money.total.low > 0, report._answer()) == (True, "no")
+    assert (report.money.total.low > 0, report.gate()) == (True, "no")
     assert report.summary().startswith("Shaping cost $")
     assert sk.account(sk.read_usage(runs), policy=POLICY).bill.amount == pytest.approx(report.bill.amount)
     assert sk.by_tenant(runs, policy=POLICY)["acme"].bill.amount == pytest.approx(report.bill.amount)
 
 
 def test_a_pass_rate_that_fell_stops_a_yes():
-    assert sk.account(billed(0.7), policy=POLICY)._answer() == "yes"
+    assert sk.account(billed(0.7), policy=POLICY).gate() == "yes"
     report = sk.account(billed(0.7, 0.85), policy=POLICY)
-    assert (report._answer(), report.pass_rate.high < 0) == ("no", True)
+    assert (report.gate(), report.pass_rate.high < 0) == ("no", True)
     assert "but fewer runs succeeded" in report.summary()
 
 
 def test_an_unknown_cost_is_not_zero():
     runs = billed(0.7)
     report = sk.account(runs.assign(cost=runs["cost"].mask(runs.index < 100)), policy=POLICY)
-    assert (report.bill.amount, report._answer()) == (None, "open")
+    assert (report.bill.amount, report.gate()) == (None, "open")
     assert sk.account(usage(600), policy=POLICY).bill is None
 
 
@@ -54,8 +54,8 @@ def test_lost_held_out_runs_are_a_doubt():
     runs = usage(4000)
     runs = runs[(runs["arm"] == "shaped") | (runs.index % 10 < 3)]
     report = sk.account(runs, policy=POLICY)
-    assert (report._answer(), report.summary().startswith("In doubt")) == ("open", True)
-    assert sk.account(runs, policy=POLICY, accept=["sample_ratio_mismatch"])._answer() == "yes"
+    assert (report.gate(), report.summary().startswith("In doubt")) == ("open", True)
+    assert sk.account(runs, policy=POLICY, accept=["sample_ratio_mismatch"]).gate() == "yes"
 
 
 CACHE_PRICES = {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
@@ -136,7 +136,7 @@ def test_the_bills_interval_reaches_further_where_the_small_arm_is_dearer_than_i
 
 def test_a_lost_cache_with_no_price_holds_a_saving_in_tokens_open():
     report = sk.account(spoiled().drop(columns=["cost", "passed"]), policy=POLICY, **PRICES)
-    assert (report.bill, report.money.total.low > 0, report._answer()) == (None, True, "open")
+    assert (report.bill, report.money.total.low > 0, report.gate()) == (None, True, "open")
     assert report.summary().startswith("No saving is proven")
     assert "not_priced" in codes(report)
 

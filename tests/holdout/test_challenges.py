@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.results import tone_of
 from tests.helpers import strict
 
 POLICY = sk.HoldoutPolicy(fraction=0.2)
@@ -36,7 +35,7 @@ DEARER = COST * np.where(IS_SHAPED, 2, 1)
 
 def answer(runs, **options):
     report = sk.account(runs, policy=POLICY, **options)
-    return tone_of(report), [doubt.code for doubt in report.doubts]
+    return report.gate(), [doubt.code for doubt in report.doubts]
 
 
 @pytest.mark.parametrize("name", ["usage.jsonl", "usage.parquet"])
@@ -50,7 +49,7 @@ def test_an_unread_cost_stands_in_for_the_tokens(name, tmp_path):
 
 def test_an_unread_cost_that_agrees_is_survived():
     report = sk.account(RUNS.assign(usage=[{"cost": cost} for cost in COST]), policy=POLICY)
-    assert (tone_of(report), "It survives 1 other reading" in report.summary()) == ("yes", True)
+    assert (report.gate(), "It survives 1 other reading" in report.summary()) == ("yes", True)
 
 
 def test_each_tenant_has_its_own_challenges_on_dask_too():
@@ -95,6 +94,6 @@ def test_another_grade_is_a_doubt():
 
 def test_an_unknown_cost_hides_no_loss():
     report = sk.account(RUNS.assign(cost=DEARER.mask(RUNS.index < 40)), policy=POLICY)
-    assert (tone_of(report), report.bill.amount) == ("no", None)
+    assert (report.gate(), report.bill.amount) == ("no", None)
     assert report.summary().startswith("Shaping cost more, even with its unknown costs at zero")
     assert answer(RUNS.assign(cost=COST.mask(~IS_SHAPED & (RUNS.index % 2 == 0)))) == ("open", [])

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.results import document_of, tone_of
+from savings_kit.results import document_of
 from savings_kit.streams import clock
 from tests.helpers import finding
 
@@ -47,7 +47,7 @@ either = pytest.mark.parametrize("analyse", [holdout, traffic])
 
 
 def answer(result):
-    return tone_of(result), [each.code for each in result.doubts]
+    return result.gate(), [each.code for each in result.doubts]
 
 
 def line(result, label):

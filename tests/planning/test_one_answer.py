@@ -45,7 +45,7 @@ def test_the_method_counts_without_a_pilot():
 @pytest.mark.slow
 def test_a_plan_that_fits_but_is_too_small_is_open_and_says_what_is_within_reach(cli):
     plan = sk.plan(cases=40, budget=100, **GIVEN)
-    assert (plan._answer(), plan.repeats_that_fit) == ("open", 10)
+    assert (plan.gate(), plan.repeats_that_fit) == ("open", 10)
     assert "With 40 cases, running each" in first_screen(plan)
     assert (
         cli("plan", "--cases", 40, "--pass-rate", "90%", "--cost-per-run", 0.05, "--budget", 100).exit_code

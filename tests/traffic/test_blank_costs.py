@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.results import tone_of
 from tests.helpers import finding
 from tests.holdout.test_challenges import COST, IS_SHAPED, POLICY, RUNS
 from tests.traffic.test_traffic import compared, requests
@@ -62,7 +61,7 @@ def test_blanks_that_could_undo_the_saving_are_a_doubt():
 def test_the_limit_is_one_in_a_hundred_of_each_arm():
     most = (~IS_SHAPED).sum() // 100
     within, beyond = (sk.account(blanked(USAGE, holdout=count), policy=POLICY) for count in (most, most + 1))
-    assert (tone_of(within), beyond.bill.basis) == ("yes", "insufficient")
+    assert (within.gate(), beyond.bill.basis) == ("yes", "insufficient")
     most = (TABLE["arm"] == "b").sum() // 100
     assert compared(blanked(TABLE, b=most)).variant.total_cost
     assert compared(blanked(TABLE, b=most + 1)).verdict.reason == "cost_unknown"
@@ -123,7 +122,7 @@ def test_a_request_that_is_known_to_be_dear_does_not_take_the_mean():
 
     assert tone_of(holdout_of(as_calls(USAGE, "shaped", 1, 0.001), request="session")) == "yes"
     report = holdout_of(as_calls(USAGE, "shaped", 1, USAGE["cost"].sum()), request="session")
-    assert (tone_of(report), report.bill.amount) == ("open", None)
+    assert (report.gate(), report.bill.amount) == ("open", None)
     assert "more than its mean" in finding(report, "missing_cost")
 
 

@@ -6,7 +6,6 @@ from bs4 import BeautifulSoup
 
 import savings_kit as sk
 from savings_kit import progress
-from savings_kit.results import facts_of
 from savings_kit.views import live
 from tests.helpers import joined, noisy
 

@@ -51,12 +51,14 @@ def _about(runs: pd.DataFrame) -> dict[str, bool]:
 def _header(result: Mapping[str, Any], rows: int) -> Iterator[tuple[str, Any]]:
     yield from ((key, value) for key, value in result.items() if not isinstance(value, dict | list))
     yield "rows", rows
-    yield "verdict", result["verdict"]["reason"]
-    yield "is_saving", result["verdict"]["is_saving"]
     for role in ("baseline", "variant"):
         yield role, result[role]["name"]
         yield from ((f"{role}.{key}", result[role][key]) for key in ("runs", "passes", "total_cost"))
-    yield from _leaves("change", result["change"])
+    for prefix, judged in (("", result), ("published.", result["published"])):
+        yield f"{prefix}verdict", judged["verdict"]["reason"]
+        yield f"{prefix}is_saving", judged["verdict"]["is_saving"]
+        yield from _leaves(f"{prefix}change", judged["change"])
+    yield "published.method_version", result["published"]["method_version"]
     for number, finding in enumerate(result["findings"], 1):
         yield f"finding.{number}.{finding['code']}", finding["text"]
 

@@ -25,7 +25,6 @@ from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
 from savings_kit.options import ReadOptions
 from savings_kit.results import HoldsMappings
-from savings_kit.stats.methods import VERSIONS
 
 _FACTS = ("baseline", "variant", "stopped", "cost_basis")
 
@@ -39,7 +38,7 @@ class Export(HoldsMappings):
         stated: Every value that the file states, known to us or not, under lower-case dotted keys.
         source: The file's name, for messages.
         baseline, variant: The arms' names.
-        method, method_version, margin, confidence, resamples, seed: As for `compare`.
+        method, margin, confidence, resamples, seed: As for `compare`.
         comparison_id, errors, missing_cost, cost_basis: As for `compare`.
         stopped: Why the comparison ended early, if it did.
     """
@@ -59,7 +58,6 @@ class Export(HoldsMappings):
     missing_cost: str | None = None
     cost_basis: str | None = None
     stopped: str | None = None
-    method_version: int | None = None
     _requests: pd.DataFrame | None = field(default=None, repr=False)
     # By setting, where sources disagree.
     _conflicts: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -171,8 +169,6 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
     _check_format(values, table.source)
     settings = stated.settings(values, table.source)
     ours = stated.is_ours(values)
-    if not ours or (settings.get("method"), settings.get("method_version")) not in VERSIONS:
-        settings.pop("method_version", None)  # another tool's, or a later release's
     stored = None
     if ours:
         is_apart = stated.says(values, "input_is_apart", unless_stated=True)
@@ -191,7 +187,7 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
         if settings.get(role) not in arms and not ours:
             settings.pop(role, None)  # another tool may describe an arm there, and not name it
     if ours:
-        loaded.provenance.findings += _findings(values)
+        loaded.provenance.findings += [*_findings(values), *stated.about_other_version(values)]
         loaded.provenance.input_is_apart = is_apart or includes_cache is not None
         loaded.provenance.ran_side_by_side = stated.says(values, "ran_side_by_side", unless_stated=False)
         loaded.provenance.runs_accounted_for = stated.says(values, "runs_accounted_for", unless_stated=False)

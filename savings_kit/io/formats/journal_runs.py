@@ -32,7 +32,6 @@ def source_runs(journal: Journal, options: Mapping[str, Any], variant: str | Non
     loaded = load_table(from_records(rows, journal.source), options, stored=Provenance(grading=grading))
     with spend.written_by("savings_kit", journal.source):
         values = {
-            "method_version": 1,
             **journal.header["settings"],
             "comparison_id": journal.header["comparison_id"],
             **_as_looked_at(journal, variant),
@@ -47,7 +46,10 @@ def source_runs(journal: Journal, options: Mapping[str, Any], variant: str | Non
         }
         _say_how_it_ran(journal, loaded.provenance)
         loaded = replace(loaded, checksums=journal.header.get("inputs", {}))
-        loaded.provenance.findings += journal_findings.of(journal, variant)
+        loaded.provenance.findings += [
+            *journal_findings.of(journal, variant),
+            *stated.about_other_version(values),
+        ]
         return with_settings(loaded, stated.settings(values, journal.source) | facts)
 
 

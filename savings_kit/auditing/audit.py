@@ -157,7 +157,7 @@ def _about_the_runs(result: Comparison, by_segment: Mapping[str, Comparison]) ->
 def _reproduce(recorded: Export, options: Mapping[str, Any], done: Comparison | None) -> Reproduction:
     """Check what the file states, under its own settings. `done` is of the same runs, and serves if it has those."""
     unstated = {name: value for name, value in options.items() if getattr(recorded, name, None) is None}
-    method = recorded.method or options.get("method") or "standard"
+    method = recorded.method or "standard"
     own = resolve_settings(recorded, unstated | {"method": method})
     is_done = done is not None and done.settings.by_method(method) == own
     return reproduce(recorded, done.by_method(method) if done and is_done else analyse(recorded.runs, own))

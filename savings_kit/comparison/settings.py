@@ -43,7 +43,9 @@ class Settings:
         return replace(self, rule=self.rule.changed(**changes))
 
     def by_method(self, name: str) -> "Settings":
-        return replace(self.with_rule(method=METHODS[name]), options={**self.options, "method": name})
+        return replace(
+            self, rule=self.rule.with_method(METHODS[name]), options={**self.options, "method": name}
+        )
 
     def for_design(self, runs: ArrayLike) -> "Settings":
         """With the method that decides, given the `runs` of each case in each arm."""

@@ -67,13 +67,18 @@ def test_a_claim_with_no_one_meaning_is_refused(claim):
     ("runs", "claim", "outcome", "words"),
     [
         (
-            runs_of(0.8, cases=20),
+            runs_of(0.8, cases=40),
             "20%",
             "not_shown",
             "is right: cost per success fell 20.0% from baseline to new, but equal quality",
         ),
         (runs_of(0.8, cases=20), "90%", "overstated", "is too high"),
-        (runs_of(1.127, cases=8, noise=0.5), "30%", "overstated", "is wrong: cost per success rose 13%"),
+        (
+            runs_of(1.127, cases=8, noise=0.5),
+            "30%",
+            "not_shown",
+            "is not proven: in these runs cost per success rose 13%",
+        ),
         (runs_of(0.8), "22%", "overstated", "is a little high"),
         (runs_of(0.8), "about 22%", "confirmed", "holds"),
         (runs_of(0.5, cases=10, fails=1), "50%", "not_shown", "equal quality is not proven"),

@@ -78,7 +78,11 @@ def test_a_saving_that_comes_from_uneven_repeats_is_a_doubt():
     )
     runs = both[(both["arm"] == "baseline") | (both["case"] < "c0050") | (both["repeat"] < 2)]
     result = sk.compare(runs)
-    assert (result.verdict.is_saving, result.gate()) == (True, "open")
+    assert (result.published.verdict.cost, result.verdict.reason, result.gate()) == (
+        "lower",
+        "in_doubt",
+        "open",
+    )
     assert "variant lacks 150 runs" in finding(result, "runs_absent")
 
 

@@ -45,7 +45,8 @@ def test_a_saving_that_one_dear_case_carries_is_fragile():
         joined(
             arm("baseline", 100, cost=lambda case, _: 0.01 if case else 2.0),
             arm("new", 100, cost=lambda case, _: 0.0095 if case else 0.5),
-        )
+        ),
+        method="standard",
     )
     assert audit.outcome == "fragile"
     assert "'c0000', the variant costs 5.0% less" in finding(audit, "one_case_drives")
@@ -60,9 +61,9 @@ def test_a_saving_on_few_cases_is_fragile():
 
 def test_a_verdict_on_the_line_is_seed_sensitive():
     runs = noisy(cases=100, repeats=1, saving=0, rate=1)
-    high = sk.compare(runs, resamples=50_000).change.relative_cost_per_success.high
+    high = sk.compare(runs, resamples=50_000).published.change.relative_cost_per_success.high
     runs.loc[runs.arm == "variant", "cost"] /= 1 + high
-    assert "seed_sensitive" in codes(sk.audit(runs))
+    assert "seed_sensitive" in codes(sk.audit(runs, method="standard"))
 
 
 @pytest.mark.parametrize("method", ["standard", "robust"])
@@ -133,7 +134,11 @@ def test_the_published_swebench_saving(public):
         words in audit.text.partition(". ")[0]
         for words in ("total cost fell 29.5%", "per success fell 38.7%")
     )
-    assert statistic(audit, "cost_per_success", "without_excluded").value == pytest.approx(-0.377, abs=5e-4)
+    without = audit.without_excluded
+    assert without.published.change.relative_cost_per_success.value == pytest.approx(-0.377, abs=5e-4)
+    assert statistic(audit, "cost_per_success", "without_excluded").value == pytest.approx(
+        without.change.relative_cost_per_success.value
+    )
     assert len(audit.without_excluded.excluded) == 11
     assert "zero_cost_failures" in codes(audit)
     assert sk.audit(folder / "runs.csv", claim=0.38, claim_of="total_cost").outcome == "overstated"

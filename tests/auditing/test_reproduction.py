@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,7 +69,7 @@ def status(audit, name):
 def test_our_own_export_reproduces_whole(suffix, method, tmp_path):
     path = sk.compare(RUNS, method=method, margin=0.08, seed=3).export(tmp_path / f"saving.{suffix}")
     audit = sk.audit(path)
-    assert (audit.outcome, audit.method) == ("confirmed", method)
+    assert (audit.outcome, audit.method) == ("confirmed", "suite")
     assert set(audit.checks.status) == {"agrees", "setting"}
     assert sk.audit(path, margin=0.001, seed=4).outcome == "not_shown"
 
@@ -79,6 +80,7 @@ def test_our_own_export_reproduces_whole(suffix, method, tmp_path):
         (r"(c0003,variant,1,\w+,0\.\d{5})\d", r"\g<1>99", "variant.total_cost"),
         (r"c0003,variant,1,.*\n", "", "variant.runs"),
         ("verdict: measured_saving", "verdict: costs_more", "verdict"),
+        (r"(published.change.pass_rate.low: -0\.\d{6})\d", r"\g<1>99", "published.change.pass_rate.low"),
         ("is_saving: true", "is_saving: false", "is_saving"),
         (r"(change.cost_per_success.high: -0\.\d{6})\d", r"\g<1>99", "change.cost_per_success.high"),
     ],
@@ -134,10 +136,10 @@ def test_newcombes_end_has_no_monte_carlo_error_to_hide_in(saved):
 def test_a_verdict_that_another_seed_could_give_is_no_mismatch(saved):
     runs = noisy(cases=100, repeats=1, saving=0, rate=1)
     runs.loc[runs.arm == "variant", "cost"] /= (
-        1 + sk.compare(runs, resamples=50_000).change.relative_cost_per_success.high
+        1 + sk.compare(runs, resamples=50_000).published.change.relative_cost_per_success.high
     )
     for verdict in ("yes", "no"):
-        audit = sk.audit(saved(as_csv({"is_saving": verdict}, runs)))
+        audit = sk.audit(saved(as_csv({"is_saving": verdict}, runs)), method="standard")
         assert audit.outcome != "mismatch"
         assert codes(audit).count("seed_sensitive") == 1
 
@@ -146,7 +148,7 @@ def test_a_verdict_that_another_seed_could_give_is_no_mismatch(saved):
 def test_the_usual_spellings_are_understood_and_the_rest_is_listed(mark, margin, saved):
     stated = {"MARGIN": margin, "Confidence Level": "90%", "Baseline Runs": 360, "Plugin": "x", "Cases": 120}
     stated["Cost per success change"] = "{0.value:.1%} [{0.low:.1%}, {0.high:.1%}]".format(
-        sk.compare(RUNS, confidence=0.9, seed=9).change.relative_cost_per_success
+        sk.compare(RUNS, confidence=0.9, seed=9).published.change.relative_cost_per_success
     )
     path = saved(as_csv(stated, RUNS, mark))
     audit = sk.audit(path)
@@ -161,3 +163,25 @@ def test_json_with_a_list_of_runs(saved):
     audit = sk.audit(saved(json.dumps(document | {"runs": RUNS.to_dict("records")}), "saving.json"))
     assert (audit.standard.margin, status(audit, "agrees")) == (0.07, ["verdict.saving"])
     assert status(audit, "differs") == ["arms.variant.passes"]
+
+
+FORMATS = Path(__file__).parents[1] / "fixtures/formats"
+
+
+def test_an_export_under_an_old_robust_opens_and_is_no_mismatch(saved):
+    path = FORMATS / "export-1-robust-2.csv"
+    assert sk.read_export(path).stated["verdict"] == "measured_saving"
+    result, audit = sk.compare(path), sk.audit(path)
+    assert (result.method_version, result.verdict.reason) == (3, "cost_includes_zero")
+    assert "version '2' of the robust method" in finding(result, "older_method")
+    assert (audit.outcome, "variant.total_cost" in status(audit, "agrees")) == ("not_shown", True)
+    assert (
+        sk.audit(saved(path.read_text().replace("variant.passes: 90", "variant.passes: 99"))).outcome
+        == "mismatch"
+    )
+
+
+def test_an_older_export_that_states_a_saving_in_doubt_is_no_mismatch():
+    audit = sk.audit(FORMATS / "export-1-in-doubt.csv")
+    assert {"verdict", "is_saving"} <= set(status(audit, "agrees"))
+    assert (audit.outcome, audit.comparison.verdict.reason, audit.gate()) == ("fragile", "in_doubt", "open")

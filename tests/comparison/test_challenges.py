@@ -59,13 +59,13 @@ def test_errors_decide_in_any_words(reason):
     equal = noisy(cases=150, repeats=2, saving=0, rate=1)
     erred = (equal["arm"] == "baseline") & (equal.index % 6 == 0)
     result = sk.compare(equal.assign(status=np.where(erred, "error", "ok"), reason=reason, passed=~erred))
-    assert (result.verdict.is_saving, doubts(result), result.gate()) == (True, ["errors_decide"], "open")
+    assert (result.verdict.is_saving, doubts(result), result.gate()) == (False, ["errors_decide"], "open")
     without = sk.compare(equal[~erred], method="robust").change.relative_cost_per_success
     assert result.challenges["cost"].item() == pytest.approx(without.value)
 
 
 def test_a_saving_that_is_shown_only_with_the_errors_is_in_doubt():
-    runs = noisy(cases=150, repeats=2, saving=0.05, rate=1)
+    runs = noisy(cases=150, repeats=2, saving=0.065, rate=1)
     erred = (runs["arm"] == "baseline") & (runs.index % 40 == 0)
     result = sk.compare(runs.assign(status=np.where(erred, "error", "ok"), passed=~erred))
     change, (row,) = result.change.relative_cost_per_success, result.challenges.itertuples()
@@ -95,7 +95,7 @@ def test_rows_that_may_be_steps_are_summed_too():
 def test_a_warmer_cache_is_no_saving_and_fewer_tokens_are():
     warm = joined(with_cache("baseline", 20_000, 0), with_cache("variant", 0, 0))
     result = sk.compare(warm)
-    assert (result.verdict.is_saving, doubts(result)) == (True, ["cache_decides"])
+    assert (result.verdict.is_saving, doubts(result)) == (False, ["cache_decides"])
     assert result.challenges["cost"].item() == pytest.approx(0, abs=1e-6)
     assert result.summary().startswith("In doubt: with an equally warm cache, variant costs the same")
     halved = with_cache("variant", 18_000, 0)
@@ -163,7 +163,7 @@ def test_questions_for_the_vendor():
     assert "59% of the input of baseline in the first repeat, and 99% in the last" in warming
 
 
-@pytest.mark.parametrize(("saving", "words"), [(0.3, "not just luck"), (0.045, "may be luck")])
+@pytest.mark.parametrize(("saving", "words"), [(0.3, "not just luck"), (0.06, "may be luck")])
 def test_the_best_of_several_is_named_as_that(saving, words):
     runs = noisy(cases=120, repeats=2, saving=saving, rate=1)
     others = [runs[runs["arm"] == "baseline"].assign(arm=f"other-{n}") for n in range(19)]

@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import pytest
 
@@ -23,7 +24,23 @@ DOUBTFUL = {
 def test_a_doubt_leads_every_form_and_holds_the_answer_open_until_it_is_accepted(code, saved, cli, tmp_path):
     path = saved(DOUBTFUL[code].to_csv(index=False))
     result = sk.compare(path)
-    assert ([doubt.code for doubt in result.doubts], result.verdict.reason) == ([code], "measured_saving")
+    assert ([doubt.code for doubt in result.doubts], result.verdict.reason) == ([code], "in_doubt")
+    assert (result.verdict.is_saving, result.published.verdict.is_saving, result.reach) == (
+        False,
+        False,
+        "none",
+    )
+    assert result.verdict.text.startswith("In doubt")
+    exported = result.export(tmp_path / "doubted.csv")
+    assert sk.audit(exported).outcome == sk.audit(exported, accept=[code]).outcome.replace(
+        "confirmed", "fragile"
+    )
+    for text in (
+        cli("compare", path, "--json").output,
+        cli("audit", path, "--json").output,
+        exported.read_text(),
+    ):
+        assert not re.search(r'measured_saving|Measured saving|is_saving"?: true', text)
     for each in (result, sk.audit(path), sk.compare_all(path)):
         assert each.summary().startswith("In doubt")
         assert each.to_markdown().startswith("### In doubt")

@@ -59,8 +59,13 @@ TABLES = {
 }
 
 
+def codes_of(result):
+    return [doubt.code for doubt in result.published.doubts]
+
+
 @pytest.mark.parametrize("name", TABLES)
 def test_it_gets_no_yes(name, saved):
     path = saved(TABLES[name].to_csv(index=False))
     result = sk.compare(path, resamples=200)
-    assert (result.verdict.is_saving, result.gate()) == (True, "open")
+    assert (result.verdict.is_saving, result.verdict.reason, result.gate()) == (False, "in_doubt", "open")
+    assert sk.compare(path, resamples=200, method="standard", accept=codes_of(result)).verdict.is_saving

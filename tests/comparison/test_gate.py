@@ -17,7 +17,7 @@ def pair(cases, *, fails=0, cost=1.0):
     [
         (pair(100, cost=0.8), "lower", "held", "yes", "yes"),
         (pair(100), "unproven", "held", "open", "yes"),
-        (pair(100, cost=1.02), "higher", "held", "no", "yes"),
+        (pair(400, cost=1.02), "higher", "held", "no", "yes"),
         (pair(100, cost=1.2), "higher", "held", "no", "no"),
         (pair(10, fails=1, cost=0.5), "lower", "unproven", "open", "open"),
         (pair(100, fails=20, cost=0.5), "lower", "worse", "no", "no"),

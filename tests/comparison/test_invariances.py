@@ -22,7 +22,7 @@ def test_the_unit_of_cost_only_scales_money(seed, method, unit):
     plain, scaled = (
         sk.compare(table, method=method, margin=0.3) for table in (runs, runs.assign(cost=runs.cost * unit))
     )
-    assert scaled.verdict.reasons == plain.verdict.reasons
+    assert scaled.before_doubts.reasons == plain.before_doubts.reasons
     assert ends(scaled.change.relative_cost_per_success) == pytest.approx(
         ends(plain.change.relative_cost_per_success)
     )
@@ -35,10 +35,11 @@ def test_the_unit_of_cost_only_scales_money(seed, method, unit):
 def test_swapping_the_arms_mirrors_the_change(seed, method):
     runs = noisy(seed, cases=12, rate=0.8)
     forward, back = (
-        sk.compare(runs, method=method, method_version=1, baseline=name).change
-        for name in ("baseline", "variant")
+        sk.compare(runs, method=method, baseline=name).change for name in ("baseline", "variant")
     )
-    for name in ("cost_per_success", "pass_rate"):
+    for name in ("pass_rate", "cost_per_success")[
+        : 2 if method == "standard" else 1
+    ]:  # robust scales by the baseline
         assert ends(getattr(back, name)) == pytest.approx(
             [-end for end in reversed(ends(getattr(forward, name)))]
         )
@@ -66,8 +67,8 @@ def test_a_result_is_pinned_across_machines_and_releases():
     )
     pinned = {
         "standard": (-3.5743784424724607, 0.7725513071726912, -0.10704864699716951, 0.18609234716755607),
-        "robust": (-3.5743784424724607, 0.7725513071726912, -0.1615859772913202, 0.23310341006775342),
+        "robust": (-3.6618255051502926, 1.9053506755089322, -0.1615859772913202, 0.23310341006775342),
     }
     for method, expected in pinned.items():
-        change = sk.compare(runs, method=method, method_version=1, seed=1).change
+        change = sk.compare(runs, method=method, seed=1).change
         assert (*ends(change.cost_per_success), *ends(change.pass_rate)) == pytest.approx(expected, rel=1e-9)

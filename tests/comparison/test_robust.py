@@ -5,6 +5,8 @@ import pytest
 
 import savings_kit as sk
 from benchmarks import error_rates
+from savings_kit.stats.paired import SignFlip
+from savings_kit.stats.resampled import COST, PASSES, draw
 from savings_kit.views.family_plots import frontier
 from tests.helpers import arm, at_most, ends, joined, noisy, strict
 
@@ -38,7 +40,9 @@ def test_the_cost_interval_ends_where_a_sign_flip_test_starts_to_reject():
     def p_value(null):
         return np.mean(signs @ (differences - null) <= (differences - null).sum() + 1e-15)
 
-    high = sk.compare(runs, method="robust", method_version=1).change.cost_per_success.high
+    result = sk.compare(runs, method="robust")
+    high = SignFlip(draw(result.paired.totals, result.settings.rule), COST, PASSES).change().high
+    assert result.change.cost_per_success.high >= high
     assert p_value(high + 1e-9) <= 0.025 < p_value(high - 1e-9)
     assert sk.compare(runs.query("case < 'c0005'"), method="robust").change.cost_per_success.high == np.inf
 
@@ -84,7 +88,7 @@ def test_real_savings_are_still_found(public, folder, baseline, variant):
 
 def test_calibration_removes_a_true_saving():
     table = sk.calibrate(noisy(saving=0.5), trials=1000)
-    assert table.method.tolist() == ["standard", "robust"]
+    assert table.method.tolist() == ["standard", "robust", "suite"]
     assert table.false_claim_rate.between(0.005, 0.05).all()
     assert ((table.low < table.false_claim_rate) & (table.false_claim_rate < table.high)).all()
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import savings_kit as sk
-from benchmarks import error_rates, worlds
-from tests.helpers import arm, at_most, codes, figures, joined, noisy
+from benchmarks import error_rates, false_yes, worlds
+from tests.helpers import arm, at_most, figures, joined, noisy
 
 
 def whole(estimate):
@@ -49,10 +49,24 @@ def test_single_runs_are_refused():
         sk.compare(noisy(repeats=1), method="suite")
 
 
-def test_one_case_that_ran_once_shows_nothing_and_the_result_says_why():
-    result = sk.compare(noisy(cases=100, repeats=2, rate=1).iloc[:-1], method="suite")
-    assert (result.verdict.cost, result.verdict.quality) == ("unproven", "unproven")
-    assert "too_few_repeats" in codes(result)
+@pytest.mark.parametrize(("singles", "method"), [(0, "suite"), (1, "suite"), (20, "suite"), (21, "robust")])
+def test_the_design_picks_the_method_and_a_tenth_of_the_cells_may_have_one_run(singles, method):
+    runs = joined(
+        arm("baseline", 100, 3), arm("new", 100, lambda case: 1 if case < singles else 3, cost=0.005)
+    )
+    assert sk.compare(runs).method == sk.compare(runs.assign(cost=0.01, passed=False)).method == method
+
+
+def test_a_single_run_has_the_largest_variance_that_it_could():
+    runs = joined(arm("baseline", 100, 3), arm("new", 100, lambda case: 3 if case else 1, cost=0.005))
+    result = sk.compare(runs, accept=["runs_absent"])
+    z2, variance = 1.959964**2, 0.25 / 100**2
+    a = z2 / 300
+    half = (a + np.sqrt(a**2 + 4 * (1 + a) * z2 * variance)) / (2 * (1 + a))
+    assert whole(result.change.pass_rate) == pytest.approx((0, -half, half), abs=1e-6)
+    assert result.verdict.is_saving
+    repeated = sk.compare(joined(arm("baseline", 100, 3), arm("new", 100, 3, cost=0.005)))
+    assert result.change.relative_cost_per_success.high > repeated.change.relative_cost_per_success.high
 
 
 def test_the_seed_changes_nothing():
@@ -68,14 +82,15 @@ def test_fewer_runs_of_the_dear_cases_fake_no_saving():
     assert sk.compare(runs, method="suite").change.relative_cost_per_success.value == pytest.approx(0)
 
 
-@pytest.mark.parametrize(("method", "version"), [("suite", 1), ("robust", 1), ("robust", 2)])
+@pytest.mark.parametrize("method", [None, "suite", "robust", "standard"])
 @pytest.mark.parametrize("name", ["export.json", "export.csv"])
-def test_an_export_reproduces_under_the_version_that_it_names(tmp_path, method, version, name):
-    result = sk.compare(noisy(), method=method, method_version=version)
+def test_an_export_is_recomputed_by_the_method_that_it_states(tmp_path, method, name):
+    result = sk.compare(noisy(), method=method)
     result.export(tmp_path / name)
     again = sk.compare(tmp_path / name)
-    assert (again.method, again.method_version, figures(again)) == (method, version, figures(result))
-    assert sk.audit(tmp_path / name).outcome != "mismatch"
+    assert (again.method, figures(again)) == (method or "suite", figures(result))
+    audit = sk.audit(tmp_path / name)
+    assert (audit.method, set(audit.checks["status"])) == ("suite", {"agrees", "setting"})
 
 
 def test_every_function_that_takes_a_method_takes_it():
@@ -103,19 +118,18 @@ def test_it_finds_a_saving_more_often_than_the_published_rule():
 
 
 @pytest.mark.slow
-def test_robust_version_2_errs_less_where_the_effect_varies_by_case():
+def test_robust_errs_less_than_the_published_rule_where_the_effect_varies_by_case():
     tables = worlds.varying_effect(75, 1, 1.0)
-    first, second = (error_rates.share("cheaper", tables, 75, 1000, f"robust {n}") for n in (1, 2))
-    assert second <= at_most(0.045, 1000)
-    assert second < first
+    standard, robust = (
+        error_rates.share("cheaper", tables, 75, 1000, each) for each in ("standard", "robust")
+    )
+    assert robust <= at_most(0.045, 1000)
+    assert robust < standard
 
 
-def test_robust_version_2_holds_the_interval_of_version_1():
-    for seed in range(5):
-        old, new = (
-            sk.compare(
-                noisy(seed, cases=12), method="robust", method_version=n
-            ).change.relative_cost_per_success
-            for n in (1, 2)
-        )
-        assert np.all(np.diff([new.low, old.low, old.high, new.high]) >= 0)
+@pytest.mark.parametrize(("cases", "repeats"), [(3, 30), (5, 3), (10, 10), (25, 1), (50, 3)])
+def test_equal_arms_seldom_get_a_yes_from_the_default(cases, repeats):
+    for counts in (
+        false_yes.design(cases, repeats, repeats, with_single_runs=each) for each in (False, True)
+    ):
+        assert false_yes.false_yes(false_yes.equal_arms(counts, 1.0, 0.3), counts, 400) <= 0.03

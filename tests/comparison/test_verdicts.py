@@ -8,7 +8,8 @@ from tests.helpers import arm, codes, ends, finding, joined, noisy, strict
 
 
 def against(baseline, variant, **options):
-    return sk.compare(joined(baseline, variant), **options)
+    """By the published rule, unless another method is named."""
+    return sk.compare(joined(baseline, variant), **{"method": "standard", **options})
 
 
 def test_a_saving_is_quoted_with_its_interval_and_method():
@@ -66,7 +67,7 @@ def test_runs_that_all_agree_show_nothing(costs, method):
 
 
 def test_rounding_makes_no_verdict():
-    result = against(arm("baseline", 80, 3), arm("new", 80, 5))
+    result = against(arm("baseline", 80, 3), arm("new", 80, 5), accept=["runs_absent"])
     assert result.verdict.reasons == ("cost_includes_zero",)
     assert ends(result.change.cost_per_success) == (0, 0)
 
@@ -78,9 +79,10 @@ def test_fewer_repeats_of_dear_cases_warns_and_fools_only_the_standard_method():
     runs = joined(
         arm("baseline", 90, 3, cost=cost), arm("new", 90, lambda case: 1 if case < 30 else 3, cost=cost)
     )
-    assert sk.compare(runs).verdict.is_saving
-    assert "uneven_repeats" in codes(sk.compare(runs))
-    assert sk.compare(runs, method="robust").verdict.reasons == ("cost_includes_zero",)
+    result = sk.compare(runs, accept=["runs_absent"])
+    assert result.published.verdict.is_saving
+    assert "uneven_repeats" in codes(result.published)
+    assert result.verdict.reasons == ("cost_includes_zero",)
 
 
 def test_an_arm_that_never_passes_has_no_cost_per_success():
@@ -200,7 +202,7 @@ def test_a_comparison_that_its_budget_stopped_is_judged_on_what_ran(cases, cost,
         passed=lambda case, _: case > 0,
         status=lambda case, _: "ok" if case else "budget",
     )
-    result = against(arm("baseline", cases), cut, method=method)
+    result = against(arm("baseline", cases), cut, method=method, accept=["runs_absent", "cases_unpaired"])
     assert (result.verdict.reason, result.stopped, result.variant.pass_rate.value) == (reason, "budget", 1)
 
 

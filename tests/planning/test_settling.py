@@ -34,7 +34,6 @@ def test_the_cheapest_scope_is_chosen_unless_one_is_named():
     assert (way.method, named.method) == ("robust", "standard")
     assert 250 <= way.cases <= 400 < 1000 < named.cases
     assert f"for other cases like these, compare again on about {way.cases} cases" in free.summary()
-    assert "--method robust" in free.show("methods").text()
 
 
 def test_repeats_are_not_advised_for_other_cases():

@@ -38,7 +38,7 @@ def test_segments_raise_the_number_and_their_report_verifies(tmp_path, saved, ke
     runs = noisy()
     path = saved(runs.assign(team=runs["case"] < "c0020").to_csv(index=False))
     report = sk.write_report("audit", path, output=tmp_path / "out", by="team", confidence=0.995)
-    assert {each.resamples for each in report.result._facts.segments.values()} == {4000}
+    assert {each.resamples for each in report.result.by_segment.values()} == {4000}
     checked = sk.verify_report(report.folder)
     assert (checked.differences, checked.notes) == ((), ())
 
@@ -65,8 +65,7 @@ def test_the_runner_allows_for_its_variants_and_its_looks():
     assert run(passing, confidence=0.99, stop_early=True).resamples == 25_000
 
 
-def test_a_journal_resumes_under_the_defaults_that_it_began_with(tmp_path):
-    options = {"journal": tmp_path / "journal.jsonl", "method": "robust", "confidence": 0.999}
-    first = run(passing, method_version=2, resamples=2000, **options)
-    again = run(passing, **options)
-    assert (again.method_version, again.resamples, again.change) == (2, 2000, first.change)
+def test_a_journal_resumes_with_the_resamples_that_it_began_with(tmp_path):
+    options = {"journal": tmp_path / "journal.jsonl", "confidence": 0.999}
+    first, again = run(passing, resamples=2000, **options), run(passing, **options)
+    assert (again.resamples, again.change) == (2000, first.change)

@@ -1,11 +1,13 @@
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import savings_kit as sk
 from savings_kit.comparison.settings import rule_of
+from savings_kit.stats.paired import SignFlip
 from savings_kit.stats.resampled import draw
 from savings_kit.stats.verdict import judge
 from tests.helpers import arm, ends, joined
@@ -19,7 +21,9 @@ def totals(cases, *, runs=(1, 1), passes=(1, 1), cost=(2, 1)):
 
 
 def judged(table, method="standard", *, confidence=0.95, resamples=2000, **budget):
-    rule = rule_of({"method": method, "method_version": 1, "confidence": confidence, "resamples": resamples})
+    rule = rule_of({"method": method, "confidence": confidence, "resamples": resamples})
+    if method == "robust":  # less its allowance for unseen cases, which test_unseen_cases.py tests
+        rule = replace(rule, method=replace(rule.method, ratio_intervals=SignFlip))
     return judge(draw(table, rule), **budget)
 
 

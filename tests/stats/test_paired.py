@@ -36,7 +36,7 @@ def test_the_bootstrap_ends_are_the_quantiles_of_every_possible_resample():
     every = list(itertools.product(range(5), repeat=5))
     rates = passes[:, every].mean(axis=-1) / 40
     before, after = cost[:, every].mean(axis=-1) / rates
-    change = sk.compare(runs_with(passes, 40, cost), resamples=100_000).change
+    change = sk.compare(runs_with(passes, 40, cost), resamples=100_000, method="standard").change
     for ours, draws in (
         (change.pass_rate, rates[1] - rates[0]),  # the cases differ so much that Newcombe's lies within it
         (change.cost_per_success, after - before),
@@ -71,13 +71,15 @@ def test_five_cases_leave_the_robust_cost_unbounded_but_no_fall_passes_100_perce
 
 
 def test_a_resample_with_no_pass_is_unbounded_even_if_it_cost_nothing():
-    result = sk.compare(runs_with([[1, 1, 1, 1], [1, 0, 0, 0]], 1, [[3, 3, 3, 3], [1, 0, 0, 0]]))
+    result = sk.compare(
+        runs_with([[1, 1, 1, 1], [1, 0, 0, 0]], 1, [[3, 3, 3, 3], [1, 0, 0, 0]]), method="standard"
+    )
     assert ends(result.variant.cost_per_success) == (1, np.inf)
     assert ends(result.change.cost_per_success) == (-2, np.inf)
 
 
 def test_the_runs_needed_are_those_for_the_baselines_pass_rate():
-    verdict = sk.compare(runs_with([[1] * 23 + [0] * 2, [1] * 25], 1)).verdict
+    verdict = sk.compare(runs_with([[1] * 23 + [0] * 2, [1] * 25], 1), method="standard").verdict
     assert verdict.runs_needed == 472  # at 92%
 
 

@@ -56,14 +56,14 @@ def test_intervals_agree_with_scipys_bootstrap():
         n_resamples=40_000,
         random_state=0,
     ).confidence_interval
-    ours = sk.compare(runs, resamples=40_000).change.cost_per_success
+    ours = sk.compare(runs, method="standard", resamples=40_000).change.cost_per_success
     assert ends(ours) == pytest.approx(theirs, abs=0.015 * (theirs.high - theirs.low))
 
 
 @pytest.mark.parametrize("method", ["standard", "robust"])
 @pytest.mark.parametrize("cases", [8, 30])
 def test_leaving_cases_out_at_once_equals_a_comparison_without_each(method, cases):
-    totals, rule = sk.compare(noisy(cases=cases, rate=0.8))._facts.paired.totals, rule_of({"method": method})
+    totals, rule = sk.compare(noisy(cases=cases, rate=0.8)).paired.totals, rule_of({"method": method})
     left_out = np.array([0, 3, cases - 1])
     batch = judge(resampled.draw_leaving_out(totals, left_out, rule))
     for at, case in enumerate(left_out):

@@ -68,7 +68,7 @@ def test_the_power_explorer_accepts_the_design_that_it_advised(pilot):
     controls, call, answer, _ = parts(sk.explore_power(pilot, resamples=200, margin=0.1))
     controls["Cases"].value = 20
     refined()
-    advised = facts_of(run_call(call, pilot=pilot)).outlook.cheapest
+    advised = run_call(call, pilot=pilot).outlook.cheapest
     shown = []
     controls["Repeats"].value = advised.repeats
     refined()

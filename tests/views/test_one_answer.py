@@ -1,13 +1,16 @@
 """One file has one answer: every view gives the same, and its words agree with the result's own tables."""
 
 import itertools
+import json
 import re
 
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
+from click.testing import CliRunner
 
 import savings_kit as sk
+from savings_kit.cli.main import main
 from tests.helpers import arm, finding, joined, noisy
 
 
@@ -52,29 +55,50 @@ def check_the_words(answer, lead):
     assert answer.tone != "yes" or (cost["high"] < 0 and is_held)
 
 
-def check_every_view(runs, **arms):
+def check_every_view(runs, folder, **arms):
+    """The screen, the verdict, the gate, the JSON, an export, a page and the exit code give one answer."""
     options = {"resamples": 200, **arms}
     result, audit = sk.compare(runs, **options), sk.audit(runs, **options)
-    compared, audited = screen(result), screen(audit)
-    check_the_words(compared, audit.comparison)
+    gate, verdict, compared, audited = result.gate(), result.verdict, screen(result), screen(audit)
+    check_the_words(compared, result)
+    assert (compared.tone, verdict.is_saving, result.reach != "none") == (gate, gate == "yes", gate == "yes")
+    assert verdict.text.startswith("Measured saving") == verdict.is_saving
+    assert compared.title.startswith("In doubt") == verdict.text.startswith("In doubt") == bool(result.doubts)
+    assert ("Published" in compared.lines) == (result.published.gate() != gate)
+    assert result.published.change == sk.compare(runs, method="standard", **options).change
+
+    path = result.export(folder / "export.json")
+    done = CliRunner().invoke(main, ["compare", str(path), "--gate", "--json"])
+    assert done.exit_code == {"yes": 0, "no": 1, "open": 3}[gate]
+    for stated in (result.to_dict(), json.loads(path.read_text()), json.loads(done.stdout)):
+        assert (stated["gate"], stated["method"], stated["verdict"]["text"]) == (
+            gate,
+            result.method,
+            verdict.text,
+        )
+        assert stated["published"]["change"]["pass_rate"]["low"] == result.published.change.pass_rate.low
+    header = sk.read_export(result.export(folder / "export.csv")).stated
+    assert (header["gate"], header["verdict"]) == (gate, verdict.reason)
+
+    page = BeautifulSoup(result.show().html(), "html.parser")
+    assert page.select_one(f".sk-{gate} .sk-title").text == compared.title
+    assert page.text.count("The published rule (bootstrap and Newcombe)") == 1
+
     assert audited.title.startswith(compared.title)
     for label in ("Cost", "Quality"):
         assert audited.lines[label] == compared.lines[label]
-    assert (result.reach, audit.standard.verdict) == (audit.reach, result.verdict)
-    assert ("Gate" in compared.lines) == (compared.tone != result.gate())
-    assert (result.reach != "none") == audit.comparison.verdict.is_saving
-    if compared.tone == "open" and audit.outcome == "not_shown":
+    assert (audit.method, audit.reach, audit.comparison.verdict) == (result.method, result.reach, verdict)
+    assert audit.gate() in ({"yes", "open"} if gate == "yes" else {gate})
+    if gate == "open" and audit.outcome == "not_shown":
         assert audited.lines["Next"] == compared.lines["Next"]
-    page = BeautifulSoup(result.show("verdict").html(), "html.parser")
-    assert page.select_one(".sk-title").text == compared.title
     family = sk.compare_all(
         runs, baseline=result.baseline.name, variants=[result.variant.name], resamples=200
     )
-    assert screen(family).tone == compared.tone
+    assert screen(family).tone == family.gate() == family.to_dict()["gate"] == gate
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_random_comparisons(seed):
+def test_random_comparisons(seed, tmp_path):
     rng = np.random.default_rng(seed)
     cases, repeats = rng.choice([8, 40, 150]), rng.choice([1, 2, 4])
     runs = noisy(
@@ -82,20 +106,21 @@ def test_random_comparisons(seed):
     )
     hurt = rng.choice(["", "", "baseline", "variant"])
     check_every_view(
-        runs.assign(passed=runs["passed"] & ((runs["arm"] != hurt) | (rng.random(len(runs)) > 0.15)))
+        runs.assign(passed=runs["passed"] & ((runs["arm"] != hurt) | (rng.random(len(runs)) > 0.15))),
+        tmp_path,
     )
 
 
 @pytest.mark.slow
-def test_every_public_pair(public):
+def test_every_public_pair(public, tmp_path):
     tables = [
         sk.read_runs(path) for path in sorted(public.glob("*/runs*.csv")) if "complexity" not in str(path)
     ]
     tables += [runs for _, runs in sk.read_runs(public / "complexity-trap/runs.csv").groupby("model")]
     tables.append(sk.read_runs(public / "compression-bench/paired.csv", columns={"case": "instance"}))
     for runs in tables:
-        for baseline, variant in itertools.combinations(runs["arm"].unique(), 2):
-            check_every_view(runs, baseline=baseline, variant=variant)
+        for baseline, variant in itertools.permutations(runs["arm"].unique(), 2):
+            check_every_view(runs, tmp_path, baseline=baseline, variant=variant)
 
 
 def only_robust_shows_it():
@@ -113,17 +138,40 @@ def only_robust_shows_it():
     )
 
 
-def test_the_widest_scope_speaks_and_the_published_rule_keeps_the_gate(cli, saved):
+def test_the_design_decides_and_the_published_rule_stays_in_sight(cli, saved):
     runs = only_robust_shows_it()
-    result = sk.compare(runs)
-    assert (result.reach, result.verdict.reason, result.gate()) == ("other_cases", "too_few_runs", "open")
-    assert (screen(result).tone, "leaves it open" in screen(result).lines["Gate"]) == ("yes", True)
-    assert "Robust method" in result.summary()
-    assert screen(sk.compare(runs, method="standard")).tone == "open"
-    gated = cli("compare", saved(runs.to_csv(index=False)), "--gate")
-    assert (gated.exit_code, "equal quality is not proven" in gated.output.splitlines()[0]) == (3, True)
-    audit = sk.audit(runs, claim="40%")
-    assert audit.claim.change == audit.robust.change.relative_cost_per_success
+    result, named = sk.compare(runs), sk.compare(runs, method="standard")
+    assert (result.reach, result.verdict.reason, result.gate()) == ("other_cases", "measured_saving", "yes")
+    assert "would leave it open: 40.0% less" in screen(result).lines["Published"]
+    assert (result.published, named.verdict.reason, screen(named).tone) == (named, "too_few_runs", "open")
+    path = saved(runs.to_csv(index=False))
+    assert [cli("compare", path, "--gate", *flags).exit_code for flags in ([], ["--method", "standard"])] == [
+        0,
+        3,
+    ]
+    audit = sk.audit(runs, claim="40%", spend=100)
+    assert (audit.claim.change, audit.published) == (result.change.relative_cost_per_success, named)
+
+
+def test_a_saving_reaches_the_published_rule_only_where_that_is_named():
+    runs = joined(arm("baseline", 3, 30), arm("variant", 3, 30, cost=0.005))
+    assert [sk.compare(runs, method=each).reach for each in (None, "standard")] == [
+        "these_cases",
+        "published_rule",
+    ]
+
+
+def test_what_a_saving_is_worth_has_the_range_for_other_cases():
+    audit = sk.audit(sk.example(), spend=1000)
+    assert audit.method == "suite"
+    assert audit.worth.low == pytest.approx(-1000 * audit.robust.change.relative_cost_per_run.high)
+
+
+def test_a_doubt_about_one_variant_does_not_lead_the_saving_of_another():
+    free = arm("z", 100, cost=lambda case, _: 0.01 * (case % 2))
+    family = sk.compare_all(joined(arm("baseline", 100), arm("a", 100, cost=0.005), free))
+    assert (family.gate(), screen(family).title.startswith("One saving is proven: a")) == ("yes", True)
+    assert "z is in doubt" in family.summary()
 
 
 def test_a_better_score_is_called_better_and_a_point_of_it_is_priced():

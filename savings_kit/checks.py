@@ -12,8 +12,10 @@ from savings_kit.errors import ConfigurationError
 
 MOST_RESAMPLES = 1_000_000
 MAX_SEED = 2**53 - 1  # the largest whole number that every JSON reader keeps
+LONGEST_NAME = 200  # in characters
 
 _FRACTION = re.compile(r"([-+]?\d*[.,]?\d+(?:e[-+]?\d{1,3})?)\s*(%|(?:percentage )?points?|pts?|pp|percent)?")
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]")  # Thai, Lao, Japanese and Chinese
 _CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
 _MONEY = re.compile(
     rf"(?P<before>{_CURRENCY})? ?(?P<digits>(?:[1-9]\d{{0,2}}(?:,\d{{3}})+|\d+)(?:\.\d+)?(?:E\d{{1,2}})?) ?"
@@ -130,7 +132,7 @@ def known_names(kind: str, given: Iterable[str], known: Collection[str]) -> None
     for name in given:
         if name not in known:
             cure = suggestion(str(name), known) or f" The choices are {listing(sorted(known), most=40)}."
-            raise ConfigurationError(f"Unknown {kind} {name!r}.{cure}")
+            raise ConfigurationError(f"Unknown {kind} {listing([name])}.{cure}")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -141,12 +143,15 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def listing(names: Iterable[object], *, most: int = 12) -> str:
-    """Quoted names for a message, cut short where they are many or long."""
+    """Quoted names for a message, cut short where they are many, and with no part of a long text."""
     every = [str(name) for name in names]
-    shown = ", ".join(repr(name if len(name) <= 80 else name[:77] + "...") for name in every[:most])
+    shown = ", ".join("a long text" if is_long_text(name) else repr(name) for name in every[:most])
     return shown + (f" and {len(every) - most:,} more" if len(every) > most else "")
 
 
 def is_long_text(text: str) -> bool:
     """Whether it may be a prompt or a reply, and so is no name or label."""
-    return len(text) > 200 or (len(text) > 80 and len(text.split()) >= 8) or "\n" in text.strip()
+    if len(text) > LONGEST_NAME or "\n" in text.strip():
+        return True
+    has_many_words = len(text) > 50 and sum(word[0].isalpha() for word in text.split()) >= 8
+    return has_many_words or (not text.isascii() and len(_UNSPACED.findall(text)) >= 20)

@@ -65,5 +65,5 @@ class BudgetExceeded(SavingsKitError):
 class CannotReplay(SavingsKitError):
     """Raise this inside an arm to skip a run whose input it cannot replay. The run counts for neither arm.
 
-    The message is stored as the reason, so keep prompts and replies out of it.
+    Its message may quote a prompt, so only an error's type or code in it is kept as the reason.
     """

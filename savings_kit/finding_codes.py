@@ -154,6 +154,7 @@ _OF_THE_SOURCE = {
     "columns_not_read": Code("Some columns that may matter are in no figure.", Trait.PASSED_ON),
     "totals_left_out": Code("Some rows are totals of the others, and were left out."),
     "rows_selected": Code("Only the rows that `where` asks for were read."),
+    "texts_renamed": Code("Some cases or labels read like prompts or replies, and go by short names."),
     "files_missing": Code("Some runs lack one of their files."),
     "files_not_read": Code(
         "Some files of a folder were passed over, as empty or by the ending of their names."

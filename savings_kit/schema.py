@@ -29,6 +29,9 @@ UNITS = {
 ONE_TASK = "the task"  # the case of every run, where the user says that there is no column of cases
 TIMEOUT = "timeout"  # the reason of a run that took too long
 PAIR_COULD_NOT_RUN = "its pair could not run"  # the reason of a run that we count as skipped
+CASE_ORDER = (
+    "case_name_order"  # the column with each case's place in the sorted order that it had before renaming
+)
 STATUSES = ("ok", "error", "budget", "skipped", "cached")
 COST_BASES = ("reported", "billed", "computed")
 
@@ -162,6 +165,7 @@ RUNS = Schema(
         "cost_basis": (),
         "currency": ("currency_x",),  # as a merge renames it
         "caveats": ("caveats_x",),
+        CASE_ORDER: (),
     },
     required=("case", "arm", "passed", "cost"),
 )

@@ -18,6 +18,7 @@ from savings_kit.io.runs import agent_logs, documents, run_files
 from savings_kit.io.runs.importers import promptfoo, recognise
 from savings_kit.io.runs.importers.batch import APPLIED_OPTIONS
 from savings_kit.io.runs.table import SourceRuns, columns_of, load_table
+from savings_kit.io.tables import privacy
 from savings_kit.io.tables.arrow_streams import as_frame
 from savings_kit.io.tables.content import Json, open_content
 from savings_kit.io.tables.table import from_frame
@@ -54,7 +55,12 @@ class RunFiles:
 def cell_options(options: ReadOptions) -> dict[str, Any]:
     """Those that say how cells become runs, and so must be applied only once."""
     checked = resolved(ReadOptions, options)
-    return {name: plain(checked[name]) for name in only(ReadOptions, options) if name not in _AFTER_READING}
+    given = {name: plain(checked[name]) for name in only(ReadOptions, options) if name not in _AFTER_READING}
+    for column, values in (given.get("where") or {}).items():  # a table carries these
+        given["where"][column] = [
+            privacy.safe_name(each, column) if isinstance(each, str) else each for each in values
+        ]
+    return given
 
 
 def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> list[SourceRuns]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from savings_kit.findings import Finding
+from savings_kit.io.tables.privacy import safe_name
 from savings_kit.runner.outcome import Outcome, RunContext
 
 ArmFunction: TypeAlias = Callable[[Any, RunContext], Any]
@@ -41,6 +42,11 @@ class Unreplayable:
     """Stands for the input of a case that is known not to replay. Its runs are skipped."""
 
     reason: str
+
+
+def case_name(key: str, given: Any) -> str:
+    """What a case is called in the journal, where a key that is cut from its input counts as a prompt."""
+    return safe_name(key, "input" if key in str(getattr(given, "inputs", given)) else "")
 
 
 class Cases(dict[str, Any]):

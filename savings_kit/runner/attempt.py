@@ -14,6 +14,7 @@ from typing import Any
 from savings_kit import checks
 from savings_kit.errors import BudgetExceeded, CannotReplay
 from savings_kit.io.costs.spend import UNKNOWN, Spend
+from savings_kit.io.tables.privacy import safe_name, safe_reason
 from savings_kit.runner import outages, threads
 from savings_kit.runner.arms import ArmFunction, Unreplayable
 from savings_kit.runner.halt import Halt
@@ -37,7 +38,7 @@ async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: fl
         "passed": None if outcome.passed is None else bool(outcome.passed) and status != "budget",
         **used._asdict(),
         "status": status,
-        "reason": None if outcome.reason is None else str(outcome.reason),
+        "reason": None if outcome.reason is None else safe_reason(str(outcome.reason)),
         "model": model,
         "started_at": started,
         "seconds": round(max(time.monotonic() - began - state.seconds_waited, 0), 3),
@@ -57,7 +58,7 @@ async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: fl
 
 def _model(outcome: Outcome, state: RunState) -> str | None:
     if outcome.model is not None:
-        return str(outcome.model)
+        return safe_name(str(outcome.model))
     return " + ".join(sorted(state.models)) or None
 
 
@@ -132,11 +133,12 @@ async def _call(arm: ArmFunction, given: Any, context: RunContext) -> Outcome:
         return Outcome(False, status="budget")
     except CannotReplay as error:
         state.error = error
-        return Outcome(False, status="skipped", reason=str(error) or None)
+        return Outcome(False, status="skipped", reason=safe_reason(str(error)) or CannotReplay.__name__)
     except (Exception, asyncio.CancelledError) as error:
         _refuse_shared_client(error)
         state.error = error
-        return Outcome(False, status="error", reason=type(error).__name__)  # its message may quote a prompt
+        kind = type(error).__name__
+        return Outcome(False, status="error", reason=safe_reason(kind) or f"error ({kind})")
     if not isinstance(outcome, Outcome):
         raise Halt(
             f"An arm returned {type(outcome).__name__}. Return savings_kit.Outcome(passed=..., cost=...) instead."

@@ -16,6 +16,7 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io import files
 from savings_kit.io.tables import yaml_text
+from savings_kit.io.tables.privacy import safe_name
 from savings_kit.runner import command_endings, command_output, processes, replies
 from savings_kit.runner.arms import ArmFunction, PreparedArm
 from savings_kit.runner.command_endings import Ending, Kind
@@ -109,8 +110,8 @@ def _check_name(case: str) -> None:
     """In a path it must lead nowhere but down, and as an argument it must be no option."""
     if case.startswith("-") or "\0" in case or {"", ".", ".."} & set(case.split("/")):
         raise ConfigurationError(
-            f"The case {case!r} cannot stand for {_CASE}: it could be read as an option, or as another folder. "
-            "Rename it."
+            f"The case {safe_name(case)!r} cannot stand for {_CASE}: it could be read as an option, or as another "
+            "folder. Rename it."
         )
 
 
@@ -187,7 +188,7 @@ class CommandArm(PreparedArm):
         """Each text once, and on the terminal alone, since it may quote a prompt or a key."""
         if said not in self._shown:
             self._shown.add(said)
-            heading = f"The {name} of {state.arm} failed on {state.case!r}, with exit code {code}."
+            heading = f"The {name} of {state.arm} failed on {safe_name(state.case)!r}, with exit code {code}."
             progress.tell(_CONTROL.sub("", f"{heading}\n{said}").strip())
 
     def _for_case(self, case: str) -> tuple[Sequence[str], Sequence[str] | None, Path | None]:

@@ -27,7 +27,8 @@ class Outcome:
         cache_write_tokens: The input tokens that were written to the prompt cache.
         status: "ok" for a run that finished, "error" for one that broke, "budget" for one that ran out of money,
             "skipped" for one that was not made, or "cached" for one that a response cache answered.
-        reason: Why the run failed or was skipped. It is stored, so keep prompts and replies out of it.
+        reason: Why the run failed or was skipped. Only an error's type or code is kept, such as
+            ``KeyError`` or ``max_turns``, since other text may quote a reply.
         model: The name of the model that the run used.
 
     Raises:

@@ -68,16 +68,14 @@ def test_labels_and_scores_read_back_from_an_export(suffix, tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        {"keep": ["in.text"]},
         {"where": {"in.text": "x"}},
-        {"columns": {"case": "in.text"}},
         {"columns": {"cost": "in.text"}},
         {"scorer": "in.text", "passing": ["x"]},
     ],
 )
-def test_no_prompt_enters_a_table_or_a_message(options, saved):
+def test_no_prompt_enters_a_message(options, saved):
     path = saved(json.dumps([record | {"in": {"text": PROMPT}} for record in RECORDS]), "runs.json")
-    with pytest.raises(sk.InputError, match="a long text") as refusal:
+    with pytest.raises(sk.InputError, match=r"a long text|text-") as refusal:
         sk.read_runs(path, **options)
     assert "customer" not in str(refusal.value)
 

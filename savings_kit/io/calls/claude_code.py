@@ -216,9 +216,7 @@ def _costs_by_model(
 def _why(result: Any) -> str:
     status = result.get("api_error_status")
     return (
-        f"API error {int(status)}"
-        if status
-        else str(result.get("terminal_reason") or result.get("subtype"))[:50]
+        f"API error {int(status)}" if status else str(result.get("terminal_reason") or result.get("subtype"))
     )
 
 

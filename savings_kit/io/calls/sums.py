@@ -11,6 +11,7 @@ from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.findings import Finding
 from savings_kit.io import jobs
 from savings_kit.io.provenance import Provenance
+from savings_kit.io.tables.privacy import name_among
 from savings_kit.stats.arrays import Ints
 
 SPEND = [*schema.TOKEN_COLUMNS, "cost"]
@@ -36,6 +37,9 @@ def summed(calls: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 def rows_of(calls: pd.DataFrame, runs: pd.DataFrame) -> Ints:
     """The position in `runs` of each call's run, by its ID or else by its arm, case and repeat; or `NO_RUN`."""
     rows = np.full(len(calls), NO_RUN)
+    if schema.CASE_ORDER in runs:  # some cases were renamed, perhaps only for their heading
+        cases = set(runs["case"])
+        calls = calls.assign(case=calls["case"].map(lambda case: name_among(case, cases), na_action="ignore"))
     has_id = runs["run_id"].notna().to_numpy() if "run_id" in runs else np.zeros(len(runs), bool)
     for keys in (["run_id"], ["arm", "case", "repeat"], ["arm", "case"]):
         if not set(keys) <= set(runs):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from savings_kit import checks, progress, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
@@ -19,7 +20,7 @@ from savings_kit.io.calls.records import Records
 from savings_kit.io.calls.rows import Columns, FoundCalls
 from savings_kit.io.costs import spend
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.tables import pages
+from savings_kit.io.tables import pages, privacy
 from savings_kit.io.tables.table import Table, from_frame, from_records
 from savings_kit.options import CallOptions
 
@@ -41,6 +42,9 @@ def load_calls(source: CallSource, options: CallOptions, fields: Sequence[str] =
         )
     provenance, columns = Provenance.merged(every), _joined(chunks)
     provenance.findings += repeats.count_each_once(columns)
+    for name in ("run_id", "case", "arm", "repeat", "model"):
+        if names := privacy.new_names(pa.array(columns[name], pa.large_string(), from_pandas=True)):
+            columns[name] = np.array([names.get(text, text) for text in columns[name]], object)
     _name_the_runs(columns)
     for code, flags, text in (
         ("calls_without_cost", np.isnan(columns["cost"]), "had no recorded cost. Give prices to compute it."),

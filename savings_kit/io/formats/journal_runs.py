@@ -13,6 +13,7 @@ from savings_kit.io.formats.exports import with_settings
 from savings_kit.io.formats.journal import ARMS, Journal
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.table import SourceRuns, load_table
+from savings_kit.io.tables.privacy import short_name
 from savings_kit.io.tables.table import from_records
 from savings_kit.stats import looks
 
@@ -70,8 +71,11 @@ def _say_how_it_ran(journal: Journal, provenance: Provenance) -> None:
 
 def _every_run(journal: Journal) -> list[dict[str, Any]]:
     """A stored baseline's runs of a case join once the case has been run."""
-    begun = {run["case"] for run in journal.runs.values()}
-    stored = [run for run in journal.stored.get("runs", ()) if run["case"] in begun]
+    begun = {run["case"]: run["case"] for run in journal.runs.values()}
+    begun |= {short_name(case): case for case in begun}  # an older journal spells its long cases out
+    stored = [
+        run | {"case": begun[run["case"]]} for run in journal.stored.get("runs", ()) if run["case"] in begun
+    ]
     return [*stored, *journal.runs.values()]
 
 

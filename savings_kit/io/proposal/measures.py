@@ -13,6 +13,7 @@ from savings_kit.io.proposal.candidate import Candidate, Ranking, naming
 from savings_kit.io.proposal.fields import Field, Fields
 from savings_kit.io.runs.grades import PASS_WORDS
 from savings_kit.io.tables import column_words, numbers, rival_words
+from savings_kit.io.tables.privacy import safe_name
 
 UNGRADED = Candidate("no grade", {"ungraded": True})
 _MOST_RATINGS = 12
@@ -87,6 +88,7 @@ def _names_a_grade(name: str) -> bool:
 
 def _can_grade(field: Field) -> bool:
     are_ratings = field.is_label and 2 <= len(field.values) <= min(_MOST_RATINGS, len(field.codes) - 1)
+    are_ratings = are_ratings and all(safe_name(value, field.name) == value for value in field.values)
     return field.is_yes_or_no or field.is_number or are_ratings
 
 

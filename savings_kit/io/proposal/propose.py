@@ -23,7 +23,7 @@ from savings_kit.options import ReadOptions
 
 ROLES = ("records", "case", "arm", "cost", "tokens", "grade")
 ASKED_AS = {"tokens": "total_tokens", "grade": "scorer"}  # a role's key in `choices`, where it has another
-_FIRST_ROWS, _LONGEST_CELL, _MOST_LAYOUTS = 5, 60, 4
+_FIRST_ROWS, _MOST_LAYOUTS = 5, 4
 
 
 @dataclass(frozen=True)
@@ -194,15 +194,8 @@ def _lacking(best: Mapping[str, Candidate], given: Mapping[str, Any], *, needs_a
 
 def _first_rows(table: Table) -> pd.DataFrame:
     columns = {
-        name: [_cut(value) for value in table.column(position)[:_FIRST_ROWS].to_pylist()]
+        name: table.column(position)[:_FIRST_ROWS].to_pylist()
         for position, name in enumerate(table.header)
         if not any(other.startswith(f"{name}.") for other in table.header)
     }
     return pd.DataFrame(columns).rename(columns=lambda name: schema.PLACEHOLDER.sub(r"(\1)", name))
-
-
-def _cut(value: Any) -> Any:
-    if not isinstance(value, str | list | dict):
-        return value
-    text = str(value)
-    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"

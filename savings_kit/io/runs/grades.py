@@ -12,7 +12,7 @@ from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.tables import numbers
+from savings_kit.io.tables import numbers, privacy
 from savings_kit.io.tables.cells import BLANK, Cells, named
 from savings_kit.stats.arrays import ROUNDING, Flags, Floats, Ints
 
@@ -176,8 +176,9 @@ def _passes_and_scores(
 
 
 def _rated(cells: Cells, passing: list[str]) -> Ints:
-    cells.label("passed")
     ratings, index = cells.distinct("passed")
+    is_long = np.array(list(map(checks.is_long_text, ratings)), bool)
+    cells.refuse("passed", is_long[index], "is no rating. Name a column of short ratings.")
     keys, wanted = [numbers.comparable(rating) for rating in ratings], set(map(numbers.comparable, passing))
     for rating in passing:
         typo = (
@@ -195,7 +196,7 @@ def _rated(cells: Cells, passing: list[str]) -> Ints:
         if typo or not wanted & set(keys):
             raise InputError(
                 f"{cells.table.source}: no run is rated {rating!r}.{typo} The ratings in {cells.heading('passed')!r} "
-                f"are {checks.listing(filter(None, ratings))}."
+                f"are {checks.listing(privacy.safe_name(each, cells.heading('passed')) for each in ratings if each)}."
             )
     codes: Ints = np.array(
         [1 if key in wanted else BLANK if key in numbers.UNKNOWN_WORDS else 0 for key in keys]

@@ -14,9 +14,10 @@ from savings_kit.challenges.rivals import rival_in
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.provenance import Provenance
+from savings_kit.io.runs import renaming
 from savings_kit.io.runs.advice import as_options
 from savings_kit.io.runs.table import SourceRuns
-from savings_kit.io.tables import column_words, units
+from savings_kit.io.tables import column_words, privacy, units
 from savings_kit.io.tables.cells import blanks
 from savings_kit.io.tables.table import plain_array
 
@@ -31,6 +32,7 @@ def to_frame(sources: Sequence[SourceRuns]) -> pd.DataFrame:
     units.one_currency([each.provenance.currency for each in with_costs])
     data = pa.concat_tables([each.data for each in sources], promote_options="permissive")
     provenance = Provenance.merged([each.provenance for each in sources])
+    data = renaming.settle(data, provenance, sources)
     if "repeat" in data.column_names:
         data = data.set_column(
             data.column_names.index("repeat"), "repeat", _whole_if_possible(data["repeat"])
@@ -47,7 +49,10 @@ def to_frame(sources: Sequence[SourceRuns]) -> pd.DataFrame:
         {pa.bool_(): pd.BooleanDtype()} if provenance.grading else {}
     )
     frame = data.select(_worth_keeping(data, labels)).to_pandas(types_mapper=types.get, use_threads=False)
-    versions = Counter(case for case, _ in {pair for each in sources for pair in each.checksums.items()})
+    checksums = {
+        (privacy.safe_name(case), digest) for each in sources for case, digest in each.checksums.items()
+    }
+    versions = Counter(case for case, _ in checksums)
     if changed := sorted(case for case, number in versions.items() if number > 1):
         text = f"The arms ran different versions of {checks.listing(changed, most=5)}, so those are not like for like."
         if provenance.runs_accounted_for:  # by our own journals, whose digests are of the very inputs
@@ -119,9 +124,8 @@ def _telling_apart(first: dict[str, Any], second: dict[str, Any]) -> str:
     def is_label(name: str) -> bool:
         is_result = schema.RUNS.named_by(name, {}) in _RESULTS or column_words.looks_like_reply(name)
         is_figure = column_words.looks_like_spend(name) or column_words.kind_of(name) in ("seconds", "passed")
-        return isinstance(first[name], str | int) and not (
-            is_result or is_figure or checks.is_long_text(str(first[name]))
-        )
+        is_short = isinstance(first[name], str | int) and privacy.may_quote(str(first[name]), name)
+        return is_short and not (is_result or is_figure)
 
     differing = [name for name in first if name in second and first[name] != second[name]]
     labels = sorted(

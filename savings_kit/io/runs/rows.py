@@ -12,11 +12,9 @@ import pyarrow.compute as pc
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.io.tables import column_words, numbers
+from savings_kit.io.tables import column_words, numbers, privacy
 from savings_kit.io.tables.cells import Cells
 from savings_kit.stats.arrays import Flags
-
-_TEXTS = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at", "status")
 
 
 def take_labels(cells: Cells, names: Sequence[str], option: str) -> dict[str, str]:
@@ -35,6 +33,7 @@ def take_labels(cells: Cells, names: Sequence[str], option: str) -> dict[str, st
                     f"{option} names {name!r}, which is a column of ours too. Rename it."
                 )
             cells.take(label, position)
+            cells.kept_as_text.add(label)
         labels[name] = label
     return labels
 
@@ -43,14 +42,16 @@ def keep_where(cells: Cells, conditions: Mapping[str, list[Any]]) -> tuple[list[
     """Drop the other rows. Gives the labels that it went by, and what was left out."""
     labels, before = take_labels(cells, list(conditions), "where"), len(cells)
     kept = np.ones(before, bool)
-    for name, wanted in conditions.items():
-        cells.label(labels[name])
+    rules = []
+    for name, given in conditions.items():
         values, index = cells.distinct(labels[name])
+        wanted = [privacy.name_among(each, values, name) if isinstance(each, str) else each for each in given]
+        rules.append(f"{name} is {' or '.join(map(repr, wanted))}")
         chosen = np.zeros(len(values), bool)
         for value in wanted:
             chosen |= _equal(values, value, f"{cells.table.source}: no row has {name}")
         kept &= chosen[index]
-    rule = " and ".join(f"{name} is {' or '.join(map(repr, wanted))}" for name, wanted in conditions.items())
+    rule = " and ".join(rules)
     if not kept.any():
         raise NoRows(f"{cells.table.source}: there is no row where {rule}. Leave out a condition.")
     cells.keep_rows(kept)
@@ -78,14 +79,15 @@ def _equal(values: list[str], wanted: Any, lacking: str) -> Flags:
 
 def label_columns(cells: Cells, labels: Sequence[str]) -> dict[str, pa.Array]:
     """Those that were asked for, and those that name an experiment, so that a mixture of experiments can be seen."""
-    columns = {name: cells.label(name) for name in labels if name not in schema.RUNS.names or name in _TEXTS}
+    columns = {name: cells.text(name) for name in labels if name not in schema.RUNS.names}
     for position, name in enumerate(cells.table.header):
         is_free = position not in cells.positions.values() and name not in (*schema.RUNS.names, *columns)
         if is_free and column_words.names_an_experiment(name) and position not in cells.table.nested():
             with suppress(InputError):  # it holds no labels
                 cells.take(name, position)
-                columns[name] = cells.label(name)
-    return {name: column for name, column in columns.items() if name not in schema.RUNS.names}
+                if cells.holds_labels(name):
+                    columns[name] = cells.text(name)
+    return columns
 
 
 def about_pasting(data: Mapping[str, pa.Array]) -> list[Finding]:

@@ -104,6 +104,7 @@ def _graded(path: Path, keys: list[str], columns: schema.Columns) -> list[Record
     cells = Cells(open_table(path, schema.RUNS, named), schema.RUNS, named)
     if missing := [key for key in keys if key not in cells]:
         raise schema.RUNS.missing(missing, cells.table.header, str(path))
+    cells.kept_as_text.clear()  # they must match the paths, and are renamed with the whole table
     fields = {
         name: list(map(cells.table.values(at).__getitem__, cells.rows))
         for at, name in enumerate(cells.table.header)

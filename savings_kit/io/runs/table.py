@@ -14,7 +14,7 @@ from savings_kit import checks, schema
 from savings_kit.errors import InputError
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs import advice, grades, rival_columns, rows, summary_rows, wide
-from savings_kit.io.tables import by_words, column_words, nested
+from savings_kit.io.tables import by_words, column_words, nested, privacy
 from savings_kit.io.tables.cells import Cells, blanks, named
 from savings_kit.io.tables.money import read_amounts
 from savings_kit.io.tables.pages import Page
@@ -44,6 +44,7 @@ class SourceRuns:
     )
     page: Page | None = None  # where the file says that it is one
     checksums: Mapping[str, str] = field(default_factory=dict)  # of each case's content
+    renamed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # as `Cells` has it
     stated: Mapping[str, Any] = field(default_factory=dict)  # every value that an export states
     settings: Mapping[str, Any] = field(default_factory=dict)  # those of them that say how to judge the runs
 
@@ -71,7 +72,7 @@ class SourceRuns:
         return self.with_text("repeat", repeats)
 
     def as_arm(self, name: str) -> "SourceRuns":
-        return self.with_text("arm", pa.repeat(pa.scalar(name, _NEW_TEXT), len(self.data)))
+        return self.with_text("arm", pa.repeat(pa.scalar(privacy.safe_name(name), _NEW_TEXT), len(self.data)))
 
 
 def columns_of(options: Mapping[str, Any]) -> schema.Columns:
@@ -116,6 +117,8 @@ def load_table(
         data[name] = pa.array(counts, from_pandas=True).cast(pa.int64())
     if "seconds" in cells:
         data["seconds"] = pa.array(cells.seconds("seconds"), from_pandas=True)
+    if schema.CASE_ORDER in cells:
+        data[schema.CASE_ORDER] = pa.array(cells.counts(schema.CASE_ORDER), from_pandas=True)
     if "cost_basis" in cells:
         bases = {basis: code for code, basis in enumerate(schema.COST_BASES)}
         codes = cells.words("cost_basis", bases, "is not one of reported, billed and computed. Correct it.")
@@ -132,7 +135,8 @@ def load_table(
     def as_found(row: int) -> dict[str, Any]:
         return {name: cells.table.values(at)[cells.rows[row]] for at, name in enumerate(cells.table.header)}
 
-    return SourceRuns(table.source, pa.table(data), provenance, cells.place, as_found, cells.rows)  # type: ignore[arg-type]
+    runs = SourceRuns(table.source, pa.table(data), provenance, cells.place, as_found, cells.rows)  # type: ignore[arg-type]
+    return replace(runs, renamed=cells.renamed)
 
 
 def _locate(
@@ -179,12 +183,7 @@ def _column_of_grades(
 
 
 def _names(cells: Cells) -> dict[str, pa.Array]:
-    """The columns of text. One that a dotted path names could be anything, so it must hold labels."""
-    data = {
-        name: cells.label(name) if "." in cells.heading(name) and cells.table.objects else cells.text(name)
-        for name in _TEXT_COLUMNS
-        if name in cells
-    }
+    data = {name: cells.text(name) for name in _TEXT_COLUMNS if name in cells}
     if "case" in cells.columns and cells.columns["case"] is None and not _has_job_names(data):
         data["case"] = pa.repeat(pa.scalar(schema.ONE_TASK, _NEW_TEXT), len(cells))
     _fill_from_job_names(data)

@@ -32,8 +32,8 @@ def drop_unreadable(cells: Cells, guessed: Collection[str]) -> list[Finding]:
                 cells.seconds(name)
             elif name in (*schema.TOKEN_COLUMNS, "total_tokens"):
                 cells.counts(name)
-            elif name == "model":
-                cells.label(name)
+            elif name == "model" and not cells.holds_labels(name):
+                raise InputError("places it reads like a prompt or a reply.")
         except InputError as error:
             why = str(error).removeprefix(f"{cells.table.source}, ")
             findings.append(

@@ -1,7 +1,7 @@
 """Cells to values. A cell that cannot be read stops the load, with its row, its column and the cure."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from savings_kit import checks
 from savings_kit.errors import InputError, SavingsKitError
-from savings_kit.io.tables import column_words, ids, nested, numbers
+from savings_kit.io.tables import column_words, ids, nested, numbers, privacy
 from savings_kit.io.tables.table import Table, is_coded_text, is_text, plain_array
 from savings_kit.schema import Columns, Schema
 from savings_kit.stats.arrays import Flags, Floats, Ints
@@ -18,6 +18,7 @@ from savings_kit.stats.arrays import Flags, Floats, Ints
 MAX_COUNT = 10**15  # above this a float no longer holds every whole number
 BLANK = -1
 _TOTALS = ("total", "totals", "grand total", "sum")
+_KEPT_AS_TEXT = (*ids.COLUMNS, "arm", "model", "provider", "reason", "started_at")
 
 
 def blanks(array: pa.Array) -> Flags:
@@ -39,6 +40,8 @@ class Cells:
         self.positions = schema.locate(table.header, columns, table.source)
         self.currency: str | None = None
         self.has_amounts = False
+        self.kept_as_text = set(_KEPT_AS_TEXT)  # the columns that must give out no prompt or reply
+        self.renamed: dict[str, dict[str, str]] = {}  # by column, the short name of each such text
         self.signs: dict[str, str] = {}  # the currency in the cells of each column that was read
         self._chosen_mark = None if decimal is None else checks.choice("decimal", decimal, (".", ","))
         self._mark = self._chosen_mark
@@ -100,7 +103,7 @@ class Cells:
         value = self._arrays[name][row].as_py()
         if value is None or value == "":
             return "the blank"
-        return "a long text" if checks.is_long_text(str(value)) else checks.listing([value])
+        return repr(str(value)) if privacy.may_quote(str(value), self.heading(name)) else "a long text"
 
     def refuse(self, name: str, bad: Flags, problem: str, kind: type[SavingsKitError] = InputError) -> None:
         """Raise if any row is `bad`. `problem` goes on from the cell's value."""
@@ -134,15 +137,11 @@ class Cells:
                 return pa.nulls(len(array), pa.large_string())
         return self._tidied(name, array)
 
-    def label(self, name: str) -> pa.Array:
-        """`text`, for a column that must hold no prompt or reply."""
-        distinct, index = self.distinct(name)
-        self.refuse(
-            name,
-            np.array([checks.is_long_text(text) for text in distinct], bool)[index],
-            "is no label. No prompt or reply may enter a table, so name a column of short labels.",
-        )
-        return self.text(name)
+    def holds_labels(self, name: str) -> bool:
+        """Whether a column that nobody asked for has only IDs and titles."""
+        self.kept_as_text.add(name)
+        self.text(name)
+        return name not in self.renamed
 
     def as_given(self, name: str) -> list[Any]:
         """Untrimmed, and with any nesting."""
@@ -154,15 +153,25 @@ class Cells:
             array = pc.utf8_trim_whitespace(array)
         if np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
             # An accent is one name, however it was typed. Older Arrow's own NFC does not compose.
-            coded = array.dictionary_encode()
-            composed = [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()]
-            array = pa.array(composed, pa.large_string()).take(coded.indices)
+            array = _rewritten(array, lambda text: unicodedata.normalize("NFC", text))
         if name in ids.COLUMNS:
             array = ids.without_point_zero(array)
+        if self.table.is_guarded:
+            array = pc.replace_substring_regex(array, r"(?s)^'(.*?)'?$", r"\1")
+        if name in self.kept_as_text:
+            array = self._without_content(name, array)
         lengths = pc.binary_length(array)
         if pc.min(lengths).as_py() == 0:
             array = pc.if_else(pc.equal(lengths, 0), None, array)
         return array.cast(pa.large_string())
+
+    def _without_content(self, name: str, array: pa.Array) -> pa.Array:
+        if name == "reason":
+            return _rewritten(array, privacy.safe_reason)
+        if not (names := privacy.new_names(array, self.heading(name))):
+            return array
+        self.renamed.setdefault(name, {}).update(names)
+        return _rewritten(array, lambda text: names.get(text, text))
 
     def words(self, name: str, meanings: Mapping[str, int], problem: str) -> Ints:
         """Each cell's meaning, in any letter case, or `BLANK`."""
@@ -305,6 +314,11 @@ class Cells:
                 blank = array.is_null()
             empty = empty[blank.to_numpy(zero_copy_only=False)]
         return np.delete(rows, empty)
+
+
+def _rewritten(texts: pa.Array, rewrite: Callable[[str], str | None]) -> pa.Array:
+    coded = texts.dictionary_encode()
+    return pa.array(map(rewrite, coded.dictionary.to_pylist()), pa.large_string()).take(coded.indices)
 
 
 def as_floats(array: pa.Array) -> Floats:

@@ -181,6 +181,10 @@ def names_a_share(name: str) -> bool:
     return bool(words(name) & {"rate", "pct", "percent", "share", "ratio"})
 
 
+def looks_like_prompt(name: str) -> bool:
+    return bool(words(name) & {"prompt", "question", "input", "query", "instruction", "title"})
+
+
 def looks_like_reply(name: str) -> bool:
     return bool(words(name) & {"reply", "response", "answer", "output", "completion", "text"})
 

@@ -37,6 +37,7 @@ class Table:
     check: Callable[[int], object] = _accept  # may refuse a column that is about to be used
     from_folders: int = 0  # how many of the last columns come from the path, and so fill no empty row
     containers: Callable[[], list[int]] = list  # the columns in which any cell may be a list or an object
+    is_guarded: bool = False  # our own CSV puts apostrophes around text that a spreadsheet would change
 
     def values(self, position: int) -> list[Any]:
         """A column as it was given, with any nesting."""

@@ -16,7 +16,7 @@ from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io import files
-from savings_kit.io.runs.importers.batch import error_type
+from savings_kit.io.tables.privacy import safe_name, safe_reason
 from savings_kit.runner.arms import Cases
 from savings_kit.runner.fingerprint import of_data
 from savings_kit.runner.halt import Halt
@@ -60,7 +60,8 @@ class EvalCase:
             raise raised[0]
         failures = report.failures or report.cases[0].evaluator_failures
         if failures:
-            return Outcome(None, status="error", reason=f"ungraded: {error_type(failures[0].error_message)}")
+            why = safe_reason(failures[0].error_message) or "error"
+            return Outcome(None, status="error", reason=f"ungraded: {why}")
         results: list[Any] = list(report.cases[0].assertions.values())
         if all(each.source.name in [kind.__name__ for kind in _BLIND] for each in results):
             results += report.cases[0].scores.values()
@@ -125,10 +126,10 @@ def read_cases(source: Any, most: int, evaluator_types: Sequence[Any]) -> Cases:
             and case.expected_output is None
         ):
             raise InputError(
-                f"{place}: the case {name!r} expects nothing. Give it an expected_output or an evaluator."
+                f"{place}: the case {safe_name(name)!r} expects nothing. Give it an expected_output or an evaluator."
             )
         if name in cases:
-            raise InputError(f"{place}: two cases are called {name!r}. Rename one.")
+            raise InputError(f"{place}: two cases are called {safe_name(name)!r}. Rename one.")
         graded = dataclasses.replace(case, evaluators=tuple(graders))  # type: ignore[arg-type]
         cases[name] = EvalCase(case.inputs, of_data([case.expected_output, case.metadata, graders]), graded)
     if not cases:

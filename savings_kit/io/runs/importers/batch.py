@@ -1,7 +1,6 @@
 """What every importer does alike: grade a run by its scores, gather runs and findings, and check them."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,14 +19,6 @@ from savings_kit.option_declaration import resolved
 from savings_kit.options import ReadOptions
 
 APPLIED_OPTIONS = ("scorer", "threshold", "passing", "score_range", "ungraded", "where", "keep")
-
-
-def error_type(message: object) -> str:
-    """The name of an exception. Its message may quote a prompt or a reply, so it stays behind."""
-    found = re.match(
-        r"(?:\w+\.)*([A-Z]\w{0,60}(?:Error|Exception|Exceeded|Timeout|Behavior))\b", str(message)
-    )
-    return found[1] if found else "error"
 
 
 class Batch:

@@ -10,9 +10,10 @@ from typing import Any
 from savings_kit import wording
 from savings_kit.io.costs import spend
 from savings_kit.io.costs.spend import Request, Spend
-from savings_kit.io.runs.importers.batch import Batch, error_type
+from savings_kit.io.runs.importers.batch import Batch
 from savings_kit.io.runs.importers.inspect_archive import Archive
 from savings_kit.io.runs.table import SourceRuns
+from savings_kit.io.tables.privacy import safe_reason
 from savings_kit.options import ReadOptions
 
 TOOL = "Inspect AI"
@@ -186,7 +187,7 @@ def _sample(sample: Any, about: Any) -> _Sample:
 def _ending(sample: Any) -> tuple[str, str | None]:
     """A sample's status, and the reason if it stopped early."""
     if error := sample.get("error"):
-        reason = error_type(error["message"] if isinstance(error, dict) else error)
+        reason = safe_reason(str(error["message"] if isinstance(error, dict) else error)) or "error"
         return "skipped" if reason == "CancelledError" else "error", reason
     if limit := sample.get("limit"):
         return "ok", f"{limit['type'] if isinstance(limit, dict) else limit} limit"

@@ -8,8 +8,9 @@ from savings_kit import schema
 from savings_kit.io.calls import span_usage
 from savings_kit.io.calls.spans import repeat_in
 from savings_kit.io.costs import spend
-from savings_kit.io.runs.importers.batch import Batch, error_type
+from savings_kit.io.runs.importers.batch import Batch
 from savings_kit.io.runs.table import SourceRuns
+from savings_kit.io.tables.privacy import safe_reason
 from savings_kit.options import ReadOptions
 
 TOOL = "pydantic-evals"
@@ -83,7 +84,7 @@ def _read(report: Any, source: str, options: ReadOptions, *, all_doubled: bool) 
             "raised an error, and pydantic-evals drops the spend of those, so it is unknown. Logfire's spans have "
             "it: give them with calls= or --calls.",
         )
-        reason = error_type(case.get("error_message"))
+        reason = safe_reason(str(case.get("error_message"))) or "error"
         batch.add(_name(case), spend.UNKNOWN, passed=None, status="error", reason=reason, **_identity(case))
     return batch.loaded()
 

@@ -1,0 +1,97 @@
+"""Keep prompts and replies out of every table: such a text gets a short name, and a reason is cut to its code."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Container
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from savings_kit import checks, schema
+from savings_kit.findings import with_cure
+
+SHORT_NAME = re.compile(r"text-[0-9a-f]{16}")
+RENAMED = with_cure(
+    "texts_renamed",
+    "Some cases or labels read like prompts or replies, so they have short names that begin with 'text-'.",
+    'To find the name of a text: printf %s "$TEXT" | sha256sum | cut -c-16. Options take the text or its name.',
+)
+
+_CONTENT = (
+    "prompt|question|input|query|instruction|message|text|content|reply|response|answer|output|completion"
+)
+_HEADING_OF_CONTENT = re.compile(rf"(.*_)?({_CONTENT})s?")
+_WORD = r"[A-Za-z0-9_./:+#-]*"
+_ONE_WORD = re.compile(_WORD)
+_QUESTION_OR_JSON = re.compile(r"""\w ?\?(?!\w)|[\u3002\uff01\uff1f]|[{\[]["'].*["'][:,]""")
+_FULL_STOP = re.compile(r"""\w{3}[.!]["']?(?!\w)""")
+_RUN_ID = re.compile(r"(cmp\.[^.]+\.[bv]\d*\.)(.+)(\.[^.]+\.\d+)", re.DOTALL)
+
+_OWN_REASON = re.compile(
+    rf"{schema.PAIR_COULD_NOT_RUN}|it had no price|the job has no input|turn failed|[a-z]+ limit|API error \d+"
+    r"|(outage|error) \(\w+\)|ungraded: \w+|the input is not a valid \S+ \(\w+\)"
+    r"|an input of the type \w+ cannot be a prompt"
+)
+_FIRST_WORD = re.compile(r"(?:\w+\.)*(\w{1,80})(?:[:(]|\s*$|(?<=[a-z]Error)\s)", re.ASCII)
+_FAILURE = re.compile(
+    "(?i)error|exception|fail|timeout|timed_out|limit|exceed|max_|too_|quota|budget|overload|unavailable|outage"
+    "|cancel|abort|crash|refus|filter|behavior|ungraded|unfinished|CannotReplay"
+)
+_HTTP_STATUS = re.compile(r"(?i)(?:^|\b(?:error|http|status)(?: code)?\W{1,3})([45]\d\d)(?:$|[ :-])")
+
+
+def short_name(text: str) -> str:
+    """The same for the same text, in every file and every release."""
+    composed = unicodedata.normalize("NFC", text)
+    return "text-" + hashlib.sha256(composed.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def safe_name(text: str, heading: str = "") -> str:
+    """The text itself if it is an ID or a title, and otherwise its short name."""
+    if run_id := _RUN_ID.fullmatch(text):
+        return run_id[1] + safe_name(run_id[2]) + run_id[3]
+    is_named_content = _holds_content(heading) and not _ONE_WORD.fullmatch(text)
+    is_sentence = text.count(" ") >= 3 and _FULL_STOP.search(text) and not text.istitle()
+    if is_named_content or is_sentence or _QUESTION_OR_JSON.search(text) or checks.is_long_text(text):
+        return short_name(text)
+    return text
+
+
+def _holds_content(heading: str) -> bool:
+    return bool(_HEADING_OF_CONTENT.fullmatch(schema.plain_name(heading)))
+
+
+def new_names(texts: pa.Array, heading: str = "") -> dict[str, str]:
+    """By text, each `safe_name` that differs from it. IDs, times and the like are passed over in bulk."""
+    longest = pc.max(pc.binary_length(texts)).as_py() or 0
+    if longest <= checks.LONGEST_NAME and not _holds_content(heading):
+        characters = np.frombuffer(texts.buffers()[2] or b"", np.int8)  # negative beyond ASCII
+        if characters.min(initial=127) > ord("'") and not (characters == ord("?")).any():
+            return {}
+        texts = texts.filter(pc.invert(pc.match_substring_regex(texts, f"^{_WORD}( {_WORD}){{0,2}}$")))
+    names = {text: safe_name(text, heading) for text in texts.drop_null().unique().to_pylist()}
+    return {text: name for text, name in names.items() if name != text}
+
+
+def name_among(text: str, known: Container[str], heading: str = "") -> str:
+    """What a text is called in a table that has the `known` names."""
+    if text in known:
+        return text
+    return short_name(text) if short_name(text) in known else safe_name(text, heading)
+
+
+def may_quote(text: str, heading: str) -> bool:
+    """Whether a message may show a cell of a column that is not known to hold names."""
+    return len(text.split()) <= 3 and safe_name(text, heading) == text
+
+
+def safe_reason(text: str) -> str | None:
+    """A reason of our own, an error's type or code, or an HTTP status; and nothing of any other text."""
+    if _OWN_REASON.fullmatch(text):
+        return text
+    if (word := _FIRST_WORD.match(text)) and _FAILURE.search(word[1]):
+        return word[1]
+    status = _HTTP_STATUS.search(text[: checks.LONGEST_NAME])
+    return f"API error {status[1]}" if status else None

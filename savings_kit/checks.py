@@ -16,6 +16,8 @@ LONGEST_NAME = 200  # in characters
 
 _FRACTION = re.compile(r"([-+]?\d*[.,]?\d+(?:e[-+]?\d{1,3})?)\s*(%|(?:percentage )?points?|pts?|pp|percent)?")
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]")  # Thai, Lao, Japanese and Chinese
+_QUESTION_OR_JSON = re.compile(r"""\w ?\?(?!\w)|[\u3002\uff01\uff1f]|[{\[]["'].*["'][:,]""")
+_FULL_STOP = re.compile(r"""\w{3}[.!]["']?(?!\w)""")
 _CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
 _MONEY = re.compile(
     rf"(?P<before>{_CURRENCY})? ?(?P<digits>(?:[1-9]\d{{0,2}}(?:,\d{{3}})+|\d+)(?:\.\d+)?(?:E\d{{1,2}})?) ?"
@@ -151,7 +153,9 @@ def listing(names: Iterable[object], *, most: int = 12) -> str:
 
 def is_long_text(text: str) -> bool:
     """Whether it may be a prompt or a reply, and so is no name or label."""
-    if len(text) > LONGEST_NAME or "\n" in text.strip():
+    if len(text) > LONGEST_NAME or "\n" in text.strip() or _QUESTION_OR_JSON.search(text):
+        return True
+    if text.count(" ") >= 3 and _FULL_STOP.search(text) and not text.istitle():
         return True
     has_many_words = len(text) > 50 and sum(word[0].isalpha() for word in text.split()) >= 8
     return has_many_words or (not text.isascii() and len(_UNSPACED.findall(text)) >= 20)

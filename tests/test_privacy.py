@@ -104,6 +104,19 @@ def test_no_refusal_quotes_one(column, text):
     assert CANARY not in f"{refusal.value} {refusal.value.options} {refusal.value.choices}"
 
 
+def test_no_refusal_names_a_row_a_heading_or_a_currency_by_one():
+    runs = prompted(PROMPTS["question"])
+    by_heading = runs.pivot_table(index="arm", columns="case", values="cost")
+    for table in (
+        runs.assign(cost="x", id=runs["case"]).set_index("id"),
+        runs.assign(currency=runs["case"]),
+        by_heading,
+    ):
+        with pytest.raises(sk.InputError) as refusal:
+            sk.compare(table)
+        assert CANARY not in str(refusal.value)
+
+
 @pytest.mark.parametrize(
     "case",
     [

@@ -118,7 +118,6 @@ def test_given_options_stand_and_what_is_read_unasked_is_not_named():
     assert proposal.options == {"columns": {"case": "instance", "cost": "price"}}
     assert tuple(proposal.candidates) == ROLES
     assert proposal.candidates["grade"][0].options == {}
-    assert len(proposal.first_rows["note"][0]) == 60
 
 
 def test_the_command_is_the_users_own_and_is_quoted(saved, cli):

@@ -37,7 +37,7 @@ class Field:
     def is_label(self) -> bool:
         """Short text, prompts or whole numbers, on nearly every row."""
         sample = self.values[:_SAMPLED]
-        may_be_long = column_words.looks_like_prompt(self.name)
+        may_be_long = column_words.may_name_by_prompt(self.name)
         if (self.codes < 0).mean() > 0.1 or (not may_be_long and any(map(checks.is_long_text, sample))):
             return False
         return not self.is_number or all(float(_number(value) or 0).is_integer() for value in sample)

@@ -197,11 +197,11 @@ def _walk(
 
 def _labels_of(parent: dict[str, Any]) -> dict[str, Any]:
     """What may name the runs below it. Its cost or its grade is of them all, and so of none."""
-    return {
-        key: value
-        for key, value in parent.items()
-        if isinstance(value, str | int) and _may_label(str(key)) and not checks.is_long_text(str(value))
+    labels = {
+        key: value for key, value in parent.items() if isinstance(value, str | int) and _may_label(str(key))
     }
+    short = {key: value for key, value in labels.items() if not checks.is_long_text(str(value))}
+    return short if _has_role(short, "case") else labels  # an ID names a case better than its prompt does
 
 
 @lru_cache(maxsize=4096)

@@ -177,8 +177,7 @@ def _passes_and_scores(
 
 def _rated(cells: Cells, passing: list[str]) -> Ints:
     ratings, index = cells.distinct("passed")
-    is_long = np.array(list(map(checks.is_long_text, ratings)), bool)
-    cells.refuse("passed", is_long[index], "is no rating. Name a column of short ratings.")
+    shown = [privacy.safe_name(rating, cells.heading("passed")) for rating in ratings]
     keys, wanted = [numbers.comparable(rating) for rating in ratings], set(map(numbers.comparable, passing))
     for rating in passing:
         typo = (
@@ -188,7 +187,7 @@ def _rated(cells: Cells, passing: list[str]) -> Ints:
                 rating,
                 [
                     each
-                    for each, key in zip(ratings, keys, strict=True)
+                    for each, key in zip(shown, keys, strict=True)
                     if key not in wanted and not key[-1:].isdigit()
                 ],
             )
@@ -196,7 +195,7 @@ def _rated(cells: Cells, passing: list[str]) -> Ints:
         if typo or not wanted & set(keys):
             raise InputError(
                 f"{cells.table.source}: no run is rated {rating!r}.{typo} The ratings in {cells.heading('passed')!r} "
-                f"are {checks.listing(privacy.safe_name(each, cells.heading('passed')) for each in ratings if each)}."
+                f"are {checks.listing(filter(None, shown))}."
             )
     codes: Ints = np.array(
         [1 if key in wanted else BLANK if key in numbers.UNKNOWN_WORDS else 0 for key in keys]

@@ -115,14 +115,7 @@ def load_table(
     data |= _grades(cells, options, provenance, data.get("reason"), stored)
     for name, counts in read_tokens(cells, options["input_includes_cache"], provenance.findings).items():
         data[name] = pa.array(counts, from_pandas=True).cast(pa.int64())
-    if "seconds" in cells:
-        data["seconds"] = pa.array(cells.seconds("seconds"), from_pandas=True)
-    if schema.CASE_ORDER in cells:
-        data[schema.CASE_ORDER] = pa.array(cells.counts(schema.CASE_ORDER), from_pandas=True)
-    if "cost_basis" in cells:
-        bases = {basis: code for code, basis in enumerate(schema.COST_BASES)}
-        codes = cells.words("cost_basis", bases, "is not one of reported, billed and computed. Correct it.")
-        data["cost_basis"] = named(codes, schema.COST_BASES)
+    data |= _optional_columns(cells)
     provenance.input_is_apart = is_input_apart(cells, options["input_includes_cache"])
     rivals = rival_columns.found_in(
         cells, data, provenance.grading, stored, is_rated=bool(options["passing"])
@@ -187,6 +180,19 @@ def _names(cells: Cells) -> dict[str, pa.Array]:
     if "case" in cells.columns and cells.columns["case"] is None and not _has_job_names(data):
         data["case"] = pa.repeat(pa.scalar(schema.ONE_TASK, _NEW_TEXT), len(cells))
     _fill_from_job_names(data)
+    return data
+
+
+def _optional_columns(cells: Cells) -> dict[str, pa.Array]:
+    data = {}
+    if "seconds" in cells:
+        data["seconds"] = pa.array(cells.seconds("seconds"), from_pandas=True)
+    if schema.CASE_ORDER in cells:
+        data[schema.CASE_ORDER] = pa.array(cells.counts(schema.CASE_ORDER), from_pandas=True)
+    if "cost_basis" in cells:
+        bases = {basis: code for code, basis in enumerate(schema.COST_BASES)}
+        codes = cells.words("cost_basis", bases, "is not one of reported, billed and computed. Correct it.")
+        data["cost_basis"] = named(codes, schema.COST_BASES)
     return data
 
 

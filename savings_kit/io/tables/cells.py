@@ -18,7 +18,9 @@ from savings_kit.stats.arrays import Flags, Floats, Ints
 MAX_COUNT = 10**15  # above this a float no longer holds every whole number
 BLANK = -1
 _TOTALS = ("total", "totals", "grand total", "sum")
-_KEPT_AS_TEXT = (*ids.COLUMNS, "arm", "model", "provider", "reason", "started_at")
+_KEPT_AS_TEXT = (
+    *ids.COLUMNS, "arm", "model", "reason", "started_at", "provider", "price_context", "cost_basis", "currency",
+)  # fmt: skip
 
 
 def blanks(array: pa.Array) -> Flags:
@@ -42,6 +44,7 @@ class Cells:
         self.has_amounts = False
         self.kept_as_text = set(_KEPT_AS_TEXT)  # the columns that must give out no prompt or reply
         self.renamed: dict[str, dict[str, str]] = {}  # by column, the short name of each such text
+        self._texts: dict[str, tuple[pa.Array, pa.Array]] = {}  # a column as it was, and as `text` gave it
         self.signs: dict[str, str] = {}  # the currency in the cells of each column that was read
         self._chosen_mark = None if decimal is None else checks.choice("decimal", decimal, (".", ","))
         self._mark = self._chosen_mark
@@ -128,6 +131,8 @@ class Cells:
 
     def text(self, name: str) -> pa.Array:
         """Text, with null for a blank. Spaces around what a person typed are not part of it."""
+        if name in self._texts and self._texts[name][0] is self._arrays[name]:
+            return self._texts[name][1]
         array = self.array(name)
         if not is_text(array.type):
             try:
@@ -135,7 +140,8 @@ class Cells:
             except pa.ArrowException:
                 self.refuse(name, ~blanks(array), "is not a single value. Give one plain value a cell.")
                 return pa.nulls(len(array), pa.large_string())
-        return self._tidied(name, array)
+        self._texts[name] = self._arrays[name], self._tidied(name, array)
+        return self._texts[name][1]
 
     def holds_labels(self, name: str) -> bool:
         """Whether a column that nobody asked for has only IDs and titles."""

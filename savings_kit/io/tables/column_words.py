@@ -181,8 +181,9 @@ def names_a_share(name: str) -> bool:
     return bool(words(name) & {"rate", "pct", "percent", "share", "ratio"})
 
 
-def looks_like_prompt(name: str) -> bool:
-    return bool(words(name) & {"prompt", "question", "input", "query", "instruction", "title"})
+def may_name_by_prompt(name: str) -> bool:
+    """Whether a column of long texts may still be the case or the arm."""
+    return bool(words(name) & {"prompt", "input", "query", "instruction", "title", *_CASES, *_ARMS})
 
 
 def looks_like_reply(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Keep prompts and replies out of every table: such a text gets a short name, and a reason is cut to its code."""
 
+import functools
 import hashlib
 import re
 import unicodedata
@@ -25,8 +26,6 @@ _CONTENT = (
 _HEADING_OF_CONTENT = re.compile(rf"(.*_)?({_CONTENT})s?")
 _WORD = r"[A-Za-z0-9_./:+#-]*"
 _ONE_WORD = re.compile(_WORD)
-_QUESTION_OR_JSON = re.compile(r"""\w ?\?(?!\w)|[\u3002\uff01\uff1f]|[{\[]["'].*["'][:,]""")
-_FULL_STOP = re.compile(r"""\w{3}[.!]["']?(?!\w)""")
 _RUN_ID = re.compile(r"(cmp\.[^.]+\.[bv]\d*\.)(.+)(\.[^.]+\.\d+)", re.DOTALL)
 
 _OWN_REASON = re.compile(
@@ -53,12 +52,10 @@ def safe_name(text: str, heading: str = "") -> str:
     if run_id := _RUN_ID.fullmatch(text):
         return run_id[1] + safe_name(run_id[2]) + run_id[3]
     is_named_content = _holds_content(heading) and not _ONE_WORD.fullmatch(text)
-    is_sentence = text.count(" ") >= 3 and _FULL_STOP.search(text) and not text.istitle()
-    if is_named_content or is_sentence or _QUESTION_OR_JSON.search(text) or checks.is_long_text(text):
-        return short_name(text)
-    return text
+    return short_name(text) if is_named_content or checks.is_long_text(text) else text
 
 
+@functools.lru_cache(maxsize=256)
 def _holds_content(heading: str) -> bool:
     return bool(_HEADING_OF_CONTENT.fullmatch(schema.plain_name(heading)))
 

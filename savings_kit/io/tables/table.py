@@ -12,6 +12,7 @@ import pyarrow as pa
 from savings_kit import checks
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
+from savings_kit.io.tables.privacy import safe_name
 
 Score = Callable[[Sequence[str]], int]  # how much a row of cells looks like the header
 MAX_PREAMBLE_LINES = 500
@@ -48,7 +49,7 @@ class Table:
         return [dict(zip(self.header, row, strict=True)) for row in rows]
 
     def place(self, row: int) -> str:
-        return f"{self.source}, {self.unit} {self.labels[row]}"
+        return f"{self.source}, {self.unit} {safe_name(str(self.labels[row]))}"
 
 
 def with_columns(table: Table, added: Mapping[str, list[Any]]) -> Table:

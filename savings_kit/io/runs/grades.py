@@ -12,7 +12,7 @@ from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.tables import numbers
+from savings_kit.io.tables import numbers, privacy
 from savings_kit.io.tables.cells import BLANK, Cells, named
 from savings_kit.stats.arrays import ROUNDING, Flags, Floats, Ints
 
@@ -176,8 +176,8 @@ def _passes_and_scores(
 
 
 def _rated(cells: Cells, passing: list[str]) -> Ints:
-    cells.label("passed")
     ratings, index = cells.distinct("passed")
+    shown = [privacy.safe_name(rating, cells.heading("passed")) for rating in ratings]
     keys, wanted = [numbers.comparable(rating) for rating in ratings], set(map(numbers.comparable, passing))
     for rating in passing:
         typo = (
@@ -187,7 +187,7 @@ def _rated(cells: Cells, passing: list[str]) -> Ints:
                 rating,
                 [
                     each
-                    for each, key in zip(ratings, keys, strict=True)
+                    for each, key in zip(shown, keys, strict=True)
                     if key not in wanted and not key[-1:].isdigit()
                 ],
             )
@@ -195,7 +195,7 @@ def _rated(cells: Cells, passing: list[str]) -> Ints:
         if typo or not wanted & set(keys):
             raise InputError(
                 f"{cells.table.source}: no run is rated {rating!r}.{typo} The ratings in {cells.heading('passed')!r} "
-                f"are {checks.listing(filter(None, ratings))}."
+                f"are {checks.listing(filter(None, shown))}."
             )
     codes: Ints = np.array(
         [1 if key in wanted else BLANK if key in numbers.UNKNOWN_WORDS else 0 for key in keys]

@@ -12,6 +12,7 @@ import pyarrow as pa
 from savings_kit import checks
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
+from savings_kit.io.tables.privacy import safe_name
 
 Score = Callable[[Sequence[str]], int]  # how much a row of cells looks like the header
 MAX_PREAMBLE_LINES = 500
@@ -37,6 +38,7 @@ class Table:
     check: Callable[[int], object] = _accept  # may refuse a column that is about to be used
     from_folders: int = 0  # how many of the last columns come from the path, and so fill no empty row
     containers: Callable[[], list[int]] = list  # the columns in which any cell may be a list or an object
+    is_guarded: bool = False  # our own CSV puts apostrophes around text that a spreadsheet would change
 
     def values(self, position: int) -> list[Any]:
         """A column as it was given, with any nesting."""
@@ -47,7 +49,7 @@ class Table:
         return [dict(zip(self.header, row, strict=True)) for row in rows]
 
     def place(self, row: int) -> str:
-        return f"{self.source}, {self.unit} {self.labels[row]}"
+        return f"{self.source}, {self.unit} {safe_name(str(self.labels[row]))}"
 
 
 def with_columns(table: Table, added: Mapping[str, list[Any]]) -> Table:

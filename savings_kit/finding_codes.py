@@ -147,6 +147,10 @@ _OF_THE_SOURCE = {
         "The data is simulated.",
         carried="The data is simulated. No figure here is a measurement of a real agent.",
     ),
+    "older_method": Code(
+        "An export or a journal was made under another version of its method, or a journal began under another "
+        "method than its design gets today."
+    ),
     "not_utf8": Code("A file is not UTF-8, and was read in another encoding."),
     "options_unused": Code("An option that you gave changed nothing for this source."),
     "input_may_include_cache": Code("The input tokens may hold the cached ones, so they are in no figure."),
@@ -221,7 +225,6 @@ _OF_THE_RUNS = {
     ),
     "uneven_exclusions": Code("More runs were left out of one arm than of the other.", Trait.RECOMPUTED),
     "uneven_repeats": Code("The arms ran some cases unequally often.", Trait.RECOMPUTED),
-    "too_few_repeats": Code("Some cases ran only once, which is too few for `suite`.", Trait.RECOMPUTED),
     "tokens_down_bill_not": Code("The variant used fewer tokens, and saved no money.", Trait.RECOMPUTED),
     "tokens_partly_known": Code(
         "Some token counts are blank; this gives the other cases'.", Trait.RECOMPUTED

@@ -56,7 +56,7 @@ def test_a_signature_lists_the_options_with_their_help():
 
 def test_an_unknown_reason_is_an_error():
     result = sk.compare(noisy())
-    odd = dataclasses.replace(result, verdict=dataclasses.replace(result.verdict, reason="odd"))
+    odd = dataclasses.replace(result, before_doubts=dataclasses.replace(result.verdict, reason="odd"))
     with pytest.raises(KeyError, match="odd"):
         parts.headline(odd)
     assert [reason for reason in REASONS if f"{reason}:" not in sk.Verdict.__doc__] == []

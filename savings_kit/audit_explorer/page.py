@@ -6,6 +6,7 @@ from html import escape
 
 import pandas as pd
 
+from savings_kit.io.tables.privacy import safe_name
 from savings_kit.reports.write import Report
 from savings_kit.views.document import NO_MATHS, printable, verbatim
 
@@ -43,14 +44,14 @@ def first_rows(rows: pd.DataFrame) -> str:
     if rows.empty:
         return ""
     cells = rows.astype(object).where(rows.notna(), "")
-    body = "".join(line("td", map(_shortened, row)) for row in cells.itertuples(index=False))
+    body = "".join(line("td", map(_shortened, row, rows.columns)) for row in cells.itertuples(index=False))
     style = "border-collapse: collapse; white-space: nowrap; line-height: 1.4"
     table = f'<table style="{style}">{line("th", rows.columns)}{body}</table>'
     return f'<div class="{NO_MATHS}" style="overflow-x: auto">{table}</div>'
 
 
-def _shortened(value: object) -> str:
-    text = f"{value:.10g}" if isinstance(value, float) else str(value)
+def _shortened(value: object, heading: str) -> str:
+    text = f"{value:.10g}" if isinstance(value, float) else safe_name(str(value), heading)
     return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
 
 

@@ -4,6 +4,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.io.tables.cells import Cells
 from savings_kit.io.tables.content import open_table
+from savings_kit.io.tables.privacy import name_among
 
 _KEYS = ("case", "arm", "repeat", "run_id")
 
@@ -46,10 +48,11 @@ def analyse_scopes(
 def _only_cases(runs: pd.DataFrame, cases: Iterable[object]) -> pd.DataFrame:
     if isinstance(cases, str | os.PathLike):
         raise ConfigurationError(f"cases must be a list of names, such as [{str(cases)!r}].")
-    names = [unicodedata.normalize("NFC", str(case)) for case in cases]
+    known = set(runs["case"].unique())
+    names = [name_among(unicodedata.normalize("NFC", str(case)), known) for case in cases]
     if not names:
         raise ConfigurationError("cases is empty. Name the cases that the claim is about, or leave it out.")
-    checks.known_names("case", names, set(runs["case"].unique()))
+    checks.known_names("case", names, known)
     return runs[runs["case"].isin(names)]
 
 
@@ -60,7 +63,7 @@ def _without(runs: pd.DataFrame, exclude: object) -> tuple[pd.DataFrame, list[Fi
         raise InputError(
             f"{cells.table.source}: it needs the columns case, arm, repeat and reason, or run_id."
         )
-    given = {name: cells.text(name).to_pylist() for name in cells.positions}
+    given = {name: _as_in(runs, name, cells.text(name).to_pylist()) for name in cells.positions}
     rows: dict[tuple[str, ...], dict[tuple[str, ...], list[int]]] = {}
     reasons = np.full(len(runs), None, object)
     unmatched = []
@@ -90,6 +93,11 @@ def _without(runs: pd.DataFrame, exclude: object) -> tuple[pd.DataFrame, list[Fi
         f"{len(unmatched):,} of the {len(cells):,} exclusions name no run here. The first has {unmatched[0]}."
     )
     return marked, [Finding("exclusions_unmatched", text)]
+
+
+def _as_in(runs: pd.DataFrame, column: str, texts: list[Any]) -> list[Any]:
+    known = set(runs[column].unique()) if column in ("case", "arm") else set()
+    return [text and name_among(text, known) for text in texts]
 
 
 def _label(name: str, value: object) -> str:

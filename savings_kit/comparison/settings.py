@@ -14,6 +14,7 @@ from savings_kit.io.formats import exports
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.arm_order import named_baseline
+from savings_kit.io.tables.privacy import name_among
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import JudgeOptions
 from savings_kit.stats.methods import METHODS, method_for_design
@@ -171,7 +172,7 @@ def refuse_two_spellings(chosen: str, others: list[str]) -> None:
 
 
 def _known_arm(role: str, name: object, arms: list[str]) -> str:
-    name = unicodedata.normalize("NFC", str(name))
+    name = name_among(unicodedata.normalize("NFC", str(name)), arms)
     if name not in arms:
         raise ConfigurationError(
             f"{role} {name!r} is not an arm of these runs.{checks.suggestion(name, arms)} "

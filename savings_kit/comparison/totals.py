@@ -95,6 +95,9 @@ def pair(runs: pd.DataFrame, settings: Settings) -> Paired:
     if (arm < 0).any():
         return pair(runs[arm >= 0], settings)
     case, names = pd.factorize(columns["case"], sort=True)
+    if schema.CASE_ORDER in columns:  # as they sorted before they were renamed
+        names = pd.Index(runs.sort_values(schema.CASE_ORDER)["case"].unique())
+        case = names.get_indexer(pd.Index(columns["case"]))
     cost, passed = columns["cost"].to_numpy(float), columns["passed"].to_numpy(bool, na_value=False)
     status = _codes(columns["status"], schema.STATUSES)
 

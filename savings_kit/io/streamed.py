@@ -17,7 +17,7 @@ from savings_kit.findings import SIMULATED, Finding, with_cure
 from savings_kit.io import folders, opening
 from savings_kit.io.formats import stated
 from savings_kit.io.provenance import Provenance
-from savings_kit.io.tables import arrow_streams, by_words, times
+from savings_kit.io.tables import arrow_streams, by_words, privacy, times
 from savings_kit.io.tables.cells import Cells, blanks
 from savings_kit.io.tables.chunks import ROWS, chunks, of_stream
 from savings_kit.io.tables.table import Table, from_frame
@@ -115,6 +115,7 @@ class RecordCells(Cells):
 
     def findings(self) -> list[Finding]:
         found = [*self.table.findings, *Provenance.in_columns(self).findings, *self.remarks]
+        found += [privacy.RENAMED] if self.renamed else []
         if stated.is_simulated(stated.from_lines(self.table.preamble, self.table.source)):
             found.append(SIMULATED)
         return found

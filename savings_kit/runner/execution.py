@@ -43,7 +43,7 @@ async def carry_out(
 
     with ExitStack() as stack:
         for arm in prepared:
-            arm.check_names(experiment.replayable)
+            arm.check_names(map(experiment.spelled, experiment.replayable))
             stack.enter_context(arm.guarded())
             findings += await arm.check([experiment.input(case) for case in experiment.replayable])
         findings = list(dict.fromkeys(findings))
@@ -52,6 +52,7 @@ async def carry_out(
             findings += stored.findings if stored else []
             return replace(planned, findings=(*planned.findings, *findings))
         record = stack.enter_context(recorder(options.get("journal")))
+        experiment.keep_names_of(record.earlier)
         header = terms.header_for(
             experiment, settings, planned.currency, findings, options, record.earlier, stored
         )

@@ -9,10 +9,10 @@ from typing import Any
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
-from savings_kit.io.formats.journal import ARMS
+from savings_kit.io.formats.journal import ARMS, Journal
 from savings_kit.options import MOST_REPEATS_RUN
 from savings_kit.runner import fingerprint
-from savings_kit.runner.arms import ArmFunction, PreparedArm, Unreplayable
+from savings_kit.runner.arms import ArmFunction, PreparedArm, Unreplayable, case_name
 
 _RUN_ID = re.compile(r"cmp\.(?P<comparison>[\w-]+)\.[bv]\d*\..*\.(?P<input>[0-9a-f]{8})\.\d+", re.DOTALL)
 
@@ -40,10 +40,28 @@ class Experiment:
         self.arms = {name: _checked_arm(name, arm) for name, arm in arms.items()}
         self.roles = {name: ARMS[n] if n < len(ARMS) else f"variant {n}" for n, name in enumerate(self.names)}
         self.repeats = checks.whole("repeats", repeats, most=MOST_REPEATS_RUN)
-        self._cases, self._keys, self._version = cases, _case_names(cases), version
+        self._cases, self._version = cases, version
+        self._arm_digests: dict[str, str] = {}
+        self._name_cases(_case_names(cases))
+
+    def _name_cases(self, keys: dict[str, Any]) -> None:
+        self._keys = keys
         self.case_digests = {name: fingerprint.of_data(self.input(name)) for name in self._keys}
         self.replayable = [name for name in self._keys if not isinstance(self.input(name), Unreplayable)]
-        self._arm_digests: dict[str, str] = {}
+
+    def spelled(self, case: str) -> str:
+        """As the user gave it, which may be a prompt."""
+        return unicodedata.normalize("NFC", str(self._keys[case]))
+
+    def keep_names_of(self, earlier: Journal | None) -> None:
+        """A journal of an older release spells its long cases out, and goes on so."""
+        spelled = {self.spelled(name): key for name, key in self._keys.items()}
+        long_cases = spelled.keys() - self._keys.keys()
+        if earlier and any(run["case"] in long_cases for run in earlier.runs.values()):
+            self._name_cases(spelled)
+
+    def _digest_of_cases(self, names: Collection[str]) -> str:
+        return fingerprint.of_data({self.spelled(name): self.case_digests[name] for name in names})
 
     def input(self, case: str) -> Any:
         return self._cases[self._keys[case]]
@@ -84,15 +102,12 @@ class Experiment:
         """Take the digests that later states are held to."""
         self._arm_digests = {name: self._digest(arm) for name, arm in self.arms.items()}
         by_role = {self.roles[name]: digest for name, digest in self._arm_digests.items()}
-        return {"cases": fingerprint.of_data(self.case_digests), **by_role}
+        return {"cases": self._digest_of_cases(self._keys), **by_role}
 
     def includes(self, digest: str, count: int, ran: Collection[str]) -> bool:
         """Whether the earlier cases of this digest are all still here: the first `count`, or those that `ran`."""
         candidates = list(self._keys)[:count], [name for name in self._keys if name in ran]
-        return any(
-            fingerprint.of_data({name: self.case_digests[name] for name in names}) == digest
-            for names in candidates
-        )
+        return digest in map(self._digest_of_cases, candidates)
 
     @property
     def cases(self) -> int:
@@ -134,9 +149,9 @@ def _case_names(cases: Mapping[Any, Any]) -> dict[str, Any]:
         raise ConfigurationError("cases must map the name of each case to its input, and hold at least one.")
     keys: dict[str, Any] = {}
     for key in cases:
-        name = unicodedata.normalize("NFC", str(key))
-        if not name.strip() or name in keys:
-            raise ConfigurationError(f"The case {key!r} has a blank name, or another case's. Rename it.")
+        name = case_name(unicodedata.normalize("NFC", str(key)), cases[key])
+        if not str(key).strip() or name in keys:
+            raise ConfigurationError(f"The case {name!r} has a blank name, or another case's. Rename it.")
         keys[name] = key
     return keys
 

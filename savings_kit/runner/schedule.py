@@ -108,7 +108,7 @@ class Schedule:
         ]
         for run, context in zip(pair, contexts, strict=True):
             state = state_of(context)
-            state.arm, state.case, state.prices = run.arm, run.case, self._prices
+            state.arm, state.case, state.prices = run.arm, self._experiment.spelled(run.case), self._prices
             self.purse.open(state)
         return asyncio.create_task(self._pair(pair, contexts))
 

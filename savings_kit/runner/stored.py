@@ -18,6 +18,7 @@ from savings_kit.io.formats import exports
 from savings_kit.io.one_source import read_source
 from savings_kit.io.provenance import CARRYING_COLUMNS, Provenance
 from savings_kit.io.tables import numbers
+from savings_kit.io.tables.privacy import name_among
 from savings_kit.results import plain
 from savings_kit.runner import fingerprint
 from savings_kit.runner.experiment import Experiment
@@ -91,7 +92,7 @@ def read(source: StoredSource, experiment: Experiment, options: Mapping[str, Any
     """Refuse now whatever could not be judged once the money is spent."""
     place = "The stored baseline" if isinstance(source, pd.DataFrame) else str(source)
     _refuse_as_journal(source, options.get("journal"))
-    every = _one_arm(source, place, experiment.names[0], options["prices"])
+    every, renamed = _one_arm(source, place, experiment.names[0], options["prices"])
     provenance = Provenance.of(every)
     if not (every["status"] == "ok").any():
         raise InputError(
@@ -101,6 +102,9 @@ def read(source: StoredSource, experiment: Experiment, options: Mapping[str, Any
         raise ConfigurationError(
             f"{place}: its runs have no grade. To compare costs alone, give ungraded=True (--ungraded)."
         )
+    spelled = every["case"].replace({name: text for text, name in renamed.items()})
+    digest = fingerprint.of_data(plain(every[["case", "passed", "cost", "status"]].assign(case=spelled)))
+    every = every.assign(case=[name_among(case, experiment.case_digests) for case in every["case"]])
     runs, about_cases = _of_unchanged_cases(every, experiment, place)
     if options["method"] == "suite" and runs["case"].value_counts().max() < 2:
         raise ConfigurationError(
@@ -109,7 +113,6 @@ def read(source: StoredSource, experiment: Experiment, options: Mapping[str, Any
         )
     carried = [found for found in provenance.findings if found.code not in _OF_ITS_OWN_RUNNING]
     findings = [*about_cases, *_about_lost_runs(every, provenance), *carried]
-    digest = fingerprint.of_data(plain(every[["case", "passed", "cost", "status"]]))
     return StoredBaseline(runs, provenance, digest, findings)
 
 
@@ -122,7 +125,9 @@ def _refuse_as_journal(source: StoredSource, journal: files.PathLike | None) -> 
         )
 
 
-def _one_arm(source: StoredSource, place: str, name: str, prices: Any) -> pd.DataFrame:
+def _one_arm(
+    source: StoredSource, place: str, name: str, prices: Any
+) -> tuple[pd.DataFrame, Mapping[str, str]]:
     first, *others = read_source(source, {}, needs_arm=False)
     arms = first.data["arm"].unique().to_pylist() if "arm" in first.data.column_names else []
     if others or len(arms) > 1:
@@ -134,7 +139,7 @@ def _one_arm(source: StoredSource, place: str, name: str, prices: Any) -> pd.Dat
     export = exports.combined([first.as_arm(name)])
     if prices is not None and export.runs["cost"].isna().any():
         export = sources.complete(export, {"prices": prices})
-    return export.runs
+    return export.runs, first.renamed.get("case", {})
 
 
 def _of_unchanged_cases(

@@ -32,6 +32,7 @@ from savings_kit.stats.methods import METHODS, method_for_design
 from savings_kit.stats.multiplicity import confidence_of_each
 from savings_kit.stats.resampling import seed_from
 from savings_kit.stats.rule import Method
+from savings_kit.stored import upgrade
 
 
 def resolved_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -168,9 +169,9 @@ def header_for(
         **({"method_version": METHODS[method].version} if method else {}),
     }
     if earlier:
-        settings |= _defaults_it_began_with(earlier, options)
+        settings |= upgrade.journal_settings(earlier.header, options)
         if options["method"] is None and settings["method"] not in (None, by_design.name):
-            findings = [*findings, _BEGAN_OTHERWISE]
+            findings = [*findings, upgrade.BEGAN_OTHERWISE]
     header: dict[str, Any] = {
         "comparison_id": name,
         "settings": settings | ({"seed": seed_from(name)} if settings["seed"] is None else {}),
@@ -210,16 +211,6 @@ def _enough_resamples(options: Mapping[str, Any], variants: int, ends: list[int]
     return rule.changed(confidence=last).resamples
 
 
-def _defaults_it_began_with(earlier: Journal, options: Mapping[str, Any]) -> dict[str, Any]:
-    """A journal goes on under its own terms, though a later release has other defaults."""
-    settings = earlier.header["settings"]
-    return {
-        name: settings[name]
-        for name in ("method", "method_version", "resamples")
-        if options.get(name) is None and name in settings
-    }
-
-
 def _digest_of(prices: Prices | None) -> str:
     table = None if prices is None else open_prices(prices)
     return fingerprint.of_data(table.rates if isinstance(table, OwnPrices) else None)
@@ -229,13 +220,6 @@ _EXTENDED = Finding(
     "extended_after_look",
     "More runs were added after a result could be seen. If that result decided it, a false saving is likelier than the "
     "ranges say.",
-)
-
-
-_BEGAN_OTHERWISE = Finding(
-    "older_method",
-    "The journal began under another method than its design gets today, and that one still decides. To judge the "
-    "same runs by today's, audit the journal.",
 )
 
 
@@ -254,7 +238,7 @@ def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experimen
             f"{earlier.source} cannot be resumed, because {checks.listing(refused)} changed since it began. "
             "Nothing was run. Undo the change, or choose another journal."
         )
-    is_noted = [plain(_BEGAN_OTHERWISE) in each["findings"] for each in (earlier.header, header)]
+    is_noted = [plain(upgrade.BEGAN_OTHERWISE) in each["findings"] for each in (earlier.header, header)]
     if earlier.stopped and is_noted == [False, True]:
         changed.append("findings")
     if not changed and not mended and header.get("stored", {}) == earlier.stored:
@@ -267,7 +251,7 @@ def _amended(earlier: Journal, header: Mapping[str, Any], *, has_grown: bool) ->
     is_extended = has_grown and earlier.runs and not earlier.is_one_arm
     for finding, holds in (
         (_EXTENDED, is_extended),
-        (_BEGAN_OTHERWISE, plain(_BEGAN_OTHERWISE) in header["findings"]),
+        (upgrade.BEGAN_OTHERWISE, plain(upgrade.BEGAN_OTHERWISE) in header["findings"]),
     ):
         if holds and plain(finding) not in findings:
             findings.append(plain(finding))

@@ -7,6 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from savings_kit import checks
+from savings_kit.findings import Finding
+from savings_kit.stats.methods import METHODS
+
 Fields = Mapping[str, Any]
 
 _REMOVED_OPTION = "method_version"
@@ -90,3 +94,29 @@ def history_entry(entry: Fields, root: Path) -> dict[str, Any]:
             result = json.loads((root / entry["folder"] / "result.json").read_bytes())
             return {**entry, "window": {end: result.get(end) for end in ("since", "until")}}
     return dict(entry)
+
+
+def about_other_version(values: Mapping[str, Any]) -> list[Finding]:
+    """Of our own export or journal. Only the newest version of a method is kept, since the others erred."""
+    method, version = METHODS.get(str(values.get("method"))), str(values.get("method_version", 1))
+    if method is None or version == str(method.version):
+        return []
+    text = (
+        f"The file was made under version {checks.listing([version])} of the {method.name} method. These figures "
+        f"are by version {method.version}, so its ranges and its verdict may differ."
+    )
+    return [Finding("older_method", text)]
+
+
+BEGAN_OTHERWISE = Finding(
+    "older_method",
+    "The journal began under another method than its design gets today, and that one still decides. To judge the "
+    "same runs by today's, audit the journal.",
+)
+
+
+def journal_settings(header: Fields, given: Fields) -> dict[str, Any]:
+    """Give the defaults that a journal began with. It goes on under those, whatever a later release has."""
+    settings = header["settings"]
+    names = ("method", "method_version", "resamples")
+    return {name: settings[name] for name in names if given.get(name) is None and name in settings}

@@ -10,7 +10,6 @@ import pytest
 
 import savings_kit as sk
 from savings_kit.findings import parts_of
-from savings_kit.results import facts_of
 from savings_kit.views.parts import signed_percent
 from tests.helpers import arm, joined, noisy, usage
 
@@ -254,7 +253,7 @@ def test_the_index_gives_the_range_that_the_page_gives(runs, tmp_path):
     report = {"name": "r", "kind": "comparison", "source": runs, "margin": 0.1}
     index = sk.write_reports({"output": tmp_path / "out", "report": [report]}).index.read_text()
     whole = sk.compare(runs, margin=0.1)
-    changes = [each.change.relative_cost_per_success for each in (facts_of(whole).leading(), whole)]
+    changes = [each.change.relative_cost_per_success for each in (whole, whole.published)]
     ranges = [f"{signed_percent(change.low)} to {signed_percent(change.high)}" for change in changes]
     assert [each in index for each in ranges] == [True, False]
 

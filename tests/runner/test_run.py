@@ -150,7 +150,7 @@ def test_errors_skips_and_timeouts(tmp_path):
     release.set()
     rows = result.runs.query("arm == 'variant'")
     assert rows["status"].tolist() == ["error", "skipped", "error", "error"]
-    assert rows["reason"].tolist() == ["ValueError", "the attachment is gone", "timeout", "RuntimeError"]
+    assert rows["reason"].tolist() == ["ValueError", "CannotReplay", "timeout", "RuntimeError"]
     assert (rows["cost"].iloc[0], rows["output_tokens"].iloc[0], rows["cost"].isna().sum()) == (0.02, 7, 3)
     assert not re.search("secret|question", (tmp_path / "j.jsonl").read_text())
 

@@ -8,7 +8,6 @@ from types import MappingProxyType
 from typing import Any
 
 import pandas as pd
-import pyarrow.compute as pc
 
 from savings_kit import schema
 from savings_kit.challenges.rivals import rival_in
@@ -25,6 +24,7 @@ from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
 from savings_kit.options import ReadOptions
 from savings_kit.results import HoldsMappings
+from savings_kit.stored import upgrade
 
 _FACTS = ("baseline", "variant", "stopped", "cost_basis")
 
@@ -174,10 +174,8 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
         is_apart = stated.says(values, "input_is_apart", unless_stated=True)
         includes_cache = None if is_apart else options.get("input_includes_cache")
         options = {**options, "input_includes_cache": bool(includes_cache)}
-        stored = _stored(table, values)
+        stored, table = _stored(table, values), replace(table, is_guarded=table.separator is not None)
     loaded = load_table(table, options, needs_arm=needs_arm, stored=stored)
-    if ours and table.separator is not None:
-        loaded = _unguarded(loaded)
     arms = (
         set(loaded.data["arm"].unique().to_pylist())
         if values and "arm" in loaded.data.column_names
@@ -187,7 +185,7 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
         if settings.get(role) not in arms and not ours:
             settings.pop(role, None)  # another tool may describe an arm there, and not name it
     if ours:
-        loaded.provenance.findings += [*_findings(values), *stated.about_other_version(values)]
+        loaded.provenance.findings += [*_findings(values), *upgrade.about_other_version(values)]
         loaded.provenance.input_is_apart = is_apart or includes_cache is not None
         loaded.provenance.ran_side_by_side = stated.says(values, "ran_side_by_side", unless_stated=False)
         loaded.provenance.runs_accounted_for = stated.says(values, "runs_accounted_for", unless_stated=False)
@@ -202,16 +200,6 @@ def _stored(table: Table, values: Mapping[str, Any]) -> Provenance:
     labels = [name for name in table.header if name and name not in schema.RUNS.names and not rival_in(name)]
     labels += ["model"] if "model" in table.header else []
     return Provenance(grading=grading if grading in ("score", "none") else None, labels=labels)
-
-
-def _unguarded(loaded: SourceRuns) -> SourceRuns:
-    """Take off the apostrophes that `export_writer` puts around text that a spreadsheet would change."""
-    texts = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at")
-    for name in (*texts, *set(loaded.provenance.labels) - {"model"}):
-        if name in loaded.data.column_names:
-            bare = pc.replace_substring_regex(loaded.data[name], r"(?s)^'(.*?)'?$", r"\1")
-            loaded = loaded.with_text(name, bare)
-    return loaded
 
 
 def _findings(values: Mapping[str, Any]) -> list[Finding]:

@@ -16,6 +16,7 @@ from savings_kit.io.runs.table import SourceRuns, load_table
 from savings_kit.io.tables.privacy import short_name
 from savings_kit.io.tables.table import from_records
 from savings_kit.stats import looks
+from savings_kit.stored import upgrade
 
 _BOOKKEEPING = ("again", "charged")  # the journal's own findings speak of these
 _MOST_LOST = 0.1  # of one arm's runs, to outages. Above it, the challenge of absent runs applies
@@ -49,7 +50,7 @@ def source_runs(journal: Journal, options: Mapping[str, Any], variant: str | Non
         loaded = replace(loaded, checksums=journal.header.get("inputs", {}))
         loaded.provenance.findings += [
             *journal_findings.of(journal, variant),
-            *stated.about_other_version(values),
+            *upgrade.about_other_version(values),
         ]
         return with_settings(loaded, stated.settings(values, journal.source) | facts)
 

@@ -8,11 +8,9 @@ from typing import Any
 
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.findings import Finding
 from savings_kit.io.tables import numbers
 from savings_kit.option_declaration import declared
 from savings_kit.options import CompareOptions
-from savings_kit.stats.methods import METHODS
 
 FORMAT, FORMAT_VERSION = "savings-kit/comparison", 1
 
@@ -126,15 +124,3 @@ def _parsed(name: str, value: Any) -> Any:
         whole = spelled.value(spelled.decimal_mark or ("," if "." in spelled.digits else "."))
         return option.checked(name, text if whole is None else whole)
     return option.checked(name, text.strip().lower() if option.choices else text)
-
-
-def about_other_version(values: Mapping[str, Any]) -> list[Finding]:
-    """Of our own export or journal. Only the newest version of a method is kept, since the others erred."""
-    method, version = METHODS.get(str(values.get("method"))), str(values.get("method_version", 1))
-    if method is None or version == str(method.version):
-        return []
-    text = (
-        f"The file was made under version {checks.listing([version])} of the {method.name} method. These figures "
-        f"are by version {method.version}, so its ranges and its verdict may differ."
-    )
-    return [Finding("older_method", text)]

@@ -82,7 +82,9 @@ def doubted(change: Change, size: tuple[int, int]) -> str:
 
 def past_an_outage(erring: float) -> list[str]:
     results = simulated(errors(erring, ("baseline",)), SIZES[-1], (0,), OUTAGE_TRIALS)
-    savings, yeses = np.mean([(each.verdict.is_saving, each.gate() == "yes") for each in results], axis=0)
+    savings, yeses = np.mean(
+        [(each.before_doubts.is_saving, each.gate() == "yes") for each in results], axis=0
+    )
     return [f"{erring:.0%} of the baseline's runs err", f"{savings:.1%}", f"{yeses:.1%}"]
 
 

@@ -109,7 +109,7 @@ def cheapest_design(
         >>> pilot = sk.example("pilot")  # simulated
         >>> design = sk.cheapest_design(pilot, saving=0.3, margin=0.1, max_repeats=2, trials=100)
         >>> design.cases, design.repeats
-        (84, 1)
+        (42, 2)
     """
     target, trials = checks.fraction("power", power), checks.trials(trials)
     most = checks.whole("max_cases", max_cases, least=MINIMUM_CASES, most=MAX_CASES)

@@ -81,10 +81,10 @@ def read_history(path: files.PathLike) -> pd.DataFrame:
 def read(place: Path, *, as_shown: bool = False) -> tuple[pd.DataFrame, str]:
     """With what the index needs too; and a sentence on any damaged lines.
 
-    `as_shown` takes each figure from the report's first screen, which may speak by another method than its verdict."""
+    `as_shown` gives each entry as its first screen showed it."""
     entries, damaged = _entries(place)
     if as_shown:
-        entries = [entry | entry.get("figure", {}) for entry in entries]
+        entries = [upgrade.as_shown(entry) for entry in entries]
     with spend.written_by("savings_kit", str(place)):
         rows = [[entry[name] for name in (*_COLUMNS, "folder")] for entry in entries]
         frame = pd.DataFrame(rows, columns=[*_COLUMNS, "folder"]).astype(dict.fromkeys(_FIGURES, float))

@@ -120,3 +120,21 @@ def journal_settings(header: Fields, given: Fields) -> dict[str, Any]:
     settings = header["settings"]
     names = ("method", "method_version", "resamples")
     return {name: settings[name] for name in names if given.get(name) is None and name in settings}
+
+
+def as_shown(entry: Fields) -> dict[str, Any]:
+    """Give an entry of the history its first screen. 0.1.0 stored none, and 0.3.0's might have another figure."""
+    words = (
+        "No budget was set"
+        if entry["verdict"] == "no_budget"
+        else entry["verdict"].replace("_", " ").capitalize()
+    )
+    # Before 0.3.0, a doubt's fact and its cure were one text among the cautions.
+    cautions = [each for each in entry.get("cautions", ()) if each != (entry.get("lines") or {}).get("Pass")]
+    return {
+        **entry,
+        **entry.get("figure", {}),
+        "heading": entry.get("heading") or words + (" (simulated data)" if entry["simulated"] else ""),
+        "tone": entry.get("tone") or entry["answer"],
+        "doubts": entry.get("doubts") or cautions,
+    }

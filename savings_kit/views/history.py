@@ -109,7 +109,6 @@ def _as_decided(row: Any, measures: Mapping[str, Measure]) -> Any:
         "label": measure.label,
         "unit": measure.unit,
         "saving": claim.get("saving"),
-        "tone": row["tone"] or row["answer"],
     }
 
 
@@ -134,8 +133,8 @@ def _when(row: Any) -> Cell:
 def _answer_in_table(row: Any) -> Cell:
     """Only a change for the worse is flagged."""
     if not row["answer_changed"]:
-        return Cell(_heading(row))
-    return Cell(_heading(row), "changed", "flagged" if row["tone"] == "no" else "")
+        return Cell(row["heading"])
+    return Cell(row["heading"], "changed", "flagged" if row["tone"] == "no" else "")
 
 
 def _writer(row: Any) -> parts.Writer:
@@ -144,35 +143,17 @@ def _writer(row: Any) -> parts.Writer:
     return parts.signed_percent if row["unit"] == "change" else wording.tokens
 
 
-def _heading(row: Any) -> str:
-    """An entry of an earlier release has none of its own."""
-    return str(row["heading"] or _words(row["verdict"]) + (" (simulated data)" if row["simulated"] else ""))
-
-
-def _doubts(row: Any) -> list[Parts]:
-    """An entry from before 0.3.0 has only its cautions, in which a fact and its cure are one text."""
-    if row["doubts"]:
-        return [Parts(fact) for fact in row["doubts"]]
-    if row["cautions"] and row["cautions"] != (row["lines"] or {}).get("Pass"):
-        return [Parts(row["cautions"])]
-    return []
-
-
 def _answer(row: Any) -> FirstScreen:
-    doubts = _doubts(row)
+    doubts = [Parts(fact) for fact in row["doubts"]]
     if row["lines"]:
         lines = dict(islice(row["lines"].items(), 3))
         if row["doubts"] and "Pass" in row["lines"]:
             lines["Pass"] = row["lines"]["Pass"]
-        return FirstScreen(_heading(row), "", row["tone"], (), doubts, lines)
+        return FirstScreen(row["heading"], "", row["tone"], (), doubts, lines)
     more = []
     if pd.notna(row["input_tokens_saved"]):
         more.append(f"Input tokens saved: {wording.tokens(row['input_tokens_saved'])} (measured).")
-    return FirstScreen(_heading(row), f"{row['label']}: {_figure(row)}.", row["tone"], more, doubts)
-
-
-def _words(verdict: str) -> str:
-    return "No budget was set" if verdict == "no_budget" else verdict.replace("_", " ").capitalize()
+    return FirstScreen(row["heading"], f"{row['label']}: {_figure(row)}.", row["tone"], more, doubts)
 
 
 def _figure(row: Any) -> Cell:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from savings_kit.challenges.rivals import Kind
 from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
 from savings_kit.holdout.figures import saved
 from savings_kit.holdout.totals import Arms, Totals
-from savings_kit.results import UNDEFINED, Estimate, converted
+from savings_kit.results import UNDEFINED, converted
 from savings_kit.schema import TOKEN_KINDS
 from savings_kit.stats.arrays import Floats
 from savings_kit.stats.holdout import MINIMUM_ARM
@@ -31,7 +32,10 @@ def trials(
     filled: Filled | None,
 ) -> tuple[Trial, ...]:
     """`rates` are the user's prices for a million tokens."""
-    if arms.smaller < MINIMUM_ARM or not (evidence or filled or arms.shaped.cache_known_input):
+    has_tokens_alone = figures["bill"] is None and not rates
+    if arms.smaller < MINIMUM_ARM or not (
+        evidence or filled or arms.shaped.cache_known_input or has_tokens_alone
+    ):
         return ()
     pair = arms.holdout, arms.shaped
     own = {name: _of(pair, name) for name in ("runs", "cost", "passes", "graded")}
@@ -45,7 +49,8 @@ def trials(
             lost = input * evidence[Key("lost_sent")] + output * evidence[Key("lost_written")]
             evidence = {**evidence, Key("lost_cost"): lost}
         challenges = [*_unread_costs(own, evidence), *challenges_of_outcomes(own, evidence, _NAMES)]
-    cost = Statistic(_relative(saved(figures), float(own["cost"][1])))
+        challenges += _usual_prices(own, arms.shaped, figures) if has_tokens_alone else ()
+    cost = Statistic(converted(saved(figures), partial(_change, spent=float(own["cost"][1]))))
     return try_all(Shown(_NAMES, own, cost, figures["pass_rate"] or UNDEFINED), challenges)
 
 
@@ -60,13 +65,28 @@ def _of(pair: tuple[Totals, Totals], name: str) -> Floats:
     return np.array([getattr(arm, name) for arm in pair], float)
 
 
-def _relative(saving: Estimate, spent: float) -> Estimate:
-    """What the shaped runs spent, against what they would have."""
+def _change(amount: float, spent: float) -> float:
+    """What the shaped runs spent, against what they would have without saving this amount."""
+    return spent / (spent + amount) - 1 if spent + amount > 0 else math.inf
 
-    def change(amount: float) -> float:
-        return spent / (spent + amount) - 1 if spent + amount > 0 else math.inf
 
-    return converted(saving, change)
+def _usual_prices(own: Sums, shaped: Totals, figures: dict[str, Any]) -> Iterator[Challenge]:
+    """A saving in tokens must still be shown once output has its usual weight."""
+    saving, weight = saved(figures), float(tokens.USUAL_PRICES[0, tokens.OUTPUT])
+    if saving.value is None or saving.low is None or saving.low <= 0:
+        return
+    least = figures["input"].tokens + weight * figures["output"].low
+    if least > 0:
+        return
+    stated = _change(saving.value, float(own["cost"][1]))
+    weighed = _change(least, shaped.input - shaped.saved + weight * shaped.output)
+    yield Challenge(
+        "other_cost",
+        "at usual prices and the worse end of the output's range",
+        {**own, "cost": own["cost"] * [1, (1 + weighed) / (1 + stated)]},
+        f"The answer comes from the tokens alone, and an output token usually costs {weight:g} input tokens.",
+        "Record each run's cost, or give input_price and output_price.",
+    )
 
 
 def _unread_costs(own: Sums, evidence: Evidence) -> Iterator[Challenge]:

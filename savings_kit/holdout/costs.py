@@ -99,6 +99,7 @@ def with_few_blanks_filled(tenants: Sequence[Arms]) -> list[Arms]:
         return part._replace(
             without_cost=0,
             cost_of_blanks=0,
+            blanks_by_model=0,
             cost=part.cost + share * arm.cost,
             cost_squares=part.cost_squares + share * arm.cost_squares,
         )

@@ -65,6 +65,7 @@ class Ledger:
         self._sampled = Counter(tenant for _, tenant, _ in sample)
         self._spellings = findings.other_spellings({*self._tenants, *tally.other_tenants})
         self._feed = over_time.check_feed(tally, list(self._tenants), given)
+        self._single_turns = tally.users.about_single_turns()
         self._about_source, self._dates = tally.ordered_findings(), counting.window.as_text()
 
     def _currency(self) -> str:
@@ -95,6 +96,8 @@ class Ledger:
         if not any(arm.has_dear_blanks for arm in costs_by_arm):  # the sums by day put blanks at the mean
             lately = over_time.lately(self._tally, names, self._options, figures, saved(figures))
         more = [*self._feed.findings, *(lately.findings() if lately else ()), *more]
+        if (saved(figures).high or 0) >= 0:  # single turns flatter shaping, so a loss stands
+            more += self._single_turns
         found = accepting(
             [*doubts_from(trials), *self._findings(names, arms, tenants), *more, *self._about_source],
             self._options["accept"] or (),

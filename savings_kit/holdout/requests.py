@@ -14,12 +14,13 @@ from savings_kit import schema, wording
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.holdout.tally import UsageCounting, UsageTally
-from savings_kit.io.streamed import RecordCells
+from savings_kit.io.streamed import CONVERSATION, RecordCells
 from savings_kit.io.tables.table import plain_array
 from savings_kit.streams import units
 from savings_kit.streams.days import DaySums
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.requests import Requests, read_requests, reading_of_sums
+from savings_kit.streams.users import user_columns
 
 _CURES = {
     "arm": "So the policy was not asked about whole clusters. Leave `cluster` out, or name what it was asked about.",
@@ -48,7 +49,7 @@ def _rows(counting: UsageCounting, cells: RecordCells) -> tuple[dict[str, Any], 
     rows["arm"] = np.where(rows.pop("held"), "holdout", "shaped")
     rows["tenant"] = plain_array(data["tenant"])
     rows |= {rival.column: values for rival, values in counting.records(cells, data).rivals.items()}
-    return rows, findings
+    return user_columns(cells, CONVERSATION.__contains__) | rows, findings
 
 
 def _by_cluster(requests: Requests, counting: UsageCounting, heading: str) -> UsageTally:

@@ -16,7 +16,7 @@ from savings_kit.holdout.records import HoldoutPolicy
 from savings_kit.holdout.totals import BIN_COLUMNS, SUMS, Arms, Totals
 from savings_kit.io import usage
 from savings_kit.io.costs.own_prices import OwnPrices
-from savings_kit.io.streamed import Reading, RecordCells
+from savings_kit.io.streamed import CONVERSATION, Reading, RecordCells
 from savings_kit.io.tables.table import plain_array
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.stats.holdout import bin_of
@@ -24,10 +24,13 @@ from savings_kit.streams import repeats, units
 from savings_kit.streams.days import DaySums
 from savings_kit.streams.engines import Tally
 from savings_kit.streams.evidence import EvidenceSums, only, records_of
+from savings_kit.streams.models import ModelCosts
 from savings_kit.streams.sums import Groups, GroupSums
+from savings_kit.streams.users import Users
 from savings_kit.streams.window import Window, period_starts
 
 SAMPLE = 10_000  # runs whose arms are checked against the policy: those with the lowest hashes
+ARMS = ("shaped", "holdout")  # by whether a run is held out
 _KEYS = ("name", "period", "held")
 
 
@@ -69,6 +72,9 @@ class UsageTally(Tally):
         bins = self._bin_tables() if self.bins else [()] * len(rows)
         for (tenant, period, held, *sums), table in zip(rows, bins, strict=True):
             totals = Totals._make([*sums, table])
+            if totals.without_cost:
+                blanks = self.models.of_blanks(ARMS[held], totals.without_cost)
+                totals = totals._replace(blanks_by_model=blanks)
             shaped = found[tenant].get(period, Arms()).shaped
             found[tenant][period] = Arms(shaped, totals) if held else Arms(totals)
         return dict(found)
@@ -117,6 +123,7 @@ class UsageCounting:
             result.outside_window, kept = int(kept.sum() - inside.sum()), inside
         records = self.records(cells, data)
         if not kept.all():
+            cells.keep_rows(kept)
             records = only(records, kept)
             data, hashes, times = data.filter(kept), hashes[kept], None if times is None else times[kept]
         if not len(data):
@@ -124,6 +131,11 @@ class UsageCounting:
         result.date(times, len(data), has_column="time" in cells)
         keys = {"period": period_starts(times, self.every)} if self.every and times is not None else {}
         self._sum(data, records, keys, result)
+        arms = pa.DictionaryArray.from_arrays(
+            data["held"].to_numpy().view(np.int8), pa.array(ARMS, pa.large_string()), safe=False
+        )
+        result.users = Users.of(cells, CONVERSATION.__contains__, arms)
+        result.models = ModelCosts.of(cells, records.cost, arms)
         result.by_day = over_time.sums_by_day(data, times)
         if self.checks_all:
             result.misassigned = misassigned(_assignments(data), self.policy)

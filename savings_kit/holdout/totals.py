@@ -29,6 +29,7 @@ class Totals(NamedTuple):
     priced: int = 0  # runs whose cost was computed from prices
     cost: float = 0
     cost_of_blanks: float = 0
+    blanks_by_model: float = 0
     cost_squares: float = 0
     graded: int = 0  # runs
     passes: float = 0
@@ -45,7 +46,7 @@ class Totals(NamedTuple):
         return Sample(self.runs, self.cost, self.cost_squares, least_variance)
 
     def recorded_costs(self) -> ArmCosts:
-        return ArmCosts(self.runs, self.without_cost, self.cost, self.cost_of_blanks)
+        return ArmCosts(self.runs, self.without_cost, self.cost, self.cost_of_blanks, self.blanks_by_model)
 
     def savings(self) -> Sample:
         return Sample(self.runs, self.saved, self.saved_squares)

@@ -20,13 +20,20 @@ from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import arrow_streams, by_words, times
 from savings_kit.io.tables.cells import Cells, blanks
 from savings_kit.io.tables.chunks import ROWS, chunks, of_stream
-from savings_kit.io.tables.table import Table, from_frame
+from savings_kit.io.tables.table import Table, from_frame, is_coded_text, plain_array
 from savings_kit.options import TableOptions
-from savings_kit.schema import Columns, Schema
+from savings_kit.schema import Columns, Schema, plain_name
 from savings_kit.stats.arrays import Flags
 
 Values = TypeVar("Values")
 Source = pd.DataFrame | arrow_streams.Stream | list[Path]
+# The names of columns that no figure needs, and that the checks of a holdout or an A/B test look at.
+MODEL = ("model", "model_id", "model_name", "model_used")
+CONVERSATION = tuple(
+    word + ending
+    for word in ("conversation", "session", "thread")
+    for ending in ("", "id", "_id", "_key", "_uuid")
+)
 
 
 class _UnreadableCells(InputError):
@@ -85,6 +92,19 @@ class RecordCells(Cells):
             self._sparing = None
         return None, unread
 
+    def unread(self, is_wanted: Callable[[str], bool]) -> dict[str, pa.Array]:
+        """By heading, the columns of plain values that were not read, and whose plain name is wanted."""
+        found = {}
+        for position, heading in enumerate(self.table.header):
+            if position in self.positions.values() or not is_wanted(plain_name(heading)):
+                continue
+            column = self.table.column(position)
+            column = column if is_coded_text(column) else plain_array(column)
+            column = column if len(column) == len(self) else column.take(self.rows)
+            if not pa.types.is_nested(column.type) and column.null_count < len(column):
+                found[heading] = column
+        return found
+
     def filled_text(self, name: str) -> pa.Array:
         values = self.text(name)
         if values.null_count:
@@ -137,14 +157,17 @@ class Reading:
             for start in range(0, len(source), ROWS):
                 yield replace(from_frame(source.iloc[start : start + ROWS], label), findings=findings)
             return
+        wanted = self.schema
+        if "arm" in wanted.required:
+            wanted = replace(wanted, names={**wanted.names, "model": MODEL, "conversation": CONVERSATION})
         if isinstance(source, arrow_streams.Stream):
-            yield from of_stream(source, self.schema, self.columns)
+            yield from of_stream(source, wanted, self.columns)
             return
         filled, about_empty = _without_empty_files(source)
         size = sum(path.stat().st_size for path in source if path.is_file())
         with progress.bar(f"Reading {self.schema.what}", size, "B") as bar:
             for path in filled:
-                for table in chunks(path, self.schema, self.columns, self.options.get("sheet"), bar.update):
+                for table in chunks(path, wanted, self.columns, self.options.get("sheet"), bar.update):
                     yield replace(table, findings=[*table.findings, *about_empty])
 
     def cells(self, table: Table) -> RecordCells:

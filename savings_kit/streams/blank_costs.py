@@ -1,5 +1,6 @@
 """A few blank costs take their arm's mean, so that one gap in a large log does not withhold the bill."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,10 @@ def about_dear_blanks(arm: ArmCosts) -> str:
     """A sentence to follow the count of an arm's blanks, or nothing."""
     if not arm.has_dear_blanks:
         return ""
+    if math.isinf(arm.blanks_by_model):
+        return " Some are of a model that has no known cost in that arm, so the arm's mean cannot stand for them."
+    if arm.blanks_by_model > arm.cost_of_blanks:
+        return " Their models cost more than the arm's mean would give."
     share = wording.percent(arm.cost_of_blanks / (arm.cost + arm.cost_of_blanks))
     return f" The part that is known is {share} of the arm's money, more than its mean would give."
 

@@ -22,7 +22,9 @@ from savings_kit.stats.arrays import Ints
 from savings_kit.streams import repeats
 from savings_kit.streams.days import DaySums
 from savings_kit.streams.evidence import EvidenceSums
+from savings_kit.streams.models import ModelCosts
 from savings_kit.streams.sums import GroupSums
+from savings_kit.streams.users import Users
 from savings_kit.streams.window import Window
 
 _THREADS = min(4, os.cpu_count() or 1)
@@ -36,6 +38,8 @@ class Tally:
 
     sums: GroupSums = field(default_factory=GroupSums)
     evidence: EvidenceSums = field(default_factory=EvidenceSums)  # by the same groups
+    models: ModelCosts = field(default_factory=ModelCosts)
+    users: Users = field(default_factory=Users)
     currencies: set[str | None] = field(default_factory=set)  # None is for costs that state none
     findings: set[Finding] = field(default_factory=set)
     by_day: DaySums = field(default_factory=DaySums)  # of the records that count
@@ -71,6 +75,8 @@ class Tally:
     def add(self, other: Self) -> None:
         self.sums.add(other.sums)
         self.evidence.add(other.evidence)
+        self.models.add(other.models)
+        self.users.add(other.users)
         self.currencies |= other.currencies
         self.findings |= other.findings
         self.by_day.add(other.by_day)

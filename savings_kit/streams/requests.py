@@ -24,6 +24,7 @@ from savings_kit.schema import Schema
 from savings_kit.stats.arrays import Ints
 from savings_kit.streams import repeats, units
 from savings_kit.streams.engines import Counting, SomeTally, tally_all
+from savings_kit.streams.models import ModelCosts
 from savings_kit.streams.outcomes import RowsTally, with_outcomes
 
 ReadRows = Callable[[RecordCells], tuple[dict[str, Any], list[Finding]]]  # an analysis's own columns, checked
@@ -82,9 +83,10 @@ class _CallCounting:
         own, found = self.read_rows(cells)
         if self.has_outcomes:
             own.pop("passed", None)
-        if "cost" in own:
-            own[units.KNOWN_COST] = own["cost"]
         rows |= {name: pa.array(values, from_pandas=True) for name, values in own.items()}
+        if "cost" in own:
+            rows[units.KNOWN_COST] = rows["cost"]
+            result.models = ModelCosts.of(cells, own["cost"], rows["arm"].fill_null("").dictionary_encode())
         result.parts = [units.summed(pa.table(rows), "request")]
         result.findings.update(found)
         result.currencies = cells.currencies()
@@ -98,6 +100,7 @@ class Requests:
     table: pa.Table
     findings: frozenset[Finding]
     currencies: frozenset[str | None]
+    models: ModelCosts  # of the calls
 
     def refuse_blank(self, name: str, cure: str) -> None:
         if name in self.table.column_names and self.table[name].null_count:
@@ -111,6 +114,7 @@ class Requests:
         """Tally a frame that was made from `table`. What is to be said of the source was found on reading that."""
         tally = tally_all(frame, counting)
         tally.findings, tally.currencies = set(self.findings), set(self.currencies)
+        tally.models = self.models
         return tally
 
 
@@ -145,7 +149,7 @@ def read_requests(
             table, given["outcomes"], heading, reading.columns.get("passed")
         )
         findings.update(about_outcomes)
-    requests = Requests(table, frozenset(findings), frozenset(read.currencies))
+    requests = Requests(table, frozenset(findings), frozenset(read.currencies), read.models)
     for name in ("arm", "cluster"):
         requests.refuse_blank(name, "Fill it in.")
     return requests

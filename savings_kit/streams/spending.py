@@ -14,14 +14,15 @@ class ArmCosts:
     without_cost: int
     cost: float  # of the records that have one
     cost_of_blanks: float  # what is known of the rest
+    blanks_by_model: float  # the unknown costs at their own models' means, where the records name those
 
     @property
     def has_dear_blanks(self) -> bool:
-        """Whether they are known to cost so much that the arm's mean cannot stand for them."""
+        """Whether they may cost so much that the arm's mean cannot stand for them."""
         if self.without_cost == self.records:
             return False
         at_the_mean = self.without_cost * self.cost / (self.records - self.without_cost)
-        return self.cost_of_blanks - at_the_mean > _NEGLIGIBLE * self.cost
+        return self.cost_of_blanks + self.blanks_by_model - at_the_mean > _NEGLIGIBLE * self.cost
 
 
 @dataclass(frozen=True)

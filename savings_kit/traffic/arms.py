@@ -35,9 +35,12 @@ class ArmTotals(NamedTuple):
     rated: int  # requests with a grade: all of them, unless outcomes cover only some
     cost_of_rated: float
     clusters: pa.Table | None
+    blanks_by_model: float = 0
 
     def recorded_costs(self) -> ArmCosts:
-        return ArmCosts(self.requests, self.without_cost, self.cost, self.cost_of_blanks)
+        return ArmCosts(
+            self.requests, self.without_cost, self.cost, self.cost_of_blanks, self.blanks_by_model
+        )
 
     def with_blanks_filled(self, *, at_its_mean: bool) -> "ArmTotals":
         """With the unknown costs at zero, or at the mean of the others."""
@@ -49,6 +52,7 @@ class ArmTotals(NamedTuple):
         return self._replace(
             without_cost=0,
             cost_of_blanks=0,
+            blanks_by_model=0,
             cost=self.cost * scale,
             cost_squares=self.cost_squares * scale**2,
             cost_of_passes=self.cost_of_passes * scale,
@@ -80,9 +84,10 @@ class ArmTotals(NamedTuple):
 def two_arms(tally: TrafficTally, options: Mapping[str, Any]) -> tuple[list[ArmTotals], list[Finding]]:
     """The baseline and the variant, and a finding on any other arm."""
     arms = {}
-    for name, *sums in tally.sums.rows(ArmTotals._fields[:-1]):
+    for name, *sums in tally.sums.rows(ArmTotals._fields[:-2]):
         clusters = tally.clusters[name].table() if name in tally.clusters else None
-        arms[name] = ArmTotals._make([name, *sums, clusters])
+        arm = ArmTotals._make([name, *sums, clusters, 0])
+        arms[name] = arm._replace(blanks_by_model=tally.models.of_blanks(name, arm.without_cost))
     if not arms:
         why = (
             f"All {tally.outside_window:,} are outside the date window."

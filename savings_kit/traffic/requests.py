@@ -13,12 +13,13 @@ from savings_kit.findings import Finding
 from savings_kit.io.runs.grades import read_passed
 from savings_kit.io.streamed import RecordCells
 from savings_kit.io.tables.cells import BLANK
+from savings_kit.io.tables.column_words import names_a_group
 from savings_kit.io.tables.money import read_amounts
 from savings_kit.streams.engines import tally_all
 from savings_kit.streams.evidence import records_of
 from savings_kit.streams.requests import read_requests, reading_of_sums
+from savings_kit.streams.users import user_columns
 from savings_kit.traffic.tally import NO_GRADE, TrafficCounting, TrafficTally
-from savings_kit.traffic.users import user_columns
 
 
 def tally_traffic(source: Any, counting: TrafficCounting, given: Mapping[str, Any]) -> TrafficTally:
@@ -45,4 +46,4 @@ def _rows(cells: RecordCells, *, needs_grades: bool) -> tuple[dict[str, Any], li
         rows["passed"] = quality = np.where(passed == BLANK, np.nan, passed)
     records = records_of(cells, arm=cells.distinct("arm")[1], cost=rows["cost"], quality=quality)
     rows |= {rival.column: values for rival, values in records.rivals.items()}
-    return user_columns(cells) | rows, cells.findings()
+    return user_columns(cells, names_a_group) | rows, cells.findings()

@@ -12,15 +12,17 @@ from savings_kit.findings import Finding
 from savings_kit.io.runs.grades import read_passed
 from savings_kit.io.streamed import Reading, RecordCells
 from savings_kit.io.tables.cells import BLANK
+from savings_kit.io.tables.column_words import names_a_group
 from savings_kit.io.tables.money import read_amounts
 from savings_kit.stats.arrays import Floats, Ints
 from savings_kit.streams import repeats, units
 from savings_kit.streams.days import DaySums
 from savings_kit.streams.engines import Tally
 from savings_kit.streams.evidence import EvidenceSums, records_of
+from savings_kit.streams.models import ModelCosts
 from savings_kit.streams.sums import Groups, GroupSums
+from savings_kit.streams.users import Users
 from savings_kit.streams.window import Window, hours_of
-from savings_kit.traffic.users import Users
 
 MOST_ARMS = 100
 NO_GRADE = (
@@ -36,12 +38,10 @@ class TrafficTally(Tally):
 
     clusters: dict[str, GroupSums] = field(default_factory=dict)
     hours: GroupSums = field(default_factory=GroupSums)
-    users: Users = field(default_factory=Users)
 
     def add(self, other: Self) -> None:
         super().add(other)
         self.hours.add(other.hours)
-        self.users.add(other.users)
         for arm, sums in other.clusters.items():
             self.clusters.setdefault(arm, GroupSums()).add(sums)
 
@@ -101,7 +101,8 @@ class TrafficCounting:
         quality = grades if self.is_graded else None
         result.by_day = DaySums.of(arms, times, {"cost": cost, "passed": grades})
         records = records_of(cells, arm=arms.indices.to_numpy(), cost=cost, quality=quality)
-        result.evidence, result.users = EvidenceSums.of(groups, records, {}), Users.of(cells)
+        result.evidence = EvidenceSums.of(groups, records, {})
+        result.users, result.models = Users.of(cells, names_a_group, arms), ModelCosts.of(cells, cost, arms)
         if not self.is_graded and "passed" in cells:
             text = f"{cells.heading('passed')!r} was not read, since the requests were said to be ungraded."
             result.findings.add(Finding("columns_not_read", text))

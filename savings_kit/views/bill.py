@@ -26,7 +26,7 @@ _LIMITS = Bullets(
 
 def describe(result: BillExplanation) -> Document:
     answer = parts.answer(
-        bill_answer.heading(result), "", "open", result.findings, lines=bill_answer.lines(result)
+        bill_answer.heading(result), "", result.gate(), result.findings, lines=bill_answer.lines(result)
     )
     return Document(
         [

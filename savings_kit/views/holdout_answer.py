@@ -127,6 +127,8 @@ def _at_list_prices(report: HoldoutReport) -> str:
 def _quality(report: HoldoutReport) -> str:
     levels, quality, change = report.levels, report.effect.quality_is, report.pass_rate
     if levels.pass_rates is None or change is None or change.low is None or change.high is None:
+        if quality == "unproven":
+            return "Not proven. Only one arm has grades."
         return "Not measured." if report.bill or report.money else ""
     text = "{} succeeded, against {}".format(*map(wording.percent, levels.pass_rates))
     if levels.graded < report.runs:

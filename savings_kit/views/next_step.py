@@ -227,10 +227,22 @@ def _is_early(result: TrafficComparison) -> bool:
 def for_holdout(report: HoldoutReport) -> str:
     if not report.feed.is_concurrent:
         return NOT_CONCURRENT
-    if report.bill is None and not report.doubts:
+    if report.answer.blockers == (Blocker.WIDE_RANGES,) and report.effect.cost_is == "lower":
+        return _to_show_quality(report)
+    if report.bill is None and not report.doubts and report.effect.quality_is != "worse":
         or_prices = ", or give the cache's prices" if report.levels.cache_shares else ""
         return f"To learn what the bill did, record each run's cost{or_prices}."
     if report.gate() == "yes" or (report.effect.cost_is == "higher" and not report.doubts):
         return ""
     more = "Wait for more runs, or hold out a larger share." if report.fraction else "Hold out some runs."
     return _FOR_HOLDOUT.get(report.answer.blockers[0], more)
+
+
+def _to_show_quality(report: HoldoutReport) -> str:
+    if report.pass_rate is None or report.pass_rate.low is None:
+        return "Grade runs in both arms, to see whether the cheaper answers are as good."
+    more = "grade more runs" if report.levels.graded < report.runs else "wait for more runs"
+    return (
+        f"To show that any fall in quality is under {wording.margin_points(report.margin)}, {more}, or hold out a "
+        "larger share. If you can accept a larger fall, give it as margin."
+    )

@@ -148,11 +148,18 @@ def test_a_last_day_that_is_cut_short_is_no_fall():
     assert "part_of_a_day" in codes(result)
 
 
-def test_it_never_says_yes():
-    result = explain(worked_example(CHANGE, "2026-11-14"))
+def test_the_gate_is_yes_unless_there_is_a_doubt():
+    calls = worked_example(CHANGE, "2026-11-14")
+    result = explain(calls)
     assert result.summary().startswith("The bill fell")
-    assert result.gate() == "open"
-    assert impasse_of(result) is not None  # so --allow-open does not pass it either
+    assert "no measured saving" in result.summary()
+    assert (result.gate(), result.to_dict()["gate"]) == ("yes", "yes")
+    stale = explain(calls, max_age="2d")
+    assert (stale.gate(), stale.to_dict()["gate"], "stale_data" in codes(stale)) == ("open", "open", True)
+    assert stale.summary().startswith("In doubt")
+    assert stale.answer.lasting_blocker is not None  # so --allow-open does not pass it either
+    assert explain(calls, max_age="2d", accept=["stale_data"]).gate() == "yes"
+    assert explain(calls, max_age="2d", until="2026-11-16").gate() == "yes"
 
 
 def test_unknown_costs_are_estimated_or_computed_and_never_zero():

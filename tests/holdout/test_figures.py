@@ -177,8 +177,8 @@ def test_error_rates_on_the_azure_code_trace(public):
 def test_bins_narrow_the_interval_on_the_azure_conversation_trace(public):
     world = holdout_coverage.World(holdout_coverage.read_trace(public, "conv"))
     found = holdout_coverage.coverage([world], 100, 500)
-    assert found["covers"][2] >= 0.92
-    assert found["width"][2] <= 0.6 * found["width"][1]
+    assert found["covers"][1] >= 0.92
+    assert found["width"][1] <= 0.6 * found["width"][0]
 
 
 @pytest.mark.slow

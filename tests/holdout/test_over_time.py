@@ -102,7 +102,8 @@ def test_the_last_whole_period_is_looked_at_first():
 def test_tokens_can_turn_where_there_is_no_bill():
     table = records().drop(columns="cost")
     table.loc[IS_SHAPED & (DAY >= 21), "output_tokens"] += 500
-    assert answer(holdout(table)) == ("open", ["recent_reversal"])
+    assert answer(holdout(table)) == ("open", ["other_cost", "recent_reversal"])
+    assert answer(holdout(table, accept="other_cost")) == ("open", ["recent_reversal"])
 
 
 def test_a_traffic_test_turns_by_the_cost_of_a_success():

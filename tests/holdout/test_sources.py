@@ -145,7 +145,7 @@ def test_totals_are_exact_at_the_largest_counts():
     arms = runs.groupby("arm")["output_tokens"].apply(list)
     shaped = len(arms["shaped"])
     error = sum(statistics.variance(arm) / len(arm) for arm in arms) ** 0.5
-    output = sk.account(runs, policy=sk.HoldoutPolicy(fraction=0.1)).output
+    output = sk.account(runs, policy=sk.HoldoutPolicy(fraction=0.1), method="standard").output
     assert output.high - output.low == pytest.approx(2 * 1.959964 * error * shaped, abs=2)
 
 

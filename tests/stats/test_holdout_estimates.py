@@ -100,7 +100,7 @@ def test_uneven_tenants_are_found_by_the_chi_square_test_with_tiny_ones_pooled(h
     assert ("tenant_imbalance" in codes(sk.account(runs, policy=POLICY))) == warns
 
 
-def test_version_2_takes_out_what_the_size_of_the_prompt_predicts():
+def test_the_default_takes_out_what_the_size_of_the_prompt_predicts():
     runs = traffic(900, 80)
     sizes = np.random.default_rng(0).lognormal(7, 1, len(runs)).astype(int)
     runs = runs.assign(
@@ -121,9 +121,9 @@ def test_version_2_takes_out_what_the_size_of_the_prompt_predicts():
     variation = (shaped - expected).std() / shaped.mean()
     logged = adjusted * np.exp(signs * Z * variation * np.sqrt(1 / 900 + 1 / 80))
     wanted = 900 * (np.array([adjusted, min(plain[0], logged[0]), max(plain[1], logged[1])]) - shaped.mean())
-    new, old = (sk.account(runs, policy=POLICY, method="robust", method_version=each) for each in (None, 1))
-    assert (new.output.tokens, *ends(new.output)) == pytest.approx(wanted)
-    assert (old.output.tokens, *ends(old.output)) == pytest.approx(robust_interval(runs))
-    assert (new.method_version, old.method_version, new.sizing.runs < old.sizing.runs) == (2, 1, True)
-    with pytest.raises(sk.ConfigurationError, match="no version 2"):
+    report, standard = sk.account(runs, policy=POLICY), sk.account(runs, policy=POLICY, method="standard")
+    assert (report.output.tokens, *ends(report.output)) == pytest.approx(wanted)
+    assert (report.method, report.method_version, report.published_output) == ("robust", 2, standard.output)
+    assert report.sizing.runs < standard.sizing.runs
+    with pytest.raises(sk.ConfigurationError, match="Unknown option 'method_version'"):
         sk.account(runs, policy=POLICY, method_version=2)

@@ -120,7 +120,7 @@ def test_a_request_that_is_known_to_be_dear_does_not_take_the_mean():
     assert (result.gate(), result.verdict.reason, result.saved.amount) == ("open", "cost_unknown", None)
     assert "more than its mean" in finding(result, "missing_cost")
 
-    assert tone_of(holdout_of(as_calls(USAGE, "shaped", 1, 0.001), request="session")) == "yes"
+    assert holdout_of(as_calls(USAGE, "shaped", 1, 0.001), request="session").gate() == "yes"
     report = holdout_of(as_calls(USAGE, "shaped", 1, USAGE["cost"].sum()), request="session")
     assert (report.gate(), report.bill.amount) == ("open", None)
     assert "more than its mean" in finding(report, "missing_cost")
@@ -139,7 +139,7 @@ def test_no_rise_is_shown_against_a_baseline_whose_blanks_are_known_to_be_dear()
 
     usage = USAGE.assign(cost=USAGE["cost"] * np.where(IS_SHAPED, 3, 1))
     for cost, tone in ((0.0, "no"), (usage["cost"].sum(), "open")):
-        assert tone_of(holdout_of(as_calls(usage, "holdout", 20, cost), request="session")) == tone
+        assert holdout_of(as_calls(usage, "holdout", 20, cost), request="session").gate() == tone
 
 
 def test_the_last_days_have_no_figure_where_a_blank_is_known_to_be_dear():

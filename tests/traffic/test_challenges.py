@@ -62,7 +62,8 @@ def test_a_running_total_is_found_across_chunks():
     table = requests(cost=1.4, share=0.3)
     result = compared(table.assign(cost=table.groupby("arm")["cost"].cumsum()), fraction=0.3)
     truth = compared(table).change.relative_cost_per_success.value
-    assert (result.verdict.is_saving, result.gate()) == (True, "open")
+    assert (result.verdict.cost, result.verdict.reason, result.gate()) == ("lower", "in_doubt", "open")
+    assert not result.verdict.is_saving
     assert result.challenges["cost"].tolist() == pytest.approx([truth], abs=0.01)
     assert doubts(TABLE.assign(cost=np.where(IS_VARIANT, 0.5, 1))) == []
 

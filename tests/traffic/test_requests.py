@@ -203,7 +203,7 @@ def test_arms_that_are_rated_unequally_often_are_in_doubt():
 
 def test_too_few_ratings_give_no_answer():
     whole = requests()
-    result = by_request(whole, outcomes=whole[:40], cluster=None)
+    result = by_request(whole, outcomes=whole[:40], cluster=None, accept=["clusters_ignored"])
     assert (result.verdict.reason, result.gate()) == ("too_few_cases", "open")
     assert "30 requests with a grade" in result.verdict.text
     assert "needs 30 requests with a grade" in str(result.show("verdict"))

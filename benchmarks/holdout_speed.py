@@ -58,7 +58,8 @@ def measure(
 
 
 if __name__ == "__main__":
-    account, robust = OURS.format("account", ""), "method='robust'"
+    standard, robust = "method='standard'", "method='robust'"
+    account = OURS.format("account", standard)
     rows = measure(10**7, 50, {"account": account, "pandas": PANDAS, "DuckDB": DUCKDB.format("")}, 5)
     billed = {
         "account, with costs, passes, cache counts and times": account,
@@ -67,7 +68,10 @@ if __name__ == "__main__":
         "compare_traffic": "sk.compare_traffic(path, baseline='holdout')",
     }
     rows += measure(10**7, 50, billed, 5, BILLED)
-    many = {"by_tenant": OURS.format("by_tenant", ""), "by_tenant, robust": OURS.format("by_tenant", robust)}
+    many = {
+        "by_tenant": OURS.format("by_tenant", standard),
+        "by_tenant, robust": OURS.format("by_tenant", robust),
+    }
     rows += measure(10**7, 10_000, {"account": account, **many}, 3)
     if "--quick" not in sys.argv:
         rows += measure(10**8, 50, {"account": account}, 1)

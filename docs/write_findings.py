@@ -11,9 +11,10 @@ _INTRODUCTION = """\
 A result's `findings` say what a reader should know beside its figures. Each has a stable `code`, and a `text` that
 gives the particulars and the cure.
 
-A *doubt* is a finding that could make the answer wrong; `result.doubts` lists them. While there is one, nothing is a saving:
-`verdict.reason` is `in_doubt`, a gate's "yes" is "open" (exit 3), and an audit is not `confirmed`. It leads every form
-of the result. Once you have looked into one, name it: `accept=["zero_cost_passes"]` (`--accept`). It is then still
+A *doubt* is a finding that could make the answer wrong; `result.doubts` lists them. While there is one,
+nothing is a saving: `verdict.reason` is `in_doubt`, a gate's "yes" is "open" (exit 3),
+and an audit is not `confirmed`. It leads every form of the result.
+Once you have looked into one, name it: `accept=["zero_cost_passes"]` (`--accept`). It is then still
 shown, as accepted. An export cannot accept a doubt for its reader."""
 
 

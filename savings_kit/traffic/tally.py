@@ -78,7 +78,7 @@ class TrafficCounting:
         arms, cost, grades = cells.names("arm"), read_amounts(cells, "cost"), self._grades(cells)
         passed, rated = np.nan_to_num(grades), (~np.isnan(grades)).astype(int)
         names = arms.unique().to_pylist()
-        if len(names) > MOST_ARMS or any(map(checks.is_long_text, names)):
+        if len(names) > MOST_ARMS:
             raise InputError(
                 f"{cells.table.source}, column {cells.heading('arm')!r}: it must hold the short names of at most "
                 f'{MOST_ARMS} arms. Name the right column with columns={{"arm": "NAME"}} or --column arm=NAME.'

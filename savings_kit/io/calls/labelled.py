@@ -134,7 +134,7 @@ def _field_name(path: str) -> str:
 
 
 def _as_records(calls: pd.DataFrame, labels: Mapping[str, Any], kind: schema.Schema) -> pd.DataFrame:
-    columns = {"purpose": calls["purpose"], "cost": calls["cost"], **labels}
+    columns = {"purpose": calls["purpose"], "cost": calls["cost"], "model": calls["model"], **labels}
     if "input_tokens_after" in kind.names:
         read, written = calls["cache_read_tokens"], calls["cache_write_tokens"]
         columns["input_tokens_after"] = calls["input_tokens"] + read + written

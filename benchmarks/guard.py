@@ -23,10 +23,11 @@ from savings_kit.runner.judging import judge
 
 CASES, REPEATS, PASS_RATE = 50, 3, 0.8
 WORKFLOW = Path(__file__).parents[1] / "examples/github-actions.yml"
-CHANGES = {  # the fall in pass rate, the factor on a run's cost, and the number of trials
+CHANGES = {  # the fall in pass rate, the factor on a run's cost (or on each case's), and the number of trials
     "Unchanged": (0.0, 1.0, 200),
     "Passes 10 points less": (0.1, 1.0, 60),
     "Costs 25% more": (0.0, 1.25, 60),
+    "One case costs 100 times more": (0.0, np.array([100] + [1] * (CASES - 1)), 60),
 }
 
 
@@ -59,7 +60,7 @@ def simulated_arm(rng: np.random.Generator, arm: str, chances: Any, costs: Any) 
     return runs
 
 
-def simulated_result(rng: np.random.Generator, fall: float, factor: float, given: dict[str, Any]) -> Any:
+def simulated_result(rng: np.random.Generator, fall: float, factor: Any, given: dict[str, Any]) -> Any:
     chances, costs = rng.beta(2 * PASS_RATE, 2 * (1 - PASS_RATE), CASES), rng.lognormal(-4, 0.7, CASES)
     stored = {
         "runs": simulated_arm(rng, "main", chances, costs),

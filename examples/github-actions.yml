@@ -76,7 +76,7 @@ jobs:
           fi
           savings-kit start "$AGENT" "$CASES" --read-only "$READ_ONLY" --budget "$BUDGET" \
             --baseline-runs baseline.jsonl --names main,pull-request \
-            --gate --goal no-worse --allow-open --confidence 0.98 --markdown > result.md
+            --gate --goal no-worse --allow-open --markdown > result.md
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
       - name: Keep one comment up to date # the result travels in files, and is never part of a command

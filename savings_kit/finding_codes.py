@@ -44,6 +44,10 @@ _DOUBTS = {
         Trait.RECOMPUTED,
         doubt="another column gives another grade",
     ),
+    "not_graded": Code(
+        "In a comparison that savings_kit ran, a run passes if it completes: no answer was graded.",
+        doubt="no answer was graded",
+    ),
     "runs_absent": Code(
         "One arm has fewer rows of some cases, and the answer is another if the absent runs failed, or if the rows are "
         "the steps of one run.",
@@ -84,7 +88,9 @@ _DOUBTS = {
     ),
     "usage_unaccounted": Code(
         "A record holds billable usage that the cost or the tokens shown leave out; or the answer is another with the "
-        "tokens that a total holds beyond its parts, or if the input tokens hold the cached ones.",
+        "tokens that a total holds beyond its parts, or if the input tokens hold the cached ones. Or, "
+        "in a comparison that savings_kit ran, the variant has more timeouts, cut-off requests or calls of a "
+        "provider's tools, or the arms call stubbed tools unequally often.",
         doubt="some usage is not in the costs",
         carried="The source of these runs holds billable usage that their costs or tokens leave out.",
     ),
@@ -309,7 +315,6 @@ _OF_OUR_OWN_RUNS = {
     ),
     "timeouts": Code("Some runs timed out, and may have spent more than they recorded."),
     "cases_left_out": Code("Only the first cases of the dataset were run."),
-    "not_graded": Code("A run passes if it completes: no answer was graded."),
     "judge_not_counted": Code("A model judges the runs, and its spend is in no figure."),
     "tools_stubbed": Code("Some tools were stubbed, so what follows from them is not measured."),
     "tool_fees": Code("The provider's fees for its own tools are not in the costs."),

@@ -140,7 +140,7 @@ def _end_baseline(path: str, form: str | None) -> None:
     default="evals",
     help="What FILE holds. Default: evals.",
 )
-@click.option("--max-cases", type=int, help="The most cases to take. Default: 50 evals, or 10 recent jobs.")
+@click.option("--max-cases", type=int, help="The most cases to take. Default: all evals, or 10 recent jobs.")
 @click.option("--input-type", type=Named(), help="What a recent job's input must be. Default: str.")
 @click.option(
     "--variant-model", multiple=True, help="The variant uses this model. Repeat it for several variants."

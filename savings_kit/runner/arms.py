@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from savings_kit.findings import Finding
@@ -11,12 +12,26 @@ from savings_kit.runner.outcome import Outcome, RunContext
 
 ArmFunction: TypeAlias = Callable[[Any, RunContext], Any]
 
+NOT_GRADED = Finding(
+    "not_graded",
+    "A run passes if it completes. Nothing checks that its answer is right: that takes a command's check, or "
+    "an agent's eval cases.",
+)
+
 
 class PreparedArm:
     """An arm that checks itself before any run, and knows how its costs come about."""
 
     currency: str | None = None
     cost_basis: str | None = None
+
+    def grading(self) -> list[str]:
+        """How it grades a run, where the cases do not say."""
+        return []
+
+    def paths(self, case: str) -> list[Path]:
+        """The files and folders that its runs of a case depend on."""
+        return []
 
     async def __call__(self, given: Any, context: RunContext) -> Outcome:
         raise NotImplementedError

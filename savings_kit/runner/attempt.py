@@ -42,6 +42,7 @@ async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: fl
         "model": model,
         "started_at": started,
         "seconds": round(max(time.monotonic() - began - state.seconds_waited, 0), 3),
+        **state.tool_calls,
     }
     if state.is_cost_computed:
         row["cost_basis"] = "computed"

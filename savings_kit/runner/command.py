@@ -18,7 +18,7 @@ from savings_kit.io import files
 from savings_kit.io.tables import yaml_text
 from savings_kit.io.tables.privacy import safe_name
 from savings_kit.runner import command_endings, command_output, processes, replies
-from savings_kit.runner.arms import ArmFunction, PreparedArm
+from savings_kit.runner.arms import NOT_GRADED, ArmFunction, PreparedArm
 from savings_kit.runner.command_endings import Ending, Kind
 from savings_kit.runner.halt import Halt
 from savings_kit.runner.outages import Outage
@@ -136,7 +136,7 @@ class CommandArm(PreparedArm):
             if workspace is None:
                 work.mkdir()
             else:
-                await asyncio.to_thread(shutil.copytree, workspace, work, symlinks=True)
+                await asyncio.to_thread(_copy, workspace, work)
             has_finished = await self._run_agent(command, text, work, state)
             if grader is None:
                 return Outcome(has_finished)
@@ -174,7 +174,8 @@ class CommandArm(PreparedArm):
 
     def _fail(self, ending: Ending, code: int, told: str, state: RunState) -> None:
         """An agent that gave up, and yet exited 0, is left to its check."""
-        said = _CONTROL.sub("", f"{told.strip()}\n{ending.message[:500]}").strip()
+        reported = processes.without_secrets(ending.message)[:500]
+        said = _CONTROL.sub("", f"{told.strip()}\n{reported}").strip()
         self._show("command", state, code, said)
         message = f"exit code {code}: {said}"
         if ending.kind is Kind.REFUSED:
@@ -208,7 +209,18 @@ class CommandArm(PreparedArm):
             self._for_case(case)
 
     async def check(self, given: Sequence[Any]) -> list[Finding]:
-        return [Finding("no_shadow", _WARNING)]
+        return [Finding("no_shadow", _WARNING), *([] if self.grader else [NOT_GRADED])]
+
+    def grading(self) -> list[str]:
+        return [Path(self.grader[0]).name, *self.grader[1:]] if self.grader else []
+
+    def paths(self, case: str) -> list[Path]:
+        command, grader, workspace = self._for_case(case)
+        parts = [part.replace(_CASE, case) for part in (*command, *(grader or ()))]
+        words = dict.fromkeys([*parts, *re.split(r"""[\s=@'";<>|&]+""", " ".join(parts))])
+        named = [Path(workspace or "", word) for word in words if not word.startswith("/dev/")]
+        found = [path for path in named if path.is_absolute() and not os.path.isdir(path)]  # noqa: PTH112
+        return [*found, workspace] if workspace else found
 
     def identity(self) -> object:
         return [
@@ -217,6 +229,17 @@ class CommandArm(PreparedArm):
             Path(self.command[0]).name,
             self.workspace and self.workspace.name,
         ]
+
+
+def _copy(workspace: Path, work: Path) -> None:
+    """A link that leads into the workspace leads into the copy, so that no run changes the original."""
+    shutil.copytree(workspace, work, symlinks=True)
+    original = workspace.resolve()
+    for link in filter(Path.is_symlink, work.rglob("*")):
+        target = Path(os.path.realpath(workspace / link.relative_to(work)))
+        if target.is_relative_to(original):
+            link.unlink()
+            link.symlink_to(work / target.relative_to(original))
 
 
 def _charge(output: Path, state: RunState, *, may_be_cut: bool) -> bool:

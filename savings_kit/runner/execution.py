@@ -31,7 +31,7 @@ async def carry_out(
 ) -> Journal | Plan:
     """`cases` are as the user gave them, with whatever their loader has to say."""
     options = terms.resolved_options(given)
-    prepared = [arm for arm in experiment.arms.values() if isinstance(arm, PreparedArm)]
+    prepared = experiment.prepared
     budget = checks.amount("budget", budget)
     if options["prices"] is not None and _have_own_prices(experiment.arms.values()):
         raise ConfigurationError("These arms have their own prices. Give prices to agent_arms instead.")

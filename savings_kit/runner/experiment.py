@@ -13,6 +13,7 @@ from savings_kit.io.formats.journal import ARMS, Journal
 from savings_kit.options import MOST_REPEATS_RUN
 from savings_kit.runner import fingerprint
 from savings_kit.runner.arms import ArmFunction, PreparedArm, Unreplayable, case_name
+from savings_kit.runner.command_files import CommandFiles
 
 _RUN_ID = re.compile(r"cmp\.(?P<comparison>[\w-]+)\.[bv]\d*\..*\.(?P<input>[0-9a-f]{8})\.\d+", re.DOTALL)
 
@@ -28,6 +29,8 @@ class Run:
 class Experiment:
     """`names` has every arm, and `arms` those that are to run: a stored baseline is not among them."""
 
+    files: CommandFiles
+
     def __init__(
         self,
         arms: Mapping[str, ArmFunction],
@@ -42,19 +45,27 @@ class Experiment:
         self.repeats = checks.whole("repeats", repeats, most=MOST_REPEATS_RUN)
         self._cases, self._version = cases, version
         self._arm_digests: dict[str, str] = {}
+        self.prepared = [arm for arm in self.arms.values() if isinstance(arm, PreparedArm)]
+        self._checks = {tuple(arm.grading()) for arm in self.prepared if arm.grading()}
         self._name_cases(_case_names(cases))
 
     def _name_cases(self, keys: dict[str, Any]) -> None:
         self._keys = keys
-        self.case_digests = {name: fingerprint.of_data(self.input(name)) for name in self._keys}
+        self.case_digests = {name: self._case_digest(name) for name in self._keys}
         self.replayable = [name for name in self._keys if not isinstance(self.input(name), Unreplayable)]
+
+    def _case_digest(self, case: str) -> str:
+        return fingerprint.of_data([self.input(case), self._checks] if self._checks else self.input(case))
 
     def spelled(self, case: str) -> str:
         """As the user gave it, which may be a prompt."""
         return unicodedata.normalize("NFC", str(self._keys[case]))
 
     def keep_names_of(self, earlier: Journal | None) -> None:
-        """A journal of an older release spells its long cases out, and goes on so."""
+        """A journal of an older release spells its long cases out, leaves the check out of its IDs, and goes on so."""
+        if earlier and "files" not in earlier.header:
+            self._checks = set()
+            self._name_cases(self._keys)
         spelled = {self.spelled(name): key for name, key in self._keys.items()}
         long_cases = spelled.keys() - self._keys.keys()
         if earlier and any(run["case"] in long_cases for run in earlier.runs.values()):
@@ -72,10 +83,11 @@ class Experiment:
     def had_this_input(self, case: str, run_id: str) -> bool | None:
         """Whether an earlier run of the case had today's input. None where its ID is not one of ours."""
         parts = _RUN_ID.fullmatch(run_id)
-        return None if parts is None else parts["input"] == self._input_code(parts["comparison"], case)
-
-    def _input_code(self, comparison_id: str, case: str) -> str:
-        return fingerprint.of_data([comparison_id, self.case_digests[case]])[:8]
+        if parts is None:
+            return None
+        without_check = fingerprint.of_data(self.input(case))  # as older releases have it
+        digests = self.case_digests[case], without_check
+        return any(parts["input"] == _input_code(parts["comparison"], digest) for digest in digests)
 
     @property
     def planned_runs(self) -> int:
@@ -91,7 +103,7 @@ class Experiment:
         for repeat in range(1, self.repeats + 1):
             turn = len(names) % 2 == 0 and repeat % 2 == 0  # or each case would keep its first arm
             for case in names[turn:] + names[:turn]:
-                digest, first = self._input_code(comparison_id, case), number % len(arms)
+                digest, first = _input_code(comparison_id, self.case_digests[case]), number % len(arms)
                 yield [
                     Run(case, arm, repeat, f"cmp.{comparison_id}.{codes[arm]}.{case}.{digest}.{repeat}")
                     for arm in arms[first:] + arms[:first]
@@ -103,6 +115,16 @@ class Experiment:
         self._arm_digests = {name: self._digest(arm) for name, arm in self.arms.items()}
         by_role = {self.roles[name]: digest for name, digest in self._arm_digests.items()}
         return {"cases": self._digest_of_cases(self._keys), **by_role}
+
+    def fix_files(self, earlier: Journal | None) -> dict[str, Any]:
+        """Take the digests of the commands' files, unless a `version` stands for them."""
+        paths = {
+            case: [path for arm in self.prepared for path in arm.paths(self.spelled(case))]
+            for case in (self.replayable if self._version is None else ())
+        }
+        written = earlier.header.get("written", ()) if earlier else ()
+        self.files = CommandFiles({case: each for case, each in paths.items() if each}, written)
+        return self.files.look()
 
     def includes(self, digest: str, count: int, ran: Collection[str]) -> bool:
         """Whether the earlier cases of this digest are all still here: the first `count`, or those that `ran`."""
@@ -118,7 +140,7 @@ class Experiment:
         if (
             len(self._cases) != len(self._keys)
             or self._keys[case] not in self._cases
-            or fingerprint.of_data(self.input(case)) != self.case_digests[case]
+            or self._case_digest(case) != self.case_digests[case]
         ):
             return "cases"
         return next(
@@ -131,6 +153,10 @@ class Experiment:
         if isinstance(arm, PreparedArm):
             return fingerprint.of_data(arm.identity())
         return fingerprint.of_function(arm)
+
+
+def _input_code(comparison_id: str, case_digest: str) -> str:
+    return fingerprint.of_data([comparison_id, case_digest])[:8]
 
 
 def _checked_arm(name: str, arm: ArmFunction) -> ArmFunction:

@@ -5,6 +5,7 @@ This file is also the program that ends a command for a runner that has died, so
 
 import asyncio
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,7 +16,12 @@ from pathlib import Path
 
 import psutil
 
-_KEPT = 2000  # bytes, of the end of standard error
+_KEPT = 2000  # characters, of the end of standard error
+_LONGEST_SECRET, _SHORTEST_SECRET = 20_000, 6
+_SECRET_NAME = re.compile(
+    r"(?i)key|token|secret|pass|credential|auth(?!or_)|cookie|headers|webhook|_pwd|_pat$"
+)
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 # It reads a process's ID, and then waits on a pipe that closes only when the runner has died.
 _WATCH = 'read pid || exit; read never; "$@" "$pid" || kill -s KILL -- "-$pid"'
 
@@ -39,8 +45,18 @@ async def run(arguments: Sequence[str], given: str, folder: Path, output: Path) 
         finally:
             _end(process.pid, is_running=process.returncode is None)
             await process.wait()
-        stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _KEPT))
-        return code, stderr.read().decode(errors="replace")
+        stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _KEPT - _LONGEST_SECRET))
+        return code, without_secrets(stderr.read().decode(errors="replace"))[-_KEPT:]
+
+
+def without_secrets(text: str) -> str:
+    """Hide the values of the environment's keys, tokens and passwords."""
+    secrets = [value.strip() for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    secrets += _URL_PASSWORD.findall(" ".join(os.environ.values()))
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return text
 
 
 @contextmanager

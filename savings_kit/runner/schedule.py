@@ -15,6 +15,7 @@ from savings_kit.runner.experiment import Experiment, Run
 from savings_kit.runner.halt import NO_PRICE, Halt
 from savings_kit.runner.outages import Outage
 from savings_kit.runner.outcome import RunContext, state_of
+from savings_kit.runner.processes import without_secrets
 from savings_kit.runner.purse import Purse
 from savings_kit.runner.recording import Recorder
 
@@ -25,8 +26,17 @@ _STRIDE = 0.618  # of the plan. Its multiples fall far apart
 class Stop(NamedTuple):
     code: str
     why: str
-    arm: str | None = None  # whose own runs all raised, or gave no grade
+    arm: str | None = None  # whose own runs all raised, or gave no grade or no cost
     traceback: str = ""
+
+
+def _fault(row: Mapping[str, Any], error: BaseException | None) -> str:
+    if error:
+        return f"all raised, the last of them {type(error).__name__}"
+    if row["cost"] is not None:
+        return "gave no grade. Return passed or score; to compare costs alone, start anew with ungraded=True"
+    ended = "gave" if row["status"] == "ok" else "timed out or failed with"
+    return f"{ended} no cost, so the budget cannot hold. Return the cost, or call context.spend"
 
 
 class Schedule:
@@ -48,13 +58,14 @@ class Schedule:
         self._has_worked = recorder.journal.working_arms
         self._further_on: set[tuple[str, int]] = set()  # the pairs that were taken out of turn
         self._tried_before = set(recorder.journal.runs)
+        self._is_first_pair = True
 
     async def run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
         """Why it stopped before the last pair, if it did."""
         with progress.bar("Running", sum(map(len, pairs)), "runs") as self._bar:
             stop = await self._run(pairs)
         if stop and stop.code == "broken":
-            progress.tell(stop.traceback + stop.why)
+            progress.tell(without_secrets(stop.traceback) + stop.why)
         return stop
 
     async def _run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
@@ -79,6 +90,16 @@ class Schedule:
             for task in running:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)
+            await self._note_files()
+
+    async def _note_files(self) -> None:
+        """Record the commands' files as the runs left them, so that what a run wrote is no change on resuming."""
+        header, is_first = self._recorder.journal.header, self._is_first_pair
+        self._is_first_pair = False
+        if header.get("files"):
+            now = await asyncio.to_thread(self._experiment.files.look, learn_written=is_first)
+            if any(header[name] != now[name] for name in now):
+                self._recorder.write("amend", header=now, again=[])
 
     def _try_further_on(self, waiting: deque[Sequence[Run]]) -> None:
         """While an arm has only failed, take the next pair from elsewhere. Its first cases may just be bad ones."""
@@ -121,6 +142,8 @@ class Schedule:
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         self.purse.release([state_of(context) for context in contexts])
+        if self._is_first_pair:
+            await self._note_files()
 
     async def _one(self, run: Run, given: object, context: RunContext) -> None:
         async with self._slots:
@@ -144,13 +167,14 @@ class Schedule:
         self._bar.update()
 
     def _watch(self, row: Mapping[str, Any], error: BaseException | None) -> None:
-        """Stop paying for an arm that cannot work, or that no provider answers."""
+        """Stop paying for an arm that cannot work, whose spend is unknown, or that no provider answers."""
         arm = row["arm"]
         if self._recorder.journal.has_worked(row):
             self._has_worked.add(arm)
             if self._stop and self._stop.arm == arm:  # its failures were only quicker than its successes
                 self._stop = None
-        is_unusable = row["status"] == "ok" or (row["status"] == "error" and error is not None)
+        is_only_late = error is None and row["cost"] is not None
+        is_unusable = row["status"] == "ok" or (row["status"] == "error" and not is_only_late)
         self._unusable[arm] += is_unusable and arm not in self._has_worked
         if row["run_id"] not in self._tried_before:  # or cases that always fail would bar the way to the rest
             self._outages[arm] = self._outages[arm] + 1 if isinstance(error, Outage) else 0
@@ -159,12 +183,7 @@ class Schedule:
         is_fair = (row["case"], row["repeat"]) in self._further_on or not self._waiting
         told = "".join(traceback.format_exception(error)) if error else ""
         if self._unusable[arm] >= _BROKEN_AFTER and arm not in self._has_worked and is_unusable and is_fair:
-            fault = (
-                f"all raised, the last of them {type(error).__name__}"
-                if error
-                else "gave no grade. Return passed or score; to compare costs alone, start anew with ungraded=True"
-            )
-            why = f"The first {_BROKEN_AFTER} runs of {arm} {fault}."
+            why = f"The first {_BROKEN_AFTER} runs of {arm} {_fault(row, error)}."
             self._stop = Stop(
                 "broken", f"{why} Mend it and run the same call: the other runs are kept.", arm, told
             )

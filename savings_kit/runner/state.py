@@ -31,6 +31,7 @@ class RunState:
     seconds_waited: float = 0.0  # for an outage to end, with the tries that it spoilt
     is_in_outage: bool = False  # a command was still waiting for its provider when it was stopped
     requests_cut_off: int = 0  # by an outage, after they were sent
+    tool_calls: dict[str, int] = field(default_factory=dict)  # an agent's, whose true cost is not known
     error: BaseException | None = None  # that the arm raised
     is_cut_short: bool = False  # by its budget
     has_ended: bool = False

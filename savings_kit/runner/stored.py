@@ -163,7 +163,8 @@ def _of_unchanged_cases(
     runs = runs[~runs["case"].isin(changed)]
     if runs.empty:
         raise ConfigurationError(
-            f"{place}: no case is left to compare. There are {said}. Store the baseline again."
+            f"{place}: no case is left to compare. There are {said}. A case changes with its input, and with "
+            "how it is graded. Store the baseline again."
         )
     findings = [Finding("cases_not_compared", f"Left out: {said}.")] if said else []
     if unchecked := set(runs["case"]) - is_same.keys():

@@ -182,6 +182,8 @@ def header_for(
         "findings": plain(findings),
         "arms": experiment.names,
     }
+    if earlier is None or "files" in earlier.header:
+        header |= experiment.fix_files(earlier)
     if stored:
         header["stored"] = stored.for_header()
     if len(experiment.names) == 1:
@@ -216,6 +218,7 @@ def _digest_of(prices: Prices | None) -> str:
     return fingerprint.of_data(table.rates if isinstance(table, OwnPrices) else None)
 
 
+_FILES = "a command's files or workspace"
 _EXTENDED = Finding(
     "extended_after_look",
     "More runs were added after a result could be seen. If that result decided it, a false saving is likelier than the "
@@ -230,9 +233,9 @@ def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experimen
     changed = [name for name in before if before[name] != now.get(name)]
     grown = _grown(earlier, before, now, experiment)
     mended = [arm for arm in earlier.arms_run if earlier.broken and arm not in earlier.working_arms]
-    may_change = [*grown, *map(experiment.roles.get, mended)]
-    if not any(run.get("cost_basis") == "computed" for run in earlier.runs.values()):
-        may_change.append("prices")
+    may_change = [*grown, *_not_yet_used(earlier, experiment, mended)]
+    if _files_differ(earlier, header):
+        changed.append(_FILES)
     if refused := [name for name in changed if name not in may_change]:
         raise ConfigurationError(
             f"{earlier.source} cannot be resumed, because {checks.listing(refused)} changed since it began. "
@@ -246,6 +249,21 @@ def amendment(earlier: Journal, header: Mapping[str, Any], experiment: Experimen
     return {"header": _amended(earlier, header, has_grown=bool(grown)), "again": mended}
 
 
+def _not_yet_used(earlier: Journal, experiment: Experiment, mended: list[str]) -> list[str]:
+    """The terms on which no run that is kept depends, and the files, where a broken arm is mended."""
+    names = [experiment.roles[arm] for arm in mended if arm in experiment.roles]
+    if mended or not earlier.runs:
+        names.append(_FILES)
+    if not any(run.get("cost_basis") == "computed" for run in earlier.runs.values()):
+        names.append("prices")
+    return names
+
+
+def _files_differ(earlier: Journal, header: Mapping[str, Any]) -> bool:
+    before = earlier.header.get("files", {})
+    return any(header["files"].get(case, digest) != digest for case, digest in before.items())
+
+
 def _amended(earlier: Journal, header: Mapping[str, Any], *, has_grown: bool) -> dict[str, Any]:
     findings = list(earlier.header["findings"])
     is_extended = has_grown and earlier.runs and not earlier.is_one_arm
@@ -256,9 +274,8 @@ def _amended(earlier: Journal, header: Mapping[str, Any], *, has_grown: bool) ->
         if holds and plain(finding) not in findings:
             findings.append(plain(finding))
     settings = earlier.header["settings"] | {"repeats": header["settings"]["repeats"]}
-    kept = {
-        name: header[name] for name in ("planned_runs", "fingerprints", "stored", "inputs") if name in header
-    }
+    names = ("planned_runs", "fingerprints", "stored", "inputs", "files")
+    kept = {name: header[name] for name in names if name in header}
     return {**kept, "settings": settings, "findings": findings}
 
 

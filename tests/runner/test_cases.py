@@ -75,9 +75,9 @@ def test_a_structured_expectation_and_a_broken_evaluator(provider):
     )
 
 
-def test_the_first_fifty_are_taken():
+def test_every_case_is_taken():
     dataset = Dataset(name="d", cases=[Case(name=str(n), inputs="", expected_output="") for n in range(60)])
-    assert list(sk.eval_cases(dataset)) == list(map(str, range(50)))
+    assert list(sk.eval_cases(dataset)) == list(map(str, range(60)))
     assert len(sk.eval_cases(dataset, max_cases=55)) == 55
 
 

@@ -76,9 +76,10 @@ class Journal:
         return together if len(self.arms) <= 2 else confidence_of_each(together, len(self.arms) - 1)
 
     def has_worked(self, run: Mapping[str, Any]) -> bool:
-        """Whether it ended well, and with a grade if one is needed."""
+        """Whether it ended well, with a cost, and with a grade if one is needed."""
         is_graded = run.get("passed") is not None or run.get("score") is not None
-        return run["status"] == "ok" and bool(is_graded or self.header["settings"].get("ungraded"))
+        has_cost = run["status"] == "ok" and run.get("cost") is not None
+        return has_cost and bool(is_graded or self.header["settings"].get("ungraded"))
 
     @property
     def working_arms(self) -> set[str]:

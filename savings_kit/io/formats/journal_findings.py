@@ -1,24 +1,79 @@
 """What a reader should know of how a comparison went: its looks, its stops, and the spend that is in no figure."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from savings_kit import schema, wording
-from savings_kit.findings import Finding, from_stored
+from savings_kit.findings import Finding, from_stored, with_cure
 from savings_kit.io.formats.journal import Journal
 
 _MOST_CUT_AWAY = 0.02  # of an arm's cost
+_BEYOND_CHANCE = 2.58  # standard errors, which equal arms pass once in 100 times
+
+Row = Mapping[str, Any]
 
 
 def of(journal: Journal, variant: str | None) -> list[Finding]:
     own = [*_about_looks(journal, variant), *_about_the_runs(journal), *_runaways(journal, variant)]
     if journal.is_one_arm:
-        return [_ran_alone(journal), *own]
-    if journal.stored:
-        return [_about_stored_baseline(journal), *own, *map(from_stored, journal.stored["findings"])]
+        own = [_ran_alone(journal), *own]
+    elif journal.stored:
+        own = [_about_stored_baseline(journal), *own, *map(from_stored, journal.stored["findings"])]
+    if journal.header["settings"].get("ungraded"):  # nothing is said of quality
+        return [found for found in own if found.code != "not_graded"]
     return own
+
+
+def about_unmeasured_spend(rows: Sequence[Row], arms: Sequence[str]) -> Iterator[Finding]:
+    """Spend that is known to be missing is a doubt where the arms do not miss it alike."""
+    counted = [row for row in rows if row["status"] in ("ok", "error")]
+    baseline, *variants = ([row for row in counted if row["arm"] == arm] for arm in arms)
+    for name, variant in zip(arms[1:], variants, strict=True):
+        if not baseline or not variant:
+            continue
+        if _mean(variant, _timed_out) > _mean(baseline, _timed_out):
+            fact = f"{name} timed out more often than {arms[0]}, and what such a run had not recorded is in no cost."
+            yield with_cure("usage_unaccounted", fact, "Run it again with a longer timeout.")
+        if _mean(variant, _cut_off) > _mean(baseline, _cut_off) + _MOST_CUT_AWAY:
+            fact = f"{name} had more requests cut off than {arms[0]}. They may have been billed, and are in no cost."
+            yield Finding("usage_unaccounted", fact)
+        if _excess(baseline, variant, "provider_tool_calls") > _BEYOND_CHANCE:
+            fact = f"{name} called the provider's own tools more than {arms[0]}, and their fees may be in no cost."
+            yield Finding("usage_unaccounted", fact)
+        if abs(excess := _excess(baseline, variant, "stub_calls")) > _BEYOND_CHANCE:
+            fact = (
+                f"{name} called stubbed tools {'more' if excess > 0 else 'less'} often than {arms[0]}, and the "
+                "tokens of their real results are in no cost."
+            )
+            yield with_cure(
+                "usage_unaccounted", fact, "List those that change nothing in read_only (--read-only)."
+            )
+
+
+def _timed_out(row: Row) -> bool:
+    """With a cost that looks whole, since an unknown one is not taken at its word anyway."""
+    return row.get("reason") == schema.TIMEOUT and row.get("cost") is not None
+
+
+def _cut_off(row: Row) -> float:
+    return float(row.get("cut_off") or 0)
+
+
+def _mean(rows: Sequence[Row], value: Callable[[Row], float]) -> float:
+    return sum(map(value, rows)) / len(rows)
+
+
+def _excess(baseline: Sequence[Row], variant: Sequence[Row], count: str) -> float:
+    """How many standard errors the variant's count is above the baseline's, over the pairs that have both."""
+    before, after = (
+        {(row["case"], row["repeat"]): float(row[count]) for row in rows if row.get(count) is not None}
+        for rows in (baseline, variant)
+    )
+    differences = [after[pair] - before[pair] for pair in before.keys() & after.keys()]
+    return sum(differences) / (math.hypot(*differences) or 1)
 
 
 def _money(journal: Journal, amount: float) -> str:

@@ -50,6 +50,7 @@ def source_runs(journal: Journal, options: Mapping[str, Any], variant: str | Non
         loaded = replace(loaded, checksums=journal.header.get("inputs", {}))
         loaded.provenance.findings += [
             *journal_findings.of(journal, variant),
+            *journal_findings.about_unmeasured_spend(rows, journal.arms),
             *upgrade.about_other_version(values),
         ]
         return with_settings(loaded, stated.settings(values, journal.source) | facts)

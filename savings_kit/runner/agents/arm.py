@@ -23,13 +23,9 @@ from savings_kit.runner.agents.evals import EvalCase, refuse_untraced
 from savings_kit.runner.agents.meter import Meter, refuse_unpriced
 from savings_kit.runner.agents.setups import Setup, Setups
 from savings_kit.runner.agents.shadow import Shadow, cannot_stub
-from savings_kit.runner.arms import PreparedArm
+from savings_kit.runner.arms import NOT_GRADED, PreparedArm
 from savings_kit.runner.fingerprint import of_data
 from savings_kit.runner.outcome import Outcome, RunContext, state_of
-
-_ONLY_COMPLETES = Finding(
-    "pass_rule", "A run passes if it completes with valid output. Nothing checks that its answer is right."
-)
 
 
 class _NotSent(Exception):
@@ -256,7 +252,7 @@ class AgentArm(PreparedArm):
         )
         return [
             *self._about_change(before, after),
-            *([] if isinstance(given[0], EvalCase) else [_ONLY_COMPLETES]),
+            *([] if isinstance(given[0], EvalCase) else [NOT_GRADED]),
             *guard,
             Finding(
                 "costs_computed",

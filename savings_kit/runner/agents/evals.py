@@ -113,7 +113,7 @@ async def refuse_untraced(cases: Sequence[Any], probe: Callable[[], Awaitable[ob
         )
 
 
-def read_cases(source: Any, most: int, evaluator_types: Sequence[Any]) -> Cases:
+def read_cases(source: Any, most: int | None, evaluator_types: Sequence[Any]) -> Cases:
     dataset = source if isinstance(source, Dataset) else _read(source, evaluator_types)
     place = "the dataset" if dataset is source else source
     cases = {}
@@ -135,9 +135,9 @@ def read_cases(source: Any, most: int, evaluator_types: Sequence[Any]) -> Cases:
     if not cases:
         raise InputError(f"{place}: there are no cases in it. Add some.")
     findings = []
-    if len(dataset.cases) > most:
+    if len(dataset.cases) > len(cases):
         findings.append(
-            Finding("cases_left_out", f"These are the first {most:,} of {len(dataset.cases):,} cases.")
+            Finding("cases_left_out", f"These are the first {len(cases):,} of {len(dataset.cases):,} cases.")
         )
     if any(isinstance(each, _JUDGES) for case in cases.values() for each in _evaluators_of(case)):
         text = "A model judges the runs. Its spend is in neither the costs nor the budget."

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from typing import NoReturn
 
 from pydantic_ai.exceptions import AgentRunError, ModelHTTPError, UserError
-from pydantic_ai.messages import ModelResponse
+from pydantic_ai.messages import ModelResponse, NativeToolCallPart
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -95,6 +95,7 @@ class Meter:
         self._halt: Halt | None = None
         self._turn = threading.Lock()  # a delegate may run on another thread's loop
         state.record(spend.NOTHING)
+        state.tool_calls = {"stub_calls": 0, "provider_tool_calls": 0}
 
     def halt(self, halt: Halt) -> NoReturn:
         """End the comparison, even if a tool swallows the exception."""
@@ -135,6 +136,10 @@ class Meter:
             self.unknown()
 
     def reply(self, model: Model, response: ModelResponse) -> None:
+        self.state.tool_calls["provider_tool_calls"] += sum(
+            isinstance(part, NativeToolCallPart) and part.tool_name != "tool_search"
+            for part in response.parts
+        )
         left = list(leaves(model))
         for attempt in response.failed_attempts or ():
             asked = _which(left, attempt.model_name, attempt.provider_name)

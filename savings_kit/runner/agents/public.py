@@ -99,15 +99,18 @@ def agent_arms(
 
 
 def eval_cases(
-    dataset: "PathLike | Dataset[Any, Any, Any]", *, max_cases: int = 50, evaluator_types: Sequence[Any] = ()
+    dataset: "PathLike | Dataset[Any, Any, Any]",
+    *,
+    max_cases: int | None = None,
+    evaluator_types: Sequence[Any] = (),
 ) -> dict[str, Any]:
-    """Take the first cases of a pydantic-evals dataset, to run with the arms of `agent_arms`.
+    """Take the cases of a pydantic-evals dataset, to run with the arms of `agent_arms`.
 
     Each case is graded by its own expected output or evaluators, and by the evaluators of the dataset.
 
     Args:
         dataset: A pydantic-evals `Dataset`, or the path of its YAML or JSON file.
-        max_cases: The most cases to take, from the start of the dataset.
+        max_cases: The most cases to take, from the start of the dataset. Without it, all are taken.
         evaluator_types: Your own evaluator classes, where the file names any.
 
     Returns:
@@ -127,4 +130,5 @@ def eval_cases(
     extras.require("agents", "pydantic_ai", "pydantic_evals")
     from savings_kit.runner.agents.evals import read_cases
 
-    return read_cases(dataset, checks.whole("max_cases", max_cases), evaluator_types)
+    most = None if max_cases is None else checks.whole("max_cases", max_cases)
+    return read_cases(dataset, most, evaluator_types)

@@ -95,10 +95,7 @@ def recent_cases(
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
     if not cases:
         raise InputError(f"{cells.table.source}: no job can be replayed ({reasons or 'it has none'}).")
-    findings = [
-        Finding("not_graded", "A run passes if it completes with valid output. No answer was graded.")
-    ]
-    findings += cells.table.findings
+    findings = list(cells.table.findings)
     if left_out:
         findings.append(
             Finding("jobs_left_out", f"Left out of {wording.count(len(cells), 'job')}: {reasons}.")

@@ -71,6 +71,11 @@ class Shadow(AbstractCapability[Any]):
     def may_run(self, tool: ToolDefinition) -> bool:
         return self.is_built_in(tool) or tool.name in self.read_only
 
+    def stub(self, answer: str = STUB) -> str:
+        """Count a call that is not executed, and give its answer."""
+        self.meter.state.tool_calls["stub_calls"] += 1
+        return answer
+
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
     ) -> list[ToolDefinition]:
@@ -88,7 +93,7 @@ class Shadow(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, call: Any, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
         if not self.may_run(tool_def):
-            return STUB
+            return self.stub()
         try:
             result = await handler(args)
         except asyncio.CancelledError:
@@ -100,8 +105,8 @@ class Shadow(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults:
         return requests.build_results(
-            approvals={call.tool_call_id: ToolDenied(DENIED) for call in requests.approvals},
-            calls={call.tool_call_id: STUB for call in requests.calls},
+            approvals={call.tool_call_id: ToolDenied(self.stub(DENIED)) for call in requests.approvals},
+            calls={call.tool_call_id: self.stub() for call in requests.calls},
         )
 
     async def wrap_output_process(
@@ -129,7 +134,7 @@ class _Guarded(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         if not self.shadow.may_run(tool.tool_def):
-            return STUB
+            return self.shadow.stub()
         return await super().call_tool(name, tool_args, ctx, tool)
 
 

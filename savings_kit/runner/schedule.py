@@ -18,6 +18,7 @@ from savings_kit.runner.outcome import RunContext, state_of
 from savings_kit.runner.processes import without_secrets
 from savings_kit.runner.purse import Purse
 from savings_kit.runner.recording import Recorder
+from savings_kit.schema import TIMEOUT
 
 _BROKEN_AFTER = 5  # of an arm's runs in a row
 _STRIDE = 0.618  # of the plan. Its multiples fall far apart
@@ -31,12 +32,15 @@ class Stop(NamedTuple):
 
 
 def _fault(row: Mapping[str, Any], error: BaseException | None) -> str:
+    if row["reason"] == TIMEOUT and row["cost"] is None:
+        return (
+            "timed out with no cost, so the budget cannot hold. Call context.spend, or give a longer timeout"
+        )
     if error:
         return f"all raised, the last of them {type(error).__name__}"
     if row["cost"] is not None:
         return "gave no grade. Return passed or score; to compare costs alone, start anew with ungraded=True"
-    ended = "gave" if row["status"] == "ok" else "timed out or failed with"
-    return f"{ended} no cost, so the budget cannot hold. Return the cost, or call context.spend"
+    return "gave no cost, so the budget cannot hold. Return the cost, or call context.spend"
 
 
 class Schedule:

@@ -14,7 +14,7 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.finding_codes import BY_TOPIC
 from savings_kit.findings import Finding, to_stored, with_cure
 from savings_kit.io import files, sources
-from savings_kit.io.formats import exports
+from savings_kit.io.formats import exports, journal
 from savings_kit.io.one_source import read_source
 from savings_kit.io.provenance import CARRYING_COLUMNS, Provenance
 from savings_kit.io.tables import numbers
@@ -113,13 +113,21 @@ def read(source: StoredSource, experiment: Experiment, options: Mapping[str, Any
         )
     carried = [found for found in provenance.findings if found.code not in _OF_ITS_OWN_RUNNING]
     findings = [*about_cases, *_about_lost_runs(every, provenance), *carried]
-    return StoredBaseline(runs, provenance, digest, findings)
+    return StoredBaseline(_with_counts(runs, source), provenance, digest, findings)
 
 
-def _refuse_as_journal(source: StoredSource, journal: files.PathLike | None) -> None:
-    if journal is None or isinstance(source, pd.DataFrame):
+def _with_counts(runs: pd.DataFrame, source: StoredSource) -> pd.DataFrame:
+    """Add a journal's counts of unmeasured spend, which a table of runs does not keep."""
+    if isinstance(source, pd.DataFrame) or not journal.is_journal(path := files.local_path(source)):
+        return runs
+    recorded = pd.DataFrame.from_dict(journal.read(path).runs, orient="index")
+    return runs.join(recorded.filter(["stub_calls", "provider_tool_calls", "cut_off"]), on="run_id")
+
+
+def _refuse_as_journal(source: StoredSource, own: files.PathLike | None) -> None:
+    if own is None or isinstance(source, pd.DataFrame):
         return
-    if files.local_path(source).resolve() == files.local_path(journal).resolve():
+    if files.local_path(source).resolve() == files.local_path(own).resolve():
         raise ConfigurationError(
             f"{Path(source).name} holds the stored baseline, so this comparison needs another journal."
         )

@@ -54,7 +54,8 @@ def compared(baseline, **options):
 )
 def test_the_meter_agrees_with_pydantic_ai(name, usage, more, cost):
     result = compared(model(name, usage, **more))
-    assert (result.baseline.total_cost, result.doubts) == (pytest.approx(cost), ())
+    assert result.baseline.total_cost == pytest.approx(cost)
+    assert [doubt.code for doubt in result.doubts] == ["not_graded"]
 
 
 def test_what_the_given_prices_leave_out_is_a_doubt():

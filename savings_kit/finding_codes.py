@@ -35,12 +35,14 @@ class Code:
 _DOUBTS = {
     "other_cost": Code(
         "Another column of money, in place of the cost or added to it, would change the answer. So would the steps of "
-        "a cost that only rises, or other values for a few blank costs in production.",
+        "a cost that only rises, or other values for a few blank costs in production. Or a holdout's saving in tokens "
+        "is not shown at usual prices, or most of its costs cannot be read.",
         Trait.RECOMPUTED,
         doubt="the costs can be read another way",
     ),
     "other_grade": Code(
-        "The answer is another if a run must pass by an unread grade too, or if a lower score is the better one.",
+        "The answer is another if a run must pass by an unread grade too, or if a lower score is the better one. "
+        "Or most of a holdout's grades cannot be read.",
         Trait.RECOMPUTED,
         doubt="another column gives another grade",
     ),
@@ -137,8 +139,8 @@ _DOUBTS = {
     ),
     "clusters_ignored": Code(
         "In live traffic, each user, team or the like stayed in one arm, and `cluster` was not given, or names "
-        "something smaller.",
-        doubt="requests of one user were counted as unrelated",
+        "something smaller. In a holdout, the turns of one conversation lie in both arms.",
+        doubt="related requests were treated as unrelated",
     ),
 }
 

@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from savings_kit.auditing.audit import audit
+from savings_kit.auditing.reproduction import without_prompts
 from savings_kit.auditing.totals import audit_totals
 from savings_kit.comparison.settings import arm_names, choose_baseline
-from savings_kit.errors import SavingsKitError
+from savings_kit.errors import InputError, SavingsKitError
 from savings_kit.io import files
 from savings_kit.io.formats import exports
 from savings_kit.io.one_source import cell_options
 from savings_kit.io.runs.arm_order import BASELINE_NAMES
 from savings_kit.io.runs.totals import read_totals
-from savings_kit.io.sources import as_recorded
+from savings_kit.io.sources import as_recorded, complete
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import ReadOptions, TotalsOptions
 from savings_kit.results import Result
@@ -37,7 +39,8 @@ class Runs:
 
     def _read(self) -> None:
         if self.options.get("totals"):
-            self._table = read_totals(self._source, resolved(TotalsOptions, self.options))[0]
+            totals, currency, _ = read_totals(self._source, resolved(TotalsOptions, self.options))
+            self._table = totals.assign(currency=currency)
             return
         reading = only(ReadOptions, self.options)
         if by := self.options.get("by"):
@@ -64,3 +67,24 @@ class Runs:
         for applied in cell_options(only(ReadOptions, options)):
             del rest[applied]
         return audit(self._export, **rest)
+
+    def write(self, folder: Path) -> tuple[Path, dict[str, Any]]:
+        """Write only what was read, and give that file with the options that still apply to it."""
+        if self.problem:
+            raise InputError(self.problem)
+        applied = {*cell_options(only(ReadOptions, self.options))}
+        if (export := self._export) is None:
+            path, applied = folder / "totals.csv", applied - {"ungraded"}
+            text = self._table.to_csv(index=False)
+        else:
+            if exports.requests_of(export) is not None:  # the file keeps no requests to price later
+                export = complete(export, only(ReadOptions, self.options))
+                applied |= {"prices", "reprice"}
+            statements = {
+                key: without_prompts(key, value)
+                for key, value in export.stated.items()
+                if not key.endswith("verdict.text")
+            }
+            path, text = folder / "runs.json", exports.as_read(export, statements)
+        files.write_atomically(path, text)
+        return path, {name: value for name, value in self.options.items() if name not in applied}

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from savings_kit.audit_explorer.runs import Runs
 from savings_kit.errors import InputError
 from savings_kit.io import files, folders
-from savings_kit.reports import inputs
 from savings_kit.reports.write import Report, write_report
 
 MOST_UPLOADED_MB = 10  # Jupyter's server drops a message of over 10 MiB, and an upload is one message
@@ -45,27 +45,15 @@ class Storage:
         return folder if len(endings) == 1 and endings <= _DOCUMENTS else folder / "*"
 
     def save(self, source: Any, options: Mapping[str, Any]) -> Report:
-        """A report in a new folder. It holds its own copy of what was uploaded, so it verifies wherever it goes."""
+        """A report in a new folder. It holds an upload's runs alone, so it verifies anywhere and has no prompt."""
         folder = _new_folder(self._reports)
         try:
-            kept = inputs.with_paths({"source": source}, lambda path: self._copied_to(folder, path))
-            return write_report("audit", kept["source"], output=folder, **options)
+            if any(self._uploads in path.parents for path in files.paths_among(files.listed(source))):
+                source, options = Runs(source, dict(options)).write(folder / "inputs")
+            return write_report("audit", source, output=folder, **options)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-
-    def _copied_to(self, report: Path, path: str) -> str:
-        if self._uploads not in Path(path).parents:
-            return path
-        inside = Path(path).relative_to(self._uploads)
-        upload = self._uploads / inside.parts[0]
-        if not upload.is_dir():  # a pattern over several uploads
-            upload = self._uploads
-        try:
-            shutil.copytree(upload, report / "inputs" / upload.relative_to(self._uploads), dirs_exist_ok=True)
-        except OSError as error:
-            raise files.unwritable(report, error) from None
-        return str(report / "inputs" / inside)
 
 
 def _file_name(given: str) -> str:

@@ -28,6 +28,7 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, accepting, doubts_among, parts_of
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import CallSource, load_calls
+from savings_kit.io.costs import recounts
 from savings_kit.io.formats import exports
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.proposal.refusal import explains_refusals
@@ -75,7 +76,7 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
     export, reconciled, of_costs = _costs(recorded, reading.pop("calls", None), reading)
     # The method that the file states serves to reproduce it. The answer is by ours.
     whole = analyse(export.runs, resolve_settings(replace(export, method=None), options))
-    reproduction = _reproduce(recorded, options, whole if export is recorded else None)
+    reproduction = _reproduce(recorded, options, whole if export.runs is recorded.runs else None)
     parts, about_parts = scopes.analyse_scopes(export.runs, whole, asked["cases"], asked["exclude"])
     changes = {scope: claims.changes(part, quote) for scope, part in parts.items()}
     scope = claims.SUBSET if claims.SUBSET in parts else claims.ALL
@@ -191,11 +192,15 @@ def _costs(
             recorded = exports.with_requests(
                 recorded, sums.with_requests(exports.requests_of(recorded), calls, rows)
             )
+    export, requests = recorded, exports.requests_of(recorded)
     if prices is not None and not options.get("reprice"):
-        findings += reconciliation.against_prices(recorded.runs, prices, exports.requests_of(recorded))
-        if recorded.runs["cost"].notna().all():
-            return recorded, table, findings
-    return complete(recorded, options), table, findings
+        findings += reconciliation.against_prices(recorded.runs, prices, requests)
+        export = replace(recorded, runs=recounts.by_prices(recorded.runs, prices, requests))
+    if prices is None or options.get("reprice") or recorded.runs["cost"].isna().any():
+        export = complete(recorded, options)
+    if source is not None:
+        export = replace(export, runs=recounts.by_calls(export.runs, calls, rows, options))
+    return export, table, findings
 
 
 def _about_tokens(claim: Claim | None, kinds: list[str]) -> Iterator[Finding]:

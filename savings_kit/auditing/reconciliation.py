@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from savings_kit import checks, schema, wording
+from savings_kit import checks, wording
 from savings_kit.findings import Finding
 from savings_kit.io import jobs
 from savings_kit.io.calls import sums
 from savings_kit.io.costs import prices as lists
 from savings_kit.io.costs import pricing
 from savings_kit.io.provenance import Provenance
-from savings_kit.stats.arrays import Flags, Floats, Ints
+from savings_kit.stats.arrays import Floats, Ints
 
 _COLUMNS = ["run_id", "case", "arm", "repeat", "problem", "cost", "calls_cost"]
 _PRICE_TOLERANCE = 0.01  # of a run's cost
@@ -41,7 +41,7 @@ def against_calls(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> tuple[
         "",
     )
     listed = runs.reindex(columns=_COLUMNS).assign(problem=problem, calls_cost=billed)[problem != ""]
-    related = _could_belong(calls, rows)
+    related = sums.strays(calls, rows)
     strays = sums.summed(calls[related], ["run_id", "case", "arm", "repeat"]).reset_index()
     left_out = (
         strays.rename(columns={"cost": "calls_cost"}).assign(problem="not_in_runs").reindex(columns=_COLUMNS)
@@ -86,13 +86,6 @@ def against_calls(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> tuple[
         )
         findings.append(Finding("other_calls", text))
     return table, findings
-
-
-def _could_belong(calls: pd.DataFrame, rows: Ints) -> Flags:
-    """The calls of no run that have the purpose, and the comparison's ID if any, of those that have a run."""
-    kind = calls["purpose"] + " " + calls["run_id"].str.extract(schema.JOB_NAME)["comparison"].fillna("")
-    alike = kind.isin(set(kind[rows != sums.NO_RUN])) & (calls["purpose"] != jobs.JUDGE)
-    return np.asarray(alike.to_numpy() & (rows == sums.NO_RUN))
 
 
 def against_prices(

@@ -64,13 +64,13 @@ def reproduce(export: Export, result: Comparison) -> Reproduction:
     return Reproduction(table, list(dict.fromkeys(checker.findings)))
 
 
-def _shown(key: str, value: Any) -> Any:
+def without_prompts(key: str, value: Any) -> Any:
     """A file may state prompts, as an older export does in its list of excluded runs."""
     if isinstance(value, list):
         return (
             len(value)
             if any(isinstance(each, dict) for each in value)
-            else [_shown(key, each) for each in value]
+            else [without_prompts(key, each) for each in value]
         )
     return safe_name(value, key) if isinstance(value, str) and "verdict" not in key else value
 
@@ -102,7 +102,7 @@ class _Checker:
                 ours, status = self.check(key, value)
                 if status == DIFFERS and self._is_other_version and _BY_THE_METHOD.search(key):
                     ours, status = None, NOT_UNDERSTOOD
-                rows.append((prefix + key, _shown(key, value), ours, status))
+                rows.append((prefix + key, without_prompts(key, value), ours, status))
         return rows
 
     def check(self, key: str, value: Any) -> tuple[Any, str]:

@@ -44,6 +44,14 @@ def other_costs(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
             yield from _added([rival] if rival in added else [], own, evidence)
     if len(added) > 1:
         yield from _added(added, own, evidence)
+    for rival in rivals_among(evidence, Kind.RECOUNT):
+        yield Challenge(
+            "other_cost",
+            f"by the {rival.name}",
+            moved(own, cost=evidence[Key("beyond_cost", rival)]),
+            "The calls or the prices do not bear out the stated costs.",
+            "If they are right, correct the costs.",
+        )
 
 
 def _added(rivals: Sequence[Rival], own: Sums, evidence: Evidence) -> Iterator[Challenge]:

@@ -68,7 +68,7 @@ def _of_rival(kind: Kind, values: Floats, records: Records) -> Mapping[str, Floa
     if kind is Kind.COST:
         is_smaller = values < cost * (1 - _ROUNDING)
         return {"total": values, "beyond_cost": values - cost, "smaller": is_smaller, "known": is_known}
-    if kind is Kind.STEPS:
+    if kind in (Kind.STEPS, Kind.RECOUNT):
         return {"beyond_cost": values - cost, "known": is_known}
     if kind is Kind.TOKENS:
         return {"total": values}

@@ -9,6 +9,7 @@ class Kind(enum.Enum):
 
     COST = "other_cost"  # money
     STEPS = "cost_steps"  # the steps of the cost itself, where that only rises
+    RECOUNT = "recounted_cost"  # the whole cost, by the run's calls or at given prices
     GRADE = "other_grade"  # from 0 to 1, where 1 is good
     FLAG = (
         "other_flag"  # from 0 to 1, of unknown meaning. It counts only where the chosen grade hardly varies
@@ -25,7 +26,7 @@ class Rival(NamedTuple):
     @property
     def is_amount(self) -> bool:
         """Whether it is money or tokens, which add up."""
-        return self.kind in (Kind.COST, Kind.STEPS, Kind.TOKENS)
+        return self.kind in (Kind.COST, Kind.STEPS, Kind.RECOUNT, Kind.TOKENS)
 
     @property
     def column(self) -> str:

@@ -307,7 +307,7 @@ class Comparison(Gated):
         """Write the settings, the verdict and every run. For others to audit.
 
         Args:
-            path: The file to write.
+            path: The file to write. One that is there already must be empty, or an earlier export.
             format: Where the suffix does not give it.
         """
         target = files.local_path(path)
@@ -315,6 +315,7 @@ class Comparison(Gated):
         if format is None and form not in export_writer.FORMATS:
             raise ConfigurationError(f"{target}: name an export .csv or .json, or give its format.")
         checks.choice("format", form, export_writer.FORMATS)
+        export_writer.refuse_other_file(target)
         runs = self.runs.drop(columns=CARRYING_COLUMNS, errors="ignore")  # the header states those facts
         files.write_atomically(target, export_writer.render(self.to_dict(), runs, form))
         return target

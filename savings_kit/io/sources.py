@@ -13,7 +13,7 @@ from savings_kit.findings import Finding
 from savings_kit.io import files, folders, opening, patterns
 from savings_kit.io.calls import sums
 from savings_kit.io.calls.table import load_calls
-from savings_kit.io.costs import pricing
+from savings_kit.io.costs import pricing, recounts
 from savings_kit.io.formats import exports
 from savings_kit.io.formats.exports import Export
 from savings_kit.io.one_source import RunFiles, cell_options, read_source
@@ -145,14 +145,18 @@ def combined(sources: Sequence[SourceRuns], options: ReadOptions) -> Export:
 
 
 def complete(export: Export, options: ReadOptions) -> Export:
-    """Fill in what the runs lack from their calls, and then from prices."""
+    """Fill in what the runs lack from their calls, and then from prices, and keep any other cost they give."""
     runs, prices, requests = export.runs, options.get("prices"), exports.requests_of(export)
     if options.get("calls") is not None:
         calls = load_calls(options["calls"], {})
         rows = sums.rows_of(calls, runs)
         runs = sums.attach(runs, calls, rows)
         requests = sums.with_requests(requests, calls, rows) if prices is not None else requests
+    if prices is not None and not options.get("reprice"):
+        runs = recounts.by_prices(runs, prices, requests)
     runs = pricing.apply(runs, prices, options.get("reprice"), requests, "run")
+    if options.get("calls") is not None:
+        runs = recounts.by_calls(runs, calls, rows, options)
     if runs is export.runs:
         return export
     provenance = Provenance.of(runs)

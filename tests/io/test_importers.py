@@ -104,7 +104,7 @@ def test_retries_count_only_where_the_log_keeps_them_whole(tmp_path):
     log["header.json"]["stats"]["model_usage"]["mockllm/baseline"]["output_tokens"] += 40
     runs = sk.read_runs(repacked(tmp_path / "a.eval", log))
     assert runs["cost"].isna().all()
-    assert {"retries_unknown", "spend_outside_runs"} <= set(noted(runs))
+    assert {"retries_unknown", "usage_unaccounted"} <= set(noted(runs))
 
 
 def test_replays_limits_and_an_aborted_eval():
@@ -244,7 +244,8 @@ def test_harbor_traps(tmp_path):
     assert by_id.loc[steps, ["cost", "input_tokens"]].tolist() == [1.0, 10]
     assert pd.isna(by_id.loc[blank, "cost"])
     assert "'case-2'" in noted(runs)["cases_differ"]
-    assert {"retries_unknown", "eval_incomplete", "cases_differ"} <= set(codes(sk.compare(runs)))
+    assert {"usage_unaccounted", "eval_incomplete", "cases_differ"} <= set(codes(sk.compare(runs)))
+    assert set(runs["status"][runs["case"] == "case-2"]) == {"skipped"}
 
 
 def test_one_harbor_job_with_two_agents(tmp_path):

@@ -12,7 +12,7 @@ from savings_kit.findings import Finding
 from savings_kit.io import jobs
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables.privacy import name_among
-from savings_kit.stats.arrays import Ints
+from savings_kit.stats.arrays import Flags, Ints
 
 SPEND = [*schema.TOKEN_COLUMNS, "cost"]
 NO_RUN = -1
@@ -63,6 +63,13 @@ def rows_of(calls: pd.DataFrame, runs: pd.DataFrame) -> Ints:
     return rows
 
 
+def strays(calls: pd.DataFrame, rows: Ints) -> Flags:
+    """The calls of no run that have the purpose, and the comparison's ID if any, of those that have a run."""
+    kind = calls["purpose"] + " " + calls["run_id"].str.extract(schema.JOB_NAME)["comparison"].fillna("")
+    alike = kind.isin(set(kind[rows != NO_RUN])) & (calls["purpose"] != jobs.JUDGE)
+    return np.asarray(alike.to_numpy() & (rows == NO_RUN))
+
+
 def by_row(calls: pd.DataFrame, rows: Ints, size: int) -> pd.DataFrame:
     """The agent's spend for each of `size` runs: NaN for one with no call."""
     return summed(_of_the_agent(calls, rows), ["row"]).reindex(range(size))
@@ -101,8 +108,8 @@ def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
         f"{wording.count(int(sums['calls'].notna().sum()), 'run')} of {len(runs):,} have call records, which gave "
         f"{wording.count(int(filled.sum()), 'missing cost')}."
     )
-    if strays := int((rows == NO_RUN).sum()):
-        text += f" Left out, as part of no run: {wording.count(strays, 'call')}."
+    if left_out := int((rows == NO_RUN).sum()):
+        text += f" Left out, as part of no run: {wording.count(left_out, 'call')}."
     provenance.findings += [Finding("calls_attached", text), *_nameless(calls)]
     provenance.findings += [
         each

@@ -70,13 +70,20 @@ class OwnPrices:
         if row == ANY_MODEL and len(self.rates) > 1:
             remarks[Remark("price_assumed", f"there is no row for {name}, so the row '*' is taken")] = True
         elif requests.model and row != ANY_MODEL and row not in _names_of(requests.model):
-            remarks[Remark("price_assumed", f"there is no row for {name}, so that of its arm is taken")] = (
-                True
-            )
+            remarks[self._about_arms_row(requests, name)] = True
         if self.unread:
             text = f"these columns of the prices are not used: {checks.listing(self.unread)}"
             remarks[Remark("price_assumed", text)] = True
         return costs / 1e6, remarks
+
+    def _about_arms_row(self, requests: LikeRequests, name: str) -> Remark:
+        """One row cannot be right for several models."""
+        rowless = [model for model in requests.models_of_arm if not self.rates.keys() & _names_of(model)]
+        models = sorted({_names_of(part)[-1] for model in rowless for part in model.split(" + ")})
+        if len(models) > 1:
+            text = f"one arm's row prices several models alike: {checks.listing(models)}"
+            return Remark("usage_unaccounted", text)
+        return Remark("price_assumed", f"there is no row for {name}, so that of its arm is taken")
 
     def _row(self, requests: LikeRequests) -> str | None:
         names = (*_names_of(requests.model or ""), (requests.arm or "").lower(), ANY_MODEL)

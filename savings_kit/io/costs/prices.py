@@ -57,16 +57,17 @@ def price_requests(prices: PriceList, requests: pd.DataFrame) -> tuple[Floats, d
         codes, distinct = pd.factorize(requests[name])
         key = pd.factorize(key * (len(distinct) + 1) + codes + 1)[0]
     order = np.argsort(key, kind="stable")
+    models = requests.iloc[np.unique(key, return_index=True)[1]].reindex(columns=["arm", "model"]).dropna()
     for group in np.split(order, np.flatnonzero(np.diff(key[order])) + 1):
         for rows in np.array_split(group, 1 + len(group) // 200_000):  # so that memory stays bounded
-            costs[rows], found = _price_like(prices, _like(requests, rows))
+            costs[rows], found = _price_like(prices, _like(requests, rows, models))
             for remark, flags in found.items():
                 if (about := rows[flags]).size:
                     remarks.setdefault(remark, []).append(about)
     return costs, {remark: np.concatenate(parts) for remark, parts in remarks.items()}
 
 
-def _like(requests: pd.DataFrame, rows: Ints) -> LikeRequests:
+def _like(requests: pd.DataFrame, rows: Ints, models: pd.DataFrame) -> LikeRequests:
     first = {name: requests[name].iloc[rows[0]] if name in requests else None for name in _LIKE}
     model, provider, context, arm, is_sum = (None if pd.isna(value) else value for value in first.values())
     counts = {
@@ -74,9 +75,9 @@ def _like(requests: pd.DataFrame, rows: Ints) -> LikeRequests:
         for name in (*schema.TOKEN_COLUMNS, *schema.UNITS)
         if name in requests
     }
-    return LikeRequests(
-        model, provider, context, arm, not is_sum, counts, pd.DatetimeIndex(requests["started_at"].iloc[rows])
-    )
+    times = pd.DatetimeIndex(requests["started_at"].iloc[rows])
+    models_of_arm = tuple(models["model"][models["arm"] == arm])
+    return LikeRequests(model, provider, context, arm, not is_sum, counts, times, models_of_arm)
 
 
 def _price_like(prices: PriceList, requests: LikeRequests) -> tuple[Floats, dict[Remark, Any]]:

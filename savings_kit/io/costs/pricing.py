@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, schema, wording
+from savings_kit.challenges.rivals import Kind
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.finding_codes import Trait, has_trait
 from savings_kit.findings import Finding, with_cure
@@ -85,7 +86,7 @@ def apply(
     price_list, provenance = lists.open_prices(prices), Provenance.of(table)
     wanted = (table["cost"].isna() | everything).to_numpy() & (table["status"] != "cached").to_numpy()
     if not wanted.any():
-        text = f"Every {noun} has a cost, so the prices were not used."
+        text = f"Every {noun} has a cost, so the prices replaced none."
         cure = "To replace the costs, add reprice=True (--reprice)."
         provenance.findings.append(with_cure("prices_unused", text, cure))
         return provenance.attach(table.copy(deep=False))
@@ -96,6 +97,7 @@ def apply(
         )
     if everything:
         provenance.currency = price_list.currency
+        table = table.drop(columns=[name for name in table if str(name).startswith(Kind.RECOUNT.value)])
     lists.refuse_other_currency(price_list, provenance.currency)
     provenance.currency = provenance.currency or price_list.currency
     costs, remarks = computed(table, price_list, requests, wanted, keep_known=not everything)

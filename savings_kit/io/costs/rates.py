@@ -23,6 +23,7 @@ class LikeRequests:
     is_single: bool
     counts: Mapping[str, Floats]
     times: pd.DatetimeIndex
+    models_of_arm: tuple[str, ...] = ()
 
 
 class Remark(NamedTuple):

@@ -5,10 +5,14 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from savings_kit.errors import ConfigurationError
+from savings_kit.io import files
+from savings_kit.io.formats import stated
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.tables import json_text
 from savings_kit.results import plain
@@ -21,8 +25,17 @@ _FRAGILE = re.compile(
 )
 
 
+def refuse_other_file(path: Path) -> None:
+    """Only an earlier export is written over, since any other file may be an input."""
+    start = files.head(path) if path.is_file() else b""
+    if start and not re.match(rf'\W*format\W+{stated.FORMAT}[",\s]'.encode(), start):
+        raise ConfigurationError(
+            f"{path} is not an export, and writing there would lose it. Choose another file, or delete it."
+        )
+
+
 def render(result: Mapping[str, Any], runs: pd.DataFrame, form: str) -> str:
-    result = {**result, **_about(runs)}
+    result = {**result, **facts_about(runs)}
     if form == "json":
         return json_text.to_json({**result, "runs": plain(runs)})
     out = io.StringIO()
@@ -37,7 +50,7 @@ def render(result: Mapping[str, Any], runs: pd.DataFrame, form: str) -> str:
     return out.getvalue()
 
 
-def _about(runs: pd.DataFrame) -> dict[str, bool]:
+def facts_about(runs: pd.DataFrame) -> dict[str, bool]:
     """What the challenges know of the runs, and the rows do not show. Each is stated only where it matters."""
     provenance = Provenance.of(runs)
     facts = {"ran_side_by_side": True} if provenance.ran_side_by_side else {}

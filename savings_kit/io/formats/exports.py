@@ -14,19 +14,20 @@ from savings_kit.challenges.rivals import rival_in
 from savings_kit.errors import InputError
 from savings_kit.findings import SIMULATED, Finding, from_stored
 from savings_kit.io import files
-from savings_kit.io.formats import stated
+from savings_kit.io.formats import export_writer, stated
 from savings_kit.io.provenance import Provenance
 from savings_kit.io.runs.documents import failures_apart, runs_in
 from savings_kit.io.runs.join import to_frame
 from savings_kit.io.runs.table import SourceRuns, columns_of, load_table
-from savings_kit.io.tables import pages
+from savings_kit.io.tables import json_text, pages
 from savings_kit.io.tables.content import Json, list_under
 from savings_kit.io.tables.table import Table, from_records
 from savings_kit.options import ReadOptions
-from savings_kit.results import HoldsMappings
+from savings_kit.results import HoldsMappings, plain
 from savings_kit.stored import upgrade
 
 _FACTS = ("baseline", "variant", "stopped", "cost_basis")
+_ABOUT_THE_RUNS = ("grading", "findings", "ran_side_by_side", "runs_accounted_for", "input_is_apart")
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,13 +186,39 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
         if settings.get(role) not in arms and not ours:
             settings.pop(role, None)  # another tool may describe an arm there, and not name it
     if ours:
-        loaded.provenance.findings += [*_findings(values), *upgrade.about_other_version(values)]
+        loaded.provenance.findings += [*_findings(values), *upgrade.about_other_version(_statements(values))]
         loaded.provenance.input_is_apart = is_apart or includes_cache is not None
         loaded.provenance.ran_side_by_side = stated.says(values, "ran_side_by_side", unless_stated=False)
         loaded.provenance.runs_accounted_for = stated.says(values, "runs_accounted_for", unless_stated=False)
     if stated.is_simulated(values):
         loaded.provenance.findings.append(SIMULATED)
-    return with_settings(replace(loaded, stated=values), settings)
+    return with_settings(replace(loaded, stated=_statements(values)), settings)
+
+
+def as_read(export: Export, statements: Mapping[str, Any]) -> str:
+    """A file of the runs alone, which passes on these `statements` of their source for an audit to check."""
+    provenance = Provenance.of(export.runs)
+    document = {
+        "format": stated.FORMAT,
+        "format_version": stated.FORMAT_VERSION,
+        **settings_of(export),
+        **export_writer.facts_about(export.runs),
+        "currency": provenance.currency,
+        "grading": provenance.grading,
+        "findings": plain(provenance.findings),
+        "source_states": [{"key": key, "value": value} for key, value in statements.items()],
+        "runs": plain(export.runs),
+    }
+    return json_text.to_json(document)
+
+
+def _statements(values: dict[str, Any]) -> dict[str, Any]:
+    """What a file states, which for one from `as_read` is what its source stated."""
+    passed_on = values.get("source_states")
+    own = {key for key in values if not stated.is_setting(key)} - {*_ABOUT_THE_RUNS}
+    if own != {"format", "format_version", "source_states"} or not isinstance(passed_on, list):
+        return values
+    return {str(each.get("key")): each.get("value") for each in passed_on if isinstance(each, dict)}
 
 
 def _stored(table: Table, values: Mapping[str, Any]) -> Provenance:

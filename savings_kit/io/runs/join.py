@@ -50,14 +50,15 @@ def to_frame(sources: Sequence[SourceRuns]) -> pd.DataFrame:
     )
     frame = data.select(_worth_keeping(data, labels)).to_pandas(types_mapper=types.get, use_threads=False)
     checksums = {
-        (privacy.safe_name(case), digest) for each in sources for case, digest in each.checksums.items()
+        (privacy.safe_name(case), digest)
+        for each in sources
+        for case, digests in each.checksums.items()
+        for digest in digests.split()
     }
     versions = Counter(case for case, _ in checksums)
     if changed := sorted(case for case, number in versions.items() if number > 1):
-        text = f"The arms ran different versions of {checks.listing(changed, most=5)}, so those are not like for like."
-        if provenance.runs_accounted_for:  # by our own journals, whose digests are of the very inputs
-            frame["status"] = frame["status"].mask(frame["case"].isin(changed), "skipped")
-            text += " They are left out."
+        frame["status"] = frame["status"].mask(frame["case"].isin(changed), "skipped")
+        text = f"The arms ran different versions of {checks.listing(changed, most=5)}, so those are left out."
         provenance.findings.append(Finding("cases_differ", text))
     return provenance.mark(frame)
 

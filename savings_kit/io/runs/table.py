@@ -43,7 +43,7 @@ class SourceRuns:
         None  # the same runs, should another source show that tokens were counted twice
     )
     page: Page | None = None  # where the file says that it is one
-    checksums: Mapping[str, str] = field(default_factory=dict)  # of each case's content
+    checksums: Mapping[str, str] = field(default_factory=dict)  # of each case's versions, with spaces between
     renamed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # as `Cells` has it
     stated: Mapping[str, Any] = field(default_factory=dict)  # every value that an export states
     settings: Mapping[str, Any] = field(default_factory=dict)  # those of them that say how to judge the runs

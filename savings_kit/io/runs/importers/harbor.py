@@ -75,7 +75,9 @@ def read_job(folder: Path, options: ReadOptions, *, needs_arm: bool) -> SourceRu
     _add_trials(batch, trials_in_order, scorer)
     for job, document in (jobs or {folder: {}}).items():
         _note_the_job(batch, job, document, [path for path in found if path.is_relative_to(job)])
-    checksums = {trial.case: trial.checksum for trial in trials_in_order if trial.checksum}
+    checksums: dict[str, str] = {}
+    for trial in trials_in_order:
+        checksums[trial.case] = f"{checksums.get(trial.case, '')} {trial.checksum or ''}"
     return batch.loaded(folder.resolve().name, checksums)
 
 
@@ -234,7 +236,7 @@ def _note_the_job(batch: Batch, folder: Path, job: Any, trials: list[Path]) -> N
         )
     if retries:
         batch.note(
-            "retries_unknown",
+            "usage_unaccounted",
             f"Harbor deleted {wording.count(retries, 'failed attempt')} and the spend with them, so the "
             "costs are too low.",
         )

@@ -153,7 +153,7 @@ def _note_the_whole(batch: Batch, header: Any, samples: list[_Sample], lost: int
             "Run it with --no-fail-on-error, so that one error does not end it.",
         )
     if lost > 0:
-        batch.note("spend_outside_runs", f"the log's total has {lost:,} tokens that no run accounts for.")
+        batch.note("usage_unaccounted", f"the log's total has {lost:,} tokens that no run accounts for.")
     if (judge := spend.total(each for sample in samples for each in sample.judge)).tokens:
         cost = "" if judge.cost is None else f" ({wording.money(judge.cost, total=True)})"
         batch.note(

@@ -52,7 +52,7 @@ def test_an_export_reads_back_to_the_identical_result(suffix, seed, cases, arms,
 
 def test_a_csv_export_states_its_settings_above_the_runs(tmp_path):
     path = sk.compare(noisy(), seed=5).export(tmp_path / "saving.csv")
-    assert {"# margin: 0.05", "# seed: 5", "# method: standard", "# format_version: 1"} < set(
+    assert {"# margin: 0.05", "# seed: 5", "# method: suite", "# format_version: 1"} < set(
         path.read_text().splitlines()
     )
     export = sk.read_export(path)

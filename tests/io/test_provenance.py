@@ -33,7 +33,7 @@ def test_exports_that_agree_are_judged_as_they_state(tmp_path):
     assert (result.margin, result.method, result.cases, result.comparison_id) == (0.2, "robust", 120, None)
     assert (sk.compare(sk.read_runs(both)).margin, sk.compare(sk.read_runs(both[0])).method) == (
         0.05,
-        "standard",
+        "suite",
     )
 
 

@@ -80,7 +80,8 @@ def test_one_variant_that_is_worse_fails_the_goal_no_worse(cli, saved):
 
 
 def test_a_suite_that_lacks_a_run_is_told_so():
-    assert "ran only once" in sk.compare(noisy(repeats=2)[1:], method="suite").show("verdict").text()
+    result = sk.compare(noisy(repeats=2)[1:])
+    assert (result.method, "in 1 case" in finding(result, "uneven_repeats")) == ("suite", True)
 
 
 @pytest.mark.slow
@@ -104,7 +105,7 @@ def test_a_column_of_usage_records_that_holds_something_else_stops_no_count(colu
     policy, records = sk.HoldoutPolicy(0.1), usage(600).assign(**column)
     report = sk.account(records, policy=policy)
     assert report.input == sk.account(usage(600), policy=policy).input
-    assert "cannot be read" in finding(report, "columns_not_read")
+    assert "cannot be read" in finding(report, "other_cost" if "cost" in column else "other_grade")
 
 
 @pytest.mark.parametrize("name", ["cost", "passed", "cache_read_tokens"])

@@ -185,14 +185,16 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
     for role in ("baseline", "variant"):
         if settings.get(role) not in arms and not ours:
             settings.pop(role, None)  # another tool may describe an arm there, and not name it
+    statements = _statements(values)
     if ours:
-        loaded.provenance.findings += [*_findings(values), *upgrade.about_other_version(_statements(values))]
+        loaded.provenance.findings += _findings(values)
+        loaded.provenance.findings += upgrade.about_other_version(values) if statements is values else []
         loaded.provenance.input_is_apart = is_apart or includes_cache is not None
         loaded.provenance.ran_side_by_side = stated.says(values, "ran_side_by_side", unless_stated=False)
         loaded.provenance.runs_accounted_for = stated.says(values, "runs_accounted_for", unless_stated=False)
     if stated.is_simulated(values):
         loaded.provenance.findings.append(SIMULATED)
-    return with_settings(replace(loaded, stated=_statements(values)), settings)
+    return with_settings(replace(loaded, stated=statements), settings)
 
 
 def as_read(export: Export, statements: Mapping[str, Any]) -> str:

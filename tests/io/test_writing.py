@@ -10,8 +10,8 @@ from tests.helpers import noisy
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="modes, links and locks are POSIX's")
 
 
-def test_writing_over_a_file_keeps_its_mode_and_its_link(saved, tmp_path):
-    private, link = saved("old", "private.json"), tmp_path / "link.json"
+def test_writing_over_a_file_keeps_its_mode_and_its_link(tmp_path):
+    private, link = sk.compare(noisy(repeats=2)).export(tmp_path / "private.json"), tmp_path / "link.json"
     private.chmod(0o600)
     link.symlink_to(private)
     sk.compare(noisy()).export(link)

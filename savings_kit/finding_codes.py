@@ -36,7 +36,8 @@ _DOUBTS = {
     "other_cost": Code(
         "Another column of money, in place of the cost or added to it, would change the answer. So would the steps of "
         "a cost that only rises, or other values for a few blank costs in production. Or a holdout's saving in tokens "
-        "is not shown at usual prices, or most of its costs cannot be read.",
+        "is not shown at usual prices, or most of its costs cannot be read. Or the cost by the calls, or at your "
+        "prices, would change the answer.",
         Trait.RECOMPUTED,
         doubt="the costs can be read another way",
     ),
@@ -92,7 +93,8 @@ _DOUBTS = {
         "A record holds billable usage that the cost or the tokens shown leave out; or the answer is another with the "
         "tokens that a total holds beyond its parts, or if the input tokens hold the cached ones. Or, "
         "in a comparison that savings_kit ran, the variant has more timeouts, cut-off requests or calls of a "
-        "provider's tools, or the arms call stubbed tools unequally often.",
+        "provider's tools, or the arms call stubbed tools unequally often. "
+        "Or a tool lost some spend, or several models take one arm's price.",
         doubt="some usage is not in the costs",
         carried="The source of these runs holds billable usage that their costs or tokens leave out.",
     ),
@@ -162,7 +164,7 @@ _OF_THE_SOURCE = {
     "not_utf8": Code("A file is not UTF-8, and was read in another encoding."),
     "options_unused": Code("An option that you gave changed nothing for this source."),
     "input_may_include_cache": Code("The input tokens may hold the cached ones, so they are in no figure."),
-    "cases_differ": Code("The arms ran different versions of some cases."),
+    "cases_differ": Code("The arms ran different versions of some cases, which are left out."),
     "columns_not_read": Code("Some columns that may matter are in no figure.", Trait.PASSED_ON),
     "totals_left_out": Code("Some rows are totals of the others, and were left out."),
     "rows_selected": Code("Only the rows that `where` asks for were read."),
@@ -195,8 +197,9 @@ _OF_AN_EVAL_TOOL = {
     "eval_incomplete": Code("The eval did not finish."),
     "cost_not_recorded": Code("The tool recorded no cost for some runs."),
     "retries_counted": Code("Some runs had earlier attempts, whose spend is counted."),
-    "retries_unknown": Code("The tool deleted failed attempts, so the costs are too low."),
-    "spend_outside_runs": Code("The log's total has tokens that no run accounts for."),
+    "retries_unknown": Code(
+        "Some runs had earlier attempts that the log does not keep whole, so their cost is unknown."
+    ),
     "judge_left_out": Code("A judge's tokens are not counted as the agent's."),
     "tokens_doubled": Code("The tool counted some tokens twice."),
     "cache_writes_in_input": Code(
@@ -218,7 +221,7 @@ _OF_CALLS_AND_PRICES = {
     "price_assumed": Code(
         "A price rests on an assumption, which this states.", Trait.OF_PRICING | Trait.PASSED_ON
     ),
-    "prices_unused": Code("Every record has a cost, so the prices were not used."),
+    "prices_unused": Code("Every record has a cost, so the prices replaced none."),
     "calls_repeated": Code("Some calls stand twice under one ID, and count once."),
     "repriced_differs": Code("The costs at your prices differ from the recorded ones.", Trait.OF_PRICING),
 }

@@ -130,7 +130,7 @@ def _as_published(claim: Claim | None, whole: Comparison) -> Claim | None:
     """Vendors pool their runs. Where cases ran unequally often, a figure that is right that way is right."""
     if claim is None or claim.status == "reproduced" or claim.scope != claims.ALL:
         return claim
-    if whole.method == "standard" or not np.ptp(whole.paired.totals[RUNS]):
+    if whole.method == "standard" or len(np.unique(whole.paired.totals[RUNS])) < 2:
         return claim
     pooled = claims.judge_claim(claim.quoted, claims.ALL, claims.changes(whole.published, claim.quoted))
     return pooled if pooled.status == "reproduced" else claim

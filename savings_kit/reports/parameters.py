@@ -12,15 +12,12 @@ import pandas as pd
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError
 from savings_kit.io import files, sources
-from savings_kit.io.formats import exports, stated
+from savings_kit.io.formats import exports
 from savings_kit.io.one_source import cell_options
 from savings_kit.io.proposal.refusal import explaining
-from savings_kit.io.provenance import Provenance
-from savings_kit.io.tables import json_text
 from savings_kit.option_declaration import only
 from savings_kit.options import ReadOptions
 from savings_kit.reports.kinds import OPTIONS
-from savings_kit.results import plain
 
 _FRACTIONS = [name for name, option in OPTIONS.items() if option.kind == "fraction"]
 
@@ -73,17 +70,7 @@ def as_file(parameters: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
     reading = only(ReadOptions, parameters)
     with explaining(parameters["source"], parameters):
         export = sources.as_recorded(parameters["source"], reading)
-    provenance = Provenance.of(export.runs)
-    document = {
-        "format": stated.FORMAT,
-        "format_version": stated.FORMAT_VERSION,
-        **exports.settings_of(export),
-        "currency": provenance.currency,
-        "grading": provenance.grading,
-        "findings": plain(provenance.findings),
-        "runs": plain(export.runs),
-    }
     rest = {
         name: value for name, value in parameters.items() if name not in ("source", *cell_options(reading))
     }
-    return json_text.to_json(document).encode(), rest
+    return exports.as_read(export, {}).encode(), rest

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from savings_kit import checks
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.io.runs.grades import read_passed

@@ -143,3 +143,8 @@ def test_the_published_swebench_saving(public):
     assert "zero_cost_failures" in codes(audit)
     assert sk.audit(folder / "runs.csv", claim=0.38, claim_of="total_cost").outcome == "overstated"
     assert sk.audit(folder / "runs_lite.csv").outcome == "not_shown"
+
+
+def test_a_claim_on_arms_that_share_no_case_is_not_shown():
+    runs = noisy()
+    assert sk.audit(runs.assign(case=runs["case"] + runs["arm"]), claim="30%").outcome == "not_shown"

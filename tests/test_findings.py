@@ -66,7 +66,7 @@ def test_a_loaders_cure_is_folded_away_when_its_table_is_passed_on():
     runs = joined(arm("baseline", 5), arm("variant", 5))
     result = sk.compare(sk.read_runs(runs, prices={"input": 1, "output": 1}))
     assert "--reprice" in result.summary()
-    assert "the prices were not used" in unfolded(result)
+    assert "the prices replaced none" in unfolded(result)
     assert "--reprice" not in unfolded(result)
 
 

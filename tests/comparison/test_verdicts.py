@@ -169,12 +169,12 @@ def test_replays_from_a_cache_are_neither_evidence_nor_a_saving():
 
 
 def test_a_case_that_only_one_arm_ran_is_listed():
-    skipped = arm("new", 6, status=lambda case, _: "ok" if case else "skipped", reason="no fixture")
+    skipped = arm("new", 6, status=lambda case, _: "ok" if case else "skipped", reason="timeout")
     result = against(arm("baseline", 6), skipped)
     assert result.cases == 5
     assert result.excluded == (
         sk.ExcludedRun("c0000", "baseline", "unpaired", 0.01),
-        sk.ExcludedRun("c0000", "new", "skipped: no fixture", 0.01),
+        sk.ExcludedRun("c0000", "new", "skipped: timeout", 0.01),
     )
 
 

@@ -28,6 +28,7 @@ kind = "holdout"
 source = "usage"
 fraction = 0.1
 since = 2026-01-01
+max_age = "none"
 """
 
 

@@ -32,7 +32,13 @@ def row(cases: int) -> list[str]:
 if __name__ == "__main__":
     harness.grow_heap()
     harness.table(
-        ["Cases x 3 repeats", "pandas and SciPy", "standard, with a new seed", "standard, run again", "The default"],
+        [
+            "Cases x 3 repeats",
+            "pandas and SciPy",
+            "standard, with a new seed",
+            "standard, run again",
+            "The default",
+        ],
         map(row, (500, 5000)),
     )
     setup = "import savings_kit as sk; from benchmarks.harness import simulated_runs; runs = simulated_runs(200_000)"

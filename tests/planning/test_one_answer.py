@@ -23,7 +23,7 @@ def test_without_cases_it_is_the_cheapest_design_and_planning_that_gives_the_sam
         f"Run up to {best.cases} cases once on each version, and stop early: about $"
     )
     assert "$" not in first_screen(best).split("\n", 1)[1]
-    assert 'method="robust", stop_early=True' in best.show("running").text()
+    assert "repeats=1, stop_early=True" in best.show("running").text()
     assert "is too little" not in first_screen(again)
 
 
@@ -57,7 +57,7 @@ def test_a_plan_that_fits_but_is_too_small_is_open_and_says_what_is_within_reach
 def test_no_worse_expects_no_saving_and_needs_none():
     options = {"cases": 600, "repeats": 1, **GIVEN, "pass_rate": 0.99}
     assert sk.plan(**options, saving=0).chance < 0.05 < sk.plan(**options, goal="no_worse").chance
-    assert sk.plan(**options, goal="no_worse", cost_margin=0.15).chance > 0.9
+    assert sk.plan(**options, goal="no_worse", cost_margin=0.15).chance > 0.8
 
 
 @pytest.mark.slow

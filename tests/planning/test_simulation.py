@@ -31,7 +31,7 @@ def test_independent_runs_have_the_exact_power():
     pilot = joined(
         *(arm(name, 600, passed=lambda case, _, k=k: case // k % 10 > 0) for name, k in (("b", 1), ("v", 10)))
     )
-    table = sk.simulate_power(pilot, cases=300, repeats=1, saving=0.9)
+    table = sk.simulate_power(pilot, cases=300, repeats=1, saving=0.9, method="standard")
     assert table.power[0] == pytest.approx(sk.power(300, 0.9), abs=0.06)
     assert table.spend[0] == pytest.approx(300 * 0.011)
 

@@ -39,6 +39,8 @@ def test_assuming_the_pilots_own_change_keeps_its_cases_as_they_were():
 def test_every_trial_is_judged_once_and_each_batch_has_its_own_resamples():
     table = np.ones((3, 2, 20))
     table[2] = np.random.default_rng(0).lognormal(size=(2, 20))
-    batches = list(judge_trials(lambda _, count: np.stack([table] * count), 20, 390, rule_of({"method": "standard"})))
+    batches = list(
+        judge_trials(lambda _, count: np.stack([table] * count), 20, 390, rule_of({"method": "standard"}))
+    )
     assert sum(len(batch.is_saving) for batch in batches) == 390
     assert len({batch.cost_change.high[0].round(9) for batch in batches}) == len(batches) > 2

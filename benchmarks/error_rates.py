@@ -16,9 +16,9 @@ import numpy as np
 import savings_kit as sk
 from benchmarks import harness, worlds
 from benchmarks.worlds import world
-from savings_kit.comparison.settings import rule_of
-from savings_kit.stats.arrays import Flags, Floats
-from savings_kit.stats.trials import Tables, dealt, judge_trials
+from savings_kit.comparison.pair import rule_of
+from savings_kit.stats.intervals import Flags, Floats
+from savings_kit.stats.simulation import Tables, dealt, judge_trials
 from savings_kit.stats.verdict import Judgement
 
 PAIRS = [

@@ -12,10 +12,10 @@ import numpy as np
 
 import savings_kit as sk
 from benchmarks import harness
-from savings_kit.comparison.settings import rule_of
-from savings_kit.stats.arrays import Floats, Ints
+from savings_kit.comparison.pair import rule_of
+from savings_kit.stats.intervals import Floats, Ints
 from savings_kit.stats.methods import method_for_design
-from savings_kit.stats.trials import Tables, judge_trials, summed
+from savings_kit.stats.simulation import Tables, judge_trials, summed
 
 SIZES = (3, 4, 5, 6, 10, 15, 25, 50, 100, 300)
 MARGIN = 0.2  # which few cases can meet. Whatever gets a "yes" at the default margin gets one at this

@@ -9,9 +9,9 @@ from scipy import stats
 
 import savings_kit as sk
 from benchmarks import harness
-from savings_kit.comparison.settings import rule_of
-from savings_kit.replay.confirming import cheapest_to_confirm
-from savings_kit.stats.resampled import draw
+from savings_kit.comparison.pair import rule_of
+from savings_kit.planning.find import cheapest_to_confirm
+from savings_kit.stats.resampling import draw
 from savings_kit.stats.verdict import judge
 
 

@@ -15,11 +15,12 @@ import numpy as np
 
 import savings_kit as sk
 from benchmarks.harness import table
-from savings_kit.cli import options, output
+from savings_kit.cli import flags
+from savings_kit.cli.flags import exit_by_answer
 from savings_kit.cli.run import start
-from savings_kit.io.formats.journal import Journal
 from savings_kit.runner import terms
-from savings_kit.runner.judging import judge
+from savings_kit.runner.run import judge
+from savings_kit.stored.journal import Journal
 
 CASES, REPEATS, PASS_RATE = 50, 3, 0.8
 WORKFLOW = Path(__file__).parents[1] / "examples/github-actions.yml"
@@ -84,7 +85,7 @@ def simulated_result(rng: np.random.Generator, fall: float, factor: Any, given: 
 
 def exit_code(result: sk.Comparison) -> int:
     try:
-        output.exit_by_answer(result)
+        exit_by_answer(result)
     except click.exceptions.Exit as ending:
         return ending.exit_code
     raise AssertionError("a gate always exits")
@@ -93,7 +94,7 @@ def exit_code(result: sk.Comparison) -> int:
 def main(scale: float) -> None:
     rows = []
     with shipped_command() as command:
-        given = options.given(
+        given = flags.given(
             {name: command.params[name] for name in ("goal", "confidence", "method", "margin")}
         )
         for seed, (name, (fall, factor, usual)) in enumerate(CHANGES.items()):

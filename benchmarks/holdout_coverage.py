@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import harness
-from savings_kit.holdout.figures import Estimator
-from savings_kit.holdout.totals import Arms, Totals, pooled
-from savings_kit.stats.holdout import BINS, ROBUST, STANDARD, bin_of
+from savings_kit.production.holdout import Estimator
+from savings_kit.production.holdout_sums import Arms, Totals, pooled
+from savings_kit.stats.unpaired import BINS, ROBUST, STANDARD, bin_of
 
 FRACTION, EFFECT, LOOKS = 0.05, 0.8, 30
 METHODS = (STANDARD, ROBUST)

@@ -1,5 +1,6 @@
 """Our list prices against genai-prices' own `calc_price`, on simulated requests: every model and price variant that
-it lists, a short and a long request, on the days either side of each change. It fails on an unexplained difference."""
+it lists, a short and a long request, on the days either side of each change. It fails on an unexplained difference.
+"""
 
 import math
 from collections import Counter
@@ -12,8 +13,8 @@ import pandas as pd
 from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import get_snapshot
 
-from savings_kit.io.costs.list_prices import ListPrices
-from savings_kit.io.costs.rates import LikeRequests
+from savings_kit.prices.listed import ListPrices
+from savings_kit.prices.table import LikeRequests
 
 DAY = datetime(2026, 12, 15, tzinfo=UTC)
 SHORT = {"input_tokens": 9000, "output_tokens": 700, "cache_read_tokens": 5000, "cache_write_tokens": 300}

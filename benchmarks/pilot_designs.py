@@ -7,9 +7,9 @@ import pandas as pd
 
 import savings_kit as sk
 from benchmarks import harness
-from savings_kit.planning import cautious, search
-from savings_kit.planning.outlook import quicker
+from savings_kit.planning import search
 from savings_kit.planning.pilot import Study, read_pilot
+from savings_kit.planning.search import quicker
 
 SAVING, TARGET, PILOTS, TRIALS = 0.2, 0.8, 20, 200
 ARMS = {"baseline": "Raw Agent", "variant": "Observation Masking"}
@@ -36,13 +36,13 @@ def outcomes(runs: pd.DataFrame, seed: int) -> list[Outcome | None]:
     for _ in range(PILOTS):
         chosen = rng.choice(runs["case"].unique(), rng.integers(30, 51), replace=False)
         pilot = study_of(runs[runs["case"].isin(chosen)])
-        advice = cautious.recommend(pilot, ["robust"], TARGET, 1)
+        advice = search.recommend(pilot, ["robust"], TARGET, 1)
         plain = search.fewest_cases(pilot, 1, TARGET, search.SEARCHED_CASES)
         if advice is None or plain is None:
             found.append(None)
             continue
         reached, plainly = (float(whole.run(size, 1, TRIALS).found.mean()) for size in (advice.cases, plain))
-        low, high = cautious.likely_range(pilot, advice.cases, 1, float(pilot.rough_chance(advice.cases, 1)))
+        low, high = search.likely_range(pilot, advice.cases, 1, float(pilot.rough_chance(advice.cases, 1)))
         found.append(
             Outcome(advice.cases, reached, round(low, 2) <= reached <= round(high, 2), plain, plainly)
         )

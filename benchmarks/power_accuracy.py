@@ -8,7 +8,7 @@ import pandas as pd
 import savings_kit as sk
 from benchmarks import harness
 from savings_kit.planning.pilot import read_pilot
-from savings_kit.stats import assumed
+from savings_kit.stats.simulation import shape_of
 
 SAVING, RATE, OTHER_RATE = 0.1, 8 / 9, 0.75
 PUBLIC = {
@@ -63,7 +63,7 @@ def without_a_pilot(name: str) -> list[str]:
     for cases, repeats in ((50, 5), (100, 3), (200, 1), (400, 1), (400, 3)):
         planned = sk.plan(cases=cases, repeats=repeats, pass_rate=study.pilot.rates.mean(), cost_per_run=1)
         errors.append(planned.chance - study.assuming(0.2, 0, 0).run(cases, repeats, 1000).found.mean())
-    shape = ", ".join(f"{part:.2f}" for part in astuple(assumed.shape_of(study.pilot)))
+    shape = ", ".join(f"{part:.2f}" for part in astuple(shape_of(study.pilot)))
     return [name, shape, f"{100 * np.abs(errors).mean():.0f}", f"{100 * max(errors, key=abs):+.0f}"]
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from benchmarks import harness
-from savings_kit.holdout.figures import Estimator
-from savings_kit.holdout.totals import Arms, Totals
-from savings_kit.stats import holdout, unpaired
+from savings_kit.production.holdout import Estimator
+from savings_kit.production.holdout_sums import Arms, Totals
+from savings_kit.stats import unpaired
 from savings_kit.stats.unpaired import PASSES, Moments
 
 CONFIDENCE, RATED_SHARE, TRIALS = 0.95, 0.2, 10_000
@@ -49,7 +49,7 @@ def _totals(costs: np.ndarray) -> Totals:
 def in_a_holdout(shaped: int, held: int, trials: int) -> tuple[float, float]:
     """False "cheaper" where shaping changes nothing, and coverage where it takes a tenth off the cost."""
     rng = np.random.default_rng([shaped, held])
-    estimator = Estimator(held / (shaped + held), holdout.STANDARD, False, CONFIDENCE)
+    estimator = Estimator(held / (shaped + held), unpaired.STANDARD, False, CONFIDENCE)
     cheaper = covered = 0
     for _ in range(trials):
         unshaped, control = conversations(rng, shaped), _totals(conversations(rng, held))

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks import harness
-from savings_kit.comparison.settings import rule_of
+from savings_kit.comparison.pair import rule_of
 from savings_kit.stats import looks
-from savings_kit.stats.resampled import draw
-from savings_kit.stats.trials import summed
+from savings_kit.stats.resampling import draw
+from savings_kit.stats.simulation import summed
 from savings_kit.stats.verdict import judge
 
 WORLDS = {  # the variant's cost per success, and its change in pass rate

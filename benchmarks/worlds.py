@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from savings_kit.stats.arrays import Floats
-from savings_kit.stats.trials import Tables, summed
+from savings_kit.stats.intervals import Floats
+from savings_kit.stats.simulation import Tables, summed
 
 Difficulty = tuple[float, float] | None
 _MARGIN = 0.05

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from savings_kit.finding_codes import BY_TOPIC
+from savings_kit.findings import BY_TOPIC
 
 PAGE = Path(__file__).with_name("findings.md")
 _INTRODUCTION = """\

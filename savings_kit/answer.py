@@ -1,4 +1,4 @@
-"""A result's answer: yes, no or open, and what stands in the way of a yes."""
+"""A result's answer: yes, no or open; what stands in its way; and the words for each reason and method."""
 
 import enum
 from collections.abc import Iterable, Mapping
@@ -60,3 +60,107 @@ class Answer:
         """The first that more runs would not remove, where the answer is open."""
         lasting = (blocker for blocker in self.blockers if blocker not in _REMOVED_BY_MORE_RUNS)
         return next(lasting, None) if self.gate == "open" else None
+
+
+class Kind(enum.Enum):
+    SAVING = enum.auto()
+    REFUTED = enum.auto()  # a gate says "no" where an interval shows it; `stats.gate` has that rule
+    INCONCLUSIVE = enum.auto()  # more runs could settle it
+    WITHHELD = enum.auto()  # something other than the number of runs is lacking
+
+
+@dataclass(frozen=True)
+class Reason:
+    """`clause` is a template, whose fields are the phrases of `comparison.verdict.VerdictWords`."""
+
+    kind: Kind
+    why_not: str
+    clause: str
+
+    @property
+    def headline(self) -> str:
+        return f"No measured saving: {self.why_not}" if self.why_not else "Measured saving"
+
+
+SAVING, IN_DOUBT = "measured_saving", "in_doubt"
+REASONS = {
+    SAVING: Reason(Kind.SAVING, "", "{cost}"),
+    IN_DOUBT: Reason(Kind.WITHHELD, "it is in doubt", ""),
+    "budget_ran_out": Reason(
+        Kind.WITHHELD,
+        "the budget ran out",
+        "the budget ran out before the comparison could decide",
+    ),
+    "too_few_cases": Reason(Kind.INCONCLUSIVE, "too few cases to tell", "{too_few_cases}"),
+    "quality_unknown": Reason(
+        Kind.WITHHELD,
+        "quality was not measured",
+        "the {noun}s do not say whether quality held",
+    ),
+    "no_successes": Reason(Kind.REFUTED, "an arm never passed", "{without_passes} never passed"),
+    "cost_unknown": Reason(
+        Kind.WITHHELD,
+        "some costs are unknown",
+        "some {noun}s of {without_cost} have no cost",
+    ),
+    "costs_more": Reason(Kind.REFUTED, "the variant costs more", "{cost}"),
+    "pass_rate_not_equal": Reason(
+        Kind.REFUTED,
+        "quality is not shown to hold",
+        "{not_equal} ({pass_rate})",
+    ),
+    "too_few_runs": Reason(
+        Kind.INCONCLUSIVE,
+        "too few runs to tell",
+        "there are too few {noun}s to rule out a fall of {margin} in the {quality} ({pass_rate})",
+    ),
+    "cost_includes_zero": Reason(
+        Kind.INCONCLUSIVE,
+        "the cost may not have changed",
+        "the interval of the cost change includes zero, as {cost}",
+    ),
+}
+
+
+MethodName = Literal["standard", "robust", "suite"]
+
+
+@dataclass(frozen=True)
+class MethodWords:
+    question: str  # what a verdict by this method answers
+    scope: str  # what it does and does not speak of
+    intervals: str  # how they are made
+    uneven_repeats: str  # what it means that the arms ran a case unequally often
+    uneven_repeats_cure: str = ""
+
+
+METHOD_WORDS = {
+    "standard": MethodWords(
+        question="By the published rule (standard)",
+        scope="The standard method is the published rule. It speaks neither of these cases alone nor of others like "
+        "them: it resamples cases, and also counts repeats as if they were new cases.",
+        intervals="The published rule's intervals come from a bootstrap of whole cases, both arms together. That "
+        "of the pass rate is widened to Newcombe's where that is wider.",
+        uneven_repeats="The standard method pools runs, so fewer runs of a dear case can fake a saving.",
+        uneven_repeats_cure="Leave the method out, and every case weighs the same.",
+    ),
+    "robust": MethodWords(
+        question="On other cases like them (robust)",
+        scope="The robust method asks whether the result holds for other cases like these, so it needs more "
+        "cases, and running the same ones again helps little.",
+        intervals="Every case weighs the same, however often it ran. The pass-rate interval is a score interval on "
+        "the cases' differences; the cost interval is the widest of a bootstrap over cases, a sign-flip "
+        "test and an allowance for unseen cases, which may be dear ones or lost passes.",
+        uneven_repeats="The robust method weighs every case alike, so this does not bias it; the total bills are not "
+        "comparable.",
+    ),
+    "suite": MethodWords(
+        question="On these cases (suite)",
+        scope="The suite method asks whether the result holds on these very cases, so repeats help. It says nothing of "
+        "other cases, and the two versions must have run side by side, in the same hours.",
+        intervals="Every case weighs the same. The intervals allow only for how a case's runs differ from each other, "
+        "and for rare runs that were not seen. Nothing is resampled.",
+        uneven_repeats="The suite method weighs every case alike, so this does not bias it; the total bills are not "
+        "comparable.",
+    ),
+}

@@ -7,7 +7,7 @@ from savings_kit.answer import Answer, Blocker
 from savings_kit.option_declaration import only, resolved
 from savings_kit.options import GateOptions
 from savings_kit.results import UNDEFINED, Estimate, finite
-from savings_kit.stats.gate import NOTHING_SHOWN, Intervals
+from savings_kit.stats.verdict import NOTHING_SHOWN, Intervals
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,10 @@
-"""The errors that the package raises on purpose."""
+"""The errors that the package raises on purpose, and what their messages need."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
 
 
@@ -67,3 +71,22 @@ class CannotReplay(SavingsKitError):
 
     Its message may quote a prompt, so only an error's type or code in it is kept as the reason.
     """
+
+
+def require(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise ConfigurationError(
+            f"This needs {missing[0]}, which is not installed. Run: pip install 'savings-kit[{extra}]'"
+        )
+
+
+COMMAND: ContextVar[Sequence[str]] = ContextVar("command", default=())  # empty in Python
+
+
+@contextmanager
+def typed_as(command: Sequence[str]) -> Iterator[None]:
+    token = COMMAND.set(command)
+    try:
+        yield
+    finally:
+        COMMAND.reset(token)

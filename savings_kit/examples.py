@@ -57,7 +57,7 @@ def copy_notebooks(folder: str | os.PathLike[str] = "notebooks") -> list[Path]:
         >>> "run_comparison.ipynb" in [path.name for path in copies]
         True
     """
-    from savings_kit.io import files
+    from savings_kit.tables import files
 
     copies = {
         files.local_path(folder) / path.name: path.read_bytes()

@@ -7,9 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict
 
 from savings_kit import checks, schema
+from savings_kit.answer import METHOD_WORDS, MethodName
 from savings_kit.errors import ConfigurationError
-from savings_kit.finding_codes import DOUBTS
-from savings_kit.method_words import METHOD_WORDS, MethodName
+from savings_kit.findings import DOUBTS
 from savings_kit.option_declaration import Option
 
 if TYPE_CHECKING:

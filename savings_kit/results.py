@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from savings_kit.views.document import Document
+    from savings_kit.show.document import Document
 
 NOT_IN_JSON = {"json": False}  # field metadata
 
@@ -102,14 +102,14 @@ class Result:
     _FORMAT: ClassVar[tuple[str, int]]  # its name and version
 
     def _document(self) -> "Document":
-        from savings_kit.views import registry  # the one way from the results to the views, which import them
+        from savings_kit.show import document
 
-        return registry.describe(self)
+        return document.describe_result(self)
 
     def _plot(self, kind: str | None, ax: "Axes | None") -> "Figure | Axes":
-        from savings_kit.views import registry
+        from savings_kit.show import document
 
-        return registry.plot(self, kind, ax)
+        return document.plot_result(self, kind, ax)
 
     def _window(self) -> Mapping[str, str | None]:
         """The `since` and `until` of the records that it is about, where it is about a stretch of time."""

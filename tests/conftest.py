@@ -65,7 +65,7 @@ def kernels(monkeypatch):
         started.append(parameters)
         return new_notebook()
 
-    monkeypatch.setattr("savings_kit.reports.execute.execute", execute)
+    monkeypatch.setattr("savings_kit.reports.notebook.execute", execute)
     monkeypatch.setattr("nbconvert.HTMLExporter.from_notebook_node", lambda *_: ("", {}))
     return started
 
@@ -75,7 +75,7 @@ def blank_pictures(monkeypatch):
     """The plots of a page are built, but not laid out or drawn, which takes far longer."""
     blank = '<svg xmlns="http://www.w3.org/2000/svg" width="1pt" height="1pt" viewBox="0 0 1 1"></svg>'
     for name in ("svg", "narrow_svg"):
-        monkeypatch.setattr(f"savings_kit.views.canvas.Picture.{name}", lambda _: blank)
+        monkeypatch.setattr(f"savings_kit.show.plots.canvas.Picture.{name}", lambda _: blank)
 
 
 @pytest.fixture(scope="module")

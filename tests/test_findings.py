@@ -7,7 +7,7 @@ from pathlib import Path
 from bs4 import BeautifulSoup
 
 import savings_kit as sk
-from savings_kit.finding_codes import CODES
+from savings_kit.findings import CODES
 from tests.helpers import arm, joined
 
 PACKAGE = Path(sk.__file__).parent

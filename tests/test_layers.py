@@ -12,25 +12,27 @@ import savings_kit as sk
 
 PACKAGE = Path(sk.__file__).parent
 LAYERS = [
-    ["__version__", "answer", "typed_command"],
-    ["errors", "wording", "progress", "results", "finding_codes"],
+    ["__version__", "answer"],
+    ["errors", "wording", "progress", "results"],
     ["checks"],
     ["findings"],
-    ["extras", "reasons", "method_words"],
     ["schema", "stats", "option_declaration"],
     ["options", "challenges"],
-    ["effect"],
-    ["stored"],
-    ["io"],
-    ["streams"],
-    ["billing", "comparison", "holdout", "examples"],
-    ["auditing", "planning", "traffic"],
-    ["replay"],
-    ["views"],
+    ["effect", "tables"],
+    ["prices", "calls", "runs", "stored", "examples"],
+    ["comparison"],
+    ["auditing", "planning", "production"],
+    ["show"],
     ["reports", "runner"],
     ["cli", "audit_explorer"],
     ["__init__", "__main__"],
 ]
+READERS = {
+    "prices",
+    "calls",
+    "runs",
+    "stored",
+}  # each may need another: runs hold calls, and exports hold runs
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 
 
@@ -56,8 +58,13 @@ def test_each_layer_imports_only_those_before_it():
         if top != "savings_kit":
             continue
         other = rest[0] if rest else "runner"  # the public names reach as far as the runner
-        shows_itself = (part, other) == ("results", "views") and not at_once
-        if other != part and LEVEL[other] >= LEVEL[part] and not shows_itself:
+        shows_itself = (part, other) == ("results", "show") and not at_once
+        if (
+            other != part
+            and LEVEL[other] >= LEVEL[part]
+            and not shows_itself
+            and not {part, other} <= READERS
+        ):
             wrong.add((part, other))
     assert not wrong
 
@@ -73,10 +80,7 @@ def test_no_modules_import_each_other_in_a_circle():
         named = {node.module for node in nodes}
         named |= {f"{node.module}.{alias.name}" for node in nodes for alias in node.names}
         graph[module] = named & modules
-    graph["savings_kit.results"] -= {
-        "savings_kit.views.registry",
-        "savings_kit.views.document",
-    }  # to show itself
+    graph["savings_kit.results"] -= {"savings_kit.show.document"}  # to show itself
     assert set(graphlib.TopologicalSorter(graph).static_order()) == modules  # a circle raises, and is named
 
 

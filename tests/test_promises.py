@@ -9,7 +9,7 @@ import pytest
 from nbformat.v4 import new_notebook
 
 import savings_kit as sk
-from savings_kit.finding_codes import CODES, Code
+from savings_kit.findings import CODES, Code
 
 FORMATS = Path(__file__).parent / "fixtures/formats"
 
@@ -109,7 +109,7 @@ def test_a_new_doubt_holds_a_stored_report_open_and_another_finding_does_not(
 
 @pytest.mark.parametrize(("kind", "options"), [("audit", {}), ("comparison", {"margin": 0.001})])
 def test_a_new_doubt_holds_open_a_report_of_this_release(kind, options, monkeypatch, tmp_path, cli):
-    monkeypatch.setattr("savings_kit.reports.execute.execute", lambda *_: new_notebook())
+    monkeypatch.setattr("savings_kit.reports.notebook.execute", lambda *_: new_notebook())
     sk.write_report(kind, FORMATS / "export-1.json", output=tmp_path / "out", **options)
     add_toy_finding(monkeypatch, "it is a toy")
     done = cli("verify", tmp_path / "out")
@@ -119,7 +119,7 @@ def test_a_new_doubt_holds_open_a_report_of_this_release(kind, options, monkeypa
 
 @pytest.mark.usefixtures("blank_pictures")
 def test_a_schedule_goes_on_from_a_stored_one_and_says_what_it_leaves_out(tmp_path, monkeypatch):
-    monkeypatch.setattr("savings_kit.reports.execute.execute", lambda *_: new_notebook())
+    monkeypatch.setattr("savings_kit.reports.notebook.execute", lambda *_: new_notebook())
     root = shutil.copytree(FORMATS, tmp_path / "formats")
     (root / "reports.toml").write_text(
         'output = "reports-3"\n[defaults]\nmethod_version = 1\n[[report]]\nname = "standard"\nkind = "comparison"\n'

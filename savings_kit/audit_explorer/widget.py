@@ -1,25 +1,86 @@
 """The controls of the audit explorer. `form` decides what they offer, and what the answer is."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+import base64
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from html import escape
 from pathlib import Path
 from typing import Any, Unpack
 
 import ipywidgets as widgets
+import pandas as pd
 
 from savings_kit import examples
-from savings_kit.audit_explorer import page
-from savings_kit.audit_explorer.form import Form
-from savings_kit.audit_explorer.reading import Menu
-from savings_kit.audit_explorer.storage import UPLOAD_LIMIT, Storage
-from savings_kit.auditing import claims
+from savings_kit.audit_explorer.form import UPLOAD_LIMIT, Form, Menu, Storage
+from savings_kit.auditing.claim import NAMES
 from savings_kit.errors import SavingsKitError
-from savings_kit.io import files, folders
-from savings_kit.io.sources import Source
 from savings_kit.option_declaration import lists_options, refuse_unknown
 from savings_kit.options import AuditOptions
+from savings_kit.reports.write import Report
 from savings_kit.results import document_of
+from savings_kit.runs.read import Source
+from savings_kit.show.document import NO_MATHS, printable, verbatim
+from savings_kit.tables import files
+from savings_kit.tables.files import SUFFIXES
+from savings_kit.tables.privacy import safe_name
+
+_LONGEST_CELL = 40
+
+
+def _text(value: object) -> str:
+    return escape(printable(str(value)))
+
+
+def heading(title: str) -> str:
+    return f'<h3 style="margin: .9em 0 .1em">{_text(title)}</h3>'
+
+
+def hint(sentence: str) -> str:
+    return _paragraph(sentence, "opacity: .75")
+
+
+def problem(sentence: str) -> str:
+    return _paragraph(sentence, "border-left: 3px solid #d55e00; padding-left: .5em")
+
+
+def _paragraph(sentence: str, style: str) -> str:
+    plain = "line-height: 1.4; padding-top: .3em; white-space: pre-wrap; overflow-wrap: anywhere"
+    return f'<div class="{NO_MATHS}" style="{plain}; {style}">{_text(sentence)}</div>' if sentence else ""
+
+
+def first_rows(rows: pd.DataFrame) -> str:
+    def line(tag: str, values: Iterable[object]) -> str:
+        style = "padding: .15em .6em; text-align: left; border-bottom: 1px solid #8884"
+        return (
+            "<tr>" + "".join(f'<{tag} style="{style}">{_text(value)}</{tag}>' for value in values) + "</tr>"
+        )
+
+    if rows.empty:
+        return ""
+    cells = rows.astype(object).where(rows.notna(), "")
+    body = "".join(line("td", map(_shortened, row, rows.columns)) for row in cells.itertuples(index=False))
+    style = "border-collapse: collapse; white-space: nowrap; line-height: 1.4"
+    table = f'<table style="{style}">{line("th", rows.columns)}{body}</table>'
+    return f'<div class="{NO_MATHS}" style="overflow-x: auto">{table}</div>'
+
+
+def _shortened(value: object, heading: str) -> str:
+    text = f"{value:.10g}" if isinstance(value, float) else safe_name(str(value), heading)
+    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
+
+
+def command(line: str) -> str:
+    return hint("To repeat this in a terminal:") + verbatim(printable(line))
+
+
+def download(report: Report) -> str:
+    """The link holds the page itself, so it works wherever the server keeps its files."""
+    address = "data:text/html;base64," + base64.b64encode(report.page.read_bytes()).decode()
+    style = "font-weight: bold; text-decoration: underline; color: var(--jp-content-link-color, #0072b2)"
+    link = f'<a download="audit.html" href="{address}" style="{style}">Download the page</a>'
+    return link + hint(f"It is saved in {report.folder}. Keep that folder: `savings-kit verify` checks it.")
+
 
 _STYLE = {"style": {"description_width": "7.5em"}, "layout": {"width": "30em", "flex": "none"}}
 _LABELS = {"score_range": "Score range", "passing": "Ratings that pass", "claim_of": "It is about"}
@@ -36,7 +97,7 @@ _MEANINGS = {
     "grade": "How well each run did.",
 }
 _PAUSE = 0.25  # seconds without a key, after which the answer follows what was typed
-_STATISTICS = [("what its words say", ""), *((words, name) for name, words in claims.NAMES.items())]
+_STATISTICS = [("what its words say", ""), *((words, name) for name, words in NAMES.items())]
 
 
 @lists_options
@@ -102,11 +163,11 @@ class _Explorer:
         self._after_source = widgets.VBox(
             [
                 self._first_rows,
-                widgets.HTML(page.heading("2. Check what is read")),
+                widgets.HTML(heading("2. Check what is read")),
                 self._roles,
                 self._questions,
                 self._about_reading,
-                widgets.HTML(page.heading("3. Type the claim")),
+                widgets.HTML(heading("3. Type the claim")),
                 *(row.widget for row in about_claim),
                 self._answer,
                 self._save.widget,
@@ -120,7 +181,7 @@ class _Explorer:
 
     def _source_controls(self, home: Path) -> list[widgets.Widget]:
         self._upload = _Row(widgets.FileUpload(multiple=True, description="Upload files"))
-        self._upload.note.value = page.hint(UPLOAD_LIMIT)
+        self._upload.note.value = hint(UPLOAD_LIMIT)
         self._upload.control.observe(self._on_upload, "value")
         nearby = widgets.Dropdown(options=_files_in(home), value=None, description="Or pick", **_STYLE)
         nearby.observe(lambda change: setattr(self._paths, "value", change.new), "value")
@@ -128,7 +189,7 @@ class _Explorer:
         read = widgets.Button(description="Read", layout={"width": "6em"})
         read.on_click(self._on_paths)
         return [
-            widgets.HTML(page.heading("1. Give the results")),
+            widgets.HTML(heading("1. Give the results")),
             self._upload.widget,
             nearby,
             widgets.HBox([self._paths, read]),
@@ -141,10 +202,10 @@ class _Explorer:
         try:
             path = self._storage.keep([(file["name"], bytes(file["content"])) for file in change.new])
         except SavingsKitError as error:
-            self._upload.note.value = page.problem(str(error))
+            self._upload.note.value = problem(str(error))
             self._paths.value = ""  # or the last file's answer would pass for this one's
         else:
-            self._upload.note.value = page.hint(UPLOAD_LIMIT)
+            self._upload.note.value = hint(UPLOAD_LIMIT)
             self._paths.value = str(path)
 
     def _on_paths(self, _event: object) -> None:
@@ -179,16 +240,16 @@ class _Explorer:
         self._catch_up()
         if self._form.result is None:
             return
-        self._save.control.disabled, self._save.note.value = True, page.hint("Making the page…")
+        self._save.control.disabled, self._save.note.value = True, hint("Making the page…")
         try:
             report = self._storage.save(self._form.source, self._form.options)
         except SavingsKitError as error:
-            self._save.note.value = page.problem(str(error))
+            self._save.note.value = problem(str(error))
         else:
-            self._save.note.value = page.download(report)
+            self._save.note.value = download(report)
             shown = self._form.result
             if shown is not None and document_of(report.result).answer != document_of(shown).answer:
-                self._save.note.value += page.problem(
+                self._save.note.value += problem(
                     "The page's answer is not the one above, since the files have changed. Press Read."
                 )
         finally:
@@ -243,15 +304,15 @@ class _Explorer:
             self._is_drawing = False
         has_rows = not form.reading.first_rows.empty or bool(form.reading.menus or form.questions)
         self._after_source.layout.display = None if has_rows else "none"
-        about_reading = page.problem(form.problems.get("reading", ""))
+        about_reading = problem(form.problems.get("reading", ""))
         self._about_source.value = "" if has_rows else about_reading
         self._about_reading.value = about_reading if has_rows else ""
-        self._first_rows.value = page.first_rows(form.reading.first_rows)
+        self._first_rows.value = first_rows(form.reading.first_rows)
         self._show_answer()
 
     def _show_beside_controls(self, problems: Mapping[str, str]) -> None:
         for name, row in self._rows.items():
-            row.note.value = page.problem(problems.get(name, "")) or page.hint(_MEANINGS.get(name, ""))
+            row.note.value = problem(problems.get(name, "")) or hint(_MEANINGS.get(name, ""))
             if isinstance(row.control, widgets.Text) and row.control.value != self._form.typed(name):
                 row.control.value = self._form.typed(name)
 
@@ -259,12 +320,12 @@ class _Explorer:
         form, result = self._form, self._form.result
         self._save.control.disabled, self._save.note.value = result is None, ""
         if result is None:
-            waiting = page.hint("The answer will appear here, once what is marked above is settled.")
-            self._answer.value = page.problem(form.problems.get("answer", "")) or waiting
+            waiting = hint("The answer will appear here, once what is marked above is settled.")
+            self._answer.value = problem(form.problems.get("answer", "")) or waiting
             self._command.value = ""
         else:
             self._answer.value = result._repr_html_()
-            self._command.value = page.command(form.command) if form.command else ""
+            self._command.value = command(form.command) if form.command else ""
 
 
 def _offer(control: widgets.Widget, options: Sequence[Any], value: Any) -> None:
@@ -274,6 +335,6 @@ def _offer(control: widgets.Widget, options: Sequence[Any], value: Any) -> None:
 
 
 def _files_in(home: Path) -> list[tuple[str, str]]:
-    suffixes = (*folders.SUFFIXES, ".yml", ".yaml")
-    found = [(path.name, str(path)) for path in folders.members(home) if files.suffix(path) in suffixes]
+    suffixes = (*SUFFIXES, ".yml", ".yaml")
+    found = [(path.name, str(path)) for path in files.members(home) if files.suffix(path) in suffixes]
     return [*found, ("an example, of simulated runs", str(examples.example()))]

@@ -1,1 +1,1 @@
-"""Audit a quoted saving: reproduce it, judge the claim, and find what it rests on. Private."""
+"""Audit a quoted saving: reproduce it, judge the claim, and find what it rests on."""

@@ -9,19 +9,17 @@ import pandas as pd
 
 from savings_kit import checks
 from savings_kit.answer import Answer, Blocker
-from savings_kit.auditing import claims, quoted
-from savings_kit.auditing.quoted import Bill
-from savings_kit.auditing.result import Claim
-from savings_kit.comparison.settings import choose_arms
+from savings_kit.auditing.claim import ALL, OF_COST, Bill, Claim, bill_of, judge_claim, read, worth
+from savings_kit.comparison.pair import choose_arms
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.io.proposal.refusal import explains_refusals
-from savings_kit.io.runs.totals import read_totals
 from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
 from savings_kit.options import TotalsOptions
 from savings_kit.results import UNDEFINED, Estimate, Gated, estimate
-from savings_kit.stats.gate import NO_INTERVAL, Intervals
-from savings_kit.stats.proportions import newcombe, wilson
+from savings_kit.runs.suggest import explains_refusals
+from savings_kit.runs.table import read_totals
+from savings_kit.stats.intervals import newcombe, wilson
+from savings_kit.stats.verdict import NO_INTERVAL, Intervals
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -91,9 +89,9 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
     """
     refuse_unknown(TotalsOptions, options)
     asked = resolved(TotalsOptions, options)
-    quote, bill = quoted.read(asked["claim"], asked["claim_of"]), claims.bill_of(asked)
+    quote, bill = read(asked["claim"], asked["claim_of"]), bill_of(asked)
     every, currency, findings = read_totals(table, asked)
-    statistics = (None, *claims.OF_COST, *(["tokens"] if "total_tokens" in every else []))
+    statistics = (None, *OF_COST, *(["tokens"] if "total_tokens" in every else []))
     if quote and (quote.statistic not in statistics or quote.is_median):
         raise ConfigurationError(
             "These totals do not hold what the claim is about. They give cost, passes and any total_tokens, so the "
@@ -106,7 +104,7 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
     tokens = (
         _relative(totals["total_tokens"].to_numpy(float), runs) if "total_tokens" in totals else UNDEFINED
     )
-    claim = claims.judge_claim(quote, claims.ALL, changes | {"tokens": (tokens, 0)}) if quote else None
+    claim = judge_claim(quote, ALL, changes | {"tokens": (tokens, 0)}) if quote else None
     before, after = (wilson(*counts, asked["confidence"]) for counts in zip(passes, runs, strict=True))
     change = newcombe(after, before)
     answers = Intervals(change, NO_INTERVAL, NO_INTERVAL, asked["margin"], True, np.array(passes[1] == 0))
@@ -122,7 +120,7 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
         pass_rate=estimate(*change),
         relative_cost_per_success=per_success,
         relative_cost_per_run=per_run,
-        worth=claims.worth(per_run, bill),
+        worth=worth(per_run, bill),
         margin=asked["margin"],
         confidence=asked["confidence"],
         currency=currency,

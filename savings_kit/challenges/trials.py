@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from savings_kit import wording
-from savings_kit.challenges.challenge import Challenge, Sums, pass_rates, ratio
+from savings_kit.challenges.readings import Challenge, Sums, pass_rates, ratio
 from savings_kit.findings import Finding, Parts
 from savings_kit.results import UNDEFINED, Estimate, plain
 

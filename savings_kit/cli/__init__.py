@@ -1,1 +1,1 @@
-"""The command line: it parses, calls and prints. Private."""
+"""The command line: it parses, calls and prints."""

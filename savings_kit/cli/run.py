@@ -1,18 +1,26 @@
 """The commands that run a comparison, and show its journal."""
 
 import json
+import math
 import pkgutil
 import shlex
 import sys
+import textwrap
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import savings_kit as sk
-from savings_kit.cli import options, output
+from savings_kit import wording
+from savings_kit.cli import flags as cli_flags
+from savings_kit.cli.flags import comma_list, flags_for, forms, gate
 from savings_kit.options import GateOptions, RunOptions
+from savings_kit.results import plain
+
+if TYPE_CHECKING:
+    from savings_kit.stored.journal import Journal
 
 _FOR_ARMS = ("baseline_offload", "read_only", "delegates", "deps", "prices")
 
@@ -23,9 +31,9 @@ class Named(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     name = "module:name"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from savings_kit import extras
+        from savings_kit import errors
 
-        extras.require("agents", "pydantic_ai", "pydantic_evals")
+        errors.require("agents", "pydantic_ai", "pydantic_evals")
         if str(Path.cwd()) not in sys.path:
             sys.path.insert(0, str(Path.cwd()))
         if ":" not in value:
@@ -41,7 +49,7 @@ def _offload(_context: click.Context, _param: click.Parameter, value: str | None
 
 
 def _texts(_context: click.Context, _param: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
-    from savings_kit.io import files
+    from savings_kit.tables import files
 
     return tuple(
         files.read_text(files.local_path(each[1:])) if each.startswith("@") else each for each in values
@@ -75,7 +83,7 @@ def _of_commands(file: str, given: dict[str, Any]) -> tuple[Any, Any, dict[str, 
 
 def _of_agent(agent: Any, file: str, cases: str, given: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
     """The arms and the cases. Takes its own options out of `given`."""
-    from savings_kit.io.formats import journal
+    from savings_kit.stored import journal as stored_journal
 
     if {"variant_command", "check", "workspace"} & set(given):
         raise click.UsageError("--variant-command, --check and --workspace go with --command.")
@@ -91,8 +99,8 @@ def _of_agent(agent: Any, file: str, cases: str, given: dict[str, Any]) -> tuple
         if name.startswith("variant_") and isinstance(value, tuple) and len(value) == 1:
             for_arms[name] = value[0]
     arms = sk.agent_arms(agent, **for_arms)
-    if cases == "recent" and journal.is_journal(path := Path(given["journal"]).expanduser()):
-        reading["as_of"] = journal.read(path).header["started_at"]  # so that the same jobs are recent
+    if cases == "recent" and stored_journal.is_journal(path := Path(given["journal"]).expanduser()):
+        reading["as_of"] = stored_journal.read(path).header["started_at"]  # so that the same jobs are recent
     if cases == "recent" and not {"cost_per_run", "history", "pilot"} & set(given):
         given["history"] = file
     return *arms, (sk.eval_cases if cases == "evals" else sk.recent_cases)(file, **reading)
@@ -110,13 +118,12 @@ def _arms_and_cases(
 
 
 def _end_baseline(path: str, form: str | None) -> None:
-    from savings_kit.cli import baseline
-    from savings_kit.io import files
-    from savings_kit.io.formats import journal
+    from savings_kit.stored import journal as stored_journal
+    from savings_kit.tables import files
 
-    stored = journal.read(files.local_path(path))
-    baseline.show(stored, form)
-    baseline.exit_by_completeness(stored)
+    stored = stored_journal.read(files.local_path(path))
+    baseline_show(stored, form)
+    exit_by_completeness(stored)
 
 
 @click.command()
@@ -163,7 +170,7 @@ def _end_baseline(path: str, form: str | None) -> None:
 @click.option(
     "--variant-tools",
     multiple=True,
-    callback=options.comma_list,
+    callback=comma_list,
     metavar="NAMES",
     help="The variant has only these function tools.",
 )
@@ -194,7 +201,7 @@ def _end_baseline(path: str, form: str | None) -> None:
 @click.option(
     "--read-only",
     multiple=True,
-    callback=options.comma_list,
+    callback=comma_list,
     metavar="NAMES",
     help="The tools that may execute.",
 )
@@ -210,9 +217,9 @@ def _end_baseline(path: str, form: str | None) -> None:
 )
 @click.option("--budget", type=float, required=True, help="The most to spend.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and run nothing.")
-@options.flags_for(RunOptions)
-@options.gate
-@options.forms
+@flags_for(RunOptions)
+@gate
+@forms
 def start(
     sources: tuple[str, ...],
     cases: str,
@@ -227,7 +234,7 @@ def start(
     The journal is comparison.jsonl, or baseline.jsonl with --baseline-only, unless you name another.
     """
     journal = "baseline.jsonl" if baseline_only else "comparison.jsonl"
-    given: dict[str, Any] = {"journal": journal} | options.given(flags)
+    given: dict[str, Any] = {"journal": journal} | cli_flags.given(flags)
     has_variant = any(name.startswith("variant_") for name in given)
     if baseline_only and (has_variant or gate or baseline_runs is not None):
         raise click.UsageError(
@@ -244,42 +251,79 @@ def start(
         else:
             result = sk.run_comparison(as_it_stands, variant, inputs, **given)
     except sk.OverBudget as refusal:
-        output.tell(str(refusal))
-        click.get_current_context().exit(output.NO)
+        cli_flags.tell(str(refusal))
+        click.get_current_context().exit(cli_flags.NO)
     except KeyboardInterrupt:
-        output.tell(f"\nStopped. The finished runs are in {given['journal']}; the same command resumes.")
-        click.get_current_context().exit(output.INTERRUPTED)
+        cli_flags.tell(f"\nStopped. The finished runs are in {given['journal']}; the same command resumes.")
+        click.get_current_context().exit(cli_flags.INTERRUPTED)
     if baseline_only and not isinstance(result, sk.Plan):
         _end_baseline(given["journal"], form)
-    output.show(result, form)
+    cli_flags.show(result, form)
     if isinstance(result, sk.Plan):
         if form is None:
             click.echo(f"\n{result.show('published').text()}")  # it counts the runs that would be made
-        output.exit_by_budget(result)
+        cli_flags.exit_by_budget(result)
     if gate:
-        output.exit_by_answer(result)
+        cli_flags.exit_by_answer(result)
 
 
 @click.command()
 @click.argument("journal")
-@options.flags_for(GateOptions)
-@options.gate
-@options.forms
+@cli_flags.flags_for(GateOptions)
+@cli_flags.gate
+@cli_flags.forms
 def show(journal: str, gate: bool, form: str | None, **flags: Any) -> None:
     """Judge the runs in a journal so far, or sum up those of a stored baseline."""
-    from savings_kit.cli import baseline
-    from savings_kit.io import files
-    from savings_kit.io.formats import journal as journals
-    from savings_kit.runner.judging import judge
+    from savings_kit.runner.run import judge
+    from savings_kit.stored import journal as stored_journal
+    from savings_kit.tables import files
 
-    path, given = files.local_path(journal), options.given(flags)
-    read = journals.read(path) if journals.is_journal(path) else None
+    path, given = files.local_path(journal), cli_flags.given(flags)
+    read = stored_journal.read(path) if stored_journal.is_journal(path) else None
     if read and read.is_one_arm:
         if gate:
             raise click.UsageError("This journal has one arm, so there is no answer for --gate to go by.")
-        baseline.show(read, form)
+        baseline_show(read, form)
         return
     result = judge(read, **given) if read else sk.compare(journal, **given)
-    output.show(result, form)
+    cli_flags.show(result, form)
     if gate:
-        output.exit_by_answer(result)
+        cli_flags.exit_by_answer(result)
+
+
+def baseline_show(journal: "Journal", form: str | None) -> None:
+    from savings_kit.runner.run import runs_of
+    from savings_kit.tables.provenance import Provenance
+
+    runs = runs_of(journal)
+    provenance = Provenance.of(runs)
+    if form == "json":
+        facts = {"spent": journal.spent, "currency": journal.header["currency"], "stopped": journal.stopped}
+        click.echo(
+            json.dumps(facts | {"findings": plain(provenance.findings), "runs": plain(runs)}, indent=2)
+        )
+        return
+    counted = runs[runs["status"].isin(["ok", "error"])]
+    spent = wording.money(journal.spent, journal.header["currency"], total=True)
+    lines = [
+        f"The baseline is {'not complete' if journal.stopped else 'stored'}: {wording.count(len(counted), 'run')} of "
+        f"{wording.count(counted['case'].nunique(), 'case')}, for {spent}."
+    ]
+    if provenance.grading is None and len(counted):
+        lines.append(f"{wording.percent(counted['passed'].mean())} of them passed.")
+    if errors := int((counted["status"] == "error").sum()):
+        lines.append(f"{wording.count(errors, 'run')} ended in an error.")
+    if unknown := sum(map(math.isnan, counted["cost"])):
+        lines.append(f"The cost of {wording.count(unknown, 'run')} is unknown, and was charged at the mean.")
+    if not journal.stopped:
+        lines.append("To set a change against it, give this journal to start as --baseline-runs.")
+    text = "\n".join([*lines, "", *(f"- {finding.text}" for finding in provenance.findings)])
+    click.echo(
+        textwrap.indent(text, "    ") if form == "markdown" else text
+    )  # as a block, so that names stay text
+
+
+def exit_by_completeness(journal: "Journal") -> None:
+    """So that a job does not go on to store part of a baseline."""
+    is_complete = not journal.stopped and journal.working_arms
+    click.get_current_context().exit(cli_flags.DONE if is_complete else cli_flags.INCONCLUSIVE)

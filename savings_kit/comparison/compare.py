@@ -1,9 +1,10 @@
-"""Compare a baseline with a variant."""
+"""Compare a baseline with a variant, or with several."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
@@ -12,38 +13,45 @@ import pandas as pd
 from savings_kit import checks, progress, schema, wording
 from savings_kit.answer import Answer, Blocker, Gate
 from savings_kit.challenges.trials import Shown, Statistic, Trial, as_rows, as_table, try_all
-from savings_kit.comparison import dear_runs, figures, findings
-from savings_kit.comparison.challenges import PairedChallenges
-from savings_kit.comparison.explanation import Explanation, explain
-from savings_kit.comparison.figures import Arm, Change, ExcludedRun
-from savings_kit.comparison.settings import Settings, resolve_settings
-from savings_kit.comparison.totals import Paired, pair, refuse_single_runs
-from savings_kit.comparison.verdict import (
+from savings_kit.comparison import result
+from savings_kit.comparison.checks import PairedChallenges, about_tokens, gathered, sentence
+from savings_kit.comparison.explain import Explanation, explain
+from savings_kit.comparison.pair import (
+    Paired,
+    Settings,
+    arm_names,
+    choose_baseline,
+    pair,
+    refuse_single_runs,
+    resolve_settings,
+)
+from savings_kit.comparison.result import (
     BASIS_WORDS,
     TARGET_POWER,
+    Arm,
+    Change,
+    ExcludedRun,
     Verdict,
     VerdictWords,
+    effect_of,
     size_advice,
     with_doubts,
 )
 from savings_kit.effect import Effect, Goal
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among, said_on_line, with_doubts_of
-from savings_kit.io import files
-from savings_kit.io.formats import export_writer, stated
-from savings_kit.io.formats.exports import Export
-from savings_kit.io.proposal.refusal import explaining, explains_refusals
-from savings_kit.io.provenance import CARRYING_COLUMNS
-from savings_kit.io.sources import Source, load
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import CompareOptions, ReadOptions
-from savings_kit.results import Gated, plain
-from savings_kit.stats.arrays import Floats
-from savings_kit.stats.gate import NO_INTERVAL, NOTHING_SHOWN, Intervals
+from savings_kit.results import Gated, HoldsMappings, plain
+from savings_kit.runs.read import Source, load
+from savings_kit.runs.suggest import explaining, explains_refusals
+from savings_kit.stats.intervals import Floats, confidence_of_each
 from savings_kit.stats.methods import method_for_design
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, draw
-from savings_kit.stats.rule import ResampledTotals, Rule
-from savings_kit.stats.verdict import MINIMUM_CASES, Judgement, judge
+from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals, Rule, draw
+from savings_kit.stats.verdict import MINIMUM_CASES, NO_INTERVAL, NOTHING_SHOWN, Intervals, Judgement, judge
+from savings_kit.stored.export import FORMAT, FORMAT_VERSION, FORMATS, Export, refuse_other_file, render
+from savings_kit.tables import files
+from savings_kit.tables.provenance import CARRYING_COLUMNS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -107,7 +115,7 @@ class Comparison(Gated):
         comparison_id, margin, confidence, resamples, seed, errors, missing_cost: The options, as they were resolved.
     """
 
-    _FORMAT = (stated.FORMAT, stated.FORMAT_VERSION)
+    _FORMAT = (FORMAT, FORMAT_VERSION)
 
     comparison_id: str | None
     method: str
@@ -312,12 +320,12 @@ class Comparison(Gated):
         """
         target = files.local_path(path)
         form = format or target.suffix.lower().removeprefix(".")
-        if format is None and form not in export_writer.FORMATS:
+        if format is None and form not in FORMATS:
             raise ConfigurationError(f"{target}: name an export .csv or .json, or give its format.")
-        checks.choice("format", form, export_writer.FORMATS)
-        export_writer.refuse_other_file(target)
+        checks.choice("format", form, FORMATS)
+        refuse_other_file(target)
         runs = self.runs.drop(columns=CARRYING_COLUMNS, errors="ignore")  # the header states those facts
-        files.write_atomically(target, export_writer.render(self.to_dict(), runs, form))
+        files.write_atomically(target, render(self.to_dict(), runs, form))
         return target
 
     def plot(
@@ -343,12 +351,10 @@ def judge_pairs(paired: Paired, settings: Settings) -> Comparison:
     effect = Effect("success" if rule.grading == "pass" else "run", is_graded=rule.grading != "none")
     if len(paired.cases):
         judgement = judge_paired(draw_with_progress(paired.for_method(rule.method, None), rule), paired)
-        effect = replace(figures.effect_of(paired, judgement), at_least=_at_least(paired, settings))
+        effect = replace(effect_of(paired, judgement), at_least=_at_least(paired, settings))
     shown, trials = _challenged(paired, settings, effect)
-    found = findings.gathered(
-        paired, settings, trials, findings.about_tokens(effect, paired.known_token_kinds)
-    )
-    arms = figures.arms((settings.baseline, settings.variant), paired, effect)
+    found = gathered(paired, settings, trials, about_tokens(effect, paired.known_token_kinds))
+    arms = result.arms((settings.baseline, settings.variant), paired, effect)
     scope = [wording.count(len(paired.cases), "case"), f"{rule.method.name} method"]
     words = VerdictWords(
         arms,
@@ -377,8 +383,8 @@ def judge_pairs(paired: Paired, settings: Settings) -> Comparison:
         currency=paired.currency,
         baseline=arms[BASELINE],
         variant=arms[VARIANT],
-        change=figures.change(effect, rule.grading),
-        excluded=figures.excluded(paired),
+        change=result.change(effect, rule.grading),
+        excluded=result.excluded(paired),
         findings=found,
         grading=rule.grading,
         effect=effect,
@@ -387,7 +393,7 @@ def judge_pairs(paired: Paired, settings: Settings) -> Comparison:
         settings=settings,
         trials=trials,
         shown=shown,
-        about_dear_runs=dear_runs.sentence(judgement.cost, paired) if judgement and verdict.is_saving else "",
+        about_dear_runs=sentence(judgement.cost, paired) if judgement and verdict.is_saving else "",
     )
 
 
@@ -443,3 +449,122 @@ def judge_paired(resampled: ResampledTotals, paired: Paired) -> Judgement:
     return judge(
         resampled, stopped=paired.stopped == "budget", variant_cut_short=paired.variant_was_cut_short
     )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparisons(Gated, HoldsMappings, Mapping[str, Comparison]):
+    """Several variants, each compared with one baseline, as `compare_all` returns them.
+
+    Use it like a dictionary: ``results["short-prompt"]`` is that variant's comparison. `to_frame` gives a table.
+
+    Attributes:
+        baseline: The name of the arm that every variant is compared with.
+        confidence: The confidence of all the comparisons together. With several, each has a higher one of its own.
+        variants: Each variant's `Comparison`, by name.
+    """
+
+    _FORMAT = ("savings-kit/comparisons", 1)
+
+    baseline: str
+    confidence: float
+    variants: Mapping[str, Comparison]
+
+    def __getitem__(self, variant: str) -> Comparison:
+        return self.variants[variant]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.variants)
+
+    def __len__(self) -> int:
+        return len(self.variants)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a variant: its verdict, its figures, and its changes with their intervals."""
+        rows = []
+        for name, each in self.items():
+            row = {
+                "variant": name,
+                "is_saving": each.verdict.is_saving,
+                "reason": each.verdict.reason,
+                "cases": each.cases,
+                "confidence": each.confidence,
+                "pass_rate": each.variant.pass_rate.value,
+                "cost_per_success": each.variant.cost_per_success.value,
+            }
+            for measure in ("relative_cost_per_success", "pass_rate"):
+                change = getattr(each.change, measure)
+                ends = {"change": change.value, "change_low": change.low, "change_high": change.high}
+                row |= {f"{measure}_{end}": value for end, value in ends.items()}
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Figure | Axes":
+        """Plot cost per success against pass rate, with the frontier of the arms that no other beats on both.
+
+        Args:
+            ax: The matplotlib axes to draw on. Without it, a new figure is made.
+
+        Returns:
+            The new figure, or `ax` if you gave one.
+        """
+        return self._plot(None, ax)
+
+    @property
+    def goal(self) -> Goal:
+        return next(iter(self.values())).goal
+
+    @property
+    def answer(self) -> Answer:
+        # One saving is a find, but one regression is a regression.
+        return Answer.of_all(
+            (each.answer for each in self.values()), one_is_enough=self.goal.name == "saving"
+        )
+
+
+@lists_options
+@explains_refusals(arms=["baseline"])
+def compare_all(
+    runs: Source, *, variants: Sequence[str] | None = None, **options: Unpack[CompareOptions]
+) -> Comparisons:
+    """Compare several variants with one baseline.
+
+    Each comparison is made at a higher confidence, so that trying more variants does not make a false saving
+    more likely. With k variants it is 1 - (1 - confidence) / k: two variants at 95% are each judged at 97.5%.
+
+    Args:
+        runs: The runs of the baseline and the variants, in any form that `compare` takes.
+        variants: A list of the arms to compare with the baseline. Without it, every other arm is compared. Use
+            this in place of the option `variant`, which is refused here.
+        **options: Those of `CompareOptions`.
+
+    Returns:
+        A `Comparisons`, which maps each variant's name to its `Comparison`.
+
+    Raises:
+        InputError: The runs cannot be read.
+        ConfigurationError: An option is unknown or out of range, `variants` is a single string, an arm is unknown,
+            there is no variant, or it is not clear which arm is the baseline.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> results = sk.compare_all(sk.example("runs"))  # simulated
+        >>> {name: result.verdict.reason for name, result in results.items()}
+        {'short-prompt': 'measured_saving'}
+    """
+    if options.get("variant") is not None or isinstance(variants, str):
+        raise ConfigurationError(
+            "Give the variants as a list, variants=[...], or leave them out to take all."
+        )
+    export = open_runs(runs, options)
+    baseline = choose_baseline(export.runs, options.get("baseline"))
+    names = [arm for arm in arm_names(export.runs) if arm != baseline] if variants is None else variants
+    if not len(names):
+        raise ConfigurationError(f"There is no variant beside {baseline!r}. Add another arm's runs.")
+    every = [
+        resolve_settings(export, {**options, "baseline": baseline, "variant": name})
+        for name in dict.fromkeys(names)
+    ]
+    confidence = every[0].rule.confidence
+    each = confidence_of_each(confidence, len(every))
+    results = {one.variant: analyse(export.runs, one.with_rule(confidence=each)) for one in every}
+    return Comparisons(baseline, confidence, MappingProxyType(results))

@@ -1,1 +1,1 @@
-"""Plans, power curves and simulated power. Private."""
+"""Plans, power curves and simulated power."""

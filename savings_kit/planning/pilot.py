@@ -10,24 +10,29 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from savings_kit import checks, progress, wording
-from savings_kit.comparison import doubts
+from savings_kit.comparison.checks import about_design
 from savings_kit.comparison.compare import open_runs
-from savings_kit.comparison.settings import arm_names, resolve_settings, rule_of
-from savings_kit.comparison.totals import Paired, pair, require_evidence
+from savings_kit.comparison.pair import Paired, arm_names, pair, require_evidence, resolve_settings, rule_of
 from savings_kit.errors import ConfigurationError, InputError, PilotWarning
 from savings_kit.findings import SIMULATED, Finding, accepting, doubts_among
-from savings_kit.io.provenance import Provenance
-from savings_kit.io.sources import Source
 from savings_kit.option_declaration import resolved
 from savings_kit.options import CompareOptions, GateOptions
-from savings_kit.stats import assumed
-from savings_kit.stats.arrays import Flags, Floats
+from savings_kit.runs.read import Source
 from savings_kit.stats.closed_form import Spread
+from savings_kit.stats.intervals import Flags, Floats
 from savings_kit.stats.methods import METHODS, method_for_design
-from savings_kit.stats.population import Pilot, population, sampled, with_spread
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT
-from savings_kit.stats.rule import Rule
-from savings_kit.stats.trials import judge_trials
+from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, Rule
+from savings_kit.stats.simulation import (
+    TYPICAL,
+    Pilot,
+    at_pass_rate,
+    judge_trials,
+    made_up,
+    population,
+    sampled,
+    with_spread,
+)
+from savings_kit.tables.provenance import Provenance
 
 Assumed = float | Literal["observed"]
 
@@ -99,7 +104,7 @@ class Study:
         """With another pass rate or cost of a run than the pilot's."""
         pilot = self.pilot
         if rate is not None and not pilot.is_scored and abs(rate - pilot.rates.mean()) > _SAME_RATE:
-            pilot = assumed.at_pass_rate(pilot, max(rate, _SAME_RATE))
+            pilot = at_pass_rate(pilot, max(rate, _SAME_RATE))
         return replace(self, pilot=pilot, scale=1.0 if cost is None else cost / float(pilot.costs[BASELINE]))
 
     def rough_chance(self, cases: ArrayLike, repeats: int) -> Floats:
@@ -282,7 +287,7 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
         raise InputError(
             "An arm of the pilot cost nothing at all, so it shows no spread of costs. Check its costs."
         )
-    about_runs = [*doubts.about_design(paired, settings), *provenance.findings]
+    about_runs = [*about_design(paired, settings), *provenance.findings]
     findings += doubts_among(accepting(about_runs, settings.options["accept"] or ()))
     pilot = pilot_of(paired, is_scored=settings.rule.grading == "score")
     seconds = None if paired.seconds_row is None else float(paired.by_run[paired.seconds_row].mean())
@@ -319,7 +324,7 @@ def without_pilot(rate: float, options: CompareOptions) -> Study:
     is_scored, rule = options.get("score_range") is not None, rule_of(options)
     if options.get("ungraded"):
         raise ConfigurationError("Runs with no grade never show a saving, so there is no chance to plan for.")
-    pilot = assumed.made_up(assumed.TYPICAL, max(rate, _SAME_RATE), is_scored=is_scored)
+    pilot = made_up(TYPICAL, max(rate, _SAME_RATE), is_scored=is_scored)
     rule = replace(rule, grading="score" if is_scored else "pass").with_method(rule.method)
     is_open = options.get("method") is None
     return Study(

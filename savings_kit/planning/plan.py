@@ -13,13 +13,10 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
 from savings_kit.options import MOST_REPEATS_RUN, DesignOptions, PlanOptions
-from savings_kit.planning.cautious import can_stop_early
-from savings_kit.planning.exact import MAX_POWER_RUNS
-from savings_kit.planning.outlook import Outlook, expected_share, outlook, quicker
+from savings_kit.planning.assumptions import Premises, about_budget, read_premises, share_covered, spending_of
 from savings_kit.planning.pilot import MAX_CASES, Study
-from savings_kit.planning.premises import Premises, read_premises
-from savings_kit.planning.simulation import over_grid
-from savings_kit.planning.spending import about_budget, share_covered, spending_of
+from savings_kit.planning.power import MAX_POWER_RUNS, over_grid
+from savings_kit.planning.search import Outlook, can_stop_early, expected_share, outlook, quicker
 from savings_kit.results import Gated, plain
 from savings_kit.stats.power import exact_power, first_size, robust_cases
 from savings_kit.stats.verdict import MINIMUM_CASES

@@ -1,1 +1,1 @@
-"""Notebooks run into published, verifiable reports. Private."""
+"""Notebooks run into published, verifiable reports."""

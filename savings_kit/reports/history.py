@@ -2,23 +2,169 @@
 
 import json
 import math
+import re
+import tomllib
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
+from html import escape
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import pandas as pd
 
-from savings_kit.errors import InputError
-from savings_kit.findings import SIMULATED
-from savings_kit.io import files
-from savings_kit.io.costs import spend
-from savings_kit.reports import archive, manifest, publish
-from savings_kit.reports.config import ARCHIVE
-from savings_kit.reports.headlines import MEASURES
-from savings_kit.reports.kinds import KINDS
+from savings_kit import checks
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import SIMULATED, declared
+from savings_kit.prices import spend
+from savings_kit.production.sums import Window
+from savings_kit.reports import inputs, manifest
+from savings_kit.reports.kinds import KINDS, MEASURES
 from savings_kit.stored import upgrade
-from savings_kit.streams.window import Window
+from savings_kit.tables import files
+from savings_kit.tables.documents import read_document, to_json
+
+ANSWERS: Mapping[str | None, str] = {"yes": "yes", "no": "no", "open": "inconclusive", None: ""}
+
+
+@dataclass(frozen=True)
+class Said:
+    answer: str
+    doubts: tuple[str, ...]  # their codes
+    heading: str
+
+
+def said_in(folder: Path) -> Said | None:
+    """None where there is no report, or it cannot be read."""
+    try:
+        stored, result = manifest.read(folder), read_document(folder / manifest.RESULT)
+        doubts = dict.fromkeys(each["code"] for each in result["findings"] if each.get("is_doubt"))
+        return Said(ANSWERS[stored["answer"]], tuple(doubts), upgrade.first_screen(stored, result)["heading"])
+    except (InputError, KeyError, TypeError, ValueError, AttributeError):
+        return None
+
+
+def change(before: Said | None, now: Said | None) -> str:
+    """It goes on from the report's name. A new doubt counts too, since an open answer would hide a dead feed."""
+    if before is None or now is None:
+        return ""
+    if before.answer != now.answer:
+        return f"was {before.answer}, and is now {now.answer}. {now.heading}"
+    if new := [declared(code).doubt for code in now.doubts if code not in before.doubts]:
+        return f"is still {now.answer}, but has a new doubt: {' and '.join(new)}."
+    return ""
+
+
+CONFIG_FORMAT_VERSION = 1
+ARCHIVE = "archive"
+
+_OF_EVERY_KIND = ("timeout",)
+
+
+@dataclass(frozen=True)
+class Config:
+    base: Path  # where relative paths start
+    output: Path
+    title: str
+    reports: dict[str, dict[str, Any]]  # by name
+    note: str  # on what an earlier release took, and this one leaves out
+
+
+def read_config(source: files.PathLike | Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
+    """`overrides` go to every report whose kind takes them."""
+    if isinstance(source, Mapping):
+        place, base, document = "The configuration", Path.cwd(), source
+    else:
+        path = files.local_path(source)
+        place, base = str(path), path.absolute().parent
+        try:
+            document = tomllib.loads(files.read_text(path))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{place}: not valid TOML: {error}. Correct that line.") from None
+    files.check_version(document.get("format_version", 1), CONFIG_FORMAT_VERSION, place)
+    document, note = upgrade.config(document)
+    try:
+        checks.known_names("key", document, ("format_version", "output", "title", "defaults", "report"))
+        output = document.get("output", "reports")
+        if not isinstance(output, str | Path):
+            raise ConfigurationError("output must be the path of a folder.")
+        reports = _reports(document.get("report"), document.get("defaults", {}))
+        for report in reports.values():
+            kind = KINDS.get(str(report.get("kind")))
+            report |= {name: value for name, value in overrides.items() if kind and name in kind.options}
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{place}: {error}") from None
+    title = str(document.get("title", "Savings over time"))
+    return Config(base, base / files.local_path(output), title, reports, note)
+
+
+def _reports(listed: Any, defaults: Any) -> dict[str, dict[str, Any]]:
+    if (
+        not listed
+        or not isinstance(listed, list)
+        or not all(isinstance(each, Mapping) for each in [*listed, defaults])
+    ):
+        raise ConfigurationError("it needs a [[report]] table for each report, with a name and a kind.")
+    takes = {kind: {*_OF_EVERY_KIND, *spec.parameters} for kind, spec in KINDS.items()}
+    checks.known_names("default", defaults, set().union(*takes.values()))
+    reports: dict[str, dict[str, Any]] = {}
+    for number, report in enumerate(listed, 1):
+        name = report.get("name")
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]{0,99}", name) or name.lower() == ARCHIVE:
+            raise ConfigurationError(
+                f"report {number} needs a name of letters, digits, - and _ for its folder, other than {ARCHIVE!r}."
+            )
+        if name.lower() in map(str.lower, reports):
+            raise ConfigurationError(f"two reports are called {name!r}. Rename one.")
+        inherited = {
+            key: value for key, value in defaults.items() if key in takes.get(str(report.get("kind")), ())
+        }
+        reports[name] = inherited | {key: value for key, value in report.items() if key != "name"}
+    return reports
+
+
+_WHEN = r"[\d-]{10} at [\d:]{5} UTC"
+_BANNER = re.compile(
+    rf"(?<=<body>\n)<nav><b>(Archived copy of|Out of date: this report of {_WHEN} was replaced on) {_WHEN}\.</b> "
+    r'<a href="\.\./[^"]*">[A-Za-z ]+</a> · <a href="\.\./[^"]*">All reports</a></nav>\n'
+)
+
+
+def add(root: Path, name: str, made: dict[str, Any], contents: dict[str, bytes]) -> str:
+    """Gives the copy's folder, from the root."""
+    folder = f"{ARCHIVE}/{name}/{re.sub('[-:]', '', made['made_at'][:23])}Z"
+    deeper = manifest.with_paths(made, lambda path: f"../../{path}" if path.startswith("../") else path)
+    _publish(root / folder, name, deeper, contents, f"Archived copy of {_when(made['made_at'])}.")
+    return folder
+
+
+def mark_out_of_date(root: Path, name: str, folder: str, replaced_at: str) -> None:
+    """A copy that is gone or was altered is left as it is, so that `verify` still says so."""
+    place = root / ARCHIVE / name / Path(folder).name
+    made = manifest.read_if_there(place)
+    if made and made["made_at"] < replaced_at and manifest.is_unchanged(place, made):
+        contents = {each: files.read_bytes(place / each) for each in made["files"]}
+        note = f"Out of date: this report of {_when(made['made_at'])} was replaced on {_when(replaced_at)}."
+        _publish(place, name, made, contents, note)
+
+
+def without_banner(page: str) -> str:
+    return _BANNER.sub("", page, count=1)
+
+
+def _when(moment: str) -> str:
+    return f"{moment[:10]} at {moment[11:16]} UTC"
+
+
+def _publish(place: Path, name: str, made: dict[str, Any], contents: dict[str, bytes], note: str) -> None:
+    links = f'<a href="../../../{quote(name)}/report.html">The report made last</a>'
+    links += ' · <a href="../../../index.html">All reports</a>'
+    banner = f"<body>\n<nav><b>{escape(note)}</b> {links}</nav>\n"
+    page = without_banner(contents[manifest.PAGE].decode()).replace("<body>\n", banner, 1).encode()
+    made = manifest.with_key(made | {"files": made["files"] | {manifest.PAGE: inputs.digest_of(page)}})
+    manifest.publish(place, contents | {manifest.PAGE: page, manifest.NAME: to_json(made).encode()})
+
 
 NAME, FORMAT, FORMAT_VERSION = "history.jsonl", "savings-kit/history", 1
 
@@ -204,13 +350,13 @@ def record(root: Path, name: str) -> None:
     path, folder = root / NAME, root / name
     entries = _entries(path)[0] if path.exists() else []
     earlier = [entry for entry in entries if entry["report"] == name]
-    with publish.lock(folder):
+    with manifest.lock(folder):
         made = manifest.read(folder)
         identity = {"key": manifest.request_key(made), "result_sha256": made["files"][manifest.RESULT]}
         if earlier and identity.items() <= earlier[-1].items():
             return
         contents = {each: files.read_bytes(folder / each) for each in made["files"]}
-    archived = archive.add(root, name, made, contents)
+    archived = add(root, name, made, contents)
     result = json.loads(contents[manifest.RESULT])
     entry = {
         "format": FORMAT,
@@ -228,7 +374,7 @@ def record(root: Path, name: str) -> None:
         **identity,
     }
     for replaced in _replaced_by(entry, earlier):
-        archive.mark_out_of_date(root, name, replaced, made["made_at"])
+        mark_out_of_date(root, name, replaced, made["made_at"])
     before = files.read_bytes(path) if path.exists() else b""
     before += b"\n" if before and not before.endswith(b"\n") else b""
     files.write_atomically(path, before + json.dumps(entry, allow_nan=False).encode() + b"\n")

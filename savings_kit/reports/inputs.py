@@ -1,8 +1,10 @@
 """A report's input files: which they are, their hashes, and names for them that hold nothing of this machine."""
 
+import datetime
 import getpass
 import glob
 import hashlib
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -10,11 +12,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files, folders
-from savings_kit.io.costs.prices import GENAI_PRICES
-from savings_kit.io.patterns import Pattern, has_placeholders
+from savings_kit.option_declaration import only
+from savings_kit.options import ReadOptions
+from savings_kit.prices.apply import GENAI_PRICES
 from savings_kit.reports.kinds import OPTIONS
+from savings_kit.runs.read import as_recorded, cell_options
+from savings_kit.runs.suggest import explaining
+from savings_kit.stored.export import as_read
+from savings_kit.tables import files
+from savings_kit.tables.files import Pattern, has_placeholders
 
 _SEVERAL = ("source", *(name for name, option in OPTIONS.items() if option.kind == "paths"))
 _INPUTS = (*_SEVERAL, *(name for name, option in OPTIONS.items() if option.kind == "path"))
@@ -62,11 +73,11 @@ def located(parameters: Mapping[str, Any], base: Path, *, streamed: bool) -> dic
             return [os.path.abspath(base / path)]  # noqa: PTH100 - it stays a pattern, since it names the runs
         if not found[0].exists() and glob.has_magic(given):
             found = sorted(base / match for match in glob.glob(str(path), root_dir=base, recursive=True))  # noqa: PTH207
-            found = [each for each in found if not folders.is_hidden(each)]
+            found = [each for each in found if not files.is_hidden(each)]
             if not found:
                 raise InputError(f"{given}: no file matches this pattern. Check it.")
         if streamed or name == "calls":
-            found = list(dict.fromkeys(member for each in found for member in folders.expand(each)))
+            found = list(dict.fromkeys(member for each in found for member in files.expand(each)))
         return [os.path.abspath(each) for each in found]  # noqa: PTH100 - a link's own name names its arm
 
     def only(name: str, given: Any) -> Any:
@@ -143,7 +154,7 @@ def digest(path: Path) -> str:
         if not path.is_dir():
             with path.open("rb") as stream:
                 return hashlib.file_digest(stream, "sha256").hexdigest()
-        members = [member for member in folders.files_below(path) if member.is_file()]
+        members = [member for member in files.files_below(path) if member.is_file()]
         listing = "".join(f"{digest(member)} {member.relative_to(path).as_posix()}\n" for member in members)
     except OSError as error:
         raise files.unreadable(path, error) from None
@@ -152,3 +163,60 @@ def digest(path: Path) -> str:
 
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+_FRACTIONS = [name for name, option in OPTIONS.items() if option.kind == "fraction"]
+
+
+def as_plain(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _plain(name, value) for name, value in parameters.items() if value is not None}
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str) and name in _FRACTIONS and (share := checks.parse_fraction(value)) is not None:
+        return share
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta) and name == "max_age":
+        return OPTIONS[name].checked(name, value)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(name, item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(name, item) for item in value]
+    raise ConfigurationError(
+        f"A report cannot record this {type(value).__name__} as {name}, so it could not be verified. "
+        "Give a plain value; for a table, save it and give the path."
+    )
+
+
+def with_window(parameters: Mapping[str, Any], now: datetime.datetime) -> dict[str, Any]:
+    """`days` becomes the dates of that many whole days, in UTC, before today."""
+    if "days" not in parameters:
+        return dict(parameters)
+    if {"since", "until"} & set(parameters):
+        raise ConfigurationError("Give either days, or since and until.")
+    since = now.date() - datetime.timedelta(checks.whole("days", parameters["days"], most=36_500))
+    rest = {name: value for name, value in parameters.items() if name != "days"}
+    return rest | {"since": since.isoformat(), "until": now.date().isoformat()}
+
+
+def holds_frame(source: Any) -> bool:
+    items = source.values() if isinstance(source, Mapping) else files.listed(source)
+    return any(isinstance(item, pd.DataFrame) for item in items)
+
+
+def as_file(parameters: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
+    """Runs from memory as a file that holds our columns alone, and the parameters that still apply to that file."""
+    reading = only(ReadOptions, parameters)
+    with explaining(parameters["source"], parameters):
+        export = as_recorded(parameters["source"], reading)
+    rest = {
+        name: value for name, value in parameters.items() if name not in ("source", *cell_options(reading))
+    }
+    return as_read(export, {}).encode(), rest

@@ -12,16 +12,15 @@ import pandas as pd
 from savings_kit import checks, wording
 from savings_kit.answer import Answer, Blocker, Gate
 from savings_kit.errors import ConfigurationError, ReportError, SavingsKitError
-from savings_kit.io import files
 from savings_kit.option_declaration import lists_options, only, refuse_unknown
 from savings_kit.options import GateOptions
-from savings_kit.reports import changes, history, manifest, publish
-from savings_kit.reports.config import Config, read_config
-from savings_kit.reports.headlines import MEASURES
-from savings_kit.reports.kinds import KINDS
+from savings_kit.reports import history, manifest
+from savings_kit.reports.history import ANSWERS, Config, read_config
+from savings_kit.reports.kinds import KINDS, MEASURES
 from savings_kit.reports.write import Draft
 from savings_kit.results import NOT_IN_JSON, Gated
-from savings_kit.views.document import Block, Bullets, Document, FirstScreen, Grid, Section, as_markdown
+from savings_kit.show.document import Block, Bullets, Document, FirstScreen, Grid, Section, as_markdown
+from savings_kit.tables import files
 
 T = TypeVar("T")
 
@@ -87,7 +86,7 @@ class Reports(Gated):
     def _document(self) -> Document:
         errors = [f"{each.name}: {each.error}" for each in self.reports if each.error]
         sentence = f"{wording.count(len(self.reports), 'report')}, of which {len(errors) or 'none'} failed."
-        rows = [(each.name, each.status, changes.ANSWERS[each.answer]) for each in self.reports]
+        rows = [(each.name, each.status, ANSWERS[each.answer]) for each in self.reports]
         blocks: list[Block] = [
             FirstScreen("Reports", sentence, "yes" if self.ok else "no", self._warnings),
             Grid(["Report", "Status", "Answer"], rows, 3),
@@ -148,7 +147,7 @@ def write_reports(
         _tried(name, partial(_publish, plan, name, draft)) if isinstance(draft, Draft) else draft
         for name, draft in drafts.items()
     )
-    with publish.lock(path := plan.output / history.NAME):
+    with manifest.lock(path := plan.output / history.NAME):
         past, damage = history.read(path, as_shown=True) if path.exists() else (None, "")
         notes = tuple(filter(None, (plan.note, damage)))
         reports = Reports(not any(each.error for each in done), done, plan.output, notes)
@@ -182,9 +181,9 @@ def _draft(plan: Config, name: str, force: bool) -> Draft:
 
 
 def _publish(plan: Config, name: str, draft: Draft) -> ScheduledReport:
-    before = changes.said_in(plan.output / name)
+    before = history.said_in(plan.output / name)
     report = draft.publish()
-    with publish.lock(plan.output / history.NAME):
+    with manifest.lock(plan.output / history.NAME):
         history.record(plan.output, name)
     stored = manifest.read(report.folder)
     return ScheduledReport(
@@ -192,7 +191,7 @@ def _publish(plan: Config, name: str, draft: Draft) -> ScheduledReport:
         "written" if report.is_new else "unchanged",
         stored["answer"],
         blockers=(Blocker[stored["impasse"].upper()],) if stored.get("impasse") else (),
-        change=changes.change(before, changes.said_in(report.folder)),
+        change=history.change(before, history.said_in(report.folder)),
     )
 
 
@@ -205,7 +204,7 @@ def _refuse_foreign_pages(root: Path) -> None:
 
 
 def _write_pages(plan: Config, reports: Reports, past: pd.DataFrame | None, damage: str) -> None:
-    from savings_kit.views.history import index_page
+    from savings_kit.show.history import index_page
 
     if past is not None:  # an archived copy may have been deleted
         past["folder"] = [each if (plan.output / each).is_dir() else "" for each in past["folder"]]

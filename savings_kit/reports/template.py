@@ -1,6 +1,7 @@
 """A report's notebook, before it runs."""
 
 import ast
+import textwrap
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,42 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 
-from savings_kit import checks
+from savings_kit import checks, examples
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.io import files
-from savings_kit.reports.notebook_cells import OTHER_PARAMETERS, with_option_cells
-from savings_kit.reports.parameters import as_plain
+from savings_kit.reports.inputs import as_plain
+from savings_kit.reports.kinds import KINDS
+from savings_kit.tables import files
+
+OTHER_PARAMETERS = "other-parameters"  # the tag of a folded cell, which sets those that are seldom needed
+
+
+def with_option_cells(notebook: NotebookNode, kind: str) -> NotebookNode:
+    options, usual = KINDS[kind].options, KINDS[kind].usual
+    others = [name for name in options if name not in usual]
+    defaults = ["# The parameters that are seldom needed. The last cell says what each is for."]
+    defaults += [" = ".join([*line.split(), "None"]) for line in textwrap.wrap(" ".join(others), 75)]
+    parameters = ["# With nothing set, an example is shown. The last cell lists what else you can set here."]
+    parameters += [f"{name} = None  # such as {example}" for name, example in usual.items()]
+    given = ["given = {", *(f'    "{name}": {name},' for name in options), "}"]
+    given.append("options = {name: value for name, value in given.items() if value is not None}")
+    guide = [
+        "## Parameters that are seldom needed",
+        "",
+        "To use one, set it beside `source`, and run all cells.",
+        "",
+    ]
+    guide += [f"- `{name}`: {options[name].description()}" for name in others]
+    sources = {OTHER_PARAMETERS: defaults, "parameters": parameters, "options": given, "guide": guide}
+    for cell in notebook.cells:
+        for tag in sources.keys() & cell.metadata.get("tags", []):
+            cell.source = "\n".join(sources[tag])
+    return notebook
+
+
+if __name__ == "__main__":
+    for kind in KINDS:
+        path = examples.shipped("notebooks", ".ipynb")[kind]
+        nbformat.write(with_option_cells(nbformat.read(path, as_version=4), kind), path)
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,130 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from savings_kit import checks
-from savings_kit.io import files
-from savings_kit.io.tables import json_text
-from savings_kit.reports import inputs, manifest, publish
-from savings_kit.reports.recipe import Recipe
+from savings_kit import checks, examples
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.planning.find import with_an_arm
+from savings_kit.production import sums
+from savings_kit.production.sums import held_at
+from savings_kit.reports import inputs, manifest
+from savings_kit.reports.kinds import KINDS
+from savings_kit.reports.template import read_template
 from savings_kit.results import Gated
-from savings_kit.streams import clock
-from savings_kit.views.document import NO_MATHS, printable
+from savings_kit.show.document import NO_MATHS, printable
+from savings_kit.tables import files
+from savings_kit.tables.documents import read_document, to_json
+from savings_kit.tables.times import moment
+
+
+class Recipe:
+    """Relative paths start from `base`, and recorded ones from `folder`. Runs from memory are saved in `scratch`."""
+
+    def __init__(self, kind: str, given: Mapping[str, Any], base: Path, folder: Path, scratch: Path) -> None:
+        self.kind, self.made_at = checks.choice("kind", kind, KINDS), sums.now().to_pydatetime()
+        self.spec = spec = KINDS[kind]
+        given, self.stored = dict(given), dict[str, bytes]()
+        if spec.stores_runs and inputs.holds_frame(given.get("source")):
+            if spec.takes_one_arm:
+                given["source"], _ = with_an_arm(given["source"], given)
+            self.stored[manifest.RUNS], given = inputs.as_file(given)
+            given["source"] = scratch / manifest.RUNS
+            given["source"].write_bytes(self.stored[manifest.RUNS])
+        given = inputs.as_plain(given)
+        self.title, own = str(given.pop("title", spec.title)), given.pop("template", None)
+        self.is_shipped = own is None
+        if own is None:
+            self.template = read_template(examples.shipped("notebooks", ".ipynb")[kind], shipped_for=kind)
+        else:
+            self.template = read_template(base / files.local_path(str(own)))
+        self.parameters = self._resolved(given, base)
+        self.is_from_pattern = isinstance(self.parameters.get("source"), list) and (
+            len(checks.several("source", given.get("source"))) == 1
+        )
+        self.hashes = self._hash_inputs()
+        self.names = inputs.portable_names(inputs.paths_in(self.parameters), folder) | {
+            str(scratch / name): name for name in self.stored
+        }
+
+        self._follows_clock = spec.follows_clock_with in self.parameters and "as_of" not in self.parameters
+        if self._follows_clock:
+            self.parameters["as_of"] = self.made_at.isoformat()
+
+    def _hash_inputs(self) -> dict[str, str]:
+        paths = inputs.paths_in(self.parameters)
+        return {file: inputs.digest(Path(file)) for path in paths for file in inputs.files_of(path)}
+
+    def _resolved(self, given: Mapping[str, Any], base: Path) -> dict[str, Any]:
+        ours = {"source", *self.spec.parameters}
+        checks.known_names("parameter", given, {*ours, *self.template.parameters})
+        if given.get("max_age") == "auto" and not self.template.leaves_open("max_age"):
+            given = {name: value for name, value in given.items() if name != "max_age"}
+        # The template's own defaults shape its page, so they must shape the result too.
+        defaults = self.template.defaults(ours - set(given))
+        resolved = {
+            **inputs.located(defaults, self.template.path.parent, streamed=self.spec.streams),
+            **inputs.located(given, base, streamed=self.spec.streams),
+        }
+        resolved = inputs.with_window(resolved, self.made_at) if self.spec.has_window else resolved
+        if "source" not in resolved and self.spec.needs_source:
+            raise ConfigurationError(f"A {self.kind} report needs a source: the files to read.")
+        self.template.refuse_undeclared(resolved)
+        return resolved
+
+    def recorded(self) -> dict[str, Any]:
+        """As a manifest holds it, with nothing of this machine."""
+        own = {
+            name: value
+            for name, value in self.parameters.items()
+            if name not in ("source", *self.spec.options)
+        }
+        return {
+            "kind": self.kind,
+            "title": self.title,
+            "parameters": inputs.with_paths(self.parameters, self.names.__getitem__)
+            | inputs.without_home(own),
+            "inputs": [{"path": self.names[path], "sha256": digest} for path, digest in self.hashes.items()],
+            "template": {"name": self.template.path.name, "sha256": inputs.digest(self.template.path)},
+            "versions": manifest.versions(self.parameters),
+        }
+
+    def adopt_if_current(self, folder: Path) -> bool:
+        """Whether the report in `folder` was made from this recipe, and is intact. If so, take its moment."""
+        there = manifest.read_if_there(folder)
+        if not there or not manifest.is_unchanged(folder, there):
+            return False
+        asked, moment_there = self.recorded(), {}
+        if self._follows_clock and there["made_at"][:10] == f"{self.made_at:%F}":
+            moment_there = {"as_of": there["made_at"]}
+        asked["parameters"] |= moment_there
+        if manifest.request_key(asked) != manifest.request_key(there):
+            return False
+        self.parameters |= moment_there
+        return True
+
+    def result(self) -> Gated:
+        with sums.held_at(self.made_at):
+            return self.spec.result(self.parameters)
+
+    def is_overtaken(self, folder: Path, result: Callable[[], Gated]) -> bool:
+        """Whether time alone has changed what the current report in `folder` would find, as when a feed dies."""
+        if not self.spec.has_window:
+            return False
+        until, made_at = self.parameters.get("until"), manifest.read(folder)["made_at"]
+        was_still_open = until is not None and moment("until", until) > moment("made_at", made_at)
+        if "max_age" not in self.parameters and not was_still_open:
+            return False
+        stored = read_document(folder / manifest.RESULT)
+        return _codes(stored) != _codes(result().to_dict())
+
+    def refuse_changed_inputs(self) -> None:
+        now = self._hash_inputs()
+        for path in now | self.hashes:
+            if now.get(path) != self.hashes.get(path):
+                raise InputError(f"{path} changed while the report was being made. Make it again.")
+
+
+def _codes(figures: Any) -> set[str]:
+    return {finding["code"] for finding in figures["findings"]}
 
 
 @dataclass(frozen=True)
@@ -131,7 +247,7 @@ class Draft:
                 files.refuse_to_overwrite(
                     [real / name for name in written], [*recipe.hashes, recipe.template.path]
                 )
-                publish.refuse_foreign(real, written)
+                manifest.refuse_foreign(real, written)
                 result = self._result()
                 if recipe.is_from_pattern:
                     recipe.spec.check_matches(result, recipe.parameters)
@@ -143,27 +259,27 @@ class Draft:
             if not self._is_current:
                 contents = self._contents()
                 recipe.refuse_changed_inputs()
-                is_new = publish.publish(
+                is_new = manifest.publish(
                     self._folder, contents, list(map(Path, recipe.hashes)), recipe.made_at
                 )
         return Report(self._folder, is_new, self._result)
 
     def _contents(self) -> dict[str, bytes]:
-        from savings_kit.reports import render  # papermill and nbconvert are slow to import
-        from savings_kit.reports.execute import execute
+        from savings_kit.reports import notebook
+        from savings_kit.reports.notebook import execute
 
         recipe, result, scratch = self._recipe, self._result(), self._scratch
         recorded = recipe.recorded()
         folder = scratch if recipe.is_shipped else recipe.template.path.parent
-        with clock.held_at(recipe.made_at):
+        with held_at(recipe.made_at):
             done = execute(recipe.template.notebook, recipe.parameters, scratch, folder, self._timeout)
-        render.refuse_other_answer(done, result)
+        notebook.refuse_other_answer(done, result)
         given = {path: recipe.names[path] for path in inputs.paths_in(recipe.parameters)}
         hidden = {**given, str(folder.resolve()): ".", str(scratch): "."}
-        done = render.without_machine(done, recorded["parameters"], hidden)
+        done = notebook.without_machine(done, recorded["parameters"], hidden)
         texts = {
-            manifest.NOTEBOOK: render.to_text(done),
-            manifest.RESULT: json_text.to_json(result.to_dict()),
+            manifest.NOTEBOOK: notebook.to_text(done),
+            manifest.RESULT: to_json(result.to_dict()),
             manifest.SUMMARY: result.to_markdown() + "\n",
         }
         contents = {name: text.encode() for name, text in texts.items()} | recipe.stored
@@ -175,6 +291,6 @@ class Draft:
             **manifest.outcome(recipe.spec, result, recipe.parameters),
             "files": {name: inputs.digest_of(data) for name, data in contents.items()},
         }
-        contents[manifest.PAGE] = render.to_page(done, recipe.title, manifest.footer(made)).encode()
+        contents[manifest.PAGE] = notebook.to_page(done, recipe.title, manifest.footer(made)).encode()
         made["files"][manifest.PAGE] = inputs.digest_of(contents[manifest.PAGE])
-        return contents | {manifest.NAME: json_text.to_json(manifest.with_key(made)).encode()}
+        return contents | {manifest.NAME: to_json(manifest.with_key(made)).encode()}

@@ -1,1 +1,1 @@
-"""Runs a comparison. No analysis imports this package. Private."""
+"""Runs a comparison. No analysis imports this package."""

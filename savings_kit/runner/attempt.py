@@ -1,26 +1,95 @@
 """One run: call its arm, and turn whatever happens into a row of the runs table."""
 
 import asyncio
+import concurrent.futures
 import contextlib
+import contextvars
 import copy
+import functools
 import inspect
+import os
 import re
+import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from savings_kit import checks
 from savings_kit.errors import BudgetExceeded, CannotReplay
-from savings_kit.io.costs.spend import UNKNOWN, Spend
-from savings_kit.io.tables.privacy import safe_name, safe_reason
-from savings_kit.runner import outages, threads
-from savings_kit.runner.arms import ArmFunction, Unreplayable
-from savings_kit.runner.halt import Halt
-from savings_kit.runner.outcome import Outcome, RunContext, state_of, stated_spend
-from savings_kit.runner.state import RunState
+from savings_kit.prices.spend import UNKNOWN, Spend
+from savings_kit.runner import outages
+from savings_kit.runner.outcome import (
+    ArmFunction,
+    Halt,
+    Outcome,
+    RunContext,
+    RunState,
+    Unreplayable,
+    state_of,
+    stated_spend,
+)
 from savings_kit.schema import TIMEOUT
+from savings_kit.tables.privacy import safe_name, safe_reason
+
+T = TypeVar("T")
+
+_CLEAN_UP_SECONDS = 10
+
+
+class Interrupted(Exception):
+    """Carries an arm's KeyboardInterrupt or SystemExit, which would stop the event loop itself."""
+
+    def __init__(self, cause: BaseException) -> None:
+        self.cause = cause
+
+
+@functools.cache
+def _loop(_process: int) -> asyncio.AbstractEventLoop:
+    """One for the whole process, since a client's open connections belong to the loop that made them."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="savings-kit", daemon=True).start()
+    return loop
+
+
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end, whether or not this thread has a running loop, as Jupyter's does."""
+    ended = threading.Event()
+
+    async def run() -> T:
+        try:
+            return await work
+        finally:
+            ended.set()
+
+    future = asyncio.run_coroutine_threadsafe(run(), _loop(os.getpid()))
+    try:
+        while not ended.wait(0.1):  # a wait without an end is deaf to Ctrl-C on Windows
+            pass
+        return future.result()
+    except Interrupted as interrupted:
+        raise interrupted.cause from None
+    finally:
+        future.cancel()
+        ended.wait(_CLEAN_UP_SECONDS)
+
+
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Like `asyncio.to_thread`, but a function that never returns keeps neither a worker nor the process."""
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except StopIteration:  # which no future may hold
+            future.set_exception(RuntimeError())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return await asyncio.wrap_future(future)
 
 
 async def attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: float | None) -> dict[str, Any]:
@@ -120,14 +189,14 @@ async def _call(arm: ArmFunction, given: Any, context: RunContext) -> Outcome:
     async def once() -> Any:
         is_async = inspect.iscoroutinefunction(arm) or inspect.iscoroutinefunction(type(arm).__call__)
         own = _own_copy(given)
-        result = arm(own, context) if is_async else await threads.in_thread(arm, own, context)
+        result = arm(own, context) if is_async else await in_thread(arm, own, context)
         return await result if inspect.isawaitable(result) else result
 
     state = state_of(context)
     try:
         outcome = await outages.retried(once, state)
     except (KeyboardInterrupt, SystemExit) as error:
-        raise threads.Interrupted(error) from None
+        raise Interrupted(error) from None
     except Halt:
         raise
     except BudgetExceeded:

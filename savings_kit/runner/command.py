@@ -8,22 +8,192 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from savings_kit import progress
+from savings_kit.calls import claude_code, codex
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.io import files
-from savings_kit.io.tables import yaml_text
-from savings_kit.io.tables.privacy import safe_name
-from savings_kit.runner import command_endings, command_output, processes, replies
-from savings_kit.runner.arms import NOT_GRADED, ArmFunction, PreparedArm
-from savings_kit.runner.command_endings import Ending, Kind
-from savings_kit.runner.halt import Halt
+from savings_kit.runner import outcome, processes
 from savings_kit.runner.outages import Outage
-from savings_kit.runner.outcome import Outcome, RunContext, state_of
-from savings_kit.runner.state import RunState
+from savings_kit.runner.outcome import (
+    NOT_GRADED,
+    ArmFunction,
+    Halt,
+    Outcome,
+    PreparedArm,
+    RunContext,
+    RunState,
+    priced_calls,
+    state_of,
+)
+from savings_kit.tables import files
+from savings_kit.tables.documents import parse_yaml
+from savings_kit.tables.privacy import safe_name
+
+
+class Kind(Enum):
+    FINISHED = auto()
+    FAILED = auto()  # the agent's own failure
+    OUTAGE = auto()
+    REFUSED = auto()  # an outage that no retry mends: a usage limit, spent credit or an expired login
+
+
+class Ending(NamedTuple):
+    kind: Kind
+    message: str = ""  # the tool's own, which may quote a prompt
+
+
+_CLAUDE_ERRORS = {  # the `error` of an assistant's message
+    "authentication_failed": Kind.REFUSED,
+    "billing_error": Kind.REFUSED,
+    "rate_limit": Kind.OUTAGE,
+    "overloaded": Kind.OUTAGE,
+    "server_error": Kind.OUTAGE,
+    "max_output_tokens": Kind.FAILED,
+}
+# Anthropic gives spent credit the status of a bad request, and some versions give a refusal no status at all.
+_CLAUDE_REFUSAL = re.compile(r"(?i)credit balance|usage limit|hit your .*limit|/login|login expired")
+# Codex's events hold only a message. These are the fixed openings that its type `CodexErr` gives them.
+_CODEX_OPENINGS = {
+    Kind.FAILED: r"stream disconnected before completion: Incomplete response",  # filtered, or too long
+    Kind.REFUSED: r"You.ve hit your |Your workspace is out of credits|You hit your spend cap|Quota exceeded"
+    r"|To use Codex with your|Your access token could not be refreshed",
+    Kind.OUTAGE: r"stream disconnected|Selected model is at capacity|We.re currently experiencing high demand"
+    r"|Connection failed|Error while reading the server response|request timed out|rate limit exceeded"
+    r"|exceeded retry limit|Reconnecting",
+}
+_OUTAGE_WORDS = re.compile(  # whole words, so that a failure in test_rate_limiter.py is none
+    r"(?i)(?<![\w/-])(rate[ _]?limit(ed|[ _]?(error|exceeded|reached))|overloaded(_error)?|too many requests"
+    r"|(error|status)\W{1,3}(429|503|529)|connection (error|refused|reset))\b"
+)
+
+
+def reported(events: Sequence[dict[str, Any]]) -> Ending | None:
+    """By the last event that tells of an ending. An error that the tool got over is followed by another."""
+    is_codex = any(map(codex.recognises, events))
+    for at in reversed(range(len(events))):
+        event = events[at]
+        kind = event.get("type")
+        if kind == "result" and claude_code.recognises(event):
+            return _of_claude_code(event, events[:at])
+        if kind == "turn.completed":
+            return Ending(Kind.FINISHED)
+        if kind == "turn.failed" or (is_codex and kind == "error" and event is events[-1]):
+            error = event.get("error") or event
+            return _of_codex(str(error.get("message") if isinstance(error, dict) else error))
+    return None
+
+
+def speaks_of_outage(text: str) -> bool:
+    """For a program whose output has no structure that we know."""
+    return bool(_OUTAGE_WORDS.search(text))
+
+
+def is_waiting(events: Sequence[dict[str, Any]]) -> bool:
+    """Whether the last thing that it told of was an outage, or a retry after one."""
+    if events and events[-1].get("subtype") == "api_retry":
+        return True
+    ending = reported(events)
+    return ending is not None and ending.kind in (Kind.OUTAGE, Kind.REFUSED)
+
+
+def _of_status(status: int) -> Kind:
+    if status in (401, 402, 403):
+        return Kind.REFUSED
+    return Kind.OUTAGE if status in (408, 429) or status >= 500 else Kind.FAILED
+
+
+def _of_claude_code(result: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> Ending:
+    """An error of the API has `is_error` with the subtype "success". Later versions add a `terminal_reason`."""
+    subtype, reason = str(result.get("subtype")), result.get("terminal_reason")
+    if not result.get("is_error") and not subtype.startswith("error"):
+        return Ending(Kind.FINISHED)
+    message = str(result.get("result") or reason or subtype)
+    is_from_api = reason == "api_error" or (subtype == "success" and reason in (None, "completed"))
+    if not is_from_api or result.get("stop_reason") in ("refusal", "max_tokens"):
+        return Ending(Kind.FAILED, message)
+    last_reply: dict[str, Any] = next(
+        (event for event in reversed(earlier) if event.get("type") == "assistant"), {}
+    )
+    return Ending(_of_api_error(result, str(last_reply.get("error")), message), message)
+
+
+def _of_api_error(result: dict[str, Any], category: str, message: str) -> Kind:
+    if _CLAUDE_REFUSAL.search(message):
+        return Kind.REFUSED
+    if category in _CLAUDE_ERRORS:
+        return _CLAUDE_ERRORS[category]
+    if isinstance(status := result.get("api_error_status"), int):
+        return _of_status(status)
+    if stated := re.match(r"API Error: (\d{3})\b", message):
+        return _of_status(int(stated[1]))
+    if category == "invalid_request" or "output token maximum" in message:
+        return Kind.FAILED
+    # With no status, no reply came: the connection failed, or the stream dropped.
+    has_no_reply = result.get("terminal_reason") == "api_error" or message.startswith("API Error")
+    return Kind.OUTAGE if has_no_reply or speaks_of_outage(message) else Kind.FAILED
+
+
+def _of_codex(message: str) -> Ending:
+    if stated := re.match(r"unexpected status (\d{3})\b", message):
+        return Ending(_of_status(int(stated[1])), message)
+    kinds = (kind for kind, opening in _CODEX_OPENINGS.items() if re.match(opening, message))
+    return Ending(next(kinds, Kind.FAILED), message)
+
+
+_OPENING = re.compile(r'(\[\s*)?\{\s*"')
+_ABOUT_USAGE = re.compile(r'(?i)"\w*(usage|cost|tokens)\w*"\s*:')
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass
+class Output:
+    documents: list[Any] = field(default_factory=list)
+    has_unread_usage: bool = False
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        """With `--verbose`, Claude Code prints its events as one list."""
+        lists = (document if isinstance(document, list) else [document] for document in self.documents)
+        return [event for events in lists for event in events if isinstance(event, dict)]
+
+
+def read(printed: str) -> Output:
+    """Usage that follows other text on its line counts only if there is no other: it may be an echo of that."""
+    text = _COLOUR.sub("", printed).replace("\r", "\n")
+    output, decoder, at = Output(), json.JSONDecoder(), 0
+    after_text = []
+    while opening := _OPENING.search(text, at):
+        start = opening.start()
+        try:
+            document, at = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            at = _after_damage(text, start, getattr(error, "pos", start))
+            output.has_unread_usage |= bool(_ABOUT_USAGE.search(text, start, at))
+            continue
+        before = text[text.rfind("\n", 0, start) + 1 : start].strip()
+        if not before or (output.documents and before.endswith("}")):
+            output.documents.append(document)
+        elif _ABOUT_USAGE.search(text, start, at):
+            after_text.append(document)
+    if after_text and _ABOUT_USAGE.search(json.dumps(output.documents)):
+        output.has_unread_usage = True
+    else:
+        output.documents += after_text
+    return output
+
+
+def _after_damage(text: str, start: int, fault: int) -> int:
+    """Where to read on, so that no part of a broken document is taken for a whole one."""
+    line_of_fault = text.rfind("\n", start, fault) + 1
+    if line_of_fault and text.startswith("{", line_of_fault):
+        return line_of_fault
+    line_end = text.find("\n", fault)
+    return len(text) if line_end < 0 else line_end
+
 
 _INPUT, _CASE = "{input}", "{case}"
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which a terminal would obey
@@ -155,17 +325,17 @@ class CommandArm(PreparedArm):
             code, told = await _run(command, {_INPUT: text}, work, path)
         finally:
             printed = path.read_text("utf-8-sig", errors="replace")
-            output = command_output.read(printed)
+            output = read(printed)
             path.write_text("\n".join(map(json.dumps, output.documents)))
-            if code is None and command_endings.is_waiting(output.events):
+            if code is None and is_waiting(output.events):
                 state.is_in_outage = True
             if output.has_unread_usage:
                 state.unaccounted.add("a command printed usage that was cut short, or inside a line of text")
             is_priced = _charge(path, state, may_be_cut=True)
-        ending = command_endings.reported(output.events)
+        ending = reported(output.events)
         if code and (ending is None or ending.kind is Kind.FINISHED):
             words = told.strip().rpartition("\n")[2] if state.spent else told + printed[-2000:]
-            ending = Ending(Kind.OUTAGE if command_endings.speaks_of_outage(words) else Kind.FAILED)
+            ending = Ending(Kind.OUTAGE if speaks_of_outage(words) else Kind.FAILED)
         if ending is not None and ending.kind is not Kind.FINISHED:
             self._fail(ending, code, told, state)
         if not is_priced:
@@ -245,7 +415,7 @@ def _copy(workspace: Path, work: Path) -> None:
 def _charge(output: Path, state: RunState, *, may_be_cut: bool) -> bool:
     """Whether the output gave the run's usage. A run that ended well must give it, or no budget could hold."""
     try:
-        calls = replies.priced_calls(output, state.prices, state.arm)
+        calls = priced_calls(output, state.prices, state.arm)
     except (InputError, ConfigurationError) as error:
         if may_be_cut:
             return False
@@ -255,9 +425,9 @@ def _charge(output: Path, state: RunState, *, may_be_cut: bool) -> bool:
         raise Halt(
             f"The command's cost cannot be read, so the budget cannot hold: {why} Make it print its usage as JSON."
         ) from None
-    if may_be_cut and not any(spend.cost != 0 for spend in replies.spends(calls)):
+    if may_be_cut and not any(spend.cost != 0 for spend in outcome.spends(calls)):
         return False
-    state.unaccounted |= replies.said(calls, "records_missing")
+    state.unaccounted |= outcome.said(calls, "records_missing")
     state.record_calls(calls)
     return True
 
@@ -272,7 +442,7 @@ async def _run(command: Sequence[str], values: dict[str, str], folder: Path, out
 
 def read_inputs(path: files.PathLike) -> dict[str, Any]:
     """From JSON or YAML: each case's input by its name, or the `cases` of a pydantic-evals dataset."""
-    documents = yaml_text.parse_yaml(files.read_text(files.local_path(path)), str(path))
+    documents = parse_yaml(files.read_text(files.local_path(path)), str(path))
     document = documents[0] if len(documents) == 1 else None
     if not isinstance(document, dict):
         raise InputError(f"{path}: it must map the name of each case to its input, in JSON or YAML.")

@@ -1,24 +1,124 @@
 """Start pairs while the budget covers them, and record each run as it ends."""
 
 import asyncio
+import json
+import os
+import threading
 import traceback
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import filelock
 
 from savings_kit import progress, wording
-from savings_kit.io.costs.prices import Prices
+from savings_kit.comparison.compare import judge_paired
+from savings_kit.comparison.pair import pair, resolve_settings
+from savings_kit.errors import ConfigurationError
+from savings_kit.prices.apply import Prices
 from savings_kit.runner.attempt import attempt
+from savings_kit.runner.budget import Purse
 from savings_kit.runner.experiment import Experiment, Run
-from savings_kit.runner.halt import NO_PRICE, Halt
 from savings_kit.runner.outages import Outage
-from savings_kit.runner.outcome import RunContext, state_of
+from savings_kit.runner.outcome import NO_PRICE, Halt, RunContext, state_of
 from savings_kit.runner.processes import without_secrets
-from savings_kit.runner.purse import Purse
-from savings_kit.runner.recording import Recorder
 from savings_kit.schema import TIMEOUT
+from savings_kit.stats import looks
+from savings_kit.stats.resampling import draw
+from savings_kit.stored import journal
+from savings_kit.stored.export import combined
+from savings_kit.stored.journal import (
+    FORMAT,
+    Journal,
+    is_journal,
+    is_to_be_made_again,
+    read,
+    source_runs,
+    version_for,
+    whole_lines,
+)
+from savings_kit.tables import files
+
+
+class Recorder:
+    """Without a path, the journal is kept in memory alone."""
+
+    journal: journal.Journal
+
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._lock = path, threading.Lock()
+        self._stream: BinaryIO | None = None
+        self.failure: Halt | None = None  # kept, since an arm may swallow it
+        self.earlier = None
+        if path is not None and path.exists() and (path.is_dir() or path.stat().st_size):
+            if not is_journal(path):
+                raise ConfigurationError(
+                    f"{path} is not a journal, so it is left alone. Choose another path."
+                )
+            self.earlier = read(path)
+
+    @contextmanager
+    def writing(self, header: Mapping[str, Any]) -> Iterator[None]:
+        """`header` is for a journal that is new."""
+        header = {"format": FORMAT, "format_version": version_for(header), **header}
+        self.journal = self.earlier or Journal(str(self._path or "the comparison"), header)
+        with ExitStack() as stack:
+            if self._path is not None:
+                if self.earlier is None:
+                    files.write_atomically(self._path, json.dumps(header) + "\n")
+                try:
+                    self._stream = stack.enter_context(self._path.open("r+b", buffering=0))
+                    self._stream.seek(len(whole_lines(self._stream.read())))
+                    self._stream.truncate()
+                except OSError as error:
+                    raise files.unwritable(self._path, error) from None
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._stream = None
+
+    def write(self, event: str, **fields: Any) -> None:
+        record = {"event": event, **fields}
+        with self._lock:
+            self.journal.add(record)
+            if self._stream is None or self._path is None:
+                return
+            line = json.dumps(record, allow_nan=False).encode() + b"\n"
+            try:
+                while line:
+                    line = line[self._stream.write(line) :]
+                os.fsync(self._stream.fileno())
+            except OSError as error:
+                self._stream = None  # nothing may follow part of a line
+                self.failure = Halt(str(files.unwritable(self._path, error)))
+                raise self.failure from None
+
+
+@contextmanager
+def recorder(given: files.PathLike | None) -> Iterator[Recorder]:
+    if given is None:
+        yield Recorder(None)
+        return
+    path = files.local_path(given).resolve()
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"), blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise ConfigurationError(
+            f"{given} is being written by another comparison. Wait for that one, or choose another journal."
+        ) from None
+    except OSError as error:
+        raise files.unwritable(path, error) from None
+    try:
+        yield Recorder(path)
+    finally:
+        lock.release()
+
 
 _BROKEN_AFTER = 5  # of an arm's runs in a row
 _STRIDE = 0.618  # of the plan. Its multiples fall far apart
@@ -205,3 +305,87 @@ class Schedule:
 
     def _money(self, amount: float) -> str:
         return wording.money(amount, self._recorder.journal.header["currency"], total=True)
+
+
+async def run_what_is_missing(experiment: Experiment, schedule: Schedule, record: Recorder) -> bool:
+    """Whether there was anything to run."""
+    journal, purse = record.journal, schedule.purse
+    seed = journal.header["settings"]["seed"] if journal.looks else None
+    plan = list(experiment.pairs(journal.header["comparison_id"], seed))
+    stage_ends = journal.looks or [len(plan)]
+    stop, has_started = None, False
+    for look, end in enumerate(stage_ends):
+        variants = [name for name in journal.arms[1:] if name not in journal.dropped]
+        if not variants and not journal.is_one_arm:
+            break
+        if look < journal.looked:
+            continue  # its runs were judged as they stood
+        if pairs := _missing(plan[:end], journal, [journal.arms[0], *variants]):
+            if stop := _still_out_of_money(journal, purse):
+                break
+            if not has_started:
+                _start(record, purse)
+                has_started = True
+            if stop := await schedule.run(pairs):
+                break
+        if look < len(stage_ends) - 1:
+            _record_look(record, variants, look)
+    _record_end(record, stop)
+    return has_started or stop is not None
+
+
+def _still_out_of_money(journal: Journal, purse: Purse) -> Stop | None:
+    """A budget that ran out once is not tried again, unless it has been raised."""
+    if journal.exhausted is None or purse.budget > journal.exhausted:
+        return None
+    why = journal.why if journal.stopped == "budget" else "A run used up its share of the budget."
+    return Stop("budget", why)
+
+
+def _start(record: Recorder, purse: Purse) -> None:
+    for run in record.journal.runs.values():
+        purse.learn(run)
+    record.write("start", budget=purse.budget)
+
+
+def _record_look(record: Recorder, variants: list[str], look: int) -> None:
+    stops = {name: why for name in variants if (why := _look(record.journal, name, look))}
+    record.write("look", look=look, stops=stops)
+
+
+def _record_end(record: Recorder, stop: Stop | None) -> None:
+    """Only where it differs from the end that the journal already has."""
+    if (stop.code if stop else None) == record.journal.stopped:
+        return
+    if stop is None:
+        record.write("end", stopped=None, why="")
+    elif stop.arm:
+        record.write("end", stopped=stop.code, why=stop.why, arm=stop.arm)
+    else:
+        record.write("end", stopped=stop.code, why=stop.why)
+
+
+def _missing(plan: list[list[Run]], journal: Journal, arms: list[str]) -> list[list[Run]]:
+    finished = {run_id for run_id, run in journal.runs.items() if not is_to_be_made_again(run)}
+    every = ([run for run in runs if run.arm in arms and run.run_id not in finished] for runs in plan)
+    # Those that met an outage go last, as they may meet it again.
+    return sorted(
+        filter(None, every),
+        key=lambda runs: any(journal.runs.get(run.run_id, {}).get("again") for run in runs),
+    )
+
+
+def _look(journal: Journal, variant: str, look: int) -> str | None:
+    """Why this variant's comparison should stop, if it should."""
+    export = combined([source_runs(journal, {}, variant)])
+    settings = resolve_settings(export, {})
+    paired, rule = pair(export.runs, settings), settings.rule
+    if not len(paired.cases):
+        return None
+    judgement = judge_paired(draw(paired.for_method(rule.method), rule), paired)
+    aim: Mapping[str, Any] = journal.header["aim"]
+    last = looks.last_z(journal.shares, journal.confidence)
+    is_decided, is_futile = looks.decide(
+        judgement, journal.shares[look], last, aim["goal"], aim["cost_margin"]
+    )
+    return "decided" if is_decided else "futile" if is_futile else None

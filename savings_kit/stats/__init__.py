@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: intervals, resampling, exact power and the verdict rule. Private."""
+"""Arrays in, arrays out: intervals, resampling, exact power and the verdict rule."""

@@ -7,12 +7,10 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from savings_kit.stats import suite
-from savings_kit.stats.arrays import Floats
+from savings_kit.stats.intervals import Floats, half_width_with_unseen, wilson, z_score
 from savings_kit.stats.paired import UNSEEN_WEIGHT
 from savings_kit.stats.power import fewest_robust_cases
-from savings_kit.stats.proportions import half_width_with_unseen, wilson, z_score
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, moments
-from savings_kit.stats.rule import Rule
+from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, Rule, moments
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 _RESAMPLES = 200

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import nnls
 
-from savings_kit.stats.arrays import Floats
+from savings_kit.stats.intervals import Floats
 
 _ROUNDS, _EXACT, _LOOSE = 40, 1e-6, 1e-4
 _TOLERANCE, _SHARE_EXPLAINED = 0.01, 0.8

@@ -7,10 +7,9 @@ from scipy.optimize import brentq
 from scipy.special import ndtr
 
 from savings_kit.stats import suite
-from savings_kit.stats.arrays import Flags, Floats
+from savings_kit.stats.intervals import Flags, Floats, z_score
 from savings_kit.stats.paired import log_ratio_spread
-from savings_kit.stats.proportions import z_score
-from savings_kit.stats.resampled import BASELINE, PASSES, RUNS, VARIANT
+from savings_kit.stats.resampling import BASELINE, PASSES, RUNS, VARIANT
 from savings_kit.stats.verdict import Judgement
 
 EARLY_RESAMPLES = 20_000

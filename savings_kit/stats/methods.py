@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from savings_kit.stats import paired, power, resampling, suite
-from savings_kit.stats.arrays import Floats
-from savings_kit.stats.resampled import BASELINE, PASSES, RUNS
-from savings_kit.stats.rule import Method, ResampledTotals
+from savings_kit.stats.intervals import Floats
+from savings_kit.stats.resampling import BASELINE, PASSES, RUNS, Method, ResampledTotals
 
 
 def _pool_runs(totals: Floats) -> Floats:

@@ -6,10 +6,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from savings_kit.progress import Tick, no_tick
-from savings_kit.stats import proportions, resampling
-from savings_kit.stats.arrays import ROUNDING, Floats, Interval
-from savings_kit.stats.resampled import BASELINE, COST, PASSES, RUNS, VARIANT, draw
-from savings_kit.stats.rule import ResampledTotals, Rule
+from savings_kit.stats import intervals, resampling
+from savings_kit.stats.intervals import ROUNDING, Floats, Interval
+from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals, Rule, draw
 
 CASES = -1  # the quantity that `with_case_scores` adds
 UNSEEN_WEIGHT = 0.5  # an unseen case is taken to be half as telling as the most telling one seen
@@ -19,7 +18,7 @@ _FEW_CASES = 30
 
 def pass_rates(totals: ResampledTotals) -> Interval:
     """Each arm's pass rate, along the last axis."""
-    return proportions.wilson(
+    return intervals.wilson(
         totals.observed[..., PASSES, :], totals.observed[..., RUNS, :], totals.rule.confidence
     )
 
@@ -28,7 +27,7 @@ def pass_rate_parts(totals: ResampledTotals) -> tuple[Interval, Interval]:
     """The bootstrap's and Newcombe's intervals for the change in pass rate."""
     rates = pass_rates(totals)
     variant, baseline = (Interval(*(part[..., arm] for part in rates)) for arm in (VARIANT, BASELINE))
-    independent = proportions.newcombe(variant, baseline)
+    independent = intervals.newcombe(variant, baseline)
     resampled = totals.drawn[resampling.case_counts]
     drawn = resampled[..., PASSES, :, :] / resampled[..., RUNS, :, :]
     ends = resampling.percentile_ends(
@@ -45,7 +44,7 @@ def bootstrap_and_newcombe(totals: ResampledTotals) -> Interval:
 def score_on_cases(totals: ResampledTotals) -> Interval:
     passes = totals.observed[..., PASSES, :]
     mean = (passes[..., VARIANT] - passes[..., BASELINE]) / totals.cases
-    return proportions.paired_score(mean, totals.mean_square, totals.cases, totals.rule.confidence)
+    return intervals.paired_score(mean, totals.mean_square, totals.cases, totals.rule.confidence)
 
 
 def with_case_scores(table: Floats, totals: Floats) -> Floats:
@@ -177,12 +176,12 @@ class Guarded(SignFlip):
             if cases < _FEW_CASES:  # the variance is then uncertain, and skewed costs make it more so
                 variance = (
                     variance
-                    * (stdtrit(cases / 2, 0.5 + self._confidence / 2) / proportions.z_score(self._confidence))
+                    * (stdtrit(cases / 2, 0.5 + self._confidence / 2) / intervals.z_score(self._confidence))
                     ** 2
                 )
             ratio = self._variant / self._baseline
             unseen = self._unseen_share(spread[..., 1]) / cases
-            factor = np.exp(proportions.half_width_with_unseen(variance, unseen, self._confidence))
+            factor = np.exp(intervals.half_width_with_unseen(variance, unseen, self._confidence))
             ends = ratio / factor - 1, ratio * factor - 1
         is_defined = np.isfinite(ratio) & ~np.isnan(factor)  # an arm that cost nothing has no logarithm
         return np.where(is_defined, ends[0], np.inf), np.where(is_defined, ends[1], -np.inf)

@@ -6,9 +6,8 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import gammaln, ndtri, xlog1py, xlogy
 
-from savings_kit.stats import proportions, resampling
-from savings_kit.stats.gate import clears_margin
-from savings_kit.stats.verdict import MINIMUM_CASES
+from savings_kit.stats import intervals, resampling
+from savings_kit.stats.verdict import MINIMUM_CASES, clears_margin
 
 MAX_RUNS = 1_000_000  # per arm: where the search for a size gives up
 _ALWAYS_TRIED = 32  # at tiny sizes a fluke can reach a low power that larger sizes miss
@@ -28,7 +27,7 @@ def exact_power(runs: int, pass_rate: float, margin: float, confidence: float) -
     mass = np.exp(log_mass - log_mass.max())
     mass /= mass.sum()
 
-    rate, low, high = proportions.wilson(passes, runs, confidence)
+    rate, low, high = intervals.wilson(passes, runs, confidence)
     below, above = (rate - low) ** 2, (high - rate) ** 2
     size = len(passes)
     # The variant's own uncertainty lies between its least and greatest here, which brackets each threshold.
@@ -80,7 +79,7 @@ def robust_cases(mean_square: float, margin: float, confidence: float, power: fl
     `mean_square` is that of the per-case differences in pass rate, whose true mean is taken to be zero.
     """
     at_margin = (1 - margin) * (mean_square + margin)
-    spread = proportions.z_score(confidence) * math.sqrt(at_margin) + ndtri(power) * math.sqrt(mean_square)
+    spread = intervals.z_score(confidence) * math.sqrt(at_margin) + ndtri(power) * math.sqrt(mean_square)
     return max(math.floor((max(spread, 0) / margin) ** 2) + 1, fewest_robust_cases(confidence))
 
 

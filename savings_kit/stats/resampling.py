@@ -1,18 +1,23 @@
-"""How cases are drawn, and how draws become interval ends.
-
-Every draw comes from the raw bits of PCG64: NumPy keeps only its bit generators' streams. Resamples use
-whole 64-bit words in order, so the size of a batch changes no draw.
-"""
+"""From case totals to resampled sums, and from those to the ends of an interval."""
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from scipy.special import pdtr
 
-from savings_kit.stats.arrays import ROUNDING, Floats, Ints
+from savings_kit.checks import MOST_RESAMPLES
+from savings_kit.errors import ConfigurationError
+from savings_kit.progress import Tick, no_tick
+from savings_kit.stats.intervals import ROUNDING, Floats, Interval, Ints
+
+# Every draw comes from the raw bits of PCG64: NumPy keeps only its bit generators' streams. Resamples use
+# whole 64-bit words in order, so the size of a batch changes no draw.
+
 
 BATCH_CELLS = 1 << 18  # resamples x cases in one matrix product
 _KEPT_CELLS = 1 << 24  # bytes
@@ -136,3 +141,171 @@ def _batches(resamples: int, cases: int) -> Iterator[int]:
     rows = 8 * max(1, BATCH_CELLS // cases // 8)
     for start in range(0, resamples, rows):
         yield min(rows, resamples - start)
+
+
+class RatioIntervals(Protocol):
+    """A method's intervals for one ratio, such as cost or tokens, per success or per run."""
+
+    observed: Floats  # each arm's ratio, along the last axis
+
+    def levels(self) -> Interval:
+        """Each arm's ratio, along the last axis."""
+
+    def change(self) -> Interval:
+        """Variant minus baseline."""
+
+    def relative_change(self) -> Interval:
+        """That change as a share of the baseline's ratio."""
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """One way to get intervals from case totals.
+
+    Attributes:
+        version: Raised by any change to the method's figures.
+        weigh: From case totals to those that are summed.
+        draws: The ways in which cases are drawn.
+        pass_rate_change: Its interval.
+        ratio_intervals: From the totals, and the rows of a ratio's top and bottom in them.
+        needs_more: What settles an open answer.
+        size_needed: How many of those reach a given power, or None if no search finds it.
+        distrusts_budget_cuts: Whether a variant that lost a run to the budget is denied a saving. The runs that money
+            cuts short are the dear ones, so leaving out the variant's flatters it.
+        needs_moments: Whether it goes by how the runs of a case differ, and so needs `resampled.with_moments`.
+        for_scores: The method that stands in for it where runs are scored, if it does not serve as it is.
+    """
+
+    name: str
+    version: int
+    weigh: Callable[[Floats], Floats]
+    draws: tuple[Draw, ...]
+    pass_rate_change: Callable[["ResampledTotals"], Interval]
+    ratio_intervals: Callable[["ResampledTotals", int, int], RatioIntervals]
+    needs_more: Literal["runs", "cases"]
+    size_needed: Callable[["ResampledTotals", float], int | None]
+    distrusts_budget_cuts: bool
+    needs_moments: bool = False
+    for_scores: "Method | None" = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    method: Method
+    margin: float
+    confidence: float
+    resamples: int
+    seed: int
+    grading: str = "pass"  # or "score" or "none", where cost per run decides
+    are_resamples_chosen: bool = True  # by the user or a file. If not, their number follows the confidence
+
+    def changed(self, **changes: Any) -> "Rule":
+        """With these fields, and with the method's form and the number of resamples that follow from them."""
+        rule = replace(self, **changes).with_method(changes.get("method", self.method))
+        if rule.are_resamples_chosen or "resamples" in changes:
+            return replace(rule, are_resamples_chosen=True)
+        needed = enough_resamples(rule.confidence)
+        if needed > MOST_RESAMPLES and rule.method.draws:
+            raise ConfigurationError(
+                f"An interval at {100 * rule.confidence:.10g}% confidence needs {needed:,} resamples to put "
+                f"{IN_EACH_TAIL} in each tail, and at most {MOST_RESAMPLES:,} can be drawn. Lower the confidence. "
+                "Each further variant or segment raises it, and so does stopping early."
+            )
+        return replace(rule, resamples=min(needed, MOST_RESAMPLES))
+
+    def with_method(self, method: Method) -> "Rule":
+        return replace(self, method=(self.grading == "score" and method.for_scores) or method)
+
+    @property
+    def total_draws(self) -> int:
+        return self.resamples * len(self.method.draws)
+
+
+@dataclass(frozen=True)
+class ResampledTotals:
+    rule: Rule
+    cases: int
+    observed: Floats  # (..., quantity, arm)
+    drawn: Mapping[Draw, Floats]  # (..., quantity, arm, draw), for each of the method's ways to draw
+    mean_square: Floats  # (...), of the per-case differences in pass rate
+    over_cases: Callable[[Callable[[Floats], Floats]], Floats]  # applies a function to the totals as given
+
+
+# Totals have the shape ``(..., quantity, arm, case)``. Any leading axes are a batch of comparisons, which share
+# their draws just as separate calls with one seed would.
+
+
+RUNS, PASSES, COST = 0, 1, 2  # further quantities, such as tokens, follow these. Scores stand in for passes
+BASELINE, VARIANT = 0, 1
+_BATCH_CELLS = 1 << 20
+
+
+def with_moments(totals: Floats, squares: Floats, products: Floats) -> Floats:
+    """Below the totals, the sum of each quantity's squares, and of its products with the run's pass or score."""
+    return np.concatenate([totals, squares, products], axis=-3)
+
+
+def moments(totals: Floats) -> list[Floats]:
+    """The three parts of `with_moments`."""
+    return np.split(totals, 3, axis=-3)
+
+
+def draw(totals: Floats, rule: Rule, tick: Tick = no_tick) -> ResampledTotals:
+    cases = totals.shape[-1]
+    table = rule.method.weigh(totals)
+    rows = np.ascontiguousarray(table.reshape(-1, cases))
+
+    def multiply(weights: Floats) -> Floats:
+        return (rows @ weights.T).reshape(*table.shape[:-1], -1)
+
+    drawn = _over_draws(multiply, cases, rule, tick)
+    return ResampledTotals(
+        rule, cases, table.sum(axis=-1), drawn, _squares(totals).mean(axis=-1), lambda apply: apply(totals)
+    )
+
+
+def draw_leaving_out(totals: Floats, left_out: Ints, rule: Rule, tick: Tick = no_tick) -> ResampledTotals:
+    """What `draw` gives without each of the ascending cases `left_out`, as a batch, for the price of two draws.
+
+    All of these tables have one case fewer, so they share their weights. Cases before the missing one keep
+    their place and those after it move up by one, so each sum is a running total from either side.
+    """
+    table = rule.method.weigh(totals)
+    cases = table.shape[-1] - 1
+
+    def without_each(values: Floats, weights: Floats) -> Floats:
+        before = np.zeros((*values.shape[:-1], len(weights), cases + 1))
+        after = np.zeros_like(before)
+        np.cumsum(values[..., None, :-1] * weights, axis=-1, out=before[..., 1:])
+        np.cumsum(values[..., None, :0:-1] * weights[:, ::-1], axis=-1, out=after[..., 1:])
+        return np.moveaxis(before[..., left_out] + after[..., cases - left_out], -1, 0)
+
+    def over_cases(apply: Callable[[Floats], Floats]) -> Floats:
+        parts, places = [], np.arange(cases)
+        for some in np.array_split(
+            left_out, min(len(left_out), 1 + len(left_out) * totals.size // _BATCH_CELLS)
+        ):
+            parts.append(apply(np.moveaxis(totals[..., places + (places >= some[:, None])], -2, 0)))
+        return np.concatenate(parts)
+
+    once = np.ones((1, cases))
+    drawn = _over_draws(lambda weights: without_each(table, weights), cases, rule, tick)
+    mean_square = without_each(_squares(totals), once)[..., 0] / cases
+    return ResampledTotals(rule, cases, without_each(table, once)[..., 0], drawn, mean_square, over_cases)
+
+
+def _over_draws(total: Callable[[Floats], Floats], cases: int, rule: Rule, tick: Tick) -> dict[Draw, Floats]:
+    drawn = {}
+    for way in rule.method.draws:
+        parts = []
+        for weights in way(cases, rule.resamples, rule.seed):
+            parts.append(total(weights))
+            tick(len(weights))
+        drawn[way] = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+    return drawn
+
+
+def _squares(totals: Floats) -> Floats:
+    rates = totals[..., PASSES, :, :] / totals[..., RUNS, :, :]
+    squares: Floats = (rates[..., VARIANT, :] - rates[..., BASELINE, :]) ** 2
+    return squares

@@ -8,12 +8,10 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from savings_kit.stats.arrays import Floats, Interval
+from savings_kit.stats.intervals import Floats, Interval, half_width_with_unseen, z_score
 from savings_kit.stats.paired import observed_ratio
 from savings_kit.stats.power import MAX_RUNS
-from savings_kit.stats.proportions import half_width_with_unseen, z_score
-from savings_kit.stats.resampled import BASELINE, PASSES, RUNS, VARIANT, moments
-from savings_kit.stats.rule import ResampledTotals
+from savings_kit.stats.resampling import BASELINE, PASSES, RUNS, VARIANT, ResampledTotals, moments
 
 _MOST_QUALITY_VARIANCE = 0.25  # of anything that lies between 0 and 1
 

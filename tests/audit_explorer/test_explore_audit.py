@@ -12,7 +12,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 import savings_kit as sk
-from savings_kit.audit_explorer import reading, storage
+from savings_kit.audit_explorer import form
 from savings_kit.results import document_of
 from tests.audit_explorer.analyst import Analyst
 
@@ -61,7 +61,7 @@ def test_the_baseline_is_asked_for_and_the_answer_follows_the_claim(cli):
 def test_typing_reads_no_file(saved, monkeypatch):
     analyst = Analyst(saved(csv(runs())), baseline="old")
     Path("runs.csv").unlink()
-    monkeypatch.setattr(reading, "propose", None)
+    monkeypatch.setattr(form, "propose", None)
     analyst.set("Claim", "40%")
     assert "claim of 40%" in analyst.heading
     assert "fell 39" in analyst.heading
@@ -79,7 +79,7 @@ def test_in_a_kernel_quick_keys_give_one_audit(monkeypatch):
             analyst.set("Claim", text)
         await asyncio.sleep(0.01)
 
-    monkeypatch.setattr("savings_kit.audit_explorer.runs.audit", audit)
+    monkeypatch.setattr("savings_kit.audit_explorer.form.audit", audit)
     monkeypatch.setattr("savings_kit.audit_explorer.widget._PAUSE", 0)
     with ThreadPoolExecutor() as thread:  # a browser's test may hold this thread's loop
         thread.submit(asyncio.run, type_and_pause()).result()
@@ -186,7 +186,7 @@ def test_names_that_cannot_be_kept_are_refused(files):
 def test_the_limit_on_uploads_is_stated_and_kept():
     analyst = Analyst()
     assert "10 MB" in analyst.beside("Upload files")
-    analyst.upload({"runs.csv": bytes(storage.MOST_UPLOADED_MB * 10**6 + 1)})
+    analyst.upload({"runs.csv": bytes(form.MOST_UPLOADED_MB * 10**6 + 1)})
     assert "too large" in analyst.beside("Upload files")
 
 

@@ -5,8 +5,7 @@ import json
 import pytest
 
 import savings_kit as sk
-from savings_kit.audit_explorer.runs import Runs
-from savings_kit.audit_explorer.storage import Storage
+from savings_kit.audit_explorer.form import Runs, Storage
 from savings_kit.reports.kinds import KINDS
 from tests.helpers import arm, joined
 

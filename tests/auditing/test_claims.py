@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import savings_kit as sk
-from savings_kit.planning.settling import cheapest_to_settle
+from savings_kit.planning.search import cheapest_to_settle
 from tests.helpers import arm, joined, noisy, strict
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.auditing import fragility
+from savings_kit.auditing import robustness
 from tests.helpers import arm, codes, finding, first_quick, joined, noisy, strict
 
 
@@ -78,7 +78,7 @@ def test_influence_is_what_compare_gives_without_the_case(method):
 
 
 def test_with_very_many_cases_the_telling_ones_get_a_verdict(monkeypatch):
-    monkeypatch.setattr(fragility, "MOST_JUDGED", 40)
+    monkeypatch.setattr(robustness, "MOST_JUDGED", 40)
     influence = sk.audit(noisy(cases=100)).influence
     assert influence.change.notna().all()
     assert influence.is_saving.notna().sum() <= 40

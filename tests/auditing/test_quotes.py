@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import savings_kit as sk
-from savings_kit.auditing import quoted
+from savings_kit.auditing.claim import read
 from tests.helpers import arm, joined
 
 
@@ -45,7 +45,7 @@ def screen(result):
     ],
 )
 def test_a_claim_as_it_is_written(claim, written, statistic):
-    quote = quoted.read(claim, None)
+    quote = read(claim, None)
     assert (str(quote), quote.statistic) == (written, statistic)
 
 
@@ -65,7 +65,7 @@ def test_a_claim_as_it_is_written(claim, written, statistic):
 )
 def test_a_claim_that_could_mean_something_else_is_refused(claim):
     with pytest.raises(sk.ConfigurationError, match="claim"):
-        quoted.read(claim, None)
+        read(claim, None)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.io import streamed
+from savings_kit.production import records
 
 TOKENS = ["input_tokens", "cache_read_tokens", "output_tokens"]
 PRICES = {
@@ -206,7 +206,7 @@ def test_chunks_files_and_dask_agree(tmp_path, monkeypatch):
     calls[400:].to_parquet(tmp_path / "b.parquet", index=False)
     assert steps(tmp_path) == whole
     assert steps(calls.astype({"date": str}).to_dict("records")) == whole
-    monkeypatch.setattr(streamed, "ROWS", 250)
+    monkeypatch.setattr(records, "ROWS", 250)
     assert steps(calls) == whole
     with pytest.raises(sk.ConfigurationError, match="counted twice"):
         explain(pd.concat([calls, calls[:1]]))

@@ -5,9 +5,9 @@ import pytest
 
 import savings_kit as sk
 from benchmarks import error_rates
+from savings_kit.show.plots.comparison import frontier
 from savings_kit.stats.paired import SignFlip
-from savings_kit.stats.resampled import COST, PASSES, draw
-from savings_kit.views.family_plots import frontier
+from savings_kit.stats.resampling import COST, PASSES, draw
 from tests.helpers import arm, at_most, ends, joined, noisy, strict
 
 

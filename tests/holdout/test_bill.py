@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import t as student
 
 import savings_kit as sk
-from savings_kit.io.tables import chunks
+from savings_kit.tables import chunks
 from tests.helpers import WRITERS, codes, ends, strict, usage
 
 POLICY, PRICES = sk.HoldoutPolicy(fraction=0.1), {"input_price": 3, "output_price": 15}

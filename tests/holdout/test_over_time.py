@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
+from savings_kit.production.sums import held_at
 from savings_kit.results import document_of
-from savings_kit.streams import clock
 from tests.helpers import finding
 
 POLICY = sk.HoldoutPolicy(fraction=0.5)
@@ -126,7 +126,7 @@ def test_a_traffic_test_turns_by_the_cost_of_a_success():
     ],
 )
 def test_days_with_no_records(analyse, absent, options, named):
-    with clock.held_at("2026-11-30T09:00"):
+    with held_at("2026-11-30T09:00"):
         result = analyse(records()[~np.isin(DAY, absent)], **options)
     assert answer(result) == (("open", ["records_missing"]) if named else ("yes", []))
     assert (named or "") in finding(result, "records_missing")
@@ -140,10 +140,10 @@ def test_a_quiet_feed_may_skip_a_day(analyse):
 @either
 def test_old_records_hold_the_answer_open(analyse):
     table = records()
-    with clock.held_at("2026-11-30T05:00"):
+    with held_at("2026-11-30T05:00"):
         assert "was 5 hours old" in line(analyse(table, max_age="2d"), "Lately")
         assert answer(analyse(table, max_age="4 hours")) == ("open", ["stale_data"])
-    with clock.held_at("2026-12-25"):
+    with held_at("2026-12-25"):
         assert answer(analyse(table)) == ("yes", [])
         assert "25 days old" in finding(analyse(table, max_age="2d"), "stale_data")
         assert answer(analyse(table, max_age="2d", until="2026-11-30")) == ("yes", [])

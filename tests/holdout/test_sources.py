@@ -11,9 +11,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import savings_kit as sk
-from savings_kit.io import streamed
-from savings_kit.io.tables import chunks
-from savings_kit.streams import repeats, sums
+from savings_kit.production import records, sums
+from savings_kit.production.records import hashes_of
+from savings_kit.tables import chunks
 from tests.helpers import WRITERS, finding, joined, usage
 
 POLICY = sk.HoldoutPolicy(
@@ -107,8 +107,8 @@ def test_a_run_counted_twice_across_files_is_refused(read, tmp_path):
 
 
 def test_ids_that_share_a_hash_are_not_taken_for_one(monkeypatch):
-    real = repeats.hashes_of
-    monkeypatch.setattr(repeats, "hashes_of", lambda data: real(data) >> np.uint64(56) << np.uint64(56))
+    real = hashes_of
+    monkeypatch.setattr(records, "hashes_of", lambda data: real(data) >> np.uint64(56) << np.uint64(56))
     assert reported(RUNS[:900])["runs"] == 900
     with pytest.raises(sk.ConfigurationError, match="counted twice"):
         reported(joined(RUNS[:900], RUNS[7:8]))
@@ -180,6 +180,6 @@ def test_tenants_that_differ_only_in_letter_case_are_named():
 def test_many_chunks_merge_to_the_same_totals(monkeypatch):
     runs = RUNS.assign(tenant=RUNS.index % 37, input_tokens_before=1000 + RUNS.index % 5 * 700)
     expected = reported(runs)
-    monkeypatch.setattr(streamed, "ROWS", 700)
+    monkeypatch.setattr(records, "ROWS", 700)
     monkeypatch.setattr(sums, "_WAITING_ROWS", 100)
     assert reported(runs) == expected

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import savings_kit as sk
-from savings_kit.io.provenance import Provenance
+from savings_kit.tables.provenance import Provenance
 
 
 def line(second, kind, **payload):

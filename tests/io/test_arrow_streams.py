@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import savings_kit as sk
-from savings_kit.io.tables import chunks
+from savings_kit.tables import chunks
 from tests.holdout.test_challenges import COST, POLICY, RUNS
 from tests.traffic.test_traffic import compared, figures, requests
 

@@ -5,9 +5,9 @@ import pytest
 
 import savings_kit as sk
 from savings_kit import schema
-from savings_kit.io.tables.cells import Cells
-from savings_kit.io.tables.table import from_records
-from savings_kit.io.tables.times import read_times
+from savings_kit.tables.cells import Cells
+from savings_kit.tables.table import from_records
+from savings_kit.tables.times import read_times
 from tests.helpers import codes, finding, joined, noisy
 
 RUNS = noisy(cases=40, repeats=1, rate=0.8)[["case", "arm", "passed", "cost"]].round(6)

@@ -13,7 +13,7 @@ from genai_prices.data_snapshot import get_snapshot
 
 import savings_kit as sk
 from savings_kit import schema
-from savings_kit.io import files
+from savings_kit.tables import files
 from tests.helpers import TOOLS, arm, finding, joined, noted, tool, tool_json
 
 CASES = TOOLS.parent / "costs"

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 import savings_kit as sk
-from savings_kit.io import files
-from savings_kit.io.runs.importers import inspect_archive
+from savings_kit.runs.tools.inspect_ai import Archive
+from savings_kit.tables import files
 from tests.helpers import codes, noted, tool, tool_json
 
 TRUTH = pd.read_csv(tool("truth.csv"))
@@ -87,7 +87,7 @@ def test_old_logs_have_inclusive_input_and_a_judge_in_a_step(version):
 
 
 def members(name):
-    with inspect_archive.Archive(tool(name)) as archive:
+    with Archive(tool(name)) as archive:
         return {each: archive._document(each) for each in archive.namelist()}
 
 
@@ -118,7 +118,7 @@ def test_replays_limits_and_an_aborted_eval():
 
 
 def test_summaries_are_read_alone_where_they_suffice(monkeypatch):
-    monkeypatch.setattr(inspect_archive.Archive, "samples", None)
+    monkeypatch.setattr(Archive, "samples", None)
     assert len(read("inspect/baseline.eval")) == 18
 
 
@@ -144,7 +144,7 @@ def test_a_member_of_several_frames(tmp_path):
     struct.pack_into("<H", data, entry + 10, 93)
     struct.pack_into("<III", data, entry + 16, zlib.crc32(text), len(frames), len(text))
     (tmp_path / "a.eval").write_bytes(data)
-    with inspect_archive.Archive(tmp_path / "a.eval") as archive:
+    with Archive(tmp_path / "a.eval") as archive:
         assert archive.header() == json.loads(text)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import savings_kit as sk
-from savings_kit.io.provenance import Provenance
+from savings_kit.tables.provenance import Provenance
 
 OCTOBER, NOVEMBER = "2026-10-01T00:00:00Z", "2026-11-01T00:00:00Z"  # either side of the first listed tiers
 SONNET = "claude-sonnet-4-5-20250929"

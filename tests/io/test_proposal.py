@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.io.proposal.propose import ROLES, propose
+from savings_kit.runs.suggest import ROLES, propose
 from tests.helpers import noisy
 
 RUNS = noisy(cases=8, repeats=2, rate=0.7).round(6)

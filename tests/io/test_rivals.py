@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.challenges.rivals import rival_in
-from savings_kit.io.provenance import Provenance
+from savings_kit.challenges.readings import rival_in
+from savings_kit.tables.provenance import Provenance
 
 CASES = 60
 IS_NEW = np.repeat([False, True], CASES)

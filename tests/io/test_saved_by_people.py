@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 import savings_kit as sk
-from savings_kit.io import files
+from savings_kit.tables import files
 from tests.helpers import figures, noisy, usage
 
 RUNS = noisy(cases=6).assign(

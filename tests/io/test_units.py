@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.io.costs.own_prices import read_prices
-from savings_kit.io.runs.totals import read_totals
+from savings_kit.prices.table import read_prices
+from savings_kit.runs.table import read_totals
 from tests.helpers import usage
 
 RUNS = pd.DataFrame({"case": ["a", "a"], "arm": ["old", "new"], "passed": True, "cost": [250.0, 1.234]})

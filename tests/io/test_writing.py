@@ -23,7 +23,9 @@ def test_writing_over_a_file_keeps_its_mode_and_its_link(tmp_path):
 
 
 def test_what_a_killed_write_left_is_removed_by_the_next(saved, tmp_path):
-    program = "import os, pathlib, sys\nfrom savings_kit.io import files\nos.fsync = lambda _: os._exit(9)\n"
+    program = (
+        "import os, pathlib, sys\nfrom savings_kit.tables import files\nos.fsync = lambda _: os._exit(9)\n"
+    )
     program += "files.write_atomically(pathlib.Path(sys.argv[1]), 'half')"
     subprocess.run([sys.executable, "-c", program, tmp_path / "a.json"], check=False)
     assert len(list(tmp_path.glob(".*.partial"))) == 1

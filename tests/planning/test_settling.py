@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import savings_kit as sk
-from savings_kit.planning.settling import cheapest_to_settle
-from savings_kit.views import next_step
+from savings_kit.planning.search import cheapest_to_settle
+from savings_kit.show.comparison import for_comparison
 from tests.helpers import arm, joined, noisy, rough_plan
 
 
@@ -47,7 +47,7 @@ def test_single_runs_are_never_told_that_repeats_would_do():
 
 
 def test_a_change_that_does_nothing_gets_no_huge_design():
-    advice = next_step.for_comparison(sk.compare(few_flips(cost=1)))
+    advice = for_comparison(sk.compare(few_flips(cost=1)))
     assert advice.startswith("These runs show no clear sign of a saving.")
     assert "no worse" in advice
     assert cheapest_to_settle(sk.compare(few_flips(cost=1))).goal == "no_worse"

@@ -4,7 +4,7 @@ import pytest
 import savings_kit as sk
 from benchmarks import power_accuracy
 from savings_kit.planning.pilot import read_pilot
-from savings_kit.stats.population import population
+from savings_kit.stats.simulation import population
 from tests.helpers import arm, joined, noisy, strict
 
 PILOT = power_accuracy.world(np.random.default_rng(0), 200, 3)

@@ -3,7 +3,7 @@
 import pytest
 
 import savings_kit as sk
-from savings_kit.streams import clock
+from savings_kit.production.sums import held_at
 from tests.holdout.test_over_time import records
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
@@ -15,7 +15,7 @@ def run_at(request, tmp_path):
 
     def run(moment, **options):
         report = {"name": "live", "source": str(tmp_path / "usage.parquet"), **request.param, **options}
-        with clock.held_at(moment):
+        with held_at(moment):
             return sk.write_reports({"output": str(tmp_path / "reports"), "report": [report]})
 
     return run
@@ -38,7 +38,7 @@ def test_unchanged_inputs_go_stale_once_and_every_report_still_verifies(run_at):
     history = sk.read_history(stale.folder)
     assert history["answer"].tolist() == ["yes", "open"]
     for folder in history["folder"]:
-        with clock.held_at("2030-01-01"):
+        with held_at("2030-01-01"):
             checked = sk.verify_report(stale.folder / folder)
         assert (checked.ok, checked.notes) == (True, ())
 

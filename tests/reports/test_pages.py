@@ -6,7 +6,7 @@ import pytest
 import savings_kit as sk
 from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.template import read_template
-from savings_kit.views.document import as_markdown
+from savings_kit.show.document import as_markdown
 from tests.helpers import noisy, usage
 
 HOSTILE = '<img src="http://127.0.0.1:9/x" onerror="document.title=1"><script>document.title=1</script>$x^$'

@@ -10,7 +10,7 @@ import pytest
 
 import savings_kit as sk
 from savings_kit.findings import parts_of
-from savings_kit.views.parts import signed_percent
+from savings_kit.show.parts import signed_percent
 from tests.helpers import arm, joined, noisy, usage
 
 CONFIG = """

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.streams import clock
+from savings_kit.production.sums import held_at
 from tests.helpers import usage
 
 pytestmark = pytest.mark.usefixtures("kernels", "blank_pictures")
@@ -40,7 +40,7 @@ def scheduled(kind, saved):
         saved(records.to_csv(index=False), "records.csv")
         needed = {"holdout": "fraction = 0.1", "bill": "change_at = 2026-03-09"}.get(kind, "")
         config = f'[[report]]\nname = "daily"\nkind = "{kind}"\nsource = "records.csv"\n{needed}\n{lines}'
-        with clock.held_at(END + pd.Timedelta(hours=round(24 * age))):
+        with held_at(END + pd.Timedelta(hours=round(24 * age))):
             done = sk.write_reports(saved(config, "reports.toml"))
         (report,) = done.reports
         assert report.error is None

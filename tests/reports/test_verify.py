@@ -23,7 +23,7 @@ def write(tmp_path, runs, monkeypatch):
         given = new_code_cell(metadata={"tags": ["injected-parameters"]})
         return new_notebook(cells=[given, new_code_cell("comparison.show()", outputs=[shown])])
 
-    monkeypatch.setattr("savings_kit.reports.execute.execute", execute)
+    monkeypatch.setattr("savings_kit.reports.notebook.execute", execute)
     return lambda **options: (
         sk.write_report("comparison", runs, output=tmp_path / "out", margin=0.2, **options).folder
     )
@@ -263,7 +263,7 @@ def test_a_refusal_of_the_inputs_is_open_only_for_another_release(out, monkeypat
     def refuse(*_):
         raise sk.InputError("These are steps.")
 
-    monkeypatch.setattr("savings_kit.reports.kind.Kind.result", refuse)
+    monkeypatch.setattr("savings_kit.reports.kinds.Kind.result", refuse)
     for folder, code in ((out, 1), (FORMATS / "reports-3/standard", 3)):
         done = cli("verify", folder)
         assert (done.exit_code, "These are steps." in done.stdout) == (code, True)

@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.io import files
-from savings_kit.io.tables import json_text
 from savings_kit.reports.inputs import digest
 from savings_kit.reports.write import Draft
+from savings_kit.tables import files
+from savings_kit.tables.documents import to_json
 from tests.helpers import contents, noisy, usage
 
 
@@ -53,7 +53,7 @@ def test_a_report_under_a_strange_home_names_no_user_and_runs_this_interpreter(t
     done = subprocess.run([*command, "--json"], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == json.loads((out / "result.json").read_text())
-    assert (out / "result.json").read_text() == json_text.to_json(sk.compare(runs, baseline="007").to_dict())
+    assert (out / "result.json").read_text() == to_json(sk.compare(runs, baseline="007").to_dict())
     assert "false cost" in (out / "report.html").read_text()
     for name, data in contents(out).items():
         assert not [word for word in ("zebedee", str(tmp_path), sys.prefix) if word.encode() in data], name

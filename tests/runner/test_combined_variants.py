@@ -5,7 +5,7 @@ from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 
 import savings_kit as sk
-from savings_kit.runner.agents import routing
+from savings_kit.runner.agents import meter
 from tests.helpers import finding
 
 
@@ -41,7 +41,7 @@ def test_repeats_of_one_kind_each_get_the_other_changes(provider, pair):
 )
 def test_any_name_of_the_same_provider_keeps_the_client(provider, prefix, kind):
     own = provider.openai()
-    made = routing.beside(own, f"{prefix}:gpt-4.1")
+    made = meter.beside(own, f"{prefix}:gpt-4.1")
     assert (type(made), made.model_name, made.client) == (kind, "gpt-4.1", own.client)
 
 

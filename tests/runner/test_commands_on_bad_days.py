@@ -15,10 +15,11 @@ import pytest
 from pydantic import BaseModel
 
 import savings_kit as sk
-from savings_kit.io import files
-from savings_kit.io.formats import journal
-from savings_kit.runner import command_endings, command_output, outages, replies
-from savings_kit.runner.command_endings import Kind
+from savings_kit.runner import command, outages, outcome
+from savings_kit.runner.command import Kind
+from savings_kit.runner.outcome import as_records, priced_calls
+from savings_kit.stored import journal
+from savings_kit.tables import files
 
 OPTIONS = {"budget": 5, "cost_per_run": 0.01, "repeats": 1}
 OVERLOADED = json.loads(Path(__file__).with_name("claude-code-overloaded.json").read_text())
@@ -84,7 +85,7 @@ def finding_texts(result):
 
 @pytest.mark.parametrize(("events", "kind"), OUTAGES + NO_OUTAGES)
 def test_an_ending_is_told_from_the_events(events, kind):
-    assert command_endings.reported(events).kind is kind
+    assert command.reported(events).kind is kind
 
 
 @pytest.mark.parametrize("events", [events for events, _ in OUTAGES])
@@ -147,7 +148,7 @@ def test_progress_is_passed_over_and_standard_error_is_shown_but_not_stored(tmp_
     ],
 )
 def test_usage_among_other_text_is_read_or_flagged(printed, costs, has_unread):
-    output = command_output.read(printed)
+    output = command.read(printed)
     assert ([event["cost"] for event in output.events], output.has_unread_usage) == (costs, has_unread)
 
 
@@ -251,9 +252,9 @@ def agents_usage(inputs, cached, outputs, entries=()):
 
 
 def recorded(reply):
-    calls = replies.priced_calls(replies.as_records(reply, "gpt-4o"), None, "gpt-4o")
-    assert not replies.said(calls, "usage_unaccounted")
-    return list(replies.spends(calls))
+    calls = priced_calls(as_records(reply, "gpt-4o"), None, "gpt-4o")
+    assert not outcome.said(calls, "usage_unaccounted")
+    return list(outcome.spends(calls))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pydantic_ai import Agent
 from pydantic_ai.capabilities import ProcessEventStream
 
 import savings_kit as sk
-from savings_kit.runner import outages, provider_errors
+from savings_kit.runner import outages
 from tests.helpers import codes, finding
 
 OPTIONS = {"budget": 5, "cost_per_run": 0.01, "repeats": 1, "concurrency": 1, "version": "1"}
@@ -191,7 +191,7 @@ def test_a_request_that_was_cut_off_is_remembered_on_resuming(provider, tmp_path
 def test_a_connection_that_was_never_made_is_not_billed():
     lost = ConnectionError()
     lost.__cause__ = ConnectionRefusedError()
-    assert not provider_errors.read(lost).may_be_billed
+    assert not outages.read(lost).may_be_billed
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_a_connection_that_was_never_made_is_not_billed():
 def test_an_error_in_the_shape_of_botocores(code, status, is_lasting):
     raised = Exception()
     raised.response = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
-    met = provider_errors.read(raised)
+    met = outages.read(raised)
     assert (met and met.is_lasting) == is_lasting
 
 

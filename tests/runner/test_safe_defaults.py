@@ -11,8 +11,8 @@ from pydantic_ai.usage import RequestUsage
 from pydantic_evals import Case, Dataset
 
 import savings_kit as sk
-from savings_kit.io.formats import journal, journal_findings
 from savings_kit.runner.experiment import Experiment
+from savings_kit.stored import journal
 from tests.helpers import finding
 
 CASES = {f"c{n}": n for n in range(60)}
@@ -220,7 +220,7 @@ def test_more_requests_cut_off_in_the_variant_are_a_doubt(before, after, found):
         for arm, cut in (("old", before), ("new", after))
         for n in range(100)
     ]
-    assert len(list(journal_findings.about_unmeasured_spend(rows, ["old", "new"]))) == found
+    assert len(list(journal.about_unmeasured_spend(rows, ["old", "new"]))) == found
 
 
 def test_no_link_leads_back_to_the_workspace(workspace):

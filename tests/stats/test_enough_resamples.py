@@ -3,7 +3,7 @@ import math
 import pytest
 
 import savings_kit as sk
-from savings_kit.comparison.settings import rule_of
+from savings_kit.comparison.pair import rule_of
 from tests.helpers import arm, joined, noisy
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import savings_kit as sk
-from savings_kit.comparison.settings import rule_of
+from savings_kit.comparison.pair import rule_of
 from savings_kit.stats.paired import SignFlip
-from savings_kit.stats.resampled import draw
+from savings_kit.stats.resampling import draw
 from savings_kit.stats.verdict import judge
 from tests.helpers import arm, ends, joined
 

@@ -6,7 +6,7 @@ from scipy.optimize import brentq
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 import savings_kit as sk
-from savings_kit.stats.proportions import paired_score, z_score
+from savings_kit.stats.intervals import paired_score, z_score
 from tests.helpers import ends
 
 counts = st.integers(1, 500).flatmap(lambda runs: st.tuples(st.integers(0, runs), st.just(runs)))

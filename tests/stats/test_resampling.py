@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 import savings_kit as sk
-from savings_kit.comparison.settings import rule_of
-from savings_kit.stats import resampled, resampling
+from savings_kit.comparison.pair import rule_of
+from savings_kit.stats import resampling
 from savings_kit.stats.verdict import judge
 from tests.helpers import ends, figures, noisy
 
@@ -65,9 +65,9 @@ def test_intervals_agree_with_scipys_bootstrap():
 def test_leaving_cases_out_at_once_equals_a_comparison_without_each(method, cases):
     totals, rule = sk.compare(noisy(cases=cases, rate=0.8)).paired.totals, rule_of({"method": method})
     left_out = np.array([0, 3, cases - 1])
-    batch = judge(resampled.draw_leaving_out(totals, left_out, rule))
+    batch = judge(resampling.draw_leaving_out(totals, left_out, rule))
     for at, case in enumerate(left_out):
-        alone = judge(resampled.draw(np.delete(totals, case, axis=-1), rule))
+        alone = judge(resampling.draw(np.delete(totals, case, axis=-1), rule))
         assert batch.reasons(at) == alone.reasons()
         assert [part[at] for part in (*batch.cost_change, *batch.pass_rate)] == pytest.approx(
             np.array([*alone.cost_change, *alone.pass_rate]), rel=1e-9

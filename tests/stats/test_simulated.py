@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from savings_kit.comparison.settings import rule_of
-from savings_kit.stats.population import Pilot, population
-from savings_kit.stats.trials import judge_trials
+from savings_kit.comparison.pair import rule_of
+from savings_kit.stats.simulation import Pilot, judge_trials, population
 
 
 def pilot(cases, repeats, shared=1.0):

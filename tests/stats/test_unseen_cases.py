@@ -3,9 +3,9 @@ import pytest
 
 import savings_kit as sk
 from benchmarks import error_rates, worlds
-from savings_kit.comparison.settings import rule_of
+from savings_kit.comparison.pair import rule_of
 from savings_kit.stats.closed_form import Spread
-from savings_kit.stats.resampled import PASSES
+from savings_kit.stats.resampling import PASSES
 from tests.helpers import arm, at_most, joined
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from savings_kit.io.tables import chunks
+from savings_kit.tables import chunks
 from tests.helpers import finding, strict
 from tests.traffic.test_traffic import compared, requests
 

@@ -14,7 +14,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep
 
 import savings_kit as sk
 from benchmarks import holdout_coverage, traffic_errors
-from savings_kit.io.tables import chunks
+from savings_kit.tables import chunks
 from tests.helpers import WRITERS, codes, ends, finding, first_quick, joined, strict
 
 

@@ -6,7 +6,7 @@ from bs4 import BeautifulSoup
 
 import savings_kit as sk
 from savings_kit import progress
-from savings_kit.views import live
+from savings_kit.show.explorers import Explorer
 from tests.helpers import joined, noisy
 
 
@@ -44,11 +44,11 @@ def test_the_comparison_explorer_starts_by_saying_what_compare_says():
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    monkeypatch.setattr("savings_kit.views.canvas.Picture.png", lambda _: b"")
+    monkeypatch.setattr("savings_kit.show.plots.canvas.Picture.png", lambda _: b"")
 
 
 def test_the_power_explorer_starts_provisional_with_no_budget_and_follows_a_pilots_arms(monkeypatch):
-    monkeypatch.setattr(live.Explorer, "_refine", lambda *_: None)
+    monkeypatch.setattr(Explorer, "_refine", lambda *_: None)
     pilot = noisy().replace({"arm": {"baseline": "a", "variant": "c"}})
     controls, call, answer, _ = parts(sk.explore_power(pilot))
     assert ("Provisional" in answer.value, "too little" in answer.value) == (True, False)
@@ -110,7 +110,7 @@ POWER_MOVES = {
 @pytest.mark.slow
 @pytest.mark.parametrize("pilot", [None, noisy()], ids=["alone", "pilot"])
 def test_every_control_of_the_power_explorer_moves_the_call(pilot, monkeypatch):
-    monkeypatch.setattr(live.Explorer, "_refine", lambda *_: None)
+    monkeypatch.setattr(Explorer, "_refine", lambda *_: None)
     controls, call, _, _ = parts(sk.explore_power(pilot))
     assert controls.keys() - {"Baseline", "Variant"} == (POWER_MOVES | SHARED_MOVES).keys()
     for name, value in (POWER_MOVES | SHARED_MOVES).items():

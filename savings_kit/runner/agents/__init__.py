@@ -1,1 +1,1 @@
-"""Arms and cases for pydantic-ai agents. Private."""
+"""Arms and cases for pydantic-ai agents."""

@@ -1,11 +1,12 @@
 """A pydantic-ai agent as the two arms of a comparison."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pydantic_core
 from pydantic_ai import Agent
@@ -14,18 +15,174 @@ from pydantic_ai.messages import CachePoint, ModelMessage, TextContent, is_multi
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.settings import ModelSettings, merge_model_settings
 
-from savings_kit import progress
+from savings_kit import checks, progress
 from savings_kit.errors import CannotReplay, ConfigurationError
 from savings_kit.findings import Finding
-from savings_kit.io.costs.rates import PriceList
-from savings_kit.runner.agents import caching, changes, delegates, offload, preflight, routing
+from savings_kit.prices.table import PriceList
+from savings_kit.runner.agents import meter
 from savings_kit.runner.agents.evals import EvalCase, refuse_untraced
-from savings_kit.runner.agents.meter import Meter, refuse_unpriced
-from savings_kit.runner.agents.setups import Setup, Setups
-from savings_kit.runner.agents.shadow import Shadow, cannot_stub
-from savings_kit.runner.arms import NOT_GRADED, PreparedArm
-from savings_kit.runner.fingerprint import of_data
-from savings_kit.runner.outcome import Outcome, RunContext, state_of
+from savings_kit.runner.agents.meter import (
+    Meter,
+    Seen,
+    is_scripted,
+    leaves,
+    output_functions,
+    own_tools,
+    refuse_unpriced,
+)
+from savings_kit.runner.agents.shadow import (
+    Setup,
+    Setups,
+    Shadow,
+    Store,
+    Watch,
+    cannot_stub,
+    changes_nothing,
+    current,
+    has_points,
+    is_asked_for,
+    shadowed,
+)
+from savings_kit.runner.experiment import of_data
+from savings_kit.runner.outcome import NOT_GRADED, Outcome, PreparedArm, RunContext, state_of
+
+_SAME_REQUEST = "both would send the same first request"
+
+
+class _Effect(NamedTuple):
+    is_real: bool
+    words: str  # what the variant does, or else why nothing changes
+
+
+def describe(
+    setups: Setups, agent: Any, before: Seen, after: Seen, tools: set[str], read_only: frozenset[str]
+) -> str:
+    """`tools` is all that the variant could be offered."""
+    differ, unread = _settings_that_differ(setups, before, after)
+    effects = []
+    for change in setups.changes:
+        if change == "agent":
+            is_alike = _later_behaviour(agent) == _later_behaviour(setups.changes["agent"])
+            effects.append(_of_agent(before, after, has_other_ways=bool(differ) or not is_alike))
+        elif change in ("model", "instructions", "settings"):
+            effects.append(_of_request(change, before, after, differ))
+        else:
+            effects.append(_of_setup(change, setups, before, after, tools, read_only))
+    if differ and "settings" not in setups.changes:
+        effects.append(_of_request("settings", before, after, differ))
+    real = [effect.words for effect in effects if effect.is_real]
+    idle = [effect.words for effect in effects if not effect.is_real]
+    ignored = (
+        [f"{after.model.model_name!r} takes no setting called {checks.listing(unread)}"] if unread else []
+    )
+    if not real:
+        raise changes_nothing(", and ".join([*ignored, *idle, _SAME_REQUEST]))
+    text = f"The variant {', and '.join(real)}."
+    if ignored or idle:
+        text += f" Part of it changes nothing: {', and '.join(ignored or idle)}."
+    return text
+
+
+def _settings_that_differ(setups: Setups, before: Seen, after: Seen) -> tuple[list[str], list[str]]:
+    """Those that a model reads, and those that it would drop in silence."""
+    differ, unread = [], []
+    for name in sorted({*before.settings, *after.settings}):
+        if before.settings.get(name) == after.settings.get(name) or (
+            setups.variant.cache and "cache" in name
+        ):
+            continue
+        if _reads(after.model if name in after.settings else before.model, name):
+            differ.append(name)
+        elif name in after.settings:
+            unread.append(name)
+    return differ, unread
+
+
+def _reads(model: Model, setting: str) -> bool:
+    """A scripted model, or one of the user's own, may read any."""
+    for each in (model, *leaves(model)):
+        if is_scripted(each) or not type(each).__module__.startswith("pydantic_ai."):
+            return True
+    return any(setting in _declared_settings(leaf) for leaf in leaves(model))
+
+
+def _declared_settings(leaf: Model) -> Collection[str]:
+    """pydantic-ai declares a model's settings in its module, as in `AnthropicModelSettings`."""
+    names = set(ModelSettings.__annotations__)
+    for kind in type(leaf).__mro__:
+        module = sys.modules[".".join(kind.__module__.split(".")[:3])]
+        for name, declared in vars(module).items():
+            if name.endswith("ModelSettings"):
+                names.update(getattr(declared, "__annotations__", ()))
+    return names
+
+
+def _served_by(model: Model) -> object:
+    return [
+        [type(leaf), leaf.model_id, leaf.base_url, getattr(leaf, "function", None)] for leaf in leaves(model)
+    ]
+
+
+def _later_behaviour(agent: Any) -> object:
+    """What shows only after the first request."""
+    # pydantic-ai has no public view of these
+    hidden = ("_output_validators", "_max_output_retries", "_max_tool_retries")
+    return [
+        {name: [tool.function, tool.max_retries, tool.prepare] for name, tool in own_tools(agent).items()},
+        [toolset for toolset in agent.toolsets if not hasattr(toolset, "tools")],
+        [agent.output_type, agent.end_strategy, agent.root_capability],
+        [getattr(agent, name, None) for name in hidden],
+    ]
+
+
+def _of_agent(before: Seen, after: Seen, *, has_other_ways: bool) -> _Effect:
+    is_same_model = _served_by(before.model) == _served_by(after.model)
+    if has_other_ways or not is_same_model or before.content != after.content:
+        return _Effect(True, f"is another agent, on the model {after.model.model_name!r}")
+    return _Effect(False, "the two agents are built alike")
+
+
+def _of_request(change: str, before: Seen, after: Seen, settings: list[str]) -> _Effect:
+    old, new = before.model.model_name, after.model.model_name
+    if change == "model":
+        if _served_by(before.model) == _served_by(after.model):
+            return _Effect(False, f"the agent already uses {old!r}")
+        return _Effect(True, f"uses the model {new!r} in place of {old!r}")
+    if change == "instructions":
+        if before.content == after.content:
+            return _Effect(False, "the agent already has these instructions")
+        return _Effect(True, "has other instructions")
+    if not settings:
+        return _Effect(False, "no setting that is sent would differ")
+    return _Effect(True, f"has other settings, in {checks.listing(settings)}")
+
+
+def _of_setup(
+    change: str, setups: Setups, before: Seen, after: Seen, tools: set[str], read_only: frozenset[str]
+) -> _Effect:
+    variant = setups.variant
+    if change == "tools":
+        kept = variant.tools or frozenset()
+        checks.known_names("tool", sorted(kept), tools)
+        if not tools - kept:
+            return _Effect(False, "it keeps every tool")
+        return _Effect(True, f"goes without {checks.listing(sorted(tools - kept))}")
+    if change == "tool_loading":
+        if before.deferred == after.deferred:
+            return _Effect(False, f"no tool's loading would become {variant.tool_loading}")
+        return _Effect(True, f"has {variant.tool_loading} loading of its tools")
+    if change == "cache":
+        if not before.caches:
+            return _Effect(False, "the agent's first request has no prompt-cache setting and no cache point")
+        return _Effect(
+            True, "sends no prompt-cache settings or cache points; a provider's implicit cache remains"
+        )
+    if variant.offload == setups.baseline.offload:
+        return _Effect(False, "both arms offload alike")
+    if not tools & read_only:
+        return _Effect(False, "only a read-only tool has a result to offload, and none is listed")
+    sizes = [f"above {s.offload:,} tokens" if s.offload else "never" for s in (variant, setups.baseline)]
+    return _Effect(True, "offloads a tool's result {}, and the baseline {}".format(*sizes))
 
 
 class _NotSent(Exception):
@@ -41,9 +198,7 @@ class Subject:
     listed: Sequence[Agent[Any, Any]]  # its delegates
     deps: Any
     prices: PriceList
-    watch: delegates.Watch = field(
-        default_factory=lambda: delegates.Watch((), is_over=True)
-    )  # of the comparison that is running
+    watch: Watch = field(default_factory=lambda: Watch((), is_over=True))  # of the comparison that is running
     arms_checked: int = 0  # in that comparison
     _models: dict[tuple[int, str], Any] = field(
         default_factory=dict
@@ -60,7 +215,7 @@ class Subject:
         ):
             if not isinstance(each, Agent):
                 raise ConfigurationError(f"An agent must be a pydantic_ai.Agent, not {type(each).__name__}.")
-            if unlisted := sorted(set(preflight.output_functions(each.output_type)) - self.read_only):
+            if unlisted := sorted(set(output_functions(each.output_type)) - self.read_only):
                 raise cannot_stub("output function", unlisted)
         names = [_name_of(each) for each in every]
         names = [
@@ -75,17 +230,17 @@ class Subject:
         if not self.watch.is_over:
             yield
             return
-        self.watch, self.arms_checked = delegates.Watch(self.listed), 0
-        with delegates.shadowed(self.watch):
+        self.watch, self.arms_checked = Watch(self.listed), 0
+        with shadowed(self.watch):
             yield
 
     def shadow(self, setup: Setup, context: RunContext) -> Shadow:
-        store = offload.Store(setup.offload) if setup.offload else None
+        store = Store(setup.offload) if setup.offload else None
         return Shadow(Meter(state_of(context), self.prices), self.read_only, setup, store=store)
 
     async def answer(self, shadow: Shadow, setups: Setups, given: Any) -> Any:
         """The agent's output, from one shadow run."""
-        prompt, meter, token = _prompt(given), shadow.meter, delegates.current.set(shadow)
+        prompt, meter, token = _prompt(given), shadow.meter, current.set(shadow)
         try:
             deps = (
                 self.deps(given)
@@ -104,7 +259,7 @@ class Subject:
             with nullcontext() if instructions is None else agent.override(instructions=instructions):
                 return (await agent.run(prompt, capabilities=[shadow], **options)).output
         finally:
-            delegates.current.reset(token)
+            current.reset(token)
             if shadow.store:
                 shadow.store.clear()
             self.watch.has_strays |= meter.tool_was_cut_off
@@ -118,10 +273,10 @@ class Subject:
             return setup.model
         key = id(agent), setup.model
         if key not in self._models:
-            self._models[key] = routing.beside(agent.model, setup.model)
+            self._models[key] = meter.beside(agent.model, setup.model)
         return self._models[key]
 
-    async def probe(self, setups: Setups, setup: Setup, given: Any) -> preflight.Seen:
+    async def probe(self, setups: Setups, setup: Setup, given: Any) -> meter.Seen:
         """Go as far as the first request, and send nothing."""
         shadow, seen = self.shadow(setup, RunContext("probe", 1, 0.0, lambda _: None)), []
 
@@ -131,7 +286,7 @@ class Subject:
             settings: ModelSettings | None,
             asked: ModelRequestParameters,
         ) -> None:
-            caches = caching.is_asked_for(model, settings, asked) or caching.has_points(messages)
+            caches = is_asked_for(model, settings, asked) or has_points(messages)
             deferred = frozenset(tool.name for tool in asked.function_tools if tool.defer_loading)
             native = frozenset(tool.kind for tool in asked.native_tools)
             fixed = [
@@ -149,7 +304,7 @@ class Subject:
             ]
             sent = dict(merge_model_settings(model.settings, settings) or {})
             seen.append(
-                preflight.Seen(
+                meter.Seen(
                     model,
                     frozenset(shadow.offered),
                     deferred,
@@ -243,11 +398,11 @@ class AgentArm(PreparedArm):
                 raise ConfigurationError(f"A delegate cannot start: {error}") from error
         self._first_request = (before if self._setup is setups.baseline else after).digest
 
-        own = {*before.tools, *preflight.own_tools(subject.agent)}
+        own = {*before.tools, *meter.own_tools(subject.agent)}
         others = [*subject.listed, *([setups.changes["agent"]] if "agent" in setups.changes else [])]
-        tools = own.union(after.tools, *map(preflight.own_tools, others))
-        outputs = preflight.output_functions([agent.output_type for agent in (subject.agent, *others)])
-        guard = preflight.about_guard(
+        tools = own.union(after.tools, *map(meter.own_tools, others))
+        outputs = meter.output_functions([agent.output_type for agent in (subject.agent, *others)])
+        guard = meter.about_guard(
             [before, after], {*tools, *outputs, *before.native}, tools, subject.read_only
         )
         return [
@@ -260,16 +415,16 @@ class AgentArm(PreparedArm):
             ),
         ]
 
-    def _about_change(self, before: preflight.Seen, after: preflight.Seen) -> list[Finding]:
+    def _about_change(self, before: meter.Seen, after: meter.Seen) -> list[Finding]:
         subject, setups = self._subject, self._setups
         if not setups.changes:
-            return [Finding("destinations", f"Requests go to {routing.destination(before.model)}.")]
-        tools = {*after.tools, *preflight.own_tools(setups.changes.get("agent", subject.agent))}
-        change = changes.describe(setups, subject.agent, before, after, tools, subject.read_only)
+            return [Finding("destinations", f"Requests go to {meter.destination(before.model)}.")]
+        tools = {*after.tools, *meter.own_tools(setups.changes.get("agent", subject.agent))}
+        change = describe(setups, subject.agent, before, after, tools, subject.read_only)
         if self._setup is setups.baseline:
             return []
-        where = routing.where_requests_go(before.model, after.model)
-        if routing.destination(before.model) != routing.destination(after.model):
+        where = meter.where_requests_go(before.model, after.model)
+        if meter.destination(before.model) != meter.destination(after.model):
             progress.tell(where)
         return [Finding("variant", change), Finding("destinations", where)]
 
@@ -277,19 +432,16 @@ class AgentArm(PreparedArm):
         subject = self._subject
         agents = [
             [
-                preflight.of_model(agent.model),
+                meter.of_model(agent.model),
                 agent.model_settings,
                 agent.output_type,
                 # pydantic-ai has no public view of these
                 [agent._instructions, agent._system_prompts, agent._system_prompt_functions],  # noqa: SLF001
-                {
-                    name: [tool.description, tool.function]
-                    for name, tool in preflight.own_tools(agent).items()
-                },
+                {name: [tool.description, tool.function] for name, tool in meter.own_tools(agent).items()},
             ]
             for agent in (self._setups.of_variant("agent", self._setup) or subject.agent, *subject.listed)
         ]
-        setup = replace(self._setup, model=preflight.of_model(self._setup.model))
+        setup = replace(self._setup, model=meter.of_model(self._setup.model))
         deps = (
             subject.deps if inspect.isroutine(subject.deps) or isinstance(subject.deps, str | int) else None
         )

@@ -15,12 +15,10 @@ from yaml import YAMLError
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.io import files
-from savings_kit.io.tables.privacy import safe_name, safe_reason
-from savings_kit.runner.arms import Cases
-from savings_kit.runner.fingerprint import of_data
-from savings_kit.runner.halt import Halt
-from savings_kit.runner.outcome import Outcome
+from savings_kit.runner.experiment import of_data
+from savings_kit.runner.outcome import Cases, Halt, Outcome
+from savings_kit.tables import files
+from savings_kit.tables.privacy import safe_name, safe_reason
 
 _BLIND = (evaluators.IsInstance, evaluators.MaxDuration, evaluators.MaxModelRequests, evaluators.MaxToolCalls)
 _JUDGES = (evaluators.LLMJudge, evaluators.GEval, evaluators.StructuredJudge)

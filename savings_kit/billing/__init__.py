@@ -1,1 +1,0 @@
-"""Why a bill moved, and how its records tie to the invoice. Private."""

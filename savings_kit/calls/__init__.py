@@ -1,0 +1,1 @@
+"""Usage records with one row for each model call."""

@@ -1,0 +1,168 @@
+"""Where a change in cost comes from, and how it is spread over the cases. docs/methods.md has the formula."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import schema
+from savings_kit.comparison.pair import Paired, Settings
+from savings_kit.effect import Effect
+from savings_kit.errors import ConfigurationError, SavingsKitError
+from savings_kit.findings import Finding
+from savings_kit.prices import apply
+from savings_kit.prices.apply import open_prices
+from savings_kit.results import Result, finite
+from savings_kit.stats import implied_prices
+from savings_kit.stats.intervals import ROUNDING, Floats
+from savings_kit.stats.resampling import BASELINE, COST, RUNS, VARIANT
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_TOP = 0.05
+
+
+@dataclass(frozen=True)
+class Concentration:
+    """How the change in the cost of a run is spread over the cases.
+
+    Attributes:
+        top_cases: How many cases make 5%, and at least one.
+        top_share: The share of the saving that the top cases give. None where the bill did not fall.
+        median_change: The median case's relative change. A saving is negative.
+        share_dearer: The share of cases that cost more.
+    """
+
+    top_cases: int
+    top_share: float | None
+    median_change: float | None
+    share_dearer: float
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation(Result):
+    """The change in cost per success, or per run where nothing passes or fails, in steps that add up to it.
+
+    Attributes:
+        steps: `step` and `change`: pass_rate, each kind of token, prices and unexplained. Without prices, only the
+            first and the last.
+        prices: For each `arm`, what a million tokens of each kind cost, and their `basis`: given or implied. None
+            where no prices were given, and the runs imply none.
+        concentration: How the saving is spread over the cases.
+        baseline, variant: Each version's cost.
+        per: success or run.
+        currency: The sign that amounts are printed with.
+        findings: Those of the comparison.
+    """
+
+    _FORMAT = ("savings-kit/explanation", 1)
+
+    steps: pd.DataFrame
+    prices: pd.DataFrame | None
+    concentration: Concentration
+    baseline: float
+    variant: float
+    per: str
+    currency: str
+    _: KW_ONLY
+    findings: tuple[Finding, ...]
+    names: tuple[str, str]
+
+    def plot(self, kind: Literal["steps"] | None = None, *, ax: "Axes | None" = None) -> "Figure | Axes":
+        """The steps as a waterfall. Given `ax`, draw it there and return it."""
+        return self._plot(kind, ax)
+
+
+def explain(effect: Effect, paired: Paired, settings: Settings, findings: tuple[Finding, ...]) -> Explanation:
+    if effect.cost.change.value is None:
+        raise ConfigurationError(
+            "There is no change in cost to explain: a cost is unknown, or a version never succeeded."
+        )
+    each = np.array([effect.cost.baseline.value, effect.cost.variant.value])
+    rates = np.array([effect.quality.baseline.value, effect.quality.variant.value])
+    tries = 1 / rates if effect.per == "success" else np.ones(2)
+    kinds = [kind for kind in paired.known_token_kinds if kind in schema.TOKEN_KINDS]
+    per_run = each / tries
+    prices, basis = _given_prices(settings.prices, paired, kinds), "given"
+    if prices is None:
+        prices, basis = _implied_prices(paired, kinds), "implied"
+    steps = {"pass_rate": per_run.mean() * _step(tries)}
+    if prices is not None:
+        either = np.nan_to_num(np.where(np.isnan(prices), prices[::-1], prices))  # an arm may not use a kind
+        used = np.array(
+            [[effect.tokens[kind].baseline.value, effect.tokens[kind].variant.value] for kind in kinds]
+        )
+        used = used.T / tries[:, None]
+        steps |= dict(zip(kinds, tries.mean() * either.mean(axis=0) * _step(used), strict=True))
+        steps["prices"] = tries.mean() * (used.mean(axis=0) * _step(either)).sum()
+        per_run = per_run - (either * used).sum(axis=1)
+    steps["unexplained"] = tries.mean() * _step(per_run)
+    names = settings.baseline, settings.variant
+    return Explanation(
+        pd.DataFrame({"step": list(steps), "change": np.array(list(steps.values()), float) + 0.0}),
+        None
+        if prices is None
+        else pd.DataFrame({"arm": names, **dict(zip(kinds, 1e6 * prices.T, strict=True)), "basis": basis}),
+        _concentration(paired.totals),
+        float(each[BASELINE]),
+        float(each[VARIANT]),
+        effect.per,
+        paired.currency,
+        findings=findings,
+        names=names,
+    )
+
+
+def _step(by_arm: Floats) -> Floats:
+    step: Floats = by_arm[VARIANT] - by_arm[BASELINE]
+    return step
+
+
+def _implied_prices(paired: Paired, kinds: list[str]) -> Floats | None:
+    by_arm = []
+    tokens, arms = (
+        paired.by_run[[paired.token_rows[kind] for kind in kinds]].T,
+        paired.cells // len(paired.cases),
+    )
+    for arm in (BASELINE, VARIANT):
+        own = np.column_stack([tokens[arms == arm], paired.by_run[COST][arms == arm]])
+        own = own[np.lexsort(own.T)]  # so that the order of the rows changes no digit
+        by_arm.append((own[:, :-1], own[:, -1]))
+    return implied_prices.fit_arms(by_arm)
+
+
+def _given_prices(given: Any, paired: Paired, kinds: list[str]) -> Floats | None:
+    """What a token of each kind cost each arm on average, by the user's prices. None if they leave a run unpriced."""
+    if given is None or not kinds:
+        return None
+    runs, arms = paired.runs[paired.counted], paired.arm[paired.counted]
+    try:
+        price_list = open_prices(given)
+    except SavingsKitError:  # the file has gone since
+        return None
+    columns = []
+    for kind in kinds:
+        name = f"{kind}_tokens"
+        alone = runs.assign(**{other: 0 for other in schema.TOKEN_COLUMNS if other != name})
+        costs, _ = apply.computed(alone, price_list, None, np.ones(len(runs), bool))
+        if np.isnan(costs).any():
+            return None
+        with np.errstate(invalid="ignore"):
+            columns.append(np.bincount(arms, costs) / np.bincount(arms, runs[name].to_numpy(float)))
+    return np.array(columns).T
+
+
+def _concentration(totals: Floats) -> Concentration:
+    before, after = totals[COST] / totals[RUNS]
+    saved, top = np.sort(before - after)[::-1], max(1, round(_TOP * len(before)))
+    with np.errstate(all="ignore"):
+        changes = np.where(before == after, 0.0, after / before - 1)
+    return Concentration(
+        top,
+        float(saved[:top].sum() / saved.sum()) if saved.sum() > ROUNDING * before.sum() else None,
+        finite(np.median(changes)),
+        float((changes > ROUNDING).mean()),
+    )

@@ -1,1 +1,0 @@
-"""Holdout accounting for production traffic. Private."""

@@ -1,1 +1,0 @@
-"""Files in, tables out, and the formats that we store. Private."""

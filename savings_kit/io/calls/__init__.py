@@ -1,1 +1,0 @@
-"""Usage records with one row a model call. Private."""

@@ -1,1 +1,0 @@
-"""Tokens, price lists, and the costs that are computed from them. Private."""

@@ -1,1 +1,0 @@
-"""The files of runs that we store: exports and journals. Private."""

@@ -1,1 +1,0 @@
-"""Records with one row a run: plain tables, and eval tools' results. Private."""

@@ -1,1 +1,0 @@
-"""From a file's bytes to checked cells, whatever the table is of. Private."""

@@ -1,0 +1,526 @@
+"""Find a saving in runs that were already paid for, by replaying caps, switches and cascades."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import schema, wording
+from savings_kit.answer import Answer, Blocker
+from savings_kit.challenges import trials
+from savings_kit.challenges.readings import Challenge, Kind, Sums, moved, rival_in
+from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
+from savings_kit.checks import money
+from savings_kit.comparison import checks
+from savings_kit.comparison.checks import PairedChallenges
+from savings_kit.comparison.compare import draw_with_progress
+from savings_kit.comparison.pair import (
+    Paired,
+    Settings,
+    arm_names,
+    choose_baseline,
+    pair,
+    refuse_two_spellings,
+    require_evidence,
+    settings_for,
+)
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding, Trait, doubts_among, has_trait, parts_of, with_cure
+from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.options import FindOptions, ReadOptions, ReplayOptions
+from savings_kit.planning.pilot import Study, pilot_of
+from savings_kit.planning.search import Settlement, settlement_of
+from savings_kit.results import Gated, estimate
+from savings_kit.runs.read import Source, load
+from savings_kit.runs.suggest import explaining, propose
+from savings_kit.stats.intervals import Floats, confidence_of_each
+from savings_kit.stats.paired import Ratio
+from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, Rule
+from savings_kit.stats.simulation import Pilot
+from savings_kit.stats.verdict import MINIMUM_CASES, judge
+from savings_kit.stored.export import Export
+from savings_kit.tables.open import as_frame
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_ROUND_NUMBERS = (1, 1.5, 2, 3, 5, 7)
+_LOWEST_CAP = 0.2  # as a quantile of the baseline's costs
+
+
+@dataclass(frozen=True)
+class Checker:
+    """What decides in production whether the cheap arm's answer stands."""
+
+    false_accepts: float
+    false_rejects: float
+    cost: float
+
+    def cascade(self, cost: Floats, passes: Floats) -> tuple[Floats, Floats]:
+        """The cost and the pass rate, from each arm's mean cost and pass rate."""
+        kept = passes[VARIANT] * (1 - self.false_rejects)
+        again = 1 - kept - (1 - passes[VARIANT]) * self.false_accepts
+        return cost[VARIANT] + self.cost + again * cost[BASELINE], kept + again * passes[BASELINE]
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    kind: str
+    settings: Settings  # whose variant is the arm that it uses, or for a cap the baseline's copy
+    paired: Paired  # the runs that it rests on
+    means: Floats  # (quantity, arm, case), with one run a case
+    cap: float = math.nan
+    checker: Checker | None = None  # of a cascade
+
+    @property
+    def arm(self) -> str:
+        return self.settings.baseline if self.kind == "cap" else self.settings.variant
+
+    @property
+    def name(self) -> str:
+        if self.kind == "cap":
+            return f"Stop any run at {wording.chosen_money(self.cap, self.paired.currency)}"
+        if self.kind == "switch":
+            return f"Switch to {wording.short(self.arm)}"
+        return f"Try {wording.short(self.arm)} first, then {wording.short(self.settings.baseline)}"
+
+
+def case_means(paired: Paired) -> Floats:
+    means: Floats = paired.totals[[RUNS, PASSES, COST]] / paired.totals[RUNS]
+    return means
+
+
+def beside_itself(runs: pd.DataFrame, settings: Settings) -> Paired:
+    """The baseline's runs as both arms, so that the runs which count are those of any comparison."""
+    own = runs[runs["arm"] == settings.baseline]
+    both = own.iloc[np.tile(np.arange(len(own)), 2)].reset_index(drop=True)
+    return pair(both.assign(arm=np.repeat([settings.baseline, settings.variant], len(own))), settings)
+
+
+def round_caps(costs: Floats) -> list[float]:
+    paid = costs[costs > 0]
+    if not len(paid):
+        return []
+    lowest, dearest = max(np.quantile(costs, _LOWEST_CAP), paid.min()), paid.max()
+    powers = range(math.floor(math.log10(lowest)), math.floor(math.log10(dearest)) + 1)
+    every = [float(f"{number}e{power}") for power in powers for number in _ROUND_NUMBERS]
+    return [cap for cap in every if lowest <= cap < dearest]
+
+
+def caps(own: Paired, settings: Settings) -> Iterator[Policy]:
+    for cap in round_caps(own.by_run[COST, own.arm[own.rows] == BASELINE]):
+        yield Policy("cap", settings, own, means_at(cap, own), cap)
+
+
+def means_at(cap: float, own: Paired) -> Floats:
+    is_copy = own.arm[own.rows] == VARIANT
+    cost, passed = own.by_run[COST, is_copy], own.by_run[PASSES, is_copy]
+    case, runs = own.cells[is_copy] - len(own.cases), own.totals[RUNS, VARIANT]
+    means = case_means(own)
+    means[COST, VARIANT] = np.bincount(case, np.minimum(cost, cap)) / runs
+    means[PASSES, VARIANT] = np.bincount(case, passed * (cost <= cap)) / runs
+    return means
+
+
+def capped(policy: Policy) -> Paired:
+    """The runs of a cap. Other columns of money and tokens shrink with the cost, so that their challenges stay fair."""
+    runs, cap = policy.paired.runs, policy.cap
+    is_stopped = (policy.paired.arm == VARIANT) & (policy.paired.cost > cap)
+    share = (cap / runs["cost"]).where(is_stopped, 1.0)
+    amounts = [name for name in runs.columns if _is_amount(name)]
+    stopped = runs.assign(
+        **{name: runs[name].astype("Float64") * share for name in amounts},
+        **{name: runs[name].mask(is_stopped, 0.0) for name in runs.columns if _is_turned_grade(name)},
+        cost=runs["cost"].mask(is_stopped, cap),
+        passed=runs["passed"].mask(is_stopped, False),
+    )
+    return pair(stopped, policy.settings)
+
+
+def _is_amount(column: str) -> bool:
+    rival = rival_in(column)
+    return rival.is_amount if rival else column in schema.TOKEN_COLUMNS
+
+
+def _is_turned_grade(column: str) -> bool:
+    rival = rival_in(column)
+    return rival is not None and rival.kind is Kind.TURNED
+
+
+def policies_with_arm(paired: Paired, settings: Settings, checker: Checker | None) -> Iterator[Policy]:
+    switch = Policy("switch", settings, paired, case_means(paired))
+    yield switch
+    cost = switch.means[COST].sum(axis=-1)
+    if checker and cost[VARIANT] < cost[BASELINE]:
+        means = switch.means.copy()
+        means[COST, VARIANT], means[PASSES, VARIANT] = checker.cascade(means[COST], means[PASSES])
+        yield replace(switch, kind="cascade", means=means, checker=checker)
+
+
+FIGURES = ["cost_per_run", "pass_rate", "change", "low", "high", "pass_rate_change", "pass_rate_low"]
+COLUMNS = ["kind", "arm", "cap", *FIGURES, "successes_kept"]
+_PRIVATE = ["bill", "bill_low", "bill_high", "pass_rate_high", "is_saving"]  # a saving may still be in doubt
+_LEAST_LEAD = 0.02  # a smaller saving is not worth confirming
+
+
+def judged(policies: Sequence[Policy], rule: Rule) -> pd.DataFrame:
+    """A row for each, by its place in `policies`. Those with as many cases share their draws."""
+    batches = defaultdict(list)
+    for place, policy in enumerate(policies):
+        batches[policy.means.shape[-1]].append(place)
+    tables = [_batch([policies[at] for at in places], rule).set_axis(places) for places in batches.values()]
+    if not tables:
+        return pd.DataFrame(columns=[*COLUMNS, *_PRIVATE]).astype({"is_saving": bool})
+    return pd.concat(tables).sort_index().sort_values("change", kind="stable")
+
+
+def judging_leads(table: pd.DataFrame, margin: float) -> pd.DataFrame:
+    """The policies that saved money, and whose observed fall leaves room to prove it. The cheapest is first."""
+    return table[(table["change"] < -_LEAST_LEAD) & (table["pass_rate_change"] > -margin / 2)]
+
+
+def _batch(policies: Sequence[Policy], rule: Rule) -> pd.DataFrame:
+    totals = np.stack([each.means for each in policies])
+    resampled = draw_with_progress(totals, rule)
+    judgement, means = judge(resampled), totals.mean(axis=-1)
+    change, bill = judgement.cost.relative_change(), Ratio(resampled, COST, RUNS).relative_change()
+    is_whole = np.array([not each.paired.variant_was_cut_short for each in policies])
+    return pd.DataFrame(
+        {
+            "kind": [each.kind for each in policies],
+            "arm": [each.arm for each in policies],
+            "cap": [each.cap for each in policies],
+            "cost_per_run": means[:, COST, VARIANT],
+            "pass_rate": means[:, PASSES, VARIANT],
+            "change": change.value,
+            "low": change.low,
+            "high": change.high,
+            "pass_rate_change": judgement.pass_rate.value,
+            "pass_rate_low": judgement.pass_rate.low,
+            "pass_rate_high": judgement.pass_rate.high,
+            "successes_kept": pd.Series(means[:, PASSES, VARIANT]) / means[:, PASSES, BASELINE],
+            "is_saving": judgement.is_saving & is_whole,
+            "bill": bill.value,
+            "bill_low": bill.low,
+            "bill_high": bill.high,
+        }
+    )
+
+
+_RECOUNT_MONEY = ("other_cost", "usage_unaccounted")
+
+
+@dataclass(frozen=True, eq=False)
+class Challenged:
+    policy: Policy
+    row: "pd.Series[Any]"  # its figures
+    trials: tuple[Trial, ...]
+    findings: tuple[Finding, ...]
+
+    @property
+    def doubts(self) -> tuple[Finding, ...]:
+        return doubts_among(self.findings)
+
+
+def challenged(policy: Policy, row: "pd.Series[Any]") -> Challenged:
+    settings = policy.settings
+    paired = capped(policy) if policy.kind == "cap" else policy.paired
+    of_runs = PairedChallenges(paired, settings)
+    name, sums, challenges = settings.variant, of_runs.own, list(of_runs)
+    if policy.kind == "cap":
+        challenges = list(_of_cap(policy, sums, challenges))
+    if policy.checker:
+        name, sums = "the cascade", _of_cascade(policy, policy.checker, of_runs.own, of_runs.own)
+        challenges = [
+            replace(each, sums=_of_cascade(policy, policy.checker, of_runs.own, each.sums))
+            for each in challenges
+        ]
+    cost = Statistic(
+        estimate(row["change"], row["low"], row["high"]), per_success=True, unit=" for each success"
+    )
+    quality = estimate(row["pass_rate_change"], row["pass_rate_low"], row["pass_rate_high"])
+    trials = try_all(Shown((settings.baseline, name), sums, cost, quality), challenges)
+    return Challenged(policy, row, trials, checks.gathered(paired, settings, trials))
+
+
+def _of_cap(policy: Policy, own: Sums, challenges: list[Challenge]) -> Iterator[Challenge]:
+    """A cap is an amount of money. So if runs really cost twice what was read, it stops them at half the cap."""
+    for each in challenges:
+        scale = each.sums["cost"][BASELINE] / own["cost"][BASELINE]
+        if each.code in _RECOUNT_MONEY and scale > 0:
+            step = (means_at(policy.cap / scale, policy.paired) - policy.means).sum(axis=-1)
+            yield replace(each, sums=moved(each.sums, cost=step[COST] * scale, passes=step[PASSES]))
+        elif each.code != "cache_decides":  # the two arms are the same runs, on the same cache
+            yield each
+
+
+def _of_cascade(policy: Policy, checker: Checker, own: Sums, other: Sums) -> Sums:
+    """The cascade's own means, moved by what the `other` sums of its two arms would do to it."""
+    before, after = (
+        np.array(checker.cascade(each["cost"] / each["runs"], each["passes"] / each["runs"]))
+        for each in (own, other)
+    )
+    cost, passes = policy.means[[COST, PASSES], VARIANT].mean(axis=-1) + after - before
+    runs = other["runs"]
+    return {
+        "runs": runs,
+        "cost": np.array([other["cost"][BASELINE], cost * runs[VARIANT]]),
+        "passes": np.array([other["passes"][BASELINE], passes * runs[VARIANT]]),
+    }
+
+
+def cheapest_to_confirm(policy: Policy, searched_by: Rule) -> Settlement | None:
+    """A switch is confirmed by a comparison. A cap or a cascade is confirmed by another search, on new runs of the
+    arms that it replays, and only those are paid for."""
+    paired = capped(policy) if policy.kind == "cap" else policy.paired
+    pilot = pilot_of(paired, is_scored=False)
+    cost_of_a_case = float(pilot.costs[BASELINE] if policy.kind == "cap" else pilot.costs.sum())
+    if policy.checker:
+        pilot = _as_cascade(pilot, policy.checker, searched_by.seed)
+    if not (pilot.costs.all() and pilot.rates.all()):
+        return None
+    rule = policy.settings.rule if policy.kind == "switch" else searched_by
+    study = Study(pilot, rule, paired.currency, (), pilot_cases=len(paired.cases))
+    study = study.as_observed()
+    if policy.kind == "cap":  # it can only lose successes, so no part of a fall is put down to luck
+        study = replace(study.assuming("observed", "observed", 0.0), is_saving_observed=True)
+    way = settlement_of(study)
+    if way is None or policy.kind == "switch":
+        return way
+    return replace(way, spend=way.cases * way.repeats * cost_of_a_case)
+
+
+def _as_cascade(pilot: Pilot, checker: Checker, seed: int) -> Pilot:
+    """The planner needs whole runs, so the checker's mistakes are drawn. Each cheap run falls back on the baseline's
+    run of the same case and repeat."""
+    runs = pilot.runs.min(axis=0)
+    ran = np.arange(pilot.cost.shape[-1]) < runs[:, None]
+    passed, cost = pilot.passed * ran, pilot.cost * ran
+    chance_to_stand = np.where(passed[VARIANT] > 0, 1 - checker.false_rejects, checker.false_accepts)
+    stands = np.random.default_rng(seed).random(ran.shape) < chance_to_stand
+    passed[VARIANT] = np.where(stands, passed[VARIANT], passed[BASELINE])
+    cost[VARIANT] += checker.cost * ran + np.where(stands, 0, cost[BASELINE])
+    return Pilot(passed, cost, np.stack([runs, runs]))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Savings(Gated):
+    """The policies that were replayed, and which are proven to save money.
+
+    Attributes:
+        policies: A row for each, by its `change` in cost per success. docs/finding.md gives the columns.
+        confidence: Of all the policies together.
+        findings: What else a reader should know.
+        baseline, margin, seed, currency, cost_basis, method_version: As in a comparison.
+    """
+
+    _FORMAT = ("savings-kit/savings", 1)
+
+    baseline: str
+    margin: float
+    confidence: float
+    seed: int
+    method_version: int
+    currency: str
+    cost_basis: str
+    policies: pd.DataFrame
+    findings: tuple[Finding, ...]
+    _: KW_ONLY
+    own: Paired  # the baseline beside itself
+    rule: Rule  # by which each policy was judged
+    replayed: Sequence[Policy]
+    table: pd.DataFrame  # a row for each, by its place among them
+    chosen: Challenged | None  # the best saving, or else the lead
+    spend: tuple[float, str] | None  # for a month, with its currency
+    checker: Checker | None
+    input_may_hold_cache: bool  # in the baseline's counts of tokens
+
+    @property
+    def best(self) -> "pd.Series[Any] | None":
+        """The row of the proven policy with the lowest cost per success, or None."""
+        proven = self.policies[self.policies["proven"]]
+        return proven.iloc[0] if len(proven) else None
+
+    @property
+    def doubts(self) -> tuple[Finding, ...]:
+        """The findings that could make the answer wrong, less those that `accept` names."""
+        return doubts_among(self.findings)
+
+    @property
+    def challenges(self) -> pd.DataFrame:
+        """The other readings of the data that the answer was set against, as in a comparison."""
+        return trials.as_table(self._trials)
+
+    @property
+    def _trials(self) -> Sequence[trials.Trial]:
+        return self.chosen.trials if self.chosen else ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON values."""
+        checker = asdict(self.checker) if self.checker else None
+        return super().to_dict() | {"checker": checker, "challenges": trials.as_rows(self._trials)}
+
+    def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Figure | Axes":
+        """A figure of "policies", of "caps", or of both. Given `ax`, draw one view there and return it."""
+        return self._plot(kind, ax)
+
+    @property
+    def answer(self) -> Answer:
+        return Answer.unless({Blocker.DOUBT: self.doubts, Blocker.OTHER: self.best is None})
+
+
+@lists_options
+def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
+    """Which change would save money? Replay caps, switches and cascades, allowing for their number.
+
+    Args:
+        runs: Anything that `compare` takes. One arm is enough.
+        **options: Those of `FindOptions`.
+
+    Returns:
+        A result with every one of the `policies`, and the `best` that is proven.
+
+    Raises:
+        InputError: The runs cannot be read, do not pass or fail, or the baseline lacks a cost.
+        ConfigurationError: An option is wrong, or it is not clear which arm is the baseline.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> sorted(set(sk.find_savings(sk.example()).policies["kind"]))  # simulated runs
+        ['cap', 'switch']
+    """
+    refuse_unknown(FindOptions, options)
+    chosen = resolved(ReplayOptions, only(ReplayOptions, options))
+    checker = _checker(chosen)
+    source, export = with_an_arm(as_frame(runs), options)
+    with explaining(source, options, ["baseline"], needs_grade=True):
+        return _search(export or load(source, only(ReadOptions, options)), options, checker, chosen["spend"])
+
+
+def _search(
+    export: Export, options: Mapping[str, Any], checker: Checker | None, spend: float | str | None
+) -> Savings:
+    baseline = _baseline_of(export.runs, options.get("baseline"))
+    settings = replace(_settings(export, options, baseline, f"{baseline} with a cap"), variant_is_a_copy=True)
+    own = require_evidence(beside_itself(export.runs, settings), "A replay")
+    others, left_out = _other_arms(export, options, baseline, checker)
+    every = [*caps(own, settings), *others]
+    rule = settings.rule.changed(confidence=confidence_of_each(settings.rule.confidence, max(1, len(every))))
+    table = judged(every, rule)
+    savings = [challenged(every[place], table.loc[place]) for place in table.index[table["is_saving"]]]
+    table["proven"] = table.index.isin([each.row.name for each in savings if not each.doubts])
+    answer = _best_of(savings) or _lead(every, table, rule.margin)
+    about_runs = answer.findings if answer else checks.gathered(own, settings, ())
+    return Savings(
+        baseline=baseline,
+        margin=rule.margin,
+        confidence=settings.rule.confidence,
+        seed=rule.seed,
+        method_version=rule.method.version,
+        currency=own.currency,
+        cost_basis=(answer.policy.settings if answer else settings).options["cost_basis"],
+        policies=table[[*COLUMNS, "proven"]].reset_index(drop=True),
+        findings=(*_passed_over(savings, answer), *about_runs, *left_out),
+        own=own,
+        rule=rule,
+        replayed=every,
+        table=table,
+        chosen=answer,
+        spend=_spend(spend, own.currency),
+        checker=checker,
+        input_may_hold_cache=PairedChallenges(own, settings).input_may_hold_cache,
+    )
+
+
+def _baseline_of(runs: pd.DataFrame, named: str | None) -> str:
+    arms = arm_names(runs)
+    for place, arm in enumerate(arms):
+        refuse_two_spellings(arm, arms[place + 1 :])
+    return choose_baseline(runs, named or (arms[0] if len(arms) == 1 else None))
+
+
+def _settings(export: Export, options: Mapping[str, Any], baseline: str, variant: str) -> Settings:
+    settings = settings_for(export, {**options, "method": "robust"}, (baseline, variant))
+    if settings.rule.grading != "pass":
+        raise InputError(
+            "A replay needs runs that pass or fail. For scores, give the lowest that passes with threshold= or "
+            "--threshold."
+        )
+    # The resamples that an export states were enough for its one interval, and not for the tails of many.
+    are_chosen = options.get("resamples") is not None
+    return replace(settings, rule=replace(settings.rule, are_resamples_chosen=are_chosen))
+
+
+def _spend(given: float | str | None, currency: str) -> tuple[float, str] | None:
+    if given is None:
+        return None
+    amount, sign = money("spend", given)
+    return amount, sign or currency
+
+
+def with_an_arm(source: Source, options: Mapping[str, Any]) -> tuple[Source, Export | None]:
+    """The source, and its runs if they read as they are. One that names no arm holds the baseline's runs."""
+    with suppress(InputError, ConfigurationError):
+        return source, load(source, only(ReadOptions, options))
+    if isinstance(source, Mapping) or "arm" not in propose(source, options).lacking:
+        return source, None
+    one_arm: dict[str, Any] = {options.get("baseline") or "baseline": source}
+    return one_arm, None
+
+
+def _checker(chosen: Mapping[str, Any]) -> Checker | None:
+    if chosen["false_accepts"] is not None:
+        return Checker(chosen["false_accepts"], chosen["false_rejects"] or 0.0, chosen["check_cost"] or 0.0)
+    if chosen["false_rejects"] is not None or chosen["check_cost"] is not None:
+        raise ConfigurationError(
+            "A checker needs false_accepts too: the share of wrong answers that it passes."
+        )
+    return None
+
+
+def _other_arms(
+    export: Export, options: Mapping[str, Any], baseline: str, checker: Checker | None
+) -> tuple[list[Policy], list[Finding]]:
+    found: list[Policy] = []
+    left_out = []
+    for arm in (arm for arm in arm_names(export.runs) if arm != baseline):
+        with_arm = _settings(export, options, baseline, arm)
+        paired = pair(export.runs, with_arm)
+        if len(paired.cases) < MINIMUM_CASES:
+            left_out.append(
+                Finding("not_replayed", f"{arm} was not replayed: it shares too few cases with the baseline.")
+            )
+        elif np.isnan(paired.totals[COST]).any():
+            left_out.append(
+                Finding("not_replayed", f"{arm} was not replayed: some of its costs are unknown.")
+            )
+        else:
+            found += policies_with_arm(paired, with_arm, checker)
+    return found, left_out
+
+
+def _best_of(savings: Sequence[Challenged]) -> Challenged | None:
+    """The first that is in no doubt, or else the first of all."""
+    return min(savings, key=lambda each: bool(each.doubts), default=None)
+
+
+def _lead(every: Sequence[Policy], table: pd.DataFrame, margin: float) -> Challenged | None:
+    leads = judging_leads(table, margin)
+    return challenged(every[leads.index[0]], leads.iloc[0]) if len(leads) else None
+
+
+def _passed_over(savings: Sequence[Challenged], answer: Challenged | None) -> Iterator[Finding]:
+    """Whoever settles the doubt about the best saving would get another answer."""
+    if savings and (best := savings[0]) is not answer:
+        doubt, less = best.doubts[0], wording.rounded(best.row["change"])
+        fact = f"{best.policy.name}: each success would cost {less} less, but that is in doubt. {parts_of(doubt).fact}"
+        cure = parts_of(doubt).cure
+        if not has_trait(doubt.code, Trait.NEVER_ACCEPTED):
+            cure += f" If you have looked into it and the runs are right, say so with --accept {doubt.code}."
+        yield with_cure("policy_in_doubt", fact, cure.strip())

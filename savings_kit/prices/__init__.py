@@ -1,0 +1,1 @@
+"""Price lists, and the costs that are computed from them."""

@@ -1,0 +1,1 @@
+"""Holdouts, A/B tests and bills, from records of any number."""

@@ -1,1 +1,0 @@
-"""Replay other policies on runs that were already paid for."""

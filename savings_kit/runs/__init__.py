@@ -1,0 +1,1 @@
+"""Records with one row for each run."""

@@ -1,0 +1,1 @@
+"""The results of eval tools, one module for each."""

@@ -1,0 +1,1 @@
+"""Results as text, HTML, plots and widgets."""

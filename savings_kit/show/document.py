@@ -1,0 +1,326 @@
+"""One description of a result, from which its text, HTML and Markdown are all made.
+
+Blocks hold plain text only, and each form escapes it, so nothing that a user named can become markup.
+"""
+
+import base64
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from importlib import resources
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Literal
+
+from savings_kit import checks
+from savings_kit.answer import Gate
+from savings_kit.findings import Parts
+from savings_kit.results import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+NO_MATHS = "tex2jax_ignore mathjax_ignore"  # or Jupyter would typeset what lies between two dollar signs
+
+
+def stylesheet(name: str) -> str:
+    return resources.files("savings_kit.show").joinpath(name).read_text(encoding="utf-8")
+
+
+def printable(text: str) -> str:
+    """Control characters could move a terminal's cursor or reverse a line, so they are spelled out."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: repr(found[0])[1:-1], text)
+
+
+def as_markdown(text: str) -> str:
+    escaped = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", escape(printable(text), quote=False))
+    return re.sub(r"(@|#|:(?=//)|www)", "\\1\u200b", escaped)  # no mention, issue link or bare link
+
+
+def verbatim(text: str) -> str:
+    """Code or a message as HTML, with its own line breaks."""
+    style = (
+        "white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; line-height: 1.4; max-width: 54rem; "
+        "padding: .5em; background: #8882"
+    )
+    return f'<pre class="{NO_MATHS}" style="{style}">{escape(text)}</pre>'
+
+
+def _for_operators(notes: Iterable[Parts]) -> str:
+    items = [note.text for note in notes if note.cure]
+    if not items:
+        return ""
+    return f"<details><summary>For whoever runs the tool</summary>{Bullets(items).html()}</details>"
+
+
+@dataclass(frozen=True)
+class FirstScreen:
+    """It has either a `sentence` that repeats its title and `more` of them, or `lines` by their labels."""
+
+    title: str
+    sentence: str
+    tone: Gate
+    more: Sequence[str] = ()
+    doubts: Sequence[Parts] = ()  # which come before any figure
+    lines: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def _paragraphs(self) -> list[str]:
+        return list(filter(None, [*(doubt.text for doubt in self.doubts), self.sentence, *self.more]))
+
+    def text(self) -> str:
+        paragraphs = "\n".join(map(printable, self._paragraphs))
+        if self.sentence:
+            return paragraphs
+        width = max([8, *map(len, self.lines)]) + 2
+        lines = "\n".join(f"{label:{width}}{printable(line)}" for label, line in self.lines.items())
+        return "\n\n".join(filter(None, (printable(self.title), paragraphs, lines)))
+
+    def html(self) -> str:
+        doubts = [doubt.without_cure for doubt in self.doubts]
+        body = "".join(f"<p>{escape(line)}</p>" for line in (*doubts, *self._paragraphs[len(doubts) :]))
+        if self.lines:
+            lines = (
+                f"<dt><b>{escape(label)}</b></dt><dd>{escape(line)}</dd>"
+                for label, line in self.lines.items()
+            )
+            body += f"<dl>{''.join(lines)}</dl>"
+        title = f'<p class="sk-title"><strong>{escape(self.title)}</strong></p>'
+        return f'<div class="sk-answer sk-{self.tone}">{title}{body}</div>{_for_operators(self.doubts)}'
+
+    def markdown(self) -> str:
+        lines = "\n".join(f"- **{label}:** {as_markdown(line)}" for label, line in self.lines.items())
+        return "### " + "\n\n".join(filter(None, (*map(as_markdown, (self.title, *self._paragraphs)), lines)))
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    words: str
+    quiet: bool = False
+
+    def text(self) -> str:
+        return printable(self.words)
+
+    def html(self) -> str:
+        return f'<p class="{"sk-quiet" if self.quiet else "sk-text"}">{escape(self.words)}</p>'
+
+    def markdown(self) -> str:
+        return as_markdown(self.words)
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+    def text(self) -> str:
+        return "\n".join(f"- {printable(item)}" for item in self.items)
+
+    def html(self) -> str:
+        return "<ul>" + "".join(f"<li>{escape(item)}</li>" for item in self.items) + "</ul>"
+
+    def markdown(self) -> str:
+        return "\n".join(f"- {as_markdown(item)}" for item in self.items)
+
+
+@dataclass(frozen=True)
+class Notes:
+    """Findings. On a page, their cures are folded away."""
+
+    notes: Sequence[Parts]
+
+    def text(self) -> str:
+        return Bullets([note.text for note in self.notes]).text()
+
+    def html(self) -> str:
+        facts = [note.without_cure for note in self.notes if note.fact]
+        return (Bullets(facts).html() if facts else "") + _for_operators(self.notes)
+
+    def markdown(self) -> str:
+        return Bullets([note.text for note in self.notes]).markdown()
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A figure with something to say beside it, such as its interval. `style` marks what is no measurement."""
+
+    main: str
+    aside: str = ""
+    style: Literal["", "estimated", "flagged"] = ""
+    link: str = ""  # a relative address, for HTML
+
+    def __str__(self) -> str:
+        return f"{self.main} ({self.aside})" if self.aside else self.main
+
+    def html(self) -> str:
+        aside = f' <small class="sk-aside">({escape(self.aside)})</small>' if self.aside else ""
+        main = f'<a href="{escape(self.link)}">{escape(self.main)}</a>' if self.link else escape(self.main)
+        return f'<span class="sk-{self.style or "figure"}">{main}</span>{aside}'
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Cell]]
+    words: int = 1  # how many columns, from the left, hold words and not figures
+
+    def text(self) -> str:
+        lines = [[printable(str(cell)) for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+    def html(self) -> str:
+        def line(tag: str, cells: Sequence[str | Cell]) -> str:
+            parts = (
+                f'<{tag} class="{"sk-words" if at < self.words else "sk-number"}" '
+                f'data-label="{escape(self.header[at])}">'
+                f"<span>{cell.html() if isinstance(cell, Cell) else escape(cell)}</span></{tag}>"
+                for at, cell in enumerate(cells)
+            )
+            return f"<tr>{''.join(parts)}</tr>"
+
+        body = "".join(line("td", row) for row in self.rows)
+        table = f"<table><thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table>"
+        return f'<div class="sk-scroll{" sk-wide" * (len(self.header) > 2)}">{table}</div>'
+
+    def markdown(self) -> str:
+        def written(cell: str | Cell) -> str:
+            mark = {"estimated": "_", "flagged": "**"}.get(cell.style, "") if isinstance(cell, Cell) else ""
+            return mark + as_markdown(str(cell)) + mark
+
+        rule = ["---" if at < self.words else "---:" for at in range(len(self.header))]
+        lines = [map(written, self.header), rule, *(map(written, row) for row in self.rows)]
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+Block = FirstScreen | Paragraph | Bullets | Notes | Grid
+
+
+@dataclass(frozen=True)
+class Section:
+    """`brief` sections make the summary, and the rest are folded on a page. A section with no blocks is not shown."""
+
+    name: str
+    title: str
+    blocks: Sequence[Block]
+    brief: bool = True
+
+
+@dataclass(frozen=True, repr=False)
+class Document:
+    sections: Sequence[Section]
+
+    @property
+    def answer(self) -> FirstScreen:
+        first = self.sections[0].blocks[0]
+        assert isinstance(first, FirstScreen)
+        return first
+
+    def brief(self) -> "Document":
+        return Document([section for section in self.sections if section.brief])
+
+    def only(self, names: Sequence[str]) -> "Document":
+        by_name = {section.name: section for section in self.sections}
+        checks.known_names("section", names, by_name)
+        return Document([by_name[name] for name in names]) if names else self
+
+    def text(self) -> str:
+        return "\n\n".join(
+            (f"{printable(section.title)}\n" if section.title else "")
+            + "\n\n".join(block.text() for block in section.blocks)
+            for section in self._shown()
+        )
+
+    def markdown(self) -> str:
+        parts: list[str] = []
+        for section in self._shown():
+            parts += [f"#### {as_markdown(section.title)}"] if section.title else []
+            parts += [block.markdown() for block in section.blocks]
+        return "\n\n".join(parts)
+
+    def html(self) -> str:
+        parts: list[str] = []
+        for section in self._shown():
+            title, body = escape(section.title), "".join(block.html() for block in section.blocks)
+            if section.brief or len(self.sections) == 1:
+                parts.append(f"<h2>{title}</h2>{body}" if title else body)
+            else:
+                parts.append(f"<details><summary>{title}</summary>{body}</details>")
+        return f'<div class="sk {NO_MATHS}">{"".join(parts)}</div>'
+
+    def _repr_html_(self) -> str:
+        return f"<style>{stylesheet('result.css')}</style>{self.html()}"
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _shown(self) -> Iterable[Section]:
+        return (section for section in self.sections if section.blocks)
+
+
+# Whatever a notebook put on the page, the browser will run no script and fetch nothing.
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+
+
+def page(title: str, body: str, footer: str) -> str:
+    """`body` is HTML; the rest is text."""
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{escape(title)}</title>
+<style>
+{stylesheet("result.css")}{stylesheet("page.css")}</style>
+</head>
+<body>
+<main>
+<h1>{escape(title)}</h1>
+{body}
+</main>
+<footer>{escape(footer)}</footer>
+</body>
+</html>
+"""
+
+
+def picture(svg: str, narrow: str | None, description: str) -> str:
+    """As an image, an SVG can run no script and fetch nothing."""
+
+    def address(image: str) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(image.encode()).decode()}"
+
+    source = f'<source media="screen and (max-width: 40rem)" srcset="{address(narrow)}">' if narrow else ""
+    return f'<picture>{source}<img src="{address(svg)}" alt="{escape(description)}"></picture>'
+
+
+_VIEWS = {  # a result's class: what describes it, and what plots it
+    "Comparison": ("comparison:describe_comparison", "plots.comparison:plot_comparison"),
+    "Comparisons": ("comparison:describe_comparisons", "plots.comparison:plot_frontier"),
+    "BillExplanation": ("bill:describe_bill", "plots.production:plot_bill"),
+    "Audit": ("audit:describe_audit", "plots.comparison:plot_audit"),
+    "TotalsAudit": ("audit:describe_totals", ""),
+    "Explanation": ("comparison:describe_explanation", "plots.comparison:plot_explanation"),
+    "Savings": ("savings:describe_savings", "plots.planning:plot_savings"),
+    "Plan": ("plan:describe_plan", "plots.planning:plot_plan"),
+    "Design": ("plan:describe_design", ""),
+    "TrafficComparison": ("production:describe_traffic", "plots.comparison:plot_traffic"),
+    "HoldoutReport": ("production:describe_holdout", "plots.production:plot_holdout"),
+    "TenantReports": ("production:describe_holdout", "plots.production:plot_holdout"),
+}
+
+
+def describe_result(result: Result) -> Document:
+    document: Document = _view(result, 0)(result)
+    return document
+
+
+def plot_result(result: Result, kind: str | None, ax: "Axes | None") -> "Figure | Axes":
+    drawn: Figure | Axes = _view(result, 1)(result, kind, ax)
+    return drawn
+
+
+def _view(result: Result, which: int) -> Any:
+    name = next(each.__name__ for each in type(result).__mro__ if each.__name__ in _VIEWS)
+    return resolve_name(f"savings_kit.show.{_VIEWS[name][which]}")

@@ -1,0 +1,78 @@
+"""Intervals, and the score intervals for pass rates and their differences."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+
+ROUNDING = 1e-9  # a difference this small, relative to its scale, never decides anything
+
+
+class Interval(NamedTuple):
+    """Arrays of one shape. A value of NaN is undefined; an infinite end is unbounded."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+
+    def widened(self, low: Floats, high: Floats) -> "Interval":
+        return Interval(self.value, np.minimum(self.low, low), np.maximum(self.high, high))
+
+
+def z_score(confidence: float) -> float:
+    return float(ndtri(0.5 + confidence / 2))
+
+
+def wilson(passes: ArrayLike, runs: ArrayLike, confidence: float) -> Interval:
+    k, n = np.asarray(passes, float), np.asarray(runs, float)
+    z = z_score(confidence)
+    centre = k + z * z / 2
+    half = z * np.sqrt(np.maximum(k * (n - k) / n, 0) + z * z / 4)
+    low = np.where(k <= 0, 0.0, (centre - half) / (n + z * z))
+    high = np.where(k >= n, 1.0, (centre + half) / (n + z * z))
+    return Interval(k / n, low, high)
+
+
+def newcombe(first: Interval, second: Interval) -> Interval:
+    """Newcombe's (1998) method 10, first minus second, from two Wilson intervals."""
+    change = first.value - second.value
+    return Interval(
+        change,
+        change - np.hypot(first.value - first.low, second.high - second.value),
+        change + np.hypot(first.high - first.value, second.value - second.low),
+    )
+
+
+def paired_score(mean: Floats, mean_square: Floats, cases: int, confidence: float) -> Interval:
+    """A score interval for the mean of per-case differences in [-1, 1].
+
+    To test a mean that lies t below the observed one, the sample is mixed with the share t / (1 + mean) of
+    cases at -1, and the mixture's variance is used. Setting cases * t^2 equal to z^2 times that variance
+    gives a quadratic in t. The high end is the mirror image.
+    """
+    z2 = z_score(confidence) ** 2
+    variance = np.maximum(mean_square - mean**2, 0)
+
+    def distance(centre: Floats) -> Floats:
+        slope = z2 * ((1 - mean_square) / np.maximum(1 + centre, 1e-12) + 2 * centre)
+        root: Floats = (slope + np.sqrt(slope**2 + 4 * (cases + z2) * z2 * variance)) / (2 * (cases + z2))
+        return root
+
+    return Interval(mean, np.maximum(mean - distance(mean), -1), np.minimum(mean + distance(-mean), 1))
+
+
+def half_width_with_unseen(variance: Floats, unseen: Floats, confidence: float) -> Floats:
+    """The positive root of h^2 = z^2 (variance + unseen h): unseen runs are just common enough to reach the bound."""
+    z2 = z_score(confidence) ** 2
+    root: Floats = (z2 * unseen + np.sqrt((z2 * unseen) ** 2 + 4 * z2 * variance)) / 2
+    return root
+
+
+def confidence_of_each(together: float, count: int) -> float:
+    """At which `count` intervals all hold with the confidence `together`, by Bonferroni's rule."""
+    return 1 - (1 - together) / count

@@ -1,0 +1,208 @@
+"""JSON, JSON Lines and YAML documents."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+
+from savings_kit import schema
+from savings_kit.errors import InputError
+from savings_kit.findings import Finding
+from savings_kit.tables import files
+
+MAX_JSON_DEPTH = 200
+
+
+_NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+
+
+def looks_like_json(text: str, path: Path) -> bool:
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    if suffixes & {".json", ".jsonl", ".ndjson"} and path.suffix.lower() not in (".csv", ".tsv"):
+        return True
+    return re.match(r'\s*(\{\s*"|\[\s*\{)', text) is not None
+
+
+def starts_with_a_record(text: str) -> bool:
+    """Whether its first line is JSON by itself, as in JSON Lines."""
+    first, line_end, _ = text.lstrip().partition("\n")
+    try:
+        return bool(line_end) and len(parse_json(first, "")) == 1
+    except InputError:
+        return False
+
+
+def parse_json(text: str, source: str, first_line: int = 1) -> list[tuple[int, Any]]:
+    """The documents of a JSON or JSON Lines file, each with the line on which it starts."""
+    return list(each_document(text, source, first_line))
+
+
+def each_document(text: str, source: str, first_line: int) -> Iterator[tuple[int, Any]]:
+    """One at a time. Many that are held at once make the garbage collector walk the whole heap."""
+    check_depth(text, source)
+    decoder, visible = json.JSONDecoder(), re.compile(r"\S")
+    line, counted, end = first_line, 0, 0
+    while found := visible.search(text, end):
+        line += text.count("\n", counted, found.start())
+        counted = found.start()
+        try:
+            document, end = decoder.raw_decode(text, found.start())
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{source}, line {error.lineno + first_line - 1}, column {error.colno}: not valid JSON ({error.msg}). "
+                "If the file was cut short, export or copy it again."
+            ) from None
+        except ValueError:
+            raise InputError(f"{source}, line {line}: a number is too long to read. Correct it.") from None
+        yield line, document
+
+
+def as_object(value: Any) -> dict[str, Any]:
+    """An object, which may be JSON text, as in a CSV file or a span's attribute. Anything else is an empty one."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, dict) else {}
+
+
+def read_document(path: Path) -> Any:
+    """The first document of a file."""
+    return parse_json(files.read_text(path), str(path))[0][1]
+
+
+def check_depth(text: str, source: str) -> None:
+    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_JSON_STRUCTURE), np.uint8)
+    quotes = marks == ord('"')
+    brackets = marks[~(quotes | np.logical_xor.accumulate(quotes))]
+    steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
+    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
+        raise InputError(
+            f"{source}: the JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels. "
+            "Check that it is the right file, and whole."
+        )
+
+
+def to_json(document: Any) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+_MOST_REPEATED = 1_000_000  # values that aliases may add
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML's own attribute
+        first: [(tag, form) for tag, form in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def looks_like_yaml(text: str, path: Path) -> bool:
+    if files.suffix(path) in (".yaml", ".yml"):
+        return True
+    return files.suffix(path) not in (".csv", ".tsv") and bool(
+        re.match(r"\s*(---\s+|- \w+: |\w+:\s*\n\s*- )", text)
+    )
+
+
+def parse_yaml(text: str, source: str) -> list[Any]:
+    try:
+        _check_size(text, source)
+        documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
+    except (yaml.YAMLError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(
+            f"{source}{line}: not valid YAML of plain values. Correct it, or export it again."
+        ) from None
+    if not documents:
+        raise InputError(f"{source}: the file is empty. Export it again.")
+    return documents
+
+
+def _check_size(text: str, source: str) -> None:
+    """A few lines of aliases can stand for billions of values, and deep nesting can crash the parser."""
+    sizes: dict[str, int] = {}  # of the collections that have an anchor
+    opened: list[tuple[str | None, int]] = []
+    repeated = 0
+    for values, event in enumerate(yaml.parse(text, _Loader)):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values + repeated))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor or ""] = values + repeated - before
+        elif isinstance(event, yaml.AliasEvent):
+            is_loop = any(anchor == event.anchor for anchor, _ in opened)
+            repeated += _MOST_REPEATED + 1 if is_loop else sizes.get(event.anchor, 1)
+        if len(opened) > MAX_JSON_DEPTH or repeated > _MOST_REPEATED:
+            raise InputError(
+                f"{source}: the YAML is nested deeper than the limit of {MAX_JSON_DEPTH} levels, or its aliases add "
+                f"more than the limit of {_MOST_REPEATED:,} values. Check that it is the right file."
+            )
+
+
+_OF_MORE = ("has_more", "cursor", "next_cursor", "next_page", "next_page_token")
+_MARKS = {"page", "total_pages", "page_size", *_OF_MORE}
+
+
+class Page(NamedTuple):
+    records: int
+    total: int | None  # records on all pages
+    pages: int | None
+    has_more: bool
+    number: int | None
+
+
+def page_of(document: Any, records: int) -> Page | None:
+    """What a reply of a paged API says of its place, as LiteLLM, Langfuse and OpenAI write it."""
+    if not isinstance(document, dict):
+        return None
+    parts = [
+        document,
+        *(document[key] for key in ("meta", "pagination") if isinstance(document.get(key), dict)),
+    ]
+    said = {schema.plain_name(str(key)): value for part in parts for key, value in part.items()}
+    if (
+        not _MARKS & said.keys()
+        and not {"data", "meta", "limit"} <= said.keys()
+        and not {"data", "total"} <= said.keys()
+    ):
+        return None
+
+    def count(*names: str) -> int | None:
+        return next((int(said[name]) for name in names if str(said.get(name)).isdecimal()), None)
+
+    has_more = any(said.get(name) for name in _OF_MORE)
+    return Page(
+        records, count("total", "total_items", "total_count"), count("total_pages"), has_more, count("page")
+    )
+
+
+def missing(pages: Mapping[str, Page]) -> list[Finding]:
+    """Pages that state the same total are taken to be of one log."""
+    findings = []
+    for total, count in dict.fromkeys((page.total, page.pages) for page in pages.values()):
+        sources = [source for source, page in pages.items() if (page.total, page.pages) == (total, count)]
+        # A page that is here twice is one.
+        own = {pages[source].number or source: pages[source] for source in sources}
+        held, name = sum(page.records for page in own.values()), Path(sources[0]).name
+        if total is not None:
+            lacking = f"{held:,} of its {total:,} records are here" if held < total else ""
+        elif count is not None:
+            lacking = f"{len(own):,} of its {count:,} pages are here" if len(own) < count else ""
+        else:
+            lacking = "its last page is not here" if all(page.has_more for page in own.values()) else ""
+        if lacking:
+            findings.append(
+                Finding(
+                    "records_missing", f"{name} is a page of a longer log, and {lacking}. Give every page."
+                )
+            )
+    return findings

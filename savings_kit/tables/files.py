@@ -1,0 +1,468 @@
+"""Files: which ones a path or a pattern names, the limits on reading them, and safe writes."""
+
+import filecmp
+import glob
+import gzip
+import io
+import itertools
+import logging
+import os
+import re
+import secrets
+import shutil
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from bs4 import UnicodeDammit
+
+from savings_kit import checks, schema
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding, about_each
+
+_RECIPE = (
+    "Run a query, and give its cursor or relation in Python, or save its rows as CSV or Parquet. "
+    'See "A database" in docs/inputs.md.'
+)
+_URL = re.compile(r"(?:jdbc:)?([a-z][a-z0-9+_-]{1,30}):/", re.IGNORECASE)  # a Path keeps only one slash
+_SETTINGS = re.compile(r"(?:^|[\s;?&])(?:password|pwd|dbname)\s*=", re.IGNORECASE)
+_OF_FILES = ("http", "https", "ftp", "file", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hdfs")
+_MARKS = {  # where each stands in the file
+    "a SQLite database": (0, b"SQLite format 3\0"),
+    "a DuckDB database": (8, b"DUCK"),
+    "a dump of PostgreSQL": (0, b"PGDMP"),
+}
+
+
+def refuse_address(given: str) -> None:
+    url = _URL.match(given)
+    if not (url or _SETTINGS.search(given)) or _is_on_disk(given):
+        return
+    if url and url[1].lower() in _OF_FILES:
+        raise InputError(f"A URL ({url[1]}) was given, and only local files are used. Give the path of one.")
+    raise InputError(f"A database's address was given, and savings_kit connects to none. {_RECIPE}")
+
+
+def _is_on_disk(given: str) -> bool:
+    """A folder may have such a name, as a partition dbname=shop has."""
+    try:
+        return any(each.exists() for each in [Path(given), *Path(given).parents[:-1]])
+    except (OSError, ValueError):
+        return False
+
+
+def refuse_file(path: Path, start: bytes) -> None:
+    """Each kind has a zero among its first bytes, which tells it from text that happens to have its mark."""
+    for kind, (at, mark) in _MARKS.items():
+        if start[at:].startswith(mark) and b"\0" in start[:20]:
+            raise InputError(f"{path}: this is {kind}, and no table. {_RECIPE}")
+
+
+PathLike = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 1 << 30  # of a file that is read whole
+MAX_UNPACKED_BYTES = 1 << 30
+ENCODINGS = ["utf-8", "windows-1252"]  # after any byte-order mark
+
+# It warns of undecodable characters even in no bytes at all. Where there are some, `decode` gives a finding.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
+
+
+def local_path(path: PathLike) -> Path:
+    refuse_address(os.fspath(path))
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on names like ~$runs.xlsx
+
+
+def listed(source: Any) -> list[Any]:
+    """One source, or each of several."""
+    return list(source) if isinstance(source, list | tuple) else [source]
+
+
+def paths_among(items: Iterable[object]) -> list[Path]:
+    return [local_path(item) for item in items if isinstance(item, str | os.PathLike)]
+
+
+def suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The file as it is stored, and unpacked if it is gzipped. A fault in reading it becomes a message."""
+    try:
+        with path.open("rb") as raw:
+            refuse_file(path, raw.peek())
+            yield raw, gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path}: the file is not in one text encoding throughout. Save it as UTF-8."
+        ) from None
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+        raise unreadable(path, error) from None
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if it is gzipped."""
+    with opened(path) as (_, stream):
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
+            raise too_large(path, f"is {size / 2**20:,.0f} MiB,", MAX_FILE_BYTES)
+        chunks, room = [], MAX_UNPACKED_BYTES
+        while chunk := stream.read(max(size, 1 << 24)):
+            chunks.append(chunk)
+            if (room := room - len(chunk)) < 0:
+                raise too_large(path, "unpacks to", MAX_UNPACKED_BYTES)
+    return b"".join(chunks)
+
+
+def head(path: Path) -> bytes:
+    """The first bytes of a file as it is stored."""
+    with opened(path) as (raw, _):
+        return bytes(raw.read(64))
+
+
+def unreadable(path: Path, error: Exception) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"{path}: there is no such file. Check the path.")
+    if isinstance(error, OSError) and error.strerror:
+        return InputError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.")
+    return InputError(f"{path}: the file is damaged or cut short. Export or copy it again.")
+
+
+def too_large(path: Path, what: str, limit: int) -> InputError:
+    return InputError(
+        f"{path}: the file {what} more than the limit of {limit / 2**20:,.0f} MiB. "
+        "Split it, or export it without prompts and replies."
+    )
+
+
+def check_unpacked_size(archive: zipfile.ZipFile, path: Path) -> None:
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise too_large(path, "unpacks to", MAX_UNPACKED_BYTES)
+
+
+def decode(data: bytes, source: str) -> tuple[str, list[Finding]]:
+    """The text, and a finding if it is not UTF-8."""
+    text, encoding, has_replacements = _decoded(data)
+    if not data or not text or text.isspace():
+        raise InputError(f"{source}: the file is empty. Export it again.")
+    if has_replacements:
+        encoding = f"{encoding}, with a mark in place of each byte that does not fit"
+    return text, about_encoding(encoding, source)
+
+
+def as_text(stream: Any, start: bytes) -> tuple[io.TextIOWrapper, str]:
+    """A stream from its beginning, in the encoding of the `start` that was read from it; and that as text."""
+    stream.seek(0)
+    whole_lines = start[: start.rfind(b"\n") // 2 * 2].rstrip(bytes(range(128, 256)))  # no half character
+    text, encoding, _ = _decoded(whole_lines)
+    return io.TextIOWrapper(stream, encoding or "utf-8", newline=""), text
+
+
+def _decoded(data: bytes) -> tuple[str, str | None, bool]:
+    """The text, its encoding, and whether any bytes had to be replaced."""
+    if not data:
+        return "", "utf-8", False
+    decoded = UnicodeDammit(data, user_encodings=ENCODINGS)
+    return decoded.unicode_markup or "", decoded.original_encoding, decoded.contains_replacement_characters
+
+
+def about_encoding(encoding: str | None, source: str) -> list[Finding]:
+    if encoding == "utf-8":
+        return []
+    said = f"These files are not UTF-8 throughout, so the whole of each was read as {encoding}"
+    cure = "If their names look garbled, or their cases do not pair, save them as UTF-8."
+    return [about_each("not_utf8", said, [Path(source).name], cure)]
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path), str(path))[0]
+
+
+def write_atomically(path: Path, text: str | bytes) -> None:
+    """Afterwards `path` holds either what it held before or all of `text`, and has the permissions that it had."""
+    try:
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+        with _writing_in(target.parent):
+            try:
+                write_durably(partial, text.encode() if isinstance(text, str) else text, replacing=target)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise unwritable(path, error) from None
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    """Writers share a lock on their folder. One that finds itself alone removes what killed writers left there."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):  # where a folder cannot be locked, nothing is removed
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                for left in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
+                    left.unlink()
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield
+
+
+def write_durably(path: Path, data: bytes, *, replacing: Path) -> None:
+    with path.open("wb") as stream:
+        if replacing.is_file():
+            shutil.copymode(replacing, path)
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def unwritable(path: Path, error: OSError) -> ConfigurationError:
+    return ConfigurationError(
+        f"{path}: cannot be written ({error.strerror or error}). Choose another place, or make room."
+    )
+
+
+def check_version(version: Any, newest: int, source: str) -> None:
+    """Refuse a stored format that this release does not know."""
+    if not re.fullmatch(r"0*[1-9]\d{0,8}(\.0*)?", str(version)):
+        raise InputError(f"{source}: format_version is {version!r}, not a version number. Export it again.")
+    if float(version) > newest:
+        raise InputError(
+            f"{source}: format_version {version} is newer than this savings_kit reads ({newest}). "
+            "Upgrade savings_kit."
+        )
+
+
+def refuse_to_overwrite(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
+    read = {local_path(path).resolve() for path in inputs}
+    for path in outputs:
+        if local_path(path).resolve() in read:
+            raise ConfigurationError(
+                f"{path} is an input, and writing there would lose it. Choose another output."
+            )
+
+
+_SPECIAL = re.compile(r"(\{(?:arm|case|repeat)\}|\*\*/?|\*|\?|\[[^\]/]+\])")
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+def is_pattern(path: object) -> bool:
+    """A file that has such a name is itself."""
+    if not isinstance(path, str | os.PathLike):
+        return False
+    return bool(_SPECIAL.search(os.fspath(path))) and not local_path(path).exists()
+
+
+def has_placeholders(path: str) -> bool:
+    return bool(schema.PLACEHOLDER.search(path)) and is_pattern(path)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    root: Path  # the folder that it starts from
+    rest: str
+
+    @classmethod
+    def of(cls, given: PathLike) -> "Pattern":
+        parts = local_path(given).parts
+        fixed = next(
+            (
+                at
+                for at, part in enumerate(parts)
+                if _SPECIAL.search(part) and not Path(*parts[: at + 1]).exists()
+            ),
+            0,
+        )
+        return cls(Path(*parts[:fixed]), "/".join(parts[fixed:]))
+
+    def __str__(self) -> str:
+        return str(self.root / self.rest)
+
+    @property
+    def keys(self) -> list[str]:
+        return sorted(set(schema.PLACEHOLDER.findall(self.rest)))
+
+    def found(self) -> list[str]:
+        """What it matches, from its root, in order."""
+        wild = re.sub(r"(?:\*?\{(?:arm|case|repeat)\}\*?)+", "*", self.rest)
+        form = self._form(dict.fromkeys(self.keys, "[^/]+"))
+        found = glob.glob(wild, root_dir=self.root, recursive=True)  # noqa: PTH207 - far faster, and skips what is hidden
+        return sorted(
+            name for each in found if form.fullmatch(name := each.replace(os.sep, "/")) and "~$" not in name
+        )
+
+    def names(self) -> list[str]:
+        """`found`, which must be something."""
+        if not (names := self.found()):
+            raise InputError(
+                f"{self}: no file matches this pattern. Check it, and put it in quotes in a shell."
+            )
+        return names
+
+    def matches(self) -> dict[str, dict[str, str]]:
+        """For each name, what fills the placeholders.
+
+        ``{case}-{arm}`` can split ``task-1-with-tool`` in several ways. Of those that pair most files, the one
+        with the fewest arms is taken.
+        """
+        names, readings = self.names(), list[list[dict[str, str]]]()
+        for fills in self._ways_to_split():
+            found = list(map(self._form(fills).fullmatch, names))
+            if all(found) and (reading := [each.groupdict() for each in found if each]) not in readings:
+                readings.append(reading)
+        best = max(readings, key=_merit) if len(readings) > 1 else readings[0]
+        if len(readings) > 1 and {"arm", "case"} <= set(self.keys) and not _merit(best)[0]:
+            raise ConfigurationError(
+                f"{self}: it is not clear where the case ends and the arm begins in {names[0]!r}. Give a pattern "
+                'for each arm, as in {"old": "{case}-old.json", "new": "{case}-new.json"}.'
+            )
+        return dict(zip(names, best, strict=True))
+
+    def _ways_to_split(self) -> list[dict[str, str]]:
+        ways = {"arm": ["[^/]+?", "[^/]+"], "case": ["[^/]+?", "[^/]+"], "repeat": [r"\d+", "[^/]+?"]}
+        if any(
+            len(schema.PLACEHOLDER.findall(part)) > 1 or ("{" in part and "*" in part)
+            for part in self.rest.split("/")
+        ):
+            return [
+                dict(zip(self.keys, way, strict=True))
+                for way in itertools.product(*(ways[key] for key in self.keys))
+            ]
+        return [dict.fromkeys(self.keys, "[^/]+")]
+
+    def _form(self, fills: dict[str, str]) -> re.Pattern[str]:
+        parts, seen = [], set()
+        for at, piece in enumerate(_SPECIAL.split(self.rest)):
+            if at % 2 == 0:
+                parts.append(re.escape(piece))
+            elif piece.startswith("{"):
+                key = piece[1:-1]
+                parts.append(f"(?P={key})" if key in seen else f"(?P<{key}>{fills[key]})")
+                seen.add(key)
+            else:
+                parts.append(_WILDCARDS.get(piece, "[^/]"))  # glob has checked a set of characters
+        return re.compile("".join(parts), re.DOTALL)
+
+
+def _merit(reading: list[dict[str, str]]) -> tuple[bool, int, int]:
+    """Whether most files have a partner in another arm; how few arms there are; and how many files have one."""
+    arms_of: dict[str | None, set[str | None]] = defaultdict(set)
+    for fill in reading:
+        arms_of[fill.get("case")].add(fill.get("arm"))
+    paired = sum(len(arms_of[fill.get("case")]) > 1 for fill in reading)
+    return 2 * paired > len(reading), -len({fill.get("arm") for fill in reading}), paired
+
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")  # read from a folder
+_NO_RECORDS = (".md", ".html", ".pdf", ".png", ".py", ".ipynb", ".toml", ".crc")
+_UNFINISHED = "_temporary"  # where Spark and Hadoop keep a task's files until it is done
+_DELTA_LOG = "_delta_log"
+_VERSIONED = {
+    _DELTA_LOG: "Delta Lake",
+    ".hoodie": "Apache Hudi",
+    "metadata/*.metadata.json": "Apache Iceberg",
+}
+
+
+def expand(source: PathLike) -> list[Path]:
+    """A file; the tables in a folder and below it; or those that a pattern matches."""
+    path = local_path(source)
+    if path.is_dir():
+        matches = [path]
+    elif is_pattern(path) and not has_placeholders(str(path)):
+        pattern = Pattern.of(path)
+        matches = [pattern.root / name for name in pattern.found()]
+    else:
+        return [path]
+    found = set()
+    for match in matches:
+        if match.is_dir():
+            _refuse_versioned_table(match)
+            found |= {member for member in _finished_files(match) if suffix(member) in SUFFIXES}
+        elif match.is_file() and not is_hidden(match) and not _is_unfinished(match, path):
+            if _DELTA_LOG in match.parts[:-1]:
+                _refuse_versioned_table(match.parent)
+            found.add(match)
+    if not found:
+        raise InputError(
+            f"{source}: no file to read is there. Check the path; a folder needs {', '.join(SUFFIXES)} files."
+        )
+    return sorted(found)
+
+
+def _is_unfinished(file: Path, given: Path) -> bool:
+    return file.parts.count(_UNFINISHED) > given.parts.count(_UNFINISHED)
+
+
+def _finished_files(folder: Path) -> list[Path]:
+    return [member for member in files_below(folder) if not _is_unfinished(member, folder)]
+
+
+def _refuse_versioned_table(folder: Path) -> None:
+    """Such a table keeps the files of rows that were changed or deleted. Only its log says which still count."""
+    inner = {member.parent for member in files_below(folder)}
+    for each in sorted({folder, *inner, *(parent for below in inner for parent in below.parents)}):
+        if each != folder.parent and not each.is_relative_to(folder):
+            continue
+        for marker, kind in _VERSIONED.items():
+            if any(each.glob(marker)):
+                raise InputError(
+                    f"{each}: this is a table of {kind}, whose files may hold rows that were since changed or "
+                    "deleted. Read it with that tool, and give the DataFrame or an export of it."
+                )
+
+
+def passed_over(source: Any) -> list[Finding]:
+    """Names the files of a folder that `expand` leaves out, but for markers such as _SUCCESS, and for documents."""
+    names = [
+        member.name
+        for folder in filter(Path.is_dir, paths_among(listed(source)))
+        for member in _finished_files(folder)
+        if suffix(member) not in (*SUFFIXES, *_NO_RECORDS) and not member.name.startswith("_")
+    ]
+    text = (
+        f"Some files of the folder were not read, by the ending of their names: {checks.listing(names, most=5)}. If "
+        "they hold records, give a pattern that matches them, such as FOLDER/*."
+    )
+    return [Finding("files_not_read", text)] if names else []
+
+
+def is_hidden(path: Path) -> bool:
+    """Such as .DS_Store, or the lock file of an open workbook."""
+    return path.name.startswith((".", "~$"))
+
+
+def members(folder: Path) -> list[Path]:
+    try:
+        return sorted(member for member in folder.iterdir() if not is_hidden(member))
+    except OSError as error:
+        raise unreadable(folder, error) from None
+
+
+def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """In order, through links too, and without what is hidden."""
+    if (real := folder.resolve()) in above:
+        return
+    for member in members(folder):
+        yield from files_below(member, (*above, real)) if member.is_dir() else [member]
+
+
+def refuse_same_file(paths: Iterable[Path], *, or_copy: bool) -> None:
+    by_size: dict[int, list[Path]] = {}
+    for path in filter(Path.exists, paths):
+        alike = by_size.setdefault(path.stat().st_size, [])
+        for other in alike:
+            if other.samefile(path) or (or_copy and filecmp.cmp(other, path, shallow=False)):
+                raise ConfigurationError(
+                    f"{other} and {path} are the same file, so all of its rows would be counted twice. Give it once."
+                )
+        alike.append(path)

@@ -1,1 +1,0 @@
-"""An A/B test on live traffic, in which the arms got different requests."""

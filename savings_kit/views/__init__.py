@@ -1,1 +1,0 @@
-"""Results as text, HTML, plots and widgets. Private."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from savings_kit.answer import Answer, Blocker
-from savings_kit.option_declaration import only, resolved
 from savings_kit.options import GateOptions
 from savings_kit.results import UNDEFINED, Estimate, finite
 from savings_kit.stats.verdict import NOTHING_SHOWN, Intervals
@@ -19,9 +18,9 @@ class Goal:
     needs_grades: bool = True
 
     def unless_given(self, name: str | None, cost_margin: float | None) -> "Goal":
-        given = only(GateOptions, {"goal": name, "cost_margin": cost_margin})
-        chosen = resolved(GateOptions, {"goal": self.name, "cost_margin": self.cost_margin} | given)
-        return Goal(chosen["goal"], chosen["cost_margin"])
+        own = {"goal": self.name, "cost_margin": self.cost_margin}
+        options = GateOptions.among(own, {"goal": name, "cost_margin": cost_margin})
+        return Goal(options.goal, options.cost_margin)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ import savings_kit as sk
 from savings_kit import examples, options
 from savings_kit.answer import METHOD_WORDS, REASONS, MethodName
 from savings_kit.cli.main import main
-from savings_kit.option_declaration import declared
 from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.template import with_option_cells
 from savings_kit.show import parts
@@ -25,7 +24,7 @@ from tests.helpers import noisy
 
 def test_each_method_has_its_words_and_its_name_in_the_types():
     assert list(METHODS) == list(METHOD_WORDS) == list(get_args(MethodName))
-    assert tuple(unpaired.METHODS) == declared(options.AccountOptions)["method"].choices
+    assert tuple(unpaired.METHODS) == options.AccountOptions.declared["method"].choices
 
 
 def test_an_export_and_a_result_have_a_field_for_each_option_that_is_stated():

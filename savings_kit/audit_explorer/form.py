@@ -19,7 +19,7 @@ from savings_kit.auditing.reproduce import without_prompts
 from savings_kit.auditing.totals import audit_totals
 from savings_kit.comparison.pair import arm_names, choose_baseline
 from savings_kit.errors import InputError, SavingsKitError
-from savings_kit.option_declaration import Option, declared, only, resolved
+from savings_kit.option_declaration import Option, resolved
 from savings_kit.options import AuditOptions, ReadOptions, TotalsOptions
 from savings_kit.reports.kinds import KINDS
 from savings_kit.reports.write import Report, write_report
@@ -166,9 +166,9 @@ class Runs:
             totals, currency, _ = read_totals(self._source, resolved(TotalsOptions, self.options))
             self._table = totals.assign(currency=currency)
             return
-        reading = only(ReadOptions, self.options)
+        reading = ReadOptions.among(self.options)
         if by := self.options.get("by"):
-            reading["keep"] = list(dict.fromkeys([*(resolved(ReadOptions, reading)["keep"] or ()), by]))
+            reading = reading.keeping(by)
         self._export = as_recorded(self._source, reading, self.options.get("comparison_id"))
         self._table = self._export.runs
 
@@ -188,7 +188,7 @@ class Runs:
         rest: Any = {name: value for name, value in options.items() if name != "totals"}
         if self._export is None:
             return audit_totals(self._source, **rest)
-        for applied in cell_options(only(ReadOptions, options)):
+        for applied in cell_options(ReadOptions.among(options)):
             del rest[applied]
         return audit(self._export, **rest)
 
@@ -196,13 +196,13 @@ class Runs:
         """Write only what was read, and give that file with the options that still apply to it."""
         if self.problem:
             raise InputError(self.problem)
-        applied = {*cell_options(only(ReadOptions, self.options))}
+        applied = {*cell_options(ReadOptions.among(self.options))}
         if (export := self._export) is None:
             path, applied = folder / "totals.csv", applied - {"ungraded"}
             text = self._table.to_csv(index=False)
         else:
             if requests_of(export) is not None:  # the file keeps no requests to price later
-                export = complete(export, only(ReadOptions, self.options))
+                export = complete(export, ReadOptions.among(self.options))
                 applied |= {"prices", "reprice"}
             statements = {
                 key: without_prompts(key, value)
@@ -231,7 +231,7 @@ def _are_paths(value: Any) -> bool:
     return all(isinstance(each, str | os.PathLike) for each in checks.several("paths", value))
 
 
-def _flags(name: str, option: Option, value: Any) -> Iterator[str]:
+def _flags(name: str, option: Option[Any], value: Any) -> Iterator[str]:
     flag, _, opposite = (option.flag or f"--{name.replace('_', '-')}").partition("/")
     if option.kind == "switch":
         yield from filter(None, [flag if value else opposite])
@@ -412,11 +412,11 @@ class Form:
         for name in names:
             value = _as_option(self.answers.get(name))
             if value is not None:
-                option = declared(AuditOptions)[name]
+                option = AuditOptions.declared[name]
                 if self._try(name, lambda: option.checked(name, value)):  # noqa: B023 - it is called at once
                     options[name] = value
             elif needed:
-                self.problems[name] = _ASKED.get(name, declared(AuditOptions)[name].help)
+                self.problems[name] = _ASKED.get(name, AuditOptions.declared[name].help)
                 if name == "score_range" and (seen := self.reading.scores_seen):
                     self.problems[name] += f" Those in the file go from {seen[0]:g} to {seen[1]:g}."
         return options

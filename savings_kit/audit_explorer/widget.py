@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from html import escape
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import ipywidgets as widgets
 import pandas as pd
@@ -15,7 +15,7 @@ from savings_kit import examples
 from savings_kit.audit_explorer.form import UPLOAD_LIMIT, Form, Menu, Storage
 from savings_kit.auditing.claim import NAMES
 from savings_kit.errors import SavingsKitError
-from savings_kit.option_declaration import lists_options, refuse_unknown
+from savings_kit.option_declaration import lists_options
 from savings_kit.options import AuditOptions
 from savings_kit.reports.write import Report
 from savings_kit.results import document_of
@@ -100,8 +100,8 @@ _PAUSE = 0.25  # seconds without a key, after which the answer follows what was 
 _STATISTICS = [("what its words say", ""), *((words, name) for name, words in NAMES.items())]
 
 
-@lists_options
-def explore_audit(source: Source | None = None, **options: Unpack[AuditOptions]) -> widgets.Widget:
+@lists_options(AuditOptions)
+def explore_audit(source: Source | None = None, **given: Any) -> widgets.Widget:
     """Show a form in Jupyter that audits a quoted saving, with no code to write.
 
     Upload files or give a path, check which column holds what, and type the claim. The answer follows the controls,
@@ -110,7 +110,7 @@ def explore_audit(source: Source | None = None, **options: Unpack[AuditOptions])
 
     Args:
         source: The runs to start from, in any form that `audit` takes.
-        **options: Those of `AuditOptions`.
+        **given: Those of `AuditOptions`.
 
     Returns:
         A widget. Put it on the last line of a cell to display it.
@@ -123,7 +123,7 @@ def explore_audit(source: Source | None = None, **options: Unpack[AuditOptions])
         >>> explorer = sk.explore_audit(sk.example("runs"), claim="40%")  # simulated
         >>> explorer  # doctest: +SKIP
     """
-    refuse_unknown(AuditOptions, options)
+    options = AuditOptions(given)
     return _Explorer(Form(source, options), Path.cwd()).widget
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,8 @@ from savings_kit.findings import (
     parts_of,
     weaknesses_among,
 )
-from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
-from savings_kit.options import AuditOptions, ClaimOptions, GateOptions, ReadOptions
+from savings_kit.option_declaration import lists_options, resolved
+from savings_kit.options import AuditOptions, CallOptions, ClaimOptions, GateOptions, ReadOptions
 from savings_kit.prices import recounts
 from savings_kit.results import UNDEFINED
 from savings_kit.runs.read import Source, as_recorded, complete
@@ -277,9 +277,9 @@ def tried(result: Comparison, claim: Claim | None) -> tuple[Trial, ...]:
     return try_all(replace(result.shown, claim=statistic), (each.challenge for each in result.trials))
 
 
-@lists_options
+@lists_options(AuditOptions)
 @explains_refusals()
-def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
+def audit(runs: Source, **given: Any) -> Audit:
     """Is a quoted saving true, and what does it rest on? Everything is recomputed from the runs.
 
     What an export states is always checked under its own settings. Given `prices`, each run's cost is set against
@@ -287,7 +287,7 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
 
     Args:
         runs: An export, ours or another tool's, or anything that `read_runs` reads.
-        **options: Those of `AuditOptions`.
+        **given: Those of `AuditOptions`.
 
     Returns:
         The `Audit`, whose `outcome` is the answer.
@@ -301,17 +301,17 @@ def audit(runs: Source, **options: Unpack[AuditOptions]) -> Audit:
         >>> sk.audit(sk.example(), claim="40%").outcome  # simulated runs
         'overstated'
     """
-    refuse_unknown(AuditOptions, options)
+    options = AuditOptions(given)
     if resolved(GateOptions, options)["goal"] != "saving":
         raise ConfigurationError(
             "An audit checks a saving. To see whether a change is no worse, use compare."
         )
-    asked, reading = resolved(ClaimOptions, options), only(ReadOptions, options)
+    asked, reading = resolved(ClaimOptions, options), ReadOptions.among(options)
     quote, bill, by = read(asked["claim"], asked["claim_of"]), bill_of(asked), asked["by"]
     if by and not isinstance(runs, Export):
-        reading["keep"] = list(dict.fromkeys([*(resolved(ReadOptions, reading)["keep"] or ()), by]))
+        reading = reading.keeping(by)
     recorded = as_recorded(runs, reading, options.get("comparison_id"))
-    export, reconciled, of_costs = _costs(recorded, reading.pop("calls", None), reading)
+    export, reconciled, of_costs = _costs(recorded, reading.calls, reading.replace(calls=None))
     # The method that the file states serves to reproduce it. The answer is by ours.
     whole = analyse(export.runs, resolve_settings(replace(export, method=None), options))
     reproduction = _reproduce(recorded, options, whole if export.runs is recorded.runs else None)
@@ -426,7 +426,7 @@ def _costs(
     """The runs to judge, their reconciliation with any calls, and the findings about their costs."""
     table, findings, prices = None, list[Finding](), options.get("prices")
     if source is not None:
-        calls = load_calls(source, {})
+        calls = load_calls(source, CallOptions())
         rows = sums.rows_of(calls, recorded.runs)
         table, findings = against_calls(recorded.runs, calls, rows)
         findings += doubts_among(Provenance.of(calls).findings)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from savings_kit.auditing.claim import ALL, OF_COST, Bill, Claim, bill_of, judge
 from savings_kit.comparison.pair import choose_arms
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
+from savings_kit.option_declaration import lists_options, resolved
 from savings_kit.options import TotalsOptions
 from savings_kit.results import UNDEFINED, Estimate, Gated, estimate
 from savings_kit.runs.suggest import explains_refusals
@@ -63,14 +63,14 @@ class TotalsAudit(Gated):
         return Answer("open" if self.outcome == "not_shown" else "no", (Blocker.ONLY_TOTALS,))
 
 
-@lists_options
+@lists_options(TotalsOptions)
 @explains_refusals(of_totals=True)
-def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
+def audit_totals(table: Any, **given: Any) -> TotalsAudit:
     """Check a quoted saving against each version's totals, where the runs themselves are not published.
 
     Args:
         table: A file, a DataFrame or a list of records, with the columns arm, runs, passes, and cost or total_tokens.
-        **options: Those of `TotalsOptions`.
+        **given: Those of `TotalsOptions`.
 
     Returns:
         The `TotalsAudit`, which also lists what to ask the vendor for.
@@ -87,7 +87,7 @@ def audit_totals(table: Any, **options: Unpack[TotalsOptions]) -> TotalsAudit:
         >>> checked.claim.status, checked.quality
         ('reproduced', 'unproven')
     """
-    refuse_unknown(TotalsOptions, options)
+    options = TotalsOptions(given)
     asked = resolved(TotalsOptions, options)
     quote, bill = read(asked["claim"], asked["claim_of"]), bill_of(asked)
     every, currency, findings = read_totals(table, asked)

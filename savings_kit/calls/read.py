@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from savings_kit.calls.rows import TEXTS, Call, Columns, FoundCalls, count_each_
 from savings_kit.calls.sums import PURPOSES
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import lists_options, refuse_unknown
+from savings_kit.option_declaration import lists_options
 from savings_kit.options import CallOptions
 from savings_kit.prices import apply, spend
 from savings_kit.progress import Tick, no_tick
@@ -494,15 +494,15 @@ def _frame(columns: Columns, fields: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(frame, copy=False)
 
 
-@lists_options
-def read_calls(source: CallSource, **options: Unpack[CallOptions]) -> pd.DataFrame:
+@lists_options(CallOptions)
+def read_calls(source: CallSource, **given: Any) -> pd.DataFrame:
     """Read records of model calls: LiteLLM logs, OpenTelemetry spans, OpenAI or Anthropic replies, or a table.
 
     For a tool's records, ``columns={"run_id": NAME}`` names the field or attribute that holds each call's run.
 
     Args:
         source: A file, a folder or a pattern, a list of those, a list of records as dictionaries, or a DataFrame.
-        **options: Those of `CallOptions`.
+        **given: Those of `CallOptions`.
 
     Returns:
         A DataFrame with one row for each call. `call_id`, `run_id`, `case`, `arm`, `repeat` and `purpose` say what
@@ -522,7 +522,7 @@ def read_calls(source: CallSource, **options: Unpack[CallOptions]) -> pd.DataFra
           run_id   cost cost_basis
         0      a  0.003   computed
     """
-    refuse_unknown(CallOptions, options)
+    options = CallOptions(given)
     calls = apply.apply(
         load_calls(source, options), options.get("prices"), options.get("reprice"), None, "call"
     )
@@ -556,7 +556,7 @@ def sum_calls(calls: CallSource, *, by: Literal["run", "purpose"] = "run") -> pd
         0      a      2  0.03        0.03
         1      b      2   NaN        0.04
     """
-    table = load_calls(calls, {})
+    table = load_calls(calls, CallOptions())
     if checks.choice("by", by, ("run", "purpose")) == "run":
         result = sums.summed(table, ["run_id", "case", "arm", "repeat", "purpose"]).reset_index()
     else:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from savings_kit import checks
-from savings_kit.option_declaration import declared
 from savings_kit.results import Gated, Result
 
 if TYPE_CHECKING:
@@ -132,7 +131,7 @@ _KINDS: dict[str, dict[str, Any]] = {
 def flags_for(*groups: Any) -> Decorator:
     """A flag for each option of these groups."""
     flags = []
-    for name, option in (each for group in groups for each in declared(group).items() if each[1].flag != ""):
+    for name, option in (each for group in groups for each in group.declared.items() if each[1].flag != ""):
         settings = {"metavar": option.metavar, **_KINDS[option.kind]}
         if option.choices:
             settings["type"] = Choice(list(option.choices))

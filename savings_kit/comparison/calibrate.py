@@ -1,6 +1,6 @@
 """How often each method errs on the user's own runs; and the public intervals for pass rates."""
 
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -82,10 +82,8 @@ def _checked(passes: int, runs: int, confidence: float, prefix: str) -> Interval
     return intervals.wilson(passes, runs, checks.confidence("confidence", confidence))
 
 
-@lists_options
-def calibrate(
-    runs: Source, *, trials: int = 2000, cases: int | None = None, **options: Unpack[CompareOptions]
-) -> pd.DataFrame:
+@lists_options(CompareOptions)
+def calibrate(runs: Source, *, trials: int = 2000, cases: int | None = None, **given: Any) -> pd.DataFrame:
     """Measure, on your own runs, how often each method sees a fall in cost that is not there.
 
     Each trial swaps the arms at random within each case. After the swap neither arm is cheaper, so every claim
@@ -96,7 +94,7 @@ def calibrate(
         runs: The runs of both arms, in any form that `compare` takes.
         trials: How many swapped comparisons to judge. At least 100 are needed.
         cases: How many of the cases each trial uses, drawn anew each time. Without it, all are used.
-        **options: Those of `CompareOptions`.
+        **given: Those of `CompareOptions`.
 
     Returns:
         A DataFrame with one row for each `method`. `false_claim_rate` is the share of trials with a false claim,
@@ -114,6 +112,7 @@ def calibrate(
            method  false_claim_rate  nominal
         0  robust              0.01    0.025
     """
+    options = CompareOptions(given)
     export = open_runs(runs, options)
     settings = resolve_settings(export, options)
     paired = require_evidence(pair(export.runs, settings), "Calibration")

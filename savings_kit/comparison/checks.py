@@ -43,7 +43,6 @@ from savings_kit.comparison.pair import (
 )
 from savings_kit.effect import Effect, Measure
 from savings_kit.findings import Finding, Trait, accepting, has_trait, with_cure
-from savings_kit.option_declaration import declared
 from savings_kit.options import GateOptions
 from savings_kit.stats import implied_prices, suite
 from savings_kit.stats.intervals import Flags, Floats, Ints, z_score
@@ -302,7 +301,7 @@ def _is_crossed(runs: pd.DataFrame, name: str) -> bool:
     return bool(is_enough and of_several.mean() > _FEWEST_CROSSED)
 
 
-_USUAL_COST_MARGIN = declared(GateOptions)["cost_margin"].default
+_USUAL_COST_MARGIN = GateOptions.declared["cost_margin"].default
 _AS = {"pass": "as failures", "score": "with the lowest score", "none": "as runs"}
 
 

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,7 @@ from savings_kit.comparison.result import (
 from savings_kit.effect import Effect, Goal
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among, said_on_line, with_doubts_of
-from savings_kit.option_declaration import lists_options, only, refuse_unknown
+from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions, ReadOptions
 from savings_kit.results import Gated, HoldsMappings, plain
 from savings_kit.runs.read import Source, load
@@ -61,16 +61,16 @@ _OFTEN = 5  # runs of a lone case, for a figure of its own
 _PUBLISHED_KEYS = ("method", "method_version", "verdict", "baseline", "variant", "change")
 
 
-@lists_options
+@lists_options(CompareOptions)
 @explains_refusals()
-def compare(runs: Source, **options: Unpack[CompareOptions]) -> "Comparison":
+def compare(runs: Source, **given: Any) -> "Comparison":
     """Does the variant cost less per successful run than the baseline, at an equal pass rate?
 
     An option that is left out takes the value that the export states, if `runs` is one, or else its default.
 
     Args:
         runs: Anything that `read_runs` reads, or an `Export`.
-        **options: Those of `CompareOptions`.
+        **given: Those of `CompareOptions`.
 
     Returns:
         The `Comparison`: the verdict, and every figure behind it.
@@ -85,14 +85,14 @@ def compare(runs: Source, **options: Unpack[CompareOptions]) -> "Comparison":
         >>> result.verdict.reason, round(result.change.relative_cost_per_success.value, 2)
         ('measured_saving', -0.22)
     """
+    options = CompareOptions(given)
     export = open_runs(runs, options)
     return analyse(export.runs, resolve_settings(export, options))
 
 
 def open_runs(runs: Source, options: Mapping[str, Any]) -> Export:
-    refuse_unknown(CompareOptions, options)
     with explaining(runs, options):
-        return load(runs, only(ReadOptions, options), options.get("comparison_id"))
+        return load(runs, ReadOptions.among(options), options.get("comparison_id"))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -521,11 +521,9 @@ class Comparisons(Gated, HoldsMappings, Mapping[str, Comparison]):
         )
 
 
-@lists_options
+@lists_options(CompareOptions)
 @explains_refusals(arms=["baseline"])
-def compare_all(
-    runs: Source, *, variants: Sequence[str] | None = None, **options: Unpack[CompareOptions]
-) -> Comparisons:
+def compare_all(runs: Source, *, variants: Sequence[str] | None = None, **given: Any) -> Comparisons:
     """Compare several variants with one baseline.
 
     Each comparison is made at a higher confidence, so that trying more variants does not make a false saving
@@ -535,7 +533,7 @@ def compare_all(
         runs: The runs of the baseline and the variants, in any form that `compare` takes.
         variants: A list of the arms to compare with the baseline. Without it, every other arm is compared. Use
             this in place of the option `variant`, which is refused here.
-        **options: Those of `CompareOptions`.
+        **given: Those of `CompareOptions`.
 
     Returns:
         A `Comparisons`, which maps each variant's name to its `Comparison`.
@@ -551,6 +549,7 @@ def compare_all(
         >>> {name: result.verdict.reason for name, result in results.items()}
         {'short-prompt': 'measured_saving'}
     """
+    options = CompareOptions(given)
     if options.get("variant") is not None or isinstance(variants, str):
         raise ConfigurationError(
             "Give the variants as a list, variants=[...], or leave them out to take all."

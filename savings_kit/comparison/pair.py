@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.option_declaration import only, resolved
+from savings_kit.option_declaration import resolved
 from savings_kit.options import JudgeOptions
 from savings_kit.runs.table import named_baseline
 from savings_kit.stats.intervals import Flags, Floats, Ints
@@ -75,7 +75,7 @@ def settings_for(export: Export, given: Mapping[str, Any], arms: tuple[str, str]
         settled_by = {"baseline": "variant"}.get(name, name)
         if given.get(name) is None and given.get(settled_by) is None:
             raise ConfigurationError(f"{conflict} Settle it with {name}= or --{name.replace('_', '-')}.")
-    options = resolved(JudgeOptions, settings_of(export) | only(JudgeOptions, given))
+    options = resolved(JudgeOptions, JudgeOptions.among(settings_of(export), given))
     options["comparison_id"] = (
         None if options["comparison_id"] in (None, "") else str(options["comparison_id"])
     )

@@ -11,7 +11,7 @@ from savings_kit import schema, wording
 from savings_kit.calls import sums
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import only, resolved
+from savings_kit.option_declaration import resolved
 from savings_kit.options import CompareOptions, DesignOptions, GateOptions
 from savings_kit.planning.pilot import Assumed, Study, read_pilot, without_pilot
 from savings_kit.stats.intervals import ROUNDING, Floats, Ints
@@ -87,13 +87,13 @@ class Premises:
 
 def read_premises(options: Mapping[str, Any]) -> Premises:
     """A history's cost comes before a given one, and a pilot's last. A given pass rate comes before both."""
-    design, comparing = resolved(DesignOptions, options), only(CompareOptions, options)
+    design, comparing = resolved(DesignOptions, options), CompareOptions.among(options)
     saving = _expected_saving(options)
     history = pilot = pilot_runs = None
     if design["history"] is not None:
         history = recent_jobs(design["history"], design["as_of"], comparing)
         if isinstance(design["pilot"], pd.DataFrame | Export):
-            comparing.pop("sheet", None)  # it was the history's
+            comparing = comparing.replace(sheet=None)  # it was the history's
     if design["pilot"] is not None:
         pilot = read_pilot(design["pilot"], comparing)
         pilot = pilot.assuming(saving, 0.0, 0.0)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ from savings_kit.comparison.pair import (
 )
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, Trait, doubts_among, has_trait, parts_of, with_cure
-from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.option_declaration import lists_options, resolved
 from savings_kit.options import FindOptions, ReadOptions, ReplayOptions
 from savings_kit.planning.pilot import Study, pilot_of
 from savings_kit.planning.search import Settlement, settlement_of
@@ -375,13 +375,13 @@ class Savings(Gated):
         return Answer.unless({Blocker.DOUBT: self.doubts, Blocker.OTHER: self.best is None})
 
 
-@lists_options
-def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
+@lists_options(FindOptions)
+def find_savings(runs: Source, **given: Any) -> Savings:
     """Which change would save money? Replay caps, switches and cascades, allowing for their number.
 
     Args:
         runs: Anything that `compare` takes. One arm is enough.
-        **options: Those of `FindOptions`.
+        **given: Those of `FindOptions`.
 
     Returns:
         A result with every one of the `policies`, and the `best` that is proven.
@@ -395,12 +395,12 @@ def find_savings(runs: Source, **options: Unpack[FindOptions]) -> Savings:
         >>> sorted(set(sk.find_savings(sk.example()).policies["kind"]))  # simulated runs
         ['cap', 'switch']
     """
-    refuse_unknown(FindOptions, options)
-    chosen = resolved(ReplayOptions, only(ReplayOptions, options))
+    options = FindOptions(given)
+    chosen = resolved(ReplayOptions, ReplayOptions.among(options))
     checker = _checker(chosen)
     source, export = with_an_arm(as_frame(runs), options)
     with explaining(source, options, ["baseline"], needs_grade=True):
-        return _search(export or load(source, only(ReadOptions, options)), options, checker, chosen["spend"])
+        return _search(export or load(source, ReadOptions.among(options)), options, checker, chosen["spend"])
 
 
 def _search(
@@ -467,7 +467,7 @@ def _spend(given: float | str | None, currency: str) -> tuple[float, str] | None
 def with_an_arm(source: Source, options: Mapping[str, Any]) -> tuple[Source, Export | None]:
     """The source, and its runs if they read as they are. One that names no arm holds the baseline's runs."""
     with suppress(InputError, ConfigurationError):
-        return source, load(source, only(ReadOptions, options))
+        return source, load(source, ReadOptions.among(options))
     if isinstance(source, Mapping) or "arm" not in propose(source, options).lacking:
         return source, None
     one_arm: dict[str, Any] = {options.get("baseline") or "baseline": source}

@@ -272,7 +272,7 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
     if len(arm_names(export.runs)) == 1:
         export, options = (
             replace(export, runs=_as_two_arms(export.runs)),
-            {**options, "baseline": None, "variant": None},
+            options.replace(baseline=None, variant=None),
         )
         text = (
             "The pilot has one arm, so the variant is taken to find the same cases hard and dear. That "

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ from savings_kit import checks
 from savings_kit.answer import Answer, Blocker
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.option_declaration import lists_options, refuse_unknown, resolved
+from savings_kit.option_declaration import lists_options, resolved
 from savings_kit.options import MOST_REPEATS_RUN, DesignOptions, PlanOptions
 from savings_kit.planning.assumptions import Premises, about_budget, read_premises, share_covered, spending_of
 from savings_kit.planning.pilot import MAX_CASES, Study
@@ -137,8 +137,8 @@ class Plan(Gated):
         return super().to_dict() | {"price": self.price, "cheapest": plain(self.outlook.cheapest)}
 
 
-@lists_options
-def plan(**options: Unpack[PlanOptions]) -> Plan:
+@lists_options(PlanOptions)
+def plan(**given: Any) -> Plan:
     """Work out how many runs a comparison makes, what they may cost, and what they can show.
 
     Say what a run costs and how often it passes: with `cost_per_run` and `pass_rate`, with a `history` of jobs, or
@@ -146,7 +146,7 @@ def plan(**options: Unpack[PlanOptions]) -> Plan:
     in four of five resamples of the pilot's cases.
 
     Args:
-        **options: Those of `PlanOptions`.
+        **given: Those of `PlanOptions`.
 
     Returns:
         A `Plan`. One that is over its budget raises nothing: look at `fits_budget`.
@@ -163,7 +163,7 @@ def plan(**options: Unpack[PlanOptions]) -> Plan:
         >>> round(planned.power, 2), planned.runs_needed
         (0.6, 472)
     """
-    refuse_unknown(PlanOptions, options)
+    options = PlanOptions(given)
     return make_plan(options)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from typing import Unpack, overload
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -152,7 +152,7 @@ def power_curves(
 COLUMNS = ["cases", "repeats", "power", "low", "high", "width", "spend"]
 
 
-@lists_options
+@lists_options(CompareOptions)
 def simulate_power(
     pilot: Source,
     *,
@@ -162,7 +162,7 @@ def simulate_power(
     pass_rate_change: Assumed = 0.0,
     at_least: float = 0.0,
     trials: int = 2000,
-    **options: Unpack[CompareOptions],
+    **given: Any,
 ) -> pd.DataFrame:
     """Simulate the chance that a comparison of each size shows a measured saving, if the assumptions are true.
 
@@ -179,7 +179,7 @@ def simulate_power(
             pilot's, including whatever was luck.
         at_least: Count a trial only if its whole interval shows a saving larger than this fraction.
         trials: How many comparisons to simulate for each design. At least 100 are needed.
-        **options: Those of `CompareOptions`.
+        **given: Those of `CompareOptions`.
 
     Returns:
         A DataFrame with one row for each design of `cases` and `repeats`. `power` is the share of trials that
@@ -202,6 +202,7 @@ def simulate_power(
         0     50        3    0.5   10.7
         1    100        3    0.8   21.3
     """
+    options = CompareOptions(given)
     sizes = [
         checks.whole("cases", size, least=MINIMUM_CASES, most=MAX_CASES)
         for size in checks.several("cases", cases)
@@ -267,7 +268,7 @@ class Design(Gated):
         )
 
 
-@lists_options
+@lists_options(CompareOptions)
 def cheapest_design(
     pilot: Source,
     *,
@@ -279,7 +280,7 @@ def cheapest_design(
     max_repeats: int = 10,
     budget: float | None = None,
     trials: int = 2000,
-    **options: Unpack[CompareOptions],
+    **given: Any,
 ) -> Design:
     """Find the numbers of cases and repeats that give a good chance of showing a saving at the least expense.
 
@@ -297,7 +298,7 @@ def cheapest_design(
         max_repeats: The largest number of repeats to consider, up to 100.
         budget: The most that a design may be expected to cost. Without it, there is no limit.
         trials: How many comparisons to simulate for each design. At least 100 are needed.
-        **options: Those of `CompareOptions`.
+        **given: Those of `CompareOptions`.
 
     Returns:
         A `Design`. Its `cases` is None if no design within the limits reaches the power.
@@ -316,6 +317,7 @@ def cheapest_design(
         >>> design.cases, design.repeats
         (42, 2)
     """
+    options = CompareOptions(given)
     target, trials = checks.fraction("power", power), checks.trials(trials)
     most = checks.whole("max_cases", max_cases, least=MINIMUM_CASES, most=MAX_CASES)
     depths = range(1, checks.whole("max_repeats", max_repeats, most=100) + 1)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from savings_kit.calls.rows import Columns
 from savings_kit.challenges.readings import USUAL_PRICES
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, accepting, doubts_among, each_once, with_cure
-from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.option_declaration import lists_options, resolved
 from savings_kit.options import BillOptions, CallOptions, TableOptions
 from savings_kit.prices.apply import open_prices, price_requests, refuse_other_currency
 from savings_kit.prices.table import PriceList, Remark
@@ -447,12 +447,12 @@ _STREAMED = (*TABLES, ".jsonl", ".ndjson")
 
 
 def tally_calls(source: Any, options: CallOptions, prices: PriceList | None) -> BillTally:
-    reading = CallReading(schema.CALLS, only(TableOptions, options))
+    reading = CallReading(schema.CALLS, TableOptions.among(options))
     if is_stream(source):
         source = open.opened(source)
     if _needs_a_reader(source, reading):
         calls = load_calls(requests.whole(source), options)
-        return tally_all(calls, BillCounting(CallReading(schema.CALLS, {}), False, prices))
+        return tally_all(calls, BillCounting(CallReading(schema.CALLS, TableOptions()), False, prices))
     return tally_all(source, BillCounting(reading, options.get("input_includes_cache"), prices))
 
 
@@ -586,8 +586,8 @@ _MOST_GUESSED = 0.01  # of a period's calls
 _LEAST_CACHE_FALL = 0.02  # of a model's input
 
 
-@lists_options
-def explain_bill(calls: Any, **options: Unpack[BillOptions]) -> BillExplanation:
+@lists_options(BillOptions)
+def explain_bill(calls: Any, **given: Any) -> BillExplanation:
     """Split the change in a bill between two periods into volume, mix of models, size of calls, cache and prices.
 
     It describes what changed. With no experiment it shows no cause, so it never gives a measured saving.
@@ -595,7 +595,7 @@ def explain_bill(calls: Any, **options: Unpack[BillOptions]) -> BillExplanation:
     Args:
         calls: One record for each model call, with its time, `model`, token counts and `cost`. Give anything that
             `read_calls` reads, or a Dask DataFrame. Plain tables are read a piece at a time.
-        **options: Those of `BillOptions`.
+        **given: Those of `BillOptions`.
 
     Returns:
         A result with `steps`, a DataFrame of each `step` and its `change`, which add up to the change in the bill:
@@ -612,12 +612,12 @@ def explain_bill(calls: Any, **options: Unpack[BillOptions]) -> BillExplanation:
         >>> bill.steps["step"].tolist()
         ['volume', 'mix', 'size', 'cache', 'price']
     """
-    refuse_unknown(BillOptions, options)
+    options = BillOptions(given)
     given = resolved(BillOptions, options)
     chosen = Chosen.of(given)
     prices = None if given["prices"] is None else open_prices(given["prices"])
     invoice = None if given["invoice"] is None else read_invoice(given["invoice"])
-    tally = tally_calls(calls, only(CallOptions, given), prices)
+    tally = tally_calls(calls, CallOptions.among(given), prices)
     hours, currency = by_hour(tally), tally.currency()
     listed = listed_rates(hours, prices)
     rates = fixed_rates(listed)

@@ -10,7 +10,7 @@ from datetime import date
 from functools import partial
 from operator import attrgetter
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,7 @@ from savings_kit.challenges.trials import Shown, Statistic, Trial, as_rows, as_t
 from savings_kit.effect import Effect, Goal, Measure
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, accepting, doubts_among, with_cure
-from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.option_declaration import lists_options, resolved
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.prices.apply import refuse_other_currency
 from savings_kit.production import holdout_sums
@@ -742,13 +742,12 @@ class TenantReports(Gated, HoldsMappings, Mapping[str, HoldoutReport]):
 
 class Ledger:
     def __init__(self, runs: Any, policy: HoldoutPolicy, options: AccountOptions) -> None:
-        refuse_unknown(AccountOptions, options)
         if not isinstance(policy, HoldoutPolicy):
             raise ConfigurationError("policy must be a HoldoutPolicy, such as HoldoutPolicy(fraction=0.05).")
         self._options = given = resolved(AccountOptions, options)
         method = METHODS["robust" if given["sequential"] else given["method"]]
         self._counting = counting = UsageCounting(
-            Reading(schema.USAGE, only(TableOptions, given)),
+            Reading(schema.USAGE, TableOptions.among(given)),
             policy,
             Window.chosen(given),
             None if given["tenant"] is None else unicodedata.normalize("NFC", str(given["tenant"])),
@@ -905,8 +904,8 @@ def _records_as_frame(runs: Any) -> Any:
     return pd.DataFrame(map(attrgetter(*names), records), columns=names, dtype=object)
 
 
-@lists_options
-def account(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOptions]) -> HoldoutReport:
+@lists_options(AccountOptions)
+def account(runs: Any, *, policy: HoldoutPolicy, **given: Any) -> HoldoutReport:
     """Work out what prompt shaping saved in production, from runs of which some were held out of shaping.
 
     The input saved is measured, since each run has its count before and after shaping. The output saved can only
@@ -918,7 +917,7 @@ def account(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOption
             DataFrame; or files, folders and patterns, which are read a piece at a time. With `request`, a record
             is one call, and the source may be anything that `read_calls` reads.
         policy: The `HoldoutPolicy` that assigned the runs, or with `cluster` whole conversations, to their arms.
-        **options: Those of `AccountOptions`.
+        **given: Those of `AccountOptions`.
 
     Returns:
         A `HoldoutReport`, in which each figure says whether it is measured, estimated or insufficient.
@@ -937,11 +936,12 @@ def account(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOption
         >>> round(report.output.tokens), report.output.basis
         (124109, 'estimated')
     """
+    options = AccountOptions(given)
     return Ledger(runs, policy, options).overall()
 
 
-@lists_options
-def by_tenant(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOptions]) -> TenantReports:
+@lists_options(AccountOptions)
+def by_tenant(runs: Any, *, policy: HoldoutPolicy, **given: Any) -> TenantReports:
     """Work out what prompt shaping saved for each tenant, as `account` does for all of them together.
 
     No tenant's figure draws on another's traffic, so a small tenant's output figure may be insufficient.
@@ -949,7 +949,7 @@ def by_tenant(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOpti
     Args:
         runs: The usage records, in any form that `account` takes.
         policy: The `HoldoutPolicy` that assigned the runs to their arms.
-        **options: Those of `AccountOptions`.
+        **given: Those of `AccountOptions`.
 
     Returns:
         A `TenantReports`, which maps each tenant's name to its `HoldoutReport`, and also has the `overall` one.
@@ -966,5 +966,6 @@ def by_tenant(runs: Any, *, policy: HoldoutPolicy, **options: Unpack[AccountOpti
         >>> {name: reports[name].output.basis for name in sorted(reports)}
         {'billing': 'insufficient', 'search': 'estimated', 'support': 'estimated'}
     """
+    options = AccountOptions(given)
     ledger = Ledger(runs, policy, options)
     return TenantReports(ledger.overall(), MappingProxyType(ledger.by_tenant()))

@@ -13,7 +13,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -407,6 +406,8 @@ Sighting = tuple[str, str]  # a run's ID, and where it stands
 def hashes_of(ids: pa.Array | pa.ChunkedArray) -> Ints:
     """DuckDB sees only a checked column in memory, under a fixed query: no path or name becomes SQL."""
     if not hasattr(_local, "engine"):
+        import duckdb
+
         _local.engine = duckdb.connect(config=_NO_OUTSIDE)
     query = _local.engine.from_arrow(pa.table({"id": ids})).project("hash(id) AS h")
     hashes: Ints = pa.table(query)["h"].to_numpy()

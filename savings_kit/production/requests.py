@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,8 @@ from savings_kit.calls.sums import PRODUCTION, PURPOSES
 from savings_kit.challenges.readings import Kind, rival_in
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, with_cure
-from savings_kit.option_declaration import lists_options, refuse_unknown
-from savings_kit.options import TableOptions
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import CallOptions, TableOptions
 from savings_kit.production.records import (
     NO_HASHES,
     Counting,
@@ -108,7 +108,10 @@ class LabelledReading(Reading):
 
     def of_tool(self) -> Reading:
         """For what `calls_of_a_tool` gives, whose columns have our names."""
-        return Reading(self.schema, {"columns": {name: None for name, at in self.columns.items() if not at}})
+        return Reading(
+            self.schema,
+            TableOptions({"columns": {name: None for name, at in self.columns.items() if not at}}),
+        )
 
     def _with_metadata(self, table: Table) -> Table:
         if "metadata" not in table.header:
@@ -161,7 +164,7 @@ def _from_agent(source: Any, reading: LabelledReading, tool: str) -> pd.DataFram
             f'The logs of {tool} hold no labels but the session. Give request="session_id" alone, and name the arm '
             "by the path, as in logs/{arm}/*.jsonl."
         )
-    calls = load_calls(source, {})
+    calls = load_calls(source, CallOptions())
     return _as_records(calls, {ours: calls[own] for ours, own in _OWN_FIELDS.items()}, reading.schema)
 
 
@@ -194,7 +197,7 @@ def _paths(reading: Reading) -> dict[str, str]:
 
 
 def _with_fields(source: Any, paths: Iterable[str]) -> pd.DataFrame:
-    return load_calls(source, {}, [_field_name(path) for path in paths])
+    return load_calls(source, CallOptions(), [_field_name(path) for path in paths])
 
 
 def _field_name(path: str) -> str:
@@ -305,9 +308,9 @@ def _counts(cells: RecordCells, name: str) -> Ints:
     return values.astype(np.int64)
 
 
-@lists_options
+@lists_options(TableOptions)
 def read_usage(
-    source: files.PathLike | Sequence[files.PathLike] | pd.DataFrame, **options: Unpack[TableOptions]
+    source: files.PathLike | Sequence[files.PathLike] | pd.DataFrame, **given: Any
 ) -> pd.DataFrame:
     """Read and check the usage records of a holdout, to look at them yourself.
 
@@ -315,7 +318,7 @@ def read_usage(
 
     Args:
         source: A file, a folder or a pattern, a list of those, or a DataFrame.
-        **options: Those of `TableOptions`.
+        **given: Those of `TableOptions`.
 
     Returns:
         A DataFrame with one row for each run, and the columns `run_id`, `tenant`, `arm`, `input_tokens_before`,
@@ -334,7 +337,7 @@ def read_usage(
         >>> len(usage), sorted(set(usage["tenant"]))
         (2500, ['billing', 'search', 'support'])
     """
-    refuse_unknown(TableOptions, options)
+    options = TableOptions(given)
     opened = open.open_source(source)
     if not isinstance(opened, pd.DataFrame | list):
         raise ConfigurationError(f"Usage must be a DataFrame or a path, not {type(source).__name__}.")
@@ -491,7 +494,7 @@ def _reading(heading: str | None, grade: str | None) -> Reading:
         ids = tuple(schema.plain_name(name) for name in (heading, heading.rpartition(".")[2], *ids))
     names = {"request": ids, "passed": (*schema.USAGE.names["passed"], "outcome"), "caveats": ()}
     kind = schema.Schema("outcomes", names, required=("request", "passed"), by_words=("passed",))
-    return Reading(kind, {"columns": {"passed": grade} if grade else {}})
+    return Reading(kind, TableOptions({"columns": {"passed": grade} if grade else {}}))
 
 
 ReadRows = Callable[[RecordCells], tuple[dict[str, Any], list[Finding]]]  # an analysis's own columns, checked
@@ -585,7 +588,9 @@ class Requests:
 
 def reading_of_sums(kind: Schema, *more: str) -> Reading:
     """For a frame of our own making, whose columns have their exact names."""
-    return Reading(Schema(kind.what, dict.fromkeys([*kind.names, KNOWN_COST, *more], ()), kind.required), {})
+    return Reading(
+        Schema(kind.what, dict.fromkeys([*kind.names, KNOWN_COST, *more], ()), kind.required), TableOptions()
+    )
 
 
 def read_requests(
@@ -637,7 +642,7 @@ def _reading_of_calls(reading: Reading, given: Mapping[str, Any]) -> LabelledRea
         if columns.get("passed"):  # it names the column of the outcomes
             del columns["passed"]
     return LabelledReading(
-        replace(kind, names=names, required=required), reading.options | {"columns": columns}
+        replace(kind, names=names, required=required), reading.options.replace(columns=columns)
     )
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ from savings_kit.comparison.result import (
 from savings_kit.effect import Effect, Goal, Measure
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, accepting, doubts_among, with_cure
-from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.option_declaration import lists_options, resolved
 from savings_kit.options import TableOptions, TrafficOptions
 from savings_kit.production import health
 from savings_kit.production.health import (
@@ -794,8 +794,8 @@ def _rows(cells: RecordCells, *, needs_grades: bool) -> tuple[dict[str, Any], li
 METHOD, METHOD_VERSION = "unpaired", 1
 
 
-@lists_options
-def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> TrafficComparison:
+@lists_options(TrafficOptions)
+def compare_traffic(requests: Any, **given: Any) -> TrafficComparison:
     """Say whether a variant costs less for each success, in an A/B test whose arms got different requests.
 
     `compare` needs both arms to have run the same cases. Here each request, or each cluster of requests such as a
@@ -806,7 +806,7 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
             checked for repeats, and a `time` serves date windows. Give a DataFrame, a Dask DataFrame or a list of
             dictionaries; or files, folders and patterns, which are read a piece at a time. With `request`, a
             record is one call, and the source may be anything that `read_calls` reads.
-        **options: Those of `TrafficOptions`.
+        **given: Those of `TrafficOptions`.
 
     Returns:
         A `TrafficComparison`, whose `verdict`, `change` and `gate` are those of a `Comparison`.
@@ -823,13 +823,13 @@ def compare_traffic(requests: Any, **options: Unpack[TrafficOptions]) -> Traffic
         >>> result.verdict.reason, round(result.change.relative_cost_per_success.value, 2)
         ('measured_saving', -0.29)
     """
-    refuse_unknown(TrafficOptions, options)
+    options = TrafficOptions(given)
     given = resolved(TrafficOptions, options)
-    table_options = only(TableOptions, given)
+    table_options = TableOptions.among(given)
     columns = {"cluster": None, **table_options.get("columns", {})}
     if given["cluster"] is not None:
         columns["cluster"] = str(given["cluster"])
-    reading, cluster = Reading(schema.TRAFFIC, table_options | {"columns": columns}), columns["cluster"]
+    reading, cluster = Reading(schema.TRAFFIC, table_options.replace(columns=columns)), columns["cluster"]
     dates = Window.chosen(given)
     tally = tally_traffic(requests, TrafficCounting(reading, dates, is_graded=not given["ungraded"]), given)
     recorded, about_others = two_arms(tally, given)

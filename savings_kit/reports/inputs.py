@@ -17,7 +17,6 @@ import pandas as pd
 
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.option_declaration import only
 from savings_kit.options import ReadOptions
 from savings_kit.prices.apply import GENAI_PRICES
 from savings_kit.reports.kinds import OPTIONS
@@ -213,7 +212,7 @@ def holds_frame(source: Any) -> bool:
 
 def as_file(parameters: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
     """Runs from memory as a file that holds our columns alone, and the parameters that still apply to that file."""
-    reading = only(ReadOptions, parameters)
+    reading = ReadOptions.among(parameters)
     with explaining(parameters["source"], parameters):
         export = as_recorded(parameters["source"], reading)
     rest = {

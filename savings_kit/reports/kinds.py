@@ -12,7 +12,7 @@ from savings_kit.auditing.totals import audit_totals
 from savings_kit.comparison.compare import Comparison, compare, open_runs
 from savings_kit.comparison.pair import resolve_settings
 from savings_kit.errors import ConfigurationError
-from savings_kit.option_declaration import Option, declared, only
+from savings_kit.option_declaration import Option, Options
 from savings_kit.options import (
     AccountOptions,
     AuditOptions,
@@ -53,7 +53,9 @@ class Kind:
     title: str  # of its page
     summary: str  # of its command
     compute: Callable[..., Gated]  # takes the source, and then the options
-    groups: tuple[type, ...]  # of options, which become its flags, its keys and its notebook's parameters
+    groups: tuple[
+        type[Options], ...
+    ]  # of options, which become its flags, its keys and its notebook's parameters
     usual: Mapping[str, str]  # the parameters that its notebook lists first, each with an example
 
     source_name: str = "FILE"
@@ -68,8 +70,8 @@ class Kind:
     seed: Callable[[Figures, Parameters], int | None] = _stated_seed
 
     @cached_property
-    def options(self) -> Mapping[str, Option]:
-        return {name: option for group in self.groups for name, option in declared(group).items()}
+    def options(self) -> Mapping[str, Option[Any]]:
+        return {name: option for group in self.groups for name, option in group.declared.items()}
 
     @property
     def has_window(self) -> bool:
@@ -225,7 +227,7 @@ def _refuse_guessed_baseline(result: Gated, parameters: Parameters) -> None:
 def _plans_seed(result: Figures, parameters: Parameters) -> int | None:
     if result["simulation"] is None:
         return None
-    options = only(CompareOptions, parameters)
+    options = CompareOptions.among(parameters)
     return resolve_settings(
         open_runs(parameters.get("pilot") or parameters["source"], options), options
     ).rule.seed

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar, Unpack
+from typing import Any, Literal, TypeVar
 
 import pandas as pd
 
 from savings_kit import checks, wording
 from savings_kit.answer import Answer, Blocker, Gate
 from savings_kit.errors import ConfigurationError, ReportError, SavingsKitError
-from savings_kit.option_declaration import lists_options, only, refuse_unknown
+from savings_kit.option_declaration import lists_options
 from savings_kit.options import GateOptions
 from savings_kit.reports import history, manifest
 from savings_kit.reports.history import ANSWERS, Config, read_config
@@ -106,9 +106,9 @@ def changes_in(done: Reports) -> list[str]:
     return [f"{each.name} {each.change}" for each in done.reports if each.change]
 
 
-@lists_options
+@lists_options(GateOptions)
 def write_reports(
-    config: files.PathLike | Mapping[str, Any], *, force: bool = False, **options: Unpack[GateOptions]
+    config: files.PathLike | Mapping[str, Any], *, force: bool = False, **given: Any
 ) -> Reports:
     """Make all the reports that a configuration lists, and update their history and their index page.
 
@@ -119,7 +119,7 @@ def write_reports(
         config: The path of a reports.toml, or a mapping of the same shape. Relative paths start from the file's
             folder, or for a mapping from the current folder.
         force: Make each report again, even if its inputs, parameters and versions have not changed.
-        **options: Those of `GateOptions`.
+        **given: Those of `GateOptions`.
 
     Returns:
         A `Reports`, with the status of each report and the path of the index page.
@@ -136,8 +136,8 @@ def write_reports(
         >>> done.ok, done.reports[0].status, done.reports[0].answer
         (True, 'written', 'yes')
     """
-    refuse_unknown(GateOptions, options)
-    plan, force = read_config(config, only(GateOptions, options)), checks.flag("force", force)
+    options = GateOptions(given)
+    plan, force = read_config(config, GateOptions.among(options)), checks.flag("force", force)
     if (plan.output / history.NAME).exists():
         history.read(plan.output / history.NAME)
     else:

@@ -14,6 +14,7 @@ from savings_kit import checks, schema
 from savings_kit.calls.read import CallSource, load_calls
 from savings_kit.errors import BudgetExceeded, ConfigurationError, InputError
 from savings_kit.findings import Finding
+from savings_kit.options import CallOptions
 from savings_kit.prices import apply
 from savings_kit.prices.apply import GENAI_PRICES, Prices, open_prices, price_one
 from savings_kit.prices.spend import Request, Spend, total
@@ -142,7 +143,7 @@ def as_records(reply: Any, model: str) -> list[dict[str, Any]]:
 
 def priced_calls(source: CallSource, prices: Prices | None, model: str) -> pd.DataFrame:
     """Tokens with no cost and no model, as Codex prints them, are priced as `model`."""
-    calls = load_calls(source, {})
+    calls = load_calls(source, CallOptions())
     calls.loc[calls["model"].isna() & calls["cost"].isna() & calls["output_tokens"].notna(), "model"] = model
     return apply.apply(calls, GENAI_PRICES if prices is None else prices, False, None, "call")
 

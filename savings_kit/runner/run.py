@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, Literal, Unpack, overload
+from typing import Any, Literal, overload
 
 import pandas as pd
 
@@ -31,7 +31,7 @@ async def carry_out(
     cases: Mapping[Any, Any],
     budget: float,
     dry_run: bool,
-    given: RunOptions,
+    given: Mapping[str, Any],
     stored: StoredBaseline | None = None,
 ) -> Journal | Plan:
     """`cases` are as the user gave them, with whatever their loader has to say."""
@@ -126,7 +126,7 @@ def run_comparison(
     *,
     budget: float,
     dry_run: Literal[False] = False,
-    **options: Unpack[RunOptions],
+    **given: Any,
 ) -> Comparison: ...
 @overload
 def run_comparison(
@@ -136,7 +136,7 @@ def run_comparison(
     *,
     budget: float,
     dry_run: Literal[True],
-    **options: Unpack[RunOptions],
+    **given: Any,
 ) -> Plan: ...
 @overload
 def run_comparison(
@@ -146,9 +146,9 @@ def run_comparison(
     *,
     budget: float,
     dry_run: bool = False,
-    **options: Unpack[RunOptions],
+    **given: Any,
 ) -> Comparisons | Plan: ...
-@lists_options
+@lists_options(RunOptions)
 def run_comparison(
     baseline: ArmFunction | StoredSource,
     variant: ArmFunction | Mapping[str, ArmFunction],
@@ -156,7 +156,7 @@ def run_comparison(
     *,
     budget: float,
     dry_run: bool = False,
-    **options: Unpack[RunOptions],
+    **given: Any,
 ) -> Comparison | Comparisons | Plan:
     """Run both arms on every case, in pairs and within a budget, and compare them.
 
@@ -173,7 +173,7 @@ def run_comparison(
         cases: A mapping from the name of each case to its input.
         budget: The most to spend on the whole comparison. Each run in flight can overshoot it by one request.
         dry_run: Check everything and return the plan, without making any run.
-        **options: Those of `RunOptions`.
+        **given: Those of `RunOptions`.
 
     Returns:
         The `Comparison` of the runs, or `Comparisons` for variants by name; or the `Plan` if `dry_run` is true.
@@ -195,10 +195,10 @@ def run_comparison(
         >>> result.verdict.reason
         'measured_saving'
     """
-    return wait_for(_run(baseline, variant, cases, budget, dry_run, options))
+    return wait_for(_run(baseline, variant, cases, budget, dry_run, given))
 
 
-@lists_options
+@lists_options(RunOptions)
 async def run_comparison_async(
     baseline: ArmFunction | StoredSource,
     variant: ArmFunction | Mapping[str, ArmFunction],
@@ -206,7 +206,7 @@ async def run_comparison_async(
     *,
     budget: float,
     dry_run: bool = False,
-    **options: Unpack[RunOptions],
+    **given: Any,
 ) -> Comparison | Comparisons | Plan:
     """Do what `run_comparison` does, on your own event loop.
 
@@ -221,7 +221,7 @@ async def run_comparison_async(
         cases: A mapping from the name of each case to its input.
         budget: The most to spend on the whole comparison. Each run in flight can overshoot it by one request.
         dry_run: Check everything and return the plan, without making any run.
-        **options: Those of `RunOptions`.
+        **given: Those of `RunOptions`.
 
     Returns:
         The `Comparison` of the runs, or `Comparisons` for variants by name; or the `Plan` if `dry_run` is true.
@@ -246,7 +246,7 @@ async def run_comparison_async(
         'measured_saving'
     """
     try:
-        return await _run(baseline, variant, cases, budget, dry_run, options)
+        return await _run(baseline, variant, cases, budget, dry_run, given)
     except Interrupted as interrupted:
         raise interrupted.cause from None
 
@@ -257,7 +257,7 @@ async def _run(
     cases: Mapping[Any, Any],
     budget: float,
     dry_run: bool,
-    given: RunOptions,
+    given: Mapping[str, Any],
 ) -> Comparison | Comparisons | Plan:
     options = terms.resolved_options(given)
     arms = named_arms(baseline, variant, options["names"])
@@ -284,7 +284,7 @@ def run_baseline(
     *,
     budget: float,
     dry_run: Literal[False] = False,
-    **options: Unpack[RunOptions],
+    **given: Any,
 ) -> pd.DataFrame: ...
 @overload
 def run_baseline(
@@ -293,16 +293,16 @@ def run_baseline(
     *,
     budget: float,
     dry_run: Literal[True],
-    **options: Unpack[RunOptions],
+    **given: Any,
 ) -> Plan: ...
-@lists_options
+@lists_options(RunOptions)
 def run_baseline(
     arm: ArmFunction,
     cases: Mapping[Any, Any],
     *,
     budget: float,
     dry_run: bool = False,
-    **options: Unpack[RunOptions],
+    **given: Any,
 ) -> pd.DataFrame | Plan:
     """Run one arm on every case, within a budget, so that later comparisons need not pay for it again.
 
@@ -315,7 +315,7 @@ def run_baseline(
         cases: A mapping from the name of each case to its input.
         budget: The most to spend. Each run in flight can overshoot it by one request.
         dry_run: Check everything and return the plan, without making any run.
-        **options: Those of `RunOptions`.
+        **given: Those of `RunOptions`.
 
     Returns:
         The runs, as `read_runs` gives them; or the `Plan` if `dry_run` is true.
@@ -334,14 +334,14 @@ def run_baseline(
         >>> len(sk.run_baseline(agent, cases, budget=3, simulated=True))
         90
     """
-    if options.get("stop_early"):
+    if given.get("stop_early"):
         raise ConfigurationError("One arm has no answer to stop at. Leave out stop_early (--stop-early).")
-    settled = terms.resolved_options(options)
+    settled = terms.resolved_options(given)
     name, *others = settled["names"] or ARMS[:1]
     if others:
         raise ConfigurationError("A baseline is one arm, so give it one name.")
     experiment = Experiment({name: arm}, cases, settled["repeats"], settled.get("version"))
-    done = wait_for(carry_out(experiment, cases, budget, dry_run, options))
+    done = wait_for(carry_out(experiment, cases, budget, dry_run, given))
     if isinstance(done, Plan):
         return done
     if done.stopped == "budget":  # a table has no first screen on which to say so

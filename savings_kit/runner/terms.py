@@ -16,8 +16,8 @@ from savings_kit import checks, wording
 from savings_kit.comparison.pair import rule_of
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import BY_TOPIC, Finding, to_stored, with_cure
-from savings_kit.option_declaration import declared, only, refuse_unknown, resolved
-from savings_kit.options import CostingOptions, JudgeOptions, RunOptions
+from savings_kit.option_declaration import resolved
+from savings_kit.options import CostingOptions, JudgeOptions, ReadOptions, RunOptions
 from savings_kit.planning.assumptions import HEADROOM, recent_jobs
 from savings_kit.planning.plan import Plan, make_plan
 from savings_kit.planning.search import expected_share
@@ -152,7 +152,7 @@ def _refuse_as_journal(source: StoredSource, own: files.PathLike | None) -> None
 def _one_arm(
     source: StoredSource, place: str, name: str, prices: Any
 ) -> tuple[pd.DataFrame, Mapping[str, str]]:
-    first, *others = read_source(source, {}, needs_arm=False)
+    first, *others = read_source(source, ReadOptions(), needs_arm=False)
     arms = first.data["arm"].unique().to_pylist() if "arm" in first.data.column_names else []
     if others or len(arms) > 1:
         raise InputError(
@@ -162,7 +162,7 @@ def _one_arm(
     refuse_if_incomplete(first.stated, len(first.data), first.source)
     export = combined([first.as_arm(name)])
     if prices is not None and export.runs["cost"].isna().any():
-        export = complete(export, {"prices": prices})
+        export = complete(export, ReadOptions({"prices": prices}))
     return export.runs, first.renamed.get("case", {})
 
 
@@ -237,8 +237,7 @@ def _first_time(runs: pd.DataFrame) -> str | None:
 
 def resolved_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Checked now, so that no money is spent on a comparison that cannot be judged."""
-    refuse_unknown(RunOptions, given)
-    options: dict[str, Any] = resolved(RunOptions, given)
+    options: dict[str, Any] = resolved(RunOptions, RunOptions(given))
     if "timeout" in given and given["timeout"] is None:
         options["timeout"] = None
     if options["stop_early"] and (options["method"] == "standard" or options["ungraded"]):
@@ -265,9 +264,7 @@ def journal_settings(options: Mapping[str, Any], prepared: list[PreparedArm]) ->
     if basis and options["cost_basis"] not in (None, basis):
         raise ConfigurationError(f"These arms' costs are {basis}, so leave out cost_basis.")
     names = [
-        name
-        for name, option in declared(JudgeOptions).items()
-        if option.is_stated and name != "comparison_id"
+        name for name, option in JudgeOptions.declared.items() if option.is_stated and name != "comparison_id"
     ]
     settings = {name: options[name] for name in (*names, "repeats", "timeout", "ungraded")}
     return settings | {"cost_basis": basis or options["cost_basis"] or "reported"}
@@ -308,7 +305,7 @@ def _plan(experiment: Experiment, budget: float, given: Mapping[str, Any], *, si
         raise ConfigurationError(
             "None of the cases can be replayed. Check their inputs against the input type."
         )
-    options = only(CostingOptions, given) | only(JudgeOptions, given)
+    options = {**CostingOptions.among(given), **JudgeOptions.among(given)}
     settled = resolved_options(given)
     if len(experiment.names) > 2:
         options["confidence"] = confidence_of_each(settled["confidence"], len(experiment.names) - 1)

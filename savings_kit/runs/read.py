@@ -13,8 +13,8 @@ from savings_kit.calls import sums
 from savings_kit.calls.read import load_calls
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import only, refuse_unknown, resolved
-from savings_kit.options import ReadOptions
+from savings_kit.option_declaration import resolved
+from savings_kit.options import CallOptions, ReadOptions
 from savings_kit.prices import apply, recounts, spend
 from savings_kit.results import plain
 from savings_kit.runs import run_files
@@ -91,7 +91,7 @@ class RunFiles:
 def cell_options(options: ReadOptions) -> dict[str, Any]:
     """Those that say how cells become runs, and so must be applied only once."""
     checked = resolved(ReadOptions, options)
-    given = {name: plain(checked[name]) for name in only(ReadOptions, options) if name not in _AFTER_READING}
+    given = {name: plain(checked[name]) for name in ReadOptions.among(options) if name not in _AFTER_READING}
     for column, values in (given.get("where") or {}).items():  # a table carries these
         given["where"][column] = [
             privacy.safe_name(each, column) if isinstance(each, str) else each for each in values
@@ -101,8 +101,6 @@ def cell_options(options: ReadOptions) -> dict[str, Any]:
 
 def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> list[SourceRuns]:
     """One item for each comparison that the source holds."""
-    refuse_unknown(ReadOptions, options)
-    resolved(ReadOptions, options)  # for its checks
     if isinstance(source, stored_export.Export):
         runs = _from_frame(source.runs, source.source, options, needs_arm)
         return [
@@ -144,9 +142,9 @@ def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, needs_arm:
         if before.read_with.get(option) != value
     }
     _refuse_too_late(new, frame, before, options)
-    left: Any = {
-        option: value for option, value in options.items() if option in new or option in _AFTER_READING
-    }
+    left = ReadOptions(
+        {option: value for option, value in options.items() if option in new or option in _AFTER_READING}
+    )
     runs = load_table(
         replace(from_frame(frame, name), findings=before.findings),
         left,
@@ -274,8 +272,7 @@ def inside_folders(source: Source, options: Any) -> tuple[Source, ReadOptions]:
     are_folders = len(paths) == len(items) and all(path.is_dir() for path in paths)
     if not are_folders or not all(map(files.is_pattern, inner)):
         return source, options
-    others: Any = {name: value for name, value in options.items() if name != "records"}
-    return [str(path / each) for path in paths for each in inner], others
+    return [str(path / each) for path in paths for each in inner], ReadOptions(options).replace(records=None)
 
 
 def expand(items: Sequence[object], options: ReadOptions) -> list[tuple[object, dict[str, str]]]:
@@ -349,7 +346,7 @@ def complete(export: Export, options: ReadOptions) -> Export:
     """Fill in what the runs lack from their calls, and then from prices, and keep any other cost they give."""
     runs, prices, requests = export.runs, options.get("prices"), stored_export.requests_of(export)
     if options.get("calls") is not None:
-        calls = load_calls(options["calls"], {})
+        calls = load_calls(options["calls"], CallOptions())
         rows = sums.rows_of(calls, runs)
         runs = sums.attach(runs, calls, rows)
         requests = sums.with_requests(requests, calls, rows) if prices is not None else requests

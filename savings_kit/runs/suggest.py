@@ -10,13 +10,13 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar, Unpack, cast
+from typing import Any, TypeVar, cast
 
 import pandas as pd
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import COMMAND, InputError, SavingsKitError
-from savings_kit.option_declaration import lists_options, only, resolved
+from savings_kit.option_declaration import lists_options, resolved
 from savings_kit.options import ReadOptions, TableOptions, TotalsOptions
 from savings_kit.runs import fields as runs_fields
 from savings_kit.runs import read, run_files
@@ -217,7 +217,7 @@ class Proposal:
 
 def propose(source: Any, options: Mapping[str, Any]) -> Proposal:
     """`options` may be any of a comparison's."""
-    given = {name: value for name, value in only(ReadOptions, options).items() if value is not None}
+    given = {name: value for name, value in ReadOptions.among(options).items() if value is not None}
     runs = None
     with suppress(SavingsKitError):
         runs = _read(source, given, options)
@@ -252,7 +252,7 @@ def about_arms(runs: pd.DataFrame, options: Mapping[str, Any]) -> dict[str, list
 
 
 def _read(source: Any, reading: Any, options: Mapping[str, Any]) -> pd.DataFrame:
-    return as_recorded(source, reading, options.get("comparison_id")).runs
+    return as_recorded(source, ReadOptions(reading), options.get("comparison_id")).runs
 
 
 def _in_layout(
@@ -382,7 +382,7 @@ def propose_totals(source: Any, options: Mapping[str, Any]) -> Proposal:
 
 
 def _tried(source: Any, options: Mapping[str, Any]) -> Proposal:
-    given = {name: value for name, value in only(TableOptions, options).items() if value is not None}
+    given = {name: value for name, value in TableOptions.among(options).items() if value is not None}
     columns = given.get("columns") or {}
     table = open_totals(source, columns, given.get("sheet"))
     found = schema.TOTALS.locate(table.header, columns, table.source)
@@ -394,7 +394,7 @@ def _tried(source: Any, options: Mapping[str, Any]) -> Proposal:
             if column_words.names_success(name) and field.is_number and not column_words.names_a_share(name)
         ]
     trial = merged(naming("passes", counts[0]).options, given) if counts else given
-    totals = read_totals(source, resolved(TotalsOptions, merged(only(TotalsOptions, options), trial)))[0]
+    totals = read_totals(source, resolved(TotalsOptions, merged(TotalsOptions.among(options), trial)))[0]
     if totals["arm"].duplicated().any():
         return Proposal()
     choices = {"passes": counts} if len(counts) > 1 else {}
@@ -592,16 +592,16 @@ def _values(seen: list[Any]) -> str:
     return checks.listing(seen, most=_MOST_VALUES)
 
 
-@lists_options
+@lists_options(ReadOptions)
 @explains_refusals(arms=())
-def read_runs(source: Source, **options: Unpack[ReadOptions]) -> pd.DataFrame:
+def read_runs(source: Source, **given: Any) -> pd.DataFrame:
     """Read and check a table of runs.
 
     Args:
         source: A table, an export, an eval tool's results or a DataFrame; a list of them;
             or a mapping of each arm's name to its source. Two
             sources without an arm column are the baseline and the variant, in that order.
-        **options: Those of `ReadOptions`.
+        **given: Those of `ReadOptions`.
 
     Returns:
         One row a run, with `case`, `arm`, `passed`, `cost`, `status`, and whichever optional columns the source has.
@@ -616,16 +616,17 @@ def read_runs(source: Source, **options: Unpack[ReadOptions]) -> pd.DataFrame:
         >>> runs.groupby("arm").size().to_dict()
         {'baseline': 360, 'short-prompt': 360}
     """
+    options = ReadOptions(given)
     return load(source, options).runs
 
 
-@lists_options
-def read_export(path: files.PathLike, **options: Unpack[ReadOptions]) -> Export:
+@lists_options(ReadOptions)
+def read_export(path: files.PathLike, **given: Any) -> Export:
     """Read one comparison export: CSV below ``#`` lines, or JSON with a list of runs.
 
     Args:
         path: The file, ours or another tool's.
-        **options: Those of `ReadOptions`.
+        **given: Those of `ReadOptions`.
 
     Returns:
         The `Export`: its runs, and all that it states about them.
@@ -640,16 +641,17 @@ def read_export(path: files.PathLike, **options: Unpack[ReadOptions]) -> Export:
         >>> sk.read_export(path).margin
         0.1
     """
+    options = ReadOptions(given)
     return complete(as_recorded(path, options), options)
 
 
-@lists_options
-def read_exports(path: files.PathLike, **options: Unpack[ReadOptions]) -> list[Export]:
+@lists_options(ReadOptions)
+def read_exports(path: files.PathLike, **given: Any) -> list[Export]:
     """Read every comparison in a file, such as a comparisons.jsonl with one a line.
 
     Args:
         path: The file, ours or another tool's.
-        **options: Those of `ReadOptions`.
+        **given: Those of `ReadOptions`.
 
     Returns:
         An `Export` for each comparison, in the file's order.
@@ -664,6 +666,7 @@ def read_exports(path: files.PathLike, **options: Unpack[ReadOptions]) -> list[E
         >>> [export.variant for export in sk.read_exports(path)]
         ['short-prompt']
     """
+    options = ReadOptions(given)
     return [
         complete(combined([each], options), options) for each in read_source(path, options, needs_arm=True)
     ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 
@@ -14,7 +14,7 @@ from savings_kit import progress, wording
 from savings_kit.comparison.compare import Comparison, compare, open_runs
 from savings_kit.comparison.pair import Settings, arm_names, resolve_settings, rule_of
 from savings_kit.errors import ConfigurationError, SavingsKitError
-from savings_kit.option_declaration import lists_options, only, refuse_unknown, resolved
+from savings_kit.option_declaration import lists_options, resolved
 from savings_kit.options import MOST_REPEATS_RUN, CompareOptions, GateOptions, JudgeOptions, ReadOptions
 from savings_kit.planning.pilot import Study, read_pilot
 from savings_kit.planning.plan import Plan, make_plan
@@ -111,8 +111,8 @@ _METHODS = [
 ]
 
 
-@lists_options
-def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]) -> widgets.Widget:
+@lists_options(CompareOptions)
+def explore_power(pilot: Source | None = None, **given: Any) -> widgets.Widget:
     """Show controls for planning a comparison in Jupyter, with an answer that follows them.
 
     It gives a provisional chance at once, by the normal approximation, and then the answer by simulation. It also
@@ -121,7 +121,7 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
     Args:
         pilot: The runs of a small trial, in any form that `compare` takes. They set the starting pass rate and
             cost, and show how your cases differ.
-        **options: Those of `CompareOptions`.
+        **given: Those of `CompareOptions`.
 
     Returns:
         A widget. Put it on the last line of a cell to display it.
@@ -135,7 +135,7 @@ def explore_power(pilot: Source | None = None, **options: Unpack[CompareOptions]
         >>> explorer = sk.explore_power(margin=0.1)
         >>> explorer  # doctest: +SKIP
     """
-    refuse_unknown(CompareOptions, options)
+    options = CompareOptions(given)
     export = None if pilot is None else open_runs(pilot, options)
     arms = _Arms(export, options) if export and len(arm_names(export.runs)) > 1 else None
     study = None if export is None else read_pilot(export, arms.among(options) if arms else options)
@@ -202,15 +202,15 @@ def _provisional(plan: Plan) -> Document:
     return Document([Section("verdict", "", [FirstScreen(title, sentence, "open")])])
 
 
-@lists_options
-def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widgets.Widget:
+@lists_options(CompareOptions)
+def explore_comparison(runs: Source, **given: Any) -> widgets.Widget:
     """Show controls for a comparison in Jupyter: change its arms and settings, or leave cases out.
 
     The answer and its plot follow the controls, and the explorer shows the call of `compare` that gives them.
 
     Args:
         runs: The runs of two or more arms, in any form that `compare` takes.
-        **options: Those of `CompareOptions`.
+        **given: Those of `CompareOptions`.
 
     Returns:
         A widget. Put it on the last line of a cell to display it.
@@ -224,6 +224,7 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
         >>> explorer = sk.explore_comparison(sk.example("runs"))  # simulated
         >>> explorer  # doctest: +SKIP
     """
+    options = CompareOptions(given)
     export = open_runs(runs, options)
     table, arms = export.runs, _Arms(export, options)
     settings, rule = arms.settings, arms.settings.rule
@@ -237,9 +238,9 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
         ),
     }
     fixed = {
-        name: value for name, value in only(JudgeOptions, settings_of(export)).items() if name != "cost_basis"
+        name: value for name, value in JudgeOptions.among(settings_of(export)).items() if name != "cost_basis"
     }
-    fixed |= {name: value for name, value in options.items() if name not in only(ReadOptions, options)}
+    fixed |= {name: value for name, value in options.items() if name not in ReadOptions.among(options)}
 
     def view(values: dict[str, Any]) -> tuple[Comparison, str]:
         left_out = list(values.pop("left_out"))
@@ -248,7 +249,7 @@ def explore_comparison(runs: Source, **options: Unpack[CompareOptions]) -> widge
             raise ConfigurationError("Every case is left out. Put some back.")
         source = f'runs[~runs["case"].isin({left_out!r})]' if left_out else "runs"
         given = _chosen(fixed, values)
-        reading = _call("read_runs", [_name(runs, "runs")], only(ReadOptions, options))
+        reading = _call("read_runs", [_name(runs, "runs")], ReadOptions.among(options))
         code = f"runs = {reading}\n{_call('compare', [source], given)}"
         return compare(kept, **given), code
 
@@ -284,11 +285,9 @@ class _Arms:
             control.observe(self._moved, "value")
 
     def among(self, options: CompareOptions) -> CompareOptions:
-        return {
-            **options,
-            "baseline": self.controls["baseline"].value,
-            "variant": self.controls["variant"].value,
-        }
+        return options.replace(
+            baseline=self.controls["baseline"].value, variant=self.controls["variant"].value
+        )
 
     def _moved(self, change: Any) -> None:
         for note in self.notes:

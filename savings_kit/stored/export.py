@@ -19,7 +19,6 @@ from savings_kit import checks, schema
 from savings_kit.challenges.readings import rival_in
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import SIMULATED, Finding, from_stored
-from savings_kit.option_declaration import declared
 from savings_kit.options import CompareOptions, ReadOptions
 from savings_kit.results import HoldsMappings, plain
 from savings_kit.runs.shapes import failures_apart, runs_in
@@ -44,7 +43,7 @@ _OTHER_NAMES = {
     "baseline": "baseline_name baseline_arm",
     "variant": "variant_name variant_arm",
 }
-STATED_OPTIONS = [name for name, option in declared(CompareOptions).items() if option.is_stated]
+STATED_OPTIONS = [name for name, option in CompareOptions.declared.items() if option.is_stated]
 _SETTINGS = (*STATED_OPTIONS, "stopped", "currency")
 _OUR_NAME = {other: ours for ours, others in _OTHER_NAMES.items() for other in others.split()}
 
@@ -131,7 +130,7 @@ def _parsed(name: str, value: Any) -> Any:
         return None if text.lower() in {"false", "no", *numbers.UNKNOWN_WORDS} else text.lower()
     if name == "currency":
         return numbers.currency_named(text)
-    option = declared(CompareOptions)[name]
+    option = CompareOptions.declared[name]
     if option.kind == "fraction":
         if (share := checks.parse_fraction(text)) is None:
             raise ConfigurationError(f"{name} {value!r} is not a number like 0.05, 5% or 5 points.")
@@ -375,7 +374,7 @@ def _exported_runs(table: Table, values: dict[str, Any], options: ReadOptions, n
     if ours:
         is_apart = says(values, "input_is_apart", unless_stated=True)
         includes_cache = None if is_apart else options.get("input_includes_cache")
-        options = {**options, "input_includes_cache": bool(includes_cache)}
+        options = options.replace(input_includes_cache=bool(includes_cache))
         stored, table = _stored(table, values), replace(table, is_guarded=table.separator is not None)
     loaded = load_table(table, options, needs_arm=needs_arm, stored=stored)
     arms = (

@@ -24,7 +24,7 @@ class Batch:
     """The runs of one file or folder."""
 
     def __init__(self, source: str, options: ReadOptions) -> None:
-        self.source, self.scorer = source, options.get("scorer")
+        self.source, self.scorer = source, options.scorer
         self._options = resolved(ReadOptions, options)
         self.threshold = self._options["threshold"]
         self.by_rating = bool(self._options["passing"])

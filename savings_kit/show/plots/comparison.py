@@ -57,10 +57,8 @@ def _changes(result: Comparison | TrafficComparison, ax: Axes) -> None:
     ax.set_ylim(bottom=last + 0.75)  # room for the margin's label
     if result.grading != "none":
         _margin(ax, margin, last)
-    for y, (change, _) in enumerate(rows.values()):
-        canvas.interval_row(
-            ax, y, change, BLUE if y == 0 or (y == last and result.grading != "none") else GREY
-        )
+    for y, (each, _) in enumerate(rows.values()):
+        canvas.interval_row(ax, y, each, BLUE if y == 0 or (y == last and result.grading != "none") else GREY)
     title = parts.labelled(f"Changes, with {wording.level(result.confidence)} intervals", result.findings)
     canvas.finish(ax, title, "Variant minus baseline (in percent; quality in points)")
 

@@ -63,6 +63,26 @@ class Option(Generic[Value]):
         check = self.check or _USUAL_CHECKS.get(self.kind)
         return check(name, value) if check else value
 
+    def flag_for(self, name: str) -> str:
+        return self.flag or f"--{name.replace('_', '-')}"
+
+    def as_arguments(self, name: str, value: Any) -> list[str]:
+        """Spell a value as the arguments of a command, not yet quoted for a shell."""
+        flag, _, opposite = self.flag_for(name).partition("/")
+        if self.kind == "switch":
+            return (flag if value else opposite).split()
+        if isinstance(value, Mapping):
+            values = [
+                f"{key}={'' if each is None else each}"
+                for key, wanted in value.items()
+                for each in checks.several(name, wanted)
+            ]
+        else:
+            values = [str(each) for each in checks.several(name, value)]
+            if self.kind not in ("texts", "paths"):
+                values = [",".join(values)]
+        return [word for each in values for word in (flag, each)]
+
     def description(self) -> str:
         """The help, with the default."""
         if self.default is None or self.kind == "switch":

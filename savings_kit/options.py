@@ -569,3 +569,14 @@ class TrafficOptions(ArmOptions, MarginOption, GateOptions, LiveOptions, Request
         False,
         help="The requests have no grade, so compare their cost alone. That never gives a measured saving.",
     )
+
+
+def as_flags(given: Mapping[str, Any]) -> list[str]:
+    """Spell options of reading, comparing or auditing as a command's arguments, not yet quoted for a shell."""
+    declared = AuditOptions.declared | TotalsSwitch.declared
+    return [word for name, value in given.items() for word in declared[name].as_arguments(name, value)]
+
+
+def as_keywords(given: Mapping[str, Any]) -> str:
+    """Spell options as the keywords of a Python call."""
+    return ", ".join(f"{name}={value!r}" for name, value in given.items())

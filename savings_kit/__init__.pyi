@@ -74,9 +74,9 @@ from .runner.outcome import RunContext as RunContext
 from .runner.run import run_baseline as run_baseline
 from .runner.run import run_comparison as run_comparison
 from .runner.run import run_comparison_async as run_comparison_async
-from .runs.suggest import read_export as read_export
-from .runs.suggest import read_exports as read_exports
-from .runs.suggest import read_runs as read_runs
+from .runs.read import read_export as read_export
+from .runs.read import read_exports as read_exports
+from .runs.read import read_runs as read_runs
 from .show.explorers import explore_comparison as explore_comparison
 from .show.explorers import explore_power as explore_power
 from .show.plots.planning import plot_power as plot_power

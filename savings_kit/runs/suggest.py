@@ -16,10 +16,10 @@ import pandas as pd
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import COMMAND, InputError, SavingsKitError
-from savings_kit.option_declaration import lists_options, resolved
-from savings_kit.options import ReadOptions, TableOptions, TotalsOptions
+from savings_kit.option_declaration import resolved
+from savings_kit.options import ReadOptions, TableOptions, TotalsOptions, as_flags, as_keywords
 from savings_kit.runs import fields as runs_fields
-from savings_kit.runs import read, run_files
+from savings_kit.runs import run_files, sources
 from savings_kit.runs.fields import (
     UNGRADED,
     Candidate,
@@ -32,19 +32,9 @@ from savings_kit.runs.fields import (
     with_inner_fields,
     with_partner,
 )
-from savings_kit.runs.read import (
-    RunFiles,
-    Source,
-    as_recorded,
-    combined,
-    complete,
-    inside_folders,
-    load,
-    read_source,
-)
 from savings_kit.runs.shapes import is_wide, one_row_a_run, runs_in, ways_in
-from savings_kit.runs.table import as_flags, as_keywords, columns_of, named_baseline, open_totals, read_totals
-from savings_kit.stored.export import Export
+from savings_kit.runs.sources import RunFiles, as_recorded, inside_folders
+from savings_kit.runs.table import columns_of, named_baseline, open_totals, read_totals
 from savings_kit.tables import column_words, files
 from savings_kit.tables.open import Json, as_frame, open_content
 from savings_kit.tables.provenance import Provenance
@@ -86,9 +76,9 @@ class Opened:
             return None, True
         source, options = inside_folders(self.source, {**self.options, **layout.options})
         if isinstance(source, Mapping):
-            found = read.expand(_items(source)[:1], options)
+            found = sources.expand(_items(source)[:1], options)
             return self._table(found[0][0], options), False
-        found = read.expand(_items(source), options)
+        found = sources.expand(_items(source), options)
         needs_arm = len(found) != 2 and "arm" not in found[0][1]
         if len(found) == 1 or not needs_arm:
             return self._table(found[0][0], options), needs_arm
@@ -590,83 +580,3 @@ def _joined(typed: list[str]) -> str:
 
 def _values(seen: list[Any]) -> str:
     return checks.listing(seen, most=_MOST_VALUES)
-
-
-@lists_options(ReadOptions)
-@explains_refusals(arms=())
-def read_runs(source: Source, **given: Any) -> pd.DataFrame:
-    """Read and check a table of runs.
-
-    Args:
-        source: A table, an export, an eval tool's results or a DataFrame; a list of them;
-            or a mapping of each arm's name to its source. Two
-            sources without an arm column are the baseline and the variant, in that order.
-        **given: Those of `ReadOptions`.
-
-    Returns:
-        One row a run, with `case`, `arm`, `passed`, `cost`, `status`, and whichever optional columns the source has.
-
-    Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
-        ConfigurationError: An option is wrong, or a run is there twice.
-
-    Examples:
-        >>> import savings_kit as sk
-        >>> runs = sk.read_runs(sk.example())  # simulated runs
-        >>> runs.groupby("arm").size().to_dict()
-        {'baseline': 360, 'short-prompt': 360}
-    """
-    options = ReadOptions(given)
-    return load(source, options).runs
-
-
-@lists_options(ReadOptions)
-def read_export(path: files.PathLike, **given: Any) -> Export:
-    """Read one comparison export: CSV below ``#`` lines, or JSON with a list of runs.
-
-    Args:
-        path: The file, ours or another tool's.
-        **given: Those of `ReadOptions`.
-
-    Returns:
-        The `Export`: its runs, and all that it states about them.
-
-    Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
-        ConfigurationError: An option is wrong, or a run is there twice.
-
-    Examples:
-        >>> import savings_kit as sk
-        >>> path = sk.compare(sk.example(), margin=0.1).export("saving.json")  # simulated runs
-        >>> sk.read_export(path).margin
-        0.1
-    """
-    options = ReadOptions(given)
-    return complete(as_recorded(path, options), options)
-
-
-@lists_options(ReadOptions)
-def read_exports(path: files.PathLike, **given: Any) -> list[Export]:
-    """Read every comparison in a file, such as a comparisons.jsonl with one a line.
-
-    Args:
-        path: The file, ours or another tool's.
-        **given: Those of `ReadOptions`.
-
-    Returns:
-        An `Export` for each comparison, in the file's order.
-
-    Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
-        ConfigurationError: An option is wrong, or a run is there twice.
-
-    Examples:
-        >>> import savings_kit as sk
-        >>> path = sk.compare(sk.example(), margin=0.1).export("saving.json")  # simulated runs
-        >>> [export.variant for export in sk.read_exports(path)]
-        ['short-prompt']
-    """
-    options = ReadOptions(given)
-    return [
-        complete(combined([each], options), options) for each in read_source(path, options, needs_arm=True)
-    ]

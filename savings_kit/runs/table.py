@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,7 @@ from savings_kit.challenges.readings import Kind, Rival, rival_in
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, each_once
 from savings_kit.option_declaration import resolved
-from savings_kit.options import ReadOptions
+from savings_kit.options import ReadOptions, as_flags, as_keywords
 from savings_kit.runs import grades, rows
 from savings_kit.runs.shapes import is_wide, one_row_a_run
 from savings_kit.schema import CASE_ORDER
@@ -39,28 +40,10 @@ from savings_kit.tables.column_words import baseline_likeness
 from savings_kit.tables.documents import Page
 from savings_kit.tables.money import one_currency, read_amounts
 from savings_kit.tables.open import open_table
+from savings_kit.tables.privacy import name_among
 from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.table import Table, inner_paths, plain_array, to_arrow, with_paths
 from savings_kit.tables.unused_columns import Unread, as_grade, rivals_of
-
-
-def as_flags(options: Mapping[str, Any]) -> list[str]:
-    """The arguments of a command, not yet quoted for a shell."""
-    flags: list[str] = []
-    for name, value in options.items():
-        flag = "--column" if name == "columns" else "--" + name.replace("_", "-")
-        if isinstance(value, Mapping):
-            for key, item in value.items():
-                flags += [flag, f"{key}={'' if item is None else item}"]
-        elif value is True:
-            flags.append(flag)
-        else:
-            flags += [flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]
-    return flags
-
-
-def as_keywords(options: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in options.items())
 
 
 def as_options(options: Mapping[str, Any]) -> str:
@@ -644,3 +627,78 @@ def read_totals(source: Any, options: Mapping[str, Any]) -> tuple[pd.DataFrame, 
     if "total_tokens" in cells:
         frame["total_tokens"] = cells.values("total_tokens", whole=True)
     return frame, cells.currency or "$", list(table.findings)
+
+
+def arm_names(runs: pd.DataFrame) -> list[str]:
+    return sorted(runs["arm"].unique())
+
+
+def choose_baseline(runs: pd.DataFrame, baseline: object, variant: object = None) -> str:
+    arms, provenance = arm_names(runs), Provenance.of(runs)
+    if baseline is not None:
+        return _known_arm("baseline", baseline, arms)
+    others = [arm for arm in arms if variant is None or arm != str(variant)]
+    if len(others) == 1 and variant is not None:
+        return others[0]
+    if provenance.baseline in others:
+        return str(provenance.baseline)
+    if (named := named_baseline(arms, others)) is None:
+        text = f"Say which arm is the baseline, with baseline= or --baseline. The arms are {checks.listing(arms)}."
+        raise _asking(text, "baseline", others)
+    return named
+
+
+def _asking(text: str, role: str, arms: list[str]) -> ConfigurationError:
+    error = ConfigurationError(text)
+    error.choices = {role: arms}
+    return error
+
+
+def choose_arms(runs: pd.DataFrame, baseline: object, variant: object) -> tuple[str, str]:
+    arms, provenance = arm_names(runs), Provenance.of(runs)
+    if len(arms) < 2:
+        if baseline is None and variant is None and provenance.baseline and provenance.variant:
+            return (
+                provenance.baseline,
+                provenance.variant,
+            )  # a comparison that stopped before its second arm ran
+        raise ConfigurationError(
+            f"A comparison needs two arms, and these runs have only {checks.listing(arms)}. Add the other arm's runs. "
+            "To look for a saving in these alone, use find_savings or savings-kit find."
+        )
+    second = None if variant is None else _known_arm("variant", variant, arms)
+    first = choose_baseline(runs, baseline, second)
+    if second is None:
+        others = [arm for arm in arms if arm != first]
+        if len(others) > 1:
+            raise _asking(
+                f"Say which arm is the variant, with variant= or --variant. Beside the baseline {first!r}, "
+                f"the arms are {checks.listing(others)}.",
+                "variant",
+                others,
+            )
+        second = others[0]
+    if first == second:
+        raise ConfigurationError(f"baseline and variant are both {first!r}. Name two different arms.")
+    for chosen in (first, second):
+        refuse_two_spellings(chosen, [arm for arm in arms if arm not in (first, second)])
+    return first, second
+
+
+def refuse_two_spellings(chosen: str, others: list[str]) -> None:
+    for arm in others:
+        if arm.strip().lower() == chosen.strip().lower():
+            raise ConfigurationError(
+                f"The arms {chosen!r} and {arm!r} differ only in letter case or spaces, so some runs of "
+                "one arm may be left out. Spell them alike, or give them distinct names."
+            )
+
+
+def _known_arm(role: str, name: object, arms: list[str]) -> str:
+    name = name_among(unicodedata.normalize("NFC", str(name)), arms)
+    if name not in arms:
+        raise ConfigurationError(
+            f"{role} {name!r} is not an arm of these runs.{checks.suggestion(name, arms)} "
+            f"The arms are {checks.listing(arms)}."
+        )
+    return name

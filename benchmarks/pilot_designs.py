@@ -26,7 +26,7 @@ class Outcome:
 
 def study_of(runs: pd.DataFrame) -> Study:
     options = {"method": "robust", **ARMS}
-    return quicker(read_pilot(runs, options).assuming(SAVING, 0, 0))
+    return quicker(read_pilot(runs, options).assuming(SAVING))
 
 
 def outcomes(runs: pd.DataFrame, seed: int) -> list[Outcome | None]:
@@ -36,16 +36,15 @@ def outcomes(runs: pd.DataFrame, seed: int) -> list[Outcome | None]:
     for _ in range(PILOTS):
         chosen = rng.choice(runs["case"].unique(), rng.integers(30, 51), replace=False)
         pilot = study_of(runs[runs["case"].isin(chosen)])
-        advice = search.recommend(pilot, ["robust"], TARGET, 1)
+        advice = search.recommend(pilot, TARGET, 1)
         plain = search.fewest_cases(pilot, 1, TARGET, search.SEARCHED_CASES)
         if advice is None or plain is None:
             found.append(None)
             continue
-        reached, plainly = (float(whole.run(size, 1, TRIALS).found.mean()) for size in (advice.cases, plain))
-        low, high = search.likely_range(pilot, advice.cases, 1, float(pilot.rough_chance(advice.cases, 1)))
-        found.append(
-            Outcome(advice.cases, reached, round(low, 2) <= reached <= round(high, 2), plain, plainly)
-        )
+        cases, _ = advice
+        reached, plainly = (float(whole.run(size, 1, TRIALS).found.mean()) for size in (cases, plain))
+        low, high = search.likely_range(pilot, cases, 1, float(pilot.rough_chance(cases, 1)))
+        found.append(Outcome(cases, reached, round(low, 2) <= reached <= round(high, 2), plain, plainly))
     return found
 
 

@@ -2,11 +2,10 @@
 
 import enum
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 from savings_kit import checks
-from savings_kit.results import NOT_IN_JSON
 
 
 class Trait(enum.Flag):
@@ -392,6 +391,10 @@ def has_trait(name: str, trait: Trait) -> bool:
 _ACCEPTED = "Accepted:"
 
 
+def _detail() -> Any:
+    return field(repr=False, compare=False)
+
+
 class Parts(NamedTuple):
     fact: str  # for any reader
     cure: str = ""  # for whoever runs the tool. It may name options, so a page folds it away
@@ -421,69 +424,105 @@ class Finding:
 
     code: str
     text: str
-    is_doubt: bool = field(init=False)
-    _parts: Parts = field(init=False, repr=False, compare=False, metadata=NOT_IN_JSON)
+    is_doubt: bool
+    _: KW_ONLY
+    fact: str = _detail()  # for any reader
+    fix: str = _detail()  # for whoever runs the tool. It may name options, so a page folds it away
+    without_fix: str = _detail()
+    heading: str = _detail()  # of a doubt that knows what the figure would be otherwise
+    is_accepted: bool = _detail()
+    said_of_names: str = _detail()  # where the fact is one thing that is said of a list of `names`
+    names: tuple[str, ...] = _detail()
 
-    def __init__(self, code: str, text: str | Parts) -> None:
-        parts = Parts(text) if isinstance(text, str) else text
-        is_doubt = bool(declared(code).doubt) and not parts.is_accepted
-        vars(self).update(code=code, text=parts.text, is_doubt=is_doubt, _parts=parts)
+    def __init__(
+        self,
+        code: str,
+        text: str | Parts,
+        fix: str = "",
+        *,
+        heading: str = "",
+        is_accepted: bool = False,
+        said_of_names: str = "",
+        names: tuple[str, ...] = (),
+    ) -> None:
+        if isinstance(text, Parts):
+            text, fix, is_accepted, heading, said_of_names, names = text
+        without_fix = f"{_ACCEPTED} {text}" if is_accepted else text
+        vars(self).update(
+            code=code,
+            text=" ".join(filter(None, [without_fix, fix])),
+            is_doubt=bool(declared(code).doubt) and not is_accepted,
+            fact=text,
+            fix=fix,
+            without_fix=without_fix,
+            heading=heading,
+            is_accepted=is_accepted,
+            said_of_names=said_of_names,
+            names=names,
+        )
 
 
 def with_cure(code: str, fact: str, cure: str) -> Finding:
     return Finding(code, Parts(fact, cure))
 
 
-def about_each(code: str, said: str, names: Iterable[str], cure: str = "") -> Finding:
-    """One thing that is `said` of several files or columns. `each_once` joins those that say the same."""
+def about_each(code: str, said: str, names: Iterable[str], fix: str = "") -> Finding:
+    """Make a finding that says one thing of several files or columns. `each_once` joins those that say the same."""
     names = tuple(dict.fromkeys(names))
-    return Finding(code, Parts(f"{said}: {checks.listing(names)}.", cure, said_of_names=said, names=names))
+    return Finding(code, f"{said}: {checks.listing(names)}.", fix, said_of_names=said, names=names)
 
 
 def each_once(findings: Iterable[Finding]) -> list[Finding]:
-    """Without repeats, and with those that differ only in what they name joined into one."""
+    """Drop repeats, and join the findings that differ only in what they name."""
     found: dict[object, Finding] = {}
-    for finding in findings:
-        parts = parts_of(finding)
-        key = (finding.code, parts.said_of_names, parts.cure) if parts.names else finding
-        if key not in found:
-            found[key] = finding
-        elif parts.names:
-            names = (*parts_of(found[key]).names, *parts.names)
-            found[key] = about_each(finding.code, parts.said_of_names, names, parts.cure)
+    for each in findings:
+        key = (each.code, each.said_of_names, each.fix) if each.names else each
+        earlier = found.setdefault(key, each)
+        if each.names:
+            found[key] = about_each(each.code, each.said_of_names, (*earlier.names, *each.names), each.fix)
     return list(found.values())
 
 
 def parts_of(finding: Finding) -> Parts:
-    return finding._parts  # noqa: SLF001
+    return Parts(
+        finding.fact, finding.fix, finding.is_accepted, finding.heading, finding.said_of_names, finding.names
+    )
 
 
 SIMULATED = Finding("simulated", declared("simulated").carried)
 
 
 def to_stored(finding: Finding) -> dict[str, Any]:
-    """As a table carries it."""
-    parts = parts_of(finding)
+    """Give the form in which a table carries a finding."""
     stored = {"code": finding.code, "text": finding.text, "is_doubt": finding.is_doubt}
-    if parts.names:
-        stored |= {"said_of_names": parts.said_of_names, "names": list(parts.names)}
-    return stored | {"fact": parts.fact, "cure": parts.cure} if parts.cure else stored
+    if finding.names:
+        stored |= {"said_of_names": finding.said_of_names, "names": list(finding.names)}
+    return stored | {"fact": finding.fact, "cure": finding.fix} if finding.fix else stored
 
 
 def from_stored(stored: Mapping[str, Any]) -> Finding:
     """Never accepted: a file cannot accept a doubt for its reader. An export has only the text, with that mark."""
-    code, cure = str(stored.get("code")), str(stored.get("cure") or "")
+    code, fix = str(stored.get("code")), str(stored.get("cure") or "")
     if stored.get("said_of_names") and isinstance(stored.get("names"), list):
-        return about_each(code, str(stored["said_of_names"]), map(str, stored["names"]), cure)
+        return about_each(code, str(stored["said_of_names"]), map(str, stored["names"]), fix)
     fact = stored.get("fact") or str(stored.get("text")).removeprefix(f"{_ACCEPTED} ")
-    return with_cure(code, str(fact), cure)
+    return Finding(code, str(fact), fix)
 
 
 def accepting(findings: Iterable[Finding], codes: Collection[str]) -> tuple[Finding, ...]:
-    """With the doubts of these `codes` marked as accepted, and no others."""
+    """Mark the doubts of these `codes` as accepted, and no others."""
     codes = [code for code in codes if not has_trait(code, Trait.NEVER_ACCEPTED)]
     return tuple(
-        Finding(each.code, parts_of(each)._replace(is_accepted=each.code in codes)) for each in findings
+        Finding(
+            each.code,
+            each.fact,
+            each.fix,
+            heading=each.heading,
+            is_accepted=each.code in codes,
+            said_of_names=each.said_of_names,
+            names=each.names,
+        )
+        for each in findings
     )
 
 
@@ -507,6 +546,6 @@ def said_on_line(label: str, findings: Iterable[Finding]) -> str:
 
 def in_doubt_because(doubts: Sequence[Finding]) -> str:
     """What a heading or a verdict opens with."""
-    if headings := [each.heading for each in map(parts_of, doubts) if each.heading]:
+    if headings := [each.heading for each in doubts if each.heading]:
         return f"In doubt: {headings[0]}"
     return f"In doubt, as {' and '.join(dict.fromkeys(declared(each.code).doubt for each in doubts))}"

@@ -11,10 +11,9 @@ from savings_kit import schema, wording
 from savings_kit.calls import sums
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import resolved
-from savings_kit.options import CompareOptions, DesignOptions, GateOptions
-from savings_kit.planning.pilot import Assumed, Study, read_pilot, without_pilot
-from savings_kit.stats.intervals import ROUNDING, Floats, Ints
+from savings_kit.options import PlanOptions, TableOptions
+from savings_kit.planning.pilot import Study, read_pilot, without_pilot
+from savings_kit.stats.intervals import Floats, Ints
 from savings_kit.stats.resampling import BASELINE
 from savings_kit.stored.export import Export
 from savings_kit.tables.cells import BLANK, Cells
@@ -23,6 +22,8 @@ from savings_kit.tables.open import open_table
 from savings_kit.tables.times import Moment, moment
 
 DAYS = 30
+HEADROOM = 1.25  # the variant may cost more than the baseline
+OF_THE_PILOT = "baseline runs of the pilot"
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,11 @@ class PastRuns:
     findings: tuple[Finding, ...] = ()
 
 
-def recent_jobs(source: object, as_of: Moment | None, options: Mapping[str, Any]) -> PastRuns:
-    columns = options.get("columns") or {}
-    table = open_table(source, schema.JOBS, columns, options.get("sheet"))
-    cells = Cells(table, schema.JOBS, columns, options.get("decimal"))
+def recent_jobs(source: object, as_of: Moment | None, given: Mapping[str, Any]) -> PastRuns:
+    options = TableOptions.among(given)
+    columns = options.columns or {}
+    table = open_table(source, schema.JOBS, columns, options.sheet)
+    cells = Cells(table, schema.JOBS, columns, options.decimal)
     sums.require(cells, "cost")
     costs, passes = read_amounts(cells, "cost"), sums.passes(cells)
     kept, left_out = sums.recent(cells, moment("as_of", as_of), DAYS, {})
@@ -64,7 +66,7 @@ def recent_jobs(source: object, as_of: Moment | None, options: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Premises:
+class Assumptions:
     """What is taken to be true of the runs that are planned.
 
     Attributes:
@@ -80,150 +82,59 @@ class Premises:
     pass_rate: float
     priced: PastRuns | None
     graded: PastRuns | None
-    is_pass_rate_from_pilot: bool
     currency: str
     findings: tuple[Finding, ...]
 
 
-def read_premises(options: Mapping[str, Any]) -> Premises:
+def read_assumptions(options: PlanOptions) -> Assumptions:
     """A history's cost comes before a given one, and a pilot's last. A given pass rate comes before both."""
-    design, comparing = resolved(DesignOptions, options), CompareOptions.among(options)
-    saving = _expected_saving(options)
+    saving = 0.0 if options.goal == "no_worse" and "saving" not in options else options.saving
     history = pilot = pilot_runs = None
-    if design["history"] is not None:
-        history = recent_jobs(design["history"], design["as_of"], comparing)
-        if isinstance(design["pilot"], pd.DataFrame | Export):
-            comparing = comparing.replace(sheet=None)  # it was the history's
-    if design["pilot"] is not None:
-        pilot = read_pilot(design["pilot"], comparing)
-        pilot = pilot.assuming(saving, 0.0, 0.0)
-        if saving == "observed":
-            pilot = pilot.as_observed()
+    if options.history is not None:
+        history = recent_jobs(options.history, options.as_of, options)
+        if isinstance(options.pilot, pd.DataFrame | Export):
+            options = options.replace(sheet=None)  # it was the history's
+    if options.pilot is not None:
+        pilot = read_pilot(options.pilot, options).assuming(saving)
+        pilot = pilot.as_observed() if saving == "observed" else pilot
         pilot_runs = _baseline_of(pilot)
-    past = [runs for runs in (history, pilot_runs) if runs is not None]
-    findings = _findings_of(past)
+    past = [runs for runs in (history, pilot_runs) if runs]
+    findings = history.findings if history else ()
 
-    priced = _first_with_costs(history, pilot_runs if design["cost_per_run"] is None else None)
-    graded = _first_with_grades(past) if design["pass_rate"] is None else None
-    median_cost = float(np.median(priced.costs)) if priced else design["cost_per_run"]
-    mean_cost = float(priced.costs.mean()) if priced else design["cost_per_run"]
-    pass_rate = float(graded.passes.mean()) if graded else design["pass_rate"]
-    _require(median_cost, "cost_per_run (--cost-per-run)", findings)
-    _require(pass_rate, "pass_rate (--pass-rate)", findings)
-
-    if pilot is None:
-        study = _typical_study(pass_rate, mean_cost, saving, comparing)
-    else:
+    priced = (
+        history if history and len(history.costs) else pilot_runs if options.cost_per_run is None else None
+    )
+    graded = next((runs for runs in past if len(runs.passes) and options.pass_rate is None), None)
+    cost = _needed(priced.costs if priced else options.cost_per_run, "cost_per_run", findings)
+    mean_cost = float(np.mean(cost))
+    pass_rate = float(np.mean(_needed(graded.passes if graded else options.pass_rate, "pass_rate", findings)))
+    if pilot:
         study = pilot.at(
             None if graded is pilot_runs else pass_rate, None if priced is pilot_runs else mean_cost
         )
-    return Premises(
+    else:
+        study = replace(without_pilot(pass_rate, saving, options), scale=mean_cost)
+    return Assumptions(
         study=study,
-        median_cost=median_cost,
+        median_cost=float(np.median(cost)),
         mean_cost=mean_cost,
         pass_rate=pass_rate,
         priced=priced,
         graded=graded,
-        is_pass_rate_from_pilot=graded is not None and graded is pilot_runs,
-        currency=_currency_of(past),
+        currency=next((runs.currency for runs in past if runs.currency), "$"),
         findings=findings,
     )
-
-
-def _expected_saving(options: Mapping[str, Any]) -> Assumed:
-    if options.get("saving") is None and resolved(GateOptions, options)["goal"] == "no_worse":
-        return 0.0
-    saving: Assumed = resolved(DesignOptions, options)["saving"]
-    return saving
 
 
 def _baseline_of(study: Study) -> PastRuns:
     pilot = study.pilot
     ran = np.arange(pilot.cost.shape[-1]) < pilot.runs[BASELINE, :, None]
-    return PastRuns(
-        "baseline runs of the pilot", pilot.cost[BASELINE][ran], pilot.passed[BASELINE][ran], study.currency
-    )
+    return PastRuns(OF_THE_PILOT, pilot.cost[BASELINE][ran], pilot.passed[BASELINE][ran], study.currency)
 
 
-def _findings_of(past: list[PastRuns]) -> tuple[Finding, ...]:
-    return tuple(finding for runs in past for finding in runs.findings)
-
-
-def _currency_of(past: list[PastRuns]) -> str:
-    return next((runs.currency for runs in past if runs.currency), "$")
-
-
-def _first_with_costs(*past: PastRuns | None) -> PastRuns | None:
-    return next((runs for runs in past if runs is not None and len(runs.costs)), None)
-
-
-def _first_with_grades(past: list[PastRuns]) -> PastRuns | None:
-    return next((runs for runs in past if len(runs.passes)), None)
-
-
-def _require(figure: float | None, option: str, findings: tuple[Finding, ...]) -> None:
-    if figure is None:
+def _needed(figures: Any, name: str, findings: tuple[Finding, ...]) -> Any:
+    if figures is None:
         why = "".join(f" {finding.text}" for finding in findings)
+        option = f"{name} ({PlanOptions.declared[name].flag_for(name)})"
         raise ConfigurationError(f"A plan needs {option}, or a history of recent jobs that gives it.{why}")
-
-
-def _typical_study(pass_rate: float, cost: float, saving: Assumed, comparing: CompareOptions) -> Study:
-    if saving == "observed":
-        raise ConfigurationError(
-            'saving="observed" needs a pilot. Give the saving that you expect, such as 20%.'
-        )
-    return replace(without_pilot(pass_rate, comparing).assuming(saving, 0.0, 0.0), scale=cost)
-
-
-HEADROOM = 1.25  # the variant may cost more than the baseline
-
-
-@dataclass(frozen=True)
-class Spending:
-    """Each amount is for all the runs of all the arms.
-
-    Attributes:
-        estimate, estimate_from_mean: As a `Plan` has them.
-        price: What is held against the budget: the expected spend with a pilot, and otherwise `estimate`.
-        without_saving: The spend if every run costs what the baseline's do on average.
-    """
-
-    estimate: float
-    estimate_from_mean: float | None
-    price: float
-    without_saving: float
-
-
-def spending_of(premises: Premises, cases: int, repeats: int, arms: int) -> Spending:
-    study, runs = premises.study, arms * cases * repeats
-    estimate = premises.median_cost * HEADROOM * runs
-    return Spending(
-        estimate=estimate,
-        estimate_from_mean=premises.mean_cost * HEADROOM * runs if premises.priced else None,
-        price=study.spend(cases, repeats) * arms / 2 if study.has_pilot else estimate,
-        without_saving=premises.mean_cost * runs,
-    )
-
-
-def share_covered(budget: float | None, price: float) -> float | None:
-    """How many times the budget covers the price, or None if it sets no limit."""
-    if budget is None or not price:
-        return None
-    return budget * (1 + ROUNDING) / price
-
-
-def about_budget(premises: Premises, spending: Spending, budget: float | None) -> list[Finding]:
-    """A warning where the spend may pass the budget, for a reason that the price does not show."""
-    if budget is None:
-        return []
-    higher: float | None
-    if premises.study.has_pilot:
-        if spending.price > budget:
-            return []
-        higher, why = spending.without_saving, "If the variant turns out no cheaper, the spend"
-    else:
-        higher, why = spending.estimate_from_mean, "Costs are skewed: by their mean the estimate"
-    if higher is None or higher <= budget * (1 + ROUNDING):
-        return []
-    amount = wording.money(higher, premises.currency, total=True)
-    return [Finding("mean_over_budget", f"{why} is {amount}, which is over the budget.")]
+    return figures

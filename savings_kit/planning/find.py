@@ -30,9 +30,9 @@ from savings_kit.comparison.pair import (
     settings_for,
 )
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.findings import Finding, Trait, doubts_among, has_trait, parts_of, with_cure
-from savings_kit.option_declaration import lists_options, resolved
-from savings_kit.options import FindOptions, ReadOptions, ReplayOptions
+from savings_kit.findings import Finding, Trait, doubts_among, has_trait
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import FindOptions, ReadOptions
 from savings_kit.planning.pilot import Study, pilot_of
 from savings_kit.planning.search import Settlement, settlement_of
 from savings_kit.results import Gated, estimate
@@ -107,10 +107,10 @@ def round_caps(costs: Floats) -> list[float]:
     paid = costs[costs > 0]
     if not len(paid):
         return []
-    lowest, dearest = max(np.quantile(costs, _LOWEST_CAP), paid.min()), paid.max()
-    powers = range(math.floor(math.log10(lowest)), math.floor(math.log10(dearest)) + 1)
+    lowest, highest = max(np.quantile(costs, _LOWEST_CAP), paid.min()), paid.max()
+    powers = range(math.floor(math.log10(lowest)), math.floor(math.log10(highest)) + 1)
     every = [float(f"{number}e{power}") for power in powers for number in _ROUND_NUMBERS]
-    return [cap for cap in every if lowest <= cap < dearest]
+    return [cap for cap in every if lowest <= cap < highest]
 
 
 def caps(own: Paired, settings: Settings) -> Iterator[Policy]:
@@ -286,10 +286,10 @@ def cheapest_to_confirm(policy: Policy, searched_by: Rule) -> Settlement | None:
     if not (pilot.costs.all() and pilot.rates.all()):
         return None
     rule = policy.settings.rule if policy.kind == "switch" else searched_by
-    study = Study(pilot, rule, paired.currency, (), pilot_cases=len(paired.cases))
+    study = Study(pilot, rule, paired.currency, pilot_cases=len(paired.cases))
     study = study.as_observed()
     if policy.kind == "cap":  # it can only lose successes, so no part of a fall is put down to luck
-        study = replace(study.assuming("observed", "observed", 0.0), is_saving_observed=True)
+        study = replace(study.assuming("observed", "observed"), is_saving_observed=True)
     way = settlement_of(study)
     if way is None or policy.kind == "switch":
         return way
@@ -396,17 +396,14 @@ def find_savings(runs: Source, **given: Any) -> Savings:
         ['cap', 'switch']
     """
     options = FindOptions(given)
-    chosen = resolved(ReplayOptions, ReplayOptions.among(options))
-    checker = _checker(chosen)
+    checker = _checker(options)
     source, export = with_an_arm(as_frame(runs), options)
     with explaining(source, options, ["baseline"], needs_grade=True):
-        return _search(export or load(source, ReadOptions.among(options)), options, checker, chosen["spend"])
+        return _search(export or load(source, ReadOptions.among(options)), options, checker)
 
 
-def _search(
-    export: Export, options: Mapping[str, Any], checker: Checker | None, spend: float | str | None
-) -> Savings:
-    baseline = _baseline_of(export.runs, options.get("baseline"))
+def _search(export: Export, options: FindOptions, checker: Checker | None) -> Savings:
+    baseline = _baseline_of(export.runs, options.baseline)
     settings = replace(_settings(export, options, baseline, f"{baseline} with a cap"), variant_is_a_copy=True)
     own = require_evidence(beside_itself(export.runs, settings), "A replay")
     others, left_out = _other_arms(export, options, baseline, checker)
@@ -432,7 +429,7 @@ def _search(
         replayed=every,
         table=table,
         chosen=answer,
-        spend=_spend(spend, own.currency),
+        spend=_spend(options.spend, own.currency),
         checker=checker,
         input_may_hold_cache=PairedChallenges(own, settings).input_may_hold_cache,
     )
@@ -445,7 +442,7 @@ def _baseline_of(runs: pd.DataFrame, named: str | None) -> str:
     return choose_baseline(runs, named or (arms[0] if len(arms) == 1 else None))
 
 
-def _settings(export: Export, options: Mapping[str, Any], baseline: str, variant: str) -> Settings:
+def _settings(export: Export, options: FindOptions, baseline: str, variant: str) -> Settings:
     settings = settings_for(export, {**options, "method": "robust"}, (baseline, variant))
     if settings.rule.grading != "pass":
         raise InputError(
@@ -453,7 +450,7 @@ def _settings(export: Export, options: Mapping[str, Any], baseline: str, variant
             "--threshold."
         )
     # The resamples that an export states were enough for its one interval, and not for the tails of many.
-    are_chosen = options.get("resamples") is not None
+    are_chosen = "resamples" in options
     return replace(settings, rule=replace(settings.rule, are_resamples_chosen=are_chosen))
 
 
@@ -474,10 +471,10 @@ def with_an_arm(source: Source, options: Mapping[str, Any]) -> tuple[Source, Exp
     return one_arm, None
 
 
-def _checker(chosen: Mapping[str, Any]) -> Checker | None:
-    if chosen["false_accepts"] is not None:
-        return Checker(chosen["false_accepts"], chosen["false_rejects"] or 0.0, chosen["check_cost"] or 0.0)
-    if chosen["false_rejects"] is not None or chosen["check_cost"] is not None:
+def _checker(options: FindOptions) -> Checker | None:
+    if options.false_accepts is not None:
+        return Checker(options.false_accepts, options.false_rejects or 0.0, options.check_cost or 0.0)
+    if "false_rejects" in options or "check_cost" in options:
         raise ConfigurationError(
             "A checker needs false_accepts too: the share of wrong answers that it passes."
         )
@@ -485,24 +482,22 @@ def _checker(chosen: Mapping[str, Any]) -> Checker | None:
 
 
 def _other_arms(
-    export: Export, options: Mapping[str, Any], baseline: str, checker: Checker | None
+    export: Export, options: FindOptions, baseline: str, checker: Checker | None
 ) -> tuple[list[Policy], list[Finding]]:
     found: list[Policy] = []
-    left_out = []
+    left_out = {}
     for arm in (arm for arm in arm_names(export.runs) if arm != baseline):
         with_arm = _settings(export, options, baseline, arm)
         paired = pair(export.runs, with_arm)
         if len(paired.cases) < MINIMUM_CASES:
-            left_out.append(
-                Finding("not_replayed", f"{arm} was not replayed: it shares too few cases with the baseline.")
-            )
+            left_out[arm] = "it shares too few cases with the baseline"
         elif np.isnan(paired.totals[COST]).any():
-            left_out.append(
-                Finding("not_replayed", f"{arm} was not replayed: some of its costs are unknown.")
-            )
+            left_out[arm] = "some of its costs are unknown"
         else:
             found += policies_with_arm(paired, with_arm, checker)
-    return found, left_out
+    return found, [
+        Finding("not_replayed", f"{arm} was not replayed: {why}.") for arm, why in left_out.items()
+    ]
 
 
 def _best_of(savings: Sequence[Challenged]) -> Challenged | None:
@@ -519,8 +514,8 @@ def _passed_over(savings: Sequence[Challenged], answer: Challenged | None) -> It
     """Whoever settles the doubt about the best saving would get another answer."""
     if savings and (best := savings[0]) is not answer:
         doubt, less = best.doubts[0], wording.rounded(best.row["change"])
-        fact = f"{best.policy.name}: each success would cost {less} less, but that is in doubt. {parts_of(doubt).fact}"
-        cure = parts_of(doubt).cure
+        fact = f"{best.policy.name}: each success would cost {less} less, but that is in doubt. {doubt.fact}"
+        fix = doubt.fix
         if not has_trait(doubt.code, Trait.NEVER_ACCEPTED):
-            cure += f" If you have looked into it and the runs are right, say so with --accept {doubt.code}."
-        yield with_cure("policy_in_doubt", fact, cure.strip())
+            fix += f" If you have looked into it and the runs are right, say so with --accept {doubt.code}."
+        yield Finding("policy_in_doubt", fact, fix.strip())

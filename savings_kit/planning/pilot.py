@@ -1,9 +1,9 @@
 """A pilot's runs, made ready to simulate from, and the assumptions to simulate under."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,18 @@ from numpy.typing import ArrayLike
 from savings_kit import checks, progress, wording
 from savings_kit.comparison.checks import about_design
 from savings_kit.comparison.compare import open_runs
-from savings_kit.comparison.pair import Paired, arm_names, pair, require_evidence, resolve_settings, rule_of
+from savings_kit.comparison.pair import (
+    Paired,
+    Settings,
+    arm_names,
+    pair,
+    require_evidence,
+    resolve_settings,
+    rule_of,
+)
 from savings_kit.errors import ConfigurationError, InputError, PilotWarning
 from savings_kit.findings import SIMULATED, Finding, accepting, doubts_among
-from savings_kit.option_declaration import resolved
-from savings_kit.options import CompareOptions, GateOptions
+from savings_kit.options import CompareOptions, JudgeOptions
 from savings_kit.runs.read import Source
 from savings_kit.stats.closed_form import Spread
 from savings_kit.stats.intervals import Flags, Floats
@@ -34,6 +41,7 @@ from savings_kit.stats.simulation import (
 )
 from savings_kit.tables.provenance import Provenance
 
+Value = TypeVar("Value")
 Assumed = float | Literal["observed"]
 
 MAX_CASES = 100_000
@@ -53,48 +61,60 @@ class Trials:
     width: Floats
 
 
+def _cached(method: Callable[["Study", int], Value]) -> Callable[["Study", int], Value]:
+    """Remember what depends on the cases and the assumptions, and not on the rule by which they are judged."""
+
+    def remembered(study: "Study", repeats: int) -> Value:
+        key = (method, repeats, study.pilot, study.saving, study.pass_rate_change, study.is_saving_observed)
+        if key not in study.cache:
+            study.cache[key] = method(study, repeats)
+        return cast(Value, study.cache[key])
+
+    return remembered
+
+
 @dataclass(frozen=True, eq=False)
 class Study:
+    """A pilot, what is assumed of the variant, and the rule by which a comparison of it would be judged."""
+
     pilot: Pilot
     rule: Rule
-    currency: str
-    findings: tuple[Finding, ...]
+    currency: str = "$"
+    findings: tuple[Finding, ...] = ()
     saving: float = 0.0
     pass_rate_change: float = 0.0
     at_least: float = 0.0
     goal: str = "saving"
     cost_margin: float = 0.0
-    has_pilot: bool = True
-    pilot_cases: int = 0  # that were really run
+    pilot_cases: int = 0  # that were really run; none where the cases are made up
     is_method_open: bool = False  # nobody named one, so each design has its own
     is_saving_observed: bool = False  # and so no surer than the pilot
     scale: float = 1.0  # of the pilot's costs
     seconds: float | None = None  # of an average run
-    _populations: dict[int, Floats] = field(default_factory=dict, init=False)
-    _rough_populations: dict[int, Floats] = field(default_factory=dict, init=False)
-    _spreads: dict[int, Spread] = field(default_factory=dict, init=False)
-    _resampled: dict[int, Spread] = field(default_factory=dict, init=False)
+    cache: dict[Hashable, Any] = field(
+        default_factory=dict
+    )  # shared with every study that is made from this one
+
+    @property
+    def has_pilot(self) -> bool:
+        return self.pilot_cases > 0
 
     @property
     def pilot_repeats(self) -> int:
         return int(np.median(self.pilot.runs.min(axis=0)))
 
+    @property
+    def observed_change(self) -> float:
+        """The pilot's change in pass rate."""
+        return float(np.diff(self.pilot.rates)[0])
+
     def judged_by(self, **changes: Any) -> "Study":
-        """The same cases, under another rule."""
-        other = replace(self, rule=self.rule.changed(**changes))
-        vars(other).update(
-            _populations=self._populations,
-            _rough_populations=self._rough_populations,
-            _spreads=self._spreads,
-            _resampled=self._resampled,
-        )
-        return other
+        """Take the same cases under another rule."""
+        return replace(self, rule=self.rule.changed(**changes))
 
     def under(self, method: str) -> "Study":
-        """The same cases, with that method named."""
-        other = self.judged_by(method=METHODS[method])
-        vars(other)["is_method_open"] = False
-        return other
+        """Take the same cases with that method named."""
+        return replace(self.judged_by(method=METHODS[method]), is_method_open=False)
 
     def rule_for(self, repeats: int) -> Rule:
         """By which `compare` would judge such a design."""
@@ -112,22 +132,13 @@ class Study:
         return self._spread(repeats).chance(cases, self.rule_for(repeats), self._most_cost)
 
     def resampled_chances(self, sizes: ArrayLike, repeats: int) -> Floats:
-        """By the closed form, with a row for each resample of the pilot's cases."""
-        if repeats not in self._resampled:
-            totals = self._rough_population(repeats)
-            spread = self._spread(repeats).resampled(
-                totals, self._per, self.pilot.runs.shape[1], self.pilot_cases, self.rule.seed
-            )
-            is_unsure = self.is_saving_observed
-            self._resampled[repeats] = (
-                spread.with_unsure_saving(self.log_ratio_error()) if is_unsure else spread
-            )
-        return self._resampled[repeats].chance(sizes, self.rule_for(repeats), self._most_cost)
+        """Give the closed form's chances, with a row for each resample of the pilot's cases."""
+        return self._resampled_spread(repeats).chance(sizes, self.rule_for(repeats), self._most_cost)
 
-    def observed_log_ratio(self) -> float:
-        """Of the variant's cost to the baseline's."""
-        each = self.pilot.costs / (1 if self.pilot.is_scored else self.pilot.rates)
-        return float(np.log(each[VARIANT] / each[BASELINE]))
+    def observed_ratio(self) -> float:
+        """Give the pilot's ratio of the variant's cost to the baseline's, for each success where runs pass or fail."""
+        costs, rates = self.pilot.costs, np.ones(2) if self.pilot.is_scored else self.pilot.rates
+        return float(costs[VARIANT] * rates[BASELINE] / (costs[BASELINE] * rates[VARIANT]))
 
     def log_ratio_error(self) -> float:
         pilot = self.pilot
@@ -140,23 +151,21 @@ class Study:
         """With the pilot's own saving, and as much of its change in quality as is unlikely to be luck."""
         pilot = self.pilot
         error = _error_of_change(pilot.passed.sum(axis=-1) / pilot.runs)
-        observed = float(np.diff(pilot.rates)[0])
+        observed = self.observed_change
         change = float(np.sign(observed)) * max(0.0, abs(observed) - _LUCK * error)
         return replace(self.assuming("observed", change, self.at_least), is_saving_observed=True)
 
-    def assuming(self, saving: Assumed, pass_rate_change: Assumed, at_least: float) -> "Study":
-        rates, costs = self.pilot.rates, self.pilot.costs
+    def assuming(self, saving: Assumed, pass_rate_change: Assumed = 0.0, at_least: float = 0.0) -> "Study":
+        rates = self.pilot.rates
         if saving == "observed":
-            rates = np.ones(2) if self.pilot.is_scored else rates
-            if not rates.all():
+            if not (self.pilot.is_scored or rates.all()):
                 raise InputError(
                     "An arm of the pilot never passed, so it has no observed saving. Give a number."
                 )
-            saving = float(1 - costs[VARIANT] * rates[BASELINE] / (costs[BASELINE] * rates[VARIANT]))
+            saving = 1 - self.observed_ratio()
         else:
             saving = checks.fraction("saving", saving, zero=True)
-        rates = self.pilot.rates
-        change = float(np.diff(rates)[0]) if pass_rate_change == "observed" else pass_rate_change
+        change = self.observed_change if pass_rate_change == "observed" else pass_rate_change
         if not -rates.mean() < checks.number("pass_rate_change", change) <= 1 - rates.min():
             raise ConfigurationError(
                 f"pass_rate_change must lie between {-rates.mean():.3g} and {1 - rates.min():.3g} for this pilot, "
@@ -167,7 +176,7 @@ class Study:
 
     def with_observed_pass_rates(self) -> "Study":
         """With the pilot's own change in pass rate, unless an arm never passed."""
-        return replace(self, pass_rate_change=float(np.diff(self.pilot.rates)[0]) * self.pilot.rates.all())
+        return replace(self, pass_rate_change=self.observed_change * self.pilot.rates.all())
 
     def assumptions(self, repeats: int) -> str:
         change = self.pass_rate_change
@@ -234,25 +243,31 @@ class Study:
     def _most_cost(self) -> float:
         return self.cost_margin if self.goal == "no_worse" else -self.at_least
 
+    @_cached
     def _spread(self, repeats: int) -> Spread:
-        if repeats not in self._spreads:
-            self._spreads[repeats] = Spread.of(self._rough_population(repeats), self._per)
-        return self._spreads[repeats]
+        return Spread.of(self._rough_population(repeats), self._per)
 
+    @_cached
+    def _resampled_spread(self, repeats: int) -> Spread:
+        spread = self._spread(repeats).resampled(
+            self._rough_population(repeats),
+            self._per,
+            self.pilot.runs.shape[1],
+            self.pilot_cases,
+            self.rule.seed,
+        )
+        return spread.with_unsure_saving(self.log_ratio_error()) if self.is_saving_observed else spread
+
+    @_cached
     def _rough_population(self, repeats: int) -> Floats:
-        if repeats not in self._rough_populations:
-            totals = population(
-                self.pilot, repeats, self.saving, self.pass_rate_change, self.rule.seed, _ROUGH_SIZE
-            )
-            self._rough_populations[repeats] = with_spread(totals, self.pilot)
-        return self._rough_populations[repeats]
+        totals = population(
+            self.pilot, repeats, self.saving, self.pass_rate_change, self.rule.seed, _ROUGH_SIZE
+        )
+        return with_spread(totals, self.pilot)
 
+    @_cached
     def _population(self, repeats: int) -> Floats:
-        if repeats not in self._populations:
-            self._populations[repeats] = population(
-                self.pilot, repeats, self.saving, self.pass_rate_change, self.rule.seed
-            )
-        return self._populations[repeats]
+        return population(self.pilot, repeats, self.saving, self.pass_rate_change, self.rule.seed)
 
 
 def _error_of_change(by_case: Floats) -> float:
@@ -265,7 +280,8 @@ def warn(findings: tuple[Finding, ...]) -> None:
             warnings.warn(finding.text, PilotWarning, stacklevel=3)
 
 
-def read_pilot(source: Source, options: CompareOptions) -> Study:
+def read_pilot(source: Source, given: Mapping[str, Any]) -> Study:
+    options = CompareOptions.among(given)
     export = open_runs(source, options)
     provenance = Provenance.of(export.runs)
     findings = [SIMULATED] if SIMULATED in provenance.findings else []
@@ -288,20 +304,21 @@ def read_pilot(source: Source, options: CompareOptions) -> Study:
             "An arm of the pilot cost nothing at all, so it shows no spread of costs. Check its costs."
         )
     about_runs = [*about_design(paired, settings), *provenance.findings]
-    findings += doubts_among(accepting(about_runs, settings.options["accept"] or ()))
-    pilot = pilot_of(paired, is_scored=settings.rule.grading == "score")
-    seconds = None if paired.seconds_row is None else float(paired.by_run[paired.seconds_row].mean())
-    goal = resolved(GateOptions, options)
-    currency = provenance.currency or "$"
+    findings += doubts_among(accepting(about_runs, options.accept or ()))
+    return replace(study_of(paired, settings), findings=tuple(findings))
+
+
+def study_of(paired: Paired, settings: Settings) -> Study:
+    options = JudgeOptions.among(settings.options)
     return Study(
-        pilot,
+        pilot_of(paired, is_scored=settings.rule.grading == "score"),
         settings.rule,
-        currency,
-        tuple(findings),
-        seconds=seconds,
+        paired.currency,
+        goal=options.goal,
+        cost_margin=options.cost_margin,
         pilot_cases=len(paired.cases),
         is_method_open=settings.named_method is None,
-        **goal,
+        seconds=None if paired.seconds_row is None else float(paired.by_run[paired.seconds_row].mean()),
     )
 
 
@@ -319,16 +336,24 @@ def pilot_of(paired: Paired, *, is_scored: bool) -> Pilot:
     return Pilot(values[0], values[1], values[2].sum(axis=-1).astype(int), is_scored)
 
 
-def without_pilot(rate: float, options: CompareOptions) -> Study:
+def without_pilot(rate: float, saving: Assumed, options: CompareOptions) -> Study:
     """With cases that differ as in typical public runs. A `score_range` says that runs are scored."""
-    is_scored, rule = options.get("score_range") is not None, rule_of(options)
-    if options.get("ungraded"):
+    if saving == "observed":
+        raise ConfigurationError(
+            'saving="observed" needs a pilot. Give the saving that you expect, such as 20%.'
+        )
+    is_scored, rule = options.score_range is not None, rule_of(options)
+    if options.ungraded:
         raise ConfigurationError("Runs with no grade never show a saving, so there is no chance to plan for.")
     pilot = made_up(TYPICAL, max(rate, _SAME_RATE), is_scored=is_scored)
     rule = replace(rule, grading="score" if is_scored else "pass").with_method(rule.method)
-    is_open = options.get("method") is None
     return Study(
-        pilot, rule, "$", (), has_pilot=False, is_method_open=is_open, **resolved(GateOptions, options)
+        pilot,
+        rule,
+        saving=saving,
+        is_method_open=options.method is None,
+        goal=options.goal,
+        cost_margin=options.cost_margin,
     )
 
 

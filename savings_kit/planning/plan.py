@@ -1,23 +1,24 @@
 """A comparison's plan: its runs, its estimate against the budget, and its power."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from savings_kit import checks
+from savings_kit import checks, wording
 from savings_kit.answer import Answer, Blocker
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.option_declaration import lists_options, resolved
-from savings_kit.options import MOST_REPEATS_RUN, DesignOptions, PlanOptions
-from savings_kit.planning.assumptions import Premises, about_budget, read_premises, share_covered, spending_of
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import MOST_REPEATS_RUN, PlanOptions
+from savings_kit.planning.assumptions import HEADROOM, OF_THE_PILOT, Assumptions, read_assumptions
 from savings_kit.planning.pilot import MAX_CASES, Study
 from savings_kit.planning.power import MAX_POWER_RUNS, over_grid
 from savings_kit.planning.search import Outlook, can_stop_early, expected_share, outlook, quicker
 from savings_kit.results import Gated, plain
+from savings_kit.stats.intervals import ROUNDING
 from savings_kit.stats.power import exact_power, first_size, robust_cases
 from savings_kit.stats.verdict import MINIMUM_CASES
 
@@ -97,9 +98,7 @@ class Plan(Gated):
     simulation: pd.DataFrame | None = None
     assumptions: str | None = None
     _: KW_ONLY
-    price: (
-        float  # which is held against the budget: the expected spend with a pilot, and otherwise the estimate
-    )
+    price: float  # held against the budget: the expected spend with a pilot, and otherwise the estimate
     outlook: Outlook  # its own design, and the others that would do
     is_pass_rate_from_pilot: bool
     expected_share: float | None  # of its runs, that it is likely to make if it may stop early
@@ -163,38 +162,39 @@ def plan(**given: Any) -> Plan:
         >>> round(planned.power, 2), planned.runs_needed
         (0.6, 472)
     """
-    options = PlanOptions(given)
-    return make_plan(options)
+    return make_plan(PlanOptions(given))
 
 
 def make_plan(
-    options: Mapping[str, Any], *, simulate: bool = True, concurrency: int = 4, arms: int = 2
+    given: Mapping[str, Any], *, simulate: bool = True, concurrency: int = 4, arms: int = 2
 ) -> Plan:
-    """Unless it is to `simulate`, every chance is by the closed form."""
-    design = resolved(DesignOptions, options)
-    budget, target = design["budget"], design["power"]
-    checks.whole("cases x repeats", (design["cases"] or 1) * design["repeats"], most=MAX_POWER_RUNS)
-    premises = read_premises(options)
-    study, rule, pass_rate = premises.study, premises.study.rule, premises.pass_rate
-    priced, graded = premises.priced, premises.graded
+    """Make a plan. Unless it is to `simulate`, every chance is by the closed form."""
+    options = PlanOptions.among(given)
+    budget, target = options.budget, options.power
+    checks.whole("cases x repeats", (options.cases or 1) * options.repeats, most=MAX_POWER_RUNS)
+    assumed = read_assumptions(options)
+    study, rule, pass_rate = assumed.study, assumed.study.rule, assumed.pass_rate
+    priced, graded = assumed.priced, assumed.graded
 
-    ahead = outlook(study, design["cases"], _fixed_repeats(options, study), target, simulate=simulate)
+    ahead = outlook(study, options.cases, _fixed_repeats(options, study), target, simulate=simulate)
     cases, repeats = ahead.own.cases, ahead.own.repeats
     runs = arms * cases * repeats
     can_show = bool(pass_rate or study.pilot.is_scored)
-    stops_early = study.has_pilot and not ahead.is_asked and can_stop_early(ahead.study, repeats)
-    spending = spending_of(premises, cases, repeats, arms)
-    share = share_covered(budget, spending.price)
+    stops_early = study.has_pilot and not ahead.is_asked and can_stop_early(study, repeats)
+    estimate = assumed.median_cost * HEADROOM * runs
+    price = study.spend(cases, repeats) * arms / 2 if study.has_pilot else estimate
+    share = budget * (1 + ROUNDING) / price if budget is not None and price else None
+    mean_square = study.mean_square(repeats) if study.has_pilot else 2 * pass_rate * (1 - pass_rate) / repeats
     result = Plan(
         cases=cases,
         repeats=repeats,
         total_runs=runs,
-        cost_per_run=premises.median_cost,
+        cost_per_run=assumed.median_cost,
         cost_source=f"the median of {len(priced.costs):,} {priced.what}" if priced else "as given",
         jobs=len(priced.costs) if priced else 0,
-        currency=premises.currency,
-        estimate=spending.estimate,
-        estimate_from_mean=spending.estimate_from_mean,
+        currency=assumed.currency,
+        estimate=estimate,
+        estimate_from_mean=assumed.mean_cost * HEADROOM * runs if priced else None,
         budget=budget,
         fits_budget=share is None or share >= 1,
         cases_that_fit=None if share is None else math.floor(cases * share),
@@ -206,54 +206,56 @@ def make_plan(
         power=exact_power(cases * repeats, pass_rate, rule.margin, rule.confidence),
         target_power=target,
         runs_needed=first_size(pass_rate, rule.margin, rule.confidence, target),
-        cases_needed=_cases_needed(premises, repeats, target),
+        cases_needed=robust_cases(mean_square, rule.margin, rule.confidence, target),
         findings=(
-            *premises.findings,
-            *about_budget(premises, spending, budget),
-            *_about_size(cases),
+            *assumed.findings,
+            *_cautions(assumed, cases, runs, price, budget),
             *study.cautions(cases, repeats),
         ),
         chance=ahead.own.chance if can_show else 0.0,
         chance_range=ahead.chance_range if can_show else (0.0, 0.0),
         duration=None if study.seconds is None else study.seconds * runs / min(concurrency, runs),
-        price=spending.price,
+        price=price,
         outlook=ahead,
-        is_pass_rate_from_pilot=premises.is_pass_rate_from_pilot,
-        expected_share=expected_share(ahead.study, cases, repeats) if stops_early else None,
+        is_pass_rate_from_pilot=graded is not None and graded.what == OF_THE_PILOT,
+        expected_share=expected_share(study, cases, repeats) if stops_early else None,
     )
-    return _with_simulation(result, quicker(ahead.study)) if study.has_pilot and simulate else result
+    return _with_simulation(result, quicker(study)) if study.has_pilot and simulate else result
 
 
-def _fixed_repeats(options: Mapping[str, Any], study: Study) -> int | None:
-    """None where the plan is free to choose them."""
-    design = resolved(DesignOptions, options)
-    if not design["cases"] and not options.get("repeats"):
+def _fixed_repeats(options: PlanOptions, study: Study) -> int | None:
+    """Give the repeats, or None where the plan is free to choose them."""
+    if not options.cases and "repeats" not in options:
         return None
-    repeats: int = design["repeats"]
-    if study.rule_for(1).method.needs_moments and repeats == 1:
+    if study.rule_for(1).method.needs_moments and options.repeats == 1:
         raise ConfigurationError(
             "The suite method needs at least 2 repeats. Give more, or choose another method."
         )
-    return repeats
+    return options.repeats
 
 
-def _cases_needed(premises: Premises, repeats: int, target: float) -> int:
-    study, pass_rate = premises.study, premises.pass_rate
-    mean_square = study.mean_square(repeats) if study.has_pilot else 2 * pass_rate * (1 - pass_rate) / repeats
-    return robust_cases(mean_square, study.rule.margin, study.rule.confidence, target)
-
-
-def _about_size(cases: int) -> list[Finding]:
-    if cases >= MINIMUM_CASES:
-        return []
-    return [Finding("too_few_cases", f"No saving can be measured on fewer than {MINIMUM_CASES} cases.")]
+def _cautions(
+    assumed: Assumptions, cases: int, runs: int, price: float, budget: float | None
+) -> Iterator[Finding]:
+    """Warn where the spend may pass the budget for a reason that the price does not show, or the cases are too few."""
+    if assumed.study.has_pilot:
+        higher, why = assumed.mean_cost * runs, "If the variant turns out no cheaper, the spend"
+        applies = budget is not None and price <= budget
+    else:
+        higher, why = assumed.mean_cost * HEADROOM * runs, "Costs are skewed: by their mean the estimate"
+        applies = assumed.priced is not None
+    if applies and budget is not None and higher > budget * (1 + ROUNDING):
+        amount = wording.money(higher, assumed.currency, total=True)
+        yield Finding("mean_over_budget", f"{why} is {amount}, which is over the budget.")
+    if cases < MINIMUM_CASES:
+        yield Finding("too_few_cases", f"No saving can be measured on fewer than {MINIMUM_CASES} cases.")
 
 
 def _with_simulation(result: Plan, study: Study) -> Plan:
     checks.whole("cases", result.cases, least=MINIMUM_CASES, most=MAX_CASES // 4)
     scales = (0.5, 1, 2, 4) if result.outlook.is_asked else (0.5, 1)
     sizes = sorted({max(MINIMUM_CASES, round(result.cases * scale)) for scale in scales})
-    equal = replace(study, pass_rate_change=0.0) if study.pass_rate_change else study
+    equal = replace(study, pass_rate_change=0.0)
     studies = {"equal": equal, "observed": study.with_observed_pass_rates()}
     tables = [
         over_grid(each, sizes, [result.repeats], _TRIALS).assign(

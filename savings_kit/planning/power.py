@@ -202,7 +202,6 @@ def simulate_power(
         0     50        3    0.5   10.7
         1    100        3    0.8   21.3
     """
-    options = CompareOptions(given)
     sizes = [
         checks.whole("cases", size, least=MINIMUM_CASES, most=MAX_CASES)
         for size in checks.several("cases", cases)
@@ -210,7 +209,7 @@ def simulate_power(
     depths = [
         checks.whole("repeats", depth, most=MAX_REPEATS) for depth in checks.several("repeats", repeats)
     ]
-    study = read_pilot(pilot, options).assuming(saving, pass_rate_change, at_least)
+    study = read_pilot(pilot, CompareOptions(given)).assuming(saving, pass_rate_change, at_least)
     table = over_grid(study, sizes, depths, checks.trials(trials))
     warn(tuple(Provenance.of(table).findings))
     return table
@@ -317,12 +316,11 @@ def cheapest_design(
         >>> design.cases, design.repeats
         (42, 2)
     """
-    options = CompareOptions(given)
     target, trials = checks.fraction("power", power), checks.trials(trials)
     most = checks.whole("max_cases", max_cases, least=MINIMUM_CASES, most=MAX_CASES)
     depths = range(1, checks.whole("max_repeats", max_repeats, most=100) + 1)
     money = math.inf if budget is None else checks.amount("budget", budget)
-    study = read_pilot(pilot, options).assuming(saving, pass_rate_change, at_least)
+    study = read_pilot(pilot, CompareOptions(given)).assuming(saving, pass_rate_change, at_least)
     caps = {depth: int(min(most, money / study.spend(1, depth))) for depth in depths}
     caps = {depth: cap for depth, cap in caps.items() if cap >= MINIMUM_CASES}
     limits = f"{most:,} cases and {wording.count(depths[-1], 'repeat')}"

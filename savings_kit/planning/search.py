@@ -1,5 +1,6 @@
 """Find the design of fewest runs that reaches a chance: by the closed form first, and then by simulation."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -11,14 +12,16 @@ from scipy.special import ndtr, ndtri
 from savings_kit import progress
 from savings_kit.comparison.compare import Comparison
 from savings_kit.options import MOST_REPEATS_RUN
-from savings_kit.planning.pilot import Study, pilot_of
+from savings_kit.planning.pilot import Study, study_of
 from savings_kit.stats import looks
-from savings_kit.stats.intervals import Floats, Ints
+from savings_kit.stats.intervals import ROUNDING, Floats, Ints
 from savings_kit.stats.resampling import COST, PASSES
 from savings_kit.stats.simulation import PUBLIC, made_up
 from savings_kit.stats.verdict import MINIMUM_CASES
 
 SEARCHED_CASES = 5000
+_DEPTHS = range(1, MOST_REPEATS_RUN + 1)
+Chance = Callable[[int, int], float]  # of cases and repeats
 Caps = Mapping[int, int]  # for each number of repeats, the most cases
 Size = tuple[int, int]  # cases and repeats
 
@@ -46,7 +49,7 @@ def likeliest(study: Study, caps: Caps) -> Size:
     return max(sizes, key=lambda size: (round(float(study.rough_chance(*size)), 2), size[0] * size[1]))
 
 
-def cheapest(study: Study, target: float, caps: Caps, chance: Callable[[int, int], float]) -> Size | None:
+def cheapest(study: Study, target: float, caps: Caps, chance: Chance) -> Size | None:
     """`chance` simulates a design. A runner-up is tried once, just below the best so far."""
     best, candidates = None, guesses(study, target, caps)[:2]
     for cases, depth in candidates:
@@ -62,9 +65,7 @@ def cheapest(study: Study, target: float, caps: Caps, chance: Callable[[int, int
     return best
 
 
-def confirmed(
-    study: Study, target: float, cases: int, depth: int, cap: int, chance: Callable[[int, int], float]
-) -> int | None:
+def confirmed(study: Study, target: float, cases: int, depth: int, cap: int, chance: Chance) -> int | None:
     """Each simulation says how far the closed form is off, and so where to look next."""
     short, enough, tries = MINIMUM_CASES - 1, cap + 1, 0
     while True:
@@ -92,33 +93,29 @@ _STOPPED_SHARE = 0.85  # about what is left of a design's price when it may stop
 _SIZES = np.array([*range(MINIMUM_CASES, 100), *range(100, 1000, 10), *range(1000, SEARCHED_CASES + 1, 100)])
 
 
-@dataclass(frozen=True)
-class Advice:
-    study: Study
-    cases: int
-    repeats: int
-
-
 def can_stop_early(study: Study, repeats: int) -> bool:
     return {"suite": repeats > 2, "robust": True, "standard": False}[study.rule_for(repeats).method.name]
 
 
-def recommend(study: Study, target: float, repeats: int | None = None) -> Advice | None:
-    """The cheapest design. Of two that cost about the same, the one that speaks of other cases too."""
+def recommend(study: Study, target: float, repeats: int | None = None) -> Size | None:
+    """Find the cheapest design that a pilot supports. Of two that cost about the same, take the one that speaks of
+    other cases too."""
+
+    def price(cases: int, repeats: int) -> float:
+        return cases * repeats * (_STOPPED_SHARE if can_stop_early(study, repeats) else 1)
+
     if study.is_method_open and repeats is None:
         once = _fewest_cases(study, target, [1])
-        if once and study.pilot_repeats == 1:  # single runs cannot tell whether repeats would help
+        if once is None:
+            return _for_the_suite(study, target, None)
+        if study.pilot_repeats == 1:  # single runs cannot tell whether repeats would help
             return once
-        most = np.inf if once is None else _price(once) / _STOPPED_SHARE
-        repeated = _for_the_suite(study, target, None, most, is_only_way=once is None)
-        return (
-            repeated
-            if once is None or (repeated and _price(repeated) < _CLEARLY_LESS * _price(once))
-            else once
-        )
+        repeated = _for_the_suite(study, target, None, most_runs=price(*once) / _STOPPED_SHARE)
+        return repeated if repeated and price(*repeated) < _CLEARLY_LESS * price(*once) else once
     if study.rule_for(repeats or 1).method.needs_moments:
-        return _for_the_suite(study, target, repeats, np.inf, is_only_way=True)
-    return _fewest_cases(study, target, [repeats] if repeats else _depths_seen(study))
+        return _for_the_suite(study, target, repeats)
+    # New cases say more than repeats. So those serve only where cases run out, and only as many as the pilot shows.
+    return _fewest_cases(study, target, [repeats] if repeats else _DEPTHS[: study.pilot_repeats])
 
 
 def likely_range(study: Study, cases: int, repeats: int, chance: float) -> tuple[float, float]:
@@ -129,49 +126,36 @@ def likely_range(study: Study, cases: int, repeats: int, chance: float) -> tuple
     return min(chance, float(ndtr(low + own - rough))), max(chance, float(ndtr(high + own - rough)))
 
 
-def _price(advice: Advice) -> float:
-    """In runs of one arm."""
-    share = _STOPPED_SHARE if can_stop_early(advice.study, advice.repeats) else 1
-    return advice.cases * advice.repeats * share
-
-
-def _depths_seen(study: Study) -> range:
-    """New cases say more than repeats. So these serve only where cases run out, and only as many as the pilot shows."""
-    return range(1, min(study.pilot_repeats, MOST_REPEATS_RUN) + 1)
-
-
 def _cautious_chance(study: Study, sizes: Ints, repeats: int) -> Floats:
     cautious = np.quantile(study.resampled_chances(sizes, repeats), _CAUTIOUS, axis=0)
     lower: Floats = np.minimum(cautious, study.rough_chance(sizes, repeats))
     return lower
 
 
-def _fewest_cases(study: Study, target: float, depths: Iterable[int]) -> Advice | None:
+def _fewest_cases(study: Study, target: float, depths: Iterable[int]) -> Size | None:
     for depth in depths:
         sizes = _SIZES[study.rough_chance(_SIZES, depth) >= target]
         if len(sizes) and (enough := _cautious_chance(study, sizes, depth) >= target).any():
-            return Advice(study, int(sizes[enough.argmax()]), depth)
+            return int(sizes[enough.argmax()]), depth
     return None
 
 
 def _for_the_suite(
-    study: Study, target: float, repeats: int | None, most_runs: float, *, is_only_way: bool
-) -> Advice | None:
-    """The pilot's own cases, repeated. More cases serve only where no other method may."""
+    study: Study, target: float, repeats: int | None, most_runs: float = np.inf
+) -> Size | None:
+    """Repeat the pilot's own cases. More cases serve only where no other design sets a limit on the runs."""
     cases = study.pilot_cases
-    depths = [repeats] if repeats else list(range(2, MOST_REPEATS_RUN + 1))
+    depths = [repeats] if repeats else _DEPTHS[1:]
     affordable = [depth for depth in depths if depth > 1 and cases * depth <= most_runs]
-    if (
-        study.is_saving_observed and np.diff(study.pilot.rates)[0] < 0
-    ):  # fewer runs would not rule that fall out
+    if study.is_saving_observed and study.observed_change < 0:  # fewer runs would not rule that fall out
         affordable = [depth for depth in affordable if depth > study.pilot_repeats]
 
     def is_enough(depth: int) -> bool:
         return bool(_cautious_chance(study, np.array([cases]), depth)[0] >= target)
 
     if affordable and is_enough(affordable[-1]):
-        return Advice(study, cases, affordable[bisect_left(affordable[:-1], True, key=is_enough)])
-    return _fewest_cases(study, target, depths) if is_only_way else None
+        return cases, affordable[bisect_left(affordable[:-1], True, key=is_enough)]
+    return _fewest_cases(study, target, depths) if most_runs == np.inf else None
 
 
 _CHANCE = 0.8
@@ -209,11 +193,20 @@ def cheapest_to_settle(result: Comparison, method: str | None = None) -> Settlem
 
 
 def settlement_of(study: Study) -> Settlement | None:
-    advice = recommend(study, _CHANCE)
-    if advice is None:
+    size = recommend(study, _CHANCE)
+    return size and Settlement(
+        study.goal, study.rule_for(size[1]).method.name, *size, study.saving, study.spend(*size)
+    )
+
+
+def _study_of(result: Comparison) -> Study | None:
+    """Take a comparison's runs as a pilot, if they could be one."""
+    paired = result.paired
+    if result.grading == "none" or result.cases < MINIMUM_CASES:
         return None
-    spend, name = study.spend(advice.cases, advice.repeats), study.rule_for(advice.repeats).method.name
-    return Settlement(study.goal, name, advice.cases, advice.repeats, study.saving, spend)
+    if not (paired.totals[[COST, PASSES]].sum(axis=-1) > 0).all():
+        return None
+    return study_of(paired, result.settings)
 
 
 def shows_sign_of_saving(result: Comparison) -> bool:
@@ -222,35 +215,12 @@ def shows_sign_of_saving(result: Comparison) -> bool:
 
 
 def _has_sign_of_saving(study: Study) -> bool:
-    return study.observed_log_ratio() < -_SIGN * study.log_ratio_error() - 1e-9
-
-
-def _study_of(result: Comparison) -> Study | None:
-    """None where the runs could not be a pilot."""
-    paired, goal = result.paired, result.goal
-    if result.grading == "none" or result.cases < MINIMUM_CASES:
-        return None
-    if not (paired.totals[[COST, PASSES]].sum(axis=-1) > 0).all():
-        return None
-    pilot = pilot_of(paired, is_scored=result.grading == "score")
-    return Study(
-        pilot,
-        result.settings.rule,
-        result.currency,
-        (),
-        pilot_cases=result.cases,
-        is_method_open=result.settings.named_method is None,
-        goal=goal.name,
-        cost_margin=goal.cost_margin,
-    )
+    return math.log(study.observed_ratio()) < -_SIGN * study.log_ratio_error() - ROUNDING
 
 
 _TRIALS = 1000
-_FEWER_RESAMPLES = (
-    4  # times, in a simulated comparison. The noise that this adds averages out over the trials
-)
+_FEWER_RESAMPLES = 4  # times, in a simulated comparison. That noise averages out over the trials
 _WIDEST_MARGIN = 30  # in points
-Chance = Callable[[int, int], float]  # of cases and repeats
 
 
 @dataclass(frozen=True)
@@ -280,39 +250,59 @@ class Outlook:
 def outlook(
     study: Study, cases: int | None, repeats: int | None, target: float, *, simulate: bool
 ) -> Outlook:
-    """`repeats` may be open only where `cases` is."""
+    """Weigh a design, or the cheapest one, against the others. `repeats` may be open only where `cases` is."""
     depth = repeats if cases is None else None
-    caps = dict.fromkeys([depth] if depth else range(1, MOST_REPEATS_RUN + 1), SEARCHED_CASES)
     with progress.bar("Simulating", None, "comparisons", is_shown=simulate) as bar:
 
         @cache
         def chance(size: int, depth: int) -> float:
-            if simulate and _can_simulate(study, size, depth):
+            has_repeats_needed = depth > 1 or not study.rule_for(depth).method.needs_moments
+            if simulate and has_repeats_needed and MINIMUM_CASES <= size <= SEARCHED_CASES:
                 return float(quicker(study).run(size, depth, _TRIALS, bar.update).found.mean())
             return float(study.rough_chance(size, depth))
 
-        if study.has_pilot:
-            cheapest = _from_pilot(recommend(study, target, depth), target, chance)
-        else:
-            cheapest = _from_typical_runs(study, target, caps, chance, simulate=simulate)
+        size = _rough_size(study, target, depth)
+        if size and study.has_pilot and chance(*size) < target:  # even the cautious design falls short
+            larger = confirmed(study, target, *size, SEARCHED_CASES, chance)
+            size = (larger, size[1]) if larger else None
+        elif size and simulate and not study.has_pilot:
+            size = cheapest(study, target, _caps(depth), chance)
+        best = size and _choice(study, *size, chance(*size))
         if cases is not None:
-            depth = repeats or 1
-            own = _choice(study, cases, depth, chance(cases, depth))
+            own = _choice(study, cases, repeats or 1, chance(cases, repeats or 1))
+        elif best:
+            own = best
         else:
-            own = cheapest or _likeliest(study, target, caps)
-    scopes = {name: _rough(study.under(name), target) for name in ("robust", "suite", "standard")}
-    is_short = own.chance < target
+            own = _choice(study, *likeliest(study, _caps(depth)))
+            own = replace(own, chance=min(own.chance, target - 0.01))
+    scopes = {name: _rough_choice(study.under(name), target) for name in ("robust", "suite", "standard")}
+    margin = study.rule.margin
     return Outlook(
-        own,
-        cases is not None,
-        simulate,
-        cheapest,
-        scopes | {cheapest.method if cheapest else own.method: cheapest},
-        _rough(study.judged_by(margin=2 * study.rule.margin), target) if study.rule.margin < 0.25 else None,
-        _within_reach(study, own.cases, target) if is_short else None,
-        _chance_range(study, own),
-        study,
+        own=own,
+        is_asked=cases is not None,
+        is_simulated=simulate,
+        cheapest=best,
+        scopes=scopes | {(best or own).method: best},
+        wider=_rough_choice(study.judged_by(margin=2 * margin), target) if margin < 0.25 else None,
+        within_reach=_within_reach(study, own.cases, target) if own.chance < target else None,
+        chance_range=_chance_range(study, own),
+        study=study,
     )
+
+
+def _caps(repeats: int | None) -> Caps:
+    return dict.fromkeys([repeats] if repeats else _DEPTHS, SEARCHED_CASES)
+
+
+def _rough_size(study: Study, target: float, repeats: int | None = None) -> Size | None:
+    if study.has_pilot:
+        return recommend(study, target, repeats)
+    return next(iter(guesses(study, target, _caps(repeats))), None)
+
+
+def _rough_choice(study: Study, target: float) -> Choice | None:
+    size = _rough_size(study, target)
+    return size and _choice(study, *size)
 
 
 def quicker(study: Study) -> Study:
@@ -322,54 +312,9 @@ def quicker(study: Study) -> Study:
     return study.judged_by(resamples=rule.resamples // _FEWER_RESAMPLES)
 
 
-def _can_simulate(study: Study, cases: int, repeats: int) -> bool:
-    has_repeats_needed = repeats > 1 or not study.rule_for(repeats).method.needs_moments
-    return MINIMUM_CASES <= cases <= SEARCHED_CASES and has_repeats_needed
-
-
-def _from_pilot(advice: Advice | None, target: float, chance: Chance) -> Choice | None:
-    """The cautious design. It grows only where the simulation finds that even it falls short."""
-    if advice is None:
-        return None
-    study, cases, depth = advice.study, advice.cases, advice.repeats
-    if chance(cases, depth) < target:
-        larger = confirmed(study, target, cases, depth, SEARCHED_CASES, chance)
-        if larger is None:
-            return None
-        cases = larger
-    return _choice(study, cases, depth, chance(cases, depth))
-
-
-def _from_typical_runs(
-    study: Study, target: float, caps: Caps, chance: Chance, *, simulate: bool
-) -> Choice | None:
-    guess = _guess(study, target, caps)
-    if guess is None or not simulate:
-        return guess
-    best = cheapest(study, target, caps, chance)
-    return _choice(study, *best, chance(*best)) if best else None
-
-
-def _likeliest(study: Study, target: float, caps: Caps) -> Choice:
-    size = likeliest(study, caps)
-    return _choice(study, *size, min(float(study.rough_chance(*size)), target - 0.01))
-
-
-def _rough(study: Study, target: float) -> Choice | None:
-    """What a plan under this study's rule would give, by the closed form."""
-    if not study.has_pilot:
-        return _guess(study, target, dict.fromkeys(range(1, MOST_REPEATS_RUN + 1), SEARCHED_CASES))
-    advice = recommend(study, target)
-    return _choice(study, advice.cases, advice.repeats) if advice else None
-
-
 def _choice(study: Study, cases: int, repeats: int, chance: float | None = None) -> Choice:
     chance = float(study.rough_chance(cases, repeats)) if chance is None else chance
     return Choice(cases, repeats, study.rule_for(repeats).method.name, study.rule.margin, chance)
-
-
-def _guess(study: Study, target: float, caps: Caps) -> Choice | None:
-    return next((_choice(study, *size) for size in guesses(study, target, caps)), None)
 
 
 def _within_reach(study: Study, cases: int, target: float) -> Choice | None:
@@ -378,7 +323,7 @@ def _within_reach(study: Study, cases: int, target: float) -> Choice | None:
     every = (
         _choice(study.judged_by(margin=float(margin)), cases, depth)
         for margin in (study.rule.margin, *wider)
-        for depth in range(1, MOST_REPEATS_RUN + 1)
+        for depth in _DEPTHS
     )
     return next((each for each in every if each.chance >= target), None)
 

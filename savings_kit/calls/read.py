@@ -563,3 +563,29 @@ def sum_calls(calls: CallSource, *, by: Literal["run", "purpose"] = "run") -> pd
         result = sums.summed(table, ["purpose"])
         result = result.loc[[name for name in sums.PURPOSES if name in result.index]].reset_index()
     return replace(Provenance.of(table), input_is_apart=True).mark(result)
+
+
+def read_agent_log(content: Json) -> tuple[list[spend.Request], FoundCalls]:
+    """Return the requests of a coding agent's log, each once, and the log's `seconds`, `failure` and `findings`."""
+    log = FoundCalls(content.source)
+    calls = list(of_json(content).calls(log))
+    log.unknown.update(name for call in calls for name in call.usage.unknown)
+    log.findings += [*spend.unaccounted(log.unknown, "An agent's log"), *claude_code.missing_subagents([log])]
+    dropped = rows.counted_elsewhere(
+        np.array([str(call.session) for call in calls], object),
+        np.array([call.logged for call in calls], int),
+        np.array([min(call.usage.spend.tokens, 10**15) for call in calls], float),
+        np.array([bool(call.model) or call.usage.spend.cost is not None for call in calls], bool),
+    )
+    return [
+        spend.Request(
+            each.model,
+            each.usage.spend,
+            each.started_at,
+            each.provider,
+            each.usage.units,
+            each.price_context,
+            not each.is_sum,
+        )
+        for each in itertools.compress(calls, ~dropped)
+    ], log

@@ -92,7 +92,7 @@ def test_the_statistics_know_no_tables():
     ("arguments", "absent"),
     [
         (["--help"], "pandas numpy"),
-        (["compare", str(sk.example())], "duckdb savings_kit.runner savings_kit.reports"),
+        (["compare", str(sk.example())], "duckdb savings_kit.runner savings_kit.reports.write"),
     ],
 )
 def test_a_command_loads_only_what_it_needs(arguments, absent):

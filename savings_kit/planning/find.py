@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, asdict, dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,12 +32,13 @@ from savings_kit.comparison.pair import (
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, Trait, doubts_among, has_trait
 from savings_kit.option_declaration import lists_options
-from savings_kit.options import FindOptions, ReadOptions
+from savings_kit.options import FindOptions
 from savings_kit.planning.pilot import Study, pilot_of
 from savings_kit.planning.search import Settlement, settlement_of
 from savings_kit.results import Gated, estimate
-from savings_kit.runs.read import Source, load
-from savings_kit.runs.suggest import explaining, propose
+from savings_kit.runs.read import open_runs
+from savings_kit.runs.sources import Source
+from savings_kit.runs.suggest import propose
 from savings_kit.stats.intervals import Floats, confidence_of_each
 from savings_kit.stats.paired import Ratio
 from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, Rule
@@ -397,12 +398,7 @@ def find_savings(runs: Source, **given: Any) -> Savings:
     """
     options = FindOptions(given)
     checker = _checker(options)
-    source, export = with_an_arm(as_frame(runs), options)
-    with explaining(source, options, ["baseline"], needs_grade=True):
-        return _search(export or load(source, ReadOptions.among(options)), options, checker)
-
-
-def _search(export: Export, options: FindOptions, checker: Checker | None) -> Savings:
+    export = with_an_arm(as_frame(runs), options)[1]
     baseline = _baseline_of(export.runs, options.baseline)
     settings = replace(_settings(export, options, baseline, f"{baseline} with a cap"), variant_is_a_copy=True)
     own = require_evidence(beside_itself(export.runs, settings), "A replay")
@@ -461,14 +457,16 @@ def _spend(given: float | str | None, currency: str) -> tuple[float, str] | None
     return amount, sign or currency
 
 
-def with_an_arm(source: Source, options: Mapping[str, Any]) -> tuple[Source, Export | None]:
-    """The source, and its runs if they read as they are. One that names no arm holds the baseline's runs."""
-    with suppress(InputError, ConfigurationError):
-        return source, load(source, ReadOptions.among(options))
-    if isinstance(source, Mapping) or "arm" not in propose(source, options).lacking:
-        return source, None
+def with_an_arm(source: Source, options: Mapping[str, Any]) -> tuple[Source, Export]:
+    """Give the source and its runs. One that names no arm holds the baseline's runs."""
+    read = partial(open_runs, options=options, arms=["baseline"], needs_grade=True)
+    try:
+        return source, read(source)
+    except (InputError, ConfigurationError):
+        if isinstance(source, Mapping) or "arm" not in propose(source, options).lacking:
+            raise
     one_arm: dict[str, Any] = {options.get("baseline") or "baseline": source}
-    return one_arm, None
+    return one_arm, read(one_arm)
 
 
 def _checker(options: FindOptions) -> Checker | None:

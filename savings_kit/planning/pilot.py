@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from savings_kit import checks, progress, wording
 from savings_kit.comparison.checks import about_design
-from savings_kit.comparison.compare import open_runs
 from savings_kit.comparison.pair import (
     Paired,
     Settings,
@@ -24,7 +23,8 @@ from savings_kit.comparison.pair import (
 from savings_kit.errors import ConfigurationError, InputError, PilotWarning
 from savings_kit.findings import SIMULATED, Finding, accepting, doubts_among
 from savings_kit.options import CompareOptions, JudgeOptions
-from savings_kit.runs.read import Source
+from savings_kit.runs.read import open_runs
+from savings_kit.runs.sources import Source
 from savings_kit.stats.closed_form import Spread
 from savings_kit.stats.intervals import Flags, Floats
 from savings_kit.stats.methods import METHODS, method_for_design

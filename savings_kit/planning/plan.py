@@ -125,6 +125,11 @@ class Plan(Gated):
         return self._plot(kind, ax)
 
     @property
+    def seed(self) -> int | None:
+        """The seed of the simulation, or None without one."""
+        return None if self.simulation is None else self.outlook.study.rule.seed
+
+    @property
     def answer(self) -> Answer:
         if not self.fits_budget:
             return Answer("no")

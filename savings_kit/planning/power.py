@@ -22,7 +22,7 @@ from savings_kit.planning import search
 from savings_kit.planning.pilot import MAX_CASES, Assumed, Study, Trials, read_pilot, warn
 from savings_kit.planning.search import SEARCHED_CASES
 from savings_kit.results import Gated
-from savings_kit.runs.read import Source
+from savings_kit.runs.sources import Source
 from savings_kit.stats.intervals import Floats
 from savings_kit.stats.power import MAX_RUNS, exact_power, first_size
 from savings_kit.stats.verdict import MINIMUM_CASES

@@ -1,6 +1,7 @@
 """How figures are written. Rounding never hides a sign, a small cost, or which side of the margin it is on."""
 
 import math
+from collections.abc import Mapping
 
 _LONGEST_NAME = 48
 
@@ -16,25 +17,21 @@ def money(value: float | None, currency: str = "$", *, total: bool = False, sign
 
 
 def rough_money(value: float, currency: str) -> str:
-    """An estimate, to three significant digits: ``$1,690``, ``$22``, ``$4.30``."""
+    """Write an estimate to three significant digits: ``$1,690``, ``$22``, ``$4.30``."""
     value = float(f"{value:.3g}")
-    return (
-        f"{currency}{value:,.0f}"
-        if value >= 10
-        else f"{currency}{value:.2f}"
-        if value >= 0.1
-        else money(value, currency)
-    )
+    if value < 0.1:
+        return money(value, currency)
+    return f"{currency}{value:,.0f}" if value >= 10 else f"{currency}{value:.2f}"
 
 
 def chosen_money(value: float, currency: str) -> str:
-    """An amount that somebody set, with no digit added or lost: ``$500``, ``$3.75``, ``$0.30``."""
+    """Write an amount that somebody set, with no digit added or lost: ``$500``, ``$3.75``, ``$0.30``."""
     whole, _, cents = f"{value:,.10f}".rstrip("0").partition(".")
     return currency + (f"{whole}.{cents:0<2}" if cents else whole)
 
 
 def percent(value: float | None, *, signed: bool = False, edge: float = 0.0, unit: str = "%") -> str:
-    """One decimal, and more where one would land on zero, on 100% or on `edge` without being there."""
+    """Write one decimal, and more where one would land on zero, on 100% or on `edge` without being there."""
     if value is None or not math.isfinite(value):
         return _no_number(value)
     digits = 1
@@ -46,9 +43,14 @@ def percent(value: float | None, *, signed: bool = False, edge: float = 0.0, uni
     return f"{_sign(round(value, 9), signed)}{abs(100 * value):,.{digits}f}{unit}"
 
 
+def signed_percent(value: float | None) -> str:
+    return percent(value, signed=True)
+
+
 def rounded(share: float) -> str:
-    """The size of a relative change, for a heading: ``22%``."""
-    return f"{abs(share):,.0%}" if 0.02 <= abs(share) <= 0.98 or abs(share) > 1.02 else percent(abs(share))
+    """Write the size of a relative change, for a heading: ``22%``."""
+    size = abs(share)
+    return f"{size:,.0%}" if 0.02 <= size <= 0.98 or size > 1.02 else percent(size)
 
 
 def points(value: float | None, *, margin: float = 0.0, unit: str = " points") -> str:
@@ -56,12 +58,12 @@ def points(value: float | None, *, margin: float = 0.0, unit: str = " points") -
 
 
 def chance(value: float) -> str:
-    """A computed probability: ``2.46%``."""
+    """Write a computed probability: ``2.46%``."""
     return "under 0.01%" if value < 1e-4 else "over 99.9%" if value > 0.999 else f"{100 * value:.3g}%"
 
 
 def level(value: float) -> str:
-    """A confidence or a share that the user chose: ``95%``."""
+    """Write a confidence or a share that the user chose: ``95%``."""
     return f"{100 * value:.6g}%"
 
 
@@ -78,7 +80,7 @@ def tokens(value: float | None, *, signed: bool = False) -> str:
 
 
 def rough_count(value: float) -> str:
-    """``137 million``, ``1.39 million``, ``128,039``."""
+    """Write a large number in words: ``137 million``, ``1.39 million``, ``128,039``."""
     for size, name in ((1e12, "trillion"), (1e9, "billion"), (1e6, "million")):
         if value >= 0.9995 * size:
             return f"{float(f'{value / size:.3g}'):,g} {name}"
@@ -96,15 +98,25 @@ def count(number: int, noun: str) -> str:
 
 
 def less_or_more(change: float | None) -> str:
-    """A relative change in words: ``20.0% less``."""
+    """Write a relative change in words: ``20.0% less``."""
     if change is None or not math.isfinite(change):
         return _no_number(change)
     return f"{percent(abs(change))} {'more' if change > 0 else 'less'}"
 
 
 def joined(phrases: list[str]) -> str:
-    """``a, b, and c``"""
+    """List phrases as ``a, b, and c``."""
     return ", ".join([*phrases[:-1], f"and {phrases[-1]}"]) if len(phrases) > 1 else "".join(phrases)
+
+
+def sentences(*parts: object, separator: str = " ") -> str:
+    """Join the parts that are not empty or false, so that one may be given as ``condition and text``."""
+    return separator.join(str(part) for part in parts if part)
+
+
+def first(conditions: Mapping[str, object]) -> str:
+    """Give the first text whose condition holds, or nothing. An empty text is passed over."""
+    return next((text for text, holds in conditions.items() if text and holds), "")
 
 
 def short(name: str) -> str:

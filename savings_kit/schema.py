@@ -1,10 +1,11 @@
-"""The columns of the tables, and the other names that they go by."""
+"""The one vocabulary of columns: each role with its type and its names, and the roles of each kind of table."""
 
 import functools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from savings_kit import checks
 from savings_kit.errors import InputError
@@ -68,14 +69,96 @@ def _match_key(name: str) -> str:
     return plain_name(name).replace("_", "")
 
 
+class Role(NamedTuple):
+    """What a column is for, in every kind of table that has it.
+
+    Its type says how its cells are read. An "id" and a "label" are text that must give away no prompt, and an "id"
+    also loses the ``.0`` that a spreadsheet adds. A "time" may also go by one of the `LIKELY_TIMES`.
+    """
+
+    type: Literal["id", "label", "time", "money", "count", "seconds", "other"]
+    names: str = ""  # its other names, best first. New ones go last, so that no file that worked ever changes
+    likely: str = ""  # names with no rank. One is taken only where no other column could be the same
+
+
+ROLES = {
+    "case": Role(
+        "id",
+        "task task_id case_id instance_id case_name task_name",
+        "prompt_id problem_id question_id example_id sample_id test_id item_id test_case scenario_id",
+    ),
+    "repeat": Role("id", "run rep epoch"),
+    "run_id": Role("id", "job job_id"),
+    "job_id": Role("id", "job run_id id name"),
+    "call_id": Role("id", "request_id response_id"),
+    "request": Role("id", "run_id request_id id job_id"),
+    "parent_id": Role("id", "parent_job_id parent_run_id parent"),
+    "tenant": Role("id", "tenant_id"),
+    "cluster": Role("id"),
+    "arm": Role("label", "config condition variant"),
+    "model": Role("label", likely="model_used model_name model_id"),
+    "currency": Role("label", "currency_x"),  # as a merge renames it
+    **dict.fromkeys(["reason", "provider", "price_context", "cost_basis"], Role("label")),
+    "started_at": Role("time", "timestamp created_at date"),
+    "time": Role("time", "completed_at finished_at started_at created_at timestamp date"),
+    "charge_period_start": Role(
+        "time", "usage_date usage_date_utc period_start start_date start_time start date day month"
+    ),
+    "cost": Role("money", "cost_usd total_cost_usd billed_cost billed_cost_usd total_cost"),
+    "billed_cost": Role("money", "amount amount_usd amount_eur amount_value cost cost_usd spend total"),
+    "total_tokens": Role("count"),
+    "input_tokens": Role("count"),
+    "output_tokens": Role("count", "completion_tokens"),
+    "cache_read_tokens": Role(
+        "count", "cache_read_input_tokens input_tokens_cached cached_tokens cached_input_tokens"
+    ),
+    "cache_write_tokens": Role("count", "cache_creation_tokens cache_creation_input_tokens"),
+    "input_tokens_before": Role("count", "input_before"),
+    "input_tokens_after": Role("count", "input_after"),
+    "input_saved": Role("count", "input_tokens_saved"),
+    "runs": Role("count", "test_cases total_tests tasks cases n"),
+    "passes": Role("count", "passed successes resolved solved"),
+    "seconds": Role("seconds"),
+    "passed": Role(
+        "other",
+        "success correct resolved pass",
+        "is_correct is_success is_resolved is_passed solved successful",
+    ),
+    "caveats": Role("other", "caveats_x"),
+    "kind": Role("other", "type trigger source"),
+    "conversation_id": Role("other", "chat_id thread_id"),
+    "schedule_id": Role("other", "schedule scheduled"),
+    "data_subject": Role("other", "data_subject_id subject_id subject"),
+    "charge_period_end": Role("other", "period_end end_date end_time end"),
+    "charge_category": Role("other", "category type kind description item line_item"),
+}
+# Each may as well be a duration, a weekday or a flag, so it is taken only if its cells read as times.
+LIKELY_TIMES = ("time", "ts", "created", "day")
+
+
+def role(name: str) -> Role:
+    return ROLES.get(name, Role("other"))
+
+
 @dataclass(frozen=True)
 class Schema:
-    """A kind of table. Other names are ranked, and new ones go last, so no file that worked ever changes."""
+    """A kind of table: its columns, each with its other names."""
 
     what: str
     names: Mapping[str, tuple[str, ...]]
-    required: tuple[str, ...]
+    required: tuple[str, ...] = ()
     by_words: tuple[str, ...] = ()  # in streamed records, those also known by the words of their names
+
+    @classmethod
+    def of(cls, what: str, roles: str, *, required: str = "", by_words: str = "", **own: str) -> "Schema":
+        """Make a kind of table from `ROLES`. `own` gives a role's names in this kind, with * for its usual ones."""
+        names = {
+            ours: tuple(own.get(ours, "*").replace("*", role(ours).names).split()) for ours in roles.split()
+        }
+        return cls(what, names, tuple(required.split()), tuple(by_words.split()))
+
+    def of_type(self, *types: str) -> list[str]:
+        return [ours for ours in self.names if role(ours).type in types]
 
     def recognised(self, header: Sequence[str], columns: Columns) -> int:
         """How many of our columns a row of cells names: the test for a header."""
@@ -121,7 +204,10 @@ class Schema:
     def named_by(self, name: str, columns: Columns) -> str | None:
         """Which of our columns this is a name for."""
         ranked = sorted(self.names, key=lambda ours: ours not in columns)
-        return next((ours for ours in ranked if _match_key(name) in self._keys(ours, columns)), None)
+        found = [ours for ours in ranked if _match_key(name) in self._keys(ours, columns)]
+        if _match_key(name) in LIKELY_TIMES:
+            found += [ours for ours in self.of_type("time") if ours not in columns]
+        return next(iter(found), None)
 
     def missing(self, names: Sequence[str], header: Sequence[str], source: str) -> InputError:
         return InputError(
@@ -137,163 +223,79 @@ class Schema:
         return [name.replace("_", "").lower() for name in (ours, *self.names[ours])]
 
 
-RUNS = Schema(
+_TOKENS = " ".join(TOKEN_COLUMNS)
+RUNS = Schema.of(
     "runs",
-    {
-        "case": ("task", "task_id", "case_id", "instance_id", "case_name", "task_name"),
-        "arm": ("config", "condition", "variant"),
-        "repeat": ("run", "rep", "epoch"),
-        "passed": ("success", "correct", "resolved", "pass"),
-        "score": (),
-        "cost": ("cost_usd", "total_cost_usd", "billed_cost", "billed_cost_usd", "total_cost"),
-        "input_tokens": (),
-        "output_tokens": ("completion_tokens",),
-        "cache_read_tokens": (
-            "cache_read_input_tokens",
-            "input_tokens_cached",
-            "cached_tokens",
-            "cached_input_tokens",
-        ),
-        "cache_write_tokens": ("cache_creation_tokens", "cache_creation_input_tokens"),
-        "total_tokens": (),
-        "seconds": (),
-        "status": (),
-        "reason": (),
-        "run_id": ("job", "job_id"),
-        "model": (),
-        "started_at": ("timestamp", "created_at", "date"),
-        "cost_basis": (),
-        "currency": ("currency_x",),  # as a merge renames it
-        "caveats": ("caveats_x",),
-        CASE_ORDER: (),
-    },
-    required=("case", "arm", "passed", "cost"),
+    f"case arm repeat passed score cost {_TOKENS} total_tokens seconds status reason run_id model started_at "
+    f"cost_basis currency caveats {CASE_ORDER}",
+    required="case arm passed cost",
 )
-
-# Unlike a schema's own names, these have no rank. One is taken only where no other column could be the same.
-LIKELY_NAMES = {
-    "case": (
-        "prompt_id", "problem_id", "question_id", "example_id", "sample_id", "test_id", "item_id", "test_case",
-        "scenario_id",
-    ),
-    "passed": ("is_correct", "is_success", "is_resolved", "is_passed", "solved", "successful"),
-    "model": ("model_used", "model_name", "model_id"),
-}  # fmt: skip
-
+EXCLUSIONS = Schema.of("excluded runs", "case arm repeat run_id reason", reason="why error note kind")
+TOTALS = Schema.of(
+    "totals",
+    "arm runs passes cost currency total_tokens",
+    required="arm runs passes cost",
+    arm="* model version name",
+    cost="total_cost total_cost_usd cost_usd spend",
+    total_tokens="tokens",
+)
+JOBS = Schema.of(
+    "jobs",
+    "job_id cost passed status time parent_id kind conversation_id schedule_id data_subject input currency",
+    status="state",
+    input="inputs prompt",
+)
+CALLS = Schema.of(
+    "calls",
+    f"call_id run_id case arm repeat purpose model provider started_at status {_TOKENS} {' '.join(UNITS)} "
+    "total_tokens service_tier price_context is_sum cost cost_basis currency caveats",
+    run_id="* session_id",
+    started_at="start_time *",
+    input_tokens="prompt_tokens",
+    cost="* spend",
+)
+PRICES = Schema.of(
+    "prices",
+    "model input output cache_read cache_write cache_write_1h time",
+    required="input output",
+    model="arm",
+    **{kind: f"{kind}_price {kind}_mtok {kind}_tokens" for kind in (*TOKEN_KINDS, "cache_write_1h")},
+)
+USAGE = Schema.of(
+    "usage",
+    "run_id tenant arm input_tokens_before input_tokens_after output_tokens input_saved cost passed "
+    "cache_read_tokens cache_write_tokens time currency caveats",
+    required="run_id tenant arm input_tokens_before input_tokens_after output_tokens",
+    by_words="cost passed cache_read_tokens cache_write_tokens",
+    run_id="id run request_id job_id",
+    arm="",
+    passed="* succeeded",
+)
+TRAFFIC = Schema.of(
+    "requests",
+    "run_id arm cost passed time currency caveats cluster",
+    required="arm cost passed",
+    by_words="cost passed",
+    run_id="request_id id job_id",
+    arm="* treatment",
+    passed="* succeeded",
+)
+OUTCOMES = Schema.of(
+    "outcomes",
+    "request passed caveats",
+    required="request passed",
+    by_words="passed",
+    passed="* succeeded outcome",
+)
+INVOICE = Schema.of(
+    "invoice",
+    "billed_cost charge_period_start charge_period_end model charge_category charge_class service_category "
+    "billing_currency currency",
+    model="x_model model_name model_id",
+)
 # cmp.<comparison>.<b|v>.<case>.<hash>.<n>, where only the case may hold dots
 JOB_NAME = r"(?s)^cmp\.(?P<comparison>[^.]+)\.(?P<arm>[bv])\.(?P<case>.+)\.[^.]+\.(?P<repeat>\d+)$"
 
-EXCLUSIONS = Schema(
-    "excluded runs",
-    {name: RUNS.names[name] for name in ("case", "arm", "repeat", "run_id")}
-    | {"reason": ("why", "error", "note", "kind")},
-    required=(),
-)
-
-_TIME_NAMES = ("completed_at", "finished_at", "started_at", "created_at", "timestamp", "date")
-
-TOTALS = Schema(
-    "totals",
-    {
-        "arm": (*RUNS.names["arm"], "model", "version", "name"),
-        "runs": ("test_cases", "total_tests", "tasks", "cases", "n"),
-        "passes": ("passed", "successes", "resolved", "solved"),
-        "cost": ("total_cost", "total_cost_usd", "cost_usd", "spend"),
-        "currency": (),
-        "total_tokens": ("tokens",),
-    },
-    ("arm", "runs", "passes", "cost"),
-)
-
-JOBS = Schema(
-    "jobs",
-    {
-        "job_id": ("job", "run_id", "id", "name"),
-        "cost": RUNS.names["cost"],
-        "passed": RUNS.names["passed"],
-        "status": ("state",),
-        "time": _TIME_NAMES,
-        "parent_id": ("parent_job_id", "parent_run_id", "parent"),
-        "kind": ("type", "trigger", "source"),
-        "conversation_id": ("chat_id", "thread_id"),
-        "schedule_id": ("schedule", "scheduled"),
-        "data_subject": ("data_subject_id", "subject_id", "subject"),
-        "input": ("inputs", "prompt"),
-        "currency": (),
-    },
-    required=(),
-)
-
-CALLS = Schema(
-    "calls",
-    {
-        "call_id": ("request_id", "response_id"),
-        "run_id": ("job", "job_id", "session_id"),
-        **{name: RUNS.names[name] for name in ("case", "arm", "repeat")},
-        "purpose": (),
-        "model": (),
-        "provider": (),
-        "started_at": ("start_time", *RUNS.names["started_at"]),
-        "status": (),
-        "input_tokens": ("prompt_tokens",),
-        **{name: RUNS.names[name] for name in TOKEN_COLUMNS[1:]},
-        **dict.fromkeys(UNITS, ()),
-        "total_tokens": (),
-        "service_tier": (),
-        "price_context": (),
-        "is_sum": (),
-        "cost": (*RUNS.names["cost"], "spend"),
-        "cost_basis": (),
-        "currency": ("currency_x",),  # as a merge renames it
-        "caveats": ("caveats_x",),
-    },
-    required=(),
-)
-
-PRICES = Schema(
-    "prices",
-    {
-        "model": ("arm",),
-        **{
-            kind: (f"{kind}_price", f"{kind}_mtok", f"{kind}_tokens")
-            for kind in (*TOKEN_KINDS, "cache_write_1h")
-        },
-    },
-    required=("input", "output"),
-)
-
-USAGE = Schema(
-    "usage",
-    {
-        "run_id": ("id", "run", "request_id", "job_id"),
-        "tenant": ("tenant_id",),
-        "arm": (),
-        "input_tokens_before": ("input_before",),
-        "input_tokens_after": ("input_after",),
-        "output_tokens": ("completion_tokens",),
-        "input_saved": ("input_tokens_saved",),
-        "cost": RUNS.names["cost"],
-        "passed": (*RUNS.names["passed"], "succeeded"),
-        **{name: RUNS.names[name] for name in TOKEN_COLUMNS[2:]},
-        "time": _TIME_NAMES,
-        "currency": (),
-        "caveats": (),
-    },
-    required=("run_id", "tenant", "arm", "input_tokens_before", "input_tokens_after", "output_tokens"),
-    by_words=("cost", "passed", *TOKEN_COLUMNS[2:]),
-)
-
-TRAFFIC = Schema(
-    "requests",
-    {
-        "run_id": ("request_id", "id", "job_id"),
-        "arm": (*RUNS.names["arm"], "treatment"),
-        **{name: USAGE.names[name] for name in ("cost", "passed", "time", "currency", "caveats")},
-        "cluster": (),
-    },
-    required=("arm", "cost", "passed"),
-    by_words=("cost", "passed"),
-)
 ABOUT_TRAFFIC = (
     "If the versions got different requests, as in an A/B test, use compare_traffic, or the command "
     "savings-kit traffic."

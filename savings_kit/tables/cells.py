@@ -1,5 +1,6 @@
 """Cells to values. A cell that cannot be read stops the load, with its row, its column and the cure."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -9,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
-from savings_kit.challenges.readings import Kind, Rival
+from savings_kit.challenges.readings import Rival
 from savings_kit.errors import InputError, SavingsKitError
 from savings_kit.findings import Finding, about_each, with_cure
 from savings_kit.schema import Columns, Schema
 from savings_kit.stats.intervals import Flags, Floats, Ints
 from savings_kit.tables import column_words, numbers, privacy
 from savings_kit.tables.table import (
-    COLUMNS,
     Table,
     as_text,
     is_coded_text,
@@ -29,9 +29,12 @@ from savings_kit.tables.table import (
 MAX_COUNT = 10**15  # above this a float no longer holds every whole number
 BLANK = -1
 _TOTALS = ("total", "totals", "grand total", "sum")
-_KEPT_AS_TEXT = (
-    *COLUMNS, "arm", "model", "reason", "started_at", "provider", "price_context", "cost_basis", "currency",
-)  # fmt: skip
+_IDS = {name for name, role in schema.ROLES.items() if role.type == "id"}
+_KEPT_AS_TEXT = {name for name, role in schema.ROLES.items() if role.type in ("id", "label")} | {"started_at"}
+# A count since 1970, a serial number, a date in digits, or one with its month in letters.
+_TIME = re.compile(
+    r"(?i)\s*((\d{8,}|(4\d|5[0-4])\d{3})([.,][\de+]*)?\s*$|\d+[./-]\w+[./-]\d|20\d\d-\d\d|[\w ,.]*[a-z]{3}.* 20\d\d\b)"
+)
 
 
 def blanks(array: pa.Array) -> Flags:
@@ -59,6 +62,9 @@ class Cells:
         self.signs: dict[str, str] = {}  # the currency in the cells of each column that was read
         self._chosen_mark = None if decimal is None else checks.choice("decimal", decimal, (".", ","))
         self._mark = self._chosen_mark
+        for name in schema.of_type("time"):
+            if name not in self and name not in columns and (times := self._likely_times()):
+                self.positions[name] = times[0]
         self._arrays = {name: self._column(position) for name, position in self.positions.items()}
         self.rows = self._filled_rows()
         if len(self.rows) < len(table.labels):
@@ -68,6 +74,17 @@ class Cells:
     def decimal_mark(self) -> str:
         """The one that was given or that the numbers read so far have shown, or else the likely one."""
         return self._mark or ("," if self.table.separator == ";" else ".")
+
+    def _likely_times(self) -> list[int]:
+        """The positions of the free columns whose names may be a time's, and most of whose first cells are times."""
+        found = []
+        names = list(map(schema.plain_name, self.table.header))
+        for position in (names.index(name) for name in schema.LIKELY_TIMES if name in names):
+            sample = self.table.column(position).drop_null()[:_SAMPLED].to_pylist()
+            times = [value for value in sample if _TIME.match(str(value))]
+            if 2 * len(times) > len(sample) and position not in self.positions.values():
+                found.append(position)
+        return found
 
     def _column(self, position: int) -> pa.Array:
         self.table.check(position)
@@ -147,7 +164,7 @@ class Cells:
         array = self.array(name)
         if not is_text(array.type):
             try:
-                array = as_text(array) if name in COLUMNS else array.cast(pa.large_string())
+                array = as_text(array) if name in _IDS else array.cast(pa.large_string())
             except pa.ArrowException:
                 self.refuse(name, ~blanks(array), "is not a single value. Give one plain value a cell.")
                 return pa.nulls(len(array), pa.large_string())
@@ -171,7 +188,7 @@ class Cells:
         if np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
             # An accent is one name, however it was typed. Older Arrow's own NFC does not compose.
             array = _rewritten(array, lambda text: unicodedata.normalize("NFC", text))
-        if name in COLUMNS:
+        if name in _IDS:
             array = without_point_zero(array)
         if self.table.is_guarded:
             array = pc.replace_substring_regex(array, r"(?s)^'(.*?)'?$", r"\1")
@@ -378,9 +395,7 @@ def drop_unreadable(cells: Cells, guessed: Collection[str]) -> list[Finding]:
 def about_the_rest(cells: Cells, rivals: Collection[Rival] = ()) -> list[Finding]:
     """The challenges tell of the `rivals`."""
     taken = set(cells.positions.values())
-    challenged = {
-        name for rival in rivals if rival.kind is not Kind.FLAG for name in (rival.name, rival.column)
-    }
+    challenged = {name for rival in rivals for name in (rival.name, rival.column)}
     names = [
         name
         for position, name in enumerate(cells.table.header)

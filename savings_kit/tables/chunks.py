@@ -166,7 +166,7 @@ def _may_hold_rival(path: str, kind: pa.DataType) -> bool:
         return any(_may_hold_rival(f"{path}.{field.name}", field.type) for field in kind)
     if is_list(kind):
         return _may_hold_rival(path, kind.value_type)
-    return bool(pa.types.is_boolean(kind)) or may_be_rival(path)
+    return may_be_rival(path)
 
 
 def _batches(file: pyarrow.parquet.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
@@ -222,7 +222,7 @@ def _json_lines(text: io.TextIOWrapper, source: str, schema: Schema, columns: Co
 
     for line, block in _blocks(text, source, quoted=False):
         first = slowly(block[: block.find("\n", 1 << 14) + 1 or None], line)
-        table = _by_arrow(block, first)
+        table = _by_arrow(block, first.records(), source)
         if table is None or len(table) != block.count("\n") + (block[-1] != "\n"):
             yield slowly(block, line)
             continue
@@ -235,20 +235,20 @@ def _json_lines(text: io.TextIOWrapper, source: str, schema: Schema, columns: Co
         yield _from_arrow(table.select(wanted), source, line, "line")
 
 
-def _by_arrow(block: str, first: Table) -> pa.Table | None:
+def _by_arrow(block: str, first: list[dict[str, Any]], source: str) -> pa.Table | None:
     """With every field, however late it starts. One that the `first` records leave blank counts as late."""
-    kinds = {name: first.column(position).type for position, name in enumerate(first.header)}
-    fields = pa.schema((name, kind) for name, kind in kinds.items() if not pa.types.is_null(kind))
     data = block.encode()
 
-    def read(late_fields: str) -> pa.Table:
+    def read(fields: pa.Schema, late_fields: str) -> pa.Table:
         options = pyarrow.json.ParseOptions(explicit_schema=fields, unexpected_field_behavior=late_fields)
         return pyarrow.json.read_json(pa.BufferReader(data), parse_options=options)
 
-    with suppress(pa.ArrowException):
-        return read("error")
-    if len(set(_FIELD_NAME.findall(block))) <= _MOST_FIELDS:
-        check_depth(block, first.source)
+    with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        kinds = pa.array(first).type
+        fields = pa.schema(field for field in kinds if not pa.types.is_null(field.type))
         with suppress(pa.ArrowException):
-            return read("infer")
+            return read(fields, "error")
+        if len(set(_FIELD_NAME.findall(block))) <= _MOST_FIELDS:
+            check_depth(block, source)
+            return read(fields, "infer")
     return None

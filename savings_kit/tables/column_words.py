@@ -14,6 +14,7 @@ def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+_LIKELY = {name: ours for ours, role in schema.ROLES.items() for name in role.likely.split()}
 _FILLERS = word_set("n num number of count total usage used llm metrics stats details")
 _TOKENS = word_set("tokens token tok toks")
 INPUT, OUTPUT = word_set("input prompt in"), word_set("output completion out generated")
@@ -54,9 +55,8 @@ def words(name: str) -> set[str]:
 
 def kind_of(name: str) -> str | None:
     """Our name for the column, or None unless every word of its name is accounted for."""
-    for ours, names in schema.LIKELY_NAMES.items():
-        if schema.plain_name(name) in names:
-            return ours
+    if likely := _LIKELY.get(schema.plain_name(name)):
+        return likely
     found = words(name) - _FILLERS
     if "currency" in found and found <= {"currency", "code", "price", *_MONEY}:
         return "currency"

@@ -11,6 +11,9 @@ from savings_kit import schema
 from savings_kit.stats.intervals import Floats
 
 UNKNOWN_WORDS = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "unknown"})
+_YES = "true t yes y pass passed success correct resolved ok 1 1.0 1.00 1,0 1,00 wahr vrai verdadero ✓ ✔ ✅"
+_NO = "false f no n fail failed failure incorrect unresolved 0 0.0 0.00 0,0 0,00 falsch faux falso ✗ ✘ ❌"
+PASS_WORDS = dict.fromkeys(_YES.split(), 1) | dict.fromkeys(_NO.split(), 0)
 
 _CODES = (
     "chf jpy cny cad aud sek nok dkk pln brl krw nzd sgd hkd mxn twd zar czk huf ils thb idr myr vnd uah aed"

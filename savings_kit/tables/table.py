@@ -1,12 +1,14 @@
 """A table as it was found, before any cell is interpreted, and the ways to make one from memory."""
 
 import itertools
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -22,6 +24,8 @@ from savings_kit.tables.privacy import safe_name
 
 Score = Callable[[Sequence[str]], int]  # how much a row of cells looks like the header
 MAX_PREAMBLE_LINES = 500
+_LISTS = (list, tuple, np.ndarray)
+_CONTAINERS = (dict, *_LISTS)
 _SAMPLED = 200  # rows, in looking for columns of objects
 
 
@@ -72,12 +76,22 @@ def with_columns(table: Table, added: Mapping[str, list[Any]]) -> Table:
 
 
 def to_arrow(values: Any) -> pa.Array:
-    """A column in its own type, or as text where it mixes types."""
+    """Give a column its own type, or make it text where it mixes types.
+
+    Lists and objects become objects with no fields. Arrow would make a whole column of each key that any of them has.
+    """
+    is_untyped = getattr(values, "dtype", "object") == "object"
+    if is_untyped and isinstance(next(filter(_is_filled, values), None), _CONTAINERS):
+        values = [{} if isinstance(value, _CONTAINERS) else value for value in values]
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         array = pa.array([_as_text(value) for value in values], pa.string())
     return plain_array(array)
+
+
+def _is_filled(value: object) -> bool:
+    return value is not None and value is not pd.NA and not (isinstance(value, float) and math.isnan(value))
 
 
 def plain_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -177,58 +191,6 @@ def no_header(source: str, first_row: Sequence[str]) -> InputError:
     )
 
 
-_DEEPEST, _MOST_FIELDS, _NESTED_SAMPLED = 5, 400, 200  # in looking for fields that nobody named
-
-
-def at_path(value: Any, path: str) -> Any:
-    """None where there is nothing. A key may hold dots itself, and a number picks an item of a list."""
-    if isinstance(value, list):
-        head, _, rest = path.partition(".")
-        if not head.isdecimal() or int(head) >= len(value):
-            return None
-        return at_path(value[int(head)], rest) if rest else value[int(head)]
-    if not isinstance(value, dict):
-        return None
-    if path in value:
-        return value[path]
-    for cut in (at for at, mark in enumerate(path) if mark == "."):
-        if (found := at_path(value.get(path[:cut]), path[cut + 1 :])) is not None:
-            return found
-    return None
-
-
-def with_paths(table: Table, paths: Iterable[str | None]) -> Table:
-    """The table with a column for each of these dotted paths that leads to something."""
-    found = {}
-    for path in dict.fromkeys(paths):
-        if not path or path in table.header:
-            continue
-        for position, name in enumerate(table.header):
-            if path.startswith(f"{name}."):
-                values = [at_path(value, path[len(name) + 1 :]) for value in table.values(position)]
-                if any(value is not None for value in values):
-                    found[path] = values
-    return with_columns(table, found)
-
-
-def inner_paths(table: Table) -> list[str]:
-    """The paths of the plain values inside the objects of the first and last rows."""
-    paths: dict[str, None] = {}
-    for position in table.nested():
-        values = table.values(position)
-        for value in (*values[:_NESTED_SAMPLED], *values[_NESTED_SAMPLED:][-_NESTED_SAMPLED:]):
-            paths |= dict.fromkeys(itertools.islice(_leaves(value, table.header[position], 1), _MOST_FIELDS))
-    return [path for path in paths if path not in table.header][:_MOST_FIELDS]
-
-
-def _leaves(value: Any, path: str, depth: int) -> Iterator[str]:
-    if not isinstance(value, dict | list):
-        yield path
-    elif isinstance(value, dict) and depth < _DEEPEST:
-        for key, item in value.items():
-            yield from _leaves(item, f"{path}.{key}", depth + 1)
-
-
 # Hive, Spark, Arrow, Dask and DuckDB all write partitioned tables so: the value percent-encoded, and the column left
 # out of the files.
 
@@ -273,9 +235,6 @@ def with_partition(table: Table, partition: Partition, schema: Schema, columns: 
     )
 
 
-COLUMNS = ("case", "repeat", "run_id", "tenant", "cluster", "request", "call_id", "job_id", "parent_id")
-
-
 def as_text(array: pa.Array) -> pa.Array:
     """Arrow alone writes a large whole float with an exponent."""
     if pa.types.is_floating(array.type):
@@ -291,3 +250,94 @@ def without_point_zero(texts: pa.Array) -> pa.Array:
         return texts
     whole = pc.replace_substring_regex(texts, r"^(0|-?[1-9]\d*)\.0$", r"\1")
     return texts if pc.any(pc.match_substring_regex(whole, r"^\d+\.\d+$")).as_py() else whole
+
+
+MOST_FIELDS = 400  # of one table, in looking for fields that nobody named
+_DEEPEST = 6
+_MOST_KEYS = 100  # at one path, unless each object there has most of them
+
+
+class Node(NamedTuple):
+    """All that some records hold at one path, less the nulls. A list stands for its items."""
+
+    path: str
+    rows: list[int]  # the record of each value
+    values: list[Any]  # plain values and objects
+    in_list: bool  # here or above, so that a record may have several
+
+
+def walk(
+    records: Iterable[Any], path: str = "", skip: Callable[[str], object] | None = None
+) -> Iterator[Node]:
+    """Visit each path once, parents first, but for those that `skip` is true of and all below them.
+
+    Keys that differ from record to record, as in a map of each run's own tests, are data and not names. Such an
+    object stands for its values, as a list does.
+    """
+
+    def visit(path: str, found: list[tuple[int, Any]], depth: int, *, in_list: bool) -> Iterator[Node]:
+        rows, values, below, widest = [], [], defaultdict(list), 0
+        for row, value in found:  # which grows by the items of each list
+            if isinstance(value, _LISTS):
+                in_list = True
+                found += zip(itertools.repeat(row), value)
+            elif value is not None:
+                rows.append(row)
+                values.append(value)
+                if isinstance(value, dict) and depth < _DEEPEST:
+                    widest = max(widest, len(value))
+                    for key, item in value.items():
+                        below[key].append((row, item))
+        if len(below) > max(_MOST_KEYS, 2 * widest):
+            found = [cell for cell in zip(rows, values, strict=True) if not isinstance(cell[1], dict)]
+            yield from visit(path, [*found, *itertools.chain(*below.values())], depth + 1, in_list=True)
+            return
+        yield Node(path, rows, values, in_list)
+        for key, inner in below.items():
+            name = f"{path}.{key}" if path else str(key)
+            if not (skip and skip(name)):
+                yield from visit(name, inner, depth + 1, in_list=in_list)
+
+    return visit(path, list(enumerate(records)), 0, in_list=False)
+
+
+def inner_paths(table: Table) -> list[str]:
+    """The paths of the plain values inside the objects of the first and last rows."""
+    paths = []
+    for position in table.nested():
+        values = table.values(position)
+        for node in walk([*values[:_SAMPLED], *values[_SAMPLED:][-_SAMPLED:]], table.header[position]):
+            if not node.in_list and node.path not in table.header and set(map(type, node.values)) != {dict}:
+                paths.append(node.path)
+    return list(dict.fromkeys(paths))[:MOST_FIELDS]
+
+
+def at_path(value: Any, path: str) -> Any:
+    """None where there is nothing. A key may hold dots itself, and a number picks an item of a list."""
+    if isinstance(value, list):
+        head, _, rest = path.partition(".")
+        if not head.isdecimal() or int(head) >= len(value):
+            return None
+        return at_path(value[int(head)], rest) if rest else value[int(head)]
+    if not isinstance(value, dict):
+        return None
+    if path in value:
+        return value[path]
+    for cut in (at for at, mark in enumerate(path) if mark == "."):
+        if (found := at_path(value.get(path[:cut]), path[cut + 1 :])) is not None:
+            return found
+    return None
+
+
+def with_paths(table: Table, paths: Iterable[str | None]) -> Table:
+    """The table with a column for each of these dotted paths that leads to something."""
+    found = {}
+    for path in dict.fromkeys(paths):
+        if not path or path in table.header:
+            continue
+        for position, name in enumerate(table.header):
+            if path.startswith(f"{name}."):
+                values = [at_path(value, path[len(name) + 1 :]) for value in table.values(position)]
+                if any(value is not None for value in values):
+                    found[path] = values
+    return with_columns(table, found)

@@ -21,6 +21,7 @@ _DAY_OR_MONTH_FIRST = r"^(\d{1,2})([./-])(\d{1,2})[./-]\d{2,4}\b"
 _OFFSET = r"(?i)\s*(?:GMT|UTC)\s*([-+])(\d{1,2})(?::?(\d\d))?\b"
 _NAME_AFTER_OFFSET = r"(:\d\d\S* ?[-+]\d\d:?\d\d)\s+(?:\(.*\)|[A-Z]{2,5})$"
 _ZONE_NAME = r":\d\d(?:\.\d+)?\s*(?:[AP]M\s+)?(?![AP]M|UTC|GMT)[A-Z]{2,5}\b"
+_SERIAL_DAYS, _SERIAL_OF_1970 = range(40_000, 55_000), 25_569  # from July 2009 to July 2050
 _CALENDAR_DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
@@ -52,13 +53,17 @@ def _in_utc(array: pa.Array) -> pd.DatetimeIndex:
 
 
 def _from_numbers(counts: Floats) -> npt.NDArray[np.datetime64]:
-    """From the digits of a date, such as 2026030210, or from seconds since 1970, their thousandths and so on.
+    """From the digits of a date, such as 2026030210, or from seconds since 1970, their thousandths and so on, or
+    from a spreadsheet's serial number.
 
     Ten digits that begin with 20 are a date: as seconds, they would be after May 2033. NaT where a number is neither.
     """
     seconds = np.select(
         [counts > 1e17, counts > 1e14, counts > 1e11], [counts / 10**k for k in (9, 6, 3)], counts
     )
+    # A serial number counts days, and is saved with too few digits to give parts of a second.
+    is_serial = (counts >= _SERIAL_DAYS.start) & (counts < _SERIAL_DAYS.stop)
+    seconds[is_serial] = np.rint((counts[is_serial] - _SERIAL_OF_1970) * 86_400)
     is_epoch = (seconds > 1e8) & (seconds < 9e9)
     instants = np.rint(np.where(is_epoch, seconds, np.nan) * 1e6).astype("datetime64[us]")
     for digits, form in _CALENDAR_DIGITS.items():
@@ -88,7 +93,7 @@ def _spelled_times(cells: Cells, name: str) -> pd.DatetimeIndex:
         texts.str.contains(_ZONE_NAME).to_numpy(bool)[index],
         "names its zone by letters, which can mean several. Give its offset, as in 2026-01-31T09:30:00-08:00.",
     )
-    counts = pd.to_numeric(texts, errors="coerce").to_numpy(float)
+    counts = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").to_numpy(float)
     is_number = ~np.isnan(counts)
     times = _parsed(texts.where(~is_number), format="ISO8601")
     times[is_number] = pd.to_datetime(_from_numbers(counts[is_number]), utc=True)

@@ -1,8 +1,8 @@
 """The columns that a loader did not take, and the numbers of those that might change an answer."""
 
+import itertools
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,13 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
-from savings_kit.challenges.readings import FEWEST_RISING, NEARLY_ALWAYS, Kind, Rival, rival_in
+from savings_kit.challenges.readings import FEWEST_RISING, Kind, Rival, rival_in
 from savings_kit.errors import InputError
 from savings_kit.stats.intervals import Floats, Ints
 from savings_kit.tables import numbers
 from savings_kit.tables.cells import Cells, as_floats
 from savings_kit.tables.column_words import (
-    is_no_measure,
     is_no_spend,
     lower_is_better,
     may_be_rival,
@@ -36,11 +35,10 @@ from savings_kit.tables.column_words import (
     side_of_tokens,
 )
 from savings_kit.tables.money import stated_in
-from savings_kit.tables.table import is_list, is_text, plain_array, to_arrow
+from savings_kit.tables.table import MOST_FIELDS, is_list, is_text, plain_array, to_arrow, walk
 
 _SAMPLED = 50  # filled cells, to tell what a column of text holds
 _LONGEST_NUMBER = 40  # characters
-_DEEPEST, _MOST_FIELDS = 6, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +97,7 @@ class Unread:
 
 
 def unread_columns(cells: Cells) -> Iterator[Unread]:
-    """Of nested fields, those whose names may be a rival's, and those that hold true or false."""
+    """Of nested fields, those whose names may be a rival's."""
     table = cells.table
     taken = {at for ours, at in cells.positions.items() if ours in cells.schema.names}
     taken -= {cells.positions.get("total_tokens", -1)}  # what it holds beyond the four kinds is in no figure
@@ -138,7 +136,7 @@ def _fields_of_array(array: pa.Array, path: str) -> Iterator[tuple[str, pa.Array
     if pa.types.is_struct(array.type):
         for field, inner in zip(array.type, array.flatten(), strict=True):
             name = f"{path}.{field.name}"
-            if pa.types.is_nested(field.type) or pa.types.is_boolean(field.type) or may_be_rival(name):
+            if pa.types.is_nested(field.type) or may_be_rival(name):
                 yield from _fields_of_array(plain_array(inner), name)
     elif is_list(array.type):
         rows = pc.list_parent_indices(array).to_numpy()
@@ -150,28 +148,17 @@ def _fields_of_array(array: pa.Array, path: str) -> Iterator[tuple[str, pa.Array
 
 
 def _fields_of_objects(values: list[Any], heading: str) -> Iterator[tuple[str, pa.Array, bool]]:
-    leaves: dict[str, dict[bool, list[tuple[int, Any]]]] = defaultdict(lambda: {False: [], True: []})
-
-    def walk(value: Any, path: str, row: int, depth: int, *, in_list: bool) -> None:
-        if isinstance(value, dict):
-            for key, item in value.items() if depth < _DEEPEST else ():
-                walk(item, f"{path}.{key}", row, depth + 1, in_list=in_list)
-        elif isinstance(value, list | tuple | np.ndarray):
-            for item in value if depth < _DEEPEST else ():
-                walk(item, path, row, depth + 1, in_list=True)
-        elif value is not None:
-            is_wanted = may_be_rival(path) or (isinstance(value, bool) and not in_list)
-            if is_wanted and (path in leaves or len(leaves) < _MOST_FIELDS):
-                leaves[path][in_list].append((row, value))
-
-    for row, value in enumerate(values):
-        walk(value, heading, row, 0, in_list=False)
-    for name, found in leaves.items():
-        if found[True]:
-            rows, items = zip(*found[True], *found[False], strict=True)
-            yield name, _summed(name, to_arrow(list(items)), np.array(rows), len(values)), True
+    wanted = (node for node in walk(values, heading) if may_be_rival(node.path))
+    for path, rows, items, in_list in itertools.islice(wanted, MOST_FIELDS):
+        plain = [None if isinstance(item, dict) else item for item in items]
+        if in_list:
+            yield path, _summed(path, to_arrow(plain), np.array(rows, int), len(values)), True
         else:
-            yield name, to_arrow(list(map(dict(found[False]).get, range(len(values))))), False
+            yield (
+                path,
+                to_arrow(list(map(dict(zip(rows, plain, strict=True)).get, range(len(values))))),
+                False,
+            )
 
 
 def _summed(name: str, items: pa.Array, rows: Any, length: int) -> pa.Array:
@@ -232,16 +219,6 @@ def grade_in(column: Unread) -> Floats:
     return scaled
 
 
-def flag_in(column: Unread) -> Floats | None:
-    """Yes or no, or a number from 0 to 1."""
-    if column.holds_text and not (
-        column.spelled or _YES_OR_NO.keys() & set(map(numbers.tidy, column.sample))
-    ):
-        return None
-    values = _numbers_or_words(column, _YES_OR_NO)
-    return None if ((values < 0) | (values > 1)).any() else values
-
-
 def _numbers_or_words(column: Unread, meanings: dict[str, float]) -> Floats:
     if not np.isnan(column.numbers).all() and not column.holds_text:
         return column.numbers
@@ -279,8 +256,6 @@ def bad_statuses_in(column: Unread) -> Floats:
 
 Found = Iterator[tuple[Rival, Floats]]
 _OFTEN_EQUAL = 0.1  # of the rows, for a column of any name to be the cost and something more
-_LARGEST_EXTRA = 3  # times the cost, for one arm's amounts to be money
-_CLOSELY = 0.7  # their least correlation with the cost
 _LARGEST_START = 0.2  # of its end, for a cost that only rises to be a running total
 _MOST_UNEVEN = 0.3  # how far an arm's running total may stray from a straight line, as a share of its end
 
@@ -299,7 +274,7 @@ def rivals_of(cells: Cells, *, cost: Floats | None, quality: Floats | None) -> d
             others.append(column)
     kept = {rival.kind for rival in found}
     found = dict(_costs(cells, others, cost)) | dict(_tokens(cells, others)) | found
-    found = dict(_outcomes(cells, others, quality)) | found
+    found = dict(_outcomes(others, quality)) | found
     if cost is not None and "cost" in cells and Kind.STEPS not in kept:
         found |= _steps(cells, cost)
     heading = cells.heading("passed") if "passed" in cells else ""
@@ -312,7 +287,7 @@ def rivals_of(cells: Cells, *, cost: Floats | None, quality: Floats | None) -> d
 def _settled(columns: schema.Columns) -> set[Kind]:
     """A role that the user named has no rivals."""
     settled = {Kind.COST} if "cost" in columns else set()
-    settled |= {Kind.GRADE, Kind.FLAG} if "passed" in columns else set()
+    settled |= {Kind.GRADE} if "passed" in columns else set()
     settled |= {Kind.ERROR} if columns.get("status") else set()
     return settled | ({Kind.TOKENS} if columns.get("output_tokens") else set())
 
@@ -333,29 +308,13 @@ def _costs(cells: Cells, columns: Sequence[Unread], cost: Floats | None) -> Foun
             values = column.numbers / (stated_in(column.name)[0].parts or 1)
             if (np.abs(values) > 0).any():
                 yield Rival(Kind.COST, column.name), values
-        elif cells.schema is schema.RUNS and cost is not None and _is_shaped_like_money(cells, column, cost):
+        elif cells.schema is schema.RUNS and cost is not None and _is_the_cost_and_more(column, cost):
             yield Rival(Kind.COST, column.name), column.numbers
 
 
-def _is_shaped_like_money(cells: Cells, column: Unread, cost: Floats) -> bool:
+def _is_the_cost_and_more(column: Unread, cost: Floats) -> bool:
     if column.holds_text and not column.spelled:
         return False
-    return _is_the_cost_and_more(column, cost) or _is_one_arms_extra(cells, column, cost)
-
-
-def _is_one_arms_extra(cells: Cells, column: Unread, cost: Floats) -> bool:
-    """Amounts that some arm does not have, which are of the cost's size and rise with it."""
-    values = np.nan_to_num(column.numbers)
-    if is_no_measure(column.name) or not (values % 1).any():
-        return False
-    rows, has_them = (values > 0) & (cost > 0), [values[rows].any() for rows in _arms(cells)]
-    if all(has_them) or rows.sum() < FEWEST_RISING or not (np.ptp(values[rows]) and np.ptp(cost[rows])):
-        return False
-    is_of_its_size = values[rows].sum() < _LARGEST_EXTRA * cost[rows].sum()
-    return bool(is_of_its_size and np.corrcoef(values[rows], cost[rows])[0, 1] > _CLOSELY)
-
-
-def _is_the_cost_and_more(column: Unread, cost: Floats) -> bool:
     beyond, rounding = column.numbers - cost, 1e-6 * cost
     equal = cost[(np.abs(beyond) <= rounding) & (cost > 0)]
     if len(equal) < _OFTEN_EQUAL * (~np.isnan(beyond)).sum() or not (equal % 1).any():
@@ -432,8 +391,7 @@ def _count(cells: Cells, name: str) -> Floats:
     return np.full(len(cells), np.nan)
 
 
-def _outcomes(cells: Cells, columns: Sequence[Unread], quality: Floats | None) -> Found:
-    unknown = []
+def _outcomes(columns: Sequence[Unread], quality: Floats | None) -> Found:
     for column in columns:
         name = column.name
         if column.is_summed or names_money(name) or names_tokens(name):
@@ -443,12 +401,8 @@ def _outcomes(cells: Cells, columns: Sequence[Unread], quality: Floats | None) -
                 yield Rival(Kind.ERROR, name), marks
         elif names_an_error(name) and names_a_count(name):
             continue
-        elif not names_a_grade(name):
-            unknown.append(column)
-        elif quality is not None:
+        elif names_a_grade(name) and quality is not None:
             yield from as_grade(column, quality).items()
-    if unknown and quality is not None:
-        yield from _flags(cells, unknown, quality)
 
 
 def as_grade(column: Unread, quality: Floats) -> dict[Rival, Floats]:
@@ -470,15 +424,3 @@ def _marks(column: Unread, quality: Floats | None) -> Floats | None:
     marks = errors_in(column)
     mirrors_the_grade = marks is None or not ((quality == 0) & (marks == 0)).any()
     return None if mirrors_the_grade else marks
-
-
-def _flags(cells: Cells, columns: Sequence[Unread], quality: Floats) -> Found:
-    """Only in the arms whose grade hardly varies."""
-    is_constant = np.zeros(len(cells), bool)
-    for rows in _arms(cells):
-        known = quality[rows][~np.isnan(quality[rows])]
-        is_constant[rows] = len(known) > 0 and (known.min() == known.max() or known.mean() >= NEARLY_ALWAYS)
-    for column in columns if is_constant.any() else ():
-        values = None if is_no_measure(column.name) else flag_in(column)
-        if values is not None and len(np.unique(values[is_constant & ~np.isnan(values)])) > 1:
-            yield Rival(Kind.FLAG, column.name), np.where(is_constant, values, np.nan)

@@ -134,6 +134,8 @@ class Cells:
         value = self._arrays[name][row].as_py()
         if value is None or value == "":
             return "the blank"
+        if isinstance(value, dict | list):
+            return "a list or an object"
         return repr(str(value)) if privacy.may_quote(str(value), self.heading(name)) else "a long text"
 
     def refuse(self, name: str, bad: Flags, problem: str, kind: type[SavingsKitError] = InputError) -> None:

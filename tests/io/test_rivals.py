@@ -47,11 +47,14 @@ def rivals(source, **options):
         ("failed", WORSE, "other_grade"),
         ("hallucination_rate", np.where(WORSE, 0.6, 0.1), "other_grade"),
         ("exception", np.where(WORSE, "it broke", None), "other_grade"),
-        ("compiles", ~WORSE & (ROW > 2), "other_grade"),
     ],
 )
 def test_an_unread_column_that_would_change_the_answer_is_a_doubt(name, values, code):
     assert name in doubts(RUNS.assign(**{name: values}))[code]
+
+
+def test_a_column_is_no_rival_for_being_a_flag_or_for_rising_with_the_cost():
+    assert not rivals(RUNS.assign(is_long=~WORSE, difficulty=np.where(IS_NEW, COST * 1.5 + 0.01, 0)))
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,8 @@ class _Runs:
     def __init__(self, cells: Cells) -> None:
         same = np.zeros(len(cells), int)
         cases, self.cases = cells.distinct("case")
-        arms, self.arms = cells.distinct("arm") if "arm" in cells else (["one"], same)
+        arms, arm_of = cells.distinct("arm") if "arm" in cells else (["one"], same)
+        self.arms: Ints = arm_of
         is_plain = "passed" in cells and cells.positions["passed"] not in cells.table.nested()
         grades, grade_of = cells.distinct("passed") if is_plain else (["0.5"], same)
         grades = list(map(numbers.tidy, grades))

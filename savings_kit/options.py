@@ -399,7 +399,7 @@ class RunnerOptions(CostingOptions):
         "path", help="The file that keeps each finished run, so that the same call resumes."
     )
     concurrency = Option[int]("whole", 4, help="The most runs in flight.")
-    timeout = Option[float](
+    timeout = Option[float | None](
         "number", 600, checks.amount, help="The seconds that a run may take. In Python, None is no limit."
     )
     version = Option[str | None](

@@ -65,7 +65,8 @@ def _cached(method: Callable[["Study", int], Value]) -> Callable[["Study", int],
     """Remember what depends on the cases and the assumptions, and not on the rule by which they are judged."""
 
     def remembered(study: "Study", repeats: int) -> Value:
-        key = (method, repeats, study.pilot, study.saving, study.pass_rate_change, study.is_saving_observed)
+        assumed = (study.pilot, study.saving, study.pass_rate_change, study.is_saving_observed)
+        key = (method.__name__, repeats, *assumed)
         if key not in study.cache:
             study.cache[key] = method(study, repeats)
         return cast(Value, study.cache[key])
@@ -107,6 +108,9 @@ class Study:
     def observed_change(self) -> float:
         """The pilot's change in pass rate."""
         return float(np.diff(self.pilot.rates)[0])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": {}}
 
     def judged_by(self, **changes: Any) -> "Study":
         """Take the same cases under another rule."""

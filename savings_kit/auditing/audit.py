@@ -1,26 +1,40 @@
 """Audit a quoted saving."""
 
-import os
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from savings_kit import checks, schema, wording
-from savings_kit.auditing import claim as auditing_claim
+from savings_kit.answer import Answer, Blocker
 from savings_kit.auditing import robustness
-from savings_kit.auditing.claim import Audit, Claim, bill_of, read
-from savings_kit.auditing.reproduce import Reproduction, against_calls, against_prices, reproduce
+from savings_kit.auditing.claim import (
+    ALL,
+    NAMES,
+    OF_COST,
+    SUBSET,
+    WITHOUT_EXCLUDED,
+    Bill,
+    Changes,
+    Claim,
+    bill_of,
+    changes_in,
+    judge_claim,
+    judge_on_runs,
+    read,
+    table_of_statistics,
+    try_with_claim,
+)
+from savings_kit.auditing.reproduce import DIFFERS, against_calls, against_prices, reproduce
 from savings_kit.calls import sums
-from savings_kit.calls.read import CallSource, load_calls
-from savings_kit.challenges.trials import Statistic, Trial, doubts_from, try_all
-from savings_kit.comparison.compare import Comparison, analyse
+from savings_kit.calls.read import load_calls
+from savings_kit.challenges.trials import Challenged, Trial, doubts_from
+from savings_kit.comparison.compare import Comparison, analyse, explain_if_known
+from savings_kit.comparison.explain import Explanation
 from savings_kit.comparison.pair import resolve_settings
-from savings_kit.comparison.result import interval_words
+from savings_kit.effect import Effect, as_floats, interval_words
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import (
     Finding,
@@ -29,256 +43,124 @@ from savings_kit.findings import (
     doubts_among,
     has_trait,
     in_doubt_because,
-    parts_of,
     weaknesses_among,
 )
-from savings_kit.option_declaration import lists_options, resolved
-from savings_kit.options import AuditOptions, CallOptions, ClaimOptions, GateOptions, ReadOptions
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import (
+    AuditOptions,
+    CallOptions,
+    ReadOptions,
+    TotalsOptions,
+)
 from savings_kit.prices import recounts
-from savings_kit.results import UNDEFINED
-from savings_kit.runs.read import Source, as_recorded, complete
-from savings_kit.runs.suggest import explains_refusals
-from savings_kit.stats.intervals import confidence_of_each
-from savings_kit.stats.resampling import RUNS
-from savings_kit.stats.verdict import MINIMUM_CASES
+from savings_kit.results import Estimate, Gated, estimate, finite, plain
+from savings_kit.runs.read import complete, open_runs, open_totals
+from savings_kit.runs.sources import Source
+from savings_kit.runs.suggest import BOTH_ARMS
+from savings_kit.runs.table import choose_arms
+from savings_kit.stats.intervals import Floats, newcombe, wilson
+from savings_kit.stats.verdict import NO_INTERVAL, Intervals
 from savings_kit.stored.export import Export, requests_of, with_requests
-from savings_kit.tables.cells import Cells
-from savings_kit.tables.open import open_table
-from savings_kit.tables.privacy import name_among
 from savings_kit.tables.provenance import Provenance
 
-
-def decide(
-    result: Comparison,
-    claim: Claim | None,
-    differences: pd.DataFrame,
-    findings: Sequence[Finding],
-) -> str:
-    if len(differences):
-        return "mismatch"
-    is_shown_to_rise = claim is not None and (claim.change.low or 0) > 0
-    never_passed = result.variant.runs and result.variant.passes == 0 and result.baseline.passes
-    if result.gate(goal="saving") == "no" or is_shown_to_rise or never_passed:
-        return "contradicted"
-    if claim and claim.is_overstated and not claim.is_inside_interval and result.cases >= MINIMUM_CASES:
-        return "overstated"
-    if not result.before_doubts.is_saving:
-        return "not_shown"
-    if claim and claim.is_overstated:
-        return "overstated"
-    return "fragile" if weaknesses_among(findings) or doubts_among(findings) else "confirmed"
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
-def explain(
-    outcome: str,
-    result: Comparison,
-    claim: Claim | None,
-    changes: auditing_claim.Changes,
-    differences: pd.DataFrame,
-    findings: Sequence[Finding],
-) -> str:
-    """`changes` are those of the cases that the claim is about."""
-    figures = _figures(claim, changes, result.confidence)
-    if outcome == "mismatch":
-        keys = checks.listing(differences["key"], most=4)
-        return (
-            f"Mismatch: the file's own runs do not give what it states for {keys}. "
-            f"Recomputed, {figures}. {result.verdict.text}"
-        )
-    text = f"{outcome.replace('_', ' ').capitalize()}: {figures}."
-    if result.doubts:
-        text = f"{in_doubt_because(result.doubts)}. As given, {figures}."
-    if outcome == "overstated" and claim is not None:
-        text += f" The claim lies {'inside' if claim.is_inside_interval else 'outside'} that statistic's interval."
-    if weak := [weakness.clause for weakness in weaknesses_among(findings)]:
-        text += f" The saving {' and '.join(weak)}." if result.verdict.is_saving else ""
-    if any(has_trait(found.code, Trait.DISPUTES_COSTS) for found in findings):
-        text += " That takes the costs as stated, and the calls or the tokens do not bear them out."
-    return text if result.doubts else f"{text} {result.verdict.text}"
+@dataclass(frozen=True, repr=False, eq=False)
+class Audit(Challenged):
+    """Whether a quoted saving is true, and what it rests on.
 
+    Attributes:
+        outcome: The first of these that applies:
+            mismatch: the file states something that its own runs do not give.
+            contradicted: an interval shows that it costs more, or that quality fell by the margin.
+            overstated: the claim lies beyond its whole interval; or there is a saving, a little below the claim.
+            not_shown: the runs do not establish a saving.
+            fragile: there is a saving, but it rests on one case, one seed or one method, or is in doubt.
+            confirmed: the runs bear the saving out.
+        text: The outcome as sentences, fit to quote.
+        claim: The quoted saving, if one was given.
+        findings: What else a reader should know. docs/findings.md lists the codes.
+        method: The one that you named, or else that of the design. One that the file states only serves to check it.
+        comparison: The comparison by that method.
+        reach: As `Comparison.reach` gives it.
+        standard, robust, suite: The comparison by each of those methods. `suite` is None without repeats.
+        segments: Given `by`, a row for each `segment`: its `cases`, `reason`, `cost` and `quality`, and its changes
+            with their `_low` and `_high` ends.
+        worth: Given `spend`, the money saved a month after the fee, by the robust method, since it is about other work.
+        subset, without_excluded: The comparison on `cases`, and without `exclude`, where those were given.
+        checks: Every value that the export states: `key`, `stated`, `recomputed` and `status`.
+        statistics: Each `statistic` in each `scope`: its relative change `value`, from `low` to `high`.
+        influence: A row a case: the relative change in cost per success, and the verdict, without that case.
+        reconciliation: Given calls, the runs whose costs differ from theirs, and the spend left out.
+    """
 
-def _figures(claim: Claim | None, changes: auditing_claim.Changes, confidence: float) -> str:
-    def moved(statistic: str, *, with_interval: bool) -> str:
-        change, name = changes[statistic][0], auditing_claim.NAMES[statistic]
-        if change.value is None:
-            return f"the change in {name} is undefined"
-        size = f"{'fell' if change.value < 0 else 'rose'} {wording.percent(abs(change.value))}"
-        interval = f" ({interval_words(change, confidence)})" if with_interval else ""
-        return f"{name} {size if change.value else 'did not change'}{interval}"
+    _FORMAT = ("savings-kit/audit", 1)
 
-    usual = "total_cost" if changes["cost_per_success"][0].value is None else "cost_per_success"
-    first = claim.statistic if claim else usual
-    other = "total_cost" if first == "cost_per_success" else usual
-    text = moved(first, with_interval=True)
-    if claim is not None:
-        where = (
-            f" on its {wording.count(changes[other][1], 'case')}"
-            if claim.scope == auditing_claim.SUBSET
-            else ""
-        )
-        text = f"the claim is a saving of {claim.quoted}, and{where} {text}"
-    if wording.percent(changes[first][0].value) != wording.percent(changes[other][0].value):
-        text += f", while {moved(other, with_interval=False)}"
-    return text
+    outcome: str
+    text: str
+    method: str
+    claim: Claim | None
+    findings: tuple[Finding, ...]
+    standard: Comparison
+    robust: Comparison
+    subset: Comparison | None
+    without_excluded: Comparison | None
+    checks: pd.DataFrame
+    statistics: pd.DataFrame
+    influence: pd.DataFrame
+    reconciliation: pd.DataFrame | None
+    reach: str
+    suite: Comparison | None
+    segments: pd.DataFrame | None
+    worth: Estimate | None
+    _: KW_ONLY
+    comparison: Comparison
+    by: str  # the column that makes the segments, if any does
+    by_segment: Mapping[str, Comparison]
+    bill: Bill | None
+    trials: tuple[Trial, ...]
+    best_of: robustness.BestOf | None
+    vendor_questions: tuple[str, ...]
 
+    @property
+    def questions(self) -> robustness.Questions:
+        return robustness.raised_by(self.comparison, self.best_of)
 
-_KEYS = ("case", "arm", "repeat", "run_id")
+    @property
+    def published(self) -> Comparison:
+        """The comparison by the published rule, which `standard` also names."""
+        return self.standard
 
+    def explain(self) -> Explanation:
+        """Where the change in cost comes from, as `Comparison.explain` gives it."""
+        return replace(self.comparison.explain(), findings=self.findings)
 
-def analyse_scopes(
-    runs: pd.DataFrame, whole: Comparison, cases: Iterable[object] | None, exclude: object
-) -> tuple[dict[str, Comparison], list[Finding]]:
-    """The comparison in each scope that was asked for, and what there is to say of those."""
-    by_scope, findings = {auditing_claim.ALL: whole}, []
-    if cases is not None:
-        by_scope[auditing_claim.SUBSET] = analyse(_only_cases(runs, cases), whole.settings)
-        subset = by_scope[auditing_claim.SUBSET]
-        text = (
-            f"The claim is about {subset.cases:,} of the {wording.count(whole.cases, 'case')}. "
-            "Cases chosen after the results were seen flatter it, so the verdict is on all. "
-            f"On the subset alone: {subset.verdict.text}"
-        )
-        findings.append(Finding("subset_claim", text))
-    if exclude is not None:
-        marked, unmatched = _without(runs, exclude)
-        by_scope[auditing_claim.WITHOUT_EXCLUDED] = analyse(marked, whole.settings)
-        rest = by_scope[auditing_claim.WITHOUT_EXCLUDED]
-        fewer = wording.count(len(rest.excluded) - len(whole.excluded), "run")
-        text = f"Without the {fewer} that the exclusions take out: {rest.verdict.text}"
-        findings += [Finding("without_excluded", text), *unmatched]
-    return by_scope, findings
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON values. The comparison that judged it stands under its method's name."""
+        explained = explain_if_known(self.comparison)
+        return super().to_dict() | {
+            "challenges": plain(self.challenges),
+            "explanation": explained and explained.to_dict(),
+        }
 
+    def plot(
+        self, kind: Literal["statistics", "influence", "segments"] | None = None, *, ax: "Axes | None" = None
+    ) -> "Figure | Axes":
+        """A figure of one view, or of all. Given `ax`, draw one view there and return it."""
+        return self._plot(kind, ax)
 
-def _only_cases(runs: pd.DataFrame, cases: Iterable[object]) -> pd.DataFrame:
-    if isinstance(cases, str | os.PathLike):
-        raise ConfigurationError(f"cases must be a list of names, such as [{str(cases)!r}].")
-    known = set(runs["case"].unique())
-    names = [name_among(unicodedata.normalize("NFC", str(case)), known) for case in cases]
-    if not names:
-        raise ConfigurationError("cases is empty. Name the cases that the claim is about, or leave it out.")
-    checks.known_names("case", names, known)
-    return runs[runs["case"].isin(names)]
-
-
-def _without(runs: pd.DataFrame, exclude: object) -> tuple[pd.DataFrame, list[Finding]]:
-    """The runs, with those that `exclude` names marked as skipped. A blank arm or repeat there means all."""
-    cells = Cells(open_table(exclude, schema.EXCLUSIONS, {}), schema.EXCLUSIONS, {})
-    if "case" not in cells and "run_id" not in cells:
-        raise InputError(
-            f"{cells.table.source}: it needs the columns case, arm, repeat and reason, or run_id."
-        )
-    given = {name: _as_in(runs, name, cells.text(name).to_pylist()) for name in cells.positions}
-    rows: dict[tuple[str, ...], dict[tuple[str, ...], list[int]]] = {}
-    reasons = np.full(len(runs), None, object)
-    unmatched = []
-    for at in range(len(cells)):
-        wanted = {name: _label(name, given[name][at]) for name in _KEYS if name in given and given[name][at]}
-        keys = tuple(wanted)
-        if keys not in rows:
-            rows[keys] = _rows_by(runs, keys) if {"case", "run_id"} & set(keys) else {}
-        if found := rows[keys].get(tuple(wanted.values())):
-            reasons[found] = (given["reason"][at] if "reason" in given else None) or "excluded by request"
-        else:
-            unmatched.append(
-                ", ".join(f"{name} {value!r}" for name, value in wanted.items()) or "a blank case"
-            )
-    if unmatched and len(unmatched) == len(cells):
-        raise InputError(
-            f"{cells.place(0)}: no run has {unmatched[0]}, and no other row names a run. Check the table."
-        )
-    named = pd.notna(reasons)
-    earlier = runs["reason"].to_numpy(object) if "reason" in runs else reasons
-    marked = runs.assign(
-        status=runs["status"].mask(named, "skipped"), reason=np.where(named, reasons, earlier)
-    )
-    if not unmatched:
-        return marked, []
-    text = (
-        f"{len(unmatched):,} of the {len(cells):,} exclusions name no run here. The first has {unmatched[0]}."
-    )
-    return marked, [Finding("exclusions_unmatched", text)]
-
-
-def _as_in(runs: pd.DataFrame, column: str, texts: list[Any]) -> list[Any]:
-    known = set(runs[column].unique()) if column in ("case", "arm") else set()
-    return [text and name_among(text, known) for text in texts]
-
-
-def _label(name: str, value: object) -> str:
-    return str(value).removesuffix(".0").lstrip("0") or "0" if name == "repeat" else str(value)
-
-
-def _rows_by(runs: pd.DataFrame, keys: tuple[str, ...]) -> dict[tuple[str, ...], list[int]]:
-    rows = defaultdict(list)
-    if set(keys) <= set(runs.columns):
-        columns = ([_label(name, value) for value in runs[name].tolist()] for name in keys)
-        for row, key in enumerate(zip(*columns, strict=True)):
-            rows[key].append(row)
-    return rows
-
-
-MOST_SEGMENTS = 50
-BLANK = "(blank)"
-
-
-def compare_by(whole: Comparison, by: str) -> dict[str, Comparison]:
-    runs, settings = whole.paired.runs, whole.settings
-    column = next((name for name in runs.columns if schema.plain_name(name) == schema.plain_name(by)), None)
-    if column is None:
-        raise ConfigurationError(f"These runs have no column {by!r} to go by. Keep it when you read them.")
-    labels = runs[column].astype("string").fillna(BLANK)
-    if (count := labels.nunique()) > MOST_SEGMENTS:
-        raise ConfigurationError(
-            f"{by!r} has {count:,} values, and at most {MOST_SEGMENTS} can be judged together. Group them first."
-        )
-    if not (runs["arm"].groupby(labels).nunique() == 2).any():
-        raise ConfigurationError(
-            f"No value of {by!r} ran on both versions, so none can be compared. Is it what differs between them?"
-        )
-    each = settings.with_rule(confidence=confidence_of_each(settings.rule.confidence, count))
-    return {str(label): analyse(part, each) for label, part in runs.groupby(labels)}
-
-
-def table(segments: Mapping[str, Comparison]) -> pd.DataFrame:
-    def row(label: str, result: Comparison) -> dict[str, object]:
-        verdict = result.verdict
-        cells = {"segment": label, "cases": result.cases, "reason": verdict.reason}
-        cells |= {"cost": verdict.cost, "quality": verdict.quality, "confidence": result.confidence}
-        for name in ("relative_cost_per_success", "relative_cost_per_run", "pass_rate", "score"):
-            change = getattr(result.change, name, UNDEFINED)
-            ends = {name: change.value, f"{name}_low": change.low, f"{name}_high": change.high}
-            cells |= {key: float("nan") if value is None else value for key, value in ends.items()}
-        return cells
-
-    return pd.DataFrame([row(*each) for each in segments.items()])
-
-
-_QUANTITIES = {  # that a claim may be about, other than cost: what they add up, and their words
-    "tokens": ((*schema.TOKEN_KINDS, "total"), "uses", " tokens"),
-    "median_tokens": ((*schema.TOKEN_KINDS, "total"), "uses", " tokens in the median case"),
-    "input_tokens": (("input", "cache_read", "cache_write"), "uses", " input tokens"),
-    "output_tokens": (("output",), "uses", " output tokens"),
-    "seconds": (("seconds",), "takes", " time"),
-}
-
-
-def tried(result: Comparison, claim: Claim | None) -> tuple[Trial, ...]:
-    if result.shown is None or claim is None or claim.scope != auditing_claim.ALL:
-        return result.trials
-    if claim.statistic in _QUANTITIES:
-        quantities, verb, unit = _QUANTITIES[claim.statistic]
-        less = "less" if claim.statistic == "seconds" else "fewer"
-        known = tuple(name for name in quantities if name in result.shown.sums)
-        statistic = Statistic(claim.change, known, verb=verb, unit=unit, less=less) if known else None
-    elif claim.statistic == "cost_per_success" or not result.shown.cost.per_success:
-        statistic = None  # it is the comparison's own
-    else:
-        statistic = Statistic(claim.change, unit=" for as many runs")
-    return try_all(replace(result.shown, claim=statistic), (each.challenge for each in result.trials))
+    @property
+    def answer(self) -> Answer:
+        if self.outcome == "confirmed":
+            return Answer("yes")
+        blockers = self.comparison.answer.blockers or (Blocker.WIDE_RANGES,)
+        return Answer("open" if self.outcome in ("fragile", "not_shown") else "no", blockers)
 
 
 @lists_options(AuditOptions)
-@explains_refusals()
 def audit(runs: Source, **given: Any) -> Audit:
     """Is a quoted saving true, and what does it rest on? Everything is recomputed from the runs.
 
@@ -293,7 +175,7 @@ def audit(runs: Source, **given: Any) -> Audit:
         The `Audit`, whose `outcome` is the answer.
 
     Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
+        InputError: A file or table cannot be read as it stands. The message names the place and the fix.
         ConfigurationError: An option is wrong, or the runs give no figure for what the claim is about.
 
     Examples:
@@ -302,129 +184,76 @@ def audit(runs: Source, **given: Any) -> Audit:
         'overstated'
     """
     options = AuditOptions(given)
-    if resolved(GateOptions, options)["goal"] != "saving":
+    if options.goal != "saving":
         raise ConfigurationError(
             "An audit checks a saving. To see whether a change is no worse, use compare."
         )
-    asked, reading = resolved(ClaimOptions, options), ReadOptions.among(options)
-    quote, bill, by = read(asked["claim"], asked["claim_of"]), bill_of(asked), asked["by"]
-    if by and not isinstance(runs, Export):
-        reading = reading.keeping(by)
-    recorded = as_recorded(runs, reading, options.get("comparison_id"))
-    export, reconciled, of_costs = _costs(recorded, reading.calls, reading.replace(calls=None))
+    quote, bill = read(options.claim, options.claim_of), bill_of(options)
+    recorded = open_runs(runs, options, arms=BOTH_ARMS, as_recorded=True)
+    export, reconciliation, about_costs = _costs(recorded, ReadOptions.among(options))
     # The method that the file states serves to reproduce it. The answer is by ours.
     whole = analyse(export.runs, resolve_settings(replace(export, method=None), options))
-    reproduction = _reproduce(recorded, options, whole if export.runs is recorded.runs else None)
-    parts, about_parts = analyse_scopes(export.runs, whole, asked["cases"], asked["exclude"])
-    changes = {scope: auditing_claim.changes(part, quote) for scope, part in parts.items()}
-    scope = auditing_claim.SUBSET if auditing_claim.SUBSET in parts else auditing_claim.ALL
-    claim = _as_published(_judge_claim(quote, scope, changes[scope], whole), whole)
-    claim, about_the_best = _as_a_ceiling(claim, parts[scope])
-    influence, by_segment = robustness.influence(whole), compare_by(whole, by) if by else {}
-    trials, accepted = tried(whole, claim), whole.settings.options["accept"] or ()
-    doubts, about_costs = accepting(doubts_from(trials), accepted), accepting(of_costs, accepted)
+    stated, about_stated = reproduce(recorded, options, whole if export.runs is recorded.runs else None)
+    differing = stated["key"][stated["status"] == DIFFERS].tolist()
+    by_scope, about_scopes = _scopes(export.runs, whole, options)
+    changes = {scope: changes_in(part, quote) for scope, part in by_scope.items()}
+    scope = SUBSET if SUBSET in by_scope else ALL
+    claim, about_claim = judge_on_runs(quote, scope, changes[scope], by_scope[scope]) if quote else (None, [])
+    about_tokens = _check_statistic(claim, whole) if claim else []
+    by_segment = robustness.compare_by(whole, options.by) if options.by else {}
+    trials, accepted = try_with_claim(whole, claim), options.accept or ()
+    doubts, of_costs = accepting(doubts_from(trials), accepted), accepting(about_costs, accepted)
     about_runs = _about_the_runs(whole, by_segment)
-    result = replace(whole, findings=(*doubts, *doubts_among(about_costs), *about_runs))
+    result = replace(whole, findings=(*doubts, *doubts_among(of_costs), *about_runs))
+    influence = robustness.leave_each_out(result)
+    is_seed_known_to_matter = any(each.code == "seed_sensitive" for each in about_stated)
     findings = (
         *doubts,
-        *robustness.findings(result, influence, reproduction.findings),
-        *about_the_best,
-        *about_parts,
-        *about_costs,
-        *_about_tokens(claim, whole.paired.known_token_kinds),
+        *robustness.about_other_cases(result),
+        *robustness.about_single_cases(result, influence),
+        *(() if is_seed_known_to_matter else robustness.about_seeds(result)),
+        *about_claim,
+        *about_scopes,
+        *of_costs,
+        *about_tokens,
         *about_runs,
-        *reproduction.findings,
+        *about_stated,
     )
-    decided = decide(result, claim, reproduction.differences, findings)
-    robust = result.by_method("robust")
+    outcome = "mismatch" if differing else _outcome(result, claim, findings)
+    figures = _figures(claim, changes[scope], by_scope[scope])
+    robust, best = result.by_method("robust"), robustness.best_of(result, export.runs)
     return Audit(
-        outcome=decided,
-        text=explain(decided, result, claim, changes[scope], reproduction.differences, findings),
+        outcome=outcome,
+        text=_text(outcome, figures, result, claim, differing, findings),
         method=result.method,
         claim=claim,
         findings=findings,
         standard=result.published,
         robust=robust,
-        subset=parts.get(auditing_claim.SUBSET),
-        without_excluded=parts.get(auditing_claim.WITHOUT_EXCLUDED),
-        checks=reproduction.checks,
-        statistics=auditing_claim.table(changes),
+        subset=by_scope.get(SUBSET),
+        without_excluded=by_scope.get(WITHOUT_EXCLUDED),
+        checks=stated,
+        statistics=table_of_statistics(by_scope, changes),
         influence=robustness.in_doubt(influence) if result.doubts else influence,
-        reconciliation=reconciled,
+        reconciliation=reconciliation,
         reach=result.reach,
         suite=result.by_method("suite") if "suite" in result.methods else None,
-        segments=table(by_segment) if by else None,
-        worth=auditing_claim.worth(robust.change.relative_cost_per_run, bill),
+        segments=robustness.table_of_segments(by_segment) if by_segment else None,
+        worth=bill.worth(robust.change.relative_cost_per_run) if bill else None,
         comparison=result,
-        by=by or "",
+        by=options.by or "",
         by_segment=by_segment,
         bill=bill,
         trials=trials,
-        questions=robustness.raised_by(result, export.runs),
+        best_of=best,
+        vendor_questions=tuple(robustness.vendor_questions(result, best)),
     )
 
 
-def _as_published(claim: Claim | None, whole: Comparison) -> Claim | None:
-    """Vendors pool their runs. Where cases ran unequally often, a figure that is right that way is right."""
-    if claim is None or claim.status == "reproduced" or claim.scope != auditing_claim.ALL:
-        return claim
-    if whole.method == "standard" or len(np.unique(whole.paired.totals[RUNS])) < 2:
-        return claim
-    pooled = auditing_claim.judge_claim(
-        claim.quoted, auditing_claim.ALL, auditing_claim.changes(whole.published, claim.quoted)
-    )
-    return pooled if pooled.status == "reproduced" else claim
-
-
-def _as_a_ceiling(claim: Claim | None, analysis: Comparison) -> tuple[Claim | None, list[Finding]]:
-    """A claim of "up to" is true if any case reaches it. It is then nothing to budget on, and so is never confirmed."""
-    if claim is None or claim.status != "overstated" or not claim.quoted.is_ceiling:
-        return claim, []
-    statistic = "tokens" if claim.statistic == "median_tokens" else claim.statistic
-    reaching = int(
-        (-auditing_claim.by_case(analysis, statistic) >= claim.saving - auditing_claim.HALF_A_POINT).sum()
-    )
-    if not reaching:
-        return claim, []
-    text = f"{reaching:,} of the {analysis.cases:,} cases reach the quoted figure. All together do not."
-    return replace(claim, status="reproduced", is_overstated=False), [Finding("best_cases_only", text)]
-
-
-def _about_the_runs(result: Comparison, by_segment: Mapping[str, Comparison]) -> list[Finding]:
-    """Less the challenges' doubts, which an audit makes anew. Experiments are not mixed where each has its segment."""
-    inside = {each.code for segment in by_segment.values() for each in segment.findings}
-    answered = {"mixed_experiments"} - inside if by_segment else set()
-    return [each for each in result.findings if not parts_of(each).heading and each.code not in answered]
-
-
-def _reproduce(recorded: Export, options: Mapping[str, Any], done: Comparison | None) -> Reproduction:
-    """Check what the file states, under its own settings. `done` is of the same runs, and serves if it has those."""
-    unstated = {name: value for name, value in options.items() if getattr(recorded, name, None) is None}
-    method = recorded.method or "standard"
-    own = resolve_settings(recorded, unstated | {"method": method})
-    is_done = done is not None and done.settings.by_method(method) == own
-    return reproduce(recorded, done.by_method(method) if done and is_done else analyse(recorded.runs, own))
-
-
-def _judge_claim(
-    quote: auditing_claim.Quoted | None, scope: str, changes: auditing_claim.Changes, result: Comparison
-) -> Claim | None:
-    if quote is None:
-        return None
-    claim = auditing_claim.judge_claim(quote, scope, changes)
-    if claim.change.value is None and result.before_doubts.is_saving:
-        raise ConfigurationError(
-            f"These runs give no figure for {auditing_claim.NAMES[claim.statistic]}, so the claim cannot be judged. "
-            "Choose another claim_of, or supply runs that have it."
-        )
-    return claim
-
-
-def _costs(
-    recorded: Export, source: CallSource | None, options: ReadOptions
-) -> tuple[Export, pd.DataFrame | None, list[Finding]]:
-    """The runs to judge, their reconciliation with any calls, and the findings about their costs."""
-    table, findings, prices = None, list[Finding](), options.get("prices")
+def _costs(recorded: Export, options: ReadOptions) -> tuple[Export, pd.DataFrame | None, list[Finding]]:
+    """Give the runs to judge, their reconciliation with any calls, and the findings about their costs."""
+    source, prices, options = options.calls, options.prices, options.replace(calls=None)
+    table, findings = None, list[Finding]()
     if source is not None:
         calls = load_calls(source, CallOptions())
         rows = sums.rows_of(calls, recorded.runs)
@@ -433,21 +262,251 @@ def _costs(
         if prices is not None:
             recorded = with_requests(recorded, sums.with_requests(requests_of(recorded), calls, rows))
     export, requests = recorded, requests_of(recorded)
-    if prices is not None and not options.get("reprice"):
+    if prices is not None and not options.reprice:
         findings += against_prices(recorded.runs, prices, requests)
         export = replace(recorded, runs=recounts.by_prices(recorded.runs, prices, requests))
-    if prices is None or options.get("reprice") or recorded.runs["cost"].isna().any():
+    if prices is None or options.reprice or recorded.runs["cost"].isna().any():
         export = complete(recorded, options)
     if source is not None:
         export = replace(export, runs=recounts.by_calls(export.runs, calls, rows, options))
     return export, table, findings
 
 
-def _about_tokens(claim: Claim | None, kinds: list[str]) -> Iterator[Finding]:
-    if claim is None or claim.statistic != "tokens":
-        return
-    if 0 < len(kinds) < len(schema.TOKEN_KINDS) and kinds != ["total"]:
-        names = ", ".join(kind.replace("_", " ") for kind in kinds)
-        yield Finding(
-            "some_tokens_unknown", f"The figure for tokens adds up only those known for every run: {names}."
+def _scopes(
+    runs: pd.DataFrame, whole: Comparison, options: AuditOptions
+) -> tuple[dict[str, Comparison], list[Finding]]:
+    """Give the comparison in each scope that was asked for, and what there is to say of those."""
+    by_scope, findings = {ALL: whole}, list[Finding]()
+    if options.cases is not None:
+        by_scope[SUBSET], findings = robustness.on_subset(runs, whole, options.cases)
+    if options.exclude is not None:
+        by_scope[WITHOUT_EXCLUDED], more = robustness.without_excluded(runs, whole, options.exclude)
+        findings += more
+    return by_scope, findings
+
+
+def _check_statistic(claim: Claim, whole: Comparison) -> list[Finding]:
+    """Refuse to confirm a claim that has no figure, and say where its figure is incomplete."""
+    if claim.change.value is None and whole.before_doubts.is_saving:
+        raise ConfigurationError(
+            f"These runs give no figure for {NAMES[claim.statistic]}, so the claim cannot be judged. "
+            "Choose another claim_of, or supply runs that have it."
         )
+    kinds = whole.paired.known_token_kinds
+    if claim.statistic == "tokens" and kinds and set(kinds) < set(schema.TOKEN_KINDS):
+        names = ", ".join(kinds).replace("_", " ")
+        return [
+            Finding(
+                "some_tokens_unknown",
+                f"The figure for tokens adds up only those known for every run: {names}.",
+            )
+        ]
+    return []
+
+
+def _about_the_runs(result: Comparison, by_segment: Mapping[str, Comparison]) -> list[Finding]:
+    """Drop the challenges' doubts, which an audit makes anew. Experiments are not mixed where each has its segment."""
+    inside = {each.code for segment in by_segment.values() for each in segment.findings}
+    answered = {"mixed_experiments"} - inside if by_segment else set()
+    return [each for each in result.findings if not each.heading and each.code not in answered]
+
+
+def _outcome(result: Comparison, claim: Claim | None, findings: Sequence[Finding]) -> str:
+    is_saving = result.before_doubts.is_saving
+    never_passed = result.variant.passes == 0 and result.baseline.passes
+    if result.answer.gate == "no" or never_passed or (claim and (claim.change.low or 0) > 0):
+        return "contradicted"
+    if (
+        claim
+        and claim.is_overstated
+        and (is_saving or (not claim.is_inside_interval and result.effect.has_enough))
+    ):
+        return "overstated"
+    if not is_saving:
+        return "not_shown"
+    return "fragile" if weaknesses_among(findings) or doubts_among(findings) else "confirmed"
+
+
+def _text(
+    outcome: str,
+    figures: str,
+    result: Comparison,
+    claim: Claim | None,
+    differing: list[str],
+    findings: Sequence[Finding],
+) -> str:
+    if differing:
+        return (
+            f"Mismatch: the file's own runs do not give what it states for {checks.listing(differing, most=4)}. "
+            f"Recomputed, {figures}. {result.verdict.text}"
+        )
+    opening = (
+        f"{in_doubt_because(result.doubts)}. As given,"
+        if result.doubts
+        else f"{outcome.replace('_', ' ').capitalize()}:"
+    )
+    weaknesses = " and ".join(weakness.clause for weakness in weaknesses_among(findings))
+    side = "inside" if claim and claim.is_inside_interval else "outside"
+    return wording.sentences(
+        f"{opening} {figures}.",
+        outcome == "overstated" and f"The claim lies {side} that statistic's interval.",
+        result.verdict.is_saving and weaknesses and f"The saving {weaknesses}.",
+        any(has_trait(each.code, Trait.DISPUTES_COSTS) for each in findings)
+        and "That takes the costs as stated, and the calls or the tokens do not bear them out.",
+        not result.doubts and result.verdict.text,
+    )
+
+
+def _figures(claim: Claim | None, changes: Changes, result: Comparison) -> str:
+    """Word the `changes`, which are those of the `result` in the claim's scope."""
+
+    def moved(statistic: str) -> str:
+        change, name = changes[statistic].value, NAMES[statistic]
+        if change is None:
+            return f"the change in {name} is undefined"
+        return (
+            f"{name} {'fell' if change < 0 else 'rose'} {wording.percent(abs(change))}"
+            if change
+            else f"{name} did not change"
+        )
+
+    usual = "total_cost" if changes["cost_per_success"].value is None else "cost_per_success"
+    first = claim.statistic if claim else usual
+    other = "total_cost" if first == "cost_per_success" else usual
+    text = moved(first)
+    if changes[first].value is not None:
+        text += f" ({interval_words(changes[first], result.confidence)})"
+    if claim:
+        where = f" on its {wording.count(result.cases, 'case')}" if claim.scope == SUBSET else ""
+        text = f"the claim is a saving of {claim.quoted}, and{where} {text}"
+    if wording.percent(changes[first].value) != wording.percent(changes[other].value):
+        text += f", while {moved(other)}"
+    return text
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class TotalsAudit(Gated):
+    """What totals can say of a quoted saving. They give cost no interval, so they never confirm one.
+
+    Attributes:
+        outcome: contradicted, where the pass rate is shown to fall or both the bill and the cost of a success
+            rose; overstated; or else not_shown.
+        claim: The quoted saving, if one was given. Its change has no `low` or `high`.
+        quality: held, worse, unproven, or not_measured where the passes are blank.
+        totals: The baseline's row and the variant's: `arm`, `runs`, `passes`, `cost` and any `total_tokens`.
+        pass_rate: The change, with Newcombe's interval, which takes every run as independent.
+        relative_cost_per_success, relative_cost_per_run: The changes in cost, which have no interval.
+        worth: Given `spend`, the money saved a month after the fee, with no interval.
+        margin, confidence: As they were resolved.
+        currency: The sign that amounts are printed with.
+        findings: What else a reader should know.
+    """
+
+    _FORMAT = ("savings-kit/totals-audit", 1)
+
+    outcome: str
+    claim: Claim | None
+    quality: str
+    totals: pd.DataFrame
+    pass_rate: Estimate
+    relative_cost_per_success: Estimate
+    relative_cost_per_run: Estimate
+    worth: Estimate | None
+    margin: float
+    confidence: float
+    currency: str
+    findings: tuple[Finding, ...]
+    _: KW_ONLY
+    bill: Bill | None
+    tokens: Estimate  # the relative change in those of a run
+
+    @property
+    def answer(self) -> Answer:
+        return Answer("open" if self.outcome == "not_shown" else "no", (Blocker.ONLY_TOTALS,))
+
+
+@lists_options(TotalsOptions)
+def audit_totals(table: Any, **given: Any) -> TotalsAudit:
+    """Check a quoted saving against each version's totals, where the runs themselves are not published.
+
+    Args:
+        table: A file, a DataFrame or a list of records, with the columns arm, runs, passes, and cost or total_tokens.
+        **given: Those of `TotalsOptions`.
+
+    Returns:
+        The `TotalsAudit`, which also lists what to ask the vendor for.
+
+    Raises:
+        InputError: The table cannot be read, or has a version twice.
+        ConfigurationError: An option is wrong, or the claim is about something that totals do not hold.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> old = {"arm": "old", "runs": 200, "passes": 150, "cost": 80}
+        >>> new = {"arm": "new", "runs": 200, "passes": 152, "cost": 20}
+        >>> checked = sk.audit_totals([old, new], baseline="old", claim="4x")  # invented totals
+        >>> checked.claim.status, checked.quality
+        ('reproduced', 'unproven')
+    """
+    options = TotalsOptions(given)
+    quote, bill = read(options.claim, options.claim_of), bill_of(options)
+    every, currency, findings = open_totals(table, options)
+    statistics = (None, *OF_COST, "total_tokens" in every and "tokens")
+    if quote and (quote.statistic not in statistics or quote.is_median):
+        raise ConfigurationError(
+            "These totals do not hold what the claim is about. They give cost, passes and any total_tokens, so the "
+            "claim must be about cost or all tokens. Ask for the runs."
+        )
+    totals = (
+        every.set_index("arm").loc[list(choose_arms(every, options.baseline, options.variant))].reset_index()
+    )
+    if len(totals) > 2:
+        raise InputError(
+            f"The totals have several rows for {checks.listing(totals['arm'][totals['arm'].duplicated()].unique())}. "
+            "Keep one row for each version. If the rows are runs, audit them as runs."
+        )
+    runs, passes, cost, tokens = (
+        totals.reindex(columns=["runs", "passes", "cost", "total_tokens"]).to_numpy(float).T
+    )
+    changes = {
+        "cost_per_success": _relative(cost, passes),
+        "total_cost": _relative(cost, runs),
+        "tokens": _relative(tokens, runs),
+    }
+    claim = judge_claim(quote, ALL, changes) if quote else None
+    before, after = (wilson(*counts, options.confidence) for counts in zip(passes, runs, strict=True))
+    quality = Intervals(
+        newcombe(after, before), NO_INTERVAL, NO_INTERVAL, options.margin, True, passes[1] == 0
+    )
+    if runs[0] != runs[1]:
+        text = f"The versions made {runs[0]:,.0f} and {runs[1]:,.0f} runs, so their bills are compared run for run."
+        findings.append(Finding("uneven_repeats", text))
+    return TotalsAudit(
+        outcome="contradicted" if quality.fails_on_quality else _outcome_of_totals(claim, changes),
+        claim=claim,
+        quality=Effect("success", is_graded=not np.isnan(passes).any(), intervals=quality).quality_is,
+        totals=totals,
+        pass_rate=estimate(*quality.quality),
+        relative_cost_per_success=changes["cost_per_success"],
+        relative_cost_per_run=changes["total_cost"],
+        worth=bill.worth(changes["total_cost"]) if bill else None,
+        margin=options.margin,
+        confidence=options.confidence,
+        currency=currency,
+        findings=tuple(findings),
+        bill=bill,
+        tokens=changes["tokens"],
+    )
+
+
+def _outcome_of_totals(claim: Claim | None, changes: Changes) -> str:
+    if claim and claim.status == "reversed":
+        return "overstated" if any(as_floats(changes[name])[0] <= 0 for name in OF_COST) else "contradicted"
+    # Totals cannot say what the best case did.
+    return "overstated" if claim and claim.is_overstated and not claim.quoted.is_ceiling else "not_shown"
+
+
+def _relative(amounts: Floats, units: Floats) -> Estimate:
+    with np.errstate(all="ignore"):
+        before, after = amounts / units
+        return Estimate(finite(after / before - 1) if np.isfinite(before) else None, None, None)

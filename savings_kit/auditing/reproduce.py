@@ -15,9 +15,11 @@ import pandas as pd
 from savings_kit import checks, schema, wording
 from savings_kit.answer import IN_DOUBT, REASONS, SAVING
 from savings_kit.calls import sums
-from savings_kit.comparison.compare import Comparison, analyse, draw_with_progress
-from savings_kit.comparison.result import verdict_in_doubt
+from savings_kit.comparison.compare import Comparison, analyse
+from savings_kit.comparison.pair import resolve_settings
+from savings_kit.effect import verdict_in_doubt
 from savings_kit.findings import Finding
+from savings_kit.options import AuditOptions
 from savings_kit.prices import apply
 from savings_kit.prices.apply import Prices, open_prices, refuse_other_currency
 from savings_kit.results import plain
@@ -85,7 +87,7 @@ def meaning(key: str, arms: Mapping[str, str]) -> Meaning:
 
 
 def with_ends_apart(stated: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The stated values, with an interval that was written as one value turned into its parts."""
+    """Give the stated values, with an interval that was written as one value turned into its parts."""
     for key, value in stated.items():
         if isinstance(value, list) and len(value) == 2 and all(map(printed, value)):
             yield from zip((f"{key}.low", f"{key}.high"), value, strict=True)
@@ -138,18 +140,17 @@ class Tolerance:
     That holds for lumpy distributions too, such as that of a pass rate over a few cases.
     """
 
-    def __init__(self, runs: pd.DataFrame, analysis: Comparison) -> None:
-        self._runs, self._result, self._paired = runs, analysis, analysis.paired
-        rule = analysis.settings.rule
-        self._settings = analysis.settings.with_rule(resamples=max(_RESAMPLES, rule.resamples))
-        tail = (1 - rule.confidence) / 2
+    def __init__(self, result: Comparison) -> None:
+        self._result, self._paired = result, result.paired
+        self._settings = result.settings.with_rule(resamples=max(_RESAMPLES, result.resamples))
+        tail = (1 - result.confidence) / 2
         error = _ERRORS * math.sqrt(
-            tail * (1 - tail) * (1 / rule.resamples + 1 / self._settings.rule.resamples)
+            tail * (1 - tail) * (1 / result.resamples + 1 / self._settings.rule.resamples)
         )
         self._levels = (1 - 2 * max(tail - error, 1e-9), 1 - 2 * min(tail + error, 0.49))
 
     def ranges(self, key: str, ours: float) -> list[Range]:
-        """Where the figure under our `key` may lie, before it was rounded for print."""
+        """Say where the figure under our `key` may lie, before it was rounded for print."""
         measure, _, end = key.rpartition(".")
         has_two_readings = self._settings.rule.method.pass_rate_change is bootstrap_and_newcombe
         if end in ("low", "high") and measure == "change.pass_rate" and has_two_readings:
@@ -163,7 +164,7 @@ class Tolerance:
         return [(low - slack, high + slack)]
 
     def allows_verdict(self, is_saving: bool) -> bool:
-        """Whether another seed, or the other reading of "the wider interval", could give this verdict."""
+        """Say whether another seed, or the other reading of "the wider interval", could give this verdict."""
         result = self._result
         rate, cost = result.change.pass_rate.low, result.change.cost_per_success.high
         if (
@@ -180,15 +181,15 @@ class Tolerance:
 
     @cached_property
     def _bracket(self) -> list[dict[str, Any]]:
-        results = (analyse(self._runs, self._settings.with_rule(confidence=level)) for level in self._levels)
-        return list(map(figures_of, results))
+        return [
+            figures_of(analyse(self._paired.runs, self._settings.with_rule(confidence=at)))
+            for at in self._levels
+        ]
 
     @cached_property
     def _pass_rate_parts(self) -> Floats:
         """The ends of the bootstrap at its widest and its narrowest, and of Newcombe's interval."""
-        resampled = draw_with_progress(
-            self._paired.for_method(self._settings.rule.method), self._settings.rule
-        )
+        resampled = self._paired.with_settings(self._settings).resample()
         drawn = (
             pass_rate_parts(replace(resampled, rule=replace(resampled.rule, confidence=at)))[0]
             for at in self._levels
@@ -240,7 +241,7 @@ class Tolerance:
 
 
 def figures_of(result: Comparison) -> dict[str, Any]:
-    """Under the keys that an export states them by."""
+    """Give the figures under the keys that an export states them by."""
     return stored_export.from_document(
         {name: plain(getattr(result, name)) for name in ("cases", "baseline", "variant", "change")}
     )
@@ -256,36 +257,38 @@ _DESCRIPTIVE = re.compile(
 _BY_THE_METHOD = re.compile(r"^(verdict|is_saving)|\.(low|high)$")
 _VERDICT_WORDS = {"verdict", "is", "saving", "measured", "reason", "reasons", "label", "outcome", "status"}
 _ENDS_AND_ARMS = {"low", "high", "baseline", "variant"}
+_NEAR_THE_LINE = Finding(
+    "seed_sensitive",
+    "The stated verdict is not the recomputed one, but the result is so close to the line that another "
+    'seed, or the other reading of "the wider interval", could give it. More cases would settle it.',
+)
 
 
-@dataclass(frozen=True)
-class Reproduction:
-    checks: pd.DataFrame
-    findings: list[Finding]
-
-    @property
-    def differences(self) -> pd.DataFrame:
-        return self.checks[self.checks["status"] == DIFFERS]
-
-
-def reproduce(export: Export, result: Comparison) -> Reproduction:
-    """`result` is the comparison of the export's runs, under its own settings."""
+def reproduce(
+    export: Export, options: AuditOptions, done: Comparison | None
+) -> tuple[pd.DataFrame, list[Finding]]:
+    """Check each value that a file states, under its own settings. `done` is of the same runs, and may serve."""
+    unstated = {name: value for name, value in options.items() if getattr(export, name, None) is None}
+    method = export.method or "standard"
+    settings = resolve_settings(export, unstated | {"method": method})
+    is_done = done and done.settings.by_method(method) == settings
+    result = done.by_method(method) if done and is_done else analyse(export.runs, settings)
     own, published = dict(export.stated), {}
     if is_ours := stored_export.is_ours(own):
         published = {
             key.removeprefix(_PUBLISHED): own.pop(key) for key in export.stated if key.startswith(_PUBLISHED)
         }
     checker = _Checker(export, own, result, is_ours=is_ours)
-    rows = checker.rows()
+    rows = list(checker.rows())
     if published:
         rows += _Checker(export, published, result.published, is_ours=True).rows(_PUBLISHED)
-    table = pd.DataFrame(rows, columns=["key", "stated", "recomputed", "status"], dtype=object)
-    if unknown := table["key"][table["status"] == NOT_UNDERSTOOD].tolist():
+    findings = [_NEAR_THE_LINE] if checker.is_near_the_line else []
+    if unknown := [key for key, *_, status in rows if status == NOT_UNDERSTOOD]:
         text = (
             f"These stated values were not understood, so they were not checked: {checks.listing(unknown)}."
         )
-        checker.findings.append(Finding("not_understood", text))
-    return Reproduction(table, list(dict.fromkeys(checker.findings)))
+        findings.append(Finding("not_understood", text))
+    return pd.DataFrame(rows, columns=["key", "stated", "recomputed", "status"], dtype=object), findings
 
 
 def without_prompts(key: str, value: Any) -> Any:
@@ -303,12 +306,12 @@ class _Checker:
     def __init__(
         self, export: Export, values: Mapping[str, Any], result: Comparison, *, is_ours: bool
     ) -> None:
-        self.findings: list[Finding] = []
+        self.is_near_the_line = False
         self._export, self._result, self._ours = export, result, is_ours
         self._is_other_version = is_ours and str(values.get("method_version")) != str(result.method_version)
         # Doubts come and go with `accept` and with releases, so the verdict is checked as the runs alone give it.
         self._is_in_doubt = IN_DOUBT in (values.get("verdict"), values.get("verdict.reason"))
-        self._tolerance = Tolerance(export.runs, result)
+        self._tolerance = Tolerance(result)
         self._arms = {} if is_ours else {"baseline": result.baseline.name, "variant": result.variant.name}
         self._statements = list(values.items() if is_ours else with_ends_apart(values))
         self._figures = figures_of(result)
@@ -318,35 +321,33 @@ class _Checker:
             if number := printed(value):
                 self._alike[meaning(key, self._arms) - _ENDS_AND_ARMS].append(number)
 
-    def rows(self, prefix: str = "") -> list[tuple[str, Any, Any, str]]:
-        """Each key, its stated and its recomputed value, and the status."""
-        rows = []
+    def rows(self, prefix: str = "") -> Iterator[tuple[str, Any, Any, str]]:
+        """Give each key, its stated and its recomputed value, and the status."""
         for key, value in self._statements:
             if not _DESCRIPTIVE.fullmatch(key):
-                ours, status = self.check(key, value)
+                ours, status = self._check(key, value)
                 if status == DIFFERS and self._is_other_version and _BY_THE_METHOD.search(key):
                     ours, status = None, NOT_UNDERSTOOD
-                rows.append((prefix + key, without_prompts(key, value), ours, status))
-        return rows
+                yield prefix + key, without_prompts(key, value), ours, status
 
-    def check(self, key: str, value: Any) -> tuple[Any, str]:
-        """The recomputed value, and the status."""
+    def _check(self, key: str, value: Any) -> tuple[Any, str]:
         if stored_export.is_setting(key.partition("#")[0]):
             used = self._ours or getattr(self._export, stored_export.setting_name(key), True) is not None
             return None, SETTING if used or is_blank(value) else NOT_UNDERSTOOD
-        if self._ours and key in ("rows", "excluded"):
-            return self._count(key, value)
-        if self._ours and key in ("verdict.cost", "verdict.quality"):
-            answer = getattr(self._result.verdict, key.partition(".")[2])
-            return answer, _status(value == answer)
+        exact = {
+            "rows": len(self._export.runs),
+            "excluded": len(self._result.excluded),
+            "verdict.cost": self._result.verdict.cost,
+            "verdict.quality": self._result.verdict.quality,
+        }
+        if self._ours and key in exact:
+            return exact[key], _status(
+                str(len(value) if isinstance(value, list) else value) == str(exact[key])
+            )
         words = meaning(key, self._arms)
         if words <= _VERDICT_WORDS and words & {"verdict", "saving", "reason"}:
             return self._verdict(words, value)
         return self._number(words, value)
-
-    def _count(self, key: str, value: Any) -> tuple[Any, str]:
-        ours = len(self._export.runs if key == "rows" else self._result.excluded)
-        return ours, _status(str(len(value) if isinstance(value, list) else value) == str(ours))
 
     def _number(self, words: Meaning, value: Any) -> tuple[Any, str]:
         number = printed(value)
@@ -361,24 +362,16 @@ class _Checker:
         verdict = self._result.before_doubts
         if self._is_in_doubt:
             verdict = verdict_in_doubt(verdict, "")
-        ours = (
-            list(verdict.reasons)
-            if "reasons" in words
-            else verdict.is_saving
-            if "saving" in words
-            else verdict.reason
-        )
+        ours: object = verdict.is_saving if "saving" in words else verdict.reason
+        if "reasons" in words:
+            ours = list(verdict.reasons)
         stated_saving = says_saving(value[0] if isinstance(value, list) and value else value)
         if self._ours:
             return ours, _status(stated_saving == ours if isinstance(ours, bool) else value == ours)
         if stated_saving is None:
             return None, NOT_UNDERSTOOD
         if stated_saving != verdict.is_saving and self._tolerance.allows_verdict(stated_saving):
-            text = (
-                "The stated verdict is not the recomputed one, but the result is so close to the line that another "
-                'seed, or the other reading of "the wider interval", could give it. More cases would settle it.'
-            )
-            self.findings.append(Finding("seed_sensitive", text))
+            self.is_near_the_line = True
             return ours, AGREES
         return ours, _status(stated_saving == verdict.is_saving)
 
@@ -427,14 +420,14 @@ _PRICE_TOLERANCE = 0.01  # of a run's cost
 
 
 def _rounding(costs: Floats) -> float:
-    """How far printing may have moved a cost. Fewer than four decimals are taken to be exact to four."""
+    """Say how far printing may have moved a cost. Fewer than four decimals are taken to be exact to four."""
     known = costs[~np.isnan(costs)]
     digits = next((n for n in range(4, 10) if np.allclose(known, known.round(n), rtol=0, atol=1e-12)), 9)
     return float(0.51 * 10.0**-digits)
 
 
 def against_calls(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> tuple[pd.DataFrame, list[Finding]]:
-    """A row for each run that its calls do not bear out, and for each that only the calls know."""
+    """Give a row for each run that its calls do not bear out, and for each that only the calls know."""
     currency = Provenance.merged([Provenance.of(runs), Provenance.of(calls)]).currency or "$"
     theirs = sums.by_row(calls, rows, len(runs))
     stated, billed = runs["cost"].to_numpy(float), theirs["cost"].to_numpy(float)

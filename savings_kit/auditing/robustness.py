@@ -1,26 +1,40 @@
-"""What a verdict rests on, and what only the vendor can explain."""
+"""What a verdict rests on: which cases, which runs and which seed. And what only the vendor can explain."""
 
-from collections.abc import Iterator, Sequence
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from savings_kit import checks, progress, wording
+from savings_kit import checks, progress, schema, wording
 from savings_kit.answer import IN_DOUBT
-from savings_kit.challenges.readings import Usage, ratio
-from savings_kit.comparison.checks import PairedChallenges
-from savings_kit.comparison.compare import Comparison, analyse, judge_paired
+from savings_kit.challenges.trials import Statistic
+from savings_kit.comparison.checks import PairedChallenges, absent_runs
+from savings_kit.comparison.compare import Comparison, analyse
+from savings_kit.effect import as_columns, as_floats
+from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.stats.intervals import ROUNDING, Floats, Ints, confidence_of_each
+from savings_kit.results import UNDEFINED
+from savings_kit.stats.intervals import ROUNDING, Floats, Ints
 from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, draw, draw_leaving_out
 from savings_kit.stats.verdict import MINIMUM_CASES
+from savings_kit.tables.cells import Cells
+from savings_kit.tables.open import open_table
+from savings_kit.tables.privacy import name_among
 
 OTHER_SEEDS = 16
 MOST_JUDGED = 1000  # cases whose absence gets an interval and a verdict of its own
-
-_COLUMNS: dict[str, Any] = {
+MOST_SEGMENTS = 50
+BLANK = "(blank)"
+_LEAST_WARMING = 0.05  # in the share of an arm's input that the cache served
+_OUTLIERS = 0.05  # of an arm's runs, at either end of its time
+_SENT = ["input_tokens", "cache_read_tokens", "cache_write_tokens"]
+_INFLUENCE: dict[str, Any] = {
     "case": str,
     "change": float,
     "low": float,
@@ -31,12 +45,158 @@ _COLUMNS: dict[str, Any] = {
 }
 
 
-def findings(result: Comparison, influence: pd.DataFrame, known: Sequence[Finding]) -> list[Finding]:
-    """All that the verdict rests on, any doubt aside. `known` may say already that it depends on the seed."""
-    found = [*_about_other_cases(result), *_about_cases(result, influence)]
-    if not any(finding.code == "seed_sensitive" for finding in known):
-        found += _about_seeds(result)
-    return found
+def on_subset(
+    runs: pd.DataFrame, whole: Comparison, cases: Iterable[object]
+) -> tuple[Comparison, list[Finding]]:
+    """Compare the cases that a claim is about."""
+    if isinstance(cases, str | os.PathLike):
+        raise ConfigurationError(f"cases must be a list of names, such as [{str(cases)!r}].")
+    known = set(runs["case"].unique())
+    names = [name_among(unicodedata.normalize("NFC", str(case)), known) for case in cases]
+    if not names:
+        raise ConfigurationError("cases is empty. Name the cases that the claim is about, or leave it out.")
+    checks.known_names("case", names, known)
+    subset = analyse(runs[runs["case"].isin(names)], whole.settings)
+    text = (
+        f"The claim is about {subset.cases:,} of the {wording.count(whole.cases, 'case')}. "
+        "Cases chosen after the results were seen flatter it, so the verdict is on all. "
+        f"On the subset alone: {subset.verdict.text}"
+    )
+    return subset, [Finding("subset_claim", text)]
+
+
+def without_excluded(
+    runs: pd.DataFrame, whole: Comparison, exclude: object
+) -> tuple[Comparison, list[Finding]]:
+    """Compare the runs, with those that the table `exclude` names marked as skipped."""
+    cells = Cells(open_table(exclude, schema.EXCLUSIONS, {}), schema.EXCLUSIONS, {})
+    if "case" not in cells and "run_id" not in cells:
+        raise InputError(
+            f"{cells.table.source}: it needs the columns case, arm, repeat and reason, or run_id."
+        )
+    reasons, unmatched = _match_exclusions(runs, cells)
+    if unmatched and len(unmatched) == len(cells):
+        raise InputError(
+            f"{cells.place(0)}: no run has {unmatched[0]}, and no other row names a run. Check the table."
+        )
+    is_named = pd.notna(reasons)
+    marked = runs.assign(
+        status=runs["status"].mask(is_named, "skipped"),
+        reason=np.where(is_named, reasons, runs.get("reason", reasons)),
+    )
+    rest = analyse(marked, whole.settings)
+    fewer = wording.count(len(rest.excluded) - len(whole.excluded), "run")
+    findings = [
+        Finding("without_excluded", f"Without the {fewer} that the exclusions take out: {rest.verdict.text}")
+    ]
+    if unmatched:
+        text = f"{len(unmatched):,} of the {len(cells):,} exclusions name no run here. The first has {unmatched[0]}."
+        findings.append(Finding("exclusions_unmatched", text))
+    return rest, findings
+
+
+def _match_exclusions(runs: pd.DataFrame, cells: Cells) -> tuple[Any, list[str]]:
+    """Give each run's reason to be left out, or None, and the rows that name no run. A blank arm or repeat is all."""
+    known = {name: set(runs[name].unique()) for name in ("case", "arm")}
+
+    def label(name: str, value: object) -> str:
+        if name == "repeat":
+            return str(value).removesuffix(".0").lstrip("0") or "0"
+        return name_among(str(value), known.get(name, set()))
+
+    @cache
+    def rows_by(*names: str) -> dict[tuple[str, ...], list[int]]:
+        rows = defaultdict(list)
+        if {"case", "run_id"} & set(names) and set(names) <= set(runs.columns):
+            for row, values in enumerate(runs[list(names)].to_numpy(object)):
+                rows[tuple(map(label, names, values))].append(row)
+        return rows
+
+    reasons, unmatched = np.full(len(runs), None), []
+    for texts in zip(*(cells.text(name).to_pylist() for name in cells.positions), strict=True):
+        wanted = {name: label(name, text) for name, text in zip(cells.positions, texts, strict=True) if text}
+        reason = wanted.pop("reason", "excluded by request")
+        if rows := rows_by(*wanted).get(tuple(wanted.values())):
+            reasons[rows] = reason
+        else:
+            unmatched.append(
+                ", ".join(f"{name} {value!r}" for name, value in wanted.items()) or "a blank case"
+            )
+    return reasons, unmatched
+
+
+def compare_by(whole: Comparison, by: str) -> dict[str, Comparison]:
+    runs = whole.paired.runs
+    column = next((name for name in runs.columns if schema.plain_name(name) == schema.plain_name(by)), None)
+    if column is None:
+        raise ConfigurationError(f"These runs have no column {by!r} to go by. Keep it when you read them.")
+    labels = runs[column].astype("string").fillna(BLANK)
+    if (count := labels.nunique()) > MOST_SEGMENTS:
+        raise ConfigurationError(
+            f"{by!r} has {count:,} values, and at most {MOST_SEGMENTS} can be judged together. Group them first."
+        )
+    if not (runs["arm"].groupby(labels).nunique() == 2).any():
+        raise ConfigurationError(
+            f"No value of {by!r} ran on both versions, so none can be compared. Is it what differs between them?"
+        )
+    return {str(label): analyse(part, whole.settings.among(count)) for label, part in runs.groupby(labels)}
+
+
+def table_of_segments(segments: Mapping[str, Comparison]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "segment": label,
+            "cases": each.cases,
+            "reason": each.verdict.reason,
+            "cost": each.verdict.cost,
+            "quality": each.verdict.quality,
+            "confidence": each.confidence,
+            **as_columns("relative_cost_per_success", each.change.relative_cost_per_success),
+            **as_columns("relative_cost_per_run", each.change.relative_cost_per_run),
+            **as_columns("pass_rate", each.change.pass_rate),
+            **as_columns("score", each.change.score),
+        }
+        for label, each in segments.items()
+    )
+
+
+def leave_each_out(result: Comparison) -> pd.DataFrame:
+    """Tabulate what `compare` gives without each case, any doubt aside, with the largest shift first."""
+    paired, rule = result.paired, result.settings.rule
+    if result.cases < 2:
+        return pd.DataFrame(columns=list(_INFLUENCE)).astype(_INFLUENCE)
+    totals = paired.for_method(rule.method)
+    weighed = rule.method.weigh(totals)
+    rest = weighed.sum(axis=-1, keepdims=True) - weighed
+    units = rest[PASSES if rule.grading == "pass" else RUNS]
+    before, after = rest[COST] / np.where(units > ROUNDING, units, np.nan)
+    change = after / np.where(before > 0, before, np.nan) - 1
+    rates = rest[PASSES] / rest[RUNS]
+    judged = _most_telling(change, rates[VARIANT] - rates[BASELINE], rule.resamples)
+    with progress.bar("Leaving each case out", rule.total_draws, "draws") as bar:
+        judgement = paired.judge(draw_leaving_out(totals, judged, rule, bar.update))
+    change[judged], low, high = judgement.cost.relative_change()
+    verdicts = {
+        "low": np.where(np.isnan(change[judged]), np.nan, low),
+        "high": np.where(np.isnan(change[judged]), np.nan, high),
+        "is_saving": judgement.is_saving,
+        "reason": [judgement.reasons(at)[0] for at in range(len(judged))],
+    }
+    shift = change - as_floats(result.effect.cost.relative)[0]
+    table = pd.DataFrame({"case": paired.cases, "change": change, "shift": shift}).join(
+        pd.DataFrame(verdicts, judged)
+    )
+    order = np.argsort(-np.abs(shift).round(9), kind="stable")
+    return table[list(_INFLUENCE)].astype(_INFLUENCE).take(order).reset_index(drop=True)
+
+
+def _most_telling(cost: Floats, pass_rate: Floats, resamples: int) -> Ints:
+    """Pick the cases at either extreme of either change: all of them, unless they are very many."""
+    most = max(40, min(MOST_JUDGED, MOST_JUDGED * 2000 // resamples))
+    if len(cost) <= most:
+        return np.arange(len(cost))
+    orders = [np.argsort(values, kind="stable") for values in (cost, -cost, pass_rate, -pass_rate)]
+    return np.unique(np.concatenate([order[: most // 4] for order in orders]))
 
 
 def in_doubt(influence: pd.DataFrame) -> pd.DataFrame:
@@ -48,84 +208,33 @@ def in_doubt(influence: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def influence(result: Comparison) -> pd.DataFrame:
-    """What `compare` gives without each case, the largest shift first."""
-    paired, rule = result.paired, result.settings.rule
-    if result.cases < 2:
-        return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
-    table = rule.method.weigh(paired.for_method(rule.method))
-    rest = table.sum(axis=-1, keepdims=True) - table
-    units = rest[PASSES if rule.grading == "pass" else RUNS]
-    with np.errstate(all="ignore"):
-        each = np.where(units > ROUNDING, rest[COST] / units, np.nan)
-        change = np.where(each[BASELINE] > 0, each[VARIANT] / each[BASELINE] - 1, np.nan)
-    rates = rest[PASSES] / rest[RUNS]
-    telling = _most_telling(change, rates[VARIANT] - rates[BASELINE], rule.resamples)
-    with progress.bar("Leaving each case out", rule.total_draws, "draws") as bar:
-        judgement = judge_paired(
-            draw_leaving_out(paired.for_method(rule.method), telling, rule, bar.update), paired
-        )
-    relative = judgement.cost.relative_change()
-    change[telling] = relative.value
-    verdicts = pd.DataFrame(
-        {
-            "low": np.where(np.isnan(relative.value), np.nan, relative.low),
-            "high": np.where(np.isnan(relative.value), np.nan, relative.high),
-            "is_saving": judgement.is_saving,
-            "reason": [judgement.reasons(at)[0] for at in range(len(telling))],
-        },
-        index=telling,
-    )
-    whole = result.effect.cost.relative.value
-    frame = pd.DataFrame(
-        {"case": paired.cases, "change": change, "shift": change - (np.nan if whole is None else whole)}
-    )
-    frame = frame.join(verdicts)[list(_COLUMNS)].astype(_COLUMNS)
-    order = frame["shift"].abs().round(9).sort_values(ascending=False, kind="stable").index
-    return frame.loc[order].reset_index(drop=True)
-
-
-def _most_telling(cost: Floats, pass_rate: Floats, resamples: int) -> Ints:
-    """The cases at either extreme of either change: all of them, unless they are very many."""
-    most = max(40, min(MOST_JUDGED, MOST_JUDGED * 2000 // resamples))
-    if len(cost) <= most:
-        return np.arange(len(cost))
-    orders = [np.argsort(values, kind="stable") for values in (cost, -cost, pass_rate, -pass_rate)]
-    return np.unique(np.concatenate([order[: most // 4] for order in orders]))
-
-
-def _about_cases(result: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
-    whole = result.effect.cost.relative.value
-    flips = table["is_saving"].ne(result.before_doubts.is_saving).fillna(False).to_numpy(bool)
-    limit = np.inf if whole is None or whole >= 0 else -whole / 3
-    moves = table["shift"].abs().to_numpy() > limit + ROUNDING
-    if not (flips | moves).any():
+def about_single_cases(result: Comparison, influence: pd.DataFrame) -> Iterator[Finding]:
+    whole = as_floats(result.effect.cost.relative)[0]
+    flips = influence["is_saving"].ne(result.before_doubts.is_saving).fillna(False)
+    moves = (influence["shift"].abs() > ROUNDING - whole / 3) & (whole < 0)
+    if (drivers := influence[flips | moves]).empty:
         return
-    at = int((flips | moves).argmax())
-    row, others = table.iloc[at], int((flips | moves).sum()) - 1
+    first, others = drivers.iloc[0], len(drivers) - 1
     text = (
-        f"Without the case {checks.listing([row['case']])}, the variant costs {wording.less_or_more(row['change'])} "
-        f"per {result.effect.per}, against {wording.less_or_more(whole)} with it"
+        f"Without the case {checks.listing([first['case']])}, the variant costs "
+        f"{wording.less_or_more(first['change'])} per {result.effect.per}, "
+        f"against {wording.less_or_more(whole)} with it"
     )
-    if flips[at] and not result.doubts:
-        text += ", and the saving is measured" if row["is_saving"] else ", and no saving is measured"
-    text += (
-        f". Leaving out any one of {wording.count(others, 'other case')} also changes the picture."
-        if others
-        else "."
-    )
-    yield Finding("one_case_drives", text)
+    if flips[drivers.index[0]] and not result.doubts:
+        text += ", and the saving is measured" if first["is_saving"] else ", and no saving is measured"
+    if others:
+        text += f". Leaving out any one of {wording.count(others, 'other case')} also changes the picture"
+    yield Finding("one_case_drives", f"{text}.")
 
 
-def _about_seeds(result: Comparison) -> Iterator[Finding]:
+def about_seeds(result: Comparison) -> Iterator[Finding]:
     paired, rule, flips = result.paired, result.settings.rule, 0
     if not result.cases or not rule.method.draws:
         return
+    totals = paired.for_method(rule.method)
     with progress.bar("Trying other seeds", OTHER_SEEDS, "seeds") as bar:
         for step in range(1, OTHER_SEEDS + 1):
-            judgement = judge_paired(
-                draw(paired.for_method(rule.method), replace(rule, seed=rule.seed + step)), paired
-            )
+            judgement = paired.judge(draw(totals, replace(rule, seed=rule.seed + step)))
             flips += bool(judgement.is_saving) != result.before_doubts.is_saving
             bar.update()
     if flips:
@@ -136,20 +245,105 @@ def _about_seeds(result: Comparison) -> Iterator[Finding]:
         )
 
 
-def _about_other_cases(result: Comparison) -> Iterator[Finding]:
-    if result.verdict.is_saving and not (robust := result.by_method("robust")).verdict.is_saving:
-        needed = robust.verdict.cases_needed
-        yield Finding(
-            "robust_disagrees",
-            "The saving is shown, but these runs cannot show that "
-            "it holds for other cases like them."
-            + (f" That would take about {wording.count(needed, 'case')}." if needed else ""),
+def about_other_cases(result: Comparison) -> Iterator[Finding]:
+    if result.verdict.is_saving and not (robust := result.by_method("robust").verdict).is_saving:
+        text = "The saving is shown, but these runs cannot show that it holds for other cases like them."
+        if robust.cases_needed:
+            text += f" That would take about {wording.count(robust.cases_needed, 'case')}."
+        yield Finding("robust_disagrees", text)
+
+
+@dataclass(frozen=True)
+class BestOf:
+    """The variant is the cheapest of several in its file."""
+
+    variants: int
+    survives: bool  # whatever was shown is still shown, at a confidence that allows for their number
+
+
+def best_of(result: Comparison, every_arm: pd.DataFrame) -> BestOf | None:
+    settings, verdict = result.settings, result.before_doubts
+    others = every_arm[every_arm["arm"] != settings.baseline]
+    if verdict.cost != "lower" or (count := others["arm"].nunique()) < 2:
+        return None
+    by_arm = others[["cost", "passed"]].astype(float).groupby(others["arm"]).mean()
+    costs = by_arm["cost"] / by_arm["passed"] if result.grading == "pass" else by_arm["cost"]
+    if costs.idxmin() != settings.variant:
+        return None
+    corrected = analyse(result.paired.runs, settings.among(count)).before_doubts
+    return BestOf(count, corrected.cost == "lower" and corrected.is_saving == verdict.is_saving)
+
+
+def vendor_questions(result: Comparison, best: BestOf | None) -> Iterator[str]:
+    """Ask about what the runs show and cannot explain."""
+    paired, (baseline, variant) = result.paired, result.paired.names
+    if result.cases < MINIMUM_CASES:
+        return
+    for name, absent in zip(paired.names, absent_runs(paired).sum(axis=1), strict=True):
+        if absent:
+            yield f"{name} lacks {wording.count(int(absent), 'run')} that the other version has. What became of them?"
+    runs = paired.runs[paired.counted]
+    yield from _ran_apart(runs)
+    if not paired.provenance.ran_side_by_side:
+        yield from _cache_warmed(runs, baseline, variant)
+    spreads = dict(
+        zip(
+            paired.quantities,
+            np.ptp(paired.by_run[:, paired.arm[paired.rows] == BASELINE], axis=1),
+            strict=True,
+        )
+    )
+    if 0 in (spreads["cost"], spreads.get("all")):
+        what = "uses as many tokens" if spreads["cost"] else "costs the same"
+        yield f"Every run of {baseline} {what}. Was it measured, or assumed?"
+    if (challenges := PairedChallenges(paired)).input_may_hold_cache:
+        change = Statistic(UNDEFINED, ["input"]).ratio(challenges.own) - 1
+        moved = f"{'fell' if change < 0 else 'rose'} {wording.rounded(change)}"
+        yield f"Do the input tokens include the cached ones? If so, input {moved}."
+    if best and not best.survives:
+        yield f"Was {variant} chosen before the {best.variants} versions were run, or after?"
+
+
+def _ran_apart(runs: pd.DataFrame) -> Iterator[str]:
+    if "started_at" not in runs or runs["started_at"].isna().any():
+        return
+    by_arm = pd.to_datetime(runs["started_at"], utc=True).groupby(runs["arm"])
+    began, ended = by_arm.quantile(_OUTLIERS), by_arm.quantile(1 - _OUTLIERS)
+    first, second = began.sort_values().index
+    if ended[first] < began[second]:
+        yield (
+            f"{first} ran until about {ended[first]:%F %R}, and {second} from {began[second]:%F %R} (UTC). "
+            "Were the model, the prices and the load the same?"
         )
 
 
-_LEAST_WARMING = 0.05  # in the share of an arm's input that the cache served
-_OUTLIERS = 0.05  # of an arm's runs, at either end of its time
-_SENT = ["input_tokens", "cache_read_tokens", "cache_write_tokens"]
+def _cache_warmed(runs: pd.DataFrame, baseline: str, variant: str) -> Iterator[str]:
+    """Set the last repeat against the first, in the arm whose cache warmed most."""
+    needed = ["repeat", "cache_read_tokens"]
+    if not {"input_tokens", *needed} <= set(runs.columns) or runs[needed].isna().to_numpy().any():
+        return
+    table = runs.filter([*_SENT, "cost"]).astype(float)
+    table["sent"] = table.filter(_SENT).sum(axis=1)
+    means = pd.DataFrame(table.groupby([runs["repeat"], runs["arm"]]).mean().unstack())
+    means = means.dropna(subset=[("sent", baseline), ("sent", variant)])
+    if len(means) < 2:
+        return
+    ends = means.iloc[[0, -1]]
+    served = ends["cache_read_tokens"] / ends["sent"]
+    rises = served.diff().iloc[1].fillna(0)
+    if rises.max() < _LEAST_WARMING:
+        return
+    first, last = served[arm := rises.idxmax()]
+    text = (
+        f"The cache served {first:.0%} of the input of {arm} in the first repeat, and {last:.0%} in the last."
+    )
+    if np.isfinite(changes := ends["cost"][variant] / ends["cost"][baseline] - 1).all():
+        before, after = map(wording.less_or_more, changes)
+        text += f" A run of {variant} cost {before} in the first, and {after} in the last."
+    yield f"{text} Which is like everyday use?"
+
+
+# What follows serves show/audit.py until it takes `Audit.vendor_questions`.
 
 
 @dataclass(frozen=True)
@@ -172,12 +366,6 @@ class Warming:
 
 
 @dataclass(frozen=True)
-class BestOf:
-    variants: int
-    survives: bool  # whatever was shown is still shown, at a confidence that allows for their number
-
-
-@dataclass(frozen=True)
 class Questions:
     absent: tuple[int, int] = (0, 0)  # the runs that each arm lacks
     apart: Apart | None = None
@@ -185,23 +373,6 @@ class Questions:
     constant: str = ""  # "cost" or "tokens", where every run of the baseline has the same
     input_if_cache_is_inside: float | None = None  # the relative change in input tokens
     best_of: BestOf | None = None
-
-
-def raised_by(analysis: Comparison, every_arm: pd.DataFrame) -> Questions:
-    paired, settings = analysis.paired, analysis.settings
-    if len(paired.cases) < MINIMUM_CASES:
-        return Questions()
-    challenges, names = PairedChallenges(paired, settings), (settings.baseline, settings.variant)
-    runs, is_ours = paired.runs[paired.counted], paired.provenance.ran_side_by_side
-    before, after = (0, 0) if paired.provenance.knows_every_run else challenges.absent.sum(axis=1)
-    return Questions(
-        absent=(int(before), int(after)),
-        apart=_apart(runs),
-        warming=None if is_ours else _warming(runs, names),
-        constant=_constant(analysis),
-        input_if_cache_is_inside=_input_change(challenges),
-        best_of=_best_of(analysis, every_arm),
-    )
 
 
 def _apart(runs: pd.DataFrame) -> Apart | None:
@@ -233,31 +404,21 @@ def _warming(runs: pd.DataFrame, names: tuple[str, str]) -> Warming | None:
     return Warming(arm, (served[arm].iloc[0], served[arm].iloc[1]), (change.iloc[0], change.iloc[1]))
 
 
-def _constant(analysis: Comparison) -> str:
+def raised_by(analysis: Comparison, best: BestOf | None) -> Questions:
     paired = analysis.paired
-    of_baseline = paired.by_run[:, paired.arm[paired.rows] == BASELINE]
-    rows = {"cost": COST, **({"tokens": paired.token_rows["all"]} if "all" in paired.token_rows else {})}
-    return next((name for name, row in rows.items() if np.ptp(of_baseline[row]) == 0), "")
-
-
-def _input_change(challenges: PairedChallenges) -> float | None:
-    if not challenges.input_may_hold_cache:
-        return None
-    usage = Usage.of(challenges.own)
-    apart = usage.recounted(challenges.own, usage.with_cache_apart(), reprices=False)
-    sent = tuple(kind for kind in ("input", "cache_read", "cache_write") if kind in apart)
-    return ratio(apart, sent, per_success=False) - 1
-
-
-def _best_of(analysis: Comparison, runs: pd.DataFrame) -> BestOf | None:
-    settings, verdict = analysis.settings, analysis.before_doubts
-    others = runs[runs["arm"] != settings.baseline]
-    if verdict.cost != "lower" or (count := others["arm"].nunique()) < 2:
-        return None
-    by_arm = others[["cost", "passed"]].astype(float).groupby(others["arm"]).mean()
-    costs = by_arm["cost"] / by_arm["passed"] if settings.rule.grading == "pass" else by_arm["cost"]
-    if costs.idxmin() != settings.variant:
-        return None
-    stricter = settings.with_rule(confidence=confidence_of_each(settings.rule.confidence, count))
-    corrected = analyse(analysis.paired.runs, stricter).before_doubts
-    return BestOf(count, corrected.cost == "lower" and corrected.is_saving == verdict.is_saving)
+    if len(paired.cases) < MINIMUM_CASES:
+        return Questions()
+    challenges, runs = PairedChallenges(paired), paired.runs[paired.counted]
+    before, after = absent_runs(paired).sum(axis=1)
+    own = paired.by_run[:, paired.arm[paired.rows] == BASELINE]
+    rows = {"cost": COST, "tokens": paired.quantities.get("all", COST)}
+    return Questions(
+        (int(before), int(after)),
+        _apart(runs),
+        None if paired.provenance.ran_side_by_side else _warming(runs, paired.names),
+        next((name for name, row in rows.items() if np.ptp(own[row]) == 0), ""),
+        Statistic(UNDEFINED, ["input"]).ratio(challenges.own) - 1
+        if challenges.input_may_hold_cache
+        else None,
+        best,
+    )

@@ -5,13 +5,21 @@ import itertools
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from savings_kit import checks, schema
 from savings_kit.stats.intervals import Flags, Floats
+
+FREE = 1e-7  # a cost below that of a single token stands for none
+FEWEST_RISING = 20  # rows, before a cost that only rises may be a running total
+NEARLY_ALWAYS = 0.98  # a pass rate at which a pass may only mean that nothing crashed
+_ROUNDING = 0.005  # of a cost, as files print it
+_MOST_PARTS = 10  # columns, among which to look for those that add up to the cost
+_ALIKE = 0.25  # a column within this share of an arm's cost may be another count of the same money
 
 # By quantity, each with the baseline's and then the variant's. "runs", "cost" and "passes" are always there, and scores
 # stand in for passes. There may be "graded", where only some runs have a grade; each kind of token; and "seconds".
@@ -37,30 +45,22 @@ def pass_rates(sums: Sums) -> Floats:
         return sums["passes"] / sums.get("graded", sums["runs"])
 
 
-def ratio(sums: Sums, quantities: tuple[str, ...], *, per_success: bool) -> float:
-    """The variant's over the baseline's, of these quantities together."""
-    with np.errstate(all="ignore"):
-        each = np.sum([sums[name] for name in quantities], axis=0) / sums["runs"]
-        before, after = each / pass_rates(sums) if per_success else each
-        return float(after / before)
-
-
 class Kind(enum.Enum):
-    """What the numbers are. NaN is a blank. The values are stored in exports, so they never change."""
+    """What an unread column holds. NaN is a blank. The values are stored in exports, so they never change."""
 
     COST = "other_cost"  # money
     STEPS = "cost_steps"  # the steps of the cost itself, where that only rises
     RECOUNT = "recounted_cost"  # the whole cost, by the run's calls or at given prices
     GRADE = "other_grade"  # from 0 to 1, where 1 is good
-    FLAG = (
-        "other_flag"  # from 0 to 1, of unknown meaning. It counts only where the chosen grade hardly varies
-    )
+    FLAG = "other_flag"  # from 0 to 1, of unknown meaning. It counts only where the grade hardly varies
     TURNED = "turned_grade"  # the chosen grade turned round, where its name says that lower is better
     ERROR = "other_error"  # 1 where the run ended in an error, else 0
     TOKENS = "other_tokens"  # tokens beyond the four kinds that were read
 
 
 class Rival(NamedTuple):
+    """A column that is in no figure, and could stand in for one that is."""
+
     kind: Kind
     name: str  # as the source has it
 
@@ -74,6 +74,10 @@ class Rival(NamedTuple):
         """Its name in a table of runs."""
         return f"{self.kind.value}:{self.name}"
 
+    def key(self, part: str) -> str:
+        """Name one of its sums in the evidence."""
+        return f"{part} {self.column}"
+
 
 _KINDS = {kind.value: kind for kind in Kind}
 
@@ -83,249 +87,234 @@ def rival_in(column: str) -> Rival | None:
     return Rival(_KINDS[kind], name) if colon and kind in _KINDS else None
 
 
-# Each sum is 0 for records that have nothing to say on it. So the sums of any two parts of a source add up, though a
-# column be in only one of them.
-
-
-FREE = 1e-7  # a cost below that of a single token stands for none
-_ROUNDING = 0.005  # of a cost, as files print it
-
-
-class Key(NamedTuple):
-    part: str
-    rival: Rival | None = None
-
-
-Evidence = Mapping[Key, Floats]  # each the baseline's sum, and then the variant's
-
-
 @dataclass(frozen=True, eq=False)
 class Records:
+    """The runs or requests of any design, with an item for each in every array."""
+
     cost: Floats  # NaN where it is unknown
     quality: Floats | None  # a pass or a score, NaN where it is unknown; None where the records have no grade
     rivals: Mapping[Rival, Floats]
-    errored: Flags | None = None  # by their status
+    errored: Flags | bool = False  # by their status
     free_below: float = FREE
 
+    @cached_property
+    def lost(self) -> Flags:
+        """The failures that ended in an error, or that cost nothing. With no grades, a free run is no failure."""
+        lost = (self.cost < self.free_below) & (self.quality is not None) | self.errored
+        for rival, values in self.rivals.items():
+            if rival.kind is Kind.ERROR:
+                lost |= values > 0
+        return lost if self.quality is None else lost & ~(self.quality > 0)
 
-def lost_to_errors(records: Records) -> Flags:
-    """The failures that ended in an error, whatever its words, or that cost nothing."""
-    lost = records.cost < records.free_below
-    if records.quality is None:  # a free run is then no known failure
-        lost = np.zeros(len(lost), bool)
-    if records.errored is not None:
-        lost = lost | records.errored
-    for rival, values in records.rivals.items():
-        if rival.kind is Kind.ERROR:
-            lost = lost | (values > 0)
-    return lost & ~(records.quality > 0) if records.quality is not None and lost.any() else lost
+    def evidence(self) -> dict[str, Floats]:
+        """Give the values whose sums by arm the challenges need.
 
-
-def to_sum(records: Records, lost: Flags) -> Iterator[tuple[Key, Floats]]:
-    """For each key, a value a record. The caller sums them by arm. `lost` is what `lost_to_errors` gives."""
-    cost = records.cost
-    if lost.any():
-        yield Key("lost_runs"), lost.astype(float)
-        yield Key("lost_cost"), np.where(lost, np.nan_to_num(cost), 0)
-        if records.quality is not None:
-            yield Key("lost_graded"), (lost & ~np.isnan(records.quality)).astype(float)
-    if (free := cost < records.free_below).any():
-        yield Key("free_runs"), free.astype(float)
-        yield Key("free_passes"), (free & ~lost).astype(float)
-    for rival, values in records.rivals.items():
-        for part, each in _of_rival(rival.kind, values, records).items():
-            yield Key(part, rival), np.nan_to_num(np.asarray(each, float))
-
-
-def _of_rival(kind: Kind, values: Floats, records: Records) -> Mapping[str, Floats | Flags]:
-    cost, quality, is_known = records.cost, records.quality, ~np.isnan(values)
-    if kind is Kind.COST:
-        is_smaller = values < cost * (1 - _ROUNDING)
-        return {"total": values, "beyond_cost": values - cost, "smaller": is_smaller, "known": is_known}
-    if kind in (Kind.STEPS, Kind.RECOUNT):
-        return {"beyond_cost": values - cost, "known": is_known}
-    if kind is Kind.TOKENS:
-        return {"total": values}
-    if quality is None:
-        return {}
-    if kind is Kind.TURNED:
-        return {"beyond_passes": values - quality}
-    agrees = 1 - values if kind is Kind.ERROR else values
-    return {"beyond_passes": quality * (agrees - 1), "total": values, "known": is_known}
+        Each is 0, or absent, for records that have nothing to say on it. So the sums of any two parts of a source
+        add up, though a column be in only one of them.
+        """
+        cost, quality, lost = self.cost, self.quality, self.lost
+        found: dict[str, Floats | Flags] = {}
+        if lost.any():
+            found |= {"lost_runs": lost, "lost_cost": cost * lost}
+            if quality is not None:
+                found["lost_graded"] = lost & ~np.isnan(quality)
+        if (free := cost < self.free_below).any():
+            found |= {"free_runs": free, "free_passes": free & ~lost}
+        for rival, values in self.rivals.items():
+            # The step is what the cost, or the passes, would move by if the column were read.
+            parts = {"total": values, "known": ~np.isnan(values)}
+            if rival.is_amount:
+                parts |= {
+                    "step": values - cost,
+                    "smaller": values < cost * (1 - _ROUNDING),
+                    "rises": values > 0,
+                }
+            elif quality is not None:
+                steps = {Kind.TURNED: values - quality, Kind.ERROR: -values * quality}
+                parts["step"] = steps.get(rival.kind, (values - 1) * quality)
+            found |= {rival.key(part): each for part, each in parts.items()}
+        return {key: np.nan_to_num(np.asarray(each, float)) for key, each in found.items()}
 
 
-def rivals_among(evidence: Evidence, *kinds: Kind) -> list[Rival]:
-    """In the order of their names, whatever that of the columns or the files."""
-    rivals = {key.rival for key in evidence if key.rival and key.rival.kind in kinds}
-    return sorted(rivals, key=lambda rival: rival.column)
-
-
-FEWEST_RISING = 20  # rows, before a cost that only rises may be a running total
-NEARLY_ALWAYS = 0.98  # a pass rate at which a pass may only mean that nothing crashed
-_MOST_PARTS = 10  # among which to look for those that add up to the cost
-_ADDS_UP = 0.005  # of an arm's cost
-_ALIKE = 0.25  # a column within this share of an arm's cost may be another count of the same money
-
-
-def _naming(role: str, name: str) -> str:
-    return f"columns={json.dumps({role: name})} or --column {shlex.quote(f'{role}={name}')}"
-
-
-def if_that_is_the_cost(rival: Rival) -> str:
-    return f"If that is the cost, name it with {_naming('cost', rival.name)}."
-
-
-def other_costs(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
-    rivals = [rival for rival in rivals_among(evidence, Kind.COST) if evidence[Key("total", rival)].any()]
-    smaller = [rival for rival in rivals if evidence[Key("smaller", rival)].any()]
-    added = _less_the_parts(smaller, own, evidence)
-    for rival in rivals:
-        if rival not in smaller or (rival in added and _is_like_the_cost(rival, own, evidence)):
-            yield Challenge(
-                "other_cost",
-                f"by the column {rival.name}",
-                moved(own, cost=evidence[Key("beyond_cost", rival)]),
-                f"The column {rival.name} holds money too, and is in no figure.",
-                if_that_is_the_cost(rival),
-            )
-        else:
-            yield from _added([rival] if rival in added else [], own, evidence)
-    if len(added) > 1:
-        yield from _added(added, own, evidence)
-    for rival in rivals_among(evidence, Kind.RECOUNT):
-        yield Challenge(
-            "other_cost",
-            f"by the {rival.name}",
-            moved(own, cost=evidence[Key("beyond_cost", rival)]),
-            "The calls or the prices do not bear out the stated costs.",
-            "If they are right, correct the costs.",
-        )
-
-
-def _added(rivals: Sequence[Rival], own: Sums, evidence: Evidence) -> Iterator[Challenge]:
-    if not rivals:
-        return
-    names = (
-        " and ".join(rival.name for rival in rivals) if len(rivals) < 4 else f"{len(rivals)} other columns"
-    )
-    holds = (
-        f"The column {names} holds"
-        if len(rivals) == 1
-        else f"The columns {checks.listing(r.name for r in rivals)} hold"
-    )
-    yield Challenge(
+# The code, the assumption, what was seen and the fix. No fix names a column whose direction is unknown.
+_NAME_THE_GRADE = "Name the column that grades a run with columns= or --column, as in --column passed=NAME."
+_WORDS = {
+    Kind.COST: (
         "other_cost",
-        f"with {names} added to the cost",
-        moved(own, cost=np.sum([evidence[Key("total", rival)] for rival in rivals], axis=0)),
-        f"{holds} money that is in no figure.",
-        "If that is billed too, put the whole cost in one column, and name it with columns= or --column.",
-    )
+        "by the column {name}",
+        "The column {name} holds money too, and is in no figure.",
+        "If that is the cost, name it with columns={keyword} or --column {flag}.",
+    ),
+    Kind.RECOUNT: (
+        "other_cost",
+        "by the {name}",
+        "The calls or the prices do not bear out the stated costs.",
+        "If they are right, correct the costs.",
+    ),
+    Kind.STEPS: (
+        "other_cost",
+        "if {name} is a running total",
+        "The column {name} only rises from one row to the next.",
+        "If it is a running total, give each run's own cost.",
+    ),
+    Kind.TOKENS: (
+        "usage_unaccounted",
+        "with the other tokens of {name} counted as output",
+        "The column {name} holds tokens beyond those that were read.",
+        "If they are billed, add them to the input or the output tokens.",
+    ),
+    Kind.GRADE: (
+        "other_grade",
+        "by the column {name}",
+        "The column {name} grades the runs too, and does not always agree.",
+        _NAME_THE_GRADE,
+    ),
+    Kind.FLAG: (
+        "other_grade",
+        "if {name} is the grade",
+        "The grade that was read hardly varies, and {name} does.",
+        _NAME_THE_GRADE,
+    ),
+    Kind.TURNED: (
+        "other_grade",
+        "if a lower {name} is better",
+        "A higher {name} was taken as better, though its name says otherwise.",
+        "If lower is better, subtract each value from the highest, and give that column another name.",
+    ),
+    Kind.ERROR: (
+        "other_grade",
+        "if a run with {name} fails",
+        "Some runs count as successes, though the column {name} marks them.",
+        "If they failed, correct their grade.",
+    ),
+}
 
 
-def _less_the_parts(rivals: Sequence[Rival], own: Sums, evidence: Evidence) -> list[Rival]:
-    """Columns that add up to the cost, in each arm, are its parts."""
-    parts: set[Rival] = set()
-    for size in range(2, len(rivals) + 1):
-        for some in itertools.combinations(rivals[:_MOST_PARTS], size):
-            total = np.sum([evidence[Key("total", rival)] for rival in some], axis=0)
-            if np.allclose(total, own["cost"], rtol=_ADDS_UP, atol=0):
-                parts.update(some)
-    return [rival for rival in rivals if rival not in parts]
+def by_column(rival: Rival, sums: Sums) -> Challenge:
+    """Make the challenge that reading this column gives these sums."""
+    name = rival.name
+    fields = {"name": name, "keyword": json.dumps({"cost": name}), "flag": shlex.quote(f"cost={name}")}
+    code, assumption, seen, fix = (text.format_map(fields) for text in _WORDS[rival.kind])
+    return Challenge(code, assumption, sums, seen, fix)
 
 
-def _is_like_the_cost(rival: Rival, own: Sums, evidence: Evidence) -> bool:
-    return bool((np.abs(evidence[Key("beyond_cost", rival)]) <= _ALIKE * own["cost"]).all())
+@dataclass(eq=False)
+class Observed:
+    """Two arms' sums, and those of their `Records.evidence`. Iterate over it for the challenges of unpaired records."""
 
+    names: tuple[str, str]
+    own: Sums
+    evidence: Sums
 
-def running_totals(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
-    for rival in rivals_among(evidence, Kind.STEPS):
-        rises_throughout = np.isclose(evidence[Key("known", rival)], own["runs"])
-        if rises_throughout.any():
-            yield Challenge(
-                "other_cost",
-                f"if {rival.name} is a running total",
-                moved(own, cost=rises_throughout * evidence[Key("beyond_cost", rival)]),
-                f"The column {rival.name} only rises from one row to the next.",
-                "If it is a running total, give each run's own cost.",
+    def __iter__(self) -> Iterator[Challenge]:
+        yield from self.other_costs()
+        rises = sum((self.total("rises", rival) for rival in self.rivals(Kind.STEPS)), np.zeros(2))
+        if ((rises >= FEWEST_RISING) & (rises > self.own["runs"] / 2)).any():
+            yield from self.running_totals()
+        if self.own["cost"].any():
+            yield from self.free_passes(self.total("free_passes"))
+        yield from self.of_outcomes()
+
+    def of_outcomes(self) -> Iterator[Challenge]:
+        """Give those challenges of unpaired records that need no recorded cost."""
+        if self.own["graded"].all():
+            yield from self.other_grades()
+        if self.own["cost"].any():
+            without = {name: each - self.total(f"lost_{name}") for name, each in self.own.items()}
+            fix = "If an outage caused them, leave its hours out with since and until."
+            yield from self.errors(self.total("lost_runs"), without, fix)
+
+    def total(self, part: str, rival: Rival | None = None) -> Floats:
+        return self.evidence.get(rival.key(part) if rival else part, np.zeros(2))
+
+    def rivals(self, *kinds: Kind, having: str = "known") -> list[Rival]:
+        """List those with a sum `having` that is not 0, by name, whatever the order of the columns or the files."""
+        every = map(rival_in, sorted({key.partition(" ")[2] for key in self.evidence}))
+        return [rival for rival in every if rival and rival.kind in kinds and self.total(having, rival).any()]
+
+    def other_costs(self) -> Iterator[Challenge]:
+        """A column that is never below the cost may replace it. One that is may also be missing from it."""
+        own, rivals = self.own, self.rivals(Kind.COST, having="total")
+        smaller = [rival for rival in rivals if self.total("smaller", rival).any()]
+        parts = {
+            rival
+            for size in range(2, _MOST_PARTS + 1)
+            for some in itertools.combinations(smaller[:_MOST_PARTS], size)
+            if np.allclose(self._together(some), own["cost"], rtol=_ROUNDING, atol=0)
+            for rival in some
+        }
+        for rival in (rival for rival in rivals if rival not in parts):
+            step = self.total("step", rival)
+            is_whole = rival not in smaller or (np.abs(step) <= _ALIKE * own["cost"]).all()
+            yield by_column(rival, moved(own, cost=step)) if is_whole else self._added([rival])
+        if len(added := [rival for rival in smaller if rival not in parts]) > 1:
+            yield self._added(added)
+        for rival in self.rivals(Kind.RECOUNT):
+            yield by_column(rival, moved(own, cost=self.total("step", rival)))
+
+    def _together(self, rivals: Sequence[Rival]) -> Floats:
+        return sum((self.total("total", rival) for rival in rivals), np.zeros(2))
+
+    def _added(self, rivals: Sequence[Rival]) -> Challenge:
+        names = [rival.name for rival in rivals]
+        holds = f"column {names[0]} holds" if len(names) == 1 else f"columns {checks.listing(names)} hold"
+        named = " and ".join(names) if len(names) < 4 else f"{len(names)} other columns"
+        return Challenge(
+            "other_cost",
+            f"with {named} added to the cost",
+            moved(self.own, cost=self._together(rivals)),
+            f"The {holds} money that is in no figure.",
+            "If that is billed too, put the whole cost in one column, and name it with columns= or --column.",
+        )
+
+    def unread_costs(self) -> Iterator[Challenge]:
+        """Where tokens stand in for the cost, money need not fall by their share, so half the saving is enough."""
+        for rival in self.rivals(Kind.COST, having="total"):
+            cost = self.total("total", rival) / np.maximum(self.total("known", rival), 1) * self.own["runs"]
+            yield replace(
+                by_column(rival, {**self.own, "cost": cost}),
+                seen=f"The column {rival.name} holds money, and the answer comes from the tokens alone.",
+                may_be_the_change=True,
             )
 
+    def running_totals(self) -> Iterator[Challenge]:
+        for rival in self.rivals(Kind.STEPS):
+            rises_throughout = np.isclose(self.total("known", rival), self.own["runs"])
+            if rises_throughout.any():
+                yield by_column(rival, moved(self.own, cost=rises_throughout * self.total("step", rival)))
 
-def other_grades(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
-    kinds = [Kind.GRADE, Kind.ERROR, Kind.TURNED]
-    rates = pass_rates(own)
-    if np.ptp(rates) < 1e-12 or (rates >= NEARLY_ALWAYS).all():
-        kinds.append(Kind.FLAG)
-    for rival in rivals_among(evidence, *kinds):
-        lost = evidence.get(Key("beyond_passes", rival))
-        if lost is None or not lost.any() or (rival.kind is Kind.FLAG and not _varies(rival, evidence)):
-            continue
-        assumption, seen, cure = _words(rival)
-        yield Challenge("other_grade", assumption, moved(own, passes=lost), seen, cure)
+    def other_grades(self) -> Iterator[Challenge]:
+        rates = pass_rates(self.own)
+        hardly_varies = np.ptp(rates) < 1e-12 or (rates >= NEARLY_ALWAYS).all()
+        for rival in self.rivals(Kind.GRADE, Kind.ERROR, Kind.TURNED, Kind.FLAG, having="step"):
+            total, known = self.total("total", rival), self.total("known", rival)
+            if rival.kind is not Kind.FLAG or (
+                hardly_varies and ((total > 0) & (total < known - 1e-9)).all()
+            ):
+                yield by_column(rival, moved(self.own, passes=self.total("step", rival)))
 
+    def errors(self, counts: Floats, without: Sums, fix: str) -> Iterator[Challenge]:
+        if counts.any():
+            seen = f"Some runs ended in an error, or failed at no cost: {by_arm(counts, self.names)}."
+            yield Challenge("errors_decide", "without the runs that ended in an error", without, seen, fix)
 
-def _varies(rival: Rival, evidence: Evidence) -> bool:
-    total, known = evidence[Key("total", rival)], evidence[Key("known", rival)]
-    return bool(((total > 0) & (total < known - 1e-9)).all())
-
-
-def _words(rival: Rival) -> tuple[str, str, str]:
-    """A challenge's assumption, what was seen, and the cure. No cure names a column whose direction is unknown."""
-    name = rival.name
-    if rival.kind is Kind.TURNED:
-        return (
-            f"if a lower {name} is better",
-            f"A higher {name} was taken as better, though its name says otherwise.",
-            "If lower is better, subtract each value from the highest, and give that column another name.",
-        )
-    if rival.kind is Kind.ERROR:
-        return (
-            f"if a run with {name} fails",
-            f"Some runs count as successes, though the column {name} marks them.",
-            "If they failed, correct their grade.",
-        )
-    cure = "Name the column that grades a run with columns= or --column, as in --column passed=NAME."
-    if rival.kind is Kind.FLAG:
-        return f"if {name} is the grade", f"The grade that was read hardly varies, and {name} does.", cure
-    return f"by the column {name}", f"The column {name} grades the runs too, and does not always agree.", cure
+    def free_passes(self, counts: Floats) -> Iterator[Challenge]:
+        """An arm that is free throughout takes the other's mean."""
+        paid = self.own["runs"] - self.total("free_runs")
+        means = self.own["cost"] / np.where(paid > 1e-9, paid, np.nan)
+        means = np.where(np.isnan(means), means[::-1], means)
+        if counts.any() and not np.isnan(means).any():
+            yield Challenge(
+                "zero_cost_passes",
+                "with the free runs at the usual cost",
+                moved(self.own, cost=self.total("free_passes") * means),
+                f"Some successful runs cost nothing, where others cost something: {by_arm(counts, self.names)}.",
+                "If that is a missing price or a replay from a cache, give their real cost.",
+            )
 
 
 def by_arm(counts: Floats, names: tuple[str, str]) -> str:
     return f"{counts[0]:,.0f} of {names[0]}, and {counts[1]:,.0f} of {names[1]}"
-
-
-def less_the_errors(own: Sums, evidence: Evidence) -> Sums:
-    """For records that are not paired."""
-    steps = {name: -evidence[Key(f"lost_{name}")] for name in own if Key(f"lost_{name}") in evidence}
-    return moved(own, **steps)
-
-
-def errors(without: Sums, lost: Floats, names: tuple[str, str]) -> Challenge:
-    return Challenge(
-        "errors_decide",
-        "without the runs that ended in an error",
-        without,
-        f"Some runs ended in an error, or failed at no cost: {by_arm(lost, names)}.",
-        "If that was not the agent's doing, run them again.",
-    )
-
-
-def free_passes(own: Sums, evidence: Evidence, counts: Floats, names: tuple[str, str]) -> Iterator[Challenge]:
-    """An arm that is free throughout takes the other's mean."""
-    free = evidence.get(Key("free_passes"))
-    if free is None or not free.any():
-        return
-    paid = own["runs"] - evidence[Key("free_runs")]
-    with np.errstate(all="ignore"):
-        means = np.where(paid > 1e-9, own["cost"] / paid, np.nan)
-    means = np.where(np.isnan(means), means[::-1], means)
-    if not np.isnan(means).any():
-        yield Challenge(
-            "zero_cost_passes",
-            "with the free runs at the usual cost",
-            moved(own, cost=free * means),
-            f"Some successful runs cost nothing, where others cost something: {by_arm(counts, names)}.",
-            "If that is a missing price or a replay from a cache, give their real cost.",
-        )
 
 
 INPUT, OUTPUT, READ, WRITE = range(4)  # the order of `schema.TOKEN_KINDS`
@@ -338,30 +327,22 @@ class Usage(NamedTuple):
     tokens: Floats
     prices: Floats = USUAL_PRICES
 
-    @classmethod
-    def of(cls, sums: Sums, prices: Floats = USUAL_PRICES) -> "Usage":
-        return cls(np.stack([sums.get(kind, np.zeros(2)) for kind in schema.TOKEN_KINDS], axis=1), prices)
-
     def recounted(self, own: Sums, tokens: Floats, *, reprices: bool) -> Sums:
-        """The sums with these tokens. Where that `reprices` them, the cost moves as their price does."""
+        """Give the sums with these tokens. Where that `reprices` them, the cost moves as their price does."""
         counts = {kind: tokens[:, at] for at, kind in enumerate(schema.TOKEN_KINDS) if kind in own}
-        before, after = ((each * self.prices).sum(axis=1) for each in (self.tokens, tokens))
-        scale = np.divide(after, before, np.ones(2), where=before > 0) if reprices else 1
+        before, after = (np.array([self.tokens, tokens]) * self.prices).sum(axis=-1)
+        scale = np.divide(after, before, np.ones(2), where=(before > 0) & reprices)
         return {**own, **counts, "cost": own["cost"] * scale}
-
-    def with_cache_apart(self) -> Floats:
-        tokens = self.tokens.copy()
-        tokens[:, INPUT] -= tokens[:, READ] + tokens[:, WRITE]
-        return tokens
 
 
 def cache(own: Sums, usage: Usage, names: tuple[str, str]) -> Iterator[Challenge]:
     sent = usage.tokens[:, [INPUT, READ, WRITE]]
-    if not sent[:, 1:].any() or not sent.sum(axis=1).all():
+    sent_by_arm = sent.sum(axis=1)
+    if not sent[:, 1:].any() or not sent_by_arm.all():
         return
     alike = usage.tokens.copy()
-    alike[:, [INPUT, READ, WRITE]] = np.outer(sent.sum(axis=1), sent.sum(axis=0) / sent.sum())
-    served = sent[:, 1] / sent.sum(axis=1)
+    alike[:, [INPUT, READ, WRITE]] = np.outer(sent_by_arm, sent.sum(axis=0) / sent.sum())
+    served = sent[:, 1] / sent_by_arm
     yield Challenge(
         "cache_decides",
         "with an equally warm cache",
@@ -372,28 +353,63 @@ def cache(own: Sums, usage: Usage, names: tuple[str, str]) -> Iterator[Challenge
     )
 
 
-def input_with_cache(own: Sums, usage: Usage, *, costs_are_computed: bool) -> Challenge:
-    """For input counts that are never below their cache counts."""
-    return Challenge(
-        "usage_unaccounted",
-        "if the input tokens include the cached ones",
-        usage.recounted(own, usage.with_cache_apart(), reprices=costs_are_computed),
-        "The input tokens are never fewer than the cached ones, so those may be counted twice.",
-        "Say which it is with input_includes_cache=True or False (--input-includes-cache or --input-excludes-cache).",
-    )
+# What follows serves production/ until it takes `Observed`.
 
 
-def other_tokens(
-    own: Sums, evidence: Evidence, usage: Usage, *, costs_are_computed: bool
-) -> Iterator[Challenge]:
-    for rival in rivals_among(evidence, Kind.TOKENS):
-        if (more := evidence[Key("total", rival)]).any():
-            tokens = usage.tokens.copy()
-            tokens[:, OUTPUT] += more
-            yield Challenge(
-                "usage_unaccounted",
-                f"with the other tokens of {rival.name} counted as output",
-                usage.recounted(own, tokens, reprices=costs_are_computed),
-                f"The column {rival.name} holds tokens beyond those that were read.",
-                "If they are billed, add them to the input or the output tokens.",
-            )
+class Key(str):
+    part: str
+    rival: Rival | None
+
+    def __new__(cls, part: str, rival: Rival | None = None) -> "Key":
+        key = super().__new__(cls, rival.key(part) if rival else part)
+        key.part, key.rival = part, rival
+        return key
+
+
+Evidence = Mapping[Key, Floats]
+
+
+def _observed(own: Sums, evidence: Evidence, names: tuple[str, str] = ("", "")) -> Observed:
+    return Observed(names, own, dict(evidence.items()))
+
+
+def lost_to_errors(records: Records) -> Flags:
+    return records.lost
+
+
+def to_sum(records: Records, lost: Flags) -> Iterator[tuple[Key, Floats]]:
+    for key, values in records.evidence().items():
+        part, _, column = key.partition(" ")
+        yield Key(part, rival_in(column)), values
+
+
+def rivals_among(evidence: Evidence, *kinds: Kind) -> list[Rival]:
+    return _observed({}, evidence).rivals(*kinds)
+
+
+def if_that_is_the_cost(rival: Rival) -> str:
+    return by_column(rival, {}).cure
+
+
+def other_costs(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
+    return _observed(own, evidence).other_costs()
+
+
+def running_totals(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
+    return _observed(own, evidence).running_totals()
+
+
+def other_grades(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
+    return _observed(own, evidence).other_grades()
+
+
+def free_passes(own: Sums, evidence: Evidence, counts: Floats, names: tuple[str, str]) -> Iterator[Challenge]:
+    return _observed(own, evidence, names).free_passes(counts)
+
+
+def less_the_errors(own: Sums, evidence: Evidence) -> Sums:
+    return {name: each - evidence.get(Key(f"lost_{name}"), 0) for name, each in own.items()}
+
+
+def errors(without: Sums, lost: Floats, names: tuple[str, str]) -> Challenge:
+    return next(Observed(names, {}, {}).errors(lost, without, ""))

@@ -1,33 +1,83 @@
 """Set challenges against a result. An interval promises that the truth is inside it, so one that leaves it fails."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from savings_kit import wording
-from savings_kit.challenges.readings import Challenge, Sums, pass_rates, ratio
-from savings_kit.findings import Finding, Parts
-from savings_kit.results import UNDEFINED, Estimate, plain
+from savings_kit.challenges.readings import Challenge, Sums, pass_rates
+from savings_kit.effect import as_floats
+from savings_kit.findings import Finding, doubts_among
+from savings_kit.results import UNDEFINED, Estimate, Gated, plain
 
 _LEAST_COST_MOVE, _LEAST_QUALITY_MOVE = 0.02, 0.01
 _LEAST_UNDOING_MOVE = 0.005  # so that a saving which is only just shown is not doubted for every small thing
+_THE_SAME = 0.0005  # a relative change below this is printed as none
 _MOST_SAID = 2  # readings in one doubt
 _DIGITS = 10  # so that the order of the rows changes no figure
 
 
 @dataclass(frozen=True)
 class Statistic:
-    """A relative change that a result states."""
+    """A relative change that a result states, in the sum of these quantities."""
 
     change: Estimate
-    quantities: tuple[str, ...] = ("cost",)
+    quantities: Sequence[str] = ("cost",)
     per_success: bool = False
     verb: str = "costs"
     unit: str = ""  # follows "30% less"
     less: str = "less"
+
+    def ratio(self, sums: Sums) -> float:
+        """Divide the variant's amount by the baseline's. It is NaN where a quantity is unknown."""
+        with np.errstate(all="ignore"):
+            each = sum(sums.get(name, np.nan) for name in self.quantities) / sums["runs"]
+            before, after = each / pass_rates(sums) if self.per_success else each
+            return float(after / before)
+
+    def under(self, own: Sums, other: Sums) -> float:
+        """Move the stated change by as much as the `other` sums differ from its `own`."""
+        if self.change.value is None:
+            return math.nan
+        before, after = self.ratio(own), self.ratio(other)
+        return round((after * (1 + self.change.value) / before if before else after) - 1, _DIGITS) + 0.0
+
+    def fails(self, figure: float, *, only_by_half: bool) -> bool:
+        value, _, high = as_floats(self.change)
+        half_is_gone = high < 0 and figure > value / 2
+        if half_is_gone or only_by_half:
+            return half_is_gone
+        return _leaves(self.change, figure, _LEAST_COST_MOVE) or self._is_undone(figure)
+
+    def _is_undone(self, figure: float) -> bool:
+        """Say whether a saving's interval, moved with its figure, would reach zero."""
+        value, _, high = as_floats(self.change)
+        return high < 0 and figure - value > _LEAST_UNDOING_MOVE and (1 + high) * (1 + figure) >= 1 + value
+
+    def words(self, variant: str, figure: float) -> tuple[str, str]:
+        """Say what the result would be with this figure, in full and for a heading."""
+
+        def amount(change: float, size: Callable[[float], str]) -> str:
+            return f"{size(abs(change))} {'more' if change > 0 else self.less}"
+
+        full, brief = amount(figure, wording.percent), amount(figure, wording.rounded)
+        if math.isinf(figure):
+            full = brief = "more without bound"
+        elif abs(figure) < _THE_SAME:
+            full = brief = "the same"
+        chance = ", which may be chance" if figure <= -_THE_SAME and self._is_undone(figure) else ""
+        instead = f", and not {amount(self.change.value, wording.percent)}" if self.change.value else ""
+        subject, rest = f"{variant} {self.verb}", self.unit + chance
+        return f"{subject} {full}{rest}{instead}", f"{subject} {brief}{rest}"
+
+
+def _leaves(stated: Estimate, figure: float, least_move: float) -> bool:
+    value, low, high = as_floats(stated)
+    return abs(figure - value) > least_move + 1e-9 and (figure < low or figure > high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +99,10 @@ class Trial:
     challenge: Challenge
     cost: float
     quality: float
-    otherwise: str  # what the result would say, where the challenge fails
-    brief: str  # the same, for a heading
-    shift: float  # by which to put the worst first
     survives: bool
+    shift: float  # by which to put the worst first
+    otherwise: str  # what the result would say
+    brief: str  # the same, for a heading
 
 
 def try_all(shown: Shown, challenges: Iterable[Challenge]) -> tuple[Trial, ...]:
@@ -60,126 +110,75 @@ def try_all(shown: Shown, challenges: Iterable[Challenge]) -> tuple[Trial, ...]:
 
 
 def _tried(shown: Shown, challenge: Challenge) -> Trial:
-    cost, quality = _relative(shown.cost, shown, challenge), _quality(shown, challenge)
-    outcomes = []  # of each figure that fails: how far it moves, and its words in full and in brief
-    if _quality_fails(shown.quality, quality, challenge):
-        words = _quality_words(shown, challenge.sums)
-        outcomes.append((abs(quality - (shown.quality.value or 0)), words, words))
+    variant, rates = shown.names[1], pass_rates(challenge.sums)
+    step = float(np.diff(rates)[0] - np.diff(pass_rates(shown.sums))[0])
+    quality = round(as_floats(shown.quality)[0] + step, _DIGITS)
+    cost = shown.cost.under(shown.sums, challenge.sums)
+    failures = []  # of each figure that fails: how far it moves, and its words in full and in brief
+    if not challenge.may_be_the_change and _leaves(shown.quality, quality, _LEAST_QUALITY_MOVE):
+        before, after = map(wording.percent, rates.tolist())
+        does = f"scores {after} of the full mark" if shown.is_scored else f"succeeds {after} of the time"
+        words = f"{variant} {does}, against {before}"
+        failures.append((round(abs(step), _DIGITS), words, words))
     for statistic in filter(None, [shown.cost, shown.claim]):
-        figure = _relative(statistic, shown, challenge)
-        if _relative_fails(statistic.change, figure, challenge) and (statistic is shown.cost or not outcomes):
-            outcomes.append((abs(figure - (statistic.change.value or 0)), *_words(shown, statistic, figure)))
-    survives = not outcomes
-    if survives and math.isfinite(cost):
-        outcomes.append((0.0, *_words(shown, shown.cost, cost)))
-    shift = max((each[0] for each in outcomes), default=0.0)
-    otherwise = "; and ".join(each[1] for each in outcomes)
-    return Trial(challenge, cost, quality, otherwise, outcomes[0][2] if outcomes else "", shift, survives)
-
-
-def _relative(statistic: Statistic, shown: Shown, challenge: Challenge) -> float:
-    """The stated change, moved by what the challenge does to the sums."""
-    if statistic.change.value is None or not challenge.sums.keys() >= set(statistic.quantities):
-        return math.nan
-    own, other = (
-        ratio(sums, statistic.quantities, per_success=statistic.per_success)
-        for sums in (shown.sums, challenge.sums)
-    )
-    return round((other * (1 + statistic.change.value) / own if own else other) - 1, _DIGITS) + 0.0
-
-
-def _quality(shown: Shown, challenge: Challenge) -> float:
-    if shown.quality.value is None:
-        return math.nan
-    (before, after), (other_before, other_after) = pass_rates(shown.sums), pass_rates(challenge.sums)
-    return round(shown.quality.value + float((other_after - other_before) - (after - before)), _DIGITS)
-
-
-def _leaves(stated: Estimate, figure: float, least_move: float) -> bool:
-    if stated.value is None or stated.low is None or stated.high is None:
-        return False
-    return abs(figure - stated.value) > least_move + 1e-9 and not stated.low <= figure <= stated.high
-
-
-def _relative_fails(stated: Estimate, figure: float, challenge: Challenge) -> bool:
-    if stated.value is None or stated.high is None:
-        return False
-    half_is_gone = stated.high < 0 and figure > stated.value / 2
-    if half_is_gone or challenge.may_be_the_change:
-        return half_is_gone
-    return _leaves(stated, figure, _LEAST_COST_MOVE) or _is_no_longer_shown(stated, figure)
-
-
-def _is_no_longer_shown(stated: Estimate, figure: float) -> bool:
-    """Whether a saving's interval, moved with its figure, would reach zero."""
-    if stated.value is None or stated.high is None or stated.high >= 0:
-        return False
-    return (
-        figure - stated.value > _LEAST_UNDOING_MOVE and (1 + stated.high) * (1 + figure) >= 1 + stated.value
-    )
-
-
-def _quality_fails(stated: Estimate, figure: float, challenge: Challenge) -> bool:
-    return not challenge.may_be_the_change and _leaves(stated, figure, _LEAST_QUALITY_MOVE)
-
-
-def _words(shown: Shown, statistic: Statistic, figure: float) -> tuple[str, str]:
-    def amount(change: float, size: str) -> str:
-        return f"{size} {'more' if change > 0 else statistic.less}"
-
-    subject, stated = f"{shown.names[1]} {statistic.verb}", statistic.change.value or 0
-    if math.isinf(figure):
-        full = brief = "more without bound"
-    elif abs(figure) < 0.0005:
-        full = brief = "the same"
-    else:
-        full, brief = amount(figure, wording.percent(abs(figure))), amount(figure, wording.rounded(figure))
-    instead = f", and not {amount(stated, wording.percent(abs(stated)))}" if stated else ""
-    chance = (
-        ", which may be chance" if figure <= -0.0005 and _is_no_longer_shown(statistic.change, figure) else ""
-    )
-    return f"{subject} {full}{statistic.unit}{chance}{instead}", f"{subject} {brief}{statistic.unit}{chance}"
-
-
-def _quality_words(shown: Shown, sums: Sums) -> str:
-    before, after = (wording.percent(float(rate)) for rate in pass_rates(sums))
-    if shown.is_scored:
-        return f"{shown.names[1]} scores {after} of the full mark, against {before}"
-    return f"{shown.names[1]} succeeds {after} of the time, against {before}"
+        figure = statistic.under(shown.sums, challenge.sums)
+        is_news = statistic is shown.cost or not failures
+        if is_news and statistic.fails(figure, only_by_half=challenge.may_be_the_change):
+            failures.append((abs(figure - as_floats(statistic.change)[0]), *statistic.words(variant, figure)))
+    if not failures:
+        otherwise, brief = shown.cost.words(variant, cost) if math.isfinite(cost) else ("", "")
+        return Trial(challenge, cost, quality, True, 0, otherwise, brief)
+    shifts, full, briefs = zip(*failures, strict=True)
+    return Trial(challenge, cost, quality, False, max(shifts), "; and ".join(full), briefs[0])
 
 
 def doubts_from(trials: Sequence[Trial]) -> list[Finding]:
-    """One for each code that fails, led by its worst reading, with the other readings of the same fact."""
-    failed = sorted((each for each in trials if not each.survives), key=lambda each: -each.shift)
-    worst = {each.challenge.code: each for each in reversed(failed)}
-    found = []
-    for first in (each for each in failed if worst[each.challenge.code] is each):
-        challenge = first.challenge
-        others = [each for each in trials if each.challenge.seen == challenge.seen and each is not first]
+    """Make one doubt for each code that fails, led by its worst reading, with the other readings of the same fact."""
+    doubts = {}
+    for worst in sorted(trials, key=lambda each: -each.shift):
+        challenge = worst.challenge
+        if worst.survives or challenge.code in doubts:
+            continue
+        others = [each for each in trials if each.challenge.seen == challenge.seen and each is not worst]
         readings = [
             f"{wording.capitalised(each.challenge.assumption)}, {each.otherwise}."
-            for each in [first, *others][:_MOST_SAID]
+            for each in [worst, *others][:_MOST_SAID]
             if each.otherwise
         ]
-        fact, heading = " ".join([challenge.seen, *readings]), f"{challenge.assumption}, {first.brief}"
-        found.append(Finding(challenge.code, Parts(fact, challenge.cure, heading=heading)))
-    return found
+        fact, heading = " ".join([challenge.seen, *readings]), f"{challenge.assumption}, {worst.brief}"
+        doubts[challenge.code] = Finding(challenge.code, fact, challenge.cure, heading=heading)
+    return list(doubts.values())
 
 
-def as_rows(trials: Sequence[Trial]) -> list[dict[str, Any]]:
-    """As strict JSON values."""
-    return [
-        {
-            "code": each.challenge.code,
-            "assumption": each.challenge.assumption,
-            "cost": plain(each.cost),
-            "quality": plain(each.quality),
-            "survives": each.survives,
-        }
-        for each in trials
-    ]
+def as_rows(trials: Sequence[Trial]) -> Any:
+    return plain(as_table(trials))
 
 
 def as_table(trials: Sequence[Trial]) -> pd.DataFrame:
-    table = pd.DataFrame(as_rows(trials), columns=["code", "assumption", "cost", "quality", "survives"])
-    return table.astype({"cost": float, "quality": float, "survives": bool})
+    rows = [
+        (each.challenge.code, each.challenge.assumption, each.cost, each.quality, each.survives)
+        for each in trials
+    ]
+    table = pd.DataFrame(rows, columns=["code", "assumption", "cost", "quality", "survives"])
+    return table.astype({"cost": float, "quality": float, "survives": bool}).replace(np.inf, np.nan)
+
+
+class Challenged(Gated):
+    """A result whose data was read in other ways too."""
+
+    findings: tuple[Finding, ...]
+    trials: tuple[Trial, ...]
+
+    @property
+    def doubts(self) -> tuple[Finding, ...]:
+        """The findings that could make the answer wrong, less those that `accept` names."""
+        return doubts_among(self.findings)
+
+    @property
+    def challenges(self) -> pd.DataFrame:
+        """The other readings of the data that were tried. One that it does not survive is a doubt.
+
+        Each row has a `code`, its `assumption` in words, the changes in `cost` (relative) and in `quality` under it,
+        and whether the result `survives`.
+        """
+        return as_table(self.trials)

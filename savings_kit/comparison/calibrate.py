@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, progress
-from savings_kit.comparison.compare import open_runs
-from savings_kit.comparison.pair import Paired, pair, refuse_single_runs, require_evidence, resolve_settings
+from savings_kit.comparison.pair import Paired, pair, require_evidence, resolve_settings
+from savings_kit.effect import as_floats
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
 from savings_kit.results import Estimate, estimate
-from savings_kit.runs.read import Source
+from savings_kit.runs.read import open_runs
+from savings_kit.runs.sources import Source
 from savings_kit.stats import intervals
 from savings_kit.stats.intervals import Interval
 from savings_kit.stats.methods import ROBUST, STANDARD, method_for_design
@@ -116,36 +117,22 @@ def calibrate(runs: Source, *, trials: int = 2000, cases: int | None = None, **g
     export = open_runs(runs, options)
     settings = resolve_settings(export, options)
     paired = require_evidence(pair(export.runs, settings), "Calibration")
-    trials = checks.trials(trials)
-    size = checks.whole(
-        "cases", len(paired.cases) if cases is None else cases, least=MINIMUM_CASES, most=len(paired.cases)
-    )
-    methods = list(dict.fromkeys([STANDARD, ROBUST, method_for_design(paired.totals[RUNS])]))
-    if options.get("method"):
-        methods = [settings.rule.method]
-    rows = []
+    trials, most = checks.trials(trials), len(paired.cases)
+    size = checks.whole("cases", most if cases is None else cases, least=MINIMUM_CASES, most=most)
+    allowed = dict.fromkeys([STANDARD, ROBUST, method_for_design(paired.totals[RUNS])])
+    methods = [settings.rule.method] if options.method else allowed
+    nominal, rows = (1 - settings.rule.confidence) / 2, []
     with progress.bar("Swapping arms", trials * len(methods), "trials") as bar:
         for method in methods:
-            claims = 0
-            refuse_single_runs(paired, method)
+            paired.refuse_single_runs(method)
             tables = (
                 _dealt(paired, size) if method.needs_moments else swapped(paired.for_method(method), size)
             )
-            for batch in judge_trials(tables, size, trials, settings.with_rule(method=method).rule):
-                claims += int(np.sum(batch.is_cheaper))
+            claims = 0
+            for batch in judge_trials(tables, size, trials, settings.rule.changed(method=method)):
+                claims += int(batch.is_cheaper.sum())
                 bar.update(len(batch.is_saving))
-            rate = wilson(claims, trials)
-            rows.append(
-                (
-                    method.name,
-                    rate.value,
-                    rate.low,
-                    rate.high,
-                    (1 - settings.rule.confidence) / 2,
-                    size,
-                    trials,
-                )
-            )
+            rows.append((method.name, *as_floats(wilson(claims, trials)), nominal, size, trials))
     return pd.DataFrame(
         rows, columns=["method", "false_claim_rate", "low", "high", "nominal", "cases", "trials"]
     )

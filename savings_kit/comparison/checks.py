@@ -1,8 +1,11 @@
-"""What could make a comparison wrong, and what else its reader should know."""
+"""What could make a comparison wrong, and what else its reader should know.
+
+To add a challenge, write a method of `PairedChallenges`, and name it in `__iter__`. To add a check, write a function
+that yields findings, put it in `CHECKS`, and declare its code in `savings_kit.findings`.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,36 +16,24 @@ from savings_kit.answer import METHOD_WORDS
 from savings_kit.challenges.readings import (
     FREE,
     INPUT,
+    OUTPUT,
     READ,
     USUAL_PRICES,
     WRITE,
     Challenge,
+    Kind,
+    Observed,
     Records,
     Sums,
     Usage,
+    by_column,
     cache,
-    errors,
-    free_passes,
-    input_with_cache,
-    lost_to_errors,
-    other_costs,
-    other_grades,
-    other_tokens,
     rival_in,
-    running_totals,
-    to_sum,
 )
 from savings_kit.challenges.trials import Trial, doubts_from
-from savings_kit.comparison.pair import (
-    COST_UNKNOWN,
-    UNPAIRED,
-    WHY_LEFT_OUT,
-    Paired,
-    Settings,
-    cure_for_no_costs,
-)
-from savings_kit.effect import Effect, Measure
-from savings_kit.findings import Finding, Trait, accepting, has_trait, with_cure
+from savings_kit.comparison.pair import COST_UNKNOWN, ERROR, OK, SKIPPED, UNPAIRED, Paired, sum_by_cell
+from savings_kit.effect import Effect, Measure, as_floats
+from savings_kit.findings import Finding, Trait, accepting, has_trait
 from savings_kit.options import GateOptions
 from savings_kit.stats import implied_prices, suite
 from savings_kit.stats.intervals import Flags, Floats, Ints, z_score
@@ -53,57 +44,49 @@ from savings_kit.tables.column_words import names_an_experiment
 _MOST_UNPAIRED = 0.1  # of an arm's runs. Above it, absent runs go by the code `cases_unpaired`
 _PLACEHOLDER = 1e-4  # of the median cost: a run that costs less has no real price
 _FEWEST_UNEVEN = 0.2  # of the cases, for their rows to be the steps of one run
+_FEWEST_CASES = 5  # that match, so that a rare fallback is not taken for a design
+_FEWEST_CROSSED = 2 / 3  # of the cases with several labels. A router's choices match in a third at most
 
 
-class PairedChallenges:
-    """For runs of which some count."""
+class PairedChallenges(Observed):
+    """The challenges of paired runs, of which some count. Their sums weigh the cases as the method does."""
 
-    def __init__(self, paired: Paired, settings: Settings) -> None:
-        self._paired, self._settings = paired, settings
-        self._names, self._arm = (settings.baseline, settings.variant), paired.arm[paired.rows]
-        self._pools_runs = settings.rule.method.name == "standard"
-        self._rows = {"runs": RUNS, "passes": PASSES, "cost": COST}
-        self._rows |= {kind: paired.token_rows[kind] for kind in paired.known_token_kinds}
-        if paired.seconds_row is not None:
-            self._rows["seconds"] = paired.seconds_row
-        self.own = self._summed(paired.totals[list(self._rows.values())])
-
-    def _summed(self, totals: Floats) -> Sums:
-        """From (quantity, arm, case), less the cases that an arm has no run of."""
-        totals = totals[..., (totals[RUNS] > 0).all(axis=0)]
-        weighed = totals if self._pools_runs else totals / totals[RUNS]
-        return dict(zip(self._rows, weighed.sum(axis=-1), strict=True))
+    def __init__(self, paired: Paired, _: object = None) -> None:
+        self._paired, self._arm = paired, paired.arm[paired.rows]
+        self._pools_runs = paired.settings.rule.method.name == "standard"
+        self._costs_are_computed = paired.settings.options.cost_basis == "computed"
+        known = ("runs", "passes", "cost", "seconds", *paired.known_token_kinds)
+        self._quantities = {name: at for name, at in paired.quantities.items() if name in known}
+        self.names, self.own = paired.names, self._summed(paired.totals)
 
     def __iter__(self) -> Iterator[Challenge]:
-        paired, own, records = self._paired, self.own, self._records()
-        lost = lost_to_errors(records) if records.cost.any() else np.zeros(len(self._arm), bool)
+        paired, records = self._paired, self._records()
+        lost = records.lost & records.cost.any()
         weights = 1.0 if self._pools_runs else 1 / paired.totals[RUNS].ravel()[paired.cells]
-        evidence = {key: self._by_arm(values * weights) for key, values in to_sum(records, lost)}
-        yield from other_costs(own, evidence)
-        yield from running_totals(own, evidence)
-        yield from other_grades(own, evidence)
-        if {"input", "output"} & own.keys():
-            is_computed = self._settings.options["cost_basis"] == "computed"
-            is_explained = (
-                self._usage.prices != USUAL_PRICES
-            ).any()  # by the tokens that were read, and no others
-            yield from other_tokens(
-                own, evidence, self._usage, costs_are_computed=is_computed or bool(is_explained)
-            )
-            if self.input_may_hold_cache:
-                yield input_with_cache(own, self._usage, costs_are_computed=is_computed)
+        evidence = records.evidence()
+        self.evidence = {key: self._by_arm(values * weights) for key, values in evidence.items()}
+        yield from self.other_costs()
+        yield from self.running_totals()
+        yield from self.other_grades()
+        if {"input", "output"} & self.own.keys():
+            yield from self._other_tokens()
+            yield from self._cache_counted_twice()
         if lost.any():
-            yield errors(self._without(lost), self._by_arm(lost), self._names)
-        yield from free_passes(
-            own, evidence, self._by_arm((records.cost < records.free_below) & ~lost), self._names
-        )
-        if not paired.provenance.knows_every_run:
-            yield from self._absent()
-        if not paired.provenance.ran_side_by_side:
-            yield from self._cache()
+            fix = "If that was not the agent's doing, run them again."
+            yield from self.errors(self._by_arm(lost), self._without(lost), fix)
+        if "free_passes" in evidence:
+            yield from self.free_passes(self._by_arm(evidence["free_passes"]))
+        yield from self._absent_runs()
+        yield from self._warmer_cache()
+
+    def _summed(self, totals: Floats) -> Sums:
+        """Sum (quantity, arm, case) over the cases that both arms have a run of."""
+        totals = totals[..., (totals[RUNS] > 0).all(axis=0)]
+        sums = (totals if self._pools_runs else totals / totals[RUNS]).sum(axis=-1)
+        return {name: sums[at] for name, at in self._quantities.items()}
 
     def _by_arm(self, values: Floats | Flags) -> Floats:
-        return np.asarray(np.bincount(self._arm, values, 2), float)
+        return np.bincount(self._arm, values, 2).astype(float)
 
     def _records(self) -> Records:
         paired = self._paired
@@ -112,146 +95,149 @@ class PairedChallenges:
             for name in paired.runs.columns
             if (rival := rival_in(name))
         }
-        quality = None if self._settings.rule.grading == "none" else paired.by_run[PASSES]
+        quality = None if paired.settings.rule.grading == "none" else paired.by_run[PASSES]
         cost = paired.by_run[COST]  # in ascending order
-        free_below = float(np.fmax(FREE, _PLACEHOLDER * cost[len(cost) // 2]))
-        return Records(cost, quality, rivals, paired.has_status("error")[paired.rows], free_below)
+        free_below = np.fmax(FREE, _PLACEHOLDER * cost[len(cost) // 2])
+        return Records(cost, quality, rivals, paired.status[paired.rows] == ERROR, free_below)
 
     def _without(self, lost: Flags) -> Sums:
         """A case keeps its weight, and goes from both arms if one has no run of it left. So the mix of cases stays."""
-        paired = self._paired
-        values, cells = paired.by_run[list(self._rows.values())][:, ~lost], paired.cells[~lost]
-        left = np.stack([np.bincount(cells, each, 2 * len(paired.cases)).reshape(2, -1) for each in values])
-        return self._summed(left * paired.totals[RUNS] / np.maximum(left[RUNS], 1))
+        left = self._paired.by_cell(np.where(lost, 0, self._paired.by_run))
+        return self._summed(left * self._paired.totals[RUNS] / np.maximum(left[RUNS], 1))
 
-    @cached_property
-    def _tokens(self) -> Floats:
-        """(run, kind), with 0 for a kind that is unknown."""
-        by_run, none = self._paired.by_run, np.zeros(len(self._arm))
-        return np.column_stack(
-            [by_run[self._rows[kind]] if kind in self._rows else none for kind in schema.TOKEN_KINDS]
-        )
+    def _by_kind(self, values: Floats) -> Floats:
+        """Turn (quantity, item) into (item, kind of token), with 0 for a kind that is not known for every run."""
+        rows = map(self._quantities.get, schema.TOKEN_KINDS)
+        return np.column_stack([values[row] if row else 0 * values[RUNS] for row in rows])
 
     @cached_property
     def _usage(self) -> Usage:
-        cost = self._paired.by_run[COST]
+        by_arm = (self._paired.by_run[:, self._arm == arm] for arm in (BASELINE, VARIANT))
         prices = [
-            implied_prices.in_proportion(
-                self._tokens[self._arm == arm], cost[self._arm == arm], USUAL_PRICES[arm]
-            )
-            for arm in (0, 1)
+            implied_prices.in_proportion(self._by_kind(runs), runs[COST], USUAL_PRICES[0]) for runs in by_arm
         ]
-        return Usage.of(self.own, np.array(prices))
+        tokens = [self.own.get(kind, np.zeros(2)) for kind in schema.TOKEN_KINDS]
+        return Usage(np.column_stack(tokens), np.array(prices))
 
     @cached_property
     def input_may_hold_cache(self) -> bool:
         if "input" not in self.own or self._paired.provenance.input_is_apart:
             return False
-        cached = self._tokens[:, READ] + self._tokens[:, WRITE]
-        return bool(cached.any() and (self._tokens[:, INPUT] >= cached).all())
+        tokens = self._by_kind(self._paired.by_run)
+        cached = tokens[:, READ] + tokens[:, WRITE]
+        return bool(cached.any() and (tokens[:, INPUT] >= cached).all())
 
-    def _cache(self) -> Iterator[Challenge]:
+    def _with_cache_apart(self) -> Floats:
+        tokens = self._usage.tokens.copy()
+        tokens[:, INPUT] -= tokens[:, READ] + tokens[:, WRITE]
+        return tokens
+
+    def _other_tokens(self) -> Iterator[Challenge]:
+        for rival in self.rivals(Kind.TOKENS, having="total"):
+            usage = self._usage
+            tokens = usage.tokens.copy()
+            tokens[:, OUTPUT] += self.total("total", rival)
+            # Prices that the runs imply explain their costs by the tokens that were read, and no others.
+            reprices = self._costs_are_computed or not np.array_equal(usage.prices, USUAL_PRICES)
+            yield by_column(rival, usage.recounted(self.own, tokens, reprices=reprices))
+
+    def _cache_counted_twice(self) -> Iterator[Challenge]:
+        if self.input_may_hold_cache:
+            yield Challenge(
+                "usage_unaccounted",
+                "if the input tokens include the cached ones",
+                self._usage.recounted(self.own, self._with_cache_apart(), reprices=self._costs_are_computed),
+                "The input tokens are never fewer than the cached ones, so those may be counted twice.",
+                "Say which it is with input_includes_cache=True or False (--input-includes-cache or "
+                "--input-excludes-cache).",
+            )
+
+    def _warmer_cache(self) -> Iterator[Challenge]:
         """Where the input may hold the cache, both readings are tried, and the one that moves the cost more counts."""
-        if not self.own.keys() >= {"input", "output", "cache_read"} or np.isnan(self.own["cost"]).any():
+        is_known = self.own.keys() >= {"input", "output", "cache_read"} and (self.own["cost"] > 0).all()
+        if not is_known or self._paired.provenance.ran_side_by_side:
             return
-        readings = (
-            [self._usage, Usage(self._usage.with_cache_apart())]
-            if self.input_may_hold_cache
-            else [self._usage]
-        )
-        tried = [each for usage in readings for each in cache(self.own, usage, self._names)]
-        if tried and self.own["cost"].all():
-            yield max(tried, key=lambda each: each.sums["cost"][1] / each.sums["cost"][0])
+        tried = list(cache(self.own, self._usage, self.names))
+        if self.input_may_hold_cache:
+            tried += cache(self.own, Usage(self._with_cache_apart()), self.names)
+        if tried:
+            yield max(tried, key=lambda each: each.sums["cost"][VARIANT] / each.sums["cost"][BASELINE])
 
-    @cached_property
-    def _made(self) -> Floats:
-        """(quantity, arm, case), of every case, paired or not."""
-        paired = self._paired
-        rows = np.flatnonzero(np.isin(paired.left_out, [0, WHY_LEFT_OUT.index(UNPAIRED)]))
-        values = {"runs": np.ones(len(paired.arm)), "passes": paired.quality, "cost": paired.cost}
-        for name in list(self._rows)[len(values) :]:
-            column = name if name == "seconds" else f"{name}_tokens"
-            values[name] = paired.runs[column].to_numpy(float, na_value=np.nan)
-        return np.stack([self._by_cell(rows, each[rows]) for each in values.values()])
-
-    def _by_cell(self, rows: Ints | Flags, values: Floats | None = None) -> Floats:
-        paired, cases = self._paired, int(self._paired.case.max()) + 1
-        cells = paired.arm[rows] * cases + paired.case[rows]
-        return np.asarray(np.bincount(cells, values, 2 * cases), float).reshape(2, cases)
-
-    @cached_property
-    def absent(self) -> Floats:
-        """(arm, case): how many fewer runs an arm has than the other. Those that the user left out are not absent."""
-        why = [UNPAIRED, COST_UNKNOWN, *(["error"] if self._settings.chose_errors else [])]
-        there = self._by_cell(np.isin(self._paired.left_out, [0, *map(WHY_LEFT_OUT.index, why)]))
-        missing: Floats = there.max(axis=0) - there
-        return missing
-
-    def _absent(self) -> Iterator[Challenge]:
-        if not self.absent.any():
+    def _absent_runs(self) -> Iterator[Challenge]:
+        paired, names = self._paired, self.names
+        if not (absent := absent_runs(paired)).any():
             return
-        made, counts = self._made, self.absent.sum(axis=1)
-        with np.errstate(all="ignore"):
-            means = made / made[RUNS]
+        made = _totals_of_every_case(paired, paired.values, [OK, UNPAIRED])
+        means = made / np.maximum(made[RUNS], 1)
         means = np.where(made[RUNS] > 0, means, means[:, ::-1])
         means[PASSES] = 0
-        filled = made + np.where(self.absent > 0, self.absent * means, 0)
-        filled[RUNS] *= (
-            ~np.isnan(filled[COST]) | np.isnan(self.own["cost"]).any()
-        )  # no blank may hide the others
-        lone = np.bincount(
-            self._paired.arm[self._paired.left_out == WHY_LEFT_OUT.index(UNPAIRED)], minlength=2
-        )
-        code = (
-            "cases_unpaired"
-            if (lone > _MOST_UNPAIRED * np.bincount(self._paired.arm)).any()
-            else "runs_absent"
-        )
+        filled = made + np.where(absent > 0, absent * means, 0)
+        # No blank cost may hide the others.
+        filled[RUNS] *= ~np.isnan(filled[COST]) | np.isnan(self.own["cost"]).any()
+        are_many = _count(paired, paired.fate == UNPAIRED) > _MOST_UNPAIRED * np.bincount(paired.arm)
+        code = "cases_unpaired" if are_many.any() else "runs_absent"
         seen = " ".join(
-            f"{self._names[arm]} lacks {wording.count(int(counts[arm]), 'run')} that {self._names[1 - arm]} has, in "
-            f"{wording.count(int((self.absent[arm] > 0).sum()), 'case')}."
-            for arm in np.flatnonzero(counts)
+            f"{names[arm]} lacks {wording.count(int(lacks.sum()), 'run')} that {names[1 - arm]} has, in "
+            f"{wording.count(int(np.count_nonzero(lacks)), 'case')}."
+            for arm, lacks in enumerate(absent)
+            if lacks.any()
         )
-        cure = "Give every run that was made, failed ones too, each as one row."
-        yield Challenge(code, "if the absent runs failed", self._summed(filled), seen, cure)
-        totals = self._paired.totals[list(self._rows.values())]
-        if (totals[RUNS, 0] != totals[RUNS, 1]).mean() >= _FEWEST_UNEVEN:
+        fix = "Give every run that was made, failed ones too, each as one row."
+        yield Challenge(code, "if the absent runs failed", self._summed(filled), seen, fix)
+        totals = paired.totals.copy()
+        if _has_uneven_repeats(paired).mean() >= _FEWEST_UNEVEN:
             totals[[RUNS, PASSES]] /= totals[RUNS]
             yield Challenge(
-                code, "if a case's rows are the steps of one run", self._summed(totals), seen, cure
+                code, "if a case's rows are the steps of one run", self._summed(totals), seen, fix
             )
 
 
-_FEWEST_CASES = 5  # that match, so that a rare fallback is not taken for a design
-_FEWEST_CROSSED = (
-    2 / 3
-)  # of the cases with several values of a label. A router's choices match in a third at most
+def absent_runs(paired: Paired) -> Floats:
+    """Count by (arm, case) how many fewer runs an arm has than the other. Those that the user left out are there."""
+    fates = [OK, UNPAIRED, COST_UNKNOWN, *[ERROR] * paired.settings.chose_errors]
+    there = _totals_of_every_case(paired, paired.values[:PASSES], fates)[RUNS]
+    absent: Floats = (there.max(axis=0) - there) * (not paired.provenance.knows_every_run)
+    return absent
 
 
-def about_design(paired: Paired, settings: Settings) -> Iterator[Finding]:
-    if len(paired.cases):
-        yield from _lost_to_one_arm(paired, (settings.baseline, settings.variant))
-        yield from _mixed_experiments(paired)
+def _totals_of_every_case(paired: Paired, values: Floats, fates: list[int]) -> Floats:
+    cases, is_wanted = len(paired.every_case), np.isin(paired.fate, fates)
+    return sum_by_cell(values[:, is_wanted], (paired.arm * cases + paired.case)[is_wanted], cases)
 
 
-def about_gaps(paired: Paired, names: tuple[str, str]) -> str:
-    """Names the arm that lacks a case, though it is the other's runs that are left out."""
-    lone = paired.left_out == WHY_LEFT_OUT.index(UNPAIRED)
-    cases = {
-        arm: paired.runs["case"][lone & (paired.arm == arm)].nunique() for arm in np.unique(paired.arm[lone])
-    }
-    return ", and ".join(
-        f"{names[1 - arm]} has no run that counts for {wording.count(number, 'case')} that {names[arm]} ran"
-        for arm, number in cases.items()
-    )
+def _has_uneven_repeats(paired: Paired) -> Flags:
+    is_uneven: Flags = paired.totals[RUNS, BASELINE] != paired.totals[RUNS, VARIANT]
+    return is_uneven
 
 
-def _lost_to_one_arm(paired: Paired, names: tuple[str, str]) -> Iterator[Finding]:
-    """The pairs of a comparison that we ran, which were left out because one of their runs could not be made."""
-    if "reason" not in paired.runs or not (skipped := paired.has_status("skipped")).any():
+def _count(paired: Paired, runs: Flags) -> Ints:
+    return np.bincount(paired.arm[runs], minlength=2)
+
+
+def _in_words(paired: Paired, runs: Flags) -> str:
+    """Say how many of each arm these runs are."""
+    (before, after), (baseline, variant) = _count(paired, runs), paired.names
+    if paired.settings.variant_is_a_copy:
+        return f"{wording.count(before, 'run')} of {baseline}"
+    return f"{wording.count(before + after, 'run')} ({before:,} of {baseline}, {after:,} of {variant})"
+
+
+def _spend(paired: Paired, runs: Flags) -> str:
+    if paired.settings.variant_is_a_copy:
+        runs = runs & (paired.arm == BASELINE)
+    costs = np.sort(paired.cost[runs])
+    known = wording.money(np.nansum(costs), paired.currency, total=True)
+    if np.isnan(costs).all():
+        return "an unknown amount"
+    return f"{known} and an unknown amount more" if np.isnan(costs).any() else known
+
+
+def _lost_to_one_arm(paired: Paired, raised: set[str]) -> Iterator[Finding]:
+    """In a comparison that we ran, a pair is left out if one of its runs could not be made."""
+    if not len(paired.cases) or "reason" not in paired.runs or SKIPPED not in paired.status:
         return
-    alone = skipped & (paired.runs["reason"] == schema.PAIR_COULD_NOT_RUN).to_numpy(bool, na_value=False)
-    lost, runs = np.bincount(paired.arm[alone], minlength=2), np.bincount(paired.arm, minlength=2)
+    alone = (paired.status == SKIPPED) & paired.runs["reason"].isin([schema.PAIR_COULD_NOT_RUN]).to_numpy()
+    lost, runs, names = _count(paired, alone), np.bincount(paired.arm), paired.names
     for arm in np.flatnonzero(lost > _MOST_UNPAIRED * runs):
         yield Finding(
             "cases_unpaired",
@@ -260,21 +246,25 @@ def _lost_to_one_arm(paired: Paired, names: tuple[str, str]) -> Iterator[Finding
         )
 
 
-def _mixed_experiments(paired: Paired) -> Iterator[Finding]:
-    runs = paired.runs
+def _mixed_experiments(paired: Paired, raised: set[str]) -> Iterator[Finding]:
     labels = [
-        name for name in runs.columns if name == "model" or not (name in schema.RUNS.names or rival_in(name))
+        name
+        for name in paired.runs.columns
+        if name == "model" or not (name in schema.RUNS.names or rival_in(name))
     ]
     if not labels:
         return
-    runs = runs[paired.counted]
+    runs = paired.runs[paired.counted]
     are_told_apart = (
         "repeat" in runs and runs.dropna(subset="repeat").duplicated(["case", "arm", "repeat"]).any()
     )
-    for name in (name for name in labels if are_told_apart or names_an_experiment(name)):
-        mixed = _under_several_values(runs, name)
+    for name in labels if are_told_apart else filter(names_an_experiment, labels):
+        ran = runs[["case", "arm", name]].dropna().drop_duplicates()
+        ran = ran[~ran[name].str.contains(" + ", regex=False)]  # one run that used several models
+        in_both_arms = ran[ran.duplicated(["case", name])]
+        mixed = in_both_arms[in_both_arms.duplicated("case", keep=False)]
         if len(mixed) and (are_told_apart or _is_crossed(runs, name)):
-            yield with_cure(
+            yield Finding(
                 "mixed_experiments",
                 f"{wording.count(mixed['case'].nunique(), 'case')} ran on both versions under several values "
                 f"of {name}: {checks.listing(sorted(mixed[name].unique()), most=6)}. They are pooled here as repeats, "
@@ -282,14 +272,6 @@ def _mixed_experiments(paired: Paired) -> Iterator[Finding]:
                 f"Look at one at a time, as with --where {name}=VALUE.",
             )
             return
-
-
-def _under_several_values(runs: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Each case and value that both arms ran, of the cases that have several such."""
-    ran = runs[["case", "arm", name]].dropna().drop_duplicates()
-    ran = ran[~ran[name].str.contains(" + ", regex=False)]  # one run that used several models
-    in_both = ran[ran.duplicated(["case", name])]
-    return in_both[in_both.duplicated("case", keep=False)]
 
 
 def _is_crossed(runs: pd.DataFrame, name: str) -> bool:
@@ -301,211 +283,199 @@ def _is_crossed(runs: pd.DataFrame, name: str) -> bool:
     return bool(is_enough and of_several.mean() > _FEWEST_CROSSED)
 
 
-_USUAL_COST_MARGIN = GateOptions.declared["cost_margin"].default
-_AS = {"pass": "as failures", "score": "with the lowest score", "none": "as runs"}
-
-
-@dataclass(frozen=True)
-class _Words:
-    """How some of the runs are named."""
-
-    paired: Paired
-    settings: Settings
-
-    def by_arm(self, flags: Flags) -> str:
-        before, after = np.bincount(self.paired.arm[flags], minlength=2)
-        if self.settings.variant_is_a_copy:
-            return f"{wording.count(int(before), 'run')} of {self.settings.baseline}"
-        runs = wording.count(int(before + after), "run")
-        return f"{runs} ({before:,} of {self.settings.baseline}, {after:,} of {self.settings.variant})"
-
-    def spend(self, flags: Flags) -> str:
-        if self.settings.variant_is_a_copy:
-            flags = flags & (self.paired.arm == BASELINE)
-        costs = np.sort(self.paired.cost[flags])
-        known = wording.money(float(np.nansum(costs)), self.paired.currency, total=True)
-        if np.isnan(costs).all():
-            return "an unknown amount"
-        return f"{known} and an unknown amount more" if np.isnan(costs).any() else known
-
-
-def gathered(
-    paired: Paired, settings: Settings, trials: Sequence[Trial], more: Iterable[Finding] = ()
-) -> tuple[Finding, ...]:
-    """The doubts first, and last what the source itself gave. Those that the user accepts are marked."""
-    found = [*doubts_from(trials), *about_design(paired, settings)]
-    found += _about_runs(paired, settings, {each.code for each in found})
-    of_the_source = [
-        each for each in paired.provenance.findings if not has_trait(each.code, Trait.RECOMPUTED)
-    ]
-    return accepting(dict.fromkeys([*found, *more, *of_the_source]), settings.options["accept"] or ())
-
-
-def _about_runs(paired: Paired, settings: Settings, doubts: set[str]) -> Iterator[Finding]:
-    words = _Words(paired, settings)
-    if (errors := paired.counted & paired.has_status("error")).any():
+def _errors_counted(paired: Paired, raised: set[str]) -> Iterator[Finding]:
+    if (errors := paired.counted & (paired.status == ERROR)).any():
+        counted_as = {"pass": "as failures", "score": "with the lowest score", "none": "as runs"}
         yield Finding(
             "errors_counted",
-            f"{words.by_arm(errors)} ended in an error or had no grade, and cost {words.spend(errors)}. "
-            f"Such runs count {_AS[settings.rule.grading]}, and their cost counts.",
+            f"{_in_words(paired, errors)} ended in an error or had no grade, and cost {_spend(paired, errors)}. "
+            f"Such runs count {counted_as[paired.settings.rule.grading]}, and their cost counts.",
         )
-    yield from _unknown_costs(paired, settings, words)
-    yield from _free_runs(paired, words, doubts)
-    yield from _left_out(paired, settings, words, doubts)
-    if paired.seconds_row is None and "seconds" in paired.runs:
-        untimed = paired.counted & paired.runs["seconds"].isna().to_numpy()
-        if 0 < untimed.sum() < paired.counted.sum():
-            yield Finding(
-                "time_partly_known", f"The time is unknown for {words.by_arm(untimed)}, so none is compared."
-            )
-    if settings.options["goal"] == "saving" and settings.options["cost_margin"] != _USUAL_COST_MARGIN:
-        yield Finding("cost_margin_unused", "The cost margin changes nothing, unless the goal is no_worse.")
-    yield from _repeats(paired, settings)
 
 
-def _unknown_costs(paired: Paired, settings: Settings, words: _Words) -> Iterator[Finding]:
+def _unknown_costs(paired: Paired, raised: set[str]) -> Iterator[Finding]:
     if (unknown := paired.counted & np.isnan(paired.cost)).any():
-        cure = (
+        fix = (
             'Fill it in, or leave those cases out with missing_cost="drop_cases" (--missing-cost drop_cases).'
         )
-        if unknown.sum() == paired.counted.sum():
-            cure = cure_for_no_costs(paired)
-        yield with_cure(
-            "missing_cost", f"The cost is unknown for {words.by_arm(unknown)}, so no saving is stated.", cure
-        )
-    if np.isnan(paired.cost).all():
-        yield from _partly_known_tokens(paired, settings)
-    if (dropped := paired.left_out == WHY_LEFT_OUT.index(COST_UNKNOWN)).any():
         yield Finding(
             "missing_cost",
-            f"Cases with a run of unknown cost are left out of both arms: {words.by_arm(dropped)}. "
+            f"The cost is unknown for {_in_words(paired, unknown)}, so no saving is stated.",
+            paired.fix_for_no_costs if unknown.sum() == len(paired.rows) else fix,
+        )
+    if (dropped := paired.fate == COST_UNKNOWN).any():
+        yield Finding(
+            "missing_cost",
+            f"Cases with a run of unknown cost are left out of both arms: {_in_words(paired, dropped)}. "
             "If the runs with no cost were unusually dear or cheap, the result is biased.",
         )
 
 
-def _free_runs(paired: Paired, words: _Words, doubts: set[str]) -> Iterator[Finding]:
-    free = paired.counted & (paired.cost == 0)
-    if not free.any():
-        return
-    if "zero_cost_passes" not in doubts and (free & paired.passed).any() and (paired.cost > 0).any():
-        yield Finding(
-            "few_zero_cost_passes",
-            f"{words.by_arm(free & paired.passed)} succeeded at no cost. At the usual cost, they would not change the "
-            "answer.",
-        )
-    if (free_failures := free & ~paired.passed).any():
-        yield Finding(
-            "zero_cost_failures",
-            f"{words.by_arm(free_failures)} failed at no cost. That is often a quota or an outage, and not the agent's "
-            "doing, yet it lowers that version's pass rate.",
-        )
-    if (suspect := free & _has_tokens(paired)).any():
-        yield Finding(
-            "zero_cost_with_tokens",
-            f"{words.by_arm(suspect)} used tokens and cost exactly 0. The 0 is kept. If it stands for a missing price, "
-            "leave the cost blank.",
-        )
-
-
-def _left_out(paired: Paired, settings: Settings, words: _Words, doubts: set[str]) -> Iterator[Finding]:
-    left_out = ~paired.counted
-    if settings.variant_is_a_copy and left_out.any():
-        yield Finding(
-            "not_replayed", f"Left out: {words.by_arm(left_out)}, which cost {words.spend(left_out)}."
-        )
-    if not np.ptp(np.bincount(paired.arm[left_out], minlength=2)):
-        return
-    text = f"Left out: {words.by_arm(left_out)}, which cost {words.spend(left_out)}."
-    if not doubts & {"cases_unpaired", "runs_absent"}:  # which say more
-        gaps = (
-            about_gaps(paired, (settings.baseline, settings.variant))
-            or "The arms did not lose equally many runs"
-        )
-        text = f"{gaps}. {text} If those were the hard or dear ones, the arm that lost them is flattered."
-    yield Finding("uneven_exclusions", text)
-
-
-def _repeats(paired: Paired, settings: Settings) -> Iterator[Finding]:
-    method, runs = settings.rule.method, paired.totals[RUNS]
-    if uneven := int((runs[0] != runs[1]).sum()):
-        said = METHOD_WORDS[method.name]
-        text = f"The arms ran unequally often in {wording.count(uneven, 'case')}. {said.uneven_repeats}"
-        yield with_cure("uneven_repeats", text, said.uneven_repeats_cure)
-
-
-def _partly_known_tokens(paired: Paired, settings: Settings) -> Iterator[Finding]:
+def _partly_known_tokens(paired: Paired, raised: set[str]) -> Iterator[Finding]:
     """With no cost at all, tokens are all that there is, and one blank count would leave nothing to see."""
-    kinds = [kind for kind in schema.TOKEN_KINDS if kind in paired.token_rows]
-    counts = paired.totals[[paired.token_rows[kind] for kind in kinds]] / paired.totals[RUNS]
-    is_known = ~np.isnan(counts).any(axis=(0, 1))
-    if is_known.all() or not is_known.any() or "total" in paired.token_rows:
+    if not np.isnan(paired.cost).all() or "total" in paired.quantities:
         return
-    sums = dict(zip(kinds, counts[..., is_known].sum(axis=-1), strict=True))
-    sums["all"] = np.sum(list(sums.values()), axis=0)
+    kinds = {
+        kind.replace("_", " "): row for kind, row in paired.quantities.items() if kind in schema.TOKEN_KINDS
+    }
+    counts = paired.totals[list(kinds.values())] / paired.totals[RUNS]
+    is_known = ~np.isnan(counts).any(axis=(0, 1))
+    if is_known.all() or not is_known.any():
+        return
+    sums = counts[..., is_known].sum(axis=-1)
     changes = [
-        f"{kind.replace('_', ' ')} {wording.less_or_more(after / before - 1)}"
-        for kind, (before, after) in sums.items()
+        f"{kind} {wording.less_or_more(after / before - 1)}"
+        for kind, (before, after) in zip([*kinds, "all"], [*sums, sums.sum(axis=0)], strict=True)
         if before
     ]
+    totals = paired.by_cell(np.nan_to_num(paired.by_run)).sum(axis=-1)
     recorded = [
-        f"{kind.replace('_', ' ')} "
-        + " against ".join(
-            wording.tokens(paired.runs[f"{kind}_tokens"][paired.counted & (paired.arm == arm)].sum())
-            for arm in (1, 0)
-        )
-        for kind in kinds
+        f"{kind} {wording.tokens(totals[row, VARIANT])} against {wording.tokens(totals[row, BASELINE])}"
+        for kind, row in kinds.items()
     ]
     yield Finding(
         "tokens_partly_known",
         f"Some token counts are blank in {wording.count(int((~is_known).sum()), 'case')}, so no figure covers all. "
-        f"In the other {is_known.sum():,}, {settings.variant} used these tokens: {', '.join(changes)}. Every "
+        f"In the other {is_known.sum():,}, {paired.names[VARIANT]} used these tokens: {', '.join(changes)}. Every "
         f"count that was recorded adds up to: {', '.join(recorded)}.",
     )
 
 
-def _has_tokens(paired: Paired) -> Flags:
-    counts = paired.runs[[name for name in schema.TOKEN_COLUMNS if name in paired.runs]]
-    return np.asarray((counts.to_numpy(float, na_value=0) > 0).any(axis=1))
+def _free_runs(paired: Paired, raised: set[str]) -> Iterator[Finding]:
+    free, passed = paired.counted & (paired.cost == 0), paired.values[PASSES] > 0
+    if not free.any():
+        return
+    if "zero_cost_passes" not in raised and (free & passed).any() and (paired.cost > 0).any():
+        yield Finding(
+            "few_zero_cost_passes",
+            f"{_in_words(paired, free & passed)} succeeded at no cost. At the usual cost, they would not change the "
+            "answer.",
+        )
+    if (failures := free & ~passed).any():
+        yield Finding(
+            "zero_cost_failures",
+            f"{_in_words(paired, failures)} failed at no cost. That is often a quota or an outage, and not the agent's "
+            "doing, yet it lowers that version's pass rate.",
+        )
+    tokens = paired.runs.filter(schema.TOKEN_COLUMNS).to_numpy(float, na_value=0)
+    if (suspect := free & tokens.any(axis=1)).any():
+        yield Finding(
+            "zero_cost_with_tokens",
+            f"{_in_words(paired, suspect)} used tokens and cost exactly 0. The 0 is kept. If it stands for a missing "
+            "price, leave the cost blank.",
+        )
+
+
+def _left_out(paired: Paired, raised: set[str]) -> Iterator[Finding]:
+    left_out, names = ~paired.counted, paired.names
+    if not left_out.any():
+        return
+    text = f"Left out: {_in_words(paired, left_out)}, which cost {_spend(paired, left_out)}."
+    if paired.settings.variant_is_a_copy:
+        yield Finding("not_replayed", text)
+    if not np.ptp(_count(paired, left_out)):
+        return
+    if not raised & {"cases_unpaired", "runs_absent"}:  # which say more
+        # It names the arm that lacks a case, though it is the other's runs that are left out.
+        lone_runs = _totals_of_every_case(paired, paired.values[:PASSES], [UNPAIRED])[RUNS]
+        gaps = ", and ".join(
+            f"{names[1 - arm]} has no run that counts for {wording.count(cases, 'case')} that {names[arm]} ran"
+            for arm, cases in enumerate(np.count_nonzero(lone_runs, axis=1))
+            if cases
+        )
+        text = (
+            f"{gaps or 'The arms did not lose equally many runs'}. {text} If those were the hard or dear ones, the arm "
+            "that lost them is flattered."
+        )
+    yield Finding("uneven_exclusions", text)
+
+
+def _partly_known_time(paired: Paired, raised: set[str]) -> Iterator[Finding]:
+    if "seconds" in paired.runs:
+        untimed = paired.counted & paired.runs["seconds"].isna().to_numpy()
+        if 0 < untimed.sum() < len(paired.rows):
+            text = f"The time is unknown for {_in_words(paired, untimed)}, so none is compared."
+            yield Finding("time_partly_known", text)
+
+
+def _unused_cost_margin(paired: Paired, raised: set[str]) -> Iterator[Finding]:
+    options = paired.settings.options
+    if options.goal == "saving" and options.cost_margin != GateOptions.cost_margin:
+        yield Finding("cost_margin_unused", "The cost margin changes nothing, unless the goal is no_worse.")
+
+
+def _uneven_repeats(paired: Paired, raised: set[str]) -> Iterator[Finding]:
+    if uneven := int(_has_uneven_repeats(paired).sum()):
+        said = METHOD_WORDS[paired.settings.rule.method.name]
+        text = f"The arms ran unequally often in {wording.count(uneven, 'case')}. {said.uneven_repeats}"
+        yield Finding("uneven_repeats", text, said.uneven_repeats_cure)
+
+
+# In the order of their findings. Each is given the pairs, and the codes that have been raised so far.
+CHECKS = (
+    _lost_to_one_arm,
+    _mixed_experiments,
+    _errors_counted,
+    _unknown_costs,
+    _partly_known_tokens,
+    _free_runs,
+    _left_out,
+    _partly_known_time,
+    _unused_cost_margin,
+    _uneven_repeats,
+)
+
+
+def findings_of(
+    paired: Paired, trials: Sequence[Trial] = (), more: Iterable[Finding] = ()
+) -> tuple[Finding, ...]:
+    """Give the doubts first, and last what the source itself said. Those that the user accepts are marked."""
+    found = doubts_from(trials)
+    for check in CHECKS:
+        found += check(paired, {each.code for each in found})
+    found += more
+    found += (each for each in paired.provenance.findings if not has_trait(each.code, Trait.RECOMPUTED))
+    return accepting(dict.fromkeys(found), paired.settings.options.accept or ())
+
+
+def gathered(paired: Paired, _: object, trials: Sequence[Trial]) -> tuple[Finding, ...]:
+    return findings_of(paired, trials)
+
+
+def about_design(paired: Paired, _: object = None) -> list[Finding]:
+    return [*_lost_to_one_arm(paired, set()), *_mixed_experiments(paired, set())]
 
 
 def about_tokens(effect: Effect, kinds: list[str]) -> Iterator[Finding]:
-    """Of the known `kinds` together. It speaks of the bill only where that moved as the cost of a success did."""
-    tokens, cost, per = effect.tokens.get("all", Measure()).relative, effect.cost.change, effect.per
-    if tokens.value is None or tokens.high is None or cost.value is None or cost.high is None:
-        return
-    if tokens.value < 0 <= cost.value:
-        what = "bill" if np.sign(effect.per_run.value or 0) == np.sign(cost.value) else f"cost for each {per}"
-        bill = f"a higher {what}" if cost.value > 0 else f"the same {what}"
-    elif tokens.high < 0 <= cost.high:
-        what = "bill" if (effect.per_run.high or 0) >= 0 else f"cost for each {per}"
-        bill = f"a {what} not shown to be lower"
+    """Say that fewer tokens saved no money. It speaks of the bill only where that moved as a success's cost did."""
+    tokens, _, most_tokens = as_floats(effect.tokens.get("all", Measure()).relative)
+    cost, _, most_cost = as_floats(effect.cost.change)
+    each = f"cost for each {effect.per}"
+    if tokens < 0 <= cost:
+        what = "bill" if np.sign(effect.per_run.value or 0) == np.sign(cost) else each
+        bill = f"a higher {what}" if cost else f"the same {what}"
+    elif most_tokens < 0 <= most_cost:
+        bill = f"a {'bill' if (effect.per_run.high or 0) >= 0 else each} not shown to be lower"
     else:
         return
-    counted = ", ".join(kind.replace("_", " ") for kind in kinds)
     yield Finding(
         "tokens_down_bill_not",
-        f"The variant has fewer tokens, but {bill}: it used {wording.percent(-tokens.value)} fewer tokens per {per} "
-        f"({counted}). Tokens differ in price, and cached ones are the cheapest, so fewer tokens are no saving.",
+        f"The variant has fewer tokens, but {bill}: it used {wording.percent(-tokens)} fewer tokens per {effect.per} "
+        f"({', '.join(kinds).replace('_', ' ')}). Tokens differ in price, and cached ones are the cheapest, so fewer "
+        "tokens are no saving.",
     )
 
 
-def cap(cost: Ratio, runs: int) -> float:
-    """As a multiple of the average run of the variant, which made `runs`."""
-    totals = cost.totals
-    if totals.rule.method.needs_moments:
-        variance = totals.over_cases(lambda each: suite.log_ratio_parts(each, cost.top, cost.bottom))[0].sum()
-    else:
-        variance = totals.over_cases(lambda each: log_ratio_spread(each, cost.top, cost.bottom))[0]
-    change = math.log(cost.observed[VARIANT] / cost.observed[BASELINE])
-    return float(runs * (change**2 / z_score(totals.rule.confidence) ** 2 - variance) / abs(change))
-
-
-def sentence(cost: Ratio, paired: Paired) -> str:
-    """For a measured saving."""
-    costs = paired.by_run[COST][paired.cells >= len(paired.cases)]
+def about_expensive_runs(cost: Ratio, paired: Paired) -> str:
+    """Say how expensive an unseen run of the variant could be before a measured saving is no longer shown."""
+    costs, totals = paired.by_run[COST][paired.cells >= len(paired.cases)], cost.totals
     if not costs.any():
         return ""
-    times, seen = cap(cost, len(costs)), costs.max() / costs.mean()
+    spread = suite.log_ratio_parts if totals.rule.method.needs_moments else log_ratio_spread
+    variance = totals.over_cases(lambda each: spread(each, cost.top, cost.bottom))[0].sum()
+    change = math.log(cost.observed[VARIANT] / cost.observed[BASELINE])
+    times = len(costs) * (change**2 / z_score(totals.rule.confidence) ** 2 - variance) / abs(change)
+    seen = costs.max() / costs.mean()
     if times < seen:
         return (
             f"The runs are too few to rule out rare, very dear ones: the dearest seen cost {seen:.1f} times the "

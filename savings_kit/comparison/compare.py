@@ -10,46 +10,56 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from savings_kit import checks, progress, schema, wording
+from savings_kit import checks, schema, wording
 from savings_kit.answer import Answer, Blocker, Gate
-from savings_kit.challenges.trials import Shown, Statistic, Trial, as_rows, as_table, try_all
-from savings_kit.comparison import result
-from savings_kit.comparison.checks import PairedChallenges, about_tokens, gathered, sentence
-from savings_kit.comparison.explain import Explanation, explain
-from savings_kit.comparison.pair import (
-    Paired,
-    Settings,
-    arm_names,
-    choose_baseline,
-    pair,
-    refuse_single_runs,
-    resolve_settings,
+from savings_kit.challenges.trials import Challenged, Shown, Statistic, Trial, try_all
+from savings_kit.comparison.checks import (
+    PairedChallenges,
+    about_expensive_runs,
+    about_tokens,
+    findings_of,
 )
-from savings_kit.comparison.result import (
+from savings_kit.comparison.explain import Explanation, explain
+from savings_kit.comparison.pair import FATES, Paired, Settings, pair, resolve_settings
+from savings_kit.comparison.pair import draw_with_progress as draw_with_progress
+from savings_kit.effect import (
     BASIS_WORDS,
+    QUALITY_WORDS,
     TARGET_POWER,
     Arm,
     Change,
-    ExcludedRun,
+    Effect,
+    Goal,
+    Measure,
     Verdict,
     VerdictWords,
-    effect_of,
-    size_advice,
+    as_columns,
+    as_floats,
     with_doubts,
 )
-from savings_kit.effect import Effect, Goal
 from savings_kit.errors import ConfigurationError
-from savings_kit.findings import Finding, doubts_among, said_on_line, with_doubts_of
+from savings_kit.findings import Finding, said_on_line, with_doubts_of
 from savings_kit.option_declaration import lists_options
-from savings_kit.options import CompareOptions, ReadOptions
-from savings_kit.results import Gated, HoldsMappings, plain
-from savings_kit.runs.read import Source, load
-from savings_kit.runs.suggest import explaining, explains_refusals
-from savings_kit.stats.intervals import Floats, confidence_of_each
+from savings_kit.options import CompareOptions
+from savings_kit.results import Estimate, Gated, HoldsMappings, estimate, finite, plain
+from savings_kit.runs.read import open_runs as open_runs
+from savings_kit.runs.sources import Source
+from savings_kit.runs.suggest import BOTH_ARMS
+from savings_kit.runs.table import arm_names, choose_baseline
+from savings_kit.stats.intervals import Interval
 from savings_kit.stats.methods import method_for_design
-from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals, Rule, draw
-from savings_kit.stats.verdict import MINIMUM_CASES, NO_INTERVAL, NOTHING_SHOWN, Intervals, Judgement, judge
-from savings_kit.stored.export import FORMAT, FORMAT_VERSION, FORMATS, Export, refuse_other_file, render
+from savings_kit.stats.paired import CASES, Ratio, bootstrap_and_newcombe, pass_rate_parts, pass_rates
+from savings_kit.stats.power import MAX_RUNS
+from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals
+from savings_kit.stats.verdict import (
+    MINIMUM_CASES,
+    NO_INTERVAL,
+    NOTHING_SHOWN,
+    Intervals,
+    Judgement,
+    clears_margin,
+)
+from savings_kit.stored.export import FORMAT, FORMAT_VERSION, FORMATS, refuse_other_file, render
 from savings_kit.tables import files
 from savings_kit.tables.provenance import CARRYING_COLUMNS
 
@@ -62,7 +72,6 @@ _PUBLISHED_KEYS = ("method", "method_version", "verdict", "baseline", "variant",
 
 
 @lists_options(CompareOptions)
-@explains_refusals()
 def compare(runs: Source, **given: Any) -> "Comparison":
     """Does the variant cost less per successful run than the baseline, at an equal pass rate?
 
@@ -76,7 +85,7 @@ def compare(runs: Source, **given: Any) -> "Comparison":
         The `Comparison`: the verdict, and every figure behind it.
 
     Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
+        InputError: A file or table cannot be read as it stands. The message names the place and the fix.
         ConfigurationError: An option is wrong, the arms cannot be told apart, or a run is there twice.
 
     Examples:
@@ -86,17 +95,29 @@ def compare(runs: Source, **given: Any) -> "Comparison":
         ('measured_saving', -0.22)
     """
     options = CompareOptions(given)
-    export = open_runs(runs, options)
+    export = open_runs(runs, options, arms=BOTH_ARMS)
     return analyse(export.runs, resolve_settings(export, options))
 
 
-def open_runs(runs: Source, options: Mapping[str, Any]) -> Export:
-    with explaining(runs, options):
-        return load(runs, ReadOptions.among(options), options.get("comparison_id"))
+@dataclass(frozen=True)
+class ExcludedRun:
+    """A run that counts for neither arm.
+
+    Attributes:
+        case: The run's case.
+        arm: The run's arm.
+        reason: budget, skipped, cached, error, unpaired or cost_unknown. The run's own reason follows a colon.
+        cost: What it cost, or None if that is unknown.
+    """
+
+    case: str
+    arm: str
+    reason: str
+    cost: float | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison(Gated):
+class Comparison(Challenged):
     """A baseline against a variant: the verdict, and every figure behind it.
 
     Attributes:
@@ -141,7 +162,6 @@ class Comparison(Gated):
     effect: Effect
     before_doubts: Verdict
     paired: Paired
-    settings: Settings
     trials: tuple[Trial, ...]
     shown: Shown | None  # what the challenges were set against, where any case counts
     about_dear_runs: str
@@ -151,10 +171,14 @@ class Comparison(Gated):
         object.__setattr__(self, "verdict", with_doubts(self.before_doubts, self.doubts))
 
     @property
-    def goal(self) -> Goal:
-        return Goal(self.settings.options["goal"], self.settings.options["cost_margin"])
+    def settings(self) -> Settings:
+        return self.paired.settings
 
     @property
+    def goal(self) -> Goal:
+        return Goal(self.settings.options.goal, self.settings.options.cost_margin)
+
+    @cached_property
     def answer(self) -> Answer:
         return self.answer_to(self.goal)
 
@@ -177,17 +201,15 @@ class Comparison(Gated):
         if name == self.method:
             return self
         if name not in self.judged:
-            self.judged[name] = judge_pairs(self.paired, self.settings.by_method(name))
+            self.judged[name] = judge_pairs(self.paired.with_settings(self.settings.by_method(name)))
         other = self.judged[name]
         # A doubt is about the runs, so it holds whichever method is asked.
         return replace(other, findings=with_doubts_of(self.findings, other.findings))
 
     @property
     def methods(self) -> list[str]:
-        repeated = (
-            ["suite"] if "suite" in (self.method, method_for_design(self.paired.totals[RUNS]).name) else []
-        )
-        return ["standard", *repeated, "robust"]
+        is_repeated = "suite" in (self.method, method_for_design(self.paired.totals[RUNS]).name)
+        return ["standard", "suite", "robust"] if is_repeated else ["standard", "robust"]
 
     @property
     def published(self) -> "Comparison":
@@ -200,11 +222,6 @@ class Comparison(Gated):
         return 0 < self.cases < MINIMUM_CASES and bool((self.paired.totals[RUNS] >= _OFTEN).all())
 
     @property
-    def doubts(self) -> tuple[Finding, ...]:
-        """The findings that could make the answer wrong, less those that `accept` names."""
-        return doubts_among(self.findings)
-
-    @property
     def reach(self) -> str:
         """Where a saving is shown: other_cases, these_cases or none; or published_rule, where that was named."""
         if not self.verdict.is_saving:
@@ -213,19 +230,10 @@ class Comparison(Gated):
             return "published_rule"
         return "other_cases" if self.by_method("robust").verdict.is_saving else "these_cases"
 
-    @property
-    def challenges(self) -> pd.DataFrame:
-        """The other readings of the data that were tried. One that it does not survive is a doubt.
-
-        Each row has a `code`, its `assumption` in words, the changes in `cost` (relative) and in `quality` under it,
-        and whether the result `survives`.
-        """
-        return as_table(self.trials)
-
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
         published = {key: plain(getattr(self.published, key)) for key in _PUBLISHED_KEYS}
-        return super().to_dict() | {"published": published, "challenges": as_rows(self.trials)}
+        return super().to_dict() | {"published": published, "challenges": plain(self.challenges)}
 
     @property
     def runs(self) -> pd.DataFrame:
@@ -250,7 +258,7 @@ class Comparison(Gated):
 
     @cached_property
     def _explanation(self) -> Explanation:
-        return explain(self.effect, self.paired, self.settings, self.findings)
+        return explain(self.effect, self.paired, self.findings)
 
     def explain(self) -> Explanation:
         """Where the change in cost comes from: failures, each kind of token and prices; and how it is spread.
@@ -268,48 +276,44 @@ class Comparison(Gated):
 
         Where runs are scored, it has the mean `score` too.
         """
-        totals = self.paired.totals
+        runs, passes, cost = (each.T.ravel() for each in self.paired.totals[: COST + 1])
         table = pd.DataFrame(
             {
                 "case": self.paired.cases.repeat(2),
-                "arm": np.tile([self.baseline.name, self.variant.name], self.cases),
-                "runs": totals[RUNS].T.ravel().astype(int),
-                "passes": totals[PASSES].T.ravel().astype(int) if self.grading == "pass" else np.nan,
-                "cost": totals[COST].T.ravel(),
+                "arm": np.tile(self.paired.names, self.cases),
+                "runs": runs.astype(int),
+                "passes": passes.astype(int) if self.grading == "pass" else np.nan,
+                "cost": cost,
             }
         )
-        return (
-            table.assign(score=(totals[PASSES] / totals[RUNS]).T.ravel())
-            if self.grading == "score"
-            else table
-        )
+        return table.assign(score=passes / runs) if self.grading == "score" else table
 
     def to_frame(self) -> pd.DataFrame:
         """One row a measure: each arm's value, and the change with its interval."""
-        before, after, change = self.baseline, self.variant, self.change
-        per_run = [
-            None if arm.total_cost is None or not arm.runs else arm.total_cost / arm.runs
-            for arm in (before, after)
-        ]
-        per_success = before.cost_per_success.value, after.cost_per_success.value
-        measures: dict[str, Any] = {
-            "pass_rate": (before.pass_rate.value, after.pass_rate.value, change.pass_rate),
-            "cost_per_success": (*per_success, change.cost_per_success),
-            "relative_cost_per_success": (*per_success, change.relative_cost_per_success),
-            "relative_cost_per_run": (*per_run, change.relative_cost_per_run),
+
+        def row(measure: Measure, change: Estimate) -> list[float | None]:
+            return [measure.baseline.value, measure.variant.value, *as_floats(change)]
+
+        effect, known = self.effect, self.effect.per_success
+        per_run = (
+            None if arm.total_cost is None else arm.total_cost / arm.runs
+            for arm in (self.baseline, self.variant)
+        )
+        rows = {
+            "pass_rate": row(known.quality, known.quality.change),
+            "cost_per_success": row(known.cost, known.cost.change),
+            "relative_cost_per_success": row(known.cost, known.cost.relative),
+            "relative_cost_per_run": [*per_run, *as_floats(effect.per_run)],
         }
         for kind in schema.TOKEN_KINDS:
-            values = before.tokens_per_success[kind].value, after.tokens_per_success[kind].value
-            measures[f"{kind}_tokens_per_success"] = (*values, change.tokens_per_success[kind])
-        for name, measure, step in (
-            ("score", self.effect.quality, change.score),
-            ("relative_seconds", self.effect.seconds, change.relative_seconds),
-        ):
-            if step.value is not None:
-                measures[name] = (measure.baseline.value, measure.variant.value, step)
-        rows = [(first, second, step.value, step.low, step.high) for first, second, step in measures.values()]
-        index = pd.Index(list(measures), name="measure")
-        return pd.DataFrame(rows, index, ["baseline", "variant", "change", "low", "high"], dtype=float)
+            tokens = known.tokens.get(kind, Measure())
+            rows[f"{kind}_tokens_per_success"] = row(tokens, tokens.change)
+        if self.change.score.value is not None:
+            rows["score"] = row(effect.quality, self.change.score)
+        if effect.seconds.relative.value is not None:
+            rows["relative_seconds"] = row(effect.seconds, effect.seconds.relative)
+        columns = ["baseline", "variant", "change", "low", "high"]
+        return pd.DataFrame(list(rows.values()), pd.Index(rows, name="measure"), columns, dtype=float)
 
     def export(self, path: files.PathLike, *, format: Literal["csv", "json"] | None = None) -> Path:
         """Write the settings, the verdict and every run. For others to audit.
@@ -340,22 +344,22 @@ def explain_if_known(result: Comparison) -> Explanation | None:
 
 
 def analyse(runs: pd.DataFrame, settings: Settings) -> Comparison:
-    """`compare`, for runs and settings that have been checked."""
+    """Compare runs under settings that have been checked. Unless a method was named, the design picks it."""
     paired = pair(runs, settings)
-    return judge_pairs(paired, settings.for_design(paired.totals[RUNS]))
+    if not settings.options.method:
+        paired.settings = settings.with_rule(method=method_for_design(paired.totals[RUNS]))
+    return judge_pairs(paired)
 
 
-def judge_pairs(paired: Paired, settings: Settings) -> Comparison:
-    rule, judgement = settings.rule, None
-    refuse_single_runs(paired, rule.method)
-    effect = Effect("success" if rule.grading == "pass" else "run", is_graded=rule.grading != "none")
-    if len(paired.cases):
-        judgement = judge_paired(draw_with_progress(paired.for_method(rule.method, None), rule), paired)
-        effect = replace(effect_of(paired, judgement), at_least=_at_least(paired, settings))
-    shown, trials = _challenged(paired, settings, effect)
-    found = gathered(paired, settings, trials, about_tokens(effect, paired.known_token_kinds))
-    arms = result.arms((settings.baseline, settings.variant), paired, effect)
-    scope = [wording.count(len(paired.cases), "case"), f"{rule.method.name} method"]
+def judge_pairs(paired: Paired) -> Comparison:
+    rule, options = paired.settings.rule, paired.settings.options
+    paired.refuse_single_runs(rule.method)
+    judgement = paired.judge(paired.resample(paired.by_run)) if len(paired.cases) else None
+    effect = _effect(paired, judgement)
+    shown, trials = _challenged(paired, effect) if judgement else (None, ())
+    findings = findings_of(paired, trials, about_tokens(effect, paired.known_token_kinds))
+    arms = _arm(paired, effect, BASELINE), _arm(paired, effect, VARIANT)
+    cases, basis = len(paired.cases), str(options.cost_basis)
     words = VerdictWords(
         arms,
         effect,
@@ -364,37 +368,113 @@ def judge_pairs(paired: Paired, settings: Settings) -> Comparison:
         confidence=rule.confidence,
         currency=paired.currency,
         noun="run",
-        scope=", ".join([*scope, BASIS_WORDS[settings.options["cost_basis"]]]),
+        scope=f"{wording.count(cases, 'case')}, {rule.method.name} method, {BASIS_WORDS[basis]}",
         too_few=f"fewer than {MINIMUM_CASES} cases ran on both arms",
     )
-    verdict = _verdict(words, judgement, paired, said_on_line("Pass", found))
+    verdict = _verdict(words, judgement, paired, said_on_line("Pass", findings))
     return Comparison(
-        **{
-            name: settings.options[name] for name in ("comparison_id", "cost_basis", "errors", "missing_cost")
-        },
+        comparison_id=options.comparison_id,
         method=rule.method.name,
         method_version=rule.method.version,
         margin=rule.margin,
         confidence=rule.confidence,
         resamples=rule.resamples,
         seed=rule.seed,
-        cases=len(paired.cases),
+        cases=cases,
+        cost_basis=basis,
         stopped=paired.stopped,
+        errors=options.errors,
+        missing_cost=options.missing_cost,
         currency=paired.currency,
         baseline=arms[BASELINE],
         variant=arms[VARIANT],
-        change=result.change(effect, rule.grading),
-        excluded=result.excluded(paired),
-        findings=found,
+        change=Change.of(effect),
+        excluded=_excluded(paired),
+        findings=findings,
         grading=rule.grading,
         effect=effect,
         before_doubts=verdict,
         paired=paired,
-        settings=settings,
         trials=trials,
         shown=shown,
-        about_dear_runs=sentence(judgement.cost, paired) if judgement and verdict.is_saving else "",
+        about_dear_runs=about_expensive_runs(judgement.cost, paired)
+        if judgement and verdict.is_saving
+        else "",
     )
+
+
+def _effect(paired: Paired, judgement: Judgement | None) -> Effect:
+    grading = paired.settings.rule.grading
+    effect = Effect("success" if grading == "pass" else "run", is_graded=grading != "none")
+    if judgement is None:
+        return effect
+    resampled, cost = judgement.cost.totals, _measure(judgement.cost)
+    if grading == "score":
+        value, low, high = Ratio(
+            resampled, PASSES, RUNS if resampled.rule.method.needs_moments else CASES
+        ).arms()
+        quality = Interval(value, low, np.minimum(high, 1))
+    else:
+        quality = pass_rates(resampled)
+    measures = {
+        name: _measure(Ratio(resampled, row, RUNS if name == "seconds" else judgement.cost.bottom))
+        for name, row in paired.quantities.items()
+        if row > COST and name != "total"
+    }
+    return replace(
+        effect,
+        is_cost_known=cost.change.value is not None,
+        cost=cost,
+        quality=Measure(*_each_arm(quality), estimate(*judgement.pass_rate))
+        if effect.is_graded
+        else Measure(),
+        per_run=estimate(*Ratio(resampled, COST, RUNS).relative_change()),
+        seconds=measures.pop("seconds", Measure()),
+        tokens=measures,
+        intervals=judgement.intervals,
+        at_least=_at_least(paired),
+    )
+
+
+def _measure(ratio: Ratio) -> Measure:
+    return Measure(*_each_arm(ratio.arms()), estimate(*ratio.change()), estimate(*ratio.relative_change()))
+
+
+def _each_arm(interval: Interval) -> tuple[Estimate, Estimate]:
+    before, after = map(estimate, *interval)
+    return before, after
+
+
+def _arm(paired: Paired, effect: Effect, arm: int) -> Arm:
+    runs, passes, cost = paired.totals[: COST + 1, arm].sum(axis=-1)
+    succeeded = paired.counted & (paired.arm == arm) & (paired.values[PASSES] > 0)
+    return Arm.of(
+        effect,
+        arm,
+        paired.names[arm],
+        runs=runs,
+        passes=passes,
+        total_cost=cost if runs else np.nan,
+        successful_costs=paired.cost[succeeded],
+    )
+
+
+def _excluded(paired: Paired) -> tuple[ExcludedRun, ...]:
+    rows = np.flatnonzero(~paired.counted)
+    if not len(rows):
+        return ()
+    runs = paired.runs.iloc[rows].reindex(columns=["case", "arm", "reason"])
+    found = [
+        ExcludedRun(
+            case,
+            arm,
+            FATES[paired.fate[row]]
+            + (f": {reason}" if reason and paired.fate[row] == paired.status[row] else ""),
+            finite(paired.cost[row]),
+        )
+        for row, (case, arm, reason) in zip(rows, runs.to_numpy(object, na_value=""), strict=True)
+    ]
+    return tuple(sorted(found, key=lambda run: (run.case, run.arm, run.reason, run.cost is None, run.cost)))
 
 
 def _verdict(words: VerdictWords, judgement: Judgement | None, paired: Paired, pass_rule: str) -> Verdict:
@@ -408,47 +488,52 @@ def _verdict(words: VerdictWords, judgement: Judgement | None, paired: Paired, p
         return words.verdict(reasons, [pass_rule])
     size = method.size_needed(resampled, TARGET_POWER)
     is_hopeless = words.effect.quality_is == "worse" or {"no_successes", "costs_more"} & set(reasons)
-    advice = "" if is_hopeless else size_advice(resampled, size)
+    advice = "" if is_hopeless else _size_advice(resampled, size)
     return words.verdict(reasons, [advice, pass_rule], **{method.needs_more: size})
 
 
-def _challenged(paired: Paired, settings: Settings, effect: Effect) -> tuple[Shown | None, tuple[Trial, ...]]:
-    if not len(paired.cases):
-        return None, ()
-    challenges = PairedChallenges(paired, settings)
+def _size_advice(resampled: ResampledTotals, size: int | None) -> str:
+    """Say how large a comparison must be to show an equal quality."""
+    rule = resampled.rule
+    if_equal = f"If the {QUALITY_WORDS[rule.grading]}s are truly equal"
+    if rule.method.needs_more == "cases":
+        return f"{if_equal}, showing it takes about {wording.count(size or 0, 'case')}."
+    runs = f"more than {MAX_RUNS:,}" if size is None else f"at least {size:,}"
+    advice = f"{if_equal}, plan on {runs} runs per arm to show it."
+    if size is not None and size < 1.1 * resampled.observed[RUNS].min():
+        advice = "A few more runs are unlikely to settle it."
+    is_resampled = rule.method.pass_rate_change is bootstrap_and_newcombe
+    if is_resampled and not clears_margin(pass_rate_parts(resampled)[0].low, rule.margin):
+        advice += " The cases disagree with each other, so it takes more cases, not repeats."
+    return advice
+
+
+def _challenged(paired: Paired, effect: Effect) -> tuple[Shown, tuple[Trial, ...]]:
+    challenges = PairedChallenges(paired)
     cost = Statistic(
         effect.cost.relative, per_success=effect.per == "success", unit=f" for each {effect.per}"
     )
-    names, is_scored = (settings.baseline, settings.variant), settings.rule.grading == "score"
-    shown = Shown(names, challenges.own, cost, effect.quality.change, is_scored)
+    shown = Shown(
+        paired.names, challenges.own, cost, effect.quality.change, is_scored=effect.per != "success"
+    )
     return shown, try_all(shown, challenges)
 
 
-def _at_least(paired: Paired, settings: Settings) -> Intervals:
+def _at_least(paired: Paired) -> Intervals:
     """A cost is never below zero, so the costs that are known bound the variant's from below."""
     is_blank = paired.counted & np.isnan(paired.cost)
     if not is_blank.any():
         return NOTHING_SHOWN
-    has_no_bound = np.isin(paired.case, paired.case[is_blank & (paired.arm == BASELINE)])
-    if has_no_bound.all():
+    has_bound = ~np.isin(paired.case, paired.case[is_blank & (paired.arm == BASELINE)])
+    if not (has_bound & paired.counted).any():
         return NOTHING_SHOWN
-    known = pair(paired.runs.assign(cost=np.nan_to_num(paired.cost))[~has_no_bound], settings)
-    if not len(known.cases):
-        return NOTHING_SHOWN
-    intervals = judge_paired(draw(known.for_method(settings.rule.method), settings.rule), known).intervals
+    known = pair(paired.runs.assign(cost=np.nan_to_num(paired.cost))[has_bound], paired.settings)
     # Quality is known for every case, so only the whole speaks of it.
-    return replace(intervals, quality=NO_INTERVAL)
-
-
-def draw_with_progress(totals: Floats, rule: Rule) -> ResampledTotals:
-    with progress.bar("Resampling", rule.total_draws, "draws") as bar:
-        return draw(totals, rule, bar.update)
+    return replace(known.judge().intervals, quality=NO_INTERVAL)
 
 
 def judge_paired(resampled: ResampledTotals, paired: Paired) -> Judgement:
-    return judge(
-        resampled, stopped=paired.stopped == "budget", variant_cut_short=paired.variant_was_cut_short
-    )
+    return paired.judge(resampled)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -480,9 +565,8 @@ class Comparisons(Gated, HoldsMappings, Mapping[str, Comparison]):
 
     def to_frame(self) -> pd.DataFrame:
         """One row a variant: its verdict, its figures, and its changes with their intervals."""
-        rows = []
-        for name, each in self.items():
-            row = {
+        return pd.DataFrame(
+            {
                 "variant": name,
                 "is_saving": each.verdict.is_saving,
                 "reason": each.verdict.reason,
@@ -490,13 +574,11 @@ class Comparisons(Gated, HoldsMappings, Mapping[str, Comparison]):
                 "confidence": each.confidence,
                 "pass_rate": each.variant.pass_rate.value,
                 "cost_per_success": each.variant.cost_per_success.value,
+                **as_columns("relative_cost_per_success_change", each.change.relative_cost_per_success),
+                **as_columns("pass_rate_change", each.change.pass_rate),
             }
-            for measure in ("relative_cost_per_success", "pass_rate"):
-                change = getattr(each.change, measure)
-                ends = {"change": change.value, "change_low": change.low, "change_high": change.high}
-                row |= {f"{measure}_{end}": value for end, value in ends.items()}
-            rows.append(row)
-        return pd.DataFrame(rows)
+            for name, each in self.items()
+        )
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure | Axes":
         """Plot cost per success against pass rate, with the frontier of the arms that no other beats on both.
@@ -522,7 +604,6 @@ class Comparisons(Gated, HoldsMappings, Mapping[str, Comparison]):
 
 
 @lists_options(CompareOptions)
-@explains_refusals(arms=["baseline"])
 def compare_all(runs: Source, *, variants: Sequence[str] | None = None, **given: Any) -> Comparisons:
     """Compare several variants with one baseline.
 
@@ -550,20 +631,18 @@ def compare_all(runs: Source, *, variants: Sequence[str] | None = None, **given:
         {'short-prompt': 'measured_saving'}
     """
     options = CompareOptions(given)
-    if options.get("variant") is not None or isinstance(variants, str):
+    if options.variant is not None or isinstance(variants, str):
         raise ConfigurationError(
             "Give the variants as a list, variants=[...], or leave them out to take all."
         )
-    export = open_runs(runs, options)
-    baseline = choose_baseline(export.runs, options.get("baseline"))
+    export = open_runs(runs, options, arms=["baseline"])
+    baseline = choose_baseline(export.runs, options.baseline)
     names = [arm for arm in arm_names(export.runs) if arm != baseline] if variants is None else variants
     if not len(names):
         raise ConfigurationError(f"There is no variant beside {baseline!r}. Add another arm's runs.")
     every = [
-        resolve_settings(export, {**options, "baseline": baseline, "variant": name})
+        resolve_settings(export, options.replace(baseline=baseline, variant=name))
         for name in dict.fromkeys(names)
     ]
-    confidence = every[0].rule.confidence
-    each = confidence_of_each(confidence, len(every))
-    results = {one.variant: analyse(export.runs, one.with_rule(confidence=each)) for one in every}
-    return Comparisons(baseline, confidence, MappingProxyType(results))
+    results = {one.variant: analyse(export.runs, one.among(len(every))) for one in every}
+    return Comparisons(baseline, every[0].rule.confidence, MappingProxyType(results))

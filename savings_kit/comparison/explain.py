@@ -1,14 +1,14 @@
 """Where a change in cost comes from, and how it is spread over the cases. docs/methods.md has the formula."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 
 from savings_kit import schema
-from savings_kit.comparison.pair import Paired, Settings
-from savings_kit.effect import Effect
+from savings_kit.comparison.pair import Paired
+from savings_kit.effect import Effect, Measure
 from savings_kit.errors import ConfigurationError, SavingsKitError
 from savings_kit.findings import Finding
 from savings_kit.prices import apply
@@ -76,44 +76,46 @@ class Explanation(Result):
         return self._plot(kind, ax)
 
 
-def explain(effect: Effect, paired: Paired, settings: Settings, findings: tuple[Finding, ...]) -> Explanation:
-    if effect.cost.change.value is None:
+def explain(effect: Effect, paired: Paired, findings: tuple[Finding, ...]) -> Explanation:
+    if not effect.is_cost_known:
         raise ConfigurationError(
             "There is no change in cost to explain: a cost is unknown, or a version never succeeded."
         )
-    each = np.array([effect.cost.baseline.value, effect.cost.variant.value])
-    rates = np.array([effect.quality.baseline.value, effect.quality.variant.value])
-    tries = 1 / rates if effect.per == "success" else np.ones(2)
-    kinds = [kind for kind in paired.known_token_kinds if kind in schema.TOKEN_KINDS]
-    per_run = each / tries
-    prices, basis = _given_prices(settings.prices, paired, kinds), "given"
+    costs = _of_each_arm(effect.cost)
+    tries = 1 / _of_each_arm(effect.quality) if effect.per == "success" else np.ones(2)
+    kinds = [kind for kind in paired.known_token_kinds if kind != "total"]
+    prices, basis = _given_prices(paired, kinds), "given"
     if prices is None:
         prices, basis = _implied_prices(paired, kinds), "implied"
+    per_run, price_table = costs / tries, None
     steps = {"pass_rate": per_run.mean() * _step(tries)}
     if prices is not None:
-        either = np.nan_to_num(np.where(np.isnan(prices), prices[::-1], prices))  # an arm may not use a kind
-        used = np.array(
-            [[effect.tokens[kind].baseline.value, effect.tokens[kind].variant.value] for kind in kinds]
+        price_table = pd.DataFrame(
+            {"arm": paired.names, **dict(zip(kinds, 1e6 * prices.T, strict=True)), "basis": basis}
         )
-        used = used.T / tries[:, None]
-        steps |= dict(zip(kinds, tries.mean() * either.mean(axis=0) * _step(used), strict=True))
+        either = np.nan_to_num(np.where(np.isnan(prices), prices[::-1], prices))  # an arm may not use a kind
+        used = np.column_stack([_of_each_arm(effect.tokens[kind]) / tries for kind in kinds])
+        steps |= zip(kinds, tries.mean() * either.mean(axis=0) * _step(used), strict=True)
         steps["prices"] = tries.mean() * (used.mean(axis=0) * _step(either)).sum()
-        per_run = per_run - (either * used).sum(axis=1)
+        per_run -= (either * used).sum(axis=1)
     steps["unexplained"] = tries.mean() * _step(per_run)
-    names = settings.baseline, settings.variant
     return Explanation(
-        pd.DataFrame({"step": list(steps), "change": np.array(list(steps.values()), float) + 0.0}),
-        None
-        if prices is None
-        else pd.DataFrame({"arm": names, **dict(zip(kinds, 1e6 * prices.T, strict=True)), "basis": basis}),
-        _concentration(paired.totals),
-        float(each[BASELINE]),
-        float(each[VARIANT]),
-        effect.per,
-        paired.currency,
+        steps=pd.DataFrame(
+            [(step, change + 0.0) for step, change in steps.items()], columns=["step", "change"]
+        ),
+        prices=price_table,
+        concentration=_concentration(paired.totals),
+        baseline=float(costs[BASELINE]),
+        variant=float(costs[VARIANT]),
+        per=effect.per,
+        currency=paired.currency,
         findings=findings,
-        names=names,
+        names=paired.names,
     )
+
+
+def _of_each_arm(measure: Measure) -> Floats:
+    return np.array([measure.baseline.value, measure.variant.value])
 
 
 def _step(by_arm: Floats) -> Floats:
@@ -122,25 +124,19 @@ def _step(by_arm: Floats) -> Floats:
 
 
 def _implied_prices(paired: Paired, kinds: list[str]) -> Floats | None:
-    by_arm = []
-    tokens, arms = (
-        paired.by_run[[paired.token_rows[kind] for kind in kinds]].T,
-        paired.cells // len(paired.cases),
-    )
-    for arm in (BASELINE, VARIANT):
-        own = np.column_stack([tokens[arms == arm], paired.by_run[COST][arms == arm]])
-        own = own[np.lexsort(own.T)]  # so that the order of the rows changes no digit
-        by_arm.append((own[:, :-1], own[:, -1]))
-    return implied_prices.fit_arms(by_arm)
+    runs = paired.by_run[[*(paired.quantities[kind] for kind in kinds), COST]]
+    order = np.lexsort(runs)  # so that the order of the rows changes no digit
+    by_arm = (runs.T[order[paired.arm[paired.rows[order]] == arm]] for arm in (BASELINE, VARIANT))
+    return implied_prices.fit_arms([(own[:, :-1], own[:, -1]) for own in by_arm])
 
 
-def _given_prices(given: Any, paired: Paired, kinds: list[str]) -> Floats | None:
-    """What a token of each kind cost each arm on average, by the user's prices. None if they leave a run unpriced."""
-    if given is None or not kinds:
+def _given_prices(paired: Paired, kinds: list[str]) -> Floats | None:
+    """Give each arm's mean price for each kind of token, by the user's prices, unless they leave a run unpriced."""
+    if paired.settings.prices is None or not kinds:
         return None
     runs, arms = paired.runs[paired.counted], paired.arm[paired.counted]
     try:
-        price_list = open_prices(given)
+        price_list = open_prices(paired.settings.prices)
     except SavingsKitError:  # the file has gone since
         return None
     columns = []
@@ -156,13 +152,19 @@ def _given_prices(given: Any, paired: Paired, kinds: list[str]) -> Floats | None
 
 
 def _concentration(totals: Floats) -> Concentration:
-    before, after = totals[COST] / totals[RUNS]
+    before, after = per_run = totals[COST] / totals[RUNS]
     saved, top = np.sort(before - after)[::-1], max(1, round(_TOP * len(before)))
-    with np.errstate(all="ignore"):
-        changes = np.where(before == after, 0.0, after / before - 1)
+    changes = relative_changes(per_run)
     return Concentration(
         top,
         float(saved[:top].sum() / saved.sum()) if saved.sum() > ROUNDING * before.sum() else None,
         finite(np.median(changes)),
         float((changes > ROUNDING).mean()),
     )
+
+
+def relative_changes(amounts: Floats) -> Floats:
+    """Give each case's relative change, from amounts by (arm, case). From nothing to nothing is no change."""
+    before, after = amounts
+    with np.errstate(all="ignore"):
+        return np.where(before == after, 0.0, after / before - 1)

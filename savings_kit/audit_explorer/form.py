@@ -4,176 +4,100 @@ import itertools
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import permutations
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
-import pandas as pd
-
-from savings_kit import checks, schema
+from savings_kit import schema
 from savings_kit.auditing import claim
 from savings_kit.auditing.audit import audit
 from savings_kit.auditing.reproduce import without_prompts
 from savings_kit.auditing.totals import audit_totals
-from savings_kit.comparison.pair import arm_names, choose_baseline
 from savings_kit.errors import InputError, SavingsKitError
-from savings_kit.option_declaration import Option, resolved
-from savings_kit.options import AuditOptions, ReadOptions, TotalsOptions
-from savings_kit.reports.kinds import KINDS
+from savings_kit.options import AuditOptions, ReadOptions, as_flags
 from savings_kit.reports.write import Report, write_report
 from savings_kit.results import Result
 from savings_kit.runs.fields import UNGRADED, Candidate, merged, naming
-from savings_kit.runs.read import as_recorded, cell_options, complete
-from savings_kit.runs.suggest import ASKED_AS, ROLES, Proposal, propose, propose_totals
-from savings_kit.runs.table import BASELINE_NAMES, read_totals
-from savings_kit.stored.export import Export, as_read, requests_of
+from savings_kit.runs.read import complete
+from savings_kit.runs.sources import as_recorded, cell_options
+from savings_kit.runs.suggest import BOTH_ARMS, Proposal, fields_of_totals, propose, propose_totals
+from savings_kit.runs.table import BASELINE_NAMES, arm_names, choose_baseline, read_totals
+from savings_kit.stored.export import as_read, requests_of
 from savings_kit.tables import files
-from savings_kit.tables.open import open_table
 
-_GRADING = ("scorer", "threshold", "passing", "score_range", "ungraded")
+_OF_THE_CLAIM = ("claim", "claim_of", "spend", "fee")
+_OF_THE_GRADE = ("score_range", "passing")
+_GRADING = ("scorer", "threshold", "ungraded", *_OF_THE_GRADE)
+_OF_ONE_FILE = ("columns", "records", "sheet", "where", "keep", "by", "cases", "exclude", "calls", *_GRADING)
 _TOTALS = Candidate("totals, with a row for each version", {"totals": True})
-_NOT_USED = Candidate("not used", {})
+_NOT_USED = Candidate("not used")
+_ASKED = {
+    "baseline": "Choose the version to compare against. The file does not say which it is.",
+    "variant": "Choose the version that the claim is about.",
+    "score_range": "Type the lowest and the highest score that could be given, and press Enter. Higher must be better.",
+    "passing": "Choose every rating that counts as a pass. Hold Ctrl or Cmd for several.",
+}
 
 
-@dataclass(frozen=True)
-class Menu:
-    """What could fill one role, by label. Nothing is `chosen` where only the user can say."""
-
-    candidates: Mapping[str, Candidate]
-    chosen: str | None
-
-    @classmethod
-    def of(cls, candidates: Sequence[Candidate], chosen: Candidate | None) -> "Menu":
-        return cls({each.label: each for each in candidates}, chosen.label if chosen else None)
+_OPEN_ROLE = "Choose one. The file does not settle this."
 
 
-@dataclass(frozen=True)
-class Reading:
-    """`options` name only what the analyst picked, and what the loader would not take unasked."""
+class Menu(NamedTuple):
+    """What could fill one role. Nothing is `chosen` where only the user can say."""
 
-    first_rows: pd.DataFrame = field(default_factory=pd.DataFrame)
-    menus: Mapping[str, Menu] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)
-    choices: Mapping[str, list[Any]] = field(default_factory=dict)  # other than a role
-    scores_seen: tuple[float, ...] = ()  # the lowest and the highest
-    problem: str = ""
+    candidates: list[Candidate]
+    chosen: Candidate | None
 
 
-def proposed(source: Any, given: Mapping[str, Any], picks: Mapping[str, Menu]) -> Reading:
-    """Each of `picks` is a menu as it stood when the analyst chose from it."""
-    picked = {role: menu.candidates[menu.chosen] for role, menu in picks.items() if menu.chosen}
-    options = merged(
-        _without_grade(given) if "grade" in picked else given, *(each.options for each in picked.values())
-    )
-    if "records" not in picked and _holds_only_totals(source, given):
-        options |= _TOTALS.options
-    try:
-        found = _of_totals(source, options) if options.get("totals") else _of_runs(source, options, picked)
-    except SavingsKitError as error:
-        found = Reading(options=options, problem=str(error))
-    return replace(found, menus={**found.menus, **picks})
+def _of_runs(source: Any, given: Mapping[str, Any]) -> tuple[Proposal, dict[str, Menu]]:
+    """The proposal's options name only what the analyst picked, and what the loader would not take unasked."""
+    proposal, menus = propose(source, given), {}
+    proposal.options = options = merged(proposal.options, given)
+    for role in filter(proposal.candidates.get, proposal.candidates):
+        ranked = proposal.candidates[role] + [_TOTALS] * (role == "records")
+        in_force = [each for each in ranked if merged(options, each.options) == options]
+        chosen = proposal.chosen.get(role) or max(in_force, key=lambda each: bool(each.options), default=None)
+        if role in proposal.open_roles:
+            menus[role] = Menu(ranked, None)
+        elif chosen or (not proposal.runs and role in ("records", "case")):
+            menus[role] = Menu(ranked, chosen)
+        else:
+            menus[role] = Menu([_NOT_USED, *ranked], _NOT_USED)
+    return proposal, menus
 
 
-def _holds_only_totals(source: Any, given: Mapping[str, Any]) -> bool:
-    return propose_totals(source, given).runs is not None and propose(source, given).runs is None
+def _of_totals(source: Any, given: Mapping[str, Any]) -> tuple[Proposal, dict[str, Menu]]:
+    fields = fields_of_totals(source, given)
+    menus = {"records": Menu([Candidate("runs, with a row for each"), _TOTALS], _TOTALS)}
+    without = {"passes": [UNGRADED], "cost": [_NOT_USED] * ("total_tokens" in fields.read)}
+    for role in schema.TOTALS.required:
+        candidates = [naming(role, name) for name in fields.table.header] + without.get(role, [])
+        menus[role] = Menu(candidates, naming(role, fields.read[role]) if role in fields.read else None)
+    return Proposal(given, fields.first_rows()), menus
 
 
-def _of_runs(source: Any, options: Mapping[str, Any], picked: Mapping[str, Candidate]) -> Reading:
-    proposal = propose(source, options)
-    options = merged(proposal.options, options)
-    menus = {role: _menu(role, proposal, options) for role in ROLES if proposal.candidates[role]}
-    asked_as_roles = {ASKED_AS.get(role, role) for role in ROLES}
-    choices = {name: seen for name, seen in proposal.choices.items() if name not in asked_as_roles}
-    grade = picked.get("grade") or proposal.chosen.get("grade")
-    if grade:
-        choices = {**grade.asks, **choices}
-    return Reading(
-        proposal.first_rows, menus, options, choices, grade.seen if grade else (), proposal.problem
-    )
-
-
-def _menu(role: str, proposal: Proposal, options: Mapping[str, Any]) -> Menu:
-    ranked = list(proposal.candidates[role])
-    if role == "records":
-        ranked.append(_TOTALS)
-    if ASKED_AS.get(role, role) in proposal.choices:
-        return Menu.of(ranked, None)
-    in_force = [each for each in ranked if merged(options, each.options) == options]
-    chosen = proposal.chosen.get(role) or max(in_force, key=lambda each: bool(each.options), default=None)
-    if chosen or (proposal.runs is None and role in ("records", "case")):
-        return Menu.of(ranked, chosen)
-    return Menu.of([_NOT_USED, *ranked], _NOT_USED)
-
-
-def _of_totals(source: Any, options: Mapping[str, Any]) -> Reading:
-    named = options.get("columns") or {}
-    table = open_table(source, schema.TOTALS, named, options.get("sheet"))
-    header, located = list(table.header), dict[str, int]()
-    with suppress(SavingsKitError):  # then each role is asked for
-        located = schema.TOTALS.locate(header, named, table.source)
-    menus = {"records": Menu.of([Candidate("runs, with a row for each", {}), _TOTALS], _TOTALS)}
-    for role in ("arm", "runs", "passes", "cost"):
-        candidates = [naming(role, name) for name in header]
-        chosen = candidates[located[role]] if role in located else None
-        without = {"passes": [UNGRADED], "cost": [_NOT_USED] if "total_tokens" in located else []}
-        menus[role] = Menu.of([*candidates, *without.get(role, [])], chosen)
-    first_rows = pd.DataFrame({name: table.values(position)[:5] for position, name in enumerate(header)})
-    return Reading(first_rows, menus, dict(options))
-
-
-def _without_grade(options: Mapping[str, Any]) -> dict[str, Any]:
-    rest = {name: value for name, value in options.items() if name not in (*_GRADING, "columns")}
-    columns = options.get("columns") or {}
-    others = {ours: theirs for ours, theirs in columns.items() if ours not in ("passed", "score")}
-    return rest | {"columns": others} if others else rest
-
-
-def without_roles(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that still make sense for another file."""
-    of_one_file = (
-        "columns",
-        "records",
-        "sheet",
-        "where",
-        "keep",
-        "by",
-        "cases",
-        "exclude",
-        "calls",
-        *_GRADING,
-    )
-    return {name: value for name, value in options.items() if name not in of_one_file}
+def _without(options: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}
 
 
 class Runs:
-    """If the source cannot be read with these options, `problem` says why."""
+    """The runs or totals of a source, read once for many audits."""
 
-    def __init__(self, source: Any, options: dict[str, Any]) -> None:
-        self.options, self.problem = options, ""
-        self._source = source
-        self._export: Export | None = None
-        self._table = pd.DataFrame({"arm": []})
-        try:
-            self._read()
-        except SavingsKitError as error:
-            self.problem = str(error)
+    def __init__(self, source: Any, options: Mapping[str, Any]) -> None:
+        self._source, self._options = source, options
+        self._applied = set(cell_options(ReadOptions.among(options)))
+        self._export = None if options.get("totals") else as_recorded(source, options)
+        if self._export:
+            self._table = self._export.runs
+        else:
+            totals, currency, _ = read_totals(source, options)
+            self._table = totals.assign(currency=currency)
         self.arms = arm_names(self._table)
 
-    def _read(self) -> None:
-        if self.options.get("totals"):
-            totals, currency, _ = read_totals(self._source, resolved(TotalsOptions, self.options))
-            self._table = totals.assign(currency=currency)
-            return
-        reading = ReadOptions.among(self.options)
-        if by := self.options.get("by"):
-            reading = reading.keeping(by)
-        self._export = as_recorded(self._source, reading, self.options.get("comparison_id"))
-        self._table = self._export.runs
-
     def evident_baseline(self, variant: str | None) -> str | None:
-        """The arm that is stated or named to be the baseline. The order of files says nothing here."""
+        """Find the arm that is stated or named to be the baseline. The order of files says nothing here."""
         source = self._source
         is_several = isinstance(source, list) or (
             isinstance(source, str) and not files.local_path(source).is_file()
@@ -185,81 +109,31 @@ class Runs:
         return None
 
     def audited(self, options: Mapping[str, Any]) -> Result:
-        rest: Any = {name: value for name, value in options.items() if name != "totals"}
-        if self._export is None:
-            return audit_totals(self._source, **rest)
-        for applied in cell_options(ReadOptions.among(options)):
-            del rest[applied]
-        return audit(self._export, **rest)
+        if self._export:
+            return audit(self._export, **_without(options, self._applied))
+        return audit_totals(self._source, **_without(options, ["totals"]))
 
     def write(self, folder: Path) -> tuple[Path, dict[str, Any]]:
         """Write only what was read, and give that file with the options that still apply to it."""
-        if self.problem:
-            raise InputError(self.problem)
-        applied = {*cell_options(ReadOptions.among(self.options))}
-        if (export := self._export) is None:
-            path, applied = folder / "totals.csv", applied - {"ungraded"}
-            text = self._table.to_csv(index=False)
-        else:
+        applied = self._applied
+        if export := self._export:
             if requests_of(export) is not None:  # the file keeps no requests to price later
-                export = complete(export, ReadOptions.among(self.options))
-                applied |= {"prices", "reprice"}
+                export = complete(export, ReadOptions.among(self._options))
+                applied = applied | {"prices", "reprice"}
             statements = {
                 key: without_prompts(key, value)
                 for key, value in export.stated.items()
                 if not key.endswith("verdict.text")
             }
             path, text = folder / "runs.json", as_read(export, statements)
+        else:
+            path, text, applied = (
+                folder / "totals.csv",
+                self._table.to_csv(index=False),
+                applied - {"ungraded"},
+            )
         files.write_atomically(path, text)
-        return path, {name: value for name, value in self.options.items() if name not in applied}
-
-
-def command_line(paths: Sequence[str], options: Mapping[str, Any]) -> str | None:
-    """None if an option is a table in memory, which no command can name."""
-    words = ["savings-kit", "audit", *paths]
-    for name, value in options.items():
-        option = KINDS["audit"].options[name]
-        if option.kind in ("path", "paths") and not _are_paths(value):
-            return None
-        words += _flags(name, option, value)
-    return shlex.join(words)
-
-
-def _are_paths(value: Any) -> bool:
-    if isinstance(value, pd.DataFrame | Mapping):
-        return False
-    return all(isinstance(each, str | os.PathLike) for each in checks.several("paths", value))
-
-
-def _flags(name: str, option: Option[Any], value: Any) -> Iterator[str]:
-    flag, _, opposite = (option.flag or f"--{name.replace('_', '-')}").partition("/")
-    if option.kind == "switch":
-        yield from filter(None, [flag if value else opposite])
-        return
-    if isinstance(value, Mapping):
-        values = [
-            f"{key}={'' if each is None else each}"
-            for key, wanted in value.items()
-            for each in (wanted if isinstance(wanted, list | tuple) else [wanted])
-        ]
-    elif option.kind in ("texts", "paths"):
-        values = list(map(str, checks.several(name, value)))
-    else:
-        values = [",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)]
-    for each in values:
-        yield from (flag, each)
-
-
-_OF_THE_CLAIM = ("claim", "claim_of", "spend", "fee")
-_OF_THE_GRADE = ("score_range", "passing")
-_ARMS = ("baseline", "variant")
-_ASKED = {
-    "baseline": "Choose the version to compare against. The file does not say which it is.",
-    "variant": "Choose the version that the claim is about.",
-    "score_range": "Type the lowest and the highest score that could be given, and press Enter. Higher must be better.",
-    "passing": "Choose every rating that counts as a pass. Hold Ctrl or Cmd for several.",
-}
-_OPEN_ROLE = "Choose one. The file does not settle this."
+        return path, _without(self._options, applied)
 
 
 class Form:
@@ -267,54 +141,44 @@ class Form:
 
     Attributes:
         answers: What was typed or chosen, other than the roles.
+        menus: For each role, what could fill it.
         questions: What only the user can say, each with the values that were seen.
         problems: A sentence for each control that needs one; or for "reading" or "answer", where it is no one control.
         options: Those that give `result`.
     """
 
     def __init__(self, source: Any, given: Mapping[str, Any]) -> None:
-        given = {name: value for name, value in given.items() if value is not None}
-        self.answers = {
-            name: given.pop(name) for name in (*_OF_THE_CLAIM, *_ARMS, *_OF_THE_GRADE) if name in given
-        }
-        self._given = given
-        self.questions: dict[str, list[Any]] = {}
-        self.problems: dict[str, str] = {}
-        self.options: dict[str, Any] = {}
-        self.result: Result | None = None
-        self._picks: dict[str, Menu] = {}
-        self._starts: dict[str, str | None] = {}
+        self._given = _without(given, (*_OF_THE_CLAIM, *BOTH_ARMS, *_OF_THE_GRADE))
+        self.answers = _without(given, self._given)
+        self._picks: dict[str, Menu] = {}  # each as it stood when the analyst chose from it
+        self._starts: dict[str, Candidate | None] = {}
         self._take(source)
 
     def open(self, lines: Sequence[str]) -> None:
         """Read these paths. What was chosen for other files is forgotten, and the claim is kept."""
         paths = [_whole_path(line.strip().strip("\"'")) for line in lines if line.strip()]
         if self.source is not None and paths != self.paths:
-            self._given = without_roles(self._given)
-            self._picks = {}
-            self.answers = {name: value for name, value in self.answers.items() if name in _OF_THE_CLAIM}
+            self._given, self._picks = _without(self._given, _OF_ONE_FILE), {}
+            self.answers = _without(self.answers, BOTH_ARMS + _OF_THE_GRADE)
         self._take(paths or None)
 
     def pick(self, role: str, label: str) -> None:
         """A role that is put back where it started is left to the loader again, so its rivals count again."""
-        menu = self.reading.menus[role]
+        menu = self.menus[role]
         if role not in self._picks:
             self._starts[role] = menu.chosen
-        if role == "records":  # other records have other columns
-            self._picks = {}
-        self._picks.pop(role, None)
-        if label != self._starts[role]:
-            self._picks[role] = Menu(menu.candidates, label)
-        outdated = {"grade": _OF_THE_GRADE, "arm": _ARMS, "records": (*_OF_THE_GRADE, *_ARMS)}
-        for name in outdated.get(role, ()):
-            self.answers.pop(name, None)
+        # Other records have other columns.
+        self._picks = {} if role == "records" else _without(self._picks, [role])
+        if label != getattr(self._starts[role], "label", None):
+            self._picks[role] = Menu(menu.candidates, {each.label: each for each in menu.candidates}[label])
+        outdated = {"grade": _OF_THE_GRADE, "arm": BOTH_ARMS, "records": _OF_THE_GRADE + BOTH_ARMS}
+        self.answers = _without(self.answers, outdated.get(role, ()))
         self._propose()
 
     def answer(self, name: str, value: Any) -> None:
         """To choose the arm that has the other role swaps the two."""
-        if name in _ARMS:
-            other = _ARMS[1 - _ARMS.index(name)]
-            if self.answers.get(other) == value:
+        for role, other in permutations(BOTH_ARMS):
+            if name == role and self.answers.get(other) == value:
                 self.answers[other] = self.answers.get(name)
         self.answers[name] = value
         self.update()
@@ -325,130 +189,141 @@ class Form:
             return " to ".join(map(str, value))
         return "" if value is None else str(value)
 
-    @property
     def command(self) -> str | None:
-        """None for a source that only Python can give."""
-        return command_line(self.paths, self.options) if self.paths else None
+        """Give the command that repeats the audit, unless the source or an option is a table in memory."""
+        tables = [self.options[name] for name in self.options.keys() & {"prices", "calls", "exclude"}]
+        if self.paths and all(map(_are_paths, tables)):
+            return shlex.join(["savings-kit", "audit", *self.paths, *as_flags(self.options)])
+        return None
 
     def _take(self, source: Any) -> None:
-        items = files.listed(source)
-        are_paths = all(isinstance(item, str | os.PathLike) for item in items)
-        self.paths = [_whole_path(item) for item in items] if are_paths else []
+        self.paths = list(map(_whole_path, files.listed(source))) if _are_paths(source) else []
         self.source: Any = self.paths[0] if len(self.paths) == 1 else self.paths or source
         self._propose()
 
     def _propose(self) -> None:
-        self.reading = Reading() if self.source is None else proposed(self.source, self._given, self._picks)
-        self._runs: Runs | None = None
+        picked = {role: menu.chosen for role, menu in self._picks.items() if menu.chosen}
+        given = self._given
+        if "grade" in picked:
+            columns = _without(given.get("columns", {}), ("passed", "score"))
+            given = _without(given, _GRADING) | {"columns": columns or None}
+        options = merged(given, *(each.options for each in picked.values()))
+        self.proposal, self.menus = Proposal(options), dict[str, Menu]()
+        if self.source is not None:
+            try:
+                if "records" not in picked and self._holds_only_totals():
+                    options["totals"] = True
+                self.proposal, self.menus = (_of_totals if options.get("totals") else _of_runs)(
+                    self.source, options
+                )
+            except SavingsKitError as error:
+                self.proposal.problem = str(error)
+        self.menus |= self._picks
+        self._grade = picked.get("grade") or self.proposal.chosen.get("grade", UNGRADED)
+        self._read_with: dict[str, Any] | None = None
         self.update()
+
+    def _holds_only_totals(self) -> bool:
+        return (
+            bool(propose_totals(self.source, self._given).runs) and not propose(self.source, self._given).runs
+        )
 
     def update(self) -> None:
         """Work out the questions, the problems and the result from the `answers`."""
-        self.result = None
-        self.problems = {role: _OPEN_ROLE for role, menu in self.reading.menus.items() if menu.chosen is None}
-        self.questions = {name: seen for name, seen in self.reading.choices.items() if name not in _ARMS}
-        self.questions |= {
-            name: list(self.answers[name]) if name == "passing" else []
-            for name in _OF_THE_GRADE
-            if self.answers.get(name) and name not in self.questions
-        }
-        self.options = self.reading.options | self._checked(list(self.questions), needed=True)
-        runs = None if self.problems else self._read()
+        self.result: Result | None = None
+        self.problems = {role: _OPEN_ROLE for role, menu in self.menus.items() if not menu.chosen}
+        self.questions = _without({**self._grade.asks, **self.proposal.choices}, BOTH_ARMS)
+        for name in filter(self.answers.get, _OF_THE_GRADE):
+            self.questions.setdefault(name, list(self.answers[name]) if name == "passing" else [])
+        self.options = merged(self.proposal.options, self._checked(self.questions))
+        for name in self.questions.keys() - self.problems - self.options.keys():
+            self.problems[name] = _ASKED[name]
+            if seen := self._grade.seen:
+                self.problems[name] += f" Those in the file go from {seen[0]:g} to {seen[1]:g}."
+        runs = None if self.problems or self.source is None else self._read()
         self._ask_for_arms(runs)
-        self.options |= self._claim()
+        self._take_claim()
         if runs and not self.problems:
-            try:
+            with self._problem_of("answer"):
                 self.result = runs.audited(self.options)
-            except SavingsKitError as error:
-                self.problems["answer"] = str(error)
 
     def _read(self) -> Runs | None:
-        if self.source is None:
-            return None
-        if self._runs is None or self._runs.options != self.options:
-            self._runs = Runs(self.source, dict(self.options))
-        if self._runs.problem:
-            about_grade = [name for name in _OF_THE_GRADE if name in self.questions]
-            if about_grade and not self.reading.problem:  # it reads with other answers to these
-                self.problems[about_grade[0]] = self._runs.problem
-            else:
-                self.problems["reading"] = self.reading.problem or self._runs.problem
-            return None
-        return self._runs
+        if self._read_with != self.options:
+            self._read_with = dict(self.options)
+            try:
+                self._runs: Runs | str = Runs(self.source, self._read_with)
+            except SavingsKitError as error:
+                self._runs = str(error)
+        if isinstance(self._runs, Runs):
+            return self._runs
+        if self.questions and not self.proposal.problem:  # it reads with other answers about the grade
+            self.problems[max(self.questions)] = self._runs
+        else:
+            self.problems["reading"] = self.proposal.problem or self._runs
+        return None
 
     def _ask_for_arms(self, runs: Runs | None) -> None:
-        arms = (
-            runs.arms
-            if runs
-            else sorted({arm for role in _ARMS for arm in self.reading.choices.get(role, ())})
-        )
-        if not arms:
-            return
-        if runs and not self.answers.get("baseline"):
-            self.answers["baseline"] = runs.evident_baseline(self.answers.get("variant"))
-        for role, other in (_ARMS[::-1], _ARMS):
-            if len(arms) == 2 and self.answers.get(other) in arms and not self.answers.get(role):
-                self.answers[role] = arms[1 - arms.index(self.answers[other])]
-        for role in _ARMS:
+        seen = {arm for role in BOTH_ARMS for arm in self.proposal.choices.get(role, ())}
+        arms, answers = runs.arms if runs else sorted(seen), self.answers
+        if runs and not answers.get("baseline"):
+            answers["baseline"] = runs.evident_baseline(answers.get("variant"))
+        for role, other in permutations(BOTH_ARMS) if arms else ():
+            if len(arms) == 2 and answers.get(other) in arms and not answers.get(role):
+                answers[role] = arms[1 - arms.index(answers[other])]
             self.questions[role] = arms
-            if (arm := self.answers.get(role)) in arms:
+            if (arm := answers.get(role)) in arms:
                 self.options[role] = arm
             else:
                 self.problems[role] = f"There is no version {arm!r}. Choose one." if arm else _ASKED[role]
 
-    def _claim(self) -> dict[str, Any]:
-        options = self._checked(_OF_THE_CLAIM, needed=False)
-        if "claim" in options:
-            self._try("claim", lambda: claim.read(options["claim"], options.get("claim_of")))
+    def _take_claim(self) -> None:
+        self.options |= self._checked(_OF_THE_CLAIM)
+        if "claim" in self.options:
+            with self._problem_of("claim"):
+                claim.read(self.options["claim"], self.options.get("claim_of"))
         else:
-            options.pop("claim_of", None)
-        if "fee" in options and not self.typed("spend").strip():
+            self.options.pop("claim_of", None)
+        if "fee" in self.options and not self.typed("spend").strip():
             self.problems["spend"] = "Type your bill for a month too, to set the fee against."
-        return options
 
-    def _checked(self, names: Sequence[str], *, needed: bool) -> dict[str, Any]:
-        """The answers to these that are valid."""
+    def _checked(self, names: Iterable[str]) -> dict[str, Any]:
+        """Give the answers to these that are valid."""
         options = {}
         for name in names:
-            value = _as_option(self.answers.get(name))
-            if value is not None:
-                option = AuditOptions.declared[name]
-                if self._try(name, lambda: option.checked(name, value)):  # noqa: B023 - it is called at once
+            value = self.answers.get(name)
+            value = (
+                value.strip()
+                if isinstance(value, str)
+                else list(value)
+                if isinstance(value, tuple)
+                else value
+            )
+            if value not in (None, "", []):
+                with self._problem_of(name):
+                    AuditOptions({name: value})
                     options[name] = value
-            elif needed:
-                self.problems[name] = _ASKED.get(name, AuditOptions.declared[name].help)
-                if name == "score_range" and (seen := self.reading.scores_seen):
-                    self.problems[name] += f" Those in the file go from {seen[0]:g} to {seen[1]:g}."
         return options
 
-    def _try(self, name: str, check: Callable[[], object]) -> bool:
+    @contextmanager
+    def _problem_of(self, name: str) -> Iterator[None]:
         try:
-            check()
+            yield
         except SavingsKitError as error:
             self.problems[name] = str(error)
-        return name not in self.problems
 
 
-def _as_option(value: Any) -> Any:
-    """None where nothing was typed or chosen."""
-    if isinstance(value, list | tuple):
-        return list(value) or None
-    return (value.strip() or None) if isinstance(value, str) else value
+def _are_paths(source: Any) -> bool:
+    return all(isinstance(item, str | os.PathLike) for item in files.listed(source))
 
 
 def _whole_path(path: files.PathLike) -> str:
-    """So that the command works from any folder."""
+    """Make a path whole, so that the command works from any folder."""
     return str(Path.cwd() / files.local_path(path))
 
 
 MOST_UPLOADED_MB = 10  # Jupyter's server drops a message of over 10 MiB, and an upload is one message
 UPLOAD_LIMIT = f"Up to {MOST_UPLOADED_MB} MB in all. For more, give the path."
-_DOCUMENTS = {
-    ".json",
-    ".jsonl",
-    ".yaml",
-    ".yml",
-}  # each may be a run, and the proposal finds those in a folder
+_DOCUMENTS = {".json", ".jsonl", ".yaml", ".yml"}  # each may be a run, and a proposal finds those in a folder
 
 
 class Storage:
@@ -456,7 +331,7 @@ class Storage:
         self._uploads, self._reports = home / "audit-uploads", home / "audit-reports"
 
     def keep(self, uploaded: Sequence[tuple[str, bytes]]) -> Path:
-        """Write an upload in a folder of its own. Gives the path or pattern that stands for all of it."""
+        """Write an upload in a folder of its own. Give the path or pattern that stands for all of it."""
         size = sum(len(content) for _, content in uploaded)
         if size > MOST_UPLOADED_MB * 1e6:
             raise InputError(f"This upload is too large, at {size / 1e6:,.1f} MB. {UPLOAD_LIMIT}")
@@ -475,11 +350,11 @@ class Storage:
         return folder if len(endings) == 1 and endings <= _DOCUMENTS else folder / "*"
 
     def save(self, source: Any, options: Mapping[str, Any]) -> Report:
-        """A report in a new folder. It holds an upload's runs alone, so it verifies anywhere and has no prompt."""
+        """Write a report in a new folder. It holds an upload's runs alone, so it needs no upload and has no prompt."""
         folder = _new_folder(self._reports)
         try:
             if any(self._uploads in path.parents for path in files.paths_among(files.listed(source))):
-                source, options = Runs(source, dict(options)).write(folder / "inputs")
+                source, options = Runs(source, options).write(folder / "inputs")
             return write_report("audit", source, output=folder, **options)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
@@ -487,7 +362,7 @@ class Storage:
 
 
 def _file_name(given: str) -> str:
-    """The last part alone, whichever way its slashes lean."""
+    """Take the last part alone, whichever way its slashes lean."""
     name = PureWindowsPath(given).name
     if not name or not name.isprintable() or files.is_hidden(Path(name)) or name.startswith("."):
         raise InputError(f"A file named {given!r} cannot be kept. Rename it, and upload it again.")
@@ -495,7 +370,7 @@ def _file_name(given: str) -> str:
 
 
 def _new_folder(parent: Path) -> Path:
-    """Numbered from 1, so that nothing is ever written over."""
+    """Number the folders from 1, so that nothing is ever written over."""
     try:
         parent.mkdir(parents=True, exist_ok=True)
         folder = next(each for number in itertools.count(1) if not (each := parent / str(number)).exists())

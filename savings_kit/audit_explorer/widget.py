@@ -19,7 +19,6 @@ from savings_kit.option_declaration import lists_options
 from savings_kit.options import AuditOptions
 from savings_kit.reports.write import Report
 from savings_kit.results import document_of
-from savings_kit.runs.read import Source
 from savings_kit.show.document import NO_MATHS, printable, verbatim
 from savings_kit.tables import files
 from savings_kit.tables.files import SUFFIXES
@@ -277,7 +276,8 @@ class _Explorer:
 
     def _role(self, role: str, menu: Menu) -> widgets.Widget:
         row = self._row(role, widgets.Dropdown, self._form.pick)
-        _offer(row.control, list(menu.candidates), menu.chosen)
+        labels = list({each.label: each for each in menu.candidates})
+        _offer(row.control, labels, menu.chosen and menu.chosen.label)
         return row.widget
 
     def _question(self, name: str, seen: Sequence[Any]) -> widgets.Widget:
@@ -296,18 +296,18 @@ class _Explorer:
         """Make the controls show the form. What that changes in them is no choice of the user's."""
         form, self._is_drawing = self._form, True
         try:
-            self._roles.children = [self._role(role, menu) for role, menu in form.reading.menus.items()]
+            self._roles.children = [self._role(role, menu) for role, menu in form.menus.items()]
             self._questions.children = [self._question(name, seen) for name, seen in form.questions.items()]
             _offer(self._rows["claim_of"].control, _STATISTICS, form.answers.get("claim_of", ""))
             self._show_beside_controls(form.problems)
         finally:
             self._is_drawing = False
-        has_rows = not form.reading.first_rows.empty or bool(form.reading.menus or form.questions)
+        has_rows = not form.proposal.first_rows.empty or bool(form.menus or form.questions)
         self._after_source.layout.display = None if has_rows else "none"
         about_reading = problem(form.problems.get("reading", ""))
         self._about_source.value = "" if has_rows else about_reading
         self._about_reading.value = about_reading if has_rows else ""
-        self._first_rows.value = first_rows(form.reading.first_rows)
+        self._first_rows.value = first_rows(form.proposal.first_rows)
         self._show_answer()
 
     def _show_beside_controls(self, problems: Mapping[str, str]) -> None:
@@ -325,7 +325,7 @@ class _Explorer:
             self._command.value = ""
         else:
             self._answer.value = result._repr_html_()
-            self._command.value = command(form.command) if form.command else ""
+            self._command.value = command(line) if (line := form.command()) else ""
 
 
 def _offer(control: widgets.Widget, options: Sequence[Any], value: Any) -> None:

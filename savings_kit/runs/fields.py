@@ -1,12 +1,13 @@
-"""Which field of some records could fill each role: the case, the arm, the cost, the tokens and the grade."""
+"""Which field of a table could fill each role: the case, the arm, the cost, the tokens and the grade."""
 
-import dataclasses
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from heapq import nlargest
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,104 +15,171 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
-from savings_kit.runs.grades import PASS_WORDS
+from savings_kit.errors import InputError, SavingsKitError
+from savings_kit.options import ReadOptions
+from savings_kit.runs.grades import PASS_WORDS, has_rule
+from savings_kit.runs.table import choose_rows, columns_of, locate_columns
 from savings_kit.stats.intervals import Floats, Ints
 from savings_kit.tables import column_words, numbers
+from savings_kit.tables.cells import Cells
 from savings_kit.tables.privacy import safe_name
+from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.table import Table, inner_paths, plain_array, with_paths
 
 _SAMPLED = 200  # distinct values, to tell what a field holds
 _BLANKS = ["", "nan", "null", "n/a", "na"]
 _MANY_ROWS = 20_000  # above this, a nested field is looked at only if its name suggests a role
+_MOST_ARMS, _MOST_FIELDS, _MOST_RATINGS, _FIRST_ROWS = 30, 12, 12, 5
+_CROSSED = 0.5  # the least share of rows whose case is in several arms
+_MEASURES = ["cost", "input_tokens", "output_tokens", "total_tokens"]  # that tell a wide table, best first
 
 
-@dataclass(frozen=True)
+class Candidate(NamedTuple):
+    """One way to fill a role.
+
+    Attributes:
+        options: Those that choose it. What is read unasked has none, since to name a column removes its rivals.
+        asks: The options that it needs as well, with the values that were seen.
+        seen: A score's lowest and highest value.
+    """
+
+    label: str
+    options: Mapping[str, Any] = {}
+    asks: Mapping[str, list[Any]] = {}
+    seen: tuple[float, ...] = ()
+
+    def on_trial(self) -> dict[str, Any]:
+        """Give its options, with stand-ins for what it asks. They show that the source reads, and give no figure."""
+        stand_ins = {
+            name: seen[:1] or [self.seen[0] - 1, self.seen[1] + 1] for name, seen in self.asks.items()
+        }
+        return merged(self.options, stand_ins)
+
+
+class Ranking(NamedTuple):
+    """The candidates for a role, best first. Where two disagree it `is_open`, and only the user can choose."""
+
+    candidates: list[Candidate]
+    is_open: bool = False
+
+
+ONE_TASK = Candidate("one task, run many times", {"columns": {"case": None}})
+UNGRADED = Candidate("no grade", {"ungraded": True})
+
+
+def naming(role: str, column: str) -> Candidate:
+    return Candidate(column, {"columns": {role: column}})
+
+
+def merged(*each: Mapping[str, Any]) -> dict[str, Any]:
+    """Join several sets of options. The later wins, `columns` add up, and None is the same as not given."""
+    options: dict[str, Any] = {}
+    for more in each:
+        for name, value in more.items():
+            if value is not None:
+                options[name] = {**options.get(name, {}), **value} if name == "columns" else value
+    return options
+
+
 class Field:
-    name: str
-    codes: Ints  # each row's position in `values`, or -1 for a blank
-    values: list[str]  # the distinct ones
+    """A column of plain values: the distinct `values`, and in `codes` each row's position among them, or -1."""
 
-    @cached_property
-    def is_number(self) -> bool:
-        return all(_number(value) is not None for value in self.values[:_SAMPLED])
-
-    @cached_property
-    def is_yes_or_no(self) -> bool:
-        return all(numbers.tidy(value) in PASS_WORDS for value in self.values[:_SAMPLED])
-
-    @cached_property
-    def is_label(self) -> bool:
-        """Short text, prompts or whole numbers, on nearly every row."""
+    def __init__(self, name: str, column: pa.Array) -> None:
+        encoded = column.cast(pa.large_string()).dictionary_encode()
+        tidied = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
+        is_known = ~np.asarray(pc.is_in(tidied, pa.array(_BLANKS, tidied.type)))
+        renumbered = np.append(np.where(is_known, np.cumsum(is_known) - 1, -1), -1)
+        self.name = name
+        self.codes: Ints = renumbered[encoded.indices.fill_null(-1).to_numpy()]
+        self.values: list[str] = np.asarray(encoded.dictionary)[is_known].tolist()
         sample = self.values[:_SAMPLED]
-        may_be_long = column_words.may_name_by_prompt(self.name)
-        if (self.codes < 0).mean() > 0.1 or (not may_be_long and any(map(checks.is_long_text, sample))):
-            return False
-        return not self.is_number or all(float(_number(value) or 0).is_integer() for value in sample)
+        parsed = [checks.parse_fraction(text[:50].strip("$€£ ").replace(",", ".")) for text in sample]
+        amounts = np.array(parsed, float)
+        self.is_number = bool(np.isfinite(amounts).all())
+        self.is_yes_or_no = all(numbers.tidy(text) in PASS_WORDS for text in sample)
+        # A label is short text, a prompt or a whole number, and is on nearly every row.
+        self.is_label = (
+            (self.codes < 0).mean() <= 0.1
+            and (column_words.may_name_by_prompt(name) or not any(map(checks.is_long_text, sample)))
+            and not (self.is_number and (amounts % 1).any())
+        )
+
+    @cached_property
+    def passes(self) -> Floats:
+        """1 for each row that says yes, 0 for one that says no, and otherwise NaN."""
+        return np.array([*map(PASS_WORDS.get, map(numbers.tidy, self.values)), None], float).take(self.codes)
 
     @cached_property
     def amounts(self) -> Floats:
-        """A number for each row: 1 for a pass, and NaN where there is none."""
         if self.is_yes_or_no:
-            each = [PASS_WORDS.get(numbers.tidy(value), np.nan) for value in self.values]
-        else:
-            each = list(pd.to_numeric(pd.Series(self.values).str.strip("$€£% "), errors="coerce"))
-        return np.array([*each, np.nan], float)[self.codes]
+            return self.passes
+        each = pd.to_numeric(pd.Series(self.values).str.strip("$€£% "), errors="coerce")
+        return np.array([*each, None], float).take(self.codes)
 
     def agrees_with(self, other: "Field") -> bool:
-        return bool(np.allclose(self.amounts, other.amounts, rtol=1e-3, atol=0, equal_nan=True))
+        return np.allclose(self.amounts, other.amounts, rtol=1e-3, atol=0, equal_nan=True)
 
 
-@dataclass(frozen=True)
 class Fields:
-    every: dict[str, Field]  # by name, without those that are blank throughout
-    read: dict[str, str]  # for each of our columns, the field that is read as it already
+    """Some rows of a table, with the columns that the loader takes from it under the given `options`.
 
-    def free(self) -> list[Field]:
-        return [field for name, field in self.every.items() if name not in self.read.values()]
+    Attributes:
+        every: By name, without those that are blank throughout.
+        read: For each of our columns, the name of the field that is read as it.
+        free: Those that are not read.
+    """
+
+    def __init__(self, cells: Cells, rows: Ints, options: ReadOptions) -> None:
+        self.table, self.rows, self.options = cells.table, rows, options
+        self.every: dict[str, Field] = {}
+        for position, name in enumerate(self.table.header):
+            column = plain_array(self.table.column(position))
+            is_plain = not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
+            if len(rows) and is_plain and (field := Field(name, column.take(rows))).values:
+                self.every[name] = field
+        self.read = merged(columns_of(options), {ours: cells.heading(ours) for ours in cells.positions})
+        self.free = [field for name, field in self.every.items() if name not in self.read.values()]
 
     def read_as(self, ours: str) -> Field | None:
         return self.every.get(self.read.get(ours, ""))
 
+    def first_rows(self) -> pd.DataFrame:
+        header = self.table.header
+        return pd.DataFrame(
+            {
+                schema.PLACEHOLDER.sub(r"(\1)", name): self.table.column(at)
+                .take(self.rows[:_FIRST_ROWS])
+                .to_pylist()
+                for at, name in enumerate(header)
+                if not any(other.startswith(f"{name}.") for other in header)
+            }
+        )
 
-def with_inner_fields(table: Table) -> Table:
-    paths = inner_paths(table)
-    if len(table.labels) > _MANY_ROWS:
-        paths = [path for path in paths if _suggests_a_role(path)]
-    return with_paths(table, paths)
 
-
-def fields_of(table: Table, columns: schema.Columns) -> Fields:
-    header = list(table.header)
-    every = {}
-    for position, name in enumerate(header):
-        column = plain_array(table.column(position))
-        is_plain = not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
-        if is_plain and (field := _field(name, column)).values:
-            every[name] = field
-    placed = schema.placeholder_columns(header)
-    plain = {ours: None if theirs not in header else theirs for ours, theirs in columns.items()}
-    positions = schema.RUNS.locate(header, {"score": None, **placed, **plain}, table.source)
-    for ours, position in column_words.sole_candidates(header, list(positions.values())).items():
-        if ours not in columns:
-            positions.setdefault(ours, position)
-    read = {ours: header[position] for ours, position in positions.items()}
-    return Fields(
-        every, read | {ours: theirs for ours, theirs in columns.items() if theirs and ours not in read}
+def fields_of(table: Table, options: ReadOptions, *, needs_arm: bool) -> Fields:
+    """Look at a table, in the rows that the loader keeps once it is told the likely case, arm and cost."""
+    cells = _located(table, options)
+    paths = [path for path in inner_paths(cells.table) if len(cells) <= _MANY_ROWS or _suggests_a_role(path)]
+    cells.table = with_paths(cells.table, paths)
+    fields = Fields(cells, cells.rows, options)
+    cases, arms = _cases_and_arms(fields, needs_arm)
+    rankings = [cases, _spending(fields, "cost"), *[arms] * needs_arm]
+    likely = ReadOptions(
+        merged(*(each.options for ranking in rankings for each in ranking.candidates[:1]), options)
     )
+    chosen = _located(table, likely)
+    with suppress(SavingsKitError):  # a trial of reading says what is wrong
+        choose_rows(chosen, likely, Provenance())
+    return Fields(cells, chosen.rows, options) if len(chosen) < len(cells) else fields
 
 
-def _field(name: str, column: pa.Array) -> Field:
-    encoded = column.cast(pa.large_string()).dictionary_encode()
-    codes = encoded.indices.fill_null(-1).to_numpy()
-    tidied = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
-    is_known = ~pc.is_in(tidied, pa.array(_BLANKS, pa.large_string())).to_numpy(zero_copy_only=False)
-    renumbered = np.append(np.where(is_known, np.cumsum(is_known) - 1, -1), -1)
-    return Field(name, renumbered[codes], encoded.dictionary.filter(is_known).to_numpy(False).tolist())
-
-
-def _number(text: str) -> float | None:
-    number = checks.parse_fraction(text[:50].strip("$€£ ").replace(",", "."))
-    return number if number is not None and np.isfinite(number) else None
+def _located(table: Table, options: ReadOptions) -> Cells:
+    """Take the columns as the loader does. If one that was named is not there, the others are still worth showing."""
+    columns = columns_of(options)
+    try:
+        return locate_columns(table, ReadOptions({"columns": columns, "decimal": options.decimal}))[0]
+    except InputError:
+        return locate_columns(table, ReadOptions({"columns": dict.fromkeys(columns)}))[0]
 
 
 def _suggests_a_role(path: str) -> bool:
@@ -123,129 +191,58 @@ def _suggests_a_role(path: str) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """`options` choose it. They are empty for what is read unasked, since to name a column removes its rivals."""
-
-    label: str
-    options: Mapping[str, Any]
-    asks: Mapping[str, list[Any]] = dataclasses.field(
-        default_factory=dict
-    )  # what it needs as well, with the values seen
-    seen: tuple[float, ...] = ()  # a score's lowest and highest value
-
-    def on_trial(self) -> dict[str, Any]:
-        """Its options, with stand-ins for what it asks. They show that the source reads, and give no figure."""
-        options = dict(self.options)
-        if "passing" in self.asks:
-            options["passing"] = self.asks["passing"][:1]
-        if "score_range" in self.asks:
-            options["score_range"] = [self.seen[0] - 1, self.seen[1] + 1]
-        return options
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """The candidates for a role, best first. Where it `is_open`, only the user can choose among them."""
-
-    candidates: tuple[Candidate, ...] = ()
-    is_open: bool = False
+def rank(fields: Fields, *, needs_arm: bool) -> dict[str, Ranking]:
+    """Rank the candidates for each role. Where each arm has columns of its own, they are those of the long table."""
+    cases, arms = _cases_and_arms(fields, needs_arm)
+    templates = _wide_templates(fields) if needs_arm and "arm" not in fields.read else []
+    if templates and not (arms.candidates and "cost" in fields.read):
+        templates = [_with_partner(each, fields) for each in templates]
+        long = fields_of(
+            fields.table, ReadOptions(merged(fields.options, templates[0].options)), needs_arm=True
+        )
+        rankings = rank(long, needs_arm=True)
+        # A grade that all of a row's arms share says nothing about any of them.
+        long.every = {name: each for name, each in long.every.items() if name not in fields.table.header}
+        long.free = [each for each in long.free if each.name in long.every]
+        return rankings | {"arm": Ranking(templates), "grade": _grades(long)}
+    arms.candidates.extend(templates)
+    return {
+        "case": cases,
+        "arm": arms,
+        "cost": _spending(fields, "cost"),
+        "tokens": _spending(fields, "total_tokens"),
+        "grade": _grades(fields),
+    }
 
 
-def naming(role: str, column: str) -> Candidate:
-    return Candidate(column, {"columns": {role: column}})
+def is_one_task(options: ReadOptions) -> bool:
+    return columns_of(options).get("case", "") is None
 
 
-def merged(*each: Mapping[str, Any]) -> dict[str, Any]:
-    """Several sets of options as one. The later wins, and `columns` add up."""
-    options: dict[str, Any] = {}
-    for more in each:
-        columns = {**(options.get("columns") or {}), **(more.get("columns") or {})}
-        options |= more
-        if columns:
-            options["columns"] = columns
-    return options
-
-
-ONE_TASK = Candidate("one task, run many times", {"columns": {"case": None}})
-_MOST_ARMS, _MOST_FIELDS = 30, 12
-_CROSSED = 0.5  # the least share of rows whose case is in several arms
-
-
-def cases_and_arms(fields: Fields, *, needs_arm: bool, is_one_task: bool) -> tuple[Ranking, Ranking]:
+def _cases_and_arms(fields: Fields, needs_arm: bool) -> tuple[Ranking, Ranking]:
     case, arm = fields.read_as("case"), fields.read_as("arm")
-    cases = sorted(filter(_may_be_case, fields.free()), key=_merit_as_case, reverse=True)[:_MOST_FIELDS]
-    labels = [*fields.free(), *filter(None, [fields.read_as("model")])]
-    arms = sorted(filter(_may_be_arm, labels), key=_merit_as_arm, reverse=True)[:_MOST_FIELDS]
+    cases = nlargest(_MOST_FIELDS, filter(_may_be_case, fields.free), _merit_as_case)
+    labels = filter(None, [*fields.free, fields.read_as("model")])
+    arms = nlargest(_MOST_FIELDS, filter(_may_be_arm, labels), _merit_as_arm)
     if needs_arm:
-        arms_seen = [arm] if arm else arms
-        cases = [each for each in cases if any(_is_crossed(each, other) for other in arms_seen)]
-    best = case or next(iter(cases), None)
-    if best and not is_one_task:
-        arms = [each for each in arms if _is_crossed(best, each)]
-    of_cases = [*_as_read(case), *(naming("case", each.name) for each in cases), ONE_TASK]
-    of_arms = [*_as_read(arm), *(naming("arm", each.name) for each in arms)]
+        cases = [
+            each for each in cases if any(_is_crossed(each, other) for other in ([arm] if arm else arms))
+        ]
+    if (case or cases) and not is_one_task(fields.options):
+        arms = [each for each in arms if _is_crossed(case or cases[0], each)]
     is_open = not arm and any(_is_as_likely(arms[0], other) for other in arms[1:])
-    return Ranking(tuple(of_cases)), Ranking(tuple(of_arms), is_open)
+    return (
+        Ranking([*_candidates("case", case.name if case else "", cases), ONE_TASK]),
+        Ranking(_candidates("arm", arm.name if arm else "", arms), is_open),
+    )
 
 
-def wide_templates(fields: Fields) -> list[Candidate]:
-    """Where each arm has a column of its own for its cost, or else for its tokens."""
-    arms_of: dict[tuple[str, str], list[str]] = {}
-    for field in fields.every.values():
-        if field.is_number and len(field.name) < 200:
-            for role, template, arm in _splits(field.name):
-                arms_of.setdefault((role, template), []).append(arm)
-    found = [key for key, arms in arms_of.items() if len(arms) > 1 and not _are_kinds_of_token(key[1], arms)]
-    order = ["cost", "input_tokens", "output_tokens", "total_tokens"]
-    return [naming(role, template) for role, template in sorted(found, key=lambda key: order.index(key[0]))]
-
-
-def _are_kinds_of_token(template: str, arms: list[str]) -> bool:
-    """As in ``input_tokens`` and ``context_tokens``, which are of one run."""
-    names = [template.replace("{arm}", arm) for arm in arms]
-    return all(column_words.names_tokens(name) and column_words.side_of_tokens(name) for name in names)
-
-
-def with_partner(candidate: Candidate, fields: Fields) -> Candidate:
-    """Where a template fits a column of no arm, such as ``cost_delta``, a second one tells which are the arms."""
-    pattern = schema.name_pattern(candidate.label)
-    found = [match["arm"] for match in map(pattern.fullmatch, fields.every) if match]
-    arms = list(filter(column_words.may_name_an_arm, found))
-    if len(arms) == len(found):
-        return candidate
-    for name in fields.every:
-        template = name.replace(arms[0], "{arm}", 1)
-        roles = column_words.roles_of(template.replace("{arm}", "")) & {"passed", *schema.TOKEN_COLUMNS}
-        is_whole = all(template.replace("{arm}", arm) in fields.every for arm in arms)
-        if template not in (name, candidate.label) and len(roles) == 1 and is_whole:
-            return Candidate(
-                candidate.label, merged(naming(roles.pop(), template).options, candidate.options)
-            )
-    return candidate
-
-
-def _splits(name: str) -> list[tuple[str, str, str]]:
-    """Each way to take the name as a measure's and an arm's: our column, the template and the arm."""
-    words = list(re.finditer(r"[^\W_]+", name))[:8]
-    splits = []
-    for first, last in itertools.combinations_with_replacement(words, 2):
-        before, arm, after = name[: first.start()], name[first.start() : last.end()], name[last.end() :]
-        rest = schema.plain_name(f"{before} {after}")
-        role = "total_tokens" if rest in ("tokens", "total_tokens") else column_words.kind_of(rest)
-        is_measure = role in ("cost", "input_tokens", "output_tokens", "total_tokens")
-        if role and is_measure and column_words.may_name_an_arm(arm):
-            splits.append((role, f"{before}{{arm}}{after}", arm))
-    return splits
-
-
-def _as_read(field: Field | None) -> list[Candidate]:
-    return [Candidate(field.name, {})] if field else []
+def _candidates(role: str, read: str, others: list[Field]) -> list[Candidate]:
+    return ([Candidate(read)] if read else []) + [naming(role, each.name) for each in others]
 
 
 def _is_result(field: Field) -> bool:
-    name = field.name
-    return column_words.looks_like_outcome(name) or column_words.may_be_rival(name)
+    return column_words.looks_like_outcome(field.name) or column_words.may_be_rival(field.name)
 
 
 def _may_be_case(field: Field) -> bool:
@@ -275,7 +272,7 @@ def _merit_as_arm(field: Field) -> tuple[bool, bool]:
 
 
 def _pairs(one: Field, other: Field) -> Ints:
-    """The distinct pairs of their values, each as the position of the first."""
+    """Give the distinct pairs of their values, each as the position of the first."""
     known = (one.codes >= 0) & (other.codes >= 0)
     width = len(other.values)
     return pd.unique(one.codes[known].astype(np.int64) * width + other.codes[known]) // width
@@ -287,89 +284,136 @@ def _is_crossed(case: Field, arm: Field) -> bool:
 
 
 def _is_as_likely(best: Field, other: Field) -> bool:
-    """And not the same arms under other names."""
+    """Say whether it has as much merit as an arm, and is not the same arms under other names."""
     is_same = len(_pairs(best, other)) == len(best.values) == len(other.values)
     return _merit_as_arm(other) == _merit_as_arm(best) and not is_same
 
 
-# To name a column removes its rivals, and so their doubts. So where two candidates disagree, the choice is left open.
+def _wide_templates(fields: Fields) -> list[Candidate]:
+    """Find where each arm has a column of its own for its cost, or else for its tokens."""
+    names = defaultdict[tuple[str, str], list[str]](list)  # by our column and the template
+    for name, field in fields.every.items():
+        words = list(re.finditer(r"[^\W_]+", name))[:8] if field.is_number and len(name) < 200 else []
+        for first, last in itertools.combinations_with_replacement(words, 2):
+            before, arm, after = name[: first.start()], name[first.start() : last.end()], name[last.end() :]
+            role = column_words.kind_of(f"{before} {after}")
+            if role in _MEASURES and column_words.may_name_an_arm(arm):
+                names[role, f"{before}{{arm}}{after}"].append(name)
+    return [
+        naming(role, template)
+        for measure in _MEASURES
+        for (role, template), alike in names.items()
+        if role == measure
+        and len(alike) > 1
+        # Kinds of token, such as input_tokens and context_tokens, are of one run.
+        and not all(column_words.names_tokens(name) and column_words.side_of_tokens(name) for name in alike)
+    ]
 
 
-UNGRADED = Candidate("no grade", {"ungraded": True})
-_MOST_RATINGS = 12
+def _with_partner(candidate: Candidate, fields: Fields) -> Candidate:
+    """Where a template fits a column of no arm, such as ``cost_delta``, a second one tells which are the arms."""
+    pattern = schema.name_pattern(candidate.label)
+    found = [match["arm"] for match in map(pattern.fullmatch, fields.every) if match]
+    arms = list(filter(column_words.may_name_an_arm, found))
+    if len(arms) == len(found):
+        return candidate
+    for name in fields.every:
+        template = name.replace(arms[0], "{arm}", 1)
+        roles = column_words.roles_of(template.replace("{arm}", "")) & {"passed", *schema.TOKEN_COLUMNS}
+        is_whole = all(template.replace("{arm}", arm) in fields.every for arm in arms)
+        if template not in (name, candidate.label) and len(roles) == 1 and is_whole:
+            return Candidate(
+                candidate.label, merged(naming(roles.pop(), template).options, candidate.options)
+            )
+    return candidate
 
 
-def costs(fields: Fields) -> Ranking:
-    found = [each for each in fields.free() if _is_spend(each) and column_words.names_money(each.name)]
-    found.sort(key=lambda each: (column_words.kind_of(each.name) != "cost", len(each.name)))
-    return _ranking("cost", [fields.read["cost"]] if "cost" in fields.read else [], found)
-
-
-def tokens(fields: Fields) -> Ranking:
-    kinds = dict.fromkeys([*schema.TOKEN_COLUMNS, "total_tokens"])
-    found = [each for each in fields.free() if _is_spend(each) and column_words.names_tokens(each.name)]
-    return _ranking("total_tokens", [fields.read[kind] for kind in kinds if kind in fields.read], found)
-
-
-def _is_spend(field: Field) -> bool:
-    return field.is_number and not column_words.is_no_spend(field.name)
-
-
-def _ranking(role: str, read: list[str], found: list[Field]) -> Ranking:
-    others = tuple(naming(role, each.name) for each in found)
-    if read:
-        return Ranking((Candidate(", ".join(read), {}), *others))
-    return Ranking(others, is_open=not all(found[0].agrees_with(each) for each in found[1:]))
-
-
-def grades(fields: Fields, given: Mapping[str, Any]) -> Ranking:
-    """A field that may count against a run comes after `UNGRADED`, so it is never proposed."""
-    read = _grade_as_read(fields)
-    named = [each for each in fields.free() if _names_a_grade(each.name)]
-    against = [each for each in named if column_words.lower_is_better(each.name) and len(each.values) > 1]
-    usable = [each for each in named if not column_words.lower_is_better(each.name) and _can_grade(each)]
-    usable.sort(key=lambda each: not each.is_yes_or_no)
-    means = _objects_of_scores(usable)
+def _spending(fields: Fields, role: str) -> Ranking:
+    is_cost = role == "cost"
+    is_named = column_words.names_money if is_cost else column_words.names_tokens
     found = [
-        *(_scored(name, parts, fields, given) for name, parts in means.items()),
-        *(_grading(each, fields, given) for each in usable),
+        each
+        for each in fields.free
+        if each.is_number and is_named(each.name) and not column_words.is_no_spend(each.name)
+    ]
+    if is_cost:
+        found.sort(key=lambda each: (column_words.kind_of(each.name) != role, len(each.name)))
+    kinds = [role] if is_cost else [*schema.TOKEN_COLUMNS, role]
+    read = ", ".join(filter(None, map(fields.read.get, kinds)))
+    return Ranking(_candidates(role, read, found), not (read or _agree(found)))
+
+
+def _agree(fields: list[Field]) -> bool:
+    return all(fields[0].agrees_with(each) for each in fields[1:])
+
+
+def _grades(fields: Fields) -> Ranking:
+    """A field that may count against a run comes after `UNGRADED`, so it is never proposed."""
+    read, top = _grade_as_read(fields), _stated_top(fields)
+    usable, against = _named_as_grades(fields)
+    means = _objects_of_scores(usable)
+
+    def grading(field: Field) -> Candidate:
+        if field.is_number and (top or not field.is_yes_or_no):
+            return _scored(field.name, [field], top, fields.options)
+        asks = {} if field.is_yes_or_no or fields.options.passing else {"passing": sorted(field.values)}
+        return Candidate(field.name, {"scorer": field.name}, asks)
+
+    found = [
+        *(_scored(name, parts, top, fields.options) for name, parts in means.items()),
+        *map(grading, usable),
     ]
     last = [UNGRADED, *(_turned(each) for each in against if each.is_yes_or_no)]
-    if read and _holds_passes(read) and not _stated_top(fields):
-        return Ranking((Candidate(read.name, {}), *found, *last))
+    if read and _holds_passes(read) and not top:
+        return Ranking([Candidate(read.name), *found, *last])
     if read and _can_grade(read):
-        found, usable = [_grading(read, fields, given), *found], [read, *usable]
-    if scorer := given.get("scorer"):
-        return Ranking((*sorted(found, key=lambda each: each.label != scorer), *last))
-    return Ranking((*found, *last), is_open=_disagree(usable, means, against))
+        found, usable = [grading(read), *found], [read, *usable]
+    scorer = fields.options.scorer
+    found.sort(key=lambda each: each.label != scorer)
+    return Ranking(found + last, not scorer and _disagree(usable, means, against))
+
+
+def _named_as_grades(fields: Fields) -> tuple[list[Field], list[Field]]:
+    """Find the fields that could grade a run, passes first, and those that count against one."""
+    usable, against = [], []
+    for field in fields.free:
+        name = field.name
+        if (
+            not (column_words.names_a_grade(name) or column_words.names_success(name))
+            or column_words.names_the_top_score(name.rpartition(".")[2])
+            or column_words.looks_like_spend(name)
+        ):
+            continue
+        if column_words.lower_is_better(name):
+            against += [field] if len(field.values) > 1 else []
+        elif _can_grade(field):
+            usable.append(field)
+    return sorted(usable, key=lambda each: not each.is_yes_or_no), against
 
 
 def _grade_as_read(fields: Fields) -> Field | None:
-    """None if it is blank throughout an arm."""
+    """Give the loader's column of grades, unless it is blank throughout an arm."""
     grade, arm = fields.read_as("passed"), fields.read_as("arm")
-    if grade and arm and set(arm.codes[grade.codes >= 0].tolist()) != set(arm.codes.tolist()):
+    if grade and arm and not np.isin(arm.codes, arm.codes[grade.codes >= 0]).all():
         return None
     return grade
 
 
 def _holds_passes(field: Field) -> bool:
-    """Perhaps with a slip in a few rows, which is to be corrected and not read as a rating."""
-    if field.is_number:
-        return field.is_yes_or_no
-    is_word = np.array([numbers.tidy(value) in PASS_WORDS for value in field.values])
-    return bool(is_word[field.codes[field.codes >= 0]].mean() > 0.5)
-
-
-def _names_a_grade(name: str) -> bool:
-    if column_words.names_the_top_score(name.rpartition(".")[2]) or column_words.looks_like_spend(name):
-        return False
-    return column_words.names_a_grade(name) or column_words.names_success(name)
+    """Allow a slip in a few rows, which is to be corrected and not read as a rating."""
+    return field.is_yes_or_no if field.is_number else np.isfinite(field.passes[field.codes >= 0]).mean() > 0.5
 
 
 def _can_grade(field: Field) -> bool:
-    are_ratings = field.is_label and 2 <= len(field.values) <= min(_MOST_RATINGS, len(field.codes) - 1)
-    are_ratings = are_ratings and all(safe_name(value, field.name) == value for value in field.values)
-    return field.is_yes_or_no or field.is_number or are_ratings
+    return (
+        field.is_yes_or_no
+        or field.is_number
+        or (
+            field.is_label
+            and 2 <= len(field.values) <= min(_MOST_RATINGS, len(field.codes) - 1)
+            and all(safe_name(value, field.name) == value for value in field.values)
+        )
+    )
 
 
 def _objects_of_scores(usable: list[Field]) -> dict[str, list[Field]]:
@@ -386,29 +430,22 @@ def _disagree(usable: list[Field], means: Mapping[str, list[Field]], against: li
     if not apart:
         return len(means) > 1 or bool(means and against)
     is_opposite = [np.allclose(apart[0].amounts, 1 - each.amounts, equal_nan=True) for each in against]
-    return bool(means) or not all(is_opposite) or not all(apart[0].agrees_with(each) for each in apart[1:])
+    return bool(means) or not (all(is_opposite) and _agree(apart))
 
 
-def _grading(field: Field, fields: Fields, given: Mapping[str, Any]) -> Candidate:
-    if field.is_number and (not field.is_yes_or_no or _stated_top(fields)):
-        return _scored(field.name, [field], fields, given)
-    is_told = field.is_yes_or_no or given.get("passing")
-    return Candidate(field.name, {"scorer": field.name}, {} if is_told else {"passing": sorted(field.values)})
-
-
-def _scored(name: str, parts: list[Field], fields: Fields, given: Mapping[str, Any]) -> Candidate:
-    scores = np.concatenate([part.amounts for part in parts])
-    scores = scores[~np.isnan(scores)]
-    seen = (float(scores.min()), float(scores.max())) if len(scores) else (0.0, 0.0)
-    if any(given.get(option) is not None for option in ("threshold", "score_range", "passing")):
-        return Candidate(name, {"scorer": name}, seen=seen)
-    if (top := _stated_top(fields)) and seen[0] >= 0 and seen[1] <= top:
-        return Candidate(name, {"scorer": name, "score_range": [0, top]}, seen=seen)
-    return Candidate(name, {"scorer": name}, {"score_range": []}, seen)
+def _scored(name: str, parts: list[Field], top: float | None, options: ReadOptions) -> Candidate:
+    amounts = np.concatenate([part.amounts for part in parts])
+    scores = amounts[~np.isnan(amounts)].tolist() or [0.0]
+    scored = Candidate(name, {"scorer": name}, seen=(min(scores), max(scores)))
+    if has_rule(options):
+        return scored
+    if top and 0 <= min(scores) <= max(scores) <= top:
+        return scored._replace(options={"scorer": name, "score_range": [0, top]})
+    return scored._replace(asks={"score_range": []})
 
 
 def _stated_top(fields: Fields) -> float | None:
-    """The highest possible score, if the records state one and the same."""
+    """Give the highest possible score, if the records state one and the same."""
     stated = [each for name, each in fields.every.items() if column_words.names_the_top_score(name)]
     if len(stated) != 1 or len(stated[0].values) != 1 or not stated[0].is_number:
         return None

@@ -1,6 +1,6 @@
 """How each run did: a pass or a failure, a score, or no grade; and its status."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from savings_kit import checks, schema
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
+from savings_kit.options import ReadOptions
 from savings_kit.stats.intervals import ROUNDING, Flags, Floats, Ints
 from savings_kit.tables import numbers, privacy
 from savings_kit.tables.cells import BLANK, Cells, named
@@ -29,55 +30,68 @@ _STATUS = (
 )
 
 
-def refuse_mixed_options(options: Mapping[str, Any]) -> None:
-    given = [
-        name
-        for name in ("ungraded", "passing", "threshold", "score_range")
-        if options[name] not in (None, False, [])
-    ]
-    given += ["scorer"] if options["ungraded"] and options["scorer"] else []
+def refusal(cells: Cells, problem: str) -> InputError:
+    found = [name for name in cells.table.header if not name.startswith("{")]
+    return InputError(f"{cells.table.source}: {problem} The columns are {checks.listing(found, most=30)}.")
+
+
+def has_rule(options: ReadOptions) -> bool:
+    """Say whether the user has said what a score or a rating means."""
+    return not {"threshold", "score_range", "passing"}.isdisjoint(options)
+
+
+def refuse_mixed_options(options: ReadOptions) -> None:
+    ways = {
+        "ungraded": options.ungraded,
+        "passing": options.passing,
+        "threshold": options.threshold,
+        "score_range": options.score_range,
+        "scorer": options.ungraded and options.scorer,
+    }
+    given = list(filter(ways.get, ways))
     if len(given) > 1 and given != ["threshold", "score_range"]:
         raise ConfigurationError(f"{given[0]} and {given[1]} are two ways to grade a run. Give one of them.")
 
 
 def read_grades(
-    cells: Cells, options: Mapping[str, Any], provenance: Provenance, reason: pa.Array | None
+    cells: Cells, options: ReadOptions, provenance: Provenance, reason: pa.Array | None
 ) -> dict[str, pa.Array]:
-    """The columns `passed` and `status`, and `score` and `reason` where there are any."""
+    """Read the columns `passed` and `status`, and `score` and `reason` where there are any."""
     status = _statuses(cells)
     passed, score = _passes_and_scores(cells, options, provenance)
-    if provenance.grading == "none":
-        return {"passed": pa.nulls(len(cells), pa.bool_()), "status": named(status, schema.STATUSES)}
-    if passed is not None and "status" in cells:
-        status[_only_failed_the_task(cells, passed, status)] = _OK
-    ungraded = (np.isnan(score) if passed is None else passed == BLANK) & (status == _OK)  # type: ignore[arg-type]
-    status[ungraded] = _ERROR
-    grades = {
-        "passed": pa.nulls(len(cells), pa.bool_())
-        if passed is None
-        else pa.array((passed == 1) & (status != _ERROR)),
-        "status": named(status, schema.STATUSES),
-    }
-    if score is not None:
-        grades["score"] = pa.array(score, from_pandas=True)
-    if ungraded.any():
-        why = named(np.where(ungraded, 0, BLANK), ["ungraded"])
-        grades["reason"] = why if reason is None else pc.coalesce(reason, why)
-    return grades
+    grades = {"passed": pa.nulls(len(cells), pa.bool_())}
+    if provenance.grading != "none":
+        if passed is not None and "status" in cells and not ((status == _OK) & (passed == 0)).any():
+            # A status of "failed" is an error, unless the column only repeats the grade.
+            status[_is_among(cells, "status", _FAILED) & (passed == 0)] = _OK
+        is_ungraded = (np.isnan(score) if passed is None else passed == BLANK) & (status == _OK)  # type: ignore[arg-type]
+        status[is_ungraded] = _ERROR
+        if passed is not None:
+            grades["passed"] = pa.array((passed == 1) & (status != _ERROR))
+        if score is not None:
+            grades["score"] = pa.array(score, from_pandas=True)
+        if is_ungraded.any():
+            why = named(np.where(is_ungraded, 0, BLANK), ["ungraded"])
+            grades["reason"] = why if reason is None else pc.coalesce(reason, why)
+    return grades | {"status": named(status, schema.STATUSES)}
 
 
-def take_shares(cells: Cells, options: Mapping[str, Any], provenance: Provenance) -> None:
+def _is_among(cells: Cells, name: str, words: Collection[str]) -> Flags:
+    texts, index = cells.distinct(name)
+    return np.array([numbers.tidy(text) in words for text in texts], bool).take(index)
+
+
+def take_shares(cells: Cells, options: ReadOptions, provenance: Provenance) -> None:
     """A table with no passes may have our own column `score`, which runs from 0 to 1. Any other needs its range."""
-    is_told = any(options[name] is not None for name in ("threshold", "score_range", "passing"))
     if (
-        is_told
-        or options["ungraded"]
+        has_rule(options)
+        or options.ungraded
         or provenance.grading
         or "passed" in cells
         or "score" not in cells.table.header
     ):
         return
-    cells.take("score", list(cells.table.header).index("score"))
+    cells.take("score", cells.table.header.index("score"))
     with suppress(InputError):
         scores = cells.scores("score")[0]
         if ((scores > 0) & (scores < 1)).any() and not ((scores < 0) | (scores > 1)).any():
@@ -89,16 +103,19 @@ def take_shares(cells: Cells, options: Mapping[str, Any], provenance: Provenance
     cells.drop("score")
 
 
-def has_no_grade(cells: Cells) -> bool:
-    """Whether the column of grades is blank throughout, or throughout an arm, though some run there ended well."""
-    if cells.positions["passed"] in cells.table.nested():
-        return False
-    texts, index = cells.distinct("passed")
-    is_blank = np.array([numbers.tidy(text) in numbers.UNKNOWN_WORDS for text in texts])[index]
+def refuse_blank_grades(cells: Cells, provenance: Provenance) -> None:
+    """Refuse a column of grades that is blank throughout, or throughout an arm, though some run there ended well."""
+    if "passed" not in cells or provenance.grading or cells.positions["passed"] in cells.table.nested():
+        return
+    is_blank = _is_among(cells, "passed", numbers.UNKNOWN_WORDS)
     arms = cells.distinct("arm")[1] if "arm" in cells else np.zeros(len(cells), int)
     lacking = (np.bincount(arms, ~is_blank) == 0) & (np.bincount(arms, _statuses(cells) == _OK) > 0)
-    is_whole_arm = np.bincount(arms) > 1
-    return bool((lacking & is_whole_arm).any() or (is_blank.all() and lacking.any()))
+    if (lacking & ((np.bincount(arms) > 1) | is_blank.all())).any():
+        heading = cells.heading("passed")
+        raise refusal(
+            cells,
+            f"the column {heading!r} is blank throughout, in one arm or all, so those runs have no grade.",
+        )
 
 
 def read_passed(cells: Cells) -> Ints:
@@ -117,35 +134,26 @@ def _statuses(cells: Cells) -> Ints:
     return np.where(stated == BLANK, _OK, stated)
 
 
-def _only_failed_the_task(cells: Cells, passed: Ints, status: Ints) -> Flags:
-    """A status of "failed" is an error, unless the column only repeats the grade."""
-    words, index = cells.distinct("status")
-    says_failed = np.array([numbers.tidy(word) in _FAILED for word in words], bool)[index]
-    repeats_the_grade = not ((status == _OK) & (passed == 0)).any()
-    only_failed: Flags = says_failed & (passed == 0) & repeats_the_grade
-    return only_failed
-
-
 def _passes_and_scores(
-    cells: Cells, options: Mapping[str, Any], provenance: Provenance
+    cells: Cells, options: ReadOptions, provenance: Provenance
 ) -> tuple[Ints | None, Floats | None]:
     """Passes are 1, 0 or `BLANK`. Scores are shares of their range."""
-    threshold, ends = options["threshold"], options["score_range"]
-    if options["ungraded"]:
+    threshold, ends = options.threshold, options.score_range
+    if options.ungraded:
         provenance.grading = "none"
-    if threshold is None and ends is None and not options["passing"]:
+    if threshold is None and ends is None and not options.passing:
         # Any scores are as we stored them.
         shares = _scores(cells, "score", [0, 1], provenance)[0] if "score" in cells else None
         return None if provenance.grading else read_passed(cells), shares
     heading = cells.heading("passed")
     are_shares = provenance.grading == "score" and heading == "score"  # as we stored them
     provenance.grading = None
-    if options["passing"]:
-        rule = " or ".join(map(repr, options["passing"]))
+    if options.passing:
+        rule = " or ".join(map(repr, options.passing))
         provenance.findings.append(Finding("pass_rule", f"A run passes if its {heading} is {rule}."))
-        return _rated(cells, options["passing"]), None
+        return _rated(cells, options.passing), None
     if cells.is_boolean("passed"):
-        if ends is None and 0 < threshold <= 1:
+        if ends is None and 0 < (threshold or 0) <= 1:
             text = f"{heading!r} holds passes and failures, so the threshold changed nothing."
             provenance.findings.append(Finding("options_unused", text))
             return read_passed(cells), None
@@ -176,37 +184,26 @@ def _passes_and_scores(
 
 
 def _rated(cells: Cells, passing: list[str]) -> Ints:
-    ratings, index = cells.distinct("passed")
-    shown = [privacy.safe_name(rating, cells.heading("passed")) for rating in ratings]
-    keys, wanted = [numbers.comparable(rating) for rating in ratings], set(map(numbers.comparable, passing))
+    heading, (ratings, index) = cells.heading("passed"), cells.distinct("passed")
+    keys, wanted = list(map(numbers.comparable, ratings)), set(map(numbers.comparable, passing))
+    shown = {privacy.safe_name(rating, heading): key for rating, key in zip(ratings, keys, strict=True)}
+    others = [rating for rating, key in shown.items() if key not in wanted and not key[-1:].isdigit()]
     for rating in passing:
-        typo = (
-            ""
-            if numbers.comparable(rating) in keys
-            else checks.suggestion(
-                rating,
-                [
-                    each
-                    for each, key in zip(shown, keys, strict=True)
-                    if key not in wanted and not key[-1:].isdigit()
-                ],
-            )
-        )
-        if typo or not wanted & set(keys):
+        typo = "" if numbers.comparable(rating) in keys else checks.suggestion(rating, others)
+        if typo or wanted.isdisjoint(keys):
             raise InputError(
-                f"{cells.table.source}: no run is rated {rating!r}.{typo} The ratings in {cells.heading('passed')!r} "
+                f"{cells.table.source}: no run is rated {rating!r}.{typo} The ratings in {heading!r} "
                 f"are {checks.listing(filter(None, shown))}."
             )
-    codes: Ints = np.array(
-        [1 if key in wanted else BLANK if key in numbers.UNKNOWN_WORDS else 0 for key in keys]
-    )[index]
-    return codes
+    return np.array(
+        [key in wanted or (BLANK if key in numbers.UNKNOWN_WORDS else 0) for key in keys], int
+    ).take(index)
 
 
 def _scores(
     cells: Cells, name: str, ends: list[float] | None, provenance: Provenance
 ) -> tuple[Floats, Flags]:
-    """In the scorer's own units. A percentage is that share of the range."""
+    """Read scores in the scorer's own units. A percentage is that share of the range."""
     parts = _parts(cells, name, provenance) if cells.positions[name] in cells.table.nested() else [name]
     every, percents = [], []
     for part in parts:
@@ -231,11 +228,12 @@ def _parts(cells: Cells, name: str, provenance: Provenance) -> list[str]:
         raise InputError(
             f"{cells.table.source}: {heading!r} holds no scores. Name one with scorer= or --scorer."
         )
-    for key in keys:
-        cells.take_path(f"{heading}.{key}")
+    paths = [f"{heading}.{key}" for key in keys]
+    for path in paths:
+        cells.take_path(path)
     text = f"A run's score is the mean of {checks.listing(keys)}, under {heading!r}."
     provenance.findings.append(Finding("score_is_mean", text))
-    return [f"{heading}.{key}" for key in keys]
+    return paths
 
 
 def _is_number(value: Any) -> bool:

@@ -9,11 +9,11 @@ import pandas as pd
 from savings_kit.calls import sums
 from savings_kit.calls.read import load_calls
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import lists_options, resolved
-from savings_kit.options import CallOptions, ReadOptions, TotalsOptions
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import CallOptions, ReadOptions
 from savings_kit.prices import apply, recounts
 from savings_kit.runs import sources, suggest
-from savings_kit.runs.sources import Source, as_recorded, cell_options, combined, read_source
+from savings_kit.runs.sources import Source, cell_options, combined, read_source
 from savings_kit.runs.suggest import BOTH_ARMS
 from savings_kit.runs.table import arm_names, choose_arms, choose_baseline, read_totals
 from savings_kit.stored import export as stored_export
@@ -130,14 +130,11 @@ def open_runs(
         needs_grade: Never suggest reading the runs as ungraded.
     """
     source = as_frame(source)  # a suggestion reads it again, which a cursor does not allow
-    reading = ReadOptions.among(options)
-    if (by := options.get("by")) and not isinstance(source, Export):
-        reading = reading.keeping(by)
     with suggest.explaining(source, options, arms, needs_grade=needs_grade):
-        export = sources.as_recorded(source, reading, options.get("comparison_id"))
+        export = sources.as_recorded(source, options)
         if not as_recorded:
             refuse_if_incomplete(export.stated, len(export.runs), export.source)
-            export = complete(export, reading)
+            export = complete(export, ReadOptions.among(options))
         if arms and not conflicts_of(export) and len(arm_names(export.runs)) > 1:
             if "variant" in arms:
                 choose_arms(export.runs, options.get("baseline"), options.get("variant"))
@@ -150,23 +147,23 @@ def open_totals(source: Any, options: Mapping[str, Any]) -> tuple[pd.DataFrame, 
     """Read each version's totals, their currency and what reading them found. A refusal suggests how to."""
     source = as_frame(source)
     with suggest.explaining(source, options, BOTH_ARMS, of_totals=True):
-        totals = read_totals(source, resolved(TotalsOptions, options))
+        totals = read_totals(source, options)
         choose_arms(totals[0], options.get("baseline"), options.get("variant"))
     return totals
 
 
 def complete(export: Export, options: ReadOptions) -> Export:
     """Fill in what the runs lack from their calls, and then from prices, and keep any other cost they give."""
-    runs, prices, requests = export.runs, options.get("prices"), stored_export.requests_of(export)
-    if options.get("calls") is not None:
-        calls = load_calls(options["calls"], CallOptions())
+    runs, prices, requests = export.runs, options.prices, stored_export.requests_of(export)
+    if options.calls is not None:
+        calls = load_calls(options.calls, CallOptions())
         rows = sums.rows_of(calls, runs)
         runs = sums.attach(runs, calls, rows)
         requests = sums.with_requests(requests, calls, rows) if prices is not None else requests
-    if prices is not None and not options.get("reprice"):
+    if prices is not None and not options.reprice:
         runs = recounts.by_prices(runs, prices, requests)
-    runs = apply.apply(runs, prices, options.get("reprice"), requests, "run")
-    if options.get("calls") is not None:
+    runs = apply.apply(runs, prices, options.reprice, requests, "run")
+    if options.calls is not None:
         runs = recounts.by_calls(runs, calls, rows, options)
     if runs is export.runs:
         return export
@@ -177,7 +174,8 @@ def complete(export: Export, options: ReadOptions) -> Export:
 
 
 def load(source: Source, options: ReadOptions, comparison_id: str | None = None) -> Export:
-    """The runs of any source, with whatever it states about them."""
-    export = sources.as_recorded(source, options, comparison_id)
-    refuse_if_incomplete(export.stated, len(export.runs), export.source)
-    return complete(export, options)
+    return open_runs(source, {**options, "comparison_id": comparison_id})
+
+
+def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None = None) -> Export:
+    return sources.as_recorded(source, {**options, "comparison_id": comparison_id})

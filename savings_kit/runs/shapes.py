@@ -2,14 +2,15 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.findings import Finding, about_each, with_cure
+from savings_kit.findings import Finding, about_each
 from savings_kit.tables import column_words, numbers
 from savings_kit.tables.money import names_a_unit
 from savings_kit.tables.open import Json, list_under
@@ -22,7 +23,7 @@ _roles_of = lru_cache(maxsize=4096)(column_words.roles_of)
 
 
 def runs_in(content: Json, path: str | None, columns: schema.Columns) -> Table:
-    """The records at `path`; or else the only list that could be the runs; or else the documents themselves."""
+    """Take the records at `path`; or else the only list that could be the runs; or else the documents themselves."""
     first = content.documents[0]
     if path is None:
         if len(content.documents) > 1 or not isinstance(first, dict) or is_one_run(first, columns):
@@ -31,7 +32,7 @@ def runs_in(content: Json, path: str | None, columns: schema.Columns) -> Table:
             path = next(key for key, value in first.items() if value is usual)
         if (path := path or _only_list(first, columns, content.source)) is None or usual == []:
             return content.table("runs")
-    paths = [path] if path in dict(_lists(first, "", 0)) else path.split(",")
+    paths = [path] if path in _lists(first) else path.split(",")
     records = [
         record
         for document in content.documents
@@ -39,7 +40,7 @@ def runs_in(content: Json, path: str | None, columns: schema.Columns) -> Table:
         for record in _walk(document, each.split("."), {}, {} if len(content.documents) > 1 else None)
     ]
     if not records:
-        lists = checks.listing(dict(_lists(first, "", 0))) or "none"
+        lists = checks.listing(_lists(first)) or "none"
         raise InputError(
             f"{content.source}: there are no records at {path!r}. The lists of records are: {lists}."
         )
@@ -53,7 +54,7 @@ def failures_apart(document: Any, read: list[str]) -> list[Finding]:
     beside = {path.rpartition(".")[0] for path in read}
     apart = {
         path: len(items)
-        for path, items in _lists(document, "", 0)
+        for path, items in _lists(document).items()
         if path not in read
         and path.rpartition(".")[0] in beside
         and column_words.names_failures(path.rpartition(".")[2])
@@ -64,25 +65,25 @@ def failures_apart(document: Any, read: list[str]) -> list[Finding]:
         f"Beside the runs, {checks.listing(apart)} lists {wording.count(sum(apart.values()), 'record')} that count in "
         "no figure."
     )
-    cure = f"If those are runs that failed, read them too: --records {','.join([*read, *apart])}."
-    return [with_cure("records_missing", text, cure)]
+    fix = f"If those are runs that failed, read them too: --records {','.join([*read, *apart])}."
+    return [Finding("records_missing", text, fix)]
 
 
 def is_one_run(document: dict[str, Any], columns: schema.Columns) -> bool:
-    """Whether it has a grade or a cost of its own, and no list in it is more like the runs."""
+    """Say whether it has a grade or a cost of its own, and no list in it is more like the runs."""
     own = _likeness(document, columns)
-    return own > 0 and all(_likeness(items[0], columns) < max(own, 2) for _, items in _lists(document, "", 0))
+    return own > 0 and all(_likeness(items[0], columns) < max(own, 2) for items in _lists(document).values())
 
 
 def _likeness(record: dict[str, Any], columns: schema.Columns) -> int:
-    names = [str(name) for name in record]
+    names = list(map(str, record))
     return schema.RUNS.recognised(names, columns) + len(
         column_words.candidates(names, []).keys() - {"cost", "model"}
     )
 
 
 def _likely_lists(document: Any, columns: schema.Columns) -> dict[str, list[Any]]:
-    lists = dict(_lists(document, "", 0))
+    lists = _lists(document)
     return {path: items for path, items in lists.items() if _likeness(items[0], columns) >= 2} or lists
 
 
@@ -96,8 +97,10 @@ def _only_list(document: dict[str, Any], columns: schema.Columns, source: str) -
 
 
 def ways_in(content: Json, columns: schema.Columns) -> tuple[list[str | None], bool]:
-    """The paths that could lead to the runs, best first, with None for the one that is taken unasked; and whether
-    several are as likely."""
+    """List the paths that could lead to the runs, best first, and say whether several are as likely.
+
+    None stands for the one that is taken unasked.
+    """
     first = content.documents[0]
     if len(content.documents) > 1 or not isinstance(first, dict):
         record = first[0] if isinstance(first, list) and first else first
@@ -118,7 +121,7 @@ def ways_in(content: Json, columns: schema.Columns) -> tuple[list[str | None], b
 
 
 def _together(lists: dict[str, list[Any]]) -> str | None:
-    """Lists that are parts of one experiment: its arms, or its runs and its failures."""
+    """Give one path for lists that are parts of one experiment: its arms, or its runs and its failures."""
     parents = {path.rpartition(".")[0] for path in lists}
     records = [items[0] for items in lists.values()]
     are_alike = len(parents) == 1 and len(set(map(frozenset, records))) == 1
@@ -128,7 +131,7 @@ def _together(lists: dict[str, list[Any]]) -> str | None:
 
 
 def _below(path: str, record: Any) -> list[str]:
-    """Where a record holds runs of its own: under each arm's name, or in a list."""
+    """Find where a record holds runs of its own: under each arm's name, or in a list."""
     inner = {}
     for key, value in record.items() if isinstance(record, dict) else ():
         run = value[0] if isinstance(value, list) and value else value
@@ -151,10 +154,10 @@ def _has_role(record: dict[str, Any], role: str) -> bool:
 
 
 def _keyed(document: Any, columns: schema.Columns) -> str | None:
-    """The path of runs that stand under their arm's and their case's name. There are fewer arms than cases."""
+    """Find the path of runs that stand under their arm's and their case's name. There are fewer arms than cases."""
     keys: list[str] = []
     sizes: list[int] = []
-    while isinstance(document, dict) and len(keys) < _DEEPEST and not _likeness(document, columns) >= 2:
+    while isinstance(document, dict) and len(keys) < _DEEPEST and _likeness(document, columns) < 2:
         key = max(
             document, key=lambda key: isinstance(document[key], dict) and len(document[key]), default=None
         )
@@ -164,16 +167,18 @@ def _keyed(document: Any, columns: schema.Columns) -> str | None:
     return ".".join([*keys[:-2], "{arm}.{case}" if sizes[-2] <= sizes[-1] else "{case}.{arm}"])
 
 
-def _lists(value: Any, path: str, depth: int) -> Iterator[tuple[str, list[Any]]]:
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        yield path, value
-        if isinstance(inner := value[0].get("runs") or value[0].get("results"), list) and isinstance(
-            inner[0], dict
-        ):
-            yield f"{path}.{'runs' if 'runs' in value[0] else 'results'}", inner
+def _lists(value: Any, path: str = "", depth: int = 0) -> dict[str, list[Any]]:
+    """Find the lists of records in a document, by their paths."""
+    found = {}
+    if isinstance(value, list) and value and isinstance(first := value[0], dict):
+        found[path] = value
+        key = "runs" if first.get("runs") else "results"
+        if isinstance(inner := first.get(key), list) and inner and isinstance(inner[0], dict):
+            found[f"{path}.{key}"] = inner
     elif isinstance(value, dict) and depth < _DEEPEST:
-        for key, item in list(value.items())[:_MOST_KEYS]:
-            yield from _lists(item, f"{path}.{key}".lstrip("."), depth + 1)
+        for key in list(value)[:_MOST_KEYS]:
+            found |= _lists(value[key], f"{path}.{key}".lstrip("."), depth + 1)
+    return found
 
 
 def _walk(
@@ -199,7 +204,7 @@ def _walk(
 
 
 def _labels_of(parent: dict[str, Any]) -> dict[str, Any]:
-    """What may name the runs below it. Its cost or its grade is of them all, and so of none."""
+    """Pick what may name the runs below it. Its cost or its grade is of them all, and so of none."""
     labels = {
         key: value for key, value in parent.items() if isinstance(value, str | int) and _may_label(str(key))
     }
@@ -222,179 +227,156 @@ def _inherited(labels: dict[str, Any] | None, record: dict[str, Any]) -> dict[st
     }
 
 
-Fill = tuple[str, ...]  # a value for each placeholder
+# A wide table has a column for each arm, case or repeat. A template such as ``cost_{arm}`` stands for those columns.
+
+Fill = tuple[str, ...]  # a value for each placeholder, in lower case
+Positions = dict[Fill, int]
+_OF_ONE_RUN = {
+    "passed",
+    "cost",
+    "seconds",
+    "status",
+    "run_id",
+    *schema.TOKEN_COLUMNS,
+}  # so not of a whole row
 
 
 def is_wide(columns: schema.Columns) -> bool:
-    return any(theirs and schema.PLACEHOLDER.search(theirs) for theirs in columns.values())
+    return bool(_templates(columns))
 
 
-def one_row_a_run(table: Table, columns: schema.Columns) -> tuple[Table, schema.Columns]:
-    """The long table, and the columns to take from it. A template is the heading of its own column there."""
-    templates = [
-        theirs for theirs in dict.fromkeys(columns.values()) if theirs and schema.PLACEHOLDER.search(theirs)
-    ]
+def _templates(columns: schema.Columns) -> list[str]:
+    return [theirs for theirs in columns.values() if theirs and schema.PLACEHOLDER.search(theirs)]
+
+
+def one_row_a_run(table: Table, columns: schema.Columns) -> tuple[Table, dict[str, str | None]]:
+    """Give the long table, and the columns to take from it. A template is the heading of its own column there."""
+    templates, findings = _templates(columns), list(table.findings)
     keys = sorted(schema.PLACEHOLDER.findall(templates[0]))
-    found = {template: _fills(table, template, keys) for template in templates}
-    fills, findings = _shared_fills(table, found, keys)
-    used = {position for each in found.values() for position in each.values()}
+    found, fills = _columns_of_runs(table, templates, keys, findings)
     if keys == ["arm"]:
-        unnamed, about_them = _unnamed_columns(table, fills, used)
-        found, findings = unnamed | found, findings + about_them
-        used |= {position for each in unnamed.values() for position in each.values()}
+        found = _unnamed_columns(table, fills, _used(found), findings) | found
+    used = _used(found)
     shared = {
         name: position
         for position, name in enumerate(table.header)
         if position not in used
         and name not in found
-        and (name in columns.values() or not _is_of_one_run(name))
+        and (name in columns.values() or not _OF_ONE_RUN & _roles_of(name))
     }
-    records, labels = _runs(table, keys, fills, found, shared)
-    left = [name for position, name in enumerate(table.header) if position not in {*used, *shared.values()}]
-    if left:
+    used.update(shared.values())
+    if left := [name for position, name in enumerate(table.header) if position not in used]:
         said = "These columns are of no one run, and are in no figure"
         findings.append(about_each("columns_not_read", said, left))
+
+    values, records, labels = cache(table.values), [], []
+    for (row, label), (fill, spelled) in itertools.product(enumerate(table.labels), fills.items()):
+        record = {name: values(positions[fill])[row] for name, positions in found.items()}
+        if not all(map(_is_blank, record.values())):
+            record |= {name: values(position)[row] for name, position in shared.items()}
+            records.append(record | {f"{{{key}}}": value for key, value in zip(keys, spelled, strict=True)})
+            labels.append(f"{label} ({', '.join(spelled)})")
     long = replace(
         from_records(records, table.source, labels),
         unit=table.unit,
         separator=table.separator,
-        findings=[*table.findings, *findings],
+        findings=findings,
     )
     return long, {**columns, **{key: f"{{{key}}}" for key in keys}}
 
 
-def _runs(
-    table: Table,
-    keys: list[str],
-    fills: list[Fill],
-    found: Mapping[str, Mapping[Fill, int]],
-    shared: Mapping[str, int],
-) -> tuple[list[dict[str, Any]], list[str]]:
-    """A record and a label for each row and fill, unless all of its own cells are blank."""
-    used = {position for each in found.values() for position in each.values()}
-    values = {position: table.values(position) for position in {*used, *shared.values()}}
-    records, labels = [], []
-    for row, fill in itertools.product(range(len(table.labels)), fills):
-        record = {name: values[positions[_folded(fill)]][row] for name, positions in found.items()}
-        if not all(
-            value is None or numbers.tidy(str(value)) in numbers.UNKNOWN_WORDS for value in record.values()
-        ):
-            record |= {name: values[position][row] for name, position in shared.items()}
-            records.append(record | {f"{{{key}}}": value for key, value in zip(keys, fill, strict=True)})
-            labels.append(f"{table.labels[row]} ({', '.join(fill)})")
-    return records, labels
+def _used(found: Mapping[str, Positions]) -> set[int]:
+    return {position for positions in found.values() for position in positions.values()}
 
 
-def _is_of_one_run(name: str) -> bool:
-    """Such a column cannot be copied to every run of its row."""
-    kinds = {"passed", "cost", "seconds", "status", "run_id", *schema.TOKEN_COLUMNS}
-    return bool(kinds & column_words.roles_of(name))
+def _is_blank(value: Any) -> bool:
+    return value is None or numbers.tidy(str(value)) in numbers.UNKNOWN_WORDS
 
 
-def _folded(fill: Fill) -> Fill:
-    return tuple(value.casefold() for value in fill)
-
-
-class _Positions(dict[Fill, int]):
-    """By the fill in lower case. `spelled` has each as the file spells it."""
-
-    spelled: dict[Fill, Fill]
-
-
-def _fills(table: Table, template: str, keys: list[str]) -> _Positions:
+def _columns_like(table: Table, template: str, keys: list[str]) -> tuple[Positions, dict[Fill, Fill]]:
+    """Give the position of each fill of a template, and how the file spells it."""
     if sorted(schema.PLACEHOLDER.findall(template)) != keys or len(set(keys)) < len(keys):
         raise ConfigurationError(
             f"{template!r} must have the same placeholders as the other columns, once each."
         )
-    positions, pattern = _Positions(), schema.name_pattern(template)
-    positions.spelled = {}
+    positions, spellings, pattern = Positions(), {}, schema.name_pattern(template)
     for position, name in enumerate(table.header):
         if len(name) < 200 and (match := pattern.fullmatch(name)):
-            fill = tuple(match[key].strip(" _-.()") for key in keys)
-            if positions.setdefault(_folded(fill), position) != position:
+            spelled = tuple(match[key].strip(" _-.()") for key in keys)
+            if (fill := tuple(map(str.casefold, spelled))) in positions:
                 raise InputError(
-                    f"{table.source}: two columns could be {template!r} for {', '.join(fill)}. Rename one."
+                    f"{table.source}: two columns could be {template!r} for {', '.join(spelled)}. Rename one."
                 )
-            positions.spelled[_folded(fill)] = fill
+            table.check(position)
+            positions[fill], spellings[fill] = position, spelled
     if not positions:
         raise InputError(
             f"{table.source}: no column is like {template!r}. The columns are {checks.listing(table.header, most=25)}."
         )
-    for position in positions.values():
-        table.check(position)
-    return positions
+    return positions, spellings
 
 
-def _shared_fills(
-    table: Table, found: dict[str, _Positions], keys: list[str]
-) -> tuple[list[Fill], list[Finding]]:
-    """The fills that every template has. Where one says before and after for the others' arms, those are matched."""
-    leader = max(
-        found.values(), key=lambda each: sum(bool(each.keys() & other.keys()) for other in found.values())
+def _columns_of_runs(
+    table: Table, templates: list[str], keys: list[str], findings: list[Finding]
+) -> tuple[dict[str, Positions], dict[Fill, Fill]]:
+    """Give each template's columns, and the fills that all of them have, with their spellings."""
+    found, spellings = {}, {}
+    for template in templates:
+        found[template], spellings[template] = _columns_like(table, template, keys)
+    fills = max(
+        spellings.values(), key=lambda each: sum(bool(each.keys() & other) for other in found.values())
     )
-    findings = []
     for template, positions in found.items():
-        if (
-            not positions.keys() & leader.keys()
-            and keys == ["arm"]
-            and (roles := _by_role(list(leader), list(positions)))
-        ):
-            findings.append(
-                _matched(table, {leader.spelled[fill]: positions[other] for fill, other in roles.items()})
-            )
-            positions.update({fill: positions.pop(other) for fill, other in roles.items()})
-        if not positions.keys() & leader.keys():
+        if not positions.keys() & fills and keys == ["arm"]:
+            found[template] = _matched_by_role(table, fills, positions, findings)
+        if not found[template].keys() & fills:
             raise InputError(
                 f"{table.source}: {template!r} has columns for {checks.listing(map(' '.join, positions))}, and the "
-                f"others for {checks.listing(map(' '.join, leader))}. Rename the columns so that they agree."
+                f"others for {checks.listing(map(' '.join, fills))}. Rename the columns so that they agree."
             )
-    shared = [fill for fill in leader if all(fill in positions for positions in found.values())]
+    shared = {fill: fills[fill] for fill in fills if all(fill in positions for positions in found.values())}
     if odd := [
         table.header[at] for each in found.values() for fill, at in each.items() if fill not in shared
     ]:
         text = f"These columns have no partner among the others, and are in no figure: {checks.listing(odd)}."
         findings.append(Finding("columns_not_read", text))
-    return [leader.spelled[fill] for fill in shared], findings
+    return found, shared
 
 
-def _by_role(ours: list[Fill], theirs: list[Fill]) -> dict[Fill, Fill]:
-    """Two pairs of names, each with one that is like "baseline", matched by that. Otherwise nothing."""
-    ranked = [
-        sorted(pair, key=lambda fill: -column_words.baseline_likeness(fill[0])) for pair in (ours, theirs)
-    ]
-    for pair in ranked:
-        if len(pair) != 2 or len({column_words.baseline_likeness(fill[0]) for fill in pair}) != 2:
-            return {}
-    return dict(zip(*ranked, strict=True))
+def _matched_by_role(
+    table: Table, arms: Mapping[Fill, Fill], positions: Positions, findings: list[Finding]
+) -> Positions:
+    """Match two columns, such as before and after, to two arms, if each pair has one name that is like "baseline"."""
+    ranked = [{column_words.baseline_likeness(fill[0]): fill for fill in pair} for pair in (arms, positions)]
+    if any(len(each) != 2 for each in (arms, positions, *ranked)):
+        return {}
+    ours, theirs = ([pair[max(pair)], pair[min(pair)]] for pair in ranked)
+    matched = {arm: positions[other] for arm, other in zip(ours, theirs, strict=True)}
+    (first, of_first), (second, of_second) = ((table.header[at], arms[arm][0]) for arm, at in matched.items())
+    text = f"Going by their names, {first!r} is taken to be of {of_first!r}, and {second!r} to be of {of_second!r}."
+    findings.append(Finding("arms_matched_by_name", text))
+    return matched
 
 
-def _matched(table: Table, positions: Mapping[Fill, int]) -> Finding:
-    pairs = ", and ".join(
-        f"{table.header[position]!r} to be of {fill[0]!r}" for fill, position in positions.items()
-    )
-    return Finding(
-        "arms_matched_by_name", f"Going by their names, {pairs.replace(' to be', ' is taken to be', 1)}."
-    )
-
-
-def _unnamed_columns(table: Table, arms: list[Fill], used: set[int]) -> tuple[dict[str, Any], list[Finding]]:
-    """Tokens, times and the like that each arm has a column for, under the name that is left without the arm's."""
-    groups: dict[str, dict[Fill, int]] = {}
-    spellings = sorted({*map(_folded, arms), ("before",), ("after",)}, key=lambda fill: -len(fill[0]))
+def _unnamed_columns(
+    table: Table, arms: Mapping[Fill, Fill], used: set[int], findings: list[Finding]
+) -> dict[str, Positions]:
+    """Find tokens, times and the like that each arm has a column for, under the name that is left without the arm's."""
+    groups = defaultdict[str, Positions](dict)
+    fills = sorted([*arms, ("before",), ("after",)], key=lambda fill: -len(fill[0]))
     for position, name in enumerate(table.header):
-        for fill in spellings if position not in used else ():
-            rest, times = re.subn(
-                rf"(^|_){re.escape(schema.plain_name(fill[0]))}(?=_|$)", "", schema.plain_name(name)
-            )
-            is_of_a_run = _is_of_one_run(rest) or column_words.may_be_rival(rest)
-            if times == 1 and (is_of_a_run or names_a_unit(rest)):
-                groups.setdefault(rest.strip("_"), {})[fill] = position
+        for fill in fills if position not in used else ():
+            arm = re.escape(schema.plain_name(fill[0]))
+            rest, times = re.subn(rf"(^|_){arm}(?=_|$)", "", schema.plain_name(name))
+            if times == 1 and (
+                _OF_ONE_RUN & _roles_of(rest) or column_words.may_be_rival(rest) or names_a_unit(rest)
+            ):
+                groups[rest.strip("_")][fill] = position
                 break
-    found, findings, ours = {}, [], list(map(_folded, arms))
+    found = {}
     for name, positions in groups.items():
-        if set(ours) <= positions.keys():
-            found[name] = {fill: positions[fill] for fill in ours}
-        elif roles := _by_role(ours, list(positions)):
-            found[name] = {fill: positions[other] for fill, other in roles.items()}
-            findings.append(_matched(table, found[name]))
-    return found, findings
+        if arms.keys() <= positions.keys():
+            found[name] = {arm: positions[arm] for arm in arms}
+        elif matched := _matched_by_role(table, arms, positions, findings):
+            found[name] = matched
+    return found

@@ -1,8 +1,10 @@
-"""Whatever a user may pass as runs, to one table: a DataFrame, a file, several files, or a source an arm."""
+"""From whatever a user may pass as runs to one export: a DataFrame, a file, several files, or a source an arm."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,297 +13,162 @@ import pandas as pd
 from savings_kit import checks, progress, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import resolved
 from savings_kit.options import ReadOptions
 from savings_kit.prices import spend
 from savings_kit.results import plain
 from savings_kit.runs import run_files
-from savings_kit.runs.rows import NoRows
-from savings_kit.runs.run_files import holds_only_grades, is_log
+from savings_kit.runs.run_files import RunFiles, holds_only_grades
 from savings_kit.runs.shapes import is_one_run
-from savings_kit.runs.table import SourceRuns, baseline_and_variant, columns_of, load_table
+from savings_kit.runs.table import NoRows, SourceRuns, columns_of, load_table
 from savings_kit.runs.tools import harbor, inspect_ai, promptfoo, pydantic_evals
 from savings_kit.runs.tools.batch import APPLIED_OPTIONS
 from savings_kit.stored import export as stored_export
 from savings_kit.stored import journal
 from savings_kit.stored.export import Export, conflicts_of, with_conflicts
 from savings_kit.tables import documents, files, privacy
+from savings_kit.tables.column_words import baseline_likeness
 from savings_kit.tables.files import Pattern
 from savings_kit.tables.open import Json, as_frame, matched_by, open_content
 from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import from_frame
-
-_TOOLS = (inspect_ai, promptfoo, pydantic_evals)  # that write JSON
-
-
-def from_path(path: Path, options: ReadOptions, *, needs_arm: bool) -> SourceRuns | None:
-    """The runs of what is not read whole: a folder, or an archive."""
-    if path.is_dir():
-        return harbor.read_job(path, options, needs_arm=needs_arm)
-    if inspect_ai.is_log(path):
-        return inspect_ai.read_archive(path, options)
-    return None
-
-
-def from_json(content: Json, options: ReadOptions) -> SourceRuns | None:
-    first, documents = content.documents[0], content.documents
-    if len(documents) == 1 and isinstance(first, list) and first:
-        first, documents = first[0], first
-    harbor.refuse_part(first, content.source)
-    for tool in _TOOLS:
-        if tool.recognises(first):
-            with spend.written_by(tool.TOOL, content.source):
-                loaded: SourceRuns = tool.read_json(documents, content.source, options)
-                return loaded
-    return None
-
-
-def is_a_tools(document: object) -> bool:
-    return any(tool.recognises(document) for tool in _TOOLS)
-
-
-_AFTER_READING = ("calls", "prices", "reprice")
-
-
-@dataclass(frozen=True)
-class RunFiles:
-    """Patterns whose files are each one run, or part of one."""
-
-    patterns: list[Pattern]
-    grades: list[Path] = field(default_factory=list)  # tables that hold what those files lack
-
-    @staticmethod
-    def fit(pattern: Pattern, options: ReadOptions) -> bool:
-        first = pattern.root / pattern.names()[0]
-        if not first.is_file() or files.suffix(first) not in (".json", ".jsonl", ".yaml", ".yml"):
-            return "case" in pattern.keys and first.is_file()
-        content = open_content(first, len)
-        if isinstance(content, Json) and is_log(content.documents):
-            return True
-        document = content.documents[0] if isinstance(content, Json) and len(content.documents) == 1 else None
-        return "case" in pattern.keys or (
-            isinstance(document, dict)
-            and not (options.get("records") or is_a_tools(document) or stored_export.is_export(document))
-            and is_one_run(document, columns_of(options))
-        )
-
-
-def cell_options(options: ReadOptions) -> dict[str, Any]:
-    """Those that say how cells become runs, and so must be applied only once."""
-    checked = resolved(ReadOptions, options)
-    given = {name: plain(checked[name]) for name in ReadOptions.among(options) if name not in _AFTER_READING}
-    for column, values in (given.get("where") or {}).items():  # a table carries these
-        given["where"][column] = [
-            privacy.safe_name(each, column) if isinstance(each, str) else each for each in values
-        ]
-    return given
-
-
-def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> list[SourceRuns]:
-    """One item for each comparison that the source holds."""
-    if isinstance(source, stored_export.Export):
-        runs = _from_frame(source.runs, source.source, options, needs_arm)
-        return [
-            stored_export.with_settings(
-                replace(runs.with_requests(stored_export.requests_of(source)), stated=source.stated),
-                stored_export.settings_of(source),
-            )
-        ]
-    source = as_frame(source)
-    if isinstance(source, pd.DataFrame):
-        return [_from_frame(source, "the DataFrame", options, needs_arm)]
-    used: Collection[str]
-    if isinstance(source, RunFiles):
-        table, requests = run_files.table_of(
-            source.patterns, source.grades, options.get("records"), columns_of(options)
-        )
-        loaded = load_table(table, options, needs_arm=needs_arm).with_requests(requests)
-        loaded.provenance.input_is_apart |= loaded.requests is not None  # they are agents' logs
-        every, used = [loaded], options.keys() - {"sheet"}
-    elif isinstance(source, str | os.PathLike):
-        every, used = _from_file(files.local_path(source), options, needs_arm)
-    else:
-        raise ConfigurationError(f"Runs must be a DataFrame or a path, not {type(source).__name__}.")
-    for runs in every:
-        runs.provenance.read_with = {
-            name: value for name, value in cell_options(options).items() if name in used
-        }
-    return every
-
-
-def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, needs_arm: bool) -> SourceRuns:
-    """A table that we loaded is checked again, since it may have been changed. What was applied to it is not."""
-    if not isinstance(frame, pd.DataFrame):
-        raise ConfigurationError(f"An Export's runs must be a DataFrame, not {type(frame).__name__}.")
-    before = Provenance.of(frame)
-    new = {
-        option: value
-        for option, value in cell_options(options).items()
-        if before.read_with.get(option) != value
-    }
-    _refuse_too_late(new, frame, before, options)
-    left = ReadOptions(
-        {option: value for option, value in options.items() if option in new or option in _AFTER_READING}
-    )
-    runs = load_table(
-        replace(from_frame(frame, name), findings=before.findings),
-        left,
-        needs_arm=needs_arm,
-        stored=before if Provenance.is_on(frame) else None,
-    )
-    now = runs.provenance
-    new = {option: value for option, value in new.items() if option not in ("sheet", "records")}
-    provenance = replace(
-        before,
-        columns=now.columns | before.columns,
-        findings=now.findings,
-        currency=now.currency or before.currency,
-        stopped=before.stopped or now.stopped,
-        grading=now.grading,
-        input_is_apart=before.input_is_apart or now.input_is_apart,
-        labels=now.labels,
-        read_with=before.read_with | new,
-    )
-    return replace(runs, provenance=provenance)
-
-
-def _refuse_too_late(
-    new: Collection[str], frame: pd.DataFrame, before: Provenance, options: ReadOptions
-) -> None:
-    """Some options need what only the file had."""
-    too_late = ["sheet", "records"] if Provenance.is_on(frame) else []
-    if "input_includes_cache" in before.read_with or any(
-        found.code == "input_may_include_cache" for found in before.findings
-    ):
-        too_late.append("input_includes_cache")
-    if Provenance.is_on(frame) and not (options.get("scorer") or "score" in frame):
-        too_late.append("threshold")
-    if refused := [option for option in too_late if option in new]:
-        raise ConfigurationError(
-            f"These runs were read already, so {refused[0]} comes too late. Give it with their file."
-        )
-
-
-def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> tuple[list[SourceRuns], Collection[str]]:
-    """The runs, and the options that such a file has a use for."""
-    if journal.is_journal(path):
-        return _from_journal(journal.read(path), options, needs_arm)
-    imported = from_path(path, options, needs_arm=needs_arm)
-    if imported is None:
-        columns = columns_of(options)
-        content = open_content(
-            path,
-            lambda cells: schema.RUNS.recognised(cells, columns),
-            options.get("sheet"),
-            promptfoo.refuse_csv,
-        )
-        if isinstance(content, Json) and journal.is_header(content.documents[0]):  # packed, or saved again
-            events = list(zip(content.lines, content.documents, strict=True))
-            return _from_journal(journal.from_events(events, content.source), options, needs_arm)
-        imported = (
-            from_json(content, options) if isinstance(content, Json) and not options.get("records") else None
-        )
-        if imported is None and isinstance(content, Json) and run_files.is_log(content.documents):
-            table, requests = run_files.table_of_log(content)
-            imported = load_table(table, options, needs_arm=False).with_requests(requests)
-        if imported is None:
-            used = options.keys() if files.suffix(path) in (".xlsx", ".xlsm") else options.keys() - {"sheet"}
-            used = used if isinstance(content, Json) else used - {"records"}
-            return stored_export.comparisons_in(content, options, needs_arm=needs_arm), used
-        imported.provenance.findings += content.findings
-    imported.provenance.input_is_apart = True  # each tool's format settles it
-    if needs_arm and "arm" not in imported.data.column_names:
-        imported = imported.as_arm(imported.arm_name)
-    return [imported], APPLIED_OPTIONS
-
-
-def _from_journal(
-    read: journal.Journal, options: ReadOptions, needs_arm: bool
-) -> tuple[list[SourceRuns], Collection[str]]:
-    used = {name: value for name, value in options.items() if name in ("where", "keep", "ungraded")}
-    runs = journal.source_runs(read, used)
-    return [journal.without_arm(runs, read) if read.is_one_arm and not needs_arm else runs], used
-
+from savings_kit.tables.table import Table, from_frame
 
 OneSource: TypeAlias = files.PathLike | pd.DataFrame
 Source: TypeAlias = OneSource | Export | Sequence[OneSource] | Mapping[str, OneSource]
+Expanded: TypeAlias = list[
+    tuple[object, dict[str, str]]
+]  # each source, with any arm and repeat that its path gives
+
+_TOOLS = (inspect_ai, promptfoo, pydantic_evals)  # that write JSON
+_AFTER_READING = ("calls", "prices", "reprice")
 
 
-def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None = None) -> Export:
-    """`load`, before any calls or prices are applied, and even if an export has lost runs."""
+def as_recorded(source: Source, given: Mapping[str, Any]) -> Export:
+    """Read any source, before calls or prices are applied, and even if an export has lost runs."""
+    options = ReadOptions.among(given)
+    if (by := given.get("by")) and not isinstance(source, Export):
+        options = options.keeping(by)
     if isinstance(source, Mapping | list | tuple) and not source:
         raise ConfigurationError("No runs were given. Give at least one file.")
-    source, options = inside_folders(source, options)
+    items, options = inside_folders(source, options)
     if isinstance(source, Mapping):
         files.refuse_same_file(files.paths_among(source.values()), or_copy=False)
         named = [(str(name), runs) for name, item in source.items() for runs in _of_one_arm(item, options)]
-        each = pydantic_evals.alike([runs for _, runs in named])
-        return combined([_as_arm(runs, name) for runs, (name, _) in zip(each, named, strict=True)], options)
-    expanded = expand(files.listed(source), options)
-    if len(expanded) == 1 and not expanded[0][1]:
-        only = expanded[0][0]
-        export = combined([_only(only, options, needs_arm=True, comparison_id=comparison_id)], options)
-        return with_conflicts(export, conflicts_of(only)) if isinstance(only, Export) else export
+        names, each = zip(*named, strict=True)
+        return combined(map(_as_arm, pydantic_evals.alike(list(each)), names), options)
+    expanded = expand(items, options)
+    only, fills = expanded[0]
+    if len(expanded) > 1 or fills:
+        return _of_several(expanded, options)
+    export = combined(
+        [_only(only, options, needs_arm=True, comparison_id=given.get("comparison_id"))], options
+    )
+    return with_conflicts(export, conflicts_of(only)) if isinstance(only, Export) else export
+
+
+def _of_several(expanded: Expanded, options: ReadOptions) -> Export:
+    """Read several sources. Two that name no arm are the baseline and the variant, in that order."""
     each = pydantic_evals.alike(_read_all(expanded, options, needs_arm=len(expanded) != 2))
-    unnamed = any("arm" not in runs.data.column_names for runs in each)
-    paths = files.paths_among(item for item, fills in expanded if not fills)
-    files.refuse_same_file(paths, or_copy=not unnamed)
-    if not unnamed:
+    have_arms = all("arm" in runs.data.column_names for runs in each)
+    files.refuse_same_file(
+        files.paths_among(item for item, fills in expanded if not fills), or_copy=have_arms
+    )
+    if have_arms:
         return combined(each, options)
     if len(each) != 2:
         raise ConfigurationError(f"Only {each[0].source} has such rows, and a comparison needs two arms.")
-    names, doubt = baseline_and_variant(each)
-    export = combined([_as_arm(runs, name) for runs, name in zip(each, names, strict=True)], options)
-    return with_conflicts(export, {"baseline": doubt}) if doubt else export
+    names = telling = [runs.arm_name for runs in each]
+    if names[0].lower() == names[1].lower() or {"{", "*"} & set("".join(names)):
+        names = ["baseline", "variant"]
+        parts = zip(*(reversed(Path(runs.source).parts) for runs in each), strict=False)
+        telling = next(([one, other] for one, other in parts if one != other), names)
+    if _seem_reversed(*telling):
+        doubt = (
+            f"Say which is the baseline: the first file is taken to be, but {telling[1]!r} sounds like it."
+        )
+        return with_conflicts(combined(map(_as_arm, each, telling), options), {"baseline": doubt})
+    each[0].provenance.baseline, each[0].provenance.variant = names
+    return combined(map(_as_arm, each, names), options)
 
 
-def inside_folders(source: Source, options: Any) -> tuple[Source, ReadOptions]:
-    """For a folder, `records` are patterns of the files in it. Gives those as the source, and the other options."""
-    inner = str(options.get("records") or "").split(",")
-    items = files.listed(source)
-    paths = files.paths_among(items)
-    are_folders = len(paths) == len(items) and all(path.is_dir() for path in paths)
-    if not are_folders or not all(map(files.is_pattern, inner)):
-        return source, options
-    return [str(path / each) for path in paths for each in inner], ReadOptions(options).replace(records=None)
+def _seem_reversed(first: str, second: str) -> bool:
+    """A shell puts new.csv before old.csv, and v10 before v9."""
+    one, other = (re.fullmatch(r"(?i)(.*?)\bv(\d+)", name.replace("_", " ")) for name in (first, second))
+    if one and other and one[1] == other[1]:
+        return int(one[2]) > int(other[2])
+    return baseline_likeness(first) < baseline_likeness(second)
 
 
-def expand(items: Sequence[object], options: ReadOptions) -> list[tuple[object, dict[str, str]]]:
-    """Each source that a pattern stands for, with the arm and the repeat that its path gives it."""
-    expanded: list[tuple[object, dict[str, str]]] = []
-    parts_of_runs: dict[tuple[str, ...], RunFiles] = {}
+def combined(runs: Iterable[SourceRuns], options: ReadOptions) -> Export:
+    sources = list(runs)
+    used = {name for each in sources for name in each.provenance.read_with}
+    findings = sources[0].provenance.findings
+    if unused := [name for name in cell_options(options) if name not in used]:
+        text = f"This kind of source has no use for {checks.listing(unused)}, so that changed nothing."
+        findings.append(Finding("options_unused", text))
+    findings += documents.missing({each.source: each.page for each in sources if each.page})
+    return stored_export.combined(sources)
+
+
+def inside_folders(source: Any, options: ReadOptions) -> tuple[list[Any], ReadOptions]:
+    """List the sources, with the options that are left. For folders, `records` are patterns of the files in them."""
+    items, inner = files.listed(source), str(options.records).split(",")
+    folders = list(filter(Path.is_dir, files.paths_among(items)))
+    if len(folders) < len(items) or not all(map(files.is_pattern, inner)):
+        return items, options
+    return [str(folder / each) for folder in folders for each in inner], options.replace(records=None)
+
+
+def expand(items: Sequence[Any], options: ReadOptions) -> Expanded:
+    """Put in place of each pattern the sources that it stands for."""
+    expanded: Expanded = []
+    joined: dict[tuple[str, ...], RunFiles] = {}  # by their placeholders, which include the arm and the case
     for item in items:
-        if not isinstance(item, str | os.PathLike) or not files.is_pattern(item):
+        if not files.is_pattern(item):
             expanded.append((item, {}))
-        elif not RunFiles.fit(pattern := files.Pattern.of(item), options):
+        elif not _is_of_run_files(pattern := Pattern.of(item), options):
             expanded += matched_by(pattern)
-        elif {"arm", "case"} <= set(pattern.keys) and tuple(pattern.keys) in parts_of_runs:
-            parts_of_runs[tuple(pattern.keys)].patterns.append(pattern)
+        elif (keys := tuple(pattern.keys)) in joined:
+            joined[keys].patterns.append(pattern)
         else:
-            parts_of_runs[tuple(pattern.keys)] = RunFiles([pattern])
-            expanded.append((parts_of_runs[tuple(pattern.keys)], {}))
-    runs = next((each for keys, each in parts_of_runs.items() if {"arm", "case"} <= set(keys)), None)
-    if runs is None:
+            expanded.append((runs := RunFiles([pattern]), {}))
+            if {"arm", "case"} <= set(keys):
+                joined[keys] = runs
+    if not joined:
         return expanded
-    columns = columns_of(options)
-    for item, _ in list(expanded):
-        if isinstance(item, str | os.PathLike) and holds_only_grades(files.local_path(item), columns):
-            runs.grades.append(files.local_path(item))
-            expanded = [each for each in expanded if each[0] is not item]
-    return expanded
+    others = []
+    for item, fills in expanded:
+        if isinstance(item, str | os.PathLike) and holds_only_grades(
+            files.local_path(item), columns_of(options)
+        ):
+            next(iter(joined.values())).grades.append(files.local_path(item))
+        else:
+            others.append((item, fills))
+    return others
 
 
-def _of_one_arm(item: object, options: ReadOptions) -> list[SourceRuns]:
-    """The runs of one arm of a mapping."""
-    items = files.listed(item)
+def _is_of_run_files(pattern: Pattern, options: ReadOptions) -> bool:
+    first = pattern.root / pattern.names()[0]
+    if "case" in pattern.keys or not first.is_file():
+        return first.is_file()
+    if files.suffix(first) not in (".json", ".jsonl", ".yaml", ".yml"):
+        return False
+    content = open_content(first, len)
+    if isinstance(content, Json) and run_files.is_log(content):
+        return True
+    document = run_files.only_object(content)
+    if not document or options.records or stored_export.is_export(document):
+        return False
+    return not any(tool.recognises(document) for tool in _TOOLS) and is_one_run(document, columns_of(options))
+
+
+def _of_one_arm(source: object, options: ReadOptions) -> list[SourceRuns]:
+    items = files.listed(source)
     if len(items) > 1 and all(isinstance(each, str) and "{case}" in each for each in items):
-        return [_only(RunFiles([files.Pattern.of(str(each)) for each in items]), options, needs_arm=False)]
+        return read_source(RunFiles(list(map(Pattern.of, items))), options, needs_arm=False)
     return _read_all(expand(items, options), options, needs_arm=False)
 
 
-def _read_all(
-    expanded: Sequence[tuple[object, dict[str, str]]], options: ReadOptions, *, needs_arm: bool
-) -> list[SourceRuns]:
+def _read_all(expanded: Expanded, options: ReadOptions, *, needs_arm: bool) -> list[SourceRuns]:
     """A source may have no row that `where` asks for, so long as another has."""
     each, empty = [], []
     with progress.bar("Reading runs", len(expanded), "files") as bar:
@@ -320,17 +187,6 @@ def _read_all(
         text = f"{wording.count(len(empty), 'source')} of {len(expanded):,} had no row that `where` asks for."
         each[0].provenance.findings.append(Finding("rows_selected", text))
     return each
-
-
-def combined(sources: Sequence[SourceRuns], options: ReadOptions) -> Export:
-    used = {name for runs in sources for name in runs.provenance.read_with}
-    if unused := [name for name in cell_options(options) if name not in used]:
-        text = f"This kind of source has no use for {checks.listing(unused)}, so that changed nothing."
-        sources[0].provenance.findings.append(Finding("options_unused", text))
-    sources[0].provenance.findings += documents.missing(
-        {each.source: each.page for each in sources if each.page}
-    )
-    return stored_export.combined(sources)
 
 
 def _only(
@@ -356,3 +212,143 @@ def _as_arm(runs: SourceRuns, name: str) -> SourceRuns:
             "Read it by itself, and choose with baseline= and variant=."
         )
     return runs.as_arm(name)
+
+
+def cell_options(options: ReadOptions) -> dict[str, Any]:
+    """Pick the given options that say how cells become runs, and so must be applied only once."""
+    given = {
+        name: plain(getattr(options, name))
+        for name in ReadOptions.among(options)
+        if name not in _AFTER_READING
+    }
+    for column, values in given.get("where", {}).items():  # a table carries these
+        values[:] = [privacy.safe_name(each, column) if isinstance(each, str) else each for each in values]
+    return given
+
+
+def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> list[SourceRuns]:
+    """Read the runs of each comparison that one source holds."""
+    source = as_frame(source)
+    if isinstance(source, Export):
+        runs = _from_frame(source.runs, source.source, options, needs_arm).with_requests(
+            stored_export.requests_of(source)
+        )
+        return [
+            stored_export.with_settings(
+                replace(runs, stated=source.stated), stored_export.settings_of(source)
+            )
+        ]
+    if isinstance(source, pd.DataFrame):
+        return [_from_frame(source, "the DataFrame", options, needs_arm)]
+    if isinstance(source, str | os.PathLike):
+        every, used = _from_file(files.local_path(source), options, needs_arm)
+    elif isinstance(source, RunFiles):
+        table, requests = source.table(options)
+        runs = load_table(table, options, needs_arm=needs_arm).with_requests(requests)
+        runs.provenance.input_is_apart |= runs.requests is not None  # they are agents' logs
+        every, used = [runs], options.keys() - {"sheet"}
+    else:
+        raise ConfigurationError(f"Runs must be a DataFrame or a path, not {type(source).__name__}.")
+    for runs in every:
+        runs.provenance.read_with = {
+            name: value for name, value in cell_options(options).items() if name in used
+        }
+    return every
+
+
+def _from_frame(frame: pd.DataFrame, source: str, options: ReadOptions, needs_arm: bool) -> SourceRuns:
+    """A table that we loaded is checked again, since it may have been changed. What was applied to it is not."""
+    if not isinstance(frame, pd.DataFrame):
+        raise ConfigurationError(f"An Export's runs must be a DataFrame, not {type(frame).__name__}.")
+    before, is_ours = Provenance.of(frame), Provenance.is_on(frame)
+    new = {
+        name: value for name, value in cell_options(options).items() if before.read_with.get(name) != value
+    }
+    needs_the_file = {
+        "sheet": True,
+        "records": True,
+        "input_includes_cache": "input_includes_cache" in before.read_with
+        or any(found.code == "input_may_include_cache" for found in before.findings),
+        "threshold": not (options.scorer or "score" in frame),
+    }
+    for name in filter(needs_the_file.get, needs_the_file):
+        if is_ours and name in new:
+            raise ConfigurationError(
+                f"These runs were read already, so {name} comes too late. Give it with their file."
+            )
+    runs = load_table(
+        replace(from_frame(frame, source), findings=before.findings),
+        {name: options.get(name) for name in (*new, *_AFTER_READING)},
+        needs_arm=needs_arm,
+        stored=before if is_ours else None,
+    )
+    now = runs.provenance
+    provenance = replace(
+        before,
+        columns=now.columns | before.columns,
+        findings=now.findings,
+        currency=now.currency or before.currency,
+        stopped=before.stopped or now.stopped,
+        grading=now.grading,
+        input_is_apart=before.input_is_apart or now.input_is_apart,
+        labels=now.labels,
+        read_with=before.read_with | {name: new[name] for name in new if name not in ("sheet", "records")},
+    )
+    return replace(runs, provenance=provenance)
+
+
+RunsAndOptions: TypeAlias = tuple[
+    list[SourceRuns], Collection[str]
+]  # the options that such a file has a use for
+
+
+def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> RunsAndOptions:
+    if journal.is_journal(path):
+        return _from_journal(journal.read(path), options, needs_arm)
+    if path.is_dir():
+        runs = harbor.read_job(path, options, needs_arm=needs_arm)
+    elif inspect_ai.is_log(path):
+        runs = inspect_ai.read_archive(path, options)
+    else:
+        likeness = partial(schema.RUNS.recognised, columns=columns_of(options))
+        content = open_content(path, likeness, options.sheet, promptfoo.refuse_csv)
+        if isinstance(content, Json) and journal.is_header(content.documents[0]):  # packed, or saved again
+            events = list(zip(content.lines, content.documents, strict=True))
+            return _from_journal(journal.from_events(events, content.source), options, needs_arm)
+        if not (isinstance(content, Json) and (found := _from_tool(content, options))):
+            unused = {
+                "sheet": files.suffix(path) not in (".xlsx", ".xlsm"),
+                "records": isinstance(content, Table),
+            }
+            used = [name for name in options if not unused.get(name)]
+            return stored_export.comparisons_in(content, options, needs_arm=needs_arm), used
+        runs = found
+        runs.provenance.findings += content.findings
+    runs.provenance.input_is_apart = True  # each tool's format settles it
+    is_unnamed = needs_arm and "arm" not in runs.data.column_names
+    return [runs.as_arm(runs.arm_name) if is_unnamed else runs], APPLIED_OPTIONS
+
+
+def _from_tool(content: Json, options: ReadOptions) -> SourceRuns | None:
+    """Read an eval tool's results or a coding agent's log, if that is what the JSON holds."""
+    if not options.records:
+        first = content.documents[0]
+        items = (
+            first if len(content.documents) == 1 and isinstance(first, list) and first else content.documents
+        )
+        harbor.refuse_part(items[0], content.source)
+        for tool in _TOOLS:
+            if tool.recognises(items[0]):
+                with spend.written_by(tool.TOOL, content.source):
+                    runs: SourceRuns = tool.read_json(items, content.source, options)
+                    return runs
+    if not run_files.is_log(content):
+        return None
+    table, requests = run_files.table_of_log(content)
+    return load_table(table, options, needs_arm=False).with_requests(requests)
+
+
+def _from_journal(read: journal.Journal, options: ReadOptions, needs_arm: bool) -> RunsAndOptions:
+    used = {name: options.get(name) for name in ("where", "keep", "ungraded")}
+    runs = journal.source_runs(read, used)
+    return [journal.without_arm(runs, read) if read.is_one_arm and not needs_arm else runs], used

@@ -229,3 +229,13 @@ def test_upload_choose_type_save_and_download_in_jupyterlab(lab, browser, saved,
     assert sk.verify_report(folder).ok
     page.screenshot(path=tmp_path / "answered.png")
     page.close()
+
+
+def test_the_form_sees_no_row_that_the_loader_drops(cli):
+    table = runs(("baseline", "new"), passed=[1, 1, 1, 0] * 20)
+    total = pd.DataFrame([{"case": "Total", **table[["passed", "cost"]].sum()}])
+    analyst = uploaded(pd.concat([total, table]))
+    assert "Total" not in analyst.page.table.get_text()
+    assert analyst.control("Grade").value == "passed"
+    assert "--scorer" not in analyst.arguments
+    assert analyst.heading in cli(*analyst.arguments).output

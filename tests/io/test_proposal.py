@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.runs.suggest import ROLES, propose
 from tests.helpers import noisy
 
 RUNS = noisy(cases=8, repeats=2, rate=0.7).round(6)
@@ -29,8 +28,8 @@ def command_in(text):
 def test_a_column_of_failures_is_never_proposed_as_the_grade():
     runs = UNGRADED.assign(failed=~RUNS["passed"])
     assert refusal(runs).options == {"ungraded": True}
-    turned = propose(runs, {}).candidates["grade"][-1]
-    assert sk.read_runs(runs, **turned.options)["passed"].sum() == RUNS["passed"].sum()
+    assert "put scorer='failed', passing=['false'] in place of ungraded=True" in str(refusal(runs))
+    assert sk.read_runs(runs, scorer="failed", passing=["false"])["passed"].sum() == RUNS["passed"].sum()
 
 
 def test_a_scale_is_stated_or_asked():
@@ -114,10 +113,22 @@ def test_a_folder_of_one_file_a_run(saved, tmp_path):
 
 def test_given_options_stand_and_what_is_read_unasked_is_not_named():
     runs = RUNS.rename(columns={"case": "instance"}).assign(price=2.0, note="x" * 500)
-    proposal = propose(runs, {"columns": {"cost": "price"}, "claim": "40%"})
-    assert proposal.options == {"columns": {"case": "instance", "cost": "price"}}
-    assert tuple(proposal.candidates) == ROLES
-    assert proposal.candidates["grade"][0].options == {}
+    error = refusal(runs, sk.audit, columns={"cost": "price"}, claim="40%")
+    assert error.options == {"columns": {"case": "instance", "cost": "price"}}
+    assert "grade from passed" in str(error)
+
+
+@pytest.mark.parametrize("case", ["case", "item"])
+def test_a_row_of_totals_is_no_evidence_of_what_a_column_holds(case):
+    runs = RUNS[["case", "arm", "cost"]].assign(judge_ok=RUNS["passed"].astype(int))
+    total = pd.DataFrame([{"case": "Total", **runs[["cost", "judge_ok"]].sum()}])
+    error = refusal(pd.concat([runs, total]).rename(columns={"case": case}))
+    assert (error.options["scorer"], error.choices) == ("judge_ok", {})
+
+
+def test_the_trial_keeps_the_column_that_an_audit_is_by():
+    runs = pd.concat([RUNS.assign(team="a"), RUNS.assign(team="b")]).rename(columns={"case": "instance"})
+    assert refusal(runs, sk.audit, by="team").options == {"columns": {"case": "instance"}}
 
 
 def test_the_command_is_the_users_own_and_is_quoted(saved, cli):

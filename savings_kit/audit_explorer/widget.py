@@ -19,6 +19,7 @@ from savings_kit.option_declaration import lists_options
 from savings_kit.options import AuditOptions
 from savings_kit.reports.write import Report
 from savings_kit.results import document_of
+from savings_kit.runs.sources import Source
 from savings_kit.show.document import NO_MATHS, printable, verbatim
 from savings_kit.tables import files
 from savings_kit.tables.files import SUFFIXES

@@ -17,11 +17,12 @@ import pyarrow.compute as pc
 from savings_kit import checks, schema
 from savings_kit.errors import InputError, SavingsKitError
 from savings_kit.options import ReadOptions
-from savings_kit.runs.grades import PASS_WORDS, has_rule
+from savings_kit.runs.grades import has_rule
 from savings_kit.runs.table import choose_rows, columns_of, locate_columns
 from savings_kit.stats.intervals import Floats, Ints
 from savings_kit.tables import column_words, numbers
 from savings_kit.tables.cells import Cells
+from savings_kit.tables.numbers import PASS_WORDS
 from savings_kit.tables.privacy import safe_name
 from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.table import Table, inner_paths, plain_array, with_paths

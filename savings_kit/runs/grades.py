@@ -15,11 +15,9 @@ from savings_kit.options import ReadOptions
 from savings_kit.stats.intervals import ROUNDING, Flags, Floats, Ints
 from savings_kit.tables import numbers, privacy
 from savings_kit.tables.cells import BLANK, Cells, named
+from savings_kit.tables.numbers import PASS_WORDS
 from savings_kit.tables.provenance import Provenance
 
-_YES = "true t yes y pass passed success correct resolved ok 1 1.0 1.00 1,0 1,00 wahr vrai verdadero ✓ ✔ ✅"
-_NO = "false f no n fail failed failure incorrect unresolved 0 0.0 0.00 0,0 0,00 falsch faux falso ✗ ✘ ❌"
-PASS_WORDS = dict.fromkeys(_YES.split(), 1) | dict.fromkeys(_NO.split(), 0)
 _OK, _ERROR = schema.STATUSES.index("ok"), schema.STATUSES.index("error")
 _FAILED = ("failed", "failure")  # may be said of the run, or of its answer
 _STATUS = (

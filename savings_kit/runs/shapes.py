@@ -348,7 +348,7 @@ def _matched_by_role(
 ) -> Positions:
     """Match two columns, such as before and after, to two arms, if each pair has one name that is like "baseline"."""
     ranked = [{column_words.baseline_likeness(fill[0]): fill for fill in pair} for pair in (arms, positions)]
-    if any(len(each) != 2 for each in (arms, positions, *ranked)):
+    if {len(arms), len(positions), *map(len, ranked)} != {2}:
         return {}
     ours, theirs = ([pair[max(pair)], pair[min(pair)]] for pair in ranked)
     matched = {arm: positions[other] for arm, other in zip(ours, theirs, strict=True)}

@@ -21,7 +21,7 @@ from savings_kit.challenges.readings import Kind, Rival, rival_in
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, each_once
 from savings_kit.options import ReadOptions, TotalsOptions, as_flags, as_keywords
-from savings_kit.runs import grades, rows
+from savings_kit.runs import grades
 from savings_kit.runs.shapes import is_wide, one_row_a_run
 from savings_kit.schema import CASE_ORDER
 from savings_kit.stats.intervals import Floats, Ints
@@ -43,6 +43,7 @@ from savings_kit.tables.open import open_table
 from savings_kit.tables.privacy import name_among
 from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.table import Table, inner_paths, plain_array, to_arrow, with_paths
+from savings_kit.tables.totals import drop_totals
 from savings_kit.tables.unused_columns import Unread, as_grade, rivals_of
 
 _TEXT = pa.large_string()
@@ -316,7 +317,7 @@ def choose_rows(
     if options.where:
         _keep_where(cells, options.where, provenance)
     if not stored:
-        provenance.findings += rows.drop_totals(cells)
+        provenance.findings += drop_totals(cells)
         _refuse_steps(cells)
 
 
@@ -325,10 +326,12 @@ def _take_label(cells: Cells, name: str, option: str) -> str:
     header = cells.table.header
     if name in cells and name not in header:
         return name  # which is our name for it
-    position = schema.Schema("labels", {option: ()}, ()).locate(header, {option: name}, cells.table.source)[
+    position = schema.Schema("labels", {option: ()}).locate(header, {option: name}, cells.table.source)[
         option
     ]
     label = next((ours for ours, taken in cells.positions.items() if taken == position), name)
+    if schema.plain_name(name) in schema.LIKELY_TIMES and label == "started_at":
+        label = name  # which may be a time, and is a label as well
     if label not in cells:
         if label in schema.RUNS.names:
             raise ConfigurationError(f"{option} names {name!r}, which is a column of ours too. Rename it.")

@@ -121,3 +121,10 @@ def test_a_file_given_twice_is_refused(saved):
     for second in (first, copy):
         with pytest.raises(sk.ConfigurationError, match="Give it once"):
             sk.read_runs([first, second])
+
+
+def test_a_day_that_is_kept_has_its_own_column():
+    runs = pd.DataFrame({"case": "a", "arm": ["old", "new"] * 2, "passed": True, "cost": 1.0, "repeat": 1})
+    runs["day"] = ["2026-01-01"] * 2 + ["2026-01-02"] * 2
+    assert sk.read_runs(runs, keep=["day"])["day"].tolist() == runs["day"].tolist()
+    assert sk.read_runs(runs, where={"day": "2026-01-02"})["day"].tolist() == ["2026-01-02"] * 2

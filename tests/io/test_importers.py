@@ -145,7 +145,7 @@ def test_a_member_of_several_frames(tmp_path):
     struct.pack_into("<III", data, entry + 16, zlib.crc32(text), len(frames), len(text))
     (tmp_path / "a.eval").write_bytes(data)
     with Archive(tmp_path / "a.eval") as archive:
-        assert archive.header() == json.loads(text)
+        assert archive.first_of("header.json") == json.loads(text)
 
 
 def test_damage_and_limits_are_named(saved, monkeypatch):

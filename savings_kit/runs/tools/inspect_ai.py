@@ -7,7 +7,6 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,23 +17,35 @@ from savings_kit.options import ReadOptions
 from savings_kit.prices import spend
 from savings_kit.prices.spend import Request, Spend
 from savings_kit.runs.table import SourceRuns
-from savings_kit.runs.tools.batch import Batch
+from savings_kit.runs.tools.batch import Batch, names_in, within
 from savings_kit.tables import files
 from savings_kit.tables.documents import parse_json
 from savings_kit.tables.privacy import safe_reason
 
+TOOL = "Inspect AI"
 MAX_UNPACKED_BYTES = 64 << 30  # of all samples, which are read one at a time
 
 _ZSTANDARD = 93
 _HEADERS = ("header.json", "_journal/start.json")  # an eval that never ended has only the second
 _SAMPLE = re.compile(r"samples/(.+_epoch_\d+)(?:\.json|/sample\.json|/events/(\d+)\.json)")
+_WORDS = {"c": 1.0, "i": 0.0, "p": 0.5, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "input_tokens_cache_read",
+    "input_tokens_cache_write",
+    "total_tokens",
+)
+_KNOWN_USAGE = (*_COUNTS, "reasoning_tokens", "total_cost")
+_START_OF_SCORING = (("span_begin", "scorers"), ("step", "scorer"))  # a span now, and a step in old logs
+_CALL_NO_MODEL = {"match", "includes", "pattern", "answer", "exact", "f1", "choice"}  # Inspect's own scorers
 
 
 def is_log(path: Path) -> bool:
     if not path.is_file() or not zipfile.is_zipfile(path):
         return path.suffix.lower() == ".eval" and path.is_file()
     with Archive(path) as archive:
-        return bool(set(_HEADERS) & set(archive.namelist()))
+        return any(name in archive.NameToInfo for name in _HEADERS)
 
 
 class Archive(zipfile.ZipFile):
@@ -45,14 +56,11 @@ class Archive(zipfile.ZipFile):
         except (OSError, zipfile.BadZipFile, NotImplementedError, ValueError) as error:
             raise files.unreadable(path, error) from None
 
-    def header(self) -> Any:
-        return self._document(next(name for name in _HEADERS if name in self.NameToInfo))
-
-    def summaries(self) -> Any:
-        return self._document("summaries.json") if "summaries.json" in self.NameToInfo else None
+    def first_of(self, *names: str) -> Any:
+        return next((self._document(name) for name in names if name in self.NameToInfo), None)
 
     def samples(self) -> Iterator[dict[str, Any]]:
-        """Each sample with its events, whether it is one member or is chunked into many."""
+        """Give each sample with its events, whether it is one member or is chunked into many."""
         if sum(member.file_size for member in self.infolist()) > MAX_UNPACKED_BYTES:
             raise files.too_large(self.path, "unpacks to", MAX_UNPACKED_BYTES)
         members: dict[str, dict[int, str]] = defaultdict(dict)
@@ -88,176 +96,148 @@ class Archive(zipfile.ZipFile):
         return data
 
 
-TOOL = "Inspect AI"
-
-_WORDS = {"c": 1.0, "i": 0.0, "p": 0.5, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
-_COUNTS = (
-    "input_tokens",
-    "output_tokens",
-    "input_tokens_cache_read",
-    "input_tokens_cache_write",
-    "total_tokens",
-)
-_KNOWN_USAGE = (*_COUNTS, "reasoning_tokens", "total_cost")
-_CALL_NO_MODEL = {"match", "includes", "pattern", "answer", "exact", "f1", "choice"}  # Inspect's own scorers
-
-
 def recognises(document: Any) -> bool:
-    return (
-        isinstance(document, dict) and isinstance(document.get("eval"), dict) and "task" in document["eval"]
-    )
+    match document:
+        case {"eval": {"task": _}}:
+            return True
+    return False
 
 
 def read_json(documents: list[Any], source: str, options: ReadOptions) -> SourceRuns:
     (log,) = documents
-    return _read(log, log.get("samples") or [], source, options)
+    return _read(log, within(log, "samples"), Batch(source, options))
 
 
 def read_archive(path: Path, options: ReadOptions) -> SourceRuns:
     with Archive(path) as archive, spend.written_by(TOOL, str(path)):
-        header, summaries = archive.header(), archive.summaries()
-        enough = options.get("prices") is None and _suffice(header, summaries)  # prices go by request
-        return _read(header, summaries if enough else archive.samples(), str(path), options)
+        header, summaries = archive.first_of(*_HEADERS), archive.first_of("summaries.json")
+        enough = options.prices is None and summaries and _suffice(header, summaries)  # prices go by request
+        return _read(header, summaries if enough else archive.samples(), Batch(str(path), options))
 
 
 def _suffice(header: Any, summaries: Any) -> bool:
     """Only a sample's events show a judge that has no role, a retry's spend, or a replay from the cache."""
-    if not summaries or any(
-        row.get("retries") or not (row.get("model_usage") or row.get("error")) for row in summaries
-    ):
-        return False
-    scorers = {name for row in summaries for name in row.get("scores") or {}}
     settings = json.dumps([header.get("plan"), header["eval"].get("model_generate_config")])
-    return scorers <= _CALL_NO_MODEL and not re.search(r'"cache": (?!false|null)', settings)
+    return not re.search(r'"cache": (?!false|null)', settings) and all(
+        (row.get("model_usage") or row.get("error"))
+        and not row.get("retries")
+        and _CALL_NO_MODEL.issuperset(within(row, "scores"))
+        for row in summaries
+    )
 
 
-@dataclass
-class _Sample:
-    """What is kept of a sample. `requests` are the agent's; `seen` is every token that it accounts for."""
-
-    columns: dict[str, Any]
-    scores: dict[str, Any]
-    requests: list[Request] = field(default_factory=list)
-    judge: list[Spend] = field(default_factory=list)
-    seen: int = 0
-    retried: bool = False
-    unknown: set[str] = field(default_factory=set)
-
-
-def _read(header: Any, samples: Iterable[Any], source: str, options: ReadOptions) -> SourceRuns:
-    batch, about = Batch(source, options), header["eval"]
+def _read(header: Any, samples: Iterable[Any], batch: Batch) -> SourceRuns:
+    about = header["eval"]
     # Where a sample is there twice, the last one stands.
-    kept = {(sample["id"], sample["epoch"]): _sample(sample, about) for sample in samples}
-    scorer = _choose_scorer(batch, header, kept.values())
-    usage_by_model = (header.get("stats") or {}).get("model_usage") or {}
-    billed = spend.total(_by_model(usage_by_model).values())
-    batch.unknown_usage |= _unknown_in(usage_by_model.values())
-    lost = billed.tokens - sum(sample.seen for sample in kept.values())
-    are_retries_whole = lost <= 0 and billed.tokens > 0
-
-    for (case, epoch), sample in kept.items():
-        _note_the_sample(batch, sample, are_retries_whole=are_retries_whole)
-        requests = _known_requests(sample, about, are_retries_whole=are_retries_whole)
-        score = sample.scores.get(scorer or "")
-        batch.add(
-            case,
-            _used(sample, requests),
-            requests,
-            sample.scores,
-            repeat=epoch,
-            passed=batch.passes(score if batch.by_rating else _number(score)),
-            model=_models(requests) or about.get("model"),
-            **sample.columns,
-        )
-    _note_the_whole(batch, header, list(kept.values()), lost)
-    is_dated = re.match(r"\d{4}-\d\d-\d\dT", Path(source).name)  # as Inspect names its logs
-    return batch.loaded(about.get("model") if is_dated else None)
-
-
-def _choose_scorer(batch: Batch, header: Any, samples: Iterable[_Sample]) -> str | None:
-    names = list(dict.fromkeys(name for sample in samples for name in sample.scores))
-    headline = ((header.get("results") or {}).get("headline") or {}).get("scorer")
+    kept = {(sample["id"], sample["epoch"]): _Sample(sample, about, batch) for sample in samples}.values()
+    names = names_in(sample.scores for sample in kept)
     first_whole_score = next((name for name in names if "." not in name), None)
-    return batch.choose_scorer(names, headline or first_whole_score)
+    batch.choose_scorer(names, within(header, "results.headline.scorer") or first_whole_score)
+    billed = sum(_spend(batch, *each).tokens for each in within(header, "stats.model_usage").items())
+    lost = billed - sum(sample.seen for sample in kept)
+    for sample in kept:
+        sample.add_to_batch(are_retries_whole=lost <= 0 < billed)
 
-
-def _known_requests(sample: _Sample, about: Any, *, are_retries_whole: bool) -> list[Request]:
-    if sample.retried and not are_retries_whole:
-        return []
-    return [each._replace(context=_context(about)) for each in sample.requests]
-
-
-def _used(sample: _Sample, requests: list[Request]) -> Spend:
-    if requests or sample.columns["status"] == "cached":
-        return spend.total(request.spend for request in requests)
-    return spend.UNKNOWN
-
-
-def _models(requests: list[Request]) -> str:
-    return " + ".join(sorted({str(request.model) for request in requests}))
-
-
-def _note_the_sample(batch: Batch, sample: _Sample, *, are_retries_whole: bool) -> None:
-    batch.unknown_usage |= sample.unknown
-    if sample.retried and are_retries_whole:
-        batch.count("retries_counted", "had earlier attempts, whose spend is counted in.")
-    elif sample.retried:
-        batch.count(
-            "retries_unknown",
-            "had earlier attempts that the log does not keep whole, so the cost is unknown.",
-        )
-    if sample.columns["status"] == "cached":
-        batch.count(
-            "replayed_from_cache", "had replies from Inspect's cache. Such runs count for neither arm."
-        )
-    elif sample.columns["status"] == "ok" and sample.columns["reason"]:
-        batch.count(
-            "limit_reached", "stopped at one of the task's limits. Such runs count as they were scored."
-        )
-
-
-def _note_the_whole(batch: Batch, header: Any, samples: list[_Sample], lost: int) -> None:
     if header.get("status") != "success":
         batch.note(
             "eval_incomplete",
-            f"the eval did not finish, and holds {wording.count(len(samples), 'run')}. Those that it cancelled "
+            f"the eval did not finish, and holds {wording.count(len(kept), 'run')}. Those that it cancelled "
             "count for neither arm.",
             "Run it with --no-fail-on-error, so that one error does not end it.",
         )
     if lost > 0:
         batch.note("usage_unaccounted", f"the log's total has {lost:,} tokens that no run accounts for.")
-    if (judge := spend.total(each for sample in samples for each in sample.judge)).tokens:
+    if (judge := _total(request for sample in kept for request in sample.judged)).tokens:
         cost = "" if judge.cost is None else f" ({wording.money(judge.cost, total=True)})"
         batch.note(
             "judge_left_out", f"the judge's {judge.tokens:,} tokens{cost} are not counted as the agent's."
         )
+    is_dated = re.match(r"\d{4}-\d\d-\d\dT", Path(batch.source).name)  # as Inspect names its logs
+    return batch.loaded(label=about.get("model") if is_dated else None)
 
 
-def _sample(sample: Any, about: Any) -> _Sample:
-    status, reason = _ending(sample)
-    time = sample.get("started_at") or about.get("created")
-    kept = _Sample({"status": status, "reason": reason, "started_at": time}, dict(_scores(sample)))
+class _Sample:
+    """What is kept of a sample: the agent's `requests`, the judge's, and as `seen` every token that it accounts for."""
 
-    usage_by_model = sample.get("model_usage") or {}
-    totals = _by_model(usage_by_model)
-    kept.seen = spend.total(totals.values()).tokens
-    agent_events, judge_events = _model_events(sample)
-    kept.unknown = _unknown_in([*usage_by_model.values(), *map(_usage_of, agent_events + judge_events)])
-    if any(map(_is_replayed, agent_events)):
-        kept.columns["status"] = "cached"
+    def __init__(self, sample: Any, about: Any, batch: Batch) -> None:
+        self.case, self.epoch, self.about, self.batch = sample["id"], sample["epoch"], about, batch
+        self.time = sample.get("started_at") or about.get("created")
+        self.scores = dict(_scores(sample))
+        self.status, self.reason = _ending(sample)
+        calls, self.judged, was_replayed = self._model_calls(sample)
+        if was_replayed:
+            self.status = "cached"
+        if not self.judged and (usage := within(sample, "role_usage.grader")):
+            model = about["model_roles"]["grader"]["model"]
+            self.judged = [Request(model, _spend(batch, model, usage))]
+        self.seen, self.requests = 0, list[Request]()
+        for model, usage in within(sample, "model_usage").items():
+            whole = _spend(batch, model, usage)
+            self.seen += whole.tokens
+            # The agent's part goes request by request where those add up to it, and otherwise as one sum.
+            own = whole.less(_total(each for each in self.judged if each.model == model))
+            summed = _total(requests := [each for each in calls if each.model == model])
+            if summed[:4] == own[:4] and (own.cost is None or summed.cost is not None):
+                self.requests += requests
+            elif own.tokens:
+                self.requests.append(Request(model, own, self.time, is_single=False))
+        self.was_retried = bool(attempts := within(sample, "error_retries"))
+        for calls, judged, _ in map(self._model_calls, attempts):  # Inspect keeps only an attempt's last call
+            self.seen += _total(calls + judged).tokens
+            self.requests += calls
 
-    calls = _requests(agent_events, time)
-    judged = _requests(judge_events, time) or _graders_total(sample, about)
-    kept.judge = [request.spend for request in judged]
-    for model, whole in totals.items():
-        kept.requests += _agents_requests(model, whole, calls, judged, time)
-    for attempt in sample.get("error_retries") or []:
-        _add_earlier_attempt(kept, attempt, time)
-    return kept
+    def _model_calls(self, attempt: Any) -> tuple[list[Request], list[Request], bool]:
+        """Give the agent's paid calls, the judge's, and whether the agent had a reply from Inspect's cache."""
+        calls, judged = list[Request](), list[Request]()
+        is_scoring = was_replayed = False
+        for event in within(attempt, "events"):
+            is_scoring |= (event["event"], event.get("type")) in _START_OF_SCORING
+            if event["event"] != "model":
+                continue
+            is_judge = is_scoring or event.get("role") == "grader"
+            if event.get("cache") == "read":
+                was_replayed |= not is_judge
+            elif usage := within(event, "output.usage"):
+                request = Request(event["model"], _spend(self.batch, event["model"], usage), self.time)
+                (judged if is_judge else calls).append(request)
+        return calls, judged, was_replayed
+
+    def add_to_batch(self, *, are_retries_whole: bool) -> None:
+        batch, context = self.batch, _price_context(self.about)
+        requests = [each._replace(context=context) for each in self.requests]
+        if self.was_retried and are_retries_whole:
+            batch.count("retries_counted", "had earlier attempts, whose spend is counted in.")
+        elif self.was_retried:
+            requests = []
+            batch.count(
+                "retries_unknown",
+                "had earlier attempts that the log does not keep whole, so the cost is unknown.",
+            )
+        if self.status == "cached":
+            batch.count(
+                "replayed_from_cache", "had replies from Inspect's cache. Such runs count for neither arm."
+            )
+        elif self.status == "ok" and self.reason:
+            batch.count(
+                "limit_reached", "stopped at one of the task's limits. Such runs count as they were scored."
+            )
+        score = self.scores.get(batch.scorer or "")
+        batch.add(
+            self.case,
+            _total(requests) if requests or self.status == "cached" else spend.UNKNOWN,
+            batch.passes(score if batch.options.passing else _number(score)),
+            requests,
+            self.scores,
+            repeat=self.epoch,
+            model=" + ".join(sorted({str(each.model) for each in requests})) or self.about.get("model"),
+            status=self.status,
+            reason=self.reason,
+            started_at=self.time,
+        )
 
 
 def _ending(sample: Any) -> tuple[str, str | None]:
-    """A sample's status, and the reason if it stopped early."""
+    """Give a sample's status, and the reason if it stopped early."""
     if error := sample.get("error"):
         reason = safe_reason(str(error["message"] if isinstance(error, dict) else error)) or "error"
         return "skipped" if reason == "CancelledError" else "error", reason
@@ -266,118 +246,43 @@ def _ending(sample: Any) -> tuple[str, str | None]:
     return "ok", None
 
 
-def _graders_total(sample: Any, about: Any) -> list[Request]:
-    """The judge's spend, for a sample whose events do not show it."""
-    grader = (sample.get("role_usage") or {}).get("grader")
-    if not grader:
-        return []
-    model = about["model_roles"]["grader"]["model"]
-    return [Request(model, _spend(model, grader))]
+def _total(requests: Iterable[Request]) -> Spend:
+    return spend.total(request.spend for request in requests)
 
 
-def _agents_requests(
-    model: str, whole: Spend, calls: list[Request], judged: list[Request], time: Any
-) -> list[Request]:
-    """One model's total less the judge's part: request by request where those add up to it, or else as one sum."""
-    own = whole.less(spend.total(request.spend for request in judged if request.model == model))
-    requests = [request for request in calls if request.model == model]
-    summed = spend.total(request.spend for request in requests)
-    loses_cost = own.cost is not None and summed.cost is None
-    if summed[:4] == own[:4] and not loses_cost:
-        return requests
-    return [Request(model, own, time, is_single=False)] if own.tokens else []
-
-
-def _add_earlier_attempt(kept: _Sample, attempt: Any, time: Any) -> None:
-    """Inspect keeps only an attempt's last call."""
-    agent_events, judge_events = _model_events(attempt)
-    calls, judged = _requests(agent_events, time), _requests(judge_events, time)
-    kept.retried = True
-    kept.seen += sum(request.spend.tokens for request in calls + judged)
-    kept.requests += calls
-
-
-def _requests(events: list[Any], time: Any) -> list[Request]:
-    return [
-        Request(event["model"], _spend(event["model"], _usage_of(event)), time)
-        for event in events
-        if _usage_of(event) and not _is_replayed(event)
-    ]
-
-
-def _usage_of(event: Any) -> Any:
-    return (event.get("output") or {}).get("usage")
-
-
-def _is_replayed(event: Any) -> bool:
-    return bool(event.get("cache") == "read")
-
-
-def _model_events(attempt: Any) -> tuple[list[Any], list[Any]]:
-    """The agent's model calls, and the judge's. Scoring comes last: a span now, and a step in old logs."""
-    agent_events, judge_events = [], []
-    is_scoring = False
-    for event in attempt.get("events") or []:
-        is_scoring |= (event["event"], event.get("type")) in (("span_begin", "scorers"), ("step", "scorer"))
-        if event["event"] != "model":
-            continue
-        if is_scoring or event.get("role") == "grader":
-            judge_events.append(event)
-        else:
-            agent_events.append(event)
-    return agent_events, judge_events
-
-
-def _unknown_in(usages: Iterable[Any]) -> set[str]:
-    names = set[str]()
-    for usage in usages:
-        names.update(
-            spend.unknown_fields(usage, _KNOWN_USAGE), spend.UNNAMED if _beyond_parts(usage)[1] else ()
-        )
-    return names
-
-
-def _beyond_parts(usage: Any) -> tuple[int, int]:
-    """Some providers leave billed reasoning out of the output."""
-    *parts, whole = (spend.count(usage, name) or 0 for name in _COUNTS)
-    return spend.beyond_parts(whole - sum(parts), 0, spend.count(usage, "reasoning_tokens"))
-
-
-def _context(about: Any) -> str | None:
+def _price_context(about: Any) -> str | None:
     """Inspect records what was asked for, and not the tier that served."""
-    settings, arguments = about.get("model_generate_config") or {}, about.get("model_args") or {}
-    tier = arguments.get("service_tier") or (settings.get("extra_body") or {}).get("service_tier")
-    return spend.price_context(service_tier=tier, processing="batch" if settings.get("batch") else None)
-
-
-def _by_model(usages: Any) -> dict[str, Spend]:
-    return {model: _spend(model, usage) for model, usage in (usages or {}).items()}
-
-
-def _spend(model: str, usage: Any) -> Spend:
-    inputs, output, read, write, whole = (spend.count(usage, name) or 0 for name in _COUNTS)
-    cost = spend.amount(usage, "total_cost")
-    # Before 0.3.260 some providers' input held cache counts. The total, which holds each token once, shows it.
-    twice = inputs + output + read + write - whole
-    held = (
-        twice if whole and twice in (read, write, read + write) and not model.startswith("anthropic/") else 0
+    return spend.price_context(
+        service_tier=within(about, "model_args.service_tier")
+        or within(about, "model_generate_config.extra_body").get("service_tier"),
+        processing="batch" if within(about, "model_generate_config.batch") else None,
     )
-    output += _beyond_parts(usage)[0]
-    return Spend(inputs - held if held <= inputs else None, output, read, write, cost)
+
+
+def _spend(batch: Batch, model: str, usage: Any) -> Spend:
+    inputs, output, read, write, whole = (spend.count(usage, name) or 0 for name in _COUNTS)
+    excess = inputs + output + read + write - whole
+    # Before 0.3.260 some providers' input held cache counts. The total, which holds each token once, shows it.
+    if whole and excess in (read, write, read + write) and not model.startswith("anthropic/"):
+        inputs -= excess
+    # Some providers leave billed reasoning out of the output.
+    reasoning, unnamed = spend.beyond_parts(-excess, 0, spend.count(usage, "reasoning_tokens"))
+    batch.unknown_usage.update(spend.unknown_fields(usage, _KNOWN_USAGE), spend.UNNAMED if unnamed else ())
+    cost = spend.amount(usage, "total_cost")
+    return Spend(inputs if inputs >= 0 else None, output + reasoning, read, write, cost)
 
 
 def _scores(sample: Any) -> Iterator[tuple[str, Any]]:
-    for name, score in (sample.get("scores") or {}).items():
-        value = score["value"]
-        if isinstance(value, dict | list):
-            parts = value.items() if isinstance(value, dict) else enumerate(value)
-            yield from ((f"{name}.{key}", item) for key, item in parts)
+    for name, score in within(sample, "scores").items():
+        if isinstance(value := score["value"], dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield f"{name}.{key}", item
         else:
             yield name, value
 
 
 def _number(value: Any) -> float | None:
-    """None for what is no score, which leaves the run ungraded."""
+    """Give None for what is no score, which leaves the run ungraded."""
     try:
         return float(_WORDS.get(str(value).lower(), value))
     except (TypeError, ValueError):

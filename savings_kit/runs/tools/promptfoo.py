@@ -2,15 +2,13 @@
 
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 from savings_kit.errors import InputError
 from savings_kit.options import ReadOptions
 from savings_kit.prices import spend
 from savings_kit.runs.table import SourceRuns
-from savings_kit.runs.tools.batch import Batch
+from savings_kit.runs.tools.batch import Batch, names_in, told_apart, within
 
 TOOL = "promptfoo"
 
@@ -34,9 +32,12 @@ _ERROR = 2  # of failureReason; 1 is a failed assertion
 
 
 def recognises(document: Any) -> bool:
-    if isinstance(document, dict) and isinstance(results := document.get("results"), dict):
-        return isinstance(results.get("results"), list) and ("evalId" in document or "version" in results)
-    return isinstance(document, dict) and {"promptIdx", "testIdx", "provider"} <= document.keys()
+    match document:
+        case {"results": dict(results)}:
+            return isinstance(results.get("results"), list) and ("evalId" in document or "version" in results)
+        case {"promptIdx": _, "testIdx": _, "provider": _}:
+            return True
+    return False
 
 
 def refuse_csv(head: str, source: str) -> None:
@@ -49,41 +50,45 @@ def refuse_csv(head: str, source: str) -> None:
 
 
 def read_json(documents: list[Any], source: str, options: ReadOptions) -> SourceRuns:
+    evals = [document["results"] for document in documents if "results" in document]
+    if len(evals) > 1:
+        raise InputError(f"{source}: it holds {len(evals)} promptfoo evals. Give each its own file.")
+    (whole,) = evals or [{"results": documents}]  # JSON Lines have no time
+    rows = sorted(whole["results"], key=lambda row: row.get("testIdx", 0))
     batch = Batch(source, options)
-    rows, started_at = _rows(documents, source)
-    names = list(dict.fromkeys(name for row in rows for name in row.get("namedScores") or {}))
-    scorer = batch.scorer and batch.choose_scorer(names)
-    arms = _arms(rows)
-    several = len(set(arms)) > 1
-    for row, case, arm in zip(rows, _cases(rows), arms, strict=True):
+    if options.scorer:
+        batch.choose_scorer(names_in(within(row, "namedScores") for row in rows))
+    cases, arms = told_apart(list(map(_case, rows)), "{} ({})"), told_apart(list(map(_arm, rows)), "{} #{}")
+    has_arms = len(set(arms)) > 1
+    for row, case, arm in zip(rows, cases, arms, strict=True):
         status, used = _status_and_spend(row, batch)
+        score = within(row, "namedScores").get(batch.scorer) if batch.scorer else row.get("score")
         batch.add(
             case,
             used,
-            passed=_passed(row, scorer, batch),
+            batch.passes(score) if batch.scorer or batch.by_score else row["success"],
             status=status,
             model=row["provider"].get("id"),
-            started_at=started_at,
-            arm=arm if several else None,
+            started_at=whole.get("timestamp"),
+            arm=arm if has_arms else None,
         )
     return batch.loaded()
 
 
-def _rows(documents: list[Any], source: str) -> tuple[list[Any], Any]:
-    """The results in the order of the tests, and the eval's time, which JSON Lines do not have."""
-    wholes = [document["results"] for document in documents if "results" in document]
-    if len(wholes) > 1:
-        raise InputError(f"{source}: it holds {len(wholes)} promptfoo evals. Give each its own file.")
-    rows, started_at = documents, None
-    if wholes:
-        rows, started_at = wholes[0]["results"], wholes[0].get("timestamp")
-    return sorted(rows, key=lambda row: row.get("testIdx", 0)), started_at
-
-
 def _status_and_spend(row: Any, batch: Batch) -> tuple[str, spend.Spend]:
-    reply = row.get("response") or {}
-    used, unnamed = _added_up(reply)
-    batch.unknown_usage.update(spend.unknown_fields(reply.get("tokenUsage"), _KNOWN_USAGE), unnamed)
+    reply = within(row, "response")  # the row's own `cost` is 0 where the cost is unknown
+    usage = within(reply, "tokenUsage")
+    details = within(usage, "completionDetails")
+    counted = (
+        spend.count(usage, "prompt"),
+        spend.count(usage, "completion"),
+        # Google's providers put the prompt cache in `cached`, and leave thoughts out of the completion.
+        spend.count(details, "cacheReadInputTokens") or spend.count(usage, "cached"),
+        spend.count(details, "cacheCreationInputTokens"),
+        spend.amount(reply, "cost"),
+    )
+    used, unnamed = spend.adding_up(counted, spend.count(usage, "total"), spend.count(details, "reasoning"))
+    batch.unknown_usage.update(spend.unknown_fields(usage, _KNOWN_USAGE), unnamed)
     if reply.get("cached"):
         batch.count(
             "replayed_from_cache",
@@ -95,59 +100,26 @@ def _status_and_spend(row: Any, batch: Batch) -> tuple[str, spend.Spend]:
             "cost_not_recorded",
             "had no cost recorded (an error, or a model with no price), so it is unknown.",
         )
-    return "error" if _is_error(row) else "ok", used
-
-
-def _is_error(row: Any) -> bool:
+    is_error = row.get("error") and not row.get("gradingResult")
     if "failureReason" in row:
-        return bool(row["failureReason"] == _ERROR)
-    return bool(row.get("error") and not row.get("gradingResult"))
-
-
-def _passed(row: Any, scorer: str | None, batch: Batch) -> Any:
-    if scorer:
-        return batch.passes((row.get("namedScores") or {}).get(scorer))
-    return batch.passes(row.get("score")) if batch.by_score else row["success"]
-
-
-def _added_up(reply: Any) -> tuple[spend.Spend, tuple[str, ...]]:
-    """The row's own `cost` is 0 where the cost is unknown, so only the reply's is used."""
-    usage = reply.get("tokenUsage") or {}
-    details = usage.get("completionDetails")
-    inputs, output, cost = (
-        spend.count(usage, "prompt"),
-        spend.count(usage, "completion"),
-        spend.amount(reply, "cost"),
-    )
-    read, write = (spend.count(details, f"cache{kind}InputTokens") for kind in ("Read", "Creation"))
-    # Google's providers put the prompt cache in `cached`, and leave thoughts out of the completion.
-    counted = spend.Spend(inputs, output, read or spend.count(usage, "cached"), write, cost)
-    return spend.adding_up(counted, spend.count(usage, "total"), spend.count(details, "reasoning"))
+        is_error = row["failureReason"] == _ERROR
+    return "error" if is_error else "ok", used
 
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _cases(rows: Sequence[Any]) -> list[str]:
-    """A test's description, or else a hash of its variables, which are part of the prompt. Repeats share both."""
-    named = []
-    for row in rows:
-        test = row.get("testCase") or {}
-        variables = test.get("vars") or row.get("vars") or {}
-        variables = {name: value for name, value in variables.items() if not name.startswith("__")}
-        name = test.get("description") or row.get("description") or f"test-{_digest(variables)}"
-        named.append((str(name), _digest([variables, test.get("assert")])))
-    tests = Counter(name for name, _ in set(named))
-    return [name if tests[name] == 1 else f"{name} ({digest})" for name, digest in named]
+def _case(row: Any) -> tuple[str, object]:
+    """Name a test by its description, or else by a hash of its variables, which are part of the prompt."""
+    test = within(row, "testCase")
+    variables = test.get("vars") or within(row, "vars")
+    variables = {name: value for name, value in variables.items() if not name.startswith("__")}
+    name = test.get("description") or row.get("description") or f"test-{_digest(variables)}"
+    return str(name), _digest([variables, test.get("assert")])
 
 
-def _arms(rows: Sequence[Any]) -> list[str]:
-    """The provider's label; with the column's number where that is not enough. A prompt's label is often its text."""
-    named = []
-    for row in rows:
-        provider = row["provider"]
-        column = row["promptIdx"] if "promptIdx" in row else _digest(row["prompt"]["label"])
-        named.append((str(provider.get("label") or provider["id"]), column))
-    columns = Counter(name for name, _ in set(named))
-    return [name if columns[name] == 1 else f"{name} #{column}" for name, column in named]
+def _arm(row: Any) -> tuple[str, object]:
+    """Name an arm by its provider and the number of its column, since a prompt's label is often its text."""
+    column = row["promptIdx"] if "promptIdx" in row else _digest(row["prompt"]["label"])
+    return str(row["provider"].get("label") or row["provider"]["id"]), column

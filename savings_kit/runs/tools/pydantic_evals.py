@@ -10,96 +10,79 @@ from savings_kit.calls.spans import repeat_in
 from savings_kit.options import ReadOptions
 from savings_kit.prices import spend
 from savings_kit.runs.table import SourceRuns
-from savings_kit.runs.tools.batch import Batch
+from savings_kit.runs.tools.batch import Batch, names_in, within
 from savings_kit.tables.privacy import safe_reason
 
 TOOL = "pydantic-evals"
 _DOUBLED = ("requests", "input_tokens", "output_tokens")
+_RESULTS = ("assertions", "scores", "labels")
 _EVIDENT = 8  # different sets of counts, all even
 _LIKE_USAGE = re.compile(r"(?i)token|request|search|second|cost|credit|unit|usage")
 
 
 def recognises(document: Any) -> bool:
-    if not isinstance(document, dict) or not isinstance(cases := document.get("cases"), list):
-        return False
-    return "failures" in document or any(
-        isinstance(case, dict) and "assertions" in case for case in cases[:1]
-    )
+    match document:
+        case {"cases": list(), "failures": _} | {"cases": [{"assertions": _}, *_]}:
+            return True
+    return False
 
 
 def read_json(documents: list[Any], source: str, options: ReadOptions) -> SourceRuns:
     (report,) = documents
-    every = [case["metrics"] for case in report["cases"] if "input_tokens" in (case.get("metrics") or {})]
+    every = [case["metrics"] for case in report["cases"] if "input_tokens" in within(case, "metrics")]
     counts = {tuple(metrics.get(name, 0) for name in _DOUBLED) for metrics in every}
-    could_be = (
-        bool(counts) and not any(n % 2 for each in counts for n in each) and all(each[0] for each in counts)
-    )
-    if not could_be:
-        return _read(report, source, options, all_doubled=False)
-    # Without a cache nothing marks it. But counts that differ are not all even by chance, unless they are round.
-    is_evident = len(counts) >= _EVIDENT and any(n % 4 for each in counts for n in each[1:])
-    halved = _read(report, source, options, all_doubled=True)
-    if is_evident or any(map(_is_doubled, every)):
-        return halved
-    return replace(_read(report, source, options, all_doubled=False), if_doubled=halved)
+    halved = None
+    if counts and all(each[0] and not any(n % 2 for n in each) for each in counts):
+        halved = _read(report, Batch(source, options), all_doubled=True)
+        # Without a cache nothing marks it. But counts that differ are not all even by chance, unless they are round.
+        is_evident = len(counts) >= _EVIDENT and any(n % 4 for each in counts for n in each[1:])
+        if is_evident or any(map(_is_doubled, every)):
+            return halved
+    return replace(_read(report, Batch(source, options), all_doubled=False), if_doubled=halved)
 
 
 def alike(sources: list[SourceRuns]) -> list[SourceRuns]:
     """Where one report's tokens were counted twice, so were those of another in which every count is even."""
-    if not any(found.code == "tokens_doubled" for each in sources for found in each.provenance.findings):
-        return sources
-    return [
-        each
-        if each.if_doubled is None
-        else replace(each.if_doubled, data=_with_labels(each.if_doubled, each))
-        for each in sources
-    ]
+    if any(found.code == "tokens_doubled" for each in sources for found in each.provenance.findings):
+        return list(map(_halved, sources))
+    return sources
 
 
-def _with_labels(halved: SourceRuns, labelled: SourceRuns) -> Any:
-    """The other's table, which may have been given its arm and repeat since, with these counts."""
-    halved.provenance.read_with, data = labelled.provenance.read_with, labelled.data
+def _halved(runs: SourceRuns) -> SourceRuns:
+    """Halve the counts of runs that may have been given their arm and repeat since they were read."""
+    if (halved := runs.if_doubled) is None:
+        return runs
+    halved.provenance.read_with, data = runs.provenance.read_with, runs.data
     for name in ("input_tokens", "output_tokens"):
         data = data.set_column(data.column_names.index(name), name, halved.data[name])
-    return data
+    return replace(halved, data=data)
 
 
-def _read(report: Any, source: str, options: ReadOptions, *, all_doubled: bool) -> SourceRuns:
-    batch, cases = Batch(source, options), report["cases"]
-    scorer = _choose_scorer(batch, cases)
-    some_doubled = all_doubled or any(_is_doubled(case.get("metrics") or {}) for case in cases)
+def _read(report: Any, batch: Batch, *, all_doubled: bool) -> SourceRuns:
+    cases, options = report["cases"], batch.options
+    assertions, scores, labels = (names_in(within(case, kind) for case in cases) for kind in _RESULTS)
+    if options.scorer is not None:
+        batch.choose_scorer(assertions + scores + labels)
+    elif batch.by_score or not assertions:  # or else a case passes by all of its assertions
+        batch.choose_scorer(labels if options.passing else scores)
+    some_doubled = all_doubled or any(_is_doubled(within(case, "metrics")) for case in cases)
     for case in cases:
-        metrics = case.get("metrics") or {}
-        used = _spend(metrics, batch, some=some_doubled, every=all_doubled)
-        passed = _passed(case, scorer, batch)
-        columns = _identity(case)
+        metrics, columns = within(case, "metrics"), _identity(case)
+        used, passed = _spend(metrics, batch, some=some_doubled, every=all_doubled), _passed(case, batch)
         if passed is None and case.get("evaluator_failures"):
-            columns = {"status": "error", "reason": "ungraded", **columns}
-        results = (case.get("scores") or {}) | ({} if scorer is None else case.get("assertions") or {})
-        scores = {name: result["value"] for name, result in results.items()}
-        batch.add(_name(case), used, _requests(metrics, used), scores, passed=passed, **columns)
-    for case in report.get("failures") or []:
+            columns.update(status="error", reason="ungraded")
+        results = within(case, "scores") | (within(case, "assertions") if batch.scorer else {})
+        values = {name: result["value"] for name, result in results.items()}
+        batch.add(used=used, passed=passed, requests=_requests(metrics, used), scores=values, **columns)
+    for case in within(report, "failures"):
         batch.count(
             "cost_not_recorded",
             "raised an error, and pydantic-evals drops the spend of those, so it is unknown. Logfire's spans have "
             "it: give them with calls= or --calls.",
         )
         reason = safe_reason(str(case.get("error_message"))) or "error"
-        batch.add(_name(case), spend.UNKNOWN, passed=None, status="error", reason=reason, **_identity(case))
+        batch.add(used=spend.UNKNOWN, passed=None, status="error", reason=reason, **_identity(case))
     return batch.loaded()
-
-
-def _choose_scorer(batch: Batch, cases: list[Any]) -> str | None:
-    """None where a case passes by all of its assertions."""
-    assertions, scores, labels = (
-        list(dict.fromkeys(name for case in cases for name in case.get(kind) or {}))
-        for kind in ("assertions", "scores", "labels")
-    )
-    if batch.scorer is not None:
-        return batch.choose_scorer(assertions + scores + labels)
-    if batch.by_score or not assertions:
-        return batch.choose_scorer(labels if batch.by_rating else scores)
-    return None
 
 
 def _requests(metrics: Any, used: spend.Spend) -> list[spend.Request]:
@@ -111,22 +94,22 @@ def _requests(metrics: Any, used: spend.Spend) -> list[spend.Request]:
     return []
 
 
-def _name(case: Any) -> Any:
-    return case.get("source_case_name") or case["name"]
-
-
 def _identity(case: Any) -> dict[str, Any]:
     span = case.get("span_id") or ""  # all zeros without Logfire
-    repeat = repeat_in(case["name"]) if case.get("source_case_name") else 1
-    return {"repeat": repeat, "run_id": span if span.strip("0") else None}
+    repeated = case.get("source_case_name")
+    return {
+        "case": repeated or case["name"],
+        "repeat": repeat_in(case["name"]) if repeated else 1,
+        "run_id": span if span.strip("0") else None,
+    }
 
 
-def _passed(case: Any, scorer: str | None, batch: Batch) -> Any:
-    assertions = case.get("assertions") or {}
-    if scorer is not None:
-        result = assertions.get(scorer) or (case.get("scores") or {}).get(scorer)
-        if batch.by_rating:
-            return (result or (case.get("labels") or {}).get(scorer) or {}).get("value")
+def _passed(case: Any, batch: Batch) -> Any:
+    assertions, scores, labels = (within(case, kind) for kind in _RESULTS)
+    if batch.scorer is not None:
+        if batch.options.passing:
+            return (labels | scores | assertions).get(batch.scorer, {}).get("value")
+        result = (scores | assertions).get(batch.scorer)
         return batch.passes(float(result["value"])) if result else None
     if not all(result["value"] for result in assertions.values()):
         return False
@@ -164,16 +147,16 @@ def _spend(metrics: Any, batch: Batch, *, some: bool, every: bool) -> spend.Spen
     )
     output = None if inputs is None else output or 0  # a count of 0 is left out
     if some and inputs is not None and output is not None:
-        cure = "Costs are not affected. Set ANTHROPIC_OPEN_TELEMETRY=false to avoid it."
+        fix = "Costs are not affected. Set ANTHROPIC_OPEN_TELEMETRY=false to avoid it."
         if (every or _is_doubled(metrics)) and not any(metrics.get(name, 0) % 2 for name in _DOUBLED):
             inputs, output = inputs // 2, output // 2
             batch.count(
-                "tokens_doubled", f"had every token counted by two spans, so the counts are halved. {cure}"
+                "tokens_doubled", f"had every token counted by two spans, so the counts are halved. {fix}"
             )
         else:
             inputs = output = None
             batch.count(
                 "tokens_doubled",
-                f"may have had tokens counted by two spans, so the counts are unknown. {cure}",
+                f"may have had tokens counted by two spans, so the counts are unknown. {fix}",
             )
     return spend.inclusive(inputs, output, read, write, cost)

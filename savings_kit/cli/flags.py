@@ -1,40 +1,41 @@
-"""The flags that commands share. A flag that is not given is None, and Python's default applies."""
+"""The flags that commands share, and how a command shows its result and exits by it."""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import reduce
+from typing import Any
 
 import click
 
 from savings_kit import checks
+from savings_kit.option_declaration import Option, Options
 from savings_kit.results import Gated, Result
 
-if TYPE_CHECKING:
-    from savings_kit.planning.plan import Plan
-
 DONE, NO, BAD_INPUT, INCONCLUSIVE, NOTEBOOK_FAILED, CRASHED, INTERRUPTED = 0, 1, 2, 3, 4, 5, 130
-ALLOW_OPEN = "savings_kit.allow_open"
-EXIT_CODES = {"yes": DONE, "no": NO, "open": INCONCLUSIVE}
+_ALLOW_OPEN = "savings_kit.allow_open"
+
+Decorator = Callable[[Any], Any]
 
 
 def show(result: Result, form: str | None) -> None:
     if form == "json":
         click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
-        click.echo(result.to_markdown() if form == "markdown" else result.summary())
+        click.echo(result.to_markdown() if form else result.summary())
 
 
 def tell(message: str) -> None:
-    """A line about the work, kept off standard output so that the result can be piped."""
+    """Say something about the work, off standard output so that the result can be piped."""
     with suppress(OSError):
         click.echo(message, err=True)
 
 
 def exit_by_answer(result: Gated) -> None:
-    context, code = click.get_current_context(), EXIT_CODES[result.answer.gate]
-    if code == INCONCLUSIVE and context.meta.get(ALLOW_OPEN):
+    context = click.get_current_context()
+    code = {"yes": DONE, "no": NO, "open": INCONCLUSIVE}[result.gate()]
+    if code == INCONCLUSIVE and context.meta.get(_ALLOW_OPEN):
         if blocker := result.answer.lasting_blocker:
             tell(f"--allow-open does not pass this answer: it is open because {blocker.value}.")
         else:
@@ -42,83 +43,71 @@ def exit_by_answer(result: Gated) -> None:
     context.exit(code)
 
 
-def exit_by_budget(plan: "Plan") -> None:
-    """A plan that fits is done, however small its chance."""
-    click.get_current_context().exit(DONE if plan.fits_budget else NO)
+def exit_by_budget(plan: Any) -> None:
+    """Exit 0 for a plan that fits, however small its chance."""
+    raise click.exceptions.Exit(DONE if plan.fits_budget else NO)
 
 
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-
-class Fraction(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    name = "fraction"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        share = checks.parse_fraction(str(value))
-        if share is None:
-            self.fail(f"{value!r} is not a fraction like 0.05 or 5%.", param, ctx)
-        return share
-
-
-class Choice(click.Choice):  # type: ignore[type-arg, unused-ignore]
-    """``no-worse`` is ``no_worse``."""
-
-    def normalize_choice(self, choice: Any, ctx: click.Context | None) -> str:
-        return str(choice).replace("-", "_")
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the flags that were not typed, so that Python's defaults apply."""
+    return {name: value for name, value in flags.items() if value not in (None, (), {})}
 
 
 def together(*decorators: Decorator) -> Decorator:
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
+    return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None and value != ()}
+class _Choice(click.Choice):  # type: ignore[type-arg, unused-ignore]
+    """A choice that takes ``no-worse`` for ``no_worse``."""
+
+    def normalize_choice(self, choice: Any, ctx: object) -> str:
+        return str(choice).replace("-", "_")
 
 
-def _pairs(
-    _context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, Any] | None:
-    if bad := [pair for pair in pairs if "=" not in pair]:
-        raise click.BadParameter(f"{bad[0]!r} is not like {parameter.metavar}.")
-    return {name.strip(): value or None for name, _, value in (pair.partition("=") for pair in pairs)} or None
+def fraction(text: str) -> float:
+    """Read a fraction. Click shows this function's name in the help."""
+    if (share := checks.parse_fraction(text)) is None:
+        raise click.BadParameter(f"{text!r} is not a fraction like 0.05 or 5%.")
+    return share
 
 
-def _conditions(
-    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, Any] | None:
-    conditions: dict[str, list[Any]] = {}
+def _conditions(_context: object, flag: click.Parameter, pairs: list[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
     for pair in pairs:
-        for name, value in (_pairs(context, parameter, (pair,)) or {}).items():
-            conditions.setdefault(name, []).append(value or "")
-    return conditions or None
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{pair!r} is not like {flag.metavar}.")
+        values.setdefault(name.strip(), []).append(value)
+    return values
 
 
-def comma_list(
-    _context: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
-) -> list[str] | None:
-    return [name.strip() for value in values for name in value.split(",") if name.strip()] if values else None
+def _pairs(*typed: Any) -> object:
+    return {name: values[-1] or None for name, values in _conditions(*typed).items()}
+
+
+def comma_list(_context: object, _flag: object, values: list[str]) -> object:
+    return [name.strip() for name in ",".join(values).split(",") if name.strip()] if values else None
 
 
 def with_ranges_joined(arguments: list[str]) -> list[str]:
-    """``--score-range 0 10`` is ``--score-range 0,10``. A flag of click's takes a fixed number of values."""
-    for at in range(len(arguments) - 2):
-        ends = arguments[at + 1 : at + 3]
-        if arguments[at] == "--score-range" and all(re.fullmatch(r"-?[\d.]+", end) for end in ends):
-            return [*arguments[: at + 1], ",".join(ends), *arguments[at + 3 :]]
+    """Read ``--score-range 0 10`` as ``--score-range 0,10``. A flag of click's takes a fixed number of values."""
+    for at, argument in enumerate(arguments, 1):
+        ends = ",".join(arguments[at : at + 2])
+        if (
+            argument == "--score-range"
+            and re.fullmatch(r"-?[\d.]+,-?[\d.]+", ends)
+            and "," not in arguments[at]
+        ):
+            return [*arguments[:at], ends, *arguments[at + 2 :]]
     return arguments
 
 
-_KINDS: dict[str, dict[str, Any]] = {
+_SETTINGS: dict[str, Any] = {  # by an option's kind
     "text": {},
     "texts": {"multiple": True},
     "list": {"multiple": True, "callback": comma_list},
     "conditions": {"multiple": True, "callback": _conditions},
-    "fraction": {"type": Fraction()},
+    "fraction": {"type": fraction},
     "number": {"type": float},
     "whole": {"type": int},
     "switch": {"is_flag": True, "default": None},
@@ -128,35 +117,38 @@ _KINDS: dict[str, dict[str, Any]] = {
 }
 
 
-def flags_for(*groups: Any) -> Decorator:
-    """A flag for each option of these groups."""
-    flags = []
-    for name, option in (each for group in groups for each in group.declared.items() if each[1].flag != ""):
-        settings = {"metavar": option.metavar, **_KINDS[option.kind]}
-        if option.choices:
-            settings["type"] = Choice(list(option.choices))
-        names = (option.flag or f"--{name.replace('_', '-')}").split()
-        flags.append(
-            click.option(*names, name, help=option.description(), required=option.is_required, **settings)
+def flags_of(options: Mapping[str, Option[Any]]) -> Decorator:
+    """Give a command a flag for each of these options."""
+    flags = [
+        click.option(
+            *option.flag_for(name).split(),
+            name,
+            help=option.description(),
+            required=option.is_required,
+            **{"metavar": option.metavar, "type": _Choice(list(option.choices)) if option.choices else None}
+            | _SETTINGS[option.kind],
         )
+        for name, option in options.items()
+        if option.flag != ""
+    ]
     return together(*flags)
 
 
-def _remember_allow_open(context: click.Context, _parameter: click.Parameter, value: bool) -> None:
-    context.meta[ALLOW_OPEN] = value or context.meta.get(ALLOW_OPEN)
+def flags_for(group: type[Options]) -> Decorator:
+    return flags_of(group.declared)
 
 
-files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 as_json = click.option(
     "--json", "form", flag_value="json", help="Print the result as JSON, and nothing else."
 )
-as_markdown = click.option("--markdown", "form", flag_value="markdown", help="Print the result as Markdown.")
-forms = together(as_json, as_markdown)
+forms = together(
+    as_json, click.option("--markdown", "form", flag_value="markdown", help="Print the result as Markdown.")
+)
 allow_open = click.option(
     "--allow-open",
     is_flag=True,
     expose_value=False,
-    callback=_remember_allow_open,
+    callback=lambda context, _, is_given: is_given and context.meta.setdefault(_ALLOW_OPEN, True),
     help="Exit 0 for an answer that is open only for want of runs.",
 )
 gate = together(

@@ -1,4 +1,4 @@
-"""manifest.json: all that is needed to make a report's result again."""
+"""A report's folder: manifest.json, which holds all that is needed to make its result again, and safe publishing."""
 
 import ctypes
 import json
@@ -6,8 +6,8 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -17,137 +17,141 @@ from filelock import FileLock
 
 from savings_kit import __version__, checks
 from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.planning.plan import Plan
 from savings_kit.prices.apply import GENAI_PRICES
 from savings_kit.reports import inputs
-from savings_kit.reports.kinds import Kind
+from savings_kit.reports.inputs import Rename, digest, digest_of
+from savings_kit.reports.kinds import Fields
 from savings_kit.results import Gated, document_of, window_of
 from savings_kit.stored import upgrade
 from savings_kit.tables import files
-from savings_kit.tables.documents import read_document
+from savings_kit.tables.documents import read_document, to_json
 
 FILES = ("manifest.json", "result.json", "report.html", "report.ipynb", "summary.md")
-NAME, RESULT, PAGE, NOTEBOOK, SUMMARY = FILES
-RUNS = "runs.json"  # there only if the runs were given in memory
+MANIFEST, RESULT, PAGE, NOTEBOOK, SUMMARY = FILES
 FORMAT, FORMAT_VERSION = "savings-kit/manifest", 2
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "duckdb", "matplotlib", "papermill", "nbconvert")
 _ASKED = ("kind", "title", "parameters", "inputs", "template", "versions")
-_FIELDS = {"kind": str, "parameters": dict, "inputs": list, "files": dict, "versions": dict, "made_at": str}
+_AT_FDCWD, _EXCHANGE = -100, 2
 
 
-def versions(parameters: Mapping[str, Any]) -> dict[str, str]:
-    names = _LIBRARIES + (GENAI_PRICES,) * (parameters.get("prices") == GENAI_PRICES)
+def versions(parameters: Fields) -> Fields:
     found = {"python": platform.python_version(), "savings-kit": __version__}
-    for name in names:
+    for name in _LIBRARIES + (GENAI_PRICES,) * (parameters.get("prices") == GENAI_PRICES):
         found[name] = next((each.version for each in metadata.distributions(name=name)), "not installed")
     return found
 
 
-def is_of_this_release(manifest: Mapping[str, Any]) -> bool:
-    return bool(manifest["versions"].get("savings-kit") == __version__)
-
-
-def outcome(kind: Kind, result: Gated, parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Give the fields that follow from the result."""
-    answer, impasse = document_of(result).answer, result.answer.lasting_blocker
+def outcome(result: Gated) -> dict[str, Any]:
+    """Give the manifest's fields that follow from the result."""
+    screen, blocker, figures = document_of(result).answer, result.answer.lasting_blocker, result.to_dict()
     return {
-        "seed": kind.seed(result.to_dict(), parameters),
-        "answer": result.answer.gate,
-        "impasse": impasse.name.lower() if impasse else None,
+        "seed": result.seed if isinstance(result, Plan) else figures.get("standard", figures).get("seed"),
+        "answer": result.gate(),
+        "impasse": blocker and blocker.name.lower(),
         "first_screen": {
-            "heading": answer.title,
-            "tone": answer.tone,
-            "lines": dict(answer.lines),
-            "doubts": [doubt.without_cure for doubt in answer.doubts],
+            "heading": screen.title,
+            "tone": screen.tone,
+            "lines": dict(screen.lines),
+            "doubts": [doubt.without_cure for doubt in screen.doubts],
         },
         "window": window_of(result),
     }
 
 
-def request_key(manifest: Mapping[str, Any]) -> str:
-    """Hash what was asked, which decides whether a report must be made again."""
-    return _hash({name: manifest.get(name) for name in _ASKED})
+class Manifest(dict[str, Any]):
+    """The fields of manifest.json, which docs/formats.md describes."""
+
+    def is_of_this_release(self) -> bool:
+        return bool(self["versions"].get("savings-kit") == __version__)
+
+    def request_key(self) -> str:
+        """Hash what was asked, which decides whether a report must be made again."""
+        return _hash({name: self.get(name) for name in _ASKED})
+
+    def key(self) -> str:
+        return _hash(self | {"key": None})
+
+    def is_intact(self) -> bool:
+        if not upgrade.is_old_manifest(self):
+            return self.get("key") == self.key()
+        original = self.with_paths(lambda path: path.removeprefix("../../"))  # an archived copy kept its key
+        return self.get("key") in upgrade.old_keys(self) + upgrade.old_keys(original)
+
+    def altered_files(self, folder: Path) -> list[str]:
+        """A file that every report has, and whose hash the manifest lacks, counts as altered."""
+        hashes = dict.fromkeys(FILES[1:]) | self["files"]
+        return [
+            name for name in hashes if not (folder / name).is_file() or digest(folder / name) != hashes[name]
+        ]
+
+    def footer(self) -> str:
+        """Give the page's last line, whose fingerprint ties the page to the manifest and to every other file."""
+        names = [Path(path).name for path in inputs.paths_in(self["parameters"])]
+        text = f"Made on {self['made_at'][:10]} by savings_kit {self['versions']['savings-kit']}"
+        text += f", from {checks.listing(names, most=5)}." if names else "."
+        if upgrade.is_old_manifest(self):
+            return text
+        rest = self.with_paths(lambda path: path.replace("../", ""))  # an archived copy lies deeper
+        rest["files"] = self["files"] | {PAGE: None}
+        return f"{text} Fingerprint {rest.key()[:16]}."
+
+    def with_paths(self, change: Rename) -> "Manifest":
+        return Manifest(
+            self,
+            parameters=inputs.with_paths(self["parameters"], change),
+            inputs=[each | {"path": change(each["path"])} for each in self["inputs"]],
+        )
+
+    def contents(self, folder: Path) -> Fields:
+        return {name: files.read_bytes(folder / name) for name in self["files"]}
+
+    def sealed(self, contents: Fields, page: str) -> Fields:
+        """Give all of a report's files: these `contents`, this page, and a manifest that vouches for them."""
+        made = Manifest(self, files=self["files"] | {PAGE: digest_of(page.encode())})
+        if not upgrade.is_old_manifest(made):
+            made["key"] = made.key()
+        return {**contents, PAGE: page.encode(), MANIFEST: to_json(made).encode()}
 
 
-def with_key(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """Set the key to the hash of every other field."""
-    if upgrade.is_old_manifest(manifest):
-        return dict(manifest)
-    return {**manifest, "key": _hash({**manifest, "key": None})}
+def _hash(fields: Fields) -> str:
+    return digest_of(json.dumps(fields, sort_keys=True).encode())
 
 
-def is_intact(manifest: Mapping[str, Any]) -> bool:
-    """Say whether a manifest still gives its own key."""
-    if upgrade.is_old_manifest(manifest):  # an archived copy kept the key of its original
-        original = with_paths(manifest, lambda path: path.removeprefix("../../"))
-        return manifest.get("key") in (*upgrade.old_keys(manifest), *upgrade.old_keys(original))
-    return bool(manifest.get("key") == with_key(manifest)["key"])
-
-
-def footer(manifest: Mapping[str, Any]) -> str:
-    """Give the page's last line, whose fingerprint ties the page to the manifest and to every other file."""
-    names = [Path(path).name for path in inputs.paths_in(manifest["parameters"])]
-    text = f"Made on {manifest['made_at'][:10]} by savings_kit {manifest['versions']['savings-kit']}"
-    text += f", from {checks.listing(names, most=5)}." if names else "."
-    if upgrade.is_old_manifest(manifest):
-        return text
-    rest = with_paths(manifest, lambda path: path.replace("../", ""))  # an archived copy lies deeper
-    rest |= {"key": None, "files": manifest["files"] | {PAGE: None}}
-    return f"{text} Fingerprint {_hash(rest)[:16]}."
-
-
-def with_paths(manifest: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    return {
-        **manifest,
-        "parameters": inputs.with_paths(manifest["parameters"], change),
-        "inputs": [each | {"path": change(each["path"])} for each in manifest["inputs"]],
-    }
-
-
-def _hash(fields: Mapping[str, Any]) -> str:
-    return inputs.digest_of(json.dumps(fields, sort_keys=True).encode())
-
-
-def read(folder: Path) -> dict[str, Any]:
-    path = folder / NAME
-    manifest = read_document(path)
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    fields = read_document(path)
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise InputError(f"{path}: this is not the manifest of a report. Give the folder that holds {PAGE}.")
-    files.check_version(manifest.get("format_version"), FORMAT_VERSION, str(path))
-    if not _is_whole(manifest):
-        raise InputError(f"{path}: the manifest is damaged. Copy it again.")
-    return manifest
+    files.check_version(fields.get("format_version"), FORMAT_VERSION, str(path))
+    match fields:
+        case {
+            "kind": str(),
+            "parameters": {},
+            "inputs": [*read],
+            "files": {},
+            "versions": {},
+            "made_at": str(),
+        }:
+            if all(
+                isinstance(each, dict) and isinstance(each.get("path"), str) and "sha256" in each
+                for each in read
+            ):
+                return Manifest(fields)
+    raise InputError(f"{path}: the manifest is damaged. Copy it again.")
 
 
-def _is_whole(manifest: Mapping[str, Any]) -> bool:
-    return all(isinstance(manifest.get(name), kind) for name, kind in _FIELDS.items()) and all(
-        isinstance(each, dict) and isinstance(each.get("path"), str) and "sha256" in each
-        for each in manifest["inputs"]
-    )
+def _manifest_in(folder: Path) -> Manifest | None:
+    with suppress(InputError):
+        return read_manifest(folder)
+    return None
 
 
-def read_if_there(folder: Path) -> dict[str, Any] | None:
-    try:
-        return read(folder)
-    except InputError:
-        return None
-
-
-def is_unchanged(folder: Path, manifest: Mapping[str, Any]) -> bool:
-    return is_intact(manifest) and not altered_files(folder, manifest)
-
-
-def altered_files(folder: Path, manifest: Mapping[str, Any]) -> list[str]:
-    """A file that every report has, and whose hash the manifest lacks, cannot be vouched for."""
-    hashes = dict.fromkeys(FILES[1:]) | manifest["files"]
-    return [
-        name
-        for name, digest in hashes.items()
-        if not (folder / name).is_file() or inputs.digest(folder / name) != digest
-    ]
-
-
-_AT_FDCWD, _EXCHANGE = -100, 2
+def unedited_report(folder: Path) -> Manifest | None:
+    """Give the manifest of the report in a folder, if there is one and nothing in it was changed."""
+    there = _manifest_in(folder)
+    return there if there and there.is_intact() and not there.altered_files(folder) else None
 
 
 @contextmanager
@@ -162,82 +166,77 @@ def lock(path: Path) -> Iterator[None]:
         raise files.unwritable(path, error) from None
 
 
-def refuse_foreign(folder: Path, names: Collection[str]) -> None:
+def refuse_foreign(folder: Path, names: list[str]) -> None:
     """Refuse to write over a file that no report put there."""
     if folder.exists() and not folder.is_dir():
         raise ConfigurationError(f"{folder} is a file, and a report needs a folder. Choose another output.")
-    if any((folder / name).exists() for name in names):
+    if present := [name for name in names if (folder / name).exists()]:
         with lock(folder):
-            ours = _ours(folder)
-            if foreign := [name for name in names if (folder / name).exists() and name not in ours]:
-                raise ConfigurationError(
-                    f"{folder / foreign[0]} is not listed in a manifest that this release reads, so it is left "
-                    "alone. Remove it, or choose another output."
-                )
+            ours = _own_files(_manifest_in(folder))
+        if foreign := [name for name in present if name not in ours]:
+            raise ConfigurationError(
+                f"{folder / foreign[0]} is not listed in a manifest that this release reads, so it is left "
+                "alone. Remove it, or choose another output."
+            )
 
 
-def publish(
-    folder: Path, contents: Mapping[str, bytes], keep: Collection[Path] = (), began: datetime | None = None
-) -> bool:
-    """A folder that holds only a report is replaced in one step. One that is shared with other files, or in use
-    as the working folder, cannot be: there each file is replaced in one step, once all are written.
+def _own_files(there: Manifest | None) -> list[str]:
+    return [MANIFEST, *there["files"]] if there else []
 
-    False if a report that `began` later is already there."""
+
+def publish(folder: Path, contents: Fields, keep: Collection[str] = (), began: str = "") -> bool:
+    """Put a report's files in its folder, unless a report that `began` later is there. Say whether they were put.
+
+    A folder that holds only a report is replaced in one step. One that is shared with other files, such as the
+    inputs to `keep`, or is the working folder, cannot be: there each file is replaced, once all are written.
+    """
     folder = folder.resolve()
     with lock(folder):
-        if there := read_if_there(folder):
-            if began and began.isoformat() < there["made_at"] <= datetime.now(UTC).isoformat():
+        if there := _manifest_in(folder):
+            if began and began < there["made_at"] <= datetime.now(UTC).isoformat():
                 return False
             _save_edits(folder, there)
         beside, inside = folder.parent / f".{folder.name}.partial", folder / ".report.partial"
         for left in (beside, inside):  # by a run that was killed
             shutil.rmtree(left, ignore_errors=True)
-        whole = _is_replaceable(folder) and not any(path.resolve().is_relative_to(folder) for path in keep)
-        staging = beside if whole else inside
+        is_whole = not folder.exists() or (
+            all(path.name in _own_files(there) for path in folder.iterdir())
+            and not any(Path(path).resolve().is_relative_to(folder) for path in keep)
+            and folder != Path.cwd()
+            and not os.path.ismount(folder)
+            and os.access(folder.parent, os.W_OK)
+        )
+        staging = beside if is_whole else inside
         staging.mkdir()
         try:
             for name, data in contents.items():
                 files.write_durably(staging / name, data, replacing=folder / name)
-            if not (whole and _swap(staging, folder)):
-                for name in sorted(contents, key=lambda name: name != NAME):  # it marks the rest as ours
+            if not (is_whole and _swap(staging, folder)):
+                for name in sorted(contents, key=lambda name: name != MANIFEST):  # it marks the rest as ours
                     (staging / name).replace(folder / name)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
     return True
 
 
-def _save_edits(folder: Path, there: Mapping[str, Any]) -> None:
+def _save_edits(folder: Path, there: Manifest) -> None:
     # Where the hashes were edited too, any file may hold the edit.
-    for name in altered_files(folder, there) if is_intact(there) else FILES:
+    for name in there.altered_files(folder) if there.is_intact() else FILES:
         if (path := folder / name).is_file():
-            kept = folder.with_name(f"{folder.name}.edited") / f"{inputs.digest(path)[:8]}-{path.name}"
-            kept.parent.mkdir(exist_ok=True)
-            shutil.copy2(path, kept)
-
-
-def _ours(folder: Path) -> set[str]:
-    there = read_if_there(folder)
-    return {NAME, *there["files"]} if there else set()
-
-
-def _is_replaceable(folder: Path) -> bool:
-    if not folder.exists():
-        return True
-    is_ours = {path.name for path in folder.iterdir()} <= _ours(folder)
-    return (
-        is_ours and folder != Path.cwd() and not os.path.ismount(folder) and os.access(folder.parent, os.W_OK)
-    )
+            kept = Path(f"{folder}.edited")
+            kept.mkdir(exist_ok=True)
+            shutil.copy2(path, kept / f"{digest(path)[:8]}-{path.name}")
 
 
 def _swap(staging: Path, folder: Path) -> bool:
-    """Exchange two folders in one step. False where the system cannot."""
+    """Exchange two folders in one step, and say whether the system could."""
     if not folder.exists():
         staging.rename(folder)
         return True
     if sys.platform not in ("linux", "darwin"):
         return False
     shutil.copymode(folder, staging)
-    system, new, old = ctypes.CDLL(None), os.fsencode(staging), os.fsencode(folder)
+    system, new, old = ctypes.CDLL(None), bytes(staging), bytes(folder)
     if hasattr(system, "renameat2"):
-        return bool(system.renameat2(_AT_FDCWD, new, _AT_FDCWD, old, _EXCHANGE) == 0)
-    return hasattr(system, "renamex_np") and system.renamex_np(new, old, _EXCHANGE) == 0
+        return not system.renameat2(_AT_FDCWD, new, _AT_FDCWD, old, _EXCHANGE)
+    return hasattr(system, "renamex_np") and not system.renamex_np(new, old, _EXCHANGE)

@@ -1,38 +1,142 @@
-"""Run a report's notebook with papermill, and render the page that people get."""
+"""A report's notebook: its parameters, running it with papermill, and the page that people get.
 
+papermill and nbconvert are slow to import, and a report that is refused or unchanged needs neither.
+"""
+
+import ast
 import logging
 import math
 import sys
+import textwrap
 import time
 import uuid
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import nbformat
 import nh3
-import papermill
-from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
-from nbclient.exceptions import CellTimeoutError
-from nbconvert import HTMLExporter
 from nbformat import NotebookNode
-from papermill.exceptions import PapermillExecutionError
-from papermill.translators import translate_parameters
 
-from savings_kit.errors import ReportError
+from savings_kit import examples
+from savings_kit.errors import InputError, ReportError
 from savings_kit.production.sums import as_environment
-from savings_kit.reports.inputs import without_home
-from savings_kit.results import Result, document_of
+from savings_kit.reports.inputs import as_plain, map_leaves, without_home
+from savings_kit.reports.kinds import KINDS, Fields
 from savings_kit.show.document import page, picture
+from savings_kit.tables import files
 
 logging.getLogger("papermill").addHandler(logging.NullHandler())  # its complaints come back as a ReportError
 
 
+def shipped_notebook(kind: str) -> Path:
+    return examples.shipped("notebooks", ".ipynb")[kind]
+
+
+def tagged(notebook: NotebookNode, tag: str) -> list[Any]:
+    return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", [])]
+
+
+def _outputs(notebook: NotebookNode) -> list[Any]:
+    return [output for cell in notebook.cells for output in cell.get("outputs", []) if "data" in output]
+
+
+def with_option_cells(notebook: NotebookNode, kind: str) -> NotebookNode:
+    """Write the cells that follow from a kind's options, each of which is found by its tag."""
+    options, usual = KINDS[kind].options, KINDS[kind].usual
+    others = [name for name in options if name not in usual]
+    sources = {
+        "other-parameters": [
+            "# The parameters that are seldom needed. The last cell says what each is for.",
+            *(line.replace(" ", " = ") + " = None" for line in textwrap.wrap(" ".join(others), 75)),
+        ],
+        "parameters": [
+            "# With nothing set, an example is shown. The last cell lists what else you can set here.",
+            *(f"{name} = None  # such as {example}" for name, example in usual.items()),
+        ],
+        "options": [
+            "given = {",
+            *(f'    "{name}": {name},' for name in options),
+            "}\noptions = {name: value for name, value in given.items() if value is not None}",
+        ],
+        "guide": [
+            "## Parameters that are seldom needed\n\nTo use one, set it beside `source`, and run all cells.\n",
+            *(f"- `{name}`: {options[name].description()}" for name in others),
+        ],
+    }
+    for tag, lines in sources.items():
+        for cell in tagged(notebook, tag):
+            cell.source = "\n".join(lines)
+    return notebook
+
+
+def assignments(source: str) -> dict[str, Any]:
+    """Give the expression that some code sets each name to."""
+    return {
+        target.id: node.value
+        for node in ast.parse(source).body
+        if isinstance(node, ast.Assign | ast.AnnAssign)
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        if isinstance(target, ast.Name)
+    }
+
+
+class Template:
+    """A notebook before it runs. The one that is `shipped_for` a kind of report takes every option of that kind."""
+
+    def __init__(self, path: Path, shipped_for: str | None = None) -> None:
+        self.path, text = path, files.read_text(path)
+        try:
+            self.notebook = notebook = nbformat.reads(text, as_version=4)
+            if shipped_for:
+                with_option_cells(notebook, shipped_for)
+            main = tagged(notebook, "parameters")[0]
+            # What papermill is given goes just after that cell, so a later one would overwrite it.
+            before = notebook.cells[: notebook.cells.index(main)]
+            cells = [cell for cell in tagged(notebook, "other-parameters") if cell in before]
+            self.parameters = assignments("\n".join(cell.source for cell in [*cells, main]))
+            return
+        except IndexError:
+            fault = "no cell is tagged 'parameters'. Tag the cell that sets the defaults."
+        except SyntaxError:
+            fault = "the cell tagged 'parameters' must be plain Python. Move the rest out."
+        except (ValueError, AttributeError, nbformat.ValidationError):
+            fault = "this is not a Jupyter notebook, or it is damaged. Save it again."
+        raise InputError(f"{path}: {fault}")
+
+    def defaults(self, names: set[str]) -> Fields:
+        """Give those of `names` that the notebook gives a value of its own."""
+        found = {}
+        for name, node in self.parameters.items():
+            try:
+                found[name] = ast.literal_eval(node) if node and name in names else None
+            except ValueError:
+                raise InputError(
+                    f"{self.path}: the default of {name} is computed, so result.json could differ from the page. "
+                    "Make it None or a plain value."
+                ) from None
+        return as_plain(found)
+
+
 def execute(
-    notebook: NotebookNode, parameters: Mapping[str, Any], scratch: Path, folder: Path, timeout: float
+    notebook: NotebookNode, parameters: Fields, scratch: Path, folder: Path, timeout: float
 ) -> NotebookNode:
     """Run every cell in `folder`, within `timeout` seconds in all, or raise `ReportError`."""
+    import papermill
+    from jupyter_client.kernelspec import KernelSpec
+    from jupyter_client.manager import AsyncKernelManager
+    from nbclient.exceptions import CellTimeoutError
+
+    class ThisInterpreter(AsyncKernelManager):
+        kernel_spec = KernelSpec(
+            argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"],
+            language="python",
+            env={
+                "IPYTHONDIR": str(scratch / "ipython"),  # so that no start-up script of the user's runs
+                "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+                **as_environment(),
+            },
+        )
+
     deadline = time.monotonic() + timeout
     try:
         done: NotebookNode = papermill.execute_notebook(
@@ -43,12 +147,12 @@ def execute(
             language="python",
             progress_bar=False,
             request_save_on_cell_execute=False,
-            kernel_manager_class=_manager(scratch),
+            kernel_manager_class=ThisInterpreter,
             resources={"metadata": {"path": str(folder)}},
             timeout_func=lambda _: max(1, math.ceil(deadline - time.monotonic())),
             shutdown_kernel="immediate",
         )
-    except PapermillExecutionError as error:
+    except papermill.PapermillExecutionError as error:
         raise ReportError(
             f"The notebook failed in cell {error.cell_index + 1}: {error.ename}: {error.evalue}"
         ) from None
@@ -63,33 +167,43 @@ def execute(
     return done
 
 
-def _manager(scratch: Path) -> type[AsyncKernelManager]:
-    moment = as_environment()
+def remove_machine(notebook: NotebookNode, parameters: Fields, paths: Fields) -> None:
+    """Put in portable `parameters`, replace these `paths`, and leave nothing else of this machine."""
+    from papermill.translators import translate_parameters
 
-    class ThisInterpreter(KernelSpecManager):
-        def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
-            return KernelSpec(
-                argv=[
-                    sys.executable,
-                    "-m",
-                    "ipykernel_launcher",
-                    "-f",
-                    "{connection_file}",
-                    "--log-level=ERROR",
-                ],
-                language="python",
-                env={
-                    "IPYTHONDIR": str(scratch / "ipython"),  # so that no start-up script of the user's runs
-                    "MPLBACKEND": "module://matplotlib_inline.backend_inline",
-                    **moment,
-                },
-            )
+    longest_first = sorted(paths, key=len, reverse=True)
 
-    class Manager(AsyncKernelManager):
-        def __init__(self, **options: Any) -> None:
-            super().__init__(**options, kernel_spec_manager=ThisInterpreter())
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                key: item if key in ("image/png", "image/jpeg") else cleaned(item)
+                for key, item in value.items()
+                if not key.startswith("application/vnd.jupyter.widget")
+            }
+        for path in longest_first:
+            if isinstance(value, str) and len(path) > 1:
+                value = value.replace(path, paths[path])
+        return map_leaves(without_home, value)
 
-    return Manager
+    for part in (notebook, *notebook.cells):
+        for name in ("papermill", "widgets", "execution"):
+            part.metadata.pop(name, None)
+    for cell in tagged(notebook, "injected-parameters"):
+        cell.source = translate_parameters("python3", "python", parameters)
+    for cell in notebook.cells:
+        cell.source = without_home(cell.source)
+        if "outputs" in cell:  # standard error holds warnings, with paths in them
+            cell.outputs = [
+                nbformat.from_dict(cleaned(output))
+                for output in cell.outputs
+                if output.get("name") != "stderr" and output.get("data") != {}
+            ]
+
+
+def verdicts_in(notebook: NotebookNode) -> str:
+    """Give the HTML of the outputs that show a verdict."""
+    shown = [output.data.get("text/html", "") for output in _outputs(notebook)]
+    return "".join(each for each in shown if 'class="sk-answer' in each)
 
 
 _TAGS = nh3.ALLOWED_TAGS - {"img", "area", "map"}
@@ -102,64 +216,9 @@ _ATTRIBUTES = {
 _SHOWN = ["text/html", "text/markdown", "image/png", "image/jpeg", "text/plain"]  # no script, no widget
 
 
-def without_machine(
-    notebook: NotebookNode, parameters: Mapping[str, Any], paths: Mapping[str, str]
-) -> NotebookNode:
-    """The notebook with portable `parameters`, with `paths` replaced, and with nothing else of this machine."""
-    notebook.metadata.pop("papermill", None)
-    notebook.metadata.pop("widgets", None)
-    replacements = sorted(paths.items(), key=lambda pair: -len(pair[0]))
-    for cell in notebook.cells:
-        cell.metadata.pop("papermill", None)
-        cell.metadata.pop("execution", None)
-        if "injected-parameters" in cell.metadata.get("tags", []):
-            cell.source = translate_parameters("python3", "python", dict(parameters))
-        cell.source = without_home(cell.source)
-        if cell.cell_type == "code":  # standard error holds warnings, with paths in them
-            kept = [
-                output
-                for output in cell.outputs
-                if output.get("name") != "stderr" and output.get("data") != {}
-            ]
-            cell.outputs = [nbformat.from_dict(_replaced(output, replacements)) for output in kept]
-    return notebook
-
-
-def _replaced(value: Any, replacements: list[tuple[str, str]]) -> Any:
-    if isinstance(value, dict):
-        return {
-            key: item if key in ("image/png", "image/jpeg") else _replaced(item, replacements)
-            for key, item in value.items()
-            if not key.startswith("application/vnd.jupyter.widget")
-        }
-    if isinstance(value, str):
-        for private, portable in replacements:
-            value = value.replace(private, portable) if len(private) > 1 else value
-    return without_home(value)
-
-
-def verdicts_in(notebook: NotebookNode) -> str:
-    """Give the HTML of the outputs that show a verdict."""
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    shown = [output.get("data", {}).get("text/html", "") for output in outputs]
-    return "".join(each for each in shown if 'class="sk-answer' in each)
-
-
-def refuse_other_answer(notebook: NotebookNode, result: Result) -> None:
-    """A notebook need not show a verdict. If it shows any, the one in result.json must be among them."""
-    shown = verdicts_in(notebook)
-    if shown and document_of(result).answer.html() not in shown:
-        raise ReportError(
-            "The notebook shows another result than its parameters give, so the page would differ from result.json. "
-            "Pass each parameter on unchanged, and show that result too."
-        )
-
-
-def to_text(notebook: NotebookNode) -> str:
-    return str(nbformat.writes(notebook))
-
-
 def to_page(notebook: NotebookNode, title: str, footer: str) -> str:
+    from nbconvert import HTMLExporter
+
     exporter = HTMLExporter(
         template_name="basic",
         exclude_input=True,
@@ -168,35 +227,28 @@ def to_page(notebook: NotebookNode, title: str, footer: str) -> str:
         exclude_anchor_links=True,
         exclude_raw=True,
         sanitize_html=True,
-        filters={"clean_html": _clean},  # nbconvert's own would take headings and table heads too
+        # nbconvert's own filter would take headings and table heads too.
+        filters={"clean_html": lambda markup: nh3.clean(str(markup), tags=_TAGS, attributes=_ATTRIBUTES)},
     )
     exporter.config.NbConvertBase.display_data_priority = _SHOWN
-    shown = nbformat.from_dict(
-        {**notebook, "cells": [cell for cell in notebook.cells if not _is_hidden(cell)]}
-    )
-    pictures = _take_pictures(shown)
+    shown = nbformat.from_dict(notebook)
+    for cell in tagged(shown, "remove-cell"):
+        shown.cells.remove(cell)
+    pictures = {}
+    for output in _outputs(
+        shown
+    ):  # a marker stands in for each SVG, since the sanitizer lets no image through
+        if svg := output.data.get("image/svg+xml"):
+            about, marker = output.metadata.get("image/svg+xml", {}), f"picture-{uuid.uuid4()}"
+            pictures[marker] = picture(svg, about.get("narrow"), about.get("alt", "A plot"))
+            output.data = {"text/html": marker}
     body = exporter.from_notebook_node(shown)[0]
     for marker, markup in pictures.items():
         body = body.replace(marker, markup)
     return page(title, body, footer)
 
 
-def _take_pictures(notebook: NotebookNode) -> dict[str, str]:
-    """Put a marker in the place of each SVG, since the sanitizer lets no image through."""
-    pictures = {}
-    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
-        if "image/svg+xml" in output.get("data", {}):
-            about, marker = output["metadata"].get("image/svg+xml", {}), f"picture-{uuid.uuid4()}"
-            pictures[marker] = picture(
-                output["data"]["image/svg+xml"], about.get("narrow"), about.get("alt", "A plot")
-            )
-            output["data"] = nbformat.from_dict({"text/html": marker})
-    return pictures
-
-
-def _is_hidden(cell: NotebookNode) -> bool:
-    return "remove-cell" in cell.metadata.get("tags", [])
-
-
-def _clean(markup: object) -> str:
-    return nh3.clean(str(markup), tags=_TAGS, attributes=_ATTRIBUTES)
+if __name__ == "__main__":  # `make notebooks`
+    for kind in KINDS:
+        template = Template(shipped_notebook(kind), kind)
+        nbformat.write(template.notebook, template.path)

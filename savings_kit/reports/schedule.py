@@ -1,28 +1,35 @@
 """Make all the reports of a configuration, and keep their history and index."""
 
+import re
+import tomllib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
-
-import pandas as pd
+from typing import Any, Literal
 
 from savings_kit import checks, wording
 from savings_kit.answer import Answer, Blocker, Gate
-from savings_kit.errors import ConfigurationError, ReportError, SavingsKitError
+from savings_kit.errors import ConfigurationError, InputError, ReportError, SavingsKitError
+from savings_kit.findings import declared
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import GateOptions
-from savings_kit.reports import history, manifest
-from savings_kit.reports.history import ANSWERS, Config, read_config
-from savings_kit.reports.kinds import KINDS, MEASURES
+from savings_kit.reports import history
+from savings_kit.reports.history import ARCHIVE, HISTORY
+from savings_kit.reports.kinds import KINDS, Fields
+from savings_kit.reports.manifest import RESULT, SUMMARY, lock, read_manifest
 from savings_kit.reports.write import Draft
 from savings_kit.results import NOT_IN_JSON, Gated
-from savings_kit.show.document import Block, Bullets, Document, FirstScreen, Grid, Section, as_markdown
+from savings_kit.show.document import Bullets, Document, FirstScreen, Grid, Section, as_markdown
+from savings_kit.stored import upgrade
 from savings_kit.tables import files
+from savings_kit.tables.documents import read_document
 
-T = TypeVar("T")
+CONFIG_FORMAT_VERSION = 1
+
+_INDEX = "index.html"
+_ANSWERS = {"yes": "yes", "no": "no", "open": "inconclusive", None: ""}
 
 
 @dataclass(frozen=True)
@@ -41,11 +48,9 @@ class ScheduledReport:
     answer: Gate | None = None
     error: str | None = None
     _: KW_ONLY
-    has_crashed: bool = field(
-        default=False, repr=False
-    )  # in its notebook or by a fault of ours, and not for bad input
+    has_crashed: bool = field(default=False, repr=False)  # in its notebook or our code, and not for bad input
     blockers: tuple[Blocker, ...] = field(default=(), repr=False)
-    change: str = field(default="", repr=False, compare=False)  # since the last run
+    change: str = field(default="", repr=False, compare=False)  # a sentence on what is new since the last run
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -68,13 +73,13 @@ class Reports(Gated):
 
     @property
     def index(self) -> Path:
-        return self.folder / "index.html"
+        return self.folder / _INDEX
 
     def to_markdown(self) -> str:
         """Each report's summary, fit for a pull-request comment. An error may name a path, so none is quoted."""
         parts = []
         for each in self.reports:
-            path = self.folder / each.name / manifest.SUMMARY
+            path = self.folder / each.name / SUMMARY
             body = "This report failed; see the log.\n" if each.error else path.read_text(encoding="utf-8")
             parts.append(f"## {as_markdown(each.name)}\n\n{body}")
         return "\n".join(parts)
@@ -85,25 +90,17 @@ class Reports(Gated):
 
     def _document(self) -> Document:
         errors = [f"{each.name}: {each.error}" for each in self.reports if each.error]
+        changes = [each.change for each in self.reports if each.change]
         sentence = f"{wording.count(len(self.reports), 'report')}, of which {len(errors) or 'none'} failed."
-        rows = [(each.name, each.status, ANSWERS[each.answer]) for each in self.reports]
-        blocks: list[Block] = [
-            FirstScreen("Reports", sentence, "yes" if self.ok else "no", self._warnings),
-            Grid(["Report", "Status", "Answer"], rows, 3),
-        ]
-        changed = changes_in(self)
+        screen = FirstScreen("Reports", sentence, "yes" if self.ok else "no", self._warnings)
+        rows = [(each.name, each.status, _ANSWERS[each.answer]) for each in self.reports]
         return Document(
             [
-                Section("verdict", "", blocks),
-                Section("changes", "Changed since the last run", [Bullets(changed)] if changed else []),
+                Section("verdict", "", [screen, Grid(["Report", "Status", "Answer"], rows, 3)]),
+                Section("changes", "Changed since the last run", [Bullets(changes)] if changes else []),
                 Section("errors", "Errors", [Bullets(errors)] if errors else []),
             ]
         )
-
-
-def changes_in(done: Reports) -> list[str]:
-    """A sentence for each report whose answer is not that of the last run, or that has a new doubt."""
-    return [f"{each.name} {each.change}" for each in done.reports if each.change]
 
 
 @lists_options(GateOptions)
@@ -136,80 +133,142 @@ def write_reports(
         >>> done.ok, done.reports[0].status, done.reports[0].answer
         (True, 'written', 'yes')
     """
-    options = GateOptions(given)
-    plan, force = read_config(config, GateOptions.among(options)), checks.flag("force", force)
-    if (plan.output / history.NAME).exists():
-        history.read(plan.output / history.NAME)
-    else:
-        _refuse_foreign_pages(plan.output)
-    drafts = {name: _tried(name, partial(_draft, plan, name, force)) for name in plan.reports}
-    done = tuple(
-        _tried(name, partial(_publish, plan, name, draft)) if isinstance(draft, Draft) else draft
-        for name, draft in drafts.items()
-    )
-    with manifest.lock(path := plan.output / history.NAME):
+    from savings_kit.show.history import index_page
+
+    overrides, force = GateOptions(given), checks.flag("force", force)
+    place, base, document = _read_config(config)
+    document, note = upgrade.config(document)
+    try:
+        listed = _reports_in(document, overrides)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{place}: {error}") from None
+    root = base / files.local_path(document.get("output", "reports"))
+    _check_output(root)
+
+    drafts = {}
+    done: dict[str, Any] = dict.fromkeys(listed)
+    for name, keys in listed.items():
+        with _noting_failure(name, done):
+            drafts[name] = _draft(keys, root / name, base, force=force)
+    for name, draft in drafts.items():
+        with _noting_failure(name, done):
+            done[name] = _publish(draft, root, name)
+
+    with lock(path := root / HISTORY):
         past, damage = history.read(path, as_shown=True) if path.exists() else (None, "")
-        notes = tuple(filter(None, (plan.note, damage)))
-        reports = Reports(not any(each.error for each in done), done, plan.output, notes)
-        _write_pages(plan, reports, past, damage)
+        if past is not None:  # an archived copy may have been deleted
+            past["folder"] = [each if (root / each).is_dir() else "" for each in past["folder"]]
+        notes = tuple(filter(None, (note, damage)))
+        failed = [name for name in done if done[name].error]
+        reports = Reports(not failed, tuple(done.values()), root, notes)
+        title = str(document.get("title", "Savings over time"))
+        page = index_page(title, list(listed), failed, past, history.MEASURES, damage)
+        files.write_atomically(reports.index, page)
+        files.write_atomically(root / SUMMARY, reports.to_markdown())
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return reports
 
 
-def _tried(name: str, step: Callable[[], T]) -> T | ScheduledReport:
+def _read_config(config: Any) -> tuple[str, Path, Fields]:
+    """Give its name for messages, the folder that its paths start from, and its keys."""
+    place, base = "The configuration", Path.cwd()
+    if not isinstance(config, Mapping):
+        path = files.local_path(config)
+        place, base = str(path), path.absolute().parent
+        try:
+            config = tomllib.loads(files.read_text(path))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{place}: not valid TOML: {error}. Correct that line.") from None
+    files.check_version(config.get("format_version", 1), CONFIG_FORMAT_VERSION, place)
+    return place, base, config
+
+
+def _reports_in(document: Fields, overrides: Fields) -> Fields:
+    """Give each report's keys by its name, with those of the defaults and the `overrides` that its kind takes."""
+    checks.known_names("key", document, ("format_version", "output", "title", "defaults", "report"))
+    if not isinstance(document.get("output", ""), str | Path):
+        raise ConfigurationError("output must be the path of a folder.")
+    listed, defaults = document.get("report"), document.get("defaults", {})
+    if not (
+        listed and isinstance(listed, list) and all(isinstance(each, Mapping) for each in [*listed, defaults])
+    ):
+        raise ConfigurationError("it needs a [[report]] table for each report, with a name and a kind.")
+    takes = {name: {"timeout", *kind.parameters} for name, kind in KINDS.items()}
+    checks.known_names("default", defaults, set().union(*takes.values()))
+    reports: dict[str, Fields] = {}
+    for number, keys in enumerate(map(dict, listed), 1):
+        name = keys.pop("name", None)
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]{0,99}", name) or name.lower() == ARCHIVE:
+            raise ConfigurationError(
+                f"report {number} needs a name of letters, digits, - and _ for its folder, other than {ARCHIVE!r}."
+            )
+        if name.lower() in map(str.lower, reports):
+            raise ConfigurationError(f"two reports are called {name!r}. Rename one.")
+        taken = {*keys, *takes.get(str(keys.get("kind")), ())}
+        reports[name] = {
+            key: value for key, value in {**defaults, **keys, **overrides}.items() if key in taken
+        }
+    return reports
+
+
+def _check_output(root: Path) -> None:
+    """Refuse a history that cannot be read, or pages that no schedule wrote."""
+    if (root / HISTORY).exists():
+        history.read(root / HISTORY)
+    elif not (root / f".{HISTORY}.lock").exists():
+        for path in filter(Path.exists, (root / _INDEX, root / SUMMARY)):
+            raise ConfigurationError(f"{path} is not ours, so it is left alone. Choose another output.")
+
+
+@contextmanager
+def _noting_failure(name: str, done: dict[str, Any]) -> Iterator[None]:
+    """Nobody is watching, so even a fault of ours must not cost the other reports."""
     try:
-        return step()
-    except SavingsKitError as error:
-        return ScheduledReport(name, "failed", None, str(error), has_crashed=isinstance(error, ReportError))
-    except Exception as error:  # nobody is watching, so even a fault of ours must not cost the other reports
-        return ScheduledReport(name, "failed", None, f"{type(error).__name__}: {error}", has_crashed=True)
+        yield
+    except Exception as error:
+        is_ours = isinstance(error, SavingsKitError)
+        message = str(error) if is_ours else f"{type(error).__name__}: {error}"
+        has_crashed = isinstance(error, ReportError) or not is_ours
+        done[name] = ScheduledReport(name, "failed", error=message, has_crashed=has_crashed)
 
 
-def _draft(plan: Config, name: str, force: bool) -> Draft:
-    given = dict(plan.reports[name])
-    kind = given.pop("kind", None)
-    spec = KINDS[checks.choice("kind", kind, KINDS)]
-    if "sequential" in spec.options and not given.setdefault("sequential", True):
+def _draft(given: dict[str, Any], folder: Path, base: Path, *, force: bool) -> Draft:
+    kind = checks.choice("kind", given.pop("kind", None), KINDS)
+    options = KINDS[kind].options
+    if "sequential" in options and not given.setdefault("sequential", True):
         raise ConfigurationError(
             f"A scheduled {kind} report must be sequential: an ordinary interval, looked at every day, soon shows a "
             "saving that is not there. Remove that line."
         )
-    if "max_age" in spec.options and given.get("until") is None:
+    if "max_age" in options and given.get("until") is None:
         given.setdefault("max_age", "auto")
-    return Draft(kind, given, plan.output / name, plan.base, force=force)
+    return Draft(kind, given, folder, base, force=force)
 
 
-def _publish(plan: Config, name: str, draft: Draft) -> ScheduledReport:
-    before = history.said_in(plan.output / name)
-    report = draft.publish()
-    with manifest.lock(plan.output / history.NAME):
-        history.record(plan.output, name)
-    stored = manifest.read(report.folder)
+def _publish(draft: Draft, root: Path, name: str) -> ScheduledReport:
+    before = None
+    with suppress(
+        ValueError, KeyError, TypeError, AttributeError
+    ):  # there is no report, or it cannot be read
+        before, known = _ANSWERS[read_manifest(root / name)["answer"]], _doubts(root / name)
+    is_new = draft.publish().is_new
+    with lock(root / HISTORY):
+        made = history.record(root, name)
+    answer, change = _ANSWERS[made["answer"]], ""
+    if before and before != answer:
+        change = f"{name} was {before}, and is now {answer}. {made['first_screen']['heading']}"
+    # A new doubt is news too, since an open answer would hide a dead feed.
+    elif before and (new := [declared(code).doubt for code in _doubts(root / name) if code not in known]):
+        change = f"{name} is still {answer}, but has a new doubt: {' and '.join(new)}."
     return ScheduledReport(
         name,
-        "written" if report.is_new else "unchanged",
-        stored["answer"],
-        blockers=(Blocker[stored["impasse"].upper()],) if stored.get("impasse") else (),
-        change=history.change(before, history.said_in(report.folder)),
+        "written" if is_new else "unchanged",
+        made["answer"],
+        blockers=(Blocker[made["impasse"].upper()],) if made.get("impasse") else (),
+        change=change,
     )
 
 
-def _refuse_foreign_pages(root: Path) -> None:
-    for name in ("index.html", manifest.SUMMARY):
-        if (root / name).exists() and not (root / f".{history.NAME}.lock").exists():
-            raise ConfigurationError(
-                f"{root / name} is not ours, so it is left alone. Choose another output."
-            )
-
-
-def _write_pages(plan: Config, reports: Reports, past: pd.DataFrame | None, damage: str) -> None:
-    from savings_kit.show.history import index_page
-
-    if past is not None:  # an archived copy may have been deleted
-        past["folder"] = [each if (plan.output / each).is_dir() else "" for each in past["folder"]]
-    failed = [each.name for each in reports.reports if each.error]
-    files.write_atomically(
-        reports.index, index_page(plan.title, list(plan.reports), failed, past, MEASURES, damage)
-    )
-    files.write_atomically(plan.output / manifest.SUMMARY, reports.to_markdown())
+def _doubts(folder: Path) -> Fields:
+    return {each["code"]: each for each in read_document(folder / RESULT)["findings"] if each.get("is_doubt")}

@@ -1,141 +1,45 @@
 """Make one report: check, compute, run the notebook, publish."""
 
 import os
+import pickle
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cache, partial
+from datetime import timedelta
+from functools import cached_property, partial
 from html import escape
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from savings_kit import checks, examples
-from savings_kit.errors import ConfigurationError, InputError
+import nbformat
+import pandas as pd
+
+from savings_kit import checks
+from savings_kit.auditing.claim import Audit
+from savings_kit.comparison.compare import Comparison
+from savings_kit.errors import ConfigurationError, InputError, ReportError
+from savings_kit.options import ReadOptions
 from savings_kit.planning.find import with_an_arm
-from savings_kit.production import sums
-from savings_kit.production.sums import held_at
-from savings_kit.reports import inputs, manifest
-from savings_kit.reports.kinds import KINDS
-from savings_kit.reports.template import read_template
-from savings_kit.results import Gated
+from savings_kit.production.sums import held_at, now
+from savings_kit.reports import inputs, manifest, notebook
+from savings_kit.reports.kinds import KINDS, Fields
+from savings_kit.reports.manifest import NOTEBOOK, PAGE, RESULT, SUMMARY, Manifest
+from savings_kit.results import Gated, document_of
+from savings_kit.runs.read import open_runs
+from savings_kit.runs.sources import cell_options
+from savings_kit.runs.table import BASELINE_NAMES
 from savings_kit.show.document import NO_MATHS, printable
+from savings_kit.stored.export import as_read
 from savings_kit.tables import files
 from savings_kit.tables.documents import read_document, to_json
 from savings_kit.tables.times import moment
 
-
-class Recipe:
-    """Relative paths start from `base`, and recorded ones from `folder`. Runs from memory are saved in `scratch`."""
-
-    def __init__(self, kind: str, given: Mapping[str, Any], base: Path, folder: Path, scratch: Path) -> None:
-        self.kind, self.made_at = checks.choice("kind", kind, KINDS), sums.now().to_pydatetime()
-        self.spec = spec = KINDS[kind]
-        given, self.stored = dict(given), dict[str, bytes]()
-        if spec.stores_runs and inputs.holds_frame(given.get("source")):
-            if spec.takes_one_arm:
-                given["source"], _ = with_an_arm(given["source"], given)
-            self.stored[manifest.RUNS], given = inputs.as_file(given)
-            given["source"] = scratch / manifest.RUNS
-            given["source"].write_bytes(self.stored[manifest.RUNS])
-        given = inputs.as_plain(given)
-        self.title, own = str(given.pop("title", spec.title)), given.pop("template", None)
-        self.is_shipped = own is None
-        if own is None:
-            self.template = read_template(examples.shipped("notebooks", ".ipynb")[kind], shipped_for=kind)
-        else:
-            self.template = read_template(base / files.local_path(str(own)))
-        self.parameters = self._resolved(given, base)
-        self.is_from_pattern = isinstance(self.parameters.get("source"), list) and (
-            len(checks.several("source", given.get("source"))) == 1
-        )
-        self.hashes = self._hash_inputs()
-        self.names = inputs.portable_names(inputs.paths_in(self.parameters), folder) | {
-            str(scratch / name): name for name in self.stored
-        }
-
-        self._follows_clock = spec.follows_clock_with in self.parameters and "as_of" not in self.parameters
-        if self._follows_clock:
-            self.parameters["as_of"] = self.made_at.isoformat()
-
-    def _hash_inputs(self) -> dict[str, str]:
-        paths = inputs.paths_in(self.parameters)
-        return {file: inputs.digest(Path(file)) for path in paths for file in inputs.files_of(path)}
-
-    def _resolved(self, given: Mapping[str, Any], base: Path) -> dict[str, Any]:
-        ours = {"source", *self.spec.parameters}
-        checks.known_names("parameter", given, {*ours, *self.template.parameters})
-        if given.get("max_age") == "auto" and not self.template.leaves_open("max_age"):
-            given = {name: value for name, value in given.items() if name != "max_age"}
-        # The template's own defaults shape its page, so they must shape the result too.
-        defaults = self.template.defaults(ours - set(given))
-        resolved = {
-            **inputs.located(defaults, self.template.path.parent, streamed=self.spec.streams),
-            **inputs.located(given, base, streamed=self.spec.streams),
-        }
-        resolved = inputs.with_window(resolved, self.made_at) if self.spec.has_window else resolved
-        if "source" not in resolved and self.spec.needs_source:
-            raise ConfigurationError(f"A {self.kind} report needs a source: the files to read.")
-        self.template.refuse_undeclared(resolved)
-        return resolved
-
-    def recorded(self) -> dict[str, Any]:
-        """As a manifest holds it, with nothing of this machine."""
-        own = {
-            name: value
-            for name, value in self.parameters.items()
-            if name not in ("source", *self.spec.options)
-        }
-        return {
-            "kind": self.kind,
-            "title": self.title,
-            "parameters": inputs.with_paths(self.parameters, self.names.__getitem__)
-            | inputs.without_home(own),
-            "inputs": [{"path": self.names[path], "sha256": digest} for path, digest in self.hashes.items()],
-            "template": {"name": self.template.path.name, "sha256": inputs.digest(self.template.path)},
-            "versions": manifest.versions(self.parameters),
-        }
-
-    def adopt_if_current(self, folder: Path) -> bool:
-        """Whether the report in `folder` was made from this recipe, and is intact. If so, take its moment."""
-        there = manifest.read_if_there(folder)
-        if not there or not manifest.is_unchanged(folder, there):
-            return False
-        asked, moment_there = self.recorded(), {}
-        if self._follows_clock and there["made_at"][:10] == f"{self.made_at:%F}":
-            moment_there = {"as_of": there["made_at"]}
-        asked["parameters"] |= moment_there
-        if manifest.request_key(asked) != manifest.request_key(there):
-            return False
-        self.parameters |= moment_there
-        return True
-
-    def result(self) -> Gated:
-        with sums.held_at(self.made_at):
-            return self.spec.result(self.parameters)
-
-    def is_overtaken(self, folder: Path, result: Callable[[], Gated]) -> bool:
-        """Whether time alone has changed what the current report in `folder` would find, as when a feed dies."""
-        if not self.spec.has_window:
-            return False
-        until, made_at = self.parameters.get("until"), manifest.read(folder)["made_at"]
-        was_still_open = until is not None and moment("until", until) > moment("made_at", made_at)
-        if "max_age" not in self.parameters and not was_still_open:
-            return False
-        stored = read_document(folder / manifest.RESULT)
-        return _codes(stored) != _codes(result().to_dict())
-
-    def refuse_changed_inputs(self) -> None:
-        now = self._hash_inputs()
-        for path in now | self.hashes:
-            if now.get(path) != self.hashes.get(path):
-                raise InputError(f"{path} changed while the report was being made. Make it again.")
-
-
-def _codes(figures: Any) -> set[str]:
-    return {finding["code"] for finding in figures["findings"]}
+_RUNS = "runs.json"  # in a report only if the runs were given in memory
+_LOAD_RESULT = "import pathlib, pickle\nresult = pickle.loads(pathlib.Path('result.pickle').read_bytes())"
 
 
 @dataclass(frozen=True)
@@ -157,7 +61,7 @@ class Report:
 
     @property
     def page(self) -> Path:
-        return self.folder / manifest.PAGE
+        return self.folder / PAGE
 
     @property
     def result(self) -> Gated:
@@ -231,66 +135,185 @@ def write_report(
 class Draft:
     """A report that has passed every check that needs no kernel. Relative paths start from `base`."""
 
-    def __init__(self, kind: str, given: Mapping[str, Any], folder: Path, base: Path, *, force: bool) -> None:
+    def __init__(self, kind: str, given: Fields, folder: Path, base: Path, *, force: bool) -> None:
         given = {name: value for name, value in given.items() if value is not None}
-        self._folder, self._timeout = folder, checks.amount("timeout", given.pop("timeout", 600))
-        real = folder.resolve()
-        with ExitStack() as stack:
-            self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-            self._recipe = recipe = Recipe(kind, given, base, real, self._scratch)
-            self._result = cache(recipe.result)
-            self._is_current = (
-                not force and recipe.adopt_if_current(real) and not recipe.is_overtaken(real, self._result)
+        self._timeout = checks.amount("timeout", given.pop("timeout", 600))
+        self._kind = KINDS[checks.choice("kind", kind, KINDS)]
+        self._folder, self._now = folder, now().to_pydatetime()
+        self._scratch = Path(tempfile.mkdtemp())
+        self._clean_up = weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
+        self._stored: dict[str, bytes] = {}
+
+        given = inputs.as_plain(self._with_runs_stored(given))
+        title, own = str(given.pop("title", self._kind.title)), given.pop("template", None)
+        self._is_shipped = own is None
+        self._template = template = (
+            notebook.Template(notebook.shipped_notebook(kind), shipped_for=kind)
+            if own is None
+            else notebook.Template(base / files.local_path(str(own)))
+        )
+        self._parameters = parameters = self._resolved(given, base)
+        if "source" not in parameters and self._kind.reads != "pilot":
+            raise ConfigurationError(f"A {kind} report needs a source: the files to read.")
+        if undeclared := [name for name in parameters if name not in template.parameters]:
+            raise ConfigurationError(
+                f"{template.path} does not take {checks.listing(undeclared)}, so its page would differ from the "
+                "result. Add each to its cell tagged 'parameters', and use it."
             )
-            if not self._is_current or recipe.stored:  # runs from memory go with the scratch folder
-                written = [*manifest.FILES, *recipe.stored]
-                files.refuse_to_overwrite(
-                    [real / name for name in written], [*recipe.hashes, recipe.template.path]
-                )
-                manifest.refuse_foreign(real, written)
-                result = self._result()
-                if recipe.is_from_pattern:
-                    recipe.spec.check_matches(result, recipe.parameters)
-            self._clean_up = stack.pop_all()
+
+        self._paths, real = inputs.paths_in(parameters), folder.resolve()
+        self._hashes = self._hash_inputs()
+        self._names = inputs.portable_names(self._paths, real) | {str(self._scratch / _RUNS): _RUNS}
+        portable = inputs.with_paths(parameters, self._names.__getitem__)
+        for name in portable.keys() - {"source", *self._kind.options}:  # recorded, and never read again
+            portable[name] = inputs.map_leaves(inputs.without_home, portable[name])
+        self._manifest = Manifest(
+            format=manifest.FORMAT,
+            format_version=manifest.FORMAT_VERSION,
+            made_at=self._now.isoformat(),
+            kind=kind,
+            title=title,
+            parameters=portable,
+            inputs=[{"path": self._names[path], "sha256": digest} for path, digest in self._hashes.items()],
+            template={"name": template.path.name, "sha256": inputs.digest(template.path)},
+            versions=manifest.versions(parameters),
+        )
+
+        self._is_current = self._settle_whether_current(None if force else manifest.unedited_report(real))
+        if self._stored or not self._is_current:  # runs from memory go with the scratch folder
+            written = [*manifest.FILES, *self._stored]
+            files.refuse_to_overwrite([real / name for name in written], [*self._hashes, template.path])
+            manifest.refuse_foreign(real, written)
+            _refuse_guessed_baseline(self.result, given, parameters)
+
+    @cached_property
+    def result(self) -> Gated:
+        with held_at(self._now):
+            return self._kind.result(self._parameters)
+
+    def _with_runs_stored(self, given: Fields) -> Fields:
+        """Put runs from memory in a file that holds our columns alone, and keep the parameters that apply to it."""
+        source: Any = given.get("source")
+        items = source.values() if isinstance(source, Mapping) else files.listed(source)
+        if self._kind.reads in ("records", "pilot") or not any(
+            isinstance(each, pd.DataFrame) for each in items
+        ):
+            return given
+        if self._kind.reads == "one arm or more":
+            source, _ = with_an_arm(source, given)
+        self._stored[_RUNS] = as_read(open_runs(source, given, as_recorded=True), {}).encode()
+        (path := self._scratch / _RUNS).write_bytes(self._stored[_RUNS])
+        return {**given, **dict.fromkeys(cell_options(ReadOptions.among(given))), "source": path}
+
+    def _resolved(self, given: dict[str, Any], base: Path) -> dict[str, Any]:
+        ours, template = {"source", *self._kind.parameters}, self._template
+        checks.known_names("parameter", given, {*ours, *template.parameters})
+        if given.get("max_age") == "auto" and (
+            "max_age" not in template.parameters or template.defaults({"max_age"})
+        ):
+            del given["max_age"]
+        # The template's own defaults shape its page, so they must shape the result too.
+        resolved = {
+            name: inputs.located(name, value, start, streamed=self._kind.reads == "records")
+            for start, values in ((template.path.parent, template.defaults(ours - set(given))), (base, given))
+            for name, value in values.items()
+        }
+        if "days" in resolved and self._kind.has_window:
+            if {"since", "until"} & set(resolved):
+                raise ConfigurationError("Give either days, or since and until.")
+            days, today = checks.whole("days", resolved.pop("days"), most=36_500), self._now.date()
+            resolved.update(since=str(today - timedelta(days)), until=str(today))
+        return resolved
+
+    def _hash_inputs(self) -> dict[str, str]:
+        return {file: inputs.digest(Path(file)) for path in self._paths for file in inputs.files_of(path)}
+
+    def _settle_whether_current(self, there: Manifest | None) -> bool:
+        """Say whether the report that is `there` stands, and pin a plan's history to its moment, or else to now."""
+        asked, parameters = self._manifest, self._parameters
+        follows_clock = "history" in parameters and "as_of" in self._kind.options.keys() - parameters
+
+        def pin(made: Manifest) -> None:
+            if follows_clock:
+                parameters["as_of"] = asked["parameters"]["as_of"] = made["made_at"]
+
+        if there:
+            pin(there if there["made_at"][:10] == str(self._now.date()) else asked)
+            if there.request_key() == asked.request_key():
+                return not self._is_overtaken(there)
+        pin(asked)
+        return False
+
+    def _is_overtaken(self, there: Manifest) -> bool:
+        """Say whether time alone has changed what the report would find, as when a feed dies."""
+        until = self._parameters.get("until")
+        if not self._kind.has_window or not (
+            "max_age" in self._parameters
+            or (until and moment("until", until) > moment("made_at", there["made_at"]))
+        ):
+            return False
+        before, after = (
+            {finding["code"] for finding in figures["findings"]}
+            for figures in (read_document(self._folder / RESULT), self.result.to_dict())
+        )
+        return before != after
 
     def publish(self) -> Report:
-        recipe, is_new = self._recipe, False
-        with self._clean_up:
-            if not self._is_current:
-                contents = self._contents()
-                recipe.refuse_changed_inputs()
-                is_new = manifest.publish(
-                    self._folder, contents, list(map(Path, recipe.hashes)), recipe.made_at
-                )
-        return Report(self._folder, is_new, self._result)
+        try:
+            is_new = not self._is_current and manifest.publish(
+                self._folder, self._contents(), keep=self._hashes, began=self._manifest["made_at"]
+            )
+        finally:
+            self._clean_up()
+        return Report(self._folder, is_new, lambda: self.result)
 
-    def _contents(self) -> dict[str, bytes]:
-        from savings_kit.reports import notebook
-        from savings_kit.reports.notebook import execute
+    def _contents(self) -> Fields:
+        done, result, made = self._run_notebook(), self.result, self._manifest
+        hashes = self._hash_inputs()
+        for path in hashes | self._hashes:
+            if hashes.get(path) != self._hashes.get(path):
+                raise InputError(f"{path} changed while the report was being made. Make it again.")
+        contents = {
+            NOTEBOOK: nbformat.writes(done).encode(),
+            RESULT: to_json(result.to_dict()).encode(),
+            SUMMARY: f"{result.to_markdown()}\n".encode(),
+            **self._stored,
+        }
+        made.update(manifest.outcome(result), files=inputs.map_leaves(inputs.digest_of, contents, bytes))
+        return made.sealed(contents, notebook.to_page(done, made["title"], made.footer()))
 
-        recipe, result, scratch = self._recipe, self._result(), self._scratch
-        recorded = recipe.recorded()
-        folder = scratch if recipe.is_shipped else recipe.template.path.parent
-        with held_at(recipe.made_at):
-            done = execute(recipe.template.notebook, recipe.parameters, scratch, folder, self._timeout)
-        notebook.refuse_other_answer(done, result)
-        given = {path: recipe.names[path] for path in inputs.paths_in(recipe.parameters)}
-        hidden = {**given, str(folder.resolve()): ".", str(scratch): "."}
-        done = notebook.without_machine(done, recorded["parameters"], hidden)
-        texts = {
-            manifest.NOTEBOOK: notebook.to_text(done),
-            manifest.RESULT: to_json(result.to_dict()),
-            manifest.SUMMARY: result.to_markdown() + "\n",
-        }
-        contents = {name: text.encode() for name, text in texts.items()} | recipe.stored
-        made = {
-            "format": manifest.FORMAT,
-            "format_version": manifest.FORMAT_VERSION,
-            "made_at": recipe.made_at.isoformat(),
-            **recorded,
-            **manifest.outcome(recipe.spec, result, recipe.parameters),
-            "files": {name: inputs.digest_of(data) for name, data in contents.items()},
-        }
-        contents[manifest.PAGE] = notebook.to_page(done, recipe.title, manifest.footer(made)).encode()
-        made["files"][manifest.PAGE] = inputs.digest_of(contents[manifest.PAGE])
-        return contents | {manifest.NAME: to_json(manifest.with_key(made)).encode()}
+    def _run_notebook(self) -> nbformat.NotebookNode:
+        """Run our notebook on the result that is already computed, or the user's just as it was written."""
+        template, scratch, folder = self._template.notebook, self._scratch, self._template.path.parent
+        if self._is_shipped:
+            (scratch / "result.pickle").write_bytes(pickle.dumps(self.result))
+            (cell,) = notebook.tagged(template, "result")
+            folder, call, cell.source = scratch, cell.source, _LOAD_RESULT
+        with held_at(self._now):
+            done = notebook.execute(template, self._parameters, scratch, folder, self._timeout)
+        if self._is_shipped:  # the notebook that is published computes its result, so that it runs by itself
+            for cell in notebook.tagged(done, "result"):
+                cell.source = call
+        shown = notebook.verdicts_in(done)
+        if shown and document_of(self.result).answer.html() not in shown:
+            raise ReportError(
+                "The notebook shows another result than its parameters give, so the page would differ from "
+                "result.json. Pass each parameter on unchanged, and show that result too."
+            )
+        paths = {path: self._names[path] for path in self._paths}
+        paths |= {str(folder.resolve()): ".", str(scratch): "."}
+        notebook.remove_machine(done, self._manifest["parameters"], paths)
+        return done
+
+
+def _refuse_guessed_baseline(result: Gated, given: Fields, parameters: Fields) -> None:
+    """Of two files without arms the first is the baseline, and the order of a pattern's matches means nothing."""
+    match result.comparison if isinstance(result, Audit) else result, parameters.get("source"):
+        case Comparison(baseline=baseline), [_, _] if (
+            len(files.listed(given.get("source"))) == 1
+            and not {"baseline", "variant"} & set(parameters)
+            and baseline.name.lower() not in BASELINE_NAMES
+        ):
+            raise ConfigurationError(
+                "The pattern matches two files. Say which is the baseline, or list them in order."
+            )

@@ -1,11 +1,11 @@
 """The shipped notebooks, really run, and their pages in a browser."""
 
+import nbformat
 import papermill
 import pytest
 
 import savings_kit as sk
 from savings_kit.reports.kinds import KINDS
-from savings_kit.reports.template import read_template
 from savings_kit.show.document import as_markdown
 from tests.helpers import noisy, usage
 
@@ -50,13 +50,72 @@ def test_pages_are_whole_offline_fit_a_phone_and_keep_text_as_text(browser, save
         page.close()
 
 
+EXAMPLES = {
+    "comparison": {"source": sk.example(), "margin": 0.1, "resamples": 200},
+    "audit": {"source": sk.example(), "claim": "20%", "resamples": 200},
+    "find": {"source": sk.example(), "resamples": 200},
+    "plan": {"pass_rate": 0.9, "cost_per_run": 0.05, "cases": 20},
+    "holdout": {"source": sk.example("usage"), "fraction": 0.1},
+    "bill": {"source": sk.example("calls"), "invoice": sk.example("invoice")},
+    "traffic": {"source": sk.example("traffic"), "baseline": "current", "cluster": "user_id"},
+}
+TOTALS = "arm,runs,passes,cost\nbaseline,100,90,10\nnew,100,90,8\n"
+
+
+def result_of(notebook, parameters):
+    """Run a notebook's code in this process, as far as its result."""
+    names = {}
+    for cell in notebook.cells:
+        if cell.cell_type == "code" and "result" not in names:
+            exec(cell.source, names)
+        if "parameters" in cell.metadata.get("tags", []):
+            assert parameters.keys() <= names.keys()
+            names |= parameters
+    return names["result"]
+
+
+@pytest.mark.parametrize("name", [*KINDS, "totals"])
+def test_a_result_is_computed_once_and_the_published_notebook_gives_it_alone(
+    name, saved, tmp_path, monkeypatch
+):
+    kind, options = (
+        (name, EXAMPLES[name]) if name in KINDS else ("audit", {"source": saved(TOTALS), "totals": True})
+    )
+    ran = {}
+
+    def execute(notebook, parameters, _scratch, folder, _timeout):
+        with monkeypatch.context() as patch:
+            patch.chdir(folder)
+            for function in (
+                "compare",
+                "audit",
+                "audit_totals",
+                "find_savings",
+                "plan",
+                "by_tenant",
+                "explain_bill",
+                "compare_traffic",
+            ):
+                patch.setattr(sk, function, None)
+            ran.update(parameters=parameters, shown=result_of(notebook, parameters))
+        return notebook
+
+    monkeypatch.setattr("savings_kit.reports.notebook.execute", execute)
+    monkeypatch.setattr("nbconvert.HTMLExporter.from_notebook_node", lambda *_: ("", {}))
+    report = sk.write_report(kind, output=tmp_path / "out", **options)
+    alone = result_of(nbformat.read(report.folder / "report.ipynb", as_version=4), ran["parameters"])
+    assert ran["shown"].show().html() == report.result.show().html() == alone.show().html()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_notebook_passes_on_every_parameter(kind, tmp_path):
     sk.copy_notebooks(tmp_path)
-    template = read_template(tmp_path / f"{kind}.ipynb")
-    code = template.notebook.cells[3].source
-    assert set(template.parameters) == {"source", *KINDS[kind].options}
-    assert [name for name in KINDS[kind].options if code.count(name) < 2] == []
+    cells, names = nbformat.read(tmp_path / f"{kind}.ipynb", as_version=4).cells, {}
+    exec(f"{cells[1].source}\n{cells[2].source}", {}, names)
+    assert set(names) == {"source", *KINDS[kind].options}
+    names = {name: name for name in names}
+    exec(cells[3].source, names)
+    assert names["options"] == {name: name for name in KINDS[kind].options}
 
 
 @pytest.mark.slow

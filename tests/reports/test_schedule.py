@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.findings import parts_of
 from savings_kit.show.parts import signed_percent
 from tests.helpers import arm, joined, noisy, usage
 
@@ -215,11 +214,11 @@ def test_reports_that_are_filled_in_later_stand_at_their_windows(kernels, saved,
     assert sk.read_history(done.folder)["until"].equals(history["until"])
 
 
-def test_the_index_gives_a_doubts_fact_without_its_cure(tmp_path, kernels):
+def test_the_index_gives_a_doubts_fact_without_its_fix(tmp_path, kernels):
     report = {"name": "r", "kind": "traffic", "source": sk.example("traffic"), "baseline": "current"}
     index = sk.write_reports({"output": tmp_path / "reports", "report": [report]}).index.read_text()
-    fact, cure, *_ = parts_of(sk.compare_traffic(report["source"], baseline="current").doubts[0])
-    assert (escape(fact) in index, escape(cure) in index) == (True, False)
+    doubt = sk.compare_traffic(report["source"], baseline="current").doubts[0]
+    assert (escape(doubt.fact) in index, escape(doubt.fix) in index) == (True, False)
 
 
 @pytest.mark.parametrize(

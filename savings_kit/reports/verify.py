@@ -239,7 +239,7 @@ class _Check:
         except SavingsKitError as error:
             self.figures.append(f"The result cannot be checked: {error}")
             return
-        said = {name: made.get(name) for name in outcome}
+        said: Fields = {name: made.get(name) for name in outcome}
         if not self.is_exact:
             said = upgrade.outcome(made)
             outcome["first_screen"]["figure"] = kind.headline(figures)  # which 0.3.0 stored

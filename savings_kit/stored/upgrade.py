@@ -17,24 +17,17 @@ _REMOVED_OPTION = "method_version"
 _IN_OLD_KEY = ("kind", "title", "parameters", "inputs", "template", "versions", "rule_versions")
 
 
-def options(given: Fields) -> dict[str, Any]:
-    """Leave out the option that no analysis takes any more."""
-    return {name: value for name, value in given.items() if name != _REMOVED_OPTION}
-
-
-def config(document: Fields) -> tuple[dict[str, Any], str]:
+def config(document: Fields) -> tuple[Fields, str]:
     """Give a reports.toml as this release takes it, and a sentence on what was left out, if anything was."""
-    upgraded = dict(document)
-    if isinstance(defaults := document.get("defaults"), Mapping):
-        upgraded["defaults"] = options(defaults)
-    if isinstance(reports := document.get("report"), list):
-        upgraded["report"] = [options(each) if isinstance(each, Mapping) else each for each in reports]
-    if upgraded == dict(document):
-        return upgraded, ""
-    return (
-        upgraded,
-        f"{_REMOVED_OPTION} is no longer an option, so each method's newest version is used. Remove it.",
-    )
+
+    def without_it(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: item for name, item in value.items() if name != _REMOVED_OPTION}
+        return list(map(without_it, value)) if isinstance(value, list) else value
+
+    upgraded = {name: without_it(value) for name, value in document.items()}
+    note = f"{_REMOVED_OPTION} is no longer an option, so each method's newest version is used. Remove it."
+    return upgraded, "" if upgraded == document else note
 
 
 def is_old_manifest(manifest: Fields) -> bool:
@@ -56,14 +49,14 @@ def old_keys(manifest: Fields) -> list[str]:
     return [hashlib.sha256(text.encode()).hexdigest() for text in texts]
 
 
-def first_screen(manifest: Fields, result: Fields) -> Fields:
+def first_screen(manifest: Fields, result: Fields) -> Any:
     """Give a report's first screen, of which 0.1.0 stored only the sentence in its result."""
     if "first_screen" in manifest:
-        return dict(manifest["first_screen"])
+        return manifest["first_screen"]
     return {"heading": result.get("verdict", result).get("text", "")}
 
 
-def outcome(manifest: Fields) -> dict[str, Any]:
+def outcome(manifest: Fields) -> Fields:
     """Give what another release's manifest says of its result, as far as every release means the same by it."""
     said = {name: manifest.get(name) for name in ("answer", "seed")}
     if manifest.get("impasse") == "no_experiment":  # a bill had no gate
@@ -87,17 +80,17 @@ def changed_options(parameters: Fields, stored: Fields, now: Fields) -> list[str
     return notes
 
 
-def history_entry(entry: Fields, root: Path) -> dict[str, Any]:
+def history_entry(entry: Fields, root: Path) -> Fields:
     """Give an entry of 0.1.0 its window, which only its archived result holds."""
     if "window" not in entry and entry["kind"] in ("holdout", "traffic"):
         with suppress(OSError, ValueError, RecursionError, AttributeError):
             result = json.loads((root / entry["folder"] / "result.json").read_bytes())
             return {**entry, "window": {end: result.get(end) for end in ("since", "until")}}
-    return dict(entry)
+    return entry
 
 
-def about_other_version(values: Mapping[str, Any]) -> list[Finding]:
-    """Of our own export or journal. Only the newest version of a method is kept, since the others erred."""
+def about_other_version(values: Fields) -> list[Finding]:
+    """Note that an export or a journal has another version of its method. Only the newest is kept."""
     method, version = METHODS.get(str(values.get("method"))), str(values.get("method_version", 1))
     if method is None or version == str(method.version):
         return []
@@ -122,14 +115,10 @@ def journal_settings(header: Fields, given: Fields) -> dict[str, Any]:
     return {name: settings[name] for name in names if given.get(name) is None and name in settings}
 
 
-def as_shown(entry: Fields) -> dict[str, Any]:
+def as_shown(entry: Fields) -> Fields:
     """Give an entry of the history its first screen. 0.1.0 stored none, and 0.3.0's might have another figure."""
-    words = (
-        "No budget was set"
-        if entry["verdict"] == "no_budget"
-        else entry["verdict"].replace("_", " ").capitalize()
-    )
-    # Before 0.3.0, a doubt's fact and its cure were one text among the cautions.
+    words = entry["verdict"].replace("no_budget", "no budget was set").replace("_", " ").capitalize()
+    # Before 0.3.0, a doubt's fact and its fix were one text among the cautions.
     cautions = [each for each in entry.get("cautions", ()) if each != (entry.get("lines") or {}).get("Pass")]
     return {
         **entry,

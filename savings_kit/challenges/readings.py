@@ -16,7 +16,6 @@ from savings_kit.stats.intervals import Flags, Floats
 
 FREE = 1e-7  # a cost below that of a single token stands for none
 FEWEST_RISING = 20  # rows, before a cost that only rises may be a running total
-NEARLY_ALWAYS = 0.98  # a pass rate at which a pass may only mean that nothing crashed
 _ROUNDING = 0.005  # of a cost, as files print it
 _MOST_PARTS = 10  # columns, among which to look for those that add up to the cost
 _ALIKE = 0.25  # a column within this share of an arm's cost may be another count of the same money
@@ -52,7 +51,7 @@ class Kind(enum.Enum):
     STEPS = "cost_steps"  # the steps of the cost itself, where that only rises
     RECOUNT = "recounted_cost"  # the whole cost, by the run's calls or at given prices
     GRADE = "other_grade"  # from 0 to 1, where 1 is good
-    FLAG = "other_flag"  # from 0 to 1, of unknown meaning. It counts only where the grade hardly varies
+    FLAG = "other_flag"  # of unknown meaning. An export may hold it, and no challenge reads it
     TURNED = "turned_grade"  # the chosen grade turned round, where its name says that lower is better
     ERROR = "other_error"  # 1 where the run ended in an error, else 0
     TOKENS = "other_tokens"  # tokens beyond the four kinds that were read
@@ -122,9 +121,11 @@ class Records:
             found |= {"free_runs": free, "free_passes": free & ~lost}
         for rival, values in self.rivals.items():
             # The step is what the cost, or the passes, would move by if the column were read.
-            parts = {"total": values, "known": ~np.isnan(values)}
+            parts = {}
             if rival.is_amount:
-                parts |= {
+                parts = {
+                    "total": values,
+                    "known": ~np.isnan(values),
                     "step": values - cost,
                     "smaller": values < cost * (1 - _ROUNDING),
                     "rises": values > 0,
@@ -137,7 +138,6 @@ class Records:
 
 
 # The code, the assumption, what was seen and the fix. No fix names a column whose direction is unknown.
-_NAME_THE_GRADE = "Name the column that grades a run with columns= or --column, as in --column passed=NAME."
 _WORDS = {
     Kind.COST: (
         "other_cost",
@@ -167,13 +167,7 @@ _WORDS = {
         "other_grade",
         "by the column {name}",
         "The column {name} grades the runs too, and does not always agree.",
-        _NAME_THE_GRADE,
-    ),
-    Kind.FLAG: (
-        "other_grade",
-        "if {name} is the grade",
-        "The grade that was read hardly varies, and {name} does.",
-        _NAME_THE_GRADE,
+        "Name the column that grades a run with columns= or --column, as in --column passed=NAME.",
     ),
     Kind.TURNED: (
         "other_grade",
@@ -284,14 +278,8 @@ class Observed:
                 yield by_column(rival, moved(self.own, cost=rises_throughout * self.total("step", rival)))
 
     def other_grades(self) -> Iterator[Challenge]:
-        rates = pass_rates(self.own)
-        hardly_varies = np.ptp(rates) < 1e-12 or (rates >= NEARLY_ALWAYS).all()
-        for rival in self.rivals(Kind.GRADE, Kind.ERROR, Kind.TURNED, Kind.FLAG, having="step"):
-            total, known = self.total("total", rival), self.total("known", rival)
-            if rival.kind is not Kind.FLAG or (
-                hardly_varies and ((total > 0) & (total < known - 1e-9)).all()
-            ):
-                yield by_column(rival, moved(self.own, passes=self.total("step", rival)))
+        for rival in self.rivals(Kind.GRADE, Kind.ERROR, Kind.TURNED, having="step"):
+            yield by_column(rival, moved(self.own, passes=self.total("step", rival)))
 
     def errors(self, counts: Floats, without: Sums, fix: str) -> Iterator[Challenge]:
         if counts.any():

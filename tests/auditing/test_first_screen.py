@@ -72,6 +72,14 @@ def test_a_certain_loss_after_the_fee_is_said_to_be_one():
     assert screen(noisy(cases=120), spend=1000, fee=900)["Next"] == "The saving does not cover the fee."
 
 
+@pytest.mark.parametrize("end", ["low", "high"])
+def test_a_fee_inside_the_range_of_the_saving_is_no_certain_loss(end):
+    runs = noisy(cases=120)
+    worth = sk.audit(runs, spend=1000).worth
+    fee = (worth.value + getattr(worth, end)) / 2
+    assert screen(runs, spend=1000, fee=fee)["Next"] == "The saving is real, but it may not cover the fee."
+
+
 def test_a_saving_that_comes_from_uneven_repeats_is_a_doubt():
     both = joined(
         *(arm(name, 100, 4, cost=lambda case, _: 0.01 + case / 1000) for name in ("baseline", "variant"))

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import savings_kit as sk
-from savings_kit.auditing.claim import read
 from tests.helpers import arm, joined
 
 
@@ -22,6 +21,9 @@ def runs_saving(share, cases=200):
     )
 
 
+FEW = runs_saving(0.4, 5).assign(input_tokens=900, output_tokens=100)
+
+
 def screen(result):
     return result.show("verdict").answer
 
@@ -36,7 +38,7 @@ def screen(result):
         ("cuts your LLM bill by at least 20%", "at least 20%", "total_cost"),
         ("38% of total cost", "38%", "total_cost"),
         ("saves 38% of the cost", "38%", None),
-        ("65x median", "65x", None),
+        ("65x median", "65x", "median"),
         ("half", "about 50%", None),
         ("half the tokens", "about 50%", "tokens"),
         ("a third cheaper", "about 33%", None),
@@ -45,8 +47,9 @@ def screen(result):
     ],
 )
 def test_a_claim_as_it_is_written(claim, written, statistic):
-    quote = read(claim, None)
-    assert (str(quote), quote.statistic) == (written, statistic)
+    audit = sk.audit(FEW, claim=claim, resamples=100)
+    assert f"the claim is a saving of {written}, and" in audit.text
+    assert audit.claim.statistic == (statistic or "cost_per_success")
 
 
 @pytest.mark.parametrize(
@@ -65,7 +68,7 @@ def test_a_claim_as_it_is_written(claim, written, statistic):
 )
 def test_a_claim_that_could_mean_something_else_is_refused(claim):
     with pytest.raises(sk.ConfigurationError, match="claim"):
-        read(claim, None)
+        sk.audit(FEW, claim=claim)
 
 
 @pytest.mark.parametrize(

@@ -170,3 +170,30 @@ def test_the_best_of_several_is_named_as_that(saving, words):
     audit = sk.audit(joined(runs, *others), variant="variant")
     line = audit.show().answer.lines["Checked"]
     assert ("best of 20 versions" in line, words in line) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("move", "survives"), [(0.015, True), (-0.015, True), (0.025, False), (-0.025, False)]
+)
+def test_a_cost_that_leaves_its_interval_is_a_doubt_once_it_moves_by_two_points(move, survives):
+    def billed(saving):
+        return lambda case, _: (1 - saving) * (1 + case / 400)
+
+    runs = joined(
+        arm("baseline", 400, cost=billed(0), invoiced_usd=lambda *at: 2 * billed(0)(*at)),
+        arm("variant", 400, cost=billed(0.4), invoiced_usd=lambda *at: 2 * billed(0.4 - move)(*at)),
+    )
+    result = sk.compare(runs, resamples=200)
+    change, (row,) = result.change.relative_cost_per_success, result.challenges.itertuples()
+    assert row.cost == pytest.approx(change.value + move)
+    assert not change.low <= row.cost <= change.high
+    assert (row.survives, result.gate()) == (survives, "yes" if survives else "open")
+
+
+def test_a_stored_flag_of_unknown_meaning_opens_and_is_no_challenge(tmp_path):
+    path = sk.compare(CLEAN.assign(**{"other_flag:gold": (CLEAN.index % 3 > 0) * 1.0})).export(
+        tmp_path / "a.csv"
+    )
+    assert "other_flag:gold" in path.read_text()
+    audit = sk.audit(path)
+    assert (audit.outcome, audit.challenges.empty) == ("confirmed", True)

@@ -1,14 +1,15 @@
-"""A file of any size, as a series of tables of bounded size."""
+"""A file or a stream of any size, as a series of tables of bounded size."""
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet
@@ -18,237 +19,221 @@ from savings_kit.findings import Finding
 from savings_kit.progress import Tick, no_tick
 from savings_kit.schema import Columns, Schema
 from savings_kit.tables import column_words, files
-from savings_kit.tables.column_words import may_be_rival
-from savings_kit.tables.documents import (
-    check_depth,
-    each_document,
-    looks_like_json,
-    parse_json,
-    starts_with_a_record,
-)
+from savings_kit.tables.documents import check_depth, each_document, looks_like_json, parse_json
 from savings_kit.tables.money import alone_in, names_a_unit
-from savings_kit.tables.open import (
-    LABEL,
-    PARQUET_MAGIC,
-    ZIP_MAGIC,
-    Stream,
-    find_layout,
-    open_table,
-    read_body,
-)
+from savings_kit.tables.open import LABEL, PARQUET_MAGIC, ZIP_MAGIC, Delimited, Stream, open_table
 from savings_kit.tables.table import (
+    MOST_FIELDS,
     Table,
+    from_arrow,
     from_records,
-    is_coded_text,
-    is_list,
     is_text,
-    partition_of,
-    plain_array,
-    struct_positions,
-    with_partition,
+    walk_array,
+    with_columns,
 )
 
 BLOCK = 1 << 24  # characters of text at a time; a smaller file is read whole
-_SMALL_BLOCK = 1 << 20
 ROWS = 1 << 18  # of Parquet at a time
+_SMALL_BLOCK = 1 << 20
 _LONGEST_RECORD = 4  # blocks
-_MOST_FIELDS = 400  # in a block that Arrow reads, since it makes a whole column of each
 _FIELD_NAME = re.compile(r'"([^"\\\n]*)"\s*:')
 _FEW_VALUES = ("tenant", "arm", "currency", "model")  # far faster to check as a dictionary
+_BLANK_FOLDERS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # the second is DuckDB's
 
 
 def chunks(path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick) -> Iterator[Table]:
-    """`tick` is told of the file's bytes as they are read."""
-    partition = partition_of(path, schema, columns)
-    absent = {*partition, *(ours for ours, theirs in columns.items() if theirs is None)}
-    in_file = replace(schema, required=tuple(name for name in schema.required if name not in absent))
-    for table in _of_file(path, in_file, columns, sheet, tick):
-        yield with_partition(table, partition, schema, columns)
+    """Read a file, and tell `tick` of its bytes as they are read."""
+    # Hive, Spark, Arrow, Dask and DuckDB put a partition's value in its folder's name, percent-encoded, and leave the
+    # column out of the files. The nearest folder counts, and a column of the file's own counts before any.
+    partition = {}
+    for folder in path.absolute().parent.parts:
+        name, is_pair, value = map(unquote, folder.partition("="))
+        if is_pair and (ours := schema.named_by(name, columns)):
+            partition[ours] = name, pa.array([None if value in _BLANK_FOLDERS else value], pa.string())
+    required = [ours for ours in schema.required if ours not in partition and columns.get(ours, ours)]
+    for table in _of_file(path, replace(schema, required=tuple(required)), columns, sheet, tick):
+        own = {schema.named_by(name, columns) for name in table.header if partition}
+        added = {
+            name: pa.DictionaryArray.from_arrays(np.zeros(len(table.labels), np.int32), value)
+            for ours, (name, value) in partition.items()
+            if ours not in own
+        }
+        yield replace(with_columns(table, added), from_folders=len(added))
 
 
 def header_of(path: Path, schema: Schema, columns: Columns, sheet: str | None) -> Sequence[str]:
-    """With the columns of Parquet that `chunks` leaves unread."""
+    """Give a file's header, with the columns of Parquet that `chunks` leaves unread."""
     with files.opened(path) as (raw, _):
         if raw.peek().startswith(PARQUET_MAGIC):
             return list(pyarrow.parquet.read_schema(path).names)
-    first = next(_of_file(path, schema, columns, sheet, no_tick), None)
-    return first.header if first else ()
+    return next((table.header for table in _of_file(path, schema, columns, sheet, no_tick)), ())
 
 
 def _of_file(path: Path, schema: Schema, columns: Columns, sheet: str | None, tick: Tick) -> Iterator[Table]:
     with files.opened(path) as (raw, stream):
         if raw.peek().startswith(PARQUET_MAGIC):
-            yield from _parquet(path, schema, columns, tick)
+            yield from _numbered(_parquet(path, schema, columns, tick), str(path))
             return
-        head, done = stream.read(BLOCK), 0
-        if len(head) < BLOCK or head.startswith((ZIP_MAGIC, PARQUET_MAGIC)) or head.lstrip()[:1] == b"[":
+        head = stream.read(BLOCK)
+        if len(head) < BLOCK or head.lstrip().startswith((ZIP_MAGIC, PARQUET_MAGIC, b"[")):
             yield open_table(path, schema, columns, sheet)
             tick(path.stat().st_size)
             return
-        text, start = files.as_text(stream, head)
-        read = _json_lines if looks_like_json(start, path) else _delimited
-        for table in read(text, str(path), schema, columns):
-            yield replace(table, findings=files.about_encoding(text.encoding, str(path)))
-            tick(raw.tell() - done)
-            done = raw.tell()
+        text, start, findings = files.as_text(stream, head, str(path))
+        is_json = looks_like_json(start, path)
+        layout = (
+            None if is_json else Delimited(start, str(path), lambda cells: schema.recognised(cells, columns))
+        )
+        for line, block in _blocks(text, raw, tick, BLOCK, quoted=not is_json):
+            table = (
+                layout.read(block, line) if layout else _json_lines(block, str(path), line, schema, columns)
+            )
+            yield replace(table, findings=findings)
 
 
 def json_records(path: Path, findings: list[Finding], tick: Tick) -> Iterator[Any]:
-    """The records of a JSON Lines file, whole. Nothing, if its first line is no record by itself."""
+    """Give the records of a JSON Lines file, whole; or nothing, if its first line is no record by itself."""
     with files.opened(path) as (raw, stream):
-        text, done = files.as_text(stream, stream.read(_SMALL_BLOCK))[0], 0
-        findings += files.about_encoding(text.encoding, str(path))
-        for line, block in _blocks(text, str(path), quoted=False, size=_SMALL_BLOCK):
-            if line == 1 and not starts_with_a_record(block):
+        text, _, about_encoding = files.as_text(stream, stream.read(_SMALL_BLOCK), str(path))
+        findings += about_encoding
+        for line, block in _blocks(text, raw, tick, _SMALL_BLOCK, quoted=False):
+            if line == 1 and not _starts_with_a_record(block):
                 return
             yield from (record for _, record in each_document(block, str(path), line))
-            tick(raw.tell() - done)
-            done = raw.tell()
 
 
-def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[Table]:
-    fields = pyarrow.parquet.read_schema(path)
-    wanted = [fields.field(at) for at in _wanted(fields, schema, columns, _with_units(path))]
-    known = [field.name for field in wanted]
+def _starts_with_a_record(text: str) -> bool:
+    first, line_end, _ = text.lstrip().partition("\n")
+    with suppress(InputError):
+        return bool(line_end) and len(parse_json(first, "")) == 1
+    return False
+
+
+def _blocks(
+    text: io.TextIOWrapper, raw: Any, tick: Tick, size: int, *, quoted: bool
+) -> Iterator[tuple[int, str]]:
+    """Give whole records at a time, each block with the number of its first line."""
+    line, done = 1, 0
+    while block := text.read(size):
+        parts, quotes, room = [block], quoted and block.count('"'), _LONGEST_RECORD * BLOCK
+        while more := text.readline(room):
+            parts.append(more)
+            quotes += quoted and more.count('"')
+            if not (room := room - len(more)):
+                raise InputError(
+                    f"{raw.name}: after line {line}, a record or a quoted value does not end. Correct the quotes."
+                )
+            if quotes % 2 == 0:
+                break
+        block = "".join(parts).removeprefix("\ufeff")
+        yield line, block
+        line += block.count("\n") or block.count("\r")
+        tick(raw.tell() - done)
+        done = raw.tell()
+
+
+def _json_lines(block: str, source: str, line: int, schema: Schema, columns: Columns) -> Table:
+    """Arrow reads a block in the types of its first records. Python reads what it cannot."""
+
+    def slowly(text: str) -> Table:
+        parsed = parse_json(text, source, line)
+        return from_records([record for _, record in parsed], source, [at for at, _ in parsed])
+
+    table = _by_arrow(block, slowly(block[: block.find("\n", 1 << 14) + 1 or None]))
+    if table is None or len(table) != block.count("\n", 0, -1) + 1:
+        return slowly(block)
+    plain = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    return from_arrow(
+        table.select(_worth_reading(table.schema, schema, columns, plain)), source, line, "line"
+    )
+
+
+def _by_arrow(block: str, first: Table) -> pa.Table | None:
+    """Read every field, however late it starts. One that the `first` records leave blank counts as late."""
+    data = block.encode()
+
+    def read(late_fields: str) -> pa.Table:
+        options = pyarrow.json.ParseOptions(explicit_schema=fields, unexpected_field_behavior=late_fields)
+        return pyarrow.json.read_json(pa.BufferReader(data), parse_options=options)
+
+    with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        fields = pa.schema(
+            field for field in pa.array(first.records()).type if not pa.types.is_null(field.type)
+        )
+        with suppress(pa.ArrowException):
+            return read("error")
+        if len(set(_FIELD_NAME.findall(block))) <= MOST_FIELDS:  # Arrow makes a whole column of each
+            check_depth(block, first.source)
+            return read("infer")
+    return None
+
+
+def _parquet(path: Path, schema: Schema, columns: Columns, tick: Tick) -> Iterator[pa.RecordBatch]:
+    fields, metadata = pyarrow.parquet.read_schema(path), pyarrow.parquet.read_metadata(path)
+    # A column of units with any name shows itself by the least value that the file records.
+    stored = map(metadata.row_group(0).column, range(metadata.num_columns)) if metadata.num_row_groups else ()
+    units = [
+        column.path_in_schema
+        for column in stored
+        if column.is_stats_set and column.physical_type == "BYTE_ARRAY" and _is_unit(column.statistics.min)
+    ]
+    wanted = [fields.names[at] for at in _worth_reading(fields, schema, columns, units)]
     coded = [
         field.name
-        for field in wanted
+        for field in fields
         if schema.named_by(field.name, columns) in _FEW_VALUES and is_text(field.type)
     ]
     with pyarrow.parquet.ParquetFile(
         path, read_dictionary=coded, pre_buffer=False, buffer_size=1 << 20
     ) as file:
-        start = 1
-        for batch in _batches(file, known):
-            yield _from_arrow(batch, str(path), start, "row")
-            start += len(batch)
-            tick(path.stat().st_size * len(batch) // file.metadata.num_rows)
+        # A batch with a dictionary ends with its row group. Reading each group by itself leaves no small pieces.
+        for group in range(file.num_row_groups):
+            for batch in file.iter_batches(ROWS, [group], wanted, use_threads=False):
+                yield batch
+                tick(path.stat().st_size * len(batch) // metadata.num_rows)
 
 
 def of_stream(stream: Stream, schema: Schema, columns: Columns) -> Iterator[Table]:
-    wanted = _wanted(stream.fields, schema, columns, stream.columns_with(_gives_a_unit))
+    units = [
+        field.name
+        for field, column in zip(stream.fields, stream.glance.columns, strict=True)
+        if is_text(field.type) and any(map(_is_unit, column.to_pylist()))
+    ]
+    return _numbered(stream.pieces(_worth_reading(stream.fields, schema, columns, units), ROWS), LABEL)
+
+
+def _is_unit(value: object) -> bool:
+    return isinstance(value, str) and bool(alone_in(value))
+
+
+def _numbered(pieces: Iterable[pa.Table | pa.RecordBatch], source: str) -> Iterator[Table]:
     start = 1
-    for piece in stream.pieces(wanted, ROWS):
-        yield _from_arrow(piece, LABEL, start, "row")
+    for piece in pieces:
+        yield from_arrow(piece, source, start)
         start += len(piece)
 
 
-def _gives_a_unit(name: str, value: object) -> bool:
-    return names_a_unit(name) or (isinstance(value, str) and bool(alone_in(value)))
+def _worth_reading(fields: pa.Schema, schema: Schema, columns: Columns, others: Collection[str]) -> list[int]:
+    """Give the positions of the columns that may be ours or that a finding may name, and of the `others`.
 
-
-def _wanted(fields: pa.Schema, schema: Schema, columns: Columns, with_units: set[str]) -> list[int]:
-    """The positions of the columns that are worth reading."""
-    ours = column_words.worth_reading(fields.names, schema, columns)
+    If a required one is lacking, give all of them, for the refusal.
+    """
+    roles = [
+        schema.named_by(name, columns)
+        or (kind if (kind := column_words.kind_of(name)) in schema.by_words else None)
+        for name in fields.names
+    ]
+    is_lacking = not {*schema.required, *filter(columns.get, columns)} <= set(roles)
+    hints = [others.__contains__, names_a_unit]
+    hints += [hint for ours, hint in column_words.HINTS.items() if ours not in roles]
+    hints += [column_words.names_a_group] if "cluster" in schema.names else []
     return [
         at
         for at, field in enumerate(fields)
-        if at in ours or field.name in with_units or _may_hold_rival(field.name, field.type)
-    ]
-
-
-def _with_units(path: Path) -> set[str]:
-    """The columns that may give the costs' unit, by their names or by the least value that the file records."""
-    metadata = pyarrow.parquet.read_metadata(path)
-    names = set(filter(names_a_unit, metadata.schema.names))
-    for at in range(metadata.num_columns if metadata.num_row_groups else 0):
-        column = metadata.row_group(0).column(at)
-        least = (
-            column.statistics.min if column.is_stats_set and column.physical_type == "BYTE_ARRAY" else None
+        if is_lacking
+        or roles[at]
+        or any(hint(field.name) for hint in hints)
+        or any(
+            column_words.may_be_rival(node.path) for node in walk_array(pa.nulls(0, field.type), field.name)
         )
-        if isinstance(least, str) and alone_in(least):
-            names.add(column.path_in_schema)
-    return names
-
-
-def _may_hold_rival(path: str, kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):
-        return any(_may_hold_rival(f"{path}.{field.name}", field.type) for field in kind)
-    if is_list(kind):
-        return _may_hold_rival(path, kind.value_type)
-    return may_be_rival(path)
-
-
-def _batches(file: pyarrow.parquet.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """A batch with a dictionary ends with its row group. Reading each group by itself leaves no small pieces."""
-    for group in range(file.num_row_groups):
-        yield from file.iter_batches(ROWS, [group], columns, use_threads=False)
-
-
-def _from_arrow(data: pa.Table | pa.RecordBatch, source: str, start: int, unit: str) -> Table:
-    def column(position: int) -> pa.Array:
-        array = data.column(position)
-        return array if is_coded_text(array) else plain_array(array)
-
-    nested = partial(struct_positions, data.schema)
-    return Table(source, data.column_names, column, range(start, start + len(data)), unit, nested=nested)
-
-
-def _blocks(
-    text: io.TextIOWrapper, source: str, *, quoted: bool, size: int | None = None
-) -> Iterator[tuple[int, str]]:
-    """Whole records at a time, each block with the number of its first line."""
-    line = 1
-    while block := text.read(size or BLOCK):
-        parts = [block, text.readline(_LONGEST_RECORD * BLOCK)]
-        quotes, beyond = sum(part.count('"') for part in parts) if quoted else 0, len(parts[1])
-        while quotes % 2 and beyond < _LONGEST_RECORD * BLOCK and (more := text.readline(BLOCK)):
-            parts.append(more)
-            quotes, beyond = quotes + more.count('"'), beyond + len(more)
-        block = "".join(parts).removeprefix("\ufeff")
-        if beyond >= _LONGEST_RECORD * BLOCK:
-            raise InputError(
-                f"{source}: after line {line}, a record or a quoted value does not end. Correct the quotes."
-            )
-        yield line, block
-        line += block.count("\n") or block.count("\r")
-
-
-def _delimited(text: io.TextIOWrapper, source: str, schema: Schema, columns: Columns) -> Iterator[Table]:
-    layout = None
-    for line, block in _blocks(text, source, quoted=True):
-        if layout is None:
-            layout = find_layout(block, source, lambda cells: schema.recognised(cells, columns))
-            line, block = line + layout.lines, block[layout.characters :]
-        yield read_body(block, layout, source, line)
-
-
-def _json_lines(text: io.TextIOWrapper, source: str, schema: Schema, columns: Columns) -> Iterator[Table]:
-    """Arrow reads a block in the types of its first records. Python reads what it cannot."""
-
-    def slowly(block: str, line: int) -> Table:
-        parsed = parse_json(block, source, line)
-        return from_records([record for _, record in parsed], source, [at for at, _ in parsed])
-
-    for line, block in _blocks(text, source, quoted=False):
-        first = slowly(block[: block.find("\n", 1 << 14) + 1 or None], line)
-        table = _by_arrow(block, first.records(), source)
-        if table is None or len(table) != block.count("\n") + (block[-1] != "\n"):
-            yield slowly(block, line)
-            continue
-        ours = column_words.worth_reading(table.column_names, schema, columns)
-        wanted = [
-            at
-            for at, field in enumerate(table.schema)
-            if at in ours or not pa.types.is_nested(field.type) or _may_hold_rival(field.name, field.type)
-        ]
-        yield _from_arrow(table.select(wanted), source, line, "line")
-
-
-def _by_arrow(block: str, first: list[dict[str, Any]], source: str) -> pa.Table | None:
-    """With every field, however late it starts. One that the `first` records leave blank counts as late."""
-    data = block.encode()
-
-    def read(fields: pa.Schema, late_fields: str) -> pa.Table:
-        options = pyarrow.json.ParseOptions(explicit_schema=fields, unexpected_field_behavior=late_fields)
-        return pyarrow.json.read_json(pa.BufferReader(data), parse_options=options)
-
-    with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        kinds = pa.array(first).type
-        fields = pa.schema(field for field in kinds if not pa.types.is_null(field.type))
-        with suppress(pa.ArrowException):
-            return read(fields, "error")
-        if len(set(_FIELD_NAME.findall(block))) <= _MOST_FIELDS:
-            check_depth(block, source)
-            return read(fields, "infer")
-    return None
+    ]

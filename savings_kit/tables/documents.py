@@ -28,15 +28,6 @@ def looks_like_json(text: str, path: Path) -> bool:
     return re.match(r'\s*(\{\s*"|\[\s*\{)', text) is not None
 
 
-def starts_with_a_record(text: str) -> bool:
-    """Whether its first line is JSON by itself, as in JSON Lines."""
-    first, line_end, _ = text.lstrip().partition("\n")
-    try:
-        return bool(line_end) and len(parse_json(first, "")) == 1
-    except InputError:
-        return False
-
-
 def parse_json(text: str, source: str, first_line: int = 1) -> list[tuple[int, Any]]:
     """The documents of a JSON or JSON Lines file, each with the line on which it starts."""
     return list(each_document(text, source, first_line))

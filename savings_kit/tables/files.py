@@ -10,10 +10,9 @@ import os
 import re
 import secrets
 import shutil
-import zipfile
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,41 +32,19 @@ _RECIPE = (
 _URL = re.compile(r"(?:jdbc:)?([a-z][a-z0-9+_-]{1,30}):/", re.IGNORECASE)  # a Path keeps only one slash
 _SETTINGS = re.compile(r"(?:^|[\s;?&])(?:password|pwd|dbname)\s*=", re.IGNORECASE)
 _OF_FILES = ("http", "https", "ftp", "file", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hdfs")
-_MARKS = {  # where each stands in the file
-    "a SQLite database": (0, b"SQLite format 3\0"),
-    "a DuckDB database": (8, b"DUCK"),
-    "a dump of PostgreSQL": (0, b"PGDMP"),
+# Each has a zero among its first bytes, which tells it from text that happens to have its mark.
+_DATABASES = {
+    "a SQLite database": rb"SQLite format 3\0",
+    "a DuckDB database": rb"(?s)(?=.{0,19}\0).{8}DUCK",
+    "a dump of PostgreSQL": rb"(?s)PGDMP.{0,14}\0",
 }
-
-
-def refuse_address(given: str) -> None:
-    url = _URL.match(given)
-    if not (url or _SETTINGS.search(given)) or _is_on_disk(given):
-        return
-    if url and url[1].lower() in _OF_FILES:
-        raise InputError(f"A URL ({url[1]}) was given, and only local files are used. Give the path of one.")
-    raise InputError(f"A database's address was given, and savings_kit connects to none. {_RECIPE}")
-
-
-def _is_on_disk(given: str) -> bool:
-    """A folder may have such a name, as a partition dbname=shop has."""
-    try:
-        return any(each.exists() for each in [Path(given), *Path(given).parents[:-1]])
-    except (OSError, ValueError):
-        return False
-
-
-def refuse_file(path: Path, start: bytes) -> None:
-    """Each kind has a zero among its first bytes, which tells it from text that happens to have its mark."""
-    for kind, (at, mark) in _MARKS.items():
-        if start[at:].startswith(mark) and b"\0" in start[:20]:
-            raise InputError(f"{path}: this is {kind}, and no table. {_RECIPE}")
 
 
 PathLike = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 30  # of a file that is read whole
 MAX_UNPACKED_BYTES = 1 << 30
+_SURELY_SMALL = 1 << 26  # bytes that are unpacked before the whole is measured
 ENCODINGS = ["utf-8", "windows-1252"]  # after any byte-order mark
 
 # It warns of undecodable characters even in no bytes at all. Where there are some, `decode` gives a finding.
@@ -75,7 +52,18 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def local_path(path: PathLike) -> Path:
-    refuse_address(os.fspath(path))
+    """Expand ``~``, and refuse a URL or a database's address without showing it."""
+    given = os.fspath(path)
+    url = _URL.match(given)
+    # A folder may have such a name, as a partition dbname=shop has.
+    if (url or _SETTINGS.search(given)) and not any(
+        map(os.path.exists, [Path(given), *Path(given).parents[:-1]])
+    ):
+        if url and url[1].lower() in _OF_FILES:
+            raise InputError(
+                f"A URL ({url[1]}) was given, and only local files are used. Give the path of one."
+            )
+        raise InputError(f"A database's address was given, and savings_kit connects to none. {_RECIPE}")
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on names like ~$runs.xlsx
 
 
@@ -97,7 +85,9 @@ def opened(path: Path) -> Iterator[tuple[Any, Any]]:
     """The file as it is stored, and unpacked if it is gzipped. A fault in reading it becomes a message."""
     try:
         with path.open("rb") as raw:
-            refuse_file(path, raw.peek())
+            for kind, mark in _DATABASES.items():
+                if re.match(mark, raw.peek()):
+                    raise InputError(f"{path}: this is {kind}, and no table. {_RECIPE}")
             yield raw, gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
     except UnicodeDecodeError:
         raise InputError(
@@ -108,16 +98,17 @@ def opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """A file's content, unpacked if it is gzipped."""
-    with opened(path) as (_, stream):
+    """Give a file's content, unpacked if it is gzipped."""
+    with opened(path) as (raw, stream):
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise too_large(path, f"is {size / 2**20:,.0f} MiB,", MAX_FILE_BYTES)
-        chunks, room = [], MAX_UNPACKED_BYTES
-        while chunk := stream.read(max(size, 1 << 24)):
-            chunks.append(chunk)
-            if (room := room - len(chunk)) < 0:
-                raise too_large(path, "unpacks to", MAX_UNPACKED_BYTES)
-    return b"".join(chunks)
+        data: bytes = stream.read(-1 if stream is raw else _SURELY_SMALL)
+        # Gzip's own record of its size cannot be trusted. So a large file is measured first, and none of that is kept.
+        check_unpacked_size(map(len, itertools.chain([data], iter(lambda: stream.read(1 << 20), b""))), path)
+        if stream is not raw and len(data) == _SURELY_SMALL:
+            stream.seek(0)
+            data = stream.read()
+    return data
 
 
 def head(path: Path) -> bytes:
@@ -141,43 +132,39 @@ def too_large(path: Path, what: str, limit: int) -> InputError:
     )
 
 
-def check_unpacked_size(archive: zipfile.ZipFile, path: Path) -> None:
-    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+def check_unpacked_size(parts: Iterable[int], path: Path) -> None:
+    """Refuse a file as soon as the sizes of its parts pass the limit."""
+    if any(size > MAX_UNPACKED_BYTES for size in itertools.accumulate(parts)):
         raise too_large(path, "unpacks to", MAX_UNPACKED_BYTES)
 
 
 def decode(data: bytes, source: str) -> tuple[str, list[Finding]]:
-    """The text, and a finding if it is not UTF-8."""
-    text, encoding, has_replacements = _decoded(data)
-    if not data or not text or text.isspace():
+    """Give the text, and a finding if it is not UTF-8."""
+    text, _, findings = _decoded(data, source)
+    if not text or text.isspace():
         raise InputError(f"{source}: the file is empty. Export it again.")
-    if has_replacements:
-        encoding = f"{encoding}, with a mark in place of each byte that does not fit"
-    return text, about_encoding(encoding, source)
+    return text, findings
 
 
-def as_text(stream: Any, start: bytes) -> tuple[io.TextIOWrapper, str]:
-    """A stream from its beginning, in the encoding of the `start` that was read from it; and that as text."""
+def as_text(stream: Any, start: bytes, source: str) -> tuple[io.TextIOWrapper, str, list[Finding]]:
+    """Open a stream from its beginning, in the encoding of the `start` that was read from it. Give that as text too."""
     stream.seek(0)
     whole_lines = start[: start.rfind(b"\n") // 2 * 2].rstrip(bytes(range(128, 256)))  # no half character
-    text, encoding, _ = _decoded(whole_lines)
-    return io.TextIOWrapper(stream, encoding or "utf-8", newline=""), text
+    text, encoding, findings = _decoded(whole_lines, source)
+    return io.TextIOWrapper(stream, encoding, newline=""), text, findings
 
 
-def _decoded(data: bytes) -> tuple[str, str | None, bool]:
-    """The text, its encoding, and whether any bytes had to be replaced."""
-    if not data:
-        return "", "utf-8", False
-    decoded = UnicodeDammit(data, user_encodings=ENCODINGS)
-    return decoded.unicode_markup or "", decoded.original_encoding, decoded.contains_replacement_characters
-
-
-def about_encoding(encoding: str | None, source: str) -> list[Finding]:
-    if encoding == "utf-8":
-        return []
-    said = f"These files are not UTF-8 throughout, so the whole of each was read as {encoding}"
-    cure = "If their names look garbled, or their cases do not pair, save them as UTF-8."
-    return [about_each("not_utf8", said, [Path(source).name], cure)]
+def _decoded(data: bytes, source: str) -> tuple[str, str | None, list[Finding]]:
+    decoded = UnicodeDammit(data or b" ", user_encodings=ENCODINGS)  # it gives no bytes no encoding
+    encoding = decoded.original_encoding
+    marks = ", with a mark in place of each byte that does not fit" * decoded.contains_replacement_characters
+    finding = about_each(
+        "not_utf8",
+        f"These files are not UTF-8 throughout, so the whole of each was read as {encoding}{marks}",
+        [Path(source).name],
+        "If their names look garbled, or their cases do not pair, save them as UTF-8.",
+    )
+    return decoded.unicode_markup or "", encoding, [finding] if marks or encoding != "utf-8" else []
 
 
 def read_text(path: Path) -> str:
@@ -252,7 +239,8 @@ def refuse_to_overwrite(outputs: Iterable[PathLike], inputs: Iterable[PathLike])
 
 
 _SPECIAL = re.compile(r"(\{(?:arm|case|repeat)\}|\*\*/?|\*|\?|\[[^\]/]+\])")
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*"}
+_FILLS = {"arm": ["[^/]+?", "[^/]+"], "case": ["[^/]+?", "[^/]+"], "repeat": [r"\d+", "[^/]+?"]}
 
 
 def is_pattern(path: object) -> bool:
@@ -294,7 +282,7 @@ class Pattern:
     def found(self) -> list[str]:
         """What it matches, from its root, in order."""
         wild = re.sub(r"(?:\*?\{(?:arm|case|repeat)\}\*?)+", "*", self.rest)
-        form = self._form(dict.fromkeys(self.keys, "[^/]+"))
+        form = self._form(["[^/]+"] * len(self.keys))
         found = glob.glob(wild, root_dir=self.root, recursive=True)  # noqa: PTH207 - far faster, and skips what is hidden
         return sorted(
             name for each in found if form.fullmatch(name := each.replace(os.sep, "/")) and "~$" not in name
@@ -309,17 +297,18 @@ class Pattern:
         return names
 
     def matches(self) -> dict[str, dict[str, str]]:
-        """For each name, what fills the placeholders.
+        """Say, for each name, what fills the placeholders.
 
         ``{case}-{arm}`` can split ``task-1-with-tool`` in several ways. Of those that pair most files, the one
         with the fewest arms is taken.
         """
         names, readings = self.names(), list[list[dict[str, str]]]()
-        for fills in self._ways_to_split():
-            found = list(map(self._form(fills).fullmatch, names))
-            if all(found) and (reading := [each.groupdict() for each in found if each]) not in readings:
+        is_crowded = re.search(r"\}[^/]*[{*]|\*[^/]*\{", self.rest)
+        for fills in itertools.product(*(_FILLS[key] if is_crowded else ["[^/]+"] for key in self.keys)):
+            reading = [each.groupdict() for each in map(self._form(fills).fullmatch, names) if each]
+            if len(reading) == len(names) and reading not in readings:
                 readings.append(reading)
-        best = max(readings, key=_merit) if len(readings) > 1 else readings[0]
+        best = max(readings, key=_merit)
         if len(readings) > 1 and {"arm", "case"} <= set(self.keys) and not _merit(best)[0]:
             raise ConfigurationError(
                 f"{self}: it is not clear where the case ends and the arm begins in {names[0]!r}. Give a pattern "
@@ -327,39 +316,26 @@ class Pattern:
             )
         return dict(zip(names, best, strict=True))
 
-    def _ways_to_split(self) -> list[dict[str, str]]:
-        ways = {"arm": ["[^/]+?", "[^/]+"], "case": ["[^/]+?", "[^/]+"], "repeat": [r"\d+", "[^/]+?"]}
-        if any(
-            len(schema.PLACEHOLDER.findall(part)) > 1 or ("{" in part and "*" in part)
-            for part in self.rest.split("/")
-        ):
-            return [
-                dict(zip(self.keys, way, strict=True))
-                for way in itertools.product(*(ways[key] for key in self.keys))
-            ]
-        return [dict.fromkeys(self.keys, "[^/]+")]
-
-    def _form(self, fills: dict[str, str]) -> re.Pattern[str]:
-        parts, seen = [], set()
+    def _form(self, fills: Sequence[str]) -> re.Pattern[str]:
+        """Make the expression in which the `keys` match the `fills`."""
+        parts, unused = [], dict(zip(self.keys, fills, strict=True))
         for at, piece in enumerate(_SPECIAL.split(self.rest)):
             if at % 2 == 0:
                 parts.append(re.escape(piece))
             elif piece.startswith("{"):
                 key = piece[1:-1]
-                parts.append(f"(?P={key})" if key in seen else f"(?P<{key}>{fills[key]})")
-                seen.add(key)
+                parts.append(f"(?P<{key}>{unused.pop(key)})" if key in unused else f"(?P={key})")
             else:
                 parts.append(_WILDCARDS.get(piece, "[^/]"))  # glob has checked a set of characters
         return re.compile("".join(parts), re.DOTALL)
 
 
 def _merit(reading: list[dict[str, str]]) -> tuple[bool, int, int]:
-    """Whether most files have a partner in another arm; how few arms there are; and how many files have one."""
-    arms_of: dict[str | None, set[str | None]] = defaultdict(set)
-    for fill in reading:
-        arms_of[fill.get("case")].add(fill.get("arm"))
-    paired = sum(len(arms_of[fill.get("case")]) > 1 for fill in reading)
-    return 2 * paired > len(reading), -len({fill.get("arm") for fill in reading}), paired
+    """Say whether most files have a partner in another arm, how few arms there are, and how many files have one."""
+    runs = [(fill.get("case"), fill.get("arm")) for fill in reading]
+    arms_of = Counter(case for case, _ in set(runs))
+    paired = sum(arms_of[case] > 1 for case, _ in runs)
+    return 2 * paired > len(runs), -len({arm for _, arm in runs}), paired
 
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx")  # read from a folder
@@ -374,22 +350,22 @@ _VERSIONED = {
 
 
 def expand(source: PathLike) -> list[Path]:
-    """A file; the tables in a folder and below it; or those that a pattern matches."""
+    """Give a file, the tables in a folder and below it, or those that a pattern matches."""
     path = local_path(source)
-    if path.is_dir():
-        matches = [path]
-    elif is_pattern(path) and not has_placeholders(str(path)):
+    if is_pattern(path) and not has_placeholders(str(path)):
         pattern = Pattern.of(path)
         matches = [pattern.root / name for name in pattern.found()]
+    elif path.is_dir():
+        matches = [path]
     else:
         return [path]
     found = set()
     for match in matches:
         if match.is_dir():
             _refuse_versioned_table(match)
-            found |= {member for member in _finished_files(match) if suffix(member) in SUFFIXES}
-        elif match.is_file() and not is_hidden(match) and not _is_unfinished(match, path):
-            if _DELTA_LOG in match.parts[:-1]:
+            found |= {member for member in _finished(files_below(match), match) if suffix(member) in SUFFIXES}
+        elif match.is_file() and _finished([match], path):
+            if _DELTA_LOG in match.parent.parts:
                 _refuse_versioned_table(match.parent)
             found.add(match)
     if not found:
@@ -399,26 +375,20 @@ def expand(source: PathLike) -> list[Path]:
     return sorted(found)
 
 
-def _is_unfinished(file: Path, given: Path) -> bool:
-    return file.parts.count(_UNFINISHED) > given.parts.count(_UNFINISHED)
-
-
-def _finished_files(folder: Path) -> list[Path]:
-    return [member for member in files_below(folder) if not _is_unfinished(member, folder)]
+def _finished(found: Iterable[Path], given: Path) -> list[Path]:
+    allowed = given.parts.count(_UNFINISHED)
+    return [file for file in found if file.parts.count(_UNFINISHED) <= allowed and not is_hidden(file)]
 
 
 def _refuse_versioned_table(folder: Path) -> None:
     """Such a table keeps the files of rows that were changed or deleted. Only its log says which still count."""
-    inner = {member.parent for member in files_below(folder)}
-    for each in sorted({folder, *inner, *(parent for below in inner for parent in below.parents)}):
-        if each != folder.parent and not each.is_relative_to(folder):
-            continue
-        for marker, kind in _VERSIONED.items():
-            if any(each.glob(marker)):
-                raise InputError(
-                    f"{each}: this is a table of {kind}, whose files may hold rows that were since changed or "
-                    "deleted. Read it with that tool, and give the DataFrame or an export of it."
-                )
+    near = {folder, *(parent for file in files_below(folder) for parent in file.parents)}
+    for each, (marker, kind) in itertools.product(sorted(near), _VERSIONED.items()):
+        if each.is_relative_to(folder.parent) and any(each.glob(marker)):
+            raise InputError(
+                f"{each}: this is a table of {kind}, whose files may hold rows that were since changed or "
+                "deleted. Read it with that tool, and give the DataFrame or an export of it."
+            )
 
 
 def passed_over(source: Any) -> list[Finding]:
@@ -426,7 +396,7 @@ def passed_over(source: Any) -> list[Finding]:
     names = [
         member.name
         for folder in filter(Path.is_dir, paths_among(listed(source)))
-        for member in _finished_files(folder)
+        for member in _finished(files_below(folder), folder)
         if suffix(member) not in (*SUFFIXES, *_NO_RECORDS) and not member.name.startswith("_")
     ]
     text = (

@@ -1,8 +1,9 @@
-"""Open a source by what it holds: a delimited, Parquet or Excel table, or documents."""
+"""Open a source by what it holds: a delimited, Parquet or Excel table, documents, or an Arrow stream."""
 
 import csv
 import io
 import itertools
+import operator
 import os
 import re
 import tempfile
@@ -12,13 +13,15 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
@@ -29,533 +32,13 @@ from savings_kit.schema import Columns, Schema, plain_name
 from savings_kit.tables import files, numbers
 from savings_kit.tables.documents import looks_like_json, looks_like_yaml, parse_json, parse_yaml
 from savings_kit.tables.money import alone_in
-from savings_kit.tables.table import (
-    MAX_PREAMBLE_LINES,
-    Score,
-    Table,
-    from_frame,
-    from_records,
-    is_list,
-    is_text,
-    no_header,
-    plain_array,
-    struct_positions,
-    to_arrow,
-)
+from savings_kit.tables.table import Table, from_arrow, from_frame, from_records, is_list, to_arrow
 
-SEPARATORS = ",;\t|"
-_HEAD_CHARACTERS = 1 << 20
+Score = Callable[[Sequence[str]], int]  # how much a row of cells looks like the header
+PARQUET_MAGIC, ZIP_MAGIC, _OLD_EXCEL_MAGIC = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_SEPARATORS = ",;\t|"
+_MOST_LINES, _MOST_CHARACTERS = 500, 1 << 20  # down to the header
 _SURELY_A_HEADER = 3  # known column names in one row
-
-
-@dataclass(frozen=True)
-class Layout:
-    separator: str
-    header: list[str]
-    preamble: list[str]
-    lines: int  # up to the end of the header
-    characters: int
-    padded: bool  # a space follows each separator
-
-
-def find_layout(text: str, source: str, score: Score) -> Layout:
-    lines = list(itertools.islice(io.StringIO(text[:_HEAD_CHARACTERS], newline=""), MAX_PREAMBLE_LINES))
-    best, found = 0.0, None
-    for start, line in enumerate(lines):
-        remark = line.lstrip('" ').startswith("#")
-        for separator in (mark for mark in SEPARATORS if mark in line):
-            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-            try:
-                cells = [cell.strip() for cell in next(reader)]
-            except csv.Error:
-                continue
-            merit = score(cells) - remark / 2
-            if merit > best and merit >= 1:
-                best, found = merit, (start, start + reader.line_num, separator, cells)
-        if best >= _SURELY_A_HEADER and best.is_integer():
-            break
-    if found is None:
-        raise no_header(source, re.split(f"[{SEPARATORS}]", lines[0] if lines else ""))
-    start, end, separator, header = found
-    preamble = [_as_typed(line, separator) for line in lines[:start]]
-    return Layout(
-        separator, header, preamble, end, sum(map(len, lines[:end])), separator + " " in lines[start]
-    )
-
-
-def _as_typed(line: str, separator: str) -> str:
-    """A line above the header, without the padding and quotes that a spreadsheet adds."""
-    line = line.rstrip().rstrip(separator)
-    if line.startswith('"') or f'{separator}"' in line:
-        try:
-            return separator.join(next(csv.reader([line], delimiter=separator))).rstrip(separator)
-        except csv.Error:
-            pass
-    return line
-
-
-def read_delimited(text: str, source: str, score: Score) -> Table:
-    layout = find_layout(text, source, score)
-    return read_body(text, layout, source, layout.lines + 1, start=layout.characters)
-
-
-def read_body(text: str, layout: Layout, source: str, first_line: int, start: int = 0) -> Table:
-    """The rows of `text` from the character `start`."""
-    labels: Sequence[int]
-    columns = None if layout.padded else _read_regular(text, start, layout)
-    if columns is None:
-        labels, columns = _read_irregular(text[start:], layout, source, first_line)
-    else:
-        labels = range(first_line, first_line + len(columns[0]))
-
-    def column(position: int) -> pa.Array:
-        return plain_array(columns[position])
-
-    return Table(source, layout.header, column, labels, "row", layout.preamble, layout.separator)
-
-
-def _read_regular(text: str, start: int, layout: Layout) -> list[pa.Array] | None:
-    """The fast way, for one full row a line. Anything else is left to the reader that can name the fault."""
-    names = [str(position) for position in range(len(layout.header))]
-    data, skip = text.encode(), len(text[:start].encode())
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(data)[skip:]),
-            pyarrow.csv.ReadOptions(column_names=names),
-            pyarrow.csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if data.find(b'"', skip) >= 0 and (
-        data.count(b'"', skip) % 2 or table.num_rows != data.count(b"\n", skip) + (data[-1:] != b"\n")
-    ):
-        return None
-    return list(table.columns)
-
-
-def _read_irregular(
-    body: str, layout: Layout, source: str, first_line: int
-) -> tuple[list[int], list[pa.Array]]:
-    width = len(layout.header)
-    named = max(position for position, name in enumerate(layout.header) if name) + 1
-    labels, rows = [], []
-    for line, cells in _records(body, layout.separator, source, first_line):
-        filled = [cell for cell in cells if cell.strip()]
-        if not filled or (len(cells) == 1 and cells[0].lstrip().startswith("#")):
-            continue
-        if len(cells) < named or any(cell.strip() for cell in cells[width:]):
-            cure = (
-                "If the file was cut short, export it again; if the row is a note, remove it."
-                if len(cells) < named
-                else f"Put quotes around any value that holds {layout.separator!r}."
-            )
-            raise InputError(
-                f"{source}, row {line}: {len(cells)} cells, where the header has {named}. {cure}"
-            )
-        labels.append(line)
-        rows.append(cells + [""] * (width - len(cells)))
-    return labels, [
-        pa.array([row[position] or None for row in rows], pa.string()) for position in range(width)
-    ]
-
-
-def _records(body: str, separator: str, source: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
-    # A cell may hold a transcript.
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(body), 2**31 - 1)))
-    reader = csv.reader(
-        io.StringIO(body, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    line = first_line
-    try:
-        for cells in reader:
-            yield line, cells
-            line = first_line + reader.line_num
-    except csv.Error:
-        raise InputError(
-            f"{source}, row {line}: a quoted value does not close where its cell ends. "
-            "If the file was cut short, export it again; otherwise correct the quotes."
-        ) from None
-
-
-PARQUET_MAGIC, ZIP_MAGIC, OLD_EXCEL_MAGIC = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-
-
-def read_parquet(data: bytes, path: Path) -> Table:
-    try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
-    except (pa.ArrowException, OSError) as error:
-        raise files.unreadable(path, error) from None
-    groups = (file.metadata.row_group(index) for index in range(file.num_row_groups))
-    if (
-        max(sum(group.total_byte_size for group in groups), 8 * file.metadata.num_rows)
-        > files.MAX_UNPACKED_BYTES
-    ):
-        raise files.too_large(path, "unpacks to", files.MAX_UNPACKED_BYTES)
-    header = file.schema_arrow.names
-
-    def column(position: int) -> pa.Array:
-        try:
-            return plain_array(file.read([header[position]]).column(0))
-        except (pa.ArrowException, OSError) as error:
-            raise files.unreadable(path, error) from None
-
-    structs = struct_positions(file.schema_arrow)
-    return Table(str(path), header, column, range(1, file.metadata.num_rows + 1), nested=structs.copy)
-
-
-def read_workbook(data: bytes, path: Path, score: Score, sheet: str | None) -> Table:
-    sheets = _sheets(data, path)
-    if sheet is not None:
-        if sheet not in sheets:
-            raise InputError(f"{path}: there is no sheet {sheet!r}. The sheets are {checks.listing(sheets)}.")
-        sheets = {sheet: sheets[sheet]}
-    headers = {name: _header_row(rows, score) for name, rows in sheets.items()}
-    best = max((merit for merit, _ in headers.values()), default=0)
-    if best == 0:
-        raise no_header(str(path), next((_texts(rows[0]) for rows in sheets.values() if rows), []))
-    tables = [name for name, (merit, _) in headers.items() if merit >= min(best, 3)]
-    if len(tables) > 1:
-        raise InputError(
-            f"{path}: the sheets {checks.listing(tables)} each hold a table. Choose one with sheet= or --sheet."
-        )
-    rows, start = sheets[tables[0]], headers[tables[0]][1]
-    body = rows[start + 1 :]
-
-    def column(position: int) -> pa.Array:
-        return to_arrow([row[position] if position < len(row) else None for row in body])
-
-    def refuse_formulas(position: int) -> None:
-        blank = {
-            at for at, row in enumerate(body, start + 2) if position >= len(row) or row[position] is None
-        }
-        if blank and (uncomputed := sorted(blank & _uncomputed(data, tables[0], position))):
-            raise InputError(
-                f"{path}, row {uncomputed[0]}, column {_texts(rows[start])[position]!r}: this is a formula with no "
-                "stored value, as a program writes it. Open the workbook in Excel or LibreOffice and save it, which "
-                "stores the values; or save it from there as CSV."
-            )
-
-    preamble = [",".join(_texts(row)).rstrip(",") for row in rows[:start]]
-    labels = range(start + 2, len(rows) + 1)
-    return Table(str(path), _texts(rows[start]), column, labels, "row", preamble, "", check=refuse_formulas)
-
-
-def _sheets(data: bytes, path: Path) -> dict[str, list[tuple[Any, ...]]]:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            files.check_unpacked_size(archive, path)
-            if "xl/workbook.xml" not in archive.namelist():
-                raise InputError(
-                    f"{path}: this archive is not an .xlsx workbook. Unpack it, or save it as CSV."
-                )
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which we do not read
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some writers record too small a range, which would drop rows
-            return {
-                sheet.title: [tuple(map(_with_unit, row)) for row in sheet.iter_rows()]
-                for sheet in book.worksheets
-            }
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, OSError) as error:
-        raise files.unreadable(path, error) from None
-
-
-def _with_unit(cell: Any) -> Any:
-    """A cell's value. A number whose format shows a currency becomes text with it, as if it had been typed so."""
-    if type(cell.value) not in (int, float) or not (unit := _unit_in_format(cell.number_format)):
-        return cell.value
-    spelled = numbers.spell(repr(cell.value))
-    padding = "0" if spelled and spelled.is_ambiguous else ""  # 1.234 could be read as 1234
-    return f"{cell.value!r}{padding} {unit}"
-
-
-@lru_cache(maxsize=256)
-def _unit_in_format(number_format: str) -> str:
-    """A currency stands in brackets with its locale, as in ``[$€-407]``, or else as literal text."""
-    positive = number_format.partition(";")[0]
-    if tagged := re.search(r"\[\$([^\]-]+)", positive):
-        return tagged[1]
-    literal = re.sub(r'\[.*?\]|[_*].|General|[\\"#0?.,()]', "", positive).strip()
-    unit = alone_in(literal)
-    if unit.parts and unit.parts < 1:  # shown in thousands, and stored whole
-        return (unit.currency or "").strip()
-    return literal if unit else ""
-
-
-def _uncomputed(data: bytes, sheet: str, position: int) -> set[int]:
-    """The rows whose cell in this column is a formula that never gave a text, not even an empty one."""
-    import openpyxl
-
-    def rows_of_type(kind: str, *, data_only: bool) -> set[int]:
-        with warnings.catch_warnings(action="ignore"):
-            table = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=data_only)[sheet]
-            table.reset_dimensions()
-            cells = table.iter_rows(min_col=position + 1, max_col=position + 1)
-            return {number for number, (cell,) in enumerate(cells, 1) if cell.data_type == kind}
-
-    formulas = rows_of_type("f", data_only=False)
-    return formulas and formulas - rows_of_type("str", data_only=True)
-
-
-def _header_row(rows: list[tuple[Any, ...]], score: Score) -> tuple[int, int]:
-    merits = [score(_texts(row)) for row in itertools.islice(rows, MAX_PREAMBLE_LINES)] or [0]
-    return max(merits), merits.index(max(merits))
-
-
-def _texts(row: tuple[Any, ...]) -> list[str]:
-    return ["" if cell is None else str(cell).strip() for cell in row]
-
-
-@dataclass(frozen=True)
-class Json:
-    source: str
-    documents: list[Any]
-    lines: list[int]
-    findings: Sequence[Finding] = ()
-
-    def table(self, key: str) -> Table:
-        """The records: those of a list, of the list under `key`, or one a line."""
-        if len(self.documents) == 1:
-            only = self.documents[0]
-            records = only if isinstance(only, list) else list_under(only, key, "data", "records", "rows")
-            if records is not None:
-                return replace(from_records(records, self.source), findings=self.findings)
-        return replace(from_records(self.documents, self.source, self.lines), findings=self.findings)
-
-
-def list_under(document: Any, *keys: str) -> list[Any] | None:
-    if not isinstance(document, dict):
-        return None
-    lists = {plain_name(str(key)): value for key, value in document.items() if isinstance(value, list)}
-    return next((lists[key] for key in keys if key in lists), None)
-
-
-def read_json(text: str, source: str) -> Json:
-    parsed = parse_json(text, source)
-    return Json(source, [document for _, document in parsed], [line for line, _ in parsed])
-
-
-def open_content(
-    path: Path, score: Score, sheet: str | None = None, check: Callable[[str, str], None] | None = None
-) -> Table | Json:
-    """`check` sees delimited text and its source first, and may refuse it."""
-    data = files.read_bytes(path)
-    if data.startswith(PARQUET_MAGIC):
-        return read_parquet(data, path)
-    if data.startswith(ZIP_MAGIC):
-        return read_workbook(data, path, score, sheet)
-    if data.startswith(OLD_EXCEL_MAGIC):
-        raise InputError(f"{path}: an old or password-protected Excel file. Save it as .xlsx or CSV.")
-    text, findings = files.decode(data, str(path))
-    if looks_like_yaml(text, path):
-        documents = parse_yaml(text, str(path))
-        return Json(str(path), documents, list(range(1, len(documents) + 1)), findings)
-    if looks_like_json(text, path):
-        return replace(read_json(text, str(path)), findings=findings)
-    if check:
-        check(text, str(path))
-    return replace(read_delimited(text, str(path), score), findings=findings)
-
-
-def open_table(source: object, schema: Schema, columns: Columns, sheet: str | None = None) -> Table:
-    """A plain table of this kind, from a file, a DataFrame or a list of records."""
-    if isinstance(source, pd.DataFrame):
-        return from_frame(source, f"the DataFrame of {schema.what}")
-    if isinstance(source, list | tuple):
-        return from_records(source, f"the list of {schema.what}")
-    if not isinstance(source, str | os.PathLike):
-        raise ConfigurationError(
-            f"The {schema.what} must be a DataFrame or a path, not {type(source).__name__}."
-        )
-    content = open_content(files.local_path(source), lambda cells: schema.recognised(cells, columns), sheet)
-    return content.table(schema.what) if isinstance(content, Json) else content
-
-
-LABEL = "the Arrow stream"
-_GLANCE = 100  # rows
-_ONLY_ONCE = "A cursor or a reader can be read only once, so run its query again."
-
-
-def is_stream(source: object) -> bool:
-    """pandas has its own reader, and a single column, which has a `dtype`, may be a list of paths."""
-    kind = type(source)
-    if isinstance(source, pd.DataFrame) or hasattr(kind, "dtype"):
-        return False
-    return kind is Stream or hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "fetch_arrow")
-
-
-class Stream:
-    """Reads its source once. What it has given is kept in a nameless temporary file, so that it can give it again."""
-
-    def __init__(self, source: Any) -> None:
-        batches = _batches(source)
-        first = next(batches)
-        self._batches = itertools.chain([first], batches)
-        self._glance = _plain_table([first.slice(0, _GLANCE)])
-        self.fields = self._glance.schema
-        self._pieces: Iterator[pa.Table] | None = None
-        self._positions: list[int] = []
-        self._kept: list[tuple[int, int]] = []  # where each piece starts in the file, and its size
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the stream does
-        weakref.finalize(self, self._file.close)
-
-    def columns_with(self, test: Callable[[str, object], bool]) -> set[str]:
-        """The columns whose name and any of whose first values pass the test."""
-        named = zip(self._glance.column_names, self._glance.columns, strict=True)
-        return {
-            name
-            for name, column in named
-            if any(test(name, value) for value in (column.to_pylist() if is_text(column.type) else [None]))
-        }
-
-    def whole(self) -> pa.Table:
-        """With every column, in place of `pieces`."""
-        assert self._pieces is None
-        return _plain_table(list(self._batches))
-
-    def pieces(self, positions: Sequence[int], rows: int) -> Iterator[pa.Table]:
-        """These columns, about so many rows at a time. The other columns are never kept."""
-        if self._pieces is None:
-            self._positions, self._pieces = list(positions), _pieces(self._batches, positions, rows)
-        if not set(positions) <= set(self._positions):
-            raise InputError(
-                f"Other columns of {LABEL} are needed than were read. Give its rows as a DataFrame."
-            )
-        chosen = [self._positions.index(position) for position in positions]
-        for start, size in list(self._kept):
-            self._file.seek(start)
-            yield pa.ipc.open_stream(self._file.read(size)).read_all().select(chosen)
-        for piece in self._pieces:
-            self._keep(piece)
-            yield piece.select(chosen)
-
-    def _keep(self, piece: pa.Table) -> None:
-        try:
-            start = self._file.seek(0, 2)
-            with pa.ipc.new_stream(self._file, piece.schema) as writer:
-                writer.write_table(piece)
-            self._kept.append((start, self._file.tell() - start))
-        except OSError as error:
-            raise InputError(
-                f"There is no room for {LABEL} in {tempfile.gettempdir()} ({error.strerror or error}). Make room, or "
-                "set TMPDIR to another folder."
-            ) from None
-
-
-def opened(source: Any) -> Stream:
-    return source if isinstance(source, Stream) else Stream(source)
-
-
-def as_frame(source: Any) -> Any:
-    """A stream whole, for the readers that hold all of their rows anyway. Any other source is left as it is."""
-    if not is_stream(source):
-        return source
-    table = opened(source).whole()
-    columns = [_as_series(column) for column in table.columns]
-    return pd.concat(columns, axis=1).set_axis(table.column_names, axis=1)
-
-
-def _as_series(column: pa.ChunkedArray) -> "pd.Series[Any]":
-    """NumPy's types would turn whole numbers beside a blank into floats, and round a long ID."""
-    if pa.types.is_nested(column.type) or (pa.types.is_integer(column.type) and column.null_count):
-        return pd.Series(column.to_pylist(), dtype=object)
-    series: pd.Series[Any] = column.to_pandas()
-    return series
-
-
-def _reader_of(source: Any) -> pa.RecordBatchReader:
-    """An ADBC cursor hands its stream over by `fetch_arrow`, which refuses if any row was fetched before."""
-    try:
-        stream = source if hasattr(type(source), "__arrow_c_stream__") else source.fetch_arrow()
-        return pa.RecordBatchReader.from_stream(stream)
-    except Exception as error:  # each library has errors of its own
-        raise InputError(
-            f"The {type(source).__name__} gave no table of rows ({type(error).__name__}). {_ONLY_ONCE}"
-        ) from error
-
-
-def _pieces(batches: Iterator[pa.RecordBatch], positions: Sequence[int], rows: int) -> Iterator[pa.Table]:
-    """A source chooses the size of its batches, so small ones are joined and large ones are cut."""
-    waiting: list[pa.RecordBatch] = []
-    count = 0
-    for batch in batches:
-        for start in range(0, len(batch), rows):
-            waiting.append(batch.select(list(positions)).slice(start, rows))
-            count += len(waiting[-1])
-            if count >= rows:
-                yield _plain_table(waiting)
-                waiting, count = [], 0
-    if waiting:
-        yield _plain_table(waiting)
-
-
-def _batches(source: Any) -> Iterator[pa.RecordBatch]:
-    """At least one, and none that is empty."""
-    reader, is_empty = _reader_of(source), True
-    try:
-        for batch in filter(len, reader):
-            is_empty = False
-            yield batch
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(
-            f"Reading {LABEL} failed before its end. Keep its connection open until it is read. {_ONLY_ONCE}"
-        ) from error
-    if is_empty:
-        raise InputError(f"There are no rows in {LABEL}. Check its query. {_ONLY_ONCE}")
-
-
-def _plain_table(batches: list[pa.RecordBatch]) -> pa.Table:
-    table = pa.Table.from_batches(batches)
-    columns = [pa.chunked_array([_plain(chunk) for chunk in column.chunks]) for column in table.columns]
-    return pa.table(columns, names=table.column_names)
-
-
-def _plain(array: pa.Array) -> pa.Array:
-    kind = _plain_type(array.type)
-    if _is_uuid(array.type):
-        values = array.storage.to_pylist()
-        return pa.array([value and str(uuid.UUID(bytes=value)) for value in values], kind)
-    if isinstance(array, pa.ExtensionArray):
-        return _plain(array.storage)
-    if isinstance(array, pa.DictionaryArray):
-        return _plain(array.dictionary).take(array.indices)
-    if pa.types.is_decimal(array.type):  # by its digits, which gives the same number as a file of them would
-        return array.cast(pa.large_string()).cast(kind)
-    return array if array.type == kind else array.cast(kind)
-
-
-def _plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type that a file would give. Arrow's own functions do not take all that databases and Polars use."""
-    if _is_uuid(kind) or pa.types.is_string_view(kind):
-        return pa.large_string()
-    if pa.types.is_binary_view(kind):
-        return pa.large_binary()
-    if isinstance(kind, pa.BaseExtensionType):
-        return _plain_type(kind.storage_type)
-    if pa.types.is_dictionary(kind):
-        return _plain_type(kind.value_type)
-    if pa.types.is_decimal(kind):  # a whole one may be an ID, with more digits than a float holds
-        return pa.float64() if kind.scale else pa.large_string()
-    if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
-    if is_list(kind):
-        return pa.large_list(_plain_type(kind.value_type))
-    return kind
-
-
-def _is_uuid(kind: pa.DataType) -> bool:
-    return (
-        "arrow.uuid" in str(getattr(kind, "extension_name", "")) or getattr(kind, "type_name", "") == "uuid"
-    )
 
 
 class SourceFile(NamedTuple):
@@ -593,3 +76,453 @@ def _named_by(path: files.PathLike, placeholders: bool) -> list[SourceFile]:
     if placeholders and files.has_placeholders(os.fspath(path)):
         return matched_by(files.Pattern.of(path))
     return [SourceFile(file, {}) for file in files.expand(path)]
+
+
+@dataclass(frozen=True)
+class Json:
+    source: str
+    documents: list[Any]
+    lines: list[int]
+    findings: Sequence[Finding] = ()
+
+    def table(self, key: str) -> Table:
+        """Give the records: those of a list, of the list under `key`, or one a line."""
+        only = self.documents[0] if len(self.documents) == 1 else None
+        records = only if isinstance(only, list) else list_under(only, key, "data", "records", "rows")
+        found = (self.documents, self.source, self.lines) if records is None else (records, self.source, None)
+        return replace(from_records(*found), findings=self.findings)
+
+
+def list_under(document: Any, *keys: str) -> list[Any] | None:
+    if not isinstance(document, dict):
+        return None
+    lists = {plain_name(str(key)): value for key, value in document.items() if isinstance(value, list)}
+    return next((lists[key] for key in keys if key in lists), None)
+
+
+def read_json(text: str, source: str) -> Json:
+    parsed = parse_json(text, source)
+    return Json(source, [document for _, document in parsed], [line for line, _ in parsed])
+
+
+def open_table(source: object, schema: Schema, columns: Columns, sheet: str | None = None) -> Table:
+    """A plain table of this kind, from a file, a DataFrame or a list of records."""
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source, f"the DataFrame of {schema.what}")
+    if isinstance(source, list | tuple):
+        return from_records(source, f"the list of {schema.what}")
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigurationError(
+            f"The {schema.what} must be a DataFrame or a path, not {type(source).__name__}."
+        )
+    content = open_content(files.local_path(source), lambda cells: schema.recognised(cells, columns), sheet)
+    return content.table(schema.what) if isinstance(content, Json) else content
+
+
+def open_content(
+    path: Path, score: Score, sheet: str | None = None, check: Callable[[str, str], None] | None = None
+) -> Table | Json:
+    """Read a file whole. `check` sees delimited text and its source first, and may refuse it."""
+    data, source = files.read_bytes(path), str(path)
+    if data.startswith(PARQUET_MAGIC):
+        return _read_parquet(data, path)
+    if data.startswith(ZIP_MAGIC):
+        return _read_workbook(data, path, score, sheet)
+    if data.startswith(_OLD_EXCEL_MAGIC):
+        raise InputError(f"{path}: an old or password-protected Excel file. Save it as .xlsx or CSV.")
+    text, findings = files.decode(data, source)
+    if looks_like_yaml(text, path):
+        documents = parse_yaml(text, source)
+        return Json(source, documents, list(range(1, len(documents) + 1)), findings)
+    if looks_like_json(text, path):
+        return replace(read_json(text, source), findings=findings)
+    if check:
+        check(text, source)
+    return replace(Delimited(text, source, score).read(text, 1), findings=findings)
+
+
+def _no_header(source: object, first_row: Iterable[str]) -> InputError:
+    names = list(filter(None, map(str.strip, first_row)))
+    begins = f" It begins with {checks.listing(names)}." if names and max(map(len, names)) < 40 else ""
+    return InputError(
+        f"{source}: no header row with a known column name is in the first {_MOST_LINES} lines.{begins} "
+        'Add a header, or name its columns, as in columns={"case": "NAME"} or --column case=NAME.'
+    )
+
+
+class Delimited:
+    """The header and separator of a CSV file, as found in the start of its text."""
+
+    def __init__(self, text: str, source: str, score: Score) -> None:
+        lines = list(itertools.islice(io.StringIO(text[:_MOST_CHARACTERS], newline=""), _MOST_LINES))
+        best = 0.5
+        for start, line in enumerate(lines):
+            for separator in filter(line.__contains__, _SEPARATORS):
+                reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+                with suppress(csv.Error):
+                    cells = list(map(str.strip, next(reader)))
+                    # A comment is the header only if no other line is as like one.
+                    if (merit := score(cells) - line.lstrip('" ').startswith("#") / 2) > best:
+                        best, self.header, self.separator = merit, cells, separator
+                        above, self._head = lines[:start], lines[: start + reader.line_num]
+                        self._is_padded = f"{separator} " in line
+            if best >= _SURELY_A_HEADER and best.is_integer():
+                break
+        if best < 1:
+            raise _no_header(source, re.split(f"[{_SEPARATORS}]", "".join(lines[:1])))
+        self.source, self.preamble = source, list(map(self._as_typed, above))
+
+    def _as_typed(self, line: str) -> str:
+        """Give a line above the header without the padding and quotes that a spreadsheet adds."""
+        with suppress(csv.Error):
+            line = self.separator.join(next(csv.reader([line.rstrip()], delimiter=self.separator)))
+        return line.rstrip(self.separator)
+
+    def read(self, text: str, line: int) -> Table:
+        """Read whole rows, which begin on this line of the file."""
+        if line == 1:
+            text, line = text[sum(map(len, self._head)) :], len(self._head) + 1
+        table = self._read_regular(text.encode(), line) or self._read_irregular(text, line)
+        return replace(table, header=self.header, preamble=self.preamble, separator=self.separator)
+
+    def _read_regular(self, data: bytes, line: int) -> Table | None:
+        """This is the fast way, for one full row a line. Anything else is left to the one that can name the fault."""
+        names = list(map(str, range(len(self.header))))
+        types = dict.fromkeys(names, pa.large_string())
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
+            )
+            spans_lines = b'"' in data and (
+                data.count(b'"') % 2 or len(table) != data.count(b"\n", 0, -1) + 1
+            )
+            if not (spans_lines or self._is_padded):
+                return from_arrow(table, self.source, line)
+        return None
+
+    def _read_irregular(self, text: str, first_line: int) -> Table:
+        csv.field_size_limit(
+            max(csv.field_size_limit(), min(len(text), 2**31 - 1))
+        )  # a cell may hold a transcript
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=self.separator, skipinitialspace=True, strict=True
+        )
+        rows, line = {}, first_line
+        named = max(at for at, name in enumerate(self.header, 1) if name)
+        try:
+            for cells in reader:
+                is_comment = len(cells) == 1 and cells[0].lstrip().startswith("#")
+                if any(map(str.strip, cells)) and not is_comment:
+                    if len(cells) < named or any(map(str.strip, cells[len(self.header) :])):
+                        fix = (
+                            "If the file was cut short, export it again; if the row is a note, remove it."
+                            if len(cells) < named
+                            else f"Put quotes around any value that holds {self.separator!r}."
+                        )
+                        raise InputError(
+                            f"{self.source}, row {line}: {len(cells)} cells, where the header has {named}. {fix}"
+                        )
+                    rows[line] = [cell or None for cell in cells]
+                line = first_line + reader.line_num
+        except csv.Error:
+            raise InputError(
+                f"{self.source}, row {line}: a quoted value does not close where its cell ends. "
+                "If the file was cut short, export it again; otherwise correct the quotes."
+            ) from None
+        columns = [pa.array(_column(rows.values(), at), pa.string()) for at in range(len(self.header))]
+        return Table(self.source, self.header, columns.__getitem__, list(rows))
+
+
+def _column(rows: Iterable[Sequence[Any]], position: int) -> list[Any]:
+    return [row[position] if position < len(row) else None for row in rows]
+
+
+def _read_parquet(data: bytes, path: Path) -> Table:
+    try:
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+        files.check_unpacked_size([8 * file.metadata.num_rows], path)
+        files.check_unpacked_size(_unpacked_sizes(data, file), path)
+        table = file.read()
+    except (pa.ArrowException, OSError) as error:
+        raise files.unreadable(path, error) from None
+    return from_arrow(table, str(path))
+
+
+def _unpacked_sizes(data: bytes, file: pyarrow.parquet.ParquetFile) -> Iterator[int]:
+    """The sizes that Parquet records count a repeated text once. So texts are measured in their coded form."""
+    fields = [field.path for field in file.schema]
+    coded = pyarrow.parquet.ParquetFile(pa.BufferReader(data), read_dictionary=fields)
+    for group, (at, field) in itertools.product(range(file.num_row_groups), enumerate(fields)):
+        stored = file.metadata.row_group(group).column(at)
+        yield max(stored.total_uncompressed_size, 4 * stored.num_values)
+        if stored.physical_type == "BYTE_ARRAY" and stored.has_dictionary_page:
+            with suppress(pa.ArrowException, OSError):  # Arrow cannot keep every encoding coded
+                for texts in coded.read_row_group(group, [field]).column(0).chunks:
+                    while pa.types.is_nested(texts.type):
+                        texts = texts.field(0) if pa.types.is_struct(texts.type) else texts.values
+                    if isinstance(texts, pa.DictionaryArray):
+                        lengths = pc.binary_length(texts.dictionary).take(texts.indices)
+                        yield max(pc.sum(lengths, min_count=0).as_py() - stored.total_uncompressed_size, 0)
+
+
+def _read_workbook(data: bytes, path: Path, score: Score, sheet: str | None) -> Table:
+    sheets = _sheets(data, path, _with_unit)
+    if sheet not in (None, *sheets):
+        raise InputError(f"{path}: there is no sheet {sheet!r}. The sheets are {checks.listing(sheets)}.")
+    texts = {
+        name: list(map(_texts, rows[:_MOST_LINES])) for name, rows in sheets.items() if sheet in (None, name)
+    }
+    merits = {name: max(map(score, rows), default=0) for name, rows in texts.items()}
+    if not any(merits.values()):
+        raise _no_header(path, next(itertools.chain(*texts.values()), []))
+    name, *others = tables = [
+        name for name in merits if merits[name] >= min(max(merits.values()), _SURELY_A_HEADER)
+    ]
+    if others:
+        raise InputError(
+            f"{path}: the sheets {checks.listing(tables)} each hold a table. Choose one with sheet= or --sheet."
+        )
+    header = max(texts[name], key=score)
+    start = texts[name].index(header)
+    rows = sheets[name]
+    # A formula that gave an empty text has the type "str" among the stored values.
+    kinds = cache(
+        lambda data_only: _sheets(data, path, operator.attrgetter("data_type"), data_only=data_only)[name]
+    )
+
+    def refuse_formulas(position: int) -> None:
+        for at, value in enumerate(_column(rows[start + 1 :], position), start + 1):
+            if (
+                value is None
+                and kinds(False)[at][position:][:1] == ["f"]
+                and kinds(True)[at][position] != "str"
+            ):
+                raise InputError(
+                    f"{path}, row {at + 1}, column {header[position]!r}: this is a formula with no stored value, as "
+                    "a program writes it. Open the workbook in Excel or LibreOffice and save it, which stores the "
+                    "values; or save it from there as CSV."
+                )
+
+    return Table(
+        str(path),
+        header,
+        lambda position: to_arrow(_column(rows[start + 1 :], position)),
+        range(start + 2, len(rows) + 1),
+        preamble=[",".join(row).rstrip(",") for row in texts[name][:start]],
+        separator="",
+        check=refuse_formulas,
+    )
+
+
+def _sheets(
+    data: bytes, path: Path, read: Callable[[Any], Any], *, data_only: bool = True
+) -> dict[str, list[list[Any]]]:
+    """Give the rows of each sheet, with what `read` makes of each cell."""
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            files.check_unpacked_size((member.file_size for member in archive.infolist()), path)
+            if "xl/workbook.xml" not in archive.namelist():
+                raise InputError(
+                    f"{path}: this archive is not an .xlsx workbook. Unpack it, or save it as CSV."
+                )
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which we do not read
+            sheets = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=data_only).worksheets
+            for sheet in sheets:
+                sheet.reset_dimensions()  # some writers record too small a range, which would drop rows
+            return {sheet.title: [list(map(read, row)) for row in sheet.iter_rows()] for sheet in sheets}
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, OSError) as error:
+        raise files.unreadable(path, error) from None
+
+
+def _with_unit(cell: Any) -> Any:
+    """A cell's value. A number whose format shows a currency becomes text with it, as if it had been typed so."""
+    if type(cell.value) not in (int, float) or not (unit := _unit_in_format(cell.number_format)):
+        return cell.value
+    spelled = numbers.spell(repr(cell.value))
+    padding = "0" if spelled and spelled.is_ambiguous else ""  # 1.234 could be read as 1234
+    return f"{cell.value!r}{padding} {unit}"
+
+
+@lru_cache(maxsize=256)
+def _unit_in_format(number_format: str) -> str:
+    """A currency stands in brackets with its locale, as in ``[$€-407]``, or else as literal text."""
+    positive = number_format.partition(";")[0]
+    if tagged := re.search(r"\[\$([^\]-]+)", positive):
+        return tagged[1]
+    literal = re.sub(r'\[.*?\]|[_*].|General|[\\"#0?.,()]', "", positive).strip()
+    unit = alone_in(literal)
+    if unit.parts and unit.parts < 1:  # shown in thousands, and stored whole
+        return (unit.currency or "").strip()
+    return literal if unit else ""
+
+
+def _texts(row: list[Any]) -> list[str]:
+    return ["" if cell is None else str(cell).strip() for cell in row]
+
+
+LABEL = "the Arrow stream"
+_GLANCE = 100  # rows
+_ONLY_ONCE = "A cursor or a reader can be read only once, so run its query again."
+
+
+def is_stream(source: object) -> bool:
+    """pandas has its own reader, and a single column, which has a `dtype`, may be a list of paths."""
+    kind = type(source)
+    if isinstance(source, pd.DataFrame) or hasattr(kind, "dtype"):
+        return False
+    return kind is Stream or hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "fetch_arrow")
+
+
+class Stream:
+    """Reads its source once. What it has given is kept in a nameless temporary file, so that it can give it again."""
+
+    def __init__(self, source: Any) -> None:
+        batches = _batches(source)
+        first = next(batches)
+        self._batches = itertools.chain([first], batches)
+        self.glance = _plain_table([first[:_GLANCE]])
+        self.fields = self.glance.schema
+        self._positions: list[int] = []
+        self._kept: list[tuple[int, int]] = []  # where each piece starts in the file, and its size
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the stream does
+        weakref.finalize(self, self._file.close)
+
+    def whole(self) -> pa.Table:
+        """Give every column, in place of `pieces`."""
+        assert not self._positions
+        return _plain_table(list(self._batches))
+
+    def pieces(self, positions: Sequence[int], rows: int) -> Iterator[pa.Table]:
+        """Give these columns, about so many rows at a time. The other columns are never kept."""
+        if not self._positions:
+            self._positions = list(positions)
+            self._unread = self._pieces(rows)
+        if not set(positions) <= set(self._positions):
+            raise InputError(
+                f"Other columns of {LABEL} are needed than were read. Give its rows as a DataFrame."
+            )
+        chosen = list(map(self._positions.index, positions))
+        for start, size in list(self._kept):
+            self._file.seek(start)
+            yield pa.ipc.open_stream(self._file.read(size)).read_all().select(chosen)
+        for piece in self._unread:
+            self._keep(piece)
+            yield piece.select(chosen)
+
+    def _pieces(self, rows: int) -> Iterator[pa.Table]:
+        """A source chooses the size of its batches, so small ones are joined and large ones are cut."""
+        waiting, count = [], 0
+        for batch in self._batches:
+            for start in range(0, len(batch), rows):
+                waiting.append(batch.select(self._positions).slice(start, rows))
+                if (count := count + len(waiting[-1])) >= rows:
+                    yield _plain_table(waiting)
+                    waiting, count = [], 0
+        if waiting:
+            yield _plain_table(waiting)
+
+    def _keep(self, piece: pa.Table) -> None:
+        try:
+            start = self._file.seek(0, 2)
+            with pa.ipc.new_stream(self._file, piece.schema) as writer:
+                writer.write_table(piece)
+            self._kept.append((start, self._file.tell() - start))
+        except OSError as error:
+            raise InputError(
+                f"There is no room for {LABEL} in {tempfile.gettempdir()} ({error.strerror or error}). Make room, or "
+                "set TMPDIR to another folder."
+            ) from None
+
+
+def opened(source: Any) -> Stream:
+    return source if isinstance(source, Stream) else Stream(source)
+
+
+def as_frame(source: Any) -> Any:
+    """A stream whole, for the readers that hold all of their rows anyway. Any other source is left as it is."""
+    if not is_stream(source):
+        return source
+    table = opened(source).whole()
+    columns = [_as_series(column) for column in table.columns]
+    return pd.concat(columns, axis=1).set_axis(table.column_names, axis=1)
+
+
+def _as_series(column: pa.ChunkedArray) -> "pd.Series[Any]":
+    """NumPy's types would turn whole numbers beside a blank into floats, and round a long ID."""
+    if pa.types.is_nested(column.type) or (pa.types.is_integer(column.type) and column.null_count):
+        return pd.Series(column.to_pylist(), dtype=object)
+    series: pd.Series[Any] = column.to_pandas()
+    return series
+
+
+def _batches(source: Any) -> Iterator[pa.RecordBatch]:
+    """Give at least one batch, and none that is empty."""
+    try:
+        # An ADBC cursor hands its stream over by `fetch_arrow`, which refuses if any row was fetched before.
+        stream = source if hasattr(type(source), "__arrow_c_stream__") else source.fetch_arrow()
+        batches = filter(len, pa.RecordBatchReader.from_stream(stream))
+    except Exception as error:  # each library has errors of its own
+        raise InputError(
+            f"The {type(source).__name__} gave no table of rows ({type(error).__name__}). {_ONLY_ONCE}"
+        ) from error
+    try:
+        yield next(batches)
+        yield from batches
+    except StopIteration:
+        raise InputError(f"There are no rows in {LABEL}. Check its query. {_ONLY_ONCE}") from None
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"Reading {LABEL} failed before its end. Keep its connection open until it is read. {_ONLY_ONCE}"
+        ) from error
+
+
+def _plain_table(batches: list[pa.RecordBatch]) -> pa.Table:
+    table = pa.Table.from_batches(batches)
+    columns = [pa.chunked_array(map(_plain, column.chunks)) for column in table.columns]
+    return pa.table(columns, names=table.column_names)
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    kind = _plain_type(array.type)
+    if _is_uuid(array.type):
+        values = array.storage.to_pylist()
+        return pa.array([value and str(uuid.UUID(bytes=value)) for value in values], kind)
+    if isinstance(array, pa.ExtensionArray):
+        return _plain(array.storage)
+    if isinstance(array, pa.DictionaryArray):
+        return _plain(array.dictionary).take(array.indices)
+    if pa.types.is_decimal(array.type):  # by its digits, which gives the same number as a file of them would
+        return array.cast(pa.large_string()).cast(kind)
+    return array.cast(kind)
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type that a file would give. Arrow's own functions do not take all that databases and Polars use."""
+    if _is_uuid(kind) or pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if isinstance(kind, pa.BaseExtensionType):
+        return _plain_type(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return _plain_type(kind.value_type)
+    if pa.types.is_decimal(kind):  # a whole one may be an ID, with more digits than a float holds
+        return pa.float64() if kind.scale else pa.large_string()
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
+    if is_list(kind):
+        return pa.large_list(_plain_type(kind.value_type))
+    return kind
+
+
+def _is_uuid(kind: pa.DataType) -> bool:
+    return (
+        "arrow.uuid" in str(getattr(kind, "extension_name", "")) or getattr(kind, "type_name", "") == "uuid"
+    )

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
-from savings_kit.findings import with_cure
+from savings_kit.findings import Finding
 
 SHORT_NAME = re.compile(r"text-[0-9a-f]{16}")
-RENAMED = with_cure(
+RENAMED = Finding(
     "texts_renamed",
     "Some cases or labels read like prompts or replies, so they have short names that begin with 'text-'.",
     'To find the name of a text: printf %s "$TEXT" | sha256sum | cut -c-16. Options take the text or its name.',

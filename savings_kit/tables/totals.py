@@ -1,7 +1,7 @@
 """Rows of totals, which people add below a table of any kind, and which are left out."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +11,7 @@ from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.stats.intervals import Flags, Floats, Ints
 from savings_kit.tables import numbers
-from savings_kit.tables.cells import MAX_COUNT, Cells, blanks
+from savings_kit.tables.cells import MAX_COUNT, Cells, blanks, by_row
 from savings_kit.tables.numbers import PASS_WORDS
 
 _TOTAL = re.compile(r"(?i)\W*((grand|sub)[ -]?)?totals?\W*")
@@ -29,15 +29,18 @@ def drop_totals(cells: Cells) -> list[Finding]:
     if len(cells) < 2:
         return []
     has_cases = cells.schema is schema.RUNS and "case" in cells
-    is_total, names = _among_runs(cells) if has_cases else _among_records(cells)
+    if has_cases:
+        is_total = _Runs(cells).totals()
+        names = list(filter(None, cells.text("case").filter(is_total).to_pylist()))
+    else:
+        is_total, names = _among_records(cells)
     if not is_total.any() or is_total.all():
         return []
     cells.keep_rows(~is_total)
     called = f"called {checks.listing(dict.fromkeys(names))}" if names else None
     which = called or ("with no case" if has_cases else "at the end of a table")
     rows = wording.count(int(is_total.sum()), "row")
-    what = "runs" if cells.schema is schema.RUNS else "records"
-    return [Finding("totals_left_out", f"Left out, as totals and not {what}: {rows} {which}.")]
+    return [Finding("totals_left_out", f"Left out, as totals and not {cells.schema.what}: {rows} {which}.")]
 
 
 def _amounts(cells: Cells) -> Floats:
@@ -53,11 +56,10 @@ def _among_records(cells: Cells) -> tuple[Flags, list[str]]:
     amounts, is_last = _amounts(cells), np.arange(len(cells)) == len(cells) - 1
     # The name often stands in the first column, which may be none of ours.
     for position in dict.fromkeys([*cells.positions.values(), 0]):
-        column = cells.table.column(position)
-        last = map(str, column.take(cells.rows[-_LAST_ROWS:]).to_pylist())
+        last = map(str, cells.column(position, cells.rows[-_LAST_ROWS:]).to_pylist())
         if not (names := [text for text in last if _TOTAL.fullmatch(text) or numbers.tidy(text) == "sum"]):
             continue
-        is_named = np.isin(column.take(cells.rows).to_numpy(zero_copy_only=False).astype(object), names)
+        is_named = np.isin(np.array(cells.column(position), object), names)
         labels = [name for name in cells.schema.of_type("id", "label", "time") if name in cells]
         lacks_a_label = any((blanks(cells.text(name)) == is_named).all() for name in labels)
         named, rest = np.nansum(amounts[is_named]), np.nansum(amounts[~is_named])
@@ -71,12 +73,6 @@ def _among_records(cells: Cells) -> tuple[Flags, list[str]]:
             )
     above = amounts[:-1][~np.isnan(amounts[:-1])]
     return is_last & (_is_exact_sum(amounts[-1], above) and _are_varied(above)), []
-
-
-def _among_runs(cells: Cells) -> tuple[Flags, list[str]]:
-    runs = _Runs(cells)
-    is_total = runs.totals()
-    return is_total, list(filter(None, cells.text("case").filter(is_total).to_pylist()))
 
 
 class _Runs:
@@ -94,16 +90,16 @@ class _Runs:
         is_plain = "passed" in cells and cells.positions["passed"] not in cells.table.nested()
         grades, grade_of = cells.distinct("passed") if is_plain else (["0.5"], same)
         grades = list(map(numbers.tidy, grades))
-        self.has_pass_word = _by_row(PASS_WORDS.__contains__, grades, grade_of)
-        is_blank = _by_row(numbers.UNKNOWN_WORDS.__contains__, grades, grade_of)
+        self.has_pass_word = by_row(map(PASS_WORDS.__contains__, grades), grade_of)
+        is_blank = by_row(map(numbers.UNKNOWN_WORDS.__contains__, grades), grade_of)
         others = ~self.has_pass_word & ~is_blank
         are_passes = (
             others.sum() <= _LAST_ROWS < self.has_pass_word.sum() and not others[: -2 * _LAST_ROWS].any()
         )
         self.lacks_a_grade = ~self.has_pass_word if are_passes else is_blank  # of the kind that the runs have
-        self.has_names = _by_row(bool, cases, self.cases) & _by_row(bool, arms, self.arms)
-        self.sounds_like_summary = _by_row(_SUMMARY.search, cases, self.cases)
-        self.is_called_total = _by_row(_TOTAL.fullmatch, cases, self.cases)
+        self.has_names = by_row(cases, self.cases) & by_row(arms, self.arms)
+        self.sounds_like_summary = by_row(map(_SUMMARY.search, cases), self.cases)
+        self.is_called_total = by_row(map(_TOTAL.fullmatch, cases), self.cases)
         self.amounts = _amounts(cells)
 
     def totals(self) -> Flags:
@@ -164,10 +160,6 @@ class _Runs:
             return False
         slack = min(_ROUNDED * amount, np.inf if is_odd else _last_digit([amount]))
         return bool(min(abs(amount - amounts.mean()), abs(amount - np.median(amounts))) <= slack)
-
-
-def _by_row(test: Callable[[str], object], texts: list[str], index: Ints) -> Flags:
-    return np.array([bool(test(text)) for text in texts])[index]
 
 
 def _last_digit(values: Iterable[float]) -> float:

@@ -102,7 +102,8 @@ _NO_GRADES = (
     _TOKENS
     | _SETTINGS
     | _set(
-        "seed trial attempt repeat rep index idx fold temperature second latency duration time ms length char size weight"
+        "seed trial attempt repeat rep index idx fold temperature second latency duration "
+        "time ms length char size weight"
     )
 )
 _NO_SPEND = _SETTINGS | _set(

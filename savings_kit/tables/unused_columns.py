@@ -69,6 +69,7 @@ _RATINGS = (
     | dict.fromkeys(["error", "errored", "timeout"], 0.0)
 )
 _NO_ERROR = {*numbers.UNKNOWN_WORDS, "false", "f", "no", "n", "ok", "success", "no_error", "nil", "[]", "{}"}
+_TICKS = set("✓✔✅👍✗✘❌👎")
 _GOOD_ENDS = (
     "done complete completed finished submitted submit stop stopped end ended end_turn stop_sequence eos tool_use "
     "tool_calls function_call normal exited cached final_answer graded scored closed active unset"
@@ -300,6 +301,13 @@ def _outcomes(columns: Sequence[Unread], quality: Floats | None) -> Found:
             quality is not None and names_a_grade(name) and not (names_an_error(name) and names_a_count(name))
         ):
             yield from as_grade(column, quality).items()
+
+
+def _may_be_grade(column: Unread) -> bool:
+    """Ticks are grades under any name. A count of errors is none."""
+    if names_an_error(column.name) and names_a_count(column.name):
+        return False
+    return names_a_grade(column.name) or not _TICKS.isdisjoint(texts_in(column.array, _SAMPLED))
 
 
 def as_grade(column: Unread, quality: Floats) -> dict[Rival, Floats]:

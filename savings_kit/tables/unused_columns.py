@@ -297,9 +297,7 @@ def _outcomes(columns: Sequence[Unread], quality: Floats | None) -> Found:
         if (errors := _errors(column, quality)) is not None:
             if (errors > 0).any():
                 yield Rival(Kind.ERROR, name), errors
-        elif (
-            quality is not None and names_a_grade(name) and not (names_an_error(name) and names_a_count(name))
-        ):
+        elif quality is not None and _may_be_grade(column):
             yield from as_grade(column, quality).items()
 
 

@@ -121,7 +121,7 @@ class Unread:
             meaning(re.sub(r"[\s-]+(?=\w)", "_", text.rstrip(".!\ufe0f")), self._number(text))
             for text in texts
         ]
-        return np.asarray(meanings, float)[np.asarray(coded.indices)]
+        return np.fromiter(meanings, float).take(np.asarray(coded.indices))
 
     def _number(self, text: str) -> float:
         spelled = numbers.spell(re.sub(r"(%| ok)$", "", text)) if len(text) <= _LONGEST_NUMBER else None

@@ -1,56 +1,72 @@
 """Say why a bill moved between two periods."""
 
+import pyarrow as pa
+from savings_kit.production.records import pick
+from savings_kit.tables.table import plain_array
+
 import itertools
 import math
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
+from scipy.special import comb
 
 from savings_kit import checks, schema, wording
 from savings_kit.answer import Answer, Blocker
-from savings_kit.calls import read
-from savings_kit.calls.read import load_calls, read_spend
-from savings_kit.calls.rows import Columns
+from savings_kit.calls.read import are_sums, load_calls, read_spend, statuses
 from savings_kit.challenges.readings import USUAL_PRICES
-from savings_kit.errors import InputError
-from savings_kit.findings import Finding, accepting, doubts_among, each_once, with_cure
-from savings_kit.option_declaration import lists_options, resolved
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding, accepting, doubts_among, each_once
+from savings_kit.option_declaration import lists_options
 from savings_kit.options import BillOptions, CallOptions, TableOptions
 from savings_kit.prices.apply import open_prices, price_requests, refuse_other_currency
-from savings_kit.prices.table import PriceList, Remark
-from savings_kit.production import health, requests
-from savings_kit.production.invoice import (
-    Chosen,
-    Invoice,
-    Period,
-    Walk,
-    choose,
-    date_of,
-    read_invoice,
-    walk,
-    whole_days,
-)
-from savings_kit.production.records import NO_HASHES, Reading, RecordCells, Tally, hashes_of, tally_all
-from savings_kit.production.requests import TABLES
-from savings_kit.production.sums import Groups, Window, hours_of
+from savings_kit.prices.table import PriceList
+from savings_kit.production import health
+from savings_kit.production.invoice import Walk, read_invoice, reconcile
+from savings_kit.production.records import Reading, RecordCells, Rows, Summary, Sums, select, summarise
+from savings_kit.production.by_request import TABLES, reader_of_file, reader_of_frame, whole
+from savings_kit.production.sums import HOUR, Period, date_of, day_of, period_start, seconds_of, start_of, time_at
 from savings_kit.results import Gated, plain
-from savings_kit.stats.intervals import Flags, Floats, Ints
+from savings_kit.stats.intervals import Flags, Floats
 from savings_kit.tables import files, open
 from savings_kit.tables.cells import about_the_rest, drop_unreadable, take_by_words
-from savings_kit.tables.numbers import currency_code
-from savings_kit.tables.open import is_stream
 from savings_kit.tables.table import Table
-from savings_kit.tables.times import read_times
+from savings_kit.tables.times import moment, read_times
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+INPUTS = ["input_tokens", "cache_read_tokens", "cache_write_tokens"]
+_TOKENS = list(schema.TOKEN_COLUMNS)
+_TOKENS_WITHOUT_COST = [f"{name}_without_cost" for name in _TOKENS]
+_SUMS = [
+    "calls",
+    "cost",
+    *_TOKENS,
+    "computed",  # calls whose cost is from the prices
+    "without_cost",
+    *_TOKENS_WITHOUT_COST,
+    "without_tokens",
+    "cost_without_tokens",
+    "without_either",
+]
+_STEPS = ("volume", "mix", "size", "cache", "price", "unsplit")
+_NO_MODEL = "(no model)"
+_STREAMED = (*TABLES, ".jsonl", ".ndjson")
+_SAID_ANEW = ("calls_without_cost", "calls_without_input")  # of the two periods, and not of the whole source
+_PROBE = 1000  # tokens: too few to reach the price of a long context
+_MOST_EARLIER = 12  # periods
+_CUT_SHARE, _CUT_CALLS = 0.05, 5  # that a day must lack, of a usual day's calls, to count as cut short
+_MOST_GUESSED = 0.01  # of a period's calls
+_LEAST_CACHE_FALL = 0.02  # of a model's input
+_FEWEST_DAYS = 7  # with one row for each model, to suggest totals
+_MOST_NAMED = 4  # days
 
 
 @dataclass(frozen=True)
@@ -164,428 +180,6 @@ def _as_dict(spent: Spent) -> dict[str, Any]:
     return {**spent.period.as_text(), "calls": spent.calls, "bill": spent.bill, "estimated": spent.estimated}
 
 
-NO_MODEL = "(no model)"
-TOKENS = list(schema.TOKEN_COLUMNS)
-TOKENS_WITHOUT_COST = [f"{name}_without_cost" for name in TOKENS]
-SUMS = [
-    "calls",
-    "cost",
-    *TOKENS,
-    "computed",  # calls whose cost is from the prices
-    "without_cost",
-    *TOKENS_WITHOUT_COST,
-    "without_tokens",
-    "cost_without_tokens",
-    "without_either",
-]
-
-
-class CallReading(Reading):
-    """A run may have many calls, so the ID that must not repeat is the call's."""
-
-    def cells(self, table: Table) -> RecordCells:
-        cells = super().cells(table)
-        if "call_id" in cells:
-            cells.take("run_id", cells.positions["call_id"])
-        elif "run_id" in cells:
-            cells.drop("run_id")
-        return cells
-
-
-@dataclass
-class BillTally(Tally):
-    remarks: set[Remark] = field(default_factory=set)  # on the costs that were computed
-    newest: pd.Timestamp | None = None
-
-    def add(self, other: Self) -> None:
-        super().add(other)
-        self.newest = max(filter(None, [self.newest, other.newest]), default=None)
-        self.remarks |= other.remarks
-
-
-@dataclass(frozen=True)
-class BillCounting:
-    reading: Reading
-    includes_cache: bool | None
-    prices: PriceList | None
-
-    def empty(self) -> BillTally:
-        return BillTally()
-
-    def tally(self, cells: RecordCells, so_far: BillTally) -> tuple[BillTally, Ints]:
-        result = BillTally(findings=set(cells.findings()))
-        if not len(cells):
-            return result, NO_HASHES
-        cells.require(["started_at"])
-        hashes = NO_HASHES
-        if "call_id" in cells:
-            hashes = np.sort(hashes_of(cells.text("run_id").drop_null()))
-        findings: list[Finding] = []
-        guessed = take_by_words(cells, {"cost", "model", *TOKENS} - cells.columns.keys())
-        findings += drop_unreadable(cells, guessed)
-        spent = read_spend(cells, self.includes_cache, findings)
-        result.findings.update(findings, about_the_rest(cells))
-        result.currencies = cells.currencies()
-        if "status" in cells and np.isnan(spent["cost"]).any():
-            # A reply from a response cache reached no model.
-            spent["cost"][np.isnan(spent["cost"]) & (read.statuses(cells) == "cached")] = 0
-        times, models = read_times(cells, "started_at"), _models(cells)
-        is_computed = self._compute_costs(cells, spent, models, times, result)
-        if times.hasnans:
-            is_dated = np.asarray(times.notna())
-            result.undated = int((~is_dated).sum())
-            times, models, is_computed = times[is_dated], models.filter(is_dated), is_computed[is_dated]
-            spent = {name: values[is_dated] for name, values in spent.items()}
-        if len(times):
-            result.newest = times.max()
-            groups = Groups(models, hour=hours_of(times))
-            result.sums = groups.with_sums({**_sums(groups, spent), "computed": groups.count(is_computed)})
-        return result, hashes
-
-    def _compute_costs(
-        self,
-        cells: RecordCells,
-        spent: Columns,
-        models: pa.DictionaryArray,
-        times: pd.DatetimeIndex,
-        result: BillTally,
-    ) -> Flags:
-        """Fill in the unknown costs that the prices give, and say which they are."""
-        is_computed = np.zeros(len(cells), bool)
-        if self.prices is None or not len(rows := np.flatnonzero(np.isnan(spent["cost"]))):
-            return is_computed
-        refuse_other_currency(self.prices, cells.currency)
-        requests = pd.DataFrame({name: values[rows] for name, values in spent.items()})
-        requests["model"], requests["started_at"] = models.take(rows).to_pylist(), times[rows]
-        for name in ("provider", "price_context", "arm"):
-            if name in cells and name not in requests:
-                requests[name] = cells.text(name).take(rows).to_pylist()
-        if "is_sum" in cells:
-            requests["is_sum"] = read.are_sums(cells)[rows]
-        costs, remarks = price_requests(self.prices, requests)
-        spent["cost"][rows], is_computed[rows] = costs, ~np.isnan(costs)
-        result.remarks = set(remarks)
-        if is_computed.any() and self.prices.currency:
-            result.currencies.add(self.prices.currency)
-        return is_computed
-
-
-def _models(cells: RecordCells) -> pa.DictionaryArray:
-    names, index = cells.distinct("model") if "model" in cells else ([""], np.zeros(len(cells), np.intp))
-    named = pa.array([name or NO_MODEL for name in names], pa.large_string())
-    return pa.DictionaryArray.from_arrays(index, named, safe=False)
-
-
-def _sums(groups: Groups, spent: Columns) -> dict[str, Any]:
-    """A call's tokens count only if all four kinds are known. One that cost money and has none was not counted."""
-    cost, total = spent["cost"], sum(spent[name] for name in TOKENS)
-    no_cost, no_tokens = np.isnan(cost), np.isnan(total) | ((total == 0) & (cost > 0))
-    tokens, sums = [spent[name] for name in TOKENS], {"calls": groups.rows}
-    if no_cost.any():
-        cost = np.nan_to_num(cost)
-    if no_tokens.any():
-        tokens = [np.where(no_tokens, 0, counts) for counts in tokens]
-        sums["without_tokens"] = groups.count(no_tokens)
-        sums["cost_without_tokens"] = groups.sum(cost * no_tokens)
-    if no_cost.any():
-        sums["without_cost"] = groups.count(no_cost)
-        sums["without_either"] = groups.count(no_cost & no_tokens)
-        for name, counts in zip(TOKENS_WITHOUT_COST, tokens, strict=True):
-            sums[name] = groups.sum(counts * no_cost)
-    return sums | {"cost": groups.sum(cost)} | dict(zip(TOKENS, map(groups.sum, tokens), strict=True))
-
-
-_PROBE = 1000  # tokens: too few to reach the price of a long context
-
-
-def by_hour(tally: BillTally) -> pd.DataFrame:
-    if not tally.sums:
-        raise InputError(
-            "No call has a time, so there are no periods to compare. Name the column that holds it: "
-            'columns={"started_at": "NAME"}, or --column started_at=NAME.'
-            if tally.undated
-            else "There are no model calls in the source. Export it again."
-        )
-    table: pd.DataFrame = tally.sums.table().to_pandas().rename(columns={"name": "model"})
-    table = table.reindex(columns=["model", "hour", *SUMS], fill_value=0)
-    return table.sort_values(["model", "hour"], ignore_index=True)
-
-
-def listed_rates(hours: pd.DataFrame, prices: PriceList | None) -> pd.DataFrame:
-    """Each model's price for a token of each kind, on the last day of the records. NaN where the list has none."""
-    models = hours["model"].unique()
-    if prices is None:
-        return pd.DataFrame(np.nan, models, TOKENS)
-    kinds = len(schema.TOKEN_COLUMNS)
-    probes = pd.DataFrame(np.tile(_PROBE * np.eye(kinds), (len(models), 1)), columns=TOKENS)
-    probes["model"] = models.repeat(kinds)
-    probes["started_at"] = pd.Timestamp(int(hours["hour"].max()), unit="h", tz="UTC")
-    return pd.DataFrame(price_requests(prices, probes)[0].reshape(-1, kinds) / _PROBE, models, TOKENS)
-
-
-def fixed_rates(listed: pd.DataFrame) -> pd.DataFrame:
-    """The one list by which both periods' tokens are weighed. Only the ratios within a model matter."""
-    has_list = listed["input_tokens"] > 0
-    scale = listed["input_tokens"].where(has_list, 1.0)
-    usual = pd.DataFrame(np.outer(scale, USUAL_PRICES[0]), listed.index, TOKENS)
-    return listed.where(has_list, axis=0).fillna(usual)
-
-
-def by_day(hours: pd.DataFrame, rates: pd.DataFrame) -> pd.DataFrame:
-    """With `estimated`, the cost of the calls that have none, and `bill`, which holds that too.
-
-    Such a call takes its model's cost for like tokens, or else for a call, on that day or the nearest before or after.
-    Where the model has no cost at all, it takes the mean of every call, and counts in `guessed`.
-    """
-    days = hours.assign(day=hours["hour"] // 24).groupby(["model", "day"], as_index=False)[SUMS].sum()
-    weights = rates.loc[days["model"]].to_numpy()
-    weight = (days[TOKENS].to_numpy() * weights).sum(axis=1)
-    weight_without_cost = (days[TOKENS_WITHOUT_COST].to_numpy() * weights).sum(axis=1)
-    with_cost = days["calls"] - days["without_cost"]
-    with_both = with_cost - days["without_tokens"] + days["without_either"]
-
-    def nearest(ratio: "pd.Series[float]") -> "pd.Series[float]":
-        known = ratio.where(np.isfinite(ratio))
-        return known.groupby(days["model"]).ffill().groupby(days["model"]).bfill()
-
-    cost_with_tokens = (days["cost"] - days["cost_without_tokens"]).where(with_both > 0)
-    per_weight = nearest(cost_with_tokens / (weight - weight_without_cost))
-    per_call = nearest(days["cost"] / with_cost)
-    days["guessed"] = days["without_cost"].where(per_call.isna(), 0)
-    if not with_cost.any():
-        raise InputError("No call has a cost. Compute the costs from the tokens, with prices= or --prices.")
-    per_call = per_call.fillna(days["cost"].sum() / with_cost.sum())
-    by_tokens = (per_weight * weight_without_cost).fillna(
-        per_call * (days["without_cost"] - days["without_either"])
-    )
-    days["estimated"] = by_tokens + per_call * days["without_either"]
-    days["bill"] = days["cost"] + days["estimated"]
-    days["bill_with_tokens"] = days["cost"] - days["cost_without_tokens"] + by_tokens
-    return days
-
-
-_SAID_ANEW = ("calls_without_cost", "calls_without_input")  # of the two periods, and not of the whole source
-_FEWEST_DAYS = 7  # with one row for each model, to suggest totals
-_MOST_NAMED = 4  # days
-
-
-def _some_days(days: list[int]) -> str:
-    named = ", ".join(str(date_of(day)) for day in days[:_MOST_NAMED])
-    return f"{named} and {len(days) - _MOST_NAMED:,} more" if len(days) > _MOST_NAMED else named
-
-
-def of_the_source(tally: BillTally) -> Iterator[Finding]:
-    yield from each_once(found for found in tally.ordered_findings() if found.code not in _SAID_ANEW)
-    for remark in sorted(tally.remarks):
-        yield Finding(remark.code, f"In computing the costs that the records lack: {remark.text}.")
-    if tally.undated:
-        yield Finding(
-            "calls_undated", f"Left out, for want of a time: {wording.count(tally.undated, 'call')}."
-        )
-
-
-def of_the_days(result: BillExplanation, recorded: Period) -> Iterator[Finding]:
-    if days := result.before.days_without_records + result.after.days_without_records:
-        text = (
-            f"There are no records for {_some_days(days)}. If calls were made then, their period's bill is too low, "
-            "and the step for volume is wrong."
-        )
-        yield Finding("days_without_records", text)
-    for day in sorted({result.by_day.index[0], result.by_day.index[-1]}):
-        if not recorded.start <= day < recorded.end:
-            is_used = result.before.period.start <= day < result.after.period.end
-            outcome = "so its bill is too low" if is_used else "which is in neither period"
-            yield Finding(
-                "part_of_a_day", f"The records seem to hold only part of {date_of(day)}, {outcome}."
-            )
-
-
-def of_the_calls(rows: pd.DataFrame, currency: str, unlisted: list[str]) -> Iterator[Finding]:
-    """`rows` are the days of both periods. The `unlisted` models have no row in the prices."""
-    calls = int(rows["calls"].sum())
-
-    def some(name: str) -> str:
-        return f"{int(rows[name].sum()):,} of the {calls:,} calls"
-
-    if rows["computed"].any():
-        text = (
-            f"The cost of {some('computed')} is computed from tokens and the prices. It is no bill, and shows no "
-            "change of price that the list lacks."
-        )
-        yield Finding("costs_computed", text)
-    if rows["without_cost"].any():
-        estimate = wording.money(rows["estimated"].sum(), currency, total=True)
-        text = (
-            f"There is no cost for {some('without_cost')}. The bills hold an estimate of {estimate} for them."
-        )
-        yield with_cure("calls_without_cost", text, "To compute it, give prices= or --prices.")
-    if rows["without_tokens"].any():
-        text = f"With no token counts for {some('without_tokens')}, their part is not split into size, cache and price."
-        yield Finding("bill_not_split", text)
-    if (rows["model"] == NO_MODEL).all():
-        yield Finding(
-            "bill_not_split", "No call names its model, so a change of models shows in the other steps."
-        )
-    if rows["without_tokens"].sum() < calls:
-        if not rows[["cache_read_tokens", "cache_write_tokens"]].to_numpy().any():
-            text = "No call records cached tokens. If a cache was used, a change in its hits shows as one in prices."
-            yield Finding("bill_not_split", text)
-        if unlisted:
-            text = (
-                f"The tokens of {checks.listing(unlisted)} are weighed at the usual ratios of prices. Where the real "
-                "ones differ, some of a change in size or cache shows as one in prices."
-            )
-            yield with_cure("usual_price_ratios", text, "To use the real ones, give prices= or --prices.")
-    if (rows["calls"] == 1).all() and rows["day"].nunique() >= _FEWEST_DAYS:
-        text = (
-            "Each model has one row a day. If the rows are totals, a change in traffic shows as one in size."
-        )
-        yield Finding("bill_not_split", text)
-
-
-_STREAMED = (*TABLES, ".jsonl", ".ndjson")
-
-
-def tally_calls(source: Any, options: CallOptions, prices: PriceList | None) -> BillTally:
-    reading = CallReading(schema.CALLS, TableOptions.among(options))
-    if is_stream(source):
-        source = open.opened(source)
-    if _needs_a_reader(source, reading):
-        calls = load_calls(requests.whole(source), options)
-        return tally_all(calls, BillCounting(CallReading(schema.CALLS, TableOptions()), False, prices))
-    return tally_all(source, BillCounting(reading, options.get("input_includes_cache"), prices))
-
-
-def _needs_a_reader(source: Any, reading: Reading) -> bool:
-    if not isinstance(source, str | os.PathLike | list | tuple):
-        return requests.of_frame(source) is not None
-    opened = open.open_source(source, placeholders=True)
-    if not isinstance(opened, list) or any(file.fills for file in opened):
-        return True
-    paths = [file.path for file in opened if not file.path.is_file() or file.path.stat().st_size]
-    return not all(_can_be_streamed(path, reading) for path in paths)
-
-
-def _can_be_streamed(path: Path, reading: Reading) -> bool:
-    if files.suffix(path) not in _STREAMED:
-        return False
-    found = requests.of_file(path, reading)
-    return found.reader is None and not found.is_page
-
-
-# bill = calls x the sum over models of: share x price level x (input x (cache shares . rates) + output x its rate)
-
-
-STEPS = ("volume", "mix", "size", "cache", "price", "unsplit")
-INPUTS = ["input_tokens", "cache_read_tokens", "cache_write_tokens"]
-
-
-@dataclass(frozen=True)
-class Factors:
-    """Of one period. Each array has a row for each model."""
-
-    volume: float  # calls
-    mix: Floats  # the share of them
-    size: Floats  # a call's input and output
-    cache: Floats  # the input's shares: uncached, read and written
-    price: Floats  # the real cost over that at the fixed rates
-    unsplit: Floats  # what calls with no token counts do to the cost of a call. 1 where there are none
-
-    def per_call(self, rates: pd.DataFrame) -> Floats:
-        input_rate = (self.cache * rates[INPUTS].to_numpy()).sum(axis=1)
-        weight = self.size[:, 0] * input_rate + self.size[:, 1] * rates["output_tokens"].to_numpy()
-        cost: Floats = self.unsplit * self.price * weight
-        return cost
-
-    def bill(self, rates: pd.DataFrame) -> float:
-        return self.volume * math.fsum(self.mix * self.per_call(rates))
-
-
-def split(before: pd.DataFrame, after: pd.DataFrame, rates: pd.DataFrame) -> dict[str, float]:
-    """Each table has a period's sums for the models of `rates`. A step that the records cannot show is NaN."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        first, second, has_tokens = _factors(before, after, rates)
-    bills = {
-        frozenset(moved): replace(first, **{name: getattr(second, name) for name in moved}).bill(rates)
-        for count in range(len(STEPS) + 1)
-        for moved in itertools.combinations(STEPS, count)
-    }
-    steps = {
-        name: math.fsum(
-            (bills[others | {name}] - bill) / (len(STEPS) * math.comb(len(STEPS) - 1, len(others)))
-            for others, bill in bills.items()
-            if name not in others
-        )
-        for name in STEPS
-    }
-    if list(rates.index) == [NO_MODEL]:
-        steps["mix"] = math.nan
-    if not has_tokens.any():
-        steps |= dict.fromkeys(["size", "cache", "price"], math.nan)
-    elif has_tokens.all() and not (before["without_tokens"].any() or after["without_tokens"].any()):
-        del steps["unsplit"]
-    return steps
-
-
-def _factors(
-    before: pd.DataFrame, after: pd.DataFrame, rates: pd.DataFrame
-) -> tuple[Factors, Factors, Flags]:
-    """A model that one period lacks takes the other's figures, and so is all mix."""
-    own = _own_factors(before, rates), _own_factors(after, rates)
-    filled = [_filled(own[0], own[1]), _filled(own[1], own[0])]
-    costs = [(sums["bill"] / sums["calls"]).to_numpy() for sums in (before, after)]
-    costs = [_or_else(costs[0], costs[1]), _or_else(costs[1], costs[0])]
-    has_tokens = np.ones(len(rates), bool)
-    for sums, factors, cost in zip((before, after), filled, costs, strict=True):
-        has_tokens &= ((sums["calls"] == 0) | (sums["without_tokens"] < sums["calls"])).to_numpy()
-        has_tokens &= (factors.per_call(rates) > 0) | (cost == 0)
-    first, second = (
-        _with_the_rest(factors, cost, has_tokens, rates) for factors, cost in zip(filled, costs, strict=True)
-    )
-    return first, second, has_tokens
-
-
-def _own_factors(sums: pd.DataFrame, rates: pd.DataFrame) -> Factors:
-    calls, inputs = sums["calls"].to_numpy(), sums[INPUTS].to_numpy()
-    counted = calls - sums["without_tokens"].to_numpy()
-    return Factors(
-        volume=float(calls.sum()),
-        mix=calls / calls.sum(),
-        size=np.column_stack([inputs.sum(axis=1), sums["output_tokens"]]) / counted[:, None],
-        cache=inputs / inputs.sum(axis=1, keepdims=True),
-        price=(sums["bill_with_tokens"] / (sums[TOKENS] * rates).sum(axis=1)).to_numpy(),
-        unsplit=np.ones(len(sums)),
-    )
-
-
-def _or_else(values: Floats, others: Floats | float) -> Floats:
-    return np.where(np.isfinite(values), values, others)
-
-
-def _filled(own: Factors, other: Factors) -> Factors:
-    return replace(
-        own,
-        size=_or_else(own.size, _or_else(other.size, 0)),
-        cache=_or_else(own.cache, _or_else(other.cache, 0)),
-        price=_or_else(own.price, _or_else(other.price, 0)),
-    )
-
-
-def _with_the_rest(factors: Factors, cost: Floats, has_tokens: Flags, rates: pd.DataFrame) -> Factors:
-    """Put what the tokens do not give of a call's `cost` in `unsplit`. With no tokens, that is all that moves."""
-    still = replace(
-        factors,
-        size=np.where(has_tokens[:, None], factors.size, [1, 0]),
-        cache=np.where(has_tokens[:, None], factors.cache, [1, 0, 0]),
-        price=np.where(has_tokens, factors.price, 1),
-    )
-    return replace(still, unsplit=_or_else(cost / still.per_call(rates), 1))
-
-
-_MOST_GUESSED = 0.01  # of a period's calls
-_LEAST_CACHE_FALL = 0.02  # of a model's input
-
-
 @lists_options(BillOptions)
 def explain_bill(calls: Any, **given: Any) -> BillExplanation:
     """Split the change in a bill between two periods into volume, mix of models, size of calls, cache and prices.
@@ -613,47 +207,236 @@ def explain_bill(calls: Any, **given: Any) -> BillExplanation:
         ['volume', 'mix', 'size', 'cache', 'price']
     """
     options = BillOptions(given)
-    given = resolved(BillOptions, options)
-    chosen = Chosen.of(given)
-    prices = None if given["prices"] is None else open_prices(given["prices"])
-    invoice = None if given["invoice"] is None else read_invoice(given["invoice"])
-    tally = tally_calls(calls, CallOptions.among(given), prices)
-    hours, currency = by_hour(tally), tally.currency()
-    listed = listed_rates(hours, prices)
-    rates = fixed_rates(listed)
-    days, recorded = by_day(hours, rates), whole_days(hours)
-    *earlier, before, after = choose(chosen, recorded)
+    since, change_at, until = _chosen_days(options)
+    prices = None if options.prices is None else open_prices(options.prices)
+    invoice = None if options.invoice is None else read_invoice(options.invoice)
+    summary = _summarise_calls(calls, CallOptions.among(options), prices)
+    every_hour = summary.sums["hours"].frame(hour=np.nan, **dict.fromkeys(_SUMS, 0))
+    hours = every_hour.dropna(subset="hour").astype({"hour": int})
+    undated = int(every_hour["calls"].sum() - hours["calls"].sum())
+    if hours.empty:
+        raise InputError(
+            "No call has a time, so there are no periods to compare. Name the column that holds it: "
+            'columns={"started_at": "NAME"}, or --column started_at=NAME.'
+            if undated
+            else "There are no model calls in the source. Export it again."
+        )
+    currency, listed, recorded = summary.currency() or "$", _listed_rates(hours, prices), _whole_days(hours)
+    rates = _fixed_rates(listed)
+    days = _by_day(hours, rates)
+    if change_at is None:
+        *earlier, before, after = _by_calendar(since, until, options.every, recorded)
+    else:
+        *earlier, before, after = _around_a_change(since, change_at, until, recorded)
     both = Period(before.start, after.end).rows(days)
     models = sorted(both["model"].unique())
-    by_model = _by_model(days, before, models), _by_model(days, after, models)
-    _refuse_other_currency(invoice, currency)
+    first, second = _by_model(days, before, models), _by_model(days, after, models)
     lengths = (before.days, after.days) if before.days != after.days else (1, 1)
-    changes = split(by_model[0] / lengths[0], by_model[1] / lengths[1], rates.loc[models])
-    walked = walk(days, invoice) if invoice else None
-    result = BillExplanation(
-        steps=pd.DataFrame(changes.items(), columns=["step", "change"]),
-        reconciliation=pd.DataFrame(walked.items.items(), columns=["item", "amount"]) if walked else None,
-        findings=(),
+    steps = _split(first / lengths[0], second / lengths[1], rates.loc[models])
+    walk = reconcile(days, invoice, currency) if invoice else None
+    findings = (
+        *health.stale(time_at(hours["last"].max()), None if until is None else start_of(until), options.max_age),
+        *_about_days(days, Period(before.start, after.end), recorded),
+        *_about_calls(both, currency, [model for model in models if pd.isna(listed["input_tokens"][model])]),
+        *(walk.findings if walk else ()),
+        *each_once(finding for finding in summary.ordered_findings() if finding.code not in _SAID_ANEW),
+    )
+    if undated:
+        findings += (Finding("calls_undated", f"Left out, for want of a time: {wording.count(undated, 'call')}."),)
+    return BillExplanation(
+        steps=pd.DataFrame(steps.items(), columns=["step", "change"]),
+        reconciliation=pd.DataFrame(walk.items.items(), columns=["item", "amount"]) if walk else None,
+        findings=accepting(findings, options.accept or ()),
         before=_spent(days, before),
         after=_spent(days, after),
         earlier=[_spent(days, period) for period in earlier],
-        every=chosen.every if chosen.change_at is None else None,
+        every=options.every if change_at is None else None,
         currency=currency,
         by_day=days.groupby("day")["bill"].sum(),
-        by_model=by_model,
-        undated=tally.undated,
-        cache_falls=_cache_falls(*by_model),
-        walk=walked,
+        by_model=(first, second),
+        undated=undated,
+        cache_falls=_cache_falls(first, second),
+        walk=walk,
     )
-    unlisted = [model for model in models if pd.isna(listed.loc[model, "input_tokens"])]
-    found = (
-        *health.stale(tally.newest, Window.chosen(given), given["max_age"]),
-        *of_the_days(result, recorded),
-        *of_the_calls(both, currency, unlisted),
-        *(walked.findings if walked else ()),
-        *of_the_source(tally),
-    )
-    return replace(result, findings=accepting(found, given["accept"] or ()))
+
+
+class _CallReading(Reading):
+    """A run may have many calls, so the ID that must not repeat is the call's."""
+
+    def cells(self, table: Table) -> RecordCells:
+        cells = super().cells(table)
+        if "call_id" in cells:
+            cells.take("run_id", cells.positions["call_id"])
+        elif "run_id" in cells:
+            cells.drop("run_id")
+        return cells
+
+
+
+def _summarise_calls(source: Any, options: CallOptions, prices: PriceList | None) -> Summary:
+    reading, includes_cache = _CallReading(schema.CALLS, TableOptions.among(options)), options.input_includes_cache
+    if open.is_stream(source):
+        source = open.opened(source)
+    if not _can_be_streamed(source, reading):
+        source, reading, includes_cache = load_calls(whole(source), options), _CallReading(schema.CALLS), False
+    return summarise(source, reading, partial(_sum_by_hour, includes_cache, prices))
+
+
+def _can_be_streamed(source: Any, reading: Reading) -> bool:
+    if not isinstance(source, str | os.PathLike | list | tuple):
+        return reader_of_frame(source) is None
+    opened = open.open_source(source, placeholders=True)
+    if not isinstance(opened, list) or any(file.fills for file in opened):
+        return False
+    paths = [file.path for file in opened if not file.path.is_file() or file.path.stat().st_size]
+    return all(files.suffix(path) in _STREAMED and not any(reader_of_file(path, reading)) for path in paths)
+
+
+def _sum_by_hour(includes_cache: bool | None, prices: PriceList | None, cells: RecordCells, summary: Summary) -> None:
+    if not len(cells):
+        return
+    cells.require(["started_at"])
+    cells.remarks += drop_unreadable(cells, take_by_words(cells, {"cost", "model", *_TOKENS} - cells.columns.keys()))
+    calls = read_spend(cells, includes_cache, cells.remarks)
+    cells.remarks += about_the_rest(cells)
+    cost, models, times = calls["cost"], cells.names("model", _NO_MODEL), read_times(cells, "started_at")
+    sums: Rows = {"calls": 1, **pick(calls, "cost", *_TOKENS)}
+    if "status" in cells and np.isnan(cost).any():
+        cost[np.isnan(cost) & (statuses(cells) == "cached")] = 0  # a reply from a response cache reached no model
+    if prices is not None and (unknown := np.isnan(cost)).any():
+        cost[unknown] = _computed_costs(cells, calls | {"model": models, "started_at": pa.array(times)}, unknown, prices)
+        sums["computed"] = unknown & ~np.isnan(cost)
+        if prices.currency and sums["computed"].any():
+            summary.currencies.add(prices.currency)
+    # A call's tokens count only if all four kinds are known. One that cost money and has none was not counted.
+    total = sum(calls[name] for name in _TOKENS)
+    no_cost, no_tokens = np.isnan(cost), np.isnan(total) | ((total == 0) & (cost > 0))
+    if no_tokens.any():
+        sums |= {name: np.where(no_tokens, 0.0, calls[name]) for name in _TOKENS}
+        sums |= {"without_tokens": no_tokens, "cost_without_tokens": cost * no_tokens}
+    if no_cost.any():
+        sums |= {f"{name}_without_cost": sums[name] * no_cost for name in _TOKENS}
+        sums |= {"without_cost": no_cost, "without_either": no_cost & no_tokens}
+    seconds = seconds_of(times)
+    summary.sums["hours"] = Sums.of(by={"model": models, "hour": np.floor(seconds / HOUR)}, sum=sums, max={"last": seconds})
+
+
+def _computed_costs(cells: RecordCells, calls: Rows, wanted: Flags, prices: PriceList) -> Floats:
+    refuse_other_currency(prices, cells.currency)
+    calls = {name: cells.text(name) for name in ("provider", "price_context", "arm") if name in cells} | calls
+    if "is_sum" in cells:
+        calls["is_sum"] = are_sums(cells)
+    calls["model"] = plain_array(calls["model"])
+    costs, remarks = price_requests(prices, pa.table(select(calls, wanted)).to_pandas())
+    cells.remarks += (Finding(each.code, f"In computing the costs that the records lack: {each.text}.") for each in remarks)
+    return costs
+
+
+def _chosen_days(options: BillOptions) -> list[int | None]:
+    """Give the days of `since`, `change_at` and `until`."""
+    days, given = {}, {"since": options.since, "change_at": options.change_at, "until": options.until}
+    for name, value in given.items():
+        if value is not None:
+            time = moment(name, value)
+            if time != time.floor("D"):
+                raise ConfigurationError(
+                    f"A bill is counted in whole days, in UTC. Give {name} as a date, such as {time:%F}."
+                )
+            days[name] = day_of(time)
+    if list(days.values()) != sorted(set(days.values())):
+        raise ConfigurationError(f"The dates must be in this order, and differ: {', '.join(days)}.")
+    return list(map(days.get, given))
+
+
+def _whole_days(hours: pd.DataFrame) -> Period:
+    """Find the days of the records, less a first or last one that lacks hours in which the other days have calls."""
+    first, last = int(hours["hour"].min()), int(hours["hour"].max())
+    start, end = first // 24, last // 24 + 1
+    of_day, calls = hours["hour"] % 24, hours["calls"]
+
+    def is_cut(absent: "pd.Series[bool]") -> bool:
+        lacking = calls[absent].sum()
+        return bool(lacking > _CUT_SHARE * calls.sum() and lacking >= _CUT_CALLS * (end - start))
+
+    return Period(start + is_cut(of_day < first % 24), end - is_cut(of_day > last % 24))
+
+
+
+def _around_a_change(since: int | None, change_at: int, until: int | None, recorded: Period) -> list[Period]:
+    """Give periods in order of time, of which the last begins with the change."""
+    after = Period(change_at, recorded.end if until is None else until)
+    before = Period(max(recorded.start, change_at - after.days) if since is None else since, change_at)
+    if min(before.days, after.days) < 1:
+        raise ConfigurationError(
+            f"change_at ({date_of(change_at)}) needs a whole day of records on each side. {_covering(recorded)}"
+        )
+    starts = range(before.start - before.days, recorded.start - 1, -before.days)[:_MOST_EARLIER]
+    return [*(Period(start, start + before.days) for start in reversed(starts)), before, after]
+
+
+def _by_calendar(since: int | None, until: int | None, every: str, recorded: Period) -> list[Period]:
+    """Give the last whole days, weeks or months, in order of time."""
+    days = np.arange(recorded.start if since is None else since, (recorded.end if until is None else until) + 1)
+    starts = days[period_start(days, every) == days][-_MOST_EARLIER - 3 :].tolist()
+    if len(starts) < 3:
+        ends = {"from": since, "before": until}
+        window = " and ".join(f"{word} {date_of(day)}" for word, day in ends.items() if day is not None)
+        asked = window and f" in the window that was asked for, {window}"
+        raise InputError(
+            f"There are not two whole {every}s to compare{asked}. {_covering(recorded)} "
+            "Give the day of the change with change_at= or --change-at, or a shorter period with every= or --every."
+        )
+    return list(map(Period, starts, starts[1:]))
+
+
+def _covering(recorded: Period) -> str:
+    return f"The records cover {recorded}." if recorded.days > 0 else "The records cover no whole day."
+
+
+
+def _listed_rates(hours: pd.DataFrame, prices: PriceList | None) -> pd.DataFrame:
+    """Find each model's price for a token of each kind, on the last day of the records. It is NaN if not listed."""
+    models = hours["model"].unique()
+    if prices is None:
+        return pd.DataFrame(np.nan, models, _TOKENS)
+    probes = pd.DataFrame(np.tile(_PROBE * np.eye(len(_TOKENS)), (len(models), 1)), columns=_TOKENS)
+    probes = probes.assign(model=models.repeat(len(_TOKENS)), started_at=time_at(hours["hour"].max() * HOUR))
+    return pd.DataFrame(price_requests(prices, probes)[0].reshape(len(models), -1) / _PROBE, models, _TOKENS)
+
+
+def _fixed_rates(listed: pd.DataFrame) -> pd.DataFrame:
+    """Make the one list by which both periods' tokens are weighed. Only the ratios within a model matter."""
+    has_list = listed["input_tokens"] > 0
+    usual = np.outer(listed["input_tokens"].where(has_list, 1.0), USUAL_PRICES[0])
+    return listed.where(has_list, axis=0).fillna(pd.DataFrame(usual, listed.index, _TOKENS))
+
+
+def _by_day(hours: pd.DataFrame, rates: pd.DataFrame) -> pd.DataFrame:
+    """Sum by model and day, with `estimated`, the cost of the calls that have none, and `bill`, which holds that too.
+
+    Such a call takes its model's cost for like tokens, or else for a call, on that day or the nearest before or after.
+    Where the model has no cost at all, it takes the mean of every call, and counts in `guessed`.
+    """
+    days = hours.assign(day=hours["hour"] // 24).groupby(["model", "day"], as_index=False)[_SUMS].sum()
+    with_cost = days["calls"] - days["without_cost"]
+    if not with_cost.any():
+        raise InputError("No call has a cost. Compute the costs from the tokens, with prices= or --prices.")
+
+    def weight(counts: list[str]) -> Any:
+        return (days[counts] * rates.loc[days["model"]].to_numpy()).sum(axis=1)
+
+    def nearest(ratio: "pd.Series[float]") -> "pd.Series[float]":
+        return ratio.where(np.isfinite(ratio)).groupby(days["model"]).ffill().groupby(days["model"]).bfill()
+
+    has_both = with_cost + days["without_either"] > days["without_tokens"]
+    cost_with_tokens, weight_without_cost = days["cost"] - days["cost_without_tokens"], weight(_TOKENS_WITHOUT_COST)
+    per_weight = nearest(cost_with_tokens.where(has_both) / (weight(_TOKENS) - weight_without_cost))
+    per_call = nearest(days["cost"] / with_cost)
+    days["guessed"] = days["without_cost"] * per_call.isna()
+    per_call = per_call.fillna(days["cost"].sum() / with_cost.sum())
+    by_tokens = (per_weight * weight_without_cost).fillna(per_call * (days["without_cost"] - days["without_either"]))
+    days["estimated"] = by_tokens + per_call * days["without_either"]
+    return days.assign(bill=days["cost"] + days["estimated"], bill_with_tokens=cost_with_tokens + by_tokens)
 
 
 def _by_model(days: pd.DataFrame, period: Period, models: list[str]) -> pd.DataFrame:
@@ -688,9 +471,124 @@ def _cache_falls(before: pd.DataFrame, after: pd.DataFrame) -> list[CacheFall]:
     return [CacheFall(model, float(first[model]), float(second[model])) for model in fallen.index]
 
 
-def _refuse_other_currency(invoice: Invoice | None, currency: str) -> None:
-    if invoice and invoice.currency not in (None, currency):
-        raise InputError(
-            f"The invoice is in {currency_code(invoice.currency or '$')}, and the records are read as "
-            f"{currency_code(currency)}. Convert one of them, or give the records a column currency."
+
+def _split(before: pd.DataFrame, after: pd.DataFrame, rates: pd.DataFrame) -> dict[str, float]:
+    """Share the change in the bill among its factors, by their Shapley values.
+
+    Each table has a period's sums for the models of `rates`. A step that the records cannot show is NaN.
+    """
+    # A model that one period lacks takes the other's figures, and so is all mix.
+    own, other = _per_call(before, rates), _per_call(after, rates)
+    periods = [(before, own.fillna(other).fillna(0)), (after, other.fillna(own).fillna(0))]
+    has_tokens = np.ones(len(rates), bool)
+    for sums, call in periods:
+        has_tokens &= (sums["calls"] == 0) | (sums["without_tokens"] < sums["calls"])
+        has_tokens &= (_by_tokens(*_token_factors(call)) > 0) | (call["cost"] == 0)
+    factors = []
+    for sums, call in periods:
+        # What the tokens do not give of a call's cost is unsplit. With no tokens, that is all that moves.
+        call.loc[~has_tokens, ["input", "output", "cache", "price"]] = 1.0
+        unsplit = call["cost"] / _by_tokens(*_token_factors(call))
+        volume = sums["calls"].sum()
+        mix = sums["calls"].to_numpy() / volume
+        factors.append([volume, mix, *_token_factors(call), np.where(np.isfinite(unsplit), unsplit, 1)])
+    # This has an axis for each factor, along which that one goes from its first value to its second.
+    bills = np.reshape([_bill(*each) for each in itertools.product(*zip(*factors, strict=True))], [2] * len(_STEPS))
+    others = len(_STEPS) - 1
+    weights = 1 / len(_STEPS) / comb(others, np.indices([2] * others).sum(axis=0))
+    steps = {
+        name: math.fsum(np.diff(bills, axis=axis).ravel() * weights.ravel()) for axis, name in enumerate(_STEPS)
+    }
+    if list(rates.index) == [_NO_MODEL]:
+        steps["mix"] = math.nan
+    if not has_tokens.any():
+        steps |= dict.fromkeys(["size", "cache", "price"], math.nan)
+    elif has_tokens.all() and not (before + after)["without_tokens"].any():
+        del steps["unsplit"]
+    return steps
+
+
+def _per_call(sums: pd.DataFrame, rates: pd.DataFrame) -> pd.DataFrame:
+    """Describe each model's mean call in one period, with NaN for what its records do not show."""
+    inputs, counted = sums[INPUTS].sum(axis=1), sums["calls"] - sums["without_tokens"]
+    weighed = sums[_TOKENS] * rates
+    figures = {
+        "input": inputs / counted,  # in tokens
+        "output": weighed["output_tokens"] / counted,  # at the fixed rates
+        "cache": weighed[INPUTS].sum(axis=1) / inputs,  # the rate of an input token, which the cache lowers
+        "price": sums["bill_with_tokens"] / weighed.sum(axis=1),  # the real cost over that at the fixed rates
+        "cost": sums["bill"] / sums["calls"],
+    }
+    return pd.DataFrame(figures).where(np.isfinite)
+
+
+def _token_factors(call: pd.DataFrame) -> tuple[Floats, Floats, Floats]:
+    *size, cache, price, _ = call.to_numpy().T
+    return np.array(size), cache, price
+
+
+def _by_tokens(size: Floats, cache: Floats, price: Floats) -> Floats:
+    cost: Floats = price * (size[0] * cache + size[1])
+    return cost
+
+
+def _bill(volume: float, mix: Floats, size: Floats, cache: Floats, price: Floats, unsplit: Floats) -> float:
+    return volume * math.fsum(mix * unsplit * _by_tokens(size, cache, price))
+
+
+def _about_days(days: pd.DataFrame, compared: Period, recorded: Period) -> Iterator[Finding]:
+    if empty := compared.days_without_records(days):
+        named = ", ".join(str(date_of(day)) for day in empty[:_MOST_NAMED])
+        more = f" and {len(empty) - _MOST_NAMED:,} more" if len(empty) > _MOST_NAMED else ""
+        yield Finding(
+            "days_without_records",
+            f"There are no records for {named}{more}. If calls were made then, their period's bill is too low, "
+            "and the step for volume is wrong.",
         )
+    for day in sorted({days["day"].min(), days["day"].max()}):
+        if not recorded.start <= day < recorded.end:
+            outcome = "so its bill is too low" if compared.start <= day < compared.end else "which is in neither period"
+            yield Finding("part_of_a_day", f"The records seem to hold only part of {date_of(day)}, {outcome}.")
+
+
+def _about_calls(rows: pd.DataFrame, currency: str, unlisted: list[str]) -> Iterator[Finding]:
+    """`rows` are the days of both periods. The `unlisted` models have no row in the prices."""
+    sums = rows[_SUMS].sum()
+    has_tokens = sums["without_tokens"] < sums["calls"]
+
+    def some(name: str) -> str:
+        return f"{sums[name]:,.0f} of the {sums['calls']:,.0f} calls"
+
+    if sums["computed"]:
+        yield Finding(
+            "costs_computed",
+            f"The cost of {some('computed')} is computed from tokens and the prices. It is no bill, and shows no "
+            "change of price that the list lacks.",
+        )
+    if sums["without_cost"]:
+        estimate = wording.money(rows["estimated"].sum(), currency, total=True)
+        yield Finding(
+            "calls_without_cost",
+            f"There is no cost for {some('without_cost')}. The bills hold an estimate of {estimate} for them.",
+            "To compute it, give prices= or --prices.",
+        )
+    not_split = partial(Finding, "bill_not_split")
+    if sums["without_tokens"]:
+        yield not_split(
+            f"With no token counts for {some('without_tokens')}, their part is not split into size, cache and price."
+        )
+    if (rows["model"] == _NO_MODEL).all():
+        yield not_split("No call names its model, so a change of models shows in the other steps.")
+    if has_tokens and not sums[INPUTS[1:]].any():
+        yield not_split(
+            "No call records cached tokens. If a cache was used, a change in its hits shows as one in prices."
+        )
+    if has_tokens and unlisted:
+        yield Finding(
+            "usual_price_ratios",
+            f"The tokens of {checks.listing(unlisted)} are weighed at the usual ratios of prices. Where the real "
+            "ones differ, some of a change in size or cache shows as one in prices.",
+            "To use the real ones, give prices= or --prices.",
+        )
+    if (rows["calls"] == 1).all() and rows["day"].nunique() >= _FEWEST_DAYS:
+        yield not_split("Each model has one row a day. If the rows are totals, a change in traffic shows as one in size.")

@@ -1,4 +1,6 @@
-"""What shaping saved, overall and by tenant."""
+"""Work out what prompt shaping saved, overall and by tenant."""
+
+from savings_kit.challenges.trials import as_rows
 
 import math
 import re
@@ -19,77 +21,26 @@ from scipy.special import ndtr
 from savings_kit import checks, schema, wording
 from savings_kit.answer import Answer, Blocker
 from savings_kit.challenges import readings
-from savings_kit.challenges.readings import (
-    OUTPUT,
-    USUAL_PRICES,
-    Challenge,
-    Evidence,
-    Key,
-    Kind,
-    Sums,
-    if_that_is_the_cost,
-    rivals_among,
-)
-from savings_kit.challenges.trials import Shown, Statistic, Trial, as_rows, as_table, doubts_from, try_all
+from savings_kit.challenges.readings import OUTPUT, USUAL_PRICES, Challenge, Sums
+from savings_kit.challenges.trials import Challenged, Shown, Statistic, Trial, doubts_from, try_all
 from savings_kit.effect import Effect, Goal, Measure
 from savings_kit.errors import ConfigurationError
-from savings_kit.findings import Finding, accepting, doubts_among, with_cure
-from savings_kit.option_declaration import lists_options, resolved
+from savings_kit.findings import Finding, accepting
+from savings_kit.option_declaration import lists_options
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.prices.apply import refuse_other_currency
-from savings_kit.production import holdout_sums
+from savings_kit.production import health
+from savings_kit.production.experiment import LOW_BITS, Arms, Experiment, Totals, pooled
 from savings_kit.production.health import Feed, Lately
-from savings_kit.production.holdout_sums import (
-    Arms,
-    Totals,
-    UsageCounting,
-    check_feed,
-    chosen_prices,
-    misassigned,
-    pooled,
-    strata,
-    tally_usage,
-    with_few_blanks_filled,
-)
-from savings_kit.production.policy import Basis, Figure, HoldoutPolicy, Money, MoneyFigure, ShapedRun, Sizing
-from savings_kit.production.records import (
-    CostSizes,
-    Filled,
-    Reading,
-    Spending,
-    about_dear_blanks,
-    are_few,
-    challenges_of,
-    challenges_of_outcomes,
-)
-from savings_kit.production.sums import Window, start_of
-from savings_kit.results import (
-    NOT_IN_JSON,
-    UNDEFINED,
-    Estimate,
-    Gated,
-    HoldsMappings,
-    converted,
-    estimate,
-    plain,
-    window_of,
-)
-from savings_kit.schema import TOKEN_KINDS
+from savings_kit.production.policy import Basis, Figure, HoldoutPolicy, Money, MoneyFigure, ShapedRun, Sizing, Spending
+from savings_kit.production.records import Reading
+from savings_kit.production.by_request import summarise_experiment
+from savings_kit.production.sums import Window, date_of
+from savings_kit.production.usage import ARMS, HoldoutDesign, chosen_prices
+from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Gated, HoldsMappings, converted, estimate, plain, window_of
 from savings_kit.stats import unpaired
-from savings_kit.stats.intervals import Floats, Interval, newcombe, wilson
-from savings_kit.stats.unpaired import (
-    METHODS,
-    MINIMUM_ARM,
-    STANDARD,
-    SUSPICIOUS,
-    Bounds,
-    HoldoutMethod,
-    Sample,
-    as_observed,
-    by_prompt_size,
-    for_costs,
-    is_lopsided,
-)
+from savings_kit.stats.intervals import Interval, newcombe, wilson
+from savings_kit.stats.unpaired import BINS, METHODS, MINIMUM_ARM, STANDARD, SUSPICIOUS, HoldoutMethod, Sample, is_lopsided
 from savings_kit.stats.verdict import NO_INTERVAL, Intervals
 from savings_kit.tables.open import is_stream
 
@@ -97,99 +48,144 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure as Plot
 
-NO_CONTROL = "no control exists, since the policy holds nothing out"
+_NO_CONTROL = "no control exists, since the policy holds nothing out"
+_NAMES = ("the holdout", "shaping")
 _POWER = 0.8
+_MOST_NAMED = 5  # spellings of tenants
+_FEW_SPLIT = 0.01  # of the held-out runs, whose conversations may lie in both arms
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The figures that a `HoldoutReport` and each period of its trend have."""
+
+    runs: int
+    shaped: int
+    holdout: int
+    input: Figure
+    output: Figure
+    forgone_input: Figure
+    money: Money | None
+    bill: MoneyFigure | None
+    pass_rate: Estimate | None
+    lacks_costs: bool  # some runs have one, and some do not
+
+    @property
+    def saved(self) -> Estimate:
+        """What decides is the bill, where the records have it, or else input and output together."""
+        if money := self.bill or (self.money and self.output.low is not None and self.money.total):
+            return Estimate(money.amount, money.low, money.high)
+        output = Estimate(self.output.tokens, self.output.low, self.output.high)
+        return converted(output, lambda tokens: (self.input.tokens or 0) + tokens)
+
+
+@dataclass(frozen=True)
+class Period(Figures):
+    """One day, week or month of a trend."""
+
+    start: date
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """Where a figure takes `arms` and `tenants`, the first is the sum of the second."""
+    """Makes a holdout's figures. Where one takes `arms` and `tenants`, the first is the sum of the second."""
 
     fraction: float
     method: HoldoutMethod
     sequential: bool
     confidence: float
     currency: str = "$"
+    rates: Mapping[str, float] | None = None  # the user's prices for a million tokens
 
-    def input(self, arms: Arms) -> Figure:
-        before = arms.shaped.input + arms.holdout.input
-        return Figure(arms.shaped.saved, Basis.MEASURED, share=arms.shaped.saved / before if before else None)
+    def figures(self, arms: Arms, tenants: Sequence[Arms]) -> Figures:
+        holdout, shaped = arms
+        before = shaped.input + holdout.input
+        input = Figure(shaped.saved, Basis.MEASURED, share=shaped.saved / before if before else None)
+        output, forgone = self.output(arms, tenants), self._forgone(arms)
+        return Figures(
+            runs=arms.runs,
+            shaped=shaped.runs,
+            holdout=holdout.runs,
+            input=input,
+            output=output,
+            forgone_input=forgone,
+            money=self._at_list_prices(input, output, forgone, self.rates) if self.rates else None,
+            bill=self.bill(arms, tenants),
+            pass_rate=self._pass_rate(arms),
+            lacks_costs=0 < arms.without_cost < arms.runs,
+        )
 
     def output(self, arms: Arms, tenants: Sequence[Arms]) -> Figure:
         if self.fraction == 0:
-            return Figure(0, Basis.ESTIMATED, reason=NO_CONTROL)
+            return Figure(0, Basis.ESTIMATED, reason=_NO_CONTROL)
         if arms.smaller < MINIMUM_ARM:
             return Figure(None, Basis.INSUFFICIENT, reason=_too_few(arms))
-        (value, low, high), reason = self._saved(self.method, Totals.outputs, arms, tenants)
-        unshaped = arms.shaped.output + arms.holdout.output + value
+        value, low, high, reason = self._saved(self.method, _outputs, arms, tenants)
+        unshaped = arms.baseline.output + arms.variant.output + value
         share = value / unshaped if unshaped > 0 else None
         return Figure(value, Basis.ESTIMATED, low, high, reason, self.confidence, share)
 
     def bill(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
         """The method only says whether tenants are taken apart. Bins would make the interval cover too seldom."""
-        unknown = arms.shaped.without_cost + arms.holdout.without_cost
-        if unknown == arms.runs:
+        if (unknown := arms.without_cost) == arms.runs:
             return None
         if unknown:
             reason = f"{unknown:,} of the {arms.runs:,} runs {'has' if unknown == 1 else 'have'} no cost"
         elif self.fraction == 0 or arms.smaller < MINIMUM_ARM:
-            reason = _too_few(arms) if self.fraction else NO_CONTROL
+            reason = _too_few(arms) if self.fraction else _NO_CONTROL
         else:
-            method = self.method._replace(contrast=as_observed, interval=for_costs)
-            (value, low, high), left_out = self._saved(method, Totals.costs, arms, tenants)
+            method = self.method._replace(contrast=unpaired.as_observed, interval=unpaired.for_costs)
+            value, low, high, left_out = self._saved(method, _costs, arms, tenants)
             return MoneyFigure(value, Basis.ESTIMATED, low, high, left_out, self.confidence, self.currency)
         return MoneyFigure(None, Basis.INSUFFICIENT, reason=reason, currency=self.currency)
 
     def least_loss(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
-        """Where costs are unknown, and those that are known already show a loss. A cost is never below zero."""
-        if not arms.lacks_costs or arms.holdout.recorded_costs().has_dear_blanks:
+        """Give the loss that the known costs already show, where others are unknown. A cost is never below zero."""
+        if not 0 < arms.without_cost < arms.runs or arms.baseline.has_expensive_blanks:
             return None
-        bill = self.bill(arms.least_costs(), [each.least_costs() for each in tenants])
+        least = [
+            Arms(holdout._replace(runs=holdout.with_cost), shaped._replace(with_cost=shaped.runs))
+            for holdout, shaped in tenants
+        ]
+        bill = self.bill(pooled(least), least)
         return bill if bill and (bill.high or 0) < 0 else None
 
     def _saved(
-        self,
-        method: HoldoutMethod,
-        quantity: Callable[[Totals], Sample],
-        arms: Arms,
-        tenants: Sequence[Arms],
-    ) -> tuple[Bounds, str | None]:
-        """With what it leaves out, if anything."""
-        groups, uncontrolled = strata(tenants) if method.compares_within_tenants else ([arms], 0)
-        samples = ((quantity(shaped), quantity(holdout)) for shaped, holdout in groups)
-        bounds = method.estimate(samples, self._boundary(arms.smaller))
-        if not uncontrolled:
-            return bounds, None
-        return (
-            bounds,
-            f"leaves out {wording.count(uncontrolled, 'shaped run')} of small tenants with no control",
-        )
+        self, method: HoldoutMethod, quantity: Callable[[Totals], Sample], arms: Arms, tenants: Sequence[Arms]
+    ) -> tuple[float, float, float, str | None]:
+        """Estimate a saving and its interval, and say what it leaves out, if anything."""
+        groups, uncontrolled = _strata(tenants) if method.compares_within_tenants else ([arms], 0)
+        samples = ((quantity(shaped), quantity(holdout)) for holdout, shaped in groups)
+        left_out = f"leaves out {wording.count(uncontrolled, 'shaped run')} of small tenants with no control"
+        return *method.estimate(samples, self._boundary(arms.smaller)), left_out if uncontrolled else None
 
     def _boundary(self, runs: float) -> float:
         return unpaired.boundary(self.confidence, runs if self.sequential else None)
 
-    def pass_rate(self, arms: Arms) -> Estimate | None:
-        """Shaped less held out, by Newcombe's interval, of the runs that have a grade."""
+    def _pass_rate(self, arms: Arms) -> Estimate | None:
+        """Estimate shaped less held out, by Newcombe's interval, of the runs that have a grade."""
         graded = [arm.graded for arm in arms]
         if not all(graded):
             return UNDEFINED if any(graded) else None
         confidence = min(2 * float(ndtr(self._boundary(min(graded)))) - 1, 1 - 1e-12)
-        return estimate(*newcombe(*(wilson(arm.passes, arm.graded, confidence) for arm in arms)))
+        return estimate(*newcombe(*(wilson(arm.passes, arm.graded, confidence) for arm in reversed(arms))))
 
-    def forgone(self, arms: Arms) -> Figure:
-        if not arms.holdout.runs:
+    def _forgone(self, arms: Arms) -> Figure:
+        if not arms.baseline.runs:
             return Figure(0, Basis.MEASURED)
-        if arms.shaped.runs < MINIMUM_ARM:
+        if arms.variant.runs < MINIMUM_ARM:
             return Figure(None, Basis.INSUFFICIENT, reason=f"fewer than {MINIMUM_ARM} shaped runs")
-        z = unpaired.boundary(self.confidence)
-        value, low, high = unpaired.forgone(arms.shaped.savings(), arms.holdout.savings(), z)
+        holdout, shaped = (
+            Sample(arm.runs, arm.saved, (arm.saved_squares_high << LOW_BITS) + arm.saved_squares_low) for arm in arms
+        )
+        value, low, high = unpaired.forgone(shaped, holdout, unpaired.boundary(self.confidence))
         return Figure(value, Basis.ESTIMATED, low, high, confidence=self.confidence)
 
     def sizing(self, arms: Arms, fall: float) -> Sizing | None:
         larger = max(arms, key=lambda arm: (arm.runs, arm.output))
         if larger.runs < MINIMUM_ARM or not larger.output:
             return None
-        outputs = larger.outputs()
+        outputs = _outputs(larger)
         variation = self.method.contrast(outputs, outputs).variation
         needed = unpaired.effective_runs(variation, fall, self.confidence, _POWER, sequential=self.sequential)
         share, runs = min(self.fraction, 1 - self.fraction), arms.runs
@@ -200,7 +196,8 @@ class Estimator:
         )
         return Sizing(fall, _POWER, traffic, fraction)
 
-    def at_list_prices(
+
+    def _at_list_prices(
         self, input: Figure, output: Figure, forgone: Figure, rates: Mapping[str, float]
     ) -> Money:
         def priced(figure: Figure, kind: str, plus: float = 0.0) -> MoneyFigure:
@@ -224,65 +221,71 @@ class Estimator:
         )
 
 
+
+def _outputs(arm: Totals) -> Sample:
+    sample = Sample(arm.runs, arm.output, arm.output_squares)
+    if not arm.bins:
+        return sample
+    place, runs, output = np.concatenate(arm.bins).T
+    return sample._replace(bins=(np.bincount(place, runs, BINS), np.bincount(place, output, BINS)))  # type: ignore[arg-type]
+
+
+def _costs(arm: Totals) -> Sample:
+    return Sample(arm.runs, arm.cost, arm.cost_squares, (health.LEAST_SPREAD * arm.cost / arm.runs) ** 2)
+
+
+def _strata(tenants: Sequence[Arms]) -> tuple[list[Arms], int]:
+    """Give each large tenant, and the small ones together; and the shaped runs for which that leaves no control."""
+    large = [arms for arms in tenants if arms.smaller >= MINIMUM_ARM]
+    rest = pooled(arms for arms in tenants if arms.smaller < MINIMUM_ARM)
+    return ([*large, rest], 0) if rest.smaller >= 2 else (large, rest.variant.runs)
+
+
 def _too_few(arms: Arms) -> str:
-    return f"{arms.shaped.runs:,} shaped and {arms.holdout.runs:,} held-out runs, where each arm needs {MINIMUM_ARM}"
+    holdout, shaped = arms
+    return f"{shaped.runs:,} shaped and {holdout.runs:,} held-out runs, where each arm needs {MINIMUM_ARM}"
 
 
-def saved(figures: Mapping[str, Any]) -> Estimate:
-    """What decides: the bill, where the records have it; or else input and output together."""
-    bill, money, output = figures["bill"], figures["money"], figures["output"]
-    if bill is not None:
-        return Estimate(bill.amount, bill.low, bill.high)
-    if output.low is None or output.high is None:
-        return UNDEFINED
-    if money:
-        return Estimate(money.total.amount, money.total.low, money.total.high)
-    return Estimate(*(figures["input"].tokens + part for part in (output.tokens, output.low, output.high)))
+def _intervals(saved: Estimate, quality: Estimate, margin: float) -> Intervals:
+    value, low, high = -np.array([saved.value, saved.high, saved.low], float)
+    change = Interval(*np.array([quality.value, quality.low, quality.high], float))
+    return Intervals(change, Interval(value, low, high), NO_INTERVAL, margin, True, np.array(False))
 
 
-def effect_of(
-    figures: Mapping[str, Any], arms: Arms, least_loss: MoneyFigure | None, margin: float
-) -> Effect:
-    """The held-out runs are the baseline."""
-
-    def intervals(saving: Estimate, quality: Estimate) -> Intervals:
-        value, low, high = np.array(astuple(saving), float)
-        change = Interval(*np.array(astuple(quality), float))
-        return Intervals(change, Interval(-value, -high, -low), NO_INTERVAL, margin, True, np.array(False))
-
-    quality = figures["pass_rate"]
-    loss = Estimate(least_loss.amount, least_loss.low, least_loss.high) if least_loss else UNDEFINED
-    return Effect(
-        per="run",
-        is_graded=quality is not None,
-        is_cost_known=not arms.lacks_costs,
-        quality=Measure(change=quality or UNDEFINED),
-        intervals=intervals(saved(figures), quality or UNDEFINED),
-        at_least=intervals(loss, UNDEFINED),
-    )
-
-
-_MOST_NAMED = 5
-
-
-def about_arms(
-    estimator: Estimator, arms: Arms, tenants: Sequence[Arms], checked: int, misassigned: int
-) -> Iterator[Finding]:
-    if unpaired.ratio_p_value(arms.holdout.runs, arms.runs, estimator.fraction) < SUSPICIOUS:
+def _about_split(estimator: Estimator, arms: Arms, tenants: Sequence[Arms]) -> Iterator[Finding]:
+    if unpaired.ratio_p_value(arms.baseline.runs, arms.runs, estimator.fraction) < SUSPICIOUS:
         yield Finding(
             "sample_ratio_mismatch",
-            f"{wording.percent(arms.holdout.runs / arms.runs)} of the runs are held out, where the policy holds "
+            f"{wording.percent(arms.baseline.runs / arms.runs)} of the runs are held out, where the policy holds "
             f"out {wording.level(estimator.fraction)}. That is beyond chance: runs may be lost or misassigned.",
         )
     if len(tenants) > 1 and (
-        unpaired.balance_p_value([(each.shaped.runs, each.holdout.runs) for each in tenants]) < SUSPICIOUS
+        unpaired.balance_p_value([(holdout.runs, shaped.runs) for holdout, shaped in tenants]) < SUSPICIOUS
         or _mix_decides(arms, tenants, estimator.confidence)
     ):
         text = "The holdout's mix of tenants is not that of the shaped runs."
         if estimator.method.compares_within_tenants:
             yield Finding("tenant_imbalance", f"{text} The robust method allows for that.")
         else:
-            yield with_cure("tenant_imbalance", f"{text} That can read as a saving.", 'Use method="robust".')
+            yield Finding("tenant_imbalance", f"{text} That can read as a saving.", 'Use method="robust".')
+
+
+def _mix_decides(arms: Arms, tenants: Sequence[Arms], confidence: float) -> bool:
+    """Say whether the standard figure excludes zero, and most of it goes once tenants are taken apart."""
+    if arms.smaller < MINIMUM_ARM:
+        return False
+    whole = STANDARD.estimate([(_outputs(arms.variant), _outputs(arms.baseline))], unpaired.boundary(confidence))
+    apart = sum(holdout.output * shaped.runs / holdout.runs - shaped.output for holdout, shaped in _strata(tenants)[0])
+    return whole.low * whole.high > 0 and apart / whole.value < 0.5
+
+
+def _about_records(arms: Arms, *, checked: int, misassigned: int) -> Iterator[Finding]:
+    """A gap in the records that falls on one arm more than on the other reads as a difference between them."""
+    holdout, shaped = arms
+
+    def by_arm(of_shaped: int, of_holdout: int) -> str:
+        return f"{of_shaped:,} of {shaped.runs:,} shaped, and {of_holdout:,} of {holdout.runs:,} held out"
+
     if misassigned:
         yield Finding(
             "assignment_mismatch",
@@ -290,256 +293,158 @@ def about_arms(
             "Check the fraction and the salt; arms that were not drawn at random bias the estimate. If the policy was "
             "asked about whole conversations, name their column as the cluster.",
         )
-    if shortened := arms.holdout.shortened:
+    if holdout.shortened:
         yield Finding(
             "holdout_was_shaped",
-            f"The prompt was shortened in {wording.count(shortened, 'held-out run')}, so the "
+            f"The prompt was shortened in {wording.count(holdout.shortened, 'held-out run')}, so the "
             "control is not clean. Bypass shaping for those runs.",
         )
-
-
-def about_records(arms: Arms) -> Iterator[Finding]:
-    """A gap in the records that falls on one arm more than on the other reads as a difference between them."""
-    shaped, holdout = arms
-
-    def by_arm(counts: Sequence[int]) -> str:
-        return f"{counts[0]:,} of {shaped.runs:,} shaped, and {counts[1]:,} of {holdout.runs:,} held out"
-
-    for name, arm in (("shaped", shaped), ("held-out", holdout)):
-        if dear := about_dear_blanks(arm.recorded_costs()):
-            yield Finding(
-                "missing_cost",
-                f"There is no cost for {wording.count(arm.without_cost, f'{name} run')}.{dear}",
-            )
-    if (shaped.priced or holdout.priced) and is_lopsided([(arm.priced, arm.runs) for arm in arms]):
+    for noun, arm in (("shaped run", shaped), ("held-out run", holdout)):
+        if why := arm.about_expensive_blanks():
+            yield Finding("missing_cost", f"There is no cost for {wording.count(arm.without_cost, noun)}.{why}")
+    if is_lopsided([(arm.priced, arm.runs) for arm in arms]):
         yield Finding(
             "recorded_unevenly",
-            f"Costs were computed from prices more often in one arm: {by_arm([shaped.priced, holdout.priced])}. Any "
+            f"Costs were computed from prices more often in one arm: {by_arm(shaped.priced, holdout.priced)}. Any "
             "gap between those prices and the billed ones then reads as a change. Record every cost, or none.",
         )
-    if (shaped.graded or holdout.graded) and is_lopsided([(arm.graded, arm.runs) for arm in arms]):
+    if is_lopsided([(arm.graded, arm.runs) for arm in arms]):
+        ungraded = by_arm(shaped.runs - shaped.graded, holdout.runs - holdout.graded)
         yield Finding(
             "recorded_unevenly",
-            f"Runs lack a grade more often in one arm: {by_arm([arm.runs - arm.graded for arm in arms])}. If those "
-            "failed, its pass rate is too high. Grade them.",
+            f"Runs lack a grade more often in one arm: {ungraded}. If those failed, its pass rate is too high. "
+            "Grade them.",
         )
 
 
-def _mix_decides(arms: Arms, tenants: Sequence[Arms], confidence: float) -> bool:
-    """Whether the standard figure excludes zero, and most of it goes once tenants are taken apart."""
-    if arms.smaller < MINIMUM_ARM:
-        return False
-    whole = unpaired.STANDARD.estimate(
-        [(arms.shaped.outputs(), arms.holdout.outputs())], unpaired.boundary(confidence)
-    )
-    apart = sum(
-        holdout.output * shaped.runs / holdout.runs - shaped.output for shaped, holdout in strata(tenants)[0]
-    )
-    return whole.low * whole.high > 0 and apart / whole.value < 0.5
+def _about_spellings(groups: Iterable[list[str]]) -> Iterator[Finding]:
+    """Each group has the names that are the same but for their letter case."""
+    alike = (" and ".join(checks.listing([name]) for name in group) for group in groups if len(group) > 1)
+    if named := list(dict.fromkeys(alike)):
+        more = f"; and {len(named) - _MOST_NAMED:,} more" if len(named) > _MOST_NAMED else ""
+        yield Finding(
+            "tenant_spellings",
+            f"Some tenants' names differ only in letter case or spaces, and are counted apart: "
+            f"{'; '.join(named[:_MOST_NAMED])}{more}. If they are one tenant, spell them alike.",
+        )
 
 
-def other_spellings(names: Iterable[str]) -> dict[str, list[str]]:
-    """For each tenant whose name another has too, but for its letter case: all those names."""
-    alike = defaultdict(list)
-    for name in sorted(names):
-        alike[name.strip().casefold()].append(name)
-    return {name: group for group in alike.values() if len(group) > 1 for name in group}
-
-
-def about_spellings(groups: Iterable[Sequence[str]]) -> list[Finding]:
-    named = list(dict.fromkeys(" and ".join(checks.listing([name]) for name in group) for group in groups))
-    if not named:
-        return []
-    more = f"; and {len(named) - _MOST_NAMED:,} more" if len(named) > _MOST_NAMED else ""
-    text = (
-        f"Some tenants' names differ only in letter case or spaces, and are counted apart: "
-        f"{'; '.join(named[:_MOST_NAMED])}{more}. If they are one tenant, spell them alike."
-    )
-    return [Finding("tenant_spellings", text)]
-
-
-_NAMES = ("the holdout", "shaping")
-
-
-def trials(
-    arms: Arms,
-    figures: dict[str, Any],
-    evidence: Evidence,
-    rates: Mapping[str, float] | None,
-    filled: Filled | None,
-) -> tuple[Trial, ...]:
-    """`rates` are the user's prices for a million tokens."""
-    has_tokens_alone = figures["bill"] is None and not rates
-    if arms.smaller < MINIMUM_ARM or not (
-        evidence or filled or arms.shaped.cache_known_input or has_tokens_alone
-    ):
-        return ()
-    pair = arms.holdout, arms.shaped
-    own = {name: _of(pair, name) for name in ("runs", "cost", "passes", "graded")}
-    if figures["bill"] is not None:
-        challenges = [*challenges_of(own, evidence, _NAMES), *_cache(own, pair, rates)]
-        challenges += filled.challenges(own) if filled else ()
-    else:  # tokens stand in for the cost, as they do in the answer
-        input, output = (rates["input"] / 1e6, rates["output"] / 1e6) if rates else (1, 1)
-        own["cost"] = input * (_of(pair, "input") - _of(pair, "saved")) + output * _of(pair, "output")
-        if Key("lost_runs") in evidence:
-            lost = input * evidence[Key("lost_sent")] + output * evidence[Key("lost_written")]
-            evidence = {**evidence, Key("lost_cost"): lost}
-        challenges = [*_unread_costs(own, evidence), *challenges_of_outcomes(own, evidence, _NAMES)]
-        challenges += _usual_prices(own, arms.shaped, figures) if has_tokens_alone else ()
-    cost = Statistic(converted(saved(figures), partial(_change, spent=float(own["cost"][1]))))
-    return try_all(Shown(_NAMES, own, cost, figures["pass_rate"] or UNDEFINED), challenges)
-
-
-def filled_in(recorded: Arms, sizes: CostSizes, tenants: Iterable[str]) -> Filled | None:
-    costs = [recorded.holdout.recorded_costs(), recorded.shaped.recorded_costs()]
-    if not are_few(costs):
-        return None
-    return Filled(_NAMES, costs, sizes.high((tenant, 0) for tenant in tenants))
-
-
-def _of(pair: tuple[Totals, Totals], name: str) -> Floats:
-    return np.array([getattr(arm, name) for arm in pair], float)
-
-
-def _change(amount: float, spent: float) -> float:
-    """What the shaped runs spent, against what they would have without saving this amount."""
-    return spent / (spent + amount) - 1 if spent + amount > 0 else math.inf
-
-
-def _usual_prices(own: Sums, shaped: Totals, figures: dict[str, Any]) -> Iterator[Challenge]:
-    """A saving in tokens must still be shown once output has its usual weight."""
-    saving, weight = saved(figures), float(USUAL_PRICES[0, OUTPUT])
-    if saving.value is None or saving.low is None or saving.low <= 0:
-        return
-    least = figures["input"].tokens + weight * figures["output"].low
-    if least > 0:
-        return
-    stated = _change(saving.value, float(own["cost"][1]))
-    weighed = _change(least, shaped.input - shaped.saved + weight * shaped.output)
-    yield Challenge(
-        "other_cost",
-        "at usual prices and the worse end of the output's range",
-        {**own, "cost": own["cost"] * [1, (1 + weighed) / (1 + stated)]},
-        f"The answer comes from the tokens alone, and an output token usually costs {weight:g} input tokens.",
-        "Record each run's cost, or give input_price and output_price.",
-    )
-
-
-def _unread_costs(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
-    """Money need not fall by the same share as tokens do, so it is enough that half of the saving is left."""
-    for rival in rivals_among(evidence, Kind.COST):
-        total, known = evidence[Key("total", rival)], evidence[Key("known", rival)]
-        if total.any():
-            yield Challenge(
-                "other_cost",
-                f"by the column {rival.name}",
-                {**own, "cost": total / np.maximum(known, 1) * own["runs"]},
-                f"The column {rival.name} holds money, and the answer comes from the tokens alone.",
-                if_that_is_the_cost(rival),
-                may_be_the_change=True,
+def _about_single_turns(experiment: Experiment) -> Iterator[Finding]:
+    """Doubt a holdout where more than a few of the smaller arm's runs have a conversation in the other arm too."""
+    for heading, counts in sorted(experiment.users("sum")):
+        if min(counts.shape) < 2:  # one value for all is a placeholder
+            continue
+        smaller = counts[:, counts.sum(axis=0).argmin()]
+        if smaller[counts.all(axis=1)].sum() > _FEW_SPLIT * smaller.sum():
+            yield Finding(
+                "clusters_ignored",
+                f"Runs with the same {heading} are in both arms. A turn that is held out alone misses its "
+                "conversation's cache, which can read as a saving.",
+                f'Ask the policy about whole conversations, and give cluster="{heading}". If their runs share no '
+                "prompt, accept this.",
             )
+            return
 
 
-def _cache(own: Sums, pair: tuple[Totals, Totals], rates: Mapping[str, float] | None) -> Iterator[Challenge]:
-    known, read, written = (_of(pair, name) for name in ("cache_known_input", "cache_read", "cache_write"))
+def _relative_change(saved: float, spent: float) -> float:
+    """Set what the shaped runs spent against what they would have without this saving."""
+    return spent / (spent + saved) - 1 if spent + saved > 0 else math.inf
+
+
+def _at_usual_prices(own: Sums, shaped: Totals, figures: Figures) -> Iterator[Challenge]:
+    """A saving in tokens must still be shown once output has its usual weight."""
+    saving, weight = figures.saved, USUAL_PRICES[0, OUTPUT]
+    least = shaped.saved + weight * (figures.output.low or 0)
+    if (saving.low or 0) > 0 >= least:
+        stated = _relative_change(saving.value or 0, own["cost"][1])
+        weighed = _relative_change(least, shaped.input - shaped.saved + weight * shaped.output)
+        yield Challenge(
+            "other_cost",
+            "at usual prices and the worse end of the output's range",
+            {**own, "cost": own["cost"] * [1, (1 + weighed) / (1 + stated)]},
+            f"The answer comes from the tokens alone, and an output token usually costs {weight:g} input tokens.",
+            "Record each run's cost, or give input_price and output_price.",
+        )
+
+
+def _with_a_warm_cache(own: Sums, arms: Arms, rates: Mapping[str, float] | None) -> Iterable[Challenge]:
+    known, read, written = map(arms.both, ("cache_known_input", "cache_read", "cache_write"))
     if not known.all():
-        return
-    holds_the_cache = (known >= read + written).all()
-    uncached = known - read - written if holds_the_cache else known
-    scale = (_of(pair, "input") - _of(pair, "saved")) / known  # to the runs whose cache counts are blank too
-    counts = np.column_stack([uncached * scale, _of(pair, "output"), read * scale, written * scale])
+        return ()
+    uncached = known - read - written if (known >= read + written).all() else known
+    scale = (arms.both("input") - arms.both("saved")) / known  # to the runs whose cache counts are blank too
+    counts = np.column_stack([uncached * scale, arms.both("output"), read * scale, written * scale])
     prices = USUAL_PRICES
     if rates:
-        given = np.array([rates[kind] for kind in TOKEN_KINDS])
+        given = np.array([rates[kind] for kind in schema.TOKEN_KINDS])
         prices = np.where(np.isnan(given), prices * rates["input"], given)
-    yield from readings.cache(own, readings.Usage(counts, prices), _NAMES)
+    return readings.cache(own, readings.Usage(counts, prices), _NAMES)
 
 
 @dataclass(frozen=True)
 class Levels:
     """What the first screen says of the arms themselves. Each pair is shaped and then held out, or None if unknown."""
 
-    pass_rates: tuple[float, float] | None
-    cache_shares: tuple[float, float] | None  # of the input as it was sent
+    pass_rates: tuple[float, ...] | None
+    cache_shares: tuple[float, ...] | None  # of the input as it was sent
     graded: int  # runs
 
     @property
     def cache_change(self) -> float:
-        """In the share of the input that came from the cache. One too small to speak of is 0."""
+        """This is the change in the share of the input that came from the cache. One too small to speak of is 0."""
         change = self.cache_shares[0] - self.cache_shares[1] if self.cache_shares else 0.0
         return change if abs(change) >= 0.02 else 0.0
 
     @classmethod
-    def of(cls, arms: Arms) -> "Levels":
-        shaped, holdout = arms
-        pass_rates = cache_shares = None
-        if shaped.graded and holdout.graded:
-            pass_rates = shaped.passes / shaped.graded, holdout.passes / holdout.graded
-        if all(arm.cache_known_input and arm.cache_read <= arm.cache_known_input for arm in arms):
-            cache_shares = (
-                shaped.cache_read / shaped.cache_known_input,
-                holdout.cache_read / holdout.cache_known_input,
-            )
-        return cls(pass_rates, cache_shares, shaped.graded + holdout.graded)
+    def of(cls, *arms: Totals) -> "Levels":
+        is_graded = all(arm.graded for arm in arms)
+        has_cache = all(arm.cache_known_input >= max(arm.cache_read, 1) for arm in arms)
+        return cls(
+            pass_rates=tuple(arm.passes / arm.graded for arm in arms) if is_graded else None,
+            cache_shares=tuple(arm.cache_read / arm.cache_known_input for arm in arms) if has_cache else None,
+            graded=sum(arm.graded for arm in arms),
+        )
 
 
-@dataclass(frozen=True)
-class Period:
-    """One day, week or month of a trend. Its other fields are those of `HoldoutReport`."""
-
-    start: date
-    runs: int
-    shaped: int
-    holdout: int
-    input: Figure
-    output: Figure
-    forgone_input: Figure
-    money: Money | None
-    bill: MoneyFigure | None
-    pass_rate: Estimate | None
-    lacks_costs: bool  # some of its runs have one, and some do not
-
-
+# The columns of a table of tenants or of periods, and the part of a figure that each holds.
+_COLUMNS = {
+    **{name: name for name in ("runs", "shaped", "holdout")},
+    **{f"input_{part}": f"input.{part}" for part in ("tokens", "basis")},
+    **{f"output_{part}": f"output.{part}" for part in ("tokens", "basis", "low", "high")},
+    "bill": "bill.amount",
+    "bill_basis": "bill.basis",
+    "bill_low": "bill.low",
+    "bill_high": "bill.high",
+    "list_price": "money.total.amount",
+    "list_price_basis": "money.total.basis",
+    "list_price_low": "money.total.low",
+    "list_price_high": "money.total.high",
+    "pass_rate": "pass_rate.value",
+    "pass_rate_low": "pass_rate.low",
+    "pass_rate_high": "pass_rate.high",
+}
 _NUMBERS = re.compile(r"_(low|high)$|^(output_tokens|bill|list_price|pass_rate)$")
 
 
-def _as_table(
-    label: str, rows: "Mapping[Any, Period | HoldoutReport]", whole: "HoldoutReport"
-) -> pd.DataFrame:
-    """Each number stands beside its basis. It has the columns of the figures that the `whole` report has."""
-    columns = {name: name for name in ("runs", "shaped", "holdout")}
-    columns |= {
-        "input_tokens": "input.tokens",
-        "input_basis": "input.basis",
-        "output_tokens": "output.tokens",
+def _as_table(label: str, rows: Mapping[Any, Any], whole: "HoldoutReport") -> pd.DataFrame:
+    """Set each number beside its basis, for the figures that the `whole` report has."""
+    table = {
+        name: [_at(row, path) for row in rows.values()]
+        for name, path in _COLUMNS.items()
+        if getattr(whole, path.partition(".")[0]) is not None
     }
-    columns |= {f"output_{part}": f"output.{part}" for part in ("basis", "low", "high")}
-    for name, path, is_known in (("bill", "bill", whole.bill), ("list_price", "money.total", whole.money)):
-        if is_known:
-            columns[name] = f"{path}.amount"
-            columns |= {f"{name}_{part}": f"{path}.{part}" for part in ("basis", "low", "high")}
-    if whole.pass_rate:
-        columns |= {
-            "pass_rate": "pass_rate.value",
-            "pass_rate_low": "pass_rate.low",
-            "pass_rate_high": "pass_rate.high",
-        }
-    table = {name: [_at(row, path) for row in rows.values()] for name, path in columns.items()}
-    return pd.DataFrame({label: list(rows), **table}).astype(
-        dict.fromkeys(filter(_NUMBERS.search, columns), float)
-    )
+    return pd.DataFrame({label: list(rows), **table}).astype(dict.fromkeys(filter(_NUMBERS.search, table), float))
 
 
 def _at(value: Any, path: str) -> Any:
-    """A part of a figure. One that a row lacks, such as the bill of a week with no costs, is insufficient."""
+    """Find a part of a figure. One that a row lacks, such as the bill of a week with no costs, is insufficient."""
     for name in path.split("."):
         value = getattr(value, name, None)
     return str(value or Basis.INSUFFICIENT) if path.endswith("basis") else value
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class HoldoutReport(Gated):
+class HoldoutReport(Challenged):
     """What prompt shaping saved, as `account` returns it.
 
     Attributes:
@@ -627,20 +532,9 @@ class HoldoutReport(Gated):
         }
 
     def _window(self) -> Mapping[str, str | None]:
-        return self.days.unless_chosen(self.since, self.until)
+        return self.days.as_text(since=self.since, until=self.until)
 
-    @property
-    def doubts(self) -> tuple[Finding, ...]:
-        """The findings that could make the answer wrong, less those that `accept` names."""
-        return doubts_among(self.findings)
 
-    @property
-    def challenges(self) -> pd.DataFrame:
-        """The other readings of the data that were tried, as `Comparison.challenges` lists them.
-
-        `cost` is the relative change in the bill, or in whatever decides the answer in its place.
-        """
-        return as_table(self.trials)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
         """Plot what shaping saved: of the bill where that is known, and otherwise in tokens; and any trend.
@@ -740,168 +634,175 @@ class TenantReports(Gated, HoldsMappings, Mapping[str, HoldoutReport]):
         return window_of(self.overall)
 
 
-class Ledger:
+
+class _Accounts:
+    """A holdout's sums, from which the report of any of its tenants, or of all, is made."""
+
     def __init__(self, runs: Any, policy: HoldoutPolicy, options: AccountOptions) -> None:
         if not isinstance(policy, HoldoutPolicy):
             raise ConfigurationError("policy must be a HoldoutPolicy, such as HoldoutPolicy(fraction=0.05).")
-        self._options = given = resolved(AccountOptions, options)
-        method = METHODS["robust" if given["sequential"] else given["method"]]
-        self._counting = counting = UsageCounting(
-            Reading(schema.USAGE, TableOptions.among(given)),
-            policy,
-            Window.chosen(given),
-            None if given["tenant"] is None else unicodedata.normalize("NFC", str(given["tenant"])),
-            given["every"],
-            chosen_prices(given),
-            needs_bins=method.contrast is by_prompt_size,
-            checks_all=given["check_assignment"] == "all",
+        method, prices = METHODS["robust" if options.sequential else options.method], chosen_prices(options)
+        self.options = options
+        self.design = design = HoldoutDesign(
+            reading=Reading(schema.USAGE, TableOptions.among(options)),
+            window=Window.chosen(options.since, options.until),
+            by_request=any(name in options for name in ("request", "outcomes", "cluster")),
+            has_outcomes="outcomes" in options,
+            tenant=None if options.tenant is None else unicodedata.normalize("NFC", str(options.tenant)),
+            every=options.every,
+            policy=policy,
+            rates=next(iter(prices.rates.values())) if prices else None,
+            cluster=options.cluster,
+            needs_bins=method.contrast is unpaired.by_prompt_size,
+            checks_all=options.check_assignment == "all",
         )
-        self._tally = tally = tally_usage(_records_as_frame(runs), counting, given)
-        self._periods = tally.by_tenant()
-        self._evidence = tally.evidence.by("name", "held")
-        self._tenants = {name: pooled(periods.values()) for name, periods in self._periods.items()}
-        if counting.tenant is not None and not self._tenants and not tally.outside_window:
-            raise ConfigurationError(
-                f"There is no run of the tenant {counting.tenant!r}."
-                f"{checks.suggestion(counting.tenant, sorted(tally.other_tenants)) or ' Check its name.'}"
-            )
-        self._estimator = Estimator(
-            policy.fraction, method, given["sequential"], given["confidence"], self._currency()
-        )
-        sample = tally.sampled()
-        self._misassigned = tally.misassigned + misassigned(sample, policy)
-        self._sampled = Counter(tenant for _, tenant, _ in sample)
-        self._spellings = other_spellings({*self._tenants, *tally.other_tenants})
-        self._feed = check_feed(tally, list(self._tenants), given)
-        self._single_turns = tally.users.about_single_turns()
-        self._about_source, self._dates = tally.ordered_findings(), counting.window.as_text()
+        summary = summarise_experiment(_as_source(runs), design, options)
+        self.experiment = experiment = Experiment(summary, design, options, arms=ARMS, names=_NAMES, noun="run")
+        names = sorted({*experiment.tenants, *summary.sums["tenants"].frame(tenant="")["tenant"]})
+        if design.tenant is not None and design.tenant not in names:
+            advice = checks.suggestion(design.tenant, names) or " Check its name."
+            raise ConfigurationError(f"There is no run of the tenant {design.tenant!r}.{advice}")
+        currency = summary.currency() if any(summary.currencies) else None
+        if prices:
+            refuse_other_currency(prices, currency)
+        currency = currency or (prices and prices.currency) or "$"
+        self.estimator = Estimator(policy.fraction, method, options.sequential, options.confidence, currency, design.rates)
+        self.standard = replace(self.estimator, method=STANDARD, sequential=False)
 
-    def _currency(self) -> str:
-        prices, stated = (
-            self._counting.prices,
-            self._tally.currency() if any(self._tally.currencies) else None,
-        )
-        if prices is not None:
-            refuse_other_currency(prices, stated)
-        return stated or (prices and prices.currency) or "$"
+        sample = summary.sums["sample"].frame(run_id="", tenant="", arm="")
+        self.sampled = Counter(sample["tenant"].tolist())
+        self.misassigned = Counter(sample["tenant"][design.misassigned(sample)].tolist())
+        self.spellings = defaultdict(list)
+        for name in names:
+            self.spellings[name.strip().casefold()].append(name)
+        self.periods = defaultdict(list)
+        for (name, start), arms in experiment.by("tenant", "period").items() if design.every else ():
+            self.periods[name].append((start, arms))
+        self.feed, self.single_turns = health.check_feed(experiment), list(_about_single_turns(experiment))
 
     def overall(self) -> HoldoutReport:
-        return self._report(list(self._tenants), self._counting.tenant, self._tally.about_dates("run"))
+        return self.report(list(self.experiment.tenants), self.design.tenant, self.experiment.about_dates())
 
-    def by_tenant(self) -> dict[str, HoldoutReport]:
-        return {name: self._report([name], name, []) for name in self._tenants}
-
-    def _report(self, names: Sequence[str], tenant: str | None, more: list[Finding]) -> HoldoutReport:
-        estimator, tenants = self._estimator, [self._tenants[name] for name in names]
-        recorded = pooled(tenants)
-        filled = filled_in(recorded, self._tally.evidence.costs, names)
-        if filled:
-            tenants, more = with_few_blanks_filled(tenants), [filled.finding("run"), *more]
-        arms = pooled(tenants)
-        figures = self._figures(arms, tenants)
-        trials = self._trials(names, arms, figures, filled)
-        costs_by_arm, lately = [arm.recorded_costs() for arm in recorded], None
-        if not any(arm.has_dear_blanks for arm in costs_by_arm):  # the sums by day put blanks at the mean
-            lately = holdout_sums.lately(self._tally, names, self._options, figures, saved(figures))
-        more = [*self._feed.findings, *(lately.findings() if lately else ()), *more]
-        if (saved(figures).high or 0) >= 0:  # single turns flatter shaping, so a loss stands
-            more += self._single_turns
-        found = accepting(
-            [*doubts_from(trials), *self._findings(names, arms, tenants), *more, *self._about_source],
-            self._options["accept"] or (),
-        )
-        spending = Spending.of(costs_by_arm, sum(arm.cost for arm in arms))
-        least_loss, margin = estimator.least_loss(arms, tenants), self._options["margin"]
+    def report(self, names: list[str], tenant: str | None, about_dates: Iterable[Finding] = ()) -> HoldoutReport:
+        experiment, estimator, options = self.experiment, self.estimator, self.options
+        recorded, arms, tenants = _with_few_blanks_filled([experiment.tenants[name] for name in names])
+        figures = estimator.figures(arms, tenants)
+        saved, trials = figures.saved, self._trials(names, recorded, arms, figures)
+        lately = None
+        if not any(arm.has_expensive_blanks for arm in recorded):  # the sums by day put blanks at the mean
+            saving = partial(health.saving_in, health.costs_of, options.confidence) if figures.bill else self._in_tokens
+            lately = health.recent_saving(experiment, names, saved, saving=saving, deciding=saving)
+        findings = [
+            *doubts_from(trials),
+            *_about_split(estimator, arms, tenants),
+            *_about_records(
+                arms,
+                checked=sum(self.sampled[name] for name in names) or arms.runs,
+                misassigned=sum(self.misassigned[name] for name in names) + sum(arm.misassigned for arm in arms),
+            ),
+            *_about_spellings(self.spellings[name.strip().casefold()] for name in names),
+            *self.feed.findings,
+            *(lately.findings() if lately else ()),
+            *experiment.about_filled_blanks(recorded),
+            *about_dates,
+            *(self.single_turns if (saved.high or 0) >= 0 else ()),  # single turns flatter shaping, so a loss stands
+            *experiment.summary.ordered_findings(),
+        ]
+        spending, loss = recorded.spending(arms), estimator.least_loss(arms, tenants)
+        quality, at_least = figures.pass_rate or UNDEFINED, Estimate(loss.amount, loss.low, loss.high) if loss else UNDEFINED
         return HoldoutReport(
-            **figures,
-            findings=found,
-            sizing=estimator.sizing(arms, self._options["detect"]),
+            **vars(figures),
+            findings=accepting(findings, options.accept or ()),
+            sizing=estimator.sizing(arms, options.detect),
             fraction=estimator.fraction,
             method=estimator.method.name,
             method_version=estimator.method.version,
-            sequential=estimator.sequential,
-            confidence=estimator.confidence,
+            sequential=options.sequential,
+            confidence=options.confidence,
+            margin=options.margin,
+            every=options.every,
+            cluster=options.cluster,
             tenant=tenant,
-            **self._dates,
-            every=self._counting.every,
-            margin=margin,
+            **self.design.window.as_text(),
             spent=spending.spent,
-            effect=effect_of(figures, arms, least_loss, margin),
-            published_output=replace(estimator, method=STANDARD, sequential=False).output(arms, tenants),
-            levels=Levels.of(arms),
-            days=self._tally.span(self._counting.window),
-            trend=self._trend(names) if self._counting.every else (),
-            lacks_costs=arms.lacks_costs,
+            effect=Effect(
+                per="run",
+                is_graded=figures.pass_rate is not None,
+                is_cost_known=not figures.lacks_costs,
+                quality=Measure(change=quality),
+                intervals=_intervals(saved, quality, options.margin),
+                at_least=_intervals(at_least, UNDEFINED, options.margin),
+            ),
+            published_output=self.standard.output(arms, tenants),
+            levels=Levels.of(arms.variant, arms.baseline),
+            days=experiment.days,
+            trend=tuple(self._trend(names)),
             trials=trials,
-            least_loss=least_loss,
+            least_loss=loss,
             spending=spending,
-            feed=self._feed,
+            feed=self.feed,
             lately=lately,
-            cluster=self._options["cluster"],
         )
 
-    def _figures(self, arms: Arms, tenants: Sequence[Arms]) -> dict[str, Any]:
-        """The fields that a report and a `Period` both have."""
-        estimator, prices = self._estimator, self._counting.prices
-        input, output, forgone = (
-            estimator.input(arms),
-            estimator.output(arms, tenants),
-            estimator.forgone(arms),
-        )
-        return {
-            "runs": arms.runs,
-            "shaped": arms.shaped.runs,
-            "holdout": arms.holdout.runs,
-            "input": input,
-            "output": output,
-            "forgone_input": forgone,
-            "money": prices
-            and estimator.at_list_prices(input, output, forgone, holdout_sums.rates_of(prices)),
-            "bill": estimator.bill(arms, tenants),
-            "pass_rate": estimator.pass_rate(arms),
-        }
+    def _weighed(self, input: Any, output: Any) -> Any:
+        """Without a bill, tokens stand in for the cost: at the list prices, where there are any."""
+        rates = self.design.rates
+        return (rates["input"] * input + rates["output"] * output) / 1e6 if rates else input + output
 
-    def _trials(
-        self, names: Sequence[str], arms: Arms, figures: dict[str, Any], filled: Filled | None
-    ) -> tuple[Trial, ...]:
-        held, shaped = ([self._evidence.get((name, arm)) for name in names] for arm in (1, 0))
-        prices = self._counting.prices
-        rates = None if prices is None else holdout_sums.rates_of(prices)
-        return trials(arms, figures, self._tally.evidence.between(held, shaped), rates, filled)
+    def _in_tokens(self, arms: Arms) -> Estimate:
+        def outputs(arm: Totals) -> Sample | None:
+            return health.sample_of(arm.runs, arm.runs, arm.output, arm.output_squares)
 
-    def _findings(self, names: Sequence[str], arms: Arms, tenants: Sequence[Arms]) -> Iterable[Finding]:
-        checked = arms.runs if self._counting.checks_all else sum(self._sampled[name] for name in names)
-        wrong = sum(self._misassigned[name] for name in names)
-        found = list(about_arms(self._estimator, arms, tenants, checked, wrong))
-        found += about_records(arms)
-        found += about_spellings(filter(None, map(self._spellings.get, names)))
-        return found
+        output = health.saving_in(outputs, self.options.confidence, arms)
+        return converted(output, partial(self._weighed, arms.variant.saved))
 
-    def _trend(self, names: Sequence[str]) -> tuple[Period, ...]:
-        by_day = defaultdict(list)
+    def _trials(self, names: list[str], recorded: Arms, arms: Arms, figures: Figures) -> tuple[Trial, ...]:
+        if arms.smaller < MINIMUM_ARM:
+            return ()
+        observed, rates = self.experiment.observed(arms), self.design.rates
+        own, evidence = observed.own, observed.evidence
+        if figures.bill:
+            challenges = [*observed, *_with_a_warm_cache(own, arms, rates)]
+            challenges += self.experiment.challenge_filled_blanks(recorded, names, own)
+        else:
+            sent = arms.both("input") - arms.both("saved")
+            observed.own = own = {**own, "cost": self._weighed(sent, arms.both("output"))}
+            if "lost_runs" in evidence:
+                lost = self._weighed(evidence["lost_sent"], evidence["lost_written"])
+                observed.evidence = {**evidence, "lost_cost": lost}
+            challenges = [*observed.unread_costs(), *observed.of_outcomes()]
+            challenges += () if rates else _at_usual_prices(own, arms.variant, figures)
+        cost = Statistic(converted(figures.saved, partial(_relative_change, spent=own["cost"][1])))
+        return try_all(Shown(_NAMES, own, cost, figures.pass_rate or UNDEFINED), challenges)
+
+    def _trend(self, names: list[str]) -> Iterator[Period]:
+        by_start = defaultdict(list)
         for name in names:
-            for day, arms in self._periods[name].items():
-                by_day[day].append(arms)
-        periods = []
-        for day, recorded in sorted(by_day.items()):
-            tenants = holdout_sums.with_few_blanks_filled(recorded)
-            arms, start = pooled(tenants), start_of(day).date()
-            periods.append(Period(start, **self._figures(arms, tenants), lacks_costs=arms.lacks_costs))
-        return tuple(periods)
+            for start, arms in self.periods[name]:
+                by_start[start].append(arms)
+        for start, recorded in sorted(by_start.items()):
+            _, arms, tenants = _with_few_blanks_filled(recorded)
+            yield Period(**vars(self.estimator.figures(arms, tenants)), start=date_of(start))
 
 
-def _records_as_frame(runs: Any) -> Any:
+def _with_few_blanks_filled(tenants: list[Arms]) -> tuple[Arms, Arms, list[Arms]]:
+    """Give the whole as it was recorded, and then the whole and each tenant with any few blanks filled."""
+    recorded = pooled(tenants)
+    if not recorded.has_few_blanks:
+        return recorded, recorded, tenants
+    filled = [Arms(*map(Totals.filled_like, arms, recorded)) for arms in tenants]
+    return recorded, pooled(filled), filled
+
+
+def _as_source(runs: Any) -> Any:
     """`ShapedRun`s become a DataFrame. Any other source is left as it is."""
-    if isinstance(runs, str | pd.DataFrame) or hasattr(runs, "to_delayed") or not isinstance(runs, Iterable):
-        return runs
-    if is_stream(runs):
+    if isinstance(runs, str | pd.DataFrame) or hasattr(runs, "to_delayed") or is_stream(runs) or not isinstance(runs, Iterable):
         return runs
     records = list(runs)
     if not records or not all(isinstance(record, ShapedRun) for record in records):
         return records
     names = [each.name for each in fields(ShapedRun)]
-    names = [name for name in names if any(getattr(record, name) is not None for record in records)]
-    return pd.DataFrame(map(attrgetter(*names), records), columns=names, dtype=object)
+    return pd.DataFrame(map(attrgetter(*names), records), columns=names, dtype=object).dropna(axis=1, how="all")
 
 
 @lists_options(AccountOptions)
@@ -936,8 +837,7 @@ def account(runs: Any, *, policy: HoldoutPolicy, **given: Any) -> HoldoutReport:
         >>> round(report.output.tokens), report.output.basis
         (124109, 'estimated')
     """
-    options = AccountOptions(given)
-    return Ledger(runs, policy, options).overall()
+    return _Accounts(runs, policy, AccountOptions(given)).overall()
 
 
 @lists_options(AccountOptions)
@@ -966,6 +866,6 @@ def by_tenant(runs: Any, *, policy: HoldoutPolicy, **given: Any) -> TenantReport
         >>> {name: reports[name].output.basis for name in sorted(reports)}
         {'billing': 'insufficient', 'search': 'estimated', 'support': 'estimated'}
     """
-    options = AccountOptions(given)
-    ledger = Ledger(runs, policy, options)
-    return TenantReports(ledger.overall(), MappingProxyType(ledger.by_tenant()))
+    accounts = _Accounts(runs, policy, AccountOptions(given))
+    tenants = {name: accounts.report([name], name) for name in accounts.experiment.tenants}
+    return TenantReports(accounts.overall(), MappingProxyType(tenants))

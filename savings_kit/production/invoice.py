@@ -1,10 +1,10 @@
-"""Read an invoice: a FOCUS file, or a table of dates and amounts."""
+"""Read an invoice, which is a FOCUS file or a table of dates and amounts, and reconcile the records with it."""
+
+from functools import cache
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,55 +13,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
-from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.findings import Finding, about_each, with_cure
+from savings_kit.errors import InputError
+from savings_kit.findings import Finding, about_each
 from savings_kit.prices.table import spellings
-from savings_kit.production.sums import day_of, period_start, period_starts, start_of
+from savings_kit.production.sums import DAY, seconds_of
+from savings_kit.production.sums import Period as Period  # noqa: PLC0414
+from savings_kit.production.sums import date_of as date_of  # noqa: PLC0414
 from savings_kit.stats.intervals import Floats
 from savings_kit.tables.cells import BLANK, Cells, holds_numbers
 from savings_kit.tables.money import read_amounts
+from savings_kit.tables.numbers import currency_code
 from savings_kit.tables.open import open_table
-from savings_kit.tables.table import Table, is_text, plain_array
-from savings_kit.tables.times import moment, read_times
+from savings_kit.tables.table import is_text
+from savings_kit.tables.times import read_times
+from savings_kit.tables.totals import drop_totals
 
-_INVOICE = schema.Schema(
-    "invoice",
-    {
-        "billed_cost": (
-            "amount",
-            "amount_usd",
-            "amount_eur",
-            "amount_value",
-            "cost",
-            "cost_usd",
-            "spend",
-            "total",
-        ),
-        "charge_period_start": (
-            "usage_date",
-            "usage_date_utc",
-            "period_start",
-            "start_date",
-            "start_time",
-            "start",
-            "date",
-            "day",
-            "month",
-        ),
-        "charge_period_end": ("period_end", "end_date", "end_time", "end"),
-        "model": ("x_model", "model_name", "model_id"),
-        "charge_category": ("category", "type", "kind", "description", "item", "line_item"),
-        "charge_class": (),
-        "service_category": (),
-        "billing_currency": (),
-        "currency": (),
-    },
-    required=(),
-)
 _AMOUNT, _START, _END = "billed_cost", "charge_period_start", "charge_period_end"
-USAGE = "usage"
+_USAGE = "usage"
 _FOCUS_KINDS = {
-    "usage": USAGE,
+    "usage": _USAGE,
     "tax": "tax",
     "credit": "credits",
     "purchase": "purchases",
@@ -77,6 +47,13 @@ _KINDS_BY_WORDS = {
 _MODELS_SERVICE = "ai and machine learning"  # FOCUS's ServiceCategory
 _NEGATIVE = r"^([^\d.,]*)[-\x{2212}]|^\s*\((.*)\)\s*$"  # in Arrow's syntax
 _A_DAY = pd.Timedelta(days=1)
+_OTHER_KINDS = ("tax", "credits", "purchases", "adjustments", "corrections", "other_services")
+_POOLED = ""  # the key of the models that are not matched by name
+_SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$")
+_HALF_A_CENT = 0.005
+# A difference in rates is steady where this share of at least so many lines lie this near to one ratio.
+_STEADY_SHARE, _STEADY_LINES, _STEADY_WITHIN = 0.8, 3, 0.005
+_LEAST_RATE = 0.001  # a smaller difference is rounding
 
 
 @dataclass(frozen=True)
@@ -88,50 +65,34 @@ class Invoice:
     findings: list[Finding]
 
 
+
 def read_invoice(source: Any) -> Invoice:
-    cells = Cells(open_table(source, _INVOICE, {}), _INVOICE, {})
+    table = open_table(source, schema.INVOICE, {})
+    cells = Cells(table, schema.INVOICE, {})
     if _AMOUNT not in cells or _START not in cells:
         raise InputError(
-            f"{cells.table.source}: an invoice needs the columns date and amount, or those of FOCUS: "
+            f"{table.source}: an invoice needs the columns date and amount, or those of FOCUS: "
             "ChargePeriodStart, ChargePeriodEnd, ChargeCategory and BilledCost."
         )
     is_focus = all(
         name in cells and schema.plain_name(cells.heading(name)) == name
         for name in (_AMOUNT, _START, _END, "charge_category")
     )
-    amounts, currency = _amounts(cells)
+    findings = [*table.findings, *drop_totals(cells)]
+    amounts = _signed_amounts(cells)
     kinds = _focus_kinds(cells) if is_focus else _kinds_by_words(cells)
     lines = pd.DataFrame({"kind": kinds, "amount": amounts, "model": _texts(cells, "model")})
-    is_usage = kinds == USAGE
-    if not is_usage.any():
-        raise InputError(f"{cells.table.source}: no line of this invoice is for usage. Export it again.")
-    findings = [*cells.table.findings, *([] if is_focus else _about_other_numbers(cells))]
+    if not (is_usage := kinds == _USAGE).any():
+        raise InputError(f"{table.source}: no line of this invoice is for usage. Export it again.")
+    unread = (at for at in range(len(table.header)) if at not in cells.positions.values())
+    if not is_focus and (names := [table.header[at] for at in unread if holds_numbers(table.column(at))]):
+        said = f"The invoice's amounts are read from {cells.heading(_AMOUNT)!r}, and not from these columns"
+        findings.append(about_each("columns_not_read", said, names, "Give tax or a credit a line of its own."))
     cells.keep_rows(is_usage)
-    starts = _times(cells, _START)
-    if _END not in cells:
-        starts, ends = _from_dates_alone(cells, starts.floor("D"))
-    else:
-        ends = _times(cells, _END)
-        ends = ends if is_focus or _end_is_outside(starts, ends) else ends.floor("D") + _A_DAY
-        cells.refuse(_END, np.asarray(ends < starts), "is before the line's start. Correct it.")
-    first = period_starts(starts, "day")
-    lines.loc[is_usage, "start"] = first
-    lines.loc[is_usage, "end"] = np.maximum(period_starts(ends.ceil("D"), "day"), first + 1)
-    return Invoice(lines, currency, findings)
-
-
-def _about_other_numbers(cells: Cells) -> list[Finding]:
-    names = [
-        name
-        for position, name in enumerate(cells.table.header)
-        if position not in cells.positions.values() and holds_numbers(cells.table.column(position))
-    ]
-    said = f"The invoice's amounts are read from {cells.heading(_AMOUNT)!r}, and not from these columns"
-    return (
-        [about_each("columns_not_read", said, names, "Give tax or a credit a line of its own.")]
-        if names
-        else []
-    )
+    starts, ends = _spans(cells, is_focus=is_focus)
+    lines.loc[is_usage, "start"] = first = seconds_of(starts) // DAY
+    lines.loc[is_usage, "end"] = np.maximum(np.ceil(seconds_of(ends) / DAY), first + 1)
+    return Invoice(lines, cells.currency, findings)
 
 
 def _texts(cells: Cells, name: str) -> "pd.Series[str]":
@@ -139,24 +100,22 @@ def _texts(cells: Cells, name: str) -> "pd.Series[str]":
     return pd.Series(np.array(texts, object)[index], dtype=object)
 
 
-def _amounts(cells: Cells) -> tuple[Floats, str | None]:
+
+def _signed_amounts(cells: Cells) -> Floats:
     """An invoice's amounts may be negative, as no other cost may. So the sizes are read apart from the signs."""
-    position = cells.positions[_AMOUNT]
-    given = plain_array(cells.table.column(position))
+    given = cells.array(_AMOUNT)
     if is_text(given.type) or pa.types.is_null(given.type):
         given = given.cast(pa.large_string())
         is_negative = pc.match_substring_regex(given, _NEGATIVE)
-        sizes = pc.replace_substring_regex(given, _NEGATIVE, r"\1\2", max_replacements=1)
+        cells.rewrite(_AMOUNT, pc.replace_substring_regex(given, _NEGATIVE, r"\1\2", max_replacements=1))
     else:
-        is_negative, sizes = pc.less(given, 0), pc.abs(given)
-    table: Table = replace(cells.table, column=lambda at: sizes if at == position else cells.table.column(at))
-    named = {"currency": cells.heading("billing_currency")} if "billing_currency" in cells else {}
-    unsigned = Cells(table, _INVOICE, named)
-    amounts = read_amounts(unsigned, _AMOUNT)
+        is_negative = pc.less(given, 0)
+        cells.rewrite(_AMOUNT, pc.abs(given))
+    if "billing_currency" in cells:
+        cells.take("currency", cells.positions["billing_currency"])
+    amounts = read_amounts(cells, _AMOUNT)
     cells.refuse(_AMOUNT, np.isnan(amounts), "is no amount, and an unknown one is not zero. Fill it in.")
-    return np.where(
-        np.asarray(is_negative.fill_null(False))[cells.rows], -amounts, amounts
-    ), unsigned.currency
+    return np.where(is_negative, -amounts, amounts)
 
 
 def _focus_kinds(cells: Cells) -> Any:
@@ -166,7 +125,7 @@ def _focus_kinds(cells: Cells) -> Any:
     kinds = np.array(list(_FOCUS_KINDS.values()), object)[codes]
     services = _texts(cells, "service_category").str.lower()
     if (services == _MODELS_SERVICE).any():
-        kinds[(kinds == USAGE) & ~services.isin([_MODELS_SERVICE, ""]).to_numpy()] = "other_services"
+        kinds[(kinds == _USAGE) & ~services.isin([_MODELS_SERVICE, ""]).to_numpy()] = "other_services"
     kinds[(_texts(cells, "charge_class").str.lower() == "correction").to_numpy()] = "corrections"
     return kinds
 
@@ -179,7 +138,7 @@ def _kinds_by_words(cells: Cells) -> Any:
 
 
 def _kind_of(text: str) -> str:
-    return next((kind for kind, words in _KINDS_BY_WORDS.items() if re.search(words, text)), USAGE)
+    return next((kind for kind, words in _KINDS_BY_WORDS.items() if re.search(words, text)), _USAGE)
 
 
 def _times(cells: Cells, name: str) -> pd.DatetimeIndex:
@@ -188,19 +147,24 @@ def _times(cells: Cells, name: str) -> pd.DatetimeIndex:
     return times
 
 
-def _end_is_outside(starts: pd.DatetimeIndex, ends: pd.DatetimeIndex) -> bool:
-    """People write a period's last day, and programs the moment at which the next begins."""
-    if (ends == starts).any():
-        return False
-    return bool(ends.isin(starts).any() or (ends.is_month_start & (ends == ends.floor("D"))).all())
 
-
-def _from_dates_alone(cells: Cells, dates: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, pd.DatetimeIndex]:
-    """Each date is a day. Where all begin a month, or all end one, each is that month."""
+def _spans(cells: Cells, *, is_focus: bool) -> tuple[pd.DatetimeIndex, pd.DatetimeIndex]:
+    """Find the time at which each line begins, and the time before which it ends."""
+    starts = _times(cells, _START)
+    if _END in cells:
+        ends = _times(cells, _END)
+        # People write a period's last day, and programs the moment at which the next begins.
+        begins_the_next = ends.isin(starts).any() or (ends.is_month_start & (ends == ends.floor("D"))).all()
+        if not is_focus and ((ends == starts).any() or not begins_the_next):
+            ends = ends.floor("D") + _A_DAY
+        cells.refuse(_END, ends < starts, "is before the line's start. Correct it.")
+        return starts, ends
+    # Each date is a day. Where all begin a month, or all end one, each is that month.
+    dates = starts.floor("D")
     if dates.is_month_start.all() or dates.is_month_end.all():
         starts = dates - pd.to_timedelta(dates.day - 1, "D")
         return starts, starts + pd.to_timedelta(dates.days_in_month, "D")
-    if not (np.diff(np.unique(period_starts(dates, "day"))) < 7).any():
+    if not (np.diff(np.unique(seconds_of(dates))) < 7 * DAY).any():
         raise InputError(
             f"{cells.table.source}: its dates do not show which days each amount is for. Give each line's first "
             "and last day, in the columns start and end."
@@ -208,134 +172,10 @@ def _from_dates_alone(cells: Cells, dates: pd.DatetimeIndex) -> tuple[pd.Datetim
     return dates, dates + _A_DAY
 
 
-_MOST_EARLIER = 12
-_CUT_SHARE, _CUT_CALLS = 0.05, 5  # that a day must lack, of a usual day's calls, to count as cut short
-
-
-def date_of(day: int) -> date:
-    return start_of(day).date()
-
-
-@dataclass(frozen=True)
-class Period:
-    """From the day `start`, and before the day `end`."""
-
-    start: int
-    end: int
-
-    @property
-    def days(self) -> int:
-        return self.end - self.start
-
-    def rows(self, daily: pd.DataFrame) -> pd.DataFrame:
-        return daily[(daily["day"] >= self.start) & (daily["day"] < self.end)]
-
-    def days_without_records(self, daily: pd.DataFrame) -> list[int]:
-        return sorted(set(range(self.start, self.end)) - set(daily["day"]))
-
-    def as_text(self) -> dict[str, str]:
-        return {"since": date_of(self.start).isoformat(), "until": date_of(self.end).isoformat()}
-
-    def __str__(self) -> str:
-        first, last = date_of(self.start), date_of(self.end - 1)
-        return f"{first}" if first == last else f"{first} to {last}"
-
-
-@dataclass(frozen=True)
-class Chosen:
-    """The days that the options name."""
-
-    since: int | None
-    change_at: int | None
-    until: int | None
-    every: str
-
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Chosen":
-        days = {name: _day(name, given[name]) for name in ("since", "change_at", "until")}
-        named = {name: day for name, day in days.items() if day is not None}
-        if list(named.values()) != sorted(set(named.values())):
-            raise ConfigurationError(f"The dates must be in this order, and differ: {', '.join(named)}.")
-        return cls(days["since"], days["change_at"], days["until"], given["every"])
-
-
-def _day(name: str, value: Any) -> int | None:
-    if value is None:
-        return None
-    time = moment(name, value)
-    if time != time.floor("D"):
-        raise ConfigurationError(
-            f"A bill is counted in whole days, in UTC. Give {name} as a date, such as {time:%Y-%m-%d}."
-        )
-    return day_of(time)
-
-
-def whole_days(hours: pd.DataFrame) -> Period:
-    """The days of the records, less a first or last one that lacks hours in which the other days have calls."""
-    first, last = int(hours["hour"].min()), int(hours["hour"].max())
-    start, end = first // 24, last // 24 + 1
-    of_day, calls = hours["hour"] % 24, hours["calls"]
-
-    def is_cut(absent: "pd.Series[bool]") -> bool:
-        lacking = calls[absent].sum()
-        return bool(lacking > _CUT_SHARE * calls.sum() and lacking >= _CUT_CALLS * (end - start))
-
-    return Period(start + is_cut(of_day < first % 24), end - is_cut(of_day > last % 24))
-
-
-def choose(chosen: Chosen, recorded: Period) -> list[Period]:
-    """Periods in order of time. The last two are compared."""
-    if chosen.change_at is None:
-        return _by_calendar(chosen, recorded)
-    after = Period(chosen.change_at, recorded.end if chosen.until is None else chosen.until)
-    start = max(recorded.start, after.start - after.days) if chosen.since is None else chosen.since
-    periods = [Period(start, after.start), after]
-    if min(period.days for period in periods) < 1:
-        raise ConfigurationError(
-            f"change_at ({date_of(after.start)}) needs a whole day of records on each side. {_covering(recorded)}"
-        )
-    length = periods[0].days
-    while periods[0].start - length >= recorded.start and len(periods) < _MOST_EARLIER + 2:
-        periods.insert(0, Period(periods[0].start - length, periods[0].start))
-    return periods
-
-
-def _by_calendar(chosen: Chosen, recorded: Period) -> list[Period]:
-    start = recorded.start if chosen.since is None else chosen.since
-    end = period_start(recorded.end if chosen.until is None else chosen.until, chosen.every)
-    periods: list[Period] = []
-    while (first := period_start(end - 1, chosen.every)) >= start and len(periods) < _MOST_EARLIER + 2:
-        periods.insert(0, Period(first, end))
-        end = first
-    if len(periods) < 2:
-        raise InputError(
-            f"There are not two whole {chosen.every}s to compare{_asked_for(chosen)}. {_covering(recorded)} "
-            "Give the day of the change with change_at= or --change-at, or a shorter period with every= or --every."
-        )
-    return periods
-
-
-def _asked_for(chosen: Chosen) -> str:
-    ends = {"from": chosen.since, "before": chosen.until}
-    window = " and ".join(f"{word} {date_of(day)}" for word, day in ends.items() if day is not None)
-    return f" in the window that was asked for, {window}" if window else ""
-
-
-def _covering(recorded: Period) -> str:
-    return f"The records cover {recorded}." if recorded.days > 0 else "The records cover no whole day."
-
-
-_OTHER_KINDS = ("tax", "credits", "purchases", "adjustments", "corrections", "other_services")
-_POOLED = ""  # the key of the models that are not matched by name
-_SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$")
-_HALF_A_CENT = 0.005
-# A difference in rates is steady where this share of at least so many lines lie this near to one ratio.
-_STEADY_SHARE, _STEADY_LINES, _STEADY_WITHIN = 0.8, 3, 0.005
-_LEAST_RATE = 0.001  # a smaller difference is rounding
-
-
 @dataclass(frozen=True)
 class Walk:
+    """The way from the sum of the records to that of the invoice."""
+
     period: Period
     items: dict[str, float]  # `records`, what lies between, and `invoice`
     days_without_records: list[int]
@@ -344,79 +184,82 @@ class Walk:
     findings: list[Finding]
 
 
-def walk(daily: pd.DataFrame, invoice: Invoice) -> Walk:
-    usage = invoice.lines[invoice.lines["kind"] == USAGE].astype({"start": int, "end": int})
-    period = Period(int(usage["start"].min()), int(usage["end"].max()))
+
+def reconcile(daily: pd.DataFrame, invoice: Invoice, currency: str) -> Walk:
+    """`daily` has the sums of the records, in this `currency`, by model and day."""
+    if invoice.currency and invoice.currency != currency:
+        raise InputError(
+            f"The invoice is in {currency_code(invoice.currency)}, and the records are read as "
+            f"{currency_code(currency)}. Convert one of them, or give the records a column currency."
+        )
+    lines, findings = invoice.lines, list(invoice.findings)
+    usage = lines[lines["kind"] == _USAGE].astype({"start": int, "end": int})
+    period = Period(usage["start"].min(), usage["end"].max())
     records = period.rows(daily)
-    usage, records, findings = _with_keys(usage, records)
-    blocks = _blocks(usage, records)
+    theirs, ours = _keys_of_models(usage["model"], records["model"], findings)
+    blocks = _blocks(usage.assign(key=theirs), records.assign(key=ours))
     days = np.unique(records["day"])
-    is_silent = np.searchsorted(days, blocks["start"]) == np.searchsorted(days, blocks["end"])
-    silent, unrecorded = blocks[is_silent], blocks[~is_silent & (blocks["calls"] == 0)]
-    matched = blocks[blocks["calls"] > 0]
-    rates = _steady_rates(matched)
+    is_silent = days.searchsorted(blocks["start"]) == days.searchsorted(blocks["end"])
+    has_calls, is_charged = blocks["calls"] > 0, blocks["amount"] != 0
+    is_unrecorded, matched = ~is_silent & ~has_calls, blocks[has_calls]
+    # Models with too few lines of their own are judged together.
+    groups = matched["key"].where(matched.groupby("key")["key"].transform("size") >= _STEADY_LINES, _POOLED)
+    rates = {str(key): rate for key, own in matched.groupby(groups) if (rate := _steady_rate(own))}
+    by_rates = matched["bill"] * [rates.get(key, 0) for key in groups]
     between = {
-        "days_without_records": silent["amount"].sum(),
-        "models_without_records": unrecorded["amount"].sum(),
+        "days_without_records": blocks["amount"][is_silent],
+        "models_without_records": blocks["amount"][is_unrecorded],
         "not_invoiced": matched["cost"].sum() - records["cost"].sum(),
-        "calls_without_cost": matched["estimated"].sum(),
-        "rates": sum(amount for _, amount in rates.values()),
-        **{kind: invoice.lines["amount"][invoice.lines["kind"] == kind].sum() for kind in _OTHER_KINDS},
+        "calls_without_cost": matched["estimated"],
+        "rates": by_rates,
+        **{kind: lines["amount"][lines["kind"] == kind] for kind in _OTHER_KINDS},
     }
-    items = {"records": float(records["cost"].sum())}
-    items |= {name: float(amount) for name, amount in between.items() if abs(amount) >= _HALF_A_CENT}
-    total = math.fsum(invoice.lines["amount"])
+    items, total = {"records": float(records["cost"].sum())}, math.fsum(lines["amount"])
+    items |= {name: amount for name, parts in between.items() if abs(amount := float(parts.sum())) >= _HALF_A_CENT}
     items |= {"unexplained": total - math.fsum(items.values()), "invoice": total}
-    charged = silent[silent["amount"] != 0]
+    # A small remainder may hide large differences that cancel.
+    left = matched["amount"] - matched["bill"] - by_rates
+    cancelled = min(left[left > _HALF_A_CENT].sum(), -left[left < -_HALF_A_CENT].sum())
+    if total and cancelled > 0.01 * abs(total):
+        text = (
+            f"The invoice is above the records on some lines and below on others. Differences of "
+            f"{cancelled / abs(total):.0%} of it cancel, and are not in what is unexplained. Its days may be in "
+            "another time zone than UTC."
+        )
+        findings.append(Finding("invoice_differences_cancel", text))
+    silent = blocks[is_silent & is_charged]
     return Walk(
-        period,
-        items,
-        sorted(
-            {
-                day
-                for start, end in zip(charged["start"], charged["end"], strict=True)
-                for day in range(start, end)
-            }
-        ),
-        sorted(set(unrecorded["key"][unrecorded["amount"] != 0])),
-        {key: rate for key, (rate, _) in rates.items()},
-        [*invoice.findings, *findings, *_about_offsets(matched, rates, total)],
+        period=period,
+        items=items,
+        days_without_records=sorted(set().union(*map(range, silent["start"], silent["end"]))),
+        models_without_records=sorted(set(blocks["key"][is_unrecorded & is_charged])),
+        rates=rates,
+        findings=findings,
     )
 
 
 def _key(model: str) -> str:
-    """One spelling for ``anthropic/claude-x-20260101`` and ``Claude X``."""
+    """Give one spelling for ``anthropic/claude-x-20260101`` and ``Claude X``."""
     return re.sub(r"[\W_]+", "-", _SNAPSHOT.sub("", spellings(model)[-1]))
 
 
-def _with_keys(
-    usage: pd.DataFrame, records: pd.DataFrame
-) -> tuple[pd.DataFrame, pd.DataFrame, list[Finding]]:
+def _keys_of_models(invoiced: "pd.Series[str]", recorded: "pd.Series[str]", findings: list[Finding]) -> tuple[Any, Any]:
     """Where each side has models that the other lacks, they may be the same ones, so they are pooled."""
-    theirs = {model: _key(model) for model in usage["model"].unique()}
-    ours = {model: _key(model) for model in records["model"].unique()}
-    only_theirs = [model for model, key in theirs.items() if key not in ours.values()]
-    only_ours = [model for model, key in ours.items() if key not in theirs.values()]
-    findings = []
-    if only_theirs and only_ours:
-        theirs |= dict.fromkeys(only_theirs, _POOLED)
-        ours |= dict.fromkeys(only_ours, _POOLED)
-        if named := list(filter(None, only_theirs)):
-            text = (
-                f"Only the invoice names {checks.listing(named)}, and only the records name "
-                f"{checks.listing(only_ours)}. They were set against each other as one."
-            )
-            cure = "If some are the same model, give them one name."
-            findings.append(with_cure("invoice_models_unmatched", text, cure))
-    return (
-        usage.assign(key=usage["model"].map(theirs)),
-        records.assign(key=records["model"].map(ours)),
-        findings,
-    )
+    theirs, ours = (names.map(cache(_key)) for names in (invoiced, recorded))
+    only_theirs, only_ours = ~theirs.isin(ours), ~ours.isin(theirs)
+    if not (only_theirs.any() and only_ours.any()):
+        return theirs, ours
+    if named := list(filter(None, invoiced[only_theirs].unique())):
+        text = (
+            f"Only the invoice names {checks.listing(named)}, and only the records name "
+            f"{checks.listing(recorded[only_ours].unique())}. They were set against each other as one."
+        )
+        findings.append(Finding("invoice_models_unmatched", text, "If some are the same model, give them one name."))
+    return theirs.mask(only_theirs, _POOLED), ours.mask(only_ours, _POOLED)
 
 
 def _blocks(usage: pd.DataFrame, records: pd.DataFrame) -> pd.DataFrame:
-    """For each model, the stretches of days that its lines cover, joined where they overlap, with their records."""
+    """Find the stretches of days that each model's lines cover, joined where they overlap, with their records."""
     every = []
     for key, lines in usage.sort_values("start").groupby("key"):
         is_new = ~(lines["start"] < lines["end"].cummax().shift())
@@ -430,42 +273,15 @@ def _blocks(usage: pd.DataFrame, records: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(every, ignore_index=True)
 
 
-def _rate_keys(matched: pd.DataFrame) -> "pd.Series[str]":
-    """Models with too few lines of their own are judged together."""
-    has_enough = matched.groupby("key")["key"].transform("size") >= _STEADY_LINES
-    return matched["key"].where(has_enough, _POOLED)
 
-
-def _steady_rates(matched: pd.DataFrame) -> dict[str, tuple[float, float]]:
-    """Each steady relative difference, and the money that it comes to."""
-    found = {}
-    for key, blocks in matched.groupby(_rate_keys(matched)):
-        spent = blocks[blocks["bill"] > 0]
-        if len(spent) < _STEADY_LINES:
-            continue
-        expected = spent["bill"] * (spent["amount"] / spent["bill"]).median()
-        near = spent[(spent["amount"] - expected).abs() <= _STEADY_WITHIN * expected + _HALF_A_CENT]
-        if len(near) < _STEADY_SHARE * len(spent):
-            continue
-        rate = float(near["amount"].sum() / near["bill"].sum() - 1)
-        if abs(rate) >= _LEAST_RATE and abs(rate) * near["bill"].sum() > _HALF_A_CENT * len(near):
-            found[str(key)] = rate, rate * float(spent["bill"].sum())
-    return found
-
-
-def _about_offsets(
-    matched: pd.DataFrame, rates: dict[str, tuple[float, float]], total: float
-) -> list[Finding]:
-    """A small remainder may hide large differences that cancel."""
-    rate = _rate_keys(matched).map({key: rate for key, (rate, _) in rates.items()}).astype(float).fillna(0)
-    left = matched["amount"] - matched["bill"] * (1 + rate)
-    left = left[left.abs() > _HALF_A_CENT]
-    cancelled = min(left[left > 0].sum(), -left[left < 0].sum())
-    if not total or cancelled <= 0.01 * abs(total):
-        return []
-    text = (
-        f"The invoice is above the records on some lines and below on others. Differences of "
-        f"{cancelled / abs(total):.0%} of it cancel, and are not in what is unexplained. Its days may be in another "
-        "time zone than UTC."
-    )
-    return [Finding("invoice_differences_cancel", text)]
+def _steady_rate(blocks: pd.DataFrame) -> float:
+    """Find the relative difference of the invoice from the records. It is 0 unless it is steady."""
+    amount, bill = blocks.loc[blocks["bill"] > 0, ["amount", "bill"]].to_numpy().T
+    if len(bill) < _STEADY_LINES:
+        return 0
+    expected = bill * np.median(amount / bill)
+    is_near = abs(amount - expected) <= _STEADY_WITHIN * expected + _HALF_A_CENT
+    if is_near.mean() < _STEADY_SHARE:
+        return 0
+    rate = float(amount[is_near].sum() / bill[is_near].sum() - 1)
+    return rate if abs(rate) >= _LEAST_RATE and abs(rate) * bill[is_near].mean() > _HALF_A_CENT else 0

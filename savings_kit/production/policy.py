@@ -272,3 +272,14 @@ class Sizing:
     power: float
     runs: int | None
     fraction: float | None
+
+
+
+@dataclass(frozen=True)
+class Spending:
+    """The money in the records of both arms."""
+
+    spent: float | None  # the sum of the costs that are known, if any is
+    estimated: float  # the same, with a few blanks at their arm's mean
+    records: int
+    without_cost: int

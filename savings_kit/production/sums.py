@@ -1,150 +1,21 @@
-"""Sums by group and by day, which merge in any order."""
+"""Date windows, days and periods, and the moment that a report judges by. All are in UTC, and count from 1970."""
 
-import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from datetime import datetime
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from savings_kit.errors import ConfigurationError
 from savings_kit.stats.intervals import Flags, Floats, Ints
-from savings_kit.tables.times import moment
+from savings_kit.tables.times import Moment, moment
 
-_HIGH = " / 2**32"  # ends the name of the column that holds the upper part of an exact sum
-_WAITING_ROWS = 500_000  # that may stand unmerged, beyond as many as are merged
-
-
-class ExactSums(NamedTuple):
-    """high * 2**32 + low. Apart, the two can go on being added without overflow."""
-
-    high: Ints
-    low: Ints
-
-
-class Groups:
-    """The rows of one chunk, grouped by a column of `names` and by any columns of whole numbers."""
-
-    def __init__(self, names: pa.DictionaryArray, **numbers: Ints | Flags) -> None:
-        self._index = names.indices.to_numpy().astype(np.intp)
-        shape, lowest = [len(names.dictionary)], []
-        for values in numbers.values():
-            lowest.append(int(values.min()))
-            shape.append(int(values.max()) - lowest[-1] + 1)
-            if shape[-1] > 1:
-                self._index *= shape[-1]
-                self._index += values - lowest[-1] if lowest[-1] else values
-        if math.prod(shape) > 4 * len(names):  # most of the possible groups have no row
-            groups, self._index = np.unique(self._index, return_inverse=True)
-        else:
-            groups = np.arange(math.prod(shape))
-        self._size = len(groups)
-        rows = np.bincount(self._index, minlength=self._size)
-        self._used = np.flatnonzero(rows)
-        name, *rest = np.unravel_index(groups[self._used], shape)
-        self._keys = {"name": names.dictionary.take(name)}
-        self._keys |= {key: values + least for key, values, least in zip(numbers, rest, lowest, strict=True)}
-        self.rows: Ints = rows[self._used]
-
-    def sum(self, values: Floats | Ints) -> Any:
-        """In the type of the values."""
-        sums = np.zeros(self._size, values.dtype)
-        np.add.at(sums, self._index, values)
-        return sums[self._used]
-
-    def count(self, flags: Flags) -> Ints:
-        return np.bincount(self._index[flags], minlength=self._size)[self._used]
-
-    def counts_by_size(self, sizes: Ints, counted: Flags, *, over: str) -> "GroupSums":
-        """How many of the `counted` rows each group has of each size, whatever their key `over`."""
-        index = self._index
-        if not counted.all():
-            index, sizes = index[counted], sizes[counted]
-        lowest = int(sizes.min())
-        width = int(sizes.max()) - lowest + 1
-        cells = index * width + (sizes - lowest)
-        if self._size * width > 4 * len(cells):
-            cells, counts = np.unique(cells, return_counts=True)
-        else:
-            cells = np.flatnonzero(counts := np.bincount(cells))
-            counts = counts[cells]
-        group = np.searchsorted(self._used, cells // width)
-        keys = {key: values.take(group) for key, values in self._keys.items() if key != over}
-        return GroupSums([*keys, "size"], pa.table({**keys, "size": cells % width + lowest, "count": counts}))
-
-    def exact_sum(self, values: Ints) -> ExactSums:
-        """Of values that are not negative."""
-        if int(values.max()) * len(values) < 2**63:
-            return ExactSums(*divmod(self.sum(values), 2**32))
-        carried, low = divmod(self.sum(values & 0xFFFFFFFF), 2**32)
-        return ExactSums(self.sum(values >> 32) + carried, low)
-
-    def with_sums(self, sums: Mapping[str, Any]) -> "GroupSums":
-        return GroupSums(list(self._keys), self.table(sums))
-
-    def table(self, sums: Mapping[str, Any]) -> pa.Table:
-        columns = dict(self._keys)
-        for name, values in sums.items():
-            columns |= (
-                {name: values.low, name + _HIGH: values.high}
-                if isinstance(values, ExactSums)
-                else {name: values}
-            )
-        return pa.table(columns)
-
-
-class GroupSums:
-    """A table with a row for each group. A sum that only some chunks have is 0 in the others."""
-
-    def __init__(self, keys: Sequence[str] = (), *parts: pa.Table) -> None:
-        self.keys, self.parts = list(keys), list(parts)
-
-    def __bool__(self) -> bool:
-        return bool(self.parts)
-
-    def add(self, other: "GroupSums") -> None:
-        self.keys = self.keys or other.keys
-        self.parts += other.parts
-        if self.parts and sum(map(len, self.parts[1:])) > len(self.parts[0]) + _WAITING_ROWS:
-            self._merge()
-
-    def _merge(self) -> None:
-        table = pa.concat_tables(self.parts, promote_options="default")
-        columns = {name: table[name].fill_null(0).to_numpy() for name in table.column_names[1:]}
-        keys = {key: columns.pop(key) for key in self.keys[1:]}
-        groups = Groups(table["name"].combine_chunks().dictionary_encode(), **keys)
-        self.parts = [groups.table({name: groups.sum(values) for name, values in columns.items()})]
-
-    def table(self) -> pa.Table:
-        """In no particular order."""
-        self._merge()
-        return self.parts[0]
-
-    def rows(self, names: Sequence[str]) -> Iterator[tuple[Any, ...]]:
-        """These columns as Python's numbers and text, in the order of the keys."""
-        if not self:
-            return iter(())
-        table = self.table().sort_by([(key, "ascending") for key in self.keys])
-        return zip(*(_values(table, name) for name in names), strict=True)
-
-
-def _values(table: pa.Table, name: str) -> list[Any]:
-    if name not in table.column_names:
-        return [0] * len(table)
-    values: list[Any] = table[name].to_numpy().tolist()
-    if name + _HIGH in table.column_names:
-        return [(high << 32) + low for high, low in zip(_values(table, name + _HIGH), values, strict=True)]
-    return values
-
-
-A_DAY = 86_400_000_000  # microseconds
+HOUR, DAY = 3600, 86_400  # seconds
 
 
 @dataclass(frozen=True)
@@ -155,64 +26,56 @@ class Window:
     until: pd.Timestamp | None = None
 
     @classmethod
-    def chosen(cls, given: Mapping[str, Any]) -> "Window":
-        since, until = (None if given[end] is None else moment(end, given[end]) for end in ("since", "until"))
-        if since and until and since >= until:
-            raise ConfigurationError(
-                f"since ({since:%Y-%m-%d %H:%M}) must be before until ({until:%Y-%m-%d %H:%M})."
-            )
-        return cls(since, until)
+    def chosen(cls, since: Moment | None, until: Moment | None) -> "Window":
+        start = None if since is None else moment("since", since)
+        end = None if until is None else moment("until", until)
+        if start and end and start >= end:
+            raise ConfigurationError(f"since ({start:%F %R}) must be before until ({end:%F %R}).")
+        return cls(start, end)
 
     def __bool__(self) -> bool:
         return bool(self.since or self.until)
 
-    def holds(self, times: pd.DatetimeIndex) -> Flags:
-        inside = np.ones(len(times), bool)
-        if self.since:
-            inside &= times >= self.since
-        if self.until:
-            inside &= times < self.until
-        return inside
+    def holds(self, seconds: Floats) -> Flags:
+        start = self.since.timestamp() if self.since else -np.inf
+        return (seconds >= start) & (seconds < (self.until.timestamp() if self.until else np.inf))
 
     def within(self, other: "Window") -> "Window":
         starts, ends = filter(None, [self.since, other.since]), filter(None, [self.until, other.until])
         return Window(max(starts, default=None), min(ends, default=None))
 
-    def as_text(self) -> dict[str, Any]:
-        return {end: time.isoformat() if time else None for end, time in vars(self).items()}
-
-    def unless_chosen(self, since: str | None, until: str | None) -> dict[str, Any]:
-        """As text, with each end that the user chose in place of its own."""
-        ends = self.as_text()
-        return {"since": since or ends["since"], "until": until or ends["until"]}
+    def as_text(self, **overrides: str | None) -> dict[str, Any]:
+        return {end: overrides.get(end) or (time and time.isoformat()) for end, time in vars(self).items()}
 
 
-def period_starts(times: pd.DatetimeIndex, every: str) -> Ints:
-    """The first day of each time's day, week or month in UTC, counted from 1970. A week begins on Monday."""
-    unit = "datetime64[M]" if every == "month" else "datetime64[D]"
-    days: Ints = times.tz_localize(None).to_numpy().astype(unit).astype("datetime64[D]").astype(np.int64)
-    return days - (days + 3) % 7 if every == "week" else days  # 1970 began on a Thursday
+def seconds_of(times: pd.DatetimeIndex) -> Floats:
+    """Count times in seconds, with NaN for a blank. A float holds each microsecond until 2106."""
+    seconds: Floats = (times.to_numpy("datetime64[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return seconds
 
 
-def period_start(day: int, every: str) -> int:
-    return int(period_starts(pd.DatetimeIndex([start_of(day)]), every)[0])
-
-
-def hours_of(times: pd.DatetimeIndex) -> Ints:
-    """Counted from 1970, in UTC."""
-    return times.to_numpy("datetime64[h]").astype(np.int64)
+def time_at(seconds: float) -> pd.Timestamp:
+    return pd.Timestamp(round(seconds * 1e6), unit="us", tz="UTC")
 
 
 def day_of(time: pd.Timestamp) -> int:
-    """Counted from 1970, in UTC."""
-    return int(time.timestamp() // 86_400)
+    return int(time.timestamp() // DAY)
 
 
 def start_of(day: int) -> pd.Timestamp:
-    return pd.Timestamp(int(day) * A_DAY, unit="us", tz="UTC")
+    return time_at(day * DAY)
+
+
+def period_start(days: Any, every: str) -> Any:
+    """Find the first day of the day, week or month of a day, or of each in an array. A week begins on Monday."""
+    if every == "month":
+        return np.int64(days).astype("datetime64[D]").astype("datetime64[M]").astype("datetime64[D]").astype(int)
+    return days - (days + 3) % 7 if every == "week" else days  # 1970 began on a Thursday
 
 
 _VARIABLE = "_SAVINGS_KIT_REPORT_MADE_AT"  # carries it to a report's notebook, which is another process
+
+
 _held: ContextVar[pd.Timestamp | None] = ContextVar("moment", default=None)
 
 
@@ -230,112 +93,38 @@ def held_at(time: datetime | str) -> Iterator[None]:
 
 
 def as_environment() -> dict[str, str]:
-    """For a process that must judge by the same moment as this one."""
+    """Give the environment of a process that must judge by the same moment as this one."""
     return {_VARIABLE: now().isoformat()}
 
 
-ArmKey = str | bool  # an arm's name; or in a holdout, whether it is the one held out
+
+
+def date_of(day: int) -> date:
+    return start_of(day).date()
 
 
 @dataclass(frozen=True)
-class ArmDays:
-    """One arm's rows of the sums, in no order. A day may stand in several."""
+class Period:
+    """From the day `start`, and before the day `end`."""
 
-    days: Ints  # counted from 1970
-    sums: Mapping[str, Floats]
+    start: int
+    end: int
 
-    def between(self, first: int, end: int) -> dict[str, float]:
-        """The sums from the day `first`, and before the day `end`."""
-        inside = (self.days >= first) & (self.days < end)
-        return {name: float(values[inside].sum()) for name, values in self.sums.items()}
+    @property
+    def days(self) -> int:
+        return self.end - self.start
 
-    def records_by_day(self, first: int, end: int) -> Floats:
-        return np.asarray(np.bincount(self.days - first, self.sums["records"], end - first), float)
+    def rows(self, daily: pd.DataFrame) -> pd.DataFrame:
+        return daily[(daily["day"] >= self.start) & (daily["day"] < self.end)]
 
+    def days_without_records(self, daily: pd.DataFrame) -> list[int]:
+        return sorted(set(range(self.start, self.end)) - set(daily["day"]))
 
-@dataclass
-class DaySums:
-    """Of the records that have a time. Read it only once every chunk has been added."""
+    def as_text(self) -> dict[str, str]:
+        return {"since": date_of(self.start).isoformat(), "until": date_of(self.end).isoformat()}
 
-    sums: GroupSums = field(default_factory=GroupSums)
-    ends: dict[ArmKey, tuple[int, int]] = field(default_factory=dict)  # first and last, in microseconds
-
-    @classmethod
-    def of(
-        cls,
-        names: pa.DictionaryArray,
-        times: pd.DatetimeIndex | None,
-        values: Mapping[str, Any],
-        held: Flags | None = None,
-    ) -> "DaySums":
-        """Of each of the `values`, it keeps how many are known, their sum, and that of their squares.
-
-        The `names` are those of the arms; or, with `held`, of a holdout's tenants.
-        """
-        if times is None:
-            return cls()
-        instants = times.to_numpy("datetime64[us]").view(np.int64)
-        if times.hasnans:
-            dated = np.asarray(times.notna())
-            names, instants = names.filter(dated), instants[dated]
-            values = {name: each[dated] for name, each in values.items()}
-            held = None if held is None else held[dated]
-        if not len(instants):
-            return cls()
-        groups = Groups(names, held=np.zeros(1, int) if held is None else held, day=instants // A_DAY)
-        sums: dict[str, Any] = {"records": groups.rows}
-        for name, each in values.items():
-            sums |= _moments(groups, name, np.asarray(each, float))
-        found = cls(groups.with_sums(sums))
-        for arm, is_its in _arms(names, held):
-            if len(own := instants[is_its]):
-                found._widen(arm, int(own.min()), int(own.max()))
-        return found
-
-    def add(self, other: "DaySums") -> None:
-        self.sums.add(other.sums)
-        for arm, (first, last) in other.ends.items():
-            self._widen(arm, first, last)
-
-    def _widen(self, arm: ArmKey, first: int, last: int) -> None:
-        earliest, latest = self.ends.get(arm, (first, last))
-        self.ends[arm] = min(first, earliest), max(last, latest)
-
-    def span(self) -> Window:
-        """The whole days from the first record to the last."""
-        if not self.ends:
-            return Window()
-        firsts, lasts = zip(*self.ends.values(), strict=True)
-        return Window(start_of(min(firsts) // A_DAY), start_of(max(lasts) // A_DAY + 1))
-
-    def arm(self, names: Iterable[str], *, held: bool = False) -> ArmDays:
-        """The rows of these names together."""
-        if not self.sums:
-            return ArmDays(np.empty(0, int), {"records": np.empty(0)})
-        found = [self._rows[name, held] for name in names if (name, held) in self._rows]
-        rows = np.concatenate([np.empty(0, int), *found])
-        sums = {name: self._table[name].to_numpy()[rows] for name in self._table.columns[3:]}
-        return ArmDays(self._table["day"].to_numpy()[rows], sums)
-
-    @cached_property
-    def _table(self) -> pd.DataFrame:
-        table: pd.DataFrame = self.sums.table().to_pandas()
-        return table
-
-    @cached_property
-    def _rows(self) -> Mapping[Any, Any]:
-        return self._table.groupby(["name", "held"]).indices
+    def __str__(self) -> str:
+        first, last = date_of(self.start), date_of(self.end - 1)
+        return f"{first}" if first == last else f"{first} to {last}"
 
 
-def _moments(groups: Groups, name: str, values: Floats) -> dict[str, Any]:
-    known, is_blank = groups.rows, np.isnan(values)
-    if is_blank.any():
-        known, values = known - groups.count(is_blank), np.where(is_blank, 0, values)
-    return {f"{name}_known": known, name: groups.sum(values), f"{name}_squares": groups.sum(values**2)}
-
-
-def _arms(names: pa.DictionaryArray, held: Flags | None) -> Iterable[tuple[ArmKey, Flags]]:
-    if held is not None:
-        return [(True, held), (False, ~held)]
-    codes = names.indices.to_numpy()
-    return ((name, codes == code) for code, name in enumerate(names.dictionary.to_pylist()))

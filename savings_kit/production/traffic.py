@@ -2,87 +2,37 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from scipy.special import ndtri, stdtr
 
 from savings_kit import checks, schema, wording
 from savings_kit.answer import Answer, Blocker, Gate
-from savings_kit.challenges import trials
-from savings_kit.challenges.readings import Challenge, Sums
-from savings_kit.challenges.trials import Shown, Statistic, Trial, doubts_from, try_all
-from savings_kit.comparison.pair import choose_arms
-from savings_kit.comparison.result import (
-    TARGET_POWER,
-    Arm,
-    Change,
-    Quartiles,
-    Tokens,
-    Verdict,
-    VerdictWords,
-    with_doubts,
-)
-from savings_kit.effect import Effect, Goal, Measure
+from savings_kit.challenges.readings import Challenge
+from savings_kit.challenges import readings
+from savings_kit.challenges.trials import Challenged, Shown, Statistic, Trial, as_rows, doubts_from, try_all
+from savings_kit.effect import TARGET_POWER, Arm, Change, Effect, Goal, Measure, Verdict, VerdictWords, with_doubts
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.findings import Finding, accepting, doubts_among, with_cure
-from savings_kit.option_declaration import lists_options, resolved
+from savings_kit.findings import Finding, accepting, doubts_among
+from savings_kit.option_declaration import lists_options
 from savings_kit.options import TableOptions, TrafficOptions
 from savings_kit.production import health
-from savings_kit.production.health import (
-    Feed,
-    Lately,
-    Trend,
-    saving_in,
-    saving_per_record,
-    saving_per_success,
-)
-from savings_kit.production.policy import Basis, MoneyFigure
-from savings_kit.production.records import (
-    NO_HASHES,
-    ArmCosts,
-    EvidenceSums,
-    Filled,
-    ModelCosts,
-    Reading,
-    RecordCells,
-    Spending,
-    Tally,
-    Users,
-    about_dear_blanks,
-    are_few,
-    challenges_of,
-    hashes_of,
-    records_of,
-    tally_all,
-    user_columns,
-)
-from savings_kit.production.requests import cost_of_blanks, read_requests, reading_of_sums
-from savings_kit.production.sums import ArmDays, ArmKey, DaySums, Groups, GroupSums, Window, hours_of
-from savings_kit.results import UNDEFINED, Estimate, Gated, converted, estimate
-from savings_kit.runs.grades import read_passed
+from savings_kit.production.experiment import EVERYONE, Arms, Design, Experiment, Totals
+from savings_kit.production.health import Feed, Lately
+from savings_kit.production.policy import Basis, MoneyFigure, Spending
+from savings_kit.production.records import Reading, RecordCells, Rows, Summary, Sums, pick, select
+from savings_kit.production.by_request import read_grades, refuse_blank, summarise_experiment
+from savings_kit.production.sums import HOUR, Window
+from savings_kit.results import Estimate, converted, estimate
+from savings_kit.runs.table import choose_arms
 from savings_kit.stats import unpaired
-from savings_kit.stats.intervals import Floats, Interval, Ints
-from savings_kit.stats.unpaired import (
-    COST,
-    MINIMUM_ARM,
-    PASSES,
-    RATED,
-    REQUESTS,
-    SUSPICIOUS,
-    Changes,
-    Moments,
-    balance_p_value,
-    is_lopsided,
-    ratio_p_value,
-)
-from savings_kit.stats.verdict import NO_INTERVAL, NOTHING_SHOWN, Intervals, objections_to, reasons_among
-from savings_kit.tables.cells import BLANK
+from savings_kit.stats.intervals import Flags, Floats
+from savings_kit.stats.unpaired import MINIMUM_ARM, PASSES, RATED, REQUESTS, SUSPICIOUS, Changes, Moments, Sample
+from savings_kit.stats.verdict import NO_INTERVAL, Intervals, objections_to, reasons_among
 from savings_kit.tables.column_words import names_a_group
 from savings_kit.tables.money import read_amounts
 
@@ -90,61 +40,22 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-
-def saved(
-    arms: tuple[Arm, Arm],
-    per_request: Estimate,
-    *,
-    has_enough: bool,
-    is_concurrent: bool,
-    confidence: float,
-    currency: str,
-) -> MoneyFigure:
-    """What they would have cost at the baseline's cost for a request, less what they did.
-
-    `per_request` is the relative change in that cost. What they did cost is known, so its interval gives this one's.
-    """
-    baseline, variant = arms
-    if not is_concurrent:
-        reason = "the versions did not run at the same time"
-    elif not has_enough:
-        reason = f"each version needs {MINIMUM_ARM} requests, or clusters of them"
-    elif baseline.total_cost is None or variant.total_cost is None:
-        reason = "some requests have no cost"
-    else:
-        spent = variant.total_cost
-        amount = baseline.total_cost / baseline.runs * variant.runs - spent
-        if per_request.low is None or per_request.high is None or per_request.low <= -1:
-            return MoneyFigure(amount, Basis.ESTIMATED, reason="the costs give no range", currency=currency)
-        low, high = (spent / (1 + change) - spent for change in (per_request.high, per_request.low))
-        return MoneyFigure(amount, Basis.ESTIMATED, low, high, None, confidence, currency)
-    return MoneyFigure(None, Basis.INSUFFICIENT, reason=reason, currency=currency)
-
-
-def check_feed(tally: Tally, names: Sequence[str], options: Mapping[str, Any]) -> Feed:
-    arms: dict[ArmKey, ArmDays] = {name: tally.by_day.arm([name]) for name in names}
-    return health.check(tally, arms, Window.chosen(options), options["max_age"])
-
-
-def over_time_lately(
-    tally: Tally, names: Sequence[str], options: Mapping[str, Any], effect: Effect
-) -> Lately | None:
-    """It gives the money, and is a reversal by what decides: the cost of a success, where there are grades."""
-    baseline, variant = (tally.by_day.arm([name]) for name in names)
-    trend = Trend(
-        baseline, variant, tally.by_day.span().within(Window.chosen(options)), None, options["confidence"]
-    )
-    deciding = saving_per_success if effect.per == "success" else saving_per_record
-    saved = converted(effect.cost.change, lambda change: -change)
-    return trend.lately(saving_in("cost"), saved, deciding)
-
-
-def about_lately(recent: Lately | None, effect: Effect) -> list[Finding]:
-    return recent.findings(f"a higher cost for each {effect.per}") if recent else []
+METHOD, METHOD_VERSION = "unpaired", 1
+_MOST_ARMS = 100
+_NO_GRADE = (
+    " For requests with no grade, give ungraded=True or --ungraded. If a sample was graded, give that with "
+    "outcomes= or --outcomes."
+)
+_NEARLY_EVEN = 0.045  # from a half. A split of 45 to 55 may be meant; one closer than that hardly is
+_PERIODS = 10  # of about equal traffic, in checking that the split stayed the same
+_LEAST_SHIFT = 0.05  # in the variant's share, between two of those
+_FEWEST_CHANGES = 7  # of a user's arm, that chance would give. To see none of 7 happens once in a thousand times
+_MOST_SEEN = 0.1  # of those changes
+_MOST_GROWTH = 100  # times the requests so far, beyond which no number is advised
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TrafficComparison(Gated):
+class TrafficComparison(Challenged):
     """A baseline against a variant that got different requests, as `compare_traffic` returns it.
 
     Attributes:
@@ -195,19 +106,11 @@ class TrafficComparison(Gated):
     unrated: int  # requests that the outcomes do not grade
     spending: Spending
 
-    @property
-    def doubts(self) -> tuple[Finding, ...]:
-        """The findings that could make the answer wrong, less those that `accept` names."""
-        return doubts_among(self.findings)
 
-    @property
-    def challenges(self) -> pd.DataFrame:
-        """The other readings of the data that were tried, as `Comparison.challenges` lists them."""
-        return trials.as_table(self.trials)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
-        return super().to_dict() | {"challenges": trials.as_rows(self.trials)}
+        return super().to_dict() | {"challenges": as_rows(self.trials)}
 
     def gate(
         self, *, goal: Literal["saving", "no_worse"] | None = None, cost_margin: float | None = None
@@ -243,555 +146,7 @@ class TrafficComparison(Gated):
         return self.effect.answer(goal, {Blocker.DOUBT: self.doubts, Blocker.NO_SUCCESSES: never_passed})
 
     def _window(self) -> Mapping[str, str | None]:
-        return self.days.unless_chosen(self.since, self.until)
-
-
-MOST_ARMS = 100
-NO_GRADE = (
-    " For requests with no grade, give ungraded=True or --ungraded. If a sample was graded, give that with "
-    "outcomes= or --outcomes."
-)
-
-
-@dataclass
-class TrafficTally(Tally):
-    """`sums` are by arm. `clusters` has each arm's sums by cluster, where a cluster was named, and `hours` counts
-    each arm's requests by the hour."""
-
-    clusters: dict[str, GroupSums] = field(default_factory=dict)
-    hours: GroupSums = field(default_factory=GroupSums)
-
-    def add(self, other: Self) -> None:
-        super().add(other)
-        self.hours.add(other.hours)
-        for arm, sums in other.clusters.items():
-            self.clusters.setdefault(arm, GroupSums()).add(sums)
-
-
-@dataclass(frozen=True)
-class TrafficCounting:
-    reading: Reading
-    window: Window
-    is_graded: bool
-    allows_unrated: bool = False
-
-    def empty(self) -> TrafficTally:
-        return TrafficTally()
-
-    def tally(self, cells: RecordCells, so_far: TrafficTally) -> tuple[TrafficTally, Ints]:
-        cells.require(["arm", "cost"])
-        cells.require(["passed"] if self.is_graded else [], NO_GRADE)
-        hashes = hashes_of(cells.filled_text("run_id")) if "run_id" in cells else NO_HASHES
-        result = TrafficTally(findings=set(cells.findings()))
-        times = cells.times() if self.window else cells.times_if_at_hand()
-        if self.window and times is not None:
-            inside = self.window.holds(times)
-            result.outside_window, times = int((~inside).sum()), times[inside]
-            cells.keep_rows(inside)
-        if len(cells):
-            result.date(times, len(cells), has_column="time" in cells)
-            self._sum(cells, times, result)
-            if times is not None and (dated := np.asarray(times.notna())).any():
-                groups = Groups(cells.names("arm").filter(dated), hour=hours_of(times[dated]))
-                result.hours = groups.with_sums({"requests": groups.rows})
-        return result, np.sort(hashes)
-
-    def _sum(self, cells: RecordCells, times: pd.DatetimeIndex | None, result: TrafficTally) -> None:
-        arms, cost, grades = cells.names("arm"), read_amounts(cells, "cost"), self._grades(cells)
-        passed, rated = np.nan_to_num(grades), (~np.isnan(grades)).astype(int)
-        names = arms.unique().to_pylist()
-        if len(names) > MOST_ARMS:
-            raise InputError(
-                f"{cells.table.source}, column {cells.heading('arm')!r}: it must hold the short names of at most "
-                f'{MOST_ARMS} arms. Name the right column with columns={{"arm": "NAME"}} or --column arm=NAME.'
-            )
-        result.currencies = cells.currencies()
-        groups, known = Groups(arms), np.nan_to_num(cost)
-        result.sums = groups.with_sums(
-            {
-                "requests": groups.rows,
-                "without_cost": groups.count(np.isnan(cost)),
-                "cost": groups.sum(known),
-                "cost_of_blanks": groups.sum(cost_of_blanks(cells, cost)),
-                "cost_squares": groups.sum(known**2),
-                "passes": groups.sum(passed),
-                "cost_of_passes": groups.sum(known * passed),
-                "rated": groups.sum(rated),
-                "cost_of_rated": groups.sum(known * rated),
-            }
-        )
-        quality = grades if self.is_graded else None
-        result.by_day = DaySums.of(arms, times, {"cost": cost, "passed": grades})
-        records = records_of(cells, arm=arms.indices.to_numpy(), cost=cost, quality=quality)
-        result.evidence = EvidenceSums.of(groups, records, {})
-        result.users, result.models = Users.of(cells, names_a_group, arms), ModelCosts.of(cells, cost, arms)
-        if not self.is_graded and "passed" in cells:
-            text = f"{cells.heading('passed')!r} was not read, since the requests were said to be ungraded."
-            result.findings.add(Finding("columns_not_read", text))
-        if "cluster" not in cells:
-            return
-        clusters = cells.filled_text("cluster")
-        for name in set(names):
-            rows = np.flatnonzero((arms.dictionary.to_numpy(zero_copy_only=False) == name)[arms.indices])
-            groups = Groups(clusters.take(rows).dictionary_encode())
-            result.clusters[name] = groups.with_sums(
-                {
-                    "requests": groups.rows,
-                    "cost": groups.sum(known[rows]),
-                    "passes": groups.sum(passed[rows]),
-                    "rated": groups.sum(rated[rows]),
-                }
-            )
-
-    def _grades(self, cells: RecordCells) -> Floats:
-        """NaN for a request that nobody rated."""
-        if not self.is_graded:
-            return np.zeros(len(cells))
-        passed = read_passed(cells)
-        if self.allows_unrated:
-            return np.where(passed == BLANK, np.nan, passed)
-        problem = (
-            f"is no grade, and an unknown outcome is no failure. Fill it in, or remove the request.{NO_GRADE}"
-        )
-        cells.refuse("passed", passed == BLANK, problem)
-        return passed.astype(float)
-
-
-_NEARLY_EVEN = 0.045  # from a half. A split of 45 to 55 may be meant; one closer than that hardly is
-_PERIODS = 10  # of about equal traffic, in checking that the split stayed the same
-_LEAST_SHIFT = 0.05  # in the variant's share, between two of those
-
-
-class ArmTotals(NamedTuple):
-    name: str
-    requests: int
-    without_cost: int
-    cost: float
-    cost_of_blanks: float
-    cost_squares: float
-    passes: float
-    cost_of_passes: float
-    rated: int  # requests with a grade: all of them, unless outcomes cover only some
-    cost_of_rated: float
-    clusters: pa.Table | None
-    blanks_by_model: float = 0
-
-    def recorded_costs(self) -> ArmCosts:
-        return ArmCosts(
-            self.requests, self.without_cost, self.cost, self.cost_of_blanks, self.blanks_by_model
-        )
-
-    def with_blanks_filled(self, *, at_its_mean: bool) -> "ArmTotals":
-        """With the unknown costs at zero, or at the mean of the others."""
-        scale = self.requests / (self.requests - self.without_cost) if at_its_mean else 1
-        clusters = self.clusters
-        if clusters is not None:
-            costs = pa.array(clusters["cost"].to_numpy() * scale)
-            clusters = clusters.drop_columns("cost").append_column("cost", costs)
-        return self._replace(
-            without_cost=0,
-            cost_of_blanks=0,
-            blanks_by_model=0,
-            cost=self.cost * scale,
-            cost_squares=self.cost_squares * scale**2,
-            cost_of_passes=self.cost_of_passes * scale,
-            cost_of_rated=self.cost_of_rated * scale,
-            clusters=clusters,
-        )
-
-    @property
-    def rated_units(self) -> int:
-        """The requests, or the clusters, that have any grade."""
-        return (
-            self.rated if self.clusters is None else int(np.count_nonzero(self.clusters["rated"].to_numpy()))
-        )
-
-    def moments(self) -> Moments:
-        if self.clusters is not None:
-            columns = [self.clusters[name].to_numpy() for name in ("requests", "cost", "passes", "rated")]
-            return Moments.of(np.column_stack(columns))
-        sums = [self.requests, self.cost, self.passes, self.rated]
-        products = [
-            sums,
-            [self.cost, self.cost_squares, self.cost_of_passes, self.cost_of_rated],
-            [self.passes, self.cost_of_passes, self.passes, self.passes],
-            [self.rated, self.cost_of_rated, self.passes, self.rated],
-        ]
-        return Moments(self.requests, np.array(sums, float), np.array(products, float))
-
-
-def two_arms(tally: TrafficTally, options: Mapping[str, Any]) -> tuple[list[ArmTotals], list[Finding]]:
-    """The baseline and the variant, and a finding on any other arm."""
-    arms = {}
-    for name, *sums in tally.sums.rows(ArmTotals._fields[:-2]):
-        clusters = tally.clusters[name].table() if name in tally.clusters else None
-        arm = ArmTotals._make([name, *sums, clusters, 0])
-        arms[name] = arm._replace(blanks_by_model=tally.models.of_blanks(name, arm.without_cost))
-    if not arms:
-        why = (
-            f"All {tally.outside_window:,} are outside the date window."
-            if tally.outside_window
-            else "Check the source."
-        )
-        raise InputError(f"There are no requests to compare. {why}")
-    chosen = choose_arms(pd.DataFrame({"arm": list(arms)}), options["baseline"], options["variant"])
-    others = [arm for name, arm in arms.items() if name not in chosen]
-    text = (
-        f"Left out, as in neither arm: {wording.count(sum(arm.requests for arm in others), 'request')} of "
-        f"{checks.listing(arm.name for arm in others)}."
-    )
-    return [arms[name] for name in chosen], [Finding("other_arms", text)] if others else []
-
-
-def arms_findings(
-    arms: Sequence[ArmTotals], cluster: str | None, fraction: float | None
-) -> Iterator[Finding]:
-    first, second = arms
-    counts, noun = (first.requests, second.requests), "requests"
-    if first.clusters is not None and second.clusters is not None:
-        if shared := _shared_clusters(first.clusters, second.clusters):
-            yield Finding(
-                "clusters_in_both_arms",
-                f"{shared:,} of the {len(first.clusters) + len(second.clusters) - shared:,} values of {cluster} have "
-                "requests in both arms. If each was meant to stay in one arm, some were assigned wrongly.",
-            )
-        if clusters_keep_to_one_arm(arms):
-            counts, noun = (len(first.clusters), len(second.clusters)), f"values of {cluster}"
-    yield from _split(second.name, counts[1], sum(counts), noun, fraction)
-
-
-def about_costs(arms: Sequence[ArmTotals]) -> Iterator[Finding]:
-    for arm in arms:
-        if arm.without_cost:
-            text = f"{arm.name} has {wording.count(arm.without_cost, 'request')} with no cost."
-            yield Finding("missing_cost", text + about_dear_blanks(arm.recorded_costs()))
-
-
-def about_grades(arms: Sequence[ArmTotals]) -> Iterator[Finding]:
-    """Who gives a rating may depend on how the request went, so unequal shares make the pass rates unlike."""
-    if all(arm.rated == arm.requests for arm in arms):
-        return
-    if is_lopsided([_independent_ratings(arm) for arm in arms]):
-        shares = ", and ".join(f"{arm.rated:,} of {arm.requests:,} in {arm.name}" for arm in arms)
-        yield Finding(
-            "recorded_unevenly",
-            f"Requests have a grade more often in one arm: {shares}. The graded ones may then be of different kinds. "
-            "Grade a random sample of both.",
-        )
-
-
-def _independent_ratings(arm: ArmTotals) -> tuple[float, float]:
-    """Some users rate everything, so count only as many requests as would vary alike if they were unrelated."""
-    share, moments = arm.rated / arm.requests, arm.moments()
-    variance = share**2 * float(moments.relative_variance(RATED, REQUESTS)) / moments.units
-    size = min(arm.requests, share * (1 - share) / variance) if variance and share < 1 else arm.requests
-    return share * size, size
-
-
-def _shared_clusters(first: pa.Table, second: pa.Table) -> int:
-    return int(pc.is_in(first["name"], second["name"].combine_chunks()).to_numpy().sum())
-
-
-def clusters_keep_to_one_arm(arms: Sequence[ArmTotals]) -> bool:
-    """Whether most do, so that they are what was assigned."""
-    first, second = (arm.clusters for arm in arms)
-    if first is None or second is None:
-        return False
-    return 2 * _shared_clusters(first, second) < min(len(first), len(second))
-
-
-def about_timing(arms: Sequence[ArmTotals], tally: TrafficTally) -> list[Finding]:
-    """If the split changed during the test, whatever else changed over time reads as the variant's doing."""
-    if not tally.hours:
-        return []
-    hours = tally.hours.table().to_pandas().pivot(index="hour", columns="name", values="requests")
-    counts = hours.reindex(columns=[arm.name for arm in arms]).fillna(0).sort_index().to_numpy()
-    before = counts.sum(axis=1).cumsum() - counts.sum(axis=1)
-    periods = pd.DataFrame(counts).groupby(_PERIODS * before // counts.sum()).sum().to_numpy()
-    periods = periods[periods.any(axis=1)]
-    shares = periods[:, 1] / periods.sum(axis=1)
-    # A cluster's requests come together, so count as many units as there are clusters of equal weight.
-    units = min(moments.sums[0] / moments.products[0, 0] for moments in (arm.moments() for arm in arms))
-    if np.ptp(shares) < _LEAST_SHIFT or balance_p_value((periods * units).tolist()) >= SUSPICIOUS:
-        return []
-    text = (
-        f"The split changed during the test: {arms[1].name} got between {shares.min():.0%} and {shares.max():.0%} of "
-        "the requests. The versions then met different days and hours, which can read as a saving. Use since and until "
-        "to keep a stretch with one split."
-    )
-    return [Finding("sample_ratio_mismatch", text)]
-
-
-def _split(variant: str, got: int, among: int, noun: str, fraction: float | None) -> Iterator[Finding]:
-    seen = f"{wording.percent(got / among)} of the {noun} went to {variant}"
-    say = "Give the share that was meant with fraction= or --fraction."
-    if ratio_p_value(got, among, fraction or 0.5) >= SUSPICIOUS:
-        return
-    lost = "That is beyond chance: records may be lost, or wrongly assigned."
-    if fraction is not None:
-        yield Finding(
-            "sample_ratio_mismatch", f"{seen}, where {wording.level(fraction)} were meant to. {lost}"
-        )
-    elif abs(got / among - 0.5) < _NEARLY_EVEN:
-        yield with_cure("sample_ratio_mismatch", f"{seen}, where half were probably meant to. {lost}", say)
-    else:
-        yield with_cure(
-            "split_not_checked",
-            f"{seen}. If another share was meant, records may be lost, and the figures wrong.",
-            say,
-        )
-
-
-def challenges_trials(
-    arms: Sequence[ArmTotals],
-    sums: EvidenceSums,
-    effect: Effect,
-    cluster: str | None,
-    filled: Filled | None,
-) -> tuple[Trial, ...]:
-    names, is_graded = (arms[0].name, arms[1].name), effect.per == "success"
-    requests = np.array([arm.requests for arm in arms], float)
-    own = {
-        "runs": requests,
-        "graded": np.array([arm.rated for arm in arms], float) if is_graded else np.zeros(2),
-        "cost": np.array([arm.cost for arm in arms], float),
-        "passes": np.array([arm.passes for arm in arms], float),
-    }
-    by_arm = sums.by("name")
-    evidence = sums.between([by_arm.get(names[:1])], [by_arm.get(names[1:])])
-    cost = Statistic(effect.cost.relative, per_success=is_graded, unit=f" for each {effect.per}")
-    challenges = [*challenges_of(own, evidence, names), *_rows_as_calls(own, arms, cluster)]
-    challenges += filled.challenges(own) if filled else ()
-    return try_all(Shown(names, own, cost, effect.quality.change), challenges)
-
-
-def with_few_blanks_filled(
-    arms: list[ArmTotals], sums: EvidenceSums
-) -> tuple[list[ArmTotals], Filled | None]:
-    costs = [arm.recorded_costs() for arm in arms]
-    if not are_few(costs):
-        return arms, None
-    filled = Filled((arms[0].name, arms[1].name), costs, sums.costs.high([(arms[1].name,)]))
-    return [arm.with_blanks_filled(at_its_mean=True) for arm in arms], filled
-
-
-def _rows_as_calls(own: Sums, arms: Sequence[ArmTotals], cluster: str | None) -> Iterator[Challenge]:
-    """A version that makes more and smaller calls for the same work looks cheaper by the row."""
-    tables = [arm.clusters for arm in arms if arm.clusters is not None]
-    if not clusters_keep_to_one_arm(arms):
-        return
-    rows = [table["requests"].to_numpy() for table in tables]
-    if not _differ(*rows):
-        return
-    clusters = np.array([len(each) for each in rows], float)
-    graded = np.array([arm.rated_units for arm in arms], float)
-    passes = [
-        (table["passes"].to_numpy() / np.maximum(table["rated"].to_numpy(), 1)).sum() for table in tables
-    ]
-    yield Challenge(
-        "rows_are_calls",
-        f"if each {cluster} is one request",
-        {**own, "runs": clusters, "graded": graded, "passes": np.array(passes)},
-        f"Each {cluster} has {rows[1].mean():.1f} rows on average in {arms[1].name}, and {rows[0].mean():.1f} in "
-        f"{arms[0].name}.",
-        "If a row is one call of a request, name the request's column with request= or --request.",
-    )
-
-
-def _differ(first: Ints, second: Ints) -> bool:
-    """In their means, beyond chance. A small arm understates its variance, so the greater of the two is taken."""
-    fewest = min(len(first), len(second))
-    if fewest < 2:
-        return False
-    error = np.sqrt(max(first.var(ddof=1), second.var(ddof=1)) * (1 / len(first) + 1 / len(second)))
-    gap = abs(first.mean() - second.mean())
-    return bool(2 * stdtr(fewest - 1, -gap / error) < SUSPICIOUS if error else gap > 0)
-
-
-_NO_TOKENS = Tokens(UNDEFINED, UNDEFINED, UNDEFINED, UNDEFINED)
-_MOST_GROWTH = 100  # times the requests so far, beyond which no number is advised
-
-
-class TrafficFigures:
-    """The baseline is first, in every pair."""
-
-    def __init__(self, totals: Sequence[ArmTotals], options: Mapping[str, Any]) -> None:
-        self._totals, self._options = totals, options
-        self._is_graded = not options["ungraded"]
-        before, after = (arm.moments() for arm in totals)
-        for arm, moments in zip(totals, (before, after), strict=True):
-            if arm.without_cost:
-                moments.sums[COST] = np.nan
-        self.units = before.units, after.units
-        self._reach = unpaired.quantile(
-            before, after, options["confidence"], sequential=options["sequential"]
-        )
-        self._per_request = unpaired.cost_changes(before, after, REQUESTS, self._reach)
-        self._per_success = unpaired.cost_changes(before, after, PASSES, self._reach)
-        self._quality = Changes(NO_INTERVAL, NO_INTERVAL, NO_INTERVAL)
-        if self._is_graded:
-            self._quality = unpaired.pass_rate_changes(
-                before,
-                after,
-                options["confidence"],
-                sequential=options["sequential"],
-                clustered=totals[0].clusters is not None,
-            )
-        self._cost = self._per_success if self._is_graded else self._per_request
-        relative = self._cost.relative or NO_INTERVAL
-        self.intervals = Intervals(
-            self._quality.change,
-            relative
-            if np.isfinite(relative.value)
-            else self._cost.change,  # the latter, if the baseline is free
-            relative,
-            options["margin"],
-            min(arm.rated_units for arm in totals) >= MINIMUM_ARM,
-            np.array(not totals[1].passes and totals[0].passes > 0),
-        )
-
-    @cached_property
-    def effect(self) -> Effect:
-        cost = _measure(self._cost)
-        return Effect(
-            per="success" if self._is_graded else "request",
-            is_graded=self._is_graded,
-            is_cost_known=cost.change.value is not None,
-            cost=cost,
-            quality=_measure(self._quality),
-            per_run=_measure(self._per_request).relative,
-            intervals=self.intervals,
-            at_least=self._at_least(),
-        )
-
-    def _at_least(self) -> Intervals:
-        """A cost is never below zero, so the costs that are known bound the variant's from below."""
-        before, after = self._totals
-        if not (before.without_cost or after.without_cost):
-            return NOTHING_SHOWN
-        if before.requests - before.without_cost < MINIMUM_ARM or before.recorded_costs().has_dear_blanks:
-            return NOTHING_SHOWN
-        known = [before.with_blanks_filled(at_its_mean=True), after.with_blanks_filled(at_its_mean=False)]
-        return replace(TrafficFigures(known, self._options).intervals, quality=NO_INTERVAL)
-
-    def arms(self) -> list[Arm]:
-        return [
-            Arm(
-                totals.name,
-                totals.requests,
-                round(totals.passes) if self._is_graded else None,
-                None if totals.without_cost else totals.cost,
-                estimate(*pass_rate),
-                estimate(*cost),
-                _NO_TOKENS,
-                Quartiles(None, None, None),
-            )
-            for totals, pass_rate, cost in zip(
-                self._totals, self._quality[:2], self._per_success[:2], strict=True
-            )
-        ]
-
-    def change(self) -> Change:
-        per_success = _measure(self._per_success)
-        return Change(
-            self.effect.quality.change,
-            per_success.change,
-            per_success.relative,
-            self.effect.per_run,
-            _NO_TOKENS,
-        )
-
-    def verdict(self, currency: str) -> Verdict:
-        intervals = self.intervals
-        objections = objections_to(
-            intervals.quality,
-            intervals.cost,
-            intervals.margin,
-            has_enough_cases=intervals.has_enough_cases,
-            is_graded=self._is_graded,
-            an_arm_never_passed=np.array(self._is_graded and not all(arm.passes for arm in self._totals)),
-            a_cost_is_unknown=np.array(any(arm.without_cost for arm in self._totals)),
-            needs_more="runs",
-        )
-        units = "requests" if self._totals[0].clusters is None else "clusters"
-        if any(arm.rated < arm.requests for arm in self._totals):
-            units += " with a grade"
-        before, after = self.arms()
-        words = VerdictWords(
-            (before, after),
-            self.effect,
-            grading="pass" if self._is_graded else "none",
-            margin=intervals.margin,
-            confidence=self._options["confidence"],
-            currency=currency,
-            noun="request",
-            scope=f"{before.runs + after.runs:,} requests of live traffic",
-            too_few=f"an arm has under {MINIMUM_ARM} {units}",
-        )
-        return words.verdict(reasons_among(objections), runs=self._requests_needed())
-
-    def _requests_needed(self) -> int | None:
-        """If the changes are what they seem, and errors shrink with the root of the traffic."""
-        cost, quality = self.effect.cost_is, self.effect.quality_is
-        if not self.effect.has_enough:
-            return None
-        if "unproven" not in (cost, quality) or cost in ("higher", "unknown") or quality == "worse":
-            return None
-        gaps = []  # how far an estimate lies inside its line, and how far its interval reaches towards that
-        if cost == "unproven" and self._options["goal"] == "saving":
-            gaps.append((-self.intervals.cost.value, self.intervals.cost.high - self.intervals.cost.value))
-        elif cost == "unproven":
-            value, _, high = self.intervals.relative_cost
-            gaps.append((self._options["cost_margin"] - value, high - value))
-        if quality == "unproven":
-            value, low, _ = self.intervals.quality
-            gaps.append((value + self.intervals.margin, value - low))
-        if not all(room > 0 for room, _ in gaps):
-            return None
-        growth = max(reach / room for room, reach in gaps) ** 2 * (1 + ndtri(TARGET_POWER) / self._reach) ** 2
-        return (
-            math.ceil(growth * sum(arm.requests for arm in self._totals))
-            if 1 < growth <= _MOST_GROWTH
-            else None
-        )
-
-
-def _measure(changes: Changes) -> Measure:
-    return Measure(*map(_estimate, changes))
-
-
-def _estimate(interval: Interval | None) -> Estimate:
-    return UNDEFINED if interval is None else estimate(*interval)
-
-
-def tally_traffic(source: Any, counting: TrafficCounting, given: Mapping[str, Any]) -> TrafficTally:
-    has_outcomes = given["outcomes"] is not None
-    if given["request"] is None and not has_outcomes:
-        return tally_all(source, counting)
-    if has_outcomes and not counting.is_graded:
-        raise ConfigurationError("Give either outcomes or ungraded.")
-    read_rows = partial(_rows, needs_grades=counting.is_graded and not has_outcomes)
-    requests = read_requests(source, counting.reading, given, read_rows, needs_times=bool(counting.window))
-    if not has_outcomes:
-        requests.refuse_blank("passed", f"An unknown outcome is no failure.{NO_GRADE}")
-    frame = requests.table.drop_columns(["request", "rows"]).to_pandas()
-    of_sums = replace(counting, reading=reading_of_sums(schema.TRAFFIC), allows_unrated=has_outcomes)
-    return requests.tallied(frame, of_sums)
-
-
-def _rows(cells: RecordCells, *, needs_grades: bool) -> tuple[dict[str, Any], list[Finding]]:
-    cells.require(["arm", "cost"])
-    rows, quality = {"arm": cells.text("arm"), "cost": read_amounts(cells, "cost")}, None
-    if needs_grades:
-        cells.require(["passed"], NO_GRADE)
-        passed = read_passed(cells)
-        rows["passed"] = quality = np.where(passed == BLANK, np.nan, passed)
-    records = records_of(cells, arm=cells.distinct("arm")[1], cost=rows["cost"], quality=quality)
-    rows |= {rival.column: values for rival, values in records.rivals.items()}
-    return user_columns(cells, names_a_group) | rows, cells.findings()
-
-
-METHOD, METHOD_VERSION = "unpaired", 1
+        return self.days.as_text(since=self.since, until=self.until)
 
 
 @lists_options(TrafficOptions)
@@ -824,68 +179,423 @@ def compare_traffic(requests: Any, **given: Any) -> TrafficComparison:
         ('measured_saving', -0.29)
     """
     options = TrafficOptions(given)
-    given = resolved(TrafficOptions, options)
-    table_options = TableOptions.among(given)
-    columns = {"cluster": None, **table_options.get("columns", {})}
-    if given["cluster"] is not None:
-        columns["cluster"] = str(given["cluster"])
-    reading, cluster = Reading(schema.TRAFFIC, table_options.replace(columns=columns)), columns["cluster"]
-    dates = Window.chosen(given)
-    tally = tally_traffic(requests, TrafficCounting(reading, dates, is_graded=not given["ungraded"]), given)
-    recorded, about_others = two_arms(tally, given)
-    totals, filled = with_few_blanks_filled(recorded, tally.evidence)
-    figures = TrafficFigures(totals, given)
-    has_enough = figures.effect.has_enough
-    trials = challenges_trials(totals, tally.evidence, figures.effect, cluster, filled) if has_enough else ()
-    names = [arm.name for arm in totals]
-    feed = check_feed(tally, names, given)
-    lately = over_time_lately(tally, names, given, figures.effect) if has_enough else None
-    findings = [
-        *feed.findings,
-        *about_lately(lately, figures.effect),
-        *doubts_from(trials),
-        *arms_findings(totals, cluster, given["fraction"]),
-        *about_costs(totals),
-        *about_grades(totals),
-        *(about_timing(totals, tally) if feed.is_concurrent else ()),
-        *tally.users.findings(has_clusters=cluster is not None),
-        *([filled.finding("request")] if filled else ()),
-        *about_others,
-        *tally.about_dates("request"),
-        *tally.ordered_findings(),
-    ]
-    baseline, variant = figures.arms()
-    every = accepting(findings, given["accept"] or ())
-    spending = Spending.of([arm.recorded_costs() for arm in recorded], sum(arm.cost for arm in totals))
-    return TrafficComparison(
-        verdict=with_doubts(figures.verdict(tally.currency()), doubts_among(every)),
-        baseline=baseline,
-        variant=variant,
-        change=figures.change(),
-        cluster=cluster,
-        clusters=figures.units if cluster else None,
-        findings=every,
-        grading="none" if given["ungraded"] else "pass",
-        currency=tally.currency(),
-        method=METHOD,
-        method_version=METHOD_VERSION,
-        **{name: given[name] for name in ("margin", "confidence", "sequential", "fraction")},
-        **dates.as_text(),
-        spent=spending.spent,
-        saved=saved(
-            (baseline, variant),
-            figures.effect.per_run,
-            has_enough=has_enough,
-            is_concurrent=feed.is_concurrent,
-            confidence=given["confidence"],
-            currency=tally.currency(),
-        ),
-        effect=figures.effect,
-        goal=Goal(given["goal"], given["cost_margin"]),
-        trials=trials,
-        days=tally.span(dates),
-        feed=feed,
-        lately=lately,
-        unrated=sum(arm.requests - arm.rated for arm in totals),
-        spending=spending,
+    columns = {"cluster": None, **(options.columns or {})}
+    if options.cluster is not None:
+        columns["cluster"] = str(options.cluster)
+    if options.outcomes is not None and options.ungraded:
+        raise ConfigurationError("Give either outcomes or ungraded.")
+    design = _TrafficDesign(
+        reading=Reading(schema.TRAFFIC, TableOptions.among(options, {"columns": columns})),
+        window=Window.chosen(options.since, options.until),
+        by_request="request" in options or "outcomes" in options,
+        has_outcomes="outcomes" in options,
+        is_graded=not options.ungraded,
     )
+    return _Test(summarise_experiment(requests, design, options), design, options).result()
+
+
+@dataclass(frozen=True, kw_only=True)
+class _TrafficDesign(Design):
+    resolution = HOUR
+
+    is_graded: bool
+
+    def summarise(self, cells: RecordCells, summary: Summary) -> None:
+        """Nothing but its ID and its time is read of a request outside the window."""
+        cells.require(["arm", "cost"])
+        if "run_id" in cells:
+            cells.filled_text("run_id")
+        times = self.read_times(cells)
+        if self.window:
+            cells.keep_rows(inside := self.in_window(times, summary))
+            times = select(times, inside)
+        self.add_up(self.counted(self.read(cells) | times, summary), summary)
+
+    def read_own(self, cells: RecordCells) -> Rows:
+        cells.require(["arm", "cost"])
+        rows = {"arm": cells.names("arm", "" if self.by_request else None), "cost": read_amounts(cells, "cost")}
+        if len(rows["arm"].unique()) > _MOST_ARMS:
+            raise InputError(
+                f"{cells.table.source}, column {cells.heading('arm')!r}: it must hold the short names of at most "
+                f'{_MOST_ARMS} arms. Name the right column with columns={{"arm": "NAME"}} or --column arm=NAME.'
+            )
+        if self.is_graded and not self.has_outcomes:
+            cells.require(["passed"], _NO_GRADE)
+            rows["passed"] = read_grades(cells)
+        elif not self.is_graded and "passed" in cells:
+            text = f"{cells.heading('passed')!r} was not read, since the requests were said to be ungraded."
+            cells.remarks.append(Finding("columns_not_read", text))
+        if not self.by_request:
+            problem = "is no grade, and an unknown outcome is no failure. Fill it in, or remove the request."
+            cells.refuse("passed", np.isnan(rows.get("passed", 0)), problem + _NO_GRADE)
+            if "cluster" in cells:
+                rows["cluster"] = cells.filled_text("cluster")
+        return rows
+
+    def names_users(self, name: str) -> bool:
+        return names_a_group(name)
+
+    def as_units(self, requests: Rows, summary: Summary) -> Rows:
+        if not self.has_outcomes:
+            refuse_blank(requests, "passed", f"An unknown outcome is no failure.{_NO_GRADE}")
+        return requests
+
+    def own_sums(self, rows: Rows, lost: Flags, keys: Rows, summary: Summary) -> Rows:
+        """Requests that were said to be ungraded all count as graded, and as failed."""
+        cost = rows["cost"]
+        passes = rows.get("passed", np.zeros(len(cost)))
+        graded = ~np.isnan(passes)
+        if "cluster" in rows:
+            totals = {"runs": 1, "cost": cost, "passes": passes, "graded": graded}
+            summary.sums["clusters"] = Sums.of(by=pick(rows, "arm", "cluster"), sum=totals)
+        return {"graded": graded, "cost_of_graded": cost * graded, "cost_of_passes": cost * passes}
+
+
+class _Test:
+    """An A/B test's sums, and its figures. The baseline is first, in every pair.
+
+    Attributes:
+        clusters: Where a cluster was named, each arm's table of their requests, cost, passes and grades.
+        shared: How many clusters have requests in both arms.
+        moments: Of each arm's units, which are its clusters or its requests. Unknown costs are at zero.
+    """
+
+    def __init__(self, summary: Summary, design: _TrafficDesign, options: TrafficOptions) -> None:
+        self.options, self.is_graded, self.cluster = options, design.is_graded, design.reading.columns["cluster"]
+        self.requests = summary.sums["totals"].frame(arm="", runs=0).groupby("arm")["runs"].sum()
+        if self.requests.empty:
+            outside = summary.outside_window
+            why = f"All {outside:,} are outside the date window." if outside else "Check the source."
+            raise InputError(f"There are no requests to compare. {why}")
+        self.names = names = choose_arms(self.requests.reset_index(), options.baseline, options.variant)
+        self.experiment = Experiment(summary, design, options, arms=names, names=names, noun="request")
+        self.arms = self.recorded = recorded = self.experiment.tenants[EVERYONE]
+        if recorded.has_few_blanks:
+            self.arms = Arms(*map(Totals.filled_like, recorded, recorded))
+        self.clusters, self.shared = [], 0
+        self.moments, self.graded_units = list(map(_moments, recorded)), recorded.both("graded")
+        if self.cluster:
+            frame = summary.sums["clusters"].frame()
+            frame = frame[frame["arm"].isin(names)].set_index("arm")
+            self.shared = int(frame.pop("cluster").duplicated().sum())
+            self.clusters = [frame.loc[[name], ["runs", "cost", "passes", "graded"]].to_numpy() for name in names]
+            self.moments = list(map(Moments.of, self.clusters))
+            self.graded_units = np.array([np.count_nonzero(each[:, RATED]) for each in self.clusters], float)
+        self.units = self.moments[0].units, self.moments[1].units
+        self.clusters_were_assigned = bool(self.cluster) and 2 * self.shared < min(self.units)
+        self.reach = unpaired.quantile(self.moments[0], self.moments[1], options.confidence, sequential=options.sequential)
+
+    def result(self) -> TrafficComparison:
+        options, experiment, effect = self.options, self.experiment, self._whole_effect()
+        trials, lately = (self._trials(effect), self._recent_saving(effect)) if effect.has_enough else ((), None)
+        feed = health.check_feed(experiment)
+        found = [
+            *feed.findings,
+            *(lately.findings(f"a higher cost for each {effect.per}") if lately else ()),
+            *doubts_from(trials),
+            *self._about_split(),
+            *self._about_gaps(),
+            *(self._about_timing() if feed.is_concurrent else ()),
+            *self._about_users(),
+            *experiment.about_filled_blanks(self.recorded),
+            *self._about_other_arms(),
+            *experiment.about_dates(),
+            *experiment.summary.ordered_findings(),
+        ]
+        findings, currency = accepting(found, options.accept or ()), experiment.summary.currency() or "$"
+        baseline, variant = (
+            Arm.of(effect, index, name, runs=arm.runs, passes=arm.passes, total_cost=math.nan if arm.without_cost else arm.cost)
+            for index, (name, arm) in enumerate(zip(self.names, self.arms, strict=True))
+        )
+        spending = self.recorded.spending(self.arms)
+        return TrafficComparison(
+            verdict=with_doubts(self._verdict(effect, (baseline, variant), currency), doubts_among(findings)),
+            baseline=baseline,
+            variant=variant,
+            change=Change.of(effect),
+            cluster=self.cluster,
+            clusters=self.units if self.cluster else None,
+            findings=findings,
+            grading="pass" if self.is_graded else "none",
+            currency=currency,
+            method=METHOD,
+            method_version=METHOD_VERSION,
+            margin=options.margin,
+            confidence=options.confidence,
+            sequential=options.sequential,
+            fraction=options.fraction,
+            **experiment.design.window.as_text(),
+            spent=spending.spent,
+            saved=self._saved(effect, feed, currency),
+            effect=effect,
+            goal=Goal(options.goal, options.cost_margin),
+            trials=trials,
+            days=experiment.days,
+            feed=feed,
+            lately=lately,
+            unrated=sum(arm.runs - arm.graded for arm in self.arms),
+            spending=spending,
+        )
+
+    def _whole_effect(self) -> Effect:
+        before, _ = self.recorded
+        to_the_mean = [arm.runs / max(arm.with_cost, 1) for arm in self.recorded]
+        if not self.arms.without_cost:
+            return self._effect(to_the_mean)
+        effect = self._effect([math.nan if arm.without_cost else 1 for arm in self.arms])
+        if before.with_cost < MINIMUM_ARM or before.has_expensive_blanks:
+            return effect
+        # A cost is never below zero, so the costs that are known bound the variant's from below.
+        return replace(effect, at_least=replace(self._effect([to_the_mean[0], 1]).intervals, quality=NO_INTERVAL))
+
+    def _effect(self, cost_factors: Sequence[float]) -> Effect:
+        """Estimate the changes, with each arm's known costs multiplied by its factor."""
+        before, after = map(_with_costs_scaled, self.moments, cost_factors)
+        per_request = unpaired.cost_changes(before, after, REQUESTS, self.reach)
+        cost, quality = per_request, Changes(NO_INTERVAL, NO_INTERVAL, NO_INTERVAL)
+        if self.is_graded:
+            cost = unpaired.cost_changes(before, after, PASSES, self.reach)
+            quality = unpaired.pass_rate_changes(
+                before, after, self.options.confidence, sequential=self.options.sequential, clustered=bool(self.cluster)
+            )
+        relative = cost.relative or NO_INTERVAL
+        return Effect(
+            per="success" if self.is_graded else "request",
+            is_graded=self.is_graded,
+            is_cost_known=math.isfinite(cost.change.value),
+            cost=_measure(cost),
+            quality=_measure(quality),
+            per_run=_measure(per_request).relative,
+            intervals=Intervals(
+                quality.change,
+                relative if np.isfinite(relative.value) else cost.change,  # the latter, if the baseline is free
+                relative,
+                self.options.margin,
+                bool(self.graded_units.min() >= MINIMUM_ARM),
+                np.array(self.arms.baseline.passes > 0 == self.arms.variant.passes),
+            ),
+        )
+
+    def _verdict(self, effect: Effect, arms: tuple[Arm, Arm], currency: str) -> Verdict:
+        objections = objections_to(
+            effect.intervals.quality,
+            effect.intervals.cost,
+            self.options.margin,
+            has_enough_cases=effect.has_enough,
+            is_graded=self.is_graded,
+            an_arm_never_passed=np.array(self.is_graded and not self.arms.both("passes").all()),
+            a_cost_is_unknown=np.array(self.arms.without_cost > 0),
+            needs_more="runs",
+        )
+        units = "clusters" if self.cluster else "requests"
+        if any(arm.graded < arm.runs for arm in self.arms):
+            units += " with a grade"
+        words = VerdictWords(
+            arms,
+            effect,
+            grading="pass" if self.is_graded else "none",
+            margin=self.options.margin,
+            confidence=self.options.confidence,
+            currency=currency,
+            noun="request",
+            scope=f"{self.arms.runs:,} requests of live traffic",
+            too_few=f"an arm has under {MINIMUM_ARM} {units}",
+        )
+        return words.verdict(reasons_among(objections), runs=self._requests_needed(effect))
+
+    def _requests_needed(self, effect: Effect) -> int | None:
+        """Say how many would settle it, if the changes are what they seem, and errors shrink with their root."""
+        cost, quality, intervals = effect.cost_is, effect.quality_is, effect.intervals
+        gaps = []  # how far an estimate lies inside its line, and how far its interval reaches towards that
+        if cost == "unproven":
+            is_saving = self.options.goal == "saving"
+            value, _, high = intervals.cost if is_saving else intervals.relative_cost
+            gaps.append(((0 if is_saving else self.options.cost_margin) - value, high - value))
+        if quality == "unproven":
+            value, low, _ = intervals.quality
+            gaps.append((value + intervals.margin, value - low))
+        is_settled = cost in ("higher", "unknown") or quality == "worse" or not gaps
+        if is_settled or not effect.has_enough or not all(room > 0 for room, _ in gaps):
+            return None
+        growth = (max(reach / room for room, reach in gaps) * (1 + ndtri(TARGET_POWER) / self.reach)) ** 2
+        return math.ceil(growth * self.arms.runs) if 1 < growth <= _MOST_GROWTH else None
+
+    def _saved(self, effect: Effect, feed: Feed, currency: str) -> MoneyFigure:
+        """What the variant's requests did cost is known, so the interval of a request's cost gives this one's."""
+        figure = partial(MoneyFigure, currency=currency)
+        if reason := wording.first(
+            {
+                "the versions did not run at the same time": not feed.is_concurrent,
+                f"each version needs {MINIMUM_ARM} requests, or clusters of them": not effect.has_enough,
+                "some requests have no cost": self.arms.without_cost,
+            }
+        ):
+            return figure(None, Basis.INSUFFICIENT, reason=reason)
+        (baseline, variant), change = self.arms, effect.per_run
+        amount = baseline.cost / baseline.runs * variant.runs - variant.cost
+        if change.low is None or change.high is None or change.low <= -1:
+            return figure(amount, Basis.ESTIMATED, reason="the costs give no range")
+        low, high = (variant.cost / (1 + end) - variant.cost for end in (change.high, change.low))
+        return figure(amount, Basis.ESTIMATED, low, high, confidence=self.options.confidence)
+
+    def _recent_saving(self, effect: Effect) -> Lately | None:
+        """It gives the money, and is a reversal by what decides: the cost of a success, where there are grades."""
+        confidence = self.options.confidence
+
+        def for_each(arms: Arms) -> Estimate:
+            saved = health.saving_in(_costs_per_success if self.is_graded else health.costs_of, confidence, arms)
+            return converted(saved, lambda amount: amount / arms.variant.runs)
+
+        whole = converted(effect.cost.change, lambda change: -change)
+        in_money = partial(health.saving_in, health.costs_of, confidence)
+        return health.recent_saving(self.experiment, [EVERYONE], whole, saving=in_money, deciding=for_each)
+
+    def _trials(self, effect: Effect) -> tuple[Trial, ...]:
+        observed = self.experiment.observed(self.arms)
+        observed.own = own = {**observed.own, "graded": self.arms.both("graded") * self.is_graded}
+        challenges = [*observed, *self._rows_as_calls(own)]
+        challenges += self.experiment.challenge_filled_blanks(self.recorded, [EVERYONE], own)
+        cost = Statistic(effect.cost.relative, per_success=self.is_graded, unit=f" for each {effect.per}")
+        return try_all(Shown(self.names, own, cost, effect.quality.change), challenges)
+
+    def _rows_as_calls(self, own: readings.Sums) -> Iterator[Challenge]:
+        """A version that makes more and smaller calls for the same work looks cheaper by the row."""
+        sizes = [each[:, REQUESTS] for each in self.clusters]
+        if self.clusters_were_assigned and _means_differ(*sizes):
+            passes = [(each[:, PASSES] / np.maximum(each[:, RATED], 1)).sum() for each in self.clusters]
+            yield Challenge(
+                "rows_are_calls",
+                f"if each {self.cluster} is one request",
+                {**own, "runs": np.array(self.units, float), "graded": self.graded_units, "passes": np.array(passes)},
+                f"Each {self.cluster} has {sizes[1].mean():.1f} rows on average in {self.names[1]}, and "
+                f"{sizes[0].mean():.1f} in {self.names[0]}.",
+                "If a row is one call of a request, name the request's column with request= or --request.",
+            )
+
+    def _about_split(self) -> Iterator[Finding]:
+        if self.shared:
+            yield Finding(
+                "clusters_in_both_arms",
+                f"{self.shared:,} of the {sum(self.units) - self.shared:,} values of {self.cluster} have requests in "
+                "both arms. If each was meant to stay in one arm, some were assigned wrongly.",
+            )
+        got, among, noun, fraction = self.arms.variant.runs, self.arms.runs, "requests", self.options.fraction
+        if self.clusters_were_assigned:
+            got, among, noun = self.units[1], sum(self.units), f"values of {self.cluster}"
+        if unpaired.ratio_p_value(got, among, fraction or 0.5) >= SUSPICIOUS:
+            return
+        seen = f"{wording.percent(got / among)} of the {noun} went to {self.names[1]}"
+        lost = "That is beyond chance: records may be lost, or wrongly assigned."
+        fix = "Give the share that was meant with fraction= or --fraction."
+        if fraction is not None:
+            yield Finding("sample_ratio_mismatch", f"{seen}, where {wording.level(fraction)} were meant to. {lost}")
+        elif abs(got / among - 0.5) < _NEARLY_EVEN:
+            yield Finding("sample_ratio_mismatch", f"{seen}, where half were probably meant to. {lost}", fix)
+        else:
+            text = f"{seen}. If another share was meant, records may be lost, and the figures wrong."
+            yield Finding("split_not_checked", text, fix)
+
+    def _about_gaps(self) -> Iterator[Finding]:
+        arms = dict(zip(self.names, self.arms, strict=True))
+        for name, arm in arms.items():
+            if arm.without_cost:
+                text = f"{name} has {wording.count(arm.without_cost, 'request')} with no cost."
+                yield Finding("missing_cost", text + arm.about_expensive_blanks())
+        # Who gives a rating may depend on how the request went, so unequal shares make the pass rates unlike.
+        if unpaired.is_lopsided(list(map(_independent_grades, self.arms, self.moments))):
+            shares = ", and ".join(f"{arm.graded:,} of {arm.runs:,} in {name}" for name, arm in arms.items())
+            yield Finding(
+                "recorded_unevenly",
+                f"Requests have a grade more often in one arm: {shares}. The graded ones may then be of different "
+                "kinds. Grade a random sample of both.",
+            )
+
+    def _about_timing(self) -> Iterator[Finding]:
+        """If the split changed during the test, whatever else changed over time reads as the variant's doing."""
+        hours = self.experiment.arrivals.pivot(index="time", columns="arm", values="runs")
+        counts = hours.reindex(columns=self.names).dropna(how="all").fillna(0)
+        if counts.empty:
+            return
+        both = counts.sum(axis=1)
+        periods = counts.groupby(_PERIODS * (both.cumsum() - both) // both.sum()).sum().to_numpy()
+        shares = periods[:, 1] / periods.sum(axis=1)
+        # A cluster's requests come together, so count as many units as there are clusters of equal weight.
+        units = min(each.sums[REQUESTS] / each.products[REQUESTS, REQUESTS] for each in self.moments)
+        if np.ptp(shares) >= _LEAST_SHIFT and unpaired.balance_p_value(periods * units) < SUSPICIOUS:
+            yield Finding(
+                "sample_ratio_mismatch",
+                f"The split changed during the test: {self.names[1]} got between {shares.min():.0%} and "
+                f"{shares.max():.0%} of the requests. The versions then met different days and hours, which can read "
+                "as a saving. Use since and until to keep a stretch with one split.",
+            )
+
+    def _about_users(self) -> Iterator[Finding]:
+        users = self.experiment.users("size" if self.cluster else "sum")
+        if assigned := [(len(counts), heading) for heading, counts in users if _keep_to_one_arm(counts)]:
+            _, name = min(assigned)
+            yield Finding(
+                "clusters_ignored",
+                f"Requests with the same {name} are in the same arm, and were counted as unrelated, so the "
+                "ranges may be far too narrow.",
+                f'Give cluster="{name}" or --cluster {name}.',
+            )
+
+    def _about_other_arms(self) -> Iterator[Finding]:
+        if len(others := self.requests.drop(list(self.names))):
+            count = wording.count(others.sum(), "request")
+            yield Finding("other_arms", f"Left out, as in neither arm: {count} of {checks.listing(others.index)}.")
+
+
+def _moments(arm: Totals) -> Moments:
+    sums = [arm.runs, arm.cost, arm.passes, arm.graded]
+    products = [
+        sums,
+        [arm.cost, arm.cost_squares, arm.cost_of_passes, arm.cost_of_graded],
+        [arm.passes, arm.cost_of_passes, arm.passes, arm.passes],
+        [arm.graded, arm.cost_of_graded, arm.passes, arm.graded],
+    ]
+    return Moments(arm.runs, np.array(sums, float), np.array(products, float))
+
+
+def _with_costs_scaled(moments: Moments, factor: float) -> Moments:
+    scale = np.array([1, factor, 1, 1])
+    return Moments(moments.units, moments.sums * scale, moments.products * np.outer(scale, scale))
+
+
+def _measure(changes: Changes) -> Measure:
+    return Measure(*(estimate(*interval) for interval in changes if interval))
+
+
+def _costs_per_success(arm: Totals) -> Sample | None:
+    """Divide the costs by the pass rate, with that rate's uncertainty in their spread."""
+    if not (costs := health.costs_of(arm)) or arm.graded < MINIMUM_ARM:
+        return None
+    rate = (arm.passes + 0.5) / (arm.graded + 1)  # never zero
+    mean = costs.total / arm.runs / rate
+    variance = costs.variance / rate**2 + mean**2 * arm.runs * (1 - rate) / (rate * arm.graded)
+    return Sample(arm.runs, mean * arm.runs, mean**2 * arm.runs + variance * (arm.runs - 1), 0.0)
+
+
+def _independent_grades(arm: Totals, moments: Moments) -> tuple[float, float]:
+    """Some users rate everything, so count only as many requests as would vary alike if they were unrelated."""
+    share = arm.graded / arm.runs
+    variance = share**2 * float(moments.relative_variance(RATED, REQUESTS)) / moments.units
+    size = min(arm.runs, share * (1 - share) / variance) if variance and share < 1 else arm.runs
+    return share * size, size
+
+
+def _means_differ(first: Floats, second: Floats) -> bool:
+    """A small arm understates its variance, so the greater of the two is taken."""
+    error = np.sqrt(max(first.var(ddof=1), second.var(ddof=1)) * (1 / len(first) + 1 / len(second)))
+    gap = abs(first.mean() - second.mean())
+    return bool(2 * stdtr(min(len(first), len(second)) - 1, -gap / error) < SUSPICIOUS if error else gap > 0)
+
+
+def _keep_to_one_arm(counts: Floats) -> bool:
+    """Say whether two requests of one user are in different arms far less often than any two requests are."""
+    rows = counts.sum(axis=1)
+    if len(counts) <= counts.shape[1] or rows.sum() < 1.1 * len(counts):
+        return False
+    seen = (rows - (counts**2).sum(axis=1) / rows).sum()
+    by_chance = (rows - 1).sum() * (1 - ((counts.sum(axis=0) / rows.sum()) ** 2).sum())
+    return bool(by_chance >= _FEWEST_CHANGES and seen <= _MOST_SEEN * by_chance)

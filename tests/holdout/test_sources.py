@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import savings_kit as sk
-from savings_kit.production import records, sums
+from savings_kit.production import records
 from savings_kit.production.records import hashes_of
 from savings_kit.tables import chunks
 from tests.helpers import WRITERS, finding, joined, usage
@@ -181,5 +181,5 @@ def test_many_chunks_merge_to_the_same_totals(monkeypatch):
     runs = RUNS.assign(tenant=RUNS.index % 37, input_tokens_before=1000 + RUNS.index % 5 * 700)
     expected = reported(runs)
     monkeypatch.setattr(records, "ROWS", 700)
-    monkeypatch.setattr(sums, "_WAITING_ROWS", 100)
+    monkeypatch.setattr(records, "_WAITING_ROWS", 100)
     assert reported(runs) == expected

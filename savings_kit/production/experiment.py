@@ -1,0 +1,450 @@
+"""What holdouts and A/B tests share: how their records are read and summed, and what the sums show."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import chain
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from savings_kit import wording
+from savings_kit.challenges import readings
+from savings_kit.challenges.readings import FREE, Challenge, Kind, Observed, Records, Rival, by_arm, moved, rival_in
+from savings_kit.findings import Finding
+from savings_kit.options import LiveOptions
+from savings_kit.production.policy import Spending
+from savings_kit.production.records import MODEL, Reading, RecordCells, Rows, Summary, Sums, coded, hashes_of, highest_in_sample, pick, select
+from savings_kit.production.sums import DAY, Window, period_start, seconds_of, start_of
+from savings_kit.stats.intervals import Flags, Floats, Ints
+from savings_kit.tables.table import as_text, plain_array, without_point_zero
+from savings_kit.tables.times import read_times
+from savings_kit.tables.unused_columns import rivals_of
+
+EVERYONE = "all"  # the tenant of records that have none
+KNOWN_COST = "known_cost"  # of a record that is a sum of rows: the sum of the costs that they do have
+USER = "user:"  # begins the name of an unread column of users, teams or conversations
+LOW_BITS = 31  # a square is summed in two parts of this many bits, so that neither overflows
+
+_SAMPLED_USERS = 5000  # of each column
+_GLANCE = 50  # rows, which are enough to show of nearly any cost that it falls somewhere
+_SIZE_SHIFT = 48  # leaves a float its exponent and 4 bits, so a bin of costs is at most a sixteenth wide
+_MOST_BLANK = 0.01  # of each arm's costs, and of its money, for the blanks to count at its mean
+_HIGH = 0.99  # the quantile of its arm's costs at which a challenge puts the variant's blanks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """Which records count, and which sums are needed of them. A subclass adds what its estimators need.
+
+    Attributes:
+        by_request: Whether the rows are first summed into requests. A row may then leave a label to the others.
+        has_outcomes: Whether the grades come from another source.
+    """
+
+    resolution: ClassVar[int]  # of the sums over time, in seconds
+
+    reading: Reading
+    window: Window
+    by_request: bool
+    has_outcomes: bool
+    tenant: str | None = None
+    every: str | None = None
+
+    def read_own(self, cells: RecordCells) -> Rows:
+        """Check and read the `arm`, any `tenant`, `cost` and `passed`, and the design's own columns."""
+        raise NotImplementedError
+
+    def names_users(self, name: str) -> bool:
+        """Say whether a column of this name may show what was really assigned to the arms."""
+        raise NotImplementedError
+
+    def as_units(self, requests: Rows, summary: Summary) -> Rows:
+        """Turn whole requests into the records that count."""
+        raise NotImplementedError
+
+    def own_sums(self, rows: Rows, lost: Flags, keys: Rows, summary: Summary) -> Rows:
+        """Give the design's own fields of `Totals`, and put any other sums into the `summary`."""
+        raise NotImplementedError
+
+    def records(self, rows: Rows) -> Records:
+        unread = {column: values for name, values in rows.items() if (column := rival_in(name))}
+        cost = rows["cost"] if "cost" in rows else np.full(len(rows["arm"]), np.nan)
+        return Records(cost, rows.get("passed"), unread)
+
+    def summarise(self, cells: RecordCells, summary: Summary) -> None:
+        self.add_up(self.counted(self.read(cells) | self.read_times(cells), summary), summary)
+
+    def read(self, cells: RecordCells) -> Rows:
+        """Read the design's own columns, and the unread ones that the checks look at."""
+        rows = self.read_own(cells)
+        unread = rivals_of(cells, cost=None, quality=rows.get("passed"))
+        rows |= {column.column: values for column, values in unread.items()}
+        if "cost" in cells:
+            rows |= steps_of_a_running_total(rows, cells.heading("cost"))
+        if "cost" in rows and (models := cells.unread(MODEL.__contains__)):
+            rows["model"] = next(iter(models.values()))
+        return rows | {USER + heading: users for heading, users in cells.unread(self.names_users).items()}
+
+    def read_times(self, cells: RecordCells) -> Rows:
+        if self.window or self.every:
+            cells.require(["time"])
+            seconds = seconds_of(read_times(cells, "time"))
+            cells.refuse("time", np.isnan(seconds), "leaves this run in no date window. Fill it in.")
+            return {"time": seconds}
+        if "time" not in cells:
+            return {}
+        times = cells.times_if_at_hand()
+        return {"time": np.full(len(cells), np.nan) if times is None else seconds_of(times)}
+
+    def counted(self, rows: Rows, summary: Summary) -> Rows:
+        """Leave out the other tenants, and the records outside the window."""
+        rows = {"tenant": coded(np.zeros(len(rows["arm"]), np.int8), [EVERYONE])} | rows
+        if self.tenant is not None:
+            summary.sums["tenants"] += Sums.of(by=pick(rows, "tenant"))
+            rows = select(rows, np.asarray(pc.equal(rows["tenant"], self.tenant)))
+        return select(rows, self.in_window(rows, summary)) if self.window else rows
+
+    def in_window(self, rows: Rows, summary: Summary) -> Flags:
+        inside = self.window.holds(rows["time"])
+        summary.outside_window += int((~inside).sum())
+        return inside
+
+    def add_up(self, rows: Rows, summary: Summary) -> None:
+        """Declare the sums of the records that count."""
+        if not len(rows["arm"]):
+            return
+        keys, sums = pick(rows, "tenant", "arm"), {}
+        if "cost" in rows:
+            cost = rows["cost"]
+            is_known = ~np.isnan(cost)
+            sums = {"with_cost": is_known, "cost": cost, "cost_squares": cost**2}
+            if KNOWN_COST in rows:
+                sums["cost_of_blanks"] = np.where(is_known, 0, rows[KNOWN_COST])
+            sizes = np.fmax(cost, FREE).view(np.int64) >> _SIZE_SHIFT
+            summary.sums["cost_sizes"] = Sums.of(by=keys | {"size": sizes}, sum={"runs": is_known})
+        if "passed" in rows:
+            sums |= {"graded": ~np.isnan(rows["passed"]), "passes": rows["passed"]}
+        if self.every:
+            keys["period"] = period_start(np.floor(rows["time"] / DAY).astype(int), self.every)
+        records = self.records(rows)
+        sums |= records.evidence() | self.own_sums(rows, records.lost, keys, summary)
+        summary.sums["totals"] = self.over_time(rows, keys, sums)
+        add_up_models(rows, summary)
+        for name in rows:
+            if name.startswith(USER):
+                summary.sums[name] = _sample_of_users(rows[name], pick(rows, "arm", "cluster"))
+
+    def over_time(self, rows: Rows, keys: Rows, sums: Rows) -> Sums:
+        sums = {"runs": 1} | sums
+        if "time" not in rows:
+            return Sums.of(by=keys, sum=sums)
+        time = rows["time"]
+        keys = keys | {"time": np.floor(time / self.resolution) * self.resolution}
+        return Sums.of(by=keys, sum=sums, min={"first": time}, max={"last": time})
+
+
+def add_up_models(rows: Rows, summary: Summary) -> None:
+    """Sum the costs by model, which say what a blank cost may hide."""
+    if "model" in rows:
+        cost, models = rows["cost"], as_names(rows.pop("model"))
+        sums = {"runs": 1, "with_cost": ~np.isnan(cost), "cost": cost}
+        summary.sums["models"] = Sums.of(by={"arm": rows["arm"], "model": models}, sum=sums)
+
+
+def as_names(column: pa.Array) -> pa.DictionaryArray:
+    """Give a column of any type as trimmed text, with "" for a blank."""
+    column = column.dictionary_encode() if not isinstance(column, pa.DictionaryArray) else column
+    names = without_point_zero(pc.utf8_trim_whitespace(as_text(column.dictionary))).fill_null("")
+    index = column.indices.cast(pa.int64()).fill_null(len(names))
+    return pa.DictionaryArray.from_arrays(index, pa.concat_arrays([names, pa.array([""], names.type)]), safe=False)
+
+
+def _sample_of_users(column: pa.Array, labels: Rows) -> Sums:
+    """Count all the rows of the users with the lowest hashes, and keep no user's name."""
+    users = as_names(column)
+    hashes, index = hashes_of(users.dictionary), users.indices.to_numpy()
+    is_named = np.asarray(pc.not_equal(users.dictionary, "")) & (np.bincount(index, minlength=len(hashes)) > 0)
+    is_sampled = is_named & (hashes <= highest_in_sample(hashes[is_named], _SAMPLED_USERS))
+    keys = select({"hash": hashes[index], **labels}, is_sampled[index])
+    return Sums.of(_SAMPLED_USERS, by=keys, sum={"runs": 1})
+
+
+def steps_of_a_running_total(rows: Rows, heading: str) -> Rows:
+    """Find the steps of a cost that never falls, over all rows or within an arm.
+
+    A chunk cannot know what came before it, so its first step is taken to be like the others.
+    """
+    cost, arms = rows["cost"], rows["arm"].dictionary_encode().indices.to_numpy()
+    known = np.flatnonzero(~np.isnan(cost))  # a blank must not hide it
+
+    def rising(rows: Ints) -> list[Ints]:
+        by_arm = [rows[arms[rows] == arm] for arm in range(arms.max(initial=0) + 1)]
+        series = [rows] if _never_falls(cost[rows]) else by_arm
+        return [each for each in series if len(each) and _never_falls(cost[each])]
+
+    if not (rising(known[:_GLANCE]) and (series := rising(known))):
+        return {}
+    steps = np.full(len(cost), np.nan)
+    for each in series:
+        rises = np.diff(cost[each])
+        steps[each] = np.r_[rises.mean() if len(rises) else 0, rises]
+    return {Rival(Kind.STEPS, heading).column: steps}
+
+
+def _never_falls(values: Floats) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
+
+
+class Totals(NamedTuple):
+    """One arm's sums. Those of tokens are exact, so every way of reading gives the same figures."""
+
+    runs: int = 0
+    with_cost: int = 0  # runs
+    cost: float = 0
+    cost_squares: float = 0
+    cost_of_blanks: float = 0  # what is known of the runs that are sums of rows, and lack the cost of one
+    graded: int = 0  # runs
+    passes: float = 0
+    # Only an A/B test has these.
+    cost_of_graded: float = 0
+    cost_of_passes: float = 0
+    # Only a holdout has these.
+    input: int = 0  # before shaping
+    saved: int = 0
+    saved_squares_high: int = 0
+    saved_squares_low: int = 0
+    shortened: int = 0  # runs with any input saved
+    output: int = 0
+    output_squares_high: int = 0
+    output_squares_low: int = 0
+    priced: int = 0  # runs whose cost was computed from prices
+    misassigned: int = 0  # runs, where all are checked against the policy
+    cache_read: float = 0
+    cache_write: float = 0
+    cache_known_input: float = 0  # as sent, in the runs whose cache reads are known
+    # These come from other sums.
+    blanks_by_model: float = 0  # the unknown costs at their own models' means, where the records name those
+    evidence: Any = 0  # an array of the sums that the challenges need
+    bins: tuple[Ints, ...] = ()  # pieces of a table of each bin of prompt size, its runs and their output
+
+    @property
+    def without_cost(self) -> int:
+        return self.runs - self.with_cost
+
+    @property
+    def output_squares(self) -> int:
+        return (self.output_squares_high << LOW_BITS) + self.output_squares_low
+
+    @property
+    def has_expensive_blanks(self) -> bool:
+        """Say whether the blank costs may be so high that the arm's mean cannot stand for them."""
+        if not self.with_cost:
+            return False
+        at_the_mean = self.without_cost * self.cost / self.with_cost
+        return self.cost_of_blanks + self.blanks_by_model - at_the_mean > _MOST_BLANK * self.cost
+
+    def about_expensive_blanks(self) -> str:
+        """Give a sentence to follow the count of the blanks, or nothing."""
+        if not self.has_expensive_blanks:
+            return ""
+        if math.isinf(self.blanks_by_model):
+            return " Some are of a model that has no known cost in that arm, so the arm's mean cannot stand for them."
+        if self.blanks_by_model > self.cost_of_blanks:
+            return " Their models cost more than the arm's mean would give."
+        share = wording.percent(self.cost_of_blanks / (self.cost + self.cost_of_blanks))
+        return f" The part that is known is {share} of the arm's money, more than its mean would give."
+
+    def filled_like(self, arm: "Totals") -> "Totals":
+        """Give the blanks the mean of the whole arm, and its mean square, so that they do not narrow its spread."""
+        share = self.without_cost and self.without_cost / arm.with_cost
+        return self._replace(
+            with_cost=self.runs,
+            cost=self.cost + share * arm.cost,
+            cost_squares=self.cost_squares + share * arm.cost_squares,
+            cost_of_blanks=0,
+            blanks_by_model=0,
+        )
+
+
+_SUMMED = list(Totals._fields[: Totals._fields.index("blanks_by_model")])
+
+
+class Arms(NamedTuple):
+    """The two arms. In a holdout, the held-out runs are the baseline and the shaped ones the variant."""
+
+    baseline: Totals = Totals()
+    variant: Totals = Totals()
+
+    def both(self, name: str) -> Floats:
+        return np.array([getattr(arm, name) for arm in self], float)
+
+    @property
+    def runs(self) -> int:
+        return self.baseline.runs + self.variant.runs
+
+    @property
+    def without_cost(self) -> int:
+        return self.baseline.without_cost + self.variant.without_cost
+
+    @property
+    def smaller(self) -> int:
+        return min(self.baseline.runs, self.variant.runs)
+
+    @property
+    def has_few_blanks(self) -> bool:
+        """Say whether some costs are blank, and few and cheap enough to count at their arm's mean."""
+        return self.without_cost > 0 and not any(
+            arm.without_cost > _MOST_BLANK * arm.runs or arm.has_expensive_blanks for arm in self
+        )
+
+    def spending(self, filled: "Arms") -> Spending:
+        """`filled` are the same arms with any few blanks at their mean."""
+        recorded = sum(arm.cost + arm.cost_of_blanks for arm in self)
+        return Spending(
+            spent=recorded if recorded or self.without_cost < self.runs else None,
+            estimated=max(recorded, filled.baseline.cost + filled.variant.cost),
+            records=self.runs,
+            without_cost=self.without_cost,
+        )
+
+
+
+
+def pooled(every: Iterable[Arms]) -> Arms:
+    if len(every := list(every)) == 1:
+        return every[0]
+    return Arms(*map(_pooled_arm, zip(Arms(), *every, strict=True)))
+
+
+def _pooled_arm(parts: Iterable[Totals]) -> Totals:
+    *sums, bins = zip(*parts, strict=True)
+    return Totals._make([*map(sum, sums), tuple(chain.from_iterable(bins))])
+
+
+class Experiment:
+    """What was recorded of two arms.
+
+    Attributes:
+        arms: As the records name them. The baseline is first.
+        names: As a message names them.
+        noun: What a message calls a record.
+        arrivals: The sums that show when records came. Those of "totals" serve, unless they count clusters.
+        span: The whole days from the first record to the last, within the chosen window.
+    """
+
+    def __init__(self, summary: Summary, design: Design, options: LiveOptions, *, arms: tuple[str, str], names: tuple[str, str], noun: str) -> None:
+        self.summary, self.design, self.options = summary, design, options
+        self.arms, self.names, self.noun = arms, names, noun
+        keys = dict.fromkeys(["tenant", "arm", "period", "time", "first", "last"], np.nan)
+        self._totals = summary.sums["totals"].frame(**keys, **dict.fromkeys(_SUMMED, 0))
+        self._evidence = self._totals.columns.drop([*keys, *_SUMMED]).tolist()
+        every = summary.sums["arrivals"].frame(**keys) if "arrivals" in summary.sums else self._totals
+        self.arrivals = every.dropna(subset="time")
+        self.undated = int(every["runs"].sum() - self.arrivals["runs"].sum())
+        self.span = Window()
+        if len(days := self.arrivals["time"] // DAY):
+            self.span = Window(start_of(days.min()), start_of(days.max() + 1)).within(design.window)
+        self.tenants = {name: arms for (name,), arms in self.by("tenant").items()}
+        self.between = cache(self._between)
+
+    @property
+    def days(self) -> Window:
+        """The days that the figures are of are unknown if any record has no time."""
+        return Window() if self.undated else self.span
+
+    def by(self, *keys: str, rows: Any = None) -> dict[Any, Arms]:
+        """Give the arms for each value of the `keys`, in order. Only some `rows` of the sums have no `bins`."""
+        by = [*keys, "arm"]
+        totals = self._totals if rows is None else self._totals[rows]
+        sums = totals.groupby(by)[_SUMMED + self._evidence].sum()
+        bins = self.summary.sums["bins"].split(by, ["bin", "runs", "output"]) if rows is None else {}
+        found: dict[Any, dict[str, Totals]] = defaultdict(dict)
+        for (key, *values), evidence in zip(sums[_SUMMED].itertuples(name=None), sums[self._evidence].to_numpy(), strict=True):
+            blanks = self._cost_by_model(key[-1], values[0] - values[1])
+            found[key[:-1]][key[-1]] = Totals._make([*values, blanks, evidence, (bins[key],) if bins else ()])
+        return {key: Arms(*(own.get(arm, Totals()) for arm in self.arms)) for key, own in found.items()}
+
+    def _between(self, first: int, end: int) -> dict[Any, Arms]:
+        return self.by("tenant", rows=self._totals["time"].between(first * DAY, end * DAY, "left"))
+
+    def _cost_by_model(self, arm: str, blanks: int) -> float:
+        """Estimate so many of an arm's blanks at their models' means. It is infinite where a model has none."""
+        cost, count = self._blanks_by_model.get(arm, (0, 0))
+        return blanks and cost * blanks / max(blanks, count)
+
+    @cached_property
+    def _blanks_by_model(self) -> dict[str, tuple[float, int]]:
+        if "models" not in self.summary.sums:
+            return {}
+        models, found = self.summary.sums["models"].frame(), {}
+        for arm in self.arms:
+            # A call may leave its arm to the request's other calls.
+            own = models[models["arm"].isin([arm, ""]) & (models["model"] != "")].groupby("model").sum(numeric_only=True)
+            blanks = (own["runs"] - own["with_cost"])[lambda count: count > 0]
+            means = (own["cost"] / own["with_cost"]).fillna(math.inf)
+            found[arm] = float((blanks * means).sum()), int(blanks.sum())
+        return found
+
+    def observed(self, arms: Arms) -> Observed:
+        """Give the sums that the challenges start from."""
+        sums = {name: arms.both(name) for name in ("runs", "cost", "passes", "graded")}
+        values = np.column_stack([arm.evidence + np.zeros(len(self._evidence)) for arm in arms])
+        return Observed(self.names, sums, dict(zip(self._evidence, values, strict=True)))
+
+    def about_filled_blanks(self, recorded: Arms) -> Iterator[Finding]:
+        if recorded.has_few_blanks:
+            yield Finding(
+                "missing_cost",
+                f"No cost was recorded for {wording.count(recorded.without_cost, self.noun)}: "
+                f"{by_arm(recorded.both('without_cost'), self.names)}. That is at most 1% of each arm, so they count "
+                "at their arm's mean.",
+            )
+
+    def challenge_filled_blanks(self, recorded: Arms, tenants: Iterable[str], own: readings.Sums) -> Iterator[Challenge]:
+        """`own` has the blanks at their arm's mean. A rare, huge cost can put that above the 99th percentile."""
+        if not recorded.has_few_blanks:
+            return
+        blanks = recorded.both("without_cost")
+        at_the_mean = blanks * own["cost"] / own["runs"]
+        high = max(blanks[1] * self._high_cost(tenants), recorded.variant.cost_of_blanks, at_the_mean[1])
+        yield Challenge(
+            "other_cost",
+            f"if the blank costs of {self.names[0]} were zero, and those of {self.names[1]} high",
+            moved(own, cost=np.array([0, high]) - at_the_mean),
+            f"Some costs are blank, and count at their arm's mean: {by_arm(blanks, self.names)}.",
+            "Fill them in.",
+        )
+
+    def _high_cost(self, tenants: Iterable[str]) -> float:
+        """Find the variant's 99th percentile, rounded up to the end of its bin."""
+        rows = [row for name in tenants for row in self._cost_sizes.get((name, self.arms[1]), ())]
+        sizes, counts = np.array(rows).T
+        size = np.quantile(sizes, _HIGH, weights=counts, method="inverted_cdf")
+        return float(np.int64((size + 1) << _SIZE_SHIFT).view(np.float64))
+
+    @cached_property
+    def _cost_sizes(self) -> dict[Any, Any]:
+        return self.summary.sums["cost_sizes"].split(["tenant", "arm"], ["size", "runs"])
+
+    def users(self, count: str) -> Iterator[tuple[str, Floats]]:
+        """For each column of users, count the runs ("sum") or the clusters ("size") of each one in each arm."""
+        for name, sums in list(self.summary.sums.items()):
+            if name.startswith(USER):
+                counts = sums.frame().groupby(["hash", "arm"])["runs"].agg(count).unstack(fill_value=0)
+                yield name.removeprefix(USER), counts.to_numpy(float)
+
+    def about_dates(self) -> Iterator[Finding]:
+        if outside := self.summary.outside_window:
+            yield Finding("outside_window", f"Left out, as outside the date window: {wording.count(outside, self.noun)}.")
+        if self.undated and "time" in self.summary.sums["totals"].roles:
+            yield Finding(
+                "some_undated",
+                f"The period is unknown, and the checks over time leave some records out: the time of "
+                f"{wording.count(self.undated, self.noun)} is blank, or not written as 2026-01-31T09:30:00Z.",
+            )

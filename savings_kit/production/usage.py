@@ -1,0 +1,297 @@
+"""Read a holdout's usage records, and declare the sums that its figures need."""
+
+from functools import partial
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from savings_kit import checks, schema, wording
+from savings_kit.challenges.readings import FREE, Records
+from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.findings import Finding
+from savings_kit.option_declaration import lists_options
+from savings_kit.options import AccountOptions, TableOptions
+from savings_kit.prices.apply import GENAI_PRICES
+from savings_kit.prices.table import OwnPrices, read_prices
+from savings_kit.production.experiment import EVERYONE, KNOWN_COST, LOW_BITS, Design
+from savings_kit.production.policy import HoldoutPolicy
+from savings_kit.production.records import CONVERSATION, Reading, RecordCells, Rows, Summary, Sums, coded, hashes_of, not_read_as, pick, refuse_repeats, select, sightings
+from savings_kit.production.by_request import agreed, read_grades, summed
+from savings_kit.production.sums import DAY
+from savings_kit.schema import MAX_RUN_TOKENS
+from savings_kit.stats.intervals import Flags, Floats, Ints
+from savings_kit.stats.unpaired import bin_of
+from savings_kit.tables import column_words, files, open
+from savings_kit.tables.cells import BLANK
+from savings_kit.tables.money import one_currency, read_amounts
+from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import plain_array
+
+ARMS = ("holdout", "shaped")  # the baseline is first
+_SPELLINGS = {"shaped": 1, "holdout": 0, "hold-out": 0, "held out": 0, "held-out": 0}
+_BEFORE, _AFTER, _OUTPUT = _COUNTS = schema.USAGE.required[3:]
+_CACHE_COUNTS = schema.TOKEN_COLUMNS[2:]
+_DOUBTS = {"cost": "other_cost", "passed": "other_grade"}  # where such a column cannot be read at all
+_SAMPLED_RUNS = 10_000  # whose arms are checked against the policy: those with the lowest hashes
+_EXAMPLE = '{"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}'
+_CLUSTER_FIXES = {
+    "arm": "So the policy was not asked about whole clusters. Leave `cluster` out, or name what it was asked about.",
+    "tenant": 'Give each tenant\'s clusters their own IDs, or leave the tenants out with columns={"tenant": None}.',
+}
+
+
+@lists_options(TableOptions)
+def read_usage(
+    source: files.PathLike | Sequence[files.PathLike] | pd.DataFrame, **given: Any
+) -> pd.DataFrame:
+    """Read and check the usage records of a holdout, to look at them yourself.
+
+    You need not call this before `account`, which reads the same sources a piece at a time.
+
+    Args:
+        source: A file, a folder or a pattern, a list of those, or a DataFrame.
+        **given: Those of `TableOptions`.
+
+    Returns:
+        A DataFrame with one row for each run, and the columns `run_id`, `tenant`, `arm`, `input_tokens_before`,
+        `input_tokens_after` and `output_tokens`. It also has `cost`, `passed` (as 1 or 0), `cache_read_tokens`,
+        `cache_write_tokens` and `time`, where the records have them. Every other column is dropped, and so is a time
+        that cannot be read.
+
+    Raises:
+        InputError: A file cannot be read, or a column or a value is missing.
+        ConfigurationError: An option, the type of the source or a token count is not valid, a run is counted
+            twice, or a prompt grew.
+
+    Examples:
+        >>> import savings_kit as sk
+        >>> usage = sk.read_usage(sk.example("usage"))  # simulated
+        >>> len(usage), sorted(set(usage["tenant"]))
+        (2500, ['billing', 'search', 'support'])
+    """
+    reading = Reading(schema.USAGE, TableOptions(given))
+    if not isinstance(opened := open.open_source(source), pd.DataFrame | list):
+        raise ConfigurationError(f"Usage must be a DataFrame or a path, not {type(source).__name__}.")
+    tables = reading.open(opened if isinstance(opened, pd.DataFrame) else [file.path for file in opened])
+    chunks = list(map(reading.cells, tables()))
+    if not chunks:
+        return pd.DataFrame(columns=list(schema.USAGE.required))
+    frame: pd.DataFrame = pa.concat_tables(map(_as_table, chunks), promote_options="default").to_pandas()
+    if len(repeated := frame["run_id"][frame["run_id"].duplicated()]):
+        refuse_repeats([hashes_of(pa.array(repeated[:1], pa.large_string()))], partial(sightings, chunks))
+    one_currency([currency for cells in chunks for currency in cells.summary().currencies])
+    about = [Provenance(findings=cells.summary().ordered_findings(), currency=cells.currency) for cells in chunks]
+    return Provenance.merged(about).mark(frame)
+
+
+def _as_table(cells: RecordCells) -> pa.Table:
+    rows = _checked(cells)
+    if (times := cells.times_if_at_hand()) is not None:
+        rows["time"] = times
+    return pa.table(rows | {name: plain_array(rows[name]) for name in ("tenant", "arm")})
+
+
+def _checked(cells: RecordCells) -> Rows:
+    has_tenants = cells.columns.get("tenant", "tenant") is not None
+    cells.require(name for name in schema.USAGE.required if name != "tenant" or has_tenants)
+    rows = {"run_id": cells.filled_text("run_id"), "tenant": cells.names("tenant", None if has_tenants else EVERYONE)}
+    arm = cells.words("arm", _SPELLINGS, "is an unknown arm. Use shaped or holdout.")
+    cells.refuse("arm", arm == BLANK, "gives this run no arm. Record one for every run, also where shaping was off.")
+    rows |= {"arm": coded(arm.astype(np.int8), ARMS)} | {name: _counts(cells, name) for name in _COUNTS}
+    grew = "is above input_tokens_before: the prompt grew. Shaping may only shorten it, so correct the record."
+    cells.refuse(_AFTER, rows[_AFTER] > rows[_BEFORE], grew, ConfigurationError)
+    if "input_saved" in cells:
+        differs = np.abs(cells.counts("input_saved", ConfigurationError) - rows[_BEFORE] + rows[_AFTER]) > 0
+        cells.refuse("input_saved", differs, "is not input_tokens_before minus input_tokens_after. Correct it.")
+    for ours, looks_like in column_words.HINTS.items():
+        if ours not in cells and ours not in cells.columns and (names := list(filter(looks_like, cells.table.header))):
+            cells.remarks.append(not_read_as(ours, names))
+    return rows | {name: _optional(cells, name) for name in schema.USAGE.by_words if name in cells}
+
+
+def _counts(cells: RecordCells, name: str) -> Ints:
+    given = cells.array(name)
+    if given.type == pa.int64() and not given.null_count:
+        whole: Ints = given.to_numpy()
+        if whole.min(initial=0) >= 0 and whole.max(initial=0) <= MAX_RUN_TOKENS:  # the usual case needs no copy
+            return whole
+    values = cells.counts(name, ConfigurationError)
+    cells.refuse(name, np.isnan(values), "is no count. Fill it in: an unknown count is not zero.")
+    cells.refuse(name, values > MAX_RUN_TOKENS, f"is above the limit of {MAX_RUN_TOKENS:,} tokens a run.")
+    return values.astype(np.int64)
+
+
+def _optional(cells: RecordCells, name: str) -> Floats:
+    """A column that nobody named may hold something else, and so must not stop the count of tokens."""
+
+    def read() -> Floats:
+        if name == "passed":
+            return read_grades(cells)
+        return read_amounts(cells, name) if name == "cost" else cells.counts(name)
+
+    values, unread = (read(), 0) if name in cells.columns else cells.readable(name, read)
+    heading = cells.heading(name)
+    fix = f"To see the first of them, give --column {name}={heading}; to leave the column out, --column {name}=."
+    if values is None:
+        text = f"{heading!r} holds values that cannot be read as {name}, so the answer does without it."
+        cells.remarks.append(Finding(_DOUBTS.get(name, "columns_not_read"), text, fix))
+        return np.full(len(cells), np.nan)
+    if unread:
+        text = f"Some values of {heading!r} cannot be read as {name}, and count as blank."
+        cells.remarks.append(Finding("columns_not_read", text, fix))
+    return values
+
+
+def chosen_prices(options: AccountOptions) -> OwnPrices | None:
+    """Usage records name no model, so one set of prices serves them all."""
+    given, rates = options.prices, {"input": options.input_price, "output": options.output_price}
+    if any(rate is not None for rate in rates.values()):
+        if None in rates.values():
+            raise ConfigurationError("Give both input_price and output_price, each for a million tokens.")
+        if given is not None:
+            raise ConfigurationError("Give either prices, or input_price and output_price.")
+        given = rates
+    if given is None:
+        return None
+    if not (isinstance(given, str) and given == GENAI_PRICES):
+        prices = read_prices(given)
+        if [math.isnan(each["input"] + each["output"]) for each in prices.rates.values()] == [False]:
+            return prices
+    raise ConfigurationError(
+        f"Usage records name no model, so give one set of prices for a million tokens, such as {_EXAMPLE}. "
+        "For traffic of several models, record each run's cost."
+    )
+
+
+def _computed_costs(rows: Rows, cells: RecordCells, rates: Mapping[str, float]) -> Rows:
+    """A stated cost is kept. Without cache reads and their price, tokens times prices would be no bill."""
+    stated = rows.get("cost", np.nan)
+    wanted = np.isnan(stated) & ~np.isnan(rows.get("cache_read_tokens", np.nan))
+    if not wanted.any():
+        return {}
+    if math.isnan(rates["cache_read"]):
+        text = "The cache counts would give the bill, if the cache had prices."
+        cells.remarks.append(Finding("not_priced", text, f"Give prices={_EXAMPLE}, or --prices."))
+        return {}
+    cached = pick(rows, *_CACHE_COUNTS)
+    uncached = rows[_AFTER] - sum(cached.values())
+    problem = "is below the run's cache counts. It must be the whole prompt as it was sent, with its cached part."
+    cells.refuse(_AFTER, wanted & (uncached < 0), problem)
+    costs = uncached * rates["input"] + rows[_OUTPUT] * rates["output"]
+    for name, counts in cached.items():
+        kind = name.removesuffix("_tokens")
+        if math.isnan(rates[kind]) and (counts[wanted] > 0).any():
+            raise ConfigurationError(f"The records have {name}, and the prices have no {kind!r}. Add it.")
+        costs += counts * np.nan_to_num(rates[kind])
+    text = "Where a run has no cost, it is computed from its tokens, cache counts and the given prices."
+    if "cache_write_tokens" not in cached:
+        text += " There are no cache_write_tokens, so none are priced."
+    cells.remarks.append(Finding("costs_computed", text))
+    return {"cost": np.where(wanted, costs / 1e6, stated), "priced": wanted}
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoldoutDesign(Design):
+    """Reads and sums the usage records of a holdout."""
+
+    resolution = DAY
+
+    policy: HoldoutPolicy
+    rates: Mapping[str, float] | None  # the user's prices for a million tokens of each kind
+    cluster: str | None  # the column whose values the policy was asked about, which then count as the runs
+    needs_bins: bool
+    checks_all: bool
+
+    def read_own(self, cells: RecordCells) -> Rows:
+        if "run_id" not in cells and "request" in cells:  # a call needs no ID of its own
+            cells.take("run_id", cells.positions["request"])
+        rows = _checked(cells)
+        if self.by_request:
+            del rows["run_id"]
+        else:
+            rows["hash"] = cells.hashes
+        return rows | (_computed_costs(rows, cells, self.rates) if self.rates else {})
+
+    def names_users(self, name: str) -> bool:
+        return name in CONVERSATION
+
+    def as_units(self, requests: Rows, summary: Summary) -> Rows:
+        key, units = "request", requests
+        if self.cluster is not None:
+            key, units = "cluster", self._clusters(requests, self.cluster, summary)
+        if "cost" in units and np.isnan(units["cost"]).all() and np.isfinite(units[KNOWN_COST]).any():
+            raise InputError(
+                f"Every {key} has a row with no cost, so the cost of none is known. Fill those in, or give prices. To "
+                'judge by the tokens alone, give columns={"cost": None} or --column cost=.'
+            )
+        ids = units.pop(key)
+        if too_large := ids.filter(np.maximum(units[_BEFORE], units[_OUTPUT]) > MAX_RUN_TOKENS):
+            raise InputError(
+                f"The {key} {checks.listing([too_large[0].as_py()])} adds up to more than the limit of "
+                f"{MAX_RUN_TOKENS:,} tokens a run."
+            )
+        return units | {"run_id": ids, "hash": hashes_of(ids)}
+
+    def _clusters(self, runs: Rows, heading: str, summary: Summary) -> Rows:
+        """The dates choose runs, and not clusters, which may last for weeks."""
+        del runs["request"]
+        counted = self.counted(pick(runs, "tenant", "arm", "time"), summary)
+        summary.sums["arrivals"] = self.over_time(counted, pick(counted, "tenant", "arm"), {})
+        if self.window:
+            runs = select(runs, self.window.holds(runs["time"]))
+        if "passed" in runs:
+            passed = runs.pop("passed")
+            runs |= {"passes": np.nan_to_num(passed), "graded": ~np.isnan(passed)}
+        clusters = agreed(summed(runs, "cluster").table(), "cluster", heading, _CLUSTER_FIXES)
+        if "passes" in clusters:  # a cluster passes by the share of its graded runs that did
+            clusters["passed"] = clusters["passes"] / np.where(clusters["graded"], clusters["graded"], np.nan)
+        text = (
+            f"The policy was asked about each {heading}, so {wording.count(len(runs['arm']), 'run')} were summed into "
+            f"{wording.count(len(clusters['arm']), 'cluster')}. Each cluster counts as one run in the figures."
+        )
+        summary.findings.add(Finding("rows_summed", text))
+        return clusters
+
+    def records(self, rows: Rows) -> Records:
+        """A run that cost nothing and had no reply is no success, whether or not it has a grade."""
+        records = super().records(rows)
+        return replace(records, errored=(records.cost < FREE) & (rows[_OUTPUT] == 0))
+
+    def own_sums(self, rows: Rows, lost: Flags, keys: Rows, summary: Summary) -> Rows:
+        before, after, output = (rows[name] for name in _COUNTS)
+        saved = before - after
+        sums = {"input": before, "saved": saved, "shortened": saved > 0, "output": output}
+        for name in ("saved", "output"):
+            squares = sums[name] ** 2
+            if squares.max() >> LOW_BITS:
+                sums[f"{name}_squares_high"], squares = divmod(squares, 2**LOW_BITS)
+            sums[f"{name}_squares_low"] = squares
+        if "priced" in rows:
+            sums["priced"] = rows["priced"] > 0
+        if "cache_read_tokens" in rows:
+            is_known = ~np.isnan(rows["cache_read_tokens"])
+            sums["cache_read"], sums["cache_known_input"] = rows["cache_read_tokens"], after * is_known
+            sums["cache_write"] = rows.get("cache_write_tokens", 0.0) * is_known
+        if lost.any():
+            sums |= {"lost_sent": after * lost, "lost_written": output * lost}
+        if self.needs_bins:
+            summary.sums["bins"] = Sums.of(by=keys | {"bin": bin_of(before)}, sum={"runs": 1, "output": output})
+        if self.checks_all:
+            return sums | {"misassigned": self.misassigned(rows)}
+        hashes, last = rows["hash"], min(_SAMPLED_RUNS, len(before)) - 1
+        sample = select(pick(rows, "hash", "run_id", "tenant", "arm"), hashes <= np.partition(hashes, last)[last])
+        summary.sums["sample"] = Sums.of(_SAMPLED_RUNS, by=sample)
+        return sums
+
+    def misassigned(self, runs: Rows | pd.DataFrame) -> Flags:
+        """Flag the runs whose arm is not the one that the policy gives them."""
+        positions = np.array(list(map(self.policy.position, runs["run_id"].tolist())))
+        flags: Flags = (positions < self.policy.fraction) != (np.array(runs["arm"].tolist(), object) == "holdout")
+        return flags

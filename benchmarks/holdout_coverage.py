@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import harness
+from savings_kit.production.experiment import Arms, Totals, pooled
 from savings_kit.production.holdout import Estimator
-from savings_kit.production.holdout_sums import Arms, Totals, pooled
 from savings_kit.stats.unpaired import BINS, ROBUST, STANDARD, bin_of
 
 FRACTION, EFFECT, LOOKS = 0.05, 0.8, 30
@@ -35,10 +35,11 @@ class World:
 
     def draw(self, rng: np.random.Generator, held: int) -> Arms:
         sizes = ((self.shaped, round(held * (1 - FRACTION) / FRACTION)), (self.held, held))
-        return Arms(*(totals(arm[:, rng.integers(arm.shape[1], size=runs)]) for arm, runs in sizes))
+        shaped, holdout = (totals(arm[:, rng.integers(arm.shape[1], size=runs)]) for arm, runs in sizes)
+        return Arms(holdout, shaped)
 
     def truth(self, arms: Arms, row: int) -> float:
-        return (self.held[row].mean() - self.shaped[row].mean()) * arms.shaped.runs
+        return (self.held[row].mean() - self.shaped[row].mean()) * arms.variant.runs
 
 
 def read_trace(folder: Path, name: str) -> pd.DataFrame:
@@ -51,7 +52,8 @@ def totals(requests: np.ndarray) -> Totals:
     return Totals(
         runs=len(output),
         output=int(output.sum()),
-        output_squares=int(output @ output),
+        output_squares_low=int(output @ output),
+        with_cost=len(cost),
         cost=cost.sum(),
         cost_squares=cost @ cost,
         bins=(np.column_stack([np.arange(BINS), *bins]),),

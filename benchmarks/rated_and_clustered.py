@@ -3,8 +3,8 @@
 import numpy as np
 
 from benchmarks import harness
+from savings_kit.production.experiment import Arms, Totals
 from savings_kit.production.holdout import Estimator
-from savings_kit.production.holdout_sums import Arms, Totals
 from savings_kit.stats import unpaired
 from savings_kit.stats.unpaired import PASSES, Moments
 
@@ -43,7 +43,9 @@ def conversations(rng: np.random.Generator, count: int) -> np.ndarray:
 
 
 def _totals(costs: np.ndarray) -> Totals:
-    return Totals(runs=len(costs), cost=float(costs.sum()), cost_squares=float(costs @ costs))
+    return Totals(
+        runs=len(costs), with_cost=len(costs), cost=float(costs.sum()), cost_squares=float(costs @ costs)
+    )
 
 
 def in_a_holdout(shaped: int, held: int, trials: int) -> tuple[float, float]:
@@ -53,7 +55,7 @@ def in_a_holdout(shaped: int, held: int, trials: int) -> tuple[float, float]:
     cheaper = covered = 0
     for _ in range(trials):
         unshaped, control = conversations(rng, shaped), _totals(conversations(rng, held))
-        alike, saving = (Arms(_totals(unshaped * scale), control) for scale in (1, 0.9))
+        alike, saving = (Arms(control, _totals(unshaped * scale)) for scale in (1, 0.9))
         cheaper += estimator.bill(alike, [alike]).low > 0
         bill = estimator.bill(saving, [saving])
         covered += bill.low <= 0.1 * unshaped.sum() <= bill.high

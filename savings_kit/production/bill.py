@@ -1,9 +1,5 @@
 """Say why a bill moved between two periods."""
 
-import pyarrow as pa
-from savings_kit.production.records import pick
-from savings_kit.tables.table import plain_array
-
 import itertools
 import math
 import os
@@ -14,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.special import comb
 
 from savings_kit import checks, schema, wording
@@ -27,15 +24,24 @@ from savings_kit.options import BillOptions, CallOptions, TableOptions
 from savings_kit.prices.apply import open_prices, price_requests, refuse_other_currency
 from savings_kit.prices.table import PriceList
 from savings_kit.production import health
-from savings_kit.production.invoice import Walk, read_invoice, reconcile
-from savings_kit.production.records import Reading, RecordCells, Rows, Summary, Sums, select, summarise
 from savings_kit.production.by_request import TABLES, reader_of_file, reader_of_frame, whole
-from savings_kit.production.sums import HOUR, Period, date_of, day_of, period_start, seconds_of, start_of, time_at
+from savings_kit.production.invoice import Walk, read_invoice, reconcile
+from savings_kit.production.records import Reading, RecordCells, Rows, Summary, Sums, pick, select, summarise
+from savings_kit.production.sums import (
+    HOUR,
+    Period,
+    date_of,
+    day_of,
+    period_start,
+    seconds_of,
+    start_of,
+    time_at,
+)
 from savings_kit.results import Gated, plain
 from savings_kit.stats.intervals import Flags, Floats
 from savings_kit.tables import files, open
 from savings_kit.tables.cells import about_the_rest, drop_unreadable, take_by_words
-from savings_kit.tables.table import Table
+from savings_kit.tables.table import Table, plain_array
 from savings_kit.tables.times import moment, read_times
 
 if TYPE_CHECKING:
@@ -235,14 +241,18 @@ def explain_bill(calls: Any, **given: Any) -> BillExplanation:
     steps = _split(first / lengths[0], second / lengths[1], rates.loc[models])
     walk = reconcile(days, invoice, currency) if invoice else None
     findings = (
-        *health.stale(time_at(hours["last"].max()), None if until is None else start_of(until), options.max_age),
+        *health.stale(
+            time_at(hours["last"].max()), None if until is None else start_of(until), options.max_age
+        ),
         *_about_days(days, Period(before.start, after.end), recorded),
         *_about_calls(both, currency, [model for model in models if pd.isna(listed["input_tokens"][model])]),
         *(walk.findings if walk else ()),
         *each_once(finding for finding in summary.ordered_findings() if finding.code not in _SAID_ANEW),
     )
     if undated:
-        findings += (Finding("calls_undated", f"Left out, for want of a time: {wording.count(undated, 'call')}."),)
+        findings += (
+            Finding("calls_undated", f"Left out, for want of a time: {wording.count(undated, 'call')}."),
+        )
     return BillExplanation(
         steps=pd.DataFrame(steps.items(), columns=["step", "change"]),
         reconciliation=pd.DataFrame(walk.items.items(), columns=["item", "amount"]) if walk else None,
@@ -272,13 +282,19 @@ class _CallReading(Reading):
         return cells
 
 
-
 def _summarise_calls(source: Any, options: CallOptions, prices: PriceList | None) -> Summary:
-    reading, includes_cache = _CallReading(schema.CALLS, TableOptions.among(options)), options.input_includes_cache
+    reading, includes_cache = (
+        _CallReading(schema.CALLS, TableOptions.among(options)),
+        options.input_includes_cache,
+    )
     if open.is_stream(source):
         source = open.opened(source)
     if not _can_be_streamed(source, reading):
-        source, reading, includes_cache = load_calls(whole(source), options), _CallReading(schema.CALLS), False
+        source, reading, includes_cache = (
+            load_calls(whole(source), options),
+            _CallReading(schema.CALLS),
+            False,
+        )
     return summarise(source, reading, partial(_sum_by_hour, includes_cache, prices))
 
 
@@ -292,19 +308,27 @@ def _can_be_streamed(source: Any, reading: Reading) -> bool:
     return all(files.suffix(path) in _STREAMED and not any(reader_of_file(path, reading)) for path in paths)
 
 
-def _sum_by_hour(includes_cache: bool | None, prices: PriceList | None, cells: RecordCells, summary: Summary) -> None:
+def _sum_by_hour(
+    includes_cache: bool | None, prices: PriceList | None, cells: RecordCells, summary: Summary
+) -> None:
     if not len(cells):
         return
     cells.require(["started_at"])
-    cells.remarks += drop_unreadable(cells, take_by_words(cells, {"cost", "model", *_TOKENS} - cells.columns.keys()))
+    cells.remarks += drop_unreadable(
+        cells, take_by_words(cells, {"cost", "model", *_TOKENS} - cells.columns.keys())
+    )
     calls = read_spend(cells, includes_cache, cells.remarks)
     cells.remarks += about_the_rest(cells)
     cost, models, times = calls["cost"], cells.names("model", _NO_MODEL), read_times(cells, "started_at")
     sums: Rows = {"calls": 1, **pick(calls, "cost", *_TOKENS)}
     if "status" in cells and np.isnan(cost).any():
-        cost[np.isnan(cost) & (statuses(cells) == "cached")] = 0  # a reply from a response cache reached no model
+        cost[np.isnan(cost) & (statuses(cells) == "cached")] = (
+            0  # a reply from a response cache reached no model
+        )
     if prices is not None and (unknown := np.isnan(cost)).any():
-        cost[unknown] = _computed_costs(cells, calls | {"model": models, "started_at": pa.array(times)}, unknown, prices)
+        cost[unknown] = _computed_costs(
+            cells, calls | {"model": models, "started_at": pa.array(times)}, unknown, prices
+        )
         sums["computed"] = unknown & ~np.isnan(cost)
         if prices.currency and sums["computed"].any():
             summary.currencies.add(prices.currency)
@@ -318,7 +342,9 @@ def _sum_by_hour(includes_cache: bool | None, prices: PriceList | None, cells: R
         sums |= {f"{name}_without_cost": sums[name] * no_cost for name in _TOKENS}
         sums |= {"without_cost": no_cost, "without_either": no_cost & no_tokens}
     seconds = seconds_of(times)
-    summary.sums["hours"] = Sums.of(by={"model": models, "hour": np.floor(seconds / HOUR)}, sum=sums, max={"last": seconds})
+    summary.sums["hours"] = Sums.of(
+        by={"model": models, "hour": np.floor(seconds / HOUR)}, sum=sums, max={"last": seconds}
+    )
 
 
 def _computed_costs(cells: RecordCells, calls: Rows, wanted: Flags, prices: PriceList) -> Floats:
@@ -328,7 +354,9 @@ def _computed_costs(cells: RecordCells, calls: Rows, wanted: Flags, prices: Pric
         calls["is_sum"] = are_sums(cells)
     calls["model"] = plain_array(calls["model"])
     costs, remarks = price_requests(prices, pa.table(select(calls, wanted)).to_pandas())
-    cells.remarks += (Finding(each.code, f"In computing the costs that the records lack: {each.text}.") for each in remarks)
+    cells.remarks += (
+        Finding(each.code, f"In computing the costs that the records lack: {each.text}.") for each in remarks
+    )
     return costs
 
 
@@ -361,7 +389,6 @@ def _whole_days(hours: pd.DataFrame) -> Period:
     return Period(start + is_cut(of_day < first % 24), end - is_cut(of_day > last % 24))
 
 
-
 def _around_a_change(since: int | None, change_at: int, until: int | None, recorded: Period) -> list[Period]:
     """Give periods in order of time, of which the last begins with the change."""
     after = Period(change_at, recorded.end if until is None else until)
@@ -376,7 +403,9 @@ def _around_a_change(since: int | None, change_at: int, until: int | None, recor
 
 def _by_calendar(since: int | None, until: int | None, every: str, recorded: Period) -> list[Period]:
     """Give the last whole days, weeks or months, in order of time."""
-    days = np.arange(recorded.start if since is None else since, (recorded.end if until is None else until) + 1)
+    days = np.arange(
+        recorded.start if since is None else since, (recorded.end if until is None else until) + 1
+    )
     starts = days[period_start(days, every) == days][-_MOST_EARLIER - 3 :].tolist()
     if len(starts) < 3:
         ends = {"from": since, "before": until}
@@ -391,7 +420,6 @@ def _by_calendar(since: int | None, until: int | None, every: str, recorded: Per
 
 def _covering(recorded: Period) -> str:
     return f"The records cover {recorded}." if recorded.days > 0 else "The records cover no whole day."
-
 
 
 def _listed_rates(hours: pd.DataFrame, prices: PriceList | None) -> pd.DataFrame:
@@ -429,12 +457,17 @@ def _by_day(hours: pd.DataFrame, rates: pd.DataFrame) -> pd.DataFrame:
         return ratio.where(np.isfinite(ratio)).groupby(days["model"]).ffill().groupby(days["model"]).bfill()
 
     has_both = with_cost + days["without_either"] > days["without_tokens"]
-    cost_with_tokens, weight_without_cost = days["cost"] - days["cost_without_tokens"], weight(_TOKENS_WITHOUT_COST)
+    cost_with_tokens, weight_without_cost = (
+        days["cost"] - days["cost_without_tokens"],
+        weight(_TOKENS_WITHOUT_COST),
+    )
     per_weight = nearest(cost_with_tokens.where(has_both) / (weight(_TOKENS) - weight_without_cost))
     per_call = nearest(days["cost"] / with_cost)
     days["guessed"] = days["without_cost"] * per_call.isna()
     per_call = per_call.fillna(days["cost"].sum() / with_cost.sum())
-    by_tokens = (per_weight * weight_without_cost).fillna(per_call * (days["without_cost"] - days["without_either"]))
+    by_tokens = (per_weight * weight_without_cost).fillna(
+        per_call * (days["without_cost"] - days["without_either"])
+    )
     days["estimated"] = by_tokens + per_call * days["without_either"]
     return days.assign(bill=days["cost"] + days["estimated"], bill_with_tokens=cost_with_tokens + by_tokens)
 
@@ -471,7 +504,6 @@ def _cache_falls(before: pd.DataFrame, after: pd.DataFrame) -> list[CacheFall]:
     return [CacheFall(model, float(first[model]), float(second[model])) for model in fallen.index]
 
 
-
 def _split(before: pd.DataFrame, after: pd.DataFrame, rates: pd.DataFrame) -> dict[str, float]:
     """Share the change in the bill among its factors, by their Shapley values.
 
@@ -493,11 +525,14 @@ def _split(before: pd.DataFrame, after: pd.DataFrame, rates: pd.DataFrame) -> di
         mix = sums["calls"].to_numpy() / volume
         factors.append([volume, mix, *_token_factors(call), np.where(np.isfinite(unsplit), unsplit, 1)])
     # This has an axis for each factor, along which that one goes from its first value to its second.
-    bills = np.reshape([_bill(*each) for each in itertools.product(*zip(*factors, strict=True))], [2] * len(_STEPS))
+    bills = np.reshape(
+        [_bill(*each) for each in itertools.product(*zip(*factors, strict=True))], [2] * len(_STEPS)
+    )
     others = len(_STEPS) - 1
     weights = 1 / len(_STEPS) / comb(others, np.indices([2] * others).sum(axis=0))
     steps = {
-        name: math.fsum(np.diff(bills, axis=axis).ravel() * weights.ravel()) for axis, name in enumerate(_STEPS)
+        name: math.fsum(np.diff(bills, axis=axis).ravel() * weights.ravel())
+        for axis, name in enumerate(_STEPS)
     }
     if list(rates.index) == [_NO_MODEL]:
         steps["mix"] = math.nan
@@ -547,8 +582,14 @@ def _about_days(days: pd.DataFrame, compared: Period, recorded: Period) -> Itera
         )
     for day in sorted({days["day"].min(), days["day"].max()}):
         if not recorded.start <= day < recorded.end:
-            outcome = "so its bill is too low" if compared.start <= day < compared.end else "which is in neither period"
-            yield Finding("part_of_a_day", f"The records seem to hold only part of {date_of(day)}, {outcome}.")
+            outcome = (
+                "so its bill is too low"
+                if compared.start <= day < compared.end
+                else "which is in neither period"
+            )
+            yield Finding(
+                "part_of_a_day", f"The records seem to hold only part of {date_of(day)}, {outcome}."
+            )
 
 
 def _about_calls(rows: pd.DataFrame, currency: str, unlisted: list[str]) -> Iterator[Finding]:
@@ -591,4 +632,6 @@ def _about_calls(rows: pd.DataFrame, currency: str, unlisted: list[str]) -> Iter
             "To use the real ones, give prices= or --prices.",
         )
     if (rows["calls"] == 1).all() and rows["day"].nunique() >= _FEWEST_DAYS:
-        yield not_split("Each model has one row a day. If the rows are totals, a change in traffic shows as one in size.")
+        yield not_split(
+            "Each model has one row a day. If the rows are totals, a change in traffic shows as one in size."
+        )

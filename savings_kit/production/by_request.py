@@ -6,7 +6,7 @@ chunk of requests is.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,28 @@ import pyarrow.compute as pc
 
 from savings_kit import checks, schema, wording
 from savings_kit.calls import langfuse
-from savings_kit.calls.read import AGENTS, Records, load_calls, of_list, open_calls, reader_of_columns, rows_of_a_tool
+from savings_kit.calls.read import (
+    AGENTS,
+    Records,
+    load_calls,
+    of_list,
+    open_calls,
+    reader_of_columns,
+    rows_of_a_tool,
+)
 from savings_kit.calls.rows import field_column
 from savings_kit.calls.sums import PRODUCTION, PURPOSES
 from savings_kit.challenges.readings import Kind, rival_in
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.options import AccountOptions, CallOptions, TableOptions, TrafficOptions
-from savings_kit.production.experiment import KNOWN_COST, Design, add_up_models, as_names, steps_of_a_running_total
+from savings_kit.production.experiment import (
+    KNOWN_COST,
+    Design,
+    add_up_models,
+    as_names,
+    steps_of_a_running_total,
+)
 from savings_kit.production.records import Reading, RecordCells, Rows, Summary, Sums, summarise
 from savings_kit.runs.grades import read_passed
 from savings_kit.stats.intervals import Floats
@@ -146,7 +160,9 @@ def agreed(sums: pa.Table, key: str, heading: str, fixes: dict[str, str]) -> Row
 
 
 def refuse_blank(requests: Rows, name: str, fix: str) -> None:
-    if name in requests and (blank := requests["request"].filter(pc.is_null(requests[name], nan_is_null=True))):
+    if name in requests and (
+        blank := requests["request"].filter(pc.is_null(requests[name], nan_is_null=True))
+    ):
         raise InputError(
             f"No row gives {name!r} for {wording.count(len(blank), 'request')}, such as "
             f"{checks.listing([blank[0].as_py()])}. {fix}"
@@ -217,7 +233,11 @@ def _grades(ids: pa.Array, outcomes: Summary, heading: str | None, summary: Summ
         f"The outcomes grade {rated:,} of the {wording.count(len(ids), 'request')} that were read.",
         rated < len(ids)
         and "The pass rate is that of the graded ones, so it holds for the rest only if they are alike.",
-        *(f"Left out, as {why}: {wording.count(count, 'outcome')}." for why, count in left_out.items() if count),
+        *(
+            f"Left out, as {why}: {wording.count(count, 'outcome')}."
+            for why, count in left_out.items()
+            if count
+        ),
     )
     summary.findings |= {Finding("outcomes_joined", text), *outcomes.findings}
     return passed
@@ -243,7 +263,9 @@ def _reading_of_calls(reading: Reading, options: AccountOptions | TrafficOptions
         if columns.get("passed"):  # it names the column of the outcomes
             del columns["passed"]
     required = tuple(name for name in kind.required if name not in optional)
-    return _LabelledReading(replace(kind, names=names, required=required), reading.options.replace(columns=columns))
+    return _LabelledReading(
+        replace(kind, names=names, required=required), reading.options.replace(columns=columns)
+    )
 
 
 class _LabelledReading(Reading):
@@ -269,7 +291,9 @@ class _LabelledReading(Reading):
                 values = [at_path(each, path.removeprefix("metadata.")) for each in objects]
                 if any(value is not None for value in values):
                     found[path] = values
-        return with_columns(table, {name: values for name, values in found.items() if name not in table.header})
+        return with_columns(
+            table, {name: values for name, values in found.items() if name not in table.header}
+        )
 
 
 def _with_own_names(reading: Reading) -> Reading:
@@ -284,13 +308,17 @@ def whole(source: Any) -> Any:
 
 def reader_of_frame(source: Any) -> Any:
     """Find the tool that wrote an opened stream, or a DataFrame of pandas or of Dask. A plain table has none."""
-    return reader_of_columns(source.fields.names if isinstance(source, open.Stream) else getattr(source, "columns", ()))
+    return reader_of_columns(
+        source.fields.names if isinstance(source, open.Stream) else getattr(source, "columns", ())
+    )
 
 
 def reader_of_file(path: Path, reading: Reading) -> tuple[Any, bool]:
     """Find the tool that wrote a file, if any did, and say whether it is a page of an API's replies."""
     if files.suffix(path) in TABLES:
-        return reader_of_columns(chunks.header_of(path, reading.schema, reading.columns, reading.options.sheet)), False
+        return reader_of_columns(
+            chunks.header_of(path, reading.schema, reading.columns, reading.options.sheet)
+        ), False
     opened = open_calls(path, reading.columns, reading.options.sheet)
     return (opened.reader, opened.page is not None) if isinstance(opened, Records) else (None, False)
 
@@ -309,7 +337,7 @@ def _whole_log(source: Any, reading: Reading) -> pd.DataFrame | None:
         largest = max((file.path for file in opened), key=lambda path: path.is_file() and path.stat().st_size)
         reader, _ = reader_of_file(largest, reading)
     if reader is None or reader not in AGENTS:
-        return reader and _calls_of_a_tool(source, reading)
+        return _calls_of_a_tool(source, reading) if reader else None
     if list(filter(None, reading.columns.values())) not in (["run_id"], ["session_id"]):
         raise InputError(
             f'The logs of {reader.TOOL} hold no labels but the session. Give request="session_id" alone, and name the '
@@ -349,7 +377,6 @@ def _load(source: Any, paths: Iterable[str] = ()) -> pd.DataFrame:
 def _field_name(path: str) -> str:
     """Each reader knows where its tool keeps the user's own fields."""
     return path.removeprefix("metadata.").removeprefix("spend_logs_metadata.")
-
 
 
 def _as_records(calls: pd.DataFrame, labels: Rows, reading: Reading) -> pd.DataFrame:

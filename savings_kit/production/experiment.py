@@ -2,27 +2,48 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import wording
 from savings_kit.challenges import readings
-from savings_kit.challenges.readings import FREE, Challenge, Kind, Observed, Records, Rival, by_arm, moved, rival_in
+from savings_kit.challenges.readings import (
+    FREE,
+    Challenge,
+    Kind,
+    Observed,
+    Records,
+    Rival,
+    by_arm,
+    moved,
+    rival_in,
+)
 from savings_kit.findings import Finding
 from savings_kit.options import LiveOptions
 from savings_kit.production.policy import Spending
-from savings_kit.production.records import MODEL, Reading, RecordCells, Rows, Summary, Sums, coded, hashes_of, highest_in_sample, pick, select
+from savings_kit.production.records import (
+    MODEL,
+    Reading,
+    RecordCells,
+    Rows,
+    Summary,
+    Sums,
+    coded,
+    hashes_of,
+    highest_in_sample,
+    pick,
+    select,
+)
 from savings_kit.production.sums import DAY, Window, period_start, seconds_of, start_of
 from savings_kit.stats.intervals import Flags, Floats, Ints
-from savings_kit.tables.table import as_text, plain_array, without_point_zero
+from savings_kit.tables.table import as_text, without_point_zero
 from savings_kit.tables.times import read_times
 from savings_kit.tables.unused_columns import rivals_of
 
@@ -162,14 +183,18 @@ def as_names(column: pa.Array) -> pa.DictionaryArray:
     column = column.dictionary_encode() if not isinstance(column, pa.DictionaryArray) else column
     names = without_point_zero(pc.utf8_trim_whitespace(as_text(column.dictionary))).fill_null("")
     index = column.indices.cast(pa.int64()).fill_null(len(names))
-    return pa.DictionaryArray.from_arrays(index, pa.concat_arrays([names, pa.array([""], names.type)]), safe=False)
+    return pa.DictionaryArray.from_arrays(
+        index, pa.concat_arrays([names, pa.array([""], names.type)]), safe=False
+    )
 
 
 def _sample_of_users(column: pa.Array, labels: Rows) -> Sums:
     """Count all the rows of the users with the lowest hashes, and keep no user's name."""
     users = as_names(column)
     hashes, index = hashes_of(users.dictionary), users.indices.to_numpy()
-    is_named = np.asarray(pc.not_equal(users.dictionary, "")) & (np.bincount(index, minlength=len(hashes)) > 0)
+    is_named = np.asarray(pc.not_equal(users.dictionary, "")) & (
+        np.bincount(index, minlength=len(hashes)) > 0
+    )
     is_sampled = is_named & (hashes <= highest_in_sample(hashes[is_named], _SAMPLED_USERS))
     keys = select({"hash": hashes[index], **labels}, is_sampled[index])
     return Sums.of(_SAMPLED_USERS, by=keys, sum={"runs": 1})
@@ -314,8 +339,6 @@ class Arms(NamedTuple):
         )
 
 
-
-
 def pooled(every: Iterable[Arms]) -> Arms:
     if len(every := list(every)) == 1:
         return every[0]
@@ -338,7 +361,16 @@ class Experiment:
         span: The whole days from the first record to the last, within the chosen window.
     """
 
-    def __init__(self, summary: Summary, design: Design, options: LiveOptions, *, arms: tuple[str, str], names: tuple[str, str], noun: str) -> None:
+    def __init__(
+        self,
+        summary: Summary,
+        design: Design,
+        options: LiveOptions,
+        *,
+        arms: tuple[str, str],
+        names: tuple[str, str],
+        noun: str,
+    ) -> None:
         self.summary, self.design, self.options = summary, design, options
         self.arms, self.names, self.noun = arms, names, noun
         keys = dict.fromkeys(["tenant", "arm", "period", "time", "first", "last"], np.nan)
@@ -347,7 +379,7 @@ class Experiment:
         every = summary.sums["arrivals"].frame(**keys) if "arrivals" in summary.sums else self._totals
         self.arrivals = every.dropna(subset="time")
         self.undated = int(every["runs"].sum() - self.arrivals["runs"].sum())
-        self.span = Window()
+        self.span = design.window
         if len(days := self.arrivals["time"] // DAY):
             self.span = Window(start_of(days.min()), start_of(days.max() + 1)).within(design.window)
         self.tenants = {name: arms for (name,), arms in self.by("tenant").items()}
@@ -365,7 +397,9 @@ class Experiment:
         sums = totals.groupby(by)[_SUMMED + self._evidence].sum()
         bins = self.summary.sums["bins"].split(by, ["bin", "runs", "output"]) if rows is None else {}
         found: dict[Any, dict[str, Totals]] = defaultdict(dict)
-        for (key, *values), evidence in zip(sums[_SUMMED].itertuples(name=None), sums[self._evidence].to_numpy(), strict=True):
+        for (key, *values), evidence in zip(
+            sums[_SUMMED].itertuples(name=None), sums[self._evidence].to_numpy(), strict=True
+        ):
             blanks = self._cost_by_model(key[-1], values[0] - values[1])
             found[key[:-1]][key[-1]] = Totals._make([*values, blanks, evidence, (bins[key],) if bins else ()])
         return {key: Arms(*(own.get(arm, Totals()) for arm in self.arms)) for key, own in found.items()}
@@ -385,7 +419,11 @@ class Experiment:
         models, found = self.summary.sums["models"].frame(), {}
         for arm in self.arms:
             # A call may leave its arm to the request's other calls.
-            own = models[models["arm"].isin([arm, ""]) & (models["model"] != "")].groupby("model").sum(numeric_only=True)
+            own = (
+                models[models["arm"].isin([arm, ""]) & (models["model"] != "")]
+                .groupby("model")
+                .sum(numeric_only=True)
+            )
             blanks = (own["runs"] - own["with_cost"])[lambda count: count > 0]
             means = (own["cost"] / own["with_cost"]).fillna(math.inf)
             found[arm] = float((blanks * means).sum()), int(blanks.sum())
@@ -406,7 +444,9 @@ class Experiment:
                 "at their arm's mean.",
             )
 
-    def challenge_filled_blanks(self, recorded: Arms, tenants: Iterable[str], own: readings.Sums) -> Iterator[Challenge]:
+    def challenge_filled_blanks(
+        self, recorded: Arms, tenants: Iterable[str], own: readings.Sums
+    ) -> Iterator[Challenge]:
         """`own` has the blanks at their arm's mean. A rare, huge cost can put that above the 99th percentile."""
         if not recorded.has_few_blanks:
             return
@@ -441,7 +481,10 @@ class Experiment:
 
     def about_dates(self) -> Iterator[Finding]:
         if outside := self.summary.outside_window:
-            yield Finding("outside_window", f"Left out, as outside the date window: {wording.count(outside, self.noun)}.")
+            yield Finding(
+                "outside_window",
+                f"Left out, as outside the date window: {wording.count(outside, self.noun)}.",
+            )
         if self.undated and "time" in self.summary.sums["totals"].roles:
             yield Finding(
                 "some_undated",

@@ -1,7 +1,5 @@
 """The checks over time: whether the records keep coming, and whether the last days go against the total."""
 
-from savings_kit.production.sums import Period
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +10,7 @@ from savings_kit import wording
 from savings_kit.findings import Finding
 from savings_kit.production import sums
 from savings_kit.production.experiment import Arms, Experiment, Totals, pooled
-from savings_kit.production.sums import DAY, Window, day_of, period_start, start_of, time_at
+from savings_kit.production.sums import DAY, Period, Window, day_of, period_start, start_of, time_at
 from savings_kit.results import UNDEFINED, Estimate, converted, estimate
 from savings_kit.stats import unpaired
 from savings_kit.stats.intervals import Flags, Floats, Ints
@@ -41,7 +39,6 @@ class Feed:
     findings: tuple[Finding, ...]
 
 
-
 def check_feed(experiment: Experiment) -> Feed:
     """Check that the records kept coming, from both arms at once. A window that is over is judged as at its end."""
     window, max_age, now = experiment.design.window, experiment.options.max_age, sums.now()
@@ -58,7 +55,11 @@ def check_feed(experiment: Experiment) -> Feed:
     if window.until:
         end = max(end, day_of(judged_at))
     counts = np.array(
-        [np.bincount(days - first, arrivals["runs"] * (arrivals["arm"] == arm), end - first) for arm in experiment.arms]
+        [
+            np.bincount(days - first, arrivals["runs"] * (arrivals["arm"] == arm), end - first)
+            for arm in experiment.arms
+        ],
+        float,
     )
     by_arm = arrivals.groupby("arm")
     ran_apart = counts.sum(axis=1).min() >= MINIMUM_ARM and (
@@ -97,7 +98,6 @@ def stale(newest: pd.Timestamp | None, until: pd.Timestamp | None, max_age: str 
 
 def age_in_words(age: pd.Timedelta) -> str:
     return wording.count(age.days, "day") if age.days >= 3 else wording.duration(age.total_seconds())
-
 
 
 def _gaps(is_empty: Flags) -> Ints:
@@ -157,7 +157,6 @@ class Lately:
             )
 
 
-
 def recent_saving(
     experiment: Experiment, tenants: Sequence[str], whole: Estimate, *, saving: Saving, deciding: Saving
 ) -> Lately | None:
@@ -212,4 +211,6 @@ def saving_in(quantity: Callable[[Totals], Sample | None], confidence: float, ar
     baseline, variant = map(quantity, arms)
     if not (baseline and variant):
         return UNDEFINED
-    return estimate(*unpaired.for_costs(unpaired.as_observed(variant, baseline), unpaired.boundary(confidence)))
+    return estimate(
+        *unpaired.for_costs(unpaired.as_observed(variant, baseline), unpaired.boundary(confidence))
+    )

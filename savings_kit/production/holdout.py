@@ -1,13 +1,11 @@
 """Work out what prompt shaping saved, overall and by tenant."""
 
-from savings_kit.challenges.trials import as_rows
-
 import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, astuple, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from datetime import date
 from functools import partial
 from operator import attrgetter
@@ -30,17 +28,45 @@ from savings_kit.option_declaration import lists_options
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.prices.apply import refuse_other_currency
 from savings_kit.production import health
+from savings_kit.production.by_request import summarise_experiment
 from savings_kit.production.experiment import LOW_BITS, Arms, Experiment, Totals, pooled
 from savings_kit.production.health import Feed, Lately
-from savings_kit.production.policy import Basis, Figure, HoldoutPolicy, Money, MoneyFigure, ShapedRun, Sizing, Spending
+from savings_kit.production.policy import (
+    Basis,
+    Figure,
+    HoldoutPolicy,
+    Money,
+    MoneyFigure,
+    ShapedRun,
+    Sizing,
+    Spending,
+)
 from savings_kit.production.records import Reading
-from savings_kit.production.by_request import summarise_experiment
 from savings_kit.production.sums import Window, date_of
 from savings_kit.production.usage import ARMS, HoldoutDesign, chosen_prices
-from savings_kit.results import NOT_IN_JSON, UNDEFINED, Estimate, Gated, HoldsMappings, converted, estimate, plain, window_of
+from savings_kit.results import (
+    NOT_IN_JSON,
+    UNDEFINED,
+    Estimate,
+    Gated,
+    HoldsMappings,
+    converted,
+    estimate,
+    plain,
+    window_of,
+)
 from savings_kit.stats import unpaired
 from savings_kit.stats.intervals import Interval, newcombe, wilson
-from savings_kit.stats.unpaired import BINS, METHODS, MINIMUM_ARM, STANDARD, SUSPICIOUS, HoldoutMethod, Sample, is_lopsided
+from savings_kit.stats.unpaired import (
+    BINS,
+    METHODS,
+    MINIMUM_ARM,
+    STANDARD,
+    SUSPICIOUS,
+    HoldoutMethod,
+    Sample,
+    is_lopsided,
+)
 from savings_kit.stats.verdict import NO_INTERVAL, Intervals
 from savings_kit.tables.open import is_stream
 
@@ -176,7 +202,8 @@ class Estimator:
         if arms.variant.runs < MINIMUM_ARM:
             return Figure(None, Basis.INSUFFICIENT, reason=f"fewer than {MINIMUM_ARM} shaped runs")
         holdout, shaped = (
-            Sample(arm.runs, arm.saved, (arm.saved_squares_high << LOW_BITS) + arm.saved_squares_low) for arm in arms
+            Sample(arm.runs, arm.saved, (arm.saved_squares_high << LOW_BITS) + arm.saved_squares_low)
+            for arm in arms
         )
         value, low, high = unpaired.forgone(shaped, holdout, unpaired.boundary(self.confidence))
         return Figure(value, Basis.ESTIMATED, low, high, confidence=self.confidence)
@@ -195,7 +222,6 @@ class Estimator:
             max(0.5 - math.sqrt(room), MINIMUM_ARM / runs) if room >= 0 and runs >= 2 * MINIMUM_ARM else None
         )
         return Sizing(fall, _POWER, traffic, fraction)
-
 
     def _at_list_prices(
         self, input: Figure, output: Figure, forgone: Figure, rates: Mapping[str, float]
@@ -219,7 +245,6 @@ class Estimator:
             total,
             priced(forgone, "input"),
         )
-
 
 
 def _outputs(arm: Totals) -> Sample:
@@ -274,8 +299,12 @@ def _mix_decides(arms: Arms, tenants: Sequence[Arms], confidence: float) -> bool
     """Say whether the standard figure excludes zero, and most of it goes once tenants are taken apart."""
     if arms.smaller < MINIMUM_ARM:
         return False
-    whole = STANDARD.estimate([(_outputs(arms.variant), _outputs(arms.baseline))], unpaired.boundary(confidence))
-    apart = sum(holdout.output * shaped.runs / holdout.runs - shaped.output for holdout, shaped in _strata(tenants)[0])
+    whole = STANDARD.estimate(
+        [(_outputs(arms.variant), _outputs(arms.baseline))], unpaired.boundary(confidence)
+    )
+    apart = sum(
+        holdout.output * shaped.runs / holdout.runs - shaped.output for holdout, shaped in _strata(tenants)[0]
+    )
     return whole.low * whole.high > 0 and apart / whole.value < 0.5
 
 
@@ -301,7 +330,9 @@ def _about_records(arms: Arms, *, checked: int, misassigned: int) -> Iterator[Fi
         )
     for noun, arm in (("shaped run", shaped), ("held-out run", holdout)):
         if why := arm.about_expensive_blanks():
-            yield Finding("missing_cost", f"There is no cost for {wording.count(arm.without_cost, noun)}.{why}")
+            yield Finding(
+                "missing_cost", f"There is no cost for {wording.count(arm.without_cost, noun)}.{why}"
+            )
     if is_lopsided([(arm.priced, arm.runs) for arm in arms]):
         yield Finding(
             "recorded_unevenly",
@@ -433,7 +464,9 @@ def _as_table(label: str, rows: Mapping[Any, Any], whole: "HoldoutReport") -> pd
         for name, path in _COLUMNS.items()
         if getattr(whole, path.partition(".")[0]) is not None
     }
-    return pd.DataFrame({label: list(rows), **table}).astype(dict.fromkeys(filter(_NUMBERS.search, table), float))
+    return pd.DataFrame({label: list(rows), **table}).astype(
+        dict.fromkeys(filter(_NUMBERS.search, table), float)
+    )
 
 
 def _at(value: Any, path: str) -> Any:
@@ -528,13 +561,11 @@ class HoldoutReport(Challenged):
         rows = {period.start.isoformat(): period for period in self.trend}
         return super().to_dict() | {
             "periods": plain(_as_table("start", rows, self)) if self.every else None,
-            "challenges": as_rows(self.trials),
+            "challenges": plain(self.challenges),
         }
 
     def _window(self) -> Mapping[str, str | None]:
         return self.days.as_text(since=self.since, until=self.until)
-
-
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
         """Plot what shaping saved: of the bill where that is known, and otherwise in tokens; and any trend.
@@ -634,7 +665,6 @@ class TenantReports(Gated, HoldsMappings, Mapping[str, HoldoutReport]):
         return window_of(self.overall)
 
 
-
 class _Accounts:
     """A holdout's sums, from which the report of any of its tenants, or of all, is made."""
 
@@ -657,7 +687,9 @@ class _Accounts:
             checks_all=options.check_assignment == "all",
         )
         summary = summarise_experiment(_as_source(runs), design, options)
-        self.experiment = experiment = Experiment(summary, design, options, arms=ARMS, names=_NAMES, noun="run")
+        self.experiment = experiment = Experiment(
+            summary, design, options, arms=ARMS, names=_NAMES, noun="run"
+        )
         names = sorted({*experiment.tenants, *summary.sums["tenants"].frame(tenant="")["tenant"]})
         if design.tenant is not None and design.tenant not in names:
             advice = checks.suggestion(design.tenant, names) or " Check its name."
@@ -666,7 +698,9 @@ class _Accounts:
         if prices:
             refuse_other_currency(prices, currency)
         currency = currency or (prices and prices.currency) or "$"
-        self.estimator = Estimator(policy.fraction, method, options.sequential, options.confidence, currency, design.rates)
+        self.estimator = Estimator(
+            policy.fraction, method, options.sequential, options.confidence, currency, design.rates
+        )
         self.standard = replace(self.estimator, method=STANDARD, sequential=False)
 
         sample = summary.sums["sample"].frame(run_id="", tenant="", arm="")
@@ -683,14 +717,20 @@ class _Accounts:
     def overall(self) -> HoldoutReport:
         return self.report(list(self.experiment.tenants), self.design.tenant, self.experiment.about_dates())
 
-    def report(self, names: list[str], tenant: str | None, about_dates: Iterable[Finding] = ()) -> HoldoutReport:
+    def report(
+        self, names: list[str], tenant: str | None, about_dates: Iterable[Finding] = ()
+    ) -> HoldoutReport:
         experiment, estimator, options = self.experiment, self.estimator, self.options
         recorded, arms, tenants = _with_few_blanks_filled([experiment.tenants[name] for name in names])
         figures = estimator.figures(arms, tenants)
         saved, trials = figures.saved, self._trials(names, recorded, arms, figures)
         lately = None
         if not any(arm.has_expensive_blanks for arm in recorded):  # the sums by day put blanks at the mean
-            saving = partial(health.saving_in, health.costs_of, options.confidence) if figures.bill else self._in_tokens
+            saving = (
+                partial(health.saving_in, health.costs_of, options.confidence)
+                if figures.bill
+                else self._in_tokens
+            )
             lately = health.recent_saving(experiment, names, saved, saving=saving, deciding=saving)
         findings = [
             *doubts_from(trials),
@@ -698,18 +738,24 @@ class _Accounts:
             *_about_records(
                 arms,
                 checked=sum(self.sampled[name] for name in names) or arms.runs,
-                misassigned=sum(self.misassigned[name] for name in names) + sum(arm.misassigned for arm in arms),
+                misassigned=sum(self.misassigned[name] for name in names)
+                + sum(arm.misassigned for arm in arms),
             ),
             *_about_spellings(self.spellings[name.strip().casefold()] for name in names),
             *self.feed.findings,
             *(lately.findings() if lately else ()),
             *experiment.about_filled_blanks(recorded),
             *about_dates,
-            *(self.single_turns if (saved.high or 0) >= 0 else ()),  # single turns flatter shaping, so a loss stands
+            *(
+                self.single_turns if (saved.high or 0) >= 0 else ()
+            ),  # single turns flatter shaping, so a loss stands
             *experiment.summary.ordered_findings(),
         ]
         spending, loss = recorded.spending(arms), estimator.least_loss(arms, tenants)
-        quality, at_least = figures.pass_rate or UNDEFINED, Estimate(loss.amount, loss.low, loss.high) if loss else UNDEFINED
+        quality, at_least = (
+            figures.pass_rate or UNDEFINED,
+            Estimate(loss.amount, loss.low, loss.high) if loss else UNDEFINED,
+        )
         return HoldoutReport(
             **vars(figures),
             findings=accepting(findings, options.accept or ()),
@@ -796,13 +842,20 @@ def _with_few_blanks_filled(tenants: list[Arms]) -> tuple[Arms, Arms, list[Arms]
 
 def _as_source(runs: Any) -> Any:
     """`ShapedRun`s become a DataFrame. Any other source is left as it is."""
-    if isinstance(runs, str | pd.DataFrame) or hasattr(runs, "to_delayed") or is_stream(runs) or not isinstance(runs, Iterable):
+    if (
+        isinstance(runs, str | pd.DataFrame)
+        or hasattr(runs, "to_delayed")
+        or is_stream(runs)
+        or not isinstance(runs, Iterable)
+    ):
         return runs
     records = list(runs)
     if not records or not all(isinstance(record, ShapedRun) for record in records):
         return records
     names = [each.name for each in fields(ShapedRun)]
-    return pd.DataFrame(map(attrgetter(*names), records), columns=names, dtype=object).dropna(axis=1, how="all")
+    return pd.DataFrame(map(attrgetter(*names), records), columns=names, dtype=object).dropna(
+        axis=1, how="all"
+    )
 
 
 @lists_options(AccountOptions)

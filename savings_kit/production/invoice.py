@@ -1,10 +1,9 @@
 """Read an invoice, which is a FOCUS file or a table of dates and amounts, and reconcile the records with it."""
 
-from functools import cache
-
 import math
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from savings_kit.errors import InputError
 from savings_kit.findings import Finding, about_each
 from savings_kit.prices.table import spellings
 from savings_kit.production.sums import DAY, seconds_of
-from savings_kit.production.sums import Period as Period  # noqa: PLC0414
-from savings_kit.production.sums import date_of as date_of  # noqa: PLC0414
+from savings_kit.production.sums import Period as Period
+from savings_kit.production.sums import date_of as date_of
 from savings_kit.stats.intervals import Floats
 from savings_kit.tables.cells import BLANK, Cells, holds_numbers
 from savings_kit.tables.money import read_amounts
@@ -65,7 +64,6 @@ class Invoice:
     findings: list[Finding]
 
 
-
 def read_invoice(source: Any) -> Invoice:
     table = open_table(source, schema.INVOICE, {})
     cells = Cells(table, schema.INVOICE, {})
@@ -87,7 +85,9 @@ def read_invoice(source: Any) -> Invoice:
     unread = (at for at in range(len(table.header)) if at not in cells.positions.values())
     if not is_focus and (names := [table.header[at] for at in unread if holds_numbers(table.column(at))]):
         said = f"The invoice's amounts are read from {cells.heading(_AMOUNT)!r}, and not from these columns"
-        findings.append(about_each("columns_not_read", said, names, "Give tax or a credit a line of its own."))
+        findings.append(
+            about_each("columns_not_read", said, names, "Give tax or a credit a line of its own.")
+        )
     cells.keep_rows(is_usage)
     starts, ends = _spans(cells, is_focus=is_focus)
     lines.loc[is_usage, "start"] = first = seconds_of(starts) // DAY
@@ -98,7 +98,6 @@ def read_invoice(source: Any) -> Invoice:
 def _texts(cells: Cells, name: str) -> "pd.Series[str]":
     texts, index = cells.distinct(name) if name in cells else ([""], np.zeros(len(cells), int))
     return pd.Series(np.array(texts, object)[index], dtype=object)
-
 
 
 def _signed_amounts(cells: Cells) -> Floats:
@@ -147,7 +146,6 @@ def _times(cells: Cells, name: str) -> pd.DatetimeIndex:
     return times
 
 
-
 def _spans(cells: Cells, *, is_focus: bool) -> tuple[pd.DatetimeIndex, pd.DatetimeIndex]:
     """Find the time at which each line begins, and the time before which it ends."""
     starts = _times(cells, _START)
@@ -184,7 +182,6 @@ class Walk:
     findings: list[Finding]
 
 
-
 def reconcile(daily: pd.DataFrame, invoice: Invoice, currency: str) -> Walk:
     """`daily` has the sums of the records, in this `currency`, by model and day."""
     if invoice.currency and invoice.currency != currency:
@@ -215,7 +212,9 @@ def reconcile(daily: pd.DataFrame, invoice: Invoice, currency: str) -> Walk:
         **{kind: lines["amount"][lines["kind"] == kind] for kind in _OTHER_KINDS},
     }
     items, total = {"records": float(records["cost"].sum())}, math.fsum(lines["amount"])
-    items |= {name: amount for name, parts in between.items() if abs(amount := float(parts.sum())) >= _HALF_A_CENT}
+    items |= {
+        name: amount for name, parts in between.items() if abs(amount := float(parts.sum())) >= _HALF_A_CENT
+    }
     items |= {"unexplained": total - math.fsum(items.values()), "invoice": total}
     # A small remainder may hide large differences that cancel.
     left = matched["amount"] - matched["bill"] - by_rates
@@ -243,7 +242,9 @@ def _key(model: str) -> str:
     return re.sub(r"[\W_]+", "-", _SNAPSHOT.sub("", spellings(model)[-1]))
 
 
-def _keys_of_models(invoiced: "pd.Series[str]", recorded: "pd.Series[str]", findings: list[Finding]) -> tuple[Any, Any]:
+def _keys_of_models(
+    invoiced: "pd.Series[str]", recorded: "pd.Series[str]", findings: list[Finding]
+) -> tuple[Any, Any]:
     """Where each side has models that the other lacks, they may be the same ones, so they are pooled."""
     theirs, ours = (names.map(cache(_key)) for names in (invoiced, recorded))
     only_theirs, only_ours = ~theirs.isin(ours), ~ours.isin(theirs)
@@ -254,7 +255,9 @@ def _keys_of_models(invoiced: "pd.Series[str]", recorded: "pd.Series[str]", find
             f"Only the invoice names {checks.listing(named)}, and only the records name "
             f"{checks.listing(recorded[only_ours].unique())}. They were set against each other as one."
         )
-        findings.append(Finding("invoice_models_unmatched", text, "If some are the same model, give them one name."))
+        findings.append(
+            Finding("invoice_models_unmatched", text, "If some are the same model, give them one name.")
+        )
     return theirs.mask(only_theirs, _POOLED), ours.mask(only_ours, _POOLED)
 
 
@@ -271,7 +274,6 @@ def _blocks(usage: pd.DataFrame, records: pd.DataFrame) -> pd.DataFrame:
             blocks[name] = np.bincount(at[is_inside], own[name].to_numpy(float)[is_inside], len(blocks))
         every.append(blocks.assign(key=key))
     return pd.concat(every, ignore_index=True)
-
 
 
 def _steady_rate(blocks: pd.DataFrame) -> float:

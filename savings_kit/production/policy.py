@@ -274,7 +274,6 @@ class Sizing:
     fraction: float | None
 
 
-
 @dataclass(frozen=True)
 class Spending:
     """The money in the records of both arms."""

@@ -4,19 +4,16 @@ An analysis is a function that is given each chunk's cells, and puts `Sums` into
 order, so the same analysis runs on threads and on Dask.
 """
 
-from savings_kit.tables.totals import drop_totals
-
-from itertools import chain
-
 import os
 import re
 import threading
-from collections import ChainMap, Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,9 +26,9 @@ from savings_kit import checks, progress
 from savings_kit.errors import ConfigurationError, InputError, SavingsKitError
 from savings_kit.findings import SIMULATED, Finding
 from savings_kit.options import TableOptions
-from savings_kit.production.policy import Spending as Spending  # noqa: PLC0414
+from savings_kit.production.policy import Spending as Spending
 from savings_kit.schema import ROLES, Columns, Schema, plain_name
-from savings_kit.stats.intervals import Flags, Floats, Ints
+from savings_kit.stats.intervals import Flags, Ints
 from savings_kit.stored.export import from_lines, is_simulated
 from savings_kit.tables import open, privacy
 from savings_kit.tables.cells import Cells, blanks, take_by_words
@@ -41,6 +38,7 @@ from savings_kit.tables.money import one_currency
 from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.table import Table, from_frame, is_coded_text, plain_array
 from savings_kit.tables.times import read_times
+from savings_kit.tables.totals import drop_totals
 
 Values = TypeVar("Values")
 Rows = dict[str, Any]  # columns of one length: numbers in NumPy, with NaN for a blank, and text in Arrow
@@ -75,14 +73,14 @@ class Sums:
         size = len(next(iter(declared["by"].values())))
         columns = {name: _as_arrow(values, size) for name, values in ChainMap(*declared.values()).items()}
         roles = {name: role for role, names in declared.items() for name in names}
-        return cls(roles, sample, (pa.table(columns),))._merged()
+        return cls(roles, sample, (pa.table(columns),)).merged()
 
     def __add__(self, other: "Sums") -> "Sums":
         both = Sums(self.roles | other.roles, other.sample, self.parts + other.parts)
         waiting = sum(map(len, both.parts[1:]))
-        return both._merged() if waiting and waiting > len(both.parts[0]) + _WAITING_ROWS else both
+        return both.merged() if waiting and waiting > len(both.parts[0]) + _WAITING_ROWS else both
 
-    def _merged(self) -> "Sums":
+    def merged(self) -> "Sums":
         table = pa.concat_tables(self.parts, promote_options="permissive")
         if self.sample:
             hashes = table["hash"].to_numpy()
@@ -97,7 +95,7 @@ class Sums:
 
     def table(self) -> pa.Table:
         """Give the groups, in no particular order."""
-        return self._merged().parts[0] if self.parts else pa.table({})
+        return self.merged().parts[0] if self.parts else pa.table({})
 
     def frame(self, **defaults: Any) -> pd.DataFrame:
         """Give the groups, with the `defaults` for the columns that no chunk had."""
@@ -120,7 +118,9 @@ def _as_arrow(values: Any, size: int) -> pa.Array:
 
 
 def select(rows: Rows, kept: Flags) -> Rows:
-    return {name: each[kept] if isinstance(each, np.ndarray) else each.filter(kept) for name, each in rows.items()}
+    return {
+        name: each[kept] if isinstance(each, np.ndarray) else each.filter(kept) for name, each in rows.items()
+    }
 
 
 def pick(rows: Rows, *names: str) -> Rows:
@@ -173,7 +173,6 @@ class _UnreadableCells(InputError):
     rows: Flags
 
 
-
 class RecordCells(Cells):
     """One chunk of production records."""
 
@@ -206,17 +205,14 @@ class RecordCells(Cells):
         if missing := [name for name in names if name not in self]:
             raise InputError(f"{self.schema.missing(missing, self.table.header, self.table.source)}{advice}")
 
-
     def place(self, row: int) -> str:
         run = self.text("run_id")[row].as_py() if "run_id" in self else None
         return super().place(row) + (f" (run {run!r})" if run and re.fullmatch(r"\S{1,100}", run) else "")
-
 
     def quoted(self, name: str, row: int) -> str:
         """A prompt that slipped into the wrong column must not reach a log."""
         shown = super().quoted(name, row)
         return shown if re.fullmatch(r"the blank|'([-+\d., ]{1,25}|[a-zA-Z]{1,12})'", shown) else "the value"
-
 
     def refuse(self, name: str, bad: Flags, problem: str, kind: type[SavingsKitError] = InputError) -> None:
         try:
@@ -224,7 +220,6 @@ class RecordCells(Cells):
         except _UnreadableCells as error:
             error.rows = bad
             raise
-
 
     def readable(self, name: str, read: Callable[[], Values]) -> tuple[Values | None, int]:
         """Read a column with the cells that `read` refuses made blank, and count those. Give None if most are."""
@@ -242,8 +237,6 @@ class RecordCells(Cells):
         finally:
             self._sparing = None
         return None, unread
-
-
 
     def unread(self, is_wanted: Callable[[str], bool]) -> Rows:
         """Find the columns of plain values that were not read, and whose plain name is wanted."""
@@ -367,7 +360,6 @@ def hashes_of(ids: pa.Array | pa.ChunkedArray) -> Ints:
     return hashes
 
 
-
 def _by_range(hashes: Ints) -> list[Ints]:
     hashes, edges = np.sort(hashes), np.arange(1, _RANGES, dtype=np.uint64) * np.uint64(2**64 // _RANGES)
     return np.split(hashes, np.searchsorted(hashes, edges))
@@ -433,7 +425,9 @@ def _summarise_chunk(reading: Reading, analysis: Analysis, table: Table) -> tupl
     return summary.add(cells.summary()), hashes
 
 
-def _in_order(pool: ThreadPoolExecutor, work: Callable[[Table], Values], tables: Iterable[Table]) -> Iterator[Values]:
+def _in_order(
+    pool: ThreadPoolExecutor, work: Callable[[Table], Values], tables: Iterable[Table]
+) -> Iterator[Values]:
     """Only a few chunks are held at once. They are taken in order, so the first bad row is the one that is named."""
     waiting: deque[Future[Values]] = deque()
     for table in tables:
@@ -447,7 +441,9 @@ def _on_dask(frame: Any, reading: Reading, summarise_chunk: Callable[[Table], An
     """Tasks are pure, so Dask can redo those of a lost worker. Only sums and suspects reach the client."""
     import dask
 
-    partitions = [(each, f"the Dask DataFrame, partition {number}") for number, each in enumerate(frame.to_delayed())]
+    partitions = [
+        (each, f"the Dask DataFrame, partition {number}") for number, each in enumerate(frame.to_delayed())
+    ]
     work = dask.delayed(partial(_summarise_partition, summarise_chunk), nout=1 + _RANGES)
     totals, *ranges = zip(*(work(*partition) for partition in partitions), strict=True)
     while len(totals) > 1:
@@ -461,7 +457,9 @@ def _on_dask(frame: Any, reading: Reading, summarise_chunk: Callable[[Table], An
     return _total([total])
 
 
-def _summarise_partition(summarise_chunk: Callable[[Table], Any], frame: pd.DataFrame, label: str) -> tuple[Any, ...]:
+def _summarise_partition(
+    summarise_chunk: Callable[[Table], Any], frame: pd.DataFrame, label: str
+) -> tuple[Any, ...]:
     empty = Summary(), [_NO_HASHES] * _RANGES
     summaries, ranges = zip(empty, *map(summarise_chunk, _frame_chunks(frame, label)), strict=True)
     return _total(summaries), *map(np.concatenate, zip(*ranges, strict=True))

@@ -1,3 +1,3 @@
 """Forwards `read_usage`, which is in usage.py."""
 
-from savings_kit.production.usage import read_usage as read_usage  # noqa: PLC0414
+from savings_kit.production.usage import read_usage as read_usage

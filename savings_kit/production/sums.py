@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit.errors import ConfigurationError
-from savings_kit.stats.intervals import Flags, Floats, Ints
+from savings_kit.stats.intervals import Flags, Floats
 from savings_kit.tables.times import Moment, moment
 
 HOUR, DAY = 3600, 86_400  # seconds
@@ -69,7 +69,9 @@ def start_of(day: int) -> pd.Timestamp:
 def period_start(days: Any, every: str) -> Any:
     """Find the first day of the day, week or month of a day, or of each in an array. A week begins on Monday."""
     if every == "month":
-        return np.int64(days).astype("datetime64[D]").astype("datetime64[M]").astype("datetime64[D]").astype(int)
+        return (
+            np.int64(days).astype("datetime64[D]").astype("datetime64[M]").astype("datetime64[D]").astype(int)
+        )
     return days - (days + 3) % 7 if every == "week" else days  # 1970 began on a Thursday
 
 
@@ -95,8 +97,6 @@ def held_at(time: datetime | str) -> Iterator[None]:
 def as_environment() -> dict[str, str]:
     """Give the environment of a process that must judge by the same moment as this one."""
     return {_VARIABLE: now().isoformat()}
-
-
 
 
 def date_of(day: int) -> date:
@@ -126,5 +126,3 @@ class Period:
     def __str__(self) -> str:
         first, last = date_of(self.start), date_of(self.end - 1)
         return f"{first}" if first == last else f"{first} to {last}"
-
-

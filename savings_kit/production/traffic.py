@@ -7,31 +7,49 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtri, stdtr
 
 from savings_kit import checks, schema, wording
 from savings_kit.answer import Answer, Blocker, Gate
-from savings_kit.challenges.readings import Challenge
 from savings_kit.challenges import readings
-from savings_kit.challenges.trials import Challenged, Shown, Statistic, Trial, as_rows, doubts_from, try_all
-from savings_kit.effect import TARGET_POWER, Arm, Change, Effect, Goal, Measure, Verdict, VerdictWords, with_doubts
+from savings_kit.challenges.readings import Challenge
+from savings_kit.challenges.trials import Challenged, Shown, Statistic, Trial, doubts_from, try_all
+from savings_kit.effect import (
+    TARGET_POWER,
+    Arm,
+    Change,
+    Effect,
+    Goal,
+    Measure,
+    Verdict,
+    VerdictWords,
+    with_doubts,
+)
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, accepting, doubts_among
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import TableOptions, TrafficOptions
 from savings_kit.production import health
+from savings_kit.production.by_request import read_grades, refuse_blank, summarise_experiment
 from savings_kit.production.experiment import EVERYONE, Arms, Design, Experiment, Totals
 from savings_kit.production.health import Feed, Lately
 from savings_kit.production.policy import Basis, MoneyFigure, Spending
 from savings_kit.production.records import Reading, RecordCells, Rows, Summary, Sums, pick, select
-from savings_kit.production.by_request import read_grades, refuse_blank, summarise_experiment
 from savings_kit.production.sums import HOUR, Window
-from savings_kit.results import Estimate, converted, estimate
+from savings_kit.results import Estimate, converted, estimate, plain
 from savings_kit.runs.table import choose_arms
 from savings_kit.stats import unpaired
 from savings_kit.stats.intervals import Flags, Floats
-from savings_kit.stats.unpaired import MINIMUM_ARM, PASSES, RATED, REQUESTS, SUSPICIOUS, Changes, Moments, Sample
+from savings_kit.stats.unpaired import (
+    MINIMUM_ARM,
+    PASSES,
+    RATED,
+    REQUESTS,
+    SUSPICIOUS,
+    Changes,
+    Moments,
+    Sample,
+)
 from savings_kit.stats.verdict import NO_INTERVAL, Intervals, objections_to, reasons_among
 from savings_kit.tables.column_words import names_a_group
 from savings_kit.tables.money import read_amounts
@@ -49,7 +67,9 @@ _NO_GRADE = (
 _NEARLY_EVEN = 0.045  # from a half. A split of 45 to 55 may be meant; one closer than that hardly is
 _PERIODS = 10  # of about equal traffic, in checking that the split stayed the same
 _LEAST_SHIFT = 0.05  # in the variant's share, between two of those
-_FEWEST_CHANGES = 7  # of a user's arm, that chance would give. To see none of 7 happens once in a thousand times
+_FEWEST_CHANGES = (
+    7  # of a user's arm, that chance would give. To see none of 7 happens once in a thousand times
+)
 _MOST_SEEN = 0.1  # of those changes
 _MOST_GROWTH = 100  # times the requests so far, beyond which no number is advised
 
@@ -106,11 +126,9 @@ class TrafficComparison(Challenged):
     unrated: int  # requests that the outcomes do not grade
     spending: Spending
 
-
-
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
-        return super().to_dict() | {"challenges": as_rows(self.trials)}
+        return super().to_dict() | {"challenges": plain(self.challenges)}
 
     def gate(
         self, *, goal: Literal["saving", "no_worse"] | None = None, cost_margin: float | None = None
@@ -213,7 +231,10 @@ class _TrafficDesign(Design):
 
     def read_own(self, cells: RecordCells) -> Rows:
         cells.require(["arm", "cost"])
-        rows = {"arm": cells.names("arm", "" if self.by_request else None), "cost": read_amounts(cells, "cost")}
+        rows = {
+            "arm": cells.names("arm", "" if self.by_request else None),
+            "cost": read_amounts(cells, "cost"),
+        }
         if len(rows["arm"].unique()) > _MOST_ARMS:
             raise InputError(
                 f"{cells.table.source}, column {cells.heading('arm')!r}: it must hold the short names of at most "
@@ -261,7 +282,11 @@ class _Test:
     """
 
     def __init__(self, summary: Summary, design: _TrafficDesign, options: TrafficOptions) -> None:
-        self.options, self.is_graded, self.cluster = options, design.is_graded, design.reading.columns["cluster"]
+        self.options, self.is_graded, self.cluster = (
+            options,
+            design.is_graded,
+            design.reading.columns["cluster"],
+        )
         self.requests = summary.sums["totals"].frame(arm="", runs=0).groupby("arm")["runs"].sum()
         if self.requests.empty:
             outside = summary.outside_window
@@ -278,16 +303,22 @@ class _Test:
             frame = summary.sums["clusters"].frame()
             frame = frame[frame["arm"].isin(names)].set_index("arm")
             self.shared = int(frame.pop("cluster").duplicated().sum())
-            self.clusters = [frame.loc[[name], ["runs", "cost", "passes", "graded"]].to_numpy() for name in names]
+            self.clusters = [
+                frame.loc[[name], ["runs", "cost", "passes", "graded"]].to_numpy() for name in names
+            ]
             self.moments = list(map(Moments.of, self.clusters))
             self.graded_units = np.array([np.count_nonzero(each[:, RATED]) for each in self.clusters], float)
         self.units = self.moments[0].units, self.moments[1].units
         self.clusters_were_assigned = bool(self.cluster) and 2 * self.shared < min(self.units)
-        self.reach = unpaired.quantile(self.moments[0], self.moments[1], options.confidence, sequential=options.sequential)
+        self.reach = unpaired.quantile(
+            self.moments[0], self.moments[1], options.confidence, sequential=options.sequential
+        )
 
     def result(self) -> TrafficComparison:
         options, experiment, effect = self.options, self.experiment, self._whole_effect()
-        trials, lately = (self._trials(effect), self._recent_saving(effect)) if effect.has_enough else ((), None)
+        trials, lately = (
+            (self._trials(effect), self._recent_saving(effect)) if effect.has_enough else ((), None)
+        )
         feed = health.check_feed(experiment)
         found = [
             *feed.findings,
@@ -304,7 +335,14 @@ class _Test:
         ]
         findings, currency = accepting(found, options.accept or ()), experiment.summary.currency() or "$"
         baseline, variant = (
-            Arm.of(effect, index, name, runs=arm.runs, passes=arm.passes, total_cost=math.nan if arm.without_cost else arm.cost)
+            Arm.of(
+                effect,
+                index,
+                name,
+                runs=arm.runs,
+                passes=arm.passes,
+                total_cost=math.nan if arm.without_cost else arm.cost,
+            )
             for index, (name, arm) in enumerate(zip(self.names, self.arms, strict=True))
         )
         spending = self.recorded.spending(self.arms)
@@ -346,7 +384,9 @@ class _Test:
         if before.with_cost < MINIMUM_ARM or before.has_expensive_blanks:
             return effect
         # A cost is never below zero, so the costs that are known bound the variant's from below.
-        return replace(effect, at_least=replace(self._effect([to_the_mean[0], 1]).intervals, quality=NO_INTERVAL))
+        return replace(
+            effect, at_least=replace(self._effect([to_the_mean[0], 1]).intervals, quality=NO_INTERVAL)
+        )
 
     def _effect(self, cost_factors: Sequence[float]) -> Effect:
         """Estimate the changes, with each arm's known costs multiplied by its factor."""
@@ -356,7 +396,11 @@ class _Test:
         if self.is_graded:
             cost = unpaired.cost_changes(before, after, PASSES, self.reach)
             quality = unpaired.pass_rate_changes(
-                before, after, self.options.confidence, sequential=self.options.sequential, clustered=bool(self.cluster)
+                before,
+                after,
+                self.options.confidence,
+                sequential=self.options.sequential,
+                clustered=bool(self.cluster),
             )
         relative = cost.relative or NO_INTERVAL
         return Effect(
@@ -368,7 +412,9 @@ class _Test:
             per_run=_measure(per_request).relative,
             intervals=Intervals(
                 quality.change,
-                relative if np.isfinite(relative.value) else cost.change,  # the latter, if the baseline is free
+                relative
+                if np.isfinite(relative.value)
+                else cost.change,  # the latter, if the baseline is free
                 relative,
                 self.options.margin,
                 bool(self.graded_units.min() >= MINIMUM_ARM),
@@ -443,7 +489,9 @@ class _Test:
         confidence = self.options.confidence
 
         def for_each(arms: Arms) -> Estimate:
-            saved = health.saving_in(_costs_per_success if self.is_graded else health.costs_of, confidence, arms)
+            saved = health.saving_in(
+                _costs_per_success if self.is_graded else health.costs_of, confidence, arms
+            )
             return converted(saved, lambda amount: amount / arms.variant.runs)
 
         whole = converted(effect.cost.change, lambda change: -change)
@@ -466,7 +514,12 @@ class _Test:
             yield Challenge(
                 "rows_are_calls",
                 f"if each {self.cluster} is one request",
-                {**own, "runs": np.array(self.units, float), "graded": self.graded_units, "passes": np.array(passes)},
+                {
+                    **own,
+                    "runs": np.array(self.units, float),
+                    "graded": self.graded_units,
+                    "passes": np.array(passes),
+                },
                 f"Each {self.cluster} has {sizes[1].mean():.1f} rows on average in {self.names[1]}, and "
                 f"{sizes[0].mean():.1f} in {self.names[0]}.",
                 "If a row is one call of a request, name the request's column with request= or --request.",
@@ -488,7 +541,9 @@ class _Test:
         lost = "That is beyond chance: records may be lost, or wrongly assigned."
         fix = "Give the share that was meant with fraction= or --fraction."
         if fraction is not None:
-            yield Finding("sample_ratio_mismatch", f"{seen}, where {wording.level(fraction)} were meant to. {lost}")
+            yield Finding(
+                "sample_ratio_mismatch", f"{seen}, where {wording.level(fraction)} were meant to. {lost}"
+            )
         elif abs(got / among - 0.5) < _NEARLY_EVEN:
             yield Finding("sample_ratio_mismatch", f"{seen}, where half were probably meant to. {lost}", fix)
         else:
@@ -543,7 +598,9 @@ class _Test:
     def _about_other_arms(self) -> Iterator[Finding]:
         if len(others := self.requests.drop(list(self.names))):
             count = wording.count(others.sum(), "request")
-            yield Finding("other_arms", f"Left out, as in neither arm: {count} of {checks.listing(others.index)}.")
+            yield Finding(
+                "other_arms", f"Left out, as in neither arm: {count} of {checks.listing(others.index)}."
+            )
 
 
 def _moments(arm: Totals) -> Moments:

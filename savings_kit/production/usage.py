@@ -1,16 +1,14 @@
 """Read a holdout's usage records, and declare the sums that its figures need."""
 
-from functools import partial
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from savings_kit import checks, schema, wording
 from savings_kit.challenges.readings import FREE, Records
@@ -20,10 +18,24 @@ from savings_kit.option_declaration import lists_options
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.prices.apply import GENAI_PRICES
 from savings_kit.prices.table import OwnPrices, read_prices
+from savings_kit.production.by_request import agreed, read_grades, summed
 from savings_kit.production.experiment import EVERYONE, KNOWN_COST, LOW_BITS, Design
 from savings_kit.production.policy import HoldoutPolicy
-from savings_kit.production.records import CONVERSATION, Reading, RecordCells, Rows, Summary, Sums, coded, hashes_of, not_read_as, pick, refuse_repeats, select, sightings
-from savings_kit.production.by_request import agreed, read_grades, summed
+from savings_kit.production.records import (
+    CONVERSATION,
+    Reading,
+    RecordCells,
+    Rows,
+    Summary,
+    Sums,
+    coded,
+    hashes_of,
+    not_read_as,
+    pick,
+    refuse_repeats,
+    select,
+    sightings,
+)
 from savings_kit.production.sums import DAY
 from savings_kit.schema import MAX_RUN_TOKENS
 from savings_kit.stats.intervals import Flags, Floats, Ints
@@ -87,7 +99,9 @@ def read_usage(
     if len(repeated := frame["run_id"][frame["run_id"].duplicated()]):
         refuse_repeats([hashes_of(pa.array(repeated[:1], pa.large_string()))], partial(sightings, chunks))
     one_currency([currency for cells in chunks for currency in cells.summary().currencies])
-    about = [Provenance(findings=cells.summary().ordered_findings(), currency=cells.currency) for cells in chunks]
+    about = [
+        Provenance(findings=cells.summary().ordered_findings(), currency=cells.currency) for cells in chunks
+    ]
     return Provenance.merged(about).mark(frame)
 
 
@@ -101,17 +115,30 @@ def _as_table(cells: RecordCells) -> pa.Table:
 def _checked(cells: RecordCells) -> Rows:
     has_tenants = cells.columns.get("tenant", "tenant") is not None
     cells.require(name for name in schema.USAGE.required if name != "tenant" or has_tenants)
-    rows = {"run_id": cells.filled_text("run_id"), "tenant": cells.names("tenant", None if has_tenants else EVERYONE)}
+    rows = {
+        "run_id": cells.filled_text("run_id"),
+        "tenant": cells.names("tenant", None if has_tenants else EVERYONE),
+    }
     arm = cells.words("arm", _SPELLINGS, "is an unknown arm. Use shaped or holdout.")
-    cells.refuse("arm", arm == BLANK, "gives this run no arm. Record one for every run, also where shaping was off.")
+    cells.refuse(
+        "arm", arm == BLANK, "gives this run no arm. Record one for every run, also where shaping was off."
+    )
     rows |= {"arm": coded(arm.astype(np.int8), ARMS)} | {name: _counts(cells, name) for name in _COUNTS}
-    grew = "is above input_tokens_before: the prompt grew. Shaping may only shorten it, so correct the record."
+    grew = (
+        "is above input_tokens_before: the prompt grew. Shaping may only shorten it, so correct the record."
+    )
     cells.refuse(_AFTER, rows[_AFTER] > rows[_BEFORE], grew, ConfigurationError)
     if "input_saved" in cells:
         differs = np.abs(cells.counts("input_saved", ConfigurationError) - rows[_BEFORE] + rows[_AFTER]) > 0
-        cells.refuse("input_saved", differs, "is not input_tokens_before minus input_tokens_after. Correct it.")
+        cells.refuse(
+            "input_saved", differs, "is not input_tokens_before minus input_tokens_after. Correct it."
+        )
     for ours, looks_like in column_words.HINTS.items():
-        if ours not in cells and ours not in cells.columns and (names := list(filter(looks_like, cells.table.header))):
+        if (
+            ours not in cells
+            and ours not in cells.columns
+            and (names := list(filter(looks_like, cells.table.header)))
+        ):
             cells.remarks.append(not_read_as(ours, names))
     return rows | {name: _optional(cells, name) for name in schema.USAGE.by_words if name in cells}
 
@@ -120,7 +147,9 @@ def _counts(cells: RecordCells, name: str) -> Ints:
     given = cells.array(name)
     if given.type == pa.int64() and not given.null_count:
         whole: Ints = given.to_numpy()
-        if whole.min(initial=0) >= 0 and whole.max(initial=0) <= MAX_RUN_TOKENS:  # the usual case needs no copy
+        if (
+            whole.min(initial=0) >= 0 and whole.max(initial=0) <= MAX_RUN_TOKENS
+        ):  # the usual case needs no copy
             return whole
     values = cells.counts(name, ConfigurationError)
     cells.refuse(name, np.isnan(values), "is no count. Fill it in: an unknown count is not zero.")
@@ -182,7 +211,9 @@ def _computed_costs(rows: Rows, cells: RecordCells, rates: Mapping[str, float]) 
         return {}
     cached = pick(rows, *_CACHE_COUNTS)
     uncached = rows[_AFTER] - sum(cached.values())
-    problem = "is below the run's cache counts. It must be the whole prompt as it was sent, with its cached part."
+    problem = (
+        "is below the run's cache counts. It must be the whole prompt as it was sent, with its cached part."
+    )
     cells.refuse(_AFTER, wanted & (uncached < 0), problem)
     costs = uncached * rates["input"] + rows[_OUTPUT] * rates["output"]
     for name, counts in cached.items():
@@ -282,16 +313,22 @@ class HoldoutDesign(Design):
         if lost.any():
             sums |= {"lost_sent": after * lost, "lost_written": output * lost}
         if self.needs_bins:
-            summary.sums["bins"] = Sums.of(by=keys | {"bin": bin_of(before)}, sum={"runs": 1, "output": output})
+            summary.sums["bins"] = Sums.of(
+                by=keys | {"bin": bin_of(before)}, sum={"runs": 1, "output": output}
+            )
         if self.checks_all:
             return sums | {"misassigned": self.misassigned(rows)}
         hashes, last = rows["hash"], min(_SAMPLED_RUNS, len(before)) - 1
-        sample = select(pick(rows, "hash", "run_id", "tenant", "arm"), hashes <= np.partition(hashes, last)[last])
+        sample = select(
+            pick(rows, "hash", "run_id", "tenant", "arm"), hashes <= np.partition(hashes, last)[last]
+        )
         summary.sums["sample"] = Sums.of(_SAMPLED_RUNS, by=sample)
         return sums
 
     def misassigned(self, runs: Rows | pd.DataFrame) -> Flags:
         """Flag the runs whose arm is not the one that the policy gives them."""
         positions = np.array(list(map(self.policy.position, runs["run_id"].tolist())))
-        flags: Flags = (positions < self.policy.fraction) != (np.array(runs["arm"].tolist(), object) == "holdout")
+        flags: Flags = (positions < self.policy.fraction) != (
+            np.array(runs["arm"].tolist(), object) == "holdout"
+        )
         return flags

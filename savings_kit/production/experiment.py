@@ -68,7 +68,7 @@ class Design:
         has_outcomes: Whether the grades come from another source.
     """
 
-    resolution: ClassVar[int]  # of the sums over time, in seconds
+    resolution: ClassVar[int]  # the seconds in a slot of the sums over time
 
     reading: Reading
     window: Window
@@ -166,7 +166,7 @@ class Design:
         if "time" not in rows:
             return Sums.of(by=keys, sum=sums)
         time = rows["time"]
-        keys = keys | {"time": np.floor(time / self.resolution) * self.resolution}
+        keys = keys | {"slot": np.floor(time / self.resolution)}
         return Sums.of(by=keys, sum=sums, min={"first": time}, max={"last": time})
 
 
@@ -373,14 +373,15 @@ class Experiment:
     ) -> None:
         self.summary, self.design, self.options = summary, design, options
         self.arms, self.names, self.noun = arms, names, noun
-        keys = dict.fromkeys(["tenant", "arm", "period", "time", "first", "last"], np.nan)
+        keys = dict.fromkeys(["tenant", "arm", "period", "slot", "first", "last"], np.nan)
         self._totals = summary.sums["totals"].frame(**keys, **dict.fromkeys(_SUMMED, 0))
         self._evidence = self._totals.columns.drop([*keys, *_SUMMED]).tolist()
         every = summary.sums["arrivals"].frame(**keys) if "arrivals" in summary.sums else self._totals
-        self.arrivals = every.dropna(subset="time")
+        self.arrivals = every.dropna(subset="slot").copy()
         self.undated = int(every["runs"].sum() - self.arrivals["runs"].sum())
         self.span = design.window
-        if len(days := self.arrivals["time"] // DAY):
+        self.arrivals["day"] = days = (self.arrivals["slot"] * design.resolution // DAY).astype(int)
+        if len(days):
             self.span = Window(start_of(days.min()), start_of(days.max() + 1)).within(design.window)
         self.tenants = {name: arms for (name,), arms in self.by("tenant").items()}
         self.between = cache(self._between)
@@ -405,7 +406,8 @@ class Experiment:
         return {key: Arms(*(own.get(arm, Totals()) for arm in self.arms)) for key, own in found.items()}
 
     def _between(self, first: int, end: int) -> dict[Any, Arms]:
-        return self.by("tenant", rows=self._totals["time"].between(first * DAY, end * DAY, "left"))
+        days = self._totals["slot"] * self.design.resolution / DAY
+        return self.by("tenant", rows=days.between(first, end, "left"))
 
     def _cost_by_model(self, arm: str, blanks: int) -> float:
         """Estimate so many of an arm's blanks at their models' means. It is infinite where a model has none."""
@@ -485,7 +487,7 @@ class Experiment:
                 "outside_window",
                 f"Left out, as outside the date window: {wording.count(outside, self.noun)}.",
             )
-        if self.undated and "time" in self.summary.sums["totals"].roles:
+        if self.undated and "slot" in self.summary.sums["totals"].roles:
             yield Finding(
                 "some_undated",
                 f"The period is unknown, and the checks over time leave some records out: the time of "

@@ -10,7 +10,7 @@ from savings_kit import wording
 from savings_kit.findings import Finding
 from savings_kit.production import sums
 from savings_kit.production.experiment import Arms, Experiment, Totals, pooled
-from savings_kit.production.sums import DAY, Period, Window, day_of, period_start, start_of, time_at
+from savings_kit.production.sums import Period, Window, day_of, period_start, start_of, time_at
 from savings_kit.results import UNDEFINED, Estimate, converted, estimate
 from savings_kit.stats import unpaired
 from savings_kit.stats.intervals import Flags, Floats, Ints
@@ -45,7 +45,7 @@ def check_feed(experiment: Experiment) -> Feed:
     arrivals = experiment.arrivals[experiment.arrivals["arm"].isin(experiment.arms)]
     if arrivals.empty:
         return Feed(None, None, True, tuple(stale(None, window.until, max_age)))
-    newest, days = time_at(arrivals["last"].max()), (arrivals["time"] // DAY).astype(int)
+    newest, days = time_at(arrivals["last"].max()), arrivals["day"]
     judged_at = min(now, window.until or now)
     first, end = days.min(), days.max() + 1
     # Every whole day of a chosen window is checked. But a `since` that is further from the first record than the last

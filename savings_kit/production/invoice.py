@@ -110,7 +110,10 @@ def _signed_amounts(cells: Cells) -> Floats:
     else:
         is_negative = pc.less(given, 0)
         cells.rewrite(_AMOUNT, pc.abs(given))
-    if "billing_currency" in cells:
+    if (
+        "billing_currency" in cells
+    ):  # naming it keeps FOCUS's PricingUnit from being read as the amounts' unit
+        cells.columns = {"currency": cells.heading("billing_currency")}
         cells.take("currency", cells.positions["billing_currency"])
     amounts = read_amounts(cells, _AMOUNT)
     cells.refuse(_AMOUNT, np.isnan(amounts), "is no amount, and an unknown one is not zero. Fill it in.")

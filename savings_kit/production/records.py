@@ -4,6 +4,7 @@ An analysis is a function that is given each chunk's cells, and puts `Sums` into
 order, so the same analysis runs on threads and on Dask.
 """
 
+import math
 import os
 import re
 import threading
@@ -43,13 +44,18 @@ from savings_kit.tables.totals import drop_totals
 Values = TypeVar("Values")
 Rows = dict[str, Any]  # columns of one length: numbers in NumPy, with NaN for a blank, and text in Arrow
 
-_WAITING_ROWS = 500_000  # that may stand unmerged, beyond as many as are merged
+_WAITING_ROWS = 250_000  # that may stand unmerged, beyond as many as are merged
 _AGGREGATES = {
     "sum": ("sum", pc.ScalarAggregateOptions(min_count=0)),
     "sum_if_any": ("sum",),  # blank if every value is
     "sum_if_all": ("sum", pc.ScalarAggregateOptions(skip_nulls=False)),  # blank if any value is
     "min": ("min",),
     "max": ("max",),
+}
+_UFUNCS: dict[str, tuple[np.ufunc, float]] = {
+    "sum": (np.add, 0),
+    "min": (np.minimum, np.inf),
+    "max": (np.maximum, -np.inf),
 }
 
 
@@ -71,9 +77,14 @@ class Sums:
     def of(cls, sample: int = 0, **declared: Rows) -> "Sums":
         """Aggregate a chunk, as in ``Sums.of(by={"arm": arms}, sum={"runs": 1, "cost": costs})``."""
         size = len(next(iter(declared["by"].values())))
-        columns = {name: _as_arrow(values, size) for name, values in ChainMap(*declared.values()).items()}
         roles = {name: role for role, names in declared.items() for name in names}
-        return cls(roles, sample, (pa.table(columns),)).merged()
+        rows = {
+            name: np.full(size, values) if isinstance(values, int) else values
+            for name, values in ChainMap(*declared.values()).items()
+        }
+        if size and not sample:
+            rows = _in_cells(rows, roles, size)
+        return cls(roles, sample, (pa.table({name: _as_arrow(values) for name, values in rows.items()}),))
 
     def __add__(self, other: "Sums") -> "Sums":
         both = Sums(self.roles | other.roles, other.sample, self.parts + other.parts)
@@ -89,7 +100,7 @@ class Sums:
         steps = {name: _AGGREGATES[role] for name, role in self.roles.items() if role != "by"}
         groups = table.group_by(keys, use_threads=False)
         sums = groups.aggregate([(name, *step) for name, step in steps.items()])
-        columns = {name: plain_array(sums[name]) for name in keys}
+        columns = {name: sums[name] for name in keys}
         columns |= {name: sums[f"{name}_{step[0]}"] for name, step in steps.items()}
         return replace(self, parts=(pa.table(columns),))
 
@@ -109,12 +120,42 @@ class Sums:
         return {key: values[rows] for key, rows in frame.groupby(keys).indices.items()}
 
 
-def _as_arrow(values: Any, size: int) -> pa.Array:
-    if isinstance(values, int):
-        values = np.full(size, values, np.int8)
+def _in_cells(rows: Rows, roles: dict[str, str], size: int) -> Rows:
+    """Aggregate rows whose keys are codes or a narrow range of whole numbers, and leave any others to be merged.
+
+    Each group then has its own cell in an array, which is several times faster than Arrow's hashing.
+    """
+    index, levels = np.zeros(size, np.intp), {}
+    for name in (name for name, role in roles.items() if role == "by"):
+        key = rows[name]
+        if isinstance(key, pa.DictionaryArray):
+            codes, levels[name] = key.indices.to_numpy(), key.dictionary
+        elif isinstance(key, np.ndarray) and np.ptp(key) < size:
+            codes, levels[name] = key - key.min(), np.arange(key.min(), key.max() + 1)
+        else:
+            return rows
+        index *= len(levels[name])
+        index += codes.astype(np.intp, copy=False)
+    shape = list(map(len, levels.values()))
+    if math.prod(shape) > 8 * size:
+        return rows
+    cells = np.flatnonzero(np.bincount(index))
+    found = {
+        name: levels[name].take(at) for name, at in zip(levels, np.unravel_index(cells, shape), strict=True)
+    }
+    for name in rows.keys() - levels.keys():
+        values = np.nan_to_num(rows[name]) if np.isnan(rows[name]).any() else rows[name]
+        aggregate, start = _UFUNCS[roles[name]]
+        results = np.full(cells[-1] + 1, start, np.result_type(values, np.int64))
+        aggregate.at(results, index, values.astype(results.dtype, copy=False))
+        found[name] = results[cells]
+    return found
+
+
+def _as_arrow(values: Any) -> pa.Array:
     if not isinstance(values, np.ndarray):
-        return values
-    return pa.array(values.view(np.int8) if values.dtype == bool else values, from_pandas=True)
+        return plain_array(values)
+    return pa.array(values.astype(int) if values.dtype == bool else values, from_pandas=True)
 
 
 def select(rows: Rows, kept: Flags) -> Rows:

@@ -567,7 +567,7 @@ class _Test:
 
     def _about_timing(self) -> Iterator[Finding]:
         """If the split changed during the test, whatever else changed over time reads as the variant's doing."""
-        hours = self.experiment.arrivals.pivot(index="time", columns="arm", values="runs")
+        hours = self.experiment.arrivals.pivot(index="slot", columns="arm", values="runs")
         counts = hours.reindex(columns=self.names).dropna(how="all").fillna(0)
         if counts.empty:
             return

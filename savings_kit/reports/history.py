@@ -213,7 +213,7 @@ def record(root: Path, name: str) -> Manifest:
         if earlier and identity.items() <= earlier[-1].items():
             return made
         contents = made.contents(folder)
-    made_at, result = made["made_at"], json.loads(contents[RESULT])
+    result = json.loads(contents[RESULT])
     findings = result["findings"]
     entry = {
         "format": FORMAT,
@@ -227,27 +227,27 @@ def record(root: Path, name: str) -> Manifest:
         ],
         **_taken_over(made),
         "window": made["window"] or {end: result.get(end) for end in _ENDS},
-        "folder": f"{ARCHIVE}/{name}/{re.sub('[-:]', '', made_at[:23])}Z",
+        "folder": f"{ARCHIVE}/{name}/{re.sub('[-:]', '', made['made_at'][:23])}Z",
         **identity,
     }
     deeper = made.with_paths(lambda path: f"../../{path}" if path.startswith("../") else path)
-    _archive(root / entry["folder"], deeper, contents, f"Archived copy of {_when(made_at)}.")
-
-    new = _with_ends(entry)
-    for at, old in enumerate(earlier, 1):
-        if _replaces(new, old) and not any(_replaces(later, old) for later in earlier[at:]):
-            place = root / ARCHIVE / name / Path(old["folder"]).name
-            # A copy that is gone or was altered is left as it is, so that `verify` still says so.
-            if (copy := manifest.unedited_report(place)) and copy["made_at"] < made_at:
-                note = (
-                    f"Out of date: this report of {_when(copy['made_at'])} was replaced on {_when(made_at)}."
-                )
-                _archive(place, copy, copy.contents(place), note)
-
+    _archive(root / entry["folder"], deeper, contents, f"Archived copy of {_when(made)}.")
+    _mark_out_of_date(root / ARCHIVE / name, earlier, _with_ends(entry))
     before = files.read_bytes(path) if path.exists() else b""
     before = before and before.removesuffix(b"\n") + b"\n"  # a kill may have cut the last line short
     files.write_atomically(path, before + json.dumps(entry, allow_nan=False).encode() + b"\n")
     return made
+
+
+def _mark_out_of_date(archive: Path, earlier: list[Fields], new: Fields) -> None:
+    """Change the banner of each copy that stood until the `new` entry came."""
+    for at, old in enumerate(earlier, 1):
+        if _replaces(new, old) and not any(_replaces(later, old) for later in earlier[at:]):
+            place = archive / Path(old["folder"]).name
+            # A copy that is gone or was altered is left as it is, so that `verify` still says so.
+            if (copy := manifest.unedited_report(place)) and copy["made_at"] < new["made_at"]:
+                note = f"Out of date: this report of {_when(copy)} was replaced on {_when(new)}."
+                _archive(place, copy, copy.contents(place), note)
 
 
 def _replaces(later: Fields, earlier: Fields) -> bool:
@@ -258,8 +258,8 @@ def _replaces(later: Fields, earlier: Fields) -> bool:
     return bool(reaches and later["since"] == earlier["since"])
 
 
-def _when(moment: str) -> str:
-    return f"{moment[:10]} at {moment[11:16]} UTC"
+def _when(made: Fields) -> str:
+    return f"{made['made_at'][:10]} at {made['made_at'][11:16]} UTC"
 
 
 def _archive(place: Path, made: Manifest, contents: Fields, note: str) -> None:

@@ -1,12 +1,11 @@
 """A report's parameters and input files: which they are, their hashes, and names that hold nothing of this machine."""
 
 import getpass
-import glob
 import hashlib
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from functools import partial
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from savings_kit import checks
-from savings_kit.errors import ConfigurationError, InputError
+from savings_kit.errors import ConfigurationError
 from savings_kit.prices.apply import GENAI_PRICES
 from savings_kit.reports.kinds import OPTIONS, Fields
 from savings_kit.tables import files
@@ -87,8 +86,8 @@ def paths_in(parameters: Fields) -> list[str]:
 
 
 def files_of(path: str) -> list[str]:
-    """Give the path itself, or all that it matches if it has placeholders."""
-    if not has_placeholders(path):
+    """Give the path itself, or all that it matches if it is a pattern."""
+    if not files.is_pattern(path):
         return [path]
     pattern = Pattern.of(path)
     return [str(pattern.root / name) for name in pattern.names()]
@@ -101,18 +100,15 @@ def located(name: str, value: Any, base: Path, *, streamed: bool) -> Any:
     """
 
     def matches(given: str) -> list[str]:
-        path = files.local_path(given)
-        found = [base / path]
-        # A pattern with placeholders stays one, since it names the runs.
-        if streamed or name not in (*_BY_ARM, "calls") or not has_placeholders(str(base / path)):
-            if not found[0].exists() and glob.has_magic(given):
-                names = glob.glob(str(path), root_dir=base, recursive=True)  # noqa: PTH207
-                found = sorted(base / each for each in names if not files.is_hidden(Path(each)))
-            if not found:
-                raise InputError(f"{given}: no file matches this pattern. Check it.")
-            if streamed or name == "calls":
-                found = list(dict.fromkeys(member for each in found for member in files.expand(each)))
-        return [os.path.abspath(each) for each in found]  # noqa: PTH100 - a link's own name names its arm
+        path = str(base / files.local_path(given))
+        found: Sequence[files.PathLike] = [
+            path
+        ]  # a pattern with placeholders stays one, since it names the runs
+        if not has_placeholders(path):
+            found = files.expand(path) if streamed or name == "calls" else files_of(path)
+        return list(
+            map(os.path.abspath, found)
+        )  # links are not followed, since a link's own name names its arm
 
     def only(given: str) -> str:
         if len(found := matches(given)) > 1:

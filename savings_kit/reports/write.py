@@ -19,7 +19,7 @@ import nbformat
 import pandas as pd
 
 from savings_kit import checks
-from savings_kit.auditing.claim import Audit
+from savings_kit.auditing.audit import Audit
 from savings_kit.comparison.compare import Comparison
 from savings_kit.errors import ConfigurationError, InputError, ReportError
 from savings_kit.options import ReadOptions

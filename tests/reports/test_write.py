@@ -1,21 +1,22 @@
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from datetime import UTC, datetime, timedelta
 
 import pandas as pd
 import pytest
+from nbformat.v4 import new_notebook
 
 import savings_kit as sk
-from savings_kit.reports.inputs import digest
-from savings_kit.reports.write import Draft
 from savings_kit.tables import files
 from savings_kit.tables.documents import to_json
-from tests.helpers import contents, noisy, usage
+from tests.helpers import contents, noisy, tool, usage
 
 
 @pytest.fixture
@@ -248,10 +249,35 @@ def test_a_plans_history_is_pinned_to_its_moment(out, saved, kernels):
     assert (kernels[0]["as_of"], sk.verify_report(out).ok) == (manifest(out)["parameters"]["as_of"], True)
 
 
-def test_a_run_that_began_earlier_does_not_replace_a_later_one(runs, out, kernels):
-    slow = Draft("comparison", {"source": runs, "margin": 0.1}, out, out.parent, force=False)
-    sk.write_report("comparison", runs, output=out, margin=0.2)
-    assert (slow.publish().is_new, manifest(out)["parameters"]["margin"]) == (False, 0.2)
+def test_a_run_that_began_earlier_does_not_replace_a_later_one(runs, out, kernels, monkeypatch):
+    def overtaken(_notebook, parameters, *_):
+        if parameters["margin"] == 0.1:
+            Context().run(sk.write_report, "comparison", runs, output=out, margin=0.2)  # on its own clock
+        return new_notebook()
+
+    monkeypatch.setattr("savings_kit.reports.notebook.execute", overtaken)
+    slow = sk.write_report("comparison", runs, output=out, margin=0.1)
+    assert (slow.is_new, manifest(out)["parameters"]["margin"]) == (False, 0.2)
+
+
+def test_a_pattern_gives_a_report_the_files_that_it_gives_the_analysis(out, saved, kernels, tmp_path):
+    saved(usage(100).to_csv(index=False), "usage/day=1/a.csv")
+    saved(usage(100, start=100).to_csv(index=False), "usage/_temporary/0/b.csv")
+    pattern = tmp_path / "usage/**/*.csv"
+    report = sk.write_report("holdout", pattern, output=out, fraction=0.1)
+    assert report.result.overall.runs == sk.account(pattern, policy=sk.HoldoutPolicy(0.1)).runs == 100
+
+
+def test_a_folder_of_runs_is_hashed_through_links_and_without_hidden_files(out, saved, kernels, tmp_path):
+    jobs = [shutil.copytree(tool(f"harbor/{arm}"), tmp_path / arm) for arm in ("baseline", "variant")]
+    cold = saved("notes", "cold/notes.txt")
+    (jobs[0] / "notes").symlink_to(cold.parent)
+    (cold.parent / "loop").symlink_to(jobs[0])
+    sk.write_report("comparison", jobs, output=out)
+    saved("open", "baseline/~$a.csv")
+    assert sk.verify_report(out)
+    cold.write_text("changed")
+    assert sk.verify_report(out).differences == ("The input ../baseline has changed.",)
 
 
 def test_an_edited_file_is_kept(runs, out, kernels):
@@ -272,21 +298,17 @@ def test_a_template_that_shows_another_verdict_fails(runs, out, template):
         )
 
 
-def test_linked_folders_are_read_and_hashed_and_hidden_files_are_not(out, saved, kernels, tmp_path):
+def test_linked_folders_are_read_and_hidden_files_are_not(out, saved, kernels, tmp_path):
     saved(usage(100).to_csv(index=False), "usage/a.csv")
     cold = saved(usage(100, start=100).to_csv(index=False), "cold/b.csv")
     (tmp_path / "usage/november").symlink_to(cold.parent)
     (cold.parent / "loop").symlink_to(tmp_path / "usage")
-    before = digest(tmp_path / "usage")
     saved("open", "usage/~$a.csv")
     for source, runs in (("usage", 200), ("usage/*.csv", 100)):
         assert (
             sk.write_report("holdout", tmp_path / source, output=out, fraction=0.1).result.overall.runs
             == runs
         )
-    assert digest(tmp_path / "usage") == before
-    cold.write_text("changed")
-    assert digest(tmp_path / "usage") != before
 
 
 @pytest.mark.slow

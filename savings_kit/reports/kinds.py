@@ -29,7 +29,11 @@ Fields = Mapping[str, Any]  # such as a report's parameters, its manifest, or a 
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
-    """A kind of analysis. Its report's notebook is the one of the same name in notebooks/."""
+    """A kind of analysis.
+
+    Its report's notebook is the one of the same name in notebooks/. There, the cell tagged ``result`` sets `result`
+    and shows nothing, and `make notebooks` writes the cells that follow from the options.
+    """
 
     compute: Callable[..., Gated]  # takes the source, and then the options
     options: Mapping[str, Option[Any]]  # its flags, its keys in reports.toml and its notebook's parameters

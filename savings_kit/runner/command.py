@@ -6,198 +6,38 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 from savings_kit import progress
 from savings_kit.calls import claude_code, codex
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.runner import outcome, processes
+from savings_kit.runner import processes
 from savings_kit.runner.outages import Outage
 from savings_kit.runner.outcome import (
     NOT_GRADED,
     ArmFunction,
+    Fields,
     Halt,
     Outcome,
     PreparedArm,
     RunContext,
-    RunState,
+    findings_about,
     priced_calls,
-    state_of,
+    record_calls,
 )
 from savings_kit.tables import files
 from savings_kit.tables.documents import parse_yaml
 from savings_kit.tables.privacy import safe_name
 
-
-class Kind(Enum):
-    FINISHED = auto()
-    FAILED = auto()  # the agent's own failure
-    OUTAGE = auto()
-    REFUSED = auto()  # an outage that no retry mends: a usage limit, spent credit or an expired login
-
-
-class Ending(NamedTuple):
-    kind: Kind
-    message: str = ""  # the tool's own, which may quote a prompt
-
-
-_CLAUDE_ERRORS = {  # the `error` of an assistant's message
-    "authentication_failed": Kind.REFUSED,
-    "billing_error": Kind.REFUSED,
-    "rate_limit": Kind.OUTAGE,
-    "overloaded": Kind.OUTAGE,
-    "server_error": Kind.OUTAGE,
-    "max_output_tokens": Kind.FAILED,
-}
-# Anthropic gives spent credit the status of a bad request, and some versions give a refusal no status at all.
-_CLAUDE_REFUSAL = re.compile(r"(?i)credit balance|usage limit|hit your .*limit|/login|login expired")
-# Codex's events hold only a message. These are the fixed openings that its type `CodexErr` gives them.
-_CODEX_OPENINGS = {
-    Kind.FAILED: r"stream disconnected before completion: Incomplete response",  # filtered, or too long
-    Kind.REFUSED: r"You.ve hit your |Your workspace is out of credits|You hit your spend cap|Quota exceeded"
-    r"|To use Codex with your|Your access token could not be refreshed",
-    Kind.OUTAGE: r"stream disconnected|Selected model is at capacity|We.re currently experiencing high demand"
-    r"|Connection failed|Error while reading the server response|request timed out|rate limit exceeded"
-    r"|exceeded retry limit|Reconnecting",
-}
-_OUTAGE_WORDS = re.compile(  # whole words, so that a failure in test_rate_limiter.py is none
-    r"(?i)(?<![\w/-])(rate[ _]?limit(ed|[ _]?(error|exceeded|reached))|overloaded(_error)?|too many requests"
-    r"|(error|status)\W{1,3}(429|503|529)|connection (error|refused|reset))\b"
-)
-
-
-def reported(events: Sequence[dict[str, Any]]) -> Ending | None:
-    """By the last event that tells of an ending. An error that the tool got over is followed by another."""
-    is_codex = any(map(codex.recognises, events))
-    for at in reversed(range(len(events))):
-        event = events[at]
-        kind = event.get("type")
-        if kind == "result" and claude_code.recognises(event):
-            return _of_claude_code(event, events[:at])
-        if kind == "turn.completed":
-            return Ending(Kind.FINISHED)
-        if kind == "turn.failed" or (is_codex and kind == "error" and event is events[-1]):
-            error = event.get("error") or event
-            return _of_codex(str(error.get("message") if isinstance(error, dict) else error))
-    return None
-
-
-def speaks_of_outage(text: str) -> bool:
-    """For a program whose output has no structure that we know."""
-    return bool(_OUTAGE_WORDS.search(text))
-
-
-def is_waiting(events: Sequence[dict[str, Any]]) -> bool:
-    """Whether the last thing that it told of was an outage, or a retry after one."""
-    if events and events[-1].get("subtype") == "api_retry":
-        return True
-    ending = reported(events)
-    return ending is not None and ending.kind in (Kind.OUTAGE, Kind.REFUSED)
-
-
-def _of_status(status: int) -> Kind:
-    if status in (401, 402, 403):
-        return Kind.REFUSED
-    return Kind.OUTAGE if status in (408, 429) or status >= 500 else Kind.FAILED
-
-
-def _of_claude_code(result: dict[str, Any], earlier: Sequence[dict[str, Any]]) -> Ending:
-    """An error of the API has `is_error` with the subtype "success". Later versions add a `terminal_reason`."""
-    subtype, reason = str(result.get("subtype")), result.get("terminal_reason")
-    if not result.get("is_error") and not subtype.startswith("error"):
-        return Ending(Kind.FINISHED)
-    message = str(result.get("result") or reason or subtype)
-    is_from_api = reason == "api_error" or (subtype == "success" and reason in (None, "completed"))
-    if not is_from_api or result.get("stop_reason") in ("refusal", "max_tokens"):
-        return Ending(Kind.FAILED, message)
-    last_reply: dict[str, Any] = next(
-        (event for event in reversed(earlier) if event.get("type") == "assistant"), {}
-    )
-    return Ending(_of_api_error(result, str(last_reply.get("error")), message), message)
-
-
-def _of_api_error(result: dict[str, Any], category: str, message: str) -> Kind:
-    if _CLAUDE_REFUSAL.search(message):
-        return Kind.REFUSED
-    if category in _CLAUDE_ERRORS:
-        return _CLAUDE_ERRORS[category]
-    if isinstance(status := result.get("api_error_status"), int):
-        return _of_status(status)
-    if stated := re.match(r"API Error: (\d{3})\b", message):
-        return _of_status(int(stated[1]))
-    if category == "invalid_request" or "output token maximum" in message:
-        return Kind.FAILED
-    # With no status, no reply came: the connection failed, or the stream dropped.
-    has_no_reply = result.get("terminal_reason") == "api_error" or message.startswith("API Error")
-    return Kind.OUTAGE if has_no_reply or speaks_of_outage(message) else Kind.FAILED
-
-
-def _of_codex(message: str) -> Ending:
-    if stated := re.match(r"unexpected status (\d{3})\b", message):
-        return Ending(_of_status(int(stated[1])), message)
-    kinds = (kind for kind, opening in _CODEX_OPENINGS.items() if re.match(opening, message))
-    return Ending(next(kinds, Kind.FAILED), message)
-
-
-_OPENING = re.compile(r'(\[\s*)?\{\s*"')
-_ABOUT_USAGE = re.compile(r'(?i)"\w*(usage|cost|tokens)\w*"\s*:')
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-
-
-@dataclass
-class Output:
-    documents: list[Any] = field(default_factory=list)
-    has_unread_usage: bool = False
-
-    @property
-    def events(self) -> list[dict[str, Any]]:
-        """With `--verbose`, Claude Code prints its events as one list."""
-        lists = (document if isinstance(document, list) else [document] for document in self.documents)
-        return [event for events in lists for event in events if isinstance(event, dict)]
-
-
-def read(printed: str) -> Output:
-    """Usage that follows other text on its line counts only if there is no other: it may be an echo of that."""
-    text = _COLOUR.sub("", printed).replace("\r", "\n")
-    output, decoder, at = Output(), json.JSONDecoder(), 0
-    after_text = []
-    while opening := _OPENING.search(text, at):
-        start = opening.start()
-        try:
-            document, at = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            at = _after_damage(text, start, getattr(error, "pos", start))
-            output.has_unread_usage |= bool(_ABOUT_USAGE.search(text, start, at))
-            continue
-        before = text[text.rfind("\n", 0, start) + 1 : start].strip()
-        if not before or (output.documents and before.endswith("}")):
-            output.documents.append(document)
-        elif _ABOUT_USAGE.search(text, start, at):
-            after_text.append(document)
-    if after_text and _ABOUT_USAGE.search(json.dumps(output.documents)):
-        output.has_unread_usage = True
-    else:
-        output.documents += after_text
-    return output
-
-
-def _after_damage(text: str, start: int, fault: int) -> int:
-    """Where to read on, so that no part of a broken document is taken for a whole one."""
-    line_of_fault = text.rfind("\n", start, fault) + 1
-    if line_of_fault and text.startswith("{", line_of_fault):
-        return line_of_fault
-    line_end = text.find("\n", fault)
-    return len(text) if line_end < 0 else line_end
-
-
 _INPUT, _CASE = "{input}", "{case}"
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which a terminal would obey
 _WARNING = "A command is no shadow run: it really runs, with your permissions, and only its working folder is a copy."
+_COLOUR = r"\x1b\[[0-9;?]*[A-Za-z]"
+_CONTROL = re.compile(rf"{_COLOUR}|[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which a terminal would obey
 
 
 class CommandFailed(Exception):
@@ -238,11 +78,11 @@ def command_arm(
         True
     """
     folder = None if workspace is None else files.local_path(workspace).resolve()
-    if folder is not None and _CASE not in str(folder):
+    if folder and _CASE not in str(folder):
         _check_folder(folder)
     return CommandArm(
         _checked("command", command, folder),
-        None if check is None else _checked("check", check, folder),
+        [] if check is None else _checked("check", check, folder),
         folder,
     )
 
@@ -254,7 +94,7 @@ def _check_folder(workspace: Path) -> None:
         )
 
 
-def _checked(name: str, command: Sequence[str], workspace: Path | None) -> tuple[str, ...]:
+def _checked(name: str, command: Sequence[str], workspace: Path | None) -> list[str]:
     if (
         isinstance(command, str)
         or not command
@@ -265,144 +105,125 @@ def _checked(name: str, command: Sequence[str], workspace: Path | None) -> tuple
         )
     program, *arguments = map(os.fspath, command)
     depends_on_case = _CASE in program or (os.sep in program and _CASE in str(workspace))
-    return program if depends_on_case else _located(name, program, workspace), *arguments
+    return [program if depends_on_case else _located(name, program, workspace), *arguments]
 
 
 def _located(name: str, program: str, workspace: Path | None) -> str:
-    if workspace is not None and os.sep in program and (workspace / program).is_file():
+    if workspace and os.sep in program and (workspace / program).is_file():
         return program  # the copy's own
-    if _INPUT in program or (found := shutil.which(program)) is None:
+    if _INPUT in program or not (found := shutil.which(program)):
         raise ConfigurationError(f"The program {program!r} of {name} is not found. Give its path.")
     return str(Path(found).absolute())
 
 
-def _check_name(case: str) -> None:
-    """In a path it must lead nowhere but down, and as an argument it must be no option."""
-    if case.startswith("-") or "\0" in case or {"", ".", ".."} & set(case.split("/")):
-        raise ConfigurationError(
-            f"The case {safe_name(case)!r} cannot stand for {_CASE}: it could be read as an option, or as another "
-            "folder. Rename it."
-        )
-
-
-def _filled(part: str, values: dict[str, str]) -> str:
-    """In one pass, so that a value which holds a placeholder stays as it is."""
-    return re.sub("|".join(map(re.escape, values)), lambda found: values[found[0]], part)
-
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class CommandArm(PreparedArm):
-    command: tuple[str, ...]
-    grader: tuple[str, ...] | None
+    command: list[str]
+    check: list[str]  # empty where there is none
     workspace: Path | None
-    _shown: set[str] = field(default_factory=set, compare=False, repr=False)
+    shown: set[str] = field(default_factory=set, repr=False)
 
-    async def __call__(self, given: Any, context: RunContext) -> Outcome:
-        text = given if isinstance(given, str) else json.dumps(given, default=str)
-        state = state_of(context)
-        command, grader, workspace = self._for_case(state.case)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            work = Path(scratch, "work")
-            if workspace is None:
-                work.mkdir()
-            else:
-                await asyncio.to_thread(_copy, workspace, work)
-            has_finished = await self._run_agent(command, text, work, state)
-            if grader is None:
-                return Outcome(has_finished)
-            code, told = await _run(grader, {_INPUT: text, _CASE: state.case}, work, Path(os.devnull))
-            if code and told.strip():
-                self._show("check", state, code, told)
-            return Outcome(code == 0)
-
-    async def _run_agent(self, command: Sequence[str], text: str, work: Path, state: RunState) -> bool:
-        """Whether it finished by its own account. Raises if it exits with an error, or has met an outage."""
-        path = work.with_name("output.jsonl")
-        path.touch()
-        state.on_spend(0.0)  # tells the journal that a command has begun, whose spend is not yet known
-        code = None
-        try:
-            code, told = await _run(command, {_INPUT: text}, work, path)
-        finally:
-            printed = path.read_text("utf-8-sig", errors="replace")
-            output = read(printed)
-            path.write_text("\n".join(map(json.dumps, output.documents)))
-            if code is None and is_waiting(output.events):
-                state.is_in_outage = True
-            if output.has_unread_usage:
-                state.unaccounted.add("a command printed usage that was cut short, or inside a line of text")
-            is_priced = _charge(path, state, may_be_cut=True)
-        ending = reported(output.events)
-        if code and (ending is None or ending.kind is Kind.FINISHED):
-            words = told.strip().rpartition("\n")[2] if state.spent else told + printed[-2000:]
-            ending = Ending(Kind.OUTAGE if speaks_of_outage(words) else Kind.FAILED)
-        if ending is not None and ending.kind is not Kind.FINISHED:
-            self._fail(ending, code, told, state)
-        if not is_priced:
-            _charge(path, state, may_be_cut=False)
-        return ending is None or ending.kind is Kind.FINISHED
-
-    def _fail(self, ending: Ending, code: int, told: str, state: RunState) -> None:
-        """An agent that gave up, and yet exited 0, is left to its check."""
-        reported = processes.without_secrets(ending.message)[:500]
-        said = _CONTROL.sub("", f"{told.strip()}\n{reported}").strip()
-        self._show("command", state, code, said)
-        message = f"exit code {code}: {said}"
-        if ending.kind is Kind.REFUSED:
-            raise Outage("CommandRefused") from CommandFailed(message)
-        if ending.kind is Kind.OUTAGE:
-            raise ServiceUnavailable(message)
-        if code:
-            raise CommandFailed(message)
-
-    def _show(self, name: str, state: RunState, code: int, said: str) -> None:
-        """Each text once, and on the terminal alone, since it may quote a prompt or a key."""
-        if said not in self._shown:
-            self._shown.add(said)
-            heading = f"The {name} of {state.arm} failed on {safe_name(state.case)!r}, with exit code {code}."
-            progress.tell(_CONTROL.sub("", f"{heading}\n{said}").strip())
-
-    def _for_case(self, case: str) -> tuple[Sequence[str], Sequence[str] | None, Path | None]:
-        """The command, the check and the workspace, with the programs found."""
-        workspace, grader = self.workspace, self.grader
-        if any(_CASE in part for part in (str(workspace), *(grader or ()))):
-            _check_name(case)
-        if workspace is not None:
-            workspace = Path(str(workspace).replace(_CASE, case))
-            _check_folder(workspace)
-        if grader is not None:
-            grader = _located("check", grader[0].replace(_CASE, case), workspace), *grader[1:]
-        return (_located("command", self.command[0], workspace), *self.command[1:]), grader, workspace
-
-    def check_names(self, cases: Iterable[str]) -> None:
+    async def prepare(self, cases: Fields, guards: ExitStack) -> list[Finding]:
         for case in cases:
             self._for_case(case)
+        return [Finding("no_shadow", _WARNING), *([] if self.check else [NOT_GRADED])]
 
-    async def check(self, given: Sequence[Any]) -> list[Finding]:
-        return [Finding("no_shadow", _WARNING), *([] if self.grader else [NOT_GRADED])]
-
-    def grading(self) -> list[str]:
-        return [Path(self.grader[0]).name, *self.grader[1:]] if self.grader else []
+    def identity(self) -> object:
+        workspace = self.workspace and self.workspace.name
+        return [
+            self.command[1:],
+            self.check[1:] if self.check else None,
+            Path(self.command[0]).name,
+            workspace,
+        ]
 
     def paths(self, case: str) -> list[Path]:
-        command, grader, workspace = self._for_case(case)
-        parts = [part.replace(_CASE, case) for part in (*command, *(grader or ()))]
-        words = dict.fromkeys([*parts, *re.split(r"""[\s=@'";<>|&]+""", " ".join(parts))])
+        """List the files and the folder that its runs of a case depend on."""
+        command, check, workspace = self._for_case(case)
+        parts = [part.replace(_CASE, case) for part in command + check]
+        words = dict.fromkeys(parts + re.split(r"""[\s=@'";<>|&]+""", " ".join(parts)))
         named = [Path(workspace or "", word) for word in words if not word.startswith("/dev/")]
         found = [path for path in named if path.is_absolute() and not os.path.isdir(path)]  # noqa: PTH112
         return [*found, workspace] if workspace else found
 
-    def identity(self) -> object:
-        return [
-            self.command[1:],
-            self.grader and self.grader[1:],
-            Path(self.command[0]).name,
-            self.workspace and self.workspace.name,
+    def _for_case(self, case: str) -> tuple[list[str], list[str], Path | None]:
+        """Give the command, the check and the workspace, with the programs found."""
+        # In a path the name must lead nowhere but down, and as an argument it must be no option.
+        is_unsafe = case.startswith("-") or "\0" in case or {"", ".", ".."} & set(case.split("/"))
+        if is_unsafe and any(_CASE in part for part in (str(self.workspace), *self.check)):
+            raise ConfigurationError(
+                f"The case {safe_name(case)!r} cannot stand for {_CASE}: it could be read as an option, or as "
+                "another folder. Rename it."
+            )
+        if workspace := self.workspace and Path(str(self.workspace).replace(_CASE, case)):
+            _check_folder(workspace)
+        check = self.check and [
+            _located("check", self.check[0].replace(_CASE, case), workspace),
+            *self.check[1:],
         ]
+        return [_located("command", self.command[0], workspace), *self.command[1:]], check, workspace
+
+    async def __call__(self, given: Any, context: RunContext) -> Outcome:
+        text = given if isinstance(given, str) else json.dumps(given, default=str)
+        command, check, workspace = self._for_case(context.case)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            work = Path(scratch, "work")
+            if workspace:
+                await asyncio.to_thread(_copy, workspace, work)
+            else:
+                work.mkdir()
+            has_finished = await self._run_agent(command, text, work, context)
+            if not check:
+                return Outcome(has_finished)
+            code, stderr = await _run(check, {_INPUT: text, _CASE: context.case}, work, Path(os.devnull))
+            if code and stderr.strip():
+                self._show("check", context, code, stderr)
+            return Outcome(code == 0)
+
+    async def _run_agent(self, command: list[str], text: str, work: Path, context: RunContext) -> bool:
+        """Say whether it finished by its own account. An agent that gave up, and yet exited 0, is left to its check."""
+        output = work.with_name("output.jsonl")
+        output.touch()
+        context.on_spend(0.0)  # tells the journal that a command has begun, whose spend is not yet known
+        code = None
+        try:
+            code, stderr = await _run(command, {_INPUT: text}, work, output)
+        finally:
+            printed = output.read_text("utf-8-sig", errors="replace")
+            documents = _documents(printed, context)
+            output.write_text("\n".join(map(json.dumps, documents)))
+            ending, message = _ending(documents, was_stopped=code is None)
+            context.is_in_outage = code is None and ending in ("outage", "refused")
+            is_charged = _charge(output, context, may_be_cut=True)
+        if code and ending == "finished":
+            words = stderr.strip().rpartition("\n")[2] if context.spent else stderr + printed[-2000:]
+            ending = "outage" if _OUTAGE_WORDS.search(words) else "failed"
+        if ending != "finished":
+            said = _CONTROL.sub("", f"{stderr.strip()}\n{processes.without_secrets(message)[:500]}").strip()
+            self._show("command", context, code, said)
+            failure = (ServiceUnavailable if ending == "outage" else CommandFailed)(
+                f"exit code {code}: {said}"
+            )
+            if ending == "refused":
+                raise Outage("CommandRefused") from failure
+            if code or ending == "outage":
+                raise failure
+        if not is_charged:
+            _charge(output, context, may_be_cut=False)
+        return ending == "finished"
+
+    def _show(self, name: str, context: RunContext, code: int, said: str) -> None:
+        """Show each text once, and on the terminal alone, since it may quote a prompt or a key."""
+        if said not in self.shown:
+            self.shown.add(said)
+            heading = (
+                f"The {name} of {context.arm} failed on {safe_name(context.case)!r}, with exit code {code}."
+            )
+            progress.tell(_CONTROL.sub("", f"{heading}\n{said}").strip())
 
 
 def _copy(workspace: Path, work: Path) -> None:
-    """A link that leads into the workspace leads into the copy, so that no run changes the original."""
+    """Make each link into the workspace lead into the copy, so that no run changes the original."""
     shutil.copytree(workspace, work, symlinks=True)
     original = workspace.resolve()
     for link in filter(Path.is_symlink, work.rglob("*")):
@@ -412,10 +233,19 @@ def _copy(workspace: Path, work: Path) -> None:
             link.symlink_to(work / target.relative_to(original))
 
 
-def _charge(output: Path, state: RunState, *, may_be_cut: bool) -> bool:
-    """Whether the output gave the run's usage. A run that ended well must give it, or no budget could hold."""
+async def _run(command: list[str], values: dict[str, str], folder: Path, output: Path) -> tuple[int, str]:
+    program, *arguments = command
+    stdin = "" if any(_INPUT in part for part in arguments) else values[_INPUT]
+    # In one pass, so that a value which holds a placeholder stays as it is.
+    placeholder = re.compile("|".join(map(re.escape, values)))
+    filled = [placeholder.sub(lambda found: values[found[0]], part) for part in arguments]
+    return await processes.run([program, *filled], stdin, folder, output)
+
+
+def _charge(output: Path, context: RunContext, *, may_be_cut: bool) -> bool:
+    """Say whether the output gave the run's usage. A run that ended well must give it, or no budget could hold."""
     try:
-        calls = priced_calls(output, state.prices, state.arm)
+        calls = priced_calls(context, output)
     except (InputError, ConfigurationError) as error:
         if may_be_cut:
             return False
@@ -425,33 +255,156 @@ def _charge(output: Path, state: RunState, *, may_be_cut: bool) -> bool:
         raise Halt(
             f"The command's cost cannot be read, so the budget cannot hold: {why} Make it print its usage as JSON."
         ) from None
-    if may_be_cut and not any(spend.cost != 0 for spend in outcome.spends(calls)):
+    if may_be_cut and (calls["cost"] == 0).all():
         return False
-    state.unaccounted |= outcome.said(calls, "records_missing")
-    state.record_calls(calls)
+    context.unaccounted |= findings_about(calls, "records_missing")
+    record_calls(context, calls)
     return True
 
 
-async def _run(command: Sequence[str], values: dict[str, str], folder: Path, output: Path) -> tuple[int, str]:
-    program, *arguments = command
-    given = "" if any(_INPUT in part for part in arguments) else values[_INPUT]
-    return await processes.run(
-        [program, *(_filled(part, values) for part in arguments)], given, folder, output
+_OPENING = re.compile(r'(\[\s*)?\{\s*"')
+_ABOUT_USAGE = re.compile(r'(?i)"\w*(usage|cost|tokens)\w*"\s*:')
+_UNREAD_USAGE = "a command printed usage that was cut short, or inside a line of text"
+
+
+def _documents(printed: str, context: RunContext) -> list[Any]:
+    """Pick the JSON out of a command's output.
+
+    Usage that follows other text on its line counts only if there is no other: it may be an echo of that.
+    """
+    text = re.sub(_COLOUR, "", printed).replace("\r", "\n")
+    documents: list[Any] = []
+    after_text, end = [], 0
+    while opening := _OPENING.search(text, end):
+        start = opening.start()
+        try:
+            document, end = json.JSONDecoder().raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            end = _after_damage(text, start, getattr(error, "pos", start))
+            if _ABOUT_USAGE.search(text, start, end):
+                context.unaccounted.add(_UNREAD_USAGE)
+            continue
+        before = text[text.rfind("\n", 0, start) + 1 : start].strip()
+        if not before or (documents and before.endswith("}")):
+            documents.append(document)
+        elif _ABOUT_USAGE.search(text, start, end):
+            after_text.append(document)
+    if after_text and _ABOUT_USAGE.search(json.dumps(documents)):
+        context.unaccounted.add(_UNREAD_USAGE)
+        return documents
+    return documents + after_text
+
+
+def _after_damage(text: str, start: int, fault: int) -> int:
+    """Find where to read on, so that no part of a broken document is taken for a whole one."""
+    line_of_fault = text.rfind("\n", start, fault) + 1
+    if line_of_fault and text.startswith("{", line_of_fault):
+        return line_of_fault
+    line_end = text.find("\n", fault)
+    return len(text) if line_end < 0 else line_end
+
+
+# "failed" is the agent's own failure. "refused" is an outage that no retry mends, such as spent credit.
+Ending = Literal["finished", "failed", "outage", "refused"]
+
+_CLAUDE_ERRORS: dict[str, Ending] = {  # the `error` of an assistant's message
+    "authentication_failed": "refused",
+    "billing_error": "refused",
+    "rate_limit": "outage",
+    "overloaded": "outage",
+    "server_error": "outage",
+    "max_output_tokens": "failed",
+}
+# Anthropic gives spent credit the status of a bad request, and some versions give a refusal no status at all.
+_CLAUDE_REFUSAL = r"(?i)credit balance|usage limit|hit your .*limit|/login|login expired"
+# Codex's events hold only a message. These are the fixed openings that its type `CodexErr` gives them.
+_CODEX_OPENINGS: dict[Ending, str] = {
+    "failed": r"stream disconnected before completion: Incomplete response",  # filtered, or too long
+    "refused": r"You.ve hit your |Your workspace is out of credits|You hit your spend cap|Quota exceeded"
+    r"|To use Codex with your|Your access token could not be refreshed",
+    "outage": r"stream disconnected|Selected model is at capacity|We.re currently experiencing high demand"
+    r"|Connection failed|Error while reading the server response|request timed out|rate limit exceeded"
+    r"|exceeded retry limit|Reconnecting",
+}
+_OUTAGE_WORDS = re.compile(  # whole words, so that a failure in test_rate_limiter.py is none
+    r"(?i)(?<![\w/-])(rate[ _]?limit(ed|[ _]?(error|exceeded|reached))|overloaded(_error)?|too many requests"
+    r"|(error|status)\W{1,3}(429|503|529)|connection (error|refused|reset))\b"
+)
+
+
+def _ending(documents: list[Any], *, was_stopped: bool) -> tuple[Ending, str]:
+    """Read the last event that tells of an ending, and give the tool's own message, which may quote a prompt."""
+    # With `--verbose`, Claude Code prints its events as one list.
+    lists = (document if isinstance(document, list) else [document] for document in documents)
+    events = [event for each in lists for event in each if isinstance(event, dict)]
+    if was_stopped and events and events[-1].get("subtype") == "api_retry":
+        return "outage", ""
+    # An error that Codex got over is followed by another event.
+    failures = ["turn.failed", "error"] if any(map(codex.recognises, events)) else ["turn.failed"]
+    while events and (kind := (event := events.pop()).get("type")) != "turn.completed":
+        if kind == "result" and claude_code.recognises(event):
+            return _of_claude_code(event, events)
+        if kind in failures:
+            error = event.get("error") or event
+            message = str(error.get("message") if isinstance(error, dict) else error)
+            return _of_codex(message), message
+        failures = ["turn.failed"]
+    return "finished", ""
+
+
+def _of_status(status: int) -> Ending:
+    if status in (401, 402, 403):
+        return "refused"
+    return "outage" if status in (408, 429) or status >= 500 else "failed"
+
+
+def _of_codex(message: str) -> Ending:
+    if stated := re.match(r"unexpected status (\d{3})\b", message):
+        return _of_status(int(stated[1]))
+    return next(
+        (ending for ending, opening in _CODEX_OPENINGS.items() if re.match(opening, message)), "failed"
     )
 
 
+def _of_claude_code(result: Fields, earlier: Sequence[Fields]) -> tuple[Ending, str]:
+    """An error of the API has `is_error` with the subtype "success". Later versions add a `terminal_reason`."""
+    subtype, reason = str(result.get("subtype")), result.get("terminal_reason")
+    if not result.get("is_error") and not subtype.startswith("error"):
+        return "finished", ""
+    message = str(result.get("result") or reason or subtype)
+    is_from_api = reason == "api_error" or (subtype == "success" and reason in (None, "completed"))
+    if not is_from_api or result.get("stop_reason") in ("refusal", "max_tokens"):
+        return "failed", message
+    category = next(
+        (str(each.get("error")) for each in reversed(earlier) if each.get("type") == "assistant"), ""
+    )
+    return _of_api_error(result, category, message), message
+
+
+def _of_api_error(result: Fields, category: str, message: str) -> Ending:
+    if re.search(_CLAUDE_REFUSAL, message):
+        return "refused"
+    if category in _CLAUDE_ERRORS:
+        return _CLAUDE_ERRORS[category]
+    if isinstance(status := result.get("api_error_status"), int):
+        return _of_status(status)
+    if stated := re.match(r"API Error: (\d{3})\b", message):
+        return _of_status(int(stated[1]))
+    if category == "invalid_request" or "output token maximum" in message:
+        return "failed"
+    # With no status, no reply came: the connection failed, or the stream dropped.
+    has_no_reply = result.get("terminal_reason") == "api_error" or message.startswith("API Error")
+    return "outage" if has_no_reply or _OUTAGE_WORDS.search(message) else "failed"
+
+
 def read_inputs(path: files.PathLike) -> dict[str, Any]:
-    """From JSON or YAML: each case's input by its name, or the `cases` of a pydantic-evals dataset."""
-    documents = parse_yaml(files.read_text(files.local_path(path)), str(path))
-    document = documents[0] if len(documents) == 1 else None
-    if not isinstance(document, dict):
-        raise InputError(f"{path}: it must map the name of each case to its input, in JSON or YAML.")
-    listed = document.get("cases")
-    if not isinstance(listed, list) or not all(
-        isinstance(each, dict) and "inputs" in each for each in listed
-    ):
-        return document
-    cases = {each.get("name") or f"Case {number}": each["inputs"] for number, each in enumerate(listed, 1)}
-    if len(cases) < len(listed):
-        raise InputError(f"{path}: two cases have the same name. Rename one.")
-    return cases
+    """Read each case's input by its name, or the `cases` of a pydantic-evals dataset, from JSON or YAML."""
+    match parse_yaml(files.read_text(files.local_path(path)), str(path)):
+        case [{"cases": list(listed)}] if all(isinstance(each, dict) and "inputs" in each for each in listed):
+            cases = {each.get("name") or f"Case {n}": each["inputs"] for n, each in enumerate(listed, 1)}
+            if len(cases) < len(listed):
+                raise InputError(f"{path}: two cases have the same name. Rename one.")
+            return cases
+        case [dict(cases)]:
+            return cases
+    raise InputError(f"{path}: it must map the name of each case to its input, in JSON or YAML.")

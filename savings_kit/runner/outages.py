@@ -1,187 +1,50 @@
 """A provider's bad day: a rate limit, an overload or a lost connection. It is retried, and is no arm's failure."""
 
 import asyncio
+import itertools
 import random
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from savings_kit.errors import CannotReplay
-from savings_kit.runner.outcome import RunState
-
-_REFUSALS = (401, 402)  # a key or its credit has run out, which no retry mends
-_GATEWAY_GAVE_UP = (504, 524)  # the model behind it may have gone on
-_PASSING = (408, 429, 500, 502, 503, 504, *range(520, 525), 529)
-_SECONDS = r"\d+(\.\d+)?"
-
-# These are sought in the names of an exception's classes and in its codes, without underscores.
-_REFUSED = re.compile(
-    "InsufficientQuota|ModelQuotaExceeded|BillingError|BillingHardLimit|ExpiredToken|TokenExpired"
-    "|TokenRetrievalError|UnauthorizedSSOToken",
-    re.IGNORECASE,
-)
-_BUSY = re.compile("RateLimit|Overloaded|Throttling|(Service|Model)Unavailable|ModelServerError")
-_BUSY_CODE = re.compile(
-    "RateLimit|Overloaded|Throttl|Unavailable|ResourceExhausted|ServerError|InternalServer|ModelStreamError"
-    "|^(Api|Timeout)Error$",
-    re.IGNORECASE,
-)
-_THROTTLED = re.compile("Throttl")  # which AWS says with a 400 too
-_NO_CONNECTION = re.compile(
-    "Connect(ion)?(Error|Timeout|Closed)|RemoteProtocolError|Read(Error|Timeout)|IncompleteRead"
-    "|ResponseStreamingError|ChunkedEncodingError"
-)
-_NEVER_SENT = re.compile(
-    "Connect(Error|Timeout)|ConnectionRefused|(Endpoint|New|Proxy)ConnectionError|PoolTimeout|gaierror"
-)
-# Anthropic's spent credit and Gemini's expired key are a plain 400, which only the message tells from a bad request.
-_REFUSED_IN_WORDS = re.compile(
-    r"credit balance is too low|reached your specified .{0,20}usage limits"
-    r"|(API key|(security|bearer|access|OAuth) token)( included in the request)?( has| is)? expired",
-    re.IGNORECASE,
-)
-
-
-@dataclass(frozen=True)
-class ProviderError:
-    is_lasting: bool  # no retry mends it
-    may_be_billed: bool  # the request was sent, and its reply was cut off
-    wait: float | None  # the seconds that the provider asks for
-
-
-def read(error: BaseException) -> ProviderError | None:
-    """None if the error is the arm's own."""
-    if isinstance(error, BaseExceptionGroup):
-        return _of_group(error)
-    chain = list(_with_causes(error))
-    if any(type(each) is RuntimeError and "loop" in str(each) for each in chain):
-        return None  # a client that was shared between event loops
-    if any(map(_is_refusal, chain)):
-        return ProviderError(is_lasting=True, may_be_billed=False, wait=None)
-    if not _is_passing(chain):
-        return None
-    waits = [wait for each in chain if (wait := _stated_wait(each)) is not None]
-    return ProviderError(is_lasting=False, may_be_billed=_was_cut_off(chain), wait=max(waits, default=None))
-
-
-def _of_group(group: BaseExceptionGroup[BaseException]) -> ProviderError | None:
-    parts = [part for each in group.exceptions if (part := read(each))]
-    if len(parts) < len(group.exceptions):
-        return None
-    return ProviderError(
-        is_lasting=all(part.is_lasting for part in parts),
-        may_be_billed=any(part.may_be_billed for part in parts),
-        wait=min((part.wait for part in parts if part.wait is not None), default=None),
-    )
-
-
-def _is_refusal(error: BaseException) -> bool:
-    if _status(error) in _REFUSALS or _is_named(error, _REFUSED) or _has_code(error, _REFUSED):
-        return True
-    messages = _stated(_body(error), "message")
-    return _status(error) in (400, 403) and any(_REFUSED_IN_WORDS.search(str(each)) for each in messages)
-
-
-def _is_passing(chain: list[BaseException]) -> bool:
-    for each in chain:
-        if (status := _status(each)) is not None:
-            return status in _PASSING or _has_code(each, _THROTTLED)
-        if _is_named(each, _BUSY) or _is_named(each, _NO_CONNECTION) or _has_code(each, _BUSY_CODE):
-            return True
-    return False
-
-
-def _was_cut_off(chain: list[BaseException]) -> bool:
-    if any(getattr(each, "in_stream", False) or _status(each) in _GATEWAY_GAVE_UP for each in chain):
-        return True
-    if any(_status(each) is not None for each in chain):
-        return False
-    if any(_has_code(each, _BUSY_CODE) for each in chain):
-        return True  # a code with no status of its own came inside a stream
-    # botocore and requests do not name the cause, and raise their own error while they handle it
-    behind = [*chain, *(each.__context__ for each in chain if each.__context__)]
-    is_unsent = any(_is_named(each, _NEVER_SENT) for each in behind)
-    return not is_unsent and any(_is_named(each, _NO_CONNECTION) for each in chain)
-
-
-def _stated_wait(error: BaseException) -> float | None:
-    response = getattr(error, "response", None)
-    given = getattr(error, "headers", None) or getattr(response, "headers", None)
-    given = given or next(_stated(response, "httpheaders"), None)
-    headers = {str(name).lower(): str(given[name]) for name in given} if isinstance(given, Mapping) else {}
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(_SECONDS, headers.get(name, "")):
-            return float(headers[name]) * unit
-    with suppress(ValueError, TypeError):
-        until = parsedate_to_datetime(headers.get("retry-after", ""))
-        return max((until - datetime.now(UTC)).total_seconds(), 0)
-    for delay in _stated(_body(error), "retrydelay"):
-        if re.fullmatch(f"{_SECONDS}s", str(delay)):
-            return float(delay[:-1])
-    return None
-
-
-def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__
-
-
-def _status(error: BaseException) -> int | None:
-    """The status of the failure. That of a stream which had opened well says nothing."""
-    response = getattr(error, "response", None)
-    given = [
-        getattr(error, "status_code", None),
-        getattr(response, "status_code", None),
-        *_stated(response, "httpstatuscode"),
-        getattr(error, "code", None),
-        *_stated(_body(error), "code"),
-    ]
-    return next((each for each in given if isinstance(each, int) and 300 <= each < 600), None)
-
-
-def _body(error: BaseException) -> object:
-    for name in ("body", "details", "response"):
-        if isinstance(body := getattr(error, name, None), Mapping | list):
-            return body
-    response: Any = getattr(error, "response", None)
-    if hasattr(response, "status_code"):
-        with suppress(Exception):  # it is no JSON, or was never read
-            return response.json()
-    return None
-
-
-def _stated(body: object, *names: str) -> Iterator[Any]:
-    """The values of these keys, in any case and at any depth."""
-    if isinstance(body, Mapping):
-        for name, value in body.items():
-            if str(name).lower() in names:
-                yield value
-            yield from _stated(value, *names)
-    elif isinstance(body, list):
-        for each in body:
-            yield from _stated(each, *names)
-
-
-def _is_named(error: BaseException, pattern: re.Pattern[str]) -> bool:
-    return any(pattern.search(kind.__name__) for kind in type(error).__mro__)
-
-
-def _has_code(error: BaseException, pattern: re.Pattern[str]) -> bool:
-    codes = [getattr(error, "provider_error_code", None), *_stated(_body(error), "code", "type", "status")]
-    return any(pattern.search(code.replace("_", "")) for code in codes if isinstance(code, str))
-
+from savings_kit.runner.outcome import RunContext
 
 T = TypeVar("T")
 
-RETRIES, FIRST_WAIT, LONGEST_WAIT = 4, 0.5, 60.0  # in seconds
+RETRIES, FIRST_WAIT, LONGEST_WAIT = 4, 0.5, 60  # in seconds
+
+_REFUSALS = (401, 402)  # a key or its credit has run out, which no retry mends
+_GATEWAY_GAVE_UP = (504, 524)  # the model behind it may have gone on
+_PASSING = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529)
+_SECONDS = r"\d+(\.\d+)?"
+
+# These patterns are sought in the names of an exception's classes and in its codes, without underscores.
+_REFUSED = (
+    "(?i)InsufficientQuota|ModelQuotaExceeded|BillingError|BillingHardLimit|ExpiredToken|TokenExpired"
+    "|TokenRetrievalError|UnauthorizedSSOToken"
+)
+_BUSY = "RateLimit|Overloaded|Throttling|(Service|Model)Unavailable|ModelServerError"
+_BUSY_CODE = (
+    "(?im)RateLimit|Overloaded|Throttl|Unavailable|ResourceExhausted|ServerError|InternalServer|ModelStreamError"
+    "|^(Api|Timeout)Error$"
+)
+_NO_CONNECTION = (
+    "Connect(ion)?(Error|Timeout|Closed)|RemoteProtocolError|Read(Error|Timeout)|IncompleteRead"
+    "|ResponseStreamingError|ChunkedEncodingError"
+)
+_NEVER_SENT = (
+    "Connect(Error|Timeout)|ConnectionRefused|(Endpoint|New|Proxy)ConnectionError|PoolTimeout|gaierror"
+)
+# Anthropic's spent credit and Gemini's expired key are a plain 400, which only the message tells from a bad request.
+_REFUSED_IN_WORDS = (
+    r"(?i)credit balance is too low|reached your specified .{0,20}usage limits"
+    r"|(API key|(security|bearer|access|OAuth) token)( included in the request)?( has| is)? expired"
+)
 
 
 class Outage(CannotReplay):
@@ -191,20 +54,131 @@ class Outage(CannotReplay):
         super().__init__(f"outage ({kind})")
 
 
-async def retried(call: Callable[[], Awaitable[T]], state: RunState) -> T:
-    """A call that has spent something is not made again: that would pay twice, and favour the runs that end early."""
-    tries, recorded = 0, state.recorded
+async def retried(call: Callable[[], Awaitable[T]], context: RunContext) -> T:
+    """Make a call through an outage, unless it has spent something: that would pay twice, and favour short runs."""
+    tries, recorded = 0, context.recorded
     while True:
         began = time.monotonic()
         try:
             return await call()
         except Exception as error:
-            if isinstance(error, CannotReplay) or (met := read(error)) is None:
+            if isinstance(error, CannotReplay) or (met := _diagnose(error)) is None:
                 raise
-            state.requests_cut_off += met.may_be_billed
-            wait = FIRST_WAIT * 2.0**tries * random.uniform(0.75, 1.25) if met.wait is None else met.wait
-            if met.is_lasting or tries == RETRIES or state.recorded != recorded or wait > LONGEST_WAIT:
+            if met.may_be_billed:
+                context.extras["cut_off"] = context.extras.get("cut_off", 0) + 1
+            wait = min(met.waits, default=FIRST_WAIT * 2**tries * random.uniform(0.75, 1.25))
+            if met.is_lasting or tries == RETRIES or context.recorded != recorded or wait > LONGEST_WAIT:
                 raise Outage(type(error).__name__) from error
         tries += 1
-        state.seconds_waited += time.monotonic() - began + wait
+        context.seconds_waited += time.monotonic() - began + wait
         await asyncio.sleep(wait)
+
+
+class _Diagnosis(NamedTuple):
+    is_lasting: bool  # no retry mends it
+    may_be_billed: bool  # the request was sent, and its reply was cut off
+    waits: list[float]  # the seconds that each provider asks for
+
+
+def _diagnose(error: BaseException) -> _Diagnosis | None:
+    """Say what kind of outage an error is, or None if it is the arm's own."""
+    if isinstance(error, BaseExceptionGroup):
+        parts = list(filter(None, map(_diagnose, error.exceptions)))
+        if len(parts) < len(error.exceptions):
+            return None
+        lasting, billed, waits = zip(*parts, strict=True)
+        return _Diagnosis(all(lasting), any(billed), list(itertools.chain(*waits)))
+    chain = [_Failure(error)]
+    while (cause := chain[-1].error.__cause__) and all(cause is not each.error for each in chain):
+        chain.append(_Failure(cause))
+    if any(type(each.error) is RuntimeError and "loop" in str(each.error) for each in chain):
+        return None  # a client that was shared between event loops
+    if any(each.is_refusal() for each in chain):
+        return _Diagnosis(is_lasting=True, may_be_billed=False, waits=[])
+    deciding = next((each for each in chain if each.status or each.is_passing()), None)
+    if not (deciding and deciding.is_passing()):
+        return None
+    stated = sorted(wait for each in chain if (wait := each.stated_wait()) is not None)
+    return _Diagnosis(is_lasting=False, may_be_billed=_was_cut_off(chain), waits=stated[-1:])
+
+
+def _was_cut_off(chain: list["_Failure"]) -> bool:
+    if any(getattr(each.error, "in_stream", False) or each.status in _GATEWAY_GAVE_UP for each in chain):
+        return True
+    if any(each.status for each in chain):
+        return False
+    if any(re.search(_BUSY_CODE, each.codes) for each in chain):
+        return True  # a code with no status of its own came inside a stream
+    # botocore and requests do not name the cause, and raise their own error while they handle it
+    handled = [_class_names(each.error.__context__) for each in chain]
+    names = " ".join(each.names for each in chain)
+    return bool(re.search(_NO_CONNECTION, names)) and not re.search(_NEVER_SENT, " ".join([names, *handled]))
+
+
+class _Failure:
+    """What one exception says, wherever its SDK keeps that."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error, self.names = error, _class_names(error)
+        self.response = response = getattr(error, "response", None)
+        self.body = _body(error, response)
+        codes = [getattr(error, "provider_error_code", None), *_values(self.body, "code", "type", "status")]
+        self.codes = "\n".join(code.replace("_", "") for code in codes if isinstance(code, str))
+        statuses = [
+            getattr(error, "status_code", None),
+            getattr(response, "status_code", None),
+            *_values(response, "httpstatuscode"),
+            getattr(error, "code", None),
+            *_values(self.body, "code"),
+        ]
+        # The status of a stream which had opened well says nothing.
+        self.status = next((each for each in statuses if isinstance(each, int) and 300 <= each < 600), None)
+
+    def is_refusal(self) -> bool:
+        messages = "\n".join(map(str, _values(self.body, "message"))) if self.status in (400, 403) else ""
+        is_named = re.search(_REFUSED, f"{self.names} {self.codes}") or re.search(_REFUSED_IN_WORDS, messages)
+        return bool(is_named) or self.status in _REFUSALS
+
+    def is_passing(self) -> bool:
+        if self.status:
+            return self.status in _PASSING or "Throttl" in self.codes  # which AWS says with a 400 too
+        return bool(re.search(f"{_BUSY}|{_NO_CONNECTION}", self.names) or re.search(_BUSY_CODE, self.codes))
+
+    def stated_wait(self) -> float | None:
+        given = getattr(self.error, "headers", None) or getattr(self.response, "headers", None)
+        given = given or next(_values(self.response, "httpheaders"), None)
+        milliseconds, after = (
+            str(next(_values(given, name), "")) for name in ("retry-after-ms", "retry-after")
+        )
+        for text, unit in ((milliseconds, 0.001), (after, 1)):
+            if re.fullmatch(_SECONDS, text):
+                return float(text) * unit
+        with suppress(ValueError, TypeError):
+            return max((parsedate_to_datetime(after) - datetime.now(UTC)).total_seconds(), 0)
+        for delay in _values(self.body, "retrydelay"):
+            if re.fullmatch(f"{_SECONDS}s", str(delay)):
+                return float(delay[:-1])
+        return None
+
+
+def _class_names(error: object) -> str:
+    return " ".join(kind.__name__ for kind in type(error).__mro__)
+
+
+def _body(error: BaseException, response: Any) -> object:
+    for name in ("body", "details", "response"):
+        if isinstance(body := getattr(error, name, None), Mapping | list):
+            return body
+    with suppress(Exception):  # it is no JSON, or was never read
+        return response.json() if hasattr(response, "status_code") else None
+    return None
+
+
+def _values(body: object, *names: str) -> Iterator[Any]:
+    """Find the values of these keys, in any case and at any depth."""
+    if isinstance(body, list):
+        body = dict(enumerate(body))
+    for name, value in body.items() if isinstance(body, Mapping) else ():
+        if str(name).lower() in names:
+            yield value
+        yield from _values(value, *names)

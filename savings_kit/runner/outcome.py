@@ -1,11 +1,11 @@
 """What an arm is given and what it gives back."""
 
+import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -17,202 +17,34 @@ from savings_kit.findings import Finding
 from savings_kit.options import CallOptions
 from savings_kit.prices import apply
 from savings_kit.prices.apply import GENAI_PRICES, Prices, open_prices, price_one
-from savings_kit.prices.spend import Request, Spend, total
+from savings_kit.prices.spend import NOTHING, Request, Spend, total
+from savings_kit.prices.table import PriceList
+from savings_kit.results import plain
 from savings_kit.stats.intervals import ROUNDING
-from savings_kit.tables.privacy import safe_name
 from savings_kit.tables.provenance import Provenance
 
+Fields: TypeAlias = Mapping[str, Any]
+
 NO_PRICE = "Without a cost the budget cannot hold, so give a price with prices= or --prices."
+NOT_GRADED = Finding(
+    "not_graded",
+    "A run passes if it completes. Nothing checks that its answer is right: that takes a command's check, or "
+    "an agent's eval cases.",
+)
+
+_recording = threading.Lock()  # an arm may make its requests on several threads
 
 
 class Halt(ConfigurationError):
     """A fault in the set-up, met during a run. It ends the comparison, and is no arm's failure."""
 
 
-# Both count the cache inside the input, whoever the provider is, and so does a chat completion.
-
-
-_TIERS = ("priority", "flex")  # which LangChain puts before the names of OpenAI's counts
-_CHAT_NAMES = {
-    "cache_read": "cached_tokens",
-    "cache_creation": "cache_write_tokens",
-    "audio": "audio_tokens",
-    "reasoning": "reasoning_tokens",
-}
-_WRITES = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
-
-
-def is_langchain_usage(record: Mapping[str, Any]) -> bool:
-    """OpenAI's realtime usage has the same keys, but its details have other names."""
-    details = record.get("input_token_details")
-    return isinstance(details, Mapping) and not {*_CHAT_NAMES, *_TIERS}.isdisjoint(details)
-
-
-def of_langchain(message: Mapping[str, Any], model: str) -> dict[str, Any]:
-    counts, about = message.get("usage_metadata"), message.get("response_metadata") or {}
-    if not counts:
-        raise InputError(
-            "this LangChain message has no usage_metadata. Give the model's reply; if it streams, set "
-            "stream_usage=True and give the sum of its chunks."
-        )
-    inputs, outputs = counts.get("input_token_details") or {}, counts.get("output_token_details") or {}
-    details = _chat_details(inputs)
-    if written := sum(details.get(name) or 0 for name in _WRITES):  # cache_creation is then 0
-        details["cache_write_tokens"] = written
-    usage = _chat_usage(counts, details, _chat_details(outputs))
-    providers_own = about.get("token_usage") or about.get("usage") or {}
-    for name in (
-        "cost",
-        "cost_details",
-        "is_byok",
-        "server_tool_use",
-        "service_tier",
-        "speed",
-        "inference_geo",
-    ):
-        if providers_own.get(name) is not None:
-            usage[name] = providers_own[name]
-    return {
-        "model": about.get("model_name") or about.get("model") or about.get("model_id") or model,
-        "service_tier": about.get("service_tier") or next((tier for tier in _TIERS if tier in inputs), None),
-        "usage": usage,
-    }
-
-
-def of_agents_sdk(reply: Any, model: str) -> list[dict[str, Any]] | None:
-    """Each request of a run's result, a `ModelResponse` or a `Usage`. None of them names its model."""
-    # A run's usage is in its context, which also counts the agents that were called as tools.
-    holder = getattr(reply, "context_wrapper", reply)
-    usage = getattr(holder, "usage", holder)
-    if not hasattr(usage, "requests") or not hasattr(usage, "input_tokens_details"):
-        return None
-    entries = list(getattr(usage, "request_usage_entries", ()))
-    if not entries or sum(entry.total_tokens for entry in entries) != usage.total_tokens:
-        entries = [usage]
-    records = [{"model": model, "usage": _of_request(entry)} for entry in entries]
-    if any(not response.usage.total_tokens for response in getattr(reply, "raw_responses", ())):
-        records.append({"model": model, "usage": {}})
-    return records
-
-
-def _of_request(usage: Any) -> dict[str, Any]:
-    if not usage.input_tokens and not usage.output_tokens:
-        return {}  # the SDK puts zeros where the provider gave no usage
-    inputs = usage.input_tokens_details.model_dump(exclude_none=True)
-    outputs = usage.output_tokens_details.model_dump(exclude_none=True)
-    return _chat_usage(vars(usage), inputs, outputs)
-
-
-def _chat_usage(counts: Mapping[str, Any], inputs: dict[str, Any], outputs: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "prompt_tokens": counts.get("input_tokens"),
-        "completion_tokens": counts.get("output_tokens"),
-        "total_tokens": counts.get("total_tokens"),
-        "prompt_tokens_details": inputs,
-        "completion_tokens_details": outputs,
-    }
-
-
-def _chat_details(details: Mapping[str, Any]) -> dict[str, Any]:
-    renamed = {}
-    for name, count in details.items():
-        if name not in _TIERS:
-            plain = name.removeprefix("priority_").removeprefix("flex_")
-            renamed[_CHAT_NAMES.get(plain, plain)] = count
-    return renamed
-
-
-def as_records(reply: Any, model: str) -> list[dict[str, Any]]:
-    """One for each request. A usage by itself names no model, so it takes this one."""
-    if (requests := of_agents_sdk(reply, model)) is not None:
-        return requests
-    if hasattr(reply, "response_metadata"):  # not dumped whole, as its content may hold any object
-        reply = {name: getattr(reply, name, None) for name in ("response_metadata", "usage_metadata")}
-    record = reply.model_dump(mode="json", exclude_none=True) if hasattr(reply, "model_dump") else reply
-    if not isinstance(record, Mapping):
-        raise InputError(
-            f"give an SDK's reply, its usage or a dictionary of either, not {type(reply).__name__}."
-        )
-    if "response_metadata" in record:
-        return [of_langchain(record, model)]
-    if is_langchain_usage(record):
-        return [of_langchain({"usage_metadata": record}, model)]
-    is_whole = any("usage" in str(key).lower() for key in record)
-    return [dict(record) if is_whole else {"model": model, "usage": dict(record)}]
-
-
-def priced_calls(source: CallSource, prices: Prices | None, model: str) -> pd.DataFrame:
-    """Tokens with no cost and no model, as Codex prints them, are priced as `model`."""
-    calls = load_calls(source, CallOptions())
-    calls.loc[calls["model"].isna() & calls["cost"].isna() & calls["output_tokens"].notna(), "model"] = model
-    return apply.apply(calls, GENAI_PRICES if prices is None else prices, False, None, "call")
-
-
-def spends(calls: pd.DataFrame) -> Iterator[Spend]:
-    for *counts, cost in calls[[*schema.TOKEN_COLUMNS, "cost"]].itertuples(index=False):
-        known: list[Any] = [None if pd.isna(count) else int(count) for count in counts]
-        known.append(None if pd.isna(cost) else float(cost))
-        yield Spend(*known)
-
-
-def said(calls: pd.DataFrame, code: str) -> set[str]:
-    return {found.text.rstrip(".") for found in Provenance.of(calls).findings if found.code == code}
-
-
-@dataclass(eq=False)
-class RunState:
-    budget: float
-    on_spend: Callable[[float], None]
-    arm: str = ""
-    case: str = ""
-    prices: Prices | None = None
-    spent: float = 0.0  # the known costs alone
-    recorded: Spend | None = None
-    models: set[str] = field(default_factory=set)
-    unaccounted: set[str] = field(default_factory=set)  # what its costs leave out
-    is_cost_computed: bool = False
-    seconds_waited: float = 0.0  # for an outage to end, with the tries that it spoilt
-    is_in_outage: bool = False  # a command was still waiting for its provider when it was stopped
-    requests_cut_off: int = 0  # by an outage, after they were sent
-    tool_calls: dict[str, int] = field(default_factory=dict)  # an agent's, whose true cost is not known
-    error: BaseException | None = None  # that the arm raised
-    is_cut_short: bool = False  # by its budget
-    has_ended: bool = False
-    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
-
-    def record(self, used: Spend) -> None:
-        with self._lock:
-            self.recorded = used if self.recorded is None else total([self.recorded, used])
-            self.spent += used.cost or 0.0
-        if used.cost:
-            self.on_spend(used.cost)
-
-    def record_calls(self, calls: pd.DataFrame) -> None:
-        for used in spends(calls):
-            self.record(used)
-        self.models |= set(calls["model"].dropna())
-        self.is_cost_computed |= bool((calls["cost_basis"] == "computed").any())
-        self.unaccounted |= said(calls, "usage_unaccounted")
-        if (calls["cost"].isna() & calls["output_tokens"].notna()).any():
-            raise Halt(f"{'. '.join(said(calls, 'not_priced')) or 'A call has no price'}. {NO_PRICE}")
-
-    def priced(self, used: Spend, model: str) -> Spend:
-        """With a cost, where it has only tokens and the prices give one."""
-        if used.cost is not None or used.input_tokens is None or used.output_tokens is None:
-            return used
-        counts: list[Any] = [count or 0 for count in used[:4]]
-        prices = open_prices(GENAI_PRICES if self.prices is None else self.prices)
-        cost, _ = price_one(prices, Request(model, Spend(*counts), datetime.now(UTC), is_single=False))
-        self.is_cost_computed |= cost is not None
-        return used._replace(cost=cost)
-
-    def check_may_go_on(self) -> None:
-        if self.has_ended:
-            self.is_cut_short = False
-            raise BudgetExceeded("This run has ended.")
-        if self.spent > self.budget * (1 + ROUNDING):
-            self.is_cut_short = True
-            raise BudgetExceeded("This run has used up its budget.")
+@contextmanager
+def _halting_in(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ConfigurationError) as error:
+        raise Halt(f"In {place}, {error}") from None
 
 
 @dataclass(frozen=True)
@@ -251,32 +83,28 @@ class Outcome:
     model: str | None = None
 
     def __post_init__(self) -> None:
-        try:
+        with _halting_in("an Outcome"):
             if self.passed is not None:
                 checks.flag("passed", self.passed)
             if self.score is not None:
                 checks.fraction("score", self.score, zero=True, one=True)
             checks.choice("status", self.status, schema.STATUSES)
-            stated_spend(self)
-        except ConfigurationError as error:
-            raise Halt(f"In an Outcome, {error}") from None
+            known_spend(vars(self))
 
 
-def stated_spend(outcome: Outcome) -> Spend:
-    return _checked(Spend(*(getattr(outcome, name) for name in Spend._fields)))
-
-
-def _checked(spend: Spend) -> Spend:
-    counts: list[Any] = [
-        None if count is None else checks.whole(name, count, least=0)
-        for name, count in zip(schema.TOKEN_COLUMNS, spend, strict=False)
-    ]
-    counts.append(None if spend.cost is None else checks.amount("cost", spend.cost, zero=True))
-    if (spend.cost or 0) > schema.MAX_AMOUNT:
+def known_spend(figures: Fields) -> dict[str, Any]:
+    """Check the counts of tokens and the cost among `figures`, and give those that are not None."""
+    known: dict[str, Any] = {
+        name: checks.amount(name, value, zero=True) if name == "cost" else checks.whole(name, value, least=0)
+        for name in Spend._fields
+        if (value := figures[name]) is not None
+    }
+    if known.get("cost", 0) > schema.MAX_AMOUNT:
         raise ConfigurationError(f"cost is above the limit of {schema.MAX_AMOUNT:,}.")
-    return Spend(*counts)
+    return known
 
 
+@dataclass(eq=False)
 class RunContext:
     """One run, as its arm sees it. `run_comparison` makes it, and gives it to the arm as the second argument.
 
@@ -284,29 +112,29 @@ class RunContext:
         run_id: The run's ID, of the form ``cmp.<comparison>.<b|v>.<case>.<hash>.<n>``. Tag your requests with it
             to reconcile the costs later.
         repeat: Which repeat of its case this run is, counting from 1.
+        budget: The most that this run should spend.
+        spent: The sum of the known costs that `spend` has recorded.
     """
 
-    def __init__(self, run_id: str, repeat: int, budget: float, on_spend: Callable[[float], None]) -> None:
-        self.run_id, self.repeat = run_id, repeat
-        self._state = RunState(budget, on_spend)
+    run_id: str
+    repeat: int
+    budget: float
+    on_spend: Callable[[float], None] = field(repr=False)
+    arm: str = ""
+    case: str = field(default="", repr=False)  # as the user spelled it, which may be a prompt
+    prices: Prices | None = None
 
-    @property
-    def budget(self) -> float:
-        """The most that this run should spend."""
-        return self._state.budget
-
-    @budget.setter
-    def budget(self, amount: float) -> None:
-        self._state.budget = amount
-
-    @property
-    def spent(self) -> float:
-        """The sum of the known costs that `spend` has recorded."""
-        return self._state.spent
-
-    @spent.setter
-    def spent(self, amount: float) -> None:
-        self._state.spent = amount
+    def __post_init__(self) -> None:
+        self.spent = 0.0
+        self.recorded: Spend | None = None  # the sum of its requests
+        self.models = set[str]()
+        self.unaccounted = set[str]()  # what its costs leave out
+        self.extras: dict[str, Any] = {}  # further fields of its row in the journal
+        self.error: BaseException | None = None  # that the arm raised
+        self.seconds_waited = 0.0  # for an outage to end, with the tries that it spoilt
+        self.is_in_outage = False  # a command was still waiting for its provider when it was stopped
+        self.is_cut_short = False  # by its budget
+        self.has_ended = False
 
     def record(self, reply: Any) -> None:
         """Record one request from an SDK's reply. It is priced by `prices`, or else by genai-prices.
@@ -320,13 +148,9 @@ class RunContext:
             BudgetExceeded: The run is now over its budget, or has timed out. Let it propagate.
             ConfigurationError: The reply cannot be read or priced. This ends the whole comparison.
         """
-        state = self._state
-        try:
-            records = as_records(reply, state.arm)
-            state.record_calls(priced_calls(records, state.prices, state.arm))
-        except (InputError, ConfigurationError) as error:
-            raise Halt(f"In context.record, {error}") from None
-        state.check_may_go_on()
+        with _halting_in("context.record"):
+            record_calls(self, priced_calls(self, _as_records(reply, self.arm)))
+        check_budget(self)
 
     def spend(
         self,
@@ -352,59 +176,85 @@ class RunContext:
             BudgetExceeded: The run is now over its budget, or has timed out. Let it propagate.
             ConfigurationError: The cost or a count is not valid. This ends the whole comparison.
         """
-        try:
-            used = _checked(Spend(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost))
-        except ConfigurationError as error:
-            raise Halt(f"In context.spend, {error}") from None
-        state = self._state
-        state.record(used if state.prices is None else state.priced(used, state.arm))
-        state.check_may_go_on()
+        given = Spend(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost)
+        with _halting_in("context.spend"):
+            used = Spend(**known_spend(given._asdict()))
+        record_request(self, priced(self, used))
+        check_budget(self)
 
 
-def state_of(context: RunContext) -> RunState:
-    return context._state  # noqa: SLF001
+def record_request(context: RunContext, used: Spend) -> None:
+    with _recording:
+        context.recorded = total([context.recorded or NOTHING, used])
+        context.spent += used.cost or 0.0
+    if used.cost:
+        context.on_spend(used.cost)
+
+
+def check_budget(context: RunContext) -> None:
+    if context.has_ended:
+        raise BudgetExceeded("This run has ended.")
+    if context.spent > context.budget * (1 + ROUNDING):
+        context.is_cut_short = True
+        raise BudgetExceeded("This run has used up its budget.")
+
+
+def priced(context: RunContext, used: Spend, model: str | None = None) -> Spend:
+    """Give a cost to tokens that have none, if a model or a table of prices says what they cost."""
+    if used.cost is not None or None in used[:2] or (not model and context.prices is None):
+        return used
+    tokens = Spend._make(count or 0 for count in used)._replace(cost=None)
+    request = Request(model or context.arm, tokens, datetime.now(UTC), is_single=False)
+    cost, _ = price_one(open_prices(_prices(context)), request)
+    if cost is not None:
+        context.extras["cost_basis"] = "computed"
+    return used._replace(cost=cost)
+
+
+def _prices(context: RunContext) -> Prices:
+    return GENAI_PRICES if context.prices is None else context.prices
+
+
+def priced_calls(context: RunContext, source: CallSource) -> pd.DataFrame:
+    """Read call records. Tokens with no cost and no model, as Codex prints them, are priced by the arm's name."""
+    calls = load_calls(source, CallOptions())
+    calls.loc[calls["model"].isna() & _is_unpriced(calls), "model"] = context.arm
+    return apply.apply(calls, _prices(context), False, None, "call")
+
+
+def _is_unpriced(calls: pd.DataFrame) -> Any:
+    return calls["cost"].isna() & calls["output_tokens"].notna()
+
+
+def record_calls(context: RunContext, calls: pd.DataFrame) -> None:
+    for figures in plain(calls[list(Spend._fields)]):
+        record_request(context, Spend(**figures))
+    context.models.update(calls["model"].dropna())
+    context.unaccounted |= findings_about(calls, "usage_unaccounted")
+    if "computed" in set(calls["cost_basis"]):
+        context.extras["cost_basis"] = "computed"
+    if _is_unpriced(calls).any():
+        raise Halt(f"{'. '.join(findings_about(calls, 'not_priced')) or 'A call has no price'}. {NO_PRICE}")
+
+
+def findings_about(calls: pd.DataFrame, code: str) -> set[str]:
+    return {found.text.rstrip(".") for found in Provenance.of(calls).findings if found.code == code}
 
 
 ArmFunction: TypeAlias = Callable[[Any, RunContext], Any]
 
-NOT_GRADED = Finding(
-    "not_graded",
-    "A run passes if it completes. Nothing checks that its answer is right: that takes a command's check, or "
-    "an agent's eval cases.",
-)
-
 
 class PreparedArm:
-    """An arm that checks itself before any run, and knows how its costs come about."""
+    """An arm that checks itself before any run, and says what must stay the same throughout a comparison."""
 
-    currency: str | None = None
-    cost_basis: str | None = None
+    prices: PriceList | None = None  # of an arm that computes its own costs
 
-    def grading(self) -> list[str]:
-        """How it grades a run, where the cases do not say."""
-        return []
-
-    def paths(self, case: str) -> list[Path]:
-        """The files and folders that its runs of a case depend on."""
-        return []
-
-    async def __call__(self, given: Any, context: RunContext) -> Outcome:
+    async def prepare(self, cases: Fields, guards: ExitStack) -> list[Finding]:
+        """Refuse a bad set-up, spending nothing. What it enters into `guards` is held until after the last run."""
         raise NotImplementedError
-
-    async def check(self, given: Sequence[Any]) -> list[Finding]:
-        """Refuse a bad set-up, spending nothing. `given` holds the cases' inputs."""
-        raise NotImplementedError
-
-    def check_names(self, cases: Iterable[str]) -> None:
-        """Refuse a case by its name, where the arm makes use of that."""
 
     def identity(self) -> object:
-        """What must stay the same throughout a comparison."""
         raise NotImplementedError
-
-    def guarded(self) -> AbstractContextManager[object]:
-        """Held from before the check until after the last run."""
-        return nullcontext()
 
 
 @dataclass(frozen=True)
@@ -414,14 +264,104 @@ class Unreplayable:
     reason: str
 
 
-def case_name(key: str, given: Any) -> str:
-    """What a case is called in the journal, where a key that is cut from its input counts as a prompt."""
-    return safe_name(key, "input" if key in str(getattr(given, "inputs", given)) else "")
-
-
 class Cases(dict[str, Any]):
     """Cases, with what their loader has to say about them."""
 
-    def __init__(self, cases: Mapping[str, Any], findings: Iterable[Finding] = ()) -> None:
+    def __init__(self, cases: Fields, findings: Iterable[Finding]) -> None:
         super().__init__(cases)
         self.findings = tuple(findings)
+
+
+# The replies of LangChain and of the OpenAI Agents SDK are read as chat completions. Like one, both count the cache
+# inside the input, whoever the provider is.
+
+_TIERS = ("priority", "flex")  # which LangChain puts before the names of OpenAI's counts
+_CHAT_NAMES = {
+    "cache_read": "cached_tokens",
+    "cache_creation": "cache_write_tokens",
+    "audio": "audio_tokens",
+    "reasoning": "reasoning_tokens",
+}
+_WRITES = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+_PRICE_FIELDS = (
+    "cost",
+    "cost_details",
+    "is_byok",
+    "server_tool_use",
+    "service_tier",
+    "speed",
+    "inference_geo",
+)
+
+
+def _as_records(reply: Any, model: str) -> list[Any]:
+    """Give a record of each request. A usage by itself names no model, so it takes this one."""
+    # A run's usage is in its context, which also counts the agents that were called as tools.
+    holder = getattr(reply, "context_wrapper", reply)
+    usage = getattr(holder, "usage", holder)
+    if hasattr(usage, "requests") and hasattr(usage, "input_tokens_details"):
+        return [{"model": model, "usage": each} for each in _of_agents_sdk(reply, usage)]
+    if hasattr(reply, "response_metadata"):  # not dumped whole, as its content may hold any object
+        return [_of_langchain(getattr(reply, "usage_metadata", {}), reply.response_metadata or {}, model)]
+    record = reply.model_dump(mode="json", exclude_none=True) if hasattr(reply, "model_dump") else reply
+    if not isinstance(record, Mapping):
+        raise InputError(
+            f"give an SDK's reply, its usage or a dictionary of either, not {type(reply).__name__}."
+        )
+    if "response_metadata" in record:
+        return [_of_langchain(record.get("usage_metadata", {}), record["response_metadata"] or {}, model)]
+    # OpenAI's realtime usage has the same keys as LangChain's, but its details have other names.
+    details = record.get("input_token_details")
+    if isinstance(details, Mapping) and {*_CHAT_NAMES, *_TIERS} & details.keys():
+        return [_of_langchain(record, {}, model)]
+    is_whole = any("usage" in str(key).lower() for key in record)
+    return [dict(record) if is_whole else {"model": model, "usage": dict(record)}]
+
+
+def _of_langchain(counts: Fields, about: Fields, model: str) -> Fields:
+    if not counts:
+        raise InputError(
+            "this LangChain message has no usage_metadata. Give the model's reply; if it streams, set "
+            "stream_usage=True and give the sum of its chunks."
+        )
+    given = [counts.get(f"{side}_token_details") or {} for side in ("input", "output")]
+    inputs, outputs = map(_chat_details, given)
+    if written := sum(inputs.get(name) or 0 for name in _WRITES):  # cache_creation is then 0
+        inputs["cache_write_tokens"] = written
+    providers_own = about.get("token_usage") or about.get("usage") or {}
+    about_price = {name: providers_own[name] for name in _PRICE_FIELDS if providers_own.get(name) is not None}
+    return {
+        "model": about.get("model_name") or about.get("model") or about.get("model_id") or model,
+        "service_tier": about.get("service_tier")
+        or next((tier for tier in _TIERS if tier in given[0]), None),
+        "usage": _chat_usage(counts, inputs, outputs) | about_price,
+    }
+
+
+def _of_agents_sdk(reply: Any, usage: Any) -> Iterator[Fields]:
+    """Give the usage of each request of a run's result, a `ModelResponse` or a `Usage`."""
+    entries = getattr(usage, "request_usage_entries", ())
+    is_itemised = entries and sum(entry.total_tokens for entry in entries) == usage.total_tokens
+    for entry in entries if is_itemised else [usage]:
+        if entry.input_tokens or entry.output_tokens:
+            details = entry.input_tokens_details, entry.output_tokens_details
+            yield _chat_usage(vars(entry), *(each.model_dump(exclude_none=True) for each in details))
+        else:
+            yield {}  # the SDK puts zeros where the provider gave no usage
+    if not all(response.usage.total_tokens for response in getattr(reply, "raw_responses", ())):
+        yield {}
+
+
+def _chat_usage(counts: Fields, inputs: Fields, outputs: Fields) -> dict[str, Any]:
+    return {
+        "prompt_tokens": counts.get("input_tokens"),
+        "completion_tokens": counts.get("output_tokens"),
+        "total_tokens": counts.get("total_tokens"),
+        "prompt_tokens_details": inputs,
+        "completion_tokens_details": outputs,
+    }
+
+
+def _chat_details(details: Fields) -> dict[str, Any]:
+    bare = {re.sub("^(priority|flex)_", "", name): count for name, count in details.items()}
+    return {_CHAT_NAMES.get(name, name): count for name, count in bare.items() if name not in _TIERS}

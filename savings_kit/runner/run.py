@@ -1,128 +1,48 @@
 """Plan a comparison, run it or resume it, and judge what ran."""
 
-from collections.abc import Iterable, Mapping
+import asyncio
+import functools
+import json
+import os
+import threading
+from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypeAlias, TypeVar, overload
 
+import filelock
 import pandas as pd
 
-from savings_kit import checks, progress
+from savings_kit import checks, progress, wording
 from savings_kit.comparison.compare import Comparison, Comparisons, compare
 from savings_kit.errors import ConfigurationError, OverBudget
 from savings_kit.findings import SIMULATED, Finding
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import RunOptions
 from savings_kit.planning.plan import Plan
-from savings_kit.runner import terms
-from savings_kit.runner.attempt import Interrupted, wait_for
-from savings_kit.runner.budget import Purse
-from savings_kit.runner.experiment import Experiment, named_arms
-from savings_kit.runner.outcome import ArmFunction, Cases, PreparedArm
-from savings_kit.runner.schedule import Recorder, Schedule, recorder, run_what_is_missing
-from savings_kit.runner.terms import StoredBaseline, StoredSource
-from savings_kit.stored import export
-from savings_kit.stored.journal import ARMS, Journal, source_runs
+from savings_kit.runner.baseline import StoredBaseline, StoredSource
+from savings_kit.runner.experiment import Experiment, normalised
+from savings_kit.runner.outcome import ArmFunction, Cases, Fields
+from savings_kit.runner.schedule import Budget, Interrupted, Recorder, Schedule
+from savings_kit.runner.terms import Terms, amendment, resolved_options
+from savings_kit.stored.journal import ARMS, Journal, export_of, is_journal, read
+from savings_kit.tables import files
 
+T = TypeVar("T")
+Baseline: TypeAlias = ArmFunction | StoredSource
+Variants: TypeAlias = Mapping[str, ArmFunction]
+Inputs: TypeAlias = Mapping[Any, Any]
 
-async def carry_out(
-    experiment: Experiment,
-    cases: Mapping[Any, Any],
-    budget: float,
-    dry_run: bool,
-    given: Mapping[str, Any],
-    stored: StoredBaseline | None = None,
-) -> Journal | Plan:
-    """`cases` are as the user gave them, with whatever their loader has to say."""
-    options = terms.resolved_options(given)
-    prepared = experiment.prepared
-    budget = checks.amount("budget", budget)
-    if options["prices"] is not None and _have_own_prices(experiment.arms.values()):
-        raise ConfigurationError("These arms have their own prices. Give prices to agent_arms instead.")
-    settings = terms.journal_settings(options, prepared)
-    planned = _in_currency_of(prepared, terms.plan_for(experiment, budget, given, stored, simulate=dry_run))
-    if stored:
-        stored.refuse_other_currency(planned.currency)
-    findings = _known_beforehand(cases, is_simulated=options["simulated"])
-
-    with ExitStack() as stack:
-        for arm in prepared:
-            arm.check_names(map(experiment.spelled, experiment.replayable))
-            stack.enter_context(arm.guarded())
-            findings += await arm.check([experiment.input(case) for case in experiment.replayable])
-        findings = list(dict.fromkeys(findings))
-        if checks.flag("dry_run", dry_run):
-            findings += terms.about_earlier_runs(options.get("journal"))
-            findings += stored.findings if stored else []
-            return replace(planned, findings=(*planned.findings, *findings))
-        record = stack.enter_context(recorder(options.get("journal")))
-        experiment.keep_names_of(record.earlier)
-        header = terms.header_for(
-            experiment, settings, planned.currency, findings, options, record.earlier, stored
-        )
-        amendment = record.earlier and terms.amendment(record.earlier, header, experiment)
-        if record.earlier is None and not planned.fits_budget:
-            raise OverBudget(f"Nothing was run.\n{planned.summary()}")
-        for found in findings:
-            if found.code == "no_shadow":
-                progress.tell(found.text)
-        with record.writing(header):
-            if amendment:
-                record.write("amend", **amendment)
-            purse = Purse(budget, planned.cost_per_run, record.journal.spent)
-            await _run_or_resume(experiment, record, purse, options)
-    return record.journal
-
-
-def _have_own_prices(arms: Iterable[ArmFunction]) -> bool:
-    return all(isinstance(arm, PreparedArm) and arm.cost_basis for arm in arms)
-
-
-def _in_currency_of(prepared: list[PreparedArm], planned: Plan) -> Plan:
-    currency = next((arm.currency for arm in prepared if arm.currency), planned.currency)
-    return replace(planned, currency=currency)
-
-
-def _known_beforehand(cases: Mapping[Any, Any], *, is_simulated: bool) -> list[Finding]:
-    findings = list(cases.findings) if isinstance(cases, Cases) else []
-    if is_simulated:
-        findings.append(SIMULATED)
-    return findings
-
-
-async def _run_or_resume(
-    experiment: Experiment, record: Recorder, purse: Purse, options: Mapping[str, Any]
-) -> None:
-    schedule = Schedule(
-        experiment, purse, record, options["concurrency"], options["timeout"], options["prices"]
-    )
-    if not await run_what_is_missing(experiment, schedule, record):
-        progress.tell(
-            "Nothing was run: this is the earlier result of the journal begun on "
-            f"{record.journal.header['started_at'][:10]}. To measure again, choose another journal."
-        )
-
-
-def runs_of(journal: Journal) -> pd.DataFrame:
-    return export.combined([source_runs(journal, {})]).runs
-
-
-def judge(journal: Journal, *, is_family: bool = False, **options: Any) -> Comparison | Comparisons:
-    """Each variant is set against the baseline's runs of the pairs that it took part in."""
-    options, results = {**journal.header.get("aim", {}), **options}, {}
-    for name in journal.arms[1:]:
-        results[name] = compare(export.combined([source_runs(journal, {}, name)]), **options)
-    if len(results) == 1 and not is_family:
-        return results[journal.arms[1]]
-    return Comparisons(journal.arms[0], journal.header["settings"]["confidence"], MappingProxyType(results))
+_CLEAN_UP_SECONDS = 10
 
 
 @overload
 def run_comparison(
-    baseline: ArmFunction | StoredSource,
+    baseline: Baseline,
     variant: ArmFunction,
-    cases: Mapping[Any, Any],
+    cases: Inputs,
     *,
     budget: float,
     dry_run: Literal[False] = False,
@@ -130,9 +50,9 @@ def run_comparison(
 ) -> Comparison: ...
 @overload
 def run_comparison(
-    baseline: ArmFunction | StoredSource,
+    baseline: Baseline,
     variant: ArmFunction,
-    cases: Mapping[Any, Any],
+    cases: Inputs,
     *,
     budget: float,
     dry_run: Literal[True],
@@ -140,9 +60,9 @@ def run_comparison(
 ) -> Plan: ...
 @overload
 def run_comparison(
-    baseline: ArmFunction | StoredSource,
-    variant: Mapping[str, ArmFunction],
-    cases: Mapping[Any, Any],
+    baseline: Baseline,
+    variant: Variants,
+    cases: Inputs,
     *,
     budget: float,
     dry_run: bool = False,
@@ -150,9 +70,9 @@ def run_comparison(
 ) -> Comparisons | Plan: ...
 @lists_options(RunOptions)
 def run_comparison(
-    baseline: ArmFunction | StoredSource,
-    variant: ArmFunction | Mapping[str, ArmFunction],
-    cases: Mapping[Any, Any],
+    baseline: Baseline,
+    variant: ArmFunction | Variants,
+    cases: Inputs,
     *,
     budget: float,
     dry_run: bool = False,
@@ -195,14 +115,14 @@ def run_comparison(
         >>> result.verdict.reason
         'measured_saving'
     """
-    return wait_for(_run(baseline, variant, cases, budget, dry_run, given))
+    return _wait_for(_compare(baseline, variant, cases, budget, dry_run, given))
 
 
 @lists_options(RunOptions)
 async def run_comparison_async(
-    baseline: ArmFunction | StoredSource,
-    variant: ArmFunction | Mapping[str, ArmFunction],
-    cases: Mapping[Any, Any],
+    baseline: Baseline,
+    variant: ArmFunction | Variants,
+    cases: Inputs,
     *,
     budget: float,
     dry_run: bool = False,
@@ -246,63 +166,22 @@ async def run_comparison_async(
         'measured_saving'
     """
     try:
-        return await _run(baseline, variant, cases, budget, dry_run, given)
+        return await _compare(baseline, variant, cases, budget, dry_run, given)
     except Interrupted as interrupted:
-        raise interrupted.cause from None
-
-
-async def _run(
-    baseline: ArmFunction | StoredSource,
-    variant: ArmFunction | Mapping[str, ArmFunction],
-    cases: Mapping[Any, Any],
-    budget: float,
-    dry_run: bool,
-    given: Mapping[str, Any],
-) -> Comparison | Comparisons | Plan:
-    options = terms.resolved_options(given)
-    arms = named_arms(baseline, variant, options["names"])
-    earlier, design = None, (options["repeats"], options.get("version"))
-    if terms.is_stored(baseline):
-        name = next(iter(arms))
-        source = arms.pop(name)
-        on_every_case = Experiment(arms, cases, *design, stored_name=name)
-        earlier = terms.read(source, on_every_case, options)
-        experiment = Experiment(arms, on_every_case.cases_among(earlier.cases), *design, stored_name=name)
-    else:
-        experiment = Experiment(arms, cases, *design)
-    done = await carry_out(experiment, cases, budget, dry_run, given, earlier)
-    if isinstance(done, Plan):
-        return done
-    judging = {name: options[name] for name in ("accept", "goal", "cost_margin")}
-    return judge(done, is_family=isinstance(variant, Mapping), **judging)
+        raise interrupted.args[0] from None
 
 
 @overload
 def run_baseline(
-    arm: ArmFunction,
-    cases: Mapping[Any, Any],
-    *,
-    budget: float,
-    dry_run: Literal[False] = False,
-    **given: Any,
+    arm: ArmFunction, cases: Inputs, *, budget: float, dry_run: Literal[False] = False, **given: Any
 ) -> pd.DataFrame: ...
 @overload
 def run_baseline(
-    arm: ArmFunction,
-    cases: Mapping[Any, Any],
-    *,
-    budget: float,
-    dry_run: Literal[True],
-    **given: Any,
+    arm: ArmFunction, cases: Inputs, *, budget: float, dry_run: Literal[True], **given: Any
 ) -> Plan: ...
 @lists_options(RunOptions)
 def run_baseline(
-    arm: ArmFunction,
-    cases: Mapping[Any, Any],
-    *,
-    budget: float,
-    dry_run: bool = False,
-    **given: Any,
+    arm: ArmFunction, cases: Inputs, *, budget: float, dry_run: bool = False, **given: Any
 ) -> pd.DataFrame | Plan:
     """Run one arm on every case, within a budget, so that later comparisons need not pay for it again.
 
@@ -336,14 +215,154 @@ def run_baseline(
     """
     if given.get("stop_early"):
         raise ConfigurationError("One arm has no answer to stop at. Leave out stop_early (--stop-early).")
-    settled = terms.resolved_options(given)
-    name, *others = settled["names"] or ARMS[:1]
+    options = resolved_options(given)
+    name, *others = options.names or ARMS[:1]
     if others:
         raise ConfigurationError("A baseline is one arm, so give it one name.")
-    experiment = Experiment({name: arm}, cases, settled["repeats"], settled.get("version"))
-    done = wait_for(carry_out(experiment, cases, budget, dry_run, given))
+    done = _wait_for(_run({name: arm}, cases, options, budget, dry_run))
     if isinstance(done, Plan):
         return done
     if done.stopped == "budget":  # a table has no first screen on which to say so
         progress.tell(f"The baseline is not complete. {done.why}")
-    return runs_of(done)
+    return export_of(done).runs
+
+
+async def _compare(
+    baseline: Baseline, variant: Any, cases: Inputs, budget: float, dry_run: bool, given: Fields
+) -> Comparison | Comparisons | Plan:
+    options, is_family = resolved_options(given), isinstance(variant, Mapping)
+    variants = variant if is_family else {ARMS[1]: variant}
+    names = [normalised(name).strip() for name in (ARMS[0], *variants)]
+    names[: len(options.names or ())] = options.names or ()
+    if not variants or not len(names) == len(variants) + 1 == len({name.lower() for name in names if name}):
+        raise ConfigurationError("Give a baseline and at least one variant, each with a name of its own.")
+    arms = dict(zip(names, (baseline, *variants.values()), strict=True))
+    done = await _run(arms, cases, options, budget, dry_run)
+    if isinstance(done, Plan):
+        return done
+    return judge(
+        done, is_family=is_family, accept=options.accept, goal=options.goal, cost_margin=options.cost_margin
+    )
+
+
+async def _run(
+    arms: dict[str, Any], cases: Inputs, options: RunOptions, budget: float, dry_run: bool
+) -> Journal | Plan:
+    """Check and plan, and then make the runs that the journal lacks. The first of several arms may be stored runs."""
+    names = list(arms)
+    is_stored = names[1:] and isinstance(arms[names[0]], str | os.PathLike | pd.DataFrame)
+    source = arms.pop(names[0]) if is_stored else None
+    experiment = Experiment(names, arms, cases, options)
+    if stored := None if source is None else StoredBaseline(source, experiment):
+        experiment.keep_only(set(stored.runs["case"]))
+    budget, terms = checks.amount("budget", budget), Terms(experiment, stored)
+    planned = terms.plan(budget, simulate=dry_run)
+    path = None if options.journal is None else files.local_path(options.journal)
+
+    with ExitStack() as stack:
+        findings = await _prepare(experiment, cases, stack)
+        if checks.flag("dry_run", dry_run):
+            findings += [*_about_earlier_runs(path), *(stored.findings if stored else ())]
+            return replace(planned, findings=(*planned.findings, *findings))
+        path = path and _lock(path, stack)
+        earlier = _earlier_journal(path)
+        header = terms.header(planned.currency, findings, earlier)
+        amended = earlier and amendment(earlier, header, experiment)
+        if not earlier and not planned.fits_budget:
+            raise OverBudget(f"Nothing was run.\n{planned.summary()}")
+        for found in findings:
+            if found.code == "no_shadow":
+                progress.tell(found.text)
+        journal = earlier or Journal(str(path or "the comparison"), header)
+        recorder = Recorder(journal)
+        if path:
+            if not earlier:
+                files.write_atomically(path, json.dumps(header) + "\n")
+            stack.enter_context(recorder.appending_to(path))
+        if amended:
+            recorder.write("amend", **amended)
+        await Schedule(
+            experiment, Budget(budget, planned.cost_per_run, journal.spent), recorder
+        ).run_what_is_missing()
+    return journal
+
+
+async def _prepare(experiment: Experiment, cases: Inputs, guards: ExitStack) -> list[Finding]:
+    """Let each arm check itself, and give all that is known before any run."""
+    findings = list(cases.findings) if isinstance(cases, Cases) else []
+    if experiment.options.simulated:
+        findings.append(SIMULATED)
+    inputs = {experiment.spelled(case): experiment.input(case) for case in experiment.replayable}
+    for arm in experiment.prepared:
+        findings += await arm.prepare(inputs, guards)
+    return list(dict.fromkeys(findings))
+
+
+def _lock(given: Path, stack: ExitStack) -> Path:
+    path = given.resolve()
+    try:
+        stack.enter_context(filelock.FileLock(path.with_name(f".{path.name}.lock"), blocking=False))
+    except filelock.Timeout:
+        raise ConfigurationError(
+            f"{given} is being written by another comparison. Wait for that one, or choose another journal."
+        ) from None
+    except OSError as error:
+        raise files.unwritable(path, error) from None
+    return path
+
+
+def _earlier_journal(path: Path | None) -> Journal | None:
+    if not (path and path.exists() and (path.is_dir() or path.stat().st_size)):
+        return None
+    if not is_journal(path):
+        raise ConfigurationError(f"{path} is not a journal, so it is left alone. Choose another path.")
+    return read(path)
+
+
+def _about_earlier_runs(path: Path | None) -> Iterator[Finding]:
+    if earlier := _earlier_journal(path):
+        yield Finding(
+            "journal_begun",
+            f"The journal already holds {wording.count(len(earlier.runs), 'run')}, for {earlier.money(earlier.spent)}. "
+            "This plan includes them, and they are not paid for again.",
+        )
+
+
+def judge(journal: Journal, *, is_family: bool = False, **options: Any) -> Comparison | Comparisons:
+    """Set each variant against the baseline's runs of the pairs that it took part in."""
+    baseline, *variants = journal.arms
+    options = journal.header.get("aim", {}) | options
+    results = {name: compare(export_of(journal, name), **options) for name in variants}
+    if len(results) == 1 and not is_family:
+        return results[variants[0]]
+    return Comparisons(baseline, journal.settings["confidence"], MappingProxyType(results))
+
+
+@functools.cache
+def _loop(_process: int) -> asyncio.AbstractEventLoop:
+    """Keep one for the whole process, since a client's open connections belong to the loop that made them."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="savings-kit", daemon=True).start()
+    return loop
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end, whether or not this thread has a running loop, as Jupyter's does."""
+    ended = threading.Event()
+
+    async def run() -> T:
+        try:
+            return await work
+        finally:
+            ended.set()
+
+    future = asyncio.run_coroutine_threadsafe(run(), _loop(os.getpid()))
+    try:
+        while not ended.wait(0.1):  # a wait without an end is deaf to Ctrl-C on Windows
+            pass
+        return future.result()
+    except Interrupted as interrupted:
+        raise interrupted.args[0] from None
+    finally:
+        future.cancel()
+        ended.wait(_CLEAN_UP_SECONDS)

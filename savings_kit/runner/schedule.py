@@ -1,391 +1,498 @@
-"""Start pairs while the budget covers them, and record each run as it ends."""
+"""Start pairs while the budget covers them, make their runs, and record each as it ends."""
 
 import asyncio
+import concurrent.futures
+import contextvars
+import copy
+import inspect
 import json
+import math
 import os
+import re
 import threading
+import time
 import traceback
-from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import filelock
-
-from savings_kit import progress, wording
+from savings_kit import checks, progress
 from savings_kit.comparison.compare import judge_paired
 from savings_kit.comparison.pair import pair, resolve_settings
-from savings_kit.errors import ConfigurationError
-from savings_kit.prices.apply import Prices
-from savings_kit.runner.attempt import attempt
-from savings_kit.runner.budget import Purse
+from savings_kit.errors import BudgetExceeded, CannotReplay
+from savings_kit.prices.spend import UNKNOWN
 from savings_kit.runner.experiment import Experiment, Run
-from savings_kit.runner.outages import Outage
-from savings_kit.runner.outcome import NO_PRICE, Halt, RunContext, state_of
+from savings_kit.runner.outages import Outage, retried
+from savings_kit.runner.outcome import (
+    NO_PRICE,
+    ArmFunction,
+    Halt,
+    Outcome,
+    RunContext,
+    Unreplayable,
+    known_spend,
+    priced,
+)
 from savings_kit.runner.processes import without_secrets
 from savings_kit.schema import TIMEOUT
 from savings_kit.stats import looks
+from savings_kit.stats.intervals import ROUNDING
 from savings_kit.stats.resampling import draw
-from savings_kit.stored import journal
-from savings_kit.stored.export import combined
 from savings_kit.stored.journal import (
-    FORMAT,
+    COUNTED,
     Journal,
-    is_journal,
+    Row,
+    export_of,
     is_to_be_made_again,
-    read,
-    source_runs,
-    version_for,
     whole_lines,
 )
 from savings_kit.tables import files
+from savings_kit.tables.privacy import safe_name, safe_reason
+
+_ROOM = 8  # times its expected cost, without which a pair runs alone
+_BROKEN_AFTER = 5  # of an arm's runs in a row
+_STRIDE = 0.618  # of the plan. Its multiples fall far apart
+
+
+class Budget:
+    """What is spent, what the runs in flight may still spend, and what the next pair gets."""
+
+    def __init__(self, limit: float, planned_cost: float, spent: float) -> None:
+        self.limit, self._planned_cost, self.spent = limit, planned_cost, spent
+        self.in_flight = set[RunContext]()
+        self._runs, self._costs = (
+            Counter[str](),
+            defaultdict[str, float](float),
+        )  # by arm, where the cost is known
+        self._most_expensive = 0.0
+        self._lock = threading.Lock()
+
+    def expected(self, arm: str) -> float:
+        """Give the arm's mean so far. Where that is below the plan's cost, the plan's counts as one more run."""
+        runs, cost = self._runs[arm], self._costs[arm]
+        return max(cost / max(runs, 1), (cost + self._planned_cost) / (runs + 1))
+
+    def record_cost(self, run: Row) -> None:
+        if run["cost"] is not None and run["status"] in COUNTED:
+            self._runs[run["arm"]] += 1
+            self._costs[run["arm"]] += run["cost"]
+            self._most_expensive = max(self._most_expensive, run["cost"])
+
+    def shares(self, arms: list[str], pairs: int) -> list[float]:
+        """Give the budgets of one pair's runs, when `pairs` are about to start; or none, if it must not start yet.
+
+        As money gets short, fewer pairs run at once: thin shares would cut short runs that the budget can cover.
+        """
+        promised = math.fsum(max(run.budget - run.spent, 0.0) for run in self.in_flight)
+        left = self.limit - self.spent - promised
+        expected = list(map(self.expected, arms))
+        needed = math.fsum(expected)
+        roomy = max(_ROOM * needed, 2 * len(arms) * self._most_expensive)
+        if (roomy if self.in_flight else needed) - left > ROUNDING * self.limit:
+            return []
+        allowed = max(left / pairs, min(roomy, left), needed)
+        return [allowed * (cost / needed if needed else 1 / len(arms)) for cost in expected]
+
+    def add(self, cost: float) -> None:
+        with self._lock:
+            self.spent += cost
+
+    def settle(self, context: RunContext, run: Row) -> float:
+        """Give what a finished run is charged. An unknown cost is charged as expected."""
+        guess = 0.0 if run["status"] in ("skipped", "cached") else self.expected(run["arm"])
+        charged: float = max(context.spent, guess if run["cost"] is None else run["cost"])
+        self.add(charged - context.spent)
+        self.record_cost(run)
+        return charged
 
 
 class Recorder:
-    """Without a path, the journal is kept in memory alone."""
+    """Adds events to a journal, and to its file if it has one."""
 
-    journal: journal.Journal
-
-    def __init__(self, path: Path | None) -> None:
-        self._path, self._lock = path, threading.Lock()
+    def __init__(self, journal: Journal) -> None:
+        self.journal, self._lock = journal, threading.Lock()
         self._stream: BinaryIO | None = None
         self.failure: Halt | None = None  # kept, since an arm may swallow it
-        self.earlier = None
-        if path is not None and path.exists() and (path.is_dir() or path.stat().st_size):
-            if not is_journal(path):
-                raise ConfigurationError(
-                    f"{path} is not a journal, so it is left alone. Choose another path."
-                )
-            self.earlier = read(path)
 
     @contextmanager
-    def writing(self, header: Mapping[str, Any]) -> Iterator[None]:
-        """`header` is for a journal that is new."""
-        header = {"format": FORMAT, "format_version": version_for(header), **header}
-        self.journal = self.earlier or Journal(str(self._path or "the comparison"), header)
-        with ExitStack() as stack:
-            if self._path is not None:
-                if self.earlier is None:
-                    files.write_atomically(self._path, json.dumps(header) + "\n")
-                try:
-                    self._stream = stack.enter_context(self._path.open("r+b", buffering=0))
-                    self._stream.seek(len(whole_lines(self._stream.read())))
-                    self._stream.truncate()
-                except OSError as error:
-                    raise files.unwritable(self._path, error) from None
-            try:
-                yield
-            finally:
-                with self._lock:
-                    self._stream = None
+    def appending_to(self, path: Path) -> Iterator[None]:
+        try:
+            stream = path.open("r+b", buffering=0)
+            stream.truncate(stream.seek(len(whole_lines(stream.read()))))
+        except OSError as error:
+            raise files.unwritable(path, error) from None
+        self._stream = stream
+        try:
+            yield
+        finally:
+            with self._lock, stream:
+                self._stream = None
 
     def write(self, event: str, **fields: Any) -> None:
         record = {"event": event, **fields}
         with self._lock:
             self.journal.add(record)
-            if self._stream is None or self._path is None:
+            if not (stream := self._stream):
                 return
             line = json.dumps(record, allow_nan=False).encode() + b"\n"
             try:
                 while line:
-                    line = line[self._stream.write(line) :]
-                os.fsync(self._stream.fileno())
+                    line = line[stream.write(line) :]
+                os.fsync(stream.fileno())
             except OSError as error:
                 self._stream = None  # nothing may follow part of a line
-                self.failure = Halt(str(files.unwritable(self._path, error)))
+                self.failure = Halt(str(files.unwritable(Path(stream.name), error)))
                 raise self.failure from None
-
-
-@contextmanager
-def recorder(given: files.PathLike | None) -> Iterator[Recorder]:
-    if given is None:
-        yield Recorder(None)
-        return
-    path = files.local_path(given).resolve()
-    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"), blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise ConfigurationError(
-            f"{given} is being written by another comparison. Wait for that one, or choose another journal."
-        ) from None
-    except OSError as error:
-        raise files.unwritable(path, error) from None
-    try:
-        yield Recorder(path)
-    finally:
-        lock.release()
-
-
-_BROKEN_AFTER = 5  # of an arm's runs in a row
-_STRIDE = 0.618  # of the plan. Its multiples fall far apart
 
 
 class Stop(NamedTuple):
     code: str
     why: str
     arm: str | None = None  # whose own runs all raised, or gave no grade or no cost
-    traceback: str = ""
+    error: BaseException | None = None
 
 
-def _fault(row: Mapping[str, Any], error: BaseException | None) -> str:
+class Schedule:
+    def __init__(self, experiment: Experiment, budget: Budget, recorder: Recorder) -> None:
+        self._experiment, self._budget, self._recorder = experiment, budget, recorder
+        self._journal = journal = recorder.journal
+        self._limit = journal.money(budget.limit)
+        concurrency, is_paired = experiment.options.concurrency, len(experiment.arms) > 1
+        self._unit, self._most_pairs = (
+            ("pair", max(concurrency // 2, 1)) if is_paired else ("run", concurrency)
+        )
+        self._slots = asyncio.Semaphore(concurrency)
+        self._stop: Stop | None = None
+        self._unusable, self._outages = (
+            Counter[str](),
+            Counter[str](),
+        )  # by arm: its first runs, and its latest
+        self._working_arms, self._tried_before = journal.working_arms, set(journal.runs)
+        self._out_of_turn = set[tuple[str, int]]()  # the pairs that were taken from further on
+        self._has_started, self._is_first_pair = False, True
+        for run in journal.runs.values():
+            budget.record_cost(run)
+
+    async def run_what_is_missing(self) -> None:
+        journal = self._journal
+        seed = journal.settings["seed"] if journal.looks else None
+        plan = list(self._experiment.pairs(journal.header["comparison_id"], seed))
+        ends = journal.looks or [len(plan)]
+        for look in range(journal.looked, len(ends)):  # the runs of an earlier look were judged as they stood
+            variants = [name for name in journal.arms[1:] if name not in journal.dropped]
+            if journal.dropped and not variants:
+                break
+            if pairs := self._missing(plan[: ends[look]]):
+                await self._run(pairs)
+            if self._stop:
+                break
+            if look + 1 < len(ends):
+                stops = {name: why for name in variants if (why := _look(journal, name, look))}
+                self._recorder.write("look", look=look, stops=stops)
+        code, why, arm, error = self._stop or (None, "", None, None)
+        if code == "broken":
+            progress.tell(without_secrets(_traceback(error)) + why)
+        if code != journal.stopped:
+            self._recorder.write("end", stopped=code, why=why, **{"arm": arm} if arm else {})
+        if not (code or self._has_started):
+            progress.tell(
+                "Nothing was run: this is the earlier result of the journal begun on "
+                f"{journal.header['started_at'][:10]}. To measure again, choose another journal."
+            )
+
+    def _missing(self, plan: list[list[Run]]) -> list[list[Run]]:
+        made, dropped = self._journal.runs, self._journal.dropped
+        finished = {run_id for run_id, run in made.items() if not is_to_be_made_again(run)}
+        pairs = (
+            [run for run in runs if run.arm not in dropped and run.run_id not in finished] for runs in plan
+        )
+        # Those that met an outage go last, as they may meet it again.
+        return sorted(
+            filter(None, pairs), key=lambda runs: any(made.get(run.run_id, {}).get("again") for run in runs)
+        )
+
+    async def _run(self, pairs: list[list[Run]]) -> None:
+        journal = self._journal
+        if self._budget.limit <= journal.exhausted:  # a budget that ran out once is not tried again
+            why = journal.why if journal.stopped == "budget" else "A run used up its share of the budget."
+            self._stop = Stop("budget", why)
+            return
+        if not self._has_started:
+            self._has_started = True
+            self._recorder.write("start", budget=self._budget.limit)
+        self._waiting, running = deque(pairs), set[asyncio.Task[None]]()
+        with progress.bar("Running", sum(map(len, pairs)), "runs") as self._bar:
+            try:
+                while True:
+                    while contexts := self._admit_next(len(running)):
+                        running.add(asyncio.create_task(self._pair(self._waiting.popleft(), contexts)))
+                    if not running:
+                        return
+                    done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                    for failure in filter(
+                        None, [*(task.exception() for task in done), self._recorder.failure]
+                    ):
+                        raise failure
+            finally:
+                for task in running:
+                    task.cancel()
+                await asyncio.gather(*running, return_exceptions=True)
+                await self._note_files()
+
+    def _admit_next(self, running: int) -> list[RunContext]:
+        """Give each run of the next pair its share of the budget, if that pair may start now."""
+        experiment, waiting = self._experiment, self._waiting
+        about_to_start = min(self._most_pairs - running, len(waiting))
+        if self._stop or not about_to_start:
+            return []
+        # While an arm has only failed, the next pair comes from elsewhere. Its first cases may just be bad ones.
+        if set(+self._unusable) - self._working_arms:
+            at = int(len(waiting) * (len(self._out_of_turn) + 1) * _STRIDE) % len(waiting)
+            waiting.appendleft(waiting[at])
+            del waiting[at + 1]
+            self._out_of_turn.add((waiting[0][0].case, waiting[0][0].repeat))
+        runs = waiting[0]
+        if what := experiment.changed(runs[0].case):
+            self._stop = Stop("changed", f"It stopped because the {what} changed while it ran.")
+            return []
+        shares = self._budget.shares([run.arm for run in runs], about_to_start)
+        if not shares and not running:  # otherwise a run in flight may yet give back part of its share
+            why = f"What was left of the budget of {self._limit} did not cover another {self._unit}."
+            self._stop = Stop("budget", why)
+        contexts = [
+            RunContext(
+                run.run_id,
+                run.repeat,
+                share,
+                partial(self._spend, run.run_id),
+                arm=run.arm,
+                case=experiment.spelled(run.case),
+                prices=experiment.options.prices,
+            )
+            for run, share in zip(runs, shares, strict=False)
+        ]
+        self._budget.in_flight.update(contexts)
+        return contexts
+
+    def _spend(self, run_id: str, cost: float) -> None:
+        self._budget.add(cost)
+        self._recorder.write("spend", run_id=run_id, cost=cost)
+
+    async def _pair(self, runs: list[Run], contexts: list[RunContext]) -> None:
+        given = self._experiment.input(runs[0].case)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for run, context in zip(runs, contexts, strict=True):
+                    group.create_task(self._one(run, given, context))
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        # Both shares come back together, or the next pair would take one of them and starve the pair after it.
+        self._budget.in_flight.difference_update(contexts)
+        if self._is_first_pair:
+            await self._note_files()
+
+    async def _note_files(self) -> None:
+        """Record the commands' files as the runs left them, so that what a run wrote is no change on resuming."""
+        header, is_first = self._journal.header, self._is_first_pair
+        self._is_first_pair = False
+        if header.get("files"):
+            now = await asyncio.to_thread(self._experiment.files.look, learn_written=is_first)
+            if header | now != header:
+                self._recorder.write("amend", header=now, again=[])
+
+    async def _one(self, run: Run, given: object, context: RunContext) -> None:
+        arm, timeout = self._experiment.arms[run.arm], self._experiment.options.timeout
+        async with self._slots:
+            row = run._asdict() | await _attempt(arm, given, context, timeout or math.inf)
+        if self._journal.settings.get("cost_basis") == "computed":
+            row["cost_basis"] = "computed"
+        row["charged"] = self._budget.settle(context, row)
+        has_tokens = None not in (row["input_tokens"], row["output_tokens"])
+        if is_unpriced := row["status"] == "ok" and row["cost"] is None and has_tokens:
+            row.update(status="skipped", reason="it had no price", again=True)
+        self._recorder.write("run", **row)
+        if is_unpriced:
+            raise Halt(f"A run of {run.arm} gave its tokens, and no cost or price for them. {NO_PRICE}")
+        if row["status"] == "budget" and not self._stop:
+            self._stop = Stop("budget", f"A run used up its share of the budget of {self._limit}.")
+        self._stop_if_broken(run, row, context.error)
+        self._bar.set_postfix_str(
+            f"{self._journal.money(self._budget.spent)} of {self._limit}", refresh=False
+        )
+        self._bar.update()
+
+    def _stop_if_broken(self, run: Run, row: Row, error: BaseException | None) -> None:
+        """Stop paying for an arm that cannot work, whose spend is unknown, or that no provider answers."""
+        arm = run.arm
+        if self._journal.has_worked(row):
+            self._working_arms.add(arm)
+            if self._stop and self._stop.arm == arm:  # its failures were only quicker than its successes
+                self._stop = None
+        fault = None if arm in self._working_arms else _fault(row, error)
+        self._unusable[arm] += bool(fault)
+        if run.run_id not in self._tried_before:  # or cases that always fail would bar the way to the rest
+            self._outages[arm] = self._outages[arm] + 1 if isinstance(error, Outage) else 0
+        if self._stop:
+            return
+        is_fair = (run.case, run.repeat) in self._out_of_turn or not self._waiting
+        if fault and is_fair and self._unusable[arm] >= _BROKEN_AFTER:
+            why = (
+                f"The first {_BROKEN_AFTER} runs of {arm} {fault}. Mend it and run the same call: the other runs "
+                "are kept."
+            )
+            self._stop = Stop("broken", why, arm, error)
+        elif self._outages[arm] >= _BROKEN_AFTER:
+            why = f"An outage of {arm}'s provider did not end. The same call resumes it."
+            self._stop = Stop("broken", why, error=error)
+
+
+def _fault(row: Row, error: BaseException | None) -> str | None:
+    """Say what makes a run that has not worked unusable. A failure that the arm reports with its cost is not."""
+    if row["status"] not in COUNTED:
+        return None
     if row["reason"] == TIMEOUT and row["cost"] is None:
         return (
             "timed out with no cost, so the budget cannot hold. Call context.spend, or give a longer timeout"
         )
     if error:
         return f"all raised, the last of them {type(error).__name__}"
-    if row["cost"] is not None:
+    if row["cost"] is None:
+        return "gave no cost, so the budget cannot hold. Return the cost, or call context.spend"
+    if row["status"] == "ok":
         return "gave no grade. Return passed or score; to compare costs alone, start anew with ungraded=True"
-    return "gave no cost, so the budget cannot hold. Return the cost, or call context.spend"
-
-
-class Schedule:
-    def __init__(
-        self,
-        experiment: Experiment,
-        purse: Purse,
-        recorder: Recorder,
-        concurrency: int,
-        timeout: float | None,
-        prices: Prices | None,
-    ) -> None:
-        self._experiment, self.purse, self._recorder, self._timeout = experiment, purse, recorder, timeout
-        self._is_paired = len(experiment.arms) > 1  # otherwise each "pair" is one run
-        self._most_pairs = max(concurrency // 2, 1) if self._is_paired else concurrency
-        self._slots = asyncio.Semaphore(concurrency)
-        self._stop: Stop | None = None
-        self._prices, self._unusable, self._outages = prices, Counter[str](), Counter[str]()
-        self._has_worked = recorder.journal.working_arms
-        self._further_on: set[tuple[str, int]] = set()  # the pairs that were taken out of turn
-        self._tried_before = set(recorder.journal.runs)
-        self._is_first_pair = True
-
-    async def run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
-        """Why it stopped before the last pair, if it did."""
-        with progress.bar("Running", sum(map(len, pairs)), "runs") as self._bar:
-            stop = await self._run(pairs)
-        if stop and stop.code == "broken":
-            progress.tell(without_secrets(stop.traceback) + stop.why)
-        return stop
-
-    async def _run(self, pairs: Sequence[Sequence[Run]]) -> Stop | None:
-        waiting, running = deque(pairs), set[asyncio.Task[None]]()
-        self._waiting = waiting
-        try:
-            while True:
-                while waiting and not self._stop and len(running) < self._most_pairs:
-                    self._try_further_on(waiting)
-                    about_to_start = min(self._most_pairs - len(running), len(waiting))
-                    if (task := self._start(waiting[0], about_to_start, alone=not running)) is None:
-                        break
-                    waiting.popleft()
-                    running.add(task)
-                if not running:
-                    return self._stop
-                done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                for failure in [task.exception() for task in done] + [self._recorder.failure]:
-                    if failure:
-                        raise failure
-        finally:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
-            await self._note_files()
-
-    async def _note_files(self) -> None:
-        """Record the commands' files as the runs left them, so that what a run wrote is no change on resuming."""
-        header, is_first = self._recorder.journal.header, self._is_first_pair
-        self._is_first_pair = False
-        if header.get("files"):
-            now = await asyncio.to_thread(self._experiment.files.look, learn_written=is_first)
-            if any(header[name] != now[name] for name in now):
-                self._recorder.write("amend", header=now, again=[])
-
-    def _try_further_on(self, waiting: deque[Sequence[Run]]) -> None:
-        """While an arm has only failed, take the next pair from elsewhere. Its first cases may just be bad ones."""
-        if any(count and arm not in self._has_worked for arm, count in self._unusable.items()):
-            at = int(len(waiting) * (len(self._further_on) + 1) * _STRIDE) % len(waiting)
-            pair = waiting[at]
-            del waiting[at]
-            waiting.appendleft(pair)
-            self._further_on.add((pair[0].case, pair[0].repeat))
-
-    def _start(self, pair: Sequence[Run], about_to_start: int, *, alone: bool) -> "asyncio.Task[None] | None":
-        if what := self._experiment.changed(pair[0].case):
-            self._stop = Stop("changed", f"It stopped because the {what} changed while it ran.")
-            return None
-        shares = self.purse.shares([run.arm for run in pair], about_to_start)
-        if shares is None:
-            if alone:  # otherwise a run in flight may yet give back part of its share
-                unit = "pair" if self._is_paired else "run"
-                self._stop = Stop(
-                    "budget",
-                    f"What was left of the budget of {self._budget} did not cover another {unit}.",
-                )
-            return None
-        contexts = [
-            RunContext(run.run_id, run.repeat, share, partial(self._spend, run.run_id))
-            for run, share in zip(pair, shares, strict=True)
-        ]
-        for run, context in zip(pair, contexts, strict=True):
-            state = state_of(context)
-            state.arm, state.case, state.prices = run.arm, self._experiment.spelled(run.case), self._prices
-            self.purse.open(state)
-        return asyncio.create_task(self._pair(pair, contexts))
-
-    async def _pair(self, pair: Sequence[Run], contexts: Sequence[RunContext]) -> None:
-        given = self._experiment.input(pair[0].case)
-        try:
-            async with asyncio.TaskGroup() as group:
-                for run, context in zip(pair, contexts, strict=True):
-                    group.create_task(self._one(run, given, context))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        self.purse.release([state_of(context) for context in contexts])
-        if self._is_first_pair:
-            await self._note_files()
-
-    async def _one(self, run: Run, given: object, context: RunContext) -> None:
-        async with self._slots:
-            row = asdict(run) | await attempt(self._experiment.arms[run.arm], given, context, self._timeout)
-        if self._recorder.journal.header["settings"].get("cost_basis") == "computed":
-            row["cost_basis"] = "computed"
-        state = state_of(context)
-        charged = self.purse.close(state, row)
-        has_tokens = None not in (row["input_tokens"], row["output_tokens"])
-        if row["status"] == "ok" and row["cost"] is None and has_tokens:
-            row |= {"status": "skipped", "reason": "it had no price", "again": True}
-            self._recorder.write("run", **row, charged=charged)
-            raise Halt(f"A run of {run.arm} gave its tokens, and no cost or price for them. {NO_PRICE}")
-        self._recorder.write("run", **row, charged=charged)
-        if row["status"] == "budget":
-            self._stop = self._stop or Stop(
-                "budget", f"A run used up its share of the budget of {self._budget}."
-            )
-        self._watch(row, state.error)
-        self._bar.set_postfix_str(f"{self._money(self.purse.spent)} of {self._budget}", refresh=False)
-        self._bar.update()
-
-    def _watch(self, row: Mapping[str, Any], error: BaseException | None) -> None:
-        """Stop paying for an arm that cannot work, whose spend is unknown, or that no provider answers."""
-        arm = row["arm"]
-        if self._recorder.journal.has_worked(row):
-            self._has_worked.add(arm)
-            if self._stop and self._stop.arm == arm:  # its failures were only quicker than its successes
-                self._stop = None
-        is_only_late = error is None and row["cost"] is not None
-        is_unusable = row["status"] == "ok" or (row["status"] == "error" and not is_only_late)
-        self._unusable[arm] += is_unusable and arm not in self._has_worked
-        if row["run_id"] not in self._tried_before:  # or cases that always fail would bar the way to the rest
-            self._outages[arm] = self._outages[arm] + 1 if isinstance(error, Outage) else 0
-        if self._stop:
-            return
-        is_fair = (row["case"], row["repeat"]) in self._further_on or not self._waiting
-        told = "".join(traceback.format_exception(error)) if error else ""
-        if self._unusable[arm] >= _BROKEN_AFTER and arm not in self._has_worked and is_unusable and is_fair:
-            why = f"The first {_BROKEN_AFTER} runs of {arm} {_fault(row, error)}."
-            self._stop = Stop(
-                "broken", f"{why} Mend it and run the same call: the other runs are kept.", arm, told
-            )
-        elif self._outages[arm] >= _BROKEN_AFTER:
-            why = f"An outage of {arm}'s provider did not end. The same call resumes it."
-            self._stop = Stop("broken", why, traceback=told)
-
-    def _spend(self, run_id: str, cost: float) -> None:
-        self.purse.add(cost)
-        self._recorder.write("spend", run_id=run_id, cost=cost)
-
-    @property
-    def _budget(self) -> str:
-        return self._money(self.purse.budget)
-
-    def _money(self, amount: float) -> str:
-        return wording.money(amount, self._recorder.journal.header["currency"], total=True)
-
-
-async def run_what_is_missing(experiment: Experiment, schedule: Schedule, record: Recorder) -> bool:
-    """Whether there was anything to run."""
-    journal, purse = record.journal, schedule.purse
-    seed = journal.header["settings"]["seed"] if journal.looks else None
-    plan = list(experiment.pairs(journal.header["comparison_id"], seed))
-    stage_ends = journal.looks or [len(plan)]
-    stop, has_started = None, False
-    for look, end in enumerate(stage_ends):
-        variants = [name for name in journal.arms[1:] if name not in journal.dropped]
-        if not variants and not journal.is_one_arm:
-            break
-        if look < journal.looked:
-            continue  # its runs were judged as they stood
-        if pairs := _missing(plan[:end], journal, [journal.arms[0], *variants]):
-            if stop := _still_out_of_money(journal, purse):
-                break
-            if not has_started:
-                _start(record, purse)
-                has_started = True
-            if stop := await schedule.run(pairs):
-                break
-        if look < len(stage_ends) - 1:
-            _record_look(record, variants, look)
-    _record_end(record, stop)
-    return has_started or stop is not None
-
-
-def _still_out_of_money(journal: Journal, purse: Purse) -> Stop | None:
-    """A budget that ran out once is not tried again, unless it has been raised."""
-    if journal.exhausted is None or purse.budget > journal.exhausted:
-        return None
-    why = journal.why if journal.stopped == "budget" else "A run used up its share of the budget."
-    return Stop("budget", why)
-
-
-def _start(record: Recorder, purse: Purse) -> None:
-    for run in record.journal.runs.values():
-        purse.learn(run)
-    record.write("start", budget=purse.budget)
-
-
-def _record_look(record: Recorder, variants: list[str], look: int) -> None:
-    stops = {name: why for name in variants if (why := _look(record.journal, name, look))}
-    record.write("look", look=look, stops=stops)
-
-
-def _record_end(record: Recorder, stop: Stop | None) -> None:
-    """Only where it differs from the end that the journal already has."""
-    if (stop.code if stop else None) == record.journal.stopped:
-        return
-    if stop is None:
-        record.write("end", stopped=None, why="")
-    elif stop.arm:
-        record.write("end", stopped=stop.code, why=stop.why, arm=stop.arm)
-    else:
-        record.write("end", stopped=stop.code, why=stop.why)
-
-
-def _missing(plan: list[list[Run]], journal: Journal, arms: list[str]) -> list[list[Run]]:
-    finished = {run_id for run_id, run in journal.runs.items() if not is_to_be_made_again(run)}
-    every = ([run for run in runs if run.arm in arms and run.run_id not in finished] for runs in plan)
-    # Those that met an outage go last, as they may meet it again.
-    return sorted(
-        filter(None, every),
-        key=lambda runs: any(journal.runs.get(run.run_id, {}).get("again") for run in runs),
-    )
+    return None
 
 
 def _look(journal: Journal, variant: str, look: int) -> str | None:
-    """Why this variant's comparison should stop, if it should."""
-    export = combined([source_runs(journal, {}, variant)])
+    """Say why this variant's comparison should stop, if it should."""
+    export = export_of(journal, variant)
     settings = resolve_settings(export, {})
     paired, rule = pair(export.runs, settings), settings.rule
     if not len(paired.cases):
         return None
     judgement = judge_paired(draw(paired.for_method(rule.method), rule), paired)
-    aim: Mapping[str, Any] = journal.header["aim"]
-    last = looks.last_z(journal.shares, journal.confidence)
+    last, aim = looks.last_z(journal.shares, journal.confidence), journal.header["aim"]
     is_decided, is_futile = looks.decide(
         judgement, journal.shares[look], last, aim["goal"], aim["cost_margin"]
     )
     return "decided" if is_decided else "futile" if is_futile else None
+
+
+class Interrupted(Exception):
+    """Its argument is an arm's KeyboardInterrupt or SystemExit, which would stop the event loop itself."""
+
+
+async def _attempt(arm: ArmFunction, given: Any, context: RunContext, timeout: float) -> Row:
+    """Call an arm, and turn whatever happens into a row of the runs table."""
+    started, began = datetime.now(UTC).isoformat(timespec="seconds"), time.monotonic()
+    try:
+        outcome = await _within(timeout, _call(arm, given, context), context)
+    finally:
+        context.has_ended = True
+    status = "budget" if context.is_cut_short else outcome.status
+    recorded_models = " + ".join(sorted(context.models)) or None
+    model = recorded_models if outcome.model is None else safe_name(str(outcome.model))
+    # Each figure is as the outcome states it, or else as it was recorded.
+    used = priced(context, (context.recorded or UNKNOWN)._replace(**known_spend(vars(outcome))), model)
+    if outcome.cost is not None and outcome.cost < 0.99 * context.spent:
+        context.unaccounted.add(f"{context.arm} returned a cost below what it had recorded")
+    row = {
+        "passed": None if outcome.passed is None else bool(outcome.passed) and status != "budget",
+        **used._asdict(),
+        "status": status,
+        "reason": None if outcome.reason is None else safe_reason(str(outcome.reason)),
+        "model": model,
+        "started_at": started,
+        "seconds": round(max(time.monotonic() - began - context.seconds_waited, 0), 3),
+        **context.extras,
+    }
+    if status == "skipped" and isinstance(context.error, CannotReplay):
+        row["again"] = True
+    if outcome.score is not None:
+        row["score"] = checks.number_or_percent("score", outcome.score)
+    if context.unaccounted:
+        row["unaccounted"] = sorted(context.unaccounted)
+    return row
+
+
+async def _within(seconds: float, call: Coroutine[Any, Any, Outcome], context: RunContext) -> Outcome:
+    """Give the arm its time, of which an outage takes none."""
+    task = asyncio.create_task(call)
+    clock = asyncio.get_running_loop().time
+    due = clock() + seconds
+    try:
+        while seconds > 0 and not task.done():
+            await asyncio.wait([task], timeout=seconds)
+            seconds = due + context.seconds_waited - clock()
+    finally:
+        is_late = task.cancel()
+        # `gather` raises if we are cancelled meanwhile, even where the arm swallows its own cancellation.
+        (outcome,) = await asyncio.gather(task)
+    if not is_late:
+        return outcome
+    if context.is_in_outage:  # the provider took the time, and not the arm
+        context.error = Outage(TIMEOUT)
+        return Outcome(False, status="skipped", reason=str(context.error))
+    return Outcome(False, status="error", reason=TIMEOUT)
+
+
+async def _call(arm: ArmFunction, given: Any, context: RunContext) -> Outcome:
+    if isinstance(given, Unreplayable):
+        return Outcome(False, 0.0, status="skipped", reason=given.reason)
+
+    async def once() -> Any:
+        call = partial(arm, given, context)
+        with suppress(TypeError):  # it holds a lock, a socket or the like
+            call = partial(arm, copy.deepcopy(given), context)  # so that no run changes another's input
+        is_async = any(map(inspect.iscoroutinefunction, (arm, type(arm).__call__)))
+        result = call() if is_async else await _in_thread(call)
+        return await result if inspect.isawaitable(result) else result
+
+    try:
+        outcome = await retried(once, context)
+    except (KeyboardInterrupt, SystemExit) as error:
+        raise Interrupted(error) from None
+    except Halt:
+        raise
+    except BudgetExceeded:
+        return Outcome(False, status="budget")
+    except CannotReplay as error:
+        context.error = error
+        return Outcome(False, status="skipped", reason=safe_reason(str(error)) or "CannotReplay")
+    except (Exception, asyncio.CancelledError) as error:
+        # Such a failure comes from running side by side, and says nothing about the arm.
+        if re.search(r"RuntimeError: .*(different (event )?loop|Event loop is closed)", _traceback(error)):
+            raise Halt(
+                "An arm used an async client from two event loops. Write the arm as `async def`, and await the "
+                "client there; if the client belongs to your own loop, use run_comparison_async."
+            ) from error
+        context.error, kind = error, type(error).__name__
+        return Outcome(False, status="error", reason=safe_reason(kind) or f"error ({kind})")
+    if not isinstance(outcome, Outcome):
+        raise Halt(
+            f"An arm returned {type(outcome).__name__}. Return savings_kit.Outcome(passed=..., cost=...) instead."
+        )
+    return outcome
+
+
+def _traceback(error: BaseException | None) -> str:
+    return "".join(traceback.format_exception(error)) if error else ""
+
+
+async def _in_thread(function: Callable[[], Any]) -> Any:
+    """Do as `asyncio.to_thread` does, but let a function that never returns keep neither a worker nor the process."""
+    future = concurrent.futures.Future[Any]()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:  # no future may hold a StopIteration
+            future.set_exception(RuntimeError() if isinstance(error, StopIteration) else error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return await asyncio.wrap_future(future)

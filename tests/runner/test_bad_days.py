@@ -8,7 +8,6 @@ import pytest
 from pydantic_ai import Agent
 
 import savings_kit as sk
-from savings_kit.runner import outages
 from tests.helpers import codes, finding
 
 CASES = {f"c{n}": n for n in range(12)}
@@ -44,7 +43,7 @@ def test_a_provider_that_limits_one_arm_makes_no_saving(provider):
 
 def test_retry_after_is_waited_for_and_is_not_the_runs_time(monkeypatch):
     waits, sleep, errors = [], asyncio.sleep, [RateLimitError("7"), ConnectionResetError()]
-    monkeypatch.setattr(outages.asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
 
     def flaky(given, context):
         if errors:

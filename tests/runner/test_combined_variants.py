@@ -5,7 +5,6 @@ from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 
 import savings_kit as sk
-from savings_kit.runner.agents import meter
 from tests.helpers import finding
 
 
@@ -39,9 +38,11 @@ def test_repeats_of_one_kind_each_get_the_other_changes(provider, pair):
         ("openai-responses", OpenAIResponsesModel),
     ],
 )
-def test_any_name_of_the_same_provider_keeps_the_client(provider, prefix, kind):
-    own = provider.openai()
-    made = meter.beside(own, f"{prefix}:gpt-4.1")
+def test_any_name_of_the_same_provider_keeps_the_client(provider, pair, prefix, kind):
+    seen, own = [], provider.openai()
+    agent = Agent(own, instructions=lambda context: seen.append(context.model) or "Help.")
+    pair(agent, variant_model=f"{prefix}:gpt-4.1", run_options={"dry_run": True})
+    made = getattr(seen[-1], "wrapped", seen[-1])
     assert (type(made), made.model_name, made.client) == (kind, "gpt-4.1", own.client)
 
 

@@ -1,11 +1,13 @@
 """Commands that meet outages, print noise or lose their runner; and the replies of frameworks. All are simulated."""
 
+import asyncio
 import gzip
 import json
 import logging
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,11 +17,8 @@ import pytest
 from pydantic import BaseModel
 
 import savings_kit as sk
-from savings_kit.runner import command, outages, outcome
-from savings_kit.runner.command import Kind
-from savings_kit.runner.outcome import as_records, priced_calls
-from savings_kit.stored import journal
-from savings_kit.tables import files
+from tests.helpers import codes
+from tests.runner import journals
 
 OPTIONS = {"budget": 5, "cost_per_run": 0.01, "repeats": 1}
 OVERLOADED = json.loads(Path(__file__).with_name("claude-code-overloaded.json").read_text())
@@ -44,31 +43,40 @@ DONE = claude("The API is overloaded, says the issue.", reason="completed", is_e
 MAX_TURNS = claude("rate limit exceeded", reason="max_turns", subtype="error_max_turns")
 USED = {"input_tokens": 1000, "cached_input_tokens": 0, "output_tokens": 100}
 RECONNECTED = [*codex("Reconnecting... 1/5")[:3], {"type": "turn.completed", "usage": USED}]
+# The reason that a run is given.
+OUTAGE, REFUSED = "outage (ServiceUnavailable)", "outage (CommandRefused)"
+FINISHED, FAILED = None, "CommandFailed"
 OUTAGES = [
-    ([OVERLOADED], Kind.OUTAGE),
-    (claude("API Error: Connection closed mid-response."), Kind.OUTAGE),
-    (claude("API Error: 500 {}", reason=None), Kind.OUTAGE),
-    (claude("You've hit your limit · resets 3pm", 429), Kind.REFUSED),
-    (claude("Credit balance is too low", 400), Kind.REFUSED),
-    (claude("Failed to authenticate.", 401), Kind.REFUSED),
-    (codex("stream disconnected before completion: error sending request"), Kind.OUTAGE),
-    (codex("unexpected status 503 Service Unavailable: x"), Kind.OUTAGE),
-    (codex("Selected model is at capacity. Please try a different model."), Kind.OUTAGE),
-    (codex("You've hit your usage limit. Try again later."), Kind.REFUSED),
-    (codex("Quota exceeded. Check your plan and billing details."), Kind.REFUSED),
-    (codex("Your access token could not be refreshed because your refresh token has expired."), Kind.REFUSED),
+    ([OVERLOADED], OUTAGE),
+    (claude("API Error: Connection closed mid-response."), OUTAGE),
+    (claude("API Error: 500 {}", reason=None), OUTAGE),
+    (claude("You've hit your limit · resets 3pm", 429), REFUSED),
+    (claude("Credit balance is too low", 400), REFUSED),
+    (claude("Failed to authenticate.", 401), REFUSED),
+    (codex("stream disconnected before completion: error sending request"), OUTAGE),
+    (codex("unexpected status 503 Service Unavailable: x"), OUTAGE),
+    (codex("Selected model is at capacity. Please try a different model."), OUTAGE),
+    (codex("You've hit your usage limit. Try again later."), REFUSED),
+    (codex("Quota exceeded. Check your plan and billing details."), REFUSED),
+    (codex("Your access token could not be refreshed because your refresh token has expired."), REFUSED),
 ]
 NO_OUTAGES = [
-    (DONE, Kind.FINISHED),
-    (RECONNECTED, Kind.FINISHED),
-    (MAX_TURNS, Kind.FAILED),
-    (claude("Prompt is too long", 400, "prompt_too_long"), Kind.FAILED),
-    (claude("API Error: 400 tool_use ids must be unique", 400), Kind.FAILED),
-    (claude("API Error: Claude's response exceeded the 32000 output token maximum."), Kind.FAILED),
-    (codex("Codex ran out of room in the model's context window."), Kind.FAILED),
-    (codex("unexpected status 400 Bad Request: 503 is too many"), Kind.FAILED),
-    (codex("stream disconnected before completion: Incomplete response returned"), Kind.FAILED),
+    (DONE, FINISHED),
+    (RECONNECTED, FINISHED),
+    (MAX_TURNS, FAILED),
+    (claude("Prompt is too long", 400, "prompt_too_long"), FAILED),
+    (claude("API Error: 400 tool_use ids must be unique", 400), FAILED),
+    (claude("API Error: Claude's response exceeded the 32000 output token maximum."), FAILED),
+    (codex("Codex ran out of room in the model's context window."), FAILED),
+    (codex("unexpected status 400 Bad Request: 503 is too many"), FAILED),
+    (codex("stream disconnected before completion: Incomplete response returned"), FAILED),
 ]
+
+
+@pytest.fixture(autouse=True)
+def no_waits(monkeypatch):
+    sleep = asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda _seconds: sleep(0))
 
 
 def lines(events):
@@ -84,8 +92,10 @@ def finding_texts(result):
 
 
 @pytest.mark.parametrize(("events", "kind"), OUTAGES + NO_OUTAGES)
-def test_an_ending_is_told_from_the_events(events, kind):
-    assert command.reported(events).kind is kind
+def test_an_ending_is_told_from_the_events(events, kind, tmp_path):
+    arm = printing(lines(events), "exit 0" if kind == FINISHED else "exit 1")
+    sk.run_baseline(arm, {"a": "x"}, names=["gpt-4o"], journal=tmp_path / "j.jsonl", **OPTIONS)
+    assert [run["reason"] for run in journals.events(tmp_path / "j.jsonl")] == [kind]
 
 
 @pytest.mark.parametrize("events", [events for events, _ in OUTAGES])
@@ -94,14 +104,13 @@ def test_an_outage_is_no_failure_and_its_spend_is_kept_or_flagged(events, tmp_pa
     script = 'if [ "$3" = bad ]; then printf %s "$1"; exit 1; fi; printf %s "$2"'
     unlucky = sk.command_arm(["sh", "-c", script, "sh", lines(events), lines(DONE), "{input}"])
     result = sk.run_comparison(good, unlucky, {"a": "good", "b": "bad"}, journal=path, **OPTIONS)
-    written, has_usage = journal.read(path), events[-1]["type"] == "result"
-    assert sorted(run["status"] for run in written.runs.values()) == ["ok", "ok", "ok", "skipped"]
-    assert written.spent == pytest.approx(COST * (4 if has_usage else 3))
+    has_usage = events[-1]["type"] == "result"
+    assert sorted(run["status"] for run in journals.events(path)) == ["ok", "ok", "ok", "skipped"]
+    assert journals.charged(path) == pytest.approx(COST * (4 if has_usage else 3))
     assert ("1 command did not finish" in finding_texts(result)) is not has_usage
 
 
-def test_an_outage_that_cost_nothing_is_tried_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(outages, "FIRST_WAIT", 0)
+def test_an_outage_that_cost_nothing_is_tried_again(tmp_path):
     free = claude("API Error: 529", 529, total_cost_usd=0, modelUsage={}, usage=dict.fromkeys(USED, 0))
     script = 'if mkdir "$3"; then printf %s "$1"; exit 1; fi; printf %s "$2"'
     arm = sk.command_arm(["sh", "-c", script, "sh", lines(free), lines(DONE), tmp_path / "tried"])
@@ -113,7 +122,7 @@ def test_a_timeout_during_the_tools_own_retries_is_an_outage(tmp_path):
     retry = {"type": "system", "subtype": "api_retry", "error_status": 529, "session_id": "s"}
     arms = printing(lines([retry]), "sleep 60"), printing("", "sleep 60")
     sk.run_comparison(*arms, {"a": "x"}, timeout=1, journal=tmp_path / "j.jsonl", **OPTIONS)
-    runs = journal.read(tmp_path / "j.jsonl").runs.values()
+    runs = journals.events(tmp_path / "j.jsonl")
     assert {run["arm"]: run["status"] for run in runs} == {"baseline": "skipped", "variant": "error"}
 
 
@@ -133,7 +142,7 @@ def test_progress_is_passed_over_and_standard_error_is_shown_but_not_stored(tmp_
     noisy, path = f'[1/3] Calling {{"tool": "ls"}}\n50%\r{lines(DONE)}Done.', tmp_path / "j.jsonl"
     arms = printing(noisy, r"printf '\377'"), printing(noisy, "echo no such key: hunter2 >&2; exit 3")
     result = sk.run_comparison(*arms, {"a": "x", "b": "y"}, journal=path, **OPTIONS)
-    assert (result.baseline.passes, journal.read(path).spent) == (2, pytest.approx(4 * COST))
+    assert (result.baseline.passes, journals.charged(path)) == (2, pytest.approx(4 * COST))
     assert capsys.readouterr().err.count("exit code 3.\nno such key: hunter2") == 1
     assert "hunter2" not in path.read_text() + result.runs.to_csv() + finding_texts(result)
 
@@ -147,9 +156,12 @@ def test_progress_is_passed_over_and_standard_error_is_shown_but_not_stored(tmp_
         ('{"part": {"cost": 1}, "cut\n{"cost": 2}', [2], True),
     ],
 )
-def test_usage_among_other_text_is_read_or_flagged(printed, costs, has_unread):
-    output = command.read(printed)
-    assert ([event["cost"] for event in output.events], output.has_unread_usage) == (costs, has_unread)
+def test_usage_among_other_text_is_read_or_flagged(printed, costs, has_unread, tmp_path):
+    path = tmp_path / "j.jsonl"
+    with_tokens = printed.replace('"cost"', '"input_tokens": 9, "output_tokens": 9, "cost"')
+    sk.run_baseline(printing(with_tokens), {"a": "x"}, journal=path, **OPTIONS | {"budget": 10})
+    assert [spend["cost"] for spend in journals.events(path, "spend")] == [0, *costs]
+    assert ("unaccounted" in journals.events(path)[0]) == has_unread
 
 
 def test_the_decoder_prints_nothing(tmp_path, capsys, monkeypatch):
@@ -157,7 +169,10 @@ def test_the_decoder_prints_nothing(tmp_path, capsys, monkeypatch):
     path = tmp_path / "calls.jsonl.gz"
     path.write_bytes(gzip.compress(lines(DONE).encode()))
     assert sk.read_calls(path)["cost"].sum() == COST
-    assert [found.code for found in files.decode(b"caf\xc3\xa9 \x81", "odd.csv")[1]] == ["not_utf8"]
+    (tmp_path / "odd.csv").write_bytes(
+        b"case,arm,passed,cost\ncaf\xc3\xa9 \x81,baseline,1,1\ncaf\xc3\xa9 \x81,new,1,1\n"
+    )
+    assert "not_utf8" in codes(sk.compare(tmp_path / "odd.csv"))
     assert capsys.readouterr().err == ""
 
 
@@ -252,9 +267,19 @@ def agents_usage(inputs, cached, outputs, entries=()):
 
 
 def recorded(reply):
-    calls = priced_calls(as_records(reply, "gpt-4o"), None, "gpt-4o")
-    assert not outcome.said(calls, "usage_unaccounted")
-    return list(outcome.spends(calls))
+    """The tokens and the cost of a run that records this reply, and the cost of each request."""
+
+    def arm(_given, context):
+        context.record(reply)
+        return sk.Outcome(passed=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "j.jsonl")
+        sk.run_baseline(arm, {"a": "x"}, names=["gpt-4o"], journal=path, **OPTIONS)
+        (run,), requests = journals.events(path), journals.events(path, "spend")
+    assert "unaccounted" not in run
+    figures = {name: value for name, value in run.items() if name.endswith(("_tokens", "cost"))}
+    return figures | {"requests": [request["cost"] for request in requests]}
 
 
 @pytest.mark.parametrize(
@@ -293,7 +318,7 @@ def test_a_langchain_message_costs_what_the_providers_reply_does(model, details,
     message = Message(response_metadata={"model_name": model}, usage_metadata=usage)
     expected = recorded({"model": model, "usage": providers_own})
     assert recorded(message) == recorded(message.model_dump()) == expected
-    assert expected[0].cost > 0
+    assert expected["cost"] > 0
 
 
 def test_a_langchain_message_with_no_usage_is_refused():
@@ -306,5 +331,5 @@ def test_each_request_of_the_agents_sdk_is_priced_and_no_usage_is_unknown():
     response = SimpleNamespace(output=[], usage=one, response_id="resp_1")
     whole = SimpleNamespace(usage=agents_usage(2000, 1200, 100, [one, one]))
     run = SimpleNamespace(raw_responses=[response, response], context_wrapper=whole)
-    assert [used.cost for used in recorded(response) + recorded(run)] == pytest.approx([0.00225] * 3)
-    assert [used.cost for used in recorded(agents_usage(0, 0, 0))] == [None]
+    assert recorded(response)["requests"] + recorded(run)["requests"] == pytest.approx([0.00225] * 3)
+    assert recorded(agents_usage(0, 0, 0))["cost"] is None

@@ -10,7 +10,6 @@ from pydantic_ai import Agent
 from pydantic_ai.capabilities import ProcessEventStream
 
 import savings_kit as sk
-from savings_kit.runner import outages
 from tests.helpers import codes, finding
 
 OPTIONS = {"budget": 5, "cost_per_run": 0.01, "repeats": 1, "concurrency": 1, "version": "1"}
@@ -65,7 +64,7 @@ def waits(monkeypatch):
             asked.append(seconds)
         return sleep(0)
 
-    monkeypatch.setattr(outages.asyncio, "sleep", at_once)
+    monkeypatch.setattr(asyncio, "sleep", at_once)
     return asked
 
 
@@ -188,10 +187,34 @@ def test_a_request_that_was_cut_off_is_remembered_on_resuming(provider, tmp_path
     assert "5 requests" in finding(second, "maybe_billed")
 
 
+def raising_once(raised):
+    errors = [raised]
+
+    def arm(given, context):
+        if errors:
+            raise errors.pop()
+        return sound(given, context)
+
+    return sk.run_comparison(arm, sound, {"only": 1}, **OPTIONS)
+
+
+@pytest.mark.parametrize(
+    ("other", "status", "waited"), [(ConnectionError(), "ok", [3]), (KeyError(), "error", [])]
+)
+def test_a_group_of_errors_is_an_outage_only_if_each_is(other, status, waited, waits):
+    busy = ConnectionError()
+    busy.headers = {"Retry-After": "3"}
+    assert (raising_once(ExceptionGroup("all", [busy, other])).runs["status"].iloc[0], waits) == (
+        status,
+        waited,
+    )
+
+
 def test_a_connection_that_was_never_made_is_not_billed():
     lost = ConnectionError()
     lost.__cause__ = ConnectionRefusedError()
-    assert not outages.read(lost).may_be_billed
+    result = raising_once(lost)
+    assert (statuses(result), "maybe_billed" in codes(result)) == (["ok"] * 2, False)
 
 
 @pytest.mark.parametrize(
@@ -209,8 +232,10 @@ def test_a_connection_that_was_never_made_is_not_billed():
 def test_an_error_in_the_shape_of_botocores(code, status, is_lasting):
     raised = Exception()
     raised.response = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
-    met = outages.read(raised)
-    assert (met and met.is_lasting) == is_lasting
+    assert (
+        raising_once(raised).runs["status"].iloc[0]
+        == {False: "ok", True: "skipped", None: "error"}[is_lasting]
+    )
 
 
 @pytest.mark.parametrize(("own_time", "status"), [(0.05, "ok"), (60, "error")])

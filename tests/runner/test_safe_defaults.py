@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
 from pydantic_ai import Agent
@@ -11,9 +12,8 @@ from pydantic_ai.usage import RequestUsage
 from pydantic_evals import Case, Dataset
 
 import savings_kit as sk
-from savings_kit.runner.experiment import Experiment
-from savings_kit.stored import journal
 from tests.helpers import finding
+from tests.runner import journals
 
 CASES = {f"c{n}": n for n in range(60)}
 FEW = {"a": "x", "b": "y"}
@@ -124,14 +124,19 @@ def test_a_baseline_of_another_check_is_refused():
         sk.run_comparison("main.jsonl", shell(spending(9), check=["true"]), FEW, **ONCE)
 
 
-def test_a_journal_without_files_or_check_resumes_and_is_a_baseline(monkeypatch):
-    arm = shell(spending(4000), check=["true"])
-    with monkeypatch.context() as older:
-        older.setattr(type(arm), "grading", lambda self: [])
-        older.setattr(Experiment, "fix_files", lambda self, earlier: {})
-        runs = sk.run_baseline(arm, FEW, journal="main.jsonl", **ONCE)
-    assert sk.run_baseline(arm, FEW, journal="main.jsonl", **ONCE).equals(runs)
-    assert sk.run_comparison("main.jsonl", arm, FEW, **ONCE).variant.runs == 2
+def test_a_journal_without_files_or_check_resumes_and_is_a_baseline(capsys):
+    """An older release kept the check in the arm's fingerprint, and out of the cases' and of the runs' IDs."""
+    arm, path = shell(spending(4000), check=["true"]), Path("main.jsonl")
+    sk.run_baseline(arm, FEW, journal="checked.jsonl", **ONCE)
+    runs = sk.run_baseline(shell(spending(4000)), FEW, journal=path, **ONCE)
+    checked = json.loads(Path("checked.jsonl").read_text().splitlines()[0])
+    header, *events = map(json.loads, path.read_text().splitlines())
+    header["fingerprints"]["baseline"] = checked["fingerprints"]["baseline"]
+    del header["files"], header["written"]
+    path.write_text("".join(json.dumps(line) + "\n" for line in (header, *events)))
+    assert sk.run_baseline(arm, FEW, journal=path, **ONCE).equals(runs)
+    assert "Nothing was run" in capsys.readouterr().err
+    assert sk.run_comparison(path, arm, FEW, **ONCE).variant.runs == 2
 
 
 def agent(tokens, first=None):
@@ -181,7 +186,7 @@ def test_unequal_use_of_unmeasured_tools_is_a_doubt(before, after, read_only, sa
 
 def test_the_journal_counts_stub_calls(tmp_path):
     sk.run_baseline(sk.agent_arms(agent(9, SEARCH), prices=PRICES)[0], graded(2), journal="j.jsonl", **ONCE)
-    assert [run["stub_calls"] for run in journal.read(tmp_path / "j.jsonl").runs.values()] == [1, 1]
+    assert [run["stub_calls"] for run in journals.events(tmp_path / "j.jsonl")] == [1, 1]
 
 
 def test_runs_that_nobody_graded_are_a_doubt():
@@ -215,12 +220,21 @@ def test_more_timeouts_in_the_variant_are_a_doubt():
 
 @pytest.mark.parametrize(("before", "after", "found"), [(0, 10, 1), (0, 1, 0), (10, 10, 0), (10, 0, 0)])
 def test_more_requests_cut_off_in_the_variant_are_a_doubt(before, after, found):
-    rows = [
-        {"arm": arm, "case": n, "repeat": 1, "status": "ok", "cut_off": int(n < cut)}
-        for arm, cut in (("old", before), ("new", after))
-        for n in range(100)
-    ]
-    assert len(list(journal.about_unmeasured_spend(rows, ["old", "new"]))) == found
+    def losing(count):
+        unlucky = set(range(count))
+
+        async def arm(number, context):
+            if number in unlucky:
+                unlucky.remove(number)
+                error = ConnectionError()
+                error.headers = {"retry-after": "0"}
+                raise error
+            return await usual(number, context)
+
+        return arm
+
+    result = sk.run_comparison(losing(before), losing(after), {f"c{n}": n for n in range(100)}, **ONCE)
+    assert doubts(result).count("usage_unaccounted") == found
 
 
 def test_no_link_leads_back_to_the_workspace(workspace):

@@ -1,343 +1,173 @@
-"""A pydantic-ai agent as the two arms of a comparison."""
+"""A pydantic-ai agent as the arms of a comparison."""
 
 import inspect
 import sys
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import product
+from typing import Any
+from urllib.parse import urlsplit
 
 import pydantic_core
-from pydantic_ai import Agent
+from pydantic_ai import Agent, FunctionToolset, NativeOutput, PromptedOutput, TextOutput, ToolOutput
 from pydantic_ai.exceptions import UserError
-from pydantic_ai.messages import CachePoint, ModelMessage, TextContent, is_multi_modal_content
-from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.messages import CachePoint, TextContent, UserPromptPart, is_multi_modal_content
+from pydantic_ai.models import Model, infer_model
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.test import TestModel
+from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.settings import ModelSettings, merge_model_settings
 
 from savings_kit import checks, progress
 from savings_kit.errors import CannotReplay, ConfigurationError
-from savings_kit.findings import Finding
+from savings_kit.findings import SIMULATED, Finding
 from savings_kit.prices.table import PriceList
-from savings_kit.runner.agents import meter
 from savings_kit.runner.agents.evals import EvalCase, refuse_untraced
-from savings_kit.runner.agents.meter import (
-    Meter,
-    Seen,
-    is_scripted,
-    leaves,
-    output_functions,
-    own_tools,
-    refuse_unpriced,
-)
 from savings_kit.runner.agents.shadow import (
+    Meter,
     Setup,
-    Setups,
     Shadow,
-    Store,
     Watch,
+    cache_settings,
     cannot_stub,
-    changes_nothing,
     current,
-    has_points,
-    is_asked_for,
+    leaves,
     shadowed,
+    unpriced,
 )
-from savings_kit.runner.experiment import of_data
-from savings_kit.runner.outcome import NOT_GRADED, Outcome, PreparedArm, RunContext, state_of
+from savings_kit.runner.experiment import digest
+from savings_kit.runner.outcome import NOT_GRADED, Fields, Outcome, PreparedArm, RunContext
 
-_SAME_REQUEST = "both would send the same first request"
-
-
-class _Effect(NamedTuple):
-    is_real: bool
-    words: str  # what the variant does, or else why nothing changes
-
-
-def describe(
-    setups: Setups, agent: Any, before: Seen, after: Seen, tools: set[str], read_only: frozenset[str]
-) -> str:
-    """`tools` is all that the variant could be offered."""
-    differ, unread = _settings_that_differ(setups, before, after)
-    effects = []
-    for change in setups.changes:
-        if change == "agent":
-            is_alike = _later_behaviour(agent) == _later_behaviour(setups.changes["agent"])
-            effects.append(_of_agent(before, after, has_other_ways=bool(differ) or not is_alike))
-        elif change in ("model", "instructions", "settings"):
-            effects.append(_of_request(change, before, after, differ))
-        else:
-            effects.append(_of_setup(change, setups, before, after, tools, read_only))
-    if differ and "settings" not in setups.changes:
-        effects.append(_of_request("settings", before, after, differ))
-    real = [effect.words for effect in effects if effect.is_real]
-    idle = [effect.words for effect in effects if not effect.is_real]
-    ignored = (
-        [f"{after.model.model_name!r} takes no setting called {checks.listing(unread)}"] if unread else []
-    )
-    if not real:
-        raise changes_nothing(", and ".join([*ignored, *idle, _SAME_REQUEST]))
-    text = f"The variant {', and '.join(real)}."
-    if ignored or idle:
-        text += f" Part of it changes nothing: {', and '.join(ignored or idle)}."
-    return text
-
-
-def _settings_that_differ(setups: Setups, before: Seen, after: Seen) -> tuple[list[str], list[str]]:
-    """Those that a model reads, and those that it would drop in silence."""
-    differ, unread = [], []
-    for name in sorted({*before.settings, *after.settings}):
-        if before.settings.get(name) == after.settings.get(name) or (
-            setups.variant.cache and "cache" in name
-        ):
-            continue
-        if _reads(after.model if name in after.settings else before.model, name):
-            differ.append(name)
-        elif name in after.settings:
-            unread.append(name)
-    return differ, unread
-
-
-def _reads(model: Model, setting: str) -> bool:
-    """A scripted model, or one of the user's own, may read any."""
-    for each in (model, *leaves(model)):
-        if is_scripted(each) or not type(each).__module__.startswith("pydantic_ai."):
-            return True
-    return any(setting in _declared_settings(leaf) for leaf in leaves(model))
-
-
-def _declared_settings(leaf: Model) -> Collection[str]:
-    """pydantic-ai declares a model's settings in its module, as in `AnthropicModelSettings`."""
-    names = set(ModelSettings.__annotations__)
-    for kind in type(leaf).__mro__:
-        module = sys.modules[".".join(kind.__module__.split(".")[:3])]
-        for name, declared in vars(module).items():
-            if name.endswith("ModelSettings"):
-                names.update(getattr(declared, "__annotations__", ()))
-    return names
-
-
-def _served_by(model: Model) -> object:
-    return [
-        [type(leaf), leaf.model_id, leaf.base_url, getattr(leaf, "function", None)] for leaf in leaves(model)
-    ]
-
-
-def _later_behaviour(agent: Any) -> object:
-    """What shows only after the first request."""
-    # pydantic-ai has no public view of these
-    hidden = ("_output_validators", "_max_output_retries", "_max_tool_retries")
-    return [
-        {name: [tool.function, tool.max_retries, tool.prepare] for name, tool in own_tools(agent).items()},
-        [toolset for toolset in agent.toolsets if not hasattr(toolset, "tools")],
-        [agent.output_type, agent.end_strategy, agent.root_capability],
-        [getattr(agent, name, None) for name in hidden],
-    ]
-
-
-def _of_agent(before: Seen, after: Seen, *, has_other_ways: bool) -> _Effect:
-    is_same_model = _served_by(before.model) == _served_by(after.model)
-    if has_other_ways or not is_same_model or before.content != after.content:
-        return _Effect(True, f"is another agent, on the model {after.model.model_name!r}")
-    return _Effect(False, "the two agents are built alike")
-
-
-def _of_request(change: str, before: Seen, after: Seen, settings: list[str]) -> _Effect:
-    old, new = before.model.model_name, after.model.model_name
-    if change == "model":
-        if _served_by(before.model) == _served_by(after.model):
-            return _Effect(False, f"the agent already uses {old!r}")
-        return _Effect(True, f"uses the model {new!r} in place of {old!r}")
-    if change == "instructions":
-        if before.content == after.content:
-            return _Effect(False, "the agent already has these instructions")
-        return _Effect(True, "has other instructions")
-    if not settings:
-        return _Effect(False, "no setting that is sent would differ")
-    return _Effect(True, f"has other settings, in {checks.listing(settings)}")
-
-
-def _of_setup(
-    change: str, setups: Setups, before: Seen, after: Seen, tools: set[str], read_only: frozenset[str]
-) -> _Effect:
-    variant = setups.variant
-    if change == "tools":
-        kept = variant.tools or frozenset()
-        checks.known_names("tool", sorted(kept), tools)
-        if not tools - kept:
-            return _Effect(False, "it keeps every tool")
-        return _Effect(True, f"goes without {checks.listing(sorted(tools - kept))}")
-    if change == "tool_loading":
-        if before.deferred == after.deferred:
-            return _Effect(False, f"no tool's loading would become {variant.tool_loading}")
-        return _Effect(True, f"has {variant.tool_loading} loading of its tools")
-    if change == "cache":
-        if not before.caches:
-            return _Effect(False, "the agent's first request has no prompt-cache setting and no cache point")
-        return _Effect(
-            True, "sends no prompt-cache settings or cache points; a provider's implicit cache remains"
-        )
-    if variant.offload == setups.baseline.offload:
-        return _Effect(False, "both arms offload alike")
-    if not tools & read_only:
-        return _Effect(False, "only a read-only tool has a result to offload, and none is listed")
-    sizes = [f"above {s.offload:,} tokens" if s.offload else "never" for s in (variant, setups.baseline)]
-    return _Effect(True, "offloads a tool's result {}, and the baseline {}".format(*sizes))
-
-
-class _NotSent(Exception):
-    """Ends a probe at its first request."""
+_DEFAULT_OFFLOAD_TOKENS = 2000
+_CHOICES = {"tool_loading": ("lazy", "eager"), "cache": ["off"]}
+_TYPES = {"instructions": (str, "text"), "settings": (Mapping, "a mapping")}
 
 
 @dataclass
 class Subject:
     """The agent under test, and all that its arms share."""
 
-    agent: Agent[Any, Any]
+    agent: Any
     read_only: frozenset[str]
-    listed: Sequence[Agent[Any, Any]]  # its delegates
+    delegates: list[Any]
     deps: Any
     prices: PriceList
-    watch: Watch = field(default_factory=lambda: Watch((), is_over=True))  # of the comparison that is running
-    arms_checked: int = 0  # in that comparison
-    _models: dict[tuple[int, str], Any] = field(
-        default_factory=dict
-    )  # by agent, and the name that a variant gave
 
-    def arms(self, every: Sequence[Setups]) -> tuple["AgentArm", dict[str, "AgentArm"]]:
-        """The baseline, and the variants by name."""
-        if not every:
-            raise ConfigurationError("The list of variants is empty. Give at least one.")
-        for each in (
-            self.agent,
-            *self.listed,
-            *(each.changes["agent"] for each in every if "agent" in each.changes),
-        ):
-            if not isinstance(each, Agent):
-                raise ConfigurationError(f"An agent must be a pydantic_ai.Agent, not {type(each).__name__}.")
-            if unlisted := sorted(set(output_functions(each.output_type)) - self.read_only):
-                raise cannot_stub("output function", unlisted)
-        names = [_name_of(each) for each in every]
-        names = [
-            name if name and names.count(name) == 1 else f"variant-{n}" for n, name in enumerate(names, 1)
-        ]
-        variants = {name: AgentArm(self, each, each.variant) for name, each in zip(names, every, strict=True)}
-        return AgentArm(self, every[0], every[0].baseline), variants
-
-    @contextmanager
-    def watched(self) -> Iterator[None]:
-        """Both arms enter this, and share the first one's watch."""
-        if not self.watch.is_over:
-            yield
-            return
-        self.watch, self.arms_checked = Watch(self.listed), 0
-        with shadowed(self.watch):
-            yield
-
-    def shadow(self, setup: Setup, context: RunContext) -> Shadow:
-        store = Store(setup.offload) if setup.offload else None
-        return Shadow(Meter(state_of(context), self.prices), self.read_only, setup, store=store)
-
-    async def answer(self, shadow: Shadow, setups: Setups, given: Any) -> Any:
-        """The agent's output, from one shadow run."""
-        prompt, meter, token = _prompt(given), shadow.meter, current.set(shadow)
-        try:
-            deps = (
-                self.deps(given)
-                if inspect.isroutine(self.deps) or isinstance(self.deps, partial)
-                else self.deps
+    def arms(self, given: Fields, baseline_offload: Any) -> tuple["AgentArm", Any]:
+        """Make the baseline, and a variant for each way to take one value of every kind of change."""
+        self.baseline = Setup(self.agent, offload=_threshold("baseline_offload", baseline_offload))
+        self.watch = Watch([], is_over=True)  # of the comparison that is running
+        self._models: dict[tuple[int, str], Any] = {}  # by agent, and the name that a variant gave
+        lists = {change: value for change, value in given.items() if _is_list(change, value)}
+        choices = {change: lists.get(change, [value]) for change, value in given.items() if value is not None}
+        every = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+        setups = [
+            replace(
+                self.baseline,
+                changes=tuple(each),
+                **{change: _checked(change, each[change]) for change in each},
             )
-            deps = await deps if inspect.iscoroutine(deps) else deps
-            agent = setups.of_variant("agent", shadow.setup) or self.agent
-            options: dict[str, Any] = {
-                "deps": deps,
-                "model": self._model_of(agent, shadow.setup),
-                "infer_name": False,
-            }
-            options["model_settings"] = setups.of_variant("settings", shadow.setup)
-            instructions = setups.of_variant("instructions", shadow.setup)
+            for each in every
+        ]
+        if not setups:
+            raise ConfigurationError("The list of variants is empty. Give at least one.")
+        for agent in (self.agent, *self.delegates, *choices.get("agent", ())):
+            if not isinstance(agent, Agent):
+                raise ConfigurationError(f"An agent must be a pydantic_ai.Agent, not {type(agent).__name__}.")
+            if unlisted := sorted(set(_output_functions(agent.output_type)) - self.read_only):
+                raise cannot_stub("output function", unlisted)
+        names, variants = list(map(_name_of, every)), {}
+        for number, (name, setup) in enumerate(zip(names, setups, strict=True), 1):
+            variants[name if name and names.count(name) == 1 else f"variant-{number}"] = AgentArm(
+                self, setup, setup
+            )
+        return AgentArm(self, self.baseline, setups[0]), variants if lists else variants.popitem()[1]
+
+    async def answer(self, shadow: Shadow, given: Any) -> Any:
+        """Give the agent's output, from one shadow run."""
+        prompt, meter, setup, deps = _prompt(given), shadow.meter, shadow.setup, self.deps
+        token = current.set(shadow)
+        try:
+            if inspect.isroutine(deps) or isinstance(deps, partial):
+                deps = deps(given)
+            if inspect.iscoroutine(deps):
+                deps = await deps
+            agent, model, instructions = setup.agent, setup.model, setup.instructions
+            if isinstance(model, str):
+                key = id(agent), model
+                model = self._models[key] = self._models.get(key) or _beside(agent.model, model)
             with nullcontext() if instructions is None else agent.override(instructions=instructions):
-                return (await agent.run(prompt, capabilities=[shadow], **options)).output
+                result = await agent.run(
+                    prompt,
+                    capabilities=[shadow],
+                    deps=deps,
+                    model=model,
+                    model_settings=setup.settings,
+                    infer_name=False,
+                )
+            return result.output
         finally:
             current.reset(token)
-            if shadow.store:
-                shadow.store.clear()
+            shadow.offloaded.clear()
             self.watch.has_strays |= meter.tool_was_cut_off
-            meter.unknown_if_waiting()
-            meter.raise_if_halted()
-            if self.watch.lost:
-                raise self.watch.lost
+            if meter.turn.locked():  # a request is still waiting for its reply
+                meter.record_unknown()
+            if halt := meter.halted or self.watch.lost:
+                raise halt
 
-    def _model_of(self, agent: Agent[Any, Any], setup: Setup) -> Any:
-        if not isinstance(setup.model, str):
-            return setup.model
-        key = id(agent), setup.model
-        if key not in self._models:
-            self._models[key] = meter.beside(agent.model, setup.model)
-        return self._models[key]
-
-    async def probe(self, setups: Setups, setup: Setup, given: Any) -> meter.Seen:
+    async def probe(self, setup: Setup, given: Any) -> "FirstRequest":
         """Go as far as the first request, and send nothing."""
-        shadow, seen = self.shadow(setup, RunContext("probe", 1, 0.0, lambda _: None)), []
-
-        def watch(
-            model: Model,
-            messages: list[ModelMessage],
-            settings: ModelSettings | None,
-            asked: ModelRequestParameters,
-        ) -> None:
-            caches = is_asked_for(model, settings, asked) or has_points(messages)
-            deferred = frozenset(tool.name for tool in asked.function_tools if tool.defer_loading)
-            native = frozenset(tool.kind for tool in asked.native_tools)
-            fixed = [
-                settings,
-                [part.content for part in asked.instruction_parts or () if not part.dynamic],
-                [asked.output_object, *(tool.parameters_json_schema for tool in asked.output_tools)],
-                {
-                    name: [tool.description, tool.parameters_json_schema]
-                    for name, tool in shadow.offered.items()
-                },
-            ]
-            told = [part.content for part in asked.instruction_parts or ()]
-            told += [
-                part.content for each in messages for part in each.parts if part.part_kind == "system-prompt"
-            ]
-            sent = dict(merge_model_settings(model.settings, settings) or {})
-            seen.append(
-                meter.Seen(
-                    model,
-                    frozenset(shadow.offered),
-                    deferred,
-                    native,
-                    caches,
-                    of_data(fixed),
-                    sent,
-                    of_data([told, fixed[2:]]),
-                )
-            )
-            raise _NotSent
-
-        shadow.watcher = watch
+        unsent: list[Any] = []
+        meter = Meter(RunContext("probe", 1, 0.0, lambda _: None), self.prices)
+        shadow = Shadow(meter, self.read_only, setup, unsent)
         try:
-            await self.answer(shadow, setups, given)
+            await self.answer(shadow, given)
         except ConfigurationError:
             raise
         except Exception as error:
-            if not seen:
+            if not unsent:
                 raise ConfigurationError(
                     f"The agent cannot start: {type(error).__name__}: {error}"
                 ) from error
-        if not seen:
+        if not unsent:
             raise ConfigurationError("The agent made no request for the first case. Put another case first.")
-        refuse_unpriced(seen[-1].model, self.prices)
-        return seen[-1]
+        first = FirstRequest(shadow, *unsent[-1])
+        if refusal := unpriced(first.model, self.prices):
+            raise refusal
+        return first
 
 
-def _name_of(setups: Setups) -> str:
-    """From those of its changes that have a short name. It may be empty."""
+def _is_list(change: str, value: Any) -> bool:
+    """Say whether a change has several values. A list of names is one value of the tools."""
+    return isinstance(value, list | tuple) and (
+        change != "tools" or any(not isinstance(each, str) for each in value)
+    )
+
+
+def _checked(change: str, value: Any) -> Any:
+    kind, words = _TYPES.get(change, (object, ""))
+    if not issubclass(type(value), kind):
+        raise ConfigurationError(f"variant_{change} must be {words}.")
+    if change in _CHOICES:
+        return checks.choice(f"variant_{change}", value, _CHOICES[change])
+    if change == "tools":
+        return frozenset([value] if isinstance(value, str) else value)
+    return _threshold("variant_offload", value) if change == "offload" else value
+
+
+def _threshold(name: str, value: Any) -> int | None:
+    if isinstance(value, str):
+        return _DEFAULT_OFFLOAD_TOKENS if checks.choice(name, value, ("off", "on")) == "on" else None
+    return checks.whole(name, value)
+
+
+def _name_of(changes: Fields) -> str:
+    """Name a variant by those of its changes that have a short name. That may leave it empty."""
     names = [
         value.name if change == "agent" else str(getattr(value, "model_name", value))
-        for change, value in setups.changes.items()
+        for change, value in changes.items()
         if change not in ("instructions", "settings", "tools")
     ]
     return " + ".join(filter(None, names))
@@ -357,93 +187,340 @@ def _prompt(given: Any) -> Any:
         raise CannotReplay(f"an input of the type {type(given).__name__} cannot be a prompt") from None
 
 
-class AgentArm(PreparedArm):
-    cost_basis = "computed"
+class FirstRequest:
+    """What an arm would send first."""
 
-    def __init__(self, subject: Subject, setups: Setups, setup: Setup) -> None:
-        self._setups = setups
-        self._subject, self._setup, self.currency = subject, setup, subject.prices.currency
+    def __init__(self, shadow: Shadow, model: Model, messages: list[Any], settings: Any, asked: Any) -> None:
+        self.model, self.setup, self.leaves = model, shadow.setup, list(leaves(model))
+        self.tools = {*shadow.offered, *_own_tools(shadow.setup.agent)}  # all that it could be offered
+        self.deferred = {tool.name for tool in asked.function_tools if tool.defer_loading}
+        self.native = {tool.kind for tool in asked.native_tools}
+        self.settings: Fields = merge_model_settings(model.settings, settings) or {}
+        self.served_by = [
+            [type(leaf), leaf.model_id, leaf.base_url, getattr(leaf, "function", None)]
+            for leaf in self.leaves
+        ]
+        self.destination = " or ".join(dict.fromkeys(map(_destination, self.leaves)))
+        parts = [part for message in messages for part in message.parts]
+        prompts = [item for part in parts if isinstance(part, UserPromptPart) for item in part.content]
+        self.caches = any(_asks_for_cache(leaf, settings, asked) for leaf in self.leaves) or any(
+            isinstance(item, CachePoint) for item in prompts
+        )
+        instructions = asked.instruction_parts or []
+        schemas = [
+            [asked.output_object, *(tool.parameters_json_schema for tool in asked.output_tools)],
+            {name: [tool.description, tool.parameters_json_schema] for name, tool in shadow.offered.items()},
+        ]
+        told = [*instructions, *(part for part in parts if part.part_kind == "system-prompt")]
+        self.content = digest([[part.content for part in told], schemas])
+        # Of the parts that no case and no clock changes.
+        self.fixed = digest([settings, [part.content for part in instructions if not part.dynamic], *schemas])
+
+    def reads(self, setting: str) -> bool:
+        """A scripted model, or one of the user's own, may read any setting."""
+        return any(
+            _is_scripted(each) or not type(each).__module__.startswith("pydantic_ai.")
+            for each in (self.model, *self.leaves)
+        ) or any(setting in _declared_settings(leaf) for leaf in self.leaves)
+
+
+def _is_scripted(leaf: Model) -> bool:
+    return isinstance(leaf, FunctionModel | TestModel)
+
+
+def _destination(leaf: Model) -> str:
+    """Leave out any password or query, since it is stored."""
+    address = urlsplit(leaf.base_url or "")
+    place = "nowhere" if _is_scripted(leaf) else address.netloc.rpartition("@")[2] + address.path.rstrip("/")
+    return f"{place or leaf.system} ({type(leaf).__name__})"
+
+
+def _asks_for_cache(leaf: Model, settings: Any, asked: Any) -> bool:
+    """A model ignores another provider's settings."""
+    family = " ".join(kind.__name__.lower() for kind in type(leaf).__mro__)
+    heeded = (_is_scripted(leaf) or name.split("_")[0] in family for name in cache_settings(leaf, settings))
+    return any(heeded) or bool(leaf.prepare_request(settings, asked)[1].cache)
+
+
+def _declared_settings(leaf: Model) -> Iterator[str]:
+    """pydantic-ai declares a model's settings in its module, as in `AnthropicModelSettings`."""
+    yield from ModelSettings.__annotations__
+    for kind in type(leaf).__mro__:
+        for name, declared in vars(sys.modules[".".join(kind.__module__.split(".")[:3])]).items():
+            if name.endswith("ModelSettings"):
+                yield from getattr(declared, "__annotations__", ())
+
+
+class AgentArm(PreparedArm):
+    """`setup` is its own. The baseline is checked beside the first `variant`, and a variant beside the baseline."""
+
+    def __init__(self, subject: Subject, setup: Setup, variant: Setup) -> None:
+        self._subject, self._setup, self._variant, self.prices = subject, setup, variant, subject.prices
         self._first_request = ""
 
     async def __call__(self, given: Any, context: RunContext) -> Outcome:
-        shadow = self._subject.shadow(self._setup, context)
+        subject = self._subject
+        meter = Meter(context, subject.prices)
+        answer = partial(subject.answer, Shadow(meter, subject.read_only, self._setup))
         if isinstance(given, EvalCase):
-            outcome = await given.grade(lambda inputs: self._subject.answer(shadow, self._setups, inputs))
+            outcome = await given.grade(answer)
         else:
-            await self._subject.answer(shadow, self._setups, given)
+            await answer(given)
             outcome = Outcome(True)
-        return replace(outcome, model=" + ".join(sorted(shadow.meter.models)) or None)
+        return replace(outcome, model=" + ".join(sorted(meter.models)) or None)
 
-    def guarded(self) -> AbstractContextManager[object]:
-        return self._subject.watched()
-
-    async def check(self, given: Sequence[Any]) -> list[Finding]:
-        subject, setups = self._subject, self._setups
-        subject.arms_checked += 1
-        if not setups.changes and subject.arms_checked > 1:  # beside itself, and not against stored runs
+    async def prepare(self, cases: Fields, guards: ExitStack) -> list[Finding]:
+        subject, variant = self._subject, self._variant
+        if subject.watch.is_over:  # the arms of a comparison share the first one's watch
+            subject.watch = Watch(subject.delegates)
+            guards.enter_context(shadowed(subject.watch))
+        elif not variant.changes:  # it stands beside itself, and not against stored runs
             raise ConfigurationError(
                 "The variant needs at least one change, such as variant_model (--variant-model), "
                 "variant_instructions or variant_settings."
             )
-        inputs = given[0].inputs if isinstance(given[0], EvalCase) else given[0]
-        await refuse_untraced(given, lambda: subject.probe(setups, self._setup, inputs))
-        before, after = [
-            await subject.probe(setups, setup, inputs) for setup in (setups.baseline, setups.variant)
-        ]
-        for delegate in subject.listed:
+        first = next(iter(cases.values()))
+        inputs, findings = (first.inputs, []) if isinstance(first, EvalCase) else (first, [NOT_GRADED])
+        await refuse_untraced(cases.values(), partial(subject.probe, self._setup, inputs))
+        before, after = await subject.probe(subject.baseline, inputs), await subject.probe(variant, inputs)
+        self._first_request = (after if self._setup is variant else before).fixed
+        for delegate in subject.delegates:
             try:
-                if delegate.model is not None:
-                    refuse_unpriced(infer_model(delegate.model), subject.prices)
+                if delegate.model and (refusal := unpriced(infer_model(delegate.model), subject.prices)):
+                    raise refusal
             except UserError as error:
                 raise ConfigurationError(f"A delegate cannot start: {error}") from error
-        self._first_request = (before if self._setup is setups.baseline else after).digest
+        findings += _about_guard(subject, before, after)
+        computed = f"Costs are computed from tokens and {subject.prices.name}. They are no bill."
+        return [*self._about_change(before, after), *findings, Finding("costs_computed", computed)]
 
-        own = {*before.tools, *meter.own_tools(subject.agent)}
-        others = [*subject.listed, *([setups.changes["agent"]] if "agent" in setups.changes else [])]
-        tools = own.union(after.tools, *map(meter.own_tools, others))
-        outputs = meter.output_functions([agent.output_type for agent in (subject.agent, *others)])
-        guard = meter.about_guard(
-            [before, after], {*tools, *outputs, *before.native}, tools, subject.read_only
-        )
-        return [
-            *self._about_change(before, after),
-            *([] if isinstance(given[0], EvalCase) else [NOT_GRADED]),
-            *guard,
-            Finding(
-                "costs_computed",
-                f"Costs are computed from tokens and {subject.prices.name}. They are no bill.",
-            ),
-        ]
-
-    def _about_change(self, before: meter.Seen, after: meter.Seen) -> list[Finding]:
-        subject, setups = self._subject, self._setups
-        if not setups.changes:
-            return [Finding("destinations", f"Requests go to {meter.destination(before.model)}.")]
-        tools = {*after.tools, *meter.own_tools(setups.changes.get("agent", subject.agent))}
-        change = describe(setups, subject.agent, before, after, tools, subject.read_only)
-        if self._setup is setups.baseline:
+    def _about_change(self, before: FirstRequest, after: FirstRequest) -> list[Finding]:
+        if not self._variant.changes:
+            return [Finding("destinations", f"Requests go to {before.destination}.")]
+        change = _describe(before, after, self._subject.read_only)
+        if self._setup is not self._variant:
             return []
-        where = meter.where_requests_go(before.model, after.model)
-        if meter.destination(before.model) != meter.destination(after.model):
+        where = f"Both versions' requests go to {before.destination}."
+        if before.destination != after.destination:
+            where = (
+                f"The baseline's requests go to {before.destination}, and those for {after.model.model_name!r} to "
+                f"{after.destination}."
+            )
             progress.tell(where)
         return [Finding("variant", change), Finding("destinations", where)]
 
     def identity(self) -> object:
-        subject = self._subject
+        subject, setup = self._subject, self._setup
         agents = [
             [
-                meter.of_model(agent.model),
+                _identity_of(agent.model),
                 agent.model_settings,
                 agent.output_type,
                 # pydantic-ai has no public view of these
                 [agent._instructions, agent._system_prompts, agent._system_prompt_functions],  # noqa: SLF001
-                {name: [tool.description, tool.function] for name, tool in meter.own_tools(agent).items()},
+                {name: [tool.description, tool.function] for name, tool in _own_tools(agent).items()},
             ]
-            for agent in (self._setups.of_variant("agent", self._setup) or subject.agent, *subject.listed)
+            for agent in (setup.agent, *subject.delegates)
         ]
-        setup = replace(self._setup, model=meter.of_model(self._setup.model))
+        # The instructions and the settings are in the first request.
+        fields = {name: getattr(setup, name) for name in ("tools", "tool_loading", "cache", "offload")}
+        fields["model"] = _identity_of(setup.model)
         deps = (
             subject.deps if inspect.isroutine(subject.deps) or isinstance(subject.deps, str | int) else None
         )
         prices = [subject.prices.name, getattr(subject.prices, "rates", None)]
-        return [agents, self._first_request, deps, setup, subject.read_only, prices]
+        return [agents, self._first_request, deps, ["Setup", fields], subject.read_only, prices]
+
+
+def _identity_of(model: Any) -> object:
+    if not isinstance(model, Model):
+        return model
+    return [[leaf.model_id, leaf.settings, getattr(leaf, "function", None)] for leaf in leaves(model)]
+
+
+def _own_tools(agent: Any) -> Fields:
+    """Give the function tools that an agent is built with, whether or not they are offered at first."""
+    toolsets = [toolset for toolset in agent.toolsets if isinstance(toolset, FunctionToolset)]
+    return {name: tool for toolset in toolsets for name, tool in toolset.tools.items()}
+
+
+def _output_functions(spec: Any) -> Iterator[str]:
+    match spec:
+        case list() | tuple():
+            for each in spec:
+                yield from _output_functions(each)
+        case (
+            ToolOutput(output=inner)
+            | NativeOutput(outputs=inner)
+            | PromptedOutput(outputs=inner)
+            | TextOutput(output_function=inner)
+            | partial(func=inner)
+        ):
+            yield from _output_functions(inner)
+        case _ if inspect.isroutine(spec):
+            yield spec.__name__
+
+
+def _about_guard(subject: Subject, before: FirstRequest, after: FirstRequest) -> Iterator[Finding]:
+    read_only, tools = subject.read_only, before.tools.union(after.tools, *map(_own_tools, subject.delegates))
+    outputs = [agent.output_type for agent in (subject.agent, after.setup.agent, *subject.delegates)]
+    names = tools.union(before.native, _output_functions(outputs))  # all that `read_only` could name
+    if unmatched := sorted(read_only - names):
+        for name in unmatched:
+            if hint := checks.suggestion(name, names - read_only):
+                raise ConfigurationError(f"read_only names {name!r}, which the agent does not have.{hint}")
+        yield Finding(
+            "read_only_unmatched",
+            f"No tool called {checks.listing(unmatched)} was on offer at the start, though listed as read-only.",
+        )
+    if stubbed := sorted(tools - read_only):
+        yield Finding(
+            "tools_stubbed",
+            f"These tools were stubbed, so what follows from them is not measured: {checks.listing(stubbed)}.",
+        )
+    if native := sorted((before.native | after.native) - {"tool_search"}):
+        yield Finding("tool_fees", f"The provider's fees for {checks.listing(native)} are not in the costs.")
+    if any(map(_is_scripted, before.leaves + after.leaves)):
+        yield SIMULATED
+
+
+def _describe(before: FirstRequest, after: FirstRequest, read_only: frozenset[str]) -> str:
+    """Say what the variant changes, and refuse one that would change nothing."""
+    settings, unread = [], []  # those that differ: that a model reads, and that it would drop in silence
+    for name in sorted({*before.settings, *after.settings}):
+        if before.settings.get(name) != after.settings.get(name) and not (
+            after.setup.cache and "cache" in name
+        ):
+            if (after if name in after.settings else before).reads(name):
+                settings.append(name)
+            elif name in after.settings:
+                unread.append(name)
+    effects = _effects(before, after, settings, read_only)
+    real, idle = [], []
+    for change in dict.fromkeys([*after.setup.changes, *(["settings"] if settings else [])]):
+        is_real, does, why_not = effects[change]
+        if is_real:
+            real.append(does)
+        else:
+            idle.append(why_not)
+    ignored = (
+        [f"{after.model.model_name!r} takes no setting called {checks.listing(unread)}"] if unread else []
+    )
+    if not real:
+        why = ", and ".join([*ignored, *idle, "both would send the same first request"])
+        raise ConfigurationError(f"The variant would change nothing: {why}. Choose another change.")
+    rest = f" Part of it changes nothing: {', and '.join(ignored or idle)}." if ignored or idle else ""
+    return f"The variant {', and '.join(real)}.{rest}"
+
+
+def _effects(
+    before: FirstRequest, after: FirstRequest, settings: list[str], read_only: frozenset[str]
+) -> Fields:
+    """For each kind of change, give whether it is real, what the variant then does, and otherwise why not."""
+    baseline, variant = before.setup, after.setup
+    old, new = before.model.model_name, after.model.model_name
+    is_other_model, is_other_content = before.served_by != after.served_by, before.content != after.content
+    is_other_later = _later_behaviour(baseline.agent) != _later_behaviour(variant.agent)
+    kept = variant.tools or frozenset()
+    checks.known_names("tool", sorted(kept), after.tools)
+    dropped = sorted(after.tools - kept)
+    sizes = [f"above {each.offload:,} tokens" if each.offload else "never" for each in (variant, baseline)]
+    is_other_size = variant.offload != baseline.offload
+    return {
+        "model": (
+            is_other_model,
+            f"uses the model {new!r} in place of {old!r}",
+            f"the agent already uses {old!r}",
+        ),
+        "instructions": (
+            is_other_content,
+            "has other instructions",
+            "the agent already has these instructions",
+        ),
+        "settings": (
+            settings,
+            f"has other settings, in {checks.listing(settings)}",
+            "no setting that is sent would differ",
+        ),
+        "agent": (
+            is_other_model or is_other_content or settings or is_other_later,
+            f"is another agent, on the model {new!r}",
+            "the two agents are built alike",
+        ),
+        "tools": (dropped, f"goes without {checks.listing(dropped)}", "it keeps every tool"),
+        "tool_loading": (
+            before.deferred != after.deferred,
+            f"has {variant.tool_loading} loading of its tools",
+            f"no tool's loading would become {variant.tool_loading}",
+        ),
+        "cache": (
+            before.caches,
+            "sends no prompt-cache settings or cache points; a provider's implicit cache remains",
+            "the agent's first request has no prompt-cache setting and no cache point",
+        ),
+        "offload": (
+            is_other_size and after.tools & read_only,
+            f"offloads a tool's result {sizes[0]}, and the baseline {sizes[1]}",
+            "only a read-only tool has a result to offload, and none is listed"
+            if is_other_size
+            else "both arms offload alike",
+        ),
+    }
+
+
+def _later_behaviour(agent: Any) -> object:
+    """Give what shows only after the first request."""
+    # pydantic-ai has no public view of these
+    hidden = ("_output_validators", "_max_output_retries", "_max_tool_retries")
+    return [
+        {name: [tool.function, tool.max_retries, tool.prepare] for name, tool in _own_tools(agent).items()},
+        [toolset for toolset in agent.toolsets if not hasattr(toolset, "tools")],
+        [getattr(agent, name, None) for name in ("output_type", "end_strategy", "root_capability", *hidden)],
+    ]
+
+
+def _beside(own: Model | str | None, variant: str) -> Model | str:
+    """Reach the variant's model as the agent reaches its `own`."""
+    if own is None or variant == "test":
+        return variant
+    prefix, name, provider_class = _split(variant)
+    try:
+        models = [leaf for leaf in leaves(infer_model(own)) if not _is_scripted(leaf)]
+    except UserError as error:
+        raise ConfigurationError(f"The agent cannot start: {error}") from error
+    models = [
+        leaf for leaf in models if prefix in ("", leaf.system) or isinstance(leaf.provider, provider_class)
+    ]
+    if not models:
+        return variant
+    if len({(type(leaf), leaf.base_url) for leaf in models}) > 1:
+        raise ConfigurationError(
+            f"The agent has several providers, so it is not clear which serves {name!r}. Give a Model."
+        )
+    model: Any = models[0]
+    kind = type(model)
+    try:
+        if prefix and (isinstance(own, str) or prefix != model.system):  # it names an API too
+            named = type(infer_model(variant, lambda _: model.provider))
+            kind = kind if issubclass(kind, named) else named
+        made: Model = kind(name, provider=model.provider, settings=model.settings)
+    except (TypeError, UserError) as error:
+        raise ConfigurationError(
+            f"{name!r} cannot be reached as the agent's own model is. Give a Model."
+        ) from error
+    return made
+
+
+def _split(variant: str) -> tuple[str, str, Any]:
+    """Give the provider's name, the model's, and the classes of provider that answer to that name.
+
+    A provider has several names, such as ``openai`` and ``openai-chat``. A gateway's name asks for that gateway.
+    """
+    prefix, colon, name = variant.partition(":")
+    try:
+        provider_class = infer_provider_class(prefix if colon else "")
+    except ImportError:  # known, though its client is not installed
+        return prefix, name, ()
+    except (ValueError, UserError):  # the colon is part of the model's own name, as in llama3:8b
+        return "", variant, ()
+    return prefix, name, () if prefix.startswith("gateway/") else provider_class

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from yaml import YAMLError
 from savings_kit import checks
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.runner.experiment import of_data
+from savings_kit.runner.experiment import digest
 from savings_kit.runner.outcome import Cases, Halt, Outcome
 from savings_kit.tables import files
 from savings_kit.tables.privacy import safe_name, safe_reason
@@ -91,7 +91,7 @@ def _like(output: Any, expected: Any) -> Any:
     return expected
 
 
-async def refuse_untraced(cases: Sequence[Any], probe: Callable[[], Awaitable[object]]) -> None:
+async def refuse_untraced(cases: Iterable[Any], probe: Callable[[], Awaitable[object]]) -> None:
     """Without spans, some evaluators fail every run."""
     graders = [grader for each in cases if isinstance(each, EvalCase) for grader in _evaluators_of(each)]
     if not (needy := sorted({type(each).__name__ for each in graders if isinstance(each, _NEED_SPANS)})):
@@ -129,7 +129,7 @@ def read_cases(source: Any, most: int | None, evaluator_types: Sequence[Any]) ->
         if name in cases:
             raise InputError(f"{place}: two cases are called {safe_name(name)!r}. Rename one.")
         graded = dataclasses.replace(case, evaluators=tuple(graders))  # type: ignore[arg-type]
-        cases[name] = EvalCase(case.inputs, of_data([case.expected_output, case.metadata, graders]), graded)
+        cases[name] = EvalCase(case.inputs, digest([case.expected_output, case.metadata, graders]), graded)
     if not cases:
         raise InputError(f"{place}: there are no cases in it. Add some.")
     findings = []

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
     from pydantic_evals import Dataset
 
-    from savings_kit.runner.agents.shadow import Offload
+Offload: TypeAlias = Literal["off", "on"] | int
 
 
 def agent_arms(
@@ -37,8 +37,8 @@ def agent_arms(
     variant_tools: Collection[str] | None = None,
     variant_tool_loading: Literal["lazy", "eager"] | None = None,
     variant_cache: Literal["off"] | None = None,
-    variant_offload: "Offload | None" = None,
-    baseline_offload: "Offload" = "off",
+    variant_offload: Offload | None = None,
+    baseline_offload: Offload = "off",
     read_only: Collection[str] = (),
     delegates: "Sequence[Agent[Any, Any]]" = (),
     deps: Any = None,
@@ -92,7 +92,6 @@ def agent_arms(
     """
     errors.require("agents", "pydantic_ai", "pydantic_evals")
     from savings_kit.runner.agents.arm import Subject
-    from savings_kit.runner.agents.shadow import setups
 
     changes = {
         "model": variant_model,
@@ -104,11 +103,10 @@ def agent_arms(
         "cache": variant_cache,
         "offload": variant_offload,
     }
-    every, is_list = setups(changes, baseline_offload)
     names = [read_only] if isinstance(read_only, str) else read_only or ()
     delegates = list(delegates) if isinstance(delegates, Iterable) else [delegates] if delegates else []
-    baseline, variants = Subject(agent, frozenset(names), delegates, deps, open_prices(prices)).arms(every)
-    return baseline, variants if is_list else next(iter(variants.values()))
+    subject = Subject(agent, frozenset(names), delegates, deps, open_prices(prices))
+    return subject.arms(changes, baseline_offload)
 
 
 def eval_cases(

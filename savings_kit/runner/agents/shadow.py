@@ -1,263 +1,75 @@
-"""The capability that makes a run a shadow run, and applies its arm's setup."""
+"""A shadow run: its tools are stubbed, its requests are priced as their replies arrive, and its arm's setup applies."""
 
 import asyncio
 import functools
 import re
 import threading
-from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, NoReturn
 
-from pydantic_ai import (
-    Agent,
-    DeferredToolRequests,
-    DeferredToolResults,
-    FunctionToolset,
-    ModelRetry,
-    RunContext,
-    ToolDenied,
-    ToolReturn,
-)
+from pydantic_ai import Agent, DeferredToolRequests, FunctionToolset, ModelRetry, Tool, ToolDenied, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.messages import (
-    CachePoint,
-    ModelMessage,
-    ModelRequest,
-    ModelResponse,
-    ToolReturnPart,
-    UserPromptPart,
-)
-from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
+from pydantic_ai.exceptions import AgentRunError, ModelHTTPError, UserError
+from pydantic_ai.messages import CachePoint, ModelResponse, NativeToolCallPart, ToolReturnPart, UserPromptPart
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.settings import ModelSettings
+from pydantic_ai.settings import merge_model_settings
 from pydantic_ai.tools import ToolDefinition
-from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+from pydantic_ai.toolsets import WrapperToolset
+from pydantic_ai.usage import RequestUsage
 
-from savings_kit import checks
-from savings_kit.errors import ConfigurationError
-from savings_kit.runner.agents.meter import Meter, is_scripted, leaves
+from savings_kit import checks, schema
+from savings_kit.calls import spans
+from savings_kit.prices import spend
+from savings_kit.prices.apply import price_one
+from savings_kit.prices.listed import ListPrices, provider_at
+from savings_kit.prices.table import PriceList, Remark
 from savings_kit.runner.outages import retried
-from savings_kit.runner.outcome import Halt
+from savings_kit.runner.outcome import Halt, RunContext, check_budget, record_request
 
-# Not `google_cached_content`: that is part of the prompt.
-_SETTING = re.compile(
-    r"cache|(anthropic|bedrock|openrouter|openai|mistral)_(prompt_)?cache(?!_diagnostics)\w*"
-)
-
-
-def _in_use(model: Model, settings: Mapping[str, Any] | None) -> set[str]:
-    merged: list[dict[str, Any]] = [{**(leaf.settings or {}), **(settings or {})} for leaf in leaves(model)]
-    return {name for each in merged for name, value in each.items() if value and _SETTING.fullmatch(name)}
-
-
-def is_asked_for(model: Model, settings: Any, parameters: ModelRequestParameters) -> bool:
-    """A model ignores another provider's settings."""
-    for leaf in leaves(model):
-        family = " ".join(kind.__name__.lower() for kind in type(leaf).__mro__)
-        heeded = (is_scripted(leaf) or name.split("_")[0] in family for name in _in_use(leaf, settings))
-        if any(heeded) or leaf.prepare_request(settings, parameters)[1].cache:
-            return True
-    return False
-
-
-def settings_without(model: Model, settings: Mapping[str, Any] | None) -> Any:
-    """Each is overridden and not deleted, or the model's own setting would show through."""
-    return {
-        **(settings or {}),
-        "cache": False,
-        **{name: _off(name) for name in _in_use(model, settings)},
-    }
-
-
-def _off(name: str) -> object:
-    if name.startswith("openai_prompt_cache"):  # these are sent as they stand
-        from openai import omit
-
-        return omit
-    return None if name.endswith("_key") else False
-
-
-def messages_without(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
-    def bare(part: Any) -> Any:
-        if not isinstance(part, UserPromptPart) or isinstance(part.content, str):
-            return part
-        return replace(part, content=[item for item in part.content if not isinstance(item, CachePoint)])
-
-    return [
-        replace(message, parts=list(map(bare, message.parts)))
-        if isinstance(message, ModelRequest)
-        else message
-        for message in messages
-    ]
-
-
-def has_points(messages: Sequence[ModelMessage]) -> bool:
-    return any(
-        isinstance(item, CachePoint)
-        for message in messages
-        for part in message.parts
-        if isinstance(part, UserPromptPart)
-        for item in part.content
-    )
-
-
-_in_flight = Counter[int]()  # requests, by the identity of their client
-_own_retries: dict[int, int] = {}
-_changing = threading.Lock()
-
-
-@contextmanager
-def without_retries(model: Model) -> Iterator[None]:
-    """A model with fallbacks keeps its retries, or it would fall back sooner than it really does."""
-    first, *fallbacks = leaves(model)
-    client: Any = getattr(first, "client", None)
-    if fallbacks or not isinstance(getattr(client, "max_retries", None), int):
-        yield
-        return
-    key = id(client)
-    with _changing:
-        _own_retries.setdefault(key, client.max_retries)
-        _in_flight[key] += 1
-        client.max_retries = 0
-    try:
-        yield
-    finally:
-        with _changing:
-            _in_flight[key] -= 1
-            if not _in_flight[key]:
-                del _in_flight[key]
-                client.max_retries = _own_retries.pop(key)
-
-
+STUB = "This tool was not run, because this is a shadow run. Go on as if it had succeeded."
+DENIED = "Approval is denied, because this is a shadow run."
 READER = "read_stored_result"
 CHARACTERS_A_TOKEN = 4  # a rule of thumb: the provider's tokeniser is not at hand
 
+_FRAMEWORK_KINDS = ("tool-search", "capability-load")  # they only change what the model is offered
+# Not `google_cached_content`: that is part of the prompt.
+_CACHE_SETTING = r"cache|(anthropic|bedrock|openrouter|openai|mistral)_(prompt_)?cache(?!_diagnostics)\w*"
 
-class Store:
-    """The results of one run."""
-
-    def __init__(self, tokens: int) -> None:
-        self._most = tokens * CHARACTERS_A_TOKEN
-        self._texts: list[str] = []
-
-    def toolset(self) -> FunctionToolset[Any]:
-        async def read(result: int, start: int = 0) -> str:
-            if not 1 <= result <= len(self._texts) or start < 0:
-                raise ModelRetry("There is no such stored result, or no such place in it.")
-            return self._texts[result - 1][start : start + self._most]
-
-        toolset: FunctionToolset[Any] = FunctionToolset(id="savings-kit-offload")
-        about = f"Read up to {self._most} characters of a stored result, from the character `start`."
-        toolset.add_function(read, name=READER, description=about)
-        return toolset
-
-    def shrink(self, result: Any) -> Any:
-        if isinstance(result, ToolReturn):
-            return replace(result, return_value=self.shrink(result.return_value))
-        part = ToolReturnPart(READER, result)
-        text = part.model_response_str()
-        if part.files or len(text) <= self._most:
-            return result
-        self._texts.append(text)
-        return (
-            f"This result has {len(text)} characters, so it is stored as result {len(self._texts)}. "
-            f"Read it with {READER}."
-        )
-
-    def clear(self) -> None:
-        self._texts.clear()
-
-
-Offload: TypeAlias = Literal["off", "on"] | int
-
-DEFAULT_OFFLOAD_TOKENS = 2000
-_LOADING = ("lazy", "eager")
+_changing = threading.Lock()  # what is shared by every comparison in the process
 
 
 @dataclass(frozen=True)
 class Setup:
-    """None leaves a thing as the agent has it."""
+    """How one arm runs an agent. None leaves a thing as the agent has it."""
 
+    agent: Any = None
     model: Any = None
+    instructions: str | None = None
+    settings: Any = None
     tools: frozenset[str] | None = None
     tool_loading: str | None = None
     cache: str | None = None
     offload: int | None = None  # in tokens
+    changes: tuple[str, ...] = ()  # the fields that the user gave for a variant
 
 
-@dataclass(frozen=True)
-class Setups:
-    baseline: Setup
-    variant: Setup
-    changes: Mapping[str, Any]  # as the user gave them: fields of `Setup`, or instructions, settings or agent
-
-    def of_variant(self, change: str, setup: Setup) -> Any:
-        """The variant's instructions, settings or agent, if that is among its changes and `setup` is its own."""
-        return self.changes.get(change) if setup is self.variant else None
-
-
-def setups(given: Mapping[str, Any], baseline_offload: Offload) -> tuple[list[Setups], bool]:
-    """A variant for each way to take one value of every kind, and whether any kind came as a list."""
-    baseline = Setup(offload=_threshold("baseline_offload", baseline_offload))
-    choices = {
-        change: value if _is_list(change, value) else [value]
-        for change, value in given.items()
-        if value is not None
-    }
-    every = []
-    for values in product(*choices.values()):
-        changes, variant = dict(zip(choices, values, strict=True)), replace(baseline)
-        for change, value in changes.items():
-            variant = _changed(variant, change, value)
-        every.append(Setups(baseline, variant, changes))
-    return every, any(_is_list(change, value) for change, value in given.items())
-
-
-def _is_list(change: str, value: Any) -> bool:
-    return isinstance(value, list | tuple) and (
-        change != "tools" or any(not isinstance(each, str) for each in value)
-    )
-
-
-def _changed(setup: Setup, change: str, value: Any) -> Setup:
-    kinds: dict[str, Any] = {"instructions": str, "settings": Mapping}
-    if not issubclass(type(value), kinds.get(change, object)):
-        raise ConfigurationError(
-            f"variant_{change} must be {'text' if change == 'instructions' else 'a mapping'}."
-        )
-    if change == "tools":
-        value = frozenset([value] if isinstance(value, str) else value)
-    elif change in ("tool_loading", "cache"):
-        value = checks.choice(f"variant_{change}", value, _LOADING if change == "tool_loading" else ["off"])
-    elif change == "offload":
-        value = _threshold("variant_offload", value)
-    return replace(setup, **({change: value} if hasattr(setup, change) else {}))
-
-
-def _threshold(name: str, value: Offload) -> int | None:
-    if isinstance(value, str):
-        return DEFAULT_OFFLOAD_TOKENS if checks.choice(name, value, ("off", "on")) == "on" else None
-    return checks.whole(name, value)
-
-
-def changes_nothing(why: str) -> ConfigurationError:
-    return ConfigurationError(f"The variant would change nothing: {why}. Choose another change.")
-
-
-T = TypeVar("T")
-
-STUB = "This tool was not run, because this is a shadow run. Go on as if it had succeeded."
-DENIED = "Approval is denied, because this is a shadow run."
-
-_FRAMEWORK_KINDS = ("tool-search", "capability-load")  # they only change what the model is offered
-
-Watcher = Callable[[Model, list[ModelMessage], ModelSettings | None, ModelRequestParameters], None]
+def leaves(model: Model) -> Iterator[Model]:
+    """The models that may answer a request to `model`."""
+    if isinstance(model, WrapperModel):
+        yield from leaves(model.wrapped)
+    elif isinstance(model, FallbackModel):
+        for each in model.models:
+            yield from leaves(each)
+    else:
+        yield model
 
 
 def cannot_stub(kind: str, names: list[str]) -> Halt:
@@ -267,32 +79,156 @@ def cannot_stub(kind: str, names: list[str]) -> Halt:
     )
 
 
+def unpriced(model: Model, prices: PriceList) -> Halt | None:
+    """Give the refusal of a model that may answer, and has no price."""
+    for leaf in leaves(model):
+        request = spend.Request(leaf.model_name, spend.Spend(1, 1, 0, 0), provider=leaf.system)
+        cost, remarks = price_one(prices, request)
+        if cost is None:
+            return _no_price(remarks, prices)
+    return None
+
+
+def _no_price(remarks: list[Remark], prices: PriceList) -> Halt:
+    why = next(remark.text for remark in remarks if remark.code == "not_priced")
+    return Halt(f"In {prices.name}, {why}. Give a price for it with prices= or --prices.")
+
+
+class Meter:
+    """Prices each request of one run, its delegates' too, and holds the next one to the run's budget."""
+
+    def __init__(self, context: RunContext, prices: PriceList) -> None:
+        self.context, self.prices = context, prices
+        self.models = set[str]()
+        self.tool_was_cut_off = False
+        self.halted: Halt | None = None
+        self.turn = threading.Lock()  # a delegate may run on another thread's loop
+        record_request(context, spend.NOTHING)
+        context.extras.update(stub_calls=0, provider_tool_calls=0)
+
+    def halt(self, halt: Halt) -> NoReturn:
+        """End the comparison, even if a tool swallows the exception."""
+        self.halted = halt
+        raise halt
+
+    @asynccontextmanager
+    async def request(self, model: Model) -> AsyncIterator[None]:
+        """Allow one request at a time, so that parallel delegates overshoot the budget by no more than one."""
+        while not self.turn.acquire(blocking=False):
+            await asyncio.sleep(0.005)
+        try:
+            if halt := self.halted or unpriced(model, self.prices):
+                self.halt(halt)
+            check_budget(self.context)
+            yield
+        except (ModelHTTPError, UserError):  # refused, so not billed
+            raise
+        except (AgentRunError, asyncio.CancelledError, TimeoutError):  # perhaps billed, for all we know
+            self.record_unknown()
+            raise
+        finally:
+            self.turn.release()
+
+    def record_unknown(self) -> None:
+        record_request(self.context, spend.UNKNOWN)
+
+    def record_reply(self, model: Model, response: ModelResponse) -> None:
+        self.context.extras["provider_tool_calls"] += sum(
+            isinstance(part, NativeToolCallPart) and part.tool_name != "tool_search"
+            for part in response.parts
+        )
+        left = list(leaves(model))
+        for attempt in response.failed_attempts or ():
+            asked = _which(left, attempt)
+            if attempt.usage and attempt.usage.total_tokens:
+                self._record(asked, attempt.usage, response)
+            left = [leaf for leaf in left if leaf is not asked] or left
+        self._record(_which(left, response), response.usage, response)
+
+    def _record(self, asked: Model, usage: RequestUsage, response: ModelResponse) -> None:
+        if usage.unmeasured_requests or not usage.total_tokens:
+            self.record_unknown()
+            return
+        self.models.add(asked.model_name)
+        used = spend.inclusive(
+            usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens, None
+        )
+        units = {spans.meaning(name): count for name, count in usage.details.items()}
+        details = response.provider_details or {}
+        request = spend.Request(
+            asked.model_name,
+            used,
+            time=response.timestamp,
+            provider=response.pricing_provider or provider_at(response.provider_url) or asked.system,
+            units={
+                unit: count for unit in schema.UNITS if (count := getattr(usage, unit, 0) or units.get(unit))
+            },
+            context=spend.price_context(
+                **{name: details.get(name) for name in ("service_tier", "speed", "processing", "route")}
+            ),
+        )
+        cost, remarks = price_one(self.prices, request)
+        if usage.cost is not None and (isinstance(self.prices, ListPrices) or "cost" in details):
+            cost, remarks = float(usage.cost), []  # a gateway's own charge
+        unknown = spend.unknown_fields(usage.details, ["is_byok"])
+        self.context.unaccounted.update(
+            [f"the field {name!r} is not understood" for name in unknown if spans.meaning(name) is None],
+            [remark.text for remark in remarks if remark.code == "usage_unaccounted"],
+        )
+        record_request(self.context, used._replace(cost=cost))
+        if cost is None and used.input_tokens is not None:
+            self.halt(_no_price(remarks, self.prices))
+
+
+def _which(models: list[Model], reply: Any) -> Model:
+    """A reply names a dated snapshot, and a price table the model as it was asked for. Fallbacks go in order."""
+
+    def likeness(model: Model) -> tuple[int, bool]:
+        shared_letters = len(model.model_name) if (reply.model_name or "").startswith(model.model_name) else 0
+        return shared_letters, model.system == reply.provider_name
+
+    return max(models, key=likeness)
+
+
+class _NotSent(Exception):
+    """Ends a probe at its first request."""
+
+
 @dataclass
 class Shadow(AbstractCapability[Any]):
     meter: Meter
     read_only: frozenset[str]
     setup: Setup
-    watcher: Watcher | None = None  # sees each request before it is sent, and may raise
+    unsent: list[Any] | None = None  # a probe puts its requests here, and sends none
     is_metered: bool = True
-    store: Store | None = None
-    offered: dict[str, ToolDefinition] = field(
-        default_factory=dict
-    )  # the agent's own tools, before the setup
+
+    def __post_init__(self) -> None:
+        self.offered: dict[str, ToolDefinition] = {}  # the agent's own tools, before the setup
+        self.offloaded: list[str] = []
+        self._longest = (self.setup.offload or 0) * CHARACTERS_A_TOKEN
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="outermost")
 
-    def get_toolset(self) -> AbstractToolset[Any] | None:
-        return self.store.toolset() if self.store else None
+    def get_toolset(self) -> Any:
+        async def read(result: int, start: int = 0) -> str:
+            if not 1 <= result <= len(self.offloaded) or start < 0:
+                raise ModelRetry("There is no such stored result, or no such place in it.")
+            return self.offloaded[result - 1][start : start + self._longest]
 
-    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        if not self._longest:
+            return None
+        about = f"Read up to {self._longest} characters of a stored result, from the character `start`."
+        return FunctionToolset([Tool(read, name=READER, description=about)], id="savings-kit-offload")
+
+    def get_wrapper_toolset(self, toolset: Any) -> "_Guarded":
         return _Guarded(toolset, self)
 
     def get_wrapper_model(self, model: Model) -> Model:
         return _Metered(model, self) if self.is_metered else model
 
     def is_built_in(self, tool: ToolDefinition) -> bool:
-        is_reader = self.store is not None and tool.name == READER
+        is_reader = self._longest > 0 and tool.name == READER
         return is_reader or tool.kind == "output" or tool.tool_kind in _FRAMEWORK_KINDS
 
     def may_run(self, tool: ToolDefinition) -> bool:
@@ -300,12 +236,10 @@ class Shadow(AbstractCapability[Any]):
 
     def stub(self, answer: str = STUB) -> str:
         """Count a call that is not executed, and give its answer."""
-        self.meter.state.tool_calls["stub_calls"] += 1
+        self.meter.context.extras["stub_calls"] += 1
         return answer
 
-    async def prepare_tools(
-        self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
-    ) -> list[ToolDefinition]:
+    async def prepare_tools(self, ctx: object, tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
         prepared, kept, loading = [], self.setup.tools, self.setup.tool_loading
         for tool in tool_defs:
             if self.is_built_in(tool):
@@ -317,7 +251,7 @@ class Shadow(AbstractCapability[Any]):
         return prepared
 
     async def wrap_tool_execute(
-        self, ctx: RunContext[Any], *, call: Any, tool_def: ToolDefinition, args: Any, handler: Any
+        self, ctx: object, *, call: object, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
         if not self.may_run(tool_def):
             return self.stub()
@@ -326,18 +260,29 @@ class Shadow(AbstractCapability[Any]):
         except asyncio.CancelledError:
             self.meter.tool_was_cut_off = True
             raise
-        return self.store.shrink(result) if self.store and not self.is_built_in(tool_def) else result
+        return self._offload(result) if self._longest and not self.is_built_in(tool_def) else result
 
-    async def handle_deferred_tool_calls(
-        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
-    ) -> DeferredToolResults:
+    def _offload(self, result: Any) -> Any:
+        if isinstance(result, ToolReturn):
+            return replace(result, return_value=self._offload(result.return_value))
+        part = ToolReturnPart(READER, result)
+        text = part.model_response_str()
+        if part.files or len(text) <= self._longest:
+            return result
+        self.offloaded.append(text)
+        return (
+            f"This result has {len(text)} characters, so it is stored as result {len(self.offloaded)}. "
+            f"Read it with {READER}."
+        )
+
+    async def handle_deferred_tool_calls(self, ctx: object, *, requests: DeferredToolRequests) -> Any:
         return requests.build_results(
             approvals={call.tool_call_id: ToolDenied(self.stub(DENIED)) for call in requests.approvals},
             calls={call.tool_call_id: self.stub() for call in requests.calls},
         )
 
     async def wrap_output_process(
-        self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any
+        self, ctx: object, *, output_context: Any, output: Any, handler: Any
     ) -> Any:
         if output_context.has_function and output_context.function_name not in self.read_only:
             self.meter.halt(cannot_stub("output function", [output_context.function_name]))
@@ -350,16 +295,13 @@ class _Guarded(WrapperToolset[Any]):
 
     shadow: Shadow
 
-    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        tools = await super().get_tools(ctx)
+    async def get_tools(self, ctx: Any) -> dict[str, Any]:
         return {
             name: tool if self.shadow.may_run(tool.tool_def) else replace(tool, args_validator_func=None)
-            for name, tool in tools.items()
+            for name, tool in (await super().get_tools(ctx)).items()
         }
 
-    async def call_tool(
-        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
-    ) -> Any:
+    async def call_tool(self, name: str, tool_args: Any, ctx: Any, tool: Any) -> Any:
         if not self.shadow.may_run(tool.tool_def):
             return self.shadow.stub()
         return await super().call_tool(name, tool_args, ctx, tool)
@@ -371,47 +313,46 @@ class _Metered(WrapperModel):
         self._shadow, self._meter = shadow, shadow.meter
 
     def _vetted(
-        self, messages: list[ModelMessage], settings: ModelSettings | None, parameters: ModelRequestParameters
-    ) -> tuple[list[ModelMessage], ModelSettings | None, ModelRequestParameters]:
-        allowed = {"tool_search", *self._shadow.read_only}
+        self, messages: Any, settings: Any, parameters: ModelRequestParameters
+    ) -> tuple[Any, Any, Any]:
+        shadow = self._shadow
+        allowed = {"tool_search", *shadow.read_only}
         if native := [tool.kind for tool in parameters.native_tools if tool.kind not in allowed]:
             self._meter.halt(cannot_stub("provider's tool", native))
-        if self._shadow.setup.cache == "off":
-            messages, settings = (
-                messages_without(messages),
-                settings_without(self.wrapped, settings),
-            )
-        if self._shadow.watcher:
-            self._shadow.watcher(self.wrapped, messages, settings, parameters)
+        if shadow.setup.cache == "off":
+            messages = list(map(_without_cache_points, messages))
+            # Each is overridden and not deleted, or the model's own setting would show through.
+            turned_off = {name: _off(name) for name in cache_settings(self.wrapped, settings)}
+            settings = {**(settings or {}), "cache": False, **turned_off}
+        if shadow.unsent is not None:
+            shadow.unsent.append((self.wrapped, list(messages), settings, parameters))
+            raise _NotSent
         return messages, settings, parameters
 
-    async def _retried(self, send: Callable[[], Awaitable[T]]) -> T:
-        async def once() -> T:
-            with without_retries(self.wrapped):
+    async def _retried(self, send: Callable[[], Awaitable[Any]]) -> Any:
+        async def once() -> Any:
+            with _without_retries(self.wrapped):
                 return await send()
 
-        return await retried(once, self._meter.state)
+        return await retried(once, self._meter.context)
 
-    async def request(
-        self,
-        messages: list[ModelMessage],
-        model_settings: ModelSettings | None,
-        model_request_parameters: ModelRequestParameters,
-    ) -> ModelResponse:
-        vetted = self._vetted(messages, model_settings, model_request_parameters)
+    async def _reply(self, send: Callable[[], Awaitable[Any]]) -> Any:
         async with self._meter.request(self.wrapped):
-            response = await self._retried(partial(super().request, *vetted))
-            self._meter.reply(self.wrapped, response)
+            response = await self._retried(send)
+            self._meter.record_reply(self.wrapped, response)
         return response
+
+    async def request(self, messages: Any, model_settings: Any, model_request_parameters: Any) -> Any:
+        vetted = self._vetted(messages, model_settings, model_request_parameters)
+        return await self._reply(partial(super().request, *vetted))
+
+    async def compact_messages(self, *arguments: Any, **options: Any) -> Any:
+        return await self._reply(partial(super().compact_messages, *arguments, **options))
 
     @asynccontextmanager
     async def request_stream(
-        self,
-        messages: list[ModelMessage],
-        model_settings: ModelSettings | None,
-        model_request_parameters: ModelRequestParameters,
-        run_context: RunContext[Any] | None = None,
-    ) -> AsyncGenerator[StreamedResponse]:
+        self, messages: Any, model_settings: Any, model_request_parameters: Any, run_context: Any = None
+    ) -> AsyncGenerator[Any]:
         vetted = self._vetted(messages, model_settings, model_request_parameters)
         opening = partial(super().request_stream, *vetted, run_context)
         async with self._meter.request(self.wrapped), AsyncExitStack() as stack:
@@ -420,34 +361,73 @@ class _Metered(WrapperModel):
                 yield stream
             finally:
                 response = stream.get()
-                self._meter.reply(self.wrapped, response)
+                self._meter.record_reply(self.wrapped, response)
                 if response.state in ("incomplete", "interrupted"):  # its last tokens were not reported
-                    self._meter.unknown()
+                    self._meter.record_unknown()
 
-    async def compact_messages(
-        self, request_context: Any, *, instructions: str | None = None
-    ) -> ModelResponse:
-        async with self._meter.request(self.wrapped):
-            response = await self._retried(
-                partial(super().compact_messages, request_context, instructions=instructions)
-            )
-            self._meter.reply(self.wrapped, response)
-        return response
+
+def cache_settings(model: Model, settings: Any) -> set[str]:
+    """Name the prompt-cache settings that are turned on."""
+    merged = (merge_model_settings(leaf.settings, settings) or {} for leaf in leaves(model))
+    return {
+        name
+        for each in merged
+        for name, value in each.items()
+        if value and re.fullmatch(_CACHE_SETTING, name)
+    }
+
+
+def _off(name: str) -> object:
+    if name.startswith("openai_prompt_cache"):  # these are sent as they stand
+        from openai import omit
+
+        return omit
+    return None if name.endswith("_key") else False
+
+
+def _without_cache_points(message: Any) -> Any:
+    def bare(part: Any) -> Any:
+        if not isinstance(part, UserPromptPart) or isinstance(part.content, str):
+            return part
+        return replace(part, content=[item for item in part.content if not isinstance(item, CachePoint)])
+
+    return replace(message, parts=list(map(bare, message.parts))) if message.kind == "request" else message
+
+
+# By a client's identity, what each request in flight found. The first is the client's own, and is put back last.
+_retries_found = defaultdict[int, list[int]](list)
+
+
+@contextmanager
+def _without_retries(model: Model) -> Iterator[None]:
+    """A model with fallbacks keeps its retries, or it would fall back sooner than it really does."""
+    first, *fallbacks = leaves(model)
+    client: Any = getattr(first, "client", None)
+    if fallbacks or not isinstance(getattr(client, "max_retries", None), int):
+        yield
+        return
+    with _changing:
+        _retries_found[id(client)].append(client.max_retries)
+        client.max_retries = 0
+    try:
+        yield
+    finally:
+        with _changing:
+            client.max_retries = _retries_found[id(client)].pop()
 
 
 # `Agent.override` is lost in a plain thread pool, where a delegate would then run unguarded, and it cannot reach an
 # agent that a tool makes for itself. So while a comparison runs, `Agent.iter`, which every way of running an agent
 # calls, is wrapped. It leaves alone all calls from outside a run, but for those of the listed delegates.
 
-
-current: ContextVar[Shadow | None] = ContextVar("savings_kit_shadow", default=None)
+current = ContextVar[Shadow | None]("savings_kit_shadow", default=None)
 
 
 @dataclass(eq=False)
 class Watch:
     """One comparison's listed delegates."""
 
-    delegates: Sequence[Agent[Any, Any]]
+    delegates: list[Any]
     lost: Halt | None = None  # set by a call that belonged to no run
     has_strays: bool = False  # a tool was cut off, and may still be running in its thread
     is_over: bool = False
@@ -473,9 +453,9 @@ def _guarded(original: Callable[..., Any]) -> Any:
             for watch in list(_watches):
                 watch.refuse_if_lost(self)
         elif not any(isinstance(each, Shadow) for each in capabilities):
-            inner = Shadow(outer.meter, outer.read_only, Setup(), is_metered=outer.watcher is None)
+            inner = Shadow(outer.meter, outer.read_only, Setup(), is_metered=outer.unsent is None)
             options["capabilities"] = [inner, *capabilities]
-            if outer.watcher:  # a probe sends nothing, so any valid answer must do
+            if not inner.is_metered:  # a probe sends nothing, so any valid answer must do
                 options["model"] = TestModel(call_tools=[])
         return original(self, *arguments, **options)
 

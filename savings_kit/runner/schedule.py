@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from savings_kit import checks, progress
-from savings_kit.comparison.compare import judge_paired
 from savings_kit.comparison.pair import pair, resolve_settings
 from savings_kit.errors import BudgetExceeded, CannotReplay
 from savings_kit.prices.spend import UNKNOWN
@@ -41,7 +40,6 @@ from savings_kit.runner.processes import without_secrets
 from savings_kit.schema import TIMEOUT
 from savings_kit.stats import looks
 from savings_kit.stats.intervals import ROUNDING
-from savings_kit.stats.resampling import draw
 from savings_kit.stored.journal import (
     COUNTED,
     Journal,
@@ -370,14 +368,12 @@ def _fault(row: Row, error: BaseException | None) -> str | None:
 def _look(journal: Journal, variant: str, look: int) -> str | None:
     """Say why this variant's comparison should stop, if it should."""
     export = export_of(journal, variant)
-    settings = resolve_settings(export, {})
-    paired, rule = pair(export.runs, settings), settings.rule
+    paired = pair(export.runs, resolve_settings(export, {}))
     if not len(paired.cases):
         return None
-    judgement = judge_paired(draw(paired.for_method(rule.method), rule), paired)
     last, aim = looks.last_z(journal.shares, journal.confidence), journal.header["aim"]
     is_decided, is_futile = looks.decide(
-        judgement, journal.shares[look], last, aim["goal"], aim["cost_margin"]
+        paired.judge(), journal.shares[look], last, aim["goal"], aim["cost_margin"]
     )
     return "decided" if is_decided else "futile" if is_futile else None
 

@@ -359,39 +359,40 @@ class VerdictWords:
         cases: int | None = None,
     ) -> Verdict:
         """Give the verdict before any doubt. Its text ends with `more` sentences."""
-        phrases, effect = self._phrases(), self.effect
+        phrases, effect, is_saving = self._phrases(), self.effect, reasons == (SAVING,)
         clauses = "; ".join(REASONS[reason].clause.format_map(phrases) for reason in reasons)
-        if reasons == (SAVING,):
-            sentences = [
+        if is_saving:
+            opening = (
                 f"Measured saving: {clauses}, at {'a' if self.grading == 'pass' else 'an'} {phrases['quality']} "
                 f"shown no more than {phrases['margin']} lower ({phrases['pass_rate']}; {self.scope})."
-            ]
+            )
         else:
-            sentences = [f"No measured saving: {clauses} ({self.scope})."]
-            if phrases["cost"] not in clauses:
-                sentences.append(f"On cost alone, {phrases['cost']}.")
-            if effect.quality_is == "worse" and "pass_rate_not_equal" not in reasons:
-                sentences.append(f"The {phrases['quality']} fell, by the whole of its interval.")
-            sentences.append(self._ruled_out())
-        text = " ".join(filter(None, [*sentences, *more]))
-        return Verdict(
-            reasons == (SAVING,), reasons[0], reasons, text, runs, cases, effect.cost_is, effect.quality_is
+            opening = f"No measured saving: {clauses} ({self.scope})."
+        is_fall_unsaid = effect.quality_is == "worse" and "pass_rate_not_equal" not in reasons
+        text = wording.sentences(
+            opening,
+            phrases["cost"] not in clauses and f"On cost alone, {phrases['cost']}.",
+            is_fall_unsaid and f"The {phrases['quality']} fell, by the whole of its interval.",
+            effect.has_enough and self._ruled_out(),
+            *more,
         )
+        return Verdict(is_saving, reasons[0], reasons, text, runs, cases, effect.cost_is, effect.quality_is)
 
     def _ruled_out(self) -> str:
         """Say how large a fall in quality, and a rise in cost, an open answer does exclude."""
-        effect, excluded = self.effect, []
+        effect = self.effect
         fall, rise = effect.quality.change.low or 0, effect.cost.relative.high or 0
-        if effect.quality_is == "unproven" and -1 < fall < 0:
-            points = wording.percent(-fall, unit=" points")
-            excluded.append(f"a fall of more than {points} in the {QUALITY_WORDS[self.grading]}")
-        if effect.cost_is == "unproven" and 0 < rise < math.inf:
-            excluded.append(f"a rise in cost of more than {wording.percent(rise)}")
-        return (
-            f"These {self.noun}s rule out {', and '.join(excluded)}."
-            if excluded and effect.has_enough
-            else ""
+        points = wording.percent(-fall, unit=" points")
+        excluded = wording.sentences(
+            effect.quality_is == "unproven"
+            and -1 < fall < 0
+            and f"a fall of more than {points} in the {QUALITY_WORDS[self.grading]}",
+            effect.cost_is == "unproven"
+            and 0 < rise < math.inf
+            and f"a rise in cost of more than {wording.percent(rise)}",
+            separator=", and ",
         )
+        return excluded and f"These {self.noun}s rule out {excluded}."
 
     def _phrases(self) -> dict[str, str]:
         """Give the fields of the reasons' clauses."""
@@ -418,10 +419,12 @@ class VerdictWords:
         per = f"per successful {self.noun}" if self.effect.per == "success" else f"per {self.noun}"
         before, after = (arm.name for arm in self.arms)
         if relative.value is not None:
-            interval = interval_words(relative, self.confidence)
-            if relative.value == 0:
-                return f"{after} cost the same {per} as {before} ({interval})"
-            return f"{after} cost {wording.less_or_more(relative.value)} {per} than {before} ({interval})"
+            how = (
+                f"{wording.less_or_more(relative.value)} {per} than"
+                if relative.value
+                else f"the same {per} as"
+            )
+            return f"{after} cost {how} {before} ({interval_words(relative, self.confidence)})"
         value, low, high = (
             wording.money(part, self.currency, signed=True) for part in as_floats(self.effect.cost.change)
         )

@@ -34,7 +34,7 @@ from savings_kit.challenges.trials import Challenged, Trial, doubts_from
 from savings_kit.comparison.compare import Comparison, analyse, explain_if_known
 from savings_kit.comparison.explain import Explanation
 from savings_kit.comparison.pair import resolve_settings
-from savings_kit.effect import Effect, as_floats, interval_words
+from savings_kit.effect import Effect, Measure, as_floats, interval_words
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import (
     Finding,
@@ -60,7 +60,7 @@ from savings_kit.runs.suggest import BOTH_ARMS
 from savings_kit.runs.table import choose_arms
 from savings_kit.stats.intervals import Floats, newcombe, wilson
 from savings_kit.stats.verdict import NO_INTERVAL, Intervals
-from savings_kit.stored.export import Export, requests_of, with_requests
+from savings_kit.stored.export import Export
 from savings_kit.tables.provenance import Provenance
 
 if TYPE_CHECKING:
@@ -118,6 +118,7 @@ class Audit(Challenged):
     worth: Estimate | None
     _: KW_ONLY
     comparison: Comparison
+    effect: Effect
     by: str  # the column that makes the segments, if any does
     by_segment: Mapping[str, Comparison]
     bill: Bill | None
@@ -241,6 +242,7 @@ def audit(runs: Source, **given: Any) -> Audit:
         segments=robustness.table_of_segments(by_segment) if by_segment else None,
         worth=bill.worth(robust.change.relative_cost_per_run) if bill else None,
         comparison=result,
+        effect=result.effect,
         by=options.by or "",
         by_segment=by_segment,
         bill=bill,
@@ -260,11 +262,11 @@ def _costs(recorded: Export, options: ReadOptions) -> tuple[Export, pd.DataFrame
         table, findings = against_calls(recorded.runs, calls, rows)
         findings += doubts_among(Provenance.of(calls).findings)
         if prices is not None:
-            recorded = with_requests(recorded, sums.with_requests(requests_of(recorded), calls, rows))
-    export, requests = recorded, requests_of(recorded)
+            recorded = replace(recorded, requests=sums.with_requests(recorded.requests, calls, rows))
+    export = recorded
     if prices is not None and not options.reprice:
-        findings += against_prices(recorded.runs, prices, requests)
-        export = replace(recorded, runs=recounts.by_prices(recorded.runs, prices, requests))
+        findings += against_prices(recorded.runs, prices, recorded.requests)
+        export = replace(recorded, runs=recounts.by_prices(recorded.runs, prices, recorded.requests))
     if prices is None or options.reprice or recorded.runs["cost"].isna().any():
         export = complete(recorded, options)
     if source is not None:
@@ -417,6 +419,7 @@ class TotalsAudit(Gated):
     currency: str
     findings: tuple[Finding, ...]
     _: KW_ONLY
+    effect: Effect
     bill: Bill | None
     tokens: Estimate  # the relative change in those of a run
 
@@ -478,15 +481,23 @@ def audit_totals(table: Any, **given: Any) -> TotalsAudit:
     quality = Intervals(
         newcombe(after, before), NO_INTERVAL, NO_INTERVAL, options.margin, True, passes[1] == 0
     )
+    effect = Effect(
+        "success",
+        is_graded=not np.isnan(passes).any(),
+        cost=Measure(relative=changes["cost_per_success"]),
+        quality=Measure(change=estimate(*quality.quality)),
+        per_run=changes["total_cost"],
+        intervals=quality,
+    )
     if runs[0] != runs[1]:
         text = f"The versions made {runs[0]:,.0f} and {runs[1]:,.0f} runs, so their bills are compared run for run."
         findings.append(Finding("uneven_repeats", text))
     return TotalsAudit(
         outcome="contradicted" if quality.fails_on_quality else _outcome_of_totals(claim, changes),
         claim=claim,
-        quality=Effect("success", is_graded=not np.isnan(passes).any(), intervals=quality).quality_is,
+        quality=effect.quality_is,
         totals=totals,
-        pass_rate=estimate(*quality.quality),
+        pass_rate=effect.quality.change,
         relative_cost_per_success=changes["cost_per_success"],
         relative_cost_per_run=changes["total_cost"],
         worth=bill.worth(changes["total_cost"]) if bill else None,
@@ -494,6 +505,7 @@ def audit_totals(table: Any, **given: Any) -> TotalsAudit:
         confidence=options.confidence,
         currency=currency,
         findings=tuple(findings),
+        effect=effect,
         bill=bill,
         tokens=changes["tokens"],
     )

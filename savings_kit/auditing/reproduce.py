@@ -25,6 +25,7 @@ from savings_kit.prices.apply import Prices, open_prices, refuse_other_currency
 from savings_kit.results import plain
 from savings_kit.stats.intervals import ROUNDING, Floats, Ints
 from savings_kit.stats.paired import bootstrap_and_newcombe, pass_rate_parts
+from savings_kit.stats.verdict import clears_margin
 from savings_kit.stored import export as stored_export
 from savings_kit.stored.export import Export
 from savings_kit.tables import numbers
@@ -60,6 +61,30 @@ _WITH_INTERVAL = re.compile(
 )
 _PERCENT = re.compile(r"\s*(%|(percentage )?points?|pp)$")
 _NOES = (*REASONS.keys() - {SAVING}, "false", "none", "inconclusive", "0")
+
+
+Range = tuple[float, float]
+AGREES, DIFFERS, SETTING, NOT_UNDERSTOOD = "agrees", "differs", "setting", "not understood"
+_PUBLISHED = "published."
+_FIGURES = re.compile(r"cases|(baseline|variant|change)\.(?!name$).*")
+_DESCRIPTIVE = re.compile(
+    r"format|format_version|method_version|grading|simulated|gate|(findings?|challenges)(\..*)?|verdict\.(text|\w+_needed)"
+)
+_BY_THE_METHOD = re.compile(r"^(verdict|is_saving)|\.(low|high)$")
+_VERDICT_WORDS = {"verdict", "is", "saving", "measured", "reason", "reasons", "label", "outcome", "status"}
+_ENDS_AND_ARMS = {"low", "high", "baseline", "variant"}
+_NEAR_THE_LINE = Finding(
+    "seed_sensitive",
+    "The stated verdict is not the recomputed one, but the result is so close to the line that another "
+    'seed, or the other reading of "the wider interval", could give it. More cases would settle it.',
+)
+_ERRORS = 4  # standard errors: an honest figure lies further out about once in 16,000 times
+_RESAMPLES = 10_000
+_FEWEST_DIGITS = 4  # costs with fewer, such as 0.01, are taken to be exact
+_BY_INTERVALS = {SAVING, "too_few_runs", "cost_includes_zero"}
+_COLUMNS = ["run_id", "case", "arm", "repeat", "problem", "cost", "calls_cost"]
+_PRICE_TOLERANCE = 0.01  # of a run's cost
+_UNBOUNDED = {"low": -math.inf, "high": math.inf}
 
 
 @dataclass(frozen=True)
@@ -126,14 +151,6 @@ def says_saving(value: Any) -> bool | None:
     return True if words in ("true", "yes", "1", "saving") or words.startswith(SAVING) else None
 
 
-Range = tuple[float, float]
-
-_ERRORS = 4  # standard errors: an honest figure lies further out about once in 16,000 times
-_RESAMPLES = 10_000
-_FEWEST_DIGITS = 4  # costs with fewer, such as 0.01, are taken to be exact
-_BY_INTERVALS = {SAVING, "too_few_runs", "cost_includes_zero"}
-
-
 class Tolerance:
     """A percentile from other resamples is one of ours at a slightly other level, so bracket the level.
 
@@ -152,16 +169,16 @@ class Tolerance:
     def ranges(self, key: str, ours: float) -> list[Range]:
         """Say where the figure under our `key` may lie, before it was rounded for print."""
         measure, _, end = key.rpartition(".")
-        has_two_readings = self._settings.rule.method.pass_rate_change is bootstrap_and_newcombe
-        if end in ("low", "high") and measure == "change.pass_rate" and has_two_readings:
-            return self._pass_rate_ends(end)
-        low = high = ours
-        if end in ("low", "high") and not measure.endswith(("baseline.pass_rate", "variant.pass_rate")):
-            unbounded = -math.inf if end == "low" else math.inf
-            ends = [unbounded if figures[key] is None else figures[key] for figures in self._bracket]
-            low, high = min(ours, *ends), max(ours, *ends)
-        slack = self._cost_rounding(key, ours) if "cost" in key else 0.0
-        return [(low - slack, high + slack)]
+        ends = [ours]
+        if end in _UNBOUNDED and measure not in ("baseline.pass_rate", "variant.pass_rate"):
+            if (
+                measure == "change.pass_rate"
+                and self._settings.rule.method.pass_rate_change is bootstrap_and_newcombe
+            ):
+                return self._pass_rate_ends(end)
+            ends += (figures[key] for figures in self._bracket)
+        slack = self._cost_rounding(key, ours) if "cost" in key and math.isfinite(ours) else 0
+        return [(min(ends) - slack, max(ends) + slack)]
 
     def allows_verdict(self, is_saving: bool) -> bool:
         """Say whether another seed, or the other reading of "the wider interval", could give this verdict."""
@@ -173,11 +190,11 @@ class Tolerance:
             or not set(result.before_doubts.reasons) - {"budget_ran_out"} <= _BY_INTERVALS
         ):
             return False
-        rates = [end for both in self.ranges("change.pass_rate.low", rate) for end in both]
-        costs = self.ranges("change.cost_per_success.high", cost)[0]
-        if is_saving:
-            return max(rates) > ROUNDING - result.margin and min(costs) < 0
-        return min(rates) <= ROUNDING - result.margin or max(costs) >= 0
+        is_held = clears_margin(np.array(self.ranges("change.pass_rate.low", rate)), result.margin)
+        is_cheaper = np.array(self.ranges("change.cost_per_success.high", cost)) < 0
+        return bool(
+            is_held.any() and is_cheaper.any() if is_saving else not (is_held.all() and is_cheaper.all())
+        )
 
     @cached_property
     def _bracket(self) -> list[dict[str, Any]]:
@@ -194,21 +211,22 @@ class Tolerance:
             pass_rate_parts(replace(resampled, rule=replace(resampled.rule, confidence=at)))[0]
             for at in self._levels
         )
-        return np.array([(part.low, part.high) for part in (*drawn, pass_rate_parts(resampled)[1])])
+        return np.array([*drawn, pass_rate_parts(resampled)[1]])[:, 1:]
 
     def _pass_rate_ends(self, end: str) -> list[Range]:
+        """The published rule takes "the wider interval", which may mean each end apart or one interval whole."""
         side, outer = (0, min) if end == "low" else (1, max)
         wide, narrow, newcombe = self._pass_rate_parts[:, side]
-        widths = np.ptp(self._pass_rate_parts, axis=1)
+        widest, narrowest, width = np.ptp(self._pass_rate_parts, axis=1)
         readings = [(outer(wide, newcombe), outer(narrow, newcombe))]
-        readings += [(wide, narrow)] if widths[0] >= widths[2] else []
-        readings += [(newcombe, newcombe)] if widths[1] <= widths[2] else []
+        if widest >= width:
+            readings.append((wide, narrow))
+        if narrowest <= width:
+            readings.append((newcombe, newcombe))
         return [(min(both), max(both)) for both in readings]
 
     def _cost_rounding(self, key: str, ours: float) -> float:
         share, result = self._rounded_share, self._result
-        if not math.isfinite(ours):
-            return 0.0
         if "relative" in key:
             return 2 * share * (1 + abs(ours))
         if key.startswith("change"):
@@ -241,27 +259,15 @@ class Tolerance:
 
 
 def figures_of(result: Comparison) -> dict[str, Any]:
-    """Give the figures under the keys that an export states them by."""
-    return stored_export.from_document(
+    """Give the figures under the keys that an export states them by, with infinity for an end that is unbounded."""
+    figures = stored_export.from_document(
         {name: plain(getattr(result, name)) for name in ("cases", "baseline", "variant", "change")}
     )
-
-
-AGREES, DIFFERS, SETTING, NOT_UNDERSTOOD = "agrees", "differs", "setting", "not understood"
-
-_PUBLISHED = "published."
-_FIGURES = re.compile(r"cases|(baseline|variant|change)\.(?!name$).*")
-_DESCRIPTIVE = re.compile(
-    r"format|format_version|method_version|grading|simulated|gate|(findings?|challenges)(\..*)?|verdict\.(text|\w+_needed)"
-)
-_BY_THE_METHOD = re.compile(r"^(verdict|is_saving)|\.(low|high)$")
-_VERDICT_WORDS = {"verdict", "is", "saving", "measured", "reason", "reasons", "label", "outcome", "status"}
-_ENDS_AND_ARMS = {"low", "high", "baseline", "variant"}
-_NEAR_THE_LINE = Finding(
-    "seed_sensitive",
-    "The stated verdict is not the recomputed one, but the result is so close to the line that another "
-    'seed, or the other reading of "the wider interval", could give it. More cases would settle it.',
-)
+    for key, figure in figures.items():
+        measure, _, end = key.rpartition(".")
+        if figure is None and figures.get(f"{measure}.value") is not None:
+            figures[key] = _UNBOUNDED[end]
+    return figures
 
 
 def reproduce(
@@ -376,9 +382,7 @@ class _Checker:
         return ours, _status(stated_saving == verdict.is_saving)
 
     def _figure(self, key: str, words: Meaning, number: Printed | None, in_percent: bool) -> tuple[Any, str]:
-        ours, (measure, _, end) = self._figures[key], key.rpartition(".")
-        if ours is None and end in ("low", "high") and self._figures[f"{measure}.value"] is not None:
-            ours = -math.inf if end == "low" else math.inf
+        ours = self._figures[key]
         if number is None:
             return ours, _status(ours is None or math.isinf(ours)) if self._ours else NOT_UNDERSTOOD
         if ours is None:
@@ -413,10 +417,6 @@ class _Checker:
 
 def _status(agrees: bool) -> str:
     return AGREES if agrees else DIFFERS
-
-
-_COLUMNS = ["run_id", "case", "arm", "repeat", "problem", "cost", "calls_cost"]
-_PRICE_TOLERANCE = 0.01  # of a run's cost
 
 
 def _rounding(costs: Floats) -> float:
@@ -514,7 +514,7 @@ def against_prices(runs: pd.DataFrame, prices: Prices, requests: pd.DataFrame | 
             f"The tokens at {price_list.name} give the cost of {wording.count(checked, 'run')} to within 1%.",
         )
     for (code, remark), number in remarks.items():
-        if code != "usage_unaccounted" or not any(other == ("not_priced", remark) for other in remarks):
+        if code != "usage_unaccounted" or ("not_priced", remark) not in remarks:
             # The costs are the stated ones, so a gap in the prices is no doubt about them.
             text = f"In checking the cost of {wording.count(number, 'run')}: {remark}."
             yield Finding("not_priced" if code == "not_priced" else "price_assumed", text)

@@ -31,7 +31,7 @@ from savings_kit.stats.resampling import (
     with_moments,
 )
 from savings_kit.stats.verdict import MINIMUM_CASES, Judgement, judge
-from savings_kit.stored.export import Export, conflicts_of, settings_of
+from savings_kit.stored.export import Export, settings_of
 from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.table import columns_in
 
@@ -78,7 +78,7 @@ def resolve_settings(
     export: Export, given: Mapping[str, Any], arms: tuple[str, str] | None = None
 ) -> Settings:
     """Take what was given, or else what the export states. Without `arms`, they are chosen from the runs."""
-    for name, conflict in conflicts_of(export).items():
+    for name, conflict in export.conflicts.items():
         settled_by = {"baseline": "variant"}.get(name, name)
         if given.get(name) is None and given.get(settled_by) is None:
             raise ConfigurationError(f"{conflict} Settle it with {name}= or --{name.replace('_', '-')}.")

@@ -13,7 +13,7 @@ def money(value: float | None, currency: str = "$", *, total: bool = False, sign
     size = abs(value)
     in_cents = size >= (1 if total else 10) or size == 0
     digits = 2 if in_cents else max(4, 2 - math.floor(math.log10(size)))
-    return f"{_sign(value, signed)}{currency}{size:,.{digits}f}"
+    return f"{sign(value, signed=signed)}{currency}{size:,.{digits}f}"
 
 
 def rough_money(value: float, currency: str) -> str:
@@ -40,7 +40,7 @@ def percent(value: float | None, *, signed: bool = False, edge: float = 0.0, uni
         for mark in (0.0, 1.0, -1.0, edge)
     ):
         digits += 1
-    return f"{_sign(round(value, 9), signed)}{abs(100 * value):,.{digits}f}{unit}"
+    return f"{sign(round(value, 9), signed=signed)}{abs(100 * value):,.{digits}f}{unit}"
 
 
 def signed_percent(value: float | None) -> str:
@@ -76,7 +76,7 @@ def tokens(value: float | None, *, signed: bool = False) -> str:
     if value is None or not math.isfinite(value):
         return _no_number(value)
     digits = 1 if abs(value) < 10 and value != round(value) else 0
-    return f"{_sign(value, signed)}{abs(value):,.{digits}f}"
+    return f"{sign(value, signed=signed)}{abs(value):,.{digits}f}"
 
 
 def rough_count(value: float) -> str:
@@ -127,7 +127,7 @@ def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _sign(value: float, signed: bool) -> str:
+def sign(value: float, *, signed: bool) -> str:
     return "-" if value < 0 else "+" if signed and value > 0 else ""
 
 

@@ -54,7 +54,7 @@ def outcome(result: Gated) -> dict[str, Any]:
             "heading": screen.title,
             "tone": screen.tone,
             "lines": dict(screen.lines),
-            "doubts": [doubt.without_cure for doubt in screen.doubts],
+            "doubts": [doubt.without_fix for doubt in screen.doubts],
         },
         "window": window_of(result),
     }

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from html import escape
 from importlib import resources
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from savings_kit import checks
 from savings_kit.answer import Gate
-from savings_kit.findings import Parts
+from savings_kit.findings import Finding
 from savings_kit.results import Result
+from savings_kit.wording import sentences
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +40,7 @@ def as_markdown(text: str) -> str:
 
 
 def verbatim(text: str) -> str:
-    """Code or a message as HTML, with its own line breaks."""
+    """Write code or a message as HTML, with its own line breaks."""
     style = (
         "white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere; line-height: 1.4; max-width: 54rem; "
         "padding: .5em; background: #8882"
@@ -47,11 +48,9 @@ def verbatim(text: str) -> str:
     return f'<pre class="{NO_MATHS}" style="{style}">{escape(text)}</pre>'
 
 
-def _for_operators(notes: Iterable[Parts]) -> str:
-    items = [note.text for note in notes if note.cure]
-    if not items:
-        return ""
-    return f"<details><summary>For whoever runs the tool</summary>{Bullets(items).html()}</details>"
+def _for_operators(notes: Iterable[Finding]) -> str:
+    listed = Bullets([note.text for note in notes if note.fix]).html()
+    return listed and f"<details><summary>For whoever runs the tool</summary>{listed}</details>"
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class FirstScreen:
     sentence: str
     tone: Gate
     more: Sequence[str] = ()
-    doubts: Sequence[Parts] = ()  # which come before any figure
+    doubts: Sequence[Finding] = ()  # which come before any figure
     lines: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -71,27 +70,25 @@ class FirstScreen:
 
     def text(self) -> str:
         paragraphs = "\n".join(map(printable, self._paragraphs))
-        if self.sentence:
-            return paragraphs
         width = max([8, *map(len, self.lines)]) + 2
         lines = "\n".join(f"{label:{width}}{printable(line)}" for label, line in self.lines.items())
-        return "\n\n".join(filter(None, (printable(self.title), paragraphs, lines)))
+        return sentences(not self.sentence and printable(self.title), paragraphs, lines, separator="\n\n")
 
     def html(self) -> str:
-        doubts = [doubt.without_cure for doubt in self.doubts]
-        body = "".join(f"<p>{escape(line)}</p>" for line in (*doubts, *self._paragraphs[len(doubts) :]))
-        if self.lines:
-            lines = (
-                f"<dt><b>{escape(label)}</b></dt><dd>{escape(line)}</dd>"
-                for label, line in self.lines.items()
-            )
-            body += f"<dl>{''.join(lines)}</dl>"
+        said = (*(doubt.without_fix for doubt in self.doubts), *self._paragraphs[len(self.doubts) :])
+        paragraphs = "".join(f"<p>{escape(line)}</p>" for line in said)
+        lines = "".join(
+            f"<dt><b>{escape(label)}</b></dt><dd>{escape(line)}</dd>" for label, line in self.lines.items()
+        )
+        body = f"{paragraphs}<dl>{lines}</dl>" if lines else paragraphs
         title = f'<p class="sk-title"><strong>{escape(self.title)}</strong></p>'
         return f'<div class="sk-answer sk-{self.tone}">{title}{body}</div>{_for_operators(self.doubts)}'
 
     def markdown(self) -> str:
         lines = "\n".join(f"- **{label}:** {as_markdown(line)}" for label, line in self.lines.items())
-        return "### " + "\n\n".join(filter(None, (*map(as_markdown, (self.title, *self._paragraphs)), lines)))
+        return sentences(
+            f"### {as_markdown(self.title)}", *map(as_markdown, self._paragraphs), lines, separator="\n\n"
+        )
 
 
 @dataclass(frozen=True)
@@ -117,27 +114,23 @@ class Bullets:
         return "\n".join(f"- {printable(item)}" for item in self.items)
 
     def html(self) -> str:
-        return "<ul>" + "".join(f"<li>{escape(item)}</li>" for item in self.items) + "</ul>"
+        items = "".join(f"<li>{escape(item)}</li>" for item in self.items)
+        return items and f"<ul>{items}</ul>"
 
     def markdown(self) -> str:
         return "\n".join(f"- {as_markdown(item)}" for item in self.items)
 
 
 @dataclass(frozen=True)
-class Notes:
-    """Findings. On a page, their cures are folded away."""
+class Notes(Bullets):
+    """Findings, whose texts are the items. On a page, their fixes are folded away."""
 
-    notes: Sequence[Parts]
-
-    def text(self) -> str:
-        return Bullets([note.text for note in self.notes]).text()
+    notes: Sequence[Finding]
 
     def html(self) -> str:
-        facts = [note.without_cure for note in self.notes if note.fact]
-        return (Bullets(facts).html() if facts else "") + _for_operators(self.notes)
-
-    def markdown(self) -> str:
-        return Bullets([note.text for note in self.notes]).markdown()
+        return Bullets([note.without_fix for note in self.notes if note.fact]).html() + _for_operators(
+            self.notes
+        )
 
 
 @dataclass(frozen=True)
@@ -158,10 +151,13 @@ class Cell:
         return f'<span class="sk-{self.style or "figure"}">{main}</span>{aside}'
 
 
+Row = Sequence[str | Cell]
+
+
 @dataclass(frozen=True)
 class Grid:
     header: Sequence[str]
-    rows: Sequence[Sequence[str | Cell]]
+    rows: Sequence[Row]
     words: int = 1  # how many columns, from the left, hold words and not figures
 
     def text(self) -> str:
@@ -170,7 +166,7 @@ class Grid:
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
     def html(self) -> str:
-        def line(tag: str, cells: Sequence[str | Cell]) -> str:
+        def line(tag: str, cells: Row) -> str:
             parts = (
                 f'<{tag} class="{"sk-words" if at < self.words else "sk-number"}" '
                 f'data-label="{escape(self.header[at])}">'
@@ -193,7 +189,7 @@ class Grid:
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-Block = FirstScreen | Paragraph | Bullets | Notes | Grid
+Block = FirstScreen | Paragraph | Bullets | Grid
 
 
 @dataclass(frozen=True)
@@ -212,9 +208,7 @@ class Document:
 
     @property
     def answer(self) -> FirstScreen:
-        first = self.sections[0].blocks[0]
-        assert isinstance(first, FirstScreen)
-        return first
+        return cast("FirstScreen", self.sections[0].blocks[0])
 
     def brief(self) -> "Document":
         return Document([section for section in self.sections if section.brief])
@@ -232,11 +226,11 @@ class Document:
         )
 
     def markdown(self) -> str:
-        parts: list[str] = []
+        parts = []
         for section in self._shown():
-            parts += [f"#### {as_markdown(section.title)}"] if section.title else []
+            parts += [section.title and f"#### {as_markdown(section.title)}"]
             parts += [block.markdown() for block in section.blocks]
-        return "\n\n".join(parts)
+        return sentences(*parts, separator="\n\n")
 
     def html(self) -> str:
         parts: list[str] = []
@@ -295,32 +289,31 @@ def picture(svg: str, narrow: str | None, description: str) -> str:
     return f'<picture>{source}<img src="{address(svg)}" alt="{escape(description)}"></picture>'
 
 
-_VIEWS = {  # a result's class: what describes it, and what plots it
-    "Comparison": ("comparison:describe_comparison", "plots.comparison:plot_comparison"),
-    "Comparisons": ("comparison:describe_comparisons", "plots.comparison:plot_frontier"),
-    "BillExplanation": ("bill:describe_bill", "plots.production:plot_bill"),
-    "Audit": ("audit:describe_audit", "plots.comparison:plot_audit"),
+_VIEWS = {  # by a result's class: what describes it, and what gives its plots
+    "Comparison": ("comparison:describe_comparison", "comparison:comparison_plots"),
+    "Comparisons": ("comparison:describe_comparisons", "comparison:frontier_plots"),
+    "Explanation": ("comparison:describe_explanation", "comparison:explanation_plots"),
+    "Audit": ("audit:describe_audit", "comparison:audit_plots"),
     "TotalsAudit": ("audit:describe_totals", ""),
-    "Explanation": ("comparison:describe_explanation", "plots.comparison:plot_explanation"),
-    "Savings": ("savings:describe_savings", "plots.planning:plot_savings"),
-    "Plan": ("plan:describe_plan", "plots.planning:plot_plan"),
-    "Design": ("plan:describe_design", ""),
-    "TrafficComparison": ("production:describe_traffic", "plots.comparison:plot_traffic"),
-    "HoldoutReport": ("production:describe_holdout", "plots.production:plot_holdout"),
-    "TenantReports": ("production:describe_holdout", "plots.production:plot_holdout"),
+    "Plan": ("planning:describe_plan", "planning:plan_plots"),
+    "Design": ("planning:describe_design", ""),
+    "Savings": ("planning:describe_savings", "planning:savings_plots"),
+    "BillExplanation": ("bill:describe_bill", "production:bill_plots"),
+    "TrafficComparison": ("production:describe_traffic", "comparison:traffic_plots"),
+    "HoldoutReport": ("production:describe_holdout", "production:holdout_plots"),
+    "TenantReports": ("production:describe_holdout", "production:holdout_plots"),
 }
 
 
 def describe_result(result: Result) -> Document:
-    document: Document = _view(result, 0)(result)
-    return document
+    describe, _ = _views(result)
+    return cast("Document", resolve_name(f"savings_kit.show.{describe}")(result))
 
 
 def plot_result(result: Result, kind: str | None, ax: "Axes | None") -> "Figure | Axes":
-    drawn: Figure | Axes = _view(result, 1)(result, kind, ax)
-    return drawn
+    _, plots = _views(result)
+    return cast("Figure | Axes", resolve_name(f"savings_kit.show.plots.{plots}")(result).draw(kind, ax))
 
 
-def _view(result: Result, which: int) -> Any:
-    name = next(each.__name__ for each in type(result).__mro__ if each.__name__ in _VIEWS)
-    return resolve_name(f"savings_kit.show.{_VIEWS[name][which]}")
+def _views(result: Result) -> tuple[str, str]:
+    return next(_VIEWS[each.__name__] for each in type(result).__mro__ if each.__name__ in _VIEWS)

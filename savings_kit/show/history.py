@@ -1,34 +1,58 @@
 """The index page of scheduled reports: each one's figure over time, by itself."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 from html import escape
-from itertools import islice
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 from urllib.parse import quote
 
-import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from savings_kit import wording
-from savings_kit.findings import Parts
-from savings_kit.production.sums import Window
+from savings_kit.findings import Finding
 from savings_kit.results import Estimate
-from savings_kit.show import parts
-from savings_kit.show.document import Cell, FirstScreen, Grid, Paragraph, page, picture
-from savings_kit.show.parts import UNKNOWN, Measure
-from savings_kit.show.plots import canvas
+from savings_kit.show.document import Cell, FirstScreen, Grid, Paragraph, Row, page, picture
+from savings_kit.show.parts import (
+    Measure,
+    Writer,
+    days_between,
+    in_cents,
+)
+from savings_kit.show.plots.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    RED,
+    Labels,
+    Picture,
+    Plots,
+    Style,
+    over_time,
+    signed_ticks,
+    ticks,
+)
+from savings_kit.wording import (
+    count,
+    level,
+    percent,
+    sentences,
+    signed_percent,
+)
 
-_MARKS = {
-    "yes": (canvas.BLUE, "o", "Goal met"),
-    "no": (canvas.RED, "X", "Not met, or not as quoted"),
-    "open": (canvas.GREY, "s", "Not proven"),
+Entry = SimpleNamespace  # a row of the history, with None for what it lacks
+
+_STYLES = {
+    "yes": Style(BLUE, "Goal met"),
+    "no": Style(RED, "Not met, or not as quoted", marker="X"),
+    "open": Style(GREY, "Not proven", marker="s"),
 }
+_UNKNOWN = Measure("", "unknown")  # a later release wrote it
 _MOST_ROWS = 5
 _NOTE = (
     "Each figure is that report's own, with its own interval. None is pooled with another: reports may share runs, and "
-    "models and prices change."
+    "models and prices change. Times are in UTC."
 )
 
 
@@ -40,183 +64,153 @@ def index_page(
     measures: Mapping[str, Measure],
     damage: str = "",
 ) -> str:
-    by_name = (
-        {} if history is None else {str(name): rows for name, rows in history.groupby("report", sort=False)}
-    )
-    sections = [Paragraph(damage).html()] if damage else []
-    for name in dict.fromkeys([*names, *by_name]):
-        sections.append(f"<h2>{escape(name)}</h2>")
+    by_name: dict[str, list[Entry]] = {name: [] for name in names}
+    if history is not None:
+        for row in history.astype(object).where(history.notna(), None).to_dict("records"):
+            by_name.setdefault(row["report"], []).append(_entry(row, measures))
+    html = Paragraph(damage).html() if damage else ""
+    for name, entries in by_name.items():
+        html += f"<h2>{escape(name)}</h2>"
         if name in failed:
-            after = (
-                "What follows is from earlier runs." if name in by_name else "It has never been published."
-            )
-            sections.append(FirstScreen("The last run failed", after, "no").html())
-        if name in by_name:
-            sections += _report(name, by_name[name], measures, is_scheduled=name in names)
-    return page(
-        title,
-        f'<div class="sk">{"".join(sections)}</div>',
-        f"{_NOTE} Times are in UTC.",
-    )
+            after = "What follows is from earlier runs." if entries else "It has never been published."
+            html += FirstScreen("The last run failed", after, "no").html()
+        if entries:
+            html += _report(name, entries, is_scheduled=name in names)
+    return page(title, f'<div class="sk">{html}</div>', _NOTE)
 
 
-def _report(
-    name: str, rows: pd.DataFrame, measures: Mapping[str, Measure], *, is_scheduled: bool
-) -> list[str]:
-    records = [_as_decided(row, measures) for row in rows.to_dict("records")]
-    made_last, has_windows = records[-1], bool(rows[["since", "until"]].notna().any(axis=None))
-    records.sort(key=lambda row: row["end"])  # a report that was filled in later stands where its window is
-    for before, row in zip([records[0], *records], records, strict=False):
-        row["answer_changed"] = row["tone"] != before["tone"]
-    last = records[-1]
-    rows = pd.DataFrame(records).astype(dict.fromkeys(["value", "low", "high"], float))
-    rows = rows.drop_duplicates(["start", "end"], keep="last")  # a window that was made again is drawn once
-    blocks = [f"<p><b>{_dates(last)}</b></p>"] if _dates(last) else []
-    blocks.append(_answer(last).html())
-    blocks.append(_link(name if last is made_last else last["folder"], last, is_scheduled=is_scheduled))
-    alike = rows[rows["unit"] == last["unit"]]
-    if last["unit"] not in ("price", "money_spent", "unknown") and alike["value"].count():
-        figure = _plot(alike, last)
-        blocks.append(picture(figure.svg(), figure.narrow_svg(), figure.description()))
-    table: list[list[str | Cell]] = [
-        [
-            _when(row),
-            _answer_in_table(row),
-            _figure(row) if row["measure"] == last["measure"] else f"{row['label']}: {_figure(row)}",
-        ]
-        for row in reversed(records)
-    ]
-    header = ["Window" if has_windows else "Made", "Answer", last["label"]]
-    blocks.append(Grid(header, table[:_MOST_ROWS], words=2).html())
-    if earlier := table[_MOST_ROWS:]:
-        summary = wording.count(len(earlier), "earlier report")
-        blocks.append(
-            f"<details><summary>{summary}</summary>{Grid(header, earlier, words=2).html()}</details>"
-        )
-    return blocks
-
-
-def _as_decided(row: Any, measures: Mapping[str, Measure]) -> Any:
+def _entry(row: Any, measures: Mapping[str, Measure]) -> Entry:
     """An audit is decided by the figure that its claim is about. A report with no window stands where it was made."""
-    claim = row["claim"] or {}
-    end = row["until"] if pd.notna(row["until"]) else row["made_at"]
-    times = {"start": row["since"] if pd.notna(row["since"]) else end, "end": end}
-    measure = measures.get(claim.get("measure", row["measure"]), UNKNOWN)
-    return {
-        **row,
-        **claim,
-        **times,
-        "label": measure.label,
-        "unit": measure.unit,
-        "saving": claim.get("saving"),
-    }
+    entry = Entry(**{**row, "saving": None, **(row["claim"] or {})})
+    entry.label, entry.unit = measures.get(entry.measure, _UNKNOWN)
+    entry.end = entry.until or entry.made_at
+    entry.start = entry.since or entry.end
+    entry.days = days_between(entry.since, entry.until).capitalize()
+    return entry
 
 
-def _link(folder: str, row: Any, *, is_scheduled: bool) -> str:
-    link = f'<a href="{quote(folder)}/report.html">Open this report</a>. ' if folder else ""
-    note = "" if is_scheduled else " It is not in the configuration that ran last."
-    return f"<p>{link}Made on {row['made_at']:%F at %R}.{note}</p>"
-
-
-def _dates(row: Any) -> str:
-    window = Window(*(None if pd.isna(row[end]) else row[end] for end in ("since", "until")))
-    return parts.dates(window).removeprefix(", ").capitalize()
-
-
-def _when(row: Any) -> Cell:
-    made, link = f"{row['made_at']:%F %R}", row["folder"] and f"{quote(row['folder'])}/report.html"
-    if dates := _dates(row):
-        return Cell(dates, f"made {made}", link=link)
-    return Cell(made, link=link)
-
-
-def _answer_in_table(row: Any) -> Cell:
-    """Only a change for the worse is flagged."""
-    if not row["answer_changed"]:
-        return Cell(row["heading"])
-    return Cell(row["heading"], "changed", "flagged" if row["tone"] == "no" else "")
-
-
-def _writer(row: Any) -> parts.Writer:
-    if row["unit"] in ("money_saved", "money_spent"):
-        return partial(wording.money, currency=row["currency"], total=True)
-    return parts.signed_percent if row["unit"] == "change" else wording.tokens
-
-
-def _answer(row: Any) -> FirstScreen:
-    doubts = [Parts(fact) for fact in row["doubts"]]
-    if row["lines"]:
-        lines = dict(islice(row["lines"].items(), 3))
-        if row["doubts"] and "Pass" in row["lines"]:
-            lines["Pass"] = row["lines"]["Pass"]
-        return FirstScreen(row["heading"], "", row["tone"], (), doubts, lines)
-    more = []
-    if pd.notna(row["input_tokens_saved"]):
-        more.append(f"Input tokens saved: {wording.tokens(row['input_tokens_saved'])} (measured).")
-    return FirstScreen(row["heading"], f"{row['label']}: {_figure(row)}.", row["tone"], more, doubts)
-
-
-def _figure(row: Any) -> Cell:
-    if pd.isna(row["value"]):
-        return Cell("insufficient data" if row["basis"] == "insufficient" else "undefined")
-    write = _writer(row)
-    notes = [f"{row['basis']} costs" if row["unit"] == "change" else row["basis"]]
-    if row["unit"] == "price":
-        return Cell(wording.money(row["value"], row["currency"], total=True), "estimated", "estimated")
-    if pd.notna(row["low"]) and pd.notna(row["confidence"]):
-        notes.append(
-            f"{wording.level(row['confidence'])} interval {write(row['low'])} to {write(row['high'])}"
-        )
-    notes += [] if row["saving"] is None else [f"claimed: {wording.percent(row['saving'])} less"]
-    return Cell(write(row["value"]), "; ".join(notes), "estimated" if row["basis"] == "estimated" else "")
-
-
-def _plot(rows: pd.DataFrame, last: Any) -> canvas.Picture:
-    figure = canvas.picture(3.1)
-    ax, is_estimate = figure.add_subplot(), last["unit"] != "change"
-    starts, ends = (
-        date2num(rows[name].dt.tz_localize(None).to_numpy())  # type: ignore[no-untyped-call]
-        for name in ("start", "end")
+def _report(name: str, as_made: list[Entry], *, is_scheduled: bool) -> str:
+    entries = sorted(
+        as_made, key=lambda entry: entry.end
+    )  # one that was filled in later stands where its window is
+    for before, entry in zip([entries[0], *entries], entries, strict=False):
+        entry.answer_changed = entry.tone != before.tone
+    last = entries[-1]
+    folder = name if last is as_made[-1] else last.folder
+    made = sentences(
+        folder and f'<a href="{quote(folder)}/report.html">Open this report</a>.',
+        f"Made on {last.made_at:%F at %R}.",
+        not is_scheduled and "It is not in the configuration that ran last.",
     )
+    header = ["Window" if any(entry.days for entry in entries) else "Made", "Answer", last.label]
+    rows = [_row(entry, last) for entry in reversed(entries)]
+    earlier = rows[_MOST_ROWS:]
+    return sentences(
+        last.days and f"<p><b>{last.days}</b></p>",
+        _answer(last).html(),
+        f"<p>{made}</p>",
+        last.unit not in ("price", "money_spent", "unknown") and _picture(entries),
+        Grid(header, rows[:_MOST_ROWS], words=2).html(),
+        earlier
+        and f"<details><summary>{count(len(earlier), 'earlier report')}</summary>"
+        f"{Grid(header, earlier, words=2).html()}</details>",
+        separator="",
+    )
+
+
+def _row(entry: Entry, last: Entry) -> Row:
+    made, link = f"{entry.made_at:%F %R}", entry.folder and f"{quote(entry.folder)}/report.html"
+    # Only a change for the worse is flagged.
+    changed = Cell(entry.heading, "changed", "flagged" if entry.tone == "no" else "")
+    return [
+        Cell(entry.days or made, entry.days and f"made {made}", link=link),
+        changed if entry.answer_changed else Cell(entry.heading),
+        _figure(entry) if entry.measure == last.measure else f"{entry.label}: {_figure(entry)}",
+    ]
+
+
+def _answer(entry: Entry) -> FirstScreen:
+    doubts = [Finding("", fact) for fact in entry.doubts]
+    if entry.lines:
+        shown = {*list(entry.lines)[:3], "Pass" if doubts else ""}
+        lines = {label: line for label, line in entry.lines.items() if label in shown}
+        return FirstScreen(entry.heading, "", entry.tone, (), doubts, lines)
+    saved = entry.input_tokens_saved
+    more = [] if saved is None else [f"Input tokens saved: {wording.tokens(saved)} (measured)."]
+    return FirstScreen(entry.heading, f"{entry.label}: {_figure(entry)}.", entry.tone, more, doubts)
+
+
+def _writer(entry: Entry) -> Writer:
+    if entry.unit in ("money_saved", "money_spent", "price"):
+        return in_cents(entry.currency)
+    return signed_percent if entry.unit == "change" else wording.tokens
+
+
+def _figure(entry: Entry) -> Cell:
+    write = _writer(entry)
+    if entry.value is None:
+        return Cell("insufficient data" if entry.basis == "insufficient" else "undefined")
+    if entry.unit == "price":
+        return Cell(write(entry.value), "estimated", "estimated")
+    aside = sentences(
+        f"{entry.basis} costs" if entry.unit == "change" else entry.basis,
+        entry.low is not None
+        and entry.confidence
+        and f"{level(entry.confidence)} interval {write(entry.low)} to {write(entry.high)}",
+        entry.saving is not None and f"claimed: {percent(entry.saving)} less",
+        separator="; ",
+    )
+    return Cell(write(entry.value), aside, "estimated" if entry.basis == "estimated" else "")
+
+
+def _picture(entries: list[Entry]) -> str:
+    latest = {
+        (entry.start, entry.end): entry for entry in entries
+    }  # a window that was made again is drawn once
+    alike = [entry for entry in latest.values() if entry.unit == entries[-1].unit]
+    if all(entry.value is None for entry in alike):
+        return ""
+    figure = cast("Picture", Plots(alike, [], history=(_plot, 3.1)).draw(None, None))
+    return picture(figure.svg(), figure.narrow_svg(), figure.description())
+
+
+def _plot(ax: Axes, entries: list[Entry]) -> Labels:
+    last = entries[-1]
+    is_estimate = last.unit != "change"
+    times = [time for entry in entries for time in (entry.start, entry.end)]
+    starts, ends = date2num(times).reshape(-1, 2).T  # type: ignore[no-untyped-call]
     # Windows that follow each other are drawn across their days; one that grows or slides, at its last day.
-    are_apart = bool((starts[1:] >= ends[:-1]).all())
+    are_apart = all(starts[1:] >= ends[:-1])
     starts = starts if are_apart else ends
-    days = (starts + ends) / 2
-    known = rows["value"].notna().to_numpy()
-    bottom, top = canvas.span(
-        [Estimate(*each) for each in rows[known][["value", "low", "high"]].to_numpy()],
-        0.0,
-        *-rows["saving"].dropna(),
-    )
-    ax.axhline(0, color=canvas.INK, linewidth=0.9)
-    for answer, (colour, marker, label) in _MARKS.items():
-        if not (chosen := known & (rows["tone"] == answer).to_numpy()).any():
-            continue
-        low, high = (np.clip(rows[end][chosen], bottom, top) for end in ("low", "high"))
-        ax.vlines(days[chosen], low, high, colour, "dashed" if is_estimate else "solid", linewidth=1.6)
-        ax.hlines(rows["value"][chosen], starts[chosen], ends[chosen], colour, alpha=0.4, linewidth=1)
-        face, size = "white" if is_estimate else colour, 6 if len(rows) < 60 else 3
-        ax.plot(days[chosen], rows["value"][chosen], marker, color=colour, mfc=face, ms=size, label=label)
-    for at, day in enumerate(days[rows["answer_changed"].to_numpy()]):
-        ax.axvline(day, color=canvas.GREY, alpha=0.2, lw=7, zorder=0, label=None if at else "Answer changed")
-    if rows["saving"].notna().any():
-        ax.plot(days, -rows["saving"].astype(float), "D", color=canvas.INK, mfc="none", label="The claim")
-    room = 0.06 * (ends.max() - starts.min()) or 0.5
-    ax.set(xlim=(starts.min() - room, ends.max() + room), ylim=(bottom, top))
+    rows, claims = [], []
+    for entry, start, end in zip(entries, starts, ends, strict=True):
+        day, style = (start + end) / 2, _STYLES[entry.tone]._replace(is_hollow=is_estimate)
+        if entry.value is not None:
+            rows.append((day, Estimate(entry.value, entry.low, entry.high), style))
+        if entry.value is not None and start < end:
+            ax.plot([start, end], [entry.value] * 2, color=style.colour, alpha=0.4, linewidth=1)
+        if entry.answer_changed:
+            ax.axvline(day, color=GREY, alpha=0.2, lw=7, zorder=0, label="Answer changed")
+        if entry.saving is not None:
+            claims.append(-entry.saving)
+            ax.plot(day, -entry.saving, "D", color=INK, mfc="none", label="The claim")
+    over_time(ax, rows, *claims)
+    room = 0.06 * (max(ends) - min(starts)) or 0.5
+    ax.set_xlim(min(starts) - room, max(ends) + room)
     locator = AutoDateLocator(minticks=3, maxticks=5)  # type: ignore[no-untyped-call]
     ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    ax.yaxis.set_major_formatter(canvas.ticks(_writer(last)) if is_estimate else canvas.signed_ticks("%"))
-    canvas.finish(ax, *_title_and_note(rows, last, are_apart=are_apart))
-    canvas.legend_below(ax, 4)
-    return figure
+    ax.yaxis.set_major_formatter(ticks(_writer(last)) if is_estimate else signed_ticks())
+    return _plot_labels(entries, are_apart=are_apart)
 
 
-def _title_and_note(rows: pd.DataFrame, last: Any, *, are_apart: bool) -> tuple[str, str]:
-    side = "below zero is cheaper" if last["unit"] == "change" else "estimated; above zero is a saving"
-    what = last["label"] if rows["measure"].nunique() == 1 else "The figure that decided it"
-    if len(rows) > 1 and rows["since"].notna().all() and rows["since"].nunique() == 1:
-        return (
-            f"Running totals: {what.lower()} ({side})",
-            f"Each point covers every day from {last['since']:%F}",
-        )
+def _plot_labels(entries: list[Entry], *, are_apart: bool) -> Labels:
+    *earlier, last = entries
+    side = "below zero is cheaper" if last.unit == "change" else "estimated; above zero is a saving"
+    what = (
+        last.label
+        if all(entry.measure == last.measure for entry in earlier)
+        else "The figure that decided it"
+    )
+    if last.since and {entry.since for entry in earlier} == {last.since}:
+        return f"Running totals: {what.lower()} ({side})", f"Each point covers every day from {last.since:%F}"
     return f"{what} ({side})", "" if are_apart else "These windows overlap, and each is drawn at its end"

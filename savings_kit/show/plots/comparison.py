@@ -1,349 +1,303 @@
-"""Plots of comparisons and audits."""
+"""Plots of comparisons, A/B tests and audits."""
 
 import math
-from collections.abc import Iterable
-from functools import partial
+from dataclasses import astuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from savings_kit import schema, wording
-from savings_kit.auditing.claim import ALL, SUBSET, WITHOUT_EXCLUDED, Audit
+from savings_kit.auditing.audit import Audit
+from savings_kit.auditing.claim import ALL, SUBSET, WITHOUT_EXCLUDED
 from savings_kit.comparison.compare import Comparison, Comparisons
 from savings_kit.comparison.explain import Explanation
-from savings_kit.comparison.result import Arm
-from savings_kit.production.traffic import TrafficComparison
-from savings_kit.results import Estimate, estimate
-from savings_kit.show import parts
 from savings_kit.show.audit import SCOPES, STATISTICS
-from savings_kit.show.comparison import amount, findings_of, labelled_steps, saved_or_lost
-from savings_kit.show.plots import canvas
-from savings_kit.show.plots.canvas import BLUE, GREY, INK, RED, literal
+from savings_kit.show.comparison import TwoArms, both, findings_of, labelled_steps, step_writer
+from savings_kit.show.parts import (
+    QUALITY,
+    estimate_in,
+    in_brackets,
+    in_brief,
+    or_unknown,
+    rows_of,
+    saved_or_lost,
+)
+from savings_kit.show.plots.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    RED,
+    SKY,
+    Labels,
+    Plots,
+    Style,
+    beside,
+    interval_table,
+    literal,
+    money_axis,
+    nothing_to_show,
+    plain_ticks,
+    point,
+    shares_on_y,
+    signed_ticks,
+    waterfall,
+)
+from savings_kit.stats.resampling import COST, PASSES, RUNS
+from savings_kit.wording import (
+    count,
+    less_or_more,
+    level,
+    margin_points,
+    points,
+    sentences,
+    signed_percent,
+)
+
+_CASE_LABELS = {  # by grading: where the variant did as well, better and worse
+    "pass": ("same pass rate", "variant passed more often", "variant passed less often"),
+    "score": ("same score", "variant scored higher", "variant scored lower"),
+    "none": ("a case", "", ""),
+}
+_TOKEN_COLOURS = {"input": BLUE, "output": ORANGE, "cache_read": SKY, "cache_write": GREEN}
+_SCOPE_COLOURS = {ALL: BLUE, SUBSET: ORANGE, WITHOUT_EXCLUDED: GREEN}
+_GATE_COLOURS = {"yes": BLUE, "no": RED, "open": GREY}
+_MOST_CASES = 12
 
 
-def plot_comparison(result: Comparison, kind: str | None, ax: Axes | None) -> Figure | Axes:
-    views: dict[str, canvas.View] = {
-        "changes": (partial(_changes, result), 2.9),
-        "cases": (partial(_cases, result), 4.2),
-        "tokens": (partial(_tokens, result), 2.3 if _known_kinds(result) else 0.8),
-    }
-    return canvas.one_or_all(views, kind, ax)
+def comparison_plots(result: Comparison) -> Plots:
+    tokens = (_tokens, 2.4 if _known_kinds(result) else 0.8)
+    return Plots(result, result.findings, changes=(_changes, 2.9), cases=(_cases, 4.7), tokens=tokens)
 
 
-def plot_traffic(result: TrafficComparison, _kind: None, ax: Axes | None) -> Figure | Axes:
-    return canvas.on_axes(partial(_changes, result), ax, 2.9)
+def traffic_plots(result: TwoArms) -> Plots:
+    return Plots(result, result.findings, changes=(_changes, 2.9))
 
 
-def _changes(result: Comparison | TrafficComparison, ax: Axes) -> None:
-    change, margin = result.change, result.margin
-    unit = "run" if isinstance(result, Comparison) else "request"
-    rows: dict[str, tuple[Estimate, parts.Writer]] = {
-        f"Cost per {unit}": (change.relative_cost_per_run, parts.signed_percent)
-    }
-    if result.grading == "pass":
-        rows = {"Cost per success": (change.relative_cost_per_success, parts.signed_percent), **rows}
-    if change.relative_seconds.value is not None:
-        rows["Time per run"] = (change.relative_seconds, parts.signed_percent)
-    if result.grading != "none":
-        rows[parts.QUALITY[result.grading]] = (
-            result.effect.quality.change,
-            partial(wording.points, margin=margin),
-        )
-    last = len(rows) - 1
-    labels = [f"{label}\n{write(change.value)}" for label, (change, write) in rows.items()]
-    limits = canvas.span([change for change, _ in rows.values()], 0, -margin)
-    canvas.labelled_rows(ax, labels, limits, canvas.signed_ticks())
-    ax.set_ylim(bottom=last + 0.75)  # room for the margin's label
-    if result.grading != "none":
-        _margin(ax, margin, last)
-    for y, (each, _) in enumerate(rows.values()):
-        canvas.interval_row(ax, y, each, BLUE if y == 0 or (y == last and result.grading != "none") else GREY)
-    title = parts.labelled(f"Changes, with {wording.level(result.confidence)} intervals", result.findings)
-    canvas.finish(ax, title, "Variant minus baseline (in percent; quality in points)")
+def frontier_plots(family: Comparisons) -> Plots:
+    return Plots(family, findings_of(family), frontier=(_frontier, 4.6))
 
 
-def _margin(ax: Axes, margin: float, y: int) -> None:
-    ax.fill_betweenx([y - 0.4, y + 0.75], ax.get_xlim()[0], -margin, color=RED, alpha=0.08, linewidth=0)
-    ax.plot([-margin, -margin], [y - 0.4, y + 0.75], color=RED, linestyle="--", linewidth=1.4)
-    roomy = -margin - ax.get_xlim()[0] > 0.25 * np.ptp(ax.get_xlim())
-    ax.annotate(
-        f"margin: -{wording.margin_points(margin)}",
-        (-margin, y + 0.52),
-        xytext=(-4 if roomy else 4, 0),
-        textcoords="offset points",
-        ha="right" if roomy else "left",
-        va="center",
-        color=RED,
-        fontsize=9,
-        bbox=None if roomy else {"facecolor": "white", "edgecolor": "none", "pad": 1},
+def explanation_plots(explained: Explanation) -> Plots:
+    return Plots(explained, explained.findings, steps=(_steps, 1.7 + 0.32 * len(labelled_steps(explained))))
+
+
+def audit_plots(audit: Audit) -> Plots:
+    segments = len(audit.by_segment)
+    return Plots(
+        audit,
+        audit.findings,
+        statistics=(_statistics, 1.7 + 0.36 * audit.statistics["value"].count()),
+        influence=(_influence, 1.7 + 0.22 * min(len(audit.influence), _MOST_CASES)),
+        segments=(_segments, segments and 1.9 + 0.42 * segments),
     )
 
 
-def _cases(result: Comparison, ax: Axes) -> None:
-    title = parts.labelled("Each case's cost per run", result.findings)
-    totals = result.by_case()
-    totals["passes"] = (
-        totals["score"] * totals["runs"] if result.grading == "score" else totals["passes"].fillna(0)
-    )
-    cost, rate = (
-        np.reshape((totals[name] / totals["runs"]).to_numpy(), (-1, 2)).T for name in ("cost", "passes")
-    )
+def _changes(ax: Axes, result: TwoArms) -> Labels:
+    effect, margin = result.effect, result.margin
+    changes = {"Cost per success": effect.cost.relative} if result.grading == "pass" else {}
+    changes["Cost per run" if isinstance(result, Comparison) else "Cost per request"] = effect.per_run
+    if effect.seconds.relative.value is not None:
+        changes["Time per run"] = effect.seconds.relative
+    labels = [f"{label}\n{signed_percent(change.value)}" for label, change in changes.items()]
+    rows = [(y, change, Style(GREY if y else BLUE)) for y, change in enumerate(changes.values())]
+    if effect.is_graded:
+        labels.append(f"{QUALITY[result.grading]}\n{points(effect.quality.change.value, margin=margin)}")
+        rows.append((len(rows), effect.quality.change, Style(BLUE)))
+    interval_table(ax, labels, rows, -margin, formatter=signed_ticks(""))
+    if effect.is_graded:
+        band = len(changes) - 0.5, len(rows) - 0.5
+        ax.fill_betweenx(band, ax.get_xlim()[0], -margin, color=RED, alpha=0.08, linewidth=0)
+        ax.plot([-margin, -margin], band, "--", color=RED, label=f"margin: -{margin_points(margin)}")
+    title = f"Changes, with {level(result.confidence)} intervals"
+    return title, "Variant minus baseline (in percent; quality in points)"
+
+
+def _cases(ax: Axes, result: Comparison) -> Labels:
+    title, totals = "Each case's cost per run", result.paired.totals
+    cost, rate = totals[[COST, PASSES]] / totals[RUNS]
     known = np.isfinite(cost).all(axis=0)
     if not known.any():
-        canvas.nothing_to_show(ax, title, "No case has a known cost on both arms.")
-        return
-    logarithmic = canvas.money_axis(ax, "xy", cost[:, known].min(), cost[:, known].max(), result.currency)
-    limits = ax.get_xlim()
-    ax.plot(limits, limits, color=INK, linewidth=1, label="equal cost; below it the variant is cheaper")
-    step = np.sign(np.round(rate[1] - rate[0], 9))
-    size = 36 if known.sum() <= 200 else 10
-    same, better, worse = {
-        "pass": ("same pass rate", "variant passed more often", "variant passed less often"),
-        "score": ("same score", "variant scored higher", "variant scored lower"),
-        "none": ("a case", "", ""),
-    }[result.grading]
-    for sign, label, marker, colour in (
-        (0, same, "o", GREY),
-        (1, better, "^", BLUE),
-        (-1, worse, "v", RED),
-    ):
-        if (shown := known & (step == sign)).any():
-            label = f"{label} ({shown.sum():,})"
-            ax.scatter(
-                cost[0, shown],
-                cost[1, shown],
-                size,
-                marker=marker,
-                color=colour,
-                alpha=0.75,
-                linewidths=0,
-                label=label,
-                clip_on=False,
-            )
-    ax.grid(alpha=0.25)
-    ax.legend(fontsize=9, frameon=False, loc="upper left" if known.sum() > 2000 else "best")
-    if not known.all():
-        title += f" ({wording.count(int((~known).sum()), 'case')} of unknown cost not shown)"
-    scale = ", log scale" if logarithmic else ""
-    names = (
-        name if len(name) <= 32 else name[:31] + "…" for name in (result.baseline.name, result.variant.name)
+        return nothing_to_show(ax, title, "No case has a known cost on both arms.")
+    scale = ", log scale" * money_axis(ax, "xy", cost[:, known], result.currency)
+    ax.plot(
+        ax.get_xlim(),
+        ax.get_xlim(),
+        color=INK,
+        linewidth=1,
+        label="equal cost; below it the variant is cheaper",
     )
-    canvas.finish(ax, title, *(f"Cost per run, {name}{scale}" for name in names))
+    step = np.sign(np.round(rate[1] - rate[0], 9)) if result.effect.is_graded else 0
+    kinds = zip((0, 1, -1), _CASE_LABELS[result.grading], "o^v", (GREY, BLUE, RED), strict=True)
+    for sign, label, marker, colour in kinds:
+        shown = known & (step == sign)
+        style = Style(f"{colour}bb", f"{label} ({shown.sum():,})", marker=marker)  # a little transparent
+        point(ax, cost[0, shown], cost[1, shown], style, 5 if len(known) <= 200 else 2.5)
+    if not known.all():
+        title += f" ({count(len(known) - known.sum(), 'case')} of unknown cost not shown)"
+    names = (arm.name if len(arm.name) <= 32 else f"{arm.name[:31]}…" for arm in both(result))
+    return title, *(f"Cost per run, {name}{scale}" for name in names)
 
 
 def _known_kinds(result: Comparison) -> list[str]:
     return [
-        kind for kind, each in result.effect.tokens.items() if kind != "all" and each.change.value is not None
+        kind for kind, used in result.effect.tokens.items() if kind != "all" and used.change.value is not None
     ]
 
 
-def _tokens(result: Comparison, ax: Axes) -> None:
-    title, kinds = parts.labelled("Token mix", result.findings), _known_kinds(result)
-    if not kinds:
-        canvas.nothing_to_show(ax, title, "Tokens are not known for both arms.")
-        return
-    arms = (result.baseline, result.variant)
-    colours = dict(zip(schema.TOKEN_KINDS, (BLUE, canvas.ORANGE, canvas.SKY, canvas.GREEN), strict=True))
+def _tokens(ax: Axes, result: Comparison) -> Labels:
+    if not (kinds := _known_kinds(result)):
+        return nothing_to_show(ax, "Token mix", "Tokens are not known for both arms.")
     left = np.zeros(2)
     for kind in kinds:
         used = result.effect.tokens[kind]
-        widths = np.array([used.baseline.value, used.variant.value], float)
-        bars = ax.barh([0, 1], widths, 0.6, left, color=colours[kind], label=kind.replace("_", " "))
-        left += widths
-    ax.bar_label(bars, [wording.tokens(total) for total in left], padding=4, fontsize=9)
-    ax.set_yticks([0, 1], [literal(arm.name, 24) for arm in arms])
-    ax.set(xlim=(0, 1.15 * left.max() or 1), ylim=(1.5, -1.1))
-    ax.xaxis.set_major_formatter(canvas.ticks(canvas.plain_number))
-    ax.locator_params(axis="x", nbins=6)
-    ax.legend(ncols=4, fontsize=9, frameon=False, loc="upper left", borderaxespad=0.1)
-    unknown = " and ".join(kind.replace("_", " ") for kind in schema.TOKEN_KINDS if kind not in kinds)
-    canvas.finish(
-        ax,
-        title,
-        f"Tokens per {result.effect.per}" + (f" (unknown, so not shown: {unknown})" if unknown else ""),
+        widths = np.array([used.baseline.value, used.variant.value])
+        bars = ax.barh([0, 1], widths, 0.6, left, color=_TOKEN_COLOURS[kind], label=kind.replace("_", " "))
+        left = left + widths
+    ax.bar_label(bars, list(map(wording.tokens, left)), padding=4, fontsize=9)
+    ax.set_yticks([0, 1], [literal(arm.name, 24) for arm in both(result)])
+    ax.set(xlim=(0, 1.15 * max(left) or 1), ylim=(1.5, -0.5))
+    ax.xaxis.set(major_formatter=plain_ticks(), major_locator=MaxNLocator(6))
+    ax.grid(visible=False)
+    unknown = " and ".join(kind for kind in schema.TOKEN_KINDS if kind not in kinds).replace("_", " ")
+    return "Token mix", sentences(
+        f"Tokens per {result.effect.per}", unknown and f"(unknown, so not shown: {unknown})"
     )
 
 
-def frontier(points: dict[str, tuple[float, float]]) -> list[str]:
-    """Of arms by (cost, pass rate), those that no other beats on both, cheapest first."""
+def frontier(arms: dict[str, tuple[float, float]]) -> list[str]:
+    """Of arms by (cost, pass rate), name those that no other beats on both, cheapest first."""
     best, names = -1.0, []
-    for name, (_, rate) in sorted(points.items(), key=lambda item: (item[1][0], -item[1][1])):
+    for name, (_, rate) in sorted(arms.items(), key=lambda item: (item[1][0], -item[1][1])):
         if rate > best:
             best = rate
             names.append(name)
     return names
 
 
-def draw_frontier(ax: Axes, points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Returns the points that are on it."""
-    named = {str(place): point for place, point in enumerate(points)}
-    edge = [named[name] for name in frontier(named)]
-    ax.plot(
-        *zip(*edge, strict=True),
-        "--",
-        drawstyle="steps-post",
-        color=canvas.GREEN,
-        label="frontier, as observed",
-    )
+def draw_frontier(ax: Axes, arms: dict[str, tuple[float, float]]) -> list[tuple[float, float]]:
+    """Give the points that are on it."""
+    edge = [arms[name] for name in frontier(arms)]
+    ax.step(*np.transpose(edge), "--", where="post", color=GREEN, label="frontier, as observed")
+    shares_on_y(ax)
     return edge
 
 
-def plot_frontier(family: Comparisons, _kind: None, ax: Axes | None) -> Figure | Axes:
-    return canvas.on_axes(partial(_frontier, family), ax, 4.6)
-
-
-def _frontier(family: Comparisons, ax: Axes) -> None:
-    widest = max(family.values(), key=lambda each: each.cases)
-    arms: list[Arm] = [widest.baseline, *(each.variant for each in family.values())]
-    points = {
-        arm.name: (arm.cost_per_success.value, arm.pass_rate.value or 0.0)
-        for arm in arms
+def _frontier(ax: Axes, family: Comparisons) -> Labels:
+    title, widest = "Cost per success against pass rate", max(family.values(), key=lambda each: each.cases)
+    arms = {family.baseline: widest.baseline} | {name: each.variant for name, each in family.items()}
+    places = {
+        name: (arm.cost_per_success.value, arm.pass_rate.value or 0)
+        for name, arm in arms.items()
         if arm.cost_per_success.value is not None
     }
-    title = parts.labelled("Cost per success against pass rate", findings_of(family.values()))
-    if not points:
-        canvas.nothing_to_show(ax, title, "No arm has a cost per success.")
-        return
-    costs = [cost for cost, _ in points.values()]
-    logarithmic = canvas.money_axis(
-        ax, "x", min(costs) / 1.3, max(costs) * 1.5, widest.currency, from_zero=False
-    )
-    draw_frontier(ax, points.values())
-    for number, arm in enumerate(
-        sorted((arm for arm in arms if arm.name in points), key=lambda arm: points[arm.name])
-    ):
-        cost, rate = points[arm.name]
-        if arm.name == family.baseline:
-            marker, colour, role = "s", canvas.INK, "baseline"
-        elif family[arm.name].verdict.is_saving:
-            marker, colour, role = "o", canvas.BLUE, "measured saving"
-        else:
-            marker, colour, role = "X", canvas.GREY, "no measured saving"
-        high = arm.cost_per_success.high or 0.0
-        ax.hlines(
-            rate,
-            arm.cost_per_success.low or 0.0,
-            high if math.isfinite(high) else ax.get_xlim()[1],
-            colour,
-            alpha=0.4,
+    if not places:
+        return nothing_to_show(ax, title, "No arm has a cost per success.")
+    room = [cost * factor for cost, _ in places.values() for factor in (1 / 1.3, 1.5)]
+    is_log = money_axis(ax, "x", room, widest.currency, from_zero=False)
+    draw_frontier(ax, places)
+    for number, name in enumerate(sorted(places, key=places.__getitem__), 1):
+        marker, colour, role = "X", GREY, "no measured saving"
+        if name == family.baseline:
+            marker, colour, role = "s", INK, "baseline"
+        elif family[name].verdict.is_saving:
+            marker, colour, role = "o", BLUE, "measured saving"
+        (cost, *costs), (rate, *rates) = astuple(arms[name].cost_per_success), astuple(arms[name].pass_rate)
+        ax.plot(
+            np.minimum(costs, ax.get_xlim()[1]), [rate, rate], [cost, cost], rates, color=colour, alpha=0.4
         )
-        ax.vlines(cost, arm.pass_rate.low or 0.0, arm.pass_rate.high or 0.0, colour, alpha=0.4)
-        label = canvas.literal(f"{number + 1}  {arm.name[:28]} ({role})")
-        ax.plot(cost, rate, marker, color=colour, markersize=8, label=label)
-        ax.annotate(str(number + 1), (cost, rate), xytext=(5, 5), textcoords="offset points", fontsize=9)
-    ax.yaxis.set_major_formatter(canvas.ticks(wording.level))
-    ax.grid(alpha=0.25)
-    canvas.legend_below(ax)
-    notes = [f"bars are {wording.level(widest.confidence)} intervals"]
-    notes += ["log scale"] * logarithmic
-    notes += ["the arms' cases differ"] * (
-        len({frozenset(each.by_case()["case"]) for each in family.values()}) > 1
+        point(ax, cost, rate, Style(colour, literal(f"{number}  {name[:28]} ({role})"), marker=marker), 8)
+        beside(ax, str(number), (cost, rate), (5, 8))
+    remarks = in_brackets(
+        f"bars are {level(widest.confidence)} intervals",
+        is_log and "log scale",
+        len({frozenset(each.paired.cases) for each in family.values()}) > 1 and "the arms' cases differ",
+        len(arms) > len(places) and f"{len(arms) - len(places)} undefined, not shown",
     )
-    notes += [f"{len(arms) - len(points)} undefined, not shown"] * (len(arms) > len(points))
-    canvas.finish(ax, title, f"Cost per success ({'; '.join(notes)})", "Pass rate")
+    return title, f"Cost per success{remarks}", "Pass rate"
 
 
-def plot_explanation(explained: Explanation, kind: str | None, ax: Axes | None) -> Figure | Axes:
-    height = 1.7 + 0.32 * len(labelled_steps(explained))
-    return canvas.one_or_all({"steps": (partial(_waterfall, explained), height)}, kind, ax)
-
-
-def _waterfall(explained: Explanation, ax: Axes) -> None:
-    steps, money = labelled_steps(explained), partial(amount, explained)
-    before, after = 1000 * explained.baseline, 1000 * explained.variant
-    changes = [1000 * change for change in steps.values()]
-    first, last = (canvas.literal(name, 22) for name in explained.names)
-    texts = [money(before), *(saved_or_lost(explained, change) for change in changes), money(after)]
-    canvas.waterfall(ax, [first, *steps, last], [before, *changes, after], texts)
-    title = f"The cost of {wording.count(1000, explained.per)}, step by step"
-    canvas.finish(ax, parts.labelled(title, explained.findings))
+def _steps(ax: Axes, explained: Explanation) -> Labels:
+    steps, write = labelled_steps(explained), step_writer(explained)
+    first, last = (literal(name, 22) for name in explained.names)
+    sizes = [1000 * explained.baseline, *steps.values(), 1000 * explained.variant]
+    waterfall(ax, [first, *steps, last], sizes, write, lambda change: saved_or_lost(-change, write))
     ax.set_xticks([])
     ax.spines["bottom"].set_visible(False)
+    return (f"The cost of {count(1000, explained.per)}, step by step",)
 
 
-_MOST_CASES = 12
-_COLOURS = {ALL: BLUE, SUBSET: canvas.ORANGE, WITHOUT_EXCLUDED: canvas.GREEN}
+def _statistics(ax: Axes, audit: Audit) -> Labels:
+    every, claim = rows_of(audit.statistics), audit.claim
+    known = {row.statistic for row in every if math.isfinite(row.value)}
+    shown = [row for row in every if row.statistic in known] or every
+    scopes, names = (
+        list(dict.fromkeys(row.scope for row in shown)),
+        list(dict.fromkeys(row.statistic for row in shown)),
+    )
 
+    def height(row: Any) -> float:
+        return names.index(row.statistic) + 0.24 * (scopes.index(row.scope) - (len(scopes) - 1) / 2)
 
-def plot_audit(audit: Audit, kind: str | None, ax: Axes | None) -> Figure | Axes:
-    views: dict[str, canvas.View] = {
-        "statistics": (partial(_statistics, audit), 1.7 + 0.36 * audit.statistics["value"].count()),
-        "influence": (partial(_influence, audit), 1.7 + 0.22 * min(len(audit.influence), _MOST_CASES)),
-    }
-    if audit.by_segment:
-        views["segments"] = (partial(_segments, audit), 1.9 + 0.42 * len(audit.by_segment))
-    return canvas.one_or_all(views, kind, ax)
-
-
-def _statistics(audit: Audit, ax: Axes) -> None:
-    table, claim = audit.statistics, audit.claim
-    known = table["statistic"].isin(table["statistic"][table["value"].notna()])
-    table = table[known] if known.any() else table
-    changes = [estimate(*ends) for ends in table[["value", "low", "high"]].to_numpy()]
-    scopes, names = list(table["scope"].unique()), list(table["statistic"].unique())
-
-    def height(statistic: str, scope: str) -> float:
-        return names.index(statistic) + 0.24 * (scopes.index(scope) - (len(scopes) - 1) / 2)
-
-    values = ("unknown" if change.value is None else wording.less_or_more(change.value) for change in changes)
-    labels = [f"{STATISTICS[name]}\n{value}" for name, value in zip(names, values, strict=False)]
-    limits = canvas.span(changes, 0, -claim.saving if claim else 0)
-    canvas.labelled_rows(ax, labels, limits, canvas.signed_ticks("%"))
-    for statistic, scope, change in zip(table["statistic"], table["scope"], changes, strict=True):
-        canvas.interval_row(ax, height(statistic, scope), change, _COLOURS[scope])
-    for scope in scopes:
-        ax.plot(
-            [],
-            [],
-            "o-",
-            color=_COLOURS[scope],
-            label=SCOPES[scope] if len(scopes) > 1 else "Measured, with its range",
+    labels = [
+        f"{STATISTICS[row.statistic]}\n{or_unknown(row.value, less_or_more)}" for row in shown[: len(names)]
+    ]
+    rows = [
+        (
+            height(row),
+            estimate_in(row, "value"),
+            Style(_SCOPE_COLOURS[row.scope], SCOPES[row.scope] if scopes[1:] else "Measured, with its range"),
         )
+        for row in shown
+    ]
+    interval_table(ax, labels, rows, -claim.saving if claim else 0)
     if claim and claim.statistic in names:
-        label = f"The claim: {claim.quoted}"
-        at = height(claim.statistic, claim.scope)
         ax.plot(
-            -claim.saving, at, "D", color=RED, markersize=11, markerfacecolor="none", mew=1.8, label=label
+            -claim.saving,
+            height(claim),
+            "D",
+            color=RED,
+            ms=11,
+            mfc="none",
+            mew=1.8,
+            label=f"The claim: {claim.quoted}",
         )
-    canvas.legend_below(ax, columns=4)
-    title = f"Ways to quote it, with {wording.level(audit.comparison.confidence)} intervals"
-    canvas.finish(ax, parts.labelled(title, audit.findings), "Change; left of zero is a saving")
+    return (
+        f"Ways to quote it, with {level(audit.comparison.confidence)} intervals",
+        "Change; left of zero is a saving",
+    )
 
 
-def _influence(audit: Audit, ax: Axes) -> None:
-    result, title = audit.comparison, parts.labelled("Leaving one case out", audit.findings)
+def _influence(ax: Axes, audit: Audit) -> Labels:
+    result, title = audit.comparison, "Leaving one case out"
     whole, per = result.effect.cost.relative.value, result.effect.per
-    shown = audit.influence.dropna(subset=["change", "low"]).head(_MOST_CASES)
-    if whole is None or shown.empty:
-        canvas.nothing_to_show(ax, title, f"The change in cost per {per} is undefined.")
-        return
-    changes = [estimate(*ends) for ends in shown[["change", "low", "high"]].to_numpy()]
-    flips = np.asarray(shown["is_saving"] != result.verdict.is_saving)
-    cases = [canvas.literal(case, 30) for case in shown["case"]]
-    canvas.labelled_rows(ax, cases, canvas.span(changes, 0, whole), canvas.signed_ticks("%"))
-    ax.axvline(whole, color=BLUE, linestyle=":", label=f"with all cases: {parts.signed_percent(whole)}")
-    for y, (change, flipped) in enumerate(zip(changes, flips, strict=True)):
-        canvas.interval_row(ax, y, change, RED if flipped else GREY, hollow=bool(flipped))
-    if flips.any():
-        ax.plot([], [], "o--", color=RED, markerfacecolor="white", label="the verdict changes")
+    shown = rows_of(audit.influence.dropna(subset=["change", "low"])[:_MOST_CASES])
+    if whole is None or not shown:
+        return nothing_to_show(ax, title, f"The change in cost per {per} is undefined.")
+    flips = Style(RED, "the verdict changes", is_hollow=True)
+    rows = [
+        (y, estimate_in(row), Style(GREY) if row.is_saving == result.verdict.is_saving else flips)
+        for y, row in enumerate(shown)
+    ]
+    ax.axvline(whole, color=BLUE, linestyle=":", label=f"with all cases: {signed_percent(whole)}")
+    interval_table(ax, [literal(row.case, 30) for row in shown], rows, whole)
     ax.tick_params("y", labelsize=9)
-    canvas.legend_below(ax)
-    label = f"Change in cost per {per} without it ({len(shown)} largest shifts of {result.cases:,})"
-    canvas.finish(ax, title, label)
+    return title, f"Change in cost per {per} without it ({len(shown)} largest shifts of {result.cases:,})"
 
 
-def _segments(audit: Audit, ax: Axes) -> None:
-    by, results = audit.by, audit.by_segment
-    changes = [each.effect.cost.relative for each in results.values()]
+def _segments(ax: Axes, audit: Audit) -> Labels:
     on_the_axis = "cost_per_success" if audit.comparison.grading == "pass" else "total_cost"
     claimed = -audit.claim.saving if audit.claim and audit.claim.statistic == on_the_axis else 0
-    labels = [f"{canvas.literal(name, 26)}\n{parts.in_brief(each)}" for name, each in results.items()]
-    canvas.labelled_rows(ax, labels, canvas.span(changes, 0, claimed), canvas.signed_ticks("%"))
+    labels = [f"{literal(name, 26)}\n{in_brief(each)}" for name, each in audit.by_segment.items()]
+    rows = [
+        (y, each.effect.cost.relative, Style(_GATE_COLOURS[each.gate(goal="saving")]))
+        for y, each in enumerate(audit.by_segment.values())
+    ]
+    interval_table(ax, labels, rows, claimed)
     if claimed:
         ax.axvline(claimed, color=RED, linestyle=":", label="The claim")
-        canvas.legend_below(ax)
-    for row, (each, change) in enumerate(zip(results.values(), changes, strict=True)):
-        canvas.interval_row(ax, row, change, {"yes": BLUE, "no": RED, "open": GREY}[each.gate(goal="saving")])
     ax.tick_params("y", labelsize=9)
-    canvas.finish(ax, parts.labelled(f"By {by}", audit.findings), f"Cost per {audit.comparison.effect.per}")
+    return f"By {audit.by}", f"Cost per {audit.comparison.effect.per}"

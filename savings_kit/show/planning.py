@@ -1,0 +1,534 @@
+"""A plan, a design and a search for savings, as documents."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from savings_kit import wording
+from savings_kit.answer import Blocker
+from savings_kit.effect import BASIS_WORDS
+from savings_kit.options import MOST_REPEATS_RUN
+from savings_kit.planning.assumptions import HEADROOM
+from savings_kit.planning.find import Challenged, Savings, case_means, cheapest_to_confirm, judging_leads
+from savings_kit.planning.plan import Plan
+from savings_kit.planning.power import Design
+from savings_kit.planning.search import SEARCHED_CASES, Choice
+from savings_kit.results import estimate
+from savings_kit.show.comparison import NEXT_STEPS, columns_read
+from savings_kit.show.document import Bullets, Cell, Document, FirstScreen
+from savings_kit.show.parts import (
+    Blocks,
+    Lines,
+    challenges,
+    checked_line,
+    document,
+    estimate_in,
+    first_screen,
+    in_cents,
+    much_at_stake,
+    notes,
+    quality_line,
+    quiet,
+    rows_of,
+    span,
+    span_saved,
+    table,
+    with_interval,
+)
+from savings_kit.stats.intervals import Floats
+from savings_kit.stats.power import MAX_RUNS, robust_cases
+from savings_kit.stats.resampling import BASELINE, COST, PASSES
+from savings_kit.stats.verdict import MINIMUM_CASES
+from savings_kit.wording import (
+    chosen_money,
+    count,
+    duration,
+    first,
+    less_or_more,
+    level,
+    margin_points,
+    money,
+    percent,
+    points,
+    rough_money,
+    rounded,
+    sentences,
+    short,
+)
+
+_SCOPES = {
+    "suite": "on these cases",
+    "robust": "on other cases like them",
+    "standard": "by the published rule",
+}
+_SHOWN = {"suite": " on these very cases", "robust": " on other cases like these", "standard": ""}
+_LIMITS = [
+    "What the comparison will cost. The estimate assumes runs like the past ones, and a rare, dear run is not in it.",
+    "That a saving will be found. The chance is under assumptions that the comparison exists to test.",
+]
+_REPLAY = "This is a replay of runs that were made."
+_ASSUMES = {
+    "cap": "It assumes that a run stops exactly at the cap, and then fails. Real runs overshoot by a request.",
+    "switch": "It assumes that your work is like these cases.",
+    "cascade": "It assumes the checker that you described, and a clean restart.",
+}
+_TO_CONFIRM = {
+    "cap": "run {baseline} {design}, and search those runs",
+    "switch": "compare {arm} with {baseline} {design}",
+    "cascade": "run {arm} and {baseline} {design}, and search those runs",
+}
+_TOKENS = {"total": "in all", "cache_read": "cache reads", "cache_write": "cache writes"}
+_NEARLY_ALL = 0.995
+_MOST_EXPENSIVE = 0.9  # the quantile of cost above which runs are said to cost most
+
+
+def describe_design(found: Design) -> Document:
+    title = "No design is enough" if found.cases is None else "The cheapest design"
+    return document(
+        verdict=first_screen(found, title, {}, sentence=found.text), findings=notes(found.findings)
+    )
+
+
+def describe_plan(plan: Plan) -> Document:
+    return document(
+        titles={
+            "running": "For whoever runs it",
+            "choices": "Other designs, and what each would show",
+            "published": "By the published rule's own formulas",
+            "simulation": "Other sizes, simulated from the pilot",
+        },
+        verdict=first_screen(plan, _plan_heading(plan), _plan_lines(plan)),
+        findings=notes(plan.findings),
+        running=quiet(_how_to_run(plan)),
+        choices=_choices(plan),
+        published=quiet(_by_the_published_rule(plan)),
+        simulation=_simulation(plan),
+        limits=Bullets(_LIMITS),
+    )
+
+
+def provisional(plan: Plan) -> Document:
+    """Neither judge a design nor advise one, since the simulation may land on the other side of the target."""
+    title = f"Provisional: the chance is roughly {plan.chance:.0%}, for about {rough_money(plan.price, plan.currency)}"
+    sentence = "A simulation is running. Its answer will replace this estimate, and may differ."
+    return document(verdict=FirstScreen(title, sentence, "open"))
+
+
+def design(cases: int, repeats: int) -> str:
+    return f"{count(cases, 'case')} {times(repeats)}"
+
+
+def times(repeats: int) -> str:
+    return {1: "once", 2: "twice"}.get(repeats, f"{repeats:,} times")
+
+
+def _price(plan: Plan, choice: Choice) -> str:
+    return rough_money(
+        plan.price * choice.cases * choice.repeats / (plan.cases * plan.repeats), plan.currency
+    )
+
+
+def _whole_percent(value: float) -> int:
+    """Round down, but never to none, and never to certain."""
+    return min(max(int(100 * value + 1e-9), 1), 99)
+
+
+def _chance(value: float) -> str:
+    """Write a chance no finer than a simulation can tell."""
+    if not 0.01 <= value <= 0.99:
+        return "less than a 1% chance" if value < 0.01 else "more than a 99% chance"
+    whole = _whole_percent(value)
+    return f"{'an' if whole in (8, 11, 18) or whole // 10 == 8 else 'a'} {whole}% chance"
+
+
+def _is_out_of_reach(plan: Plan) -> bool:
+    return not plan.outlook.is_asked and plan.outlook.cheapest is None
+
+
+def _expected_spend(plan: Plan) -> str:
+    """Give the spend to expect, or nothing where the plan is not likely to end sooner."""
+    if plan.expected_share is None:
+        return ""
+    expected = rough_money(plan.price * plan.expected_share, plan.currency)
+    return "" if expected == _price(plan, plan.outlook.own) else expected
+
+
+def _plan_heading(plan: Plan) -> str:
+    size, price, expected = (
+        design(plan.cases, plan.repeats),
+        _price(plan, plan.outlook.own),
+        _expected_spend(plan),
+    )
+    budget = chosen_money(plan.budget or 0, plan.currency)
+    whole = price if plan.duration is None else f"{price} and {duration(plan.duration)}"
+    on_each = sentences(size, plan.total_runs > plan.cases * plan.repeats and "on each version")
+    return first(
+        {
+            f"No comparison of up to {SEARCHED_CASES:,} cases is likely to show it": _is_out_of_reach(plan),
+            f"Running {size} is over the budget: about {price}, against {budget}": not plan.fits_budget,
+            f"Running {size} compares costs alone, for about {price}": plan.is_ungraded,
+            f"Running {size} is too little: {_chance(plan.chance)}, for about {price}": plan.chance
+            < plan.target_power,
+            f"Run up to {on_each}, and stop early: about {expected}, or {whole} if it runs to the end": expected,
+            f"Run {on_each}: about {whole}": True,
+        }
+    )
+
+
+def _plan_lines(plan: Plan) -> Lines:
+    if plan.is_ungraded:
+        return {
+            "Chance": "None. Runs with no grade never show a saving, since their quality is not measured."
+        }
+    is_enough, expected = plan.chance >= plan.target_power, _expected_spend(plan)
+    is_good = is_enough and plan.fits_budget  # the heading then gives the spend to expect
+    return {
+        "Chance": _chance_line(plan),
+        "Assumes": _assumes_line(plan),
+        "Stops": expected
+        and not is_good
+        and f"It stops once the answer is known, so expect about {expected}.",
+        "Budget": plan.budget is not None and not _is_out_of_reach(plan) and _budget_line(plan, plan.budget),
+        "Instead": plan.outlook.is_asked and _instead_line(plan, is_enough=is_enough),
+        "Or": not is_enough and _within_reach(plan),
+    }
+
+
+def _chance_line(plan: Plan) -> str:
+    study = plan.outlook.study
+    saving, change = study.saving, study.pass_rate_change
+    what = ("a saving" if study.goal == "saving" else "that it is no worse") + _SHOWN[plan.outlook.own.method]
+    cost = (
+        f"is {level(round(abs(saving), 3))} {'cheaper' if saving > 0 else 'dearer'}"
+        if saving
+        else "costs the same"
+    )
+    verb, alike = ("scores", "as well") if study.pilot.is_scored else ("passes", "as often")
+    quality = f"{100 * abs(change):.1f} points {'better' if change > 0 else 'worse'}" if change else alike
+    aim = f"of showing {what}, if the new version {cost} and {verb} {quality}."
+    low, high = map(_whole_percent, plan.chance_range)
+    if low == high or study.has_pilot:
+        return sentences(
+            _chance(plan.chance).capitalize(),
+            aim,
+            low != high
+            and f"From a pilot of {count(study.pilot_cases, 'case')}, it is likely {low}% to {high}%.",
+        )
+    return (
+        f"Between {low}% and {high}% {aim} It is {_whole_percent(plan.chance)}% for a typical agent, and a trial run "
+        "of 30 cases would tell more about yours."
+    )
+
+
+def _assumes_line(plan: Plan) -> str:
+    pilot = plan.outlook.study.pilot
+    rate = percent(pilot.rates.mean() if plan.is_pass_rate_from_pilot else plan.pass_rate)  # of both its arms
+    quality = f"The average score is {rate}" if pilot.is_scored else f"{rate} of runs pass"
+    guessed = f" ({plan.pass_rate_source})" if plan.is_pass_rate_assumed else ""
+    assumed = f"{quality}{guessed}, and a fall of under {margin_points(plan.margin)} is acceptable."
+    if not plan.outlook.study.has_pilot:
+        return assumed
+    # The pilot may already show, beyond chance, that the variant does worse than the plan takes it to.
+    before, after = pilot.rates
+    noise = math.sqrt((pilot.rates * (1 - pilot.rates) / pilot.runs.sum(axis=-1)).sum())
+    return sentences(
+        assumed,
+        before - after > max(plan.margin, 2 * noise)
+        and f"But in the pilot the new version reached {percent(after)}, against {percent(before)}: if that holds, "
+        "no number of runs will show it.",
+    )
+
+
+def _budget_line(plan: Plan, budget: float) -> str:
+    if plan.fits_budget:
+        return f"It fits the budget of {chosen_money(budget, plan.currency)}."
+    sizes = [
+        (plan.cases_that_fit or 0, plan.repeats),
+        (plan.cases, min(plan.repeats_that_fit or 0, MOST_REPEATS_RUN)),
+        (int(budget / plan.price * plan.cases * plan.repeats), 1),
+    ]
+    chances = {
+        (cases, repeats): float(plan.outlook.study.rough_chance(cases, repeats))
+        for cases, repeats in sizes
+        if cases >= MINIMUM_CASES and repeats
+    }
+    if not chances:
+        return f"It does not cover {MINIMUM_CASES} cases."
+    best = max(chances, key=chances.__getitem__)
+    return f"It covers {design(*best)}, with {_chance(chances[best])}."
+
+
+def _instead_line(plan: Plan, *, is_enough: bool) -> str:
+    cheapest, target = plan.outlook.cheapest, _chance(plan.target_power)
+    if cheapest is None:
+        return f"No design of up to {SEARCHED_CASES:,} cases reaches {target}."
+    if is_enough and (plan.fits_budget or cheapest.cases * cheapest.repeats >= plan.cases * plan.repeats):
+        return ""
+    size = design(cheapest.cases, cheapest.repeats)
+    return f"For {target} or better, run {size}, for about {_price(plan, cheapest)}."
+
+
+def _within_reach(plan: Plan) -> str:
+    if (way := plan.outlook.within_reach) is None:
+        return (
+            f"With {count(plan.cases, 'case')}, neither repeating them nor accepting a larger fall would do."
+        )
+    return sentences(
+        f"With {plan.cases:,} cases, running each {times(way.repeats)} would probably show it{_SHOWN[way.method]}",
+        way.margin != plan.margin and f"if a fall of {margin_points(way.margin)} is acceptable",
+        f"(about {_price(plan, way)}).",
+    )
+
+
+def _how_to_run(plan: Plan) -> str:
+    method = plan.outlook.own.method
+    options, flags = f"repeats={plan.repeats}", f"--repeats {plan.repeats}"
+    if not plan.outlook.study.is_method_open:
+        options, flags = f'{options}, method="{method}"', f"{flags} --method {method}"
+    if plan.expected_share is not None:
+        options, flags = f"{options}, stop_early=True", f"{flags} --stop-early"
+    return f"The chance is for showing it {_SCOPES[method]}. Run it with {options} ({flags})."
+
+
+def _choices(plan: Plan) -> Blocks:
+    outlook = plan.outlook
+    choices = {f"Shown {_SCOPES.get(name, name)} ({name})": each for name, each in outlook.scopes.items()}
+    if wider := outlook.wider:
+        choices[f"With a margin of {margin_points(wider.margin)} ({wider.method})"] = wider
+    return table(
+        ["", "Cases x repeats", "About"],
+        (
+            [label, f"{each.cases:,} x {each.repeats}", _price(plan, each)]
+            if each
+            else [label, "out of reach", ""]
+            for label, each in choices.items()
+        ),
+        note=sentences(
+            f"Each has {_chance(plan.target_power)} or better, at {level(plan.confidence)} confidence.",
+            "The plan's own row is simulated, and the others are approximate."
+            if outlook.is_simulated
+            else "All chances here are approximate.",
+        ),
+    )
+
+
+def _by_the_published_rule(plan: Plan) -> str:
+    write, arms = in_cents(plan.currency), plan.total_runs // (plan.cases * plan.repeats)
+    by_mean = "" if plan.estimate_from_mean is None else f"; {write(plan.estimate_from_mean)} by the mean"
+    needed = f"more than {MAX_RUNS:,}" if plan.runs_needed is None else f"{plan.runs_needed:,}"
+    return sentences(
+        f"Runs: {count(plan.cases, 'case')} x {count(plan.repeats, 'repeat')} x {count(arms, 'arm')} = "
+        f"{plan.total_runs:,}. Estimate: {write(plan.estimate)}, at {money(plan.cost_per_run, plan.currency)} a run "
+        f"({plan.cost_source}) plus {level(HEADROOM - 1)} headroom{by_mean}.",
+        not plan.outlook.study.pilot.is_scored
+        and f"Power: {wording.chance(plan.power)} to show an equal pass rate alone, at {percent(plan.pass_rate)} "
+        f"({plan.pass_rate_source}), if all runs were independent. {level(plan.target_power)} needs {needed} runs "
+        "per arm.",
+    )
+
+
+def pass_rates_label(row: Any) -> str:
+    """Name the curve that a row of a plan's simulation is on."""
+    is_equal = row.pass_rates == "equal"
+    return "If pass rates are equal" if is_equal else f"If the pilot's {points(row.pass_rate_change)} is real"
+
+
+def _simulation(plan: Plan) -> Blocks:
+    simulated = [] if plan.simulation is None else rows_of(plan.simulation)
+    rows: dict[int, list[str | Cell]] = {}
+    for row in simulated:
+        size = sentences(f"{row.cases:,} x {row.repeats}", row.cases == plan.cases and "(planned)")
+        power = Cell(percent(row.power), f"{percent(row.low)} to {percent(row.high)}", "estimated")
+        rows.setdefault(row.cases, [size, money(row.spend, plan.currency, total=True)]).append(power)
+    return table(
+        ["Cases x repeats", "Expected spend", *dict.fromkeys(map(pass_rates_label, simulated))],
+        rows.values(),
+        note=f"{plan.assumptions} The last column takes the pilot's pass rates instead. Ranges are Monte Carlo "
+        "intervals.",
+    )
+
+
+def describe_savings(found: Savings) -> Document:
+    chosen, checker = found.chosen, found.checker
+    title, lines = _about_a_policy(found, chosen) if chosen else _about_no_policy(found)
+    lines["Read"] = columns_read(found.own.provenance.columns, {"cost": "cost", "passed": "passes"})
+    return document(
+        titles={"money": "Where the baseline's money goes", "policies": "Every policy"},
+        brief=["money"],
+        verdict=first_screen(found, title, lines),
+        money=[_where_the_money_goes(found), _baseline_tokens(found)],
+        findings=notes(found.findings),
+        policies=table(
+            ["Policy", "Answer", "Cost per success", "Successes kept"],
+            (
+                [
+                    found.replayed[row.Index].name,
+                    _outcome(row),
+                    with_interval(estimate_in(row)),
+                    percent(row.successes_kept),
+                ]
+                for row in rows_of(found.table)
+            ),
+            words=2,
+        ),
+        challenges=challenges(chosen.trials if chosen else ()),
+        footnote=sentences(
+            f"Robust method (version {found.method_version}), margin {margin_points(found.margin)}, confidence "
+            f"{level(found.confidence)} for all policies together, {found.rule.resamples:,} resamples, "
+            f"seed {found.seed}. It rests on {BASIS_WORDS[found.cost_basis]}.",
+            checker
+            and f"Cascades assume a checker that passes {level(checker.false_accepts)} of wrong answers, rejects "
+            f"{level(checker.false_rejects)} of right ones, and costs {chosen_money(checker.cost, found.currency)} "
+            "a check.",
+        ),
+    )
+
+
+def _outcome(row: Any) -> str:
+    if row.is_saving:
+        return "Proven" if row.proven else "In doubt"
+    return first({"Quality fell": row.pass_rate_high < 0, "Costs more": row.low > 0, "Not proven": True})
+
+
+def _tried(found: Savings) -> str:
+    return "1 policy" if len(found.policies) == 1 else f"{len(found.policies):,} policies"
+
+
+def _in_brief(found: Savings, policies: pd.DataFrame) -> str:
+    return " ".join(
+        f"{found.replayed[row.Index].name} ({'proven' if row.proven else 'not proven'}): {less_or_more(row.change)}, "
+        f"with {100 * row.successes_kept:.1f} successes for every 100 now."
+        for row in rows_of(policies)
+    )
+
+
+def _about_no_policy(found: Savings) -> tuple[str, Lines]:
+    cheaper = found.table[found.table["change"] < 0]
+    why = f"It tried {_tried(found)}. None of them both lowered the cost of a success and kept the pass rate."
+    if found.table.empty:
+        why = "Their costs are too alike for any cap, and there is no other arm to switch to."
+    return "No saving was found in these runs, and no lead", {
+        "Replay": f"{_REPLAY} {why}",
+        "Cheapest": _in_brief(found, cheaper[:1]),
+        "Next": "If you can check an answer in production, describe that checker with false_accepts= or "
+        "--false-accepts. Cascades are then tried too."
+        if found.checker is None and "switch" in set(cheaper["kind"])
+        else "Run a change, such as a cheaper model, on these cases.",
+    }
+
+
+def _about_a_policy(found: Savings, chosen: Challenged) -> tuple[str, Lines]:
+    row, policy, policies = chosen.row, chosen.policy, found.table
+    cost, start = row.cost_per_run / row.pass_rate, row.pass_rate - row.pass_rate_change
+    write = partial(money, currency=found.currency)
+    # The best of each other kind may be easier to put in place. Beside a lead, leads count too.
+    good = policies[policies["proven"]] if row.is_saving else judging_leads(policies, found.margin)
+    is_held, cases = row.pass_rate_low > -found.margin, len(policy.paired.cases)
+    fewest = robust_cases(0.0, found.margin, found.rule.confidence, power=0.5)
+    make = "If you can spare those successes, make" if much_at_stake(row.pass_rate_low, start) else "Make"
+    title = f"{policy.name}: each success would cost {rounded(row.change)} less"
+    return title if row.is_saving else f"Not proven, but a lead. {title}", {
+        "Cost": f"{write(cost)} for a success, against {write(cost / (1 + row.change))}: {less_or_more(row.change)}"
+        f"{span(estimate_in(row))}, allowing for the {_tried(found)} tried.",
+        "Quality": sentences(
+            quality_line(
+                "held" if is_held else "unproven",
+                estimate(row.pass_rate_change, row.pass_rate_low, row.pass_rate_high),
+                levels=f"{percent(row.pass_rate)} would pass, against {percent(start)} "
+                f"({100 * row.successes_kept:.1f} successes for every 100 now)",
+                start=start,
+                margin=found.margin,
+                sample=count(cases, "case"),
+            ),
+            not is_held
+            and cases < fewest
+            and f"Even a policy that loses no success needs {fewest:,} cases in this search, and it has {cases:,}.",
+        ),
+        "Why": policy.kind == "cap"
+        and _runs_over(found, policy.cap, f"that cost over {chosen_money(policy.cap, found.currency)}"),
+        "Worth": found.spend and _worth_line(found, chosen, *found.spend),
+        "Also": _in_brief(found, good[good["kind"] != policy.kind].drop_duplicates("kind")),
+        "Replay": f"{_REPLAY} {_ASSUMES[policy.kind]}",
+        "Next": first(
+            {
+                NEXT_STEPS[Blocker.DOUBT]: chosen.doubts,
+                f"{make} the change, and check it on live traffic.": row.is_saving,
+            }
+        )
+        or _to_confirm(found, chosen),
+        "Checked": not chosen.doubts and checked_line(chosen.trials),
+    }
+
+
+def _worth_line(found: Savings, chosen: Challenged, spend: float, currency: str) -> str:
+    row = chosen.row
+    if chosen.doubts or not row.is_saving:
+        return "No sum is put on your bill until the saving is proven."
+    # Of the baseline's money, the share in the cases that the policy was replayed on.
+    covered = chosen.policy.means[COST, BASELINE].sum() / case_means(found.own)[COST, BASELINE].sum()
+
+    def write(share: float) -> str:
+        return rough_money(share * covered * spend, currency)
+
+    ends = span_saved(-row.bill_high, -row.bill_low, write) if math.isfinite(row.bill_high) else "no range"
+    way = "fall" if row.bill < 0 else "rise"
+    return sentences(
+        f"A bill of {chosen_money(spend, currency)} a month would {way} by about {write(abs(row.bill))} ({ends}).",
+        covered < _NEARLY_ALL
+        and f"That counts only the cases that both arms ran, with {percent(covered)} of the money.",
+    )
+
+
+def _to_confirm(found: Savings, chosen: Challenged) -> str:
+    if (way := cheapest_to_confirm(chosen.policy, found.rule)) is None:
+        return "No practical number of runs is likely to confirm it."
+    repeats = f", {way.repeats:,} times each" if way.repeats > 1 else ""
+    what_to_run = _TO_CONFIRM[chosen.policy.kind].format(
+        baseline=short(found.baseline),
+        arm=short(chosen.policy.arm),
+        design=f"on about {way.cases:,} new cases{repeats}, for about {rough_money(way.spend, found.currency)}",
+    )
+    return f"To confirm it, {what_to_run}."
+
+
+def _baseline_runs(found: Savings) -> Floats:
+    """Give whether each passed, and what it cost."""
+    own = found.own
+    return own.by_run[[PASSES, COST]][:, own.arm[own.rows] == BASELINE]
+
+
+def _runs_over(found: Savings, limit: float, which: str) -> str:
+    passed, cost = _baseline_runs(found)
+    is_over = cost > limit
+    share, passes = percent(cost[is_over].sum() / cost.sum()), int(passed[is_over].sum())
+    runs = count(is_over.sum(), "run")
+    return f"The {runs} {which} took {share} of the money, and {passes or 'none'} of them succeeded."
+
+
+def _where_the_money_goes(found: Savings) -> str:
+    passed, cost = _baseline_runs(found)
+    if not cost.any():
+        return "Its runs cost nothing."
+    wasted, limit = cost[passed == 0], np.quantile(cost, _MOST_EXPENSIVE)
+    return sentences(
+        f"{len(cost):,} runs of {len(found.own.cases):,} cases cost {money(cost.sum(), found.currency, total=True)}.",
+        len(wasted) and f"The {len(wasted):,} that failed took {percent(wasted.sum() / cost.sum())} of it.",
+        cost.max() > limit and _runs_over(found, limit, "that cost most"),
+    )
+
+
+def _baseline_tokens(found: Savings) -> str:
+    own = found.own
+    counts = {kind: own.totals[own.quantities[kind], BASELINE].sum() for kind in own.known_token_kinds}
+    listed = ", ".join(f"{wording.tokens(used)} {_TOKENS.get(kind, kind)}" for kind, used in counts.items())
+    read, uncached = counts.get("cache_read"), counts.get("input")
+    if not (read and uncached):
+        return listed and f"Tokens: {listed}."
+    sent = sum(counts.values()) - counts.get("output", 0)
+    otherwise = (
+        f", or {percent(read / uncached)} if that count includes it" if found.input_may_hold_cache else ""
+    )
+    return f"Tokens: {listed}. The cache served {percent(read / sent)} of the input{otherwise}."

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 from savings_kit import schema
 from savings_kit.auditing import claim
-from savings_kit.auditing.audit import audit
+from savings_kit.auditing.audit import audit, audit_totals
 from savings_kit.auditing.reproduce import without_prompts
-from savings_kit.auditing.totals import audit_totals
 from savings_kit.errors import InputError, SavingsKitError
 from savings_kit.options import AuditOptions, ReadOptions, as_flags
 from savings_kit.reports.write import Report, write_report
@@ -27,7 +26,7 @@ from savings_kit.runs.table import BASELINE_NAMES, arm_names, choose_baseline, r
 from savings_kit.stored.export import as_read, requests_of
 from savings_kit.tables import files
 
-_OF_THE_CLAIM = ("claim", "claim_of", "spend", "fee")
+OF_THE_CLAIM = ("claim", "claim_of", "spend", "fee")
 _OF_THE_GRADE = ("score_range", "passing")
 _GRADING = ("scorer", "threshold", "ungraded", *_OF_THE_GRADE)
 _OF_ONE_FILE = ("columns", "records", "sheet", "where", "keep", "by", "cases", "exclude", "calls", *_GRADING)
@@ -148,7 +147,7 @@ class Form:
     """
 
     def __init__(self, source: Any, given: Mapping[str, Any]) -> None:
-        self._given = _without(given, (*_OF_THE_CLAIM, *BOTH_ARMS, *_OF_THE_GRADE))
+        self._given = _without(given, (*OF_THE_CLAIM, *BOTH_ARMS, *_OF_THE_GRADE))
         self.answers = _without(given, self._given)
         self._picks: dict[str, Menu] = {}  # each as it stood when the analyst chose from it
         self._starts: dict[str, Candidate | None] = {}
@@ -189,12 +188,12 @@ class Form:
             return " to ".join(map(str, value))
         return "" if value is None else str(value)
 
-    def command(self) -> str | None:
+    def command(self) -> str:
         """Give the command that repeats the audit, unless the source or an option is a table in memory."""
         tables = [self.options[name] for name in self.options.keys() & {"prices", "calls", "exclude"}]
         if self.paths and all(map(_are_paths, tables)):
             return shlex.join(["savings-kit", "audit", *self.paths, *as_flags(self.options)])
-        return None
+        return ""
 
     def _take(self, source: Any) -> None:
         self.paths = list(map(_whole_path, files.listed(source))) if _are_paths(source) else []
@@ -277,7 +276,7 @@ class Form:
                 self.problems[role] = f"There is no version {arm!r}. Choose one." if arm else _ASKED[role]
 
     def _take_claim(self) -> None:
-        self.options |= self._checked(_OF_THE_CLAIM)
+        self.options |= self._checked(OF_THE_CLAIM)
         if "claim" in self.options:
             with self._problem_of("claim"):
                 claim.read(self.options["claim"], self.options.get("claim_of"))

@@ -2,9 +2,9 @@
 
 import asyncio
 import base64
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import ipywidgets as widgets
 import pandas as pd
 
 from savings_kit import examples
-from savings_kit.audit_explorer.form import UPLOAD_LIMIT, Form, Menu, Storage
+from savings_kit.audit_explorer.form import OF_THE_CLAIM, UPLOAD_LIMIT, Form, Menu, Storage
 from savings_kit.auditing.claim import NAMES
 from savings_kit.errors import SavingsKitError
 from savings_kit.option_declaration import lists_options
@@ -52,17 +52,18 @@ def _paragraph(sentence: str, style: str) -> str:
 def first_rows(rows: pd.DataFrame) -> str:
     def line(tag: str, values: Iterable[object]) -> str:
         style = "padding: .15em .6em; text-align: left; border-bottom: 1px solid #8884"
-        return (
-            "<tr>" + "".join(f'<{tag} style="{style}">{_text(value)}</{tag}>' for value in values) + "</tr>"
-        )
+        cells = "".join(f'<{tag} style="{style}">{_text(value)}</{tag}>' for value in values)
+        return f"<tr>{cells}</tr>"
 
-    if rows.empty:
-        return ""
-    cells = rows.astype(object).where(rows.notna(), "")
-    body = "".join(line("td", map(_shortened, row, rows.columns)) for row in cells.itertuples(index=False))
-    style = "border-collapse: collapse; white-space: nowrap; line-height: 1.4"
-    table = f'<table style="{style}">{line("th", rows.columns)}{body}</table>'
-    return f'<div class="{NO_MATHS}" style="overflow-x: auto">{table}</div>'
+    body = "".join(
+        line("td", map(_shortened, row, rows.columns))
+        for row in rows.astype(object).where(rows.notna(), "").to_numpy()
+    )
+    return body and (
+        f'<div class="{NO_MATHS}" style="overflow-x: auto">'
+        '<table style="border-collapse: collapse; white-space: nowrap; line-height: 1.4">'
+        f"{line('th', rows)}{body}</table></div>"
+    )
 
 
 def _shortened(value: object, heading: str) -> str:
@@ -71,7 +72,7 @@ def _shortened(value: object, heading: str) -> str:
 
 
 def command(line: str) -> str:
-    return hint("To repeat this in a terminal:") + verbatim(printable(line))
+    return line and hint("To repeat this in a terminal:") + verbatim(printable(line))
 
 
 def download(report: Report) -> str:
@@ -97,7 +98,7 @@ _MEANINGS = {
     "grade": "How well each run did.",
 }
 _PAUSE = 0.25  # seconds without a key, after which the answer follows what was typed
-_STATISTICS = [("what its words say", ""), *((words, name) for name, words in NAMES.items())]
+_STATISTICS = (("what its words say", ""), *((words, name) for name, words in NAMES.items()))
 
 
 @lists_options(AuditOptions)
@@ -123,15 +124,14 @@ def explore_audit(source: Source | None = None, **given: Any) -> widgets.Widget:
         >>> explorer = sk.explore_audit(sk.example("runs"), claim="40%")  # simulated
         >>> explorer  # doctest: +SKIP
     """
-    options = AuditOptions(given)
-    return _Explorer(Form(source, options), Path.cwd()).widget
+    return _Explorer(Form(source, AuditOptions(given)), Path.cwd()).widget
 
 
 class _Row:
     """A control, with room for a sentence beside it."""
 
-    def __init__(self, control: widgets.Widget) -> None:
-        self.control, self.note = control, widgets.HTML(layout={"flex": "1 1 18em"})
+    def __init__(self, control: widgets.Widget, note: str = "") -> None:
+        self.control, self.note = control, widgets.HTML(note, layout={"flex": "1 1 18em"})
         self.widget = widgets.Box([control, self.note], layout={"flex_flow": "row wrap"})
 
 
@@ -140,11 +140,8 @@ class _Explorer:
         self._form, self._storage, self._is_drawing = form, Storage(home), False
         self._rows: dict[str, _Row] = {}
         self._waiting: asyncio.TimerHandle | None = None
-        self._first_rows, self._about_source, self._about_reading = (widgets.HTML() for _ in range(3))
-        self._answer, self._command = widgets.HTML(), widgets.HTML()
-        self._roles, self._questions = widgets.VBox(), widgets.VBox()
-        self._save = _Row(widgets.Button(description="Save as a page", button_style="primary"))
-        self._save.control.on_click(self._on_save)
+        self._upload = _Row(widgets.FileUpload(multiple=True, description="Upload files"), hint(UPLOAD_LIMIT))
+        self._upload.control.observe(self._on_upload, "value")
         self._paths = widgets.Textarea(
             "\n".join(form.paths),
             placeholder="a file, or a pattern such as results/*.json; one on each line",
@@ -154,67 +151,42 @@ class _Explorer:
             style=_STYLE["style"],
             layout={"width": "46em"},
         )
-        about_claim = [
-            self._text("claim"),
-            self._dropdown("claim_of"),
-            self._text("spend"),
-            self._text("fee"),
-        ]
-        self._after_source = widgets.VBox(
-            [
-                self._first_rows,
-                widgets.HTML(heading("2. Check what is read")),
-                self._roles,
-                self._questions,
-                self._about_reading,
-                widgets.HTML(heading("3. Type the claim")),
-                *(row.widget for row in about_claim),
-                self._answer,
-                self._save.widget,
-                self._command,
-            ]
-        )
-        self.widget = widgets.VBox(
-            [*self._source_controls(home), self._after_source], layout={"max_width": "66em"}
-        )
-        self._draw()
-
-    def _source_controls(self, home: Path) -> list[widgets.Widget]:
-        self._upload = _Row(widgets.FileUpload(multiple=True, description="Upload files"))
-        self._upload.note.value = hint(UPLOAD_LIMIT)
-        self._upload.control.observe(self._on_upload, "value")
+        self._paths.observe(self._on_paths, "value")
         nearby = widgets.Dropdown(options=_files_in(home), value=None, description="Or pick", **_STYLE)
         nearby.observe(lambda change: setattr(self._paths, "value", change.new), "value")
-        self._paths.observe(self._on_paths, "value")
         read = widgets.Button(description="Read", layout={"width": "6em"})
         read.on_click(self._on_paths)
-        return [
-            widgets.HTML(heading("1. Give the results")),
-            self._upload.widget,
-            nearby,
-            widgets.HBox([self._paths, read]),
-            self._about_source,
-        ]
+        self._save = _Row(widgets.Button(description="Save as a page", button_style="primary"))
+        self._save.control.on_click(self._on_save)
+        self._above, self._between, self._answer, self._command = (widgets.HTML() for _ in range(4))
+        self._reading, self._claim = widgets.VBox(), widgets.VBox()
+        self._steps = widgets.VBox(
+            [self._reading, self._between, self._claim, self._answer, self._save.widget, self._command]
+        )
+        title = widgets.HTML(heading("1. Give the results"))
+        self.widget = widgets.VBox(
+            [title, self._upload.widget, nearby, widgets.HBox([self._paths, read]), self._above, self._steps],
+            layout={"max_width": "66em"},
+        )
+        self._draw()
 
     def _on_upload(self, change: Any) -> None:
         if not change.new:
             return
         try:
-            path = self._storage.keep([(file["name"], bytes(file["content"])) for file in change.new])
+            path = str(self._storage.keep([(file["name"], bytes(file["content"])) for file in change.new]))
+            note = hint(UPLOAD_LIMIT)
         except SavingsKitError as error:
-            self._upload.note.value = problem(str(error))
-            self._paths.value = ""  # or the last file's answer would pass for this one's
-        else:
-            self._upload.note.value = hint(UPLOAD_LIMIT)
-            self._paths.value = str(path)
+            path, note = "", problem(str(error))  # or the last file's answer would pass for this one's
+        self._upload.note.value, self._paths.value = note, path
 
     def _on_paths(self, _event: object) -> None:
         self._change(self._form.open, self._paths.value.splitlines())
 
-    def _change(self, action: Callable[[Any], None], value: Any) -> None:
+    def _change(self, action: Callable[..., None], *arguments: Any) -> None:
         if not self._is_drawing:
-            action(value)
-            if self._waiting is None:
+            action(*arguments)
+            if not self._waiting:
                 self._draw()
 
     def _on_text(self, name: str, text: str) -> None:
@@ -238,101 +210,86 @@ class _Explorer:
 
     def _on_save(self, _button: object) -> None:
         self._catch_up()
-        if self._form.result is None:
+        form, button, note = self._form, self._save.control, self._save.note
+        if form.result is None:
             return
-        self._save.control.disabled, self._save.note.value = True, hint("Making the page…")
+        button.disabled, note.value = True, hint("Making the page…")
         try:
-            report = self._storage.save(self._form.source, self._form.options)
-        except SavingsKitError as error:
-            self._save.note.value = problem(str(error))
-        else:
-            self._save.note.value = download(report)
-            shown = self._form.result
-            if shown is not None and document_of(report.result).answer != document_of(shown).answer:
-                self._save.note.value += problem(
+            report = self._storage.save(form.source, form.options)
+            note.value = download(report)
+            if document_of(report.result).answer != document_of(form.result).answer:
+                note.value += problem(
                     "The page's answer is not the one above, since the files have changed. Press Read."
                 )
+        except SavingsKitError as error:
+            note.value = problem(str(error))
         finally:
-            self._save.control.disabled = False
+            button.disabled = False
 
-    def _row(self, name: str, kind: type, action: Callable[[str, Any], None], **settings: Any) -> _Row:
+    def _row(
+        self, name: str, kind: type, action: Callable[..., None], value: Any, **settings: Any
+    ) -> widgets.Widget:
+        """Have the control of this name show a value and any problem with it. It is made the first time."""
         if name not in self._rows:
             label = _LABELS.get(name, name.replace("_", " ").capitalize())
-            self._rows[name] = _Row(kind(description=label, **_STYLE, **settings))
-            self._rows[name].control.observe(
-                lambda change: self._change(partial(action, name), change.new), "value"
-            )
-        return self._rows[name]
-
-    def _text(self, name: str) -> _Row:
-        """What changes how the file is read waits for Enter."""
-        settings = {
-            "placeholder": _EXAMPLES.get(name, ""),
-            "continuous_update": name in ("claim", "spend", "fee"),
-        }
-        return self._row(name, widgets.Text, self._on_text, **settings)
-
-    def _dropdown(self, name: str) -> _Row:
-        return self._row(name, widgets.Dropdown, self._form.answer)
+            self._rows[name] = _Row(kind(description=label, **_STYLE))
+            self._rows[name].control.observe(lambda change: self._change(action, name, change.new), "value")
+        row = self._rows[name]
+        for setting, wanted in (settings | {"value": value}).items():
+            if getattr(row.control, setting) != wanted:
+                setattr(row.control, setting, wanted)
+        row.note.value = problem(self._form.problems.get(name, "")) or hint(_MEANINGS.get(name, ""))
+        return row.widget
 
     def _role(self, role: str, menu: Menu) -> widgets.Widget:
-        row = self._row(role, widgets.Dropdown, self._form.pick)
-        labels = list({each.label: each for each in menu.candidates})
-        _offer(row.control, labels, menu.chosen and menu.chosen.label)
-        return row.widget
+        labels = tuple({each.label: each for each in menu.candidates})
+        return self._row(
+            role, widgets.Dropdown, self._form.pick, menu.chosen and menu.chosen.label, options=labels
+        )
 
-    def _question(self, name: str, seen: Sequence[Any]) -> widgets.Widget:
-        answer = self._form.answers.get(name)
+    def _question(self, name: str, seen: Sequence[Any] = ()) -> widgets.Widget:
+        form, options = self._form, tuple(seen)
+        answer = form.answers.get(name)
         if name == "passing":
-            row = self._row(name, widgets.SelectMultiple, self._form.answer)
-            _offer(row.control, seen, tuple(each for each in answer or () if each in seen))
-        elif name == "score_range" or not seen:
-            row = self._text(name)
-        else:
-            row = self._dropdown(name)
-            _offer(row.control, seen, answer if answer in seen else None)
-        return row.widget
+            chosen = tuple(each for each in answer or () if each in seen)
+            return self._row(name, widgets.SelectMultiple, form.answer, chosen, options=options)
+        if name == "claim_of":
+            return self._row(name, widgets.Dropdown, form.answer, answer or "", options=_STATISTICS)
+        if seen:
+            return self._row(
+                name, widgets.Dropdown, form.answer, answer if answer in seen else None, options=options
+            )
+        return self._row(
+            name,
+            widgets.Text,
+            self._on_text,
+            form.typed(name),
+            placeholder=_EXAMPLES[name],
+            continuous_update=name in OF_THE_CLAIM,  # what changes how the file is read waits for Enter
+        )
 
     def _draw(self) -> None:
         """Make the controls show the form. What that changes in them is no choice of the user's."""
         form, self._is_drawing = self._form, True
         try:
-            self._roles.children = [self._role(role, menu) for role, menu in form.menus.items()]
-            self._questions.children = [self._question(name, seen) for name, seen in form.questions.items()]
-            _offer(self._rows["claim_of"].control, _STATISTICS, form.answers.get("claim_of", ""))
-            self._show_beside_controls(form.problems)
+            self._reading.children = [
+                *starmap(self._role, form.menus.items()),
+                *starmap(self._question, form.questions.items()),
+            ]
+            self._claim.children = list(map(self._question, OF_THE_CLAIM))
         finally:
             self._is_drawing = False
-        has_rows = not form.proposal.first_rows.empty or bool(form.menus or form.questions)
-        self._after_source.layout.display = None if has_rows else "none"
-        about_reading = problem(form.problems.get("reading", ""))
-        self._about_source.value = "" if has_rows else about_reading
-        self._about_reading.value = about_reading if has_rows else ""
-        self._first_rows.value = first_rows(form.proposal.first_rows)
-        self._show_answer()
-
-    def _show_beside_controls(self, problems: Mapping[str, str]) -> None:
-        for name, row in self._rows.items():
-            row.note.value = problem(problems.get(name, "")) or hint(_MEANINGS.get(name, ""))
-            if isinstance(row.control, widgets.Text) and row.control.value != self._form.typed(name):
-                row.control.value = self._form.typed(name)
-
-    def _show_answer(self) -> None:
-        form, result = self._form, self._form.result
-        self._save.control.disabled, self._save.note.value = result is None, ""
-        if result is None:
+        rows, about_reading = first_rows(form.proposal.first_rows), problem(form.problems.get("reading", ""))
+        is_open = rows or self._reading.children
+        self._steps.layout.display = None if is_open else "none"
+        self._above.value = rows + heading("2. Check what is read") if is_open else about_reading
+        self._between.value = about_reading + heading("3. Type the claim")
+        self._save.control.disabled, self._save.note.value = form.result is None, ""
+        if form.result is None:
             waiting = hint("The answer will appear here, once what is marked above is settled.")
-            self._answer.value = problem(form.problems.get("answer", "")) or waiting
-            self._command.value = ""
+            self._answer.value, self._command.value = problem(form.problems.get("answer", "")) or waiting, ""
         else:
-            self._answer.value = result._repr_html_()
-            self._command.value = command(line) if (line := form.command()) else ""
-
-
-def _offer(control: widgets.Widget, options: Sequence[Any], value: Any) -> None:
-    if tuple(options) != tuple(control.options):
-        control.options = options
-    control.value = value
+            self._answer.value, self._command.value = form.result._repr_html_(), command(form.command())
 
 
 def _files_in(home: Path) -> list[tuple[str, str]]:

@@ -23,7 +23,7 @@ from savings_kit.runs.read import complete
 from savings_kit.runs.sources import as_recorded, cell_options
 from savings_kit.runs.suggest import BOTH_ARMS, Proposal, fields_of_totals, propose, propose_totals
 from savings_kit.runs.table import BASELINE_NAMES, arm_names, choose_baseline, read_totals
-from savings_kit.stored.export import as_read, requests_of
+from savings_kit.stored.export import as_read
 from savings_kit.tables import files
 
 OF_THE_CLAIM = ("claim", "claim_of", "spend", "fee")
@@ -116,7 +116,7 @@ class Runs:
         """Write only what was read, and give that file with the options that still apply to it."""
         applied = self._applied
         if export := self._export:
-            if requests_of(export) is not None:  # the file keeps no requests to price later
+            if export.requests is not None:  # the file keeps no requests to price later
                 export = complete(export, ReadOptions.among(self._options))
                 applied = applied | {"prices", "reprice"}
             statements = {

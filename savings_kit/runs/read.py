@@ -8,28 +8,28 @@ import pandas as pd
 
 from savings_kit.calls import sums
 from savings_kit.calls.read import load_calls
+from savings_kit.errors import SavingsKitError
 from savings_kit.findings import Finding
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CallOptions, ReadOptions
 from savings_kit.prices import apply, recounts
-from savings_kit.runs import sources, suggest
-from savings_kit.runs.sources import Source, cell_options, combined, read_source
-from savings_kit.runs.suggest import BOTH_ARMS
+from savings_kit.runs import sources
+from savings_kit.runs.sources import Source, combined, read_source
+from savings_kit.runs.suggest import BOTH_ARMS, add_suggestion
 from savings_kit.runs.table import arm_names, choose_arms, choose_baseline, read_totals
-from savings_kit.stored import export as stored_export
-from savings_kit.stored.export import Export, conflicts_of, refuse_if_incomplete
+from savings_kit.stored.export import Export, refuse_if_incomplete
 from savings_kit.tables import files
 from savings_kit.tables.open import as_frame
 from savings_kit.tables.provenance import Provenance
 
 __all__ = [
-    "BOTH_ARMS",
     "Source",
-    "as_recorded",
-    "cell_options",
     "complete",
     "open_runs",
     "open_totals",
+    "read_export",
+    "read_exports",
+    "read_runs",
     "read_source",
 ]
 
@@ -130,31 +130,37 @@ def open_runs(
         needs_grade: Never suggest reading the runs as ungraded.
     """
     source = as_frame(source)  # a suggestion reads it again, which a cursor does not allow
-    with suggest.explaining(source, options, arms, needs_grade=needs_grade):
+    try:
         export = sources.as_recorded(source, options)
         if not as_recorded:
             refuse_if_incomplete(export.stated, len(export.runs), export.source)
             export = complete(export, ReadOptions.among(options))
-        if arms and not conflicts_of(export) and len(arm_names(export.runs)) > 1:
+        if arms and not export.conflicts and len(arm_names(export.runs)) > 1:
             if "variant" in arms:
                 choose_arms(export.runs, options.get("baseline"), options.get("variant"))
             else:
                 choose_baseline(export.runs, options.get("baseline"))
+    except SavingsKitError as error:
+        add_suggestion(error, source, options, arms, needs_grade=needs_grade)
+        raise
     return export
 
 
 def open_totals(source: Any, options: Mapping[str, Any]) -> tuple[pd.DataFrame, str, list[Finding]]:
     """Read each version's totals, their currency and what reading them found. A refusal suggests how to."""
     source = as_frame(source)
-    with suggest.explaining(source, options, BOTH_ARMS, of_totals=True):
+    try:
         totals = read_totals(source, options)
         choose_arms(totals[0], options.get("baseline"), options.get("variant"))
+    except SavingsKitError as error:
+        add_suggestion(error, source, options, BOTH_ARMS, of_totals=True)
+        raise
     return totals
 
 
 def complete(export: Export, options: ReadOptions) -> Export:
     """Fill in what the runs lack from their calls, and then from prices, and keep any other cost they give."""
-    runs, prices, requests = export.runs, options.prices, stored_export.requests_of(export)
+    runs, prices, requests = export.runs, options.prices, export.requests
     if options.calls is not None:
         calls = load_calls(options.calls, CallOptions())
         rows = sums.rows_of(calls, runs)
@@ -171,11 +177,3 @@ def complete(export: Export, options: ReadOptions) -> Export:
     if "cost_basis" in runs and (runs["cost_basis"] == "computed").any():
         provenance.cost_basis = None  # the column says more than the file did
     return replace(export, runs=provenance.mark(runs), cost_basis=provenance.cost_basis)
-
-
-def load(source: Source, options: ReadOptions, comparison_id: str | None = None) -> Export:
-    return open_runs(source, {**options, "comparison_id": comparison_id})
-
-
-def as_recorded(source: Source, options: ReadOptions, comparison_id: str | None = None) -> Export:
-    return sources.as_recorded(source, {**options, "comparison_id": comparison_id})

@@ -24,7 +24,7 @@ from savings_kit.runs.tools import harbor, inspect_ai, promptfoo, pydantic_evals
 from savings_kit.runs.tools.batch import APPLIED_OPTIONS
 from savings_kit.stored import export as stored_export
 from savings_kit.stored import journal
-from savings_kit.stored.export import Export, conflicts_of, with_conflicts
+from savings_kit.stored.export import Export
 from savings_kit.tables import documents, files, privacy
 from savings_kit.tables.column_words import baseline_likeness
 from savings_kit.tables.files import Pattern
@@ -62,7 +62,7 @@ def as_recorded(source: Source, given: Mapping[str, Any]) -> Export:
     export = combined(
         [_only(only, options, needs_arm=True, comparison_id=given.get("comparison_id"))], options
     )
-    return with_conflicts(export, conflicts_of(only)) if isinstance(only, Export) else export
+    return replace(export, conflicts=only.conflicts) if isinstance(only, Export) else export
 
 
 def _of_several(expanded: Expanded, options: ReadOptions) -> Export:
@@ -85,7 +85,8 @@ def _of_several(expanded: Expanded, options: ReadOptions) -> Export:
         doubt = (
             f"Say which is the baseline: the first file is taken to be, but {telling[1]!r} sounds like it."
         )
-        return with_conflicts(combined(map(_as_arm, each, telling), options), {"baseline": doubt})
+        export = combined(map(_as_arm, each, telling), options)
+        return replace(export, conflicts={**export.conflicts, "baseline": doubt})
     each[0].provenance.baseline, each[0].provenance.variant = names
     return combined(map(_as_arm, each, names), options)
 
@@ -230,9 +231,7 @@ def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> lis
     """Read the runs of each comparison that one source holds."""
     source = as_frame(source)
     if isinstance(source, Export):
-        runs = _from_frame(source.runs, source.source, options, needs_arm).with_requests(
-            stored_export.requests_of(source)
-        )
+        runs = _from_frame(source.runs, source.source, options, needs_arm).with_requests(source.requests)
         return [
             stored_export.with_settings(
                 replace(runs, stated=source.stated), stored_export.settings_of(source)

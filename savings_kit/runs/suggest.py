@@ -1,14 +1,12 @@
 """The step after a refusal: find a way to read the source, and say what was tried and what is left to ask."""
 
-import functools
 import os
 import shlex
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import pandas as pd
 
@@ -33,7 +31,7 @@ from savings_kit.runs.shapes import runs_in, ways_in
 from savings_kit.runs.table import columns_of, named_baseline, read_totals, totals_table
 from savings_kit.tables import column_words, files
 from savings_kit.tables.cells import Cells
-from savings_kit.tables.open import Json, as_frame, open_content
+from savings_kit.tables.open import Json, open_content
 from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.table import Table, from_frame, from_records
 
@@ -403,49 +401,3 @@ def _joined(typed: list[str]) -> str:
 
 def _values(seen: list[Any]) -> str:
     return checks.listing(seen, most=30)
-
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-_IS_EXPLAINING = ContextVar("is_explaining", default=False)
-
-
-def explains_refusals(
-    arms: Collection[str] = BOTH_ARMS, *, of_totals: bool = False
-) -> Callable[[Function], Function]:
-    """For a function whose first parameter is a source. `arms` are those that it needs to be told."""
-
-    def decorate(function: Function) -> Function:
-        @functools.wraps(function)
-        def explained(*arguments: Any, **options: Any) -> Any:
-            if arguments:  # a proposal reads the source again, which a cursor does not allow
-                arguments = (as_frame(arguments[0]), *arguments[1:])
-            source = arguments[0] if arguments else options.get(function.__code__.co_varnames[0])
-            with explaining(source, options, arms, of_totals=of_totals):
-                return function(*arguments, **options)
-
-        return cast("Function", explained)
-
-    return decorate
-
-
-@contextmanager
-def explaining(
-    source: Any,
-    options: Mapping[str, Any],
-    arms: Collection[str] = (),
-    *,
-    of_totals: bool = False,
-    needs_grade: bool = False,
-) -> Iterator[None]:
-    """Adds the proposal to a refusal of the source or of its arms. Of several, only the outermost does."""
-    is_outermost, token = not _IS_EXPLAINING.get(), _IS_EXPLAINING.set(True)
-    try:
-        yield
-    except SavingsKitError as error:
-        if is_outermost:
-            add_suggestion(error, source, options, arms, of_totals=of_totals, needs_grade=needs_grade)
-        raise
-    finally:
-        _IS_EXPLAINING.reset(token)

@@ -162,7 +162,7 @@ class Form:
         self._take(paths or None)
 
     def pick(self, role: str, label: str) -> None:
-        """A role that is put back where it started is left to the loader again, so its rivals count again."""
+        """A role that is put back where it started is left to the loader again, so other columns may raise doubts."""
         menu = self.menus[role]
         if role not in self._picks:
             self._starts[role] = menu.chosen

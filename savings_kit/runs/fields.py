@@ -39,7 +39,7 @@ class Candidate(NamedTuple):
     """One way to fill a role.
 
     Attributes:
-        options: Those that choose it. What is read unasked has none, since to name a column removes its rivals.
+        options: Those that choose it. What is read unasked has none, since to name a column ends doubts about others.
         asks: The options that it needs as well, with the values that were seen.
         seen: A score's lowest and highest value.
     """
@@ -418,11 +418,11 @@ def _can_grade(field: Field) -> bool:
 
 
 def _objects_of_scores(usable: list[Field]) -> dict[str, list[Field]]:
-    parts: dict[str, list[Field]] = {}
+    parts = defaultdict(list)
     for field in usable:
         parent = field.name.rpartition(".")[0]
         if field.is_number and column_words.names_several_scores(parent):
-            parts.setdefault(parent, []).append(field)
+            parts[parent].append(field)
     return {parent: each for parent, each in parts.items() if len(each) > 1}
 
 

@@ -1,17 +1,21 @@
-"""Runs in other shapes than one row each: inside a document, or in a wide table."""
+"""Runs in other shapes than one row each: inside a document, in a wide table, or a row for each step."""
 
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, about_each
 from savings_kit.tables import column_words, numbers
+from savings_kit.tables.cells import Cells
 from savings_kit.tables.money import names_a_unit
 from savings_kit.tables.open import Json, list_under
 from savings_kit.tables.table import Table, from_records
@@ -24,25 +28,23 @@ _roles_of = lru_cache(maxsize=4096)(column_words.roles_of)
 
 def runs_in(content: Json, path: str | None, columns: schema.Columns) -> Table:
     """Take the records at `path`; or else the only list that could be the runs; or else the documents themselves."""
-    first = content.documents[0]
+    first, are_many = content.documents[0], len(content.documents) > 1
+    if path is None and not are_many and isinstance(first, dict) and not is_one_run(first, columns):
+        path = _only_list(first, columns, content.source)
     if path is None:
-        if len(content.documents) > 1 or not isinstance(first, dict) or is_one_run(first, columns):
-            return content.table("runs")
-        if (usual := list_under(first, "runs", "data", "records", "rows")) is not None:
-            path = next(key for key, value in first.items() if value is usual)
-        if (path := path or _only_list(first, columns, content.source)) is None or usual == []:
-            return content.table("runs")
-    paths = [path] if path in _lists(first) else path.split(",")
+        return content.table("runs")
+    lists = _lists(first)
+    paths = [path] if path in lists else path.split(",")
     records = [
         record
         for document in content.documents
         for each in paths
-        for record in _walk(document, each.split("."), {}, {} if len(content.documents) > 1 else None)
+        for record in _walk(document, each.split("."), {}, {} if are_many else None)
     ]
     if not records:
-        lists = checks.listing(_lists(first)) or "none"
         raise InputError(
-            f"{content.source}: there are no records at {path!r}. The lists of records are: {lists}."
+            f"{content.source}: there are no records at {path!r}. The lists of records are: "
+            f"{checks.listing(lists) or 'none'}."
         )
     return replace(
         from_records(records, content.source), findings=[*content.findings, *failures_apart(first, paths)]
@@ -88,6 +90,8 @@ def _likely_lists(document: Any, columns: schema.Columns) -> dict[str, list[Any]
 
 
 def _only_list(document: dict[str, Any], columns: schema.Columns, source: str) -> str | None:
+    if (usual := list_under(document, "runs", "data", "records", "rows")) is not None:
+        return next((key for key, value in document.items() if value is usual and usual), None)
     likely = _likely_lists(document, columns)
     if not likely and (keyed := _keyed(document, columns)):
         raise InputError(f"{source}: the runs seem to stand under keys, as in {keyed!r}. {_SAY_WHERE}")
@@ -380,3 +384,28 @@ def _unnamed_columns(
         elif matched := _matched_by_role(table, arms, positions, findings):
             found[name] = matched
     return found
+
+
+def refuse_steps(cells: Cells) -> None:
+    """Taken as repeats, a run's steps would make the version that takes more of them look cheaper."""
+    steps = free_columns(cells, column_words.names_a_step)
+    if not steps or "case" not in cells or "repeat" in cells or "run_id" in cells:
+        return
+    position, heading = steps[0]
+    runs = pd.DataFrame({name: cells.distinct(name)[1] for name in ("case", "arm") if name in cells})
+    numbered = runs.assign(step=np.array(cells.table.values(position), object)[cells.rows])
+    if runs.duplicated().any() and not numbered.duplicated().any():
+        raise InputError(
+            f"{cells.table.source}: each row seems to be one {heading!r} of a run, and not a run. Add up each run's "
+            "rows, or give them with calls= (--calls) beside a table of grades. If they are true repeats, say so: "
+            f"--column repeat={heading}."
+        )
+
+
+def free_columns(cells: Cells, is_wanted: Callable[[str], bool]) -> list[tuple[int, str]]:
+    """List the position and name of each wanted column of plain values that was not taken."""
+    return [
+        (position, name)
+        for position, name in enumerate(cells.table.header)
+        if is_wanted(name) and position not in (*cells.positions.values(), *cells.table.nested())
+    ]

@@ -4,7 +4,7 @@ import re
 import shlex
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import starmap
@@ -22,7 +22,7 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, each_once
 from savings_kit.options import ReadOptions, TotalsOptions, as_flags, as_keywords
 from savings_kit.runs import grades
-from savings_kit.runs.shapes import is_wide, one_row_a_run
+from savings_kit.runs.shapes import free_columns, is_wide, one_row_a_run, refuse_steps
 from savings_kit.schema import CASE_ORDER
 from savings_kit.stats.intervals import Floats, Ints
 from savings_kit.tables import column_words, numbers, privacy
@@ -318,7 +318,7 @@ def choose_rows(
         _keep_where(cells, options.where, provenance)
     if not stored:
         provenance.findings += drop_totals(cells)
-        _refuse_steps(cells)
+        refuse_steps(cells)
 
 
 def _take_label(cells: Cells, name: str, option: str) -> str:
@@ -371,35 +371,10 @@ def _matching(values: list[str], wanted: Any, lacking: str) -> list[int]:
     )
 
 
-def _unread(cells: Cells, is_wanted: Callable[[str], bool]) -> list[tuple[int, str]]:
-    """List the position and name of each wanted column of plain values that was not taken."""
-    return [
-        (position, name)
-        for position, name in enumerate(cells.table.header)
-        if is_wanted(name) and position not in (*cells.positions.values(), *cells.table.nested())
-    ]
-
-
-def _refuse_steps(cells: Cells) -> None:
-    """Taken as repeats, a run's steps would make the version that takes more of them look cheaper."""
-    steps = _unread(cells, column_words.names_a_step)
-    if not steps or "case" not in cells or "repeat" in cells or "run_id" in cells:
-        return
-    position, heading = steps[0]
-    runs = pd.DataFrame({name: cells.distinct(name)[1] for name in ("case", "arm") if name in cells})
-    numbered = runs.assign(step=np.array(cells.table.values(position), object)[cells.rows])
-    if runs.duplicated().any() and not numbered.duplicated().any():
-        raise InputError(
-            f"{cells.table.source}: each row seems to be one {heading!r} of a run, and not a run. Add up each run's "
-            "rows, or give them with calls= (--calls) beside a table of grades. If they are true repeats, say so: "
-            f"--column repeat={heading}."
-        )
-
-
 def _label_columns(cells: Cells, labels: Sequence[str]) -> dict[str, pa.Array]:
     """Read those that were asked for, and those that name an experiment, so that a mixture of them can be seen."""
     columns = {name: cells.text(name) for name in labels if name not in schema.RUNS.names}
-    for position, name in _unread(cells, column_words.names_an_experiment):
+    for position, name in free_columns(cells, column_words.names_an_experiment):
         if name not in (*schema.RUNS.names, *columns):
             with suppress(InputError):  # it holds no labels
                 cells.take(name, position)

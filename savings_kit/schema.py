@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -65,6 +65,7 @@ def placeholder_columns(header: Sequence[str]) -> dict[str, str]:
     return {found[1]: found[0] for found in map(PLACEHOLDER.fullmatch, header) if found}
 
 
+@functools.lru_cache(maxsize=4096)
 def _match_key(name: str) -> str:
     return plain_name(name).replace("_", "")
 
@@ -161,33 +162,29 @@ class Schema:
         return [ours for ours in self.names if role(ours).type in types]
 
     def recognised(self, header: Sequence[str], columns: Columns) -> int:
-        """How many of our columns a row of cells names: the test for a header."""
+        """Count how many of our columns a row of cells names, as the test for a header."""
         cells = [cell for cell in header if len(cell) < 200]
-        keys = {_match_key(cell) for cell in cells}
-        known = sum(any(key in keys for key in self._keys(ours, columns)) for ours in self.names)
-        templates = [name_pattern(name) for name in columns.values() if name and PLACEHOLDER.search(name)]
+        keys = set(map(_match_key, cells))
+        known = sum(not keys.isdisjoint(self._keys(ours, columns)) for ours in self.names)
+        templates = map(name_pattern, filter(PLACEHOLDER.search, filter(None, columns.values())))
         return known + sum(any(map(template.fullmatch, cells)) for template in templates)
 
     def locate(self, header: Sequence[str], columns: Columns, source: str) -> dict[str, int]:
-        """The position in `header` of each of our columns that is there."""
+        """Give the position in `header` of each of our columns that is there."""
         checks.known_names("column", columns, self.names)
-        keys = [_match_key(cell) for cell in header]
         found: dict[str, int] = {}
-        for ours in sorted(self.names, key=lambda name: name not in columns):
+        for ours in self._named_first(columns):
             theirs = columns.get(ours)
-            for key in self._keys(ours, columns):
-                places = [i for i, seen in enumerate(keys) if seen == key]
-                places = [i for i in places if header[i] == theirs] or places
-                places = [i for i in places if theirs or i not in found.values()]
-                if len(places) > 1:
-                    raise InputError(
-                        f"{source}: the columns {checks.listing(header[i] for i in places)} could each be "
-                        f"{ours!r}. Rename or remove all but one."
-                    )
-                if places:
-                    found[ours] = places[0]
-                    break
-            if theirs and ours not in found:
+            places = self._places(ours, header, columns, taken=() if theirs else found.values())
+            places = [at for at in places if header[at] == theirs] or places
+            if len(places) > 1:
+                raise InputError(
+                    f"{source}: the columns {checks.listing(header[at] for at in places)} could each be "
+                    f"{ours!r}. Rename or remove all but one."
+                )
+            if places:
+                found[ours] = places[0]
+            elif theirs:
                 raise InputError(
                     f"{source}: there is no column {theirs!r} to take as {ours!r}."
                     f"{checks.suggestion(theirs, header)} The columns are {checks.listing(header, most=25)}."
@@ -195,19 +192,16 @@ class Schema:
         return {ours: found[ours] for ours in self.names if ours in found}
 
     def rivals(self, ours: str, header: Sequence[str]) -> list[str]:
-        """The headings that `locate` could not choose between, such as ``Cost`` and ``cost``."""
-        for key in self._keys(ours, {}):
-            if alike := [name for name in header if _match_key(name) == key]:
-                return alike if len(alike) > 1 else []
-        return []
+        """Give the headings that `locate` could not choose between, such as ``Cost`` and ``cost``."""
+        places = self._places(ours, header, {})
+        return [header[at] for at in places if len(places) > 1]
 
     def named_by(self, name: str, columns: Columns) -> str | None:
-        """Which of our columns this is a name for."""
-        ranked = sorted(self.names, key=lambda ours: ours not in columns)
-        found = [ours for ours in ranked if _match_key(name) in self._keys(ours, columns)]
-        if _match_key(name) in LIKELY_TIMES:
-            found += [ours for ours in self.of_type("time") if ours not in columns]
-        return next(iter(found), None)
+        """Say which of our columns this is a name for."""
+        key = _match_key(name)
+        found = [ours for ours in self._named_first(columns) if key in self._keys(ours, columns)]
+        found += [ours for ours in self.of_type("time") if key in LIKELY_TIMES and ours not in columns]
+        return found[0] if found else None
 
     def missing(self, names: Sequence[str], header: Sequence[str], source: str) -> InputError:
         return InputError(
@@ -216,11 +210,22 @@ class Schema:
             f'columns={{"{names[0]}": "NAME"}}, or --column {names[0]}=NAME.'
         )
 
+    def _named_first(self, columns: Columns) -> list[str]:
+        return sorted(self.names, key=lambda ours: ours not in columns)
+
     def _keys(self, ours: str, columns: Columns) -> list[str]:
-        if ours in columns:
-            theirs = columns[ours]
-            return [] if theirs is None else [_match_key(theirs)]
-        return [name.replace("_", "").lower() for name in (ours, *self.names[ours])]
+        names = [columns[ours]] if ours in columns else [ours, *self.names[ours]]
+        return [_match_key(name) for name in names if name is not None]
+
+    def _places(
+        self, ours: str, header: Sequence[str], columns: Columns, taken: Collection[int] = ()
+    ) -> list[int]:
+        """Give the positions of the headings that have the best of its names."""
+        keys = list(map(_match_key, header))
+        for key in filter(keys.__contains__, self._keys(ours, columns)):
+            if places := [at for at, seen in enumerate(keys) if seen == key and at not in taken]:
+                return places
+        return []
 
 
 _TOKENS = " ".join(TOKEN_COLUMNS)

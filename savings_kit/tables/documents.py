@@ -16,16 +16,15 @@ from savings_kit.findings import Finding
 from savings_kit.tables import files
 
 MAX_JSON_DEPTH = 200
+_JSON_NAME = re.compile(r"(?i)\.(jsonl?|ndjson)(\.(?![ct]sv$)[^.]+)?$")
 
 
+_STEPS = bytes.maketrans(b'"[{]}', b"\x00\x01\x01\xff\xff")  # in depth: 0, 1 and -1
 _NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 def looks_like_json(text: str, path: Path) -> bool:
-    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
-    if suffixes & {".json", ".jsonl", ".ndjson"} and path.suffix.lower() not in (".csv", ".tsv"):
-        return True
-    return re.match(r'\s*(\{\s*"|\[\s*\{)', text) is not None
+    return bool(_JSON_NAME.search(path.name) or re.match(r'\s*(\{\s*"|\[\s*\{)', text))
 
 
 def parse_json(text: str, source: str, first_line: int = 1) -> list[tuple[int, Any]]:
@@ -68,11 +67,9 @@ def read_document(path: Path) -> Any:
 
 def check_depth(text: str, source: str) -> None:
     unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(unescaped.translate(None, _NOT_JSON_STRUCTURE), np.uint8)
-    quotes = marks == ord('"')
-    brackets = marks[~(quotes | np.logical_xor.accumulate(quotes))]
-    steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
-    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
+    steps = np.frombuffer(unescaped.translate(_STEPS, _NOT_JSON_STRUCTURE), np.int8)
+    is_quoted = np.logical_xor.accumulate(steps == 0)
+    if steps[~is_quoted].cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
         raise InputError(
             f"{source}: the JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels. "
             "Check that it is the right file, and whole."
@@ -94,20 +91,18 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
 
 def looks_like_yaml(text: str, path: Path) -> bool:
-    if files.suffix(path) in (".yaml", ".yml"):
-        return True
-    return files.suffix(path) not in (".csv", ".tsv") and bool(
-        re.match(r"\s*(---\s+|- \w+: |\w+:\s*\n\s*- )", text)
-    )
+    suffix = files.suffix(path)
+    has_yaml_start = re.match(r"\s*(---\s+|- \w+: |\w+:\s*\n\s*- )", text)
+    return suffix in (".yaml", ".yml") or bool(has_yaml_start and suffix not in (".csv", ".tsv"))
 
 
 def parse_yaml(text: str, source: str) -> list[Any]:
     try:
         _check_size(text, source)
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
+    except InputError:
+        raise
     except (yaml.YAMLError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         raise InputError(
@@ -140,7 +135,7 @@ def _check_size(text: str, source: str) -> None:
 
 
 _OF_MORE = ("has_more", "cursor", "next_cursor", "next_page", "next_page_token")
-_MARKS = {"page", "total_pages", "page_size", *_OF_MORE}
+_MARKS = ("page", "total_pages", "page_size", *_OF_MORE, "data meta limit", "data total")  # each shows a page
 
 
 class Page(NamedTuple):
@@ -152,48 +147,37 @@ class Page(NamedTuple):
 
 
 def page_of(document: Any, records: int) -> Page | None:
-    """What a reply of a paged API says of its place, as LiteLLM, Langfuse and OpenAI write it."""
-    if not isinstance(document, dict):
-        return None
-    parts = [
-        document,
-        *(document[key] for key in ("meta", "pagination") if isinstance(document.get(key), dict)),
-    ]
-    said = {schema.plain_name(str(key)): value for part in parts for key, value in part.items()}
-    if (
-        not _MARKS & said.keys()
-        and not {"data", "meta", "limit"} <= said.keys()
-        and not {"data", "total"} <= said.keys()
-    ):
+    """Read what a reply of a paged API says of its place, as LiteLLM, Langfuse and OpenAI write it."""
+    parts = [document, document.get("meta"), document.get("pagination")] if isinstance(document, dict) else []
+    said = {
+        schema.plain_name(str(key)): part[key] for part in parts if isinstance(part, dict) for key in part
+    }
+    if not any(said.keys() >= set(marks.split()) for marks in _MARKS):
         return None
 
     def count(*names: str) -> int | None:
         return next((int(said[name]) for name in names if str(said.get(name)).isdecimal()), None)
 
-    has_more = any(said.get(name) for name in _OF_MORE)
-    return Page(
-        records, count("total", "total_items", "total_count"), count("total_pages"), has_more, count("page")
-    )
+    total = count("total", "total_items", "total_count")
+    return Page(records, total, count("total_pages"), any(map(said.get, _OF_MORE)), count("page"))
 
 
 def missing(pages: Mapping[str, Page]) -> list[Finding]:
-    """Pages that state the same total are taken to be of one log."""
+    """Name each log that lacks pages. Pages that state the same total are taken to be of one log."""
     findings = []
     for total, count in dict.fromkeys((page.total, page.pages) for page in pages.values()):
-        sources = [source for source, page in pages.items() if (page.total, page.pages) == (total, count)]
-        # A page that is here twice is one.
-        own = {pages[source].number or source: pages[source] for source in sources}
-        held, name = sum(page.records for page in own.values()), Path(sources[0]).name
+        log = {source: page for source, page in pages.items() if (page.total, page.pages) == (total, count)}
+        own = {
+            page.number or source: page for source, page in log.items()
+        }  # a page that is here twice is one
         if total is not None:
-            lacking = f"{held:,} of its {total:,} records are here" if held < total else ""
+            held = sum(page.records for page in own.values())
+            lacking = held < total and f"{held:,} of its {total:,} records are here"
         elif count is not None:
-            lacking = f"{len(own):,} of its {count:,} pages are here" if len(own) < count else ""
+            lacking = len(own) < count and f"{len(own):,} of its {count:,} pages are here"
         else:
-            lacking = "its last page is not here" if all(page.has_more for page in own.values()) else ""
+            lacking = all(page.has_more for page in own.values()) and "its last page is not here"
         if lacking:
-            findings.append(
-                Finding(
-                    "records_missing", f"{name} is a page of a longer log, and {lacking}. Give every page."
-                )
-            )
+            text = f"{Path(next(iter(log))).name} is a page of a longer log, and {lacking}. Give every page."
+            findings.append(Finding("records_missing", text))
     return findings

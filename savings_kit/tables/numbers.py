@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,25 +15,15 @@ _YES = "true t yes y pass passed success correct resolved ok 1 1.0 1.00 1,0 1,00
 _NO = "false f no n fail failed failure incorrect unresolved 0 0.0 0.00 0,0 0,00 falsch faux falso ✗ ✘ ❌"
 PASS_WORDS = dict.fromkeys(_YES.split(), 1) | dict.fromkeys(_NO.split(), 0)
 
-_CODES = (
-    "chf jpy cny cad aud sek nok dkk pln brl krw nzd sgd hkd mxn twd zar czk huf ils thb idr myr vnd uah aed"
+_SPELLINGS = (  # of each currency, after what we print for it
+    "$ usd us$ dollar dollars, € eur euro euros, £ gbp, ₹ inr, ¥, ₩, ₽, ₺, ₪, JPY yen, CNY yuan rmb, CAD ca$ c$, "
+    "AUD au$ a$, NZD nz$, HKD hk$, SGD s$, BRL r$, MXN mx$, TWD nt$, CHF, SEK, NOK, DKK, PLN, KRW, ZAR, CZK, HUF, "
+    "ILS, THB, IDR, MYR, VND, UAH, AED"
 )
-CURRENCIES = {  # each spelling, and what we print for it
-    **dict.fromkeys(["usd", "us$", "$", "dollar", "dollars"], "$"),
-    **dict.fromkeys(["eur", "€", "euro", "euros"], "€"),
-    **dict.fromkeys(["gbp", "£"], "£"),
-    **dict.fromkeys(["inr", "₹"], "₹"),
-    **{sign: sign for sign in "¥₩₽₺₪"},
-    **{code: f"{code.upper()} " for code in _CODES.split()},
-    **{f"{land}$": f"{land.upper()}D " for land in ("ca", "au", "nz", "hk")},
-    "c$": "CAD ",
-    "a$": "AUD ",
-    "s$": "SGD ",
-    "r$": "BRL ",
-    "mx$": "MXN ",
-    "nt$": "TWD ",
-    "yen": "JPY ",
-    **dict.fromkeys(["yuan", "rmb"], "CNY "),
+CURRENCIES = {  # a code is printed with a space after it, and a sign without
+    spelling.lower(): f"{names[0]} " if names[0].isalpha() else names[0]
+    for names in map(str.split, _SPELLINGS.split(","))
+    for spelling in names
 }
 CURRENCY_WORDS = frozenset(filter(str.isalpha, CURRENCIES))
 _FEWEST_AMOUNTS = 5  # different ones, for a match with their sum or mean to be no chance
@@ -49,8 +39,7 @@ _WELL_FORMED = {
 }
 
 
-@dataclass(frozen=True)
-class Spelled:
+class Spelled(NamedTuple):
     sign: str
     digits: str
     exponent: str
@@ -58,19 +47,20 @@ class Spelled:
 
     @property
     def is_ambiguous(self) -> bool:
-        """``1,234`` is a thousand times ``1,234``."""
-        return not self.exponent and _EITHER.fullmatch(self.digits) is not None
+        """``1,234`` may be a little over one, or over a thousand."""
+        return not self.exponent and bool(_EITHER.fullmatch(self.digits))
 
     @property
     def decimal_mark(self) -> str | None:
-        """The mark that this spelling proves, if it proves one."""
+        """This is the mark that the spelling proves, if it proves one."""
         fits = [mark for mark, form in _WELL_FORMED.items() if form.fullmatch(self.digits)]
         return fits[0] if len(fits) == 1 else None
 
     def value(self, mark: str) -> float | None:
-        if not _WELL_FORMED[mark].fullmatch(self.digits):
-            return None
-        return float(self.sign + re.sub(rf"[^\d{mark}]", "", self.digits).replace(",", ".") + self.exponent)
+        digits = re.sub(rf"[^\d{mark}]", "", self.digits).replace(",", ".")
+        return (
+            float(self.sign + digits + self.exponent) if _WELL_FORMED[mark].fullmatch(self.digits) else None
+        )
 
 
 def tidy(text: str) -> str:
@@ -91,10 +81,10 @@ def spell(text: str) -> Spelled | None:
     return Spelled(sign, match["digits"].strip(), match["exponent"] or "", currency)
 
 
-def currency_in(header: str) -> str | None:
-    """The currency that a column's name states, as in ``Cost (EUR)``."""
-    words = [*schema.plain_name(header).split("_"), *re.findall(r"[^\w\s]", header)]
-    return next((CURRENCIES[word] for word in words if word in CURRENCIES), None)
+def currency_in(heading: str) -> str | None:
+    """Give the currency that a column's name states, as in ``Cost (EUR)``."""
+    words = [*schema.plain_name(heading).split("_"), *re.findall(r"\W", heading)]
+    return next(filter(None, map(CURRENCIES.get, words)), None)
 
 
 def currency_named(text: str) -> str:

@@ -54,28 +54,27 @@ class InMemory:
 def open_source(
     source: Any, *, placeholders: bool = False
 ) -> pd.DataFrame | InMemory | list[SourceFile] | None:
-    """None if it is none of these, so that each reader can say what it takes. An Arrow stream is read whole."""
-    source = as_frame(source)
-    if isinstance(source, pd.DataFrame):
+    """Give None for any other source, so that each reader can say what it takes. An Arrow stream is read whole."""
+    if isinstance(source := as_frame(source), pd.DataFrame):
         return source
     is_several = isinstance(source, Iterable) and not isinstance(source, str | os.PathLike | dict)
     items = list(source) if is_several else [source]
     if all(isinstance(item, dict) for item in items):
         return InMemory(items)
-    if all(isinstance(item, str | os.PathLike) for item in items):
-        return [file for item in items for file in _named_by(item, placeholders)]
-    return None
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        return None
+    found = []
+    for item in items:
+        if placeholders and files.has_placeholders(os.fspath(item)):
+            found += matched_by(files.Pattern.of(item))
+        else:
+            found += [SourceFile(file, {}) for file in files.expand(item)]
+    return found
 
 
 def matched_by(pattern: files.Pattern) -> list[SourceFile]:
     """A folder stays whole, since it may be one job of an eval tool."""
     return [SourceFile(pattern.root / name, fills) for name, fills in pattern.matches().items()]
-
-
-def _named_by(path: files.PathLike, placeholders: bool) -> list[SourceFile]:
-    if placeholders and files.has_placeholders(os.fspath(path)):
-        return matched_by(files.Pattern.of(path))
-    return [SourceFile(file, {}) for file in files.expand(path)]
 
 
 @dataclass(frozen=True)
@@ -94,9 +93,8 @@ class Json:
 
 
 def list_under(document: Any, *keys: str) -> list[Any] | None:
-    if not isinstance(document, dict):
-        return None
-    lists = {plain_name(str(key)): value for key, value in document.items() if isinstance(value, list)}
+    fields = document.items() if isinstance(document, dict) else ()
+    lists = {plain_name(str(key)): value for key, value in fields if isinstance(value, list)}
     return next((lists[key] for key in keys if key in lists), None)
 
 
@@ -446,20 +444,18 @@ def opened(source: Any) -> Stream:
 
 
 def as_frame(source: Any) -> Any:
-    """A stream whole, for the readers that hold all of their rows anyway. Any other source is left as it is."""
+    """Read a stream whole, for the readers that hold all of their rows anyway. Leave any other source as it is."""
     if not is_stream(source):
         return source
     table = opened(source).whole()
-    columns = [_as_series(column) for column in table.columns]
+    # NumPy's types would turn whole numbers beside a blank into floats, and round a long ID.
+    columns = [
+        pd.Series(column.to_pylist(), dtype=object)
+        if pa.types.is_nested(column.type)
+        else column.to_pandas(integer_object_nulls=True)
+        for column in table.columns
+    ]
     return pd.concat(columns, axis=1).set_axis(table.column_names, axis=1)
-
-
-def _as_series(column: pa.ChunkedArray) -> "pd.Series[Any]":
-    """NumPy's types would turn whole numbers beside a blank into floats, and round a long ID."""
-    if pa.types.is_nested(column.type) or (pa.types.is_integer(column.type) and column.null_count):
-        return pd.Series(column.to_pylist(), dtype=object)
-    series: pd.Series[Any] = column.to_pandas()
-    return series
 
 
 def _batches(source: Any) -> Iterator[pa.RecordBatch]:
@@ -490,17 +486,18 @@ def _plain_table(batches: list[pa.RecordBatch]) -> pa.Table:
 
 
 def _plain(array: pa.Array) -> pa.Array:
-    kind = _plain_type(array.type)
     if _is_uuid(array.type):
-        values = array.storage.to_pylist()
-        return pa.array([value and str(uuid.UUID(bytes=value)) for value in values], kind)
+        return pa.array(
+            [value and str(uuid.UUID(bytes=value)) for value in array.storage.to_pylist()], pa.large_string()
+        )
     if isinstance(array, pa.ExtensionArray):
         return _plain(array.storage)
     if isinstance(array, pa.DictionaryArray):
         return _plain(array.dictionary).take(array.indices)
-    if pa.types.is_decimal(array.type):  # by its digits, which gives the same number as a file of them would
-        return array.cast(pa.large_string()).cast(kind)
-    return array.cast(kind)
+    # A decimal goes by its digits, which gives the same number as a file of them would.
+    return (array.cast(pa.large_string()) if pa.types.is_decimal(array.type) else array).cast(
+        _plain_type(array.type)
+    )
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
@@ -523,6 +520,7 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _is_uuid(kind: pa.DataType) -> bool:
-    return (
-        "arrow.uuid" in str(getattr(kind, "extension_name", "")) or getattr(kind, "type_name", "") == "uuid"
+    return "uuid" in (
+        getattr(kind, "type_name", ""),
+        getattr(kind, "extension_name", "").removeprefix("arrow."),
     )

@@ -4,8 +4,10 @@ All of it is in the DataFrame's `attrs`. pandas drops those in `merge` and `conc
 result would mislead are columns too, wherever there is such a fact.
 """
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -19,7 +21,8 @@ from savings_kit.tables.cells import Cells
 
 CARRYING_COLUMNS = ["currency", "caveats"]
 _KEY, _STOPPED = "savings_kit", "stopped_"
-_GRADINGS = {"score": "graded_by_score", "none": "ungraded"}
+_AGREED = ("currency", "baseline", "variant", "grading")
+_GRADINGS = {"graded_by_score": "score", "ungraded": "none"}  # by their caveats
 _CAVEATS = {name: code.carried for name, code in CODES.items() if code.carried}
 
 
@@ -52,14 +55,13 @@ class Provenance:
         """`attach`, and fill in the carrying columns that have something to carry."""
         if self.currency not in (None, "$") or "currency" in frame:
             frame["currency"] = numbers.currency_code(self.currency or "$")
-        if caveats := self._caveats():
+        caveats = sorted({finding.code for finding in self.findings} & _CAVEATS.keys())
+        caveats += [code for code in _GRADINGS if _GRADINGS[code] == self.grading]
+        if self.stopped:
+            caveats.append(_STOPPED + schema.plain_name(self.stopped))
+        if caveats:
             frame["caveats"] = " ".join(caveats)
         return self.attach(frame)
-
-    def _caveats(self) -> list[str]:
-        codes = sorted({finding.code for finding in self.findings} & _CAVEATS.keys())
-        codes += [_GRADINGS[self.grading]] if self.grading else []
-        return [*codes, _STOPPED + schema.plain_name(self.stopped)] if self.stopped else codes
 
     @staticmethod
     def is_on(frame: pd.DataFrame) -> bool:
@@ -79,37 +81,34 @@ class Provenance:
         for code in sorted(set(" ".join(cells.distinct("caveats")[0]).split())) if "caveats" in cells else ():
             if code.startswith(_STOPPED) and provenance.stopped != "budget":
                 provenance.stopped = code.removeprefix(_STOPPED)
-            elif code in _GRADINGS.values():
-                provenance.grading = next(name for name in _GRADINGS if _GRADINGS[name] == code)
+            elif code in _GRADINGS:
+                provenance.grading = _GRADINGS[code]
             elif code in _CAVEATS and code not in known:
                 provenance.findings.append(Finding(code, _CAVEATS[code]))
         return provenance
 
     @classmethod
     def merged(cls, every: Sequence["Provenance"]) -> "Provenance":
-        """Of several tables as one. An arm's role is dropped where they disagree about it."""
+        """Describe several tables as one. An arm's role is dropped where they disagree about it."""
 
-        def stated(name: str) -> list[str]:
-            return sorted({getattr(each, name) for each in every} - {None})
+        def of_each(name: str) -> list[Any]:
+            return [getattr(each, name) for each in every]
 
-        def agreed(name: str) -> str | None:
-            return stated(name)[0] if len(stated(name)) == 1 else None
-
-        if len(currencies := stated("currency")) > 1:
-            raise InputError(f"The costs are in {' and '.join(currencies)}. Convert them to one currency.")
-        bases = {each.cost_basis for each in every}
+        stated = {name: sorted(set(of_each(name)) - {None}) for name in (*_AGREED, "stopped")}
+        if len(stated["currency"]) > 1:
+            raise InputError(
+                f"The costs are in {' and '.join(stated['currency'])}. Convert them to one currency."
+            )
+        bases = set(of_each("cost_basis"))
         return cls(
-            {ours: theirs for each in every for ours, theirs in each.columns.items()},
-            each_once(finding for each in every for finding in each.findings),
-            agreed("currency"),
-            agreed("baseline"),
-            agreed("variant"),
-            min(stated("stopped"), key=lambda why: why != "budget", default=None),
-            "computed" if "computed" in bases else bases.pop() if len(bases) == 1 else None,
-            agreed("grading"),
-            len(every) == 1 and every[0].ran_side_by_side,
-            all(each.input_is_apart for each in every),
-            list(dict.fromkeys(label for each in every for label in each.labels)),
-            {name: value for each in every for name, value in each.read_with.items()},
-            all(each.runs_accounted_for for each in every),
+            **{name: stated[name][0] for name in _AGREED if len(stated[name]) == 1},
+            columns=dict(ChainMap(*of_each("columns")[::-1])),
+            findings=each_once(chain(*of_each("findings"))),
+            stopped=min(stated["stopped"], key="budget".__ne__, default=None),
+            cost_basis="computed" if "computed" in bases else bases.pop() if len(bases) == 1 else None,
+            ran_side_by_side=of_each("ran_side_by_side") == [True],
+            input_is_apart=all(of_each("input_is_apart")),
+            labels=list(dict.fromkeys(chain(*of_each("labels")))),
+            read_with=dict(ChainMap(*of_each("read_with")[::-1])),
+            runs_accounted_for=all(of_each("runs_accounted_for")),
         )

@@ -16,6 +16,7 @@ from savings_kit.stats.intervals import Flags, Floats
 
 FREE = 1e-7  # a cost below that of a single token stands for none
 FEWEST_RISING = 20  # rows, before a cost that only rises may be a running total
+NEARLY_ALWAYS = 0.98  # a pass rate at which a pass may only mean that nothing crashed
 _ROUNDING = 0.005  # of a cost, as files print it
 _MOST_PARTS = 10  # columns, among which to look for those that add up to the cost
 _ALIKE = 0.25  # a column within this share of an arm's cost may be another count of the same money
@@ -31,7 +32,7 @@ class Challenge:
     assumption: str  # opens a sentence: "by the column total_cost"
     sums: Sums
     seen: str  # the sentence that says why the data may be read so
-    cure: str = ""
+    fix: str = ""
     may_be_the_change: bool = False  # so it fails only if it takes away half of a saving
 
 
@@ -51,7 +52,7 @@ class Kind(enum.Enum):
     STEPS = "cost_steps"  # the steps of the cost itself, where that only rises
     RECOUNT = "recounted_cost"  # the whole cost, by the run's calls or at given prices
     GRADE = "other_grade"  # from 0 to 1, where 1 is good
-    FLAG = "other_flag"  # of unknown meaning. An export may hold it, and no challenge reads it
+    FLAG = "other_flag"  # from 0 to 1, of unknown meaning. It counts only where the grade hardly varies
     TURNED = "turned_grade"  # the chosen grade turned round, where its name says that lower is better
     ERROR = "other_error"  # 1 where the run ended in an error, else 0
     TOKENS = "other_tokens"  # tokens beyond the four kinds that were read
@@ -121,11 +122,9 @@ class Records:
             found |= {"free_runs": free, "free_passes": free & ~lost}
         for rival, values in self.rivals.items():
             # The step is what the cost, or the passes, would move by if the column were read.
-            parts = {}
+            parts = {"total": values, "known": ~np.isnan(values)}
             if rival.is_amount:
-                parts = {
-                    "total": values,
-                    "known": ~np.isnan(values),
+                parts |= {
                     "step": values - cost,
                     "smaller": values < cost * (1 - _ROUNDING),
                     "rises": values > 0,
@@ -137,6 +136,7 @@ class Records:
         return {key: np.nan_to_num(np.asarray(each, float)) for key, each in found.items()}
 
 
+_NAME_THE_GRADE = "Name the column that grades a run with columns= or --column, as in --column passed=NAME."
 # The code, the assumption, what was seen and the fix. No fix names a column whose direction is unknown.
 _WORDS = {
     Kind.COST: (
@@ -167,7 +167,13 @@ _WORDS = {
         "other_grade",
         "by the column {name}",
         "The column {name} grades the runs too, and does not always agree.",
-        "Name the column that grades a run with columns= or --column, as in --column passed=NAME.",
+        _NAME_THE_GRADE,
+    ),
+    Kind.FLAG: (
+        "other_grade",
+        "if {name} is the grade",
+        "The grade that was read hardly varies, and {name} does.",
+        _NAME_THE_GRADE,
     ),
     Kind.TURNED: (
         "other_grade",
@@ -278,8 +284,13 @@ class Observed:
                 yield by_column(rival, moved(self.own, cost=rises_throughout * self.total("step", rival)))
 
     def other_grades(self) -> Iterator[Challenge]:
-        for rival in self.rivals(Kind.GRADE, Kind.ERROR, Kind.TURNED, having="step"):
-            yield by_column(rival, moved(self.own, passes=self.total("step", rival)))
+        rates = pass_rates(self.own)
+        hardly_varies = np.ptp(rates) < 1e-12 or (rates >= NEARLY_ALWAYS).all()
+        for rival in self.rivals(Kind.GRADE, Kind.ERROR, Kind.TURNED, Kind.FLAG, having="step"):
+            total, known = self.total("total", rival), self.total("known", rival)
+            varies = ((total > 0) & (total < known - 1e-9)).all()
+            if rival.kind is not Kind.FLAG or (hardly_varies and varies):
+                yield by_column(rival, moved(self.own, passes=self.total("step", rival)))
 
     def errors(self, counts: Floats, without: Sums, fix: str) -> Iterator[Challenge]:
         if counts.any():
@@ -339,65 +350,3 @@ def cache(own: Sums, usage: Usage, names: tuple[str, str]) -> Iterator[Challenge
         "Unless the change itself is what alters the cache, give both versions the same chance to warm it.",
         may_be_the_change=True,
     )
-
-
-# What follows serves production/ until it takes `Observed`.
-
-
-class Key(str):
-    part: str
-    rival: Rival | None
-
-    def __new__(cls, part: str, rival: Rival | None = None) -> "Key":
-        key = super().__new__(cls, rival.key(part) if rival else part)
-        key.part, key.rival = part, rival
-        return key
-
-
-Evidence = Mapping[Key, Floats]
-
-
-def _observed(own: Sums, evidence: Evidence, names: tuple[str, str] = ("", "")) -> Observed:
-    return Observed(names, own, dict(evidence.items()))
-
-
-def lost_to_errors(records: Records) -> Flags:
-    return records.lost
-
-
-def to_sum(records: Records, lost: Flags) -> Iterator[tuple[Key, Floats]]:
-    for key, values in records.evidence().items():
-        part, _, column = key.partition(" ")
-        yield Key(part, rival_in(column)), values
-
-
-def rivals_among(evidence: Evidence, *kinds: Kind) -> list[Rival]:
-    return _observed({}, evidence).rivals(*kinds)
-
-
-def if_that_is_the_cost(rival: Rival) -> str:
-    return by_column(rival, {}).cure
-
-
-def other_costs(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
-    return _observed(own, evidence).other_costs()
-
-
-def running_totals(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
-    return _observed(own, evidence).running_totals()
-
-
-def other_grades(own: Sums, evidence: Evidence) -> Iterator[Challenge]:
-    return _observed(own, evidence).other_grades()
-
-
-def free_passes(own: Sums, evidence: Evidence, counts: Floats, names: tuple[str, str]) -> Iterator[Challenge]:
-    return _observed(own, evidence, names).free_passes(counts)
-
-
-def less_the_errors(own: Sums, evidence: Evidence) -> Sums:
-    return {name: each - evidence.get(Key(f"lost_{name}"), 0) for name, each in own.items()}
-
-
-def errors(without: Sums, lost: Floats, names: tuple[str, str]) -> Challenge:
-    return next(Observed(names, {}, {}).errors(lost, without, ""))

@@ -146,7 +146,7 @@ def doubts_from(trials: Sequence[Trial]) -> list[Finding]:
             if each.otherwise
         ]
         fact, heading = " ".join([challenge.seen, *readings]), f"{challenge.assumption}, {worst.brief}"
-        doubts[challenge.code] = Finding(challenge.code, fact, challenge.cure, heading=heading)
+        doubts[challenge.code] = Finding(challenge.code, fact, challenge.fix, heading=heading)
     return list(doubts.values())
 
 

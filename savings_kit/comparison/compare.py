@@ -532,10 +532,6 @@ def _at_least(paired: Paired) -> Intervals:
     return replace(known.judge().intervals, quality=NO_INTERVAL)
 
 
-def judge_paired(resampled: ResampledTotals, paired: Paired) -> Judgement:
-    return paired.judge(resampled)
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparisons(Gated, HoldsMappings, Mapping[str, Comparison]):
     """Several variants, each compared with one baseline, as `compare_all` returns them.

@@ -190,10 +190,7 @@ def test_a_cost_that_leaves_its_interval_is_a_doubt_once_it_moves_by_two_points(
     assert (row.survives, result.gate()) == (survives, "yes" if survives else "open")
 
 
-def test_a_stored_flag_of_unknown_meaning_opens_and_is_no_challenge(tmp_path):
-    path = sk.compare(CLEAN.assign(**{"other_flag:gold": (CLEAN.index % 3 > 0) * 1.0})).export(
-        tmp_path / "a.csv"
-    )
-    assert "other_flag:gold" in path.read_text()
-    audit = sk.audit(path)
-    assert (audit.outcome, audit.challenges.empty) == ("confirmed", True)
+def test_a_flag_of_unknown_meaning_is_still_a_doubt_in_an_export(tmp_path):
+    flag = (CLEAN.index % np.where(IS_VARIANT, 2, 10) > 0) * 1.0
+    path = sk.compare(CLEAN.assign(**{"other_flag:gold": flag})).export(tmp_path / "saving.csv")
+    assert doubts(sk.audit(path)) == ["other_grade"]

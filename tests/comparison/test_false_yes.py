@@ -63,16 +63,9 @@ def codes_of(result):
     return [doubt.code for doubt in result.published.doubts]
 
 
-UNRECOGNISED = [
-    "a nameless column that only the variant has",
-    "a grade as ticks",
-    "a nameless grade beside a pass that hardly varies",
-]
-
-
 @pytest.mark.parametrize("name", TABLES)
 def test_it_gets_no_yes(name, saved, request):
-    if name in UNRECOGNISED:
+    if name.startswith("a nameless"):
         reason = "Nothing marks the column as money or as a grade, so no challenge reads it."
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     path = saved(TABLES[name].to_csv(index=False))

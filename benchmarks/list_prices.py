@@ -13,8 +13,7 @@ import pandas as pd
 from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import get_snapshot
 
-from savings_kit.prices.listed import ListPrices
-from savings_kit.prices.table import LikeRequests
+from savings_kit.prices.lists import LikeRequests, ListPrices
 
 DAY = datetime(2026, 12, 15, tzinfo=UTC)
 SHORT = {"input_tokens": 9000, "output_tokens": 700, "cache_read_tokens": 5000, "cache_write_tokens": 300}
@@ -65,7 +64,8 @@ def compare(provider: Any, model: Any, name: str, context: dict[str, str]) -> It
     counts = {unit: np.array([size[unit] for _, size in requests], float) for unit in SHORT}
     stated = " ".join(f"{key}={value}" for key, value in context.items()) or None
     times = pd.DatetimeIndex([moment for moment, _ in requests])
-    costs, remarks = ListPrices().price(LikeRequests(name, provider.id, stated, None, True, counts, times))
+    like = LikeRequests(model=name, provider=provider.id, price_context=stated, counts=counts, times=times)
+    costs, remarks = ListPrices().price(like), like.remarks
     variants = [each for each in model.price_variants or () if each.when == context]
     for at, (moment, size) in enumerate(requests):
         inputs = size["input_tokens"] + size["cache_read_tokens"] + size["cache_write_tokens"]

@@ -4,33 +4,50 @@ A result's `modelUsage` is the session's running total, with its subagents. Its 
 have only the output that they began with. So messages count only where no total covers them.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from savings_kit import wording
+from savings_kit import schema
 from savings_kit.calls import replies
-from savings_kit.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, FoundCalls
-from savings_kit.calls.usage import Usage, read_usage
+from savings_kit.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, Log, first
+from savings_kit.calls.usage import flattened, read_anthropics, read_counts, searched
 from savings_kit.findings import Finding
 from savings_kit.prices import spend
+from savings_kit.prices.lists import HOURLY
+from savings_kit.tables.table import at_path
 
 TOOL = "Claude Code"
-_COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
-_KNOWN = (
-    *_COUNTS, "webSearchRequests", "costUSD", "contextWindow", "maxOutputTokens", "thinkingTokens",
-    "cacheCreationEphemeral5mInputTokens", "cacheCreationEphemeral1hInputTokens",
-)  # fmt: skip
-_HOURLY = "cache_write_1h_tokens"
+_SESSION = "session_id sessionId"  # as a stream spells it, and as a transcript does
+_RESULT_FIELDS = {
+    "session": _SESSION,
+    "case": "case",
+    "arm": "arm",
+    "repeat": "repeat",
+    "service_tier": "usage/service_tier",
+    "speed": "usage/speed",
+}
+_MODEL_USAGE = {
+    "inputTokens": "input_tokens",
+    "outputTokens": "output_tokens",
+    "cacheReadInputTokens": "cache_read_tokens",
+    "cacheCreationInputTokens": "cache_write_tokens",
+    "cacheCreationEphemeral1hInputTokens": HOURLY,
+    "webSearchRequests": "web_searches",
+    "costUSD": "cost",
+    **dict.fromkeys(
+        ["contextWindow", "maxOutputTokens", "thinkingTokens", "cacheCreationEphemeral5mInputTokens"], ""
+    ),
+}
+_USAGE_AT = r"((data\.message\.|event\.)?message\.|event\.)?usage|model_usage"
 _ROUNDING = 1e-6  # of a dollar
 
 
 def recognises(record: Any) -> bool:
-    if not isinstance(record, dict):
-        return False
-    kind = record.get("type")
+    kind = at_path(record, "type")
     if kind in ("summary", "file-history-snapshot"):  # all that some transcripts hold
-        return not {"leafUuid", "snapshot"}.isdisjoint(record)
+        return "leafUuid" in record or "snapshot" in record
     if kind == "result":
         return "total_cost_usd" in record or "modelUsage" in record
     return kind in ("assistant", "user", "system", "cost-state", "queue-operation") and (
@@ -38,199 +55,115 @@ def recognises(record: Any) -> bool:
     )
 
 
-def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
-    log = _Log(reading)
-    for number, record in enumerate(records):
-        log.add(record, number)
-    yield from log.calls()
-
-
-class _Log:
-    """What the records so far have said. A record's number stands in for an ID that it lacks."""
-
-    def __init__(self, reading: FoundCalls) -> None:
-        self._reading = reading
-        self._messages: dict[Any, Call] = {}
-        # By session: its last total, and any before the count began again.
-        self._results: dict[Any, list[Any]] = {}
-        self._unended: set[Any] = set()  # the sessions whose stream has messages after its last result
-        self._delegated: dict[Any, Any] = {}  # the session of each subagent that has reported back
-
-    def add(self, record: Any, number: int) -> None:
-        session, kind = record.get("session_id") or record.get("sessionId"), record.get("type")
+def read(log: Log) -> Iterator[Call]:
+    """A record's position stands in for an ID that it lacks."""
+    messages: dict[Any, Call] = {}
+    results = defaultdict[Any, list[Any]](list)  # by session: its last, and any before the count began again
+    unended = set()  # the sessions whose stream has messages after its last result
+    delegated = {}  # the session of each subagent that has reported back
+    for record in searched(log, _USAGE_AT):
+        session, kind, done = first(record, _SESSION), record.get("type"), record.get("toolUseResult")
         if kind in ("result", "cost-state"):
-            self._add_result(record, session, number)
+            _add_result(record, results[session or log.position], log)
+            unended.discard(session)
         elif kind in ("assistant", "progress"):
-            self._add_message(record, session, number)
-        elif isinstance(done := record.get("toolUseResult"), dict) and "usage" in done and "agentId" in done:
-            self._delegated[done["agentId"]] = session
-
-    def calls(self) -> Iterator[Call]:
-        reading = self._reading
-        reading.agents_named |= {
-            agent for agent, session in self._delegated.items() if session not in self._results
-        }
-        for session, results in self._results.items():
-            own = [call for call in self._messages.values() if call.session == session]
-            name = session if isinstance(session, str) else reading.source
-            for at, result in enumerate(results):
-                yield from _totals(result, f"{name}/{at}", own, reading)
-        if self._unended:
-            text = (
-                f"{Path(reading.source).name} ends before its result, and a stream's messages lack most of their "
-                "output."
+            _add_message(record, messages, log)
+            if "session_id" in record:
+                unended.add(session)
+        elif isinstance(done, dict) and {"usage", "agentId"} <= done.keys():
+            delegated[done["agentId"]] = session
+    log.agents_named |= {agent for agent, session in delegated.items() if session not in results}
+    for session, totals in results.items():
+        own = [call for call in messages.values() if call.session == session]
+        for at, result in enumerate(totals):
+            yield from _totals(
+                result, f"{session if isinstance(session, str) else log.source}/{at}", own, log
             )
-            reading.findings.append(Finding("records_missing", text))
-        yield from self._messages.values()
-
-    def _add_result(self, record: Any, session: Any, number: int) -> None:
-        earlier = self._results.setdefault(session or number, [])
-        if earlier and (_stated(record) or 0) >= (_stated(earlier[-1]) or 0):
-            earlier.pop()
-        earlier.append(record)
-        self._unended.discard(session)
-        self._reading.unknown.update(_main_usage(record).unknown)
-        if milliseconds := spend.amount(record, "duration_ms"):
-            self._reading.seconds = (self._reading.seconds or 0) + milliseconds / 1000
-
-    def _add_message(self, record: Any, session: Any, number: int) -> None:
-        """Of the records of one message, that with the most tokens stands."""
-        for call in _message(record, session, self._reading):
-            name = call.call_id or number
-            known = self._messages.setdefault(name, call)
-            if call.usage.spend.tokens >= known.usage.spend.tokens:
-                self._messages[name] = call
-            self._reading.unknown.update(call.usage.unknown)
-        if "session_id" in record:  # as a stream spells it, and a transcript does not
-            self._unended.add(session)
-        self._reading.agents_held.add(record.get("agentId") or (record.get("data") or {}).get("agentId"))
-
-
-def missing_subagents(readings: Sequence[FoundCalls]) -> list[Finding]:
-    """A transcript holds only a subagent's last request. The rest are in a file of its own."""
-    named, held = set[Any](), set[Any]()
-    for reading in readings:
-        named |= reading.agents_named
-        held |= reading.agents_held
-    if not named - held:
-        return []
-    text = (
-        f"The usage of {wording.count(len(named - held), 'subagent')} is in no cost. Read the subagents' own files "
-        "with the logs, as calls. Claude Code keeps them in the folder 'subagents'."
-    )
-    return [Finding("records_missing", text)]
+    if unended:
+        text = f"{log.name} ends before its result, and a stream's messages lack most of their output."
+        log.findings.append(Finding("records_missing", text))
+    yield from messages.values()
 
 
 def _stated(result: Any) -> float | None:
     return spend.amount(result, "total_cost_usd", "totalCostUSD", "cost_usd")
 
 
-def _main_usage(result: Any) -> Usage:
-    """The main agent's own, without the parts that it lists."""
-    usage = result.get("usage") or {}
-    return read_usage({name: value for name, value in usage.items() if name != "iterations"}, "anthropic")
+def _add_result(record: Any, earlier: list[Any], log: Log) -> None:
+    if earlier and (_stated(record) or 0) >= (_stated(earlier[-1]) or 0):
+        earlier.pop()
+    earlier.append(record)
+    log.unknown.update(read_anthropics(record.get("usage") or {}).unknown)
+    if milliseconds := spend.amount(record, "duration_ms"):
+        log.seconds = (log.seconds or 0) + milliseconds / 1000
 
 
-def _message(record: Any, session: Any, reading: FoundCalls) -> list[Call]:
-    inner: Any = (record.get("data") or {}).get("message") if record["type"] == "progress" else record
-    message = inner.get("message") if isinstance(inner, dict) else None
-    if not isinstance(message, dict) or not isinstance(message.get("usage"), dict):
-        return []
-    calls = replies.calls_of(
-        {**inner, "cost": inner.get("costUSD") or None}, message, message["usage"], reading
-    )
-    has_failed = record.get("isApiErrorMessage") or record.get("error")
-    return [
-        call._replace(
-            run_id=call.run_id or session,
-            session=session,
-            status="error" if has_failed else "ok",
-            logged=WITHIN_A_TOTAL,
-        )
-        for call in calls
-    ]
-
-
-def _totals(result: Any, name: str, messages: list[Call], reading: FoundCalls) -> Iterator[Call]:
-    """One call for each model."""
-    call = _as_one_call(result, name, messages, reading)
-    reading.failure = _why(result) if call.status == "error" else None
-    main, stated = call.usage, _stated(result)
-    records = result.get("modelUsage") or {}
-    if not records:
-        is_unpriced = stated == 0 and main.spend.tokens
-        yield call._replace(usage=main.costing(None if is_unpriced else stated))
+def _add_message(record: Any, messages: dict[Any, Call], log: Log) -> None:
+    """Of the records of one message, that with the most tokens stands."""
+    log.agents_held.add(first(record, "agentId data/agentId"))
+    inner = first(record, "data/message") if record["type"] == "progress" else record
+    if not isinstance(usage := at_path(inner, "message.usage"), dict):
         return
-    by_model = {model: _model_usage(model, record, main, messages) for model, record in records.items()}
-    costs = _costs_by_model(by_model, records, stated)
-    for model, used in by_model.items():
-        is_main = len(by_model) == 1 or used.spend[:4] == main.spend[:4]
-        yield call._replace(
-            usage=used.costing(costs[model]),
-            call_id=f"{name}/{model}",
-            model=model.removesuffix("[1m]"),
-            price_context=call.price_context if is_main else None,
-        )
+    for call in replies.calls_of(
+        log, inner | {"cost": inner.get("costUSD") or None}, inner["message"], usage
+    ):
+        session = first(record, _SESSION)
+        status = "error" if first(record, "isApiErrorMessage error") else "ok"
+        call.update(run_id=call.run_id or session, session=session, status=status, logged=WITHIN_A_TOTAL)
+        log.unknown.update(call.unknown)
+        name = call.call_id or log.position
+        if call.tokens >= messages.get(name, call).tokens:
+            messages[name] = call
 
 
-def _as_one_call(result: Any, name: str, messages: list[Call], reading: FoundCalls) -> Call:
-    has_failed = result.get("is_error") or str(result.get("subtype")).startswith("error")
-    usage = result.get("usage") or {}
-    session = result.get("session_id") or result.get("sessionId")
-    return Call(
-        _main_usage(result),
+def _totals(result: Any, name: str, messages: list[Call], log: Log) -> Iterator[Call]:
+    """Yield a call for each model."""
+    log.failure = None
+    if result.get("is_error") or str(result.get("subtype")).startswith("error"):
+        code = result.get("api_error_status")
+        log.failure = f"API error {int(code)}" if code else str(first(result, "terminal_reason subtype"))
+    earliest, stated = messages[0] if messages else Call(), _stated(result)
+    main = read_anthropics(result.get("usage") or {}).describe(
+        result,
+        _RESULT_FIELDS,
         call_id=name,
-        run_id=result.get(reading.run_field or "run_id") or session,
-        case=result.get("case"),
-        arm=result.get("arm"),
-        repeat=result.get("repeat"),
-        model=next((each.model for each in messages), None),
-        price_context=spend.price_context(service_tier=usage.get("service_tier"), speed=usage.get("speed")),
-        started_at=next((each.started_at for each in messages), None) or result.get("timestamp"),
-        status="error" if has_failed else "ok",
+        run_id=result.get(log.run_field or "run_id") or first(result, _SESSION),
+        model=earliest.model,
+        started_at=earliest.started_at or result.get("timestamp"),
+        status="error" if log.failure else "ok",
         is_sum=True,
         logged=AS_A_RUNNING_TOTAL,
-        session=session,
     )
+    records = result.get("modelUsage") or {}
+    if not records:
+        yield main.update(cost=None if stated == 0 and main.tokens else stated)
+    by_model = {model: _model_usage(model, record, main, messages) for model, record in records.items()}
+    summed = sum(used.cost or 0 for used in by_model.values())
+    for at, (model, used) in enumerate(by_model.items()):
+        # Where the models' costs do not add up to the stated total, that is shared among them.
+        if stated and (abs(stated - summed) > _ROUNDING or "costUSD" not in records[model]):
+            # With nothing to share it by, the first model has it all.
+            used.cost = stated * (used.cost or 0) / summed if summed else stated * (at == 0)
+        is_main = len(by_model) == 1 or used.spend[:4] == main.spend[:4]
+        yield replace(
+            main,
+            **used.usage,
+            call_id=f"{name}/{model}",
+            model=model.removesuffix("[1m]"),
+            price_context=main.price_context if is_main else None,
+        )
 
 
-def _costs_by_model(
-    by_model: dict[str, Usage], records: Any, stated: float | None
-) -> dict[str, float | None]:
-    """Where the models' costs do not add up to the stated total, that is shared among them."""
-    costs = {model: used.spend.cost for model, used in by_model.items()}
-    if not stated:
-        return costs
-    summed = sum(filter(None, costs.values()))
-    adds_up = abs(stated - summed) <= _ROUNDING
-    for at, (model, cost) in enumerate(costs.items()):
-        if adds_up and "costUSD" in records[model]:
-            continue
-        if summed:
-            costs[model] = stated * (cost or 0) / summed
-        else:  # with nothing to share it by, the first model has it all
-            costs[model] = stated if at == 0 else 0.0
-    return costs
-
-
-def _why(result: Any) -> str:
-    status = result.get("api_error_status")
-    return (
-        f"API error {int(status)}" if status else str(result.get("terminal_reason") or result.get("subtype"))
+def _model_usage(model: str, usage: Any, main: Call, messages: list[Call]) -> Call:
+    fields = flattened(usage)
+    counts, unknown = read_counts(
+        fields, ((name, _MODEL_USAGE.get(name)) for name in fields), prefix="modelUsage."
     )
-
-
-def _model_usage(model: str, usage: Any, main: Usage, messages: list[Call]) -> Usage:
-    inputs, output, read, write = (spend.count(usage, name) for name in _COUNTS)
-    is_guessed = usage.get("costBasis") == "unknown"  # it had no price, and took another model's
-    used = spend.Spend(
-        inputs, output, read or 0, write or 0, None if is_guessed else spend.amount(usage, "costUSD") or None
-    )
-    hourly: float | None = spend.count(usage, "cacheCreationEphemeral1hInputTokens")
-    if hourly is None and used.cache_write_tokens == main.spend.cache_write_tokens:
-        hourly = main.units.get(_HOURLY)
-    elif hourly is None:
-        hourly = sum(call.usage.units.get(_HOURLY, 0) for call in messages if call.model == model)
-    units = {_HOURLY: hourly, "web_searches": spend.count(usage, "webSearchRequests")}
-    unknown = tuple(f"modelUsage.{name}" for name in spend.unknown_fields(usage, _KNOWN))
-    return Usage(used, {unit: count for unit, count in units.items() if count}, unknown)
+    units = {unit: counts.pop(unit) for unit in counts.keys() & schema.UNITS}
+    call = Call(cache_read_tokens=0, cache_write_tokens=0, units=units, unknown=unknown).update(**counts)
+    if not call.cost or usage.get("costBasis") == "unknown":  # it had no price, and took another model's
+        call.cost = None
+    is_main = call.cache_write_tokens == main.cache_write_tokens
+    sources = [main] if is_main else [each for each in messages if each.model == model]
+    units.setdefault(HOURLY, sum(each.units.get(HOURLY, 0) for each in sources))
+    return call

@@ -1,62 +1,248 @@
-"""Codex's ``exec --json`` events, and its session files."""
+"""Codex's ``exec --json`` events, and its session files.
+
+`turn.completed` has the thread's running total, and names no model. A session file has each request.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
-from savings_kit import wording
-from savings_kit.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, FoundCalls
-from savings_kit.calls.usage import Usage, read_usage
-from savings_kit.findings import Finding
+from savings_kit.calls.rows import AS_A_RUNNING_TOTAL, ONCE, WITHIN_A_TOTAL, Call, Log, counted_finding, first
+from savings_kit.calls.usage import read_usage, searched
 from savings_kit.prices import spend
+from savings_kit.tables.table import at_path
 
+TOOL = "Codex"
+_UNFINISHED = "unfinished"
+_USAGE_AT = r"usage|payload\.(\w+\.)?(usage|\w+_token_usage)"
 # A copy is written in one burst, and a reply takes longer. Between the two, times cannot tell.
 _BURST_SECONDS = 0.25
 _REPLY_SECONDS = 1.0
 _UUID_7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 
 
-class Fork:
-    """Follows one session file, from its first `session_meta`. `parent` is None where it is no fork."""
+def recognises(record: Any) -> bool:
+    return at_path(record, "type") in ("thread.started", "turn.completed", "turn.failed", "session_meta")
 
-    def __init__(self, meta: Any, timestamp: Any) -> None:
-        source = meta.get("source")
-        subagent = source.get("subagent") if isinstance(source, dict) else None
-        spawn = subagent.get("thread_spawn") if isinstance(subagent, dict) else None
-        self.parent = meta.get("forked_from_id") or (spawn or {}).get("parent_thread_id")
-        self._created = _minted(meta.get("id"))
-        self._turn_began: int | None = None
-        self._copied_until = _seconds(timestamp)
-        self._has_own_work = self.parent is None
 
-    def begin_turn(self, turn_id: Any) -> None:
-        self._turn_began = _minted(turn_id)
+def read(log: Log) -> Iterator[Call]:
+    now = Call(logged=WITHIN_A_TOTAL)  # what the next call inherits
+    files = [_SessionFile({}, now, log)]  # several, where session files were joined into one
+    totals = defaultdict[Any, list[Call]](list)  # by thread: its last, and any before the count began again
+    failed = []  # the turns, which report no usage
+    for record in searched(log, _USAGE_AT):
+        payload = record.get("payload") or {}
+        kind = payload.get("type") if record.get("type") == "event_msg" else record.get("type")
+        now.update(started_at=record.get("timestamp"), model=record.get("model") or now.model)
+        if kind in ("thread.started", "session_meta"):
+            thread = first(record, "thread_id payload/id")
+            if payload and (thread == now.run_id or files[-1].is_in_copied_history()):
+                continue
+            files += [_SessionFile(payload, now, log)] if payload else []
+            now.update(run_id=thread, session=thread, price_context=None)
+            log.agents_held.add(thread)
+        elif kind == "turn.started":
+            log.failure = _UNFINISHED
+        elif kind == "turn.completed":
+            _add_total(read_usage(record["usage"]), now, totals, log)
+            log.failure = None
+        elif kind in ("turn.failed", "task_complete"):
+            error = first(record, "error payload/error")
+            code = re.search(r"\b(429|5\d\d)\b", str(error))
+            reason = f"API error {code[0]}" if code else "turn failed"
+            log.failure = reason if error or kind == "turn.failed" else None
+            failed += [replace(now, status="error", logged=ONCE)] if kind == "turn.failed" else []
+        else:
+            files[-1].add(kind, record.get("item") or payload)
+    yield from chain(*totals.values())
+    for file in files:
+        text = (
+            f"{log.name} begins with a copy of {{count}} of its parent, which only the parent's file counts."
+        )
+        log.findings += counted_finding("calls_repeated", file.copies, "request", text)
+        yield from file.calls.values()
+    yield from failed
+    if log.failure == _UNFINISHED:
+        yield replace(now, status="error", logged=ONCE)
 
-    def is_copy(self, timestamp: Any) -> bool | None:
-        """Whether what was logged at that time is an ancestor's. None where the log cannot tell."""
-        if self._has_own_work:
+
+def _add_total(used: Call, now: Call, totals: dict[Any, list[Call]], log: Log) -> None:
+    thread = now.run_id or log.source
+    earlier = totals[thread]
+    if earlier and used.tokens >= earlier[-1].tokens:
+        earlier.pop()
+    name = f"{thread}/{len(earlier)}" if earlier else thread
+    earlier.append(replace(now, **used.usage, call_id=name, is_sum=True, logged=AS_A_RUNNING_TOTAL))
+
+
+class _SessionFile:
+    """The requests of one session file, from its first `session_meta`. `parent` is None where it is no fork.
+
+    A `token_count` has the last request and a running total. It is also sent where nothing was spent: again with
+    each rate limit, and with a bare `total_tokens` after a compaction or when the context is full. Newer versions
+    write a `token_usage_record` before it, and one file may have been written by both.
+    """
+
+    def __init__(self, meta: Any, now: Call, log: Log) -> None:
+        self.now, self.log = now, log
+        self.parent = meta.get("forked_from_id") or at_path(
+            meta, "source.subagent.thread_spawn.parent_thread_id"
+        )
+        self.created = _minted(meta.get("id"))
+        self.turn_began: int | None = None
+        self.copied_until = _seconds(now.started_at)
+        self.has_own_work = self.parent is None
+        self.has_reply = False  # whether the model has written anything yet
+        self.calls: dict[str, Call] = {}
+        self.copies = 0
+        self.last_counts: Any = {}
+        self.recorded: list[Call] = []  # the usage records since the last new count
+        self.counted: Any = None  # the usage of this turn's last count, if it had no usage record
+
+    def is_copy(self) -> bool | None:
+        """Say whether what is logged now is an ancestor's. None is where the log cannot tell."""
+        if self.has_own_work:
             return False
-        if self._created is not None and self._turn_began is not None:
-            self._has_own_work = self._turn_began >= self._created
-            return not self._has_own_work
-        logged = _seconds(timestamp)
-        if logged is None or self._copied_until is None:
+        if self.created is not None and self.turn_began is not None:
+            self.has_own_work = self.turn_began >= self.created
+            return not self.has_own_work
+        logged = _seconds(self.now.started_at)
+        if logged is None or self.copied_until is None:
             return None
-        wait = logged - self._copied_until
+        wait = logged - self.copied_until
         if wait <= _BURST_SECONDS:
-            self._copied_until = max(logged, self._copied_until)
+            self.copied_until = max(logged, self.copied_until)
             return True
-        self._has_own_work = True
+        self.has_own_work = True
         return False if wait >= _REPLY_SECONDS else None
+
+    def is_in_copied_history(self) -> bool:
+        return not self.calls and self.is_copy() is not False
+
+    def add(self, kind: Any, payload: Any) -> None:
+        now = self.now
+        if kind in ("turn_context", "task_started"):
+            self.turn_began, self.counted = _minted(payload.get("turn_id")), None
+            now.model = payload.get("model") or now.model
+        elif kind == "thread_settings_applied" and (settings := payload.get("thread_settings")):
+            # They are given whole, so no tier means the usual one. "fast" is Codex's other name for priority.
+            tier = settings.get("service_tier")
+            now.describe(
+                settings,
+                {},
+                model=settings.get("model") or now.model,
+                service_tier="priority" if tier == "fast" else tier,
+            )
+        elif kind == "token_usage_record":
+            self._add_usage_record(payload)
+        elif kind == "token_count" and payload.get("info"):
+            self._add_token_count(payload["info"])
+        elif kind == "compacted":
+            # One that the server made leaves no summary, and older versions log no usage for it.
+            if not (first(payload, "message compaction_response_id") or self.recorded or self.is_copy()):
+                self.log.doubts.add(
+                    "has a compaction with no usage. If it is billed, the figures are too low."
+                )
+        else:
+            self._add_item(payload)
+
+    def _add_item(self, item: Any) -> None:
+        """Note tools that are billed apart from the tokens, and subagents, whose usage is in files of their own."""
+        kind = item.get("type")
+        if kind in ("reasoning", "function_call", "custom_tool_call") or item.get("role") == "assistant":
+            self.has_reply = True
+        elif kind in ("web_search", "web_search_call", "image_generation_call") and not self.is_copy():
+            self.log.unknown.add(kind.removesuffix("_call"))
+        elif kind in ("collab_tool_call", "collab_agent_spawn_end") and not self.is_copy():
+            self.log.agents_named.update(
+                filter(None, item.get("receiver_thread_ids") or [item.get("new_thread_id")])
+            )
+
+    def _add_usage_record(self, payload: Any) -> None:
+        used = read_usage(payload["usage"])
+        if used.usage == self.counted:  # its count came first
+            self.counted = None
+            return
+        self.recorded.append(used)
+        call = replace(
+            self.now,
+            **used.usage,
+            call_id=payload.get("response_id"),
+            model=payload.get("model") or self.now.model,
+        )
+        self._keep(call, f"record {len(self.calls)}", self.is_copy())
+
+    def _add_token_count(self, counts: Any) -> None:
+        before, so_far = _running_total(self.last_counts), _running_total(counts)
+        is_as_before, self.last_counts = counts == self.last_counts, counts
+        if so_far is not None and so_far == before:
+            return
+        used = _last_request(counts)
+        self.log.unknown.update(used.unknown)
+        requests, self.recorded = self.recorded, []
+        is_new = used.tokens > 0 and used.spend not in [each.spend for each in requests]
+        is_copy = self.is_copy()
+        is_first_of_a_fork = self.parent and before is None  # its running total begins at its parent's
+        self.counted = used.usage if is_new and not is_copy else None
+        if so_far and not is_copy and not is_first_of_a_fork:
+            self._check_growth(
+                before or 0, so_far, sum(each.tokens for each in requests) + is_new * used.tokens
+            )
+        if not is_new:
+            return
+        if so_far is None and is_as_before:
+            self.log.doubts.add(
+                "has equal counts in a row, and no running total to tell a repeat by. Each counts, which may be too "
+                "much."
+            )
+        if is_first_of_a_fork and (so_far or 0) > used.tokens and not is_copy and not self.has_reply:
+            is_copy = None  # perhaps the parent's last count, sent again
+        self._keep(replace(self.now, **used.usage), so_far, is_copy)
+
+    def _check_growth(self, before: int, so_far: int, requested: int) -> None:
+        if (so_far - before if so_far > before else so_far) > requested:
+            self.log.doubts.add("has a running total above the sum of its requests. The figures are too low.")
+
+    def _keep(self, call: Call, position: object, is_copy: bool | None) -> None:
+        if is_copy:
+            self.copies += 1
+            return
+        thread = call.run_id or self.log.source
+        if is_copy is None:
+            self.log.doubts.add(
+                "is a fork, and does not show which requests are copies of its parent's. The figures may be too high."
+            )
+            thread = self.parent  # under that name, it counts once if the parent's file has it too
+        if not call.call_id:
+            call.call_id = f"{thread}/{position}"
+            if call.call_id in self.calls:  # the count began again
+                call.call_id += f"/{len(self.calls)}"
+        self.log.unknown.update(call.unknown)
+        self.calls[call.call_id] = call
+
+
+def _last_request(counts: Any) -> Call:
+    last = counts.get("last_token_usage") or {}
+    if last.keys() - {"total_tokens"} and not first(last, "input_tokens output_tokens"):
+        last = last | {"total_tokens": 0}  # the size of the context, which nobody was billed for
+    return read_usage(last)
+
+
+def _running_total(counts: Any) -> int | None:
+    """Go by its parts where it has them, since a full context overwrites `total_tokens` with the window's size."""
+    total = counts.get("total_token_usage")
+    if (inputs := spend.count(total, "input_tokens")) is None:
+        return spend.count(total, "total_tokens")
+    return inputs + (spend.count(total, "output_tokens") or 0)
 
 
 def _minted(identifier: Any) -> int | None:
     """A UUID of version 7 begins with its time in milliseconds, which a copy keeps."""
-    if isinstance(identifier, str) and _UUID_7.fullmatch(identifier):
-        return int(identifier[:13].replace("-", ""), 16)
-    return None
+    return int(identifier[:13].replace("-", ""), 16) if _UUID_7.fullmatch(str(identifier)) else None
 
 
 def _seconds(timestamp: Any) -> float | None:
@@ -64,260 +250,3 @@ def _seconds(timestamp: Any) -> float | None:
         return datetime.fromisoformat(str(timestamp)).timestamp()
     except ValueError:
         return None
-
-
-_MAY_REPEAT = (
-    "has equal counts in a row, and no running total to tell a repeat by. Each counts, which may be too much."
-)
-_MAY_BE_COPIED = (
-    "is a fork, and does not show which requests are copies of its parent's. The figures may be too high."
-)
-_LACKS_REQUESTS = "has a running total above the sum of its requests. The figures are too low."
-_COMPACTED = "has a compaction with no usage. If it is billed, the figures are too low."
-
-
-class Requests:
-    """The requests of one session file.
-
-    A `token_count` has the last request and a running total. It is also sent where nothing was spent: again with
-    each rate limit, and with a bare `total_tokens` after a compaction or when the context is full. Newer versions
-    write a `token_usage_record` before it, and one file may have been written by both.
-    """
-
-    def __init__(self, meta: Any, timestamp: Any, reading: FoundCalls) -> None:
-        self.fork = Fork(meta, timestamp)
-        self.calls: dict[str, Call] = {}
-        self.has_reply = False  # whether the model has written anything yet
-        self._reading = reading
-        self._last_counts: Any = None
-        self._so_far: int | None = None
-        self._recorded: list[Usage] = []  # the usage records since the last new count
-        self._counted: Usage | None = None  # this turn's last count, if it had no usage record
-        self._copies = 0
-        self._doubts: set[str] = set()
-
-    def is_of_an_ancestor(self, timestamp: Any) -> bool:
-        return not self.calls and self.fork.is_copy(timestamp) is not False
-
-    def begin_turn(self, turn_id: Any) -> None:
-        self.fork.begin_turn(turn_id)
-        self._counted = None
-
-    def add_usage_record(self, payload: Any, session: Call) -> None:
-        usage = read_usage(payload["usage"], None)
-        if usage == self._counted:  # its count came first
-            self._counted = None
-            return
-        self._recorded.append(usage)
-        call = session._replace(
-            usage=usage, call_id=payload.get("response_id"), model=payload.get("model") or session.model
-        )
-        self._keep(call, f"record {len(self.calls)}", self.fork.is_copy(session.started_at))
-
-    def add_token_count(self, counts: Any, session: Call) -> None:
-        if not counts:
-            return
-        before, so_far = self._so_far, _size(counts.get("total_token_usage") or {})
-        is_as_before = counts == self._last_counts
-        self._so_far, self._last_counts = so_far, counts
-        if so_far is not None and so_far == before:
-            return
-        usage = _last_request(counts)
-        self._reading.unknown.update(usage.unknown)
-        recorded, self._recorded = self._recorded, []
-        is_new = usage.spend.tokens > 0 and all(usage.spend != each.spend for each in recorded)
-        is_copy = self.fork.is_copy(session.started_at)
-        if not is_copy:
-            self._check_growth(before, so_far, [*recorded, usage] if is_new else recorded)
-        self._counted = usage if is_new and not is_copy else None
-        if not is_new:
-            return
-        if so_far is None and is_as_before:
-            self._doubts.add(_MAY_REPEAT)
-        is_inherited = self.fork.parent and before is None and (so_far or 0) > usage.spend.tokens
-        if is_inherited and not is_copy and not self.has_reply:
-            is_copy = None  # perhaps the parent's last count, sent again
-        self._keep(session._replace(usage=usage), str(so_far), is_copy)
-
-    def add_compaction(self, payload: Any, session: Call) -> None:
-        """One that the server made leaves no summary, and older versions log no usage for it."""
-        has_usage = payload.get("message") or payload.get("compaction_response_id") or self._recorded
-        if not has_usage and not self.fork.is_copy(session.started_at):
-            self._doubts.add(_COMPACTED)
-
-    def findings(self) -> Iterator[Finding]:
-        name = Path(self._reading.source).name
-        for doubt in sorted(self._doubts):
-            yield Finding("usage_unaccounted", f"{name} {doubt}")
-        if self._copies:
-            copies = wording.count(self._copies, "request")
-            text = (
-                f"{name} begins with a copy of {copies} of its parent, which only the parent's file counts."
-            )
-            yield Finding("calls_repeated", text)
-
-    def _check_growth(self, before: int | None, so_far: int | None, requests: list[Usage]) -> None:
-        """The running total may hold no more than the requests. A fork's begins at its parent's."""
-        if so_far is None or (before is None and self.fork.parent):
-            return
-        growth = so_far - before if before is not None and so_far > before else so_far
-        if growth > sum(usage.spend.tokens for usage in requests):
-            self._doubts.add(_LACKS_REQUESTS)
-
-    def _keep(self, call: Call, position: str, is_copy: bool | None) -> None:
-        if is_copy:
-            self._copies += 1
-            return
-        thread = call.run_id or self._reading.source
-        if is_copy is None:  # under the parent's name, it counts once if the parent's file has it too
-            self._doubts.add(_MAY_BE_COPIED)
-            thread = self.fork.parent
-        name = call.call_id or f"{thread}/{position}"
-        if name in self.calls and not call.call_id:  # the count began again
-            name += f"/{len(self.calls)}"
-        self._reading.unknown.update(call.usage.unknown)
-        self.calls[name] = call._replace(call_id=name, logged=WITHIN_A_TOTAL)
-
-
-def _last_request(counts: Any) -> Usage:
-    last = counts.get("last_token_usage") or {}
-    if last.keys() - {"total_tokens"} and not last.get("input_tokens") and not last.get("output_tokens"):
-        last = last | {"total_tokens": 0}  # the size of the context, which nobody was billed for
-    return read_usage(last, None)
-
-
-def _size(total: Any) -> int | None:
-    """By its parts where it has them, since a full context overwrites `total_tokens` with the window's size."""
-    inputs = spend.count(total, "input_tokens")
-    if inputs is None:
-        return spend.count(total, "total_tokens")
-    return inputs + (spend.count(total, "output_tokens") or 0)
-
-
-TOOL = "Codex"
-_BILLED_APART = ("web_search", "web_search_call", "image_generation_call")
-_DELEGATIONS = ("collab_tool_call", "collab_agent_spawn_end")
-
-
-def recognises(record: Any) -> bool:
-    return isinstance(record, dict) and record.get("type") in (
-        "thread.started",
-        "turn.completed",
-        "turn.failed",
-        "session_meta",
-    )
-
-
-def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
-    """`turn.completed` has the thread's running total, and names no model. A session file has each request."""
-    log = _Log(reading)
-    for record in records:
-        log.add(record)
-    yield from log.calls()
-
-
-class _Log:
-    """What the events so far have said."""
-
-    def __init__(self, reading: FoundCalls) -> None:
-        self._reading = reading
-        self._session = Call(Usage(spend.UNKNOWN, {}))  # what the next call inherits
-        self._is_in_turn = False
-        self._totals: dict[Any, list[Call]] = {}  # by thread: its last, and any before the count began again
-        self._unfinished: list[Call] = []
-        self._files = [Requests({}, None, reading)]  # several, where session files were joined into one
-
-    def add(self, record: Any) -> None:
-        payload = record.get("payload") or {}
-        kind = payload.get("type") if record.get("type") == "event_msg" else record.get("type")
-        self._session = self._session._replace(
-            started_at=record.get("timestamp"), model=record.get("model") or self._session.model
-        )
-        requests = self._files[-1]
-        if kind in ("thread.started", "session_meta"):
-            self._begin_session(record, payload)
-        elif kind in ("turn_context", "task_started"):
-            requests.begin_turn(payload.get("turn_id"))
-            self._session = self._session._replace(model=payload.get("model") or self._session.model)
-        elif kind == "thread_settings_applied":
-            self._apply_settings(payload.get("thread_settings"))
-        elif kind == "token_usage_record":
-            requests.add_usage_record(payload, self._session)
-        elif kind == "token_count":
-            requests.add_token_count(payload.get("info"), self._session)
-        elif kind == "compacted":
-            requests.add_compaction(payload, self._session)
-        else:
-            self._note_item(record.get("item") or payload)
-            self._follow_turn(kind, record, payload)
-
-    def calls(self) -> Iterator[Call]:
-        if self._is_in_turn:
-            self._reading.failure = "unfinished"
-            self._unfinished.append(self._session._replace(status="error"))
-        for totals in self._totals.values():
-            yield from totals
-        for requests in self._files:
-            self._reading.findings += requests.findings()
-            yield from requests.calls.values()
-        yield from self._unfinished
-
-    def _begin_session(self, record: Any, payload: Any) -> None:
-        thread = record.get("thread_id") or payload.get("id")
-        if payload:
-            if thread == self._session.run_id or self._files[-1].is_of_an_ancestor(record.get("timestamp")):
-                return
-            self._files.append(Requests(payload, record.get("timestamp"), self._reading))
-        self._session = self._session._replace(run_id=thread, session=thread, price_context=None)
-        self._reading.agents_held.add(thread)
-
-    def _apply_settings(self, settings: Any) -> None:
-        """They are given whole, so no tier means the usual one. "fast" is Codex's other name for priority."""
-        if settings:
-            tier = settings.get("service_tier")
-            self._session = self._session._replace(
-                model=settings.get("model") or self._session.model,
-                price_context=spend.price_context(service_tier="priority" if tier == "fast" else tier),
-            )
-
-    def _note_item(self, item: Any) -> None:
-        """Tools that are billed apart from the tokens, and subagents, whose usage is in files of their own."""
-        kind, requests = item.get("type"), self._files[-1]
-        if kind in ("reasoning", "function_call", "custom_tool_call") or item.get("role") == "assistant":
-            requests.has_reply = True
-        elif kind in _BILLED_APART and not requests.fork.is_copy(self._session.started_at):
-            self._reading.unknown.add(kind.removesuffix("_call"))
-        elif kind in _DELEGATIONS and not requests.fork.is_copy(self._session.started_at):
-            threads = item.get("receiver_thread_ids") or [item.get("new_thread_id")]
-            self._reading.agents_named.update(filter(None, threads))
-
-    def _follow_turn(self, kind: Any, record: Any, payload: Any) -> None:
-        if kind == "turn.started":
-            self._is_in_turn = True
-        elif kind == "turn.completed":
-            self._add_total(read_usage(record["usage"], None))
-            self._end_turn(failure=None)
-        elif kind == "turn.failed":  # it reports no usage
-            self._unfinished.append(self._session._replace(status="error"))
-            self._end_turn(failure=_why(record, payload))
-        elif kind == "task_complete":
-            self._end_turn(failure=_why(record, payload) if payload.get("error") else None)
-
-    def _add_total(self, usage: Usage) -> None:
-        thread = self._session.run_id or self._reading.source
-        earlier = self._totals.setdefault(thread, [])
-        if earlier and usage.spend.tokens >= earlier[-1].usage.spend.tokens:
-            earlier.pop()
-        name = f"{thread}/{len(earlier)}" if earlier else thread
-        earlier.append(
-            self._session._replace(usage=usage, call_id=name, is_sum=True, logged=AS_A_RUNNING_TOTAL)
-        )
-
-    def _end_turn(self, failure: str | None) -> None:
-        self._reading.failure = failure
-        self._is_in_turn = False
-
-
-def _why(record: Any, payload: Any) -> str:
-    status = re.search(r"\b(429|5\d\d)\b", str(record.get("error") or payload.get("error")))
-    return f"API error {status[0]}" if status else "turn failed"

@@ -1,13 +1,12 @@
 """Read call-level usage from any of its sources into one checked table."""
 
-import itertools
-import math
-import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, compress, islice, product
+from operator import itemgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
@@ -16,482 +15,48 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from savings_kit import checks, progress, schema, wording
+from savings_kit import checks, progress, schema
 from savings_kit.calls import claude_code, codex, langfuse, litellm, replies, rows, spans, sums
-from savings_kit.calls.rows import TEXTS, Call, Columns, FoundCalls, count_each_once, field_column
-from savings_kit.calls.sums import PURPOSES
+from savings_kit.calls.rows import LABELS, TEXTS, Columns, Log, converted, counted_finding, field_column
+from savings_kit.calls.usage import ANYWHERE, names_a_count
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CallOptions
 from savings_kit.prices import apply, spend
+from savings_kit.prices.lists import HOURLY
 from savings_kit.progress import Tick, no_tick
-from savings_kit.stats.intervals import Flags, Floats
+from savings_kit.stats.intervals import Floats
 from savings_kit.tables import chunks, documents, files, privacy
 from savings_kit.tables.cells import Cells, about_the_rest, drop_unreadable, read_tokens, take_by_words
-from savings_kit.tables.documents import Page
 from savings_kit.tables.money import read_amounts
-from savings_kit.tables.open import (
-    InMemory,
-    Json,
-    SourceFile,
-    list_under,
-    open_content,
-    open_source,
-    read_json,
-)
+from savings_kit.tables.open import InMemory, Json, list_under, open_content, open_source, read_json
 from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.table import Table, from_frame, from_records
-from savings_kit.tables.times import read_times
-
-AGENTS = (claude_code, codex)
-_READERS = (spans, litellm, langfuse, *AGENTS, replies)
-# A bare colon opens a comment.
-_SERVER_SENT = re.compile(rb"(\xef\xbb\xbf)?\s*((id|retry):.*\s+)*(event|data|):")
-_USAGE_AT = {  # where a reader takes its counts from, or its format restates them
-    litellm: r"(prompt|completion|total)_tokens|metadata\.(usage_object|additional_usage_values)|response\.usage",
-    claude_code: r"((data\.message\.|event\.)?message\.|event\.)?usage|model_usage",
-    codex: r"usage|payload\.(\w+\.)?(usage|\w+_token_usage)",
-}
-_STREAMED_FROM = 1 << 20  # bytes
-_LOOKED_AT = 200  # records, to tell whose they are
-
-
-@dataclass
-class Records:
-    """`reader` is None for plain records, which have our columns."""
-
-    source: str
-    items: Iterable[Any]
-    reader: ModuleType | None
-    findings: list[Finding]
-    page: documents.Page | None = None
-
-    def calls(self, reading: FoundCalls) -> Iterator[Call]:
-        assert self.reader is not None
-        position = itertools.count(1)
-        items = map(operator.itemgetter(0), zip(self.items, position, strict=False))
-        with spend.written_by(self.reader.TOOL, lambda: f"{self.source}, record {next(position) - 1}"):
-            yield from self.reader.read(_watched(items, self.reader, reading), reading)
-
-
-def _watched(items: Iterable[Any], reader: ModuleType, reading: FoundCalls) -> Iterable[Any]:
-    """Spans and observations are searched by their readers, which know which of them hold others."""
-    if reader is replies:
-        return rows.in_replies(items, replies.usage_of, reading.unknown)
-    if reader in _USAGE_AT:
-        return rows.in_records(items, rows.Place(accounted=_USAGE_AT[reader]), reading.unknown)
-    return items
-
-
-def open_calls(
-    path: Path, columns: schema.Columns, sheet: str | None, tick: Tick = no_tick
-) -> Records | Table:
-    """`tick` is told of the file's bytes as they are read."""
-    is_lines = files.suffix(path) in (".jsonl", ".ndjson", ".json", ".log", ".txt", ".sse", ".out", "")
-    if is_lines and (events := _server_sent(path)):
-        tick(path.stat().st_size)
-        return of_json(events)
-    if is_lines and path.is_file() and (path.stat().st_size >= _STREAMED_FROM or path.suffix == ".gz"):
-        findings: list[Finding] = []
-        lines = chunks.json_records(path, findings, tick)
-        head = list(itertools.islice(lines, _LOOKED_AT))
-        if len(head) > 1 and not _is_a_page(head[0]):
-            return Records(str(path), itertools.chain(head, lines), _reader(head), findings)
-    content = open_content(path, lambda cells: schema.CALLS.recognised(cells, columns), sheet)
-    tick(path.stat().st_size)
-    return of_content(content)
-
-
-def _server_sent(path: Path) -> Json | None:
-    """A stream as it came over the wire, with ``data:`` before each event."""
-    text = files.read_text(path) if _SERVER_SENT.match(files.head(path)) else ""
-    lines = [
-        line[5:] if line.startswith("data:") and "[DONE]" not in line[:13] else ""
-        for line in text.split("\n")
-    ]
-    return read_json("\n".join(lines), str(path)) if any(lines) else None
-
-
-def of_content(content: Table | Json) -> Records | Table:
-    if isinstance(content, Table):
-        items = rows_of_a_tool(content)
-        return Records(content.source, items, _reader(items), list(content.findings)) if items else content
-    return of_json(content)
-
-
-def of_list(items: list[Any]) -> Records:
-    return of_json(Json("the list of calls", [items], [1]))
-
-
-def of_json(content: Json) -> Records:
-    first, items = content.documents[0], content.documents
-    if len(items) == 1 and (isinstance(first, list) or _reader([first]) is None):
-        items = (
-            first
-            if isinstance(first, list)
-            else list_under(first, "calls", "data", "records", "rows") or items
-        )
-    elif all(map(_is_a_page, items)):
-        items = [item for each in items for item in list_under(each, "data") or ()]
-        first = content.documents[-1]
-    page = None if items is content.documents else documents.page_of(first, len(items))
-    return Records(content.source, items, _reader(items[:_LOOKED_AT]), list(content.findings), page)
-
-
-def _is_a_page(document: Any) -> bool:
-    return isinstance(document, dict) and bool(list_under(document, "data")) and _reader([document]) is None
-
-
-def _reader(head: list[Any]) -> ModuleType | None:
-    return next((reader for reader in _READERS if any(map(reader.recognises, head[:_LOOKED_AT]))), None)
-
-
-def reader_of_columns(header: Iterable[Any]) -> ModuleType | None:
-    """The records of LiteLLM and Langfuse may be saved as a table."""
-    names = dict.fromkeys(header)
-    return next((reader for reader in (litellm, langfuse) if reader.recognises(names)), None)
-
-
-def rows_of_a_tool(table: Table) -> list[Any]:
-    """The records that a tool's table holds. None of any other table."""
-    if reader_of_columns(table.header) is None:
-        return []
-    cells = Cells(table, schema.Schema("calls", dict.fromkeys(table.header, ()), ()), {})
-    numbers: dict[str, Callable[[str], Any]] = {
-        **dict.fromkeys(
-            ["spend", "totalCost", "total_cost", "calculatedTotalCost"], partial(read_amounts, cells)
-        ),
-        **dict.fromkeys(["prompt_tokens", "completion_tokens", "total_tokens"], cells.counts),
-    }
-    cells.refuse_totals()
-    values = {
-        name: cells.as_given(name)
-        if cells.positions[name] in table.nested()
-        else cells.text(name).to_pylist()
-        for name in cells.positions
-    }
-    for name, read in numbers.items():
-        if name in cells:
-            values[name] = [None if math.isnan(number) else number for number in read(name).tolist()]
-    return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
-
-
-_STATUSES = ("ok", "error", "cached")
-_STATUS = {"ok": 0, "success": 0, "completed": 0, "error": 1, "failure": 1, "failed": 1, "cached": 2}
-
-
-def read(table: Table, options: CallOptions, fields: Sequence[str]) -> tuple[Columns, Provenance]:
-    named = options.get("columns") or {}
-    cells = Cells(table, schema.CALLS, named, options.get("decimal"))
-    provenance = Provenance.in_columns(cells)
-    guessed = take_by_words(cells, {"cost", "model", *schema.TOKEN_COLUMNS} - named.keys())
-    provenance.findings += [*table.findings, *drop_unreadable(cells, guessed)]
-    if not len(cells):
-        raise InputError(f"{table.source}: there are no model calls in it. Export it again.")
-    cells.refuse_totals()
-    columns = read_spend(cells, options.get("input_includes_cache"), provenance.findings)
-    columns |= {name: _texts(cells, name) for name in (*TEXTS, "cost_basis") if name in cells}
-    for name in fields:
-        columns[field_column(name)] = _texts(Cells(table, schema.CALLS, {"run_id": name}), "run_id")
-    columns["status"] = statuses(cells)
-    if "is_sum" in cells:
-        columns["is_sum"] = are_sums(cells)
-    columns["started_at"] = _times(cells).tz_convert(None).to_numpy()
-    provenance.currency = cells.currency
-    provenance.findings += about_the_rest(cells)
-    return columns, provenance
-
-
-def read_spend(cells: Cells, includes_cache: bool | None, findings: list[Finding]) -> Columns:
-    """Each call's cost, its tokens and whatever else sets its price."""
-    table = cells.table
-    if "cost" not in cells and "output_tokens" not in cells:
-        raise schema.CALLS.missing(["cost"], table.header, table.source)
-    columns: Columns = {
-        "cost": read_amounts(cells, "cost") if "cost" in cells else np.full(len(cells), np.nan)
-    }
-    columns |= _tokens(cells, includes_cache, findings)
-    columns |= _price_context_and_units(cells)
-    findings += spend.unaccounted(_account_for_tokens(table, cells, columns), Path(table.source).name)
-    return columns
-
-
-def are_sums(cells: Cells) -> Flags:
-    flags: Flags = cells.words("is_sum", {"true": 1, "false": 0}, "is neither true nor false.") == 1
-    return flags
-
-
-def _tokens(cells: Cells, includes_cache: bool | None, findings: list[Finding]) -> Columns:
-    """Where the input is counted, a kind of cache token that has no column is taken as unused."""
-    if includes_cache is None and "input_tokens" in cells and "cache_read_tokens" in cells:
-        includes_cache = schema.plain_name(cells.heading("input_tokens")) == "prompt_tokens" or None
-    counts = read_tokens(cells, includes_cache, findings)
-    columns: Columns = {}
-    for name in schema.TOKEN_COLUMNS:
-        is_unused = name.startswith("cache") and "input_tokens" in counts
-        columns[name] = counts.get(name, np.full(len(cells), 0.0 if is_unused else np.nan))
-    return columns
-
-
-def _price_context_and_units(cells: Cells) -> Columns:
-    columns: Columns = {}
-    if "service_tier" in cells:
-        tiers, index = cells.distinct("service_tier")
-        contexts = [spend.price_context(service_tier=tier) for tier in tiers]
-        columns["price_context"] = np.array(contexts, object)[index]
-    for unit in schema.UNITS:
-        if unit in cells:
-            columns[unit] = np.nan_to_num(cells.seconds(unit) if "seconds" in unit else cells.counts(unit))
-    return columns
-
-
-def _texts(cells: Cells, name: str) -> Any:
-    texts, index = cells.distinct(name)
-    return np.array([text or None for text in texts], object)[index]
-
-
-def statuses(cells: Cells) -> Any:
-    """A blank is ok."""
-    if "status" not in cells:
-        return np.array(["ok"], object).repeat(len(cells))
-    index = cells.words("status", _STATUS, "is not one of ok, error and cached. Correct it.")
-    return np.array(_STATUSES, object)[index.clip(0)]
-
-
-def _times(cells: Cells) -> pd.DatetimeIndex:
-    if "started_at" in cells:
-        return read_times(cells, "started_at")
-    return pd.to_datetime(np.full(len(cells), np.nan), utc=True).as_unit("us")
-
-
-def _account_for_tokens(table: Table, cells: Cells, columns: Columns) -> list[str]:
-    """Hold the counts to their total, and name those of other columns that are no copy or part of them."""
-    others = _other_counts(table, cells)
-    unknown: list[str] = []
-    thoughts = [name for name in others if re.search("reasoning|thinking|thought", name, re.IGNORECASE)]
-    reasoning = others[thoughts[0]] if thoughts else columns.get("output_reasoning_tokens", 0)
-    if "total_tokens" in cells:
-        unknown += _add_up_to(cells.counts("total_tokens"), reasoning, columns)
-    if not others:
-        return unknown
-    inputs, output, read, write = (np.nan_to_num(columns[name]) for name in schema.TOKEN_COLUMNS)
-    forms = (inputs, output, read, write, inputs + read + write, inputs + read + write + output)
-    for name, counts in others.items():
-        is_part = name in thoughts and (counts <= output).all()
-        if not is_part and not any(((counts == form) | (counts == 0)).all() for form in forms):
-            unknown.append(name)
-    return unknown
-
-
-def _other_counts(table: Table, cells: Cells) -> dict[str, Floats]:
-    """The counts of tokens in the columns that are not read, at any depth."""
-    taken, top = set(cells.positions.values()), rows.Place()
-    nested, found = table.nested(), dict[str, Floats]()
-    for at, heading in enumerate(table.header):
-        if at in taken or not (at in nested or rows.names_a_count(str(heading))):
-            continue
-        column = Cells(table, schema.Schema("calls", {"other": ()}, ()), {"other": heading})
-        values = column.as_given("other") if at in nested else column.text("other").to_pylist()
-        for row, value in enumerate(values):
-            for count in top.counts({heading: value}):
-                if count.path not in found:
-                    found[count.path] = np.zeros(len(cells))
-                found[count.path][row] += count.value
-    return found
-
-
-def _add_up_to(whole: Floats, reasoning: Any, columns: Columns) -> tuple[str, ...]:
-    beyond = np.nan_to_num(whole - sum(columns[name] for name in schema.TOKEN_COLUMNS)).clip(0)
-    cached = columns["cache_read_tokens"] + columns["cache_write_tokens"]
-    thought, unnamed = spend.beyond_parts(beyond, cached, reasoning)
-    columns["input_tokens"] = columns["input_tokens"] + beyond - thought - unnamed
-    columns["output_tokens"] = columns["output_tokens"] + thought
-    return spend.UNNAMED if unnamed.any() else ()
-
 
 CallSource: TypeAlias = files.PathLike | Sequence[files.PathLike] | pd.DataFrame | Sequence[dict[str, Any]]
+Records = Log
+AGENTS = (claude_code, codex)
+_READERS = (spans, litellm, langfuse, *AGENTS, replies)
+_SERVER_SENT = re.compile(
+    rb"(\xef\xbb\xbf)?\s*((id|retry):.*\s+)*(event|data|):"
+)  # a bare colon opens a comment
+_STREAMED_FROM = 1 << 20  # bytes
+_LOOKED_AT = 200  # records, to tell whose they are
 _PLAIN_AT_ONCE = 50_000  # records
-_ONLY_IF_USED = (*list(schema.UNITS)[1:], "price_context", "is_sum")
-
-
-def load_calls(source: CallSource, options: CallOptions, fields: Sequence[str] = ()) -> pd.DataFrame:
-    """Each of `fields` is sought where its tool keeps the user's own, and becomes a `rows.field_column`."""
-    chunks: list[Columns] = []
-    every = [Provenance.of(source)] if isinstance(source, pd.DataFrame) else []
-    for part, provenance in _read(source, options, fields):
-        chunks += part
-        every.append(provenance)
-    if not chunks:
-        raise InputError(
-            f"{source if isinstance(source, str | os.PathLike) else 'The calls'}: there are no model calls in it."
-        )
-    provenance, columns = Provenance.merged(every), _joined(chunks)
-    provenance.findings += count_each_once(columns)
-    for name in ("run_id", "case", "arm", "repeat", "model"):
-        if names := privacy.new_names(pa.array(columns[name], pa.large_string(), from_pandas=True)):
-            columns[name] = np.array([names.get(text, text) for text in columns[name]], object)
-    _name_the_runs(columns)
-    for code, flags, text in (
-        ("calls_without_cost", np.isnan(columns["cost"]), "had no recorded cost. Give prices to compute it."),
-        (
-            "calls_without_input",
-            np.isnan(columns["input_tokens"]),
-            "had no input count that could be told apart from the cache.",
-        ),
-        ("calls_replayed", columns["status"] == "cached", "came from a response cache, and used no tokens."),
-    ):
-        provenance.findings = [found for found in provenance.findings if found.code != code]
-        if flags.any():
-            provenance.findings.append(Finding(code, f"{wording.count(int(flags.sum()), 'call')} {text}"))
-    return provenance.mark(_frame(columns, fields))
-
-
-def _read(
-    source: Any, options: CallOptions, fields: Sequence[str]
-) -> Iterator[tuple[list[Columns], Provenance]]:
-    span_files: list[Records] = []  # a run's spans may lie in several files
-    found: dict[str, Page] = {}
-    readings: list[FoundCalls] = []
-    with progress.bar("Reading calls", None, "B") as bar:
-        for opened, fills in _opened(source, options, bar):
-            if isinstance(opened, Records) and opened.reader is spans and not fills:
-                span_files.append(opened)
-                continue
-            if isinstance(opened, Records) and opened.page:
-                found[opened.source] = opened.page
-            for parts, provenance in _read_one(opened, options, fields, readings):
-                for chunk, (name, value) in itertools.product(parts, fills.items()):
-                    chunk[name] = np.full(len(chunk["cost"]), value, object)
-                yield parts, provenance
-        if span_files:
-            items = itertools.chain.from_iterable(each.items for each in span_files)
-            names = ", ".join(each.source for each in span_files)
-            findings = [finding for each in span_files for finding in each.findings]
-            yield from _read_one(Records(names, items, spans, findings), options, fields, readings)
-    yield [], Provenance(findings=[*documents.missing(found), *claude_code.missing_subagents(readings)])
-
-
-def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Records | Table, dict[str, str]]]:
-    """Each source, with the arm, case and repeat that its path gives its calls."""
-    opened = open_source(source, placeholders=True)
-    if isinstance(opened, pd.DataFrame):
-        table = from_frame(opened, "the DataFrame of calls")
-        table = replace(table, findings=Provenance.of(opened).findings)
-        yield of_content(table), {}  # it may be a tool's own table
-    elif isinstance(opened, list):
-        yield from _opened_files(opened, options, bar)
-    elif isinstance(opened, InMemory) and opened.records:
-        yield of_list(opened.records), {}
-    else:
-        raise ConfigurationError(
-            f"Calls must be a DataFrame, a path or a list of records, not {type(source).__name__}."
-        )
-
-
-def _opened_files(
-    named: list[SourceFile], options: CallOptions, bar: Any
-) -> Iterator[tuple[Records | Table, dict[str, str]]]:
-    # Claude Code keeps a .meta.json, with no calls in it, beside a subagent's log.
-    paths = [file for file in named if file.fills or not file.path.name.endswith(".meta.json")]
-    files.refuse_same_file([path for path, fills in paths if not fills], or_copy=True)
-    bar.total, bar.unit_scale = sum(path.stat().st_size for path, _ in paths if path.is_file()), True
-    for path, fills in paths:
-        yield open_calls(path, options.get("columns") or {}, options.get("sheet"), bar.update), fills
-
-
-def _read_one(
-    opened: Records | Table, options: CallOptions, fields: Sequence[str], readings: list[FoundCalls]
-) -> Iterator[tuple[list[Columns], Provenance]]:
-    """What a tool's reader has to tell is added to `readings`."""
-    if isinstance(opened, Table):
-        columns, provenance = read(opened, options, fields)
-        yield [columns], provenance
-    elif opened.reader is None:
-        items, start = iter(opened.items), 1
-        while (some := list(itertools.islice(items, _PLAIN_AT_ONCE))) or start == 1:
-            table = from_records(some, opened.source, range(start, start + len(some)))
-            table = replace(table, unit="record", findings=opened.findings)
-            yield from _read_one(table, options, fields, readings)
-            start += len(some)
-    else:
-        reading = FoundCalls(opened.source, (options.get("columns") or {}).get("run_id"), fields)
-        chunks = rows.as_columns(opened.calls(reading), reading)
-        about_fields = spend.unaccounted(reading.unknown, Path(opened.source).name)
-        for unsaid in sorted(reading.unsaid):
-            text = f"{Path(opened.source).name} does not say {unsaid}. A cost computed from it may be wrong."
-            about_fields.append(Finding("usage_unaccounted", text))
-        readings.append(reading)
-        about_options = _unused(options, opened.reader.TOOL, chunks)
-        yield (
-            chunks,
-            Provenance(findings=[*opened.findings, *reading.findings, *about_fields, *about_options]),
-        )
-
-
-def _unused(options: CallOptions, tool: str, chunks: list[Columns]) -> Iterator[Finding]:
-    named = options.get("columns") or {}
-    unused = [name for name in ("input_includes_cache", "decimal") if options.get(name) is not None]
-    if unused := [*unused, *(f"columns: {name}" for name in named if name != "run_id")]:
-        text = f"Records as {tool} writes them have no use for {checks.listing(unused)}, so that changed nothing."
-        yield Finding("options_unused", text)
-    if named.get("run_id") and chunks and not any("run_id" in chunk for chunk in chunks):
-        yield Finding(
-            "options_unused", f"No record has the field {checks.listing([named['run_id']])} to name its run."
-        )
-
-
-def _joined(chunks: list[Columns]) -> Columns:
-    """A column at a time, so that little more than one copy is ever held."""
-    sizes = [len(chunk["cost"]) for chunk in chunks]
-    blanks = {
-        **dict.fromkeys((*rows.TEXTS, "cost_basis"), np.array(None)),
-        **dict.fromkeys(schema.UNITS, np.array(0.0)),
-    }
-    blanks |= {"is_sum": np.array(False), "logged": np.array(rows.ONCE, np.int8)}
-    columns = {}
-    for name in {name for chunk in chunks for name in chunk} | blanks.keys() - set(list(schema.UNITS)[1:]):
-        parts = [
-            chunk.pop(name) if name in chunk else np.broadcast_to(blanks[name], size)
-            for chunk, size in zip(chunks, sizes, strict=True)
-        ]
-        columns[name] = np.concatenate(parts, dtype=float if parts[0].dtype.kind == "f" else None)
-    return columns
-
-
-def _name_the_runs(columns: Columns) -> None:
-    """A job's name gives its calls their case, arm, repeat and purpose, where they state none."""
-    index, runs = pd.factorize(columns["run_id"])
-    special = np.flatnonzero([run[:4].lower() in ("cmp.", "shad", "eval") for run in runs])
-    names = pd.Series(runs[special], dtype=object)
-    parts = names.str.extract(schema.JOB_NAME).astype(object)
-    parts["arm"] = parts["arm"].map({"b": "baseline", "v": "variant"}).astype(object)
-    kinds, distinct = pd.factorize(columns["purpose"])
-    stated = pd.Series([*(kind.lower() for kind in distinct), ""], dtype=object)
-    columns["purpose"] = stated.where(stated.isin(PURPOSES), None).to_numpy(object)[kinds]
-    parts["purpose"] = sums.purposes(names).replace(sums.PRODUCTION, None)
-    for name in ("case", "arm", "repeat", "purpose") if len(special) else ():
-        by_run = np.full(len(runs) + 1, None)
-        by_run[special] = parts[name].where(parts[name].notna(), None)
-        columns[name] = np.where(pd.isna(columns[name]), by_run[index], columns[name])
-    by_kind = sums.purposes(stated).to_numpy(object)[kinds]
-    columns["purpose"] = np.where(pd.isna(columns["purpose"]), by_kind, columns["purpose"])
-
-
-def _frame(columns: Columns, fields: Sequence[str]) -> pd.DataFrame:
-    frame: dict[str, Any] = {}
-    for name in (name for name in schema.CALLS.names if name in columns):
-        values = columns.pop(name)
-        if name in _ONLY_IF_USED and not values.astype(bool).any():
-            continue
-        if name == "started_at":
-            values = pd.DatetimeIndex(values).tz_localize("UTC").array
-        elif name.endswith(("_tokens", "searches")):
-            values = pd.arrays.IntegerArray(np.nan_to_num(values).astype(np.int64), np.isnan(values))
-        frame[name] = pd.Series(values, dtype=values.dtype, copy=False)
-    for name in map(rows.field_column, fields):
-        frame[name] = pd.Series(columns[name], dtype=object, copy=False)
-    return pd.DataFrame(frame, copy=False)
+_CALLS_AT_ONCE = 5000
+_STATUSES = ("ok", "error", "cached")
+_STATUS = {"ok": 0, "success": 0, "completed": 0, "error": 1, "failure": 1, "failed": 1, "cached": 2}
+_KINDS_OF = itemgetter(*schema.TOKEN_COLUMNS)
+_BLANKS = {  # where a source lacks the column
+    "status": None,
+    "started_at": np.datetime64("NaT", "us"),
+    "cost_basis": None,
+    "is_sum": False,
+    "logged": np.int8(rows.ONCE),
+    HOURLY: 0.0,
+}
+_ONLY_IF_USED = {*schema.UNITS, "price_context", "is_sum"} - {HOURLY}
 
 
 @lists_options(CallOptions)
@@ -523,9 +88,7 @@ def read_calls(source: CallSource, **given: Any) -> pd.DataFrame:
         0      a  0.003   computed
     """
     options = CallOptions(given)
-    calls = apply.apply(
-        load_calls(source, options), options.get("prices"), options.get("reprice"), None, "call"
-    )
+    calls = apply.apply(load_calls(source, options), options.prices, options.reprice, None, "call")
     return Provenance.of(calls).mark(calls)
 
 
@@ -556,36 +119,377 @@ def sum_calls(calls: CallSource, *, by: Literal["run", "purpose"] = "run") -> pd
         0      a      2  0.03        0.03
         1      b      2   NaN        0.04
     """
-    table = load_calls(calls, CallOptions())
+    table = load_calls(calls, {})
     if checks.choice("by", by, ("run", "purpose")) == "run":
-        result = sums.summed(table, ["run_id", "case", "arm", "repeat", "purpose"]).reset_index()
+        result = sums.summed(table, [*LABELS, "purpose"])
     else:
-        result = sums.summed(table, ["purpose"])
-        result = result.loc[[name for name in sums.PURPOSES if name in result.index]].reset_index()
-    return replace(Provenance.of(table), input_is_apart=True).mark(result)
+        result = sums.summed(table, ["purpose"]).filter(sums.PURPOSES, axis=0).rename_axis("purpose")
+    return replace(Provenance.of(table), input_is_apart=True).mark(result.reset_index())
 
 
-def read_agent_log(content: Json) -> tuple[list[spend.Request], FoundCalls]:
-    """Return the requests of a coding agent's log, each once, and the log's `seconds`, `failure` and `findings`."""
-    log = FoundCalls(content.source)
-    calls = list(of_json(content).calls(log))
-    log.unknown.update(name for call in calls for name in call.usage.unknown)
-    log.findings += [*spend.unaccounted(log.unknown, "An agent's log"), *claude_code.missing_subagents([log])]
-    dropped = rows.counted_elsewhere(
-        np.array([str(call.session) for call in calls], object),
-        np.array([call.logged for call in calls], int),
-        np.array([min(call.usage.spend.tokens, 10**15) for call in calls], float),
-        np.array([bool(call.model) or call.usage.spend.cost is not None for call in calls], bool),
-    )
-    return [
-        spend.Request(
-            each.model,
-            each.usage.spend,
-            each.started_at,
-            each.provider,
-            each.usage.units,
-            each.price_context,
-            not each.is_sum,
+def load_calls(source: CallSource, given: Mapping[str, Any], fields: Sequence[str] = ()) -> pd.DataFrame:
+    """Read calls, unpriced. Each of `fields` is sought where its tool keeps the user's own, for a `field_column`."""
+    options = CallOptions.among(given)
+    parts: list[Columns] = []
+    every = [Provenance.of(source)] if isinstance(source, pd.DataFrame) else []
+    logs = []
+    with progress.bar("Reading calls", None, "B") as bar:
+        for opened, fills in _opened(source, options, bar):
+            for found, provenance in _read(opened, options, fields):
+                parts += found
+                every.append(provenance)
+                for part, name in product(found, fills):
+                    part[name] = np.full(len(part["cost"]), fills[name], object)
+            if isinstance(opened, Log):
+                logs.append(replace(opened, records=()))
+    if not parts:
+        raise InputError(
+            f"{source if isinstance(source, str | os.PathLike) else 'The calls'}: there are no model calls in it."
         )
-        for each in itertools.compress(calls, ~dropped)
-    ], log
+    provenance, columns = Provenance.merged(every), _joined(parts)
+    provenance.findings += documents.missing({log.source: log.page for log in logs if log.page})
+    provenance.findings += _missing_subagents(logs) + rows.count_each_once(columns)
+    for name in (*LABELS, "model"):
+        if names := privacy.new_names(pa.array(columns[name], pa.large_string(), from_pandas=True)):
+            columns[name] = np.array([names.get(text, text) for text in columns[name]], object)
+    _name_the_runs(columns)
+    for code, flags, text in (
+        (
+            "calls_without_cost",
+            np.isnan(columns["cost"]),
+            "{count} had no recorded cost. Give prices to compute it.",
+        ),
+        (
+            "calls_without_input",
+            np.isnan(columns["input_tokens"]),
+            "{count} had no input count that could be told apart from the cache.",
+        ),
+        (
+            "calls_replayed",
+            columns["status"] == "cached",
+            "{count} came from a response cache, and used no tokens.",
+        ),
+    ):
+        provenance.findings = [found for found in provenance.findings if found.code != code]
+        provenance.findings += counted_finding(code, flags.sum(), "call", text)
+    return provenance.mark(_frame(columns, fields))
+
+
+def read_agent_log(content: Json) -> tuple[list[spend.Request], Log]:
+    """Return the requests of a coding agent's log, each once, and the log's `seconds`, `failure` and `findings`."""
+    log = replace(of_json(content), findings=[])
+    calls = list(log.calls("An agent's log"))
+    log.findings += _missing_subagents([log])
+    if len({call.logged for call in calls}) > 1:
+        calls = list(compress(calls, ~rows.counted_elsewhere(_joined([rows.as_chunk(calls, log)]))))
+    requests = [
+        spend.Request(
+            call.model,
+            call.spend,
+            time=call.started_at,
+            provider=call.provider,
+            units=call.units,
+            context=call.price_context,
+            is_single=not call.is_sum,
+        )
+        for call in calls
+    ]
+    return requests, log
+
+
+def _missing_subagents(logs: list[Log]) -> list[Finding]:
+    """A transcript holds only a subagent's last request. The rest are in a file of its own."""
+    named = {agent for log in logs for agent in log.agents_named}
+    missing = named.difference(*(log.agents_held for log in logs))
+    text = (
+        "The usage of {count} is in no cost. Read the subagents' own files with the logs, as calls. Claude Code keeps "
+        "them in the folder 'subagents'."
+    )
+    return counted_finding("records_missing", len(missing), "subagent", text)
+
+
+def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Log | Table, dict[str, str]]]:
+    """Open each source, and give the arm, case and repeat that its path states."""
+    named = open_source(source, placeholders=True)
+    if isinstance(named, pd.DataFrame):
+        table = from_frame(named, "the DataFrame of calls")
+        yield _of_table(replace(table, findings=Provenance.of(named).findings)), {}
+        return
+    if isinstance(named, InMemory) and named.records:
+        yield of_list(named.records), {}
+        return
+    if not isinstance(named, list):
+        raise ConfigurationError(
+            f"Calls must be a DataFrame, a path or a list of records, not {type(source).__name__}."
+        )
+    # Claude Code keeps a .meta.json, with no calls in it, beside a subagent's log.
+    paths = [(path, fills) for path, fills in named if fills or not path.name.endswith(".meta.json")]
+    files.refuse_same_file([path for path, fills in paths if not fills], or_copy=True)
+    bar.total, bar.unit_scale = sum(path.stat().st_size for path, _ in paths if path.is_file()), True
+    span_files = []  # a run's spans may lie in several
+    for path, fills in paths:
+        opened = open_calls(path, options.columns or {}, options.sheet, bar.update)
+        if isinstance(opened, Log) and opened.reader is spans and not fills:
+            span_files.append(opened)
+        else:
+            yield opened, fills
+    if span_files:
+        findings = [finding for log in span_files for finding in log.findings]
+        yield Log(", ".join(log.source for log in span_files), chain(*span_files), spans, findings), {}
+
+
+def open_calls(path: Path, columns: schema.Columns, sheet: str | None, tick: Tick = no_tick) -> Log | Table:
+    """Open a file. `tick` is told of its bytes as they are read."""
+    is_lines = files.suffix(path) in (".jsonl", ".ndjson", ".json", ".log", ".txt", ".sse", ".out", "")
+    content: Json | Table | None = _server_sent(path) if is_lines else None
+    if (
+        is_lines
+        and not content
+        and path.is_file()
+        and (path.stat().st_size >= _STREAMED_FROM or path.suffix == ".gz")
+    ):
+        findings: list[Finding] = []
+        lines = chunks.json_records(path, findings, tick)
+        head = list(islice(lines, _LOOKED_AT))
+        if len(head) > 1 and not _is_a_page(head[0]):
+            return Log(str(path), chain(head, lines), _reader(head), findings)
+    content = content or open_content(path, lambda cells: schema.CALLS.recognised(cells, columns), sheet)
+    tick(path.stat().st_size)
+    return _of_table(content) if isinstance(content, Table) else of_json(content)
+
+
+def _server_sent(path: Path) -> Json | None:
+    """Read a stream as it came over the wire, with ``data:`` before each event. Every line keeps its number."""
+    text = files.read_text(path) if _SERVER_SENT.match(files.head(path)) else ""
+    events = re.sub(r"(?m)^(?:data:(?!.{0,2}\[DONE\])|.*)", "", text)
+    return read_json(events, str(path)) if events.strip() else None
+
+
+def _of_table(table: Table) -> Log | Table:
+    records = rows_of_a_tool(table)
+    return Log(table.source, records, _reader(records), list(table.findings)) if records else table
+
+
+def of_list(records: list[Any]) -> Log:
+    return of_json(Json("the list of calls", [records], [1]))
+
+
+def of_json(content: Json) -> Log:
+    records, last = content.documents, content.documents[-1]
+    if len(records) == 1 and _reader(records) is None:
+        records = (
+            last
+            if isinstance(last, list)
+            else list_under(last, "calls", "data", "records", "rows") or records
+        )
+    elif all(map(_is_a_page, records)):
+        records = [record for page in records for record in page["data"]]
+    page = None if records is content.documents else documents.page_of(last, len(records))
+    return Log(content.source, records, _reader(records), list(content.findings), page)
+
+
+def _is_a_page(document: Any) -> bool:
+    return isinstance(document, dict) and bool(list_under(document, "data")) and _reader([document]) is None
+
+
+def _reader(records: list[Any], among: Iterable[ModuleType] = _READERS) -> ModuleType | None:
+    return next((reader for reader in among if any(map(reader.recognises, records[:_LOOKED_AT]))), None)
+
+
+def reader_of_columns(header: Iterable[Any]) -> ModuleType | None:
+    """The records of LiteLLM and Langfuse may be saved as a table."""
+    return _reader([dict.fromkeys(header)], (litellm, langfuse))
+
+
+def rows_of_a_tool(table: Table) -> list[Any]:
+    """Return the records that a tool's table holds. Any other table has none."""
+    if reader_of_columns(table.header) is None:
+        return []
+    cells = Cells(table, schema.Schema("calls", dict.fromkeys(table.header, ()), ()), {})
+    cells.refuse_totals()
+    values = {}
+    for name, position in cells.positions.items():
+        is_money = name in ("spend", "totalCost", "total_cost", "calculatedTotalCost")
+        if is_money or name in ("prompt_tokens", "completion_tokens", "total_tokens"):
+            numbers = read_amounts(cells, name) if is_money else cells.counts(name)
+            values[name] = np.where(np.isnan(numbers), np.array(None), numbers).tolist()
+        else:
+            values[name] = (
+                cells.as_given(name) if position in table.nested() else cells.text(name).to_pylist()
+            )
+    return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+
+
+def _read(
+    opened: Log | Table, options: CallOptions, fields: Sequence[str]
+) -> Iterator[tuple[list[Columns], Provenance]]:
+    if isinstance(opened, Table):
+        yield _read_table(opened, options, fields)
+    elif opened.reader:
+        yield _read_log(opened, options, fields)
+    else:
+        for records in rows.batches(opened, _PLAIN_AT_ONCE) if opened.records else [[]]:
+            numbers = range(opened.position - len(records) + 1, opened.position + 1)
+            table = replace(
+                from_records(records, opened.source, numbers), unit="record", findings=opened.findings
+            )
+            yield _read_table(table, options, fields)
+
+
+def _read_log(log: Log, options: CallOptions, fields: Sequence[str]) -> tuple[list[Columns], Provenance]:
+    named = dict(options.columns or {})
+    log.run_field, log.fields = named.pop("run_id", None), fields
+    parts = [rows.as_chunk(calls, log) for calls in rows.batches(log.calls(log.name), _CALLS_AT_ONCE)]
+    unused = [name for name in ("input_includes_cache", "decimal") if name in options]
+    if unused := unused + [f"columns: {name}" for name in named]:
+        text = (
+            f"Records as {log.reader.TOOL} writes them have no use for {checks.listing(unused)}, so that changed "
+            "nothing."
+        )
+        log.findings.append(Finding("options_unused", text))
+    if log.run_field and parts and not any("run_id" in part for part in parts):
+        text = f"No record has the field {checks.listing([log.run_field])} to name its run."
+        log.findings.append(Finding("options_unused", text))
+    return parts, Provenance(findings=log.findings)
+
+
+def _read_table(
+    table: Table, options: CallOptions, fields: Sequence[str]
+) -> tuple[list[Columns], Provenance]:
+    named = options.columns or {}
+    cells = Cells(table, schema.CALLS, named, options.decimal)
+    provenance = Provenance.in_columns(cells)
+    guessed = take_by_words(cells, {"model", *spend.Spend._fields} - named.keys())
+    provenance.findings += [*table.findings, *drop_unreadable(cells, guessed)]
+    if not len(cells):
+        raise InputError(f"{table.source}: there are no model calls in it. Export it again.")
+    cells.refuse_totals()
+    columns = read_spend(cells, options.input_includes_cache, provenance.findings)
+    columns |= {name: _texts(cells, name) for name in (*TEXTS, "cost_basis") if name in cells}
+    for name in fields:
+        columns[field_column(name)] = _texts(Cells(table, schema.CALLS, {"run_id": name}), "run_id")
+    for name, read in (("status", statuses), ("is_sum", are_sums), ("started_at", rows.start_times)):
+        if name in cells:
+            columns[name] = read(cells)
+    provenance.currency = cells.currency
+    provenance.findings += about_the_rest(cells)
+    return [columns], provenance
+
+
+def _texts(cells: Cells, name: str) -> Any:
+    texts, index = cells.distinct(name)
+    return np.array([text or None for text in texts], object)[index]
+
+
+def statuses(cells: Cells) -> Any:
+    """Read the column of statuses, in which a blank is ok."""
+    index = cells.words("status", _STATUS, "is not one of ok, error and cached. Correct it.")
+    return np.array(_STATUSES, object)[index.clip(0)]
+
+
+def are_sums(cells: Cells) -> Any:
+    return cells.words("is_sum", {"true": 1, "false": 0}, "is neither true nor false.") == 1
+
+
+def read_spend(cells: Cells, includes_cache: bool | None, findings: list[Finding]) -> Columns:
+    """Read each call's cost, its tokens and whatever else sets its price."""
+    if "cost" not in cells and "output_tokens" not in cells:
+        raise schema.CALLS.missing(["cost"], cells.table.header, cells.table.source)
+    columns: Columns = {"cost": read_amounts(cells, "cost")} if "cost" in cells else {}
+    if includes_cache is None and "input_tokens" in cells and "cache_read_tokens" in cells:
+        includes_cache = schema.plain_name(cells.heading("input_tokens")) == "prompt_tokens" or None
+    counts = read_tokens(cells, includes_cache, findings)
+    for name in spend.Spend._fields:
+        # Where the input is counted, a kind of cache token that has no column is taken as unused.
+        blank = 0.0 if name.startswith("cache") and "input_tokens" in counts else np.nan
+        columns.setdefault(name, counts.get(name, np.full(len(cells), blank)))
+    if "service_tier" in cells:
+        tiers, index = cells.distinct("service_tier")
+        columns["price_context"] = np.array(
+            [spend.price_context(service_tier=tier) for tier in tiers], object
+        )[index]
+    for unit in schema.UNITS:
+        if unit in cells:
+            columns[unit] = np.nan_to_num(cells.seconds(unit) if "seconds" in unit else cells.counts(unit))
+    findings += spend.unaccounted(_account_for_tokens(cells, columns), Path(cells.table.source).name)
+    return columns
+
+
+def _account_for_tokens(cells: Cells, columns: Columns) -> Iterator[str]:
+    """Hold the counts to their total, and name those of other columns that are no copy or part of them."""
+    others = _other_counts(cells)
+    thoughts = [name for name in others if re.search("(?i)reasoning|thinking|thought", name)]
+    if "total_tokens" in cells:
+        reasoning = others[thoughts[0]] if thoughts else columns.get("output_reasoning_tokens", 0)
+        inputs, output, read, write = _KINDS_OF(columns)
+        beyond = np.nan_to_num(cells.counts("total_tokens") - inputs - output - read - write).clip(0)
+        thought, unnamed = spend.beyond_parts(beyond, read + write, reasoning)
+        columns.update(input_tokens=inputs + beyond - thought - unnamed, output_tokens=output + thought)
+        yield from spend.UNNAMED if unnamed.any() else ()
+    for name, counts in others.items():
+        inputs, output, read, write = map(np.nan_to_num, _KINDS_OF(columns))
+        forms = inputs, output, read, write, inputs + read + write, inputs + read + write + output
+        is_copy = any(((counts == form) | (counts == 0)).all() for form in forms)
+        if not is_copy and not (name in thoughts and (counts <= output).all()):
+            yield name
+
+
+def _other_counts(cells: Cells) -> dict[str, Floats]:
+    """Find the counts of tokens in the columns that are not read, at any depth."""
+    table, nested = cells.table, cells.table.nested()
+    found = defaultdict[str, Floats](lambda: np.zeros(len(cells)))
+    for at, heading in enumerate(table.header):
+        if at not in cells.positions.values() and (at in nested or names_a_count(str(heading))):
+            column = Cells(table, schema.Schema("calls", {"other": ()}, ()), {"other": heading})
+            for row, value in enumerate(
+                column.as_given("other") if at in nested else column.text("other").to_pylist()
+            ):
+                for place, count in ANYWHERE.counts({heading: value}):
+                    found[place.path][row] += count
+    return found
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    """Join a column at a time, so that little more than one copy is ever held."""
+    sizes = [len(part["cost"]) for part in parts]
+    columns = {}
+    for name in set(_BLANKS).union(*parts, TEXTS):
+        blank = _BLANKS.get(name, 0.0 if name in schema.UNITS else None)
+        arrays = [
+            part.pop(name, np.broadcast_to(np.array(blank), size))
+            for part, size in zip(parts, sizes, strict=True)
+        ]
+        columns[name] = np.concatenate(arrays, dtype=float if arrays[0].dtype.kind == "f" else None)
+    return columns
+
+
+def _name_the_runs(columns: Columns) -> None:
+    """A job's name gives its calls their case, arm, repeat and purpose, where they state none."""
+    jobs = converted(columns["run_id"], re.compile(schema.JOB_NAME).match)
+    stated = converted(columns["purpose"], str.lower)
+    columns["purpose"] = converted(stated, lambda word: word if word in sums.PURPOSES else None)
+    for name, source, convert in (
+        ("case", jobs, itemgetter("case")),
+        ("arm", jobs, lambda job: "baseline" if job["arm"] == "b" else "variant"),
+        ("repeat", jobs, itemgetter("repeat")),
+        ("purpose", columns["run_id"], sums.purpose_in),
+        ("purpose", stated, sums.purpose_in),
+    ):
+        is_blank = pd.isna(columns[name])
+        columns[name][is_blank] = converted(source[is_blank], convert)
+    for name, usual in (("purpose", sums.PRODUCTION), ("status", "ok")):
+        columns[name][pd.isna(columns[name])] = usual
+
+
+def _frame(columns: Columns, fields: Sequence[str]) -> pd.DataFrame:
+    frame = {}
+    for name in (*schema.CALLS.names, *map(field_column, dict.fromkeys(fields))):
+        values = columns.pop(name, None)
+        if values is None or (name in _ONLY_IF_USED and not values.astype(bool).any()):
+            continue
+        if name == "started_at":
+            values = pd.DatetimeIndex(values, tz="UTC").array
+        elif name.endswith(("_tokens", "searches")) and values.dtype == float:
+            values = pd.arrays.IntegerArray(np.nan_to_num(values).astype(np.int64), np.isnan(values))
+        frame[name] = pd.Series(values, dtype=values.dtype, copy=False)
+    return pd.DataFrame(frame, copy=False)

@@ -1,97 +1,39 @@
-"""Replies of the providers' APIs: whole, streamed, in a batch's output or in the user's own log; or their usage
-alone.
-"""
+"""Replies of the providers' APIs: whole, streamed, in a batch's output or in the user's own log; or their usage."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
-from savings_kit import wording
-from savings_kit.calls.rows import AS_A_RUNNING_TOTAL, REPEATABLY, Call, FoundCalls
-from savings_kit.calls.usage import Usage, provider_of, read_usage, with_server_tools
-from savings_kit.findings import Finding
+from savings_kit.calls.rows import AS_A_RUNNING_TOTAL, LABELS, REPEATABLY, Call, Log, counted_finding, first
+from savings_kit.calls.usage import ANYWHERE, read_usage
 from savings_kit.prices import spend
-from savings_kit.prices.table import billed_model
-
-MARKS = frozenset({"custom_id", "key", "recordId", "request", "processed_time"})  # every such line has one
-
-
-def seller(record: Any) -> str | None:
-    """The cloud that ran the batch, where its lines differ from those of the model's maker."""
-    if "recordId" in record and ("modelInput" in record or "modelOutput" in record):
-        return "aws"
-    request = record.get("request")
-    is_claudes = isinstance(request, dict) and str(request.get("anthropic_version")).startswith("vertex")
-    is_vertexs = "processed_time" in record or (
-        "custom_id" in record
-        and "status" in record
-        and request is not None
-        and (is_claudes or record["status"] == "")
-    )
-    return "google" if is_vertexs else None
-
-
-def has_succeeded(record: Any, reply: Any) -> bool:
-    if seller(record):
-        return True
-    if "custom_id" in record:
-        result = record.get("result")
-        is_anthropics = isinstance(result, dict) and result.get("type") == "succeeded"
-        return is_anthropics or "status_code" in (record.get("response") or ())
-    return "key" in record and ("usageMetadata" in reply or "usage_metadata" in reply)
-
-
-def has_failed(record: Any) -> bool:
-    """Such a line is not billed."""
-    cloud, error = seller(record), record.get("error")
-    if cloud == "aws":
-        return bool(error)
-    if cloud == "google":  # its status is empty, or else the error
-        return bool(record.get("status")) and record.get("response") in (None, "", {})
-    if "custom_id" in record:
-        response, result = record.get("response") or {}, record.get("result") or {}
-        status_code = response.get("status_code") if isinstance(response, dict) else None
-        is_anthropics = isinstance(result, dict) and result.get("type") in ("errored", "canceled", "expired")
-        if is_anthropics or int(status_code or 0) >= 400 or (error and "response" in record):
-            return True
-    return "key" in record and isinstance(error, dict) and "code" in error  # Gemini's
-
-
-class GeminiStreams:
-    def __init__(self) -> None:
-        self.unended: dict[tuple[str, str], list[Call]] = {}
-
-    def settled(self, reply: Any, calls: list[Call]) -> list[Call]:
-        """The calls that are certain, now that this chunk or whole reply has come."""
-        stream = str(calls[0].run_id), str(calls[0].call_id)
-        if _is_midway(reply):
-            self.unended.setdefault(stream, []).extend(calls)
-            return []
-        earlier = self.unended.pop(stream, [])
-        return calls if calls[0].usage.spend.tokens else [*earlier, *calls]
-
-    def left_over(self) -> Iterator[Call]:
-        for calls in self.unended.values():
-            yield from calls
-
-
-def _is_midway(reply: Any) -> bool:
-    """Whether it has content, and no reason for having finished."""
-    candidates = reply["candidates"] or ()
-    if any(each.get("finishReason") or each.get("finish_reason") for each in candidates):
-        return False
-    return any((each.get("content") or {}).get("parts") for each in candidates)
-
+from savings_kit.prices.lists import billed_model, find_provider
+from savings_kit.tables.documents import as_object
+from savings_kit.tables.table import at_path
 
 TOOL = "the provider"
-NAMES = ("run_id", "case", "arm", "repeat")  # which the user's own code may have written beside a call
+_FIELDS = {  # in a line of the log, the reply in that, and its usage
+    "call_id": "reply/id reply/responseId reply/response_id invocation/requestId reply/ResponseMetadata/RequestId",
+    "run_id": "line/run_id line/custom_id",
+    "case": "line/case",
+    "arm": "line/arm",
+    "repeat": "line/repeat",
+    "started_at": "reply/created reply/created_at reply/createTime line/timestamp line/processed_time",
+}
+_CONDITIONS = {
+    "service_tier": "reply/service_tier usage/service_tier usage/serviceTier usage/trafficType usage/traffic_type "
+    "reply/serviceTier/type",
+    "speed": "usage/speed reply/speed reply/performanceConfig/latency",
+    "inference_geo": "usage/inference_geo",
+}
 _USAGE = ("usage", "usageMetadata", "usage_metadata", "tokenUsage", "usage_info")
 _WRAPPERS = ("response", "body", "result", "message", "modelOutput", "metadata")
 _ONLY_IN_USAGE = {"prompt_tokens_details", "input_tokens_details", "cache_creation", "promptTokenCount"}
-_HOLDERS = {*_USAGE, "meta", *_ONLY_IN_USAGE}
-_BESIDE_USAGE = {*NAMES, "id", "custom_id", "created", "created_at", "timestamp"}
+_BESIDE_USAGE = {*LABELS, "id", "custom_id", "created", "created_at", "timestamp"}
+_IN_A_BATCH = {"custom_id", "key", "recordId", "request", "processed_time"}  # every such line has one
 _BETWEEN_EVENTS = ("content_block_", "message_stop", "ping", "response.")  # by the start of their type
 _BEDROCK_EVENTS = {
     "messageStart",
@@ -100,235 +42,209 @@ _BEDROCK_EVENTS = {
     "contentBlockStop",
     "messageStop",
 }
-_UNKNOWN, _NOT_BILLED = Usage(spend.UNKNOWN, {}), Usage(spend.NOTHING, {})
-
-
-def _find(record: Any) -> tuple[Any, Any]:
-    """The innermost reply, and its usage or None."""
-    reply = record
-    while True:
-        # The usual log, quickly.
-        if _HOLDERS.isdisjoint(reply) and type(inner := reply.get("response")) is dict:
-            reply = inner
-        for key in _USAGE:
-            if type(usage := reply.get(key)) is dict:
-                return reply, usage
-        if type(meta := reply.get("meta")) is dict and "billed_units" in meta:
-            return reply, {"billed_units": meta["billed_units"]}
-        if not _ONLY_IN_USAGE.isdisjoint(reply):
-            return reply, {key: value for key, value in reply.items() if key not in _BESIDE_USAGE}
-        inside = [reply.get(key) for key in _WRAPPERS]
-        if "schemaType" in reply:  # Bedrock's log of invocations
-            inside.append((reply.get("output") or {}).get("outputBodyJson"))
-        if (inner := next((each for each in inside if type(each) is dict), None)) is None:
-            return reply, None
-        reply = inner
+_SERVER_TOOLS = {
+    "web_search_call": "web_searches",
+    "file_search_call": "storage_searches",
+    "code_interpreter_call": "code_executions",
+}
 
 
 def recognises(record: Any) -> bool:
-    return isinstance(record, dict) and (
-        _find(record)[1] is not None
-        or _failure(record) is _NOT_BILLED
+    if not isinstance(record, dict):
+        return False
+    reply, usage = _find(record)
+    return (
+        usage is not None
+        or _batch_line(record, reply)[1] == "failed"
         or record.get("object") == "chat.completion.chunk"  # a stream's usage comes last
         or record.get("type") == "response.created"
     )
 
 
-@dataclass
-class _Stream:
-    """One of Anthropic's, from its first event. Later events bring the counts up to date."""
+def _find(reply: Any) -> tuple[Any, Any]:
+    """Return the innermost reply, and its usage or None."""
+    for key in _USAGE:
+        if type(reply.get(key)) is dict:
+            return reply, reply[key]
+    if type(meta := reply.get("meta")) is dict and "billed_units" in meta:
+        return reply, {"billed_units": meta["billed_units"]}
+    if not _ONLY_IN_USAGE.isdisjoint(reply):
+        return reply, {key: value for key, value in reply.items() if key not in _BESIDE_USAGE}
+    # Only Bedrock's log of invocations has a schemaType.
+    for inner in (
+        *map(reply.get, _WRAPPERS),
+        "schemaType" in reply and first(reply, "output/outputBodyJson"),
+    ):
+        if type(inner) is dict:
+            return _find(inner)
+    return reply, None
 
-    record: Any
-    reply: Any
-    usage: dict[str, Any]
-    has_ended: bool = False
+
+def _batch_line(record: Any, reply: Any) -> tuple[str | None, str | None]:
+    """Return the cloud that ran the batch, unless the model's maker did; and "succeeded", "failed" or None."""
+    if _IN_A_BATCH.isdisjoint(record):
+        return None, None
+    error, status, response = map(record.get, ("error", "status", "response"))
+    if "recordId" in record and record.keys() & {"modelInput", "modelOutput"}:
+        return "aws", "failed" if error else "succeeded"
+    is_vertexs = status == "" or str(at_path(record, "request.anthropic_version")).startswith("vertex")
+    if "processed_time" in record or (is_vertexs and {"custom_id", "status", "request"} <= record.keys()):
+        return (
+            "google",
+            "failed" if status and not response else "succeeded",
+        )  # a status is empty, or the error
+    has_failed = "key" in record and isinstance(error, dict) and "code" in error  # Gemini's
+    has_succeeded = "key" in record and reply.keys() & {"usageMetadata", "usage_metadata"}
+    if "custom_id" in record:
+        kind, code = at_path(record, "result.type"), at_path(response, "status_code")  # Anthropic's; OpenAI's
+        has_failed |= kind in ("errored", "canceled", "expired") or int(code or 0) >= 400
+        has_failed |= bool(error) and "response" in record
+        has_succeeded = kind == "succeeded" or "status_code" in (response or ())
+    return None, "failed" if has_failed else "succeeded" if has_succeeded else None
 
 
-def read(records: Iterable[Any], reading: FoundCalls) -> Iterator[Call]:
+def read(log: Log) -> Iterator[Call]:
     """Events that repeat a reply under its ID are each a call here. The table keeps one of them."""
-    streams: dict[Any, _Stream] = {}  # by run, as Anthropic's later events have no ID
-    unended, gemini = 0, GeminiStreams()
-    for record in records:
+    anthropics: dict[
+        Any, tuple[Any, ...]
+    ] = {}  # the first event of each run's stream, since later ones have no ID
+    latest: dict[Any, int] = {}  # the position of that event
+    unended = set()
+    geminis = defaultdict[Any, list[Call]](list)  # the chunks of the streams that are midway
+    for record in log:
         reply, usage = _find(record)
+        _note_the_unread(record, usage, log)
         kind, run = record.get("type"), record.get("run_id")
         if kind == "message_start" and usage is not None:
-            if earlier := streams.pop(run, None):
-                unended += not earlier.has_ended
-                yield from calls_of(earlier.record, earlier.reply, earlier.usage, reading)
-            streams[run] = _Stream(record, reply, dict(usage))
-        elif kind == "message_delta" and run in streams:
-            streams[run].usage |= {name: value for name, value in (usage or {}).items() if value is not None}
-            streams[run].has_ended = True
+            if run in anthropics:
+                yield from calls_of(log, *anthropics.pop(run))
+            anthropics[run], latest[run] = (record, reply, dict(usage)), log.position
+            unended.add(log.position)
+        elif kind == "message_delta" and run in anthropics:  # it brings the counts up to date
+            anthropics[run][-1].update(pair for pair in (usage or {}).items() if pair[1] is not None)
+            unended.discard(latest[run])
         elif "candidates" in reply:
-            yield from gemini.settled(reply, calls_of(record, reply, usage, reading))
-        elif usage is not None or reply.get("id") or not _is_between(record, kind):
-            yield from calls_of(record, reply, usage, reading)
-    for last in streams.values():
-        unended += not last.has_ended
-        yield from calls_of(last.record, last.reply, last.usage, reading)
-    yield from gemini.left_over()
-    if unended := unended + len(gemini.unended):
-        lacking = wording.count(unended, "stream")
-        text = f"{Path(reading.source).name} lacks the last event of {lacking}, which counts the output."
-        reading.findings.append(Finding("records_missing", text))
+            yield from _settled(calls_of(log, record, reply, usage), reply["candidates"] or (), geminis)
+        elif usage is not None or reply.get("id") or not _carries_only_content(record):
+            yield from calls_of(log, record, reply, usage)
+    for stream in anthropics.values():
+        yield from calls_of(log, *stream)
+    yield from chain(*geminis.values())
+    text = f"{log.name} lacks the last event of {{count}}, which counts the output."
+    log.findings += counted_finding("records_missing", len(unended) + len(geminis), "stream", text)
 
 
-def _is_between(record: Any, kind: Any) -> bool:
-    """Whether it is an event of a stream that carries only content."""
-    is_azures_first = record.get("choices") == [] and "prompt_filter_results" in record
-    return str(kind).startswith(_BETWEEN_EVENTS) or not _BEDROCK_EVENTS.isdisjoint(record) or is_azures_first
+def _note_the_unread(record: Any, usage: Any, log: Log) -> None:
+    """All of the usage object is accounted for, and so is a copy of any of its counts."""
+    for place, count in ANYWHERE.counts(record, besides=usage):
+        names = {own.name for own, value in ANYWHERE.counts({"usage": usage}) if value == count}
+        if not (names and (place.is_known_kind or place.name in names)):
+            log.unknown.add(place.path)
 
 
-def calls_of(record: Any, reply: Any, usage: dict[str, Any] | None, reading: FoundCalls) -> list[Call]:
-    """One call, and one more for each part of it that ran apart, as on another model."""
-    get = record.get
-    model = reply.get("model") or _model_elsewhere(record, reply)
+def _settled(calls: list[Call], candidates: Any, midway: dict[Any, list[Call]]) -> list[Call]:
+    """Return the calls that are certain, now that a chunk or a whole reply of Gemini's has come."""
+    stream = str(calls[0].run_id), str(calls[0].call_id)
+    has_ended = any(first(each, "finishReason finish_reason") for each in candidates)
+    if not has_ended and any(first(each, "content/parts") for each in candidates):
+        midway[stream] += calls
+        return []
+    earlier = midway.pop(stream, [])
+    return calls if calls[0].tokens else earlier + calls
+
+
+def _carries_only_content(event: Any) -> bool:
+    is_azures_first = event.get("choices") == [] and "prompt_filter_results" in event
+    return (
+        str(event.get("type")).startswith(_BETWEEN_EVENTS)
+        or not _BEDROCK_EVENTS.isdisjoint(event)
+        or is_azures_first
+    )
+
+
+def calls_of(log: Log, record: Any, reply: Any, usage: Any) -> list[Call]:
+    """Return a reply's call, and one more for each part of it that ran apart, as on another model."""
+    places = {"line": record, "reply": reply, "usage": usage, "invocation": "schemaType" in record and record}
+    model = first(places, "reply/model reply/modelVersion reply/model_version line/model line/modelId")
     if "modelId" in record:
         model = billed_model(record["modelId"], model)
-    call_id = reply.get("id") or _id_elsewhere(record, reply)
-    provider, failure = _provider(record, reply, model, call_id), _failure(record)
-    parts, context = None, None
+    cloud, outcome = _batch_line(record, reply)
+    provider = _provider(record, reply, model, cloud)
     if usage is None:
-        used = failure or _UNKNOWN
+        # A batch's failed lines are not billed. Of any other failure, nothing is known.
+        call = Call(*spend.NOTHING if outcome == "failed" else ()).describe(places, _FIELDS)
     else:
-        if "iterations" in usage:
-            usage = dict(usage)
-            parts = usage.pop("iterations")
-        used, context = _used(record, reply, usage, model, provider), _context(record, reply, usage)
-    look_up = partial(_named_field, record, reply)
-    call = Call(
-        used,
-        call_id,
-        look_up(reading.run_field) if reading.run_field else get("run_id") or get("custom_id"),
-        get("case"),
-        get("arm"),
-        get("repeat"),
-        None,
-        model,
-        provider,
-        context,
-        reply.get("created") or _time_elsewhere(record, reply),
-        "error" if failure else "ok",
-        False,
-        # Gemini's chunks differ in their input too.
-        AS_A_RUNNING_TOTAL if "candidates" in reply else REPEATABLY,
-        fields=reading.fields_by(look_up),
+        call = read_usage(
+            usage | {"iterations": None}, find_provider(name=provider) or find_provider(model=model)
+        )
+        call.describe(
+            places, _FIELDS | _CONDITIONS, processing="batch" if outcome and record is not reply else None
+        )
+        _add_server_tools(call, reply, model)
+        if (cost := spend.amount(record, "cost", "cost_usd")) is not None:
+            call.cost = cost
+    call.update(
+        model=model,
+        provider=provider,
+        status="error" if outcome == "failed" or first(record, "error errorCode") else "ok",
+        logged=AS_A_RUNNING_TOTAL
+        if "candidates" in reply
+        else REPEATABLY,  # Gemini's chunks differ in their input too
     )
-    return _with_parts(call, parts) if parts else [call]
+    log.with_fields(call, record, record.get("metadata"), reply.get("metadata"))
+    return [call, *_parts_apart(call, first(usage, "iterations") or ())]
 
 
-def _used(record: Any, reply: Any, usage: dict[str, Any], model: str | None, provider: str | None) -> Usage:
-    """The usage object's counts, with what the reply bills beside them, and any cost that the record states."""
-    used = read_usage(usage, provider_of(model, provider))
-    if "output" in reply or "candidates" in reply:
-        used = with_server_tools(reply, used, model)
-    elif reply.get("document_annotation"):  # Mistral counts annotated pages as it does others
-        used.units["input_annotated_document_pages"] = used.units.get("input_document_pages", 0)
-    if "cost" not in record and "cost_usd" not in record:
-        return used
-    cost = spend.amount(record, "cost", "cost_usd")
-    return used if cost is None else used.costing(cost)
-
-
-def _model_elsewhere(record: Any, reply: Any) -> Any:
-    return (
-        reply.get("modelVersion")
-        or reply.get("model_version")
-        or record.get("model")
-        or record.get("modelId")
-    )
-
-
-def _named_field(record: Any, reply: Any, name: str) -> Any:
-    """Beside the call, or else in the metadata of the record or of the reply."""
-    places = (record, record.get("metadata"), reply.get("metadata"))
-    values = (place.get(name) for place in places if isinstance(place, dict))
-    return next((value for value in values if value is not None), None)
-
-
-def _time_elsewhere(record: Any, reply: Any) -> Any:
-    return (
-        reply.get("created_at")
-        or reply.get("createTime")
-        or record.get("timestamp")
-        or record.get("processed_time")
-    )
-
-
-def _id_elsewhere(record: Any, reply: Any) -> Any:
-    """Where Gemini and Bedrock have it."""
-    if geminis := reply.get("responseId") or reply.get("response_id"):
-        return geminis
-    if "schemaType" in record:
-        return record.get("requestId")
-    return (reply.get("ResponseMetadata") or {}).get("RequestId")
-
-
-def _with_parts(call: Call, parts: list[Any]) -> list[Call]:
-    """Anthropic's top-level usage holds the iterations of type message, and no others."""
-    calls, is_stated = [call], call.usage.spend.cost is not None
-    for at, part in enumerate(parts):
-        used = read_usage(part, "anthropic")
-        if part.get("type") in ("compaction", "advisor_message"):
-            used = used.costing(0.0 if is_stated else None)
-            model = part.get("model") or call.model
-            calls.append(
-                call._replace(usage=used, call_id=call.call_id and f"{call.call_id}#{at}", model=model)
-            )
-        else:
-            is_odd = part.get("type") != "message" and used.spend.tokens
-            names = [
-                f"iterations.{name}" for name in (*used.unknown, *([part.get("type")] if is_odd else []))
-            ]
-            calls[0] = calls[0]._replace(
-                usage=calls[0].usage._replace(unknown=(*calls[0].usage.unknown, *names))
-            )
-    return calls
-
-
-def _provider(record: Any, reply: Any, model: Any, call_id: Any) -> str | None:
-    """Who sends the bill. OpenRouter's own `provider` is whom it passed the request on to."""
-    if str(call_id).startswith("gen-") or (
-        isinstance(reply.get("usage"), dict) and "is_byok" in reply["usage"]
-    ):
+def _provider(record: Any, reply: Any, model: Any, cloud: str | None) -> str | None:
+    """Say who sends the bill. OpenRouter's own `provider` is whom it passed the request on to."""
+    if str(reply.get("id")).startswith("gen-") or "is_byok" in as_object(reply.get("usage")):
         return "openrouter"
-    if named := record.get("provider") or record.get("provider_id"):
+    if named := first(record, "provider provider_id"):
         return str(named)
     if "stopReason" in reply or "modelId" in record:
         return "aws"
-    if not MARKS.isdisjoint(record) and (cloud := seller(record)):
-        return cloud
     if "x_groq" in reply:
-        return "groq"
-    return "openai" if model and model.startswith("text-embedding-3") else None
+        return cloud or "groq"
+    return cloud or ("openai" if model and model.startswith("text-embedding-3") else None)
 
 
-def _failure(record: Any) -> Usage | None:
-    """What a failed request used. A batch's failed lines are not billed; of any other, nothing is known."""
-    if not MARKS.isdisjoint(record) and has_failed(record):
-        return _NOT_BILLED
-    return _UNKNOWN if record.get("error") or record.get("errorCode") else None
+def _add_server_tools(call: Call, reply: Any, model: Any) -> None:
+    """Add what a reply bills beside its usage."""
+    if "output" not in reply and "candidates" not in reply:
+        if reply.get("document_annotation"):  # Mistral counts annotated pages as it does others
+            call.units["input_annotated_document_pages"] = call.units.get("input_document_pages", 0)
+        return
+    tool_usage, output = reply.get("tool_usage"), reply.get("output")
+    call.unknown += spend.unknown_fields(tool_usage, ["tool_usage.web_search.num_requests"], "tool_usage.")
+    found = Counter[str]()
+    for item in output if isinstance(output, list) else ():
+        kind = at_path(item, "type")
+        if kind in _SERVER_TOOLS:
+            found[_SERVER_TOOLS[kind]] += first(item, "action/type") in (None, "search")
+        elif kind == "image_generation_call":  # it has no price
+            call.unknown += [kind]
+    for candidate in reply.get("candidates") or ():
+        queries = first(candidate, "groundingMetadata/webSearchQueries grounding_metadata/web_search_queries")
+        found["web_searches"] += len(queries or ())
+    if found["web_searches"] and re.search(r"gemini-[12]\.", model or ""):
+        found["web_searches"] = 1  # these are billed by the prompt, and later models for each search
+    if stated := spend.count(first(tool_usage, "web_search"), "num_requests"):
+        found["web_searches"] = stated
+    call.units |= {unit: count for unit, count in found.items() if count and not call.units.get(unit)}
 
 
-def _context(record: Any, reply: Any, usage: dict[str, Any]) -> str | None:
-    tier = (
-        reply.get("service_tier")
-        or usage.get("service_tier")
-        or usage.get("serviceTier")
-        or usage.get("trafficType")
-        or usage.get("traffic_type")
-        or (reply.get("serviceTier") or {}).get("type")
-    )
-    speed = usage.get("speed") or reply.get("speed") or (reply.get("performanceConfig") or {}).get("latency")
-    is_batch = record is not reply and not MARKS.isdisjoint(record) and has_succeeded(record, reply)
-    return spend.price_context(
-        service_tier=tier,
-        speed=speed,
-        inference_geo=usage.get("inference_geo"),
-        processing="batch" if is_batch else None,
-    )
-
-
-def usage_of(record: Any) -> Any:
-    """The usage object that is read of a record, or None."""
-    return _find(record)[1]
+def _parts_apart(call: Call, parts: Any) -> Iterator[Call]:
+    """Anthropic's top-level usage holds the iterations of type message, and no others."""
+    for at, part in enumerate(parts):
+        used, kind = read_usage(part, "anthropic"), part.get("type")
+        if kind in ("compaction", "advisor_message"):
+            used.cost = None if call.cost is None else 0.0
+            yield replace(
+                call,
+                **used.usage,
+                call_id=call.call_id and f"{call.call_id}#{at}",
+                model=part.get("model") or call.model,
+            )
+        else:
+            odd = [kind] if kind != "message" and used.tokens else []
+            call.unknown += [f"iterations.{name}" for name in used.unknown + odd]

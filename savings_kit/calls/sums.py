@@ -1,13 +1,18 @@
-"""Sum calls by run or by purpose, and find each call's run in a table of runs."""
+"""Sum calls by run or by purpose, find each call's run in a table of runs, and tell production's jobs from others."""
 
+import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from savings_kit import schema, wording
+from savings_kit.challenges.readings import Kind, Rival
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, Trait, has_trait
+from savings_kit.options import CallOptions
+from savings_kit.prices import apply
 from savings_kit.runs.grades import read_passed
 from savings_kit.stats.intervals import Flags, Ints
 from savings_kit.tables import numbers
@@ -18,6 +23,13 @@ from savings_kit.tables.times import read_times
 
 PRODUCTION, JUDGE = "production", "judge"
 PURPOSES = (PRODUCTION, "comparison", "shadow", "eval", JUDGE)
+SPEND = [*schema.TOKEN_COLUMNS, "cost"]
+NO_RUN = -1
+_MOST_NAMELESS = 0.01  # of the calls
+_ROUNDING = 0.005  # of a cost
+_NOT_PRODUCTION = re.compile(
+    r"(?i)(?P<comparison>cmp\.)|(?P<shadow>shadow(-|$))|(?P<eval>eval(s|uation)?([-._:]|$))"
+)
 _UNFINISHED = 2
 _OUTCOMES = (
     dict.fromkeys(["completed", "complete", "ok", "done", "success", "succeeded", "passed", "finished"], 1)
@@ -25,27 +37,162 @@ _OUTCOMES = (
     | dict.fromkeys(["running", "queued", "pending", "waiting", "cancelled", "canceled"], _UNFINISHED)
     | dict.fromkeys(["budget", "skipped", "cached"], _UNFINISHED)
 )
-_PURPOSES = {"comparison": r"cmp\.", "shadow": r"shadow(?:-|$)", "eval": r"eval(?:s|uation)?(?:[-._:]|$)"}
 
 
-def is_job_name(text: str) -> bool:
-    return text.startswith(("cmp.", "shadow-"))
+def summed(calls: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """A sum with an unknown part is unknown. `known_cost` is the rest of it."""
+    flags = {"cached": calls["status"] == "cached", "computed": calls["cost_basis"] == "computed"}
+    groups = calls[[*keys, *SPEND]].assign(**flags).groupby(list(keys), dropna=False)
+    known, counts, sizes = groups.sum(), groups.count(), groups.size()
+    sums = known.where(counts.eq(sizes, axis=0))[SPEND]
+    sums.insert(0, "calls", sizes)
+    return sums.assign(
+        known_cost=known["cost"],
+        calls_without_cost=sizes - counts["cost"],
+        cached_calls=known["cached"],
+        cost_basis=np.where(known["computed"], "computed", "reported"),
+    )
 
 
-def purposes(*labels: "pd.Series[str]") -> "pd.Series[str]":
-    """Whether each job is a comparison's, a shadow's, an eval's or production's, by its name or its kind."""
-    found = pd.Series(PRODUCTION, labels[0].index, dtype=object)
-    for purpose, start in _PURPOSES.items():
-        for label in labels:
-            found[
-                label.astype(object).fillna("").astype(str).str.match(start, case=False)
-                & (found == PRODUCTION)
-            ] = purpose
-    return found
+def rows_of(calls: pd.DataFrame, runs: pd.DataFrame) -> Ints:
+    """Find the position in `runs` of each call's run, by its ID or else by its arm, case and repeat; or `NO_RUN`."""
+    if schema.CASE_ORDER in runs:  # some cases were renamed, perhaps only for their heading
+        cases = set(runs["case"])
+        calls = calls.assign(case=calls["case"].map(lambda case: name_among(case, cases), na_action="ignore"))
+
+    def matching(*keys: str) -> Ints:
+        theirs = (
+            runs.reindex(columns=keys).reset_index(drop=True).dropna().astype(str).drop_duplicates(keep=False)
+        )
+        ours = calls[list(keys)]
+        at = pd.MultiIndex.from_frame(theirs).get_indexer(pd.MultiIndex.from_frame(ours.astype(str)))
+        return np.where(ours.notna().all(axis=1), np.append(theirs.index, NO_RUN)[at], NO_RUN)
+
+    rows = matching("run_id")
+    # A job of another name is another run, such as an attempt that was left out.
+    is_job = calls["run_id"].str.match(schema.JOB_NAME, na=False).to_numpy(bool)
+    has_id = runs.reindex(columns=["run_id"])["run_id"].notna().to_numpy()
+    is_of_any_repeat = calls["repeat"].isna() | ("repeat" not in runs)
+    for found in (
+        matching("arm", "case", "repeat"),
+        np.where(is_of_any_repeat, matching("arm", "case"), NO_RUN),
+    ):
+        rows = np.where((rows == NO_RUN) & ~(is_job & has_id[found]), found, rows)
+    if (rows == NO_RUN).all():
+        raise InputError(
+            "No call belongs to any of these runs. Both need the same run_id, or the same arm, case and repeat. "
+            'If another field of the calls holds the ID, say which: read_calls(..., columns={"run_id": "NAME"}).'
+        )
+    return rows
+
+
+def strays(calls: pd.DataFrame, rows: Ints) -> Flags:
+    """Flag the calls of no run that have the purpose, and the comparison's ID if any, of those that have a run."""
+    kind = calls["purpose"] + " " + calls["run_id"].str.extract(schema.JOB_NAME)["comparison"].fillna("")
+    return np.asarray(kind.isin(kind[rows != NO_RUN]) & (calls["purpose"] != JUDGE) & (rows == NO_RUN))
+
+
+def by_row(calls: pd.DataFrame, rows: Ints, size: int) -> pd.DataFrame:
+    """Sum the agent's spend for each of `size` runs: NaN for one with no call."""
+    return summed(_of_the_agent(calls, rows), ["row"]).reindex(range(size))
+
+
+def _of_the_agent(calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    """Return the calls that are part of a run, with its `row`. A judge's are not."""
+    return calls.assign(row=rows)[calls["purpose"].ne(JUDGE) & (rows != NO_RUN)]
+
+
+def with_requests(known: pd.DataFrame | None, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    """Return the requests of each run, for pricing: its calls, or else those that were `known`."""
+    requests = _of_the_agent(calls, rows)
+    if known is None or not len(others := known[~known["row"].isin(requests["row"])]):
+        return requests
+    both = pd.concat([each.dropna(axis=1, how="all") for each in (requests, others)], ignore_index=True)
+    return both.reindex(columns=requests.columns.union(others.columns))
+
+
+def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    """Fill in what the runs lack from their calls. What they state is kept."""
+    sums = by_row(calls, rows, len(runs)).set_axis(runs.index)
+    provenance, of_calls = Provenance.of(runs), Provenance.of(calls)
+    provenance.input_is_apart |= "input_tokens" not in runs  # the calls give them, and each kind apart
+    provenance.currency = Provenance.merged([provenance, of_calls]).currency
+    runs, filled = runs.copy(), runs["cost"].isna() & sums["cost"].notna()
+    for name in SPEND:
+        runs[name] = runs.get(name, sums[name]).fillna(sums[name])
+    if (computed := filled & (sums["cost_basis"] == "computed")).any():
+        runs.loc[computed, "cost_basis"] = "computed"
+    runs.loc[(sums["cached_calls"] > 0) & (runs["status"] == "ok"), "status"] = "cached"
+    text = (
+        f"{wording.count(int(sums['calls'].count()), 'run')} of {len(runs):,} have call records, which gave "
+        f"{wording.count(int(filled.sum()), 'missing cost')}."
+    )
+    if left_out := int((rows == NO_RUN).sum()):
+        text += f" Left out, as part of no run: {wording.count(left_out, 'call')}."
+    provenance.findings.append(Finding("calls_attached", text))
+    # A call that names another run is that run's. One that names none may be part of any.
+    is_nameless = calls.loc[calls["purpose"] != JUDGE, ["run_id", "case"]].isna().all(axis=1)
+    if is_nameless.mean() > _MOST_NAMELESS:
+        text = (
+            f"{is_nameless.sum():,} of the {len(is_nameless):,} calls name no run, so they are in no cost. If they are "
+            "part of these runs, the figures are too low."
+        )
+        provenance.findings.append(Finding("usage_unaccounted", text))
+    provenance.findings += [
+        each for each in of_calls.findings if each.is_doubt or has_trait(each.code, Trait.PASSED_ON)
+    ]
+    return provenance.attach(runs)
+
+
+def recount_by_calls(
+    runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints, options: CallOptions
+) -> pd.DataFrame:
+    """Add each run's cost by its calls. An arm's runs share its strays, and those of no arm are tried on each."""
+    calls = apply.apply(calls, options.prices, options.reprice, None, "call")
+    own = by_row(calls, rows, len(runs)).set_axis(runs.index)
+    costs = own["cost"].where(own["cost"].notna(), np.fmax(own["known_cost"], runs["cost"]))
+    if "arm" not in runs:
+        return _with_recount(runs, "calls", costs)
+    stray, arms = calls[strays(calls, rows)], runs["arm"].astype(object)
+    share = 1 / arms.map(arms.value_counts())
+    costs += share * arms.map(stray.groupby("arm")["cost"].sum()).fillna(0)
+    runs = _with_recount(runs, "calls", costs)
+    if unowned := stray["cost"][stray["arm"].isna()].sum():
+        for arm in arms.unique():
+            runs = _with_recount(
+                runs, f"calls, with strays as {arm}'s", costs + share * unowned * (arms == arm)
+            )
+    return runs
+
+
+def recount_by_prices(
+    runs: pd.DataFrame, prices: apply.Prices, requests: pd.DataFrame | None
+) -> pd.DataFrame:
+    """Add each run's cost at the given prices."""
+    price_list = apply.open_prices(prices)
+    apply.refuse_other_currency(price_list, Provenance.of(runs).currency)
+    is_stated = (runs["cost"].notna() & (runs["status"] != "cached")).to_numpy()
+    return _with_recount(runs, "prices", apply.computed(runs, price_list, requests, is_stated)[0])
+
+
+def _with_recount(runs: pd.DataFrame, name: str, costs: Any) -> pd.DataFrame:
+    """Keep other costs as a column, where they are not the stated ones."""
+    column, stated = Rival(Kind.RECOUNT, name).column, runs["cost"]
+    return (
+        runs.assign(**{column: costs})
+        if column in runs or (abs(stated - costs) > _ROUNDING * stated).any()
+        else runs
+    )
+
+
+def purpose_in(label: str) -> str | None:
+    """Say whether a job's name or kind makes it a comparison's, a shadow's or an eval's."""
+    found = _NOT_PRODUCTION.match(label)
+    return found.lastgroup if found else None
 
 
 def texts(cells: Cells, name: str) -> "pd.Series[str]":
-    """A column in lower case, with "" for a blank or a no."""
+    """Read a column in lower case, with "" for a blank or a no."""
     if name not in cells:
         return pd.Series("", range(len(cells)), dtype=object)
     distinct, index = cells.distinct(name)
@@ -57,14 +204,14 @@ def texts(cells: Cells, name: str) -> "pd.Series[str]":
 
 
 def outcomes(cells: Cells) -> Ints:
-    """1 for a job that completed, 0 for one that failed, 2 for one that is unfinished, or `BLANK`."""
+    """Give 1 for a job that completed, 0 for one that failed, 2 for one that is unfinished, or `BLANK`."""
     if "status" not in cells:
         return np.full(len(cells), BLANK)
     return cells.words("status", _OUTCOMES, "is not a job's status. Use completed, failed or running.")
 
 
 def passes(cells: Cells) -> Ints:
-    """1 or 0 by the column of passes, or else by the status; `BLANK` where neither tells."""
+    """Give 1 or 0 by the column of passes, or else by the status; `BLANK` where neither tells."""
     status = outcomes(cells)
     return np.where(status == 0, 0, read_passed(cells)) if "passed" in cells else status
 
@@ -72,11 +219,11 @@ def passes(cells: Cells) -> Ints:
 def recent(
     cells: Cells, now: pd.Timestamp, days: int, others: Mapping[str, Flags]
 ) -> tuple[Flags, dict[str, int]]:
-    """The finished, top-level production jobs of the last `days`, and how many were left out for each reason."""
-    reasons = {
-        "comparison, shadow or eval": (
-            purposes(texts(cells, "job_id"), texts(cells, "kind")) != PRODUCTION
-        ).to_numpy(),
+    """Flag the finished, top-level production jobs of the last `days`, and count the others by their reason."""
+    reasons: dict[str, Any] = {
+        "comparison, shadow or eval": np.any(
+            [texts(cells, name).map(purpose_in).notna() for name in ("job_id", "kind")], axis=0
+        ),
         "not top-level": (texts(cells, "parent_id") != "").to_numpy(),
         "unfinished": outcomes(cells) == _UNFINISHED,
     }
@@ -98,121 +245,3 @@ def require(cells: Cells, *names: str) -> None:
     cells.refuse_totals()
     if missing := [name for name in names if name not in cells]:
         raise schema.JOBS.missing(missing, cells.table.header, cells.table.source)
-
-
-SPEND = [*schema.TOKEN_COLUMNS, "cost"]
-NO_RUN = -1
-_MOST_NAMELESS = 0.01  # of the calls
-
-
-def summed(calls: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
-    """A sum with an unknown part is unknown. `known_cost` is the rest of it."""
-    flags = {"cached": calls["status"] == "cached", "computed": calls["cost_basis"] == "computed"}
-    groups = calls[[*keys, *SPEND]].assign(**flags).groupby(list(keys), dropna=False)
-    known, sizes = groups[SPEND].sum(), groups.size()
-    sums = known.where(groups[SPEND].count().eq(sizes, axis=0))
-    sums.insert(0, "calls", sizes)
-    return sums.assign(
-        known_cost=known["cost"],
-        calls_without_cost=sizes - groups["cost"].count(),
-        cached_calls=groups["cached"].sum(),
-        cost_basis=np.where(groups["computed"].any(), "computed", "reported"),
-    )
-
-
-def rows_of(calls: pd.DataFrame, runs: pd.DataFrame) -> Ints:
-    """The position in `runs` of each call's run, by its ID or else by its arm, case and repeat; or `NO_RUN`."""
-    rows = np.full(len(calls), NO_RUN)
-    if schema.CASE_ORDER in runs:  # some cases were renamed, perhaps only for their heading
-        cases = set(runs["case"])
-        calls = calls.assign(case=calls["case"].map(lambda case: name_among(case, cases), na_action="ignore"))
-    has_id = runs["run_id"].notna().to_numpy() if "run_id" in runs else np.zeros(len(runs), bool)
-    for keys in (["run_id"], ["arm", "case", "repeat"], ["arm", "case"]):
-        if not set(keys) <= set(runs):
-            continue
-        theirs = runs[keys].reset_index(drop=True).dropna().astype(str).drop_duplicates(keep=False)
-        index = pd.MultiIndex.from_frame(theirs)
-        found = np.append(theirs.index, NO_RUN)[
-            index.get_indexer(pd.MultiIndex.from_frame(calls[keys].astype(str)))
-        ]
-        usable = calls[keys].notna().all(axis=1).to_numpy() & (rows == NO_RUN) & (found != NO_RUN)
-        if keys != ["run_id"]:  # a job of another name is another run, such as an attempt that was left out
-            usable &= ~(calls["run_id"].str.match(schema.JOB_NAME, na=False).to_numpy(bool) & has_id[found])
-        if "repeat" not in keys and "repeat" in runs and keys != ["run_id"]:
-            usable &= calls["repeat"].isna().to_numpy()
-        rows[usable] = found[usable]
-    if (rows == NO_RUN).all():
-        raise InputError(
-            "No call belongs to any of these runs. Both need the same run_id, or the same arm, case and repeat. "
-            'If another field of the calls holds the ID, say which: read_calls(..., columns={"run_id": "NAME"}).'
-        )
-    return rows
-
-
-def strays(calls: pd.DataFrame, rows: Ints) -> Flags:
-    """The calls of no run that have the purpose, and the comparison's ID if any, of those that have a run."""
-    kind = calls["purpose"] + " " + calls["run_id"].str.extract(schema.JOB_NAME)["comparison"].fillna("")
-    alike = kind.isin(set(kind[rows != NO_RUN])) & (calls["purpose"] != JUDGE)
-    return np.asarray(alike.to_numpy() & (rows == NO_RUN))
-
-
-def by_row(calls: pd.DataFrame, rows: Ints, size: int) -> pd.DataFrame:
-    """The agent's spend for each of `size` runs: NaN for one with no call."""
-    return summed(_of_the_agent(calls, rows), ["row"]).reindex(range(size))
-
-
-def _of_the_agent(calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
-    """The calls that are part of a run, with its `row`. A judge's are not."""
-    own = (rows != NO_RUN) & (calls["purpose"] != JUDGE).to_numpy()
-    requests: pd.DataFrame = calls[own].assign(row=rows[own])
-    return requests
-
-
-def with_requests(known: pd.DataFrame | None, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
-    """The requests of each run, for pricing: its calls, or else those that were `known`."""
-    requests = _of_the_agent(calls, rows)
-    if known is None or not len(others := known[~known["row"].isin(requests["row"])]):
-        return requests
-    both: pd.DataFrame = pd.concat(
-        [each.dropna(axis=1, how="all") for each in (requests, others)], ignore_index=True
-    )
-    return pd.DataFrame(both, columns=requests.columns.union(others.columns))
-
-
-def attach(runs: pd.DataFrame, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
-    """The runs, with what they lack filled in from their calls. What they state is kept."""
-    sums, provenance = by_row(calls, rows, len(runs)).set_axis(runs.index), Provenance.of(runs)
-    provenance.input_is_apart |= "input_tokens" not in runs  # the calls give them, and each kind apart
-    provenance.currency = Provenance.merged([provenance, Provenance.of(calls)]).currency
-    runs, filled = runs.copy(), runs["cost"].isna() & sums["cost"].notna()
-    for name in SPEND:
-        runs[name] = runs[name].fillna(sums[name]) if name in runs else sums[name]
-    if (computed := filled & (sums["cost_basis"] == "computed")).any():
-        runs.loc[computed, "cost_basis"] = "computed"
-    runs.loc[(sums["cached_calls"] > 0) & (runs["status"] == "ok"), "status"] = "cached"
-    text = (
-        f"{wording.count(int(sums['calls'].notna().sum()), 'run')} of {len(runs):,} have call records, which gave "
-        f"{wording.count(int(filled.sum()), 'missing cost')}."
-    )
-    if left_out := int((rows == NO_RUN).sum()):
-        text += f" Left out, as part of no run: {wording.count(left_out, 'call')}."
-    provenance.findings += [Finding("calls_attached", text), *_nameless(calls)]
-    provenance.findings += [
-        each
-        for each in Provenance.of(calls).findings
-        if each.is_doubt or has_trait(each.code, Trait.PASSED_ON)
-    ]
-    return provenance.attach(runs)
-
-
-def _nameless(calls: pd.DataFrame) -> list[Finding]:
-    """A call that names another run is that run's. One that names none may be part of any."""
-    own = calls[calls["purpose"] != JUDGE]
-    nameless = int(own[["run_id", "case"]].isna().all(axis=1).sum())
-    if nameless <= _MOST_NAMELESS * len(own):
-        return []
-    text = (
-        f"{nameless:,} of the {len(own):,} calls name no run, so they are in no cost. If they are part of these runs, "
-        "the figures are too low."
-    )
-    return [Finding("usage_unaccounted", text)]

@@ -1,19 +1,61 @@
-"""What a provider's usage object counts, by the mappings of genai-prices' extractors.
+"""Read a usage object, and find the counts of tokens that stand anywhere else in a record.
 
-Every field of the object is accounted for: an extractor maps it, or it is another name for what one maps, or it is
-known not to be billed, or it is reported as unknown. That is worked out once for each shape, since a log has few.
+Every field of the object is accounted for: one of genai-prices' extractors maps it, or it is another name for what one
+maps, or it is known not to be billed, or it is reported as unknown. That is worked out once for each shape, since a log
+has few. A count elsewhere in the record is a doubt, unless it is known to be harmless.
 """
 
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from savings_kit import schema
+from savings_kit.calls.rows import Call, Log, first
 from savings_kit.prices import spend
-from savings_kit.prices.spend import Spend
+from savings_kit.prices.lists import snapshot
+from savings_kit.tables.documents import as_object
+
+# A field's meaning is our name for its count; "" where it is not billed apart; or None where it is not known.
+Meanings = Iterable[tuple[str, str | None]]
+
+
+def vocabulary(forms: Mapping[str, str]) -> Callable[[str], str | None]:
+    """Make the function that gives a field's meaning, from a pattern of the fields that have each."""
+    return lru_cache(4096)(
+        lambda name: next((meaning for meaning, form in forms.items() if re.fullmatch(form, name)), None)
+    )
+
+
+def read_counts(
+    fields: Mapping[str, Any], meanings: Meanings, summed: Container[str] = (), prefix: str = ""
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the counts under our names, and the fields that are not understood, each after `prefix`.
+
+    A field that is not `summed` is another name for a count, and is taken only where that is missing or 0.
+    """
+    counts: dict[str, Any] = {}
+    unknown = []
+    for name, meaning in meanings:
+        value = fields[name]
+        if meaning is None and spend.is_nonzero_number(value):
+            unknown.append(prefix + name)
+        elif meaning and (name in summed or not counts.get(meaning)):
+            if type(value) is not int or value < 0:
+                value = (spend.amount if meaning.endswith(_FRACTIONAL) else spend.count)(fields, name)
+            if value is not None:
+                counts[meaning] = counts.get(meaning, 0) + value
+    return counts, unknown
+
+
+def as_call(counts: dict[str, Any], unknown: list[str], *, holds_reasoning: bool) -> Call:
+    """Hold the kinds of token to their `total`. What is left of `counts` are the call's other units."""
+    *counted, whole = [counts.pop(name, None) for name in (*spend.Spend._fields, "total")]
+    used, unnamed = spend.adding_up(
+        tuple(counted), whole, counts.get("output_reasoning_tokens"), holds_reasoning=holds_reasoning
+    )
+    return Call(*used, units=counts, unknown=[*unknown, *unnamed])
+
 
 # Extractors to try after the provider's own, since most providers copy one of these shapes.
 _COMMON = (
@@ -22,299 +64,236 @@ _COMMON = (
 )
 _DETAILS = r"((prompt|input)_?tokens?_details\.)"
 _OUTPUT_DETAILS = r"((completion|output)_?tokens?_details\.)"
-_OTHER_NAMES = {  # for counts that lie inside the input or the output, where no extractor has them
-    "cache_read_tokens": rf"{_DETAILS}?(cached_tokens|cache_read(_input)?(_tokens)?)|prompt_cache_hit_tokens"
-    r"|num_cached_tokens|cached_input_tokens",
-    "cache_write_tokens": rf"{_DETAILS}?cache_(write|creation)(_input)?(_tokens)?",
-    "cache_write_1h_tokens": r"(.*\.)?ephemeral_1_?h_input_tokens",
-    "output_reasoning_tokens": rf"{_OUTPUT_DETAILS}?(reasoning|thinking)(_output)?(_tokens)?",
-    "input_audio_tokens": rf"{_DETAILS}audio(_tokens)?",
-    "input_image_tokens": rf"{_DETAILS}image_tokens",
-    "input_video_tokens": rf"{_DETAILS}video_tokens",
-    "output_audio_tokens": rf"{_OUTPUT_DETAILS}audio(_tokens)?",
-    "output_image_tokens": rf"{_OUTPUT_DETAILS}image_tokens",
-    "web_searches": rf"(server_tool_use(_details)?\.|{_DETAILS})web_search_requests",
-    "total": r"total_tokens|total_token_count",
-    "cost": r"cost|cost\.total_cost|total_cost|estimated_cost",
-    "ticks": r"cost_in_usd_ticks",
-    "upstream": r"cost_details\.upstream_inference_cost",
-}
-_NOT_BILLED_APART = re.compile(
-    r".*\.(text|accepted_prediction|rejected_prediction)_tokens|(.*\.)?ephemeral_5_?m_input_tokens"
-    r"|prompt_cache_miss_tokens|server_tool_use\.web_fetch_requests|(queue|prompt|completion|total)_time"
-    r"|cost(_details)?\..*|tokens\.(input|output)_tokens|cache_(read|write)_input_token_count"
+_other_name = vocabulary(
+    {  # of counts that lie inside the input or the output, where no extractor has them
+        "cache_read_tokens": rf"{_DETAILS}?(cached_tokens|cache_read(_input)?(_tokens)?)|prompt_cache_hit_tokens"
+        r"|num_cached_tokens|cached_input_tokens",
+        "cache_write_tokens": rf"{_DETAILS}?cache_(write|creation)(_input)?(_tokens)?",
+        "cache_write_1h_tokens": r"(.*\.)?ephemeral_1_?h_input_tokens",
+        "output_reasoning_tokens": rf"{_OUTPUT_DETAILS}?(reasoning|thinking)(_output)?(_tokens)?",
+        "input_audio_tokens": rf"{_DETAILS}audio(_tokens)?",
+        "input_image_tokens": rf"{_DETAILS}image_tokens",
+        "input_video_tokens": rf"{_DETAILS}video_tokens",
+        "output_audio_tokens": rf"{_OUTPUT_DETAILS}audio(_tokens)?",
+        "output_image_tokens": rf"{_OUTPUT_DETAILS}image_tokens",
+        "web_searches": rf"(server_tool_use(_details)?\.|{_DETAILS})web_search_requests",
+        "total": r"total_tokens|total_token_count",
+        "cost": r"cost|cost\.total_cost|total_cost|estimated_cost",
+        "ticks": r"cost_in_usd_ticks",
+        "upstream": r"cost_details\.upstream_inference_cost",
+        "": r".*\.(text|accepted_prediction|rejected_prediction)_tokens|(.*\.)?ephemeral_5_?m_input_tokens"
+        r"|prompt_cache_miss_tokens|server_tool_use\.web_fetch_requests|(queue|prompt|completion|total)_time"
+        r"|cost(_details)?\..*|tokens\.(input|output)_tokens|cache_(read|write)_input_token_count",
+    }
 )
-_MONEY = ("cost", "ticks", "upstream")
+_LAST_RESORT = [  # for an object that lacks a count which every extractor requires
+    ("input_tokens", "input_tokens"),
+    ("prompt_tokens", "input_tokens"),
+    ("output_tokens", "output_tokens"),
+    ("completion_tokens", "output_tokens"),
+]
+_FRACTIONAL = ("cost", "ticks", "upstream", "seconds")
+_COUNTED = {*spend.Spend._fields, *schema.UNITS, "total"}
 _TICK = 1e-10  # of a dollar, as xAI counts
-_COUNTED = (*schema.TOKEN_COLUMNS, "total", *_MONEY)
 
 
-class Usage(NamedTuple):
-    spend: Spend
-    units: dict[str, float]
-    unknown: tuple[str, ...] = ()  # fields that are not zero, and not understood
-
-    def costing(self, cost: float | None) -> "Usage":
-        return Usage(self.spend._replace(cost=cost), self.units, self.unknown)
-
-
-class _Plan(NamedTuple):
-    """Positions among the object's values."""
-
-    summed: tuple[tuple[int, str], ...]
-    other_names: tuple[tuple[int, str], ...]
-    unknown: tuple[tuple[int, str], ...]
-    has_output: bool
-    reasoning_is_apart: bool
-    total_holds_reasoning: bool
-
-
-def read_usage(usage: dict[str, Any], provider: str | None) -> Usage:
-    """`provider` chooses among extractors, where providers count alike fields differently."""
-    paths: list[Any] = []
-    values: list[Any] = []
-    _flatten(usage, paths, values)
-    plan = _plan(tuple(paths), provider)
-    counts = _counts(plan, paths, values)
-    cost = counts.pop("cost", None)
+def read_usage(usage: dict[str, Any], provider: str | None = None) -> Call:
+    """Read a provider's usage object. `provider` chooses among extractors that count alike fields differently."""
+    fields = flattened(usage)
+    meanings, mapped, has_output = _plan(tuple(fields), provider)
+    counts, unknown = read_counts(fields, meanings, mapped)
     if ticks := counts.pop("ticks", None):
-        cost = ticks * _TICK
+        counts["cost"] = ticks * _TICK
     upstream = counts.pop("upstream", None)
     if usage.get("is_byok"):  # the gateway's cost is then only its fee
-        cost = (cost or 0) + upstream if upstream else None
-    used, unnamed = _take_tokens(counts, plan, usage, cost)
-    if not plan.unknown:
-        return Usage(used, counts, unnamed)
-    unknown = [path for at, path in plan.unknown if spend.is_nonzero_number(values[at])]
-    return Usage(used, counts, (*unknown, *unnamed))
+        counts["cost"] = counts.get("cost", 0) + upstream if upstream else None
+    if not has_output and not counts.keys().isdisjoint(schema.UNITS):
+        counts.setdefault("input_tokens", 0)  # it is billed by another unit, such as pages
+    if not has_output or "promptTokenCount" in usage or "prompt_token_count" in usage:
+        counts.setdefault("output_tokens", 0)  # Gemini leaves out a count that is 0
+    if provider == "x-ai" and counts.get("total") and "input_tokens" in counts:
+        # It counts reasoning apart from the output, unless a gateway has moved it inside already.
+        counts["output_tokens"] = min(counts["output_tokens"], counts["total"] - counts["input_tokens"])
+    counts = {"cache_read_tokens": 0, "cache_write_tokens": 0} | counts
+    return as_call(counts, unknown, holds_reasoning=provider == "google")
 
 
-def _counts(plan: _Plan, paths: list[Any], values: list[Any]) -> dict[str, Any]:
-    """Under our names. Another name for a count is taken only where that count is missing or 0."""
-    counts: dict[str, Any] = {}
-    for at, name in plan.summed:
-        value = values[at]
-        if type(value) is not int or value < 0:
-            value = _checked(value, paths, at, name)
-        counts[name] = counts.get(name, 0) + value
-    for at, name in plan.other_names:
-        value = values[at]
-        if type(value) is not int or value < 0:
-            value = _checked(value, paths, at, name)
-        if not counts.get(name):
-            counts[name] = value
-    return counts
+def read_anthropics(usage: dict[str, Any]) -> Call:
+    """Read a usage object of Anthropic's, without the parts that it lists."""
+    return read_usage(usage | {"iterations": None}, "anthropic")
 
 
-def _take_tokens(
-    counts: dict[str, Any], plan: _Plan, usage: dict[str, Any], cost: float | None
-) -> tuple[Spend, tuple[str, ...]]:
-    """Take the four kinds of token and their total out of `counts`, which leaves the other units."""
-    inputs = counts.pop("input_tokens", None)
-    output = counts.pop("output_tokens", None if plan.has_output else 0)
-    read, write = counts.pop("cache_read_tokens", 0), counts.pop("cache_write_tokens", 0)
-    whole = counts.pop("total", None)
-    if output is None and ("promptTokenCount" in usage or "prompt_token_count" in usage):
-        output = 0  # Gemini leaves out a count that is 0
-    if plan.reasoning_is_apart and whole and inputs is not None and inputs + output > whole:
-        output = whole - inputs  # a gateway has moved it inside already
-    if inputs is None and counts and not plan.has_output:
-        inputs = 0  # it is billed by another unit, such as pages
-    return spend.adding_up(
-        (inputs, output, read, write, cost),
-        whole,
-        counts.get("output_reasoning_tokens"),
-        holds_reasoning=plan.total_holds_reasoning,
-    )
-
-
-def _flatten(usage: dict[str, Any], paths: list[Any], values: list[Any]) -> None:
-    """Names and values in step. A name that opens an object has None for its value, and a None closes it."""
+def flattened(usage: Any, prefix: str = "") -> dict[str, Any]:
+    """Return the values that are set, by their dotted paths."""
+    fields: dict[str, Any] = {}
     for name, value in usage.items():
-        kind = type(value)
-        if kind is int:
-            paths.append(name)
-            values.append(value)
-        elif kind is dict or kind is list:
-            paths.append((name,))
-            values.append(None)
-            _flatten(value if kind is dict else _by_kind(value), paths, values)
-            paths.append(None)
-            values.append(None)
+        if type(value) is dict:
+            fields |= flattened(value, f"{prefix}{name}.")
+        elif type(value) is list:
+            fields |= flattened(_by_kind(value), f"{prefix}{name}.")
         elif value is not None:
-            paths.append(name)
-            values.append(value)
+            fields[f"{prefix}{name}"] = value
+    return fields
 
 
 def _by_kind(items: list[Any]) -> dict[str, Any]:
     """Gemini lists counts by their modality, and Bedrock by how long they are cached."""
     named = {}
     for at, item in enumerate(items):
-        kind = str((item.get("modality") or item.get("ttl") or at) if isinstance(item, dict) else at)
-        named[kind if kind not in named else f"{kind}_{at}"] = item
+        kind = str(first(as_object(item), "modality ttl") or at)
+        named[f"{kind}_{at}" if kind in named else kind] = item
     return named
 
 
-def _dotted(paths: Any) -> Iterator[tuple[int, str]]:
-    above: list[str] = []
-    for at, name in enumerate(paths):
-        if name is None:
-            above.pop()
-        elif isinstance(name, tuple):
-            above.append(str(name[0]))
-        else:
-            yield at, ".".join([*above, str(name)])
-
-
-def _checked(value: Any, paths: list[Any], at: int, name: str) -> float:
-    is_whole = name not in _MONEY and not name.endswith("seconds")
-    number = spend.amount({paths[at]: value}, paths[at], whole=is_whole) or 0
-    return int(number) if is_whole else number
-
-
 @lru_cache(maxsize=4096)
-def _plan(paths: tuple[Any, ...], provider: str | None) -> _Plan:
-    fields = {path: at for at, path in _dotted(paths)}
-    mappings = _best_mappings(fields.keys(), provider)
-    summed = [
-        (fields[path], name)
-        for path, name, _ in mappings
-        if path in fields and name in (*_COUNTED, *schema.UNITS)
-    ]
-    mapped = {path for path, _, _ in mappings}
-    others, unknown = [], []
-    for path, at in fields.items():
-        if path in mapped:
+def _plan(paths: tuple[str, ...], provider: str | None) -> tuple[Meanings, set[str], bool]:
+    """Return what the fields mean, which of them the best extractor maps, and whether that counts any output."""
+    others = {path: _other_name(schema.plain_path(path)) for path in paths}
+    mappings, best = _LAST_RESORT, (0, False)
+    for is_own, required, candidate in _extractors(provider):
+        read = others.keys() & dict(candidate)
+        if not read or required - read:
             continue
-        if other_name := _other_name(path):
-            others.append((at, other_name))
-        elif not _NOT_BILLED_APART.fullmatch(schema.plain_path(path)):
-            unknown.append((at, path))
-    has_output = any(name == "output_tokens" for _, name, _ in mappings)
-    return _Plan(
-        tuple(summed), tuple(others), tuple(unknown), has_output, provider == "x-ai", provider == "google"
-    )
-
-
-def _best_mappings(fields: Collection[str], provider: str | None) -> list[tuple[str, str, bool]]:
-    """Those of the extractor that reads the most of these fields."""
-    fitting = [
-        (is_own, mappings)
-        for is_own, mappings in _extractors(provider)
-        if all(path in fields for path, _, is_required in mappings if is_required)
-        and any(path in fields for path, _, _ in mappings)
+        if is_own:  # it need not map what has another name, which is read anyway
+            read |= {path for path in paths if others[path] and "cache" not in path}
+        if (len(read), is_own) > best:
+            mappings, best = candidate, (len(read), is_own)
+    mapped = others.keys() & dict(mappings)
+    meanings = [
+        *((path, count) for path, count in mappings if path in mapped and count in _COUNTED),
+        *((path, count) for path, count in others.items() if path not in mapped and count != ""),
     ]
-
-    def merit(fit: tuple[bool, Any]) -> tuple[int, bool]:
-        """A provider's own extractor need not map what has another name, which is read anyway."""
-        is_own, mappings = fit
-        read = {path for path, _, _ in mappings if path in fields}
-        if is_own:
-            read |= {path for path in fields if _other_name(path) and "cache" not in path}
-        return len(read), is_own
-
-    _, mappings = max(fitting, key=merit, default=(False, _LAST_RESORT))
-    return mappings
-
-
-_LAST_RESORT = [  # for an object that lacks a count which every extractor requires
-    *((path, "input_tokens", False) for path in ("input_tokens", "prompt_tokens")),
-    *((path, "output_tokens", False) for path in ("output_tokens", "completion_tokens")),
-]
-
-
-def _other_name(path: str) -> str | None:
-    return next(
-        (name for name, form in _OTHER_NAMES.items() if re.fullmatch(form, schema.plain_path(path))), None
-    )
+    return meanings, mapped, any(count == "output_tokens" for _, count in mappings)
 
 
 @cache
-def _extractors(provider: str | None) -> list[tuple[bool, list[tuple[str, str, bool]]]]:
-    """Whether each is the provider's own, and its mappings: a dotted path, the count it adds to, and if it must be
-    there."""
-    from genai_prices.data_snapshot import get_snapshot
-
+def _extractors(provider: str | None) -> list[tuple[bool, set[str], list[tuple[str, str]]]]:
+    """List whether each is the provider's own, the paths that it requires, and the count that each path adds to."""
     every = {
-        f"{each.id}/{one.api_flavor}": one
-        for each in get_snapshot().providers
-        for one in each.extractors or ()
+        f"{each.id}/{one.api_flavor}": one for each in snapshot().providers for one in each.extractors or ()
     }
     own = [name for name in every if name.startswith(f"{provider}/")]
     found = []
-    for name in (name for name in dict.fromkeys([*own, *_COMMON.split()]) if name in every):
-        root = [every[name].root] if isinstance(every[name].root, str) else list(every[name].root)
-        inside = ["billed_units"] if root[-1] == "billed_units" else []
+    for name in filter(every.get, [*own, *_COMMON.split()]):
+        inside = "billed_units." if _path(every[name].root).endswith("billed_units") else ""
         # Google's SDK dumps the names in another spelling.
         for spell in (str, schema.plain_name) if name == "google/default" else (str,):
-            paths = [_path([*inside, *_steps(each.path)], spell) for each in every[name].mappings]
-            mappings = [
-                (path, each.dest, each.required)
-                for path, each in zip(paths, every[name].mappings, strict=True)
-            ]
-            found.append((name in own, mappings))
+            paths = [(inside + _path(each.path, spell), each) for each in every[name].mappings]
+            required = {path for path, each in paths if each.required}
+            found.append((name in own, required, [(path, each.dest) for path, each in paths]))
     return found
 
 
-def _steps(path: Any) -> list[Any]:
-    return [path] if isinstance(path, str) else list(path)
-
-
-def _path(steps: list[Any], spell: Callable[[str], str]) -> str:
+def _path(steps: Any, spell: Callable[[str], str] = str) -> str:
+    if isinstance(steps, str):
+        return spell(steps)
     return ".".join(spell(step) if isinstance(step, str) else step.match.equals for step in steps)
 
 
-@lru_cache(maxsize=1024)
-def provider_of(model: str | None, named: str | None) -> str | None:
-    """genai-prices' ID of the provider that is named, or else of the model's maker."""
-    from genai_prices.data_snapshot import get_snapshot
-
-    for by_model, by_name in ((None, named), (model and model.lower(), None)):
-        if by_model or by_name:
-            with suppress(LookupError):
-                return get_snapshot().find_provider(by_model, by_name, None).id
-    return None
-
-
-_SERVER_TOOLS = {
-    "web_search_call": "web_searches",
-    "file_search_call": "storage_searches",
-    "code_interpreter_call": "code_executions",
-}
-_GROUNDED_BY_THE_PROMPT = re.compile(r"gemini-[12]\.")  # later models are billed for each search
-
-
-def with_server_tools(reply: Any, used: Usage, model: str | None) -> Usage:
-    tool_usage = reply.get("tool_usage") or {}
-    unknown = list(spend.unknown_fields(tool_usage, ["tool_usage.web_search.num_requests"], "tool_usage."))
-    found, unpriced = _in_output(reply.get("output"))
-    found["web_searches"] += _grounding_searches(reply)
-    if found["web_searches"] and _GROUNDED_BY_THE_PROMPT.search(model or ""):
-        found["web_searches"] = 1
-    if stated := spend.count(tool_usage.get("web_search"), "num_requests"):
-        found["web_searches"] = stated
-    units = {unit: count for unit, count in found.items() if count and not used.units.get(unit)}
-    return Usage(used.spend, used.units | units, (*used.unknown, *unknown, *unpriced))
+# These are matched against a dotted path in lower case, with underscores between its words.
+_OF_TOKENS = re.compile(
+    r"tokens|token_?(count|usage)|(input|output|prompt|completion|reasoning|cache\w*)_token"
+)
+_NO_USAGE = re.compile(  # limits, rates, money, positions, and the size of a context
+    r"(^|[._])(max|maximum|min|limits?|ratelimit|budget|remaining|threshold|window|per|rate|cost|price|usd|ms"
+    r"|seconds|time|ids?|index|percent|ratio|cleared|established)([._]|$)"
+    r"|compact_?metadata\.|context_management\.|(^|\.)meta\.(tokens\.|cached_tokens)|estimated_tokens"
+)
+_CONTENT = re.compile(  # what was said to a model, and a tool's own arguments and results
+    r"(^|\.)(arguments|args|tools|tool_(use_)?result|tool_input|tool_response|function_response|input_schema"
+    r"|structured_output|structured_content|parsed|logprobs|messages|(content|content_block|tool_use)\.input"
+    r"|(item|payload)\.result|tool\.(call\.result|parameters))$"
+)
+_MAY_BE_JSON = re.compile(r"(metadata|usage\w*|response|response_data|(^|\.)output(\.value)?)$")
+_BREAKDOWN = re.compile(
+    r"(text\w*|(accepted|rejected)_prediction|no_cache|cache_miss|ephemeral_?5_?m_input)_tokens$"
+)
+_KINDS = re.compile(  # the words in the names of the counts that readers take
+    r"(input|output|prompt|completion|candidates|total|cached?|read|write|creation|hit|content|reasoning|thinking"
+    r"|thoughts|audio|image|video|ephemeral|1_?h|tokens?|count|details|usage|num|_)+"
+)
 
 
-def _in_output(output: Any) -> tuple[Counter[str], list[str]]:
-    """The tools among OpenAI's output items: the units that have a price, and the kinds that have none."""
-    found: Counter[str] = Counter()
-    unpriced = []
-    for item in output if isinstance(output, list) else ():
-        kind = item.get("type") if isinstance(item, dict) else None
-        if kind in _SERVER_TOOLS:
-            action = (item.get("action") or {}).get("type", "search")
-            if action == "search":
-                found[_SERVER_TOOLS[kind]] += 1
-        elif kind == "image_generation_call":
-            unpriced.append(kind)
-    return found, unpriced
+@lru_cache(maxsize=4096)
+def names_a_count(path: str) -> bool:
+    plain = schema.plain_path(path)
+    return bool(_OF_TOKENS.search(plain)) and not (_NO_USAGE.search(plain) or _BREAKDOWN.search(plain))
 
 
-def _grounding_searches(reply: Any) -> int:
-    searches = 0
-    for candidate in reply.get("candidates") or ():
-        grounding = candidate.get("groundingMetadata") or candidate.get("grounding_metadata") or {}
-        searches += len(grounding.get("webSearchQueries") or grounding.get("web_search_queries") or ())
-    return searches
+class Place:
+    """A place in the records of one format, with what a value there means.
+
+    `skipped` matches the paths that are checked elsewhere. `accounted` matches those below which the known kinds of
+    token are read, or are restated.
+    """
+
+    def __init__(self, skipped: str = "", accounted: str = "", path: str = "") -> None:
+        plain = schema.plain_path(path)
+        self.skipped, self.accounted, self.path = skipped, accounted, path
+        self.name = path.rpartition(".")[2]
+        self.is_searched = not (_CONTENT.search(plain) or (skipped and re.fullmatch(skipped, plain)))
+        self.is_count = names_a_count(path)
+        self.may_be_json = _MAY_BE_JSON.search(plain)
+        self.is_known_kind = _KINDS.fullmatch(schema.plain_name(self.name))
+        self.is_accounted_for = accounted and re.match(rf"({accounted})(\.|$)", plain)
+
+    def counts(self, value: Any, besides: Any = None) -> Iterator[tuple["Place", float]]:
+        """Yield the counts of tokens in a value, each with its place. The object `besides` is not searched."""
+        if type(value) is dict:
+            if type(value.get("key")) is str and type(value.get("value")) is dict:  # an attribute in OTLP
+                value = otlp_attributes([value])
+            for name, inner in value.items():
+                place = _below(self, name)
+                may_hold_one = type(inner) in (dict, list) or place.is_count or place.may_be_json
+                if may_hold_one and place.is_searched and inner is not besides:
+                    yield from place.counts(inner, besides)
+        elif type(value) is list:
+            for item in value:
+                if type(item) in (dict, list):  # a list of numbers is the tokens themselves
+                    yield from self.counts(item, besides)
+        elif self.is_count and spend.is_nonzero_number(value):
+            yield self, float(value) if isinstance(value, str) else value
+        elif self.may_be_json and isinstance(value, str) and "oken" in value:
+            yield from self.counts(as_object(value))
+
+    def unread(self, value: Any, call: Call | None = None) -> list["Place"]:
+        """List the places of the counts that are no copies.
+
+        A copy has the name of a known kind, and a value that was read: into `call`, or else where it is `accounted`.
+        """
+        if not (counts := list(self.counts(value))):
+            return []
+        read = _forms_of(call) if call else {count for place, count in counts if place.is_accounted_for}
+        return [
+            place
+            for place, count in counts
+            if not (place.is_known_kind and (place.is_accounted_for or count in read))
+        ]
+
+
+@lru_cache(maxsize=16384)  # a log may use IDs as names
+def _below(place: Place, name: Any) -> Place:
+    return Place(place.skipped, place.accounted, f"{place.path}.{name}" if place.path else str(name))
+
+
+ANYWHERE = Place()
+
+
+def _forms_of(call: Call) -> set[float]:
+    """Return the numbers under which a record may repeat this usage."""
+    inputs, output, read, write = (kind or 0 for kind in call.spend[:4])
+    parts = call.units.values()
+    sums = inputs + read, inputs + read + write, inputs + output, read + write, call.tokens
+    return {inputs, output, read, write, *sums, *parts, *(output - part for part in parts)}
+
+
+def searched(log: Log, accounted: str) -> Iterator[Any]:
+    """Yield a log's records, and note as unknown the counts that stand where their reader does not look."""
+    top = Place(accounted=accounted)
+    for record in log:
+        log.unknown.update(place.path for place in top.unread(record))
+        yield record
+
+
+def otlp_attributes(pairs: Iterable[Any]) -> dict[str, Any]:
+    return {pair["key"]: next(iter(pair["value"].values()), None) for pair in pairs}

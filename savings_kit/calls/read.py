@@ -33,6 +33,7 @@ from savings_kit.tables.money import read_amounts
 from savings_kit.tables.open import InMemory, Json, list_under, open_content, open_source, read_json
 from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.table import Table, from_frame, from_records
+from savings_kit.tables.totals import drop_totals
 
 CallSource: TypeAlias = files.PathLike | Sequence[files.PathLike] | pd.DataFrame | Sequence[dict[str, Any]]
 Records = Log
@@ -213,7 +214,7 @@ def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Log |
     named = open_source(source, placeholders=True)
     if isinstance(named, pd.DataFrame):
         table = from_frame(named, "the DataFrame of calls")
-        yield _of_table(replace(table, findings=Provenance.of(named).findings)), {}
+        yield of_table(replace(table, findings=Provenance.of(named).findings)), {}
         return
     if isinstance(named, InMemory) and named.records:
         yield of_list(named.records), {}
@@ -255,7 +256,7 @@ def open_calls(path: Path, columns: schema.Columns, sheet: str | None, tick: Tic
             return Log(str(path), chain(head, lines), _reader(head), findings)
     content = content or open_content(path, lambda cells: schema.CALLS.recognised(cells, columns), sheet)
     tick(path.stat().st_size)
-    return _of_table(content) if isinstance(content, Table) else of_json(content)
+    return of_table(content) if isinstance(content, Table) else of_json(content)
 
 
 def _server_sent(path: Path) -> Json | None:
@@ -263,11 +264,6 @@ def _server_sent(path: Path) -> Json | None:
     text = files.read_text(path) if _SERVER_SENT.match(files.head(path)) else ""
     events = re.sub(r"(?m)^(?:data:(?!.{0,2}\[DONE\])|.*)", "", text)
     return read_json(events, str(path)) if events.strip() else None
-
-
-def _of_table(table: Table) -> Log | Table:
-    records = rows_of_a_tool(table)
-    return Log(table.source, records, _reader(records), list(table.findings)) if records else table
 
 
 def of_list(records: list[Any]) -> Log:
@@ -301,23 +297,27 @@ def reader_of_columns(header: Iterable[Any]) -> ModuleType | None:
     return _reader([dict.fromkeys(header)], (litellm, langfuse))
 
 
-def rows_of_a_tool(table: Table) -> list[Any]:
-    """Return the records that a tool's table holds. Any other table has none."""
-    if reader_of_columns(table.header) is None:
-        return []
-    cells = Cells(table, schema.Schema("calls", dict.fromkeys(table.header, ()), ()), {})
-    cells.refuse_totals()
+def of_table(table: Table) -> Log | Table:
+    """Take a tool's table as its records. Any other table stays as it is."""
+    if (reader := reader_of_columns(table.header)) is None:
+        return table
+    cells = Cells(table, schema.Schema("calls", dict.fromkeys(table.header, ())), {})
+    findings = [*table.findings, *drop_totals(cells)]
     values = {}
-    for name, position in cells.positions.items():
+    for name in cells.positions:
         is_money = name in ("spend", "totalCost", "total_cost", "calculatedTotalCost")
         if is_money or name in ("prompt_tokens", "completion_tokens", "total_tokens"):
             numbers = read_amounts(cells, name) if is_money else cells.counts(name)
             values[name] = np.where(np.isnan(numbers), np.array(None), numbers).tolist()
         else:
-            values[name] = (
-                cells.as_given(name) if position in table.nested() else cells.text(name).to_pylist()
-            )
-    return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+            values[name] = _values(cells, name)
+    records = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+    return Log(table.source, records, reader, findings) if records else table
+
+
+def rows_of_a_tool(table: Table) -> Any:
+    log = of_table(table)
+    return log.records if isinstance(log, Log) else []
 
 
 def _read(
@@ -360,14 +360,14 @@ def _read_table(
     cells = Cells(table, schema.CALLS, named, options.decimal)
     provenance = Provenance.in_columns(cells)
     guessed = take_by_words(cells, {"model", *spend.Spend._fields} - named.keys())
-    provenance.findings += [*table.findings, *drop_unreadable(cells, guessed)]
+    provenance.findings += [*table.findings, *drop_totals(cells), *drop_unreadable(cells, guessed)]
     if not len(cells):
         raise InputError(f"{table.source}: there are no model calls in it. Export it again.")
-    cells.refuse_totals()
     columns = read_spend(cells, options.input_includes_cache, provenance.findings)
     columns |= {name: _texts(cells, name) for name in (*TEXTS, "cost_basis") if name in cells}
     for name in fields:
-        columns[field_column(name)] = _texts(Cells(table, schema.CALLS, {"run_id": name}), "run_id")
+        asked = Cells(table, schema.CALLS, {"run_id": name})
+        columns[field_column(name)] = _texts(asked, "run_id")[np.isin(asked.rows, cells.rows)]
     for name, read in (("status", statuses), ("is_sum", are_sums), ("started_at", rows.start_times)):
         if name in cells:
             columns[name] = read(cells)
@@ -436,17 +436,23 @@ def _account_for_tokens(cells: Cells, columns: Columns) -> Iterator[str]:
 
 def _other_counts(cells: Cells) -> dict[str, Floats]:
     """Find the counts of tokens in the columns that are not read, at any depth."""
-    table, nested = cells.table, cells.table.nested()
     found = defaultdict[str, Floats](lambda: np.zeros(len(cells)))
-    for at, heading in enumerate(table.header):
-        if at not in cells.positions.values() and (at in nested or names_a_count(str(heading))):
-            column = Cells(table, schema.Schema("calls", {"other": ()}, ()), {"other": heading})
-            for row, value in enumerate(
-                column.as_given("other") if at in nested else column.text("other").to_pylist()
-            ):
+    for at, heading in enumerate(cells.table.header):
+        if at not in cells.positions.values() and (at in cells.table.nested() or names_a_count(str(heading))):
+            cells.take("other", at)
+            for row, value in enumerate(_values(cells, "other")):
                 for place, count in ANYWHERE.counts({heading: value}):
                     found[place.path][row] += count
+            cells.drop("other")
     return found
+
+
+def _values(cells: Cells, name: str) -> Any:
+    return (
+        cells.as_given(name)
+        if cells.positions[name] in cells.table.nested()
+        else cells.text(name).to_pylist()
+    )
 
 
 def _joined(parts: list[Columns]) -> Columns:

@@ -20,6 +20,7 @@ from savings_kit.tables.cells import BLANK, Cells
 from savings_kit.tables.privacy import name_among
 from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.times import read_times
+from savings_kit.tables.totals import drop_totals
 
 PRODUCTION, JUDGE = "production", "judge"
 PURPOSES = (PRODUCTION, "comparison", "shadow", "eval", JUDGE)
@@ -239,9 +240,10 @@ def recent(
     return kept, counts
 
 
-def require(cells: Cells, *names: str) -> None:
+def require(cells: Cells, *names: str) -> list[Finding]:
+    """Refuse a table of jobs that lacks these columns, and leave out its rows of totals."""
     if not len(cells) and not cells.table.header:
         raise InputError(f"{cells.table.source}: there are no jobs in it. Export it again.")
-    cells.refuse_totals()
     if missing := [name for name in names if name not in cells]:
         raise schema.JOBS.missing(missing, cells.table.header, cells.table.source)
+    return drop_totals(cells)

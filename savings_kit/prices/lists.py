@@ -24,6 +24,7 @@ from savings_kit.tables.cells import Cells, holds_numbers
 from savings_kit.tables.money import names_a_unit, read_amounts, stated_in
 from savings_kit.tables.open import Json, open_content, open_table
 from savings_kit.tables.table import Table, from_records
+from savings_kit.tables.totals import drop_totals
 
 # The codes of a remark: why there is no cost; what a cost assumes; and what it leaves out.
 NOT_PRICED, ASSUMED, LEFT_OUT = "not_priced", "price_assumed", "usage_unaccounted"
@@ -173,6 +174,7 @@ def _names_of(model: str) -> list[str]:
 def read_prices(prices: Any) -> OwnPrices:
     table = _as_table(prices)
     cells = Cells(table, schema.PRICES, {})
+    drop_totals(cells)  # such a row would price nothing, so there is nothing to say of it
     unread = []
     for position, heading in enumerate(table.header):
         if position in cells.positions.values():

@@ -95,9 +95,21 @@ def test_a_run_that_happens_to_cost_as_much_as_the_others_stays():
     assert len(sk.read_runs(RUNS[:3].assign(cost=[1, 2, 3]))) == 3
 
 
-def test_a_row_of_totals_among_calls_is_refused():
-    with pytest.raises(sk.InputError, match="row of totals"):
-        sk.read_calls(pd.DataFrame({"run_id": [*"abcde", "Totale"], "cost": [1, 2, 3, 4, 5, 15]}))
+def test_a_row_of_totals_among_calls_is_left_out():
+    calls = sk.read_calls(pd.DataFrame({"run_id": [*"abcde", "Totale"], "cost": [1, 2, 3, 4, 5, 15]}))
+    assert list(calls["cost"]) == [1, 2, 3, 4, 5]
+    assert "totals_left_out" in str(calls.attrs)
+
+
+def test_a_row_of_totals_below_a_tools_table_is_left_out():
+    rows = {
+        "request_id": ["a", "b", "Total"],
+        "startTime": ["2026-01-01", "2026-01-02", None],
+        "spend": [1, 2, 3],
+    }
+    calls = sk.read_calls(pd.DataFrame(rows))
+    assert list(calls["cost"]) == [1, 2]
+    assert "totals_left_out" in str(calls.attrs)
 
 
 def test_a_status_of_failed_is_an_error_unless_it_repeats_the_grade():

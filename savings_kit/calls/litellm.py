@@ -13,7 +13,6 @@ from savings_kit.prices import spend
 
 TOOL = "LiteLLM"
 _FIELDS = {
-    "call_id": "row/request_id row/id",
     "run_id": "labels/run_id labels/job_id job_tag row/session_id row/trace_id",
     "case": "labels/case",
     "arm": "labels/arm",
@@ -60,6 +59,7 @@ def read(log: Log) -> Iterator[Call]:
         call = _usage_and_status(record, metadata, usage).describe(
             places,
             _FIELDS,
+            call_id=record.get("request_id") or record["id"],
             started_at=record["startTime"],
             processing="batch" if "batch" in str(record.get("call_type")) else None,
         )

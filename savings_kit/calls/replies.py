@@ -192,7 +192,7 @@ def calls_of(log: Log, record: Any, reply: Any, usage: Any) -> list[Call]:
         else REPEATABLY,  # Gemini's chunks differ in their input too
     )
     log.with_fields(call, record, record.get("metadata"), reply.get("metadata"))
-    return [call, *_parts_apart(call, first(usage, "iterations") or ())]
+    return [call, *_parts_apart(call, first(places, "usage/iterations") or ())]
 
 
 def _provider(record: Any, reply: Any, model: Any, cloud: str | None) -> str | None:
@@ -228,7 +228,7 @@ def _add_server_tools(call: Call, reply: Any, model: Any) -> None:
         found["web_searches"] += len(queries or ())
     if found["web_searches"] and re.search(r"gemini-[12]\.", model or ""):
         found["web_searches"] = 1  # these are billed by the prompt, and later models for each search
-    if stated := spend.count(first(tool_usage, "web_search"), "num_requests"):
+    if stated := spend.count(first(reply, "tool_usage/web_search"), "num_requests"):
         found["web_searches"] = stated
     call.units |= {unit: count for unit, count in found.items() if count and not call.units.get(unit)}
 

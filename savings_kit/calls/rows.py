@@ -35,8 +35,9 @@ def first(record: Any, paths: str) -> Any:
     for steps in _steps_of(paths):
         value = record
         for step in steps:
-            value = value.get(step) if value else None
-        if value:
+            if not (value := value.get(step)):
+                break
+        else:
             break
     return value
 

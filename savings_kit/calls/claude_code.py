@@ -12,7 +12,7 @@ from typing import Any
 from savings_kit import schema
 from savings_kit.calls import replies
 from savings_kit.calls.rows import AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL, Call, Log, first
-from savings_kit.calls.usage import flattened, read_anthropics, read_counts, searched
+from savings_kit.calls.usage import NO_CACHE, flattened, read_counts, read_without_parts, searched
 from savings_kit.findings import Finding
 from savings_kit.prices import spend
 from savings_kit.prices.lists import HOURLY
@@ -20,14 +20,6 @@ from savings_kit.tables.table import at_path
 
 TOOL = "Claude Code"
 _SESSION = "session_id sessionId"  # as a stream spells it, and as a transcript does
-_RESULT_FIELDS = {
-    "session": _SESSION,
-    "case": "case",
-    "arm": "arm",
-    "repeat": "repeat",
-    "service_tier": "usage/service_tier",
-    "speed": "usage/speed",
-}
 _MODEL_USAGE = {
     "inputTokens": "input_tokens",
     "outputTokens": "output_tokens",
@@ -93,15 +85,15 @@ def _add_result(record: Any, earlier: list[Any], log: Log) -> None:
     if earlier and (_stated(record) or 0) >= (_stated(earlier[-1]) or 0):
         earlier.pop()
     earlier.append(record)
-    log.unknown.update(read_anthropics(record.get("usage") or {}).unknown)
+    log.unknown.update(read_without_parts(record.get("usage") or {}).unknown)
     if milliseconds := spend.amount(record, "duration_ms"):
         log.seconds = (log.seconds or 0) + milliseconds / 1000
 
 
 def _add_message(record: Any, messages: dict[Any, Call], log: Log) -> None:
     """Of the records of one message, that with the most tokens stands."""
-    log.agents_held.add(first(record, "agentId data/agentId"))
-    inner = first(record, "data/message") if record["type"] == "progress" else record
+    log.agents_held.add(record.get("agentId") or at_path(record, "data.agentId"))
+    inner = at_path(record, "data.message") if record["type"] == "progress" else record
     if not isinstance(usage := at_path(inner, "message.usage"), dict):
         return
     for call in replies.calls_of(
@@ -123,11 +115,12 @@ def _totals(result: Any, name: str, messages: list[Call], log: Log) -> Iterator[
         code = result.get("api_error_status")
         log.failure = f"API error {int(code)}" if code else str(first(result, "terminal_reason subtype"))
     earliest, stated = messages[0] if messages else Call(), _stated(result)
-    main = read_anthropics(result.get("usage") or {}).describe(
-        result,
-        _RESULT_FIELDS,
+    usage, session = result.get("usage") or {}, first(result, _SESSION)
+    main = log.labelled(read_without_parts(usage), result).update(
+        session=session,
+        price_context=spend.price_context(service_tier=usage.get("service_tier"), speed=usage.get("speed")),
         call_id=name,
-        run_id=result.get(log.run_field or "run_id") or first(result, _SESSION),
+        run_id=result.get(log.run_field or "run_id") or session,
         model=earliest.model,
         started_at=earliest.started_at or result.get("timestamp"),
         status="error" if log.failure else "ok",
@@ -155,12 +148,12 @@ def _totals(result: Any, name: str, messages: list[Call], log: Log) -> Iterator[
 
 
 def _model_usage(model: str, usage: Any, main: Call, messages: list[Call]) -> Call:
-    fields = flattened(usage)
+    fields = flattened(usage, {})
     counts, unknown = read_counts(
         fields, ((name, _MODEL_USAGE.get(name)) for name in fields), prefix="modelUsage."
     )
     units = {unit: counts.pop(unit) for unit in counts.keys() & schema.UNITS}
-    call = Call(cache_read_tokens=0, cache_write_tokens=0, units=units, unknown=unknown).update(**counts)
+    call = Call(units=units, unknown=unknown).update(**NO_CACHE | counts)
     if not call.cost or usage.get("costBasis") == "unknown":  # it had no price, and took another model's
         call.cost = None
     is_main = call.cache_write_tokens == main.cache_write_tokens

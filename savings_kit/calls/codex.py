@@ -39,7 +39,7 @@ def read(log: Log) -> Iterator[Call]:
         kind = payload.get("type") if record.get("type") == "event_msg" else record.get("type")
         now.update(started_at=record.get("timestamp"), model=record.get("model") or now.model)
         if kind in ("thread.started", "session_meta"):
-            thread = first(record, "thread_id payload/id")
+            thread = record.get("thread_id") or payload.get("id")
             if payload and (thread == now.run_id or files[-1].is_in_copied_history()):
                 continue
             files += [_SessionFile(payload, now, log)] if payload else []
@@ -51,7 +51,7 @@ def read(log: Log) -> Iterator[Call]:
             _add_total(read_usage(record["usage"]), now, totals, log)
             log.failure = None
         elif kind in ("turn.failed", "task_complete"):
-            error = first(record, "error payload/error")
+            error = record.get("error") or payload.get("error")
             code = re.search(r"\b(429|5\d\d)\b", str(error))
             reason = f"API error {code[0]}" if code else "turn failed"
             log.failure = reason if error or kind == "turn.failed" else None
@@ -131,12 +131,8 @@ class _SessionFile:
         elif kind == "thread_settings_applied" and (settings := payload.get("thread_settings")):
             # They are given whole, so no tier means the usual one. "fast" is Codex's other name for priority.
             tier = settings.get("service_tier")
-            now.describe(
-                settings,
-                {},
-                model=settings.get("model") or now.model,
-                service_tier="priority" if tier == "fast" else tier,
-            )
+            now.model = settings.get("model") or now.model
+            now.price_context = spend.price_context(service_tier="priority" if tier == "fast" else tier)
         elif kind == "token_usage_record":
             self._add_usage_record(payload)
         elif kind == "token_count" and payload.get("info"):

@@ -8,21 +8,14 @@ from typing import Any
 
 from savings_kit import schema
 from savings_kit.calls import spans
-from savings_kit.calls.rows import CACHE_LIFETIME, REPEATABLY, Call, Log
+from savings_kit.calls.rows import CACHE_LIFETIME, REPEATABLY, Call, Fields, Log
 from savings_kit.calls.usage import Place, read_counts, vocabulary
 from savings_kit.prices import spend
 from savings_kit.tables.documents import as_object
 from savings_kit.tables.table import at_path
 
 TOOL = "Langfuse"
-_FIELDS = {
-    "call_id": "id",
-    "case": "metadata/case",
-    "arm": "metadata/arm",
-    "repeat": "metadata/repeat",
-    "model": "model provided_model_name",
-    "started_at": "start_time",
-}
+_FIELDS = Fields(call_id="id", model="model provided_model_name", started_at="start_time")
 _own_meaning = vocabulary(
     {  # beside those of spans. The counts of an observation are disjoint, but for its total
         "cache_read_tokens": "input_cache_read|input_cached_tokens",
@@ -116,16 +109,17 @@ def _cost(fields: dict[str, Any]) -> float | None:
 
 def _described(call: Call, record: Any, fields: dict[str, Any], log: Log) -> Call:
     labels = _object(fields, "metadata")
-    call.describe(
-        fields | {"metadata": labels},
-        _FIELDS,
+    call.update(
+        **_FIELDS.read(fields, {}),
         run_id=labels.get("run_id") or fields["trace_id"],
-        service_tier=_object(fields, "model_parameters").get("service_tier"),
+        price_context=spend.price_context(
+            service_tier=_object(fields, "model_parameters").get("service_tier")
+        ),
         cost=_cost(fields),
         status="error" if fields.get("level") == "ERROR" else "ok",
         logged=REPEATABLY,
     )
-    return log.with_fields(call, labels, record)
+    return log.labelled(call, labels, record)
 
 
 def _request(record: Any, fields: dict[str, Any], log: Log) -> Call:

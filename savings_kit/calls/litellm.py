@@ -5,24 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from savings_kit.calls.rows import Call, Log
+from savings_kit.calls.rows import Call, Fields, Log
 from savings_kit.calls.sums import PURPOSES
 from savings_kit.calls.usage import read_usage, searched
 from savings_kit.errors import InputError
 from savings_kit.prices import spend
 
 TOOL = "LiteLLM"
-_FIELDS = {
-    "run_id": "labels/run_id labels/job_id job_tag row/session_id row/trace_id",
-    "case": "labels/case",
-    "arm": "labels/arm",
-    "repeat": "labels/repeat",
-    "purpose": "labels/purpose purpose_tag",
-    "model": "row/model",
-    "provider": "row/custom_llm_provider",
-    "service_tier": "usage/service_tier parameters/service_tier",
-    "speed": "usage/speed",
-}
+_IN_LABELS = Fields(run_id="run_id job_id", purpose="purpose")
+_FIELDS = Fields(run_id="session_id trace_id", model="model", provider="custom_llm_provider")
 _USAGE_AT = (
     r"(prompt|completion|total)_tokens|metadata\.(usage_object|additional_usage_values)|response\.usage"
 )
@@ -48,22 +39,22 @@ def read(log: Log) -> Iterator[Call]:
             metadata.get("spend_logs_metadata") or {}
         )
         usage = (metadata.get("additional_usage_values") or {}) | (metadata.get("usage_object") or {})
-        places = {
-            "row": record,
-            "labels": labels,
-            "usage": usage,
-            "parameters": _parsed(record, "model_parameters"),
-            "job_tag": next((tag for tag in tags if tag.startswith(("cmp.", "shadow-"))), None),
-            "purpose_tag": next((tag for tag in tags if tag in PURPOSES), None),
-        }
-        call = _usage_and_status(record, metadata, usage).describe(
-            places,
-            _FIELDS,
+        found = _IN_LABELS.read(labels, {})
+        for tag in tags:
+            if tag in PURPOSES or tag.startswith(("cmp.", "shadow-")):
+                found.setdefault("purpose" if tag in PURPOSES else "run_id", tag)
+        call = _usage_and_status(record, metadata, usage).update(
+            **_FIELDS.read(record, found),
             call_id=record.get("request_id") or record["id"],
             started_at=record["startTime"],
-            processing="batch" if "batch" in str(record.get("call_type")) else None,
+            price_context=spend.price_context(
+                service_tier=usage.get("service_tier")
+                or _parsed(record, "model_parameters").get("service_tier"),
+                speed=usage.get("speed"),
+                processing="batch" in str(record.get("call_type")) and "batch",
+            ),
         )
-        yield log.with_fields(call, labels, record, metadata)
+        yield log.labelled(call, labels, record, metadata)
 
 
 def _parsed(record: Any, name: str) -> Any:

@@ -7,28 +7,40 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from savings_kit.calls.rows import AS_A_RUNNING_TOTAL, LABELS, REPEATABLY, Call, Log, counted_finding, first
-from savings_kit.calls.usage import ANYWHERE, read_usage
+from savings_kit.calls.rows import (
+    AS_A_RUNNING_TOTAL,
+    LABELS,
+    REPEATABLY,
+    Call,
+    Fields,
+    Log,
+    counted_finding,
+    first,
+)
+from savings_kit.calls.usage import ANYWHERE, read_usage, read_without_parts
 from savings_kit.prices import spend
 from savings_kit.prices.lists import billed_model, find_provider
-from savings_kit.tables.documents import as_object
 from savings_kit.tables.table import at_path
 
 TOOL = "the provider"
-_FIELDS = {  # in a line of the log, the reply in that, and its usage
-    "call_id": "reply/id reply/responseId reply/response_id invocation/requestId reply/ResponseMetadata/RequestId",
-    "run_id": "line/run_id line/custom_id",
-    "case": "line/case",
-    "arm": "line/arm",
-    "repeat": "line/repeat",
-    "started_at": "reply/created reply/created_at reply/createTime line/timestamp line/processed_time",
-}
-_CONDITIONS = {
-    "service_tier": "reply/service_tier usage/service_tier usage/serviceTier usage/trafficType usage/traffic_type "
-    "reply/serviceTier/type",
-    "speed": "usage/speed reply/speed reply/performanceConfig/latency",
-    "inference_geo": "usage/inference_geo",
-}
+_IN_A_REPLY = Fields(
+    call_id="id responseId response_id ResponseMetadata.RequestId",
+    model="model modelVersion model_version",
+    started_at="created created_at createTime",
+)
+_BESIDE_A_REPLY = Fields(
+    run_id="run_id custom_id",
+    model="model modelId",
+    provider="provider provider_id",
+    started_at="timestamp processed_time",
+)
+# What selects a price. The reply's own service_tier comes before both.
+_CONDITIONS_IN_USAGE = Fields(
+    service_tier="service_tier serviceTier trafficType traffic_type",
+    speed="speed",
+    inference_geo="inference_geo",
+)
+_OTHER_CONDITIONS = Fields(service_tier="serviceTier.type", speed="speed performanceConfig.latency")
 _USAGE = ("usage", "usageMetadata", "usage_metadata", "tokenUsage", "usage_info")
 _WRAPPERS = ("response", "body", "result", "message", "modelOutput", "metadata")
 _ONLY_IN_USAGE = {"prompt_tokens_details", "input_tokens_details", "cache_creation", "promptTokenCount"}
@@ -64,20 +76,19 @@ def recognises(record: Any) -> bool:
 def _find(reply: Any) -> tuple[Any, Any]:
     """Return the innermost reply, and its usage or None."""
     for key in _USAGE:
-        if type(reply.get(key)) is dict:
+        if key in reply and type(reply[key]) is dict:
             return reply, reply[key]
     if type(meta := reply.get("meta")) is dict and "billed_units" in meta:
         return reply, {"billed_units": meta["billed_units"]}
     if not _ONLY_IN_USAGE.isdisjoint(reply):
         return reply, {key: value for key, value in reply.items() if key not in _BESIDE_USAGE}
-    # Only Bedrock's log of invocations has a schemaType.
-    for inner in (
-        *map(reply.get, _WRAPPERS),
-        "schemaType" in reply and first(reply, "output/outputBodyJson"),
-    ):
-        if type(inner) is dict:
-            return _find(inner)
-    return reply, None
+    for key in _WRAPPERS:
+        if type(reply.get(key)) is dict:
+            return _find(reply[key])
+    inner = "schemaType" in reply and at_path(
+        reply, "output.outputBodyJson"
+    )  # in Bedrock's log of invocations
+    return _find(inner) if type(inner) is dict else (reply, None)
 
 
 def _batch_line(record: Any, reply: Any) -> tuple[str | None, str | None]:
@@ -146,7 +157,7 @@ def _settled(calls: list[Call], candidates: Any, midway: dict[Any, list[Call]]) 
     """Return the calls that are certain, now that a chunk or a whole reply of Gemini's has come."""
     stream = str(calls[0].run_id), str(calls[0].call_id)
     has_ended = any(first(each, "finishReason finish_reason") for each in candidates)
-    if not has_ended and any(first(each, "content/parts") for each in candidates):
+    if not has_ended and any(at_path(each, "content.parts") for each in candidates):
         midway[stream] += calls
         return []
     earlier = midway.pop(stream, [])
@@ -164,71 +175,77 @@ def _carries_only_content(event: Any) -> bool:
 
 def calls_of(log: Log, record: Any, reply: Any, usage: Any) -> list[Call]:
     """Return a reply's call, and one more for each part of it that ran apart, as on another model."""
-    places = {"line": record, "reply": reply, "usage": usage, "invocation": "schemaType" in record and record}
-    model = first(places, "reply/model reply/modelVersion reply/model_version line/model line/modelId")
+    found = _BESIDE_A_REPLY.read(record, _IN_A_REPLY.read(reply, {}))
     if "modelId" in record:
-        model = billed_model(record["modelId"], model)
+        found["model"] = billed_model(record["modelId"], found.get("model"))
+    if "schemaType" in record:
+        found.setdefault("call_id", record.get("requestId"))
     cloud, outcome = _batch_line(record, reply)
-    provider = _provider(record, reply, model, cloud)
-    if usage is None:
-        # A batch's failed lines are not billed. Of any other failure, nothing is known.
-        call = Call(*spend.NOTHING if outcome == "failed" else ()).describe(places, _FIELDS)
+    model = found.get("model")
+    found["provider"] = provider = _provider(record, reply, found, cloud)
+    if usage is None:  # a batch's failed lines are not billed. Of any other failure, nothing is known
+        call = Call(*spend.NOTHING if outcome == "failed" else ())
     else:
-        call = read_usage(
-            usage | {"iterations": None}, find_provider(name=provider) or find_provider(model=model)
-        )
-        call.describe(
-            places, _FIELDS | _CONDITIONS, processing="batch" if outcome and record is not reply else None
-        )
-        _add_server_tools(call, reply, model)
-        if (cost := spend.amount(record, "cost", "cost_usd")) is not None:
-            call.cost = cost
-    call.update(
-        model=model,
-        provider=provider,
-        status="error" if outcome == "failed" or first(record, "error errorCode") else "ok",
-        logged=AS_A_RUNNING_TOTAL
-        if "candidates" in reply
-        else REPEATABLY,  # Gemini's chunks differ in their input too
-    )
-    log.with_fields(call, record, record.get("metadata"), reply.get("metadata"))
-    return [call, *_parts_apart(call, first(places, "usage/iterations") or ())]
+        call = read_without_parts(usage, (provider and find_provider(name=provider)) or find_provider(model))
+        conditions = _OTHER_CONDITIONS.read(reply, _CONDITIONS_IN_USAGE.read(usage, {}))
+        if tier := reply.get("service_tier"):
+            conditions["service_tier"] = tier
+        if outcome and record is not reply:
+            conditions["processing"] = "batch"
+        call.price_context = spend.price_context(**conditions)
+        _add_what_is_beside(call, record, reply, model)
+    if outcome == "failed" or record.get("error") or record.get("errorCode"):
+        call.status = "error"
+    call.logged = (
+        AS_A_RUNNING_TOTAL if "candidates" in reply else REPEATABLY
+    )  # Gemini's chunks differ in their input too
+    for name, value in found.items():
+        setattr(call, name, value)
+    log.labelled(call, record, record.get("metadata"), reply.get("metadata"))
+    return [call, *_parts_apart(call, parts)] if usage and (parts := usage.get("iterations")) else [call]
 
 
-def _provider(record: Any, reply: Any, model: Any, cloud: str | None) -> str | None:
+def _provider(record: Any, reply: Any, found: dict[str, Any], cloud: str | None) -> str | None:
     """Say who sends the bill. OpenRouter's own `provider` is whom it passed the request on to."""
-    if str(reply.get("id")).startswith("gen-") or "is_byok" in as_object(reply.get("usage")):
+    usage = reply.get("usage")
+    if str(found.get("call_id")).startswith("gen-") or (type(usage) is dict and "is_byok" in usage):
         return "openrouter"
-    if named := first(record, "provider provider_id"):
-        return str(named)
+    if "provider" in found:
+        return str(found["provider"])
     if "stopReason" in reply or "modelId" in record:
         return "aws"
     if "x_groq" in reply:
         return cloud or "groq"
-    return cloud or ("openai" if model and model.startswith("text-embedding-3") else None)
+    return cloud or ("openai" if (found.get("model") or "").startswith("text-embedding-3") else None)
+
+
+def _add_what_is_beside(call: Call, record: Any, reply: Any, model: Any) -> None:
+    """Add what a reply bills beside its usage, and any cost that the record states."""
+    if "output" in reply or "candidates" in reply:
+        _add_server_tools(call, reply, model)
+    elif reply.get("document_annotation"):  # Mistral counts annotated pages as it does others
+        call.units["input_annotated_document_pages"] = call.units.get("input_document_pages", 0)
+    if "cost" in record or "cost_usd" in record:
+        stated = spend.amount(record, "cost", "cost_usd")
+        call.cost = call.cost if stated is None else stated
 
 
 def _add_server_tools(call: Call, reply: Any, model: Any) -> None:
-    """Add what a reply bills beside its usage."""
-    if "output" not in reply and "candidates" not in reply:
-        if reply.get("document_annotation"):  # Mistral counts annotated pages as it does others
-            call.units["input_annotated_document_pages"] = call.units.get("input_document_pages", 0)
-        return
-    tool_usage, output = reply.get("tool_usage"), reply.get("output")
+    tool_usage, output = reply.get("tool_usage") or {}, reply.get("output")
     call.unknown += spend.unknown_fields(tool_usage, ["tool_usage.web_search.num_requests"], "tool_usage.")
     found = Counter[str]()
     for item in output if isinstance(output, list) else ():
         kind = at_path(item, "type")
         if kind in _SERVER_TOOLS:
-            found[_SERVER_TOOLS[kind]] += first(item, "action/type") in (None, "search")
+            found[_SERVER_TOOLS[kind]] += at_path(item, "action.type") in (None, "search")
         elif kind == "image_generation_call":  # it has no price
             call.unknown += [kind]
     for candidate in reply.get("candidates") or ():
-        queries = first(candidate, "groundingMetadata/webSearchQueries grounding_metadata/web_search_queries")
-        found["web_searches"] += len(queries or ())
+        grounding = first(candidate, "groundingMetadata grounding_metadata") or {}
+        found["web_searches"] += len(first(grounding, "webSearchQueries web_search_queries") or ())
     if found["web_searches"] and re.search(r"gemini-[12]\.", model or ""):
         found["web_searches"] = 1  # these are billed by the prompt, and later models for each search
-    if stated := spend.count(first(reply, "tool_usage/web_search"), "num_requests"):
+    if stated := spend.count(tool_usage.get("web_search"), "num_requests"):
         found["web_searches"] = stated
     call.units |= {unit: count for unit, count in found.items() if count and not call.units.get(unit)}
 

@@ -1,8 +1,7 @@
 """A model call, the log that it is read from, and the columns that calls become, a bounded chunk at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
@@ -27,24 +26,34 @@ TEXTS = ("call_id", *LABELS, "purpose", "model", "provider", "price_context", "s
 ONCE, REPEATABLY, AS_A_RUNNING_TOTAL, WITHIN_A_TOTAL = range(4)
 CACHE_LIFETIME = "whether cache writes were for one hour, which costs more than five minutes"
 Columns = dict[str, Any]  # of arrays
-_CONDITIONS = {"service_tier", "speed", "inference_geo", "processing"}  # that select a price
 
 
-def first(record: Any, paths: str) -> Any:
-    """Return the first value that is set. Spaces part the paths, and slashes their steps: ``"id response/id"``."""
-    for steps in _steps_of(paths):
-        value = record
-        for step in steps:
-            if not (value := value.get(step)):
-                break
-        else:
-            break
-    return value
+def first(record: Any, names: str) -> Any:
+    """Return the first of these fields that is set, or None. Spaces part their names."""
+    return next(filter(None, map(record.get, names.split())), None)
 
 
-@cache
-def _steps_of(paths: str) -> list[list[str]]:
-    return [path.split("/") for path in paths.split()]
+class Fields:
+    """Where one object of a format keeps some fields of a call, each under the first of some keys that is set.
+
+    Spaces part the keys, and ``tier.type`` is a key inside the value of another.
+    """
+
+    def __init__(self, **keys: str) -> None:
+        self._meanings = {
+            key: (name, inner_key)
+            for name, paths in keys.items()
+            for key, _, inner_key in (path.partition(".") for path in paths.split())
+        }
+
+    def read(self, record: Any, found: dict[str, Any]) -> dict[str, Any]:
+        """Add to `found` the fields that it lacks."""
+        for key in self._meanings:
+            if key in record and (value := record[key]):
+                name, inner_key = self._meanings[key]
+                if name not in found and (value := value.get(inner_key) if inner_key else value):
+                    found[name] = value
+        return found
 
 
 def converted(values: Any, convert: Callable[[Any], Any]) -> Any:
@@ -63,7 +72,7 @@ def field_column(name: str) -> str:
     return f"field {name}"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Call:
     """One call to a model. It begins with the fields of a `Spend`: the kinds are disjoint, and None is unknown."""
 
@@ -73,9 +82,7 @@ class Call:
     cache_write_tokens: Any = None
     cost: Any = None
     units: dict[str, Any] = field(default_factory=dict)  # of `schema.UNITS`
-    unknown: list[str] = field(
-        default_factory=list
-    )  # fields of its usage that are not zero, and not understood
+    unknown: list[str] = field(default_factory=list)  # fields of its usage that are not understood
     call_id: Any = None
     run_id: Any = None
     case: Any = None
@@ -106,14 +113,9 @@ class Call:
         return self.spend._asdict() | {"units": self.units, "unknown": self.unknown}
 
     def update(self, **values: Any) -> Self:
-        vars(self).update(values)
+        for name, value in values.items():
+            setattr(self, name, value)
         return self
-
-    def describe(self, record: Any, paths: Mapping[str, str], **values: Any) -> Self:
-        """Set some `values`, and others from their `paths` in a record. A tier or the like joins `price_context`."""
-        values |= {name: first(record, each) for name, each in paths.items()}
-        conditions = {name: values.pop(name, None) for name in _CONDITIONS}
-        return self.update(price_context=spend.price_context(**conditions), **values)
 
 
 _SPEND_OF = attrgetter(*spend.Spend._fields)
@@ -171,21 +173,24 @@ class Log:
             Finding("usage_unaccounted", f"{self.name} {doubt}") for doubt in sorted(self.doubts)
         ]
 
-    def with_fields(self, call: Call, *places: Any) -> Call:
-        """Give a call the fields that the user asked for, each from the first of `places` that has it."""
-
-        def look_up(name: str) -> Any:
-            values = (place.get(name) for place in places if isinstance(place, dict))
-            return next((value for value in values if value is not None), None)
-
+    def labelled(self, call: Call, labels: Any, *others: Any) -> Call:
+        """Give a call the user's own labels, and each field that they ask for from the first place that has it."""
+        call.case, call.arm, call.repeat = labels.get("case"), labels.get("arm"), labels.get("repeat")
         if self.run_field:
-            call.run_id = look_up(self.run_field)
-        call.fields = tuple(map(look_up, self.fields))
+            call.run_id = _look_up(self.run_field, labels, *others)
+        if self.fields:
+            call.fields = [_look_up(name, labels, *others) for name in self.fields]
         return call
 
     def does_not_say(self, what: str) -> None:
         """Doubt the computed costs, for something that a price depends on."""
         self.doubts.add(f"does not say {what}. A cost computed from it may be wrong.")
+
+
+def _look_up(name: str, *places: Any) -> Any:
+    return next(
+        (place[name] for place in places if isinstance(place, dict) and place.get(name) is not None), None
+    )
 
 
 def batches(items: Iterable[Any], size: int) -> Iterator[list[Any]]:

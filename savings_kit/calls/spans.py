@@ -14,8 +14,8 @@ from savings_kit.calls.usage import (
     Place,
     as_call,
     otlp_attributes,
-    read_anthropics,
     read_counts,
+    read_without_parts,
     vocabulary,
 )
 from savings_kit.prices import spend
@@ -33,13 +33,11 @@ _REQUESTS = {
     "LLM",
     "EMBEDDING",
 }
-_FIELDS = {
-    "provider": "gen_ai.provider.name gen_ai.system llm.provider llm.system",
-    # The tier that served it, or else the one that was asked for.
-    "service_tier": "openai.response.service_tier gen_ai.openai.response.service_tier anthropic.response.service_tier "
-    "gen_ai.response.service_tier openai.request.service_tier gen_ai.openai.request.service_tier asked_tier",
-    "speed": "anthropic.response.speed anthropic.usage.speed",
-}
+_PROVIDER = "gen_ai.provider.name gen_ai.system llm.provider llm.system"
+_TIER = (  # that which served it, or else that which was asked for
+    "openai.response.service_tier gen_ai.openai.response.service_tier anthropic.response.service_tier "
+    "gen_ai.response.service_tier openai.request.service_tier gen_ai.openai.request.service_tier"
+)
 _MODEL = (
     "gen_ai.response.model gen_ai.request.model llm.model_name llm.response.model_name embedding.model_name "
     "ai.model.id"
@@ -95,6 +93,7 @@ class _Span(Call):
     is_request: bool
     is_call: bool
     labels: dict[str, Any]
+    inherited: dict[str, Any]  # its labels, with those of the spans above it
     reply: Any  # its ID
     unread: list[str]  # counts that are not in its usage
     unsaid: str | None  # what the price depends on, and its conventions cannot say
@@ -142,7 +141,7 @@ def read(log: Log) -> Iterator[Call]:
         if span.unsaid and span.is_call and span.cost is None:
             log.does_not_say(span.unsaid)
     _share_agents_costs(_counted(calls))
-    return (log.with_fields(span, *(each.labels for each in span.chain)) for span in _counted(calls))
+    return (log.labelled(span, span.inherited) for span in _counted(calls))
 
 
 def _counted(spans: Iterable[_Span]) -> list[_Span]:
@@ -174,6 +173,8 @@ def _span(record: Any, attributes: dict[str, Any], log: Log) -> _Span:
     span.update(
         operation=operation,
         is_request=operation in _REQUESTS,
+        model=billed_model(get("gen_ai.request.model"), model),
+        provider=first(attributes, _PROVIDER),
         reply=get("gen_ai.response.id"),
         labels={
             name: attributes[name] for name in attributes.keys() & {*_LABELS, log.run_field, *log.fields}
@@ -189,7 +190,7 @@ def _span(record: Any, attributes: dict[str, Any], log: Log) -> _Span:
     # A span above requests may restate their totals, but only under the names of the known kinds.
     log.unknown.update(place.path for place in unread if not place.is_known_kind)
     span.unread = [place.path for place in unread]
-    if first(record, "status/status_code status/code") in ("ERROR", 2, "STATUS_CODE_ERROR"):
+    if first(record.get("status") or {}, "status_code code") in ("ERROR", 2, "STATUS_CODE_ERROR"):
         span.status = "error"
     if str(get("litellm.cache_hit")).lower() == "true":
         span.update(**spend.NOTHING._asdict(), units={}, status="cached")
@@ -197,12 +198,12 @@ def _span(record: Any, attributes: dict[str, Any], log: Log) -> _Span:
         span.cost = None
     span.is_call = span.is_request or span.spend != spend.UNKNOWN or bool(span.unknown)
     asked = re.search(r'"service_tier":\s*"(\w+)"', str(get("llm.invocation_parameters")))
-    return span.describe(
-        attributes | {"asked_tier": asked and asked[1]},
-        _FIELDS,
-        model=billed_model(get("gen_ai.request.model"), model),
-        unsaid=_unsaid(attributes, span, own_usage, is_claude="claude" in str(model)),
+    span.price_context = spend.price_context(
+        service_tier=first(attributes, _TIER) or (asked and asked[1]),
+        speed=first(attributes, "anthropic.response.speed anthropic.usage.speed"),
     )
+    span.unsaid = _unsaid(attributes, span, own_usage, is_claude="claude" in str(model))
+    return span
 
 
 @lru_cache(maxsize=4096)
@@ -228,7 +229,7 @@ def _usage(attributes: dict[str, Any], own_usage: dict[str, Any], model: Any, op
     if operation in ("embeddings", "EMBEDDING"):
         counts["output_tokens"] = 0
     call = as_call(counts, unknown, holds_reasoning="gemini" in str(model))
-    own = own_usage and read_anthropics(own_usage)
+    own = own_usage and read_without_parts(own_usage)
     # The provider's own is better where it is of the same request, and says at least as much.
     if own and own.output_tokens == call.output_tokens and own.tokens >= call.tokens:
         return own.update(cost=call.cost, units=call.units | own.units, unknown=unknown + own.unknown)
@@ -274,13 +275,11 @@ def _label(span: _Span) -> None:
             span.purpose = JUDGE
         if each.operation in ("invoke_agent", "AGENT"):
             agents_run = agents_run or each.labels.get("gen_ai.agent.call.id") or each.id
-    span.update(
-        call_id=f"{span.trace}-{span.id}",
-        run_id=first(labels, "run_id job_id") or case_id or agents_run or labels.get("session.id"),
-        case=first(labels, "logfire.experiment.source_case_name case_name case"),
-        arm=labels.get("arm"),
-        repeat=repeat_in(labels["case_name"]) if "case_name" in labels else labels.get("repeat"),
-    )
+    span.call_id, span.inherited = f"{span.trace}-{span.id}", labels
+    span.run_id = first(labels, "run_id job_id") or case_id or agents_run or labels.get("session.id")
+    labels["case"] = first(labels, "logfire.experiment.source_case_name case_name") or labels.get("case")
+    if "case_name" in labels:
+        labels["repeat"] = repeat_in(labels["case_name"])
 
 
 def repeat_in(case_name: object) -> int:

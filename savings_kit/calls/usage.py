@@ -38,8 +38,8 @@ def read_counts(
     unknown = []
     for name, meaning in meanings:
         value = fields[name]
-        if meaning is None and spend.is_nonzero_number(value):
-            unknown.append(prefix + name)
+        if meaning is None:
+            unknown += [prefix + name] if spend.is_nonzero_number(value) else []
         elif meaning and (name in summed or not counts.get(meaning)):
             if type(value) is not int or value < 0:
                 value = (spend.amount if meaning.endswith(_FRACTIONAL) else spend.count)(fields, name)
@@ -50,11 +50,14 @@ def read_counts(
 
 def as_call(counts: dict[str, Any], unknown: list[str], *, holds_reasoning: bool) -> Call:
     """Hold the kinds of token to their `total`. What is left of `counts` are the call's other units."""
-    *counted, whole = [counts.pop(name, None) for name in (*spend.Spend._fields, "total")]
     used, unnamed = spend.adding_up(
-        tuple(counted), whole, counts.get("output_reasoning_tokens"), holds_reasoning=holds_reasoning
+        tuple(map(counts.pop, spend.Spend._fields, spend.UNKNOWN)),
+        counts.pop("total", None),
+        counts.get("output_reasoning_tokens"),
+        holds_reasoning=holds_reasoning,
     )
-    return Call(*used, units=counts, unknown=[*unknown, *unnamed])
+    unknown += unnamed
+    return Call(*used, counts, unknown)
 
 
 # Extractors to try after the provider's own, since most providers copy one of these shapes.
@@ -94,12 +97,16 @@ _LAST_RESORT = [  # for an object that lacks a count which every extractor requi
 ]
 _FRACTIONAL = ("cost", "ticks", "upstream", "seconds")
 _COUNTED = {*spend.Spend._fields, *schema.UNITS, "total"}
+NO_CACHE = {
+    "cache_read_tokens": 0,
+    "cache_write_tokens": 0,
+}  # a provider leaves out such a count where it is 0
 _TICK = 1e-10  # of a dollar, as xAI counts
 
 
 def read_usage(usage: dict[str, Any], provider: str | None = None) -> Call:
     """Read a provider's usage object. `provider` chooses among extractors that count alike fields differently."""
-    fields = flattened(usage)
+    fields = flattened(usage, {})
     meanings, mapped, has_output = _plan(tuple(fields), provider)
     counts, unknown = read_counts(fields, meanings, mapped)
     if ticks := counts.pop("ticks", None):
@@ -114,25 +121,23 @@ def read_usage(usage: dict[str, Any], provider: str | None = None) -> Call:
     if provider == "x-ai" and counts.get("total") and "input_tokens" in counts:
         # It counts reasoning apart from the output, unless a gateway has moved it inside already.
         counts["output_tokens"] = min(counts["output_tokens"], counts["total"] - counts["input_tokens"])
-    counts = {"cache_read_tokens": 0, "cache_write_tokens": 0} | counts
-    return as_call(counts, unknown, holds_reasoning=provider == "google")
+    return as_call(NO_CACHE | counts, unknown, holds_reasoning=provider == "google")
 
 
-def read_anthropics(usage: dict[str, Any]) -> Call:
-    """Read a usage object of Anthropic's, without the parts that it lists."""
-    return read_usage(usage | {"iterations": None}, "anthropic")
+def read_without_parts(usage: dict[str, Any], provider: str | None = "anthropic") -> Call:
+    """Read a usage object, without the parts that Anthropic lists in it."""
+    return read_usage(usage | {"iterations": None} if "iterations" in usage else usage, provider)
 
 
-def flattened(usage: Any, prefix: str = "") -> dict[str, Any]:
-    """Return the values that are set, by their dotted paths."""
-    fields: dict[str, Any] = {}
+def flattened(usage: Any, fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Add to `fields` the values that are set, by their dotted paths."""
     for name, value in usage.items():
         if type(value) is dict:
-            fields |= flattened(value, f"{prefix}{name}.")
+            flattened(value, fields, f"{prefix}{name}.")
         elif type(value) is list:
-            fields |= flattened(_by_kind(value), f"{prefix}{name}.")
+            flattened(_by_kind(value), fields, f"{prefix}{name}.")
         elif value is not None:
-            fields[f"{prefix}{name}"] = value
+            fields[prefix + name] = value
     return fields
 
 
@@ -190,6 +195,8 @@ def _path(steps: Any, spell: Callable[[str], str] = str) -> str:
     return ".".join(spell(step) if isinstance(step, str) else step.match.equals for step in steps)
 
 
+_NESTED = {dict, list}
+_MOST_NAMES = 2000  # that are remembered in one place, where a log uses IDs as names
 # These are matched against a dotted path in lower case, with underscores between its words.
 _OF_TOKENS = re.compile(
     r"tokens|token_?(count|usage)|(input|output|prompt|completion|reasoning|cache\w*)_token"
@@ -232,36 +239,41 @@ class Place:
         self.skipped, self.accounted, self.path = skipped, accounted, path
         self.name = path.rpartition(".")[2]
         self.is_searched = not (_CONTENT.search(plain) or (skipped and re.fullmatch(skipped, plain)))
+        self.quiet: set[Any] = set()  # the names below it whose plain values are never counts
         self.is_count = names_a_count(path)
         self.may_be_json = _MAY_BE_JSON.search(plain)
         self.is_known_kind = _KINDS.fullmatch(schema.plain_name(self.name))
         self.is_accounted_for = accounted and re.match(rf"({accounted})(\.|$)", plain)
 
-    def counts(self, value: Any, besides: Any = None) -> Iterator[tuple["Place", float]]:
-        """Yield the counts of tokens in a value, each with its place. The object `besides` is not searched."""
+    def counts(self, value: Any, besides: Any = None) -> list[tuple["Place", float]]:
+        """List the counts of tokens in a value, each with its place. The object `besides` is not searched."""
+        found = []
         if type(value) is dict:
-            if type(value.get("key")) is str and type(value.get("value")) is dict:  # an attribute in OTLP
+            if (
+                "key" in value and type(value["key"]) is str and type(value.get("value")) is dict
+            ):  # as in OTLP
                 value = otlp_attributes([value])
             for name, inner in value.items():
-                place = _below(self, name)
-                may_hold_one = type(inner) in (dict, list) or place.is_count or place.may_be_json
-                if may_hold_one and place.is_searched and inner is not besides:
-                    yield from place.counts(inner, besides)
+                if (name not in self.quiet or type(inner) in _NESTED) and inner is not besides:
+                    place = _below(self, name)
+                    found += place.counts(inner, besides) if place.is_searched else ()
         elif type(value) is list:
             for item in value:
-                if type(item) in (dict, list):  # a list of numbers is the tokens themselves
-                    yield from self.counts(item, besides)
+                found += (
+                    self.counts(item, besides) if type(item) in _NESTED else ()
+                )  # numbers are the tokens themselves
         elif self.is_count and spend.is_nonzero_number(value):
-            yield self, float(value) if isinstance(value, str) else value
+            found = [(self, float(value) if isinstance(value, str) else value)]
         elif self.may_be_json and isinstance(value, str) and "oken" in value:
-            yield from self.counts(as_object(value))
+            found = self.counts(as_object(value))
+        return found
 
     def unread(self, value: Any, call: Call | None = None) -> list["Place"]:
         """List the places of the counts that are no copies.
 
         A copy has the name of a known kind, and a value that was read: into `call`, or else where it is `accounted`.
         """
-        if not (counts := list(self.counts(value))):
+        if not (counts := self.counts(value)):
             return []
         read = _forms_of(call) if call else {count for place, count in counts if place.is_accounted_for}
         return [
@@ -271,9 +283,12 @@ class Place:
         ]
 
 
-@lru_cache(maxsize=16384)  # a log may use IDs as names
-def _below(place: Place, name: Any) -> Place:
-    return Place(place.skipped, place.accounted, f"{place.path}.{name}" if place.path else str(name))
+@lru_cache(maxsize=16384)
+def _below(above: Place, name: Any) -> Place:
+    place = Place(above.skipped, above.accounted, f"{above.path}.{name}" if above.path else str(name))
+    if not (place.is_count or place.may_be_json) and len(above.quiet) < _MOST_NAMES:
+        above.quiet.add(name)
+    return place
 
 
 ANYWHERE = Place()

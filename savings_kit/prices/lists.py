@@ -225,7 +225,7 @@ def snapshot() -> Any:
 
 
 @lru_cache(maxsize=1024)
-def find_provider(*, model: str | None = None, name: str | None = None, address: str | None = None) -> Any:
+def find_provider(model: str | None = None, *, name: str | None = None, address: str | None = None) -> Any:
     """Return genai-prices' ID of a model's maker, or of the provider with that name or address; or None."""
     with suppress(LookupError):
         return (

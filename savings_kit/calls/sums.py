@@ -100,7 +100,8 @@ def by_row(calls: pd.DataFrame, rows: Ints, size: int) -> pd.DataFrame:
 
 def _of_the_agent(calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     """Return the calls that are part of a run, with its `row`. A judge's are not."""
-    return calls.assign(row=rows)[calls["purpose"].ne(JUDGE) & (rows != NO_RUN)]
+    is_own: Flags = (rows != NO_RUN) & (calls["purpose"] != JUDGE).to_numpy()
+    return calls[is_own].assign(row=rows[is_own])
 
 
 def with_requests(known: pd.DataFrame | None, calls: pd.DataFrame, rows: Ints) -> pd.DataFrame:

@@ -56,8 +56,7 @@ def as_call(counts: dict[str, Any], unknown: list[str], *, holds_reasoning: bool
         counts.get("output_reasoning_tokens"),
         holds_reasoning=holds_reasoning,
     )
-    unknown += unnamed
-    return Call(*used, counts, unknown)
+    return Call(*used, counts, [*unknown, *unnamed])
 
 
 # Extractors to try after the provider's own, since most providers copy one of these shapes.
@@ -247,7 +246,7 @@ class Place:
 
     def counts(self, value: Any, besides: Any = None) -> list[tuple["Place", float]]:
         """List the counts of tokens in a value, each with its place. The object `besides` is not searched."""
-        found = []
+        found: list[Any] = []
         if type(value) is dict:
             if (
                 "key" in value and type(value["key"]) is str and type(value.get("value")) is dict

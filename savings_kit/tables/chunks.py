@@ -31,6 +31,7 @@ from savings_kit.tables.table import (
     walk_array,
     with_columns,
 )
+from savings_kit.tables.unused_columns import could_matter
 
 BLOCK = 1 << 24  # characters of text at a time; a smaller file is read whole
 ROWS = 1 << 18  # of Parquet at a time
@@ -233,7 +234,5 @@ def _worth_reading(fields: pa.Schema, schema: Schema, columns: Columns, others: 
         if is_lacking
         or roles[at]
         or any(hint(field.name) for hint in hints)
-        or any(
-            column_words.may_be_rival(node.path) for node in walk_array(pa.nulls(0, field.type), field.name)
-        )
+        or any(map(could_matter, walk_array(pa.nulls(0, field.type), field.name)))
     ]

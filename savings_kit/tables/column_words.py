@@ -98,14 +98,10 @@ _FAULTS = _FAILURES | _set(
 _NEGATIONS = _set("no not non free without")
 _STATUSES = _set("status state exit exitcode returncode stop finish termination http")
 _SETTINGS = _set("limit max maximum min cap budget quota threshold allowed remaining balance expected id")
-_NO_GRADES = (
-    _TOKENS
-    | _SETTINGS
-    | _set(
-        "seed trial attempt repeat rep index idx fold temperature second latency duration "
-        "time ms length char size weight"
-    )
+_NO_MEASURES = _SETTINGS | _set(
+    "seed trial attempt repeat rep index idx fold temperature second latency duration time"
 )
+_NO_GRADES = _TOKENS | _NO_MEASURES | _set("ms length char size weight")
 _NO_SPEND = _SETTINGS | _set(
     "judge judging grader grading evaluator scorer rate unit mtok 1k 1m million saved saving discount delta diff pct "
     "percent ratio share cumulative running avg average mean median peak baseline before without counterfactual "
@@ -122,6 +118,7 @@ names_a_share = _has_any("rate pct percent share ratio")
 names_failures = _has_any("failures failed errors errored timeouts crashed skipped")
 names_success = _has_any(f"{_SUCCESS} solved", lambda path: words(_own(path)))
 names_several_scores = _has_any("scores ratings grades", lambda path: words(_own(path)))
+is_no_measure = _has_any(" ".join(_NO_MEASURES), _stems)
 names_reasoning = _has_any(" ".join(_REASONING), _stems)
 _names_the_baseline = _has_any(
     "baseline base control old before orig original previous prev without off vanilla"
@@ -314,6 +311,6 @@ def names_a_status(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def may_be_rival(name: str) -> bool:
-    """Judge by the name alone. Money that only its values give away can have any name."""
+    """Judge by the name alone. A flag, or money that only its values give away, can have any name."""
     is_spend = (names_money(name) or names_tokens(name)) and not is_no_spend(name)
     return is_spend or names_a_grade(name) or names_an_error(name) or names_a_status(name)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 from savings_kit import checks, schema
 from savings_kit.challenges.readings import FEWEST_RISING, Kind, Rival, rival_in
 from savings_kit.errors import InputError
-from savings_kit.stats.intervals import Floats
+from savings_kit.stats.intervals import Floats, Ints
 from savings_kit.tables import numbers
 from savings_kit.tables.cells import Cells, as_floats
 from savings_kit.tables.column_words import (
+    is_no_measure,
     is_no_spend,
     lower_is_better,
     may_be_rival,
@@ -37,6 +38,7 @@ from savings_kit.tables.money import stated_in
 from savings_kit.tables.table import (
     CONTAINER,
     MOST_FIELDS,
+    Node,
     Table,
     is_text,
     plain_array,
@@ -50,6 +52,7 @@ Found = Iterator[tuple[Rival, Floats]]
 _SAMPLED = 50  # filled cells, to tell what a column of text holds
 _LONGEST_NUMBER = 40  # characters
 _TOPS = (1, 5, 10, 100)  # of the usual scales
+NEARLY_ALWAYS = 0.98  # a pass rate at which a pass may only mean that nothing crashed
 _OFTEN_EQUAL = 0.1  # of the rows, for a column of any name to be the cost and something more
 _LARGEST_START = 0.2  # of its end, for a cost that only rises to be a running total
 _MOST_UNEVEN = 0.3  # how far an arm's running total may stray from a straight line, as a share of its end
@@ -69,7 +72,6 @@ _RATINGS = (
     | dict.fromkeys(["error", "errored", "timeout"], 0.0)
 )
 _NO_ERROR = {*numbers.UNKNOWN_WORDS, "false", "f", "no", "n", "ok", "success", "no_error", "nil", "[]", "{}"}
-_TICKS = set("✓✔✅👍✗✘❌👎")
 _GOOD_ENDS = (
     "done complete completed finished submitted submit stop stopped end ended end_turn stop_sequence eos tool_use "
     "tool_calls function_call normal exited cached final_answer graded scored closed active unset"
@@ -123,6 +125,11 @@ class Unread:
         ]
         return np.fromiter(meanings, float).take(np.asarray(coded.indices))
 
+    def meanings(self, words: Mapping[str, float]) -> Floats:
+        """Give its numbers, and the values of these words."""
+        is_words = is_text(self.array.type) or np.isnan(self.numbers).all()
+        return self.by_text(words.get) if is_words else self.numbers
+
     def _number(self, text: str) -> float:
         spelled = numbers.spell(re.sub(r"(%| ok)$", "", text)) if len(text) <= _LONGEST_NUMBER else None
         value = spelled.value(spelled.decimal_mark or self.decimal_mark) if spelled else None
@@ -148,7 +155,7 @@ def _unread_columns(cells: Cells) -> Iterator[Unread]:
 
 
 def _fields(table: Table, position: int) -> Iterator[tuple[str, pa.Array, bool]]:
-    """Give a plain column itself. Of a nested one, give the fields whose names may be a rival's, with lists summed."""
+    """Give a plain column itself. Of a nested one, give the fields that could matter, with lists summed."""
     heading, whole = table.header[position], plain_array(table.column(position))
     is_nested = pa.types.is_nested(whole.type)
     # The nested fields of a database's rows are saved in CSV as JSON.
@@ -162,9 +169,7 @@ def _fields(table: Table, position: int) -> Iterator[tuple[str, pa.Array, bool]]
     else:
         yield heading, whole, False
         return
-    for path, rows, values, in_list in itertools.islice(
-        (node for node in nodes if may_be_rival(node.path)), MOST_FIELDS
-    ):
+    for path, rows, values, in_list in itertools.islice(filter(could_matter, nodes), MOST_FIELDS):
         array = to_arrow(values)
         if in_list:
             amounts = Unread(path, array, ".").numbers
@@ -177,6 +182,11 @@ def _fields(table: Table, position: int) -> Iterator[tuple[str, pa.Array, bool]]
             yield path, array, in_list
 
 
+def could_matter(field: Node) -> bool:
+    """Say whether a field has a name that may be a rival's, or holds true or false."""
+    return may_be_rival(field.path) or (not field.in_list and to_arrow(field.values[:1]).type == pa.bool_())
+
+
 def rivals_of(cells: Cells, *, cost: Floats | None, quality: Floats | None) -> dict[Rival, Floats]:
     """Give each rival's value for each row of `cells`. `cost` and `quality` are what was read, with NaN for a blank.
 
@@ -187,7 +197,9 @@ def rivals_of(cells: Cells, *, cost: Floats | None, quality: Floats | None) -> d
     others = [column for column in columns if not rival_in(column.name)]
     spent = [column for column in others if not is_no_spend(column.name)]
     runs_cost = cost if cells.schema is schema.RUNS else None
-    found = dict([*_outcomes(others, quality), *_costs(spent, runs_cost), *_tokens(cells, spent)]) | kept
+    found = (
+        dict([*_outcomes(cells, others, quality), *_costs(spent, runs_cost), *_tokens(cells, spent)]) | kept
+    )
     if cost is not None and "cost" in cells and all(rival.kind is not Kind.STEPS for rival in kept):
         found.update(_steps(cells, cost))
     heading = cells.heading("passed") if "passed" in cells else ""
@@ -196,6 +208,7 @@ def rivals_of(cells: Cells, *, cost: Floats | None, quality: Floats | None) -> d
     is_named = {  # a role that the user named has no rivals
         Kind.COST: "cost" in cells.columns,
         Kind.GRADE: "passed" in cells.columns,
+        Kind.FLAG: "passed" in cells.columns,
         Kind.ERROR: cells.columns.get("status"),
         Kind.TOKENS: cells.columns.get("output_tokens"),
     }
@@ -224,9 +237,7 @@ def _is_the_cost_and_more(column: Unread, cost: Floats) -> bool:
 
 def _steps(cells: Cells, cost: Floats) -> Found:
     """Give the steps of a cost that is a running total, of the whole table or of an arm."""
-    names, codes = cells.distinct("arm") if "arm" in cells else ([""], np.zeros(len(cells), int))
-    arms = [np.flatnonzero(codes == code) for code in range(len(names))]
-    steps = _rises(cost)
+    arms, steps = _arms(cells), _rises(cost)
     if np.isnan(steps).all() or not all(_is_even(steps[rows]) for rows in arms):
         for rows in arms:
             own = _rises(cost[rows])
@@ -289,7 +300,8 @@ def _tokens(cells: Cells, columns: Sequence[Unread]) -> Found:
             yield Rival(Kind.TOKENS, column.name), np.maximum(values, 0)
 
 
-def _outcomes(columns: Sequence[Unread], quality: Floats | None) -> Found:
+def _outcomes(cells: Cells, columns: Sequence[Unread], quality: Floats | None) -> Found:
+    unknown = []
     for column in columns:
         name = column.name
         if column.is_summed or names_money(name) or names_tokens(name):
@@ -297,22 +309,38 @@ def _outcomes(columns: Sequence[Unread], quality: Floats | None) -> Found:
         if (errors := _errors(column, quality)) is not None:
             if (errors > 0).any():
                 yield Rival(Kind.ERROR, name), errors
-        elif quality is not None and _may_be_grade(column):
-            yield from as_grade(column, quality).items()
+        elif quality is not None and not (names_an_error(name) and names_a_count(name)):
+            if names_a_grade(name):
+                yield from as_grade(column, quality).items()
+            elif not is_no_measure(name):
+                unknown.append(column)
+    if unknown and quality is not None:
+        yield from _flags(cells, unknown, quality)
 
 
-def _may_be_grade(column: Unread) -> bool:
-    """Ticks are grades under any name. A count of errors is none."""
-    if names_an_error(column.name) and names_a_count(column.name):
-        return False
-    return names_a_grade(column.name) or not _TICKS.isdisjoint(texts_in(column.array, _SAMPLED))
+def _flags(cells: Cells, columns: Sequence[Unread], quality: Floats) -> Found:
+    """Give any yes or no, or number from 0 to 1, in the arms whose grade hardly varies."""
+    is_constant = np.zeros(len(cells), bool)
+    for rows in _arms(cells):
+        known = quality[rows][~np.isnan(quality[rows])]
+        is_constant[rows] = len(known) and (not np.ptp(known) or known.mean() >= NEARLY_ALWAYS)
+    for column in columns if is_constant.any() else ():
+        texts = set(map(numbers.tidy, texts_in(column.array, _SAMPLED)))
+        if not texts or column.spelled or texts & _YES_OR_NO.keys():
+            values = column.meanings(_YES_OR_NO)
+            flags = np.where(is_constant, values, np.nan)
+            if not ((values < 0) | (values > 1)).any() and len(np.unique(flags[~np.isnan(flags)])) > 1:
+                yield Rival(Kind.FLAG, column.name), flags
+
+
+def _arms(cells: Cells) -> list[Ints]:
+    names, codes = cells.distinct("arm") if "arm" in cells else ([""], np.zeros(len(cells), int))
+    return [np.flatnonzero(codes == code) for code in range(len(names))]
 
 
 def as_grade(column: Unread, quality: Floats) -> dict[Rival, Floats]:
     """Give a column as a share of the smallest usual scale that holds it, unless it takes nothing from any run."""
-    grades = column.numbers
-    if is_text(column.array.type) or np.isnan(grades).all():
-        grades = column.by_text(_RATINGS.get)
+    grades = column.meanings(_RATINGS)
     least, most = np.nanmin(grades, initial=0), np.nanmax(grades, initial=-np.inf)
     grades = (grades - least) / (next((top for top in _TOPS if most <= top), most) - least)
     grades = 1 - grades if lower_is_better(column.name) else grades

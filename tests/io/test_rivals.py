@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.challenges.readings import rival_in
 from savings_kit.tables.provenance import Provenance
 
 CASES = 60
@@ -28,7 +27,7 @@ def doubts(source, **options):
 
 def rivals(source, **options):
     runs = sk.read_runs(source, **options)
-    return {name: runs[name] for name in runs if rival_in(name)}
+    return {name: runs[name] for name in runs if ":" in name}
 
 
 @pytest.mark.parametrize(
@@ -53,8 +52,16 @@ def test_an_unread_column_that_would_change_the_answer_is_a_doubt(name, values, 
     assert name in doubts(RUNS.assign(**{name: values}))[code]
 
 
-def test_a_column_is_no_rival_for_being_a_flag_or_for_rising_with_the_cost():
-    assert not rivals(RUNS.assign(is_long=~WORSE, difficulty=np.where(IS_NEW, COST * 1.5 + 0.01, 0)))
+def test_a_column_is_no_rival_for_rising_with_the_cost():
+    assert not rivals(RUNS.assign(difficulty=np.where(IS_NEW, COST * 2 + 0.7, 0)))
+
+
+@pytest.mark.parametrize(
+    "column", [~WORSE, np.where(WORSE, "✗", "✓"), [{"compiles": not each} for each in WORSE.tolist()]]
+)
+def test_any_flag_is_kept_where_the_grade_hardly_varies(column):
+    assert [name.partition(":")[0] for name in rivals(RUNS.assign(checks=column))] == ["other_flag"]
+    assert not rivals(RUNS.assign(checks=column, passed=ROW % 5 > 0))
 
 
 @pytest.mark.parametrize(
@@ -125,7 +132,7 @@ def test_a_running_total_is_told_from_costs_that_were_only_sorted():
 )
 def test_tokens_beyond_the_four_kinds(columns, beyond):
     found = rivals(RUNS.assign(**TOKENS, **columns))
-    assert {rival_in(name).name: values[0] for name, values in found.items()} == beyond
+    assert {name.partition(":")[2]: values[0] for name, values in found.items()} == beyond
 
 
 def test_reasoning_that_was_not_priced_is_a_doubt():

@@ -6,12 +6,16 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.prices.table import read_prices
-from savings_kit.runs.table import read_totals
 from tests.helpers import usage
 
 RUNS = pd.DataFrame({"case": ["a", "a"], "arm": ["old", "new"], "passed": True, "cost": [250.0, 1.234]})
 REQUESTS = pd.DataFrame({"arm": ["baseline", "new"] * 20, "passed": True, "cost": np.arange(40.0)})
+
+
+def priced(prices):
+    """Price one call of a million input tokens, and one of a million output tokens."""
+    calls = pd.DataFrame({"model": "m", "input_tokens": [10**6, 0], "output_tokens": [0, 10**6]})
+    return sk.read_calls(calls, prices=prices)
 
 
 def first_cost(source, **options):
@@ -104,8 +108,7 @@ def test_a_workbooks_number_format_states_a_currency(tmp_path):
     ],
 )
 def test_prices_are_brought_to_a_million_tokens(text, saved):
-    rates = read_prices(saved(text + "\n")).rates["*"]
-    assert (rates["input"], rates["output"]) == pytest.approx((3, 15))
+    assert priced(saved(text + "\n"))["cost"].tolist() == pytest.approx([3, 15])
 
 
 @pytest.mark.parametrize(
@@ -118,13 +121,13 @@ def test_prices_are_brought_to_a_million_tokens(text, saved):
 )
 def test_prices_in_an_unclear_unit_are_refused(text, saved):
     with pytest.raises(sk.InputError, match=r"unit|currency"):
-        read_prices(saved(text + "\n"))
+        priced(saved(text + "\n"))
 
 
 def test_totals_and_prices_keep_their_currency():
     totals = pd.DataFrame({"arm": ["old", "new"], "runs": 9, "passes": 9, "cost": 5, "unit": "GBP"})
-    assert read_totals(totals, dict.fromkeys(["columns", "sheet", "decimal", "ungraded"]))[1] == "£"
-    assert read_prices({"input": 3, "output": 15, "currency": "EUR"}).currency == "€"
+    assert sk.audit_totals(totals, claim="10% cheaper", baseline="old").currency == "£"
+    assert set(priced({"input": 3, "output": 15, "currency": "EUR"})["currency"]) == {"EUR"}
 
 
 @pytest.mark.parametrize("name", ["unit", "devise"])

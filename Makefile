@@ -20,7 +20,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy --strict savings_kit
 
 notebooks: $(VENV)/installed
-	$(BIN)/python -m savings_kit.reports.template
+	$(BIN)/python -m savings_kit.reports.notebook
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/write_api.py

@@ -1,10 +1,10 @@
 # The public names. Everything else in the package is private.
 from .audit_explorer.widget import explore_audit as explore_audit
+from .auditing.audit import Audit as Audit
+from .auditing.audit import TotalsAudit as TotalsAudit
 from .auditing.audit import audit as audit
-from .auditing.claim import Audit as Audit
+from .auditing.audit import audit_totals as audit_totals
 from .auditing.claim import Claim as Claim
-from .auditing.totals import TotalsAudit as TotalsAudit
-from .auditing.totals import audit_totals as audit_totals
 from .calls.read import read_calls as read_calls
 from .calls.read import sum_calls as sum_calls
 from .comparison.calibrate import calibrate as calibrate
@@ -12,14 +12,14 @@ from .comparison.calibrate import newcombe as newcombe
 from .comparison.calibrate import wilson as wilson
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import Comparisons as Comparisons
+from .comparison.compare import ExcludedRun as ExcludedRun
 from .comparison.compare import compare as compare
 from .comparison.compare import compare_all as compare_all
-from .comparison.result import Arm as Arm
-from .comparison.result import Change as Change
-from .comparison.result import ExcludedRun as ExcludedRun
-from .comparison.result import Quartiles as Quartiles
-from .comparison.result import Tokens as Tokens
-from .comparison.result import Verdict as Verdict
+from .effect import Arm as Arm
+from .effect import Change as Change
+from .effect import Quartiles as Quartiles
+from .effect import Tokens as Tokens
+from .effect import Verdict as Verdict
 from .errors import BudgetExceeded as BudgetExceeded
 from .errors import CannotReplay as CannotReplay
 from .errors import ConfigurationError as ConfigurationError

@@ -14,7 +14,7 @@ from savings_kit import examples, options
 from savings_kit.answer import METHOD_WORDS, REASONS, MethodName
 from savings_kit.cli.main import main
 from savings_kit.reports.kinds import KINDS
-from savings_kit.reports.template import with_option_cells
+from savings_kit.reports.notebook import with_option_cells
 from savings_kit.show import parts
 from savings_kit.stats import unpaired
 from savings_kit.stats.methods import METHODS

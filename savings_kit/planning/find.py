@@ -16,18 +16,14 @@ from savings_kit.challenges import trials
 from savings_kit.challenges.readings import Challenge, Kind, Sums, moved, rival_in
 from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
 from savings_kit.checks import money
-from savings_kit.comparison import checks
-from savings_kit.comparison.checks import PairedChallenges
-from savings_kit.comparison.compare import draw_with_progress
+from savings_kit.comparison.checks import PairedChallenges, findings_of
 from savings_kit.comparison.pair import (
     Paired,
     Settings,
-    arm_names,
-    choose_baseline,
+    draw_with_progress,
     pair,
-    refuse_two_spellings,
     require_evidence,
-    settings_for,
+    resolve_settings,
 )
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, Trait, doubts_among, has_trait
@@ -35,11 +31,12 @@ from savings_kit.option_declaration import lists_options
 from savings_kit.options import FindOptions
 from savings_kit.planning.pilot import Study, pilot_of
 from savings_kit.planning.search import Settlement, settlement_of
-from savings_kit.results import Gated, estimate
+from savings_kit.results import estimate, plain
 from savings_kit.runs.read import open_runs
 from savings_kit.runs.sources import Source
 from savings_kit.runs.suggest import propose
-from savings_kit.stats.intervals import Floats, confidence_of_each
+from savings_kit.runs.table import arm_names, choose_baseline, refuse_two_spellings
+from savings_kit.stats.intervals import Floats
 from savings_kit.stats.paired import Ratio
 from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, Rule
 from savings_kit.stats.simulation import Pilot
@@ -73,11 +70,14 @@ class Checker:
 @dataclass(frozen=True, eq=False)
 class Policy:
     kind: str
-    settings: Settings  # whose variant is the arm that it uses, or for a cap the baseline's copy
-    paired: Paired  # the runs that it rests on
+    paired: Paired  # the runs that it rests on. Its variant is the arm that it uses, or for a cap the baseline's copy
     means: Floats  # (quantity, arm, case), with one run a case
     cap: float = math.nan
     checker: Checker | None = None  # of a cascade
+
+    @property
+    def settings(self) -> Settings:
+        return self.paired.settings
 
     @property
     def arm(self) -> str:
@@ -114,9 +114,9 @@ def round_caps(costs: Floats) -> list[float]:
     return [cap for cap in every if lowest <= cap < highest]
 
 
-def caps(own: Paired, settings: Settings) -> Iterator[Policy]:
+def caps(own: Paired) -> Iterator[Policy]:
     for cap in round_caps(own.by_run[COST, own.arm[own.rows] == BASELINE]):
-        yield Policy("cap", settings, own, means_at(cap, own), cap)
+        yield Policy("cap", own, means_at(cap, own), cap)
 
 
 def means_at(cap: float, own: Paired) -> Floats:
@@ -154,8 +154,8 @@ def _is_turned_grade(column: str) -> bool:
     return rival is not None and rival.kind is Kind.TURNED
 
 
-def policies_with_arm(paired: Paired, settings: Settings, checker: Checker | None) -> Iterator[Policy]:
-    switch = Policy("switch", settings, paired, case_means(paired))
+def policies_with_arm(paired: Paired, checker: Checker | None) -> Iterator[Policy]:
+    switch = Policy("switch", paired, case_means(paired))
     yield switch
     cost = switch.means[COST].sum(axis=-1)
     if checker and cost[VARIANT] < cost[BASELINE]:
@@ -232,7 +232,7 @@ class Challenged:
 def challenged(policy: Policy, row: "pd.Series[Any]") -> Challenged:
     settings = policy.settings
     paired = capped(policy) if policy.kind == "cap" else policy.paired
-    of_runs = PairedChallenges(paired, settings)
+    of_runs = PairedChallenges(paired)
     name, sums, challenges = settings.variant, of_runs.own, list(of_runs)
     if policy.kind == "cap":
         challenges = list(_of_cap(policy, sums, challenges))
@@ -247,7 +247,7 @@ def challenged(policy: Policy, row: "pd.Series[Any]") -> Challenged:
     )
     quality = estimate(row["pass_rate_change"], row["pass_rate_low"], row["pass_rate_high"])
     trials = try_all(Shown((settings.baseline, name), sums, cost, quality), challenges)
-    return Challenged(policy, row, trials, checks.gathered(paired, settings, trials))
+    return Challenged(policy, row, trials, findings_of(paired, trials))
 
 
 def _of_cap(policy: Policy, own: Sums, challenges: list[Challenge]) -> Iterator[Challenge]:
@@ -311,7 +311,7 @@ def _as_cascade(pilot: Pilot, checker: Checker, seed: int) -> Pilot:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Savings(Gated):
+class Savings(trials.Challenged):
     """The policies that were replayed, and which are proven to save money.
 
     Attributes:
@@ -338,6 +338,7 @@ class Savings(Gated):
     replayed: Sequence[Policy]
     table: pd.DataFrame  # a row for each, by its place among them
     chosen: Challenged | None  # the best saving, or else the lead
+    trials: tuple[Trial, ...]
     spend: tuple[float, str] | None  # for a month, with its currency
     checker: Checker | None
     input_may_hold_cache: bool  # in the baseline's counts of tokens
@@ -348,24 +349,10 @@ class Savings(Gated):
         proven = self.policies[self.policies["proven"]]
         return proven.iloc[0] if len(proven) else None
 
-    @property
-    def doubts(self) -> tuple[Finding, ...]:
-        """The findings that could make the answer wrong, less those that `accept` names."""
-        return doubts_among(self.findings)
-
-    @property
-    def challenges(self) -> pd.DataFrame:
-        """The other readings of the data that the answer was set against, as in a comparison."""
-        return trials.as_table(self._trials)
-
-    @property
-    def _trials(self) -> Sequence[trials.Trial]:
-        return self.chosen.trials if self.chosen else ()
-
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON values."""
         checker = asdict(self.checker) if self.checker else None
-        return super().to_dict() | {"checker": checker, "challenges": trials.as_rows(self._trials)}
+        return super().to_dict() | {"checker": checker, "challenges": plain(self.challenges)}
 
     def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Figure | Axes":
         """A figure of "policies", of "caps", or of both. Given `ax`, draw one view there and return it."""
@@ -403,13 +390,13 @@ def find_savings(runs: Source, **given: Any) -> Savings:
     settings = replace(_settings(export, options, baseline, f"{baseline} with a cap"), variant_is_a_copy=True)
     own = require_evidence(beside_itself(export.runs, settings), "A replay")
     others, left_out = _other_arms(export, options, baseline, checker)
-    every = [*caps(own, settings), *others]
-    rule = settings.rule.changed(confidence=confidence_of_each(settings.rule.confidence, max(1, len(every))))
+    every = [*caps(own), *others]
+    rule = settings.among(max(1, len(every))).rule
     table = judged(every, rule)
     savings = [challenged(every[place], table.loc[place]) for place in table.index[table["is_saving"]]]
     table["proven"] = table.index.isin([each.row.name for each in savings if not each.doubts])
     answer = _best_of(savings) or _lead(every, table, rule.margin)
-    about_runs = answer.findings if answer else checks.gathered(own, settings, ())
+    about_runs = answer.findings if answer else findings_of(own, ())
     return Savings(
         baseline=baseline,
         margin=rule.margin,
@@ -417,7 +404,7 @@ def find_savings(runs: Source, **given: Any) -> Savings:
         seed=rule.seed,
         method_version=rule.method.version,
         currency=own.currency,
-        cost_basis=(answer.policy.settings if answer else settings).options["cost_basis"],
+        cost_basis=str((answer.policy.settings if answer else settings).options.cost_basis),
         policies=table[[*COLUMNS, "proven"]].reset_index(drop=True),
         findings=(*_passed_over(savings, answer), *about_runs, *left_out),
         own=own,
@@ -425,9 +412,10 @@ def find_savings(runs: Source, **given: Any) -> Savings:
         replayed=every,
         table=table,
         chosen=answer,
+        trials=answer.trials if answer else (),
         spend=_spend(options.spend, own.currency),
         checker=checker,
-        input_may_hold_cache=PairedChallenges(own, settings).input_may_hold_cache,
+        input_may_hold_cache=PairedChallenges(own).input_may_hold_cache,
     )
 
 
@@ -439,7 +427,7 @@ def _baseline_of(runs: pd.DataFrame, named: str | None) -> str:
 
 
 def _settings(export: Export, options: FindOptions, baseline: str, variant: str) -> Settings:
-    settings = settings_for(export, {**options, "method": "robust"}, (baseline, variant))
+    settings = resolve_settings(export, {**options, "method": "robust"}, (baseline, variant))
     if settings.rule.grading != "pass":
         raise InputError(
             "A replay needs runs that pass or fail. For scores, give the lowest that passes with threshold= or "
@@ -485,14 +473,13 @@ def _other_arms(
     found: list[Policy] = []
     left_out = {}
     for arm in (arm for arm in arm_names(export.runs) if arm != baseline):
-        with_arm = _settings(export, options, baseline, arm)
-        paired = pair(export.runs, with_arm)
+        paired = pair(export.runs, _settings(export, options, baseline, arm))
         if len(paired.cases) < MINIMUM_CASES:
             left_out[arm] = "it shares too few cases with the baseline"
         elif np.isnan(paired.totals[COST]).any():
             left_out[arm] = "some of its costs are unknown"
         else:
-            found += policies_with_arm(paired, with_arm, checker)
+            found += policies_with_arm(paired, checker)
     return found, [
         Finding("not_replayed", f"{arm} was not replayed: {why}.") for arm, why in left_out.items()
     ]

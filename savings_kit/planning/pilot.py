@@ -13,8 +13,6 @@ from savings_kit import checks, progress, wording
 from savings_kit.comparison.checks import about_design
 from savings_kit.comparison.pair import (
     Paired,
-    Settings,
-    arm_names,
     pair,
     require_evidence,
     resolve_settings,
@@ -22,9 +20,10 @@ from savings_kit.comparison.pair import (
 )
 from savings_kit.errors import ConfigurationError, InputError, PilotWarning
 from savings_kit.findings import SIMULATED, Finding, accepting, doubts_among
-from savings_kit.options import CompareOptions, JudgeOptions
+from savings_kit.options import CompareOptions
 from savings_kit.runs.read import open_runs
 from savings_kit.runs.sources import Source
+from savings_kit.runs.table import arm_names
 from savings_kit.stats.closed_form import Spread
 from savings_kit.stats.intervals import Flags, Floats
 from savings_kit.stats.methods import METHODS, method_for_design
@@ -307,13 +306,13 @@ def read_pilot(source: Source, given: Mapping[str, Any]) -> Study:
         raise InputError(
             "An arm of the pilot cost nothing at all, so it shows no spread of costs. Check its costs."
         )
-    about_runs = [*about_design(paired, settings), *provenance.findings]
+    about_runs = [*about_design(paired), *provenance.findings]
     findings += doubts_among(accepting(about_runs, options.accept or ()))
-    return replace(study_of(paired, settings), findings=tuple(findings))
+    return replace(study_of(paired), findings=tuple(findings))
 
 
-def study_of(paired: Paired, settings: Settings) -> Study:
-    options = JudgeOptions.among(settings.options)
+def study_of(paired: Paired) -> Study:
+    settings, options, timed = paired.settings, paired.settings.options, paired.quantities.get("seconds")
     return Study(
         pilot_of(paired, is_scored=settings.rule.grading == "score"),
         settings.rule,
@@ -321,8 +320,8 @@ def study_of(paired: Paired, settings: Settings) -> Study:
         goal=options.goal,
         cost_margin=options.cost_margin,
         pilot_cases=len(paired.cases),
-        is_method_open=settings.named_method is None,
-        seconds=None if paired.seconds_row is None else float(paired.by_run[paired.seconds_row].mean()),
+        is_method_open=options.method is None,
+        seconds=None if timed is None else float(paired.by_run[timed].mean()),
     )
 
 

@@ -206,7 +206,7 @@ def _study_of(result: Comparison) -> Study | None:
         return None
     if not (paired.totals[[COST, PASSES]].sum(axis=-1) > 0).all():
         return None
-    return study_of(paired, result.settings)
+    return study_of(paired)
 
 
 def shows_sign_of_saving(result: Comparison) -> bool:

@@ -12,8 +12,6 @@ import pytest
 from bs4 import BeautifulSoup
 
 import savings_kit as sk
-from savings_kit.audit_explorer import form
-from savings_kit.results import document_of
 from tests.audit_explorer.analyst import Analyst
 
 
@@ -53,15 +51,14 @@ def test_the_baseline_is_asked_for_and_the_answer_follows_the_claim(cli):
         analyst.set(label, text)
     expected = sk.audit(runs(), baseline="old", claim="60%", spend=10_000, fee=500)
     assert analyst.page.select_one(".sk") == BeautifulSoup(expected._repr_html_(), "html.parser").div
-    assert document_of(expected).answer.title in cli(*analyst.arguments).output
+    assert analyst.heading in cli(*analyst.arguments).output
     analyst.set("Baseline", "new")
     assert analyst.control("Variant").value == "old"
 
 
-def test_typing_reads_no_file(saved, monkeypatch):
+def test_typing_reads_no_file(saved):
     analyst = Analyst(saved(csv(runs())), baseline="old")
     Path("runs.csv").unlink()
-    monkeypatch.setattr(form, "propose", None)
     analyst.set("Claim", "40%")
     assert "claim of 40%" in analyst.heading
     assert "fell 39" in analyst.heading
@@ -186,7 +183,7 @@ def test_names_that_cannot_be_kept_are_refused(files):
 def test_the_limit_on_uploads_is_stated_and_kept():
     analyst = Analyst()
     assert "10 MB" in analyst.beside("Upload files")
-    analyst.upload({"runs.csv": bytes(form.MOST_UPLOADED_MB * 10**6 + 1)})
+    analyst.upload({"runs.csv": bytes(10 * 10**6 + 1)})
     assert "too large" in analyst.beside("Upload files")
 
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import savings_kit as sk
-from savings_kit.audit_explorer.form import Runs, Storage
-from savings_kit.reports.kinds import KINDS
+from savings_kit.audit_explorer.form import Runs
+from tests.audit_explorer.analyst import Analyst
 from tests.helpers import arm, joined
 
 PROMPT = "My card is 4111 CANARY"
@@ -42,19 +42,26 @@ UPLOADS = {
 }
 
 
+def audited(path, *, totals=False, **options):
+    return (sk.audit_totals if totals else sk.audit)(path, **options)
+
+
 @pytest.mark.parametrize("name", UPLOADS)
 def test_what_is_kept_gives_the_same_audit(name, tmp_path):
     content, options, outcome = UPLOADS[name]
-    upload = Storage(tmp_path).keep([(name, content(tmp_path).encode())])
+    upload = tmp_path / name
+    upload.write_bytes(content(tmp_path).encode())
     kept, rest = Runs(str(upload), options).write(tmp_path / "inputs")
-    before, after = KINDS["audit"].compute(upload, **options), KINDS["audit"].compute(kept, **rest)
+    before, after = audited(upload, **options), audited(kept, **rest)
     assert "CANARY" not in kept.read_text()
     assert after.to_dict() == before.to_dict()
     assert outcome in (None, after.outcome)
 
 
-def test_a_saved_report_holds_no_prompt(kernels, tmp_path):
-    storage = Storage(tmp_path)
-    report = storage.save(str(storage.keep([("runs.csv", RUNS.to_csv().encode())])), {})
-    assert not [path for path in report.folder.rglob("*.*") if b"CANARY" in path.read_bytes()]
-    assert sk.verify_report(report.folder).ok
+def test_a_saved_report_holds_no_prompt(kernels, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    analyst, folder = Analyst(), tmp_path / "audit-reports/1"
+    analyst.upload({"runs.csv": RUNS.to_csv().encode()})
+    analyst.control("Save as a page").click()
+    assert not [path for path in folder.rglob("*.*") if b"CANARY" in path.read_bytes()]
+    assert sk.verify_report(folder).ok

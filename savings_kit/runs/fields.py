@@ -18,6 +18,7 @@ from savings_kit import checks, schema
 from savings_kit.errors import InputError, SavingsKitError
 from savings_kit.options import ReadOptions
 from savings_kit.runs.grades import has_rule
+from savings_kit.runs.shapes import is_wide
 from savings_kit.runs.table import choose_rows, columns_of, locate_columns
 from savings_kit.stats.intervals import Floats, Ints
 from savings_kit.tables import column_words, numbers
@@ -180,6 +181,8 @@ def _located(table: Table, options: ReadOptions) -> Cells:
     try:
         return locate_columns(table, ReadOptions({"columns": columns, "decimal": options.decimal}))[0]
     except InputError:
+        if is_wide(columns):  # without its templates it is another table
+            raise
         return locate_columns(table, ReadOptions({"columns": dict.fromkeys(columns)}))[0]
 
 

@@ -406,6 +406,6 @@ def free_columns(cells: Cells, is_wanted: Callable[[str], bool]) -> list[tuple[i
     """List the position and name of each wanted column of plain values that was not taken."""
     return [
         (position, name)
-        for position, name in enumerate(cells.table.header)
-        if is_wanted(name) and position not in (*cells.positions.values(), *cells.table.nested())
+        for position, name in cells.free().items()
+        if is_wanted(name) and position not in cells.table.nested()
     ]

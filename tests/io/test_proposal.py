@@ -190,3 +190,10 @@ def test_kinds_of_token_are_never_taken_for_arms():
     with pytest.raises(sk.InputError) as refusal:
         sk.compare(runs, ungraded=True)
     assert refusal.value.options["columns"] == {"arm": "side"}
+
+
+def test_templates_that_do_not_fit_each_other_are_refused():
+    wide = pd.DataFrame(
+        {"case": [*"abcd"], "cost_a": 2, "cost_b": 1, "cost_c": 1, "pass_before": 1, "pass_after": 1}
+    )
+    assert "so that they agree" in str(refusal(wide, columns={"cost": "cost_{arm}", "passed": "pass_{arm}"}))

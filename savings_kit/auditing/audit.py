@@ -140,7 +140,7 @@ class Audit(Challenged):
         return replace(self.comparison.explain(), findings=self.findings)
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as strict JSON values. The comparison that judged it stands under its method's name."""
+        """Give the result as strict JSON values. The comparison that judged it stands under its method's name."""
         explained = explain_if_known(self.comparison)
         return super().to_dict() | {
             "challenges": plain(self.challenges),
@@ -150,7 +150,7 @@ class Audit(Challenged):
     def plot(
         self, kind: Literal["statistics", "influence", "segments"] | None = None, *, ax: "Axes | None" = None
     ) -> "Figure | Axes":
-        """A figure of one view, or of all. Given `ax`, draw one view there and return it."""
+        """Draw one view, or all. Given `ax`, draw one view there and return it."""
         return self._plot(kind, ax)
 
     @property

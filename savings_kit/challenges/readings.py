@@ -233,7 +233,10 @@ class Observed:
         return [rival for rival in every if rival and rival.kind in kinds and self.total(having, rival).any()]
 
     def other_costs(self) -> Iterator[Challenge]:
-        """A column that is never below the cost may replace it. One that is may also be missing from it."""
+        """A column that is never below the cost may replace it, and a smaller one may be missing from it.
+
+        Columns that add up to the cost, in each arm, are its parts.
+        """
         own, rivals = self.own, self.rivals(Kind.COST, having="total")
         smaller = [rival for rival in rivals if self.total("smaller", rival).any()]
         parts = {
@@ -321,7 +324,7 @@ USUAL_PRICES = np.array([[1, 5, 0.1, 1.25]] * 2)  # in proportion, where an arm'
 
 
 class Usage(NamedTuple):
-    """Each by (arm, kind of token). A kind that the records lack is 0."""
+    """The tokens and their prices are both by (arm, kind). A kind that the records lack is 0."""
 
     tokens: Floats
     prices: Floats = USUAL_PRICES

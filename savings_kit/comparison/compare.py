@@ -231,7 +231,7 @@ class Comparison(Challenged):
         return "other_cases" if self.by_method("robust").verdict.is_saving else "these_cases"
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as strict JSON values."""
+        """Give the result as strict JSON values."""
         published = {key: plain(getattr(self.published, key)) for key in _PUBLISHED_KEYS}
         return super().to_dict() | {"published": published, "challenges": plain(self.challenges)}
 
@@ -244,7 +244,7 @@ class Comparison(Challenged):
     def gate(
         self, *, goal: Literal["saving", "no_worse"] | None = None, cost_margin: float | None = None
     ) -> Gate:
-        """Whether the change meets a goal. "no" needs an interval that shows it, and a doubt holds a "yes" open.
+        """Say if the change meets a goal. "no" needs an interval that shows it, and a doubt holds a "yes" open.
 
         Args:
             goal: "saving" is a measured saving. "no_worse" is quality that held, at a cost that is shown to have
@@ -272,7 +272,7 @@ class Comparison(Challenged):
         return self._explanation
 
     def by_case(self) -> pd.DataFrame:
-        """A row for each `case` that counts and each `arm`, baseline first: its `runs`, `passes` and total `cost`.
+        """Give a row for each `case` that counts and each `arm`, baseline first: its `runs`, `passes` and total `cost`.
 
         Where runs are scored, it has the mean `score` too.
         """
@@ -289,7 +289,7 @@ class Comparison(Challenged):
         return table.assign(score=passes / runs) if self.grading == "score" else table
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a measure: each arm's value, and the change with its interval."""
+        """Give a row for each measure, with each arm's value, and the change with its interval."""
 
         def row(measure: Measure, change: Estimate) -> list[float | None]:
             return [measure.baseline.value, measure.variant.value, *as_floats(change)]
@@ -335,7 +335,7 @@ class Comparison(Challenged):
     def plot(
         self, kind: Literal["changes", "cases", "tokens"] | None = None, *, ax: "Axes | None" = None
     ) -> "Figure | Axes":
-        """A figure of one view, or of all three. Given `ax`, draw one view there and return it."""
+        """Draw one view, or all three. Given `ax`, draw one view there and return it."""
         return self._plot(kind, ax)
 
 
@@ -560,7 +560,7 @@ class Comparisons(Gated, HoldsMappings, Mapping[str, Comparison]):
         return len(self.variants)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a variant: its verdict, its figures, and its changes with their intervals."""
+        """Give a row for each variant, with its verdict, its figures, and its changes with their intervals."""
         return pd.DataFrame(
             {
                 "variant": name,

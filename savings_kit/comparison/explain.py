@@ -72,7 +72,7 @@ class Explanation(Result):
     names: tuple[str, str]
 
     def plot(self, kind: Literal["steps"] | None = None, *, ax: "Axes | None" = None) -> "Figure | Axes":
-        """The steps as a waterfall. Given `ax`, draw it there and return it."""
+        """Draw the steps as a waterfall. Given `ax`, draw it there and return it."""
         return self._plot(kind, ax)
 
 

@@ -127,10 +127,6 @@ class Audit(Challenged):
     vendor_questions: tuple[str, ...]
 
     @property
-    def questions(self) -> robustness.Questions:
-        return robustness.raised_by(self.comparison, self.best_of)
-
-    @property
     def published(self) -> Comparison:
         """The comparison by the published rule, which `standard` also names."""
         return self.standard

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -24,9 +23,6 @@ from savings_kit.stats.intervals import ROUNDING, Floats
 from savings_kit.stats.methods import STANDARD
 from savings_kit.stats.paired import Ratio, mean_difference
 from savings_kit.stats.resampling import COST, RUNS
-
-if TYPE_CHECKING:
-    from savings_kit.auditing.audit import Audit as Audit
 
 HALF_A_POINT = 0.005 + ROUNDING
 _ROUGHLY = 0.1  # of the quoted figure
@@ -447,12 +443,3 @@ def bill_of(options: QuoteOptions) -> Bill | None:
             f"spend is in {sign.strip()}, and fee in {fee_sign.strip()}. Give both in one."
         )
     return Bill(spend, fee, sign or fee_sign)
-
-
-def __getattr__(name: str) -> Any:
-    """`Audit` is now in `savings_kit.auditing.audit`."""
-    if name != "Audit":
-        raise AttributeError(name)
-    from savings_kit.auditing import audit
-
-    return audit.Audit

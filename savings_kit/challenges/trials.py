@@ -12,7 +12,7 @@ from savings_kit import wording
 from savings_kit.challenges.readings import Challenge, Sums, pass_rates
 from savings_kit.effect import as_floats
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.results import UNDEFINED, Estimate, Gated, plain
+from savings_kit.results import UNDEFINED, Estimate, Gated
 
 _LEAST_COST_MOVE, _LEAST_QUALITY_MOVE = 0.02, 0.01
 _LEAST_UNDOING_MOVE = 0.005  # so that a saving which is only just shown is not doubted for every small thing
@@ -150,19 +150,6 @@ def doubts_from(trials: Sequence[Trial]) -> list[Finding]:
     return list(doubts.values())
 
 
-def as_rows(trials: Sequence[Trial]) -> Any:
-    return plain(as_table(trials))
-
-
-def as_table(trials: Sequence[Trial]) -> pd.DataFrame:
-    rows = [
-        (each.challenge.code, each.challenge.assumption, each.cost, each.quality, each.survives)
-        for each in trials
-    ]
-    table = pd.DataFrame(rows, columns=["code", "assumption", "cost", "quality", "survives"])
-    return table.astype({"cost": float, "quality": float, "survives": bool}).replace(np.inf, np.nan)
-
-
 class Challenged(Gated):
     """A result whose data was read in other ways too."""
 
@@ -181,4 +168,11 @@ class Challenged(Gated):
         Each row has a `code`, its `assumption` in words, the changes in `cost` (relative) and in `quality` under it,
         and whether the result `survives`.
         """
-        return as_table(self.trials)
+        rows = [
+            (each.challenge.code, each.challenge.assumption, each.cost, each.quality, each.survives)
+            for each in self.trials
+        ]
+        types: dict[str, Any] = {"cost": float, "quality": float, "survives": bool}
+        return (
+            pd.DataFrame(rows, columns=["code", "assumption", *types]).astype(types).replace(np.inf, np.nan)
+        )

@@ -51,7 +51,7 @@ _FEWEST_CROSSED = 2 / 3  # of the cases with several labels. A router's choices 
 class PairedChallenges(Observed):
     """The challenges of paired runs, of which some count. Their sums weigh the cases as the method does."""
 
-    def __init__(self, paired: Paired, _: object = None) -> None:
+    def __init__(self, paired: Paired) -> None:
         self._paired, self._arm = paired, paired.arm[paired.rows]
         self._pools_runs = paired.settings.rule.method.name == "standard"
         self._costs_are_computed = paired.settings.options.cost_basis == "computed"
@@ -438,11 +438,7 @@ def findings_of(
     return accepting(dict.fromkeys(found), paired.settings.options.accept or ())
 
 
-def gathered(paired: Paired, _: object, trials: Sequence[Trial]) -> tuple[Finding, ...]:
-    return findings_of(paired, trials)
-
-
-def about_design(paired: Paired, _: object = None) -> list[Finding]:
+def about_design(paired: Paired) -> list[Finding]:
     return [*_lost_to_one_arm(paired, set()), *_mixed_experiments(paired, set())]
 
 

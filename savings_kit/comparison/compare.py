@@ -21,7 +21,6 @@ from savings_kit.comparison.checks import (
 )
 from savings_kit.comparison.explain import Explanation, explain
 from savings_kit.comparison.pair import FATES, Paired, Settings, pair, resolve_settings
-from savings_kit.comparison.pair import draw_with_progress as draw_with_progress
 from savings_kit.effect import (
     BASIS_WORDS,
     QUALITY_WORDS,
@@ -42,7 +41,7 @@ from savings_kit.findings import Finding, said_on_line, with_doubts_of
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
 from savings_kit.results import Estimate, Gated, HoldsMappings, estimate, finite, plain
-from savings_kit.runs.read import open_runs as open_runs
+from savings_kit.runs.read import open_runs
 from savings_kit.runs.sources import Source
 from savings_kit.runs.suggest import BOTH_ARMS
 from savings_kit.runs.table import arm_names, choose_baseline

@@ -11,10 +11,7 @@ import pandas as pd
 from savings_kit import checks, progress, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.options import JudgeOptions
-from savings_kit.runs.table import arm_names as arm_names
-from savings_kit.runs.table import choose_arms as choose_arms
-from savings_kit.runs.table import choose_baseline as choose_baseline
-from savings_kit.runs.table import refuse_two_spellings as refuse_two_spellings
+from savings_kit.runs.table import choose_arms
 from savings_kit.stats.intervals import Flags, Floats, Ints, confidence_of_each
 from savings_kit.stats.methods import METHODS, method_for_design
 from savings_kit.stats.resampling import (
@@ -40,11 +37,6 @@ FATES = (*schema.STATUSES, "unpaired", "cost_unknown")
 OK, ERROR, BUDGET, SKIPPED, CACHED, UNPAIRED, COST_UNKNOWN = range(len(FATES))
 
 
-class _Indexed(JudgeOptions):
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
-
 @dataclass(frozen=True)
 class Settings:
     """How two arms are compared. `rule` has those of the `options` that the statistics need."""
@@ -56,10 +48,6 @@ class Settings:
     prices: Any = field(default=None, compare=False)  # as the user gave them, for `explain`
     chose_errors: bool = False  # the user said what becomes of errors, and no file did
     variant_is_a_copy: bool = False  # of the baseline's runs, for a replay
-
-    @property
-    def named_method(self) -> str | None:
-        return self.options.method
 
     def with_rule(self, **changes: Any) -> "Settings":
         return replace(self, rule=self.rule.changed(**changes))
@@ -82,7 +70,7 @@ def resolve_settings(
         settled_by = {"baseline": "variant"}.get(name, name)
         if given.get(name) is None and given.get(settled_by) is None:
             raise ConfigurationError(f"{conflict} Settle it with {name}= or --{name.replace('_', '-')}.")
-    options = _Indexed.among(settings_of(export), given)
+    options = JudgeOptions.among(settings_of(export), given)
     arms = arms or choose_arms(export.runs, given.get("baseline"), given.get("variant"))
     options = options.replace(
         comparison_id=None if options.comparison_id in (None, "") else str(options.comparison_id),
@@ -90,9 +78,6 @@ def resolve_settings(
     )
     rule = rule_of(options).changed(grading=Provenance.of(export.runs).grading or "pass")
     return Settings(*arms, rule, options, given.get("prices"), chose_errors=given.get("errors") == "exclude")
-
-
-settings_for = resolve_settings
 
 
 def rule_of(given: Mapping[str, Any], repeats: int = 1) -> Rule:
@@ -217,14 +202,6 @@ class Paired:
         if "seconds" in whole:
             found["seconds"] = read["seconds"]
         return found, kinds
-
-    @property
-    def seconds_row(self) -> int | None:
-        return self.quantities.get("seconds")
-
-    @property
-    def token_rows(self) -> dict[str, int]:
-        return self.quantities
 
     def with_settings(self, settings: Settings) -> "Paired":
         """Give the same pairs under settings that count the same runs."""

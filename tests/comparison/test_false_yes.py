@@ -65,8 +65,8 @@ def codes_of(result):
 
 @pytest.mark.parametrize("name", TABLES)
 def test_it_gets_no_yes(name, saved, request):
-    if name.startswith("a nameless"):
-        reason = "Nothing marks the column as money or as a grade, so no challenge reads it."
+    if name == "a nameless column that only the variant has":
+        reason = "Nothing marks the column as money, so no challenge reads it."
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     path = saved(TABLES[name].to_csv(index=False))
     result = sk.compare(path, resamples=200)

@@ -53,9 +53,9 @@ from .production.policy import Money as Money
 from .production.policy import MoneyFigure as MoneyFigure
 from .production.policy import ShapedRun as ShapedRun
 from .production.policy import Sizing as Sizing
-from .production.requests import read_usage as read_usage
 from .production.traffic import TrafficComparison as TrafficComparison
 from .production.traffic import compare_traffic as compare_traffic
+from .production.usage import read_usage as read_usage
 from .reports.history import read_history as read_history
 from .reports.schedule import Reports as Reports
 from .reports.schedule import ScheduledReport as ScheduledReport

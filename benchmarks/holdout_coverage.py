@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmarks import harness
 from savings_kit.production.experiment import Arms, Totals, pooled
-from savings_kit.production.holdout import Estimator
+from savings_kit.production.usage import Estimator
 from savings_kit.stats.unpaired import BINS, ROBUST, STANDARD, bin_of
 
 FRACTION, EFFECT, LOOKS = 0.05, 0.8, 30

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks import harness
 from savings_kit.production.experiment import Arms, Totals
-from savings_kit.production.holdout import Estimator
+from savings_kit.production.usage import Estimator
 from savings_kit.stats import unpaired
 from savings_kit.stats.unpaired import PASSES, Moments
 

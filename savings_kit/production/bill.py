@@ -134,7 +134,7 @@ class BillExplanation(Gated):
 
     @property
     def compared(self) -> tuple[float, float]:
-        """The two figures that the steps lie between."""
+        """These are the two figures that the steps lie between."""
         before, after = self.before, self.after
         return (before.per_day, after.per_day) if self.is_per_day else (before.bill, after.bill)
 
@@ -144,12 +144,12 @@ class BillExplanation(Gated):
 
     @property
     def earlier_moves(self) -> list[float]:
-        """The relative change in the bill for a day, from each earlier period to the next."""
+        """These are the relative changes in the bill for a day, from each earlier period to the next."""
         pairs = zip(self.earlier, [*self.earlier[1:], self.before], strict=False)
         return [second.per_day / first.per_day - 1 for first, second in pairs if first.bill and second.calls]
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as strict JSON values."""
+        """Give the result as strict JSON values."""
         return super().to_dict() | {
             "currency": self.currency,
             "per_day": self.is_per_day,
@@ -178,7 +178,7 @@ class BillExplanation(Gated):
         return Answer.unless({Blocker.DOUBT: doubts_among(self.findings)})
 
     def _window(self) -> Mapping[str, str | None]:
-        """The later period, whose bill is the history's figure."""
+        """Give the later period, whose bill is the history's figure."""
         return {end: f"{day}T00:00:00+00:00" for end, day in self.after.period.as_text().items()}
 
 

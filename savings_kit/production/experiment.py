@@ -25,8 +25,8 @@ from savings_kit.challenges.readings import (
     moved,
     rival_in,
 )
-from savings_kit.findings import Finding
-from savings_kit.options import LiveOptions
+from savings_kit.findings import Finding, accepting
+from savings_kit.options import AccountOptions, TrafficOptions
 from savings_kit.production.policy import Spending
 from savings_kit.production.records import (
     MODEL,
@@ -328,16 +328,6 @@ class Arms(NamedTuple):
             arm.without_cost > _MOST_BLANK * arm.runs or arm.has_expensive_blanks for arm in self
         )
 
-    def spending(self, filled: "Arms") -> Spending:
-        """`filled` are the same arms with any few blanks at their mean."""
-        recorded = sum(arm.cost + arm.cost_of_blanks for arm in self)
-        return Spending(
-            spent=recorded if recorded or self.without_cost < self.runs else None,
-            estimated=max(recorded, filled.baseline.cost + filled.variant.cost),
-            records=self.runs,
-            without_cost=self.without_cost,
-        )
-
 
 def pooled(every: Iterable[Arms]) -> Arms:
     if len(every := list(every)) == 1:
@@ -365,7 +355,7 @@ class Experiment:
         self,
         summary: Summary,
         design: Design,
-        options: LiveOptions,
+        options: AccountOptions | TrafficOptions,
         *,
         arms: tuple[str, str],
         names: tuple[str, str],
@@ -386,10 +376,20 @@ class Experiment:
         self.tenants = {name: arms for (name,), arms in self.by("tenant").items()}
         self.between = cache(self._between)
 
-    @property
-    def days(self) -> Window:
-        """The days that the figures are of are unknown if any record has no time."""
-        return Window() if self.undated else self.span
+    def stated(self, recorded: Arms, filled: Arms, findings: Iterable[Finding]) -> dict[str, Any]:
+        """Give the fields that the results of both designs have. `filled` has any few blanks at their arm's mean."""
+        known, options = sum(arm.cost + arm.cost_of_blanks for arm in recorded), self.options
+        spent = known if known or recorded.without_cost < recorded.runs else None
+        estimated = max(known, filled.baseline.cost + filled.variant.cost)
+        return self.design.window.as_text() | {
+            "findings": accepting(findings, options.accept or ()),
+            "margin": options.margin,
+            "confidence": options.confidence,
+            "sequential": options.sequential,
+            "days": Window() if self.undated else self.span,  # they are unknown if any record has no time
+            "spent": spent,
+            "spending": Spending(spent, estimated, recorded.runs, recorded.without_cost),
+        }
 
     def by(self, *keys: str, rows: Any = None) -> dict[Any, Arms]:
         """Give the arms for each value of the `keys`, in order. Only some `rows` of the sums have no `bins`."""

@@ -1,15 +1,18 @@
 """The checks over time: whether the records keep coming, and whether the last days go against the total."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from savings_kit import wording
+from savings_kit.challenges.trials import Challenged, Trial
+from savings_kit.effect import Effect
 from savings_kit.findings import Finding
 from savings_kit.production import sums
 from savings_kit.production.experiment import Arms, Experiment, Totals, pooled
+from savings_kit.production.policy import Spending
 from savings_kit.production.sums import Period, Window, day_of, period_start, start_of, time_at
 from savings_kit.results import UNDEFINED, Estimate, converted, estimate
 from savings_kit.stats import unpaired
@@ -214,3 +217,18 @@ def saving_in(quantity: Callable[[Totals], Sample | None], confidence: float, ar
     return estimate(
         *unpaired.for_costs(unpaired.as_observed(variant, baseline), unpaired.boundary(confidence))
     )
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class LiveResult(Challenged):
+    """What the results of holdouts and of A/B tests both hold for their views."""
+
+    effect: Effect
+    trials: tuple[Trial, ...]
+    days: Window  # that the records span
+    feed: Feed
+    lately: Lately | None
+    spending: Spending
+
+    def _window(self) -> Mapping[str, str | None]:
+        return {end: vars(self)[end] or day for end, day in self.days.as_text().items()}

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from datetime import date
 from functools import partial
@@ -14,23 +14,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from savings_kit import checks, schema, wording
 from savings_kit.answer import Answer, Blocker
 from savings_kit.challenges import readings
 from savings_kit.challenges.readings import OUTPUT, USUAL_PRICES, Challenge, Sums
-from savings_kit.challenges.trials import Challenged, Shown, Statistic, Trial, doubts_from, try_all
-from savings_kit.effect import Effect, Goal, Measure
+from savings_kit.challenges.trials import Shown, Statistic, Trial, doubts_from, try_all
+from savings_kit.effect import Effect, Goal, Measure, as_floats
 from savings_kit.errors import ConfigurationError
-from savings_kit.findings import Finding, accepting
+from savings_kit.findings import Finding
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.prices.apply import refuse_other_currency
 from savings_kit.production import health
 from savings_kit.production.by_request import summarise_experiment
-from savings_kit.production.experiment import LOW_BITS, Arms, Experiment, Totals, pooled
-from savings_kit.production.health import Feed, Lately
+from savings_kit.production.experiment import Arms, Experiment, Totals, pooled
+from savings_kit.production.health import LiveResult
 from savings_kit.production.policy import (
     Basis,
     Figure,
@@ -39,11 +38,10 @@ from savings_kit.production.policy import (
     MoneyFigure,
     ShapedRun,
     Sizing,
-    Spending,
 )
 from savings_kit.production.records import Reading
 from savings_kit.production.sums import Window, date_of
-from savings_kit.production.usage import ARMS, HoldoutDesign, chosen_prices
+from savings_kit.production.usage import ARMS, Estimator, Figures, HoldoutDesign, about_split, chosen_prices
 from savings_kit.results import (
     NOT_IN_JSON,
     UNDEFINED,
@@ -51,19 +49,15 @@ from savings_kit.results import (
     Gated,
     HoldsMappings,
     converted,
-    estimate,
     plain,
     window_of,
 )
 from savings_kit.stats import unpaired
-from savings_kit.stats.intervals import Interval, newcombe, wilson
+from savings_kit.stats.intervals import Interval
 from savings_kit.stats.unpaired import (
-    BINS,
     METHODS,
     MINIMUM_ARM,
     STANDARD,
-    SUSPICIOUS,
-    HoldoutMethod,
     Sample,
     is_lopsided,
 )
@@ -74,35 +68,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure as Plot
 
-_NO_CONTROL = "no control exists, since the policy holds nothing out"
 _NAMES = ("the holdout", "shaping")
-_POWER = 0.8
 _MOST_NAMED = 5  # spellings of tenants
 _FEW_SPLIT = 0.01  # of the held-out runs, whose conversations may lie in both arms
-
-
-@dataclass(frozen=True)
-class Figures:
-    """The figures that a `HoldoutReport` and each period of its trend have."""
-
-    runs: int
-    shaped: int
-    holdout: int
-    input: Figure
-    output: Figure
-    forgone_input: Figure
-    money: Money | None
-    bill: MoneyFigure | None
-    pass_rate: Estimate | None
-    lacks_costs: bool  # some runs have one, and some do not
-
-    @property
-    def saved(self) -> Estimate:
-        """What decides is the bill, where the records have it, or else input and output together."""
-        if money := self.bill or (self.money and self.output.low is not None and self.money.total):
-            return Estimate(money.amount, money.low, money.high)
-        output = Estimate(self.output.tokens, self.output.low, self.output.high)
-        return converted(output, lambda tokens: (self.input.tokens or 0) + tokens)
 
 
 @dataclass(frozen=True)
@@ -112,200 +80,10 @@ class Period(Figures):
     start: date
 
 
-@dataclass(frozen=True)
-class Estimator:
-    """Makes a holdout's figures. Where one takes `arms` and `tenants`, the first is the sum of the second."""
-
-    fraction: float
-    method: HoldoutMethod
-    sequential: bool
-    confidence: float
-    currency: str = "$"
-    rates: Mapping[str, float] | None = None  # the user's prices for a million tokens
-
-    def figures(self, arms: Arms, tenants: Sequence[Arms]) -> Figures:
-        holdout, shaped = arms
-        before = shaped.input + holdout.input
-        input = Figure(shaped.saved, Basis.MEASURED, share=shaped.saved / before if before else None)
-        output, forgone = self.output(arms, tenants), self._forgone(arms)
-        return Figures(
-            runs=arms.runs,
-            shaped=shaped.runs,
-            holdout=holdout.runs,
-            input=input,
-            output=output,
-            forgone_input=forgone,
-            money=self._at_list_prices(input, output, forgone, self.rates) if self.rates else None,
-            bill=self.bill(arms, tenants),
-            pass_rate=self._pass_rate(arms),
-            lacks_costs=0 < arms.without_cost < arms.runs,
-        )
-
-    def output(self, arms: Arms, tenants: Sequence[Arms]) -> Figure:
-        if self.fraction == 0:
-            return Figure(0, Basis.ESTIMATED, reason=_NO_CONTROL)
-        if arms.smaller < MINIMUM_ARM:
-            return Figure(None, Basis.INSUFFICIENT, reason=_too_few(arms))
-        value, low, high, reason = self._saved(self.method, _outputs, arms, tenants)
-        unshaped = arms.baseline.output + arms.variant.output + value
-        share = value / unshaped if unshaped > 0 else None
-        return Figure(value, Basis.ESTIMATED, low, high, reason, self.confidence, share)
-
-    def bill(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
-        """The method only says whether tenants are taken apart. Bins would make the interval cover too seldom."""
-        if (unknown := arms.without_cost) == arms.runs:
-            return None
-        if unknown:
-            reason = f"{unknown:,} of the {arms.runs:,} runs {'has' if unknown == 1 else 'have'} no cost"
-        elif self.fraction == 0 or arms.smaller < MINIMUM_ARM:
-            reason = _too_few(arms) if self.fraction else _NO_CONTROL
-        else:
-            method = self.method._replace(contrast=unpaired.as_observed, interval=unpaired.for_costs)
-            value, low, high, left_out = self._saved(method, _costs, arms, tenants)
-            return MoneyFigure(value, Basis.ESTIMATED, low, high, left_out, self.confidence, self.currency)
-        return MoneyFigure(None, Basis.INSUFFICIENT, reason=reason, currency=self.currency)
-
-    def least_loss(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
-        """Give the loss that the known costs already show, where others are unknown. A cost is never below zero."""
-        if not 0 < arms.without_cost < arms.runs or arms.baseline.has_expensive_blanks:
-            return None
-        least = [
-            Arms(holdout._replace(runs=holdout.with_cost), shaped._replace(with_cost=shaped.runs))
-            for holdout, shaped in tenants
-        ]
-        bill = self.bill(pooled(least), least)
-        return bill if bill and (bill.high or 0) < 0 else None
-
-    def _saved(
-        self, method: HoldoutMethod, quantity: Callable[[Totals], Sample], arms: Arms, tenants: Sequence[Arms]
-    ) -> tuple[float, float, float, str | None]:
-        """Estimate a saving and its interval, and say what it leaves out, if anything."""
-        groups, uncontrolled = _strata(tenants) if method.compares_within_tenants else ([arms], 0)
-        samples = ((quantity(shaped), quantity(holdout)) for holdout, shaped in groups)
-        left_out = f"leaves out {wording.count(uncontrolled, 'shaped run')} of small tenants with no control"
-        return *method.estimate(samples, self._boundary(arms.smaller)), left_out if uncontrolled else None
-
-    def _boundary(self, runs: float) -> float:
-        return unpaired.boundary(self.confidence, runs if self.sequential else None)
-
-    def _pass_rate(self, arms: Arms) -> Estimate | None:
-        """Estimate shaped less held out, by Newcombe's interval, of the runs that have a grade."""
-        graded = [arm.graded for arm in arms]
-        if not all(graded):
-            return UNDEFINED if any(graded) else None
-        confidence = min(2 * float(ndtr(self._boundary(min(graded)))) - 1, 1 - 1e-12)
-        return estimate(*newcombe(*(wilson(arm.passes, arm.graded, confidence) for arm in reversed(arms))))
-
-    def _forgone(self, arms: Arms) -> Figure:
-        if not arms.baseline.runs:
-            return Figure(0, Basis.MEASURED)
-        if arms.variant.runs < MINIMUM_ARM:
-            return Figure(None, Basis.INSUFFICIENT, reason=f"fewer than {MINIMUM_ARM} shaped runs")
-        holdout, shaped = (
-            Sample(arm.runs, arm.saved, (arm.saved_squares_high << LOW_BITS) + arm.saved_squares_low)
-            for arm in arms
-        )
-        value, low, high = unpaired.forgone(shaped, holdout, unpaired.boundary(self.confidence))
-        return Figure(value, Basis.ESTIMATED, low, high, confidence=self.confidence)
-
-    def sizing(self, arms: Arms, fall: float) -> Sizing | None:
-        larger = max(arms, key=lambda arm: (arm.runs, arm.output))
-        if larger.runs < MINIMUM_ARM or not larger.output:
-            return None
-        outputs = _outputs(larger)
-        variation = self.method.contrast(outputs, outputs).variation
-        needed = unpaired.effective_runs(variation, fall, self.confidence, _POWER, sequential=self.sequential)
-        share, runs = min(self.fraction, 1 - self.fraction), arms.runs
-        traffic = math.ceil(max(needed / (share * (1 - share)), MINIMUM_ARM / share)) if share else None
-        room = 0.25 - needed / runs
-        fraction = (
-            max(0.5 - math.sqrt(room), MINIMUM_ARM / runs) if room >= 0 and runs >= 2 * MINIMUM_ARM else None
-        )
-        return Sizing(fall, _POWER, traffic, fraction)
-
-    def _at_list_prices(
-        self, input: Figure, output: Figure, forgone: Figure, rates: Mapping[str, float]
-    ) -> Money:
-        def priced(figure: Figure, kind: str, plus: float = 0.0) -> MoneyFigure:
-            value, low, high = (
-                None if part is None else plus + part * rates[kind] / 1e6
-                for part in (figure.tokens, figure.low, figure.high)
-            )
-            # The tokens may be measured. What they would have been billed, with the cache, is not.
-            basis = Basis.ESTIMATED if figure.basis == Basis.MEASURED else figure.basis
-            return MoneyFigure(value, basis, low, high, figure.reason, figure.confidence, self.currency)
-
-        on_input = priced(input, "input")
-        total = priced(output, "output", plus=on_input.amount or 0.0)
-        return Money(
-            rates["input"],
-            rates["output"],
-            on_input,
-            priced(output, "output"),
-            total,
-            priced(forgone, "input"),
-        )
-
-
-def _outputs(arm: Totals) -> Sample:
-    sample = Sample(arm.runs, arm.output, arm.output_squares)
-    if not arm.bins:
-        return sample
-    place, runs, output = np.concatenate(arm.bins).T
-    return sample._replace(bins=(np.bincount(place, runs, BINS), np.bincount(place, output, BINS)))  # type: ignore[arg-type]
-
-
-def _costs(arm: Totals) -> Sample:
-    return Sample(arm.runs, arm.cost, arm.cost_squares, (health.LEAST_SPREAD * arm.cost / arm.runs) ** 2)
-
-
-def _strata(tenants: Sequence[Arms]) -> tuple[list[Arms], int]:
-    """Give each large tenant, and the small ones together; and the shaped runs for which that leaves no control."""
-    large = [arms for arms in tenants if arms.smaller >= MINIMUM_ARM]
-    rest = pooled(arms for arms in tenants if arms.smaller < MINIMUM_ARM)
-    return ([*large, rest], 0) if rest.smaller >= 2 else (large, rest.variant.runs)
-
-
-def _too_few(arms: Arms) -> str:
-    holdout, shaped = arms
-    return f"{shaped.runs:,} shaped and {holdout.runs:,} held-out runs, where each arm needs {MINIMUM_ARM}"
-
-
 def _intervals(saved: Estimate, quality: Estimate, margin: float) -> Intervals:
-    value, low, high = -np.array([saved.value, saved.high, saved.low], float)
-    change = Interval(*np.array([quality.value, quality.low, quality.high], float))
+    value, high, low = -np.array(as_floats(saved))
+    change = Interval(*np.array(as_floats(quality)))
     return Intervals(change, Interval(value, low, high), NO_INTERVAL, margin, True, np.array(False))
-
-
-def _about_split(estimator: Estimator, arms: Arms, tenants: Sequence[Arms]) -> Iterator[Finding]:
-    if unpaired.ratio_p_value(arms.baseline.runs, arms.runs, estimator.fraction) < SUSPICIOUS:
-        yield Finding(
-            "sample_ratio_mismatch",
-            f"{wording.percent(arms.baseline.runs / arms.runs)} of the runs are held out, where the policy holds "
-            f"out {wording.level(estimator.fraction)}. That is beyond chance: runs may be lost or misassigned.",
-        )
-    if len(tenants) > 1 and (
-        unpaired.balance_p_value([(holdout.runs, shaped.runs) for holdout, shaped in tenants]) < SUSPICIOUS
-        or _mix_decides(arms, tenants, estimator.confidence)
-    ):
-        text = "The holdout's mix of tenants is not that of the shaped runs."
-        if estimator.method.compares_within_tenants:
-            yield Finding("tenant_imbalance", f"{text} The robust method allows for that.")
-        else:
-            yield Finding("tenant_imbalance", f"{text} That can read as a saving.", 'Use method="robust".')
-
-
-def _mix_decides(arms: Arms, tenants: Sequence[Arms], confidence: float) -> bool:
-    """Say whether the standard figure excludes zero, and most of it goes once tenants are taken apart."""
-    if arms.smaller < MINIMUM_ARM:
-        return False
-    whole = STANDARD.estimate(
-        [(_outputs(arms.variant), _outputs(arms.baseline))], unpaired.boundary(confidence)
-    )
-    apart = sum(
-        holdout.output * shaped.runs / holdout.runs - shaped.output for holdout, shaped in _strata(tenants)[0]
-    )
-    return whole.low * whole.high > 0 and apart / whole.value < 0.5
 
 
 def _about_records(arms: Arms, *, checked: int, misassigned: int) -> Iterator[Finding]:
@@ -477,7 +255,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class HoldoutReport(Challenged):
+class HoldoutReport(LiveResult):
     """What prompt shaping saved, as `account` returns it.
 
     Attributes:
@@ -531,17 +309,11 @@ class HoldoutReport(Challenged):
     every: str | None = None
     spent: float | None = None
     _: KW_ONLY
-    effect: Effect  # its cost is the bill's, or without one that of the tokens
     published_output: Figure  # by the standard method
     levels: Levels
-    days: Window
     trend: tuple[Period, ...]
     lacks_costs: bool  # some runs have one, and some do not
-    trials: tuple[Trial, ...]
     least_loss: MoneyFigure | None  # where costs are unknown, and the known ones already show a loss
-    spending: Spending
-    feed: Feed  # of all the tenants together
-    lately: Lately | None  # in the unit that decides
     cluster: str | None  # the column whose values count as the runs
 
     @property
@@ -557,15 +329,12 @@ class HoldoutReport(Challenged):
         return table.assign(start=pd.to_datetime(table["start"]))
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as strict JSON values."""
+        """Give the result as strict JSON values."""
         rows = {period.start.isoformat(): period for period in self.trend}
         return super().to_dict() | {
             "periods": plain(_as_table("start", rows, self)) if self.every else None,
             "challenges": plain(self.challenges),
         }
-
-    def _window(self) -> Mapping[str, str | None]:
-        return self.days.as_text(since=self.since, until=self.until)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Plot | Axes":
         """Plot what shaping saved: of the bill where that is known, and otherwise in tokens; and any trend.
@@ -621,11 +390,11 @@ class TenantReports(Gated, HoldsMappings, Mapping[str, HoldoutReport]):
         return len(self.tenants)
 
     def to_dict(self) -> dict[str, Any]:
-        """The overall report, with each tenant's under `tenants`."""
+        """Give the overall report, with each tenant's under `tenants`."""
         return {**self.overall.to_dict(), "tenants": plain(self.tenants)}
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a tenant. Each number stands beside its basis, and an estimate's interval is `_low` to `_high`.
+        """Give one row a tenant. Each number stands beside its basis, and an interval is `_low` to `_high`.
 
         Beside the counts of runs and the tokens saved, it has `bill`, `list_price` and `pass_rate`, where known.
         """
@@ -734,7 +503,7 @@ class _Accounts:
             lately = health.recent_saving(experiment, names, saved, saving=saving, deciding=saving)
         findings = [
             *doubts_from(trials),
-            *_about_split(estimator, arms, tenants),
+            *about_split(estimator, arms, tenants),
             *_about_records(
                 arms,
                 checked=sum(self.sampled[name] for name in names) or arms.runs,
@@ -751,26 +520,21 @@ class _Accounts:
             ),  # single turns flatter shaping, so a loss stands
             *experiment.summary.ordered_findings(),
         ]
-        spending, loss = recorded.spending(arms), estimator.least_loss(arms, tenants)
+        loss = estimator.least_loss(arms, tenants)
         quality, at_least = (
             figures.pass_rate or UNDEFINED,
             Estimate(loss.amount, loss.low, loss.high) if loss else UNDEFINED,
         )
         return HoldoutReport(
             **vars(figures),
-            findings=accepting(findings, options.accept or ()),
+            **experiment.stated(recorded, arms, findings),
             sizing=estimator.sizing(arms, options.detect),
             fraction=estimator.fraction,
             method=estimator.method.name,
             method_version=estimator.method.version,
-            sequential=options.sequential,
-            confidence=options.confidence,
-            margin=options.margin,
             every=options.every,
             cluster=options.cluster,
             tenant=tenant,
-            **self.design.window.as_text(),
-            spent=spending.spent,
             effect=Effect(
                 per="run",
                 is_graded=figures.pass_rate is not None,
@@ -781,11 +545,9 @@ class _Accounts:
             ),
             published_output=self.standard.output(arms, tenants),
             levels=Levels.of(arms.variant, arms.baseline),
-            days=experiment.days,
             trend=tuple(self._trend(names)),
             trials=trials,
             least_loss=loss,
-            spending=spending,
             feed=self.feed,
             lately=lately,
         )

@@ -82,8 +82,8 @@ def read_invoice(source: Any) -> Invoice:
     lines = pd.DataFrame({"kind": kinds, "amount": amounts, "model": _texts(cells, "model")})
     if not (is_usage := kinds == _USAGE).any():
         raise InputError(f"{table.source}: no line of this invoice is for usage. Export it again.")
-    unread = (at for at in range(len(table.header)) if at not in cells.positions.values())
-    if not is_focus and (names := [table.header[at] for at in unread if holds_numbers(table.column(at))]):
+    names = [heading for at, heading in cells.free().items() if holds_numbers(table.column(at))]
+    if names and not is_focus:
         said = f"The invoice's amounts are read from {cells.heading(_AMOUNT)!r}, and not from these columns"
         findings.append(
             about_each("columns_not_read", said, names, "Give tax or a credit a line of its own.")

@@ -184,11 +184,10 @@ class Figure:
     share: float | None = field(default=None, compare=False)
 
     def label(self) -> str:
-        """The number with its basis, and with its interval if it has one."""
+        """Write the number with its basis, and with its interval if it has one."""
         return _label(self, self.tokens, wording.tokens, " tokens")
 
-    def __str__(self) -> str:
-        return self.label()
+    __str__ = label
 
 
 @dataclass(frozen=True)
@@ -214,11 +213,10 @@ class MoneyFigure:
     currency: str = "$"
 
     def label(self) -> str:
-        """The amount with its basis, and with its interval if it has one."""
+        """Write the amount with its basis, and with its interval if it has one."""
         return _label(self, self.amount, partial(wording.money, currency=self.currency, total=True), "")
 
-    def __str__(self) -> str:
-        return self.label()
+    __str__ = label
 
 
 def _label(

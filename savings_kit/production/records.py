@@ -37,7 +37,7 @@ from savings_kit.tables.chunks import ROWS, chunks, of_stream
 from savings_kit.tables.files import passed_over, refuse_same_file
 from savings_kit.tables.money import one_currency
 from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import Table, from_frame, is_coded_text, plain_array
+from savings_kit.tables.table import Table, from_frame, plain_array
 from savings_kit.tables.times import read_times
 from savings_kit.tables.totals import drop_totals
 
@@ -281,16 +281,14 @@ class RecordCells(Cells):
 
     def unread(self, is_wanted: Callable[[str], bool]) -> Rows:
         """Find the columns of plain values that were not read, and whose plain name is wanted."""
-        found = {}
-        for position, heading in enumerate(self.table.header):
-            if position in self.positions.values() or not is_wanted(plain_name(heading)):
-                continue
-            column = self.table.column(position)
-            column = column if is_coded_text(column) else plain_array(column)
-            column = column if len(column) == len(self) else column.take(self.rows)
-            if not pa.types.is_nested(column.type) and column.null_count < len(column):
-                found[heading] = column
-        return found
+        columns = {
+            heading: self.column(at) for at, heading in self.free().items() if is_wanted(plain_name(heading))
+        }
+        return {
+            heading: column
+            for heading, column in columns.items()
+            if not pa.types.is_nested(column.type) and column.null_count < len(column)
+        }
 
     def filled_text(self, name: str) -> pa.Array:
         values = self.text(name)

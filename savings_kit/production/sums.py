@@ -44,8 +44,8 @@ class Window:
         starts, ends = filter(None, [self.since, other.since]), filter(None, [self.until, other.until])
         return Window(max(starts, default=None), min(ends, default=None))
 
-    def as_text(self, **overrides: str | None) -> dict[str, Any]:
-        return {end: overrides.get(end) or (time and time.isoformat()) for end, time in vars(self).items()}
+    def as_text(self) -> dict[str, Any]:
+        return {end: time and time.isoformat() for end, time in vars(self).items()}
 
 
 def seconds_of(times: pd.DatetimeIndex) -> Floats:

@@ -1,7 +1,7 @@
 """Compare two versions on live traffic."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,7 +13,7 @@ from savings_kit import checks, schema, wording
 from savings_kit.answer import Answer, Blocker, Gate
 from savings_kit.challenges import readings
 from savings_kit.challenges.readings import Challenge
-from savings_kit.challenges.trials import Challenged, Shown, Statistic, Trial, doubts_from, try_all
+from savings_kit.challenges.trials import Shown, Statistic, Trial, doubts_from, try_all
 from savings_kit.effect import (
     TARGET_POWER,
     Arm,
@@ -26,14 +26,14 @@ from savings_kit.effect import (
     with_doubts,
 )
 from savings_kit.errors import ConfigurationError, InputError
-from savings_kit.findings import Finding, accepting, doubts_among
+from savings_kit.findings import Finding, doubts_among
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import TableOptions, TrafficOptions
 from savings_kit.production import health
 from savings_kit.production.by_request import read_grades, refuse_blank, summarise_experiment
 from savings_kit.production.experiment import EVERYONE, Arms, Design, Experiment, Totals
-from savings_kit.production.health import Feed, Lately
-from savings_kit.production.policy import Basis, MoneyFigure, Spending
+from savings_kit.production.health import Feed, Lately, LiveResult
+from savings_kit.production.policy import Basis, MoneyFigure
 from savings_kit.production.records import Reading, RecordCells, Rows, Summary, Sums, pick, select
 from savings_kit.production.sums import HOUR, Window
 from savings_kit.results import Estimate, converted, estimate, plain
@@ -75,7 +75,7 @@ _MOST_GROWTH = 100  # times the requests so far, beyond which no number is advis
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TrafficComparison(Challenged):
+class TrafficComparison(LiveResult):
     """A baseline against a variant that got different requests, as `compare_traffic` returns it.
 
     Attributes:
@@ -117,23 +117,17 @@ class TrafficComparison(Challenged):
     spent: float | None
     saved: MoneyFigure
     _: KW_ONLY
-    effect: Effect
     goal: Goal
-    trials: tuple[Trial, ...]
-    days: Window  # that the requests span
-    feed: Feed
-    lately: Lately | None
     unrated: int  # requests that the outcomes do not grade
-    spending: Spending
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as strict JSON values."""
+        """Give the result as strict JSON values."""
         return super().to_dict() | {"challenges": plain(self.challenges)}
 
     def gate(
         self, *, goal: Literal["saving", "no_worse"] | None = None, cost_margin: float | None = None
     ) -> Gate:
-        """Whether the change meets a goal, as `Comparison.gate` says it.
+        """Say whether the change meets a goal, as `Comparison.gate` says it.
 
         Args:
             goal: "saving" or "no_worse". Default: the goal that `compare_traffic` was given, or else "saving".
@@ -162,9 +156,6 @@ class TrafficComparison(Challenged):
     def answer_to(self, goal: Goal) -> Answer:
         never_passed = "no_successes" in self.verdict.reasons
         return self.effect.answer(goal, {Blocker.DOUBT: self.doubts, Blocker.NO_SUCCESSES: never_passed})
-
-    def _window(self) -> Mapping[str, str | None]:
-        return self.days.as_text(since=self.since, until=self.until)
 
 
 @lists_options(TrafficOptions)
@@ -333,7 +324,10 @@ class _Test:
             *experiment.about_dates(),
             *experiment.summary.ordered_findings(),
         ]
-        findings, currency = accepting(found, options.accept or ()), experiment.summary.currency() or "$"
+        stated, currency = (
+            experiment.stated(self.recorded, self.arms, found),
+            experiment.summary.currency() or "$",
+        )
         baseline, variant = (
             Arm.of(
                 effect,
@@ -345,34 +339,28 @@ class _Test:
             )
             for index, (name, arm) in enumerate(zip(self.names, self.arms, strict=True))
         )
-        spending = self.recorded.spending(self.arms)
         return TrafficComparison(
-            verdict=with_doubts(self._verdict(effect, (baseline, variant), currency), doubts_among(findings)),
+            **stated,
+            verdict=with_doubts(
+                self._verdict(effect, (baseline, variant), currency), doubts_among(stated["findings"])
+            ),
             baseline=baseline,
             variant=variant,
             change=Change.of(effect),
             cluster=self.cluster,
             clusters=self.units if self.cluster else None,
-            findings=findings,
             grading="pass" if self.is_graded else "none",
             currency=currency,
             method=METHOD,
             method_version=METHOD_VERSION,
-            margin=options.margin,
-            confidence=options.confidence,
-            sequential=options.sequential,
             fraction=options.fraction,
-            **experiment.design.window.as_text(),
-            spent=spending.spent,
             saved=self._saved(effect, feed, currency),
             effect=effect,
             goal=Goal(options.goal, options.cost_margin),
             trials=trials,
-            days=experiment.days,
             feed=feed,
             lately=lately,
             unrated=sum(arm.runs - arm.graded for arm in self.arms),
-            spending=spending,
         )
 
     def _whole_effect(self) -> Effect:

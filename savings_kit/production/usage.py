@@ -1,7 +1,7 @@
-"""Read a holdout's usage records, and declare the sums that its figures need."""
+"""A holdout's usage records: how they are checked, which sums are needed of them, and what those sums estimate."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy.special import ndtr
 
 from savings_kit import checks, schema, wording
 from savings_kit.challenges.readings import FREE, Records
@@ -18,9 +19,10 @@ from savings_kit.option_declaration import lists_options
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.prices.apply import GENAI_PRICES
 from savings_kit.prices.table import OwnPrices, read_prices
+from savings_kit.production import health
 from savings_kit.production.by_request import agreed, read_grades, summed
-from savings_kit.production.experiment import EVERYONE, KNOWN_COST, LOW_BITS, Design
-from savings_kit.production.policy import HoldoutPolicy
+from savings_kit.production.experiment import EVERYONE, KNOWN_COST, LOW_BITS, Arms, Design, Totals, pooled
+from savings_kit.production.policy import Basis, Figure, HoldoutPolicy, Money, MoneyFigure, Sizing
 from savings_kit.production.records import (
     CONVERSATION,
     Reading,
@@ -37,9 +39,11 @@ from savings_kit.production.records import (
     sightings,
 )
 from savings_kit.production.sums import DAY
+from savings_kit.results import UNDEFINED, Estimate, converted, estimate
 from savings_kit.schema import MAX_RUN_TOKENS
-from savings_kit.stats.intervals import Flags, Floats, Ints
-from savings_kit.stats.unpaired import bin_of
+from savings_kit.stats import unpaired
+from savings_kit.stats.intervals import Flags, Floats, Ints, newcombe, wilson
+from savings_kit.stats.unpaired import BINS, MINIMUM_ARM, STANDARD, SUSPICIOUS, HoldoutMethod, Sample, bin_of
 from savings_kit.tables import column_words, files, open
 from savings_kit.tables.cells import BLANK
 from savings_kit.tables.money import one_currency, read_amounts
@@ -53,6 +57,8 @@ _CACHE_COUNTS = schema.TOKEN_COLUMNS[2:]
 _DOUBTS = {"cost": "other_cost", "passed": "other_grade"}  # where such a column cannot be read at all
 _SAMPLED_RUNS = 10_000  # whose arms are checked against the policy: those with the lowest hashes
 _EXAMPLE = '{"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}'
+_NO_CONTROL = "no control exists, since the policy holds nothing out"
+_POWER = 0.8
 _CLUSTER_FIXES = {
     "arm": "So the policy was not asked about whole clusters. Leave `cluster` out, or name what it was asked about.",
     "tenant": 'Give each tenant\'s clusters their own IDs, or leave the tenants out with columns={"tenant": None}.',
@@ -332,3 +338,217 @@ class HoldoutDesign(Design):
             np.array(runs["arm"].tolist(), object) == "holdout"
         )
         return flags
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The figures that a `HoldoutReport` and each period of its trend have."""
+
+    runs: int
+    shaped: int
+    holdout: int
+    input: Figure
+    output: Figure
+    forgone_input: Figure
+    money: Money | None
+    bill: MoneyFigure | None
+    pass_rate: Estimate | None
+    lacks_costs: bool  # some runs have one, and some do not
+
+    @property
+    def saved(self) -> Estimate:
+        """What decides is the bill, where the records have it, or else input and output together."""
+        if money := self.bill or (self.money and self.output.low is not None and self.money.total):
+            return Estimate(money.amount, money.low, money.high)
+        output = Estimate(self.output.tokens, self.output.low, self.output.high)
+        return converted(output, lambda tokens: (self.input.tokens or 0) + tokens)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Makes a holdout's figures. Where one takes `arms` and `tenants`, the first is the sum of the second."""
+
+    fraction: float
+    method: HoldoutMethod
+    sequential: bool
+    confidence: float
+    currency: str = "$"
+    rates: Mapping[str, float] | None = None  # the user's prices for a million tokens
+
+    def figures(self, arms: Arms, tenants: Sequence[Arms]) -> Figures:
+        holdout, shaped = arms
+        before = shaped.input + holdout.input
+        input = Figure(shaped.saved, Basis.MEASURED, share=shaped.saved / before if before else None)
+        output, forgone = self.output(arms, tenants), self._forgone(arms)
+        return Figures(
+            runs=arms.runs,
+            shaped=shaped.runs,
+            holdout=holdout.runs,
+            input=input,
+            output=output,
+            forgone_input=forgone,
+            money=self._at_list_prices(input, output, forgone, self.rates) if self.rates else None,
+            bill=self.bill(arms, tenants),
+            pass_rate=self._pass_rate(arms),
+            lacks_costs=0 < arms.without_cost < arms.runs,
+        )
+
+    def output(self, arms: Arms, tenants: Sequence[Arms]) -> Figure:
+        if self.fraction == 0:
+            return Figure(0, Basis.ESTIMATED, reason=_NO_CONTROL)
+        if arms.smaller < MINIMUM_ARM:
+            return Figure(None, Basis.INSUFFICIENT, reason=_too_few(arms))
+        value, low, high, reason = self._saved(self.method, _outputs, arms, tenants)
+        unshaped = arms.baseline.output + arms.variant.output + value
+        share = value / unshaped if unshaped > 0 else None
+        return Figure(value, Basis.ESTIMATED, low, high, reason, self.confidence, share)
+
+    def bill(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
+        """The method only says whether tenants are taken apart. Bins would make the interval cover too seldom."""
+        if (unknown := arms.without_cost) == arms.runs:
+            return None
+        if unknown:
+            reason = f"{unknown:,} of the {arms.runs:,} runs {'has' if unknown == 1 else 'have'} no cost"
+        elif self.fraction == 0 or arms.smaller < MINIMUM_ARM:
+            reason = _too_few(arms) if self.fraction else _NO_CONTROL
+        else:
+            method = self.method._replace(contrast=unpaired.as_observed, interval=unpaired.for_costs)
+            value, low, high, left_out = self._saved(method, _costs, arms, tenants)
+            return MoneyFigure(value, Basis.ESTIMATED, low, high, left_out, self.confidence, self.currency)
+        return MoneyFigure(None, Basis.INSUFFICIENT, reason=reason, currency=self.currency)
+
+    def least_loss(self, arms: Arms, tenants: Sequence[Arms]) -> MoneyFigure | None:
+        """Give the loss that the known costs already show, where others are unknown. A cost is never below zero."""
+        if not 0 < arms.without_cost < arms.runs or arms.baseline.has_expensive_blanks:
+            return None
+        least = [
+            Arms(holdout._replace(runs=holdout.with_cost), shaped._replace(with_cost=shaped.runs))
+            for holdout, shaped in tenants
+        ]
+        bill = self.bill(pooled(least), least)
+        return bill if bill and (bill.high or 0) < 0 else None
+
+    def _saved(
+        self, method: HoldoutMethod, quantity: Callable[[Totals], Sample], arms: Arms, tenants: Sequence[Arms]
+    ) -> tuple[float, float, float, str | None]:
+        """Estimate a saving and its interval, and say what it leaves out, if anything."""
+        groups, uncontrolled = _strata(tenants) if method.compares_within_tenants else ([arms], 0)
+        samples = ((quantity(shaped), quantity(holdout)) for holdout, shaped in groups)
+        left_out = f"leaves out {wording.count(uncontrolled, 'shaped run')} of small tenants with no control"
+        return *method.estimate(samples, self._boundary(arms.smaller)), left_out if uncontrolled else None
+
+    def _boundary(self, runs: float) -> float:
+        return unpaired.boundary(self.confidence, runs if self.sequential else None)
+
+    def _pass_rate(self, arms: Arms) -> Estimate | None:
+        """Estimate shaped less held out, by Newcombe's interval, of the runs that have a grade."""
+        graded = [arm.graded for arm in arms]
+        if not all(graded):
+            return UNDEFINED if any(graded) else None
+        confidence = min(2 * float(ndtr(self._boundary(min(graded)))) - 1, 1 - 1e-12)
+        return estimate(*newcombe(*(wilson(arm.passes, arm.graded, confidence) for arm in reversed(arms))))
+
+    def _forgone(self, arms: Arms) -> Figure:
+        if not arms.baseline.runs:
+            return Figure(0, Basis.MEASURED)
+        if arms.variant.runs < MINIMUM_ARM:
+            return Figure(None, Basis.INSUFFICIENT, reason=f"fewer than {MINIMUM_ARM} shaped runs")
+        holdout, shaped = (
+            Sample(arm.runs, arm.saved, (arm.saved_squares_high << LOW_BITS) + arm.saved_squares_low)
+            for arm in arms
+        )
+        value, low, high = unpaired.forgone(shaped, holdout, unpaired.boundary(self.confidence))
+        return Figure(value, Basis.ESTIMATED, low, high, confidence=self.confidence)
+
+    def sizing(self, arms: Arms, fall: float) -> Sizing | None:
+        larger = max(arms, key=lambda arm: (arm.runs, arm.output))
+        if larger.runs < MINIMUM_ARM or not larger.output:
+            return None
+        outputs = _outputs(larger)
+        variation = self.method.contrast(outputs, outputs).variation
+        needed = unpaired.effective_runs(variation, fall, self.confidence, _POWER, sequential=self.sequential)
+        share, runs = min(self.fraction, 1 - self.fraction), arms.runs
+        traffic = math.ceil(max(needed / (share * (1 - share)), MINIMUM_ARM / share)) if share else None
+        room = 0.25 - needed / runs
+        fraction = (
+            max(0.5 - math.sqrt(room), MINIMUM_ARM / runs) if room >= 0 and runs >= 2 * MINIMUM_ARM else None
+        )
+        return Sizing(fall, _POWER, traffic, fraction)
+
+    def _at_list_prices(
+        self, input: Figure, output: Figure, forgone: Figure, rates: Mapping[str, float]
+    ) -> Money:
+        def priced(figure: Figure, kind: str, plus: float = 0.0) -> MoneyFigure:
+            value, low, high = (
+                None if part is None else plus + part * rates[kind] / 1e6
+                for part in (figure.tokens, figure.low, figure.high)
+            )
+            # The tokens may be measured. What they would have been billed, with the cache, is not.
+            basis = Basis.ESTIMATED if figure.basis == Basis.MEASURED else figure.basis
+            return MoneyFigure(value, basis, low, high, figure.reason, figure.confidence, self.currency)
+
+        on_input = priced(input, "input")
+        total = priced(output, "output", plus=on_input.amount or 0.0)
+        return Money(
+            rates["input"],
+            rates["output"],
+            on_input,
+            priced(output, "output"),
+            total,
+            priced(forgone, "input"),
+        )
+
+
+def _outputs(arm: Totals) -> Sample:
+    sample = Sample(arm.runs, arm.output, arm.output_squares)
+    if not arm.bins:
+        return sample
+    place, runs, output = np.concatenate(arm.bins).T
+    return sample._replace(bins=(np.bincount(place, runs, BINS), np.bincount(place, output, BINS)))  # type: ignore[arg-type]
+
+
+def _costs(arm: Totals) -> Sample:
+    return Sample(arm.runs, arm.cost, arm.cost_squares, (health.LEAST_SPREAD * arm.cost / arm.runs) ** 2)
+
+
+def _strata(tenants: Sequence[Arms]) -> tuple[list[Arms], int]:
+    """Give each large tenant, and the small ones together; and the shaped runs for which that leaves no control."""
+    large = [arms for arms in tenants if arms.smaller >= MINIMUM_ARM]
+    rest = pooled(arms for arms in tenants if arms.smaller < MINIMUM_ARM)
+    return ([*large, rest], 0) if rest.smaller >= 2 else (large, rest.variant.runs)
+
+
+def _too_few(arms: Arms) -> str:
+    holdout, shaped = arms
+    return f"{shaped.runs:,} shaped and {holdout.runs:,} held-out runs, where each arm needs {MINIMUM_ARM}"
+
+
+def about_split(estimator: Estimator, arms: Arms, tenants: Sequence[Arms]) -> Iterator[Finding]:
+    if unpaired.ratio_p_value(arms.baseline.runs, arms.runs, estimator.fraction) < SUSPICIOUS:
+        yield Finding(
+            "sample_ratio_mismatch",
+            f"{wording.percent(arms.baseline.runs / arms.runs)} of the runs are held out, where the policy holds "
+            f"out {wording.level(estimator.fraction)}. That is beyond chance: runs may be lost or misassigned.",
+        )
+    if len(tenants) > 1 and (
+        unpaired.balance_p_value([(holdout.runs, shaped.runs) for holdout, shaped in tenants]) < SUSPICIOUS
+        or _mix_decides(arms, tenants, estimator.confidence)
+    ):
+        text = "The holdout's mix of tenants is not that of the shaped runs."
+        if estimator.method.compares_within_tenants:
+            yield Finding("tenant_imbalance", f"{text} The robust method allows for that.")
+        else:
+            yield Finding("tenant_imbalance", f"{text} That can read as a saving.", 'Use method="robust".')
+
+
+def _mix_decides(arms: Arms, tenants: Sequence[Arms], confidence: float) -> bool:
+    """Say whether the standard figure excludes zero, and most of it goes once tenants are taken apart."""
+    if arms.smaller < MINIMUM_ARM:
+        return False
+    whole = STANDARD.estimate(
+        [(_outputs(arms.variant), _outputs(arms.baseline))], unpaired.boundary(confidence)
+    )
+    apart = sum(
+        holdout.output * shaped.runs / holdout.runs - shaped.output for holdout, shaped in _strata(tenants)[0]
+    )
+    return whole.low * whole.high > 0 and apart / whole.value < 0.5

@@ -26,7 +26,17 @@ from savings_kit.prices.table import PriceList
 from savings_kit.production import health
 from savings_kit.production.by_request import TABLES, reader_of_file, reader_of_frame, whole
 from savings_kit.production.invoice import Walk, read_invoice, reconcile
-from savings_kit.production.records import Reading, RecordCells, Rows, Summary, Sums, pick, select, summarise
+from savings_kit.production.records import (
+    COUNT,
+    Reading,
+    RecordCells,
+    Rows,
+    Summary,
+    Sums,
+    pick,
+    select,
+    summarise,
+)
 from savings_kit.production.sums import (
     HOUR,
     Period,
@@ -320,7 +330,7 @@ def _sum_by_hour(
     calls = read_spend(cells, includes_cache, cells.remarks)
     cells.remarks += about_the_rest(cells)
     cost, models, times = calls["cost"], cells.names("model", _NO_MODEL), read_times(cells, "started_at")
-    sums: Rows = {"calls": 1, **pick(calls, "cost", *_TOKENS)}
+    sums: Rows = {"calls": COUNT, **pick(calls, "cost", *_TOKENS)}
     if "status" in cells and np.isnan(cost).any():
         cost[np.isnan(cost) & (statuses(cells) == "cached")] = (
             0  # a reply from a response cache reached no model

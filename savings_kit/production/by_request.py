@@ -40,7 +40,7 @@ from savings_kit.production.experiment import (
     as_names,
     steps_of_a_running_total,
 )
-from savings_kit.production.records import Reading, RecordCells, Rows, Summary, Sums, summarise
+from savings_kit.production.records import COUNT, Reading, RecordCells, Rows, Summary, Sums, summarise
 from savings_kit.runs.grades import read_passed
 from savings_kit.stats.intervals import Floats
 from savings_kit.tables import chunks, files, open
@@ -104,11 +104,13 @@ def _sum_calls(design: Design, cells: RecordCells, summary: Summary) -> None:
     if "purpose" in cells:
         purposes = pc.utf8_lower(cells.text("purpose"))
         is_other = np.asarray(pc.is_in(purposes, pa.array(_OTHER_PURPOSES)))
-        summary.sums["other_purposes"] = Sums.of(by={"purpose": purposes.filter(is_other)}, sum={"calls": 1})
+        summary.sums["other_purposes"] = Sums.of(
+            by={"purpose": purposes.filter(is_other)}, sum={"calls": COUNT}
+        )
         cells.keep_rows(~is_other)
     if not len(cells):
         return
-    rows = {"request": cells.filled_text(key), "rows": 1} | design.read_times(cells) | design.read(cells)
+    rows = {"request": cells.filled_text(key), "rows": COUNT} | design.read_times(cells) | design.read(cells)
     if design.has_outcomes and "passed" in cells:
         text = f"{cells.heading('passed')!r} was not read, since the grades come from the outcomes."
         summary.findings.add(Finding("columns_not_read", text))
@@ -206,7 +208,12 @@ def _sum_outcomes(heading: str, cells: RecordCells, summary: Summary) -> None:
         )
     cells.require(["passed"])
     passed = read_grades(cells)
-    rows = {"request": cells.filled_text("request"), "passed": passed, "rows": 1, "graded": ~np.isnan(passed)}
+    rows = {
+        "request": cells.filled_text("request"),
+        "passed": passed,
+        "rows": COUNT,
+        "graded": ~np.isnan(passed),
+    }
     summary.sums["grades"] = summed(rows, "request")
 
 

@@ -29,6 +29,7 @@ from savings_kit.findings import Finding, accepting
 from savings_kit.options import AccountOptions, TrafficOptions
 from savings_kit.production.policy import Spending
 from savings_kit.production.records import (
+    COUNT,
     MODEL,
     Reading,
     RecordCells,
@@ -162,7 +163,7 @@ class Design:
                 summary.sums[name] = _sample_of_users(rows[name], pick(rows, "arm", "cluster"))
 
     def over_time(self, rows: Rows, keys: Rows, sums: Rows) -> Sums:
-        sums = {"runs": 1} | sums
+        sums = {"runs": COUNT} | sums
         if "time" not in rows:
             return Sums.of(by=keys, sum=sums)
         time = rows["time"]
@@ -174,7 +175,7 @@ def add_up_models(rows: Rows, summary: Summary) -> None:
     """Sum the costs by model, which say what a blank cost may hide."""
     if "model" in rows:
         cost, models = rows["cost"], as_names(rows.pop("model"))
-        sums = {"runs": 1, "with_cost": ~np.isnan(cost), "cost": cost}
+        sums = {"runs": COUNT, "with_cost": ~np.isnan(cost), "cost": cost}
         summary.sums["models"] = Sums.of(by={"arm": rows["arm"], "model": models}, sum=sums)
 
 
@@ -197,7 +198,7 @@ def _sample_of_users(column: pa.Array, labels: Rows) -> Sums:
     )
     is_sampled = is_named & (hashes <= highest_in_sample(hashes[is_named], _SAMPLED_USERS))
     keys = select({"hash": hashes[index], **labels}, is_sampled[index])
-    return Sums.of(_SAMPLED_USERS, by=keys, sum={"runs": 1})
+    return Sums.of(_SAMPLED_USERS, by=keys, sum={"runs": COUNT})
 
 
 def steps_of_a_running_total(rows: Rows, heading: str) -> Rows:
@@ -330,9 +331,9 @@ class Arms(NamedTuple):
 
 
 def pooled(every: Iterable[Arms]) -> Arms:
-    if len(every := list(every)) == 1:
-        return every[0]
-    return Arms(*map(_pooled_arm, zip(Arms(), *every, strict=True)))
+    if len(every := list(every)) < 2:
+        return every[0] if every else Arms()
+    return Arms(*map(_pooled_arm, zip(*every, strict=True)))
 
 
 def _pooled_arm(parts: Iterable[Totals]) -> Totals:
@@ -403,7 +404,7 @@ class Experiment:
         ):
             blanks = self._cost_by_model(key[-1], values[0] - values[1])
             found[key[:-1]][key[-1]] = Totals._make([*values, blanks, evidence, (bins[key],) if bins else ()])
-        return {key: Arms(*(own.get(arm, Totals()) for arm in self.arms)) for key, own in found.items()}
+        return {key: Arms(*(own.get(arm) or Totals() for arm in self.arms)) for key, own in found.items()}
 
     def _between(self, first: int, end: int) -> dict[Any, Arms]:
         days = self._totals["slot"] * self.design.resolution / DAY

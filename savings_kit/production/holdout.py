@@ -61,7 +61,7 @@ from savings_kit.stats.unpaired import (
     Sample,
     is_lopsided,
 )
-from savings_kit.stats.verdict import NO_INTERVAL, Intervals
+from savings_kit.stats.verdict import NO_INTERVAL, NOTHING_SHOWN, Intervals
 from savings_kit.tables.open import is_stream
 
 if TYPE_CHECKING:
@@ -515,16 +515,13 @@ class _Accounts:
             *(lately.findings() if lately else ()),
             *experiment.about_filled_blanks(recorded),
             *about_dates,
-            *(
-                self.single_turns if (saved.high or 0) >= 0 else ()
-            ),  # single turns flatter shaping, so a loss stands
+            # Single turns flatter shaping, so a loss stands.
+            *(self.single_turns if (saved.high or 0) >= 0 else ()),
             *experiment.summary.ordered_findings(),
         ]
-        loss = estimator.least_loss(arms, tenants)
-        quality, at_least = (
-            figures.pass_rate or UNDEFINED,
-            Estimate(loss.amount, loss.low, loss.high) if loss else UNDEFINED,
-        )
+        quality, at_least = figures.pass_rate or UNDEFINED, NOTHING_SHOWN
+        if loss := estimator.least_loss(arms, tenants):
+            at_least = _intervals(Estimate(loss.amount, loss.low, loss.high), UNDEFINED, options.margin)
         return HoldoutReport(
             **vars(figures),
             **experiment.stated(recorded, arms, findings),
@@ -541,7 +538,7 @@ class _Accounts:
                 is_cost_known=not figures.lacks_costs,
                 quality=Measure(change=quality),
                 intervals=_intervals(saved, quality, options.margin),
-                at_least=_intervals(at_least, UNDEFINED, options.margin),
+                at_least=at_least,
             ),
             published_output=self.standard.output(arms, tenants),
             levels=Levels.of(arms.variant, arms.baseline),

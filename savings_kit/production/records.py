@@ -27,7 +27,6 @@ from savings_kit import checks, progress
 from savings_kit.errors import ConfigurationError, InputError, SavingsKitError
 from savings_kit.findings import SIMULATED, Finding
 from savings_kit.options import TableOptions
-from savings_kit.production.policy import Spending as Spending
 from savings_kit.schema import ROLES, Columns, Schema, plain_name
 from savings_kit.stats.intervals import Flags, Ints
 from savings_kit.stored.export import from_lines, is_simulated
@@ -44,6 +43,7 @@ from savings_kit.tables.totals import drop_totals
 Values = TypeVar("Values")
 Rows = dict[str, Any]  # columns of one length: numbers in NumPy, with NaN for a blank, and text in Arrow
 
+COUNT: Any = None  # in place of the values to sum, it counts the rows
 _WAITING_ROWS = 250_000  # that may stand unmerged, beyond as many as are merged
 _AGGREGATES = {
     "sum": ("sum", pc.ScalarAggregateOptions(min_count=0)),
@@ -75,16 +75,16 @@ class Sums:
 
     @classmethod
     def of(cls, sample: int = 0, **declared: Rows) -> "Sums":
-        """Aggregate a chunk, as in ``Sums.of(by={"arm": arms}, sum={"runs": 1, "cost": costs})``."""
+        """Aggregate a chunk, as in ``Sums.of(by={"arm": arms}, sum={"runs": COUNT, "cost": costs})``."""
         size = len(next(iter(declared["by"].values())))
         roles = {name: role for role, names in declared.items() for name in names}
-        rows = {
-            name: np.full(size, values) if isinstance(values, int) else values
-            for name, values in ChainMap(*declared.values()).items()
-        }
+        rows = dict(ChainMap(*declared.values()))
         if size and not sample:
             rows = _in_cells(rows, roles, size)
-        return cls(roles, sample, (pa.table({name: _as_arrow(values) for name, values in rows.items()}),))
+        columns = {
+            name: _as_arrow(np.ones(size, int) if each is COUNT else each) for name, each in rows.items()
+        }
+        return cls(roles, sample, (pa.table(columns),))
 
     def __add__(self, other: "Sums") -> "Sums":
         both = Sums(self.roles | other.roles, other.sample, self.parts + other.parts)
@@ -139,15 +139,18 @@ def _in_cells(rows: Rows, roles: dict[str, str], size: int) -> Rows:
     shape = list(map(len, levels.values()))
     if math.prod(shape) > 8 * size:
         return rows
-    cells = np.flatnonzero(np.bincount(index))
+    cells = np.flatnonzero(counts := np.bincount(index))
     found = {
         name: levels[name].take(at) for name, at in zip(levels, np.unravel_index(cells, shape), strict=True)
     }
-    for name in rows.keys() - levels.keys():
-        values = np.nan_to_num(rows[name]) if np.isnan(rows[name]).any() else rows[name]
-        aggregate, start = _UFUNCS[roles[name]]
-        results = np.full(cells[-1] + 1, start, np.result_type(values, np.int64))
-        aggregate.at(results, index, values.astype(results.dtype, copy=False))
+    for name in (name for name in rows if name not in levels):
+        values, results = rows[name], counts
+        if values is not COUNT:
+            if values.dtype.kind == "f" and np.isnan(values).any():
+                values = np.nan_to_num(values)
+            aggregate, start = _UFUNCS[roles[name]]
+            results = np.full(len(counts), start, np.result_type(values, np.int64))
+            aggregate.at(results, index, values.astype(results.dtype, copy=False))
         found[name] = results[cells]
     return found
 
@@ -159,9 +162,8 @@ def _as_arrow(values: Any) -> pa.Array:
 
 
 def select(rows: Rows, kept: Flags) -> Rows:
-    return {
-        name: each[kept] if isinstance(each, np.ndarray) else each.filter(kept) for name, each in rows.items()
-    }
+    index = np.flatnonzero(kept)
+    return {name: values.take(index) for name, values in rows.items()}
 
 
 def pick(rows: Rows, *names: str) -> Rows:

@@ -34,7 +34,7 @@ from savings_kit.production.by_request import read_grades, refuse_blank, summari
 from savings_kit.production.experiment import EVERYONE, Arms, Design, Experiment, Totals
 from savings_kit.production.health import Feed, Lately, LiveResult
 from savings_kit.production.policy import Basis, MoneyFigure
-from savings_kit.production.records import Reading, RecordCells, Rows, Summary, Sums, pick, select
+from savings_kit.production.records import COUNT, Reading, RecordCells, Rows, Summary, Sums, pick, select
 from savings_kit.production.sums import HOUR, Window
 from savings_kit.results import Estimate, converted, estimate, plain
 from savings_kit.runs.table import choose_arms
@@ -258,7 +258,7 @@ class _TrafficDesign(Design):
         passes = rows.get("passed", np.zeros(len(cost)))
         graded = ~np.isnan(passes)
         if "cluster" in rows:
-            totals = {"runs": 1, "cost": cost, "passes": passes, "graded": graded}
+            totals = {"runs": COUNT, "cost": cost, "passes": passes, "graded": graded}
             summary.sums["clusters"] = Sums.of(by=pick(rows, "arm", "cluster"), sum=totals)
         return {"graded": graded, "cost_of_graded": cost * graded, "cost_of_passes": cost * passes}
 
@@ -324,10 +324,8 @@ class _Test:
             *experiment.about_dates(),
             *experiment.summary.ordered_findings(),
         ]
-        stated, currency = (
-            experiment.stated(self.recorded, self.arms, found),
-            experiment.summary.currency() or "$",
-        )
+        stated = experiment.stated(self.recorded, self.arms, found)
+        currency = experiment.summary.currency() or "$"
         baseline, variant = (
             Arm.of(
                 effect,

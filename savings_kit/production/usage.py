@@ -25,6 +25,7 @@ from savings_kit.production.experiment import EVERYONE, KNOWN_COST, LOW_BITS, Ar
 from savings_kit.production.policy import Basis, Figure, HoldoutPolicy, Money, MoneyFigure, Sizing
 from savings_kit.production.records import (
     CONVERSATION,
+    COUNT,
     Reading,
     RecordCells,
     Rows,
@@ -320,7 +321,7 @@ class HoldoutDesign(Design):
             sums |= {"lost_sent": after * lost, "lost_written": output * lost}
         if self.needs_bins:
             summary.sums["bins"] = Sums.of(
-                by=keys | {"bin": bin_of(before)}, sum={"runs": 1, "output": output}
+                by=keys | {"bin": bin_of(before)}, sum={"runs": COUNT, "output": output}
             )
         if self.checks_all:
             return sums | {"misassigned": self.misassigned(rows)}

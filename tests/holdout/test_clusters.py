@@ -142,3 +142,20 @@ def test_a_tools_log_may_hold_a_holdouts_fields_in_its_metadata(summed):
     ]
     report = by_conversation(logs, request="request_id")
     assert (bill(report), report.input) == (pytest.approx(bill(summed)), summed.input)
+
+
+def test_a_cluster_whose_tokens_add_up_to_more_than_the_limit_is_refused():
+    with pytest.raises(sk.InputError, match="The cluster 'c.*limit of 2,000,000,000 tokens"):
+        by_conversation(turns(20).assign(output_tokens=1_000_000_000))
+
+
+def test_a_tenant_with_no_costs_has_its_last_days_in_tokens():
+    runs = turns().assign(time=pd.date_range("2026-03-01", periods=2000, freq="15min"))
+    runs = runs.drop(columns=["conversation_id", "cache_read_tokens", "cache_write_tokens"])
+    other = runs.assign(tenant="other", run_id="other " + runs["run_id"])
+    alone = sk.by_tenant(runs.drop(columns="cost"), policy=POLICY)["t"]
+    beside = sk.by_tenant(pd.concat([runs.assign(cost=np.nan), other]), policy=POLICY)["t"]
+    lines = [
+        [line for line in each.summary().splitlines() if "last 7 days" in line] for each in (alone, beside)
+    ]
+    assert lines[0] == lines[1] != []

@@ -252,3 +252,12 @@ def test_the_options_are_flags_and_the_outcomes_a_hashed_input(tmp_path, kernels
     checked = CliRunner().invoke(main, ["verify", str(tmp_path / "out")])
     assert checked.exit_code == 1
     assert "grades.csv" in checked.output
+
+
+@pytest.mark.parametrize("options", [{}, {"request": "session_id"}])
+def test_calls_and_whole_requests_have_the_same_findings_on_their_columns(options):
+    prompt = "Please summarise the following confidential report for me, and keep it short.\nThanks a lot!"
+    source = requests().replace({"arm": {"b": prompt}})
+    result = sk.compare_traffic(source, baseline="a", ungraded=True, **options)
+    assert "said to be ungraded" in finding(result, "columns_not_read")
+    assert "texts_renamed" in codes(result)

@@ -145,7 +145,7 @@ def test_a_tools_log_may_hold_a_holdouts_fields_in_its_metadata(summed):
 
 
 def test_a_cluster_whose_tokens_add_up_to_more_than_the_limit_is_refused():
-    with pytest.raises(sk.InputError, match="The cluster 'c.*limit of 2,000,000,000 tokens"):
+    with pytest.raises(sk.InputError, match=r"The cluster 'c.*limit of 2,000,000,000 tokens"):
         by_conversation(turns(20).assign(output_tokens=1_000_000_000))
 
 

@@ -146,16 +146,14 @@ class Fields:
         return self.every.get(self.read.get(ours, ""))
 
     def first_rows(self) -> pd.DataFrame:
-        header = self.table.header
-        return pd.DataFrame(
-            {
-                schema.PLACEHOLDER.sub(r"(\1)", name): self.table.column(at)
-                .take(self.rows[:_FIRST_ROWS])
-                .to_pylist()
-                for at, name in enumerate(header)
-                if not any(other.startswith(f"{name}.") for other in header)
-            }
-        )
+        header, shown = self.table.header, {}
+        for at, name in enumerate(header):
+            if not any(other.startswith(f"{name}.") for other in header):
+                cells = self.table.column(at).take(self.rows[:_FIRST_ROWS]).to_pylist()
+                shown[schema.PLACEHOLDER.sub(r"(\1)", name)] = [
+                    "(a list or an object)" if isinstance(cell, dict | list) else cell for cell in cells
+                ]
+        return pd.DataFrame(shown)
 
 
 def fields_of(table: Table, options: ReadOptions, *, needs_arm: bool) -> Fields:

@@ -6,11 +6,11 @@ import pytest
 from scipy import optimize, stats
 
 import savings_kit as sk
-from savings_kit.stats import intervals, looks, power, simulation, unpaired
+from savings_kit.stats import implied_prices, intervals, looks, power, simulation, unpaired
 from savings_kit.stats.methods import METHODS
 from savings_kit.stats.resampling import Rule, draw
 from savings_kit.stats.verdict import judge
-from tests.helpers import ends, noisy
+from tests.helpers import arm, ends, joined, noisy, usage
 
 Z = stats.norm.ppf(0.975)
 SIGNS = np.array([-1, 1])
@@ -25,6 +25,7 @@ def half_width(variance, unseen):
 )
 def test_the_robust_interval_allows_for_unseen_cases(cases, rate, outlier):
     runs = noisy(cases=cases, rate=rate)
+    runs = runs[(runs["repeat"] < 3) | (runs["case"] > "c0005")].copy()  # every case weighs the same
     runs.loc[(runs["arm"] == "variant") & (runs["case"] == "c0000"), "cost"] *= outlier
     cost, passes = (runs.pivot_table(name, "case", "arm").astype(float) for name in ("cost", "passed"))
     shares = cost / cost.mean() - passes / passes.mean()
@@ -84,11 +85,13 @@ def test_a_holdouts_bill_reaches_further_where_the_smaller_arm_may_cost_more(sha
     after, before = 0.5 * rng.lognormal(0, 0.6, shaped), rng.lognormal(0, skew, held)
     t = stats.t.ppf(0.975, min(shaped, held) - 1)
     plain = before.mean() + SIGNS * t * np.hypot(stats.sem(after), stats.sem(before))
-    near = t * max(stats.variation(arm, ddof=1) for arm in (after, before)) * np.sqrt(1 / shaped + 1 / held)
+    near = t * max(stats.variation(each, ddof=1) for each in (after, before)) * np.sqrt(1 / shaped + 1 / held)
     reach = np.array([near, near + min(near, 1) ** 2 / 2])
     logged = before.mean() * np.exp(SIGNS * (reach if held <= shaped else reach[::-1]))
     expected = shaped * (np.array([min(plain[0], logged[0]), max(plain[1], logged[1])]) - after.mean())
-    samples = [unpaired.Sample(len(arm), arm.sum(), arm @ arm, least_variance=0) for arm in (after, before)]
+    samples = [
+        unpaired.Sample(len(each), each.sum(), each @ each, least_variance=0) for each in (after, before)
+    ]
     assert unpaired.for_costs(unpaired.as_observed(*samples), Z)[1:] == pytest.approx(expected)
 
 
@@ -113,7 +116,7 @@ def test_the_balance_of_tenants_is_the_chi_square_test():
     assert unpaired.balance_p_value(counts) == pytest.approx(stats.chi2_contingency(counts).pvalue)
 
 
-@pytest.mark.parametrize("spread", [0.2, 5])
+@pytest.mark.parametrize("spread", [0.2, 5, 1000])
 def test_the_pass_rate_of_clusters_counts_only_as_many_requests_as_its_variance_allows(spread):
     rng, arms, parts = np.random.default_rng(1), [], []
     for clusters, rate in ((60, 0.9), (45, 0.7)):
@@ -171,9 +174,11 @@ def test_the_runs_that_suite_needs_give_the_power_that_was_asked_for():
     rng = np.random.default_rng(0)
 
     def runs(repeats):
-        case, arm, repeat = np.indices((100, 2, repeats)).reshape(3, -1)
+        case, side, repeat = np.indices((100, 2, repeats)).reshape(3, -1)
         passed = rng.random(len(case)) < 0.8
-        return pd.DataFrame({"case": case, "arm": arm, "repeat": repeat, "passed": passed, "cost": 2.0 - arm})
+        return pd.DataFrame(
+            {"case": case, "arm": side, "repeat": repeat, "passed": passed, "cost": 2.0 - side}
+        )
 
     verdict = sk.compare(runs(3), baseline="0", margin=0.04).verdict
     by_normal_theory = 2 * 0.8 * 0.2 * ((Z + stats.norm.ppf(0.8)) / 0.04) ** 2
@@ -201,3 +206,44 @@ def test_futility_goes_by_the_weaker_of_the_two_intervals(method, decides, savin
         assert at_that_z.cost.relative_change().high == pytest.approx(
             0, abs=1e-4 if method == "suite" else 0.01
         )
+
+
+def test_a_sequential_test_is_tuned_to_its_smaller_arm():
+    small, large = (unpaired.Moments.of(np.ones((units, 3))) for units in (200, 50_000))
+    expected = stats.t.isf(stats.norm.sf(unpaired.boundary(0.95, 200)), 199)
+    assert unpaired.quantile(small, large, 0.95, sequential=True) == pytest.approx(expected)
+
+
+def test_a_holdout_borrows_the_variation_of_its_larger_arm():
+    rng = np.random.default_rng(0)
+    shaped, held = rng.lognormal(5, 1, 300), rng.lognormal(5, 0.3, 40)
+    contrast = unpaired.by_prompt_size(
+        *(unpaired.Sample(len(each), each.sum(), each @ each) for each in (shaped, held))
+    )
+    assert contrast.variation == pytest.approx(stats.variation(shaped, ddof=1))
+
+
+@pytest.mark.parametrize("silent", ["shaped", "holdout"])
+def test_a_holdout_with_an_arm_of_no_output_has_the_plain_interval(silent):
+    runs = usage(1000)
+    runs.loc[runs["arm"] == silent, "output_tokens"] = 0
+    report = sk.account(runs, policy=sk.HoldoutPolicy(fraction=0.1))
+    assert ends(report.output) == pytest.approx(ends(report.published_output))
+
+
+@pytest.mark.parametrize(("noise", "is_fitted"), [(0, True), (0.05, False)])
+@pytest.mark.parametrize("scale", [1e-6, 1e3])
+def test_prices_are_taken_from_a_fit_only_where_it_is_close(noise, is_fitted, scale):
+    rng, prices, usual = np.random.default_rng(0), scale * np.array([2.0, 3.0]), np.array([1.0, 5.0])
+    tokens = rng.integers(1, 9, (30, 2)).astype(float)
+    costs = tokens @ prices * rng.lognormal(0, noise, 30)
+    assert implied_prices.in_proportion(tokens, costs, usual) == pytest.approx(prices if is_fitted else usual)
+
+
+def test_a_bill_that_rises_while_each_success_costs_less_is_said_to():
+    runs = joined(
+        arm("baseline", 150, 2, passed=lambda case, _: case % 2 == 0, cost=1.0),
+        arm("variant", 150, 2, cost=1.2),
+    )
+    assert sk.compare(runs).effect.bill_rose
+    assert not sk.compare(runs.assign(cost=runs["cost"].replace(1.2, 0.9))).effect.bill_rose

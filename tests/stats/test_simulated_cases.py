@@ -106,3 +106,19 @@ def test_resamples_of_a_pilot_vary_as_other_pilots_do():
             name
         )
     assert np.std(resampled.with_unsure_saving(0.2).log_ratio) == pytest.approx(0.2, rel=0.01)
+
+
+def test_a_pilots_cases_weigh_alike_however_often_they_ran():
+    cost = np.array([[[1.0, 3.0], [6.0, 0.0]]] * 2)
+    pilot = Pilot(np.array([[[1.0, 0.0], [1.0, 0.0]]] * 2), cost, np.array([[2, 1]] * 2))
+    assert (pilot.costs, pilot.rates) == (pytest.approx([4, 4]), pytest.approx([0.75, 0.75]))
+
+
+def test_simulated_failures_cost_more_where_the_pilots_do():
+    pilot = pilot_of(4)
+    pilot = replace(pilot, cost=2 - pilot.passed)
+    totals = simulation.with_spread(simulation.population(pilot, 4, 0.0, 0.0, seed=1, size=6000), pilot)
+    real = simulation.summed(np.stack([np.ones_like(pilot.cost), pilot.passed, pilot.cost]))
+    assert Spread.of(totals, PASSES).cost_within == pytest.approx(
+        Spread.of(real, PASSES).cost_within, rel=0.15
+    )

@@ -16,10 +16,11 @@ from savings_kit.comparison.compare import explain_if_known
 from savings_kit.findings import CODES, Trait, has_trait
 from savings_kit.results import UNDEFINED, Estimate
 from savings_kit.show import comparison
-from savings_kit.show.comparison import NEXT_STEPS, for_comparison
+from savings_kit.show.comparison import for_comparison
 from savings_kit.show.document import Bullets, Cell, Document, FirstScreen
 from savings_kit.show.parts import (
     BUT,
+    NEXT_STEPS,
     QUALITY_IN_BRIEF,
     Blocks,
     Lines,

@@ -9,7 +9,8 @@ import pandas as pd
 from savings_kit import schema, wording
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.production.bill import INPUTS, BillExplanation
-from savings_kit.production.invoice import Period, Walk, date_of
+from savings_kit.production.invoice import Walk
+from savings_kit.production.sums import Period, date_of
 from savings_kit.results import Result
 from savings_kit.show.document import Bullets, Cell, Document, Grid
 from savings_kit.show.parts import (

@@ -1,15 +1,10 @@
-"""A comparison, several of them, and where a change comes from, as documents.
-
-The first screen's reader controls a budget, and is no statistician. So it has no signs and no options, and says
-nothing twice. An A/B test takes its heading and its Cost line from here, and an audit most of its lines.
-"""
+"""A comparison, several of them, and where a change comes from, as documents. An audit shares most of it."""
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import astuple
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,26 +13,33 @@ from savings_kit import schema, wording
 from savings_kit.answer import METHOD_WORDS, Blocker
 from savings_kit.comparison.compare import Comparison, Comparisons, explain_if_known
 from savings_kit.comparison.explain import Explanation
-from savings_kit.effect import BASIS_WORDS, QUALITY_WORDS, Arm, Measure
+from savings_kit.effect import BASIS_WORDS, QUALITY_WORDS, Measure
 from savings_kit.findings import Finding, declared, said_on_line
 from savings_kit.planning.search import Settlement, cheapest_to_settle, shows_sign_of_saving
 from savings_kit.results import Estimate
 from savings_kit.show.document import Bullets, Cell, Document, Row
 from savings_kit.show.parts import (
-    BUT,
+    NEXT_STEPS,
     QUALITY,
     Blocks,
     Lines,
     Writer,
     bare_points,
+    both,
     challenges,
     checked_line,
+    columns_read,
     comparisons_table,
+    cost_line,
+    costs,
     document,
     first_screen,
+    goal_line,
     headline,
     in_brief,
     in_cents,
+    judged_heading,
+    levels,
     notes,
     or_unknown,
     quality_change,
@@ -47,12 +49,12 @@ from savings_kit.show.parts import (
     saved_or_lost,
     span,
     table,
+    tokens_used,
     with_interval,
 )
 from savings_kit.stats.methods import METHODS
 from savings_kit.stats.verdict import MINIMUM_CASES
 from savings_kit.wording import (
-    capitalised,
     chosen_money,
     count,
     first,
@@ -63,64 +65,11 @@ from savings_kit.wording import (
     money,
     percent,
     rough_money,
-    rounded,
     sentences,
     short,
     signed_percent,
 )
 
-if TYPE_CHECKING:
-    from savings_kit.production.traffic import TrafficComparison
-
-TwoArms: TypeAlias = "Comparison | TrafficComparison"
-
-HEADINGS = {  # by what the cost did, and then the quality. "" stands for any other
-    "saving": {"": "{name} {costs}, {scope}"},
-    "lower": {
-        "": "{name} {costs}, but the saving is not proven",
-        **{quality: "{name} {costs}, " + but for quality, but in BUT.items()},
-    },
-    "higher": {
-        "": "{name} {costs}",
-        "worse": "{name} {costs}, and quality fell",
-        "better": "{name} {costs}, but quality is better",
-    },
-    "unproven": {
-        "": "No saving is proven: in these runs {name} {costs}{chance}",
-        "worse": "Quality fell with {name}, and no saving is proven",
-    },
-    "tokens_only": {
-        "": "{name} {costs}, but its cost is unknown",
-        "worse": "{name} {costs}, but quality fell, and its cost is unknown",
-    },
-    "unknown": {
-        "": "No saving can be measured: some costs are unknown",
-        "worse": "Quality fell, and no saving can be measured: some costs are unknown",
-    },
-}
-_NO_WORSE_HEADINGS = {  # by the gate, and then the quality
-    "yes": {
-        "": "{name} is no worse: quality held, and it {costs}",
-        "better": "{name} is no worse: quality rose, and it {costs}",
-    },
-    "no": {"": "{name} is worse: it {costs}", "worse": "{name} is worse: quality fell"},
-    "open": {
-        "": "{name} is not proven to be no worse: it {costs}",
-        "worse": "{name} is not proven to be no worse: quality fell",
-    },
-}
-NEXT_STEPS = {
-    Blocker.DOUBT: "Clear up the doubt above before you rely on these figures.",
-    Blocker.BUDGET: "Go on with a larger budget. The runs that are done need not be paid for again.",
-    Blocker.TOO_FEW: "Run more cases on both versions.",
-    Blocker.NO_SUCCESSES: "Find out why no run succeeded.",
-    Blocker.COST_UNKNOWN: "Fill in the missing costs, or give the tokens and their prices.",
-    Blocker.UNGRADED: "Grade the runs, to see whether the cheaper answers are as good.",
-    Blocker.QUALITY_FELL: "Take the change only if you can accept that fall in quality.",
-    Blocker.CUT_SHORT: "Go on with a larger budget, since it cut short a run of the new version.",
-    Blocker.NO_PAIRS: "Run the same cases on both versions.",
-    Blocker.BROKEN: "Find out why one version could not run.",
-}
 _SHOWN_ON = {
     "suite": "on these {}",
     "robust": "on these {} and others like them",
@@ -220,51 +169,6 @@ def on_few(result: Comparison) -> str:
     return "on this one task" if result.cases == 1 else f"on these {result.cases} cases alone"
 
 
-def judged_heading(result: TwoArms, scope: str) -> str:
-    """Head a result that has enough to judge. `scope` says what a saving was shown on."""
-    effect, reasons, name = result.effect, result.verdict.reasons, short(result.variant.name)
-    if "no_successes" in reasons:
-        never = " and ".join(short(arm.name) for arm in both(result) if not arm.passes)
-        return f"{never} never succeeded"
-    if effect.least_rise is not None:
-        return f"{name} costs at least {rounded(effect.least_rise)} more for each {effect.per}"
-    is_met = effect.meets(result.goal)
-    if not effect.is_cost_known:
-        by_quality = HEADINGS["tokens_only" if costs(result) else "unknown"]
-    elif result.goal.name == "no_worse":
-        by_quality = _NO_WORSE_HEADINGS[first({"no": result.gate() == "no", "yes": is_met, "open": True})]
-    else:
-        by_quality = HEADINGS["saving" if is_met and "budget_ran_out" not in reasons else effect.cost_is]
-    return by_quality.get("better" if effect.is_better else effect.quality_is, by_quality[""]).format(
-        name=name,
-        costs=costs(result),
-        scope=f"{scope}, but the bill rose" if effect.bill_rose else scope,
-        chance=", which may be chance" if effect.cost.change.value else "",
-    )
-
-
-def both(result: TwoArms) -> tuple[Arm, Arm]:
-    return result.baseline, result.variant
-
-
-def costs(result: TwoArms) -> str:
-    """Say what the variant costs; or without that, the tokens that it uses; or nothing."""
-    cost, per, baseline = result.effect.cost, f"for each {result.effect.per}", short(result.baseline.name)
-    if cost.change.value == 0:
-        return f"costs the same {per} as {baseline}"
-    if (change := cost.relative.value) is not None:
-        return f"costs {rounded(change)} {'less' if change < 0 else 'more'} {per} than {baseline}"
-    if cost.change.value:
-        return f"costs more than a free {baseline}"
-    if change := _tokens(result).relative.value:
-        return f"uses {rounded(change)} {'fewer' if change < 0 else 'more'} tokens {per} than {baseline}"
-    return "" if change is None else f"uses as many tokens {per} as {baseline}"
-
-
-def _tokens(result: TwoArms, kind: str = "all") -> Measure:
-    return result.effect.tokens.get(kind, Measure())
-
-
 def screen_lines(result: Comparison) -> Lines:
     run: Lines = {"Run": said_on_line("Run", result.findings)}
     if result.stopped == "broken":
@@ -277,7 +181,7 @@ def screen_lines(result: Comparison) -> Lines:
 def measured_lines(result: Comparison) -> Lines:
     """Write the lines that an audit shares, which are all but Run and Next."""
     effect, has_ranges = result.effect, result.cases >= MINIMUM_CASES or result.method == "suite"
-    bill, time, used = effect.per_run, effect.seconds.relative, _tokens(result)
+    bill, time, used = effect.per_run, effect.seconds.relative, tokens_used(result)
 
     def change_in(change: Estimate, down: str, what: str = "") -> str:
         size = less_or_more(change.value).replace("less", down) + what
@@ -317,33 +221,6 @@ def _has_no_costs(result: Comparison) -> bool:
     return bool(np.isnan(result.paired.cost).all())
 
 
-def cost_line(result: TwoArms, *, has_range: bool = True, is_one_task: bool = False) -> str:
-    effect, write = result.effect, in_cents(result.currency)
-    before, after, change = effect.cost.baseline.value, effect.cost.variant.value, effect.cost.relative
-    if unknown := " and ".join(short(arm.name) for arm in both(result) if arm.total_cost is None):
-        if effect.least_rise is None:
-            return f"Unknown: some runs of {unknown} have no cost."
-        known = less_or_more(effect.least_rise)
-        return f"Some runs of {unknown} have no cost. The costs that are known already give {known}."
-    if before is None or after is None:
-        return (
-            f"{write(result.variant.total_cost)} was spent, against {write(result.baseline.total_cost)}. With no "
-            "success, there is no cost for one."
-        )
-    levels = (
-        f"{write(1000 * after)} for {count(1000, effect.per)}, against {write(1000 * before)} with "
-        f"{short(result.baseline.name)}"
-    )
-    if change.value and (has_range or is_one_task):
-        is_unproven = has_range and effect.cost_is == "unproven"
-        return sentences(
-            is_unproven and "Not proven.", f"{levels}: {less_or_more(change.value)}{span(change)}."
-        )
-    if not has_range:
-        return f"{levels}. So few cases give no range."
-    return f"{levels}{span(change)}." if change.high else f"{levels}."
-
-
 def _quality_line(result: Comparison) -> str:
     quality = result.effect.quality
     if quality.change.value is None:
@@ -377,14 +254,6 @@ def _value_line(result: Comparison) -> str:
     return ""
 
 
-def goal_line(result: TwoArms) -> str:
-    allowed = (
-        f"Quality may fall by less than {margin_points(result.margin)}, and cost may rise by less than "
-        f"{level(result.goal.cost_margin)}."
-    )
-    return allowed if result.goal.name == "no_worse" else ""
-
-
 def reach_line(result: Comparison) -> str:
     return _REACH[result.reach].format(result.cases)
 
@@ -403,18 +272,6 @@ def _published(result: Comparison) -> str:
     )
     says = "agrees" if theirs.gate() == result.gate() else _PUBLISHED_SAYS[theirs.gate()]
     return sentences(f"The published rule (bootstrap and Newcombe) {says}", figures, separator=": ") + "."
-
-
-def columns_read(columns: Mapping[str, str], roles: Mapping[str, str]) -> str:
-    """Name the columns that the answer rests on, where the file calls them something else."""
-    named = joined(
-        [
-            f"{what} from {short(columns[role])}"
-            for role, what in roles.items()
-            if columns.get(role, "score") != "score"
-        ]
-    )
-    return named and f"{capitalised(named)}."
 
 
 def for_comparison(result: Comparison, question: str = "") -> str:
@@ -495,14 +352,6 @@ def _arms_header(result: Comparison) -> list[str]:
     return ["", *(name if name == role else f"{name} ({role})" for role, name in roles.items())]
 
 
-def levels(result: TwoArms, measure: Measure, write: Writer) -> list[Cell]:
-    """Give each arm's figure with its interval. It is undefined without a success, and otherwise unknown."""
-    return [
-        with_interval(figure, write, "undefined" if arm.passes == 0 else "unknown")
-        for arm, figure in zip(both(result), (measure.baseline, measure.variant), strict=True)
-    ]
-
-
 def _token_label(result: Comparison, kind: str) -> str:
     return f"{kind.replace('_', ' ').capitalize()} tokens per {result.effect.per}"
 
@@ -561,7 +410,7 @@ def each_version(result: Comparison) -> Blocks:
         "Median successful run, with quartiles": has_passes and levels(result, medians, write),
     }
     for kind in schema.TOKEN_KINDS:
-        rows[_token_label(result, kind)] = levels(result, _tokens(result, kind), wording.tokens)
+        rows[_token_label(result, kind)] = levels(result, tokens_used(result, kind), wording.tokens)
     return table(
         _arms_header(result),
         ([label, *cells] for label, cells in rows.items() if cells and result.cases),
@@ -590,7 +439,9 @@ def _paired_changes(result: Comparison) -> Blocks:
         add("Cost per success, relative", effect.cost.relative)
     add("Cost per run, relative (what the bill does)", effect.per_run)
     for kind in schema.TOKEN_KINDS:
-        add(_token_label(result, kind), _tokens(result, kind).change, partial(wording.tokens, signed=True))
+        add(
+            _token_label(result, kind), tokens_used(result, kind).change, partial(wording.tokens, signed=True)
+        )
     if effect.seconds.change.value is not None:
         add("Time per run, relative", effect.seconds.relative)
     note = (

@@ -150,7 +150,7 @@ def explore_power(pilot: Source | None = None, **given: Any) -> widgets.Widget:
     def read(export: Export) -> Study:
         return read_pilot(export, options.replace(**_values_of(arms)))
 
-    study = export and read(export)
+    study, stated = (read(export), settings_of(export)) if export else (None, {})
     rate, cost = _rate_and_cost(study) if study else (0.9, 0.05)
     controls = arms | {
         "pass_rate": _percent("Pass rate", rate, 1, 100),
@@ -161,7 +161,7 @@ def explore_power(pilot: Source | None = None, **given: Any) -> widgets.Widget:
         "repeats": widgets.BoundedIntText(3, min=1, max=MOST_REPEATS_RUN, description="Repeats", **_STYLE),
         "cost_per_run": widgets.FloatText(cost, step=0.01, description="Cost per run", **_STYLE),
         "budget": widgets.Text(placeholder="none", continuous_update=False, description="Budget", **_STYLE),
-        **_rule_controls(JudgeOptions.among(settings_of(export) if export else {}, options)),
+        **_rule_controls(JudgeOptions.among(stated, {"goal": options.goal}, options)),
     }
     if study and study.pilot.is_scored:
         del controls["pass_rate"]

@@ -184,7 +184,10 @@ def _plot(ax: Axes, entries: list[Entry]) -> Labels:
     starts = starts if are_apart else ends
     rows, claims = [], []
     for entry, start, end in zip(entries, starts, ends, strict=True):
-        day, style = (start + end) / 2, _STYLES[entry.tone]._replace(is_hollow=is_estimate)
+        day, style = (
+            (start + end) / 2,
+            _STYLES.get(entry.tone, _STYLES["open"])._replace(is_hollow=is_estimate),
+        )
         if entry.value is not None:
             rows.append((day, Estimate(entry.value, entry.low, entry.high), style))
         if entry.value is not None and start < end:

@@ -1,15 +1,21 @@
-"""What the views of several results share: the first screen, the sections, tables, and the words for a range."""
+"""What the views of several results share: the first screen with its headings and lines, sections, and tables.
+
+The first screen's reader controls a budget, and is no statistician. So it has no signs and no options, and says
+nothing twice.
+"""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import pandas as pd
 
-from savings_kit.answer import REASONS, Gate
+from savings_kit.answer import REASONS, Blocker, Gate
 from savings_kit.challenges.trials import Trial
 from savings_kit.comparison.compare import Comparison
+from savings_kit.effect import Arm, Effect, Goal, Verdict
+from savings_kit.effect import Measure as Figures
 from savings_kit.findings import SIMULATED, Finding, Trait, doubts_among, has_trait, in_doubt_because
 from savings_kit.results import Estimate, estimate
 from savings_kit.show.document import Block, Cell, Document, FirstScreen, Grid, Notes, Paragraph, Row, Section
@@ -17,12 +23,16 @@ from savings_kit.wording import (
     capitalised,
     count,
     first,
+    joined,
+    less_or_more,
+    level,
     margin_points,
     money,
     percent,
     points,
     rounded,
     sentences,
+    short,
     signed_percent,
 )
 
@@ -60,6 +70,53 @@ _TITLES = {  # of the sections that several kinds of result have
     "method": "Method",
     "limits": "What this does not prove",
 }
+HEADINGS = {  # by what the cost did, and then the quality. "" stands for any other
+    "saving": {"": "{name} {costs}, {scope}"},
+    "lower": {
+        "": "{name} {costs}, but the saving is not proven",
+        **{quality: "{name} {costs}, " + but for quality, but in BUT.items()},
+    },
+    "higher": {
+        "": "{name} {costs}",
+        "worse": "{name} {costs}, and quality fell",
+        "better": "{name} {costs}, but quality is better",
+    },
+    "unproven": {
+        "": "No saving is proven: in these runs {name} {costs}{chance}",
+        "worse": "Quality fell with {name}, and no saving is proven",
+    },
+    "tokens_only": {
+        "": "{name} {costs}, but its cost is unknown",
+        "worse": "{name} {costs}, but quality fell, and its cost is unknown",
+    },
+    "unknown": {
+        "": "No saving can be measured: some costs are unknown",
+        "worse": "Quality fell, and no saving can be measured: some costs are unknown",
+    },
+}
+_NO_WORSE_HEADINGS = {  # by the gate, and then the quality
+    "yes": {
+        "": "{name} is no worse: quality held, and it {costs}",
+        "better": "{name} is no worse: quality rose, and it {costs}",
+    },
+    "no": {"": "{name} is worse: it {costs}", "worse": "{name} is worse: quality fell"},
+    "open": {
+        "": "{name} is not proven to be no worse: it {costs}",
+        "worse": "{name} is not proven to be no worse: quality fell",
+    },
+}
+NEXT_STEPS = {
+    Blocker.DOUBT: "Clear up the doubt above before you rely on these figures.",
+    Blocker.BUDGET: "Go on with a larger budget. The runs that are done need not be paid for again.",
+    Blocker.TOO_FEW: "Run more cases on both versions.",
+    Blocker.NO_SUCCESSES: "Find out why no run succeeded.",
+    Blocker.COST_UNKNOWN: "Fill in the missing costs, or give the tokens and their prices.",
+    Blocker.UNGRADED: "Grade the runs, to see whether the cheaper answers are as good.",
+    Blocker.QUALITY_FELL: "Take the change only if you can accept that fall in quality.",
+    Blocker.CUT_SHORT: "Go on with a larger budget, since it cut short a run of the new version.",
+    Blocker.NO_PAIRS: "Run the same cases on both versions.",
+    Blocker.BROKEN: "Find out why one version could not run.",
+}
 _MUCH = 0.2  # of the baseline's successes
 
 quiet = partial(Paragraph, quiet=True)
@@ -71,6 +128,32 @@ class Measure(NamedTuple):
 
     label: str
     unit: Literal["change", "money_saved", "money_spent", "tokens_saved", "price", "unknown"]
+
+
+class TwoArms(Protocol):
+    """A comparison or an A/B test."""
+
+    @property
+    def baseline(self) -> Arm: ...
+    @property
+    def variant(self) -> Arm: ...
+    @property
+    def effect(self) -> Effect: ...
+    @property
+    def verdict(self) -> Verdict: ...
+    @property
+    def goal(self) -> Goal: ...
+    @property
+    def grading(self) -> str: ...
+    @property
+    def margin(self) -> float: ...
+    @property
+    def confidence(self) -> float: ...
+    @property
+    def currency(self) -> str: ...
+    @property
+    def findings(self) -> Sequence[Finding]: ...
+    def gate(self) -> Gate: ...
 
 
 def document(
@@ -219,6 +302,106 @@ def days_between(since: pd.Timestamp | None, until: pd.Timestamp | None) -> str:
     if until and until == until.floor("D"):
         return sentences(start, "to" if since else "up to", f"{until - pd.Timedelta(days=1):%F}")
     return sentences(start, until and f"until {until:%F %R}")
+
+
+def both(result: TwoArms) -> tuple[Arm, Arm]:
+    return result.baseline, result.variant
+
+
+def judged_heading(result: TwoArms, scope: str) -> str:
+    """Head a result that has enough to judge. `scope` says what a saving was shown on."""
+    effect, reasons, name = result.effect, result.verdict.reasons, short(result.variant.name)
+    if "no_successes" in reasons:
+        never = " and ".join(short(arm.name) for arm in both(result) if not arm.passes)
+        return f"{never} never succeeded"
+    if effect.least_rise is not None:
+        return f"{name} costs at least {rounded(effect.least_rise)} more for each {effect.per}"
+    is_met = effect.meets(result.goal)
+    if not effect.is_cost_known:
+        by_quality = HEADINGS["tokens_only" if costs(result) else "unknown"]
+    elif result.goal.name == "no_worse":
+        by_quality = _NO_WORSE_HEADINGS[first({"no": result.gate() == "no", "yes": is_met, "open": True})]
+    else:
+        by_quality = HEADINGS["saving" if is_met and "budget_ran_out" not in reasons else effect.cost_is]
+    return by_quality.get("better" if effect.is_better else effect.quality_is, by_quality[""]).format(
+        name=name,
+        costs=costs(result),
+        scope=f"{scope}, but the bill rose" if effect.bill_rose else scope,
+        chance=", which may be chance" if effect.cost.change.value else "",
+    )
+
+
+def costs(result: TwoArms) -> str:
+    """Say what the variant costs; or without that, the tokens that it uses; or nothing."""
+    cost, per, baseline = result.effect.cost, f"for each {result.effect.per}", short(result.baseline.name)
+    if cost.change.value == 0:
+        return f"costs the same {per} as {baseline}"
+    if (change := cost.relative.value) is not None:
+        return f"costs {rounded(change)} {'less' if change < 0 else 'more'} {per} than {baseline}"
+    if cost.change.value:
+        return f"costs more than a free {baseline}"
+    if change := tokens_used(result).relative.value:
+        return f"uses {rounded(change)} {'fewer' if change < 0 else 'more'} tokens {per} than {baseline}"
+    return "" if change is None else f"uses as many tokens {per} as {baseline}"
+
+
+def tokens_used(result: TwoArms, kind: str = "all") -> Figures:
+    return result.effect.tokens.get(kind, Figures())
+
+
+def cost_line(result: TwoArms, *, has_range: bool = True, is_one_task: bool = False) -> str:
+    effect, write = result.effect, in_cents(result.currency)
+    before, after, change = effect.cost.baseline.value, effect.cost.variant.value, effect.cost.relative
+    if unknown := " and ".join(short(arm.name) for arm in both(result) if arm.total_cost is None):
+        if effect.least_rise is None:
+            return f"Unknown: some runs of {unknown} have no cost."
+        known = less_or_more(effect.least_rise)
+        return f"Some runs of {unknown} have no cost. The costs that are known already give {known}."
+    if before is None or after is None:
+        return (
+            f"{write(result.variant.total_cost)} was spent, against {write(result.baseline.total_cost)}. With no "
+            "success, there is no cost for one."
+        )
+    levels = (
+        f"{write(1000 * after)} for {count(1000, effect.per)}, against {write(1000 * before)} with "
+        f"{short(result.baseline.name)}"
+    )
+    if change.value and (has_range or is_one_task):
+        is_unproven = has_range and effect.cost_is == "unproven"
+        return sentences(
+            is_unproven and "Not proven.", f"{levels}: {less_or_more(change.value)}{span(change)}."
+        )
+    if not has_range:
+        return f"{levels}. So few cases give no range."
+    return f"{levels}{span(change)}." if change.high else f"{levels}."
+
+
+def goal_line(result: TwoArms) -> str:
+    allowed = (
+        f"Quality may fall by less than {margin_points(result.margin)}, and cost may rise by less than "
+        f"{level(result.goal.cost_margin)}."
+    )
+    return allowed if result.goal.name == "no_worse" else ""
+
+
+def columns_read(columns: Mapping[str, str], roles: Mapping[str, str]) -> str:
+    """Name the columns that the answer rests on, where the file calls them something else."""
+    named = joined(
+        [
+            f"{what} from {short(columns[role])}"
+            for role, what in roles.items()
+            if columns.get(role, "score") != "score"
+        ]
+    )
+    return named and f"{capitalised(named)}."
+
+
+def levels(result: TwoArms, measure: Figures, write: Writer) -> list[Cell]:
+    """Give each arm's figure with its interval. It is undefined without a success, and otherwise unknown."""
+    return [
+        with_interval(figure, write, "undefined" if arm.passes == 0 else "unknown")
+        for arm, figure in zip(both(result), (measure.baseline, measure.variant), strict=True)
+    ]
 
 
 def much_at_stake(worst_change: float, start: float) -> str:

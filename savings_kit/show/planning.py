@@ -17,13 +17,14 @@ from savings_kit.planning.plan import Plan
 from savings_kit.planning.power import Design
 from savings_kit.planning.search import SEARCHED_CASES, Choice
 from savings_kit.results import estimate
-from savings_kit.show.comparison import NEXT_STEPS, columns_read
 from savings_kit.show.document import Bullets, Cell, Document, FirstScreen
 from savings_kit.show.parts import (
+    NEXT_STEPS,
     Blocks,
     Lines,
     challenges,
     checked_line,
+    columns_read,
     document,
     estimate_in,
     first_screen,

@@ -15,22 +15,28 @@ from savings_kit.production.holdout import HoldoutReport, Period, TenantReports
 from savings_kit.production.policy import Basis, Figure, MoneyFigure
 from savings_kit.production.traffic import TrafficComparison
 from savings_kit.results import UNDEFINED, Estimate
-from savings_kit.show.comparison import NEXT_STEPS, both, cost_line, costs, goal_line, judged_heading, levels
 from savings_kit.show.document import Bullets, Cell, Document, Row
 from savings_kit.show.parts import (
     BUT,
     MOST_ROWS,
+    NEXT_STEPS,
     Blocks,
     Lines,
     Writer,
     bare_points,
+    both,
     challenges,
     checked_line,
+    cost_line,
+    costs,
     days_between,
     document,
     first_screen,
+    goal_line,
     in_brackets,
     in_cents,
+    judged_heading,
+    levels,
     notes,
     quality_line,
     saved_or_lost,

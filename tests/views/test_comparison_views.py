@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import matplotlib
 import pytest
 from bs4 import BeautifulSoup
@@ -61,3 +64,29 @@ def test_the_frame_has_a_row_a_measure():
 )
 def test_rounding_hides_nothing_that_matters(written, expected):
     assert written == expected
+
+
+def test_showing_a_comparison_loads_nothing_of_production():
+    code = (
+        "import sys, savings_kit as sk; result = sk.compare(sk.example('runs'), resamples=200); "
+        "result.show().html(); print([name for name in sys.modules if name.startswith('savings_kit.production')])"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == "[]"
+
+
+def test_a_legend_names_only_what_is_drawn():
+    runs = joined(arm("baseline", 4), arm("new", 4))
+    legend = sk.compare(runs).plot("cases").axes[0].get_legend()
+    assert [text.get_text() for text in legend.get_texts()][1:] == ["same pass rate (4)"]
+
+
+def test_the_form_for_a_phone_leaves_the_plot_as_it_was():
+    figure = sk.compare(noisy()).plot("changes")
+    legend, title, size = figure.axes[0].get_legend(), figure.description(), list(figure.get_size_inches())
+    assert "margin: -5 points" in figure.narrow_svg()
+    assert (figure.axes[0].get_legend(), figure.description(), list(figure.get_size_inches())) == (
+        legend,
+        title,
+        size,
+    )

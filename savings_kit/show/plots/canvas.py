@@ -148,7 +148,7 @@ def _legend_below(ax: Axes, letters: int) -> int:
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
     }
     if handles:
-        gap = 0.3 + _LINE * len(ax.get_xlabel().splitlines())
+        gap = 0.48 + _LINE * ax.get_xlabel().count("\n")
         ax.legend(
             handles.values(),
             handles,

@@ -14,9 +14,11 @@ from savings_kit.auditing.claim import ALL, SUBSET, WITHOUT_EXCLUDED
 from savings_kit.comparison.compare import Comparison, Comparisons
 from savings_kit.comparison.explain import Explanation
 from savings_kit.show.audit import SCOPES, STATISTICS
-from savings_kit.show.comparison import TwoArms, both, findings_of, labelled_steps, step_writer
+from savings_kit.show.comparison import findings_of, labelled_steps, step_writer
 from savings_kit.show.parts import (
     QUALITY,
+    TwoArms,
+    both,
     estimate_in,
     in_brackets,
     in_brief,

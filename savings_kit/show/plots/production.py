@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import date2num
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, Formatter, MaxNLocator
 
 from savings_kit.production.bill import BillExplanation
 from savings_kit.production.holdout import HoldoutReport, TenantReports
-from savings_kit.production.invoice import date_of
+from savings_kit.production.sums import date_of
 from savings_kit.results import Estimate
 from savings_kit.show import bill
 from savings_kit.show.plots.canvas import (
@@ -38,6 +38,8 @@ from savings_kit.wording import (
     sentences,
 )
 
+Named = list[tuple[str, HoldoutReport]]
+
 _MOST_TENANTS = 10
 _ROOM = {"day": 1, "week": 4, "month": 15}  # beside the first period and the last, in days
 
@@ -45,45 +47,49 @@ _ROOM = {"day": 1, "week": 4, "month": 15}  # beside the first period and the la
 def holdout_plots(result: HoldoutReport | TenantReports) -> Plots:
     """Give the trend, where one was asked for, and the whole with its largest tenants."""
     overall, tenants = overall_and_tenants(result)
-    rows = [(overall.tenant or "All tenants", overall)]
-    if len(tenants) > 1:
-        rows += list(tenants.items())[:_MOST_TENANTS]
-    names, reports = [literal(name, 26) for name, _ in rows], [each for _, each in rows]
+    rows = [
+        (overall.tenant or "All tenants", overall),
+        *list(tenants.items())[: _MOST_TENANTS if len(tenants) > 1 else 0],
+    ]
     some = (
         f" (the {_MOST_TENANTS} largest of {len(tenants):,} tenants)" if len(tenants) > _MOST_TENANTS else ""
     )
-
-    def on_the_bill(ax: Axes, currency: str) -> Labels:
-        bills = [as_estimate(each.bill) for each in reports]
-        interval_table(
-            ax,
-            names,
-            [(y, saved, _style(saved)) for y, saved in enumerate(bills)],
-            formatter=money_ticks(currency),
-        )
-        for y, saved in enumerate(bills):
-            if saved.value is None:
-                _say_why(ax, y, "insufficient runs or costs")
-        return "What shaping saved of the bill", _estimated(overall) + some
-
-    def in_tokens(ax: Axes, _currency: str) -> Labels:
-        inputs = [each.input.tokens or 0 for each in reports]
-        style = Style(ORANGE, f"output: estimated, {level(overall.confidence)} interval", is_hollow=True)
-        outputs = [(y + 0.2, as_estimate(each.output), style) for y, each in enumerate(reports)]
-        interval_table(ax, names, outputs, 1, *inputs, formatter=EngFormatter(sep=""))
-        ax.barh(np.arange(len(rows)) - 0.18, inputs, 0.3, color=BLUE, label="input: measured")
-        for y, output, _ in outputs:
-            if output.low is None:
-                _say_why(ax, y, "output: insufficient runs" if output.value is None else "output: no control")
-        return "What shaping saved", f"Tokens saved{some}"
-
-    has_bill = overall.bill and any(as_estimate(each.bill).value is not None for each in reports)
+    has_bill = overall.bill and any(each.bill and each.bill.amount is not None for _, each in rows)
+    whole = partial(_on_the_bill if has_bill else _in_tokens, rows=rows, some=some)
     return Plots(
-        overall.bill and overall.bill.currency,
+        overall,
         overall.findings,
-        periods=(lambda ax, _: _trend(ax, overall), 3.2 if overall.trend else 0),
-        whole=(on_the_bill, 1.5 + 0.45 * len(rows)) if has_bill else (in_tokens, 1.9 + 0.6 * len(rows)),
+        periods=(_trend, 3.2 if overall.trend else 0),
+        whole=(whole, 1.9 + 0.55 * len(rows)),
     )
+
+
+def _on_the_bill(ax: Axes, overall: HoldoutReport, rows: Named, some: str) -> Labels:
+    bills = [(y, saved := as_estimate(each.bill), _style(saved)) for y, (_, each) in enumerate(rows)]
+    interval_table(ax, [literal(name, 26) for name, _ in rows], bills, formatter=_saved_ticks(overall))
+    for y, saved, _ in bills:
+        if saved.value is None:
+            _say_why(ax, y, "insufficient runs or costs")
+    return "What shaping saved of the bill", _estimated(overall) + some
+
+
+def _in_tokens(ax: Axes, overall: HoldoutReport, rows: Named, some: str) -> Labels:
+    inputs = [each.input.tokens or 0 for _, each in rows]
+    style = Style(ORANGE, f"output: estimated, {level(overall.confidence)} interval", is_hollow=True)
+    outputs = [(y + 0.2, as_estimate(each.output), style) for y, (_, each) in enumerate(rows)]
+    interval_table(
+        ax, [literal(name, 26) for name, _ in rows], outputs, 1, *inputs, formatter=EngFormatter(sep="")
+    )
+    ax.barh(np.arange(len(rows)) - 0.18, inputs, 0.3, color=BLUE, label="input: measured")
+    for y, output, _ in outputs:
+        if output.low is None:
+            _say_why(ax, y, "output: insufficient runs" if output.value is None else "output: no control")
+    return "What shaping saved", f"Tokens saved{some}"
+
+
+def _saved_ticks(report: HoldoutReport) -> Formatter:
+    money = money_of(report, report)
+    return money_ticks(money.currency) if money else EngFormatter(sep="")
 
 
 def _estimated(report: HoldoutReport) -> str:
@@ -116,7 +122,7 @@ def _trend(ax: Axes, report: HoldoutReport) -> Labels:
     form = "%b %Y" if report.every == "month" else "%d %b"
     ax.set_xticks(days[::step], [f"{period.start:{form}}".lstrip("0") for period in periods[::step]])
     ax.set_xlim(days[0] - room, days[-1] + room)
-    ax.yaxis.set_major_formatter(money_ticks(money.currency) if money else EngFormatter(sep=""))
+    ax.yaxis.set_major_formatter(_saved_ticks(report))
     return title, sentences(_estimated(report), is_unknown.any() and "x has no estimate", separator="; ")
 
 

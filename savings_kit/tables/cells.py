@@ -31,7 +31,6 @@ from savings_kit.tables.table import (
 _SAMPLED = 200  # filled cells, to tell what a column holds
 MAX_COUNT = 10**15  # above this a float no longer holds every whole number
 BLANK = -1
-_TOTALS = ("total", "totals", "grand total", "sum")
 _IDS = {name for name, role in schema.ROLES.items() if role.type == "id"}
 _KEPT_AS_TEXT = {name for name, role in schema.ROLES.items() if role.type in ("id", "label")} | {"started_at"}
 # A count since 1970, a serial number, a date in digits, or one with its month in letters.
@@ -185,18 +184,6 @@ class Cells:
             raise kind(
                 f"{self.place(row)}, column {self.heading(name)!r}: {self.quoted(name, row)} {problem}{also}"
             )
-
-    def refuse_totals(self) -> None:
-        """For a table with no required text column, whose blank would give a row of totals away."""
-        for name, array in self._arrays.items():
-            if len(array) > 1 and str(array[-1].as_py()).strip(" :").lower() in _TOTALS:
-                self.refuse(name, self.rows == self.rows[-1], "marks a row of totals. Remove that row.")
-        if "cost" in self and len(self) > 1:
-            costs = self.values("cost", whole=False)
-            above = costs[:-1][np.isfinite(costs[:-1])]
-            if numbers.are_varied(above) and numbers.is_sum(costs[-1], above):
-                problem = "is the sum of the costs above it, as in a row of totals. Remove that row."
-                self.refuse("cost", self.rows == self.rows[-1], problem)
 
     def text(self, name: str) -> pa.Array:
         """Give text, with null for a blank. Spaces around what a person typed are not part of it."""

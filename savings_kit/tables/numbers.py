@@ -2,13 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 from savings_kit import schema
-from savings_kit.stats.intervals import Floats
 
 UNKNOWN_WORDS = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "unknown"})
 _YES = "true t yes y pass passed success correct resolved ok 1 1.0 1.00 1,0 1,00 wahr vrai verdadero ✓ ✔ ✅"
@@ -26,7 +22,6 @@ CURRENCIES = {  # a code is printed with a space after it, and a sign without
     for spelling in names
 }
 CURRENCY_WORDS = frozenset(filter(str.isalpha, CURRENCIES))
-_FEWEST_AMOUNTS = 5  # different ones, for a match with their sum or mean to be no chance
 _UNIT = "|".join(map(re.escape, CURRENCIES))
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?)\s*(?P<before>{_UNIT})?\s*(?P<inner>-?)(?P<digits>[\d.,' ]*\d[.,]?)"
@@ -94,19 +89,3 @@ def currency_named(text: str) -> str:
 
 def currency_code(sign: str) -> str:
     return {"$": "USD", "€": "EUR", "£": "GBP", "₹": "INR"}.get(sign, sign.strip())
-
-
-def last_digit(values: Iterable[float]) -> float:
-    """The size of the last place that these numbers were written to: 0.01 for 1.25."""
-    places = max(len(f"{value:.9f}".rstrip("0").partition(".")[2]) for value in values)
-    return float(10.0**-places)
-
-
-def are_varied(amounts: Floats) -> bool:
-    return len(np.unique(amounts)) >= _FEWEST_AMOUNTS
-
-
-def is_sum(amount: float, parts: Floats) -> bool:
-    """Within what rounding the parts and their sum would explain, and within 1%."""
-    rounding = last_digit([amount]) / 2 + last_digit(parts[:100]) * len(parts) ** 0.5
-    return bool(abs(amount - parts.sum()) < min(rounding, 0.01 * amount))

@@ -212,39 +212,35 @@ class Node(NamedTuple):
     in_list: bool  # here or above, so that a record may have several
 
 
-def walk(
-    records: Iterable[Any], path: str = "", skip: Callable[[str], object] | None = None
-) -> Iterator[Node]:
-    """Visit each path once, parents first, but for those that `skip` is true of and all below them.
+def walk(records: Iterable[Any], path: str) -> Iterator[Node]:
+    """Visit each path of some records once, parents first.
 
     Keys that differ from record to record, as in a map of each run's own tests, are data and not names. Such an
     object stands for its values, as a list does.
     """
+    return _visit(path, list(enumerate(records)), _DEEPEST, in_list=False)
 
-    def visit(path: str, found: list[tuple[int, Any]], depth: int, *, in_list: bool) -> Iterator[Node]:
-        rows, values, below, widest = [], [], defaultdict(list), 0
-        for row, value in found:  # which grows by the items of each list
-            if isinstance(value, _LISTS):
-                in_list = True
-                found += zip(itertools.repeat(row), value)
-            elif value is not None:
-                rows.append(row)
-                values.append(value)
-                if isinstance(value, dict) and depth < _DEEPEST:
-                    widest = max(widest, len(value))
-                    for key, item in value.items():
-                        below[key].append((row, item))
-        if len(below) > max(_MOST_KEYS, 2 * widest):
-            found = [cell for cell in zip(rows, values, strict=True) if not isinstance(cell[1], dict)]
-            yield from visit(path, [*found, *itertools.chain(*below.values())], depth + 1, in_list=True)
-            return
-        yield Node(path, rows, values, in_list)
-        for key, inner in below.items():
-            name = f"{path}.{key}" if path else str(key)
-            if not (skip and skip(name)):
-                yield from visit(name, inner, depth + 1, in_list=in_list)
 
-    return visit(path, list(enumerate(records)), 0, in_list=False)
+def _visit(path: str, found: list[tuple[int, Any]], depth: int, *, in_list: bool) -> Iterator[Node]:
+    rows, values, below, widest = [], [], defaultdict(list), 0
+    for row, value in found:  # which grows by the items of each list
+        if isinstance(value, _LISTS):
+            in_list = True
+            found += zip(itertools.repeat(row), value)
+        elif value is not None:
+            rows.append(row)
+            values.append(value)
+            if isinstance(value, dict) and depth:
+                widest = max(widest, len(value))
+                for key, item in value.items():
+                    below[key].append((row, item))
+    if len(below) > max(_MOST_KEYS, 2 * widest):
+        plain = [cell for cell in zip(rows, values, strict=True) if not isinstance(cell[1], dict)]
+        yield from _visit(path, list(itertools.chain(plain, *below.values())), depth - 1, in_list=True)
+        return
+    yield Node(path, rows, values, in_list)
+    for key, inner in below.items():
+        yield from _visit(f"{path}.{key}", inner, depth - 1, in_list=in_list)
 
 
 def inner_paths(table: Table) -> list[str]:
@@ -286,8 +282,8 @@ def with_paths(table: Table, paths: Iterable[str | None]) -> Table:
 def walk_array(array: pa.Array, path: str, rows: Any = None) -> Iterator[Node]:
     """Give the plain fields of an Arrow column as `walk` would, with their values as arrays."""
     if pa.types.is_struct(array.type):
-        for field, inner in zip(array.type, array.flatten(), strict=True):
-            yield from walk_array(inner, f"{path}.{field.name}", rows)
+        for each, inner in zip(array.type, array.flatten(), strict=True):
+            yield from walk_array(inner, f"{path}.{each.name}", rows)
     elif is_list(array.type):
         parents = pc.list_parent_indices(array).to_numpy()
         yield from walk_array(array.flatten(), path, parents if rows is None else rows[parents])

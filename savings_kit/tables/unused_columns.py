@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
-from savings_kit.challenges.readings import FEWEST_RISING, Kind, Rival, rival_in
+from savings_kit.challenges.readings import FEWEST_RISING, NEARLY_ALWAYS, Kind, Rival, rival_in
 from savings_kit.errors import InputError
 from savings_kit.stats.intervals import Floats, Ints
 from savings_kit.tables import numbers
@@ -52,7 +52,6 @@ Found = Iterator[tuple[Rival, Floats]]
 _SAMPLED = 50  # filled cells, to tell what a column of text holds
 _LONGEST_NUMBER = 40  # characters
 _TOPS = (1, 5, 10, 100)  # of the usual scales
-NEARLY_ALWAYS = 0.98  # a pass rate at which a pass may only mean that nothing crashed
 _OFTEN_EQUAL = 0.1  # of the rows, for a column of any name to be the cost and something more
 _LARGEST_START = 0.2  # of its end, for a cost that only rises to be a running total
 _MOST_UNEVEN = 0.3  # how far an arm's running total may stray from a straight line, as a share of its end

@@ -1,0 +1,123 @@
+"""What people and spreadsheets do to a table works in every kind of table. The records are made up."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import savings_kit as sk
+from tests.helpers import usage
+
+ROWS = 120
+ROW = np.arange(ROWS)
+TIMES = pd.Timestamp("2026-10-01 06:00") + pd.to_timedelta(12 * ROW, "h")
+COST = np.random.default_rng(0).uniform(0.2, 0.3, ROWS).round(4)
+IDS, ARMS = [f"r{row}" for row in ROW], np.where(ROW % 2, "new", "baseline")
+POLICY = sk.HoldoutPolicy(fraction=0.1)
+NOVEMBER = {"since": "2026-11-01"}
+
+RUNS = pd.DataFrame({"case": ROW // 2, "arm": ARMS, "passed": ROW % 10 > 1, "cost": COST})
+TRAFFIC = RUNS.rename(columns={"case": "request_id"}).assign(request_id=IDS)
+CALLS = pd.DataFrame(
+    {"call_id": IDS, "model": "m", "input_tokens": 1000 + ROW, "output_tokens": 100, "cost": COST}
+)
+USAGE = usage(ROWS).assign(cost=COST)
+JOBS = pd.DataFrame({"job_id": IDS, "status": "ok", "cost": COST})
+PRICES = pd.DataFrame({"model": ["m", "other"], "input": [1.0, 2.0], "output": [5.0, 8.0]})
+INVOICE = pd.DataFrame({"item": "m usage", "amount": COST})
+
+
+def dated(table):
+    return table.assign(timestamp=TIMES[: len(table)])
+
+
+def totals_of(result):
+    return [result.baseline.runs, result.baseline.total_cost, result.variant.runs, result.variant.total_cost]
+
+
+# Each gives figures that a wrong time or an extra row would change.
+LOADERS = {
+    "read_runs": (RUNS, lambda path: [sk.read_runs(path)["cost"].sum(), "started_at" in sk.read_runs(path)]),
+    "compare": (RUNS, lambda path: totals_of(sk.compare(path))),
+    "read_calls": (CALLS, lambda path: sk.read_calls(path)[["cost", "started_at"]].to_numpy().tolist()),
+    "explain_bill": (CALLS, lambda path: sk.explain_bill(path).steps.to_numpy().tolist()),
+    "read_usage": (USAGE, lambda path: sk.read_usage(path)[["cost", "time"]].to_numpy().tolist()),
+    "account": (USAGE, lambda path: sk.account(path, policy=POLICY, **NOVEMBER).input_saved),
+    "compare_traffic": (TRAFFIC, lambda path: totals_of(sk.compare_traffic(path, **NOVEMBER))),
+    "outcomes": (
+        TRAFFIC[["request_id", "passed"]],
+        lambda path: sk.compare_traffic(TRAFFIC.drop(columns="passed"), outcomes=path).variant.passes,
+    ),
+    "prices": (PRICES, lambda path: sk.read_calls(CALLS.drop(columns="cost"), prices=path)["cost"].sum()),
+    "invoice": (
+        INVOICE,
+        lambda path: sk.explain_bill(dated(CALLS), invoice=path).reconciliation.to_numpy().tolist(),
+    ),
+    "history": (
+        JOBS,
+        lambda path: str(sk.plan(cases=4, pass_rate=0.9, history=path, as_of="2026-11-30").expected_cost),
+    ),
+}
+every_loader = pytest.mark.parametrize(("table", "load"), LOADERS.values(), ids=LOADERS)
+
+
+@pytest.fixture
+def csv(saved):
+    return lambda table: saved(table.to_csv(index=False), "table.csv")
+
+
+@every_loader
+def test_a_row_of_totals_is_left_out(table, load, csv):
+    table = dated(table)
+    sums = table.select_dtypes(["number", "bool"]).sum().round(6)
+    with_total = pd.concat(
+        [table.astype(object), pd.DataFrame([{**sums, table.columns[0]: "Total"}], dtype=object)]
+    )
+    assert load(csv(with_total)) == load(csv(table))
+
+
+@every_loader
+def test_a_serial_date_is_a_date(table, load, csv):
+    table = dated(table)
+    serial = (table["timestamp"] - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
+    assert load(csv(table.assign(timestamp=serial))) == load(csv(table))
+
+
+@pytest.mark.parametrize("name", ["time", "ts", "day", "created"])
+@every_loader
+def test_a_time_has_many_names(table, load, name, csv):
+    table = dated(table)
+    assert load(csv(table.rename(columns={"timestamp": name}))) == load(csv(table))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("time", 12.5), ("time", "09:30"), ("day", "Monday"), ("created", True)]
+)
+def test_a_column_with_such_a_name_and_no_times_is_no_time(name, value):
+    assert "started_at" not in sk.read_runs(RUNS.assign(**{name: value}))
+    assert sk.read_calls(CALLS.assign(**{name: value}))["started_at"].isna().all()
+
+
+def test_a_serial_date_with_few_digits_or_a_decimal_comma_keeps_its_hour(saved):
+    calls = sk.read_calls(saved("call_id;cost;ts\na;0,5;46296,08333\n"))
+    assert calls["started_at"].tolist() == [pd.Timestamp("2026-10-01 02:00", tz="UTC")]
+
+
+def test_subtotals_are_left_out_with_the_total_and_a_finding_says_so():
+    def total(part):
+        return pd.DataFrame([{"call_id": "Total", "model": "m", "cost": part["cost"].sum()}])
+
+    calls = CALLS[["call_id", "model", "cost"]]
+    read = sk.read_calls(
+        pd.concat([calls[:50], total(calls[:50]), calls[50:], total(calls[50:]), total(calls)])
+    )
+    assert read["cost"].tolist() == COST.tolist()
+    assert "totals_left_out" in [each["code"] for each in read.attrs["savings_kit"]["findings"]]
+
+
+def test_a_customer_called_total_stays():
+    assert len(sk.read_usage(USAGE.assign(tenant=np.where(ROW % 4 == 3, "Total", "acme")))) == ROWS
+
+
+def test_a_last_row_that_is_called_total_and_is_no_sum_is_refused():
+    with pytest.raises(sk.InputError, match="marks a row of totals"):
+        sk.read_calls(CALLS.assign(call_id=[*IDS[1:], "Total"]))

@@ -103,7 +103,8 @@ ROLES = {
     "started_at": Role("time", "timestamp created_at date"),
     "time": Role("time", "completed_at finished_at started_at created_at timestamp date"),
     "charge_period_start": Role(
-        "time", "usage_date usage_date_utc period_start start_date start_time start date day month"
+        "time",
+        "usage_date usage_date_utc period_start start_date start_time start date day month timestamp created_at",
     ),
     "cost": Role("money", "cost_usd total_cost_usd billed_cost billed_cost_usd total_cost"),
     "billed_cost": Role("money", "amount amount_usd amount_eur amount_value cost cost_usd spend total"),

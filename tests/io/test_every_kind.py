@@ -9,7 +9,7 @@ from tests.helpers import usage
 
 ROWS = 120
 ROW = np.arange(ROWS)
-TIMES = pd.Timestamp("2026-10-01 06:00") + pd.to_timedelta(12 * ROW, "h")
+TIMES = pd.Timestamp("2026-10-01 06:00") + pd.to_timedelta(18 * ROW, "h")
 COST = np.random.default_rng(0).uniform(0.2, 0.3, ROWS).round(4)
 IDS, ARMS = [f"r{row}" for row in ROW], np.where(ROW % 2, "new", "baseline")
 POLICY = sk.HoldoutPolicy(fraction=0.1)
@@ -34,6 +34,10 @@ def totals_of(result):
     return [result.baseline.runs, result.baseline.total_cost, result.variant.runs, result.variant.total_cost]
 
 
+def figures_of(plan):
+    return {name: value for name, value in plan.to_dict().items() if name != "findings"}
+
+
 # Each gives figures that a wrong time or an extra row would change.
 LOADERS = {
     "read_runs": (RUNS, lambda path: [sk.read_runs(path)["cost"].sum(), "started_at" in sk.read_runs(path)]),
@@ -41,7 +45,7 @@ LOADERS = {
     "read_calls": (CALLS, lambda path: sk.read_calls(path)[["cost", "started_at"]].to_numpy().tolist()),
     "explain_bill": (CALLS, lambda path: sk.explain_bill(path).steps.to_numpy().tolist()),
     "read_usage": (USAGE, lambda path: sk.read_usage(path)[["cost", "time"]].to_numpy().tolist()),
-    "account": (USAGE, lambda path: sk.account(path, policy=POLICY, **NOVEMBER).input_saved),
+    "account": (USAGE, lambda path: sk.account(path, policy=POLICY, **NOVEMBER).to_dict()["runs"]),
     "compare_traffic": (TRAFFIC, lambda path: totals_of(sk.compare_traffic(path, **NOVEMBER))),
     "outcomes": (
         TRAFFIC[["request_id", "passed"]],
@@ -54,7 +58,7 @@ LOADERS = {
     ),
     "history": (
         JOBS,
-        lambda path: str(sk.plan(cases=4, pass_rate=0.9, history=path, as_of="2026-11-30").expected_cost),
+        lambda path: figures_of(sk.plan(cases=4, pass_rate=0.9, history=path, as_of="2026-11-30")),
     ),
 }
 every_loader = pytest.mark.parametrize(("table", "load"), LOADERS.values(), ids=LOADERS)

@@ -119,4 +119,6 @@ def test_limits(read, saved, monkeypatch):
 def test_a_row_of_totals_is_not_taken_for_a_call_or_a_job(saved):
     path = saved("job_id,cost,status\na,0.1,ok\nb,0.2,ok\nTotal,0.3,\n")
     assert sk.read_calls(path)["cost"].tolist() == [0.1, 0.2]
-    assert "totals_left_out" in [each.code for each in sk.plan(cases=4, pass_rate=0.9, history=path).findings]
+    with_total = sk.plan(cases=4, pass_rate=0.9, history=path).to_dict() | {"findings": []}
+    path = saved("job_id,cost,status\na,0.1,ok\nb,0.2,ok\n")
+    assert with_total == sk.plan(cases=4, pass_rate=0.9, history=path).to_dict() | {"findings": []}

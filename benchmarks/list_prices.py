@@ -76,7 +76,7 @@ def compare(provider: Any, model: Any, name: str, context: dict[str, str]) -> It
             genai_request_timestamp=moment,
             price_context=context,
         ).total_price
-        codes = {remark.code for remark, flags in remarks.items() if np.broadcast_to(flags, len(costs))[at]}
+        codes = {remark.code for remark, flags in remarks.items() if flags[at]}
         is_listed = not context or any(
             not each.constraint or each.constraint.active(moment) for each in variants
         )

@@ -303,14 +303,14 @@ def of_table(table: Table) -> Log | Table:
         return table
     cells = Cells(table, schema.Schema("calls", dict.fromkeys(table.header, ())), {})
     findings = [*table.findings, *drop_totals(cells)]
-    values = {}
+    values, nested = {}, table.nested()
     for name in cells.positions:
         is_money = name in ("spend", "totalCost", "total_cost", "calculatedTotalCost")
         if is_money or name in ("prompt_tokens", "completion_tokens", "total_tokens"):
             numbers = read_amounts(cells, name) if is_money else cells.counts(name)
             values[name] = np.where(np.isnan(numbers), np.array(None), numbers).tolist()
         else:
-            values[name] = _values(cells, name)
+            values[name] = _values(cells, name, nested)
     records = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
     return Log(table.source, records, reader, findings) if records else table
 
@@ -364,21 +364,16 @@ def _read_table(
     if not len(cells):
         raise InputError(f"{table.source}: there are no model calls in it. Export it again.")
     columns = read_spend(cells, options.input_includes_cache, provenance.findings)
-    columns |= {name: _texts(cells, name) for name in (*TEXTS, "cost_basis") if name in cells}
+    columns |= {name: rows.texts_of(cells, name) for name in (*TEXTS, "cost_basis") if name in cells}
     for name in fields:
         asked = Cells(table, schema.CALLS, {"run_id": name})
-        columns[field_column(name)] = _texts(asked, "run_id")[np.isin(asked.rows, cells.rows)]
+        columns[field_column(name)] = rows.texts_of(asked, "run_id")[np.isin(asked.rows, cells.rows)]
     for name, read in (("status", statuses), ("is_sum", are_sums), ("started_at", rows.start_times)):
         if name in cells:
             columns[name] = read(cells)
     provenance.currency = cells.currency
     provenance.findings += about_the_rest(cells)
     return [columns], provenance
-
-
-def _texts(cells: Cells, name: str) -> Any:
-    texts, index = cells.distinct(name)
-    return np.array([text or None for text in texts], object)[index]
 
 
 def statuses(cells: Cells) -> Any:
@@ -404,10 +399,9 @@ def read_spend(cells: Cells, includes_cache: bool | None, findings: list[Finding
         blank = 0.0 if name.startswith("cache") and "input_tokens" in counts else np.nan
         columns.setdefault(name, counts.get(name, np.full(len(cells), blank)))
     if "service_tier" in cells:
-        tiers, index = cells.distinct("service_tier")
-        columns["price_context"] = np.array(
-            [spend.price_context(service_tier=tier) for tier in tiers], object
-        )[index]
+        columns["price_context"] = rows.texts_of(
+            cells, "service_tier", lambda tier: spend.price_context(service_tier=tier)
+        )
     for unit in schema.UNITS:
         if unit in cells:
             columns[unit] = np.nan_to_num(cells.seconds(unit) if "seconds" in unit else cells.counts(unit))
@@ -437,22 +431,19 @@ def _account_for_tokens(cells: Cells, columns: Columns) -> Iterator[str]:
 def _other_counts(cells: Cells) -> dict[str, Floats]:
     """Find the counts of tokens in the columns that are not read, at any depth."""
     found = defaultdict[str, Floats](lambda: np.zeros(len(cells)))
+    nested = cells.table.nested()
     for at, heading in enumerate(cells.table.header):
-        if at not in cells.positions.values() and (at in cells.table.nested() or names_a_count(str(heading))):
+        if at not in cells.positions.values() and (at in nested or names_a_count(str(heading))):
             cells.take("other", at)
-            for row, value in enumerate(_values(cells, "other")):
+            for row, value in enumerate(_values(cells, "other", nested)):
                 for place, count in ANYWHERE.counts({heading: value}):
                     found[place.path][row] += count
             cells.drop("other")
     return found
 
 
-def _values(cells: Cells, name: str) -> Any:
-    return (
-        cells.as_given(name)
-        if cells.positions[name] in cells.table.nested()
-        else cells.text(name).to_pylist()
-    )
+def _values(cells: Cells, name: str, nested: list[int]) -> Any:
+    return cells.as_given(name) if cells.positions[name] in nested else cells.text(name).to_pylist()
 
 
 def _joined(parts: list[Columns]) -> Columns:

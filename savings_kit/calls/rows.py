@@ -62,6 +62,12 @@ def converted(values: Any, convert: Callable[[Any], Any]) -> Any:
     return np.fromiter([*map(convert, distinct), None], object)[index]
 
 
+def texts_of(cells: Cells, name: str, convert: Callable[[str], Any] = lambda text: text or None) -> Any:
+    """Read a column as text, and convert each distinct one once. A blank is "" before that."""
+    texts, index = cells.distinct(name)
+    return np.array(list(map(convert, texts)), object)[index]
+
+
 def counted_finding(code: str, number: Any, noun: str, text: str) -> list[Finding]:
     """Make the finding, with a count such as "3 calls" for its ``{count}``. There is none of a count of 0."""
     return [Finding(code, text.replace("{count}", wording.count(int(number), noun)))] if number else []

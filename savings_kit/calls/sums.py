@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import schema, wording
+from savings_kit.calls.rows import texts_of
 from savings_kit.challenges.readings import Kind, Rival
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, Trait, has_trait
@@ -195,14 +196,8 @@ def purpose_in(label: str) -> str | None:
 
 def texts(cells: Cells, name: str) -> "pd.Series[str]":
     """Read a column in lower case, with "" for a blank or a no."""
-    if name not in cells:
-        return pd.Series("", range(len(cells)), dtype=object)
-    distinct, index = cells.distinct(name)
-    words = [
-        "" if (word := numbers.tidy(text)) in {*numbers.UNKNOWN_WORDS, "false", "no"} else word
-        for text in distinct
-    ]
-    return pd.Series(np.array(words, object)[index], dtype=object)
+    words = pd.Series(texts_of(cells, name, numbers.tidy) if name in cells else "", range(len(cells)), object)
+    return words.mask(words.isin([*numbers.UNKNOWN_WORDS, "false", "no"]), "")
 
 
 def outcomes(cells: Cells) -> Ints:

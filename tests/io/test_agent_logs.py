@@ -5,7 +5,7 @@ import json
 import pytest
 
 import savings_kit as sk
-from savings_kit.tables.provenance import Provenance
+from tests.helpers import noted
 
 
 def line(second, kind, **payload):
@@ -47,8 +47,7 @@ def read(tmp_path):
         for at, log in enumerate(logs):
             (tmp_path / f"{at}.jsonl").write_text("\n".join(map(json.dumps, log)))
         calls = sk.read_calls(tmp_path, prices="genai-prices")
-        codes = {found.code for found in Provenance.of(calls).findings}
-        return calls, codes & {"usage_unaccounted", "records_missing"}
+        return calls, noted(calls).keys() & {"usage_unaccounted", "records_missing"}
 
     return read
 

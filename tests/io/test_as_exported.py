@@ -4,20 +4,14 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit import schema
-from savings_kit.tables.cells import Cells
-from savings_kit.tables.table import from_records
-from savings_kit.tables.times import read_times
-from tests.helpers import codes, finding, joined, noisy
+from tests.helpers import codes, finding, joined, noisy, noted
 
 RUNS = noisy(cases=40, repeats=1, rate=0.8)[["case", "arm", "passed", "cost"]].round(6)
 REQUESTS = RUNS.drop(columns="case")
 
 
 def times(*values):
-    return read_times(
-        Cells(from_records([{"time": each} for each in values], "t"), schema.TRAFFIC, {}), "time"
-    )
+    return sk.read_calls([{"started_at": each, "cost": 1} for each in values])["started_at"]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +92,7 @@ def test_a_run_that_happens_to_cost_as_much_as_the_others_stays():
 def test_a_row_of_totals_among_calls_is_left_out():
     calls = sk.read_calls(pd.DataFrame({"run_id": [*"abcde", "Totale"], "cost": [1, 2, 3, 4, 5, 15]}))
     assert list(calls["cost"]) == [1, 2, 3, 4, 5]
-    assert "totals_left_out" in str(calls.attrs)
+    assert "totals_left_out" in noted(calls)
 
 
 def test_a_row_of_totals_below_a_tools_table_is_left_out():
@@ -109,7 +103,7 @@ def test_a_row_of_totals_below_a_tools_table_is_left_out():
     }
     calls = sk.read_calls(pd.DataFrame(rows))
     assert list(calls["cost"]) == [1, 2]
-    assert "totals_left_out" in str(calls.attrs)
+    assert "totals_left_out" in noted(calls)
 
 
 def test_a_status_of_failed_is_an_error_unless_it_repeats_the_grade():

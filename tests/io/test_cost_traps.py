@@ -280,3 +280,35 @@ def test_a_forked_codex_session_does_not_count_its_parents_requests(saved):
     ]
     calls = sk.read_calls([saved(lines(parent), "p.jsonl"), saved(lines(fork), "f.jsonl")])
     assert calls["input_tokens"].sum() == 150
+
+
+def test_a_blank_count_is_unknown():
+    calls = sk.read_calls([REPLY | {"usage": USAGE | {"completion_tokens": ""}}], prices=LIST)
+    assert calls[["output_tokens", "cost"]].isna().all(axis=None)
+
+
+def test_a_second_usage_object_is_a_doubt():
+    calls = sk.read_calls([gemini() | {"response": {"usage": USAGE}}])
+    assert "response.usage.prompt_tokens" in noted(calls)["usage_unaccounted"]
+
+
+def test_a_row_of_litellm_with_a_blank_id_is_refused():
+    row = {"request_id": None, "startTime": WHEN, "spend": 1, **USAGE}
+    with pytest.raises(sk.InputError, match="not as LiteLLM writes it"):
+        sk.read_calls([row])
+
+
+def test_anthropics_own_usage_explains_a_spans_total():
+    own = {
+        "input_tokens": 10000,
+        "output_tokens": 2000,
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": 7,
+    }
+    more = {
+        "ai.response.providerMetadata": json.dumps({"anthropic": {"usage": own}}),
+        "ai.usage.totalTokens": 12007,
+    }
+    calls = sk.read_calls([span(ON_A_SPAN | more)])
+    assert calls["cache_read_tokens"][0] == 7
+    assert "usage_unaccounted" not in noted(calls)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import savings_kit as sk
-from savings_kit.tables.provenance import Provenance
+from tests.helpers import noted
 
 OCTOBER, NOVEMBER = "2026-10-01T00:00:00Z", "2026-11-01T00:00:00Z"  # either side of the first listed tiers
 SONNET = "claude-sonnet-4-5-20250929"
@@ -21,7 +21,7 @@ GEMINI = {
 def priced(source, prices="genai-prices"):
     """The costs, and the codes of what is said beyond that they are computed."""
     calls = sk.read_calls(source, prices=prices)
-    return calls["cost"].tolist(), {each.code for each in Provenance.of(calls).findings} - {"costs_computed"}
+    return calls["cost"].tolist(), noted(calls).keys() - {"costs_computed"}
 
 
 def reply(model="gpt-5", when=NOVEMBER, **stated):
@@ -36,9 +36,9 @@ def test_a_tier_before_its_date_takes_the_first_listed_ratio(tier, cost):
 
 def test_only_the_calls_before_the_date_are_said_to_be_assumed():
     calls = [reply(when=when, service_tier="flex") for when in (OCTOBER, NOVEMBER, NOVEMBER)]
-    found = Provenance.of(sk.read_calls(calls, prices="genai-prices")).findings
-    (assumed,) = [str(each) for each in found if each.code == "price_assumed"]
-    assert "For 1 call," in assumed
+    assumed = noted(sk.read_calls(calls, prices="genai-prices"))["price_assumed"]
+    assert assumed.startswith("For 1 call,")
+    assert assumed.count("For ") == 1
     assert "2026-10-12" in assumed
 
 

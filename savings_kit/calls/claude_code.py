@@ -131,12 +131,8 @@ def _totals(result: Any, name: str, messages: list[Call], log: Log) -> Iterator[
     if not records:
         yield main.update(cost=None if stated == 0 and main.tokens else stated)
     by_model = {model: _model_usage(model, record, main, messages) for model, record in records.items()}
-    summed = sum(used.cost or 0 for used in by_model.values())
-    for at, (model, used) in enumerate(by_model.items()):
-        # Where the models' costs do not add up to the stated total, that is shared among them.
-        if stated and (abs(stated - summed) > _ROUNDING or "costUSD" not in records[model]):
-            # With nothing to share it by, the first model has it all.
-            used.cost = stated * (used.cost or 0) / summed if summed else stated * (at == 0)
+    _share_the_total(stated, by_model, records)
+    for model, used in by_model.items():
         is_main = len(by_model) == 1 or used.spend[:4] == main.spend[:4]
         yield replace(
             main,
@@ -145,6 +141,15 @@ def _totals(result: Any, name: str, messages: list[Call], log: Log) -> Iterator[
             model=model.removesuffix("[1m]"),
             price_context=main.price_context if is_main else None,
         )
+
+
+def _share_the_total(stated: float | None, by_model: dict[str, Call], records: Any) -> None:
+    """Where the models' costs do not add up to the stated total, that is shared among them."""
+    summed = sum(used.cost or 0 for used in by_model.values())
+    for at, (model, used) in enumerate(by_model.items()):
+        if stated and (abs(stated - summed) > _ROUNDING or "costUSD" not in records[model]):
+            # With nothing to share it by, the first model has it all.
+            used.cost = stated * (used.cost or 0) / summed if summed else stated * (at == 0)
 
 
 def _model_usage(model: str, usage: Any, main: Call, messages: list[Call]) -> Call:

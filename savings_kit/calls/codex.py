@@ -50,12 +50,11 @@ def read(log: Log) -> Iterator[Call]:
         elif kind == "turn.completed":
             _add_total(read_usage(record["usage"]), now, totals, log)
             log.failure = None
-        elif kind in ("turn.failed", "task_complete"):
-            error = record.get("error") or payload.get("error")
-            code = re.search(r"\b(429|5\d\d)\b", str(error))
-            reason = f"API error {code[0]}" if code else "turn failed"
-            log.failure = reason if error or kind == "turn.failed" else None
-            failed += [replace(now, status="error", logged=ONCE)] if kind == "turn.failed" else []
+        elif kind == "turn.failed":
+            log.failure = _why(record, payload)
+            failed.append(replace(now, status="error", logged=ONCE))
+        elif kind == "task_complete":
+            log.failure = _why(record, payload) if payload.get("error") else None
         else:
             files[-1].add(kind, record.get("item") or payload)
     yield from chain(*totals.values())
@@ -68,6 +67,11 @@ def read(log: Log) -> Iterator[Call]:
     yield from failed
     if log.failure == _UNFINISHED:
         yield replace(now, status="error", logged=ONCE)
+
+
+def _why(record: Any, payload: Any) -> str:
+    code = re.search(r"\b(429|5\d\d)\b", str(record.get("error") or payload.get("error")))
+    return f"API error {code[0]}" if code else "turn failed"
 
 
 def _add_total(used: Call, now: Call, totals: dict[Any, list[Call]], log: Log) -> None:
@@ -185,9 +189,7 @@ class _SessionFile:
         is_first_of_a_fork = self.parent and before is None  # its running total begins at its parent's
         self.counted = used.usage if is_new and not is_copy else None
         if so_far and not is_copy and not is_first_of_a_fork:
-            self._check_growth(
-                before or 0, so_far, sum(each.tokens for each in requests) + is_new * used.tokens
-            )
+            self._check_growth(before, so_far, sum(each.tokens for each in requests) + is_new * used.tokens)
         if not is_new:
             return
         if so_far is None and is_as_before:
@@ -199,8 +201,8 @@ class _SessionFile:
             is_copy = None  # perhaps the parent's last count, sent again
         self._keep(replace(self.now, **used.usage), so_far, is_copy)
 
-    def _check_growth(self, before: int, so_far: int, requested: int) -> None:
-        if (so_far - before if so_far > before else so_far) > requested:
+    def _check_growth(self, before: int | None, so_far: int, requested: int) -> None:
+        if (so_far - before if before and so_far > before else so_far) > requested:
             self.log.doubts.add("has a running total above the sum of its requests. The figures are too low.")
 
     def _keep(self, call: Call, position: object, is_copy: bool | None) -> None:

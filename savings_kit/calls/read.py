@@ -30,18 +30,26 @@ from savings_kit.stats.intervals import Floats
 from savings_kit.tables import chunks, documents, files, privacy
 from savings_kit.tables.cells import Cells, about_the_rest, drop_unreadable, read_tokens, take_by_words
 from savings_kit.tables.money import read_amounts
-from savings_kit.tables.open import InMemory, Json, list_under, open_content, open_source, read_json
+from savings_kit.tables.open import (
+    InMemory,
+    Json,
+    SourceFile,
+    list_under,
+    open_content,
+    open_source,
+    read_json,
+)
 from savings_kit.tables.provenance import Provenance
 from savings_kit.tables.table import Table, from_frame, from_records
 from savings_kit.tables.totals import drop_totals
 
 CallSource: TypeAlias = files.PathLike | Sequence[files.PathLike] | pd.DataFrame | Sequence[dict[str, Any]]
 Records = Log
+_Opened = tuple[Log | Table, dict[str, str]]  # with the arm, case and repeat that its path states
 AGENTS = (claude_code, codex)
 _READERS = (spans, litellm, langfuse, *AGENTS, replies)
-_SERVER_SENT = re.compile(
-    rb"(\xef\xbb\xbf)?\s*((id|retry):.*\s+)*(event|data|):"
-)  # a bare colon opens a comment
+# A bare colon opens a comment.
+_SERVER_SENT = re.compile(rb"(\xef\xbb\xbf)?\s*((id|retry):.*\s+)*(event|data|):")
 _STREAMED_FROM = 1 << 20  # bytes
 _LOOKED_AT = 200  # records, to tell whose they are
 _PLAIN_AT_ONCE = 50_000  # records
@@ -209,20 +217,22 @@ def _missing_subagents(logs: list[Log]) -> list[Finding]:
     return counted_finding("records_missing", len(missing), "subagent", text)
 
 
-def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[tuple[Log | Table, dict[str, str]]]:
-    """Open each source, and give the arm, case and repeat that its path states."""
+def _opened(source: Any, options: CallOptions, bar: Any) -> Iterator[_Opened]:
     named = open_source(source, placeholders=True)
     if isinstance(named, pd.DataFrame):
         table = from_frame(named, "the DataFrame of calls")
         yield of_table(replace(table, findings=Provenance.of(named).findings)), {}
-        return
-    if isinstance(named, InMemory) and named.records:
+    elif isinstance(named, InMemory) and named.records:
         yield of_list(named.records), {}
-        return
-    if not isinstance(named, list):
+    elif isinstance(named, list):
+        yield from _opened_files(named, options, bar)
+    else:
         raise ConfigurationError(
             f"Calls must be a DataFrame, a path or a list of records, not {type(source).__name__}."
         )
+
+
+def _opened_files(named: list[SourceFile], options: CallOptions, bar: Any) -> Iterator[_Opened]:
     # Claude Code keeps a .meta.json, with no calls in it, beside a subagent's log.
     paths = [(path, fills) for path, fills in named if fills or not path.name.endswith(".meta.json")]
     files.refuse_same_file([path for path, fills in paths if not fills], or_copy=True)

@@ -85,9 +85,8 @@ def _find(reply: Any) -> tuple[Any, Any]:
     for key in _WRAPPERS:
         if type(reply.get(key)) is dict:
             return _find(reply[key])
-    inner = "schemaType" in reply and at_path(
-        reply, "output.outputBodyJson"
-    )  # in Bedrock's log of invocations
+    # In Bedrock's log of invocations.
+    inner = "schemaType" in reply and at_path(reply, "output.outputBodyJson")
     return _find(inner) if type(inner) is dict else (reply, None)
 
 
@@ -95,30 +94,35 @@ def _batch_line(record: Any, reply: Any) -> tuple[str | None, str | None]:
     """Return the cloud that ran the batch, unless the model's maker did; and "succeeded", "failed" or None."""
     if _IN_A_BATCH.isdisjoint(record):
         return None, None
-    error, status, response = map(record.get, ("error", "status", "response"))
     if "recordId" in record and record.keys() & {"modelInput", "modelOutput"}:
-        return "aws", "failed" if error else "succeeded"
+        return "aws", "failed" if record.get("error") else "succeeded"
+    status = record.get("status")  # on Vertex it is empty, or else the error
     is_vertexs = status == "" or str(at_path(record, "request.anthropic_version")).startswith("vertex")
     if "processed_time" in record or (is_vertexs and {"custom_id", "status", "request"} <= record.keys()):
-        return (
-            "google",
-            "failed" if status and not response else "succeeded",
-        )  # a status is empty, or the error
-    has_failed = "key" in record and isinstance(error, dict) and "code" in error  # Gemini's
-    has_succeeded = "key" in record and reply.keys() & {"usageMetadata", "usage_metadata"}
-    if "custom_id" in record:
-        kind, code = at_path(record, "result.type"), at_path(response, "status_code")  # Anthropic's; OpenAI's
-        has_failed |= kind in ("errored", "canceled", "expired") or int(code or 0) >= 400
-        has_failed |= bool(error) and "response" in record
-        has_succeeded = kind == "succeeded" or "status_code" in (response or ())
-    return None, "failed" if has_failed else "succeeded" if has_succeeded else None
+        return "google", "failed" if status and not record.get("response") else "succeeded"
+    return None, _outcome_at_the_maker(record, reply)
+
+
+def _outcome_at_the_maker(record: Any, reply: Any) -> str | None:
+    error, response = record.get("error"), record.get("response") or ()
+    if "key" in record and isinstance(error, dict) and "code" in error:  # Gemini's
+        return "failed"
+    if "custom_id" not in record:
+        return "succeeded" if "key" in record and reply.keys() & {"usageMetadata", "usage_metadata"} else None
+    kind, code = at_path(record, "result.type"), at_path(response, "status_code")  # Anthropic's; OpenAI's
+    if (
+        kind in ("errored", "canceled", "expired")
+        or int(code or 0) >= 400
+        or (error and "response" in record)
+    ):
+        return "failed"
+    return "succeeded" if kind == "succeeded" or "status_code" in response else None
 
 
 def read(log: Log) -> Iterator[Call]:
     """Events that repeat a reply under its ID are each a call here. The table keeps one of them."""
-    anthropics: dict[
-        Any, tuple[Any, ...]
-    ] = {}  # the first event of each run's stream, since later ones have no ID
+    # The first event of each run's stream, since later ones have no ID.
+    anthropics: dict[Any, tuple[Any, ...]] = {}
     latest: dict[Any, int] = {}  # the position of that event
     unended = set()
     geminis = defaultdict[Any, list[Call]](list)  # the chunks of the streams that are midway
@@ -196,9 +200,8 @@ def calls_of(log: Log, record: Any, reply: Any, usage: Any) -> list[Call]:
         _add_what_is_beside(call, record, reply, model)
     if outcome == "failed" or record.get("error") or record.get("errorCode"):
         call.status = "error"
-    call.logged = (
-        AS_A_RUNNING_TOTAL if "candidates" in reply else REPEATABLY
-    )  # Gemini's chunks differ in their input too
+    # Gemini's chunks differ in their input too.
+    call.logged = AS_A_RUNNING_TOTAL if "candidates" in reply else REPEATABLY
     for name, value in found.items():
         setattr(call, name, value)
     log.labelled(call, record, record.get("metadata"), reply.get("metadata"))

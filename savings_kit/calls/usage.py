@@ -96,10 +96,8 @@ _LAST_RESORT = [  # for an object that lacks a count which every extractor requi
 ]
 _FRACTIONAL = ("cost", "ticks", "upstream", "seconds")
 _COUNTED = {*spend.Spend._fields, *schema.UNITS, "total"}
-NO_CACHE = {
-    "cache_read_tokens": 0,
-    "cache_write_tokens": 0,
-}  # a provider leaves out such a count where it is 0
+# A provider leaves out such a count where it is 0.
+NO_CACHE = {"cache_read_tokens": 0, "cache_write_tokens": 0}
 _TICK = 1e-10  # of a dollar, as xAI counts
 
 
@@ -248,9 +246,8 @@ class Place:
         """List the counts of tokens in a value, each with its place. The object `besides` is not searched."""
         found: list[Any] = []
         if type(value) is dict:
-            if (
-                "key" in value and type(value["key"]) is str and type(value.get("value")) is dict
-            ):  # as in OTLP
+            # As in OTLP.
+            if "key" in value and type(value["key"]) is str and type(value.get("value")) is dict:
                 value = otlp_attributes([value])
             for name, inner in value.items():
                 if (name not in self.quiet or type(inner) in _NESTED) and inner is not besides:
@@ -258,9 +255,8 @@ class Place:
                     found += place.counts(inner, besides) if place.is_searched else ()
         elif type(value) is list:
             for item in value:
-                found += (
-                    self.counts(item, besides) if type(item) in _NESTED else ()
-                )  # numbers are the tokens themselves
+                if type(item) in _NESTED:  # a list of numbers is the tokens themselves
+                    found += self.counts(item, besides)
         elif self.is_count and spend.is_nonzero_number(value):
             found = [(self, float(value) if isinstance(value, str) else value)]
         elif self.may_be_json and isinstance(value, str) and "oken" in value:

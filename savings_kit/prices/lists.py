@@ -428,9 +428,8 @@ def _costs_at(tiers: dict[int, Any], requests: LikeRequests, rows: Ints, name: s
         requests.note(NOT_PRICED, f"there is no price by the token for {name}", rows)
         return np.nan
     usage = {unit: counts[rows] for unit, counts in requests.counts.items()}
-    usage["input_tokens"] += (
-        usage["cache_read_tokens"] + usage["cache_write_tokens"]
-    )  # as genai-prices counts
+    # As genai-prices counts.
+    usage["input_tokens"] += usage["cache_read_tokens"] + usage["cache_write_tokens"]
     reached = np.searchsorted(list(tiers), usage["input_tokens"]) - 1
     if requests.is_sum:
         text = "the requests are not known, so none is taken to reach the dearer long-context rate"

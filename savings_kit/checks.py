@@ -133,8 +133,8 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 def known_names(kind: str, given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
-            cure = suggestion(str(name), known) or f" The choices are {listing(sorted(known), most=40)}."
-            raise ConfigurationError(f"Unknown {kind} {listing([name])}.{cure}")
+            advice = suggestion(str(name), known) or f" The choices are {listing(sorted(known), most=40)}."
+            raise ConfigurationError(f"Unknown {kind} {listing([name])}.{advice}")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from savings_kit import checks
 
@@ -395,23 +395,6 @@ def _detail() -> Any:
     return field(repr=False, compare=False)
 
 
-class Parts(NamedTuple):
-    fact: str  # for any reader
-    cure: str = ""  # for whoever runs the tool. It may name options, so a page folds it away
-    is_accepted: bool = False
-    heading: str = ""  # of a doubt that knows what the figure would be otherwise
-    said_of_names: str = ""  # where the fact is one thing that is said of a list of `names`
-    names: tuple[str, ...] = ()
-
-    @property
-    def without_cure(self) -> str:
-        return f"{_ACCEPTED} {self.fact}" if self.is_accepted else self.fact
-
-    @property
-    def text(self) -> str:
-        return " ".join(filter(None, [self.without_cure, self.cure]))
-
-
 @dataclass(frozen=True, init=False)
 class Finding:
     """Something that a reader should know about a result.
@@ -437,7 +420,7 @@ class Finding:
     def __init__(
         self,
         code: str,
-        text: str | Parts,
+        text: str,
         fix: str = "",
         *,
         heading: str = "",
@@ -445,8 +428,6 @@ class Finding:
         said_of_names: str = "",
         names: tuple[str, ...] = (),
     ) -> None:
-        if isinstance(text, Parts):
-            text, fix, is_accepted, heading, said_of_names, names = text
         without_fix = f"{_ACCEPTED} {text}" if is_accepted else text
         vars(self).update(
             code=code,
@@ -460,10 +441,6 @@ class Finding:
             said_of_names=said_of_names,
             names=names,
         )
-
-
-def with_cure(code: str, fact: str, cure: str) -> Finding:
-    return Finding(code, Parts(fact, cure))
 
 
 def about_each(code: str, said: str, names: Iterable[str], fix: str = "") -> Finding:
@@ -481,12 +458,6 @@ def each_once(findings: Iterable[Finding]) -> list[Finding]:
         if each.names:
             found[key] = about_each(each.code, each.said_of_names, (*earlier.names, *each.names), each.fix)
     return list(found.values())
-
-
-def parts_of(finding: Finding) -> Parts:
-    return Parts(
-        finding.fact, finding.fix, finding.is_accepted, finding.heading, finding.said_of_names, finding.names
-    )
 
 
 SIMULATED = Finding("simulated", declared("simulated").carried)

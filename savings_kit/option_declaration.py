@@ -140,11 +140,6 @@ class Options(Mapping[str, Any]):
         return len(self._given)
 
 
-def resolved(group: type[Options], given: Mapping[str, Any]) -> Any:
-    """Every option of `group`: checked where it was given, and otherwise its default."""
-    return {name: option.checked(name, given.get(name)) for name, option in group.declared.items()}
-
-
 def lists_options(group: type[Options]) -> Callable[[Function], Function]:
     """Spell out a function's last parameter, ``**given``, in the signature and docstring that `help()` shows."""
 

@@ -14,7 +14,6 @@ PACKAGE = Path(sk.__file__).parent
 MAKERS = {
     "Challenge",
     "Finding",
-    "with_cure",
     "about_each",
     "Remark",
     "batch.note",

@@ -22,9 +22,8 @@ from savings_kit.findings import Finding, accepting, doubts_among, each_once
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import BillOptions, CallOptions, TableOptions
 from savings_kit.prices.apply import open_prices, price_requests, refuse_other_currency
-from savings_kit.prices.table import PriceList
+from savings_kit.prices.lists import PriceList
 from savings_kit.production import health
-from savings_kit.production.by_request import TABLES, reader_of_file, reader_of_frame, whole
 from savings_kit.production.invoice import Walk, read_invoice, reconcile
 from savings_kit.production.records import (
     COUNT,
@@ -37,6 +36,7 @@ from savings_kit.production.records import (
     select,
     summarise,
 )
+from savings_kit.production.requests import TABLES, reader_of_file, reader_of_frame, whole
 from savings_kit.production.sums import (
     HOUR,
     Period,

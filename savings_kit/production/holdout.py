@@ -27,7 +27,6 @@ from savings_kit.option_declaration import lists_options
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.prices.apply import refuse_other_currency
 from savings_kit.production import health
-from savings_kit.production.by_request import summarise_experiment
 from savings_kit.production.experiment import Arms, Experiment, Totals, pooled
 from savings_kit.production.health import LiveResult
 from savings_kit.production.policy import (
@@ -40,6 +39,7 @@ from savings_kit.production.policy import (
     Sizing,
 )
 from savings_kit.production.records import Reading
+from savings_kit.production.requests import summarise_experiment
 from savings_kit.production.sums import Window, date_of
 from savings_kit.production.usage import ARMS, Estimator, Figures, HoldoutDesign, about_split, chosen_prices
 from savings_kit.results import (

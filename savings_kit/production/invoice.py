@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from savings_kit import checks, schema
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, about_each
-from savings_kit.prices.table import spellings
+from savings_kit.prices.lists import spellings
 from savings_kit.production.sums import DAY, seconds_of
 from savings_kit.production.sums import Period as Period
 from savings_kit.production.sums import date_of as date_of

@@ -1,3 +1,392 @@
-"""Forwards `read_usage`, which is in usage.py."""
+"""Turn records as they were logged into one row for each request: calls are summed, and outcomes are joined.
 
-from savings_kit.production.usage import read_usage as read_usage
+A request's calls may lie anywhere in a source. So a row for each request is held in memory, and then summed as any
+chunk of requests is.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from savings_kit import checks, schema, wording
+from savings_kit.calls import langfuse
+from savings_kit.calls.read import (
+    AGENTS,
+    load_calls,
+    of_list,
+    of_table,
+    open_calls,
+    reader_of_columns,
+)
+from savings_kit.calls.rows import Log, field_column
+from savings_kit.calls.sums import PRODUCTION, PURPOSES
+from savings_kit.challenges.readings import Kind, rival_in
+from savings_kit.errors import InputError
+from savings_kit.findings import Finding
+from savings_kit.options import AccountOptions, CallOptions, TableOptions, TrafficOptions
+from savings_kit.production.experiment import (
+    KNOWN_COST,
+    Design,
+    add_up_models,
+    as_names,
+    steps_of_a_running_total,
+)
+from savings_kit.production.records import COUNT, Reading, RecordCells, Rows, Summary, Sums, summarise
+from savings_kit.runs.grades import read_passed
+from savings_kit.stats.intervals import Floats
+from savings_kit.tables import chunks, files, open
+from savings_kit.tables.cells import BLANK
+from savings_kit.tables.column_words import names_a_group
+from savings_kit.tables.documents import as_object
+from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Table, at_path, from_frame, is_text, plain_array, with_columns
+
+TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
+_LABELS = ("request", "cluster", "arm", "tenant", "passed", "time", "input_tokens_before")
+_USERS = ("user_id", "end_user")  # sought in traffic, where they may show that a cluster was not named
+_OWN_FIELDS = {"request": "run_id", "arm": "arm", "time": "started_at"}  # that every tool's reader gives
+_OTHER_PURPOSES = [purpose for purpose in PURPOSES if purpose != PRODUCTION]
+
+_SHARED = ("arm", "tenant", "cluster", "passed")  # all of a unit's rows that state one must agree
+_HIGHEST = "highest "
+_AGGREGATES = {
+    **dict.fromkeys(["rows", "graded", "passes", "cost", *schema.USAGE.of_type("count")], "sum_if_all"),
+    KNOWN_COST: "sum_if_any",
+    "priced": "max",
+}
+_REQUEST_FIXES = {
+    "arm": "All calls of a request must be in one arm. Check that `request` names the right column.",
+    "passed": "A grade is of a whole request. If these are of single calls, give the requests' own with `outcomes`.",
+}
+
+
+def summarise_experiment(source: Any, design: Design, options: AccountOptions | TrafficOptions) -> Summary:
+    """Compute the sums that a design declares, from records of runs, of requests or of their calls."""
+    if not design.by_request:
+        return summarise(source, design.reading, design.summarise)
+    reading = _reading_of_calls(design.reading, options)
+    heading = reading.columns.get("request") or reading.columns.get("run_id")
+    if open.is_stream(source):
+        source = open.opened(source)
+    if options.request is not None and (calls := _whole_log(source, reading)) is not None:
+        source, reading = calls, _with_own_names(reading)
+    summary = summarise(source, reading, partial(_sum_calls, design))
+    if "requests" not in summary.sums:
+        raise InputError("There are no requests from production in the records. Check the source.")
+    table = summary.sums.pop("requests").table().sort_by("request")
+    requests = agreed(table, "request", heading or "ID", _REQUEST_FIXES)
+    if options.request is not None:
+        summary.findings.add(_about_calls(requests, heading, summary.sums["other_purposes"]))
+    if options.outcomes is not None:
+        outcomes = _read_outcomes(options.outcomes, heading, design.reading.columns.get("passed"))
+        requests["passed"] = _grades(requests["request"], outcomes, heading, summary)
+    for name in ("arm", "cluster"):
+        refuse_blank(requests, name, "Fill it in.")
+    units = design.as_units(requests, summary)
+    if "cost" in units:
+        units |= steps_of_a_running_total(units, "cost")
+    design.add_up(design.counted(units, summary), summary)
+    return summary
+
+
+def _sum_calls(design: Design, cells: RecordCells, summary: Summary) -> None:
+    key = "request" if "request" in cells else "run_id"
+    cells.require([key], " Each request needs an ID, by which its outcome is found." * design.has_outcomes)
+    if "purpose" in cells:
+        purposes = pc.utf8_lower(cells.text("purpose"))
+        is_other = np.asarray(pc.is_in(purposes, pa.array(_OTHER_PURPOSES)))
+        summary.sums["other_purposes"] = Sums.of(
+            by={"purpose": purposes.filter(is_other)}, sum={"calls": COUNT}
+        )
+        cells.keep_rows(~is_other)
+    if not len(cells):
+        return
+    rows = {"request": cells.filled_text(key), "rows": COUNT} | design.read_times(cells) | design.read(cells)
+    if design.has_outcomes and "passed" in cells:
+        text = f"{cells.heading('passed')!r} was not read, since the grades come from the outcomes."
+        summary.findings.add(Finding("columns_not_read", text))
+        rows.pop("passed", None)
+    if "cluster" in cells:
+        rows["cluster"] = cells.text("cluster")
+    if "cost" in rows:
+        rows[KNOWN_COST] = rows["cost"]
+    add_up_models(rows, summary)
+    for name, labels in rows.items():
+        if name not in ("request", "cluster") and isinstance(labels, pa.Array):
+            text = plain_array(as_names(labels))
+            rows[name] = pc.if_else(pc.equal(text, ""), None, text)
+    summary.sums["requests"] = summed(rows, "request")
+
+
+def summed(rows: Rows, key: str) -> Sums:
+    """Sum the rows of each value of `key`. Of a label the lowest is kept, so a unit's time is that of its first row."""
+    declared: dict[str, Rows] = defaultdict(dict)
+    for name, values in rows.items():
+        declared["by" if name == key else _aggregate_of(name)][name] = values
+        if name in _SHARED and name != key:
+            declared["max"][_HIGHEST + name] = values
+    return Sums.of(0, **declared)
+
+
+def _aggregate_of(name: str) -> str:
+    if unread := rival_in(name):
+        return "sum_if_any" if unread.is_amount else "max" if unread.kind is Kind.ERROR else "min"
+    return _AGGREGATES.get(name, "min")
+
+
+def agreed(sums: pa.Table, key: str, heading: str, fixes: dict[str, str]) -> Rows:
+    """Refuse a unit whose rows disagree on a label. `heading` is the user's name for `key`."""
+    for name in _SHARED:
+        if _HIGHEST + name not in sums.column_names:
+            continue
+        if split := sums[key].filter(pc.not_equal(sums[name], sums[_HIGHEST + name])):
+            raise InputError(
+                f"Rows with the same {heading} disagree on {name!r}, in {len(split):,} of "
+                f"{wording.count(len(sums), key)}, such as {checks.listing([pc.min(split).as_py()])}. "
+                f"{fixes.get(name, f'A {key} can have only one, so correct the records.')}"
+            )
+    return {
+        name: plain_array(column) if is_text(column.type) else column.to_numpy()
+        for name, column in zip(sums.column_names, sums.columns, strict=True)
+        if not name.startswith(_HIGHEST)
+    }
+
+
+def refuse_blank(requests: Rows, name: str, fix: str) -> None:
+    if name in requests and (
+        blank := requests["request"].filter(pc.is_null(requests[name], nan_is_null=True))
+    ):
+        raise InputError(
+            f"No row gives {name!r} for {wording.count(len(blank), 'request')}, such as "
+            f"{checks.listing([blank[0].as_py()])}. {fix}"
+        )
+
+
+def _about_calls(requests: Rows, heading: str | None, other_purposes: Sums) -> Finding:
+    unknown, others = np.isnan(requests.get("cost", 0)).sum(), other_purposes.frame(purpose="", calls=0)
+    text = wording.sentences(
+        f"By their {heading}, {wording.count(requests['rows'].sum(), 'call')} were summed into "
+        f"{wording.count(len(requests['rows']), 'request')}.",
+        unknown and f"A call with no cost leaves that of its request unknown, as it does in {unknown:,}.",
+        len(others)
+        and f"Left out, as no part of production: {wording.count(others['calls'].sum(), 'call')} for "
+        f"{checks.listing(sorted(others['purpose']))}.",
+    )
+    return Finding("rows_summed", text)
+
+
+def read_grades(cells: RecordCells) -> Floats:
+    """Read passes as 1, failures as 0, and blanks as NaN."""
+    passed = read_passed(cells)
+    return np.where(passed == BLANK, np.nan, passed)
+
+
+def _read_outcomes(source: Any, heading: str | None, grade: str | None) -> Summary:
+    """`heading` and `grade` are the columns of IDs and of grades, where the user named them."""
+    kind = schema.OUTCOMES
+    if heading:
+        ids = *map(schema.plain_name, [heading, heading.rpartition(".")[2]]), *kind.names["request"]
+        kind = replace(kind, names={**kind.names, "request": ids})
+    reading = Reading(kind, TableOptions({"columns": grade and {"passed": grade}}))
+    return summarise(source, reading, partial(_sum_outcomes, heading or "request_id"))
+
+
+def _sum_outcomes(heading: str, cells: RecordCells, summary: Summary) -> None:
+    if "request" not in cells:
+        raise InputError(
+            f"{cells.table.source}: the outcomes need a column {heading!r}, which says whose each one is. "
+            f"The columns are {checks.listing(cells.table.header, most=25)}."
+        )
+    cells.require(["passed"])
+    passed = read_grades(cells)
+    rows = {
+        "request": cells.filled_text("request"),
+        "passed": passed,
+        "rows": COUNT,
+        "graded": ~np.isnan(passed),
+    }
+    summary.sums["grades"] = summed(rows, "request")
+
+
+def _grades(ids: pa.Array, outcomes: Summary, heading: str | None, summary: Summary) -> Floats:
+    """Find the grade of each request among the outcomes, and say how they were joined."""
+    if not (table := outcomes.sums["grades"].table()):
+        raise InputError("There are no outcomes in the source that `outcomes` names. Check it.")
+    fixes = {"passed": "Keep one outcome for each request, such as the latest."}
+    graded = table.filter(table["passed"].is_valid())
+    grades = agreed(graded, "request", f"{heading or 'ID'} in the outcomes", fixes)
+    passed: Floats = graded["passed"].take(pc.index_in(ids, grades["request"])).to_numpy()
+    rows, filled, rated = table["rows"].to_numpy().sum(), grades["graded"].sum(), np.isfinite(passed).sum()
+    if not rated:
+        raise InputError(
+            f"None of the {wording.count(rows, 'outcome')} grades any of these requests. Both need the same "
+            f"{heading or 'IDs'}, spelled alike, and an outcome must not be blank."
+        )
+    left_out = {
+        "matching no request": len(graded) - rated,
+        "blank": rows - filled,
+        "repeating a request's grade": filled - len(graded),
+    }
+    text = wording.sentences(
+        f"The outcomes grade {rated:,} of the {wording.count(len(ids), 'request')} that were read.",
+        rated < len(ids)
+        and "The pass rate is that of the graded ones, so it holds for the rest only if they are alike.",
+        *(
+            f"Left out, as {why}: {wording.count(count, 'outcome')}."
+            for why, count in left_out.items()
+            if count
+        ),
+    )
+    summary.findings |= {Finding("outcomes_joined", text), *outcomes.findings}
+    return passed
+
+
+def _reading_of_calls(reading: Reading, options: AccountOptions | TrafficOptions) -> Reading:
+    kind, columns = reading.schema, {"cluster": None, **reading.columns}
+    names, optional = {**kind.names, "cluster": ()}, []
+    if options.cluster is not None:
+        columns["cluster"] = str(options.cluster)
+    if options.request is not None:
+        columns["request"] = str(options.request)
+        names |= {
+            "request": (),
+            "purpose": (),
+            "run_id": ("call_id", *names["run_id"]),
+            "cost": (*names["cost"], "spend"),
+            "time": (*names["time"], "start_time"),
+        }
+        optional.append("run_id")
+    if options.outcomes is not None:
+        optional.append("passed")
+        if columns.get("passed"):  # it names the column of the outcomes
+            del columns["passed"]
+    required = tuple(name for name in kind.required if name not in optional)
+    return _LabelledReading(
+        replace(kind, names=names, required=required), reading.options.replace(columns=columns)
+    )
+
+
+class _LabelledReading(Reading):
+    """Reads records whose labels may lie in a column of `metadata`, or be those of a tool's table."""
+
+    def cells(self, table: Table) -> RecordCells:
+        if "request" in self.schema.names and isinstance(log := of_table(table), Log):
+            frame = _calls_of_a_tool(log.records, self)
+            findings = [*log.findings, *Provenance.of(frame).findings]
+            return _with_own_names(self).cells(replace(from_frame(frame, table.source), findings=findings))
+        return super().cells(self._with_metadata(table) if "metadata" in table.header else table)
+
+    def _with_metadata(self, table: Table) -> Table:
+        objects = list(map(as_object, table.values(table.header.index("metadata"))))
+        absent = set(_LABELS) - {self.schema.named_by(heading, self.columns) for heading in table.header}
+        found = {}
+        for key in dict.fromkeys(key for each in objects for key in each):
+            ours = self.schema.named_by(str(key), self.columns)
+            if ours in absent if ours else names_a_group(str(key)):
+                found[key] = [each.get(key) for each in objects]
+        for path in self.columns.values():
+            if path and path.startswith("metadata."):
+                values = [at_path(each, path.removeprefix("metadata.")) for each in objects]
+                if any(value is not None for value in values):
+                    found[path] = values
+        return with_columns(
+            table, {name: values for name, values in found.items() if name not in table.header}
+        )
+
+
+def _with_own_names(reading: Reading) -> Reading:
+    """Read what `_calls_of_a_tool` gives, whose columns have our names."""
+    absent = {ours: None for ours, theirs in reading.columns.items() if not theirs}
+    return Reading(reading.schema, TableOptions({"columns": absent}))
+
+
+def whole(source: Any) -> Any:
+    return source.compute() if hasattr(source, "to_delayed") else open.as_frame(source)
+
+
+def reader_of_frame(source: Any) -> Any:
+    """Find the tool that wrote an opened stream, or a DataFrame of pandas or of Dask. A plain table has none."""
+    return reader_of_columns(
+        source.fields.names if isinstance(source, open.Stream) else getattr(source, "columns", ())
+    )
+
+
+def reader_of_file(path: Path, reading: Reading) -> tuple[Any, bool]:
+    """Find the tool that wrote a file, if any did, and say whether it is a page of an API's replies."""
+    if files.suffix(path) in TABLES:
+        header = chunks.header_of(path, reading.schema, reading.columns, reading.options.sheet)
+        return reader_of_columns(header), False
+    opened = open_calls(path, reading.columns, reading.options.sheet)
+    return (opened.reader, opened.page is not None) if isinstance(opened, Log) else (None, False)
+
+
+def _whole_log(source: Any, reading: Reading) -> pd.DataFrame | None:
+    """Read a tool's log whole, since one call may stand in several files or rows. A plain table gives None."""
+    if reader_of_frame(source) is langfuse:  # a span and the generation that it restates may be rows apart
+        return _calls_of_a_tool(whole(source), reading)
+    items = files.listed(source)
+    if not items or not all(isinstance(item, str | Path | dict) for item in items):
+        return None
+    opened, reader = open.open_source(source, placeholders=True), None
+    if isinstance(opened, open.InMemory):
+        reader = of_list(opened.records).reader
+    elif isinstance(opened, list) and opened:
+        largest = max((file.path for file in opened), key=lambda path: path.is_file() and path.stat().st_size)
+        reader, _ = reader_of_file(largest, reading)
+    if reader is None or reader not in AGENTS:
+        return _calls_of_a_tool(source, reading) if reader else None
+    if list(filter(None, reading.columns.values())) not in (["run_id"], ["session_id"]):
+        raise InputError(
+            f'The logs of {reader.TOOL} hold no labels but the session. Give request="session_id" alone, and name the '
+            "arm by the path, as in logs/{arm}/*.jsonl."
+        )
+    calls = _load(source)
+    return _as_records(calls, {ours: calls[own] for ours, own in _OWN_FIELDS.items()}, reading)
+
+
+def _calls_of_a_tool(source: Any, reading: Reading) -> pd.DataFrame:
+    wanted = [name for name in _LABELS if name in reading.schema.names]
+    if "tenant" not in wanted and not reading.columns.get("cluster"):
+        wanted += _USERS
+    paths = {ours: path for ours in wanted if (path := reading.columns.get(ours, ours))}
+    own = {ours: name for ours, name in _OWN_FIELDS.items() if paths.get(ours) in (ours, name)}
+    calls = _load(source, [path for ours, path in paths.items() if ours not in own])
+    labels = {ours: calls[name] for ours, name in own.items() if calls[name].notna().any()}
+    sought = {ours: path for ours, path in paths.items() if ours not in labels}
+    if len(labels) < len(own):  # a field of that name may lie where the reader does not look unasked
+        calls = _load(source, sought.values())
+    for ours, path in sought.items():
+        if (values := calls[field_column(_field_name(path))]).notna().any():
+            labels[ours] = values
+        elif ours in reading.columns or ours == "arm":
+            other = ' For the tool\'s own session or trace, give "run_id".' if ours == "request" else ""
+            raise InputError(
+                f"No call has the field {path!r} to take as its {ours}, in its record or metadata. Check the "
+                f"name.{other}"
+            )
+    return _as_records(calls, labels, reading)
+
+
+def _load(source: Any, paths: Iterable[str] = ()) -> pd.DataFrame:
+    return load_calls(source, CallOptions(), list(map(_field_name, paths)))
+
+
+def _field_name(path: str) -> str:
+    """Each reader knows where its tool keeps the user's own fields."""
+    return path.removeprefix("metadata.").removeprefix("spend_logs_metadata.")
+
+
+def _as_records(calls: pd.DataFrame, labels: Rows, reading: Reading) -> pd.DataFrame:
+    columns = {name: calls[name] for name in ("purpose", "cost", "model")} | labels
+    if "input_tokens_after" in reading.schema.names:
+        sent = calls["input_tokens"] + calls["cache_read_tokens"] + calls["cache_write_tokens"]
+        columns |= {"input_tokens_after": sent} | {name: calls[name] for name in schema.TOKEN_COLUMNS[1:]}
+    return Provenance.of(calls).mark(pd.DataFrame(columns))

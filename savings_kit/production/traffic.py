@@ -30,11 +30,11 @@ from savings_kit.findings import Finding, doubts_among
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import TableOptions, TrafficOptions
 from savings_kit.production import health
-from savings_kit.production.by_request import read_grades, refuse_blank, summarise_experiment
 from savings_kit.production.experiment import EVERYONE, Arms, Design, Experiment, Totals
 from savings_kit.production.health import Feed, Lately, LiveResult
 from savings_kit.production.policy import Basis, MoneyFigure
 from savings_kit.production.records import COUNT, Reading, RecordCells, Rows, Summary, Sums, pick, select
+from savings_kit.production.requests import read_grades, refuse_blank, summarise_experiment
 from savings_kit.production.sums import HOUR, Window
 from savings_kit.results import Estimate, converted, estimate, plain
 from savings_kit.runs.table import choose_arms

@@ -18,9 +18,8 @@ from savings_kit.findings import Finding
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import AccountOptions, TableOptions
 from savings_kit.prices.apply import GENAI_PRICES
-from savings_kit.prices.table import OwnPrices, read_prices
+from savings_kit.prices.lists import OwnPrices, read_prices
 from savings_kit.production import health
-from savings_kit.production.by_request import agreed, read_grades, summed
 from savings_kit.production.experiment import EVERYONE, KNOWN_COST, LOW_BITS, Arms, Design, Totals, pooled
 from savings_kit.production.policy import Basis, Figure, HoldoutPolicy, Money, MoneyFigure, Sizing
 from savings_kit.production.records import (
@@ -39,6 +38,7 @@ from savings_kit.production.records import (
     select,
     sightings,
 )
+from savings_kit.production.requests import agreed, read_grades, summed
 from savings_kit.production.sums import DAY
 from savings_kit.results import UNDEFINED, Estimate, converted, estimate
 from savings_kit.schema import MAX_RUN_TOKENS
@@ -399,7 +399,7 @@ class Estimator:
             return Figure(0, Basis.ESTIMATED, reason=_NO_CONTROL)
         if arms.smaller < MINIMUM_ARM:
             return Figure(None, Basis.INSUFFICIENT, reason=_too_few(arms))
-        value, low, high, reason = self._saved(self.method, _outputs, arms, tenants)
+        value, low, high, reason = self._saved(self.method, self._outputs, arms, tenants)
         unshaped = arms.baseline.output + arms.variant.output + value
         share = value / unshaped if unshaped > 0 else None
         return Figure(value, Basis.ESTIMATED, low, high, reason, self.confidence, share)
@@ -438,6 +438,13 @@ class Estimator:
         left_out = f"leaves out {wording.count(uncontrolled, 'shaped run')} of small tenants with no control"
         return *method.estimate(samples, self._boundary(arms.smaller)), left_out if uncontrolled else None
 
+    def _outputs(self, arm: Totals) -> Sample:
+        bins: Any = None
+        if arm.bins and self.method is not STANDARD:
+            place, runs, output = np.concatenate(arm.bins).T
+            bins = np.bincount(place, runs, BINS), np.bincount(place, output, BINS)
+        return Sample(arm.runs, arm.output, arm.output_squares, bins=bins)
+
     def _boundary(self, runs: float) -> float:
         return unpaired.boundary(self.confidence, runs if self.sequential else None)
 
@@ -465,7 +472,7 @@ class Estimator:
         larger = max(arms, key=lambda arm: (arm.runs, arm.output))
         if larger.runs < MINIMUM_ARM or not larger.output:
             return None
-        outputs = _outputs(larger)
+        outputs = self._outputs(larger)
         variation = self.method.contrast(outputs, outputs).variation
         needed = unpaired.effective_runs(variation, fall, self.confidence, _POWER, sequential=self.sequential)
         share, runs = min(self.fraction, 1 - self.fraction), arms.runs
@@ -498,14 +505,6 @@ class Estimator:
             total,
             priced(forgone, "input"),
         )
-
-
-def _outputs(arm: Totals) -> Sample:
-    sample = Sample(arm.runs, arm.output, arm.output_squares)
-    if not arm.bins:
-        return sample
-    place, runs, output = np.concatenate(arm.bins).T
-    return sample._replace(bins=(np.bincount(place, runs, BINS), np.bincount(place, output, BINS)))  # type: ignore[arg-type]
 
 
 def _costs(arm: Totals) -> Sample:
@@ -546,10 +545,8 @@ def _mix_decides(arms: Arms, tenants: Sequence[Arms], confidence: float) -> bool
     """Say whether the standard figure excludes zero, and most of it goes once tenants are taken apart."""
     if arms.smaller < MINIMUM_ARM:
         return False
-    whole = STANDARD.estimate(
-        [(_outputs(arms.variant), _outputs(arms.baseline))], unpaired.boundary(confidence)
-    )
-    apart = sum(
-        holdout.output * shaped.runs / holdout.runs - shaped.output for holdout, shaped in _strata(tenants)[0]
-    )
+    held_out, whole_shaped = (Sample(arm.runs, arm.output, arm.output_squares) for arm in arms)
+    whole = STANDARD.estimate([(whole_shaped, held_out)], unpaired.boundary(confidence))
+    groups, _ = _strata(tenants)
+    apart = sum(holdout.output * shaped.runs / holdout.runs - shaped.output for holdout, shaped in groups)
     return whole.low * whole.high > 0 and apart / whole.value < 0.5

@@ -152,7 +152,7 @@ class Draft:
             if own is None
             else notebook.Template(base / files.local_path(str(own)))
         )
-        self._parameters = parameters = self._resolved(given, base)
+        self._parameters = parameters = self._with_defaults_and_paths(given, base)
         if "source" not in parameters and self._kind.reads != "pilot":
             raise ConfigurationError(f"A {kind} report needs a source: the files to read.")
         if undeclared := [name for name in parameters if name not in template.parameters]:
@@ -205,7 +205,7 @@ class Draft:
         (path := self._scratch / _RUNS).write_bytes(self._stored[_RUNS])
         return {**given, **dict.fromkeys(cell_options(ReadOptions.among(given))), "source": path}
 
-    def _resolved(self, given: dict[str, Any], base: Path) -> dict[str, Any]:
+    def _with_defaults_and_paths(self, given: dict[str, Any], base: Path) -> dict[str, Any]:
         ours, template = {"source", *self._kind.parameters}, self._template
         checks.known_names("parameter", given, {*ours, *template.parameters})
         if given.get("max_age") == "auto" and (
@@ -213,17 +213,17 @@ class Draft:
         ):
             del given["max_age"]
         # The template's own defaults shape its page, so they must shape the result too.
-        resolved = {
+        parameters = {
             name: inputs.located(name, value, start, streamed=self._kind.reads == "records")
             for start, values in ((template.path.parent, template.defaults(ours - set(given))), (base, given))
             for name, value in values.items()
         }
-        if "days" in resolved and self._kind.has_window:
-            if {"since", "until"} & set(resolved):
+        if "days" in parameters and self._kind.has_window:
+            if {"since", "until"} & set(parameters):
                 raise ConfigurationError("Give either days, or since and until.")
-            days, today = checks.whole("days", resolved.pop("days"), most=36_500), self._now.date()
-            resolved.update(since=str(today - timedelta(days)), until=str(today))
-        return resolved
+            days, today = checks.whole("days", parameters.pop("days"), most=36_500), self._now.date()
+            parameters.update(since=str(today - timedelta(days)), until=str(today))
+        return parameters
 
     def _hash_inputs(self) -> dict[str, str]:
         return {file: inputs.digest(Path(file)) for path in self._paths for file in inputs.files_of(path)}

@@ -22,7 +22,7 @@ APPLIED_OPTIONS = ("scorer", "threshold", "passing", "score_range", "ungraded", 
 def within(record: Any, path: str) -> Any:
     """Give what is at a dotted path, or an empty mapping where a tool left it out or wrote null.
 
-    A value of the wrong kind on the way raises, so that the file is refused.
+    Unlike `at_path`, it raises at a value of the wrong kind, so that a damaged file is refused and not read as empty.
     """
     for name in path.split("."):
         record = record.get(name) or {}

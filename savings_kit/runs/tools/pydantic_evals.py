@@ -32,7 +32,7 @@ def read_json(documents: list[Any], source: str, options: ReadOptions) -> Source
     every = [case["metrics"] for case in report["cases"] if "input_tokens" in within(case, "metrics")]
     counts = {tuple(metrics.get(name, 0) for name in _DOUBLED) for metrics in every}
     halved = None
-    if counts and all(each[0] and not any(n % 2 for n in each) for each in counts):
+    if counts and not any(n % 2 for each in counts for n in each) and all(each[0] for each in counts):
         halved = _read(report, Batch(source, options), all_doubled=True)
         # Without a cache nothing marks it. But counts that differ are not all even by chance, unless they are round.
         is_evident = len(counts) >= _EVIDENT and any(n % 4 for each in counts for n in each[1:])

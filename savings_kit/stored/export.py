@@ -6,7 +6,7 @@ import json
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
@@ -97,22 +97,6 @@ class Export(HoldsMappings):
 def settings_of(export: Export) -> dict[str, Any]:
     """Give the settings that it states."""
     return {name: value for name, value in vars(export).items() if name in _SETTINGS and value is not None}
-
-
-def requests_of(export: Export) -> pd.DataFrame | None:
-    return export.requests
-
-
-def with_requests(export: Export, requests: pd.DataFrame | None) -> Export:
-    return replace(export, requests=requests)
-
-
-def conflicts_of(export: Export) -> Mapping[str, str]:
-    return export.conflicts
-
-
-def with_conflicts(export: Export, conflicts: Fields) -> Export:
-    return replace(export, conflicts={**export.conflicts, **conflicts})
 
 
 def combined(sources: Sequence[SourceRuns]) -> Export:

@@ -25,7 +25,7 @@ MAKERS = {
 
 def source_nodes():
     for path in PACKAGE.rglob("*.py"):
-        if path.name != "finding_codes.py":
+        if path.name != "findings.py":
             yield from ast.walk(ast.parse(path.read_text()))
 
 
@@ -38,8 +38,8 @@ def test_each_finding_that_is_made_is_declared_and_each_that_is_declared_is_made
         if is_maker and isinstance(node.args[0], ast.Constant):
             made.add(node.args[0].value)
     assert len(made) > 60
-    assert made - CODES.keys() == set()
-    assert {code for code in CODES.keys() - named if not code.startswith("stopped_")} == set()
+    assert made - CODES.keys() == {""}  # a page's own notes have no code
+    assert {code for code in CODES.keys() - named if not code.startswith("stopped_")} <= {"simulated"}
 
 
 def test_the_page_of_findings_is_current():

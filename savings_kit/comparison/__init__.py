@@ -1,1 +1,1 @@
-"""From a table of runs to a verdict, and the audit of one."""
+"""From a table of runs to a verdict."""

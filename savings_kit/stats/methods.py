@@ -1,4 +1,4 @@
-"""The methods of a paired comparison. docs/methods.md gives their formulas, and `method_words` their words."""
+"""The methods of a paired comparison. docs/methods.md gives their formulas, and `answer.py` their words."""
 
 from collections.abc import Callable
 from dataclasses import replace

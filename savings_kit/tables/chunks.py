@@ -18,7 +18,8 @@ from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.progress import Tick, no_tick
 from savings_kit.schema import Columns, Schema
-from savings_kit.tables import column_words, files
+from savings_kit.tables import files
+from savings_kit.tables.column_words import HINTS, kind_of, names_a_group
 from savings_kit.tables.documents import check_depth, each_document, looks_like_json, parse_json
 from savings_kit.tables.money import alone_in, names_a_unit
 from savings_kit.tables.open import LABEL, PARQUET_MAGIC, ZIP_MAGIC, Delimited, Stream, open_table
@@ -220,14 +221,13 @@ def _worth_reading(fields: pa.Schema, schema: Schema, columns: Columns, others: 
     If a required one is lacking, give all of them, for the refusal.
     """
     roles = [
-        schema.named_by(name, columns)
-        or (kind if (kind := column_words.kind_of(name)) in schema.by_words else None)
+        schema.named_by(name, columns) or (kind if (kind := kind_of(name)) in schema.by_words else None)
         for name in fields.names
     ]
     is_lacking = not {*schema.required, *filter(columns.get, columns)} <= set(roles)
     hints = [others.__contains__, names_a_unit]
-    hints += [hint for ours, hint in column_words.HINTS.items() if ours not in roles]
-    hints += [column_words.names_a_group] if "cluster" in schema.names else []
+    hints += [hint for ours, hint in HINTS.items() if ours not in roles]
+    hints += [names_a_group] if "cluster" in schema.names else []
     return [
         at
         for at, field in enumerate(fields)

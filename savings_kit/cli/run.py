@@ -138,14 +138,12 @@ def start(
     The journal is comparison.jsonl, or baseline.jsonl with --baseline-only, unless you name another.
     """
     given: Given = {"journal": "baseline.jsonl" if baseline_only else "comparison.jsonl"} | flags.given(typed)
-    changes = [name for name in given if name.startswith("variant_")]
-    if baseline_only and (changes or gate or baseline_runs is not None):
+    has_variant = any(name.startswith("variant_") for name in given)
+    if baseline_only and (has_variant or gate or baseline_runs is not None):
         raise UsageError("--baseline-only runs one arm, so it takes no variant, --baseline-runs or --gate.")
-    if len(sources) != (1 if "command" in given else 2):
-        raise UsageError("Give MODULE:AGENT and FILE; or FILE alone, with --command.")
-    baseline, variant, cases = (_of_commands if "command" in given else _of_agent)(sources, given)
+    baseline, variant, cases = _arms_and_cases(sources, given)
     if baseline_runs is not None:
-        baseline, variant = baseline_runs, variant if changes else baseline
+        baseline, variant = baseline_runs, variant if has_variant else baseline
     context = click.get_current_context()
     result: Any
     try:
@@ -168,33 +166,38 @@ def start(
         _show_baseline(journal, form)
         # So that a job does not go on to store part of a baseline.
         context.exit(flags.DONE if journal.working_arms and not journal.stopped else flags.INCONCLUSIVE)
-    flags.show(result, form)
-    if gate:
-        flags.exit_by_answer(result)
+    _show_answer(result, form, gate=gate)
+
+
+def _arms_and_cases(sources: list[str], given: Given) -> Any:
+    """Make the baseline, the variant and the cases, and take their options out of `given`."""
+    is_recent = given.pop("cases", None) == "recent"
+    match sources:
+        case [file] if "command" in given:
+            return _of_commands(file, given)
+        case [agent, file] if "command" not in given:
+            return _of_agent(_imported(agent), file, given, is_recent=is_recent)
+    raise UsageError("Give MODULE:AGENT and FILE; or FILE alone, with --command.")
 
 
 def _take(given: Given, *names: str) -> Given:
     return {name: given.pop(name) for name in names if name in given}
 
 
-def _of_commands(sources: list[str], given: Given) -> tuple[Any, ...]:
-    """Make the arms and the cases, and take their options out of `given`."""
+def _of_commands(file: str, given: Given) -> Any:
     from savings_kit.runner.command import read_inputs
 
-    given.pop("cases", None)
     shared: Given = _take(given, "workspace") | {
         name: _split(line) for name, line in _take(given, "check").items()
     }
     lines = given.pop("command"), *given.pop("variant_command", ())
     baseline, *variants = (sk.command_arm(_split(line), **shared) for line in lines)
     by_name = {f"variant-{n}": arm for n, arm in enumerate(variants, 1)}
-    cases = dict(islice(read_inputs(sources[0]).items(), given.pop("max_cases", None)))
+    cases = dict(islice(read_inputs(file).items(), given.pop("max_cases", None)))
     return baseline, variants[0] if len(variants) == 1 else by_name, cases
 
 
-def _of_agent(sources: list[str], given: Given) -> tuple[Any, ...]:
-    """Make the arms and the cases, and take their options out of `given`."""
-    agent, file, is_recent = _imported(sources[0]), sources[1], given.pop("cases", None) == "recent"
+def _of_agent(agent: Any, file: str, given: Given, *, is_recent: bool) -> Any:
     if _take(given, "variant_command", "check", "workspace"):
         raise UsageError("--variant-command, --check and --workspace go with --command.")
     reading = _take(given, "max_cases", "input_type", "evaluator_types")
@@ -241,6 +244,10 @@ def show(journal: str, gate: bool, form: str | None, **typed: Any) -> None:
         _show_baseline(read, form)
         return
     result = judge(read, **given) if read else sk.compare(journal, **given)
+    _show_answer(result, form, gate=gate)
+
+
+def _show_answer(result: Any, form: str | None, *, gate: bool) -> None:
     flags.show(result, form)
     if gate:
         flags.exit_by_answer(result)

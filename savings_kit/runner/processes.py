@@ -27,7 +27,7 @@ _WATCH = 'read pid || exit; read never; "$@" "$pid" || kill -s KILL -- "-$pid"'
 
 
 async def run(arguments: Sequence[str], given: str, folder: Path, output: Path) -> tuple[int, str]:
-    """Its exit code, and the end of its standard error. `given` is its standard input."""
+    """Run a command with `given` as its standard input, and give its exit code and the end of its standard error."""
     with (
         output.open("wb") as stdout,
         tempfile.TemporaryFile() as stdin,
@@ -61,7 +61,7 @@ def without_secrets(text: str) -> str:
 
 @contextmanager
 def _watcher() -> Iterator[Callable[[int], object]]:
-    """Gives a function that takes the ID of the process to end, should this one die."""
+    """Give a function that takes the ID of the process to end, should this one die."""
     with subprocess.Popen(
         ["/bin/sh", "-c", _WATCH, "watcher", sys.executable, "-P", __file__],
         stdin=subprocess.PIPE,
@@ -78,7 +78,7 @@ def _watcher() -> Iterator[Callable[[int], object]]:
 
 
 def _end(pid: int, *, is_running: bool) -> None:
-    """Its process group, and its descendants too: coding agents give each of their tools a group of its own."""
+    """Kill its process group, and its descendants too: coding agents give each of their tools a group of its own."""
     descendants = []
     if is_running:
         with suppress(psutil.Error):

@@ -191,6 +191,10 @@ class Schedule:
             if look + 1 < len(ends):
                 stops = {name: why for name in variants if (why := _look(journal, name, look))}
                 self._recorder.write("look", look=look, stops=stops)
+        self._record_end()
+
+    def _record_end(self) -> None:
+        journal = self._journal
         code, why, arm, error = self._stop or (None, "", None, None)
         if code == "broken":
             progress.tell(without_secrets(_traceback(error)) + why)

@@ -34,6 +34,7 @@ _EXTENDED = Finding(
     "More runs were added after a result could be seen. If that result decided it, a false saving is likelier than the "
     "ranges say.",
 )
+_RENEWED = ("planned_runs", "fingerprints", "stored", "inputs", "files")  # of a header, by an amendment
 _STATED = [
     name for name, option in JudgeOptions.declared.items() if option.is_stated and name != "comparison_id"
 ]
@@ -70,6 +71,8 @@ def journal_settings(options: RunOptions, own_prices: list[PriceList]) -> dict[s
 
 
 class Terms:
+    """Making them refuses options that do not suit the arms."""
+
     def __init__(self, experiment: Experiment, stored: StoredBaseline | None) -> None:
         self._experiment, self._stored, options = experiment, stored, experiment.options
         self._own_prices = [arm.prices for arm in experiment.prepared if arm.prices is not None]
@@ -80,6 +83,9 @@ class Terms:
         repeats = stored.repeats if stored else [options.repeats]
         # This one will decide, if every run is made.
         self._by_design = method_for_design(repeats + [options.repeats] * len(repeats)).name
+        # Looks are planned for one method. Without them, the runs that are made pick it.
+        if method := options.method or (options.stop_early and self._by_design):
+            self._settings.update(method=method, method_version=METHODS[method].version)
 
     def plan(self, budget: float, *, simulate: bool) -> Plan:
         experiment, options = self._experiment, self._experiment.options
@@ -126,12 +132,7 @@ class Terms:
     def header(self, currency: str, findings: list[Finding], earlier: Journal | None) -> dict[str, Any]:
         experiment, options, settings = self._experiment, self._experiment.options, self._settings
         before = earlier.header if earlier else {}
-        name = options.comparison_id or before.get("comparison_id") or secrets.token_hex(4)
-        if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name):
-            raise ConfigurationError(f"comparison_id must be text of letters, digits, - and _, not {name!r}.")
-        # Looks are planned for one method. Without them, the runs that are made pick it.
-        if method := options.method or (options.stop_early and self._by_design):
-            settings.update(method=method, method_version=METHODS[method].version)
+        name = _checked_id(options.comparison_id or before.get("comparison_id") or secrets.token_hex(4))
         if options.seed is None:
             settings["seed"] = seed_from(name)
         if earlier:
@@ -169,6 +170,12 @@ class Terms:
         return header
 
 
+def _checked_id(name: object) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name):
+        raise ConfigurationError(f"comparison_id must be text of letters, digits, - and _, not {name!r}.")
+    return name
+
+
 def _enough_resamples(options: RunOptions, variants: int, ends: list[int]) -> int:
     """Suit the confidence at which each variant is judged. `ends` has the number of pairs at each look."""
     rule, confidence = rule_of(options), confidence_of_each(options.confidence, variants)
@@ -181,47 +188,47 @@ def _enough_resamples(options: RunOptions, variants: int, ends: list[int]) -> in
     return rule.changed(confidence=confidence).resamples
 
 
-def amendment(earlier: Journal, header: Fields, experiment: Experiment) -> dict[str, Any] | None:
-    """Give what a journal must record to go on under this header, or refuse the change.
+def amendment(earlier: Journal, header: Fields, experiment: Experiment) -> Fields | None:
+    """Give what a journal must record to go on under this header, if anything."""
+    mended = [arm for arm in experiment.arms if earlier.is_broken and arm not in earlier.working_arms]
+    changed = _allowed_changes(earlier, header, experiment, mended)
+    notes = {
+        _EXTENDED: {"repeats", "cases"} & changed and earlier.runs and not earlier.is_one_arm,
+        upgrade.BEGAN_OTHERWISE: plain(upgrade.BEGAN_OTHERWISE) in header["findings"],
+    }
+    noted = earlier.header["findings"]
+    added = [plain(note) for note, holds in notes.items() if holds and plain(note) not in noted]
+    if not (changed or mended or (added and earlier.stopped)) and header.get("stored", {}) == earlier.stored:
+        return None
+    amended = {name: header[name] for name in _RENEWED if name in header}
+    amended.update(
+        settings=earlier.settings | {"repeats": experiment.options.repeats}, findings=noted + added
+    )
+    return {"header": amended, "again": mended}
 
-    It may get more cases or repeats, broken arms that were mended, or other prices before any was used.
-    """
+
+def _allowed_changes(earlier: Journal, header: Fields, experiment: Experiment, mended: list[str]) -> set[str]:
+    """Name the terms that changed: more cases or repeats, broken arms, or prices before any was used. Refuse others."""
     before, now = _fixed_terms(earlier.header), _fixed_terms(header)
     changed = [name for name in before if before[name] != now.get(name)]
     if any(header["files"].get(case, was) != was for case, was in earlier.header.get("files", {}).items()):
         changed.append(_FILES)
-    arms_run = earlier.arms[1:] if earlier.stored else earlier.arms
-    mended = [arm for arm in arms_run if earlier.is_broken and arm not in earlier.working_arms]
-    count = earlier.header["planned_runs"] // (len(arms_run) * before["repeats"])
+    # The earlier cases must all be here still: as the first ones, or as those that ran.
+    count = earlier.header["planned_runs"] // (len(experiment.arms) * before["repeats"])
+    candidates = list(experiment.keys)[:count], earlier.cases.intersection(experiment.keys)
     may_change = {
         "repeats": now["repeats"] > before["repeats"],
-        "cases": "cases" in changed and _includes(experiment, before["cases"], count, earlier.cases),
+        "cases": before.get("cases") in map(experiment.digest_of_cases, candidates),
         "prices": all(run.get("cost_basis") != "computed" for run in earlier.runs.values()),
         _FILES: mended or not earlier.runs,
-        **{experiment.roles.get(arm, ""): True for arm in mended},
+        **{experiment.roles[arm]: True for arm in mended},
     }
     if refused := [name for name in changed if not may_change.get(name)]:
         raise ConfigurationError(
             f"{earlier.source} cannot be resumed, because {checks.listing(refused)} changed since it began. "
             "Nothing was run. Undo the change, or choose another journal."
         )
-    noted = earlier.header["findings"]
-    is_extended = {"repeats", "cases"} & set(changed) and earlier.runs and not earlier.is_one_arm
-    due = [plain(_EXTENDED)] if is_extended else []
-    due += [each for each in header["findings"] if each == plain(upgrade.BEGAN_OTHERWISE)]
-    added = [each for each in due if each not in noted]
-    if not (changed or mended or (added and earlier.stopped)) and header.get("stored", {}) == earlier.stored:
-        return None
-    renewed = ("planned_runs", "fingerprints", "stored", "inputs", "files")
-    amended = {name: header[name] for name in renewed if name in header}
-    amended.update(settings=earlier.settings | {"repeats": now["repeats"]}, findings=noted + added)
-    return {"header": amended, "again": mended}
-
-
-def _includes(experiment: Experiment, earlier_digest: str, count: int, ran: set[str]) -> bool:
-    """Say whether the earlier cases are all still here: the first `count`, or those that `ran`."""
-    candidates = list(experiment.keys)[:count], ran & experiment.keys.keys()
-    return earlier_digest in map(experiment.digest_of_cases, candidates)
+    return set(changed)
 
 
 def _fixed_terms(header: Fields) -> Fields:

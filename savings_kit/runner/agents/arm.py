@@ -175,10 +175,9 @@ def _name_of(changes: Fields) -> str:
 
 def _prompt(given: Any) -> Any:
     """Text and pydantic-ai's own content go as they are, and anything else as JSON."""
-    if isinstance(given, str):
-        return given
-    if isinstance(given, list | tuple) and any(
-        isinstance(item, CachePoint | TextContent) or is_multi_modal_content(item) for item in given
+    items = given if isinstance(given, list | tuple) else ()
+    if isinstance(given, str) or any(
+        isinstance(item, CachePoint | TextContent) or is_multi_modal_content(item) for item in items
     ):
         return given
     try:
@@ -202,9 +201,8 @@ class FirstRequest:
         ]
         self.destination = " or ".join(dict.fromkeys(map(_destination, self.leaves)))
         parts = [part for message in messages for part in message.parts]
-        prompts = [item for part in parts if isinstance(part, UserPromptPart) for item in part.content]
-        self.caches = any(_asks_for_cache(leaf, settings, asked) for leaf in self.leaves) or any(
-            isinstance(item, CachePoint) for item in prompts
+        self.caches = any(map(_has_cache_point, parts)) or any(
+            _asks_for_cache(leaf, settings, asked) for leaf in self.leaves
         )
         instructions = asked.instruction_parts or []
         schemas = [
@@ -233,6 +231,10 @@ def _destination(leaf: Model) -> str:
     address = urlsplit(leaf.base_url or "")
     place = "nowhere" if _is_scripted(leaf) else address.netloc.rpartition("@")[2] + address.path.rstrip("/")
     return f"{place or leaf.system} ({type(leaf).__name__})"
+
+
+def _has_cache_point(part: Any) -> bool:
+    return isinstance(part, UserPromptPart) and any(isinstance(item, CachePoint) for item in part.content)
 
 
 def _asks_for_cache(leaf: Model, settings: Any, asked: Any) -> bool:

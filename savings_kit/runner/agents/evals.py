@@ -2,14 +2,27 @@
 
 import contextlib
 import copy
-import dataclasses
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
-from pydantic_evals import Case, Dataset, evaluators
+from pydantic_evals import Case, Dataset
+from pydantic_evals.evaluators import (
+    ArgumentCorrectness,
+    EqualsExpected,
+    GEval,
+    HasMatchingSpan,
+    IsInstance,
+    LLMJudge,
+    MaxDuration,
+    MaxModelRequests,
+    MaxToolCalls,
+    StructuredJudge,
+    ToolCorrectness,
+    TrajectoryMatch,
+)
 from yaml import YAMLError
 
 from savings_kit import checks
@@ -20,29 +33,32 @@ from savings_kit.runner.outcome import Cases, Halt, Outcome
 from savings_kit.tables import files
 from savings_kit.tables.privacy import safe_name, safe_reason
 
-_BLIND = (evaluators.IsInstance, evaluators.MaxDuration, evaluators.MaxModelRequests, evaluators.MaxToolCalls)
-_JUDGES = (evaluators.LLMJudge, evaluators.GEval, evaluators.StructuredJudge)
+_BLIND = (IsInstance, MaxDuration, MaxModelRequests, MaxToolCalls)
+_JUDGES = (LLMJudge, GEval, StructuredJudge)
 _NEED_SPANS = (
-    evaluators.ArgumentCorrectness,
-    evaluators.HasMatchingSpan,
-    evaluators.MaxModelRequests,
-    evaluators.MaxToolCalls,
-    evaluators.ToolCorrectness,
-    evaluators.TrajectoryMatch,
+    ArgumentCorrectness,
+    HasMatchingSpan,
+    MaxModelRequests,
+    MaxToolCalls,
+    ToolCorrectness,
+    TrajectoryMatch,
 )
 
 
 @dataclass(frozen=True)
 class EvalCase:
-    """`grading` is a digest, taken once, since an evaluator may keep state as it runs."""
+    """A case's public fields are its fingerprint. `grading` is a digest, taken once, as evaluators may keep state."""
 
     inputs: Any
     grading: str
-    _case: Case[Any, Any, Any]  # with the dataset's evaluators as well as its own
+    _case: Case  # with the dataset's evaluators as well as its own
 
-    async def grade(self, answer: Callable[[Any], Awaitable[Any]]) -> Outcome:
+    def evaluators_among(self, kinds: Any) -> set[str]:
+        return {type(each).__name__ for each in self._case.evaluators if isinstance(each, kinds)}
+
+    async def grade(self, answer: Callable[[Any], Any]) -> Outcome:
         """Assertions decide. Where none is about the content, every score must be a full 1 too."""
-        case, raised = dataclasses.replace(self._case, inputs=self.inputs), []
+        case, raised = replace(self._case, inputs=self.inputs), []
 
         async def task(inputs: Any) -> Any:
             try:
@@ -53,14 +69,14 @@ class EvalCase:
             case.expected_output = _like(output, case.expected_output)
             return output
 
-        report = await Dataset(name="comparison", cases=[case]).evaluate(task, progress=False)
+        report = await _evaluate(case, task)
         if raised:
             raise raised[0]
         failures = report.failures or report.cases[0].evaluator_failures
         if failures:
             why = safe_reason(failures[0].error_message) or "error"
             return Outcome(None, status="error", reason=f"ungraded: {why}")
-        results: list[Any] = list(report.cases[0].assertions.values())
+        results = list(report.cases[0].assertions.values())
         if all(each.source.name in [kind.__name__ for kind in _BLIND] for each in results):
             results += report.cases[0].scores.values()
         if odd := [each.name for each in results if not 0 <= each.value <= 1]:
@@ -72,11 +88,7 @@ class EvalCase:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "EvalCase":
         """An evaluator may hold a client, which must be shared."""
-        return dataclasses.replace(self, inputs=copy.deepcopy(self.inputs, memo))
-
-
-def _evaluators_of(case: EvalCase) -> Sequence[Any]:
-    return case._case.evaluators  # noqa: SLF001
+        return replace(self, inputs=copy.deepcopy(self.inputs, memo))
 
 
 def _like(output: Any, expected: Any) -> Any:
@@ -91,24 +103,29 @@ def _like(output: Any, expected: Any) -> Any:
     return expected
 
 
-async def refuse_untraced(cases: Iterable[Any], probe: Callable[[], Awaitable[object]]) -> None:
+async def refuse_untraced(cases: Iterable[Any], probe: Callable[[], Any]) -> None:
     """Without spans, some evaluators fail every run."""
-    graders = [grader for each in cases if isinstance(each, EvalCase) for grader in _evaluators_of(each)]
-    if not (needy := sorted({type(each).__name__ for each in graders if isinstance(each, _NEED_SPANS)})):
+    needy = {
+        name for case in cases if isinstance(case, EvalCase) for name in case.evaluators_among(_NEED_SPANS)
+    }
+    if not needy:
         return
 
     async def task(_: None) -> None:
         await probe()
 
-    any_span = evaluators.HasMatchingSpan({"has_attribute_keys": ["gen_ai.operation.name"]})
-    report = await Dataset(name="probe", cases=[Case(inputs=None)], evaluators=[any_span]).evaluate(
-        task, progress=False
-    )
+    any_span = HasMatchingSpan({"has_attribute_keys": ["gen_ai.operation.name"]})
+    report = await _evaluate(Case(inputs=None, evaluators=(any_span,)), task)
     if report.cases and not any(each.value for each in report.cases[0].assertions.values()):
         raise ConfigurationError(
-            f"The evaluators {checks.listing(needy)} read spans, and this agent's runs record none. Turn tracing on, "
-            "as with logfire.configure() and logfire.instrument_pydantic_ai(), or take them out of the dataset."
+            f"The evaluators {checks.listing(sorted(needy))} read spans, and this agent's runs record none. Turn "
+            "tracing on, as with logfire.configure() and logfire.instrument_pydantic_ai(), or take them out of the "
+            "dataset."
         )
+
+
+async def _evaluate(case: Any, task: Any) -> Any:
+    return await Dataset(name="comparison", cases=[case]).evaluate(task, progress=False)
 
 
 def read_cases(source: Any, most: int | None, evaluator_types: Sequence[Any]) -> Cases:
@@ -118,17 +135,14 @@ def read_cases(source: Any, most: int | None, evaluator_types: Sequence[Any]) ->
     for number, case in enumerate(dataset.cases[:most], 1):
         name, graders = case.name or f"Case {number}", [*case.evaluators, *dataset.evaluators]
         if case.expected_output is not None and all(isinstance(each, _BLIND) for each in graders):
-            graders.append(evaluators.EqualsExpected())
-        if (
-            all(isinstance(each, evaluators.EqualsExpected) for each in graders)
-            and case.expected_output is None
-        ):
+            graders.append(EqualsExpected())
+        if case.expected_output is None and all(isinstance(each, EqualsExpected) for each in graders):
             raise InputError(
                 f"{place}: the case {safe_name(name)!r} expects nothing. Give it an expected_output or an evaluator."
             )
         if name in cases:
             raise InputError(f"{place}: two cases are called {safe_name(name)!r}. Rename one.")
-        graded = dataclasses.replace(case, evaluators=tuple(graders))  # type: ignore[arg-type]
+        graded = replace(case, evaluators=tuple(graders))  # type: ignore[arg-type]
         cases[name] = EvalCase(case.inputs, digest([case.expected_output, case.metadata, graders]), graded)
     if not cases:
         raise InputError(f"{place}: there are no cases in it. Add some.")
@@ -137,13 +151,13 @@ def read_cases(source: Any, most: int | None, evaluator_types: Sequence[Any]) ->
         findings.append(
             Finding("cases_left_out", f"These are the first {len(cases):,} of {len(dataset.cases):,} cases.")
         )
-    if any(isinstance(each, _JUDGES) for case in cases.values() for each in _evaluators_of(case)):
+    if any(case.evaluators_among(_JUDGES) for case in cases.values()):
         text = "A model judges the runs. Its spend is in neither the costs nor the budget."
         findings.append(Finding("judge_not_counted", text))
     return Cases(cases, findings)
 
 
-def _read(source: files.PathLike, evaluator_types: Sequence[Any]) -> Dataset[Any, Any, Any]:
+def _read(source: files.PathLike, evaluator_types: Sequence[Any]) -> Any:
     path = files.local_path(source)
     text = files.read_text(path)
     form: Any = "json" if files.suffix(path) == ".json" else "yaml"

@@ -145,7 +145,7 @@ def eval_cases(
     return read_cases(dataset, most, evaluator_types)
 
 
-DAYS = 7
+_RECENT_DAYS = 7
 
 
 def recent_cases(
@@ -206,7 +206,7 @@ def recent_cases(
         "scheduled": marked("schedule_id", "schedul|cron"),
         "for a data subject": marked("data_subject", "subject"),
     }
-    kept, left_out = sums.recent(cells, moment("as_of", as_of), DAYS, others)
+    kept, left_out = sums.recent(cells, moment("as_of", as_of), _RECENT_DAYS, others)
     names, times = cells.text("job_id").to_pylist(), read_times(cells, "time")
     cells.refuse("job_id", kept & pd.isna(np.array(names, object)), "names no job. Fill it in.")
     cells.refuse(

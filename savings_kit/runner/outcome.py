@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
@@ -17,8 +17,8 @@ from savings_kit.findings import Finding
 from savings_kit.options import CallOptions
 from savings_kit.prices import apply
 from savings_kit.prices.apply import GENAI_PRICES, Prices, open_prices, price_one
+from savings_kit.prices.lists import PriceList
 from savings_kit.prices.spend import NOTHING, Request, Spend, total
-from savings_kit.prices.table import PriceList
 from savings_kit.results import plain
 from savings_kit.stats.intervals import ROUNDING
 from savings_kit.tables.provenance import Provenance
@@ -104,7 +104,6 @@ def known_spend(figures: Fields) -> dict[str, Any]:
     return known
 
 
-@dataclass(eq=False)
 class RunContext:
     """One run, as its arm sees it. `run_comparison` makes it, and gives it to the arm as the second argument.
 
@@ -116,15 +115,10 @@ class RunContext:
         spent: The sum of the known costs that `spend` has recorded.
     """
 
-    run_id: str
-    repeat: int
-    budget: float
-    on_spend: Callable[[float], None] = field(repr=False)
-    arm: str = ""
-    case: str = field(default="", repr=False)  # as the user spelled it, which may be a prompt
-    prices: Prices | None = None
-
-    def __post_init__(self) -> None:
+    def __init__(self, run_id: str, repeat: int, budget: float, on_spend: Callable[[float], None]) -> None:
+        self.run_id, self.repeat, self.budget, self.on_spend = run_id, repeat, budget, on_spend
+        self.arm = self.case = ""  # the case is as the user spelled it, which may be a prompt
+        self.prices: Prices | None = None
         self.spent = 0.0
         self.recorded: Spend | None = None  # the sum of its requests
         self.models = set[str]()

@@ -265,20 +265,15 @@ class Schedule:
         if not shares and not running:  # otherwise a run in flight may yet give back part of its share
             why = f"What was left of the budget of {self._limit} did not cover another {self._unit}."
             self._stop = Stop("budget", why)
-        contexts = [
-            RunContext(
-                run.run_id,
-                run.repeat,
-                share,
-                partial(self._spend, run.run_id),
-                arm=run.arm,
-                case=experiment.spelled(run.case),
-                prices=experiment.options.prices,
-            )
-            for run, share in zip(runs, shares, strict=False)
-        ]
+        contexts = list(map(self._context, runs, shares))
         self._budget.in_flight.update(contexts)
         return contexts
+
+    def _context(self, run: Run, share: float) -> RunContext:
+        context = RunContext(run.run_id, run.repeat, share, partial(self._spend, run.run_id))
+        context.arm, context.case = run.arm, self._experiment.spelled(run.case)
+        context.prices = self._experiment.options.prices
+        return context
 
     def _spend(self, run_id: str, cost: float) -> None:
         self._budget.add(cost)

@@ -16,7 +16,7 @@ from savings_kit.planning.assumptions import HEADROOM, recent_jobs
 from savings_kit.planning.plan import Plan, make_plan
 from savings_kit.planning.search import expected_share
 from savings_kit.prices.apply import open_prices
-from savings_kit.prices.table import PriceList
+from savings_kit.prices.lists import PriceList
 from savings_kit.results import plain
 from savings_kit.runner.baseline import StoredBaseline
 from savings_kit.runner.experiment import Experiment, digest

@@ -120,6 +120,20 @@ def test_arms_that_are_expected_to_be_free_share_evenly():
     assert allowed_in_pairs((0.0, 0.0), 2, budget=3, cost_per_run=0) == [[1.5, 1.5], [1.5, 1.5]]
 
 
+def test_an_arm_that_stays_free_is_not_cut_short_by_a_share_of_nothing():
+    budgets = []
+
+    def free(_given, context):
+        budgets.append(context.budget)
+        context.spend(0)
+        return sk.Outcome(True)
+
+    result = sk.run_comparison(
+        lambda *_: sk.Outcome(True, 0.01), free, {"a": 1}, budget=1, cost_per_run=0, repeats=2, concurrency=2
+    )
+    assert (budgets, result.stopped) == ([0.5, 0], None)
+
+
 @pytest.mark.parametrize(("budget", "runs"), [(0.3, 3), (0.2999, 2)])
 def test_a_run_starts_if_what_is_left_just_covers_it(budget, runs):
     # In floating point, 0.3 - 0.1 - 0.1 is a little below 0.1.

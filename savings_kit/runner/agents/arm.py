@@ -23,7 +23,7 @@ from pydantic_ai.settings import ModelSettings, merge_model_settings
 from savings_kit import checks, progress
 from savings_kit.errors import CannotReplay, ConfigurationError
 from savings_kit.findings import SIMULATED, Finding
-from savings_kit.prices.table import PriceList
+from savings_kit.prices.lists import PriceList
 from savings_kit.runner.agents.evals import EvalCase, refuse_untraced
 from savings_kit.runner.agents.shadow import (
     Meter,

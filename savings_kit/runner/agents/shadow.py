@@ -29,8 +29,7 @@ from savings_kit import checks, schema
 from savings_kit.calls import spans
 from savings_kit.prices import spend
 from savings_kit.prices.apply import price_one
-from savings_kit.prices.listed import ListPrices, provider_at
-from savings_kit.prices.table import PriceList, Remark
+from savings_kit.prices.lists import ListPrices, PriceList, Remark, provider_at
 from savings_kit.runner.outages import retried
 from savings_kit.runner.outcome import Halt, RunContext, check_budget, record_request
 

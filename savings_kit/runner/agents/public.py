@@ -194,7 +194,7 @@ def recent_cases(
     errors.require("agents", "pydantic")
     most = checks.whole("max_cases", max_cases)
     cells = Cells(open_table(source, schema.JOBS, columns or {}), schema.JOBS, columns or {})
-    sums.require(cells, "job_id", "input", "status", "time")
+    about_totals = sums.require(cells, "job_id", "input", "status", "time")
     kinds = sums.texts(cells, "kind")
 
     def marked(column: str, kind: str) -> Any:
@@ -225,7 +225,7 @@ def recent_cases(
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
     if not cases:
         raise InputError(f"{cells.table.source}: no job can be replayed ({reasons or 'it has none'}).")
-    findings = list(cells.table.findings)
+    findings = [*cells.table.findings, *about_totals]
     if left_out:
         findings.append(
             Finding("jobs_left_out", f"Left out of {wording.count(len(cells), 'job')}: {reasons}.")

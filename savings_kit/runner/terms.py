@@ -218,7 +218,7 @@ def _allowed_changes(earlier: Journal, header: Fields, experiment: Experiment, m
     candidates = list(experiment.keys)[:count], earlier.cases.intersection(experiment.keys)
     may_change = {
         "repeats": now["repeats"] > before["repeats"],
-        "cases": before.get("cases") in map(experiment.digest_of_cases, candidates),
+        "cases": "cases" in changed and before["cases"] in map(experiment.digest_of_cases, candidates),
         "prices": all(run.get("cost_basis") != "computed" for run in earlier.runs.values()),
         _FILES: mended or not earlier.runs,
         **{experiment.roles[arm]: True for arm in mended},

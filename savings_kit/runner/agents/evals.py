@@ -142,7 +142,7 @@ def read_cases(source: Any, most: int | None, evaluator_types: Sequence[Any]) ->
             )
         if name in cases:
             raise InputError(f"{place}: two cases are called {safe_name(name)!r}. Rename one.")
-        graded = replace(case, evaluators=tuple(graders))  # type: ignore[arg-type]
+        graded = replace(case, evaluators=tuple(graders))
         cases[name] = EvalCase(case.inputs, digest([case.expected_output, case.metadata, graders]), graded)
     if not cases:
         raise InputError(f"{place}: there are no cases in it. Add some.")

@@ -4,12 +4,13 @@ import enum
 import inspect
 import re
 import textwrap
+from collections import ChainMap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import savings_kit as sk
-from savings_kit.results import Result
+from savings_kit.results import Gated, Result
 
 PAGE = Path(__file__).with_name("api.md")
 _INTRODUCTION = """# API reference
@@ -56,7 +57,9 @@ def _call(name: str, function: Any) -> str:
 
 
 def _members(kind: type) -> Iterator[str]:
-    for name, member in vars(kind).items():
+    own = [base for base in kind.__mro__ if base.__module__.startswith("savings_kit")]
+    members = ChainMap(*(dict(vars(base)) for base in own if base is kind or base not in (Result, Gated)))
+    for name, member in members.items():
         if name.startswith("_") or issubclass(kind, enum.Enum) or not member.__doc__:
             continue
         if isinstance(member, property):

@@ -11,13 +11,9 @@ from savings_kit.answer import IN_DOUBT, REASONS, SAVING, Answer, Blocker
 from savings_kit.findings import Finding, in_doubt_because
 from savings_kit.options import GateOptions
 from savings_kit.results import UNDEFINED, Estimate, finite
+from savings_kit.results import as_floats as as_floats
 from savings_kit.stats.intervals import Floats
 from savings_kit.stats.verdict import NOTHING_SHOWN, Intervals
-
-
-def as_floats(figure: Estimate) -> list[float]:
-    """Give the value and the two ends, with NaN for None, so that any comparison with an unknown one is false."""
-    return [math.nan if part is None else part for part in vars(figure).values()]
 
 
 def as_columns(name: str, figure: Estimate) -> dict[str, float]:

@@ -167,3 +167,8 @@ def window_of(result: Result) -> Mapping[str, str | None]:
 
 def document_of(result: Result) -> "Document":
     return result._document()  # noqa: SLF001
+
+
+def as_floats(figure: Estimate) -> list[float]:
+    """Give the value and the two ends, with NaN for None, so that any comparison with an unknown one is false."""
+    return [math.nan if part is None else part for part in vars(figure).values()]

@@ -34,7 +34,7 @@ from savings_kit.challenges.trials import Challenged, Trial, doubts_from
 from savings_kit.comparison.compare import Comparison, analyse, explain_if_known
 from savings_kit.comparison.explain import Explanation
 from savings_kit.comparison.pair import resolve_settings
-from savings_kit.effect import Effect, Measure, as_floats, interval_words
+from savings_kit.effect import Effect, Measure, interval_words
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import (
     Finding,
@@ -52,8 +52,7 @@ from savings_kit.options import (
     ReadOptions,
     TotalsOptions,
 )
-from savings_kit.prices import recounts
-from savings_kit.results import Estimate, Gated, estimate, finite, plain
+from savings_kit.results import Estimate, Gated, as_floats, estimate, finite, plain
 from savings_kit.runs.read import complete, open_runs, open_totals
 from savings_kit.runs.sources import Source
 from savings_kit.runs.suggest import BOTH_ARMS
@@ -262,11 +261,11 @@ def _costs(recorded: Export, options: ReadOptions) -> tuple[Export, pd.DataFrame
     export = recorded
     if prices is not None and not options.reprice:
         findings += against_prices(recorded.runs, prices, recorded.requests)
-        export = replace(recorded, runs=recounts.by_prices(recorded.runs, prices, recorded.requests))
+        export = replace(recorded, runs=sums.recount_by_prices(recorded.runs, prices, recorded.requests))
     if prices is None or options.reprice or recorded.runs["cost"].isna().any():
         export = complete(recorded, options)
     if source is not None:
-        export = replace(export, runs=recounts.by_calls(export.runs, calls, rows, options))
+        export = replace(export, runs=sums.recount_by_calls(export.runs, calls, rows, options))
     return export, table, findings
 
 

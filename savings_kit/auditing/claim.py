@@ -14,11 +14,10 @@ from savings_kit.challenges.trials import Statistic, Trial, try_all
 from savings_kit.comparison.compare import Comparison
 from savings_kit.comparison.explain import relative_changes
 from savings_kit.comparison.pair import Paired
-from savings_kit.effect import as_floats
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding
 from savings_kit.options import QuoteOptions
-from savings_kit.results import UNDEFINED, Estimate, estimate
+from savings_kit.results import UNDEFINED, Estimate, as_floats, estimate
 from savings_kit.stats.intervals import ROUNDING, Floats
 from savings_kit.stats.methods import STANDARD
 from savings_kit.stats.paired import Ratio, mean_difference

@@ -16,10 +16,10 @@ from savings_kit.answer import IN_DOUBT
 from savings_kit.challenges.trials import Statistic
 from savings_kit.comparison.checks import PairedChallenges, absent_runs
 from savings_kit.comparison.compare import Comparison, analyse
-from savings_kit.effect import as_columns, as_floats
+from savings_kit.effect import as_columns
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.results import UNDEFINED
+from savings_kit.results import UNDEFINED, as_floats
 from savings_kit.stats.intervals import ROUNDING, Floats, Ints
 from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, draw, draw_leaving_out
 from savings_kit.stats.verdict import MINIMUM_CASES

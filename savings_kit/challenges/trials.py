@@ -10,9 +10,8 @@ import pandas as pd
 
 from savings_kit import wording
 from savings_kit.challenges.readings import Challenge, Sums, pass_rates
-from savings_kit.effect import as_floats
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.results import UNDEFINED, Estimate, Gated
+from savings_kit.results import UNDEFINED, Estimate, Gated, as_floats
 
 _LEAST_COST_MOVE, _LEAST_QUALITY_MOVE = 0.02, 0.01
 _LEAST_UNDOING_MOVE = 0.005  # so that a saving which is only just shown is not doubted for every small thing

@@ -32,9 +32,10 @@ from savings_kit.challenges.readings import (
 )
 from savings_kit.challenges.trials import Trial, doubts_from
 from savings_kit.comparison.pair import COST_UNKNOWN, ERROR, OK, SKIPPED, UNPAIRED, Paired, sum_by_cell
-from savings_kit.effect import Effect, Measure, as_floats
+from savings_kit.effect import Effect, Measure
 from savings_kit.findings import Finding, Trait, accepting, has_trait
 from savings_kit.options import GateOptions
+from savings_kit.results import as_floats
 from savings_kit.stats import implied_prices, suite
 from savings_kit.stats.intervals import Flags, Floats, Ints, z_score
 from savings_kit.stats.paired import Ratio, log_ratio_spread

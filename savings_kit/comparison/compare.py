@@ -33,14 +33,13 @@ from savings_kit.effect import (
     Verdict,
     VerdictWords,
     as_columns,
-    as_floats,
     with_doubts,
 )
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, said_on_line, with_doubts_of
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CompareOptions
-from savings_kit.results import Estimate, Gated, HoldsMappings, estimate, finite, plain
+from savings_kit.results import Estimate, Gated, HoldsMappings, as_floats, estimate, finite, plain
 from savings_kit.runs.read import open_runs
 from savings_kit.runs.sources import Source
 from savings_kit.runs.suggest import BOTH_ARMS

@@ -42,12 +42,11 @@ def recent_jobs(source: object, as_of: Moment | None, given: Mapping[str, Any]) 
     columns = options.columns or {}
     table = open_table(source, schema.JOBS, columns, options.sheet)
     cells = Cells(table, schema.JOBS, columns, options.decimal)
-    sums.require(cells, "cost")
+    findings = [*table.findings, *sums.require(cells, "cost")]
     costs, passes = read_amounts(cells, "cost"), sums.passes(cells)
     kept, left_out = sums.recent(cells, moment("as_of", as_of), DAYS, {})
     if unknown := int(np.isnan(costs[kept]).sum()):
         left_out["of unknown cost"] = unknown
-    findings = list(table.findings)
     if left_out:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
         findings.append(

@@ -12,7 +12,7 @@ from savings_kit.errors import SavingsKitError
 from savings_kit.findings import Finding
 from savings_kit.option_declaration import lists_options
 from savings_kit.options import CallOptions, ReadOptions
-from savings_kit.prices import apply, recounts
+from savings_kit.prices import apply
 from savings_kit.runs import sources
 from savings_kit.runs.sources import Source, combined, read_source
 from savings_kit.runs.suggest import BOTH_ARMS, add_suggestion
@@ -167,10 +167,10 @@ def complete(export: Export, options: ReadOptions) -> Export:
         runs = sums.attach(runs, calls, rows)
         requests = sums.with_requests(requests, calls, rows) if prices is not None else requests
     if prices is not None and not options.reprice:
-        runs = recounts.by_prices(runs, prices, requests)
+        runs = sums.recount_by_prices(runs, prices, requests)
     runs = apply.apply(runs, prices, options.reprice, requests, "run")
     if options.calls is not None:
-        runs = recounts.by_calls(runs, calls, rows, options)
+        runs = sums.recount_by_calls(runs, calls, rows, options)
     if runs is export.runs:
         return export
     provenance = Provenance.of(runs)

@@ -110,3 +110,10 @@ def test_power_curves():
     assert (table.groupby(["pass_rate", "margin"]).power.max() > 0.98).all()
     assert sk.power_curves(pass_rates=0.92, margins=0.05, runs=[12]).power.tolist() == [sk.power(12, 0.92)]
     assert len(sk.plot_power(table).axes[0].get_legend().texts) == 4
+
+
+def test_a_total_row_below_a_history_is_left_out_and_named(saved):
+    rows = "".join(f"job-{number},0.5,true\n" for number in range(10))
+    planned = rough_plan(history=saved(f"job_id,cost,passed\n{rows}Total,5.0,\n"), cases=10)
+    assert (planned.jobs, planned.cost_per_run) == (10, 0.5)
+    assert "totals_left_out" in [each.code for each in planned.findings]

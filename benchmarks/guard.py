@@ -72,7 +72,7 @@ def simulated_result(rng: np.random.Generator, fall: float, factor: Any, given: 
     }
     header = {
         "comparison_id": str(rng.integers(2**32)),
-        "settings": terms.journal_settings(terms.resolved_options(given), []),
+        "settings": terms.journal_settings(terms.checked_options(given), []),
         "currency": "$",
         "findings": [],
         "arms": ["main", "pull-request"],

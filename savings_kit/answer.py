@@ -131,7 +131,7 @@ class MethodWords:
     scope: str  # what it does and does not speak of
     intervals: str  # how they are made
     uneven_repeats: str  # what it means that the arms ran a case unequally often
-    uneven_repeats_cure: str = ""
+    uneven_repeats_fix: str = ""
 
 
 METHOD_WORDS = {
@@ -142,7 +142,7 @@ METHOD_WORDS = {
         intervals="The published rule's intervals come from a bootstrap of whole cases, both arms together. That "
         "of the pass rate is widened to Newcombe's where that is wider.",
         uneven_repeats="The standard method pools runs, so fewer runs of a dear case can fake a saving.",
-        uneven_repeats_cure="Leave the method out, and every case weighs the same.",
+        uneven_repeats_fix="Leave the method out, and every case weighs the same.",
     ),
     "robust": MethodWords(
         question="On other cases like them (robust)",

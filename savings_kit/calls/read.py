@@ -44,7 +44,6 @@ from savings_kit.tables.table import Table, from_frame, from_records
 from savings_kit.tables.totals import drop_totals
 
 CallSource: TypeAlias = files.PathLike | Sequence[files.PathLike] | pd.DataFrame | Sequence[dict[str, Any]]
-Records = Log
 _Opened = tuple[Log | Table, dict[str, str]]  # with the arm, case and repeat that its path states
 AGENTS = (claude_code, codex)
 _READERS = (spans, litellm, langfuse, *AGENTS, replies)
@@ -323,11 +322,6 @@ def of_table(table: Table) -> Log | Table:
             values[name] = _values(cells, name, nested)
     records = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
     return Log(table.source, records, reader, findings) if records else table
-
-
-def rows_of_a_tool(table: Table) -> Any:
-    log = of_table(table)
-    return log.records if isinstance(log, Log) else []
 
 
 def _read(

@@ -409,7 +409,7 @@ def _uneven_repeats(paired: Paired, raised: set[str]) -> Iterator[Finding]:
     if uneven := int(_has_uneven_repeats(paired).sum()):
         said = METHOD_WORDS[paired.settings.rule.method.name]
         text = f"The arms ran unequally often in {wording.count(uneven, 'case')}. {said.uneven_repeats}"
-        yield Finding("uneven_repeats", text, said.uneven_repeats_cure)
+        yield Finding("uneven_repeats", text, said.uneven_repeats_fix)
 
 
 # In the order of their findings. Each is given the pairs, and the codes that have been raised so far.

@@ -162,7 +162,7 @@ class Comparison(Challenged):
     paired: Paired
     trials: tuple[Trial, ...]
     shown: Shown | None  # what the challenges were set against, where any case counts
-    about_dear_runs: str
+    about_expensive_runs: str
     judged: dict[str, "Comparison"] = field(default_factory=dict)  # by other methods, once they are asked for
 
     def __post_init__(self) -> None:
@@ -395,7 +395,7 @@ def judge_pairs(paired: Paired) -> Comparison:
         paired=paired,
         trials=trials,
         shown=shown,
-        about_dear_runs=about_expensive_runs(judgement.cost, paired)
+        about_expensive_runs=about_expensive_runs(judgement.cost, paired)
         if judgement and verdict.is_saving
         else "",
     )

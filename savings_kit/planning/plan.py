@@ -125,8 +125,7 @@ class Plan(Gated):
         return self._plot(kind, ax)
 
     @property
-    def seed(self) -> int | None:
-        """The seed of the simulation, or None without one."""
+    def seed(self) -> int | None:  # of the simulation, for a report's manifest
         return None if self.simulation is None else self.outlook.study.rule.seed
 
     @property

@@ -26,7 +26,7 @@ from savings_kit.runner.baseline import StoredBaseline, StoredSource
 from savings_kit.runner.experiment import Experiment, normalised
 from savings_kit.runner.outcome import ArmFunction, Cases, Fields
 from savings_kit.runner.schedule import Budget, Interrupted, Recorder, Schedule
-from savings_kit.runner.terms import Terms, amendment, resolved_options
+from savings_kit.runner.terms import Terms, amendment, checked_options
 from savings_kit.stored.journal import ARMS, Journal, export_of, is_journal, read
 from savings_kit.tables import files
 
@@ -215,7 +215,7 @@ def run_baseline(
     """
     if given.get("stop_early"):
         raise ConfigurationError("One arm has no answer to stop at. Leave out stop_early (--stop-early).")
-    options = resolved_options(given)
+    options = checked_options(given)
     name, *others = options.names or ARMS[:1]
     if others:
         raise ConfigurationError("A baseline is one arm, so give it one name.")
@@ -230,7 +230,7 @@ def run_baseline(
 async def _compare(
     baseline: Baseline, variant: Any, cases: Inputs, budget: float, dry_run: bool, given: Fields
 ) -> Comparison | Comparisons | Plan:
-    options, is_family = resolved_options(given), isinstance(variant, Mapping)
+    options, is_family = checked_options(given), isinstance(variant, Mapping)
     variants = variant if is_family else {ARMS[1]: variant}
     names = [normalised(name).strip() for name in (ARMS[0], *variants)]
     names[: len(options.names or ())] = options.names or ()

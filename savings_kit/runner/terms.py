@@ -46,7 +46,7 @@ class _WithoutTimeout(RunOptions):
     timeout = Option[Any](help="No limit.")
 
 
-def resolved_options(given: Fields) -> RunOptions:
+def checked_options(given: Fields) -> RunOptions:
     """Check the options now, so that no money is spent on a comparison that cannot be judged."""
     options = (_WithoutTimeout if given.get("timeout", 0) is None else RunOptions)(given)
     if options.stop_early and (options.method == "standard" or options.ungraded):

@@ -332,7 +332,7 @@ def _compare_again(result: Comparison, way: Settlement) -> tuple[str, str]:
 
 
 def about_expensive_runs(result: Comparison) -> str:
-    return result.about_dear_runs if result.verdict.is_saving else ""
+    return result.about_expensive_runs if result.verdict.is_saving else ""
 
 
 def by_each_method(result: Comparison) -> Blocks:

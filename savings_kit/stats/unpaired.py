@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr, bdtrc, chdtrc, lambertw, ndtr, ndtri, stdtrit
 
-from savings_kit.stats.intervals import Floats, Interval, Ints, newcombe, wilson, z_score
+from savings_kit.stats.intervals import ROUNDING, Floats, Interval, Ints, newcombe, wilson, z_score
 
 MINIMUM_ARM = 30  # runs in each arm, below which output is not estimated
 TUNED_AT = 500  # held-out runs, where the sequential interval is narrowest
@@ -329,7 +329,7 @@ def cost_changes(baseline: Moments, variant: Moments, per: int, standard_errors:
     pooled = np.average(variances, axis=0, weights=freedom)
     own = [variance / arm.units for variance, arm in zip(variances, arms, strict=True)]
     shared = [pooled / arm.units for arm in arms]
-    is_own = own[0] + own[1] >= shared[0] + shared[1]
+    is_own = own[0] + own[1] >= (shared[0] + shared[1]) * (1 - ROUNDING)  # arms of one size always tie
     errors = [
         np.maximum(np.sqrt(np.where(is_own, *pair)), _LEAST_ERROR) for pair in zip(own, shared, strict=True)
     ]

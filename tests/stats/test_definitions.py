@@ -247,3 +247,12 @@ def test_a_bill_that_rises_while_each_success_costs_less_is_said_to():
     )
     assert sk.compare(runs).effect.bill_rose
     assert not sk.compare(runs.assign(cost=runs["cost"].replace(1.2, 0.9))).effect.bill_rose
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_arms_of_one_size_each_keep_their_own_variance(seed):
+    rng = np.random.default_rng(seed)
+    costs = [rng.lognormal(0, spread, 40) for spread in (0.3, 1)]
+    arms = [unpaired.Moments.of(np.stack([np.ones(40), each, np.ones(40)], axis=1)) for each in costs]
+    baseline = unpaired.cost_changes(*arms, unpaired.REQUESTS, np.array(2.0)).baseline
+    assert np.log(baseline.high / baseline.value) == pytest.approx(2 * stats.sem(costs[0]) / costs[0].mean())

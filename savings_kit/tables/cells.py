@@ -1,5 +1,6 @@
 """Cells to values. A cell that cannot be read stops the load, with its row, its column and the fix."""
 
+import copy
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -153,6 +154,12 @@ class Cells:
         self.rows = self.rows[kept]
         for name, array in self._arrays.items():
             self.rewrite(name, array.filter(kept))
+
+    def last(self, count: int) -> "Cells":
+        """Give the last rows by themselves. Reading them leaves these cells as they are."""
+        end, arrays = copy.copy(self), {name: array[-count:] for name, array in self._arrays.items()}
+        vars(end).update(rows=self.rows[-count:], _arrays=arrays, _texts={}, signs={}, renamed={})
+        return end
 
     def array(self, name: str) -> pa.Array:
         """Unchecked, in the type that the table gave it."""

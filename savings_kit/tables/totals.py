@@ -19,6 +19,7 @@ _SUMMARY = re.compile(
     r"(?i)\btotals?\b|^\W*(sum|summe|gesamt|average|avg|mean|median|overall|all|summary|aggregate|results?|stats)\b"
 )
 _LAST_ROWS = 4  # of an arm or a table, where summaries stand
+_GLANCE = 200  # rows, which show that the last of a long table is too small to be its sum
 _MOST_NAMED = 20  # in an arm. More rows with such names are cases
 _ROUNDED = 0.01  # how far a printed total may be from the sum of the printed rows
 _FEWEST_AMOUNTS = 5  # different ones, for a match with their sum or mean to be no chance
@@ -53,7 +54,7 @@ def _amounts(cells: Cells) -> Floats:
 
 def _among_records(cells: Cells) -> tuple[Flags, list[str]]:
     """Find them by the last rows, since a log may be long. A customer or a job may be called Total too."""
-    amounts, is_last = _amounts(cells), np.arange(len(cells)) == len(cells) - 1
+    is_last = np.arange(len(cells)) == len(cells) - 1
     # The name often stands in the first column, which may be none of ours.
     for position in dict.fromkeys([*cells.positions.values(), 0]):
         last = map(str, cells.column(position, cells.rows[-_LAST_ROWS:]).to_pylist())
@@ -62,6 +63,7 @@ def _among_records(cells: Cells) -> tuple[Flags, list[str]]:
         is_named = np.isin(np.array(cells.column(position), object), names)
         labels = [name for name in cells.schema.of_type("id", "label", "time") if name in cells]
         lacks_a_label = any((blanks(cells.text(name)) == is_named).all() for name in labels)
+        amounts = _amounts(cells)
         named, rest = np.nansum(amounts[is_named]), np.nansum(amounts[~is_named])
         adds_up = np.isclose(named, [rest, 2 * rest], rtol=_ROUNDED).any()  # twice, with subtotals
         if lacks_a_label or (adds_up and (named or (is_named == is_last).all())):
@@ -71,6 +73,10 @@ def _among_records(cells: Cells) -> tuple[Flags, list[str]]:
                 f"{cells.place(-1)}: {names[0]!r} marks a row of totals, but it is not the sum of the rows above. "
                 "Remove that row."
             )
+    end = _amounts(cells.last(_GLANCE))
+    if len(cells) > _GLANCE and not end[-1] > np.nansum(end[:-1]) / 2:
+        return np.zeros_like(is_last), []
+    amounts = _amounts(cells)
     above = amounts[:-1][~np.isnan(amounts[:-1])]
     return is_last & (_is_exact_sum(amounts[-1], above) and _are_varied(above)), []
 

@@ -125,3 +125,9 @@ def test_a_customer_called_total_stays():
 def test_a_last_row_that_is_called_total_and_is_no_sum_is_refused():
     with pytest.raises(sk.InputError, match="marks a row of totals"):
         sk.read_calls(CALLS.assign(call_id=[*IDS[1:], "Total"]))
+
+
+def test_the_sum_of_a_long_table_is_left_out_whatever_it_is_called():
+    costs = np.tile(COST, 5)
+    calls = pd.DataFrame({"call_id": [*map(str, range(len(costs))), "Totale"], "cost": [*costs, costs.sum()]})
+    assert sk.read_calls(calls)["cost"].tolist() == costs.tolist()

@@ -352,11 +352,15 @@ def _whole_log(source: Any, reading: Reading) -> pd.DataFrame | None:
     return _as_records(calls, {ours: calls[own] for ours, own in _OWN_FIELDS.items()}, reading)
 
 
-def _calls_of_a_tool(source: Any, reading: Reading) -> pd.DataFrame:
+def _paths_of_labels(reading: Reading) -> dict[str, str]:
     wanted = [name for name in _LABELS if name in reading.schema.names]
     if "tenant" not in wanted and not reading.columns.get("cluster"):
         wanted += _USERS
-    paths = {ours: path for ours in wanted if (path := reading.columns.get(ours, ours))}
+    return {ours: path for ours in wanted if (path := reading.columns.get(ours, ours))}
+
+
+def _calls_of_a_tool(source: Any, reading: Reading) -> pd.DataFrame:
+    paths = _paths_of_labels(reading)
     own = {ours: name for ours, name in _OWN_FIELDS.items() if paths.get(ours) in (ours, name)}
     calls = _load(source, [path for ours, path in paths.items() if ours not in own])
     labels = {ours: calls[name] for ours, name in own.items() if calls[name].notna().any()}

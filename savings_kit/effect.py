@@ -10,8 +10,7 @@ from savings_kit import schema, wording
 from savings_kit.answer import IN_DOUBT, REASONS, SAVING, Answer, Blocker
 from savings_kit.findings import Finding, in_doubt_because
 from savings_kit.options import GateOptions
-from savings_kit.results import UNDEFINED, Estimate, finite
-from savings_kit.results import as_floats as as_floats
+from savings_kit.results import UNDEFINED, Estimate, as_floats, finite
 from savings_kit.stats.intervals import Floats
 from savings_kit.stats.verdict import NOTHING_SHOWN, Intervals
 

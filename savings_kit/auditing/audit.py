@@ -60,7 +60,7 @@ from savings_kit.runs.table import choose_arms
 from savings_kit.stats.intervals import Floats, newcombe, wilson
 from savings_kit.stats.verdict import NO_INTERVAL, Intervals
 from savings_kit.stored.export import Export
-from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Provenance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -30,7 +30,7 @@ from savings_kit.stored import export as stored_export
 from savings_kit.stored.export import Export
 from savings_kit.tables import numbers
 from savings_kit.tables.privacy import safe_name
-from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Provenance
 
 Meaning = frozenset[str]  # a key's words, in our vocabulary and in no order
 

@@ -39,8 +39,7 @@ from savings_kit.tables.open import (
     open_source,
     read_json,
 )
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import Table, from_frame, from_records
+from savings_kit.tables.table import Provenance, Table, from_frame, from_records
 from savings_kit.tables.totals import drop_totals
 
 CallSource: TypeAlias = files.PathLike | Sequence[files.PathLike] | pd.DataFrame | Sequence[dict[str, Any]]

@@ -15,10 +15,9 @@ from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
 from savings_kit.prices import spend
 from savings_kit.stats.intervals import Flags
-from savings_kit.tables.cells import MAX_COUNT, Cells
+from savings_kit.tables.cells import MAX_COUNT, Cells, read_times
 from savings_kit.tables.documents import Page
 from savings_kit.tables.table import Table, to_arrow
-from savings_kit.tables.times import read_times
 
 LABELS = ("run_id", "case", "arm", "repeat")  # which the user's own code may have written beside a call
 TEXTS = ("call_id", *LABELS, "purpose", "model", "provider", "price_context", "session")

@@ -17,10 +17,9 @@ from savings_kit.prices import apply
 from savings_kit.runs.grades import read_passed
 from savings_kit.stats.intervals import Flags, Ints
 from savings_kit.tables import numbers
-from savings_kit.tables.cells import BLANK, Cells
+from savings_kit.tables.cells import BLANK, Cells, read_times
 from savings_kit.tables.privacy import name_among
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.times import read_times
+from savings_kit.tables.table import Provenance
 from savings_kit.tables.totals import drop_totals
 
 PRODUCTION, JUDGE = "production", "judge"

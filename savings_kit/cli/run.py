@@ -255,7 +255,7 @@ def _show_answer(result: Any, form: str | None, *, gate: bool) -> None:
 
 def _show_baseline(journal: "Journal", form: str | None) -> None:
     from savings_kit.stored.journal import COUNTED, export_of
-    from savings_kit.tables.provenance import Provenance
+    from savings_kit.tables.table import Provenance
 
     runs = export_of(journal).runs
     provenance = Provenance.of(runs)

@@ -36,11 +36,11 @@ from savings_kit.effect import Effect, Measure
 from savings_kit.findings import Finding, Trait, accepting, has_trait
 from savings_kit.options import GateOptions
 from savings_kit.results import as_floats
+from savings_kit.schema import names_an_experiment
 from savings_kit.stats import implied_prices, suite
 from savings_kit.stats.intervals import Flags, Floats, Ints, z_score
 from savings_kit.stats.paired import Ratio, log_ratio_spread
 from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT
-from savings_kit.tables.column_words import names_an_experiment
 
 _MOST_UNPAIRED = 0.1  # of an arm's runs. Above it, absent runs go by the code `cases_unpaired`
 _PLACEHOLDER = 1e-4  # of the median cost: a run that costs less has no real price

@@ -59,7 +59,7 @@ from savings_kit.stats.verdict import (
 )
 from savings_kit.stored.export import FORMAT, FORMAT_VERSION, FORMATS, refuse_other_file, render
 from savings_kit.tables import files
-from savings_kit.tables.provenance import CARRYING_COLUMNS
+from savings_kit.tables.table import CARRYING_COLUMNS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -29,8 +29,7 @@ from savings_kit.stats.resampling import (
 )
 from savings_kit.stats.verdict import MINIMUM_CASES, Judgement, judge
 from savings_kit.stored.export import Export, settings_of
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import columns_in
+from savings_kit.tables.table import Provenance, columns_in
 
 # What becomes of a run. It counts if that is "ok"; otherwise this is why it is left out.
 FATES = (*schema.STATUSES, "unpaired", "cost_unknown")

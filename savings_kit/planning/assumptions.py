@@ -16,10 +16,9 @@ from savings_kit.planning.pilot import Study, read_pilot, without_pilot
 from savings_kit.stats.intervals import Floats, Ints
 from savings_kit.stats.resampling import BASELINE
 from savings_kit.stored.export import Export
-from savings_kit.tables.cells import BLANK, Cells
+from savings_kit.tables.cells import BLANK, Cells, Moment, moment
 from savings_kit.tables.money import read_amounts
 from savings_kit.tables.open import open_table
-from savings_kit.tables.times import Moment, moment
 
 DAYS = 30
 HEADROOM = 1.25  # the variant may cost more than the baseline

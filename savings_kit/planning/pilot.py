@@ -38,7 +38,7 @@ from savings_kit.stats.simulation import (
     sampled,
     with_spread,
 )
-from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Provenance
 
 Value = TypeVar("Value")
 Assumed = float | Literal["observed"]

@@ -26,7 +26,7 @@ from savings_kit.runs.sources import Source
 from savings_kit.stats.intervals import Floats
 from savings_kit.stats.power import MAX_RUNS, exact_power, first_size
 from savings_kit.stats.verdict import MINIMUM_CASES
-from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Provenance
 
 MAX_POWER_RUNS = 1_000_000_000
 

@@ -24,10 +24,8 @@ from savings_kit.prices.lists import (
 from savings_kit.prices.spend import Request
 from savings_kit.stats.intervals import Flags, Floats
 from savings_kit.tables import files
-from savings_kit.tables.cells import Cells
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import from_frame
-from savings_kit.tables.times import read_times
+from savings_kit.tables.cells import Cells, read_times
+from savings_kit.tables.table import Provenance, from_frame
 
 Prices: TypeAlias = files.PathLike | pd.DataFrame | Mapping[str, Any]
 GENAI_PRICES = "genai-prices"

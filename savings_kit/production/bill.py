@@ -50,9 +50,8 @@ from savings_kit.production.sums import (
 from savings_kit.results import Gated, plain
 from savings_kit.stats.intervals import Flags, Floats
 from savings_kit.tables import files, open
-from savings_kit.tables.cells import about_the_rest, drop_unreadable, take_by_words
+from savings_kit.tables.cells import about_the_rest, drop_unreadable, moment, read_times, take_by_words
 from savings_kit.tables.table import Table, plain_array
-from savings_kit.tables.times import moment, read_times
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

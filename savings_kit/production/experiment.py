@@ -44,8 +44,8 @@ from savings_kit.production.records import (
 )
 from savings_kit.production.sums import DAY, Window, period_start, seconds_of, start_of
 from savings_kit.stats.intervals import Flags, Floats, Ints
+from savings_kit.tables.cells import read_times
 from savings_kit.tables.table import as_text, without_point_zero
-from savings_kit.tables.times import read_times
 from savings_kit.tables.unused_columns import rivals_of
 
 EVERYONE = "all"  # the tenant of records that have none

@@ -227,7 +227,7 @@ class LiveResult(Challenged):
     trials: tuple[Trial, ...]
     days: Window  # that the records span
     feed: Feed
-    lately: Lately | None
+    recent: Lately | None
     spending: Spending
 
     def _window(self) -> Mapping[str, str | None]:

@@ -20,7 +20,7 @@ from savings_kit.answer import Answer, Blocker
 from savings_kit.challenges import readings
 from savings_kit.challenges.readings import OUTPUT, USUAL_PRICES, Challenge, Sums
 from savings_kit.challenges.trials import Shown, Statistic, Trial, doubts_from, try_all
-from savings_kit.effect import Effect, Goal, Measure, as_floats
+from savings_kit.effect import Effect, Goal, Measure
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding
 from savings_kit.option_declaration import lists_options
@@ -48,6 +48,7 @@ from savings_kit.results import (
     Estimate,
     Gated,
     HoldsMappings,
+    as_floats,
     converted,
     plain,
     window_of,
@@ -493,14 +494,14 @@ class _Accounts:
         recorded, arms, tenants = _with_few_blanks_filled([experiment.tenants[name] for name in names])
         figures = estimator.figures(arms, tenants)
         saved, trials = figures.saved, self._trials(names, recorded, arms, figures)
-        lately = None
+        recent = None
         if not any(arm.has_expensive_blanks for arm in recorded):  # the sums by day put blanks at the mean
             saving = (
                 partial(health.saving_in, health.costs_of, options.confidence)
                 if figures.bill
                 else self._in_tokens
             )
-            lately = health.recent_saving(experiment, names, saved, saving=saving, deciding=saving)
+            recent = health.recent_saving(experiment, names, saved, saving=saving, deciding=saving)
         findings = [
             *doubts_from(trials),
             *about_split(estimator, arms, tenants),
@@ -512,7 +513,7 @@ class _Accounts:
             ),
             *_about_spellings(self.spellings[name.strip().casefold()] for name in names),
             *self.feed.findings,
-            *(lately.findings() if lately else ()),
+            *(recent.findings() if recent else ()),
             *experiment.about_filled_blanks(recorded),
             *about_dates,
             # Single turns flatter shaping, so a loss stands.
@@ -546,7 +547,7 @@ class _Accounts:
             trials=trials,
             least_loss=loss,
             feed=self.feed,
-            lately=lately,
+            recent=recent,
         )
 
     def _weighed(self, input: Any, output: Any) -> Any:

@@ -15,16 +15,13 @@ from savings_kit import checks, schema
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, about_each
 from savings_kit.prices.lists import spellings
-from savings_kit.production.sums import DAY, seconds_of
-from savings_kit.production.sums import Period as Period
-from savings_kit.production.sums import date_of as date_of
+from savings_kit.production.sums import DAY, Period, seconds_of
 from savings_kit.stats.intervals import Floats
-from savings_kit.tables.cells import BLANK, Cells, holds_numbers
+from savings_kit.tables.cells import BLANK, Cells, holds_numbers, read_times
 from savings_kit.tables.money import read_amounts
 from savings_kit.tables.numbers import currency_code
 from savings_kit.tables.open import open_table
 from savings_kit.tables.table import is_text
-from savings_kit.tables.times import read_times
 from savings_kit.tables.totals import drop_totals
 
 _AMOUNT, _START, _END = "billed_cost", "charge_period_start", "charge_period_end"

@@ -31,13 +31,11 @@ from savings_kit.schema import ROLES, Columns, Schema, plain_name
 from savings_kit.stats.intervals import Flags, Ints
 from savings_kit.stored.export import from_lines, is_simulated
 from savings_kit.tables import open, privacy
-from savings_kit.tables.cells import Cells, blanks, take_by_words
+from savings_kit.tables.cells import Cells, blanks, read_times, take_by_words
 from savings_kit.tables.chunks import ROWS, chunks, of_stream
 from savings_kit.tables.files import passed_over, refuse_same_file
 from savings_kit.tables.money import one_currency
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import Table, from_frame, plain_array
-from savings_kit.tables.times import read_times
+from savings_kit.tables.table import Provenance, Table, from_frame, plain_array
 from savings_kit.tables.totals import drop_totals
 
 Values = TypeVar("Values")

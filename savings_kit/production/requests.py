@@ -41,13 +41,20 @@ from savings_kit.production.experiment import (
 )
 from savings_kit.production.records import COUNT, Reading, RecordCells, Rows, Summary, Sums, summarise
 from savings_kit.runs.grades import read_passed
+from savings_kit.schema import names_a_group
 from savings_kit.stats.intervals import Floats
 from savings_kit.tables import chunks, files, open
 from savings_kit.tables.cells import BLANK
-from savings_kit.tables.column_words import names_a_group
 from savings_kit.tables.documents import as_object
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import Table, at_path, from_frame, is_text, plain_array, with_columns
+from savings_kit.tables.table import (
+    Provenance,
+    Table,
+    at_path,
+    from_frame,
+    is_text,
+    plain_array,
+    with_columns,
+)
 
 TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
 _LABELS = ("request", "cluster", "arm", "tenant", "passed", "time", "input_tokens_before")

@@ -13,7 +13,7 @@ import pandas as pd
 
 from savings_kit.errors import ConfigurationError
 from savings_kit.stats.intervals import Flags, Floats
-from savings_kit.tables.times import Moment, moment
+from savings_kit.tables.cells import Moment, moment
 
 HOUR, DAY = 3600, 86_400  # seconds
 

@@ -38,6 +38,7 @@ from savings_kit.production.requests import read_grades, refuse_blank, summarise
 from savings_kit.production.sums import HOUR, Window
 from savings_kit.results import Estimate, converted, estimate, plain
 from savings_kit.runs.table import choose_arms
+from savings_kit.schema import names_a_group
 from savings_kit.stats import unpaired
 from savings_kit.stats.intervals import Flags, Floats
 from savings_kit.stats.unpaired import (
@@ -51,7 +52,6 @@ from savings_kit.stats.unpaired import (
     Sample,
 )
 from savings_kit.stats.verdict import NO_INTERVAL, Intervals, objections_to, reasons_among
-from savings_kit.tables.column_words import names_a_group
 from savings_kit.tables.money import read_amounts
 
 if TYPE_CHECKING:
@@ -307,13 +307,13 @@ class _Test:
 
     def result(self) -> TrafficComparison:
         options, experiment, effect = self.options, self.experiment, self._whole_effect()
-        trials, lately = (
+        trials, recent = (
             (self._trials(effect), self._recent_saving(effect)) if effect.has_enough else ((), None)
         )
         feed = health.check_feed(experiment)
         found = [
             *feed.findings,
-            *(lately.findings(f"a higher cost for each {effect.per}") if lately else ()),
+            *(recent.findings(f"a higher cost for each {effect.per}") if recent else ()),
             *doubts_from(trials),
             *self._about_split(),
             *self._about_gaps(),
@@ -357,7 +357,7 @@ class _Test:
             goal=Goal(options.goal, options.cost_margin),
             trials=trials,
             feed=feed,
-            lately=lately,
+            recent=recent,
             unrated=sum(arm.runs - arm.graded for arm in self.arms),
         )
 

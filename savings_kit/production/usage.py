@@ -45,11 +45,10 @@ from savings_kit.schema import MAX_RUN_TOKENS
 from savings_kit.stats import unpaired
 from savings_kit.stats.intervals import Flags, Floats, Ints, newcombe, wilson
 from savings_kit.stats.unpaired import BINS, MINIMUM_ARM, STANDARD, SUSPICIOUS, HoldoutMethod, Sample, bin_of
-from savings_kit.tables import column_words, files, open
+from savings_kit.tables import files, open
 from savings_kit.tables.cells import BLANK
 from savings_kit.tables.money import one_currency, read_amounts
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import plain_array
+from savings_kit.tables.table import Provenance, plain_array
 
 ARMS = ("holdout", "shaped")  # the baseline is first
 _SPELLINGS = {"shaped": 1, "holdout": 0, "hold-out": 0, "held out": 0, "held-out": 0}
@@ -140,7 +139,7 @@ def _checked(cells: RecordCells) -> Rows:
         cells.refuse(
             "input_saved", differs, "is not input_tokens_before minus input_tokens_after. Correct it."
         )
-    for ours, looks_like in column_words.HINTS.items():
+    for ours, looks_like in schema.HINTS.items():
         if (
             ours not in cells
             and ours not in cells.columns

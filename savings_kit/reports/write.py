@@ -35,8 +35,8 @@ from savings_kit.runs.table import BASELINE_NAMES
 from savings_kit.show.document import NO_MATHS, printable
 from savings_kit.stored.export import as_read
 from savings_kit.tables import files
+from savings_kit.tables.cells import moment
 from savings_kit.tables.documents import read_document, to_json
-from savings_kit.tables.times import moment
 
 _RUNS = "runs.json"  # in a report only if the runs were given in memory
 _LOAD_RESULT = "import pathlib, pickle\nresult = pickle.loads(pathlib.Path('result.pickle').read_bytes())"

@@ -18,7 +18,7 @@ from savings_kit.stored import journal
 from savings_kit.stored.export import combined, refuse_if_incomplete
 from savings_kit.tables import files, numbers
 from savings_kit.tables.privacy import name_among
-from savings_kit.tables.provenance import CARRYING_COLUMNS, Provenance
+from savings_kit.tables.table import CARRYING_COLUMNS, Provenance
 
 # How the earlier running went says nothing of this comparison. A timeout's missing spend does.
 _OF_ITS_OWN_RUNNING = BY_TOPIC["A comparison that savings_kit ran"].keys() - {"timeouts"}

@@ -21,7 +21,7 @@ from savings_kit.prices.lists import PriceList
 from savings_kit.prices.spend import NOTHING, Request, Spend, total
 from savings_kit.results import plain
 from savings_kit.stats.intervals import ROUNDING
-from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Provenance
 
 Fields: TypeAlias = Mapping[str, Any]
 

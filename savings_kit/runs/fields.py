@@ -21,12 +21,11 @@ from savings_kit.runs.grades import has_rule
 from savings_kit.runs.shapes import is_wide
 from savings_kit.runs.table import choose_rows, columns_of, locate_columns
 from savings_kit.stats.intervals import Floats, Ints
-from savings_kit.tables import column_words, numbers
+from savings_kit.tables import numbers
 from savings_kit.tables.cells import Cells
 from savings_kit.tables.numbers import PASS_WORDS
 from savings_kit.tables.privacy import safe_name
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import Table, inner_paths, plain_array, with_paths
+from savings_kit.tables.table import Provenance, Table, inner_paths, plain_array, with_paths
 
 _SAMPLED = 200  # distinct values, to tell what a field holds
 _BLANKS = ["", "nan", "null", "n/a", "na"]
@@ -102,7 +101,7 @@ class Field:
         # A label is short text, a prompt or a whole number, and is on nearly every row.
         self.is_label = (
             (self.codes < 0).mean() <= 0.1
-            and (column_words.may_name_by_prompt(name) or not any(map(checks.is_long_text, sample)))
+            and (schema.may_name_by_prompt(name) or not any(map(checks.is_long_text, sample)))
             and not (self.is_number and (amounts % 1).any())
         )
 
@@ -186,10 +185,10 @@ def _located(table: Table, options: ReadOptions) -> Cells:
 
 def _suggests_a_role(path: str) -> bool:
     return (
-        column_words.may_be_used(path)
-        or column_words.looks_like_grade(path)
-        or column_words.looks_like_arm(path)
-        or column_words.looks_like_case(path, holds_numbers=False)
+        schema.may_be_used(path)
+        or schema.looks_like_grade(path)
+        or schema.looks_like_arm(path)
+        or schema.looks_like_case(path, holds_numbers=False)
     )
 
 
@@ -244,14 +243,14 @@ def _candidates(role: str, read: str, others: list[Field]) -> list[Candidate]:
 
 
 def _is_result(field: Field) -> bool:
-    return column_words.looks_like_outcome(field.name) or column_words.may_be_rival(field.name)
+    return schema.looks_like_outcome(field.name) or schema.may_be_rival(field.name)
 
 
 def _may_be_case(field: Field) -> bool:
-    is_named = column_words.looks_like_case(field.name, holds_numbers=field.is_number)
+    is_named = schema.looks_like_case(field.name, holds_numbers=field.is_number)
     if not field.is_label or len(field.values) < 2 or field.is_yes_or_no:
         return False
-    return is_named or not (field.is_number or _is_result(field) or column_words.looks_like_arm(field.name))
+    return is_named or not (field.is_number or _is_result(field) or schema.looks_like_arm(field.name))
 
 
 def _may_be_arm(field: Field) -> bool:
@@ -261,16 +260,16 @@ def _may_be_arm(field: Field) -> bool:
         or _is_result(field)
     ):
         return False
-    return column_words.looks_like_arm(field.name) or not (field.is_number or field.is_yes_or_no)
+    return schema.looks_like_arm(field.name) or not (field.is_number or field.is_yes_or_no)
 
 
 def _merit_as_case(field: Field) -> tuple[int, bool]:
-    return len(field.values), column_words.looks_like_case(field.name, holds_numbers=True)
+    return len(field.values), schema.looks_like_case(field.name, holds_numbers=True)
 
 
 def _merit_as_arm(field: Field) -> tuple[bool, bool]:
-    is_like_case = column_words.looks_like_case(field.name, holds_numbers=True)
-    return column_words.looks_like_arm(field.name), not is_like_case
+    is_like_case = schema.looks_like_case(field.name, holds_numbers=True)
+    return schema.looks_like_arm(field.name), not is_like_case
 
 
 def _pairs(one: Field, other: Field) -> Ints:
@@ -298,8 +297,8 @@ def _wide_templates(fields: Fields) -> list[Candidate]:
         words = list(re.finditer(r"[^\W_]+", name))[:8] if field.is_number and len(name) < 200 else []
         for first, last in itertools.combinations_with_replacement(words, 2):
             before, arm, after = name[: first.start()], name[first.start() : last.end()], name[last.end() :]
-            role = column_words.kind_of(f"{before} {after}")
-            if role in _MEASURES and column_words.may_name_an_arm(arm):
+            role = schema.kind_of(f"{before} {after}")
+            if role in _MEASURES and schema.may_name_an_arm(arm):
                 names[role, f"{before}{{arm}}{after}"].append(name)
     return [
         naming(role, template)
@@ -308,7 +307,7 @@ def _wide_templates(fields: Fields) -> list[Candidate]:
         if role == measure
         and len(alike) > 1
         # Kinds of token, such as input_tokens and context_tokens, are of one run.
-        and not all(column_words.names_tokens(name) and column_words.side_of_tokens(name) for name in alike)
+        and not all(schema.names_tokens(name) and schema.side_of_tokens(name) for name in alike)
     ]
 
 
@@ -316,12 +315,12 @@ def _with_partner(candidate: Candidate, fields: Fields) -> Candidate:
     """Where a template fits a column of no arm, such as ``cost_delta``, a second one tells which are the arms."""
     pattern = schema.name_pattern(candidate.label)
     found = [match["arm"] for match in map(pattern.fullmatch, fields.every) if match]
-    arms = list(filter(column_words.may_name_an_arm, found))
+    arms = list(filter(schema.may_name_an_arm, found))
     if len(arms) == len(found):
         return candidate
     for name in fields.every:
         template = name.replace(arms[0], "{arm}", 1)
-        roles = column_words.roles_of(template.replace("{arm}", "")) & {"passed", *schema.TOKEN_COLUMNS}
+        roles = schema.roles_of(template.replace("{arm}", "")) & {"passed", *schema.TOKEN_COLUMNS}
         is_whole = all(template.replace("{arm}", arm) in fields.every for arm in arms)
         if template not in (name, candidate.label) and len(roles) == 1 and is_whole:
             return Candidate(
@@ -332,14 +331,14 @@ def _with_partner(candidate: Candidate, fields: Fields) -> Candidate:
 
 def _spending(fields: Fields, role: str) -> Ranking:
     is_cost = role == "cost"
-    is_named = column_words.names_money if is_cost else column_words.names_tokens
+    is_named = schema.names_money if is_cost else schema.names_tokens
     found = [
         each
         for each in fields.free
-        if each.is_number and is_named(each.name) and not column_words.is_no_spend(each.name)
+        if each.is_number and is_named(each.name) and not schema.is_no_spend(each.name)
     ]
     if is_cost:
-        found.sort(key=lambda each: (column_words.kind_of(each.name) != role, len(each.name)))
+        found.sort(key=lambda each: (schema.kind_of(each.name) != role, len(each.name)))
     kinds = [role] if is_cost else [*schema.TOKEN_COLUMNS, role]
     read = ", ".join(filter(None, map(fields.read.get, kinds)))
     return Ranking(_candidates(role, read, found), not (read or _agree(found)))
@@ -381,12 +380,12 @@ def _named_as_grades(fields: Fields) -> tuple[list[Field], list[Field]]:
     for field in fields.free:
         name = field.name
         if (
-            not (column_words.names_a_grade(name) or column_words.names_success(name))
-            or column_words.names_the_top_score(name.rpartition(".")[2])
-            or column_words.looks_like_spend(name)
+            not (schema.names_a_grade(name) or schema.names_success(name))
+            or schema.names_the_top_score(name.rpartition(".")[2])
+            or schema.looks_like_spend(name)
         ):
             continue
-        if column_words.lower_is_better(name):
+        if schema.lower_is_better(name):
             against += [field] if len(field.values) > 1 else []
         elif _can_grade(field):
             usable.append(field)
@@ -422,7 +421,7 @@ def _objects_of_scores(usable: list[Field]) -> dict[str, list[Field]]:
     parts = defaultdict(list)
     for field in usable:
         parent = field.name.rpartition(".")[0]
-        if field.is_number and column_words.names_several_scores(parent):
+        if field.is_number and schema.names_several_scores(parent):
             parts[parent].append(field)
     return {parent: each for parent, each in parts.items() if len(each) > 1}
 
@@ -448,7 +447,7 @@ def _scored(name: str, parts: list[Field], top: float | None, options: ReadOptio
 
 def _stated_top(fields: Fields) -> float | None:
     """Give the highest possible score, if the records state one and the same."""
-    stated = [each for name, each in fields.every.items() if column_words.names_the_top_score(name)]
+    stated = [each for name, each in fields.every.items() if schema.names_the_top_score(name)]
     if len(stated) != 1 or len(stated[0].values) != 1 or not stated[0].is_number:
         return None
     top = float(np.nanmax(stated[0].amounts))

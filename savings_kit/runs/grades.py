@@ -16,7 +16,7 @@ from savings_kit.stats.intervals import ROUNDING, Flags, Floats, Ints
 from savings_kit.tables import numbers, privacy
 from savings_kit.tables.cells import BLANK, Cells, named
 from savings_kit.tables.numbers import PASS_WORDS
-from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Provenance
 
 _OK, _ERROR = schema.STATUSES.index("ok"), schema.STATUSES.index("error")
 _FAILED = ("failed", "failure")  # may be said of the run, or of its answer

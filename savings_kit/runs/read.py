@@ -20,7 +20,7 @@ from savings_kit.runs.table import arm_names, choose_arms, choose_baseline, read
 from savings_kit.stored.export import Export, refuse_if_incomplete
 from savings_kit.tables import files
 from savings_kit.tables.open import as_frame
-from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Provenance
 
 __all__ = [
     "Source",
@@ -48,7 +48,7 @@ def read_runs(source: Source, **given: Any) -> pd.DataFrame:
         One row a run, with `case`, `arm`, `passed`, `cost`, `status`, and whichever optional columns the source has.
 
     Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
+        InputError: A file or table cannot be read as it stands. The message names the place and the fix.
         ConfigurationError: An option is wrong, or a run is there twice.
 
     Examples:
@@ -72,7 +72,7 @@ def read_export(path: files.PathLike, **given: Any) -> Export:
         The `Export`: its runs, and all that it states about them.
 
     Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
+        InputError: A file or table cannot be read as it stands. The message names the place and the fix.
         ConfigurationError: An option is wrong, or a run is there twice.
 
     Examples:
@@ -97,7 +97,7 @@ def read_exports(path: files.PathLike, **given: Any) -> list[Export]:
         An `Export` for each comparison, in the file's order.
 
     Raises:
-        InputError: A file or table cannot be read as it stands. The message names the place and the cure.
+        InputError: A file or table cannot be read as it stands. The message names the place and the fix.
         ConfigurationError: An option is wrong, or a run is there twice.
 
     Examples:

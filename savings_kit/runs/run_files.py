@@ -22,7 +22,6 @@ from savings_kit.prices import spend
 from savings_kit.prices.apply import request_table
 from savings_kit.runs.shapes import runs_in
 from savings_kit.runs.table import columns_of
-from savings_kit.tables import column_words
 from savings_kit.tables.cells import Cells
 from savings_kit.tables.files import Pattern
 from savings_kit.tables.open import Json, open_content, open_table
@@ -153,7 +152,7 @@ def holds_only_grades(path: Path, columns: schema.Columns) -> bool:
     header = open_table(
         path, schema.RUNS, {"passed": columns["passed"]} if "passed" in columns else {}
     ).header
-    return not any(column_words.roles_of(name) & {"cost", "output_tokens"} for name in header)
+    return not any(schema.roles_of(name) & {"cost", "output_tokens"} for name in header)
 
 
 def _graded(path: Path, keys: list[str], columns: schema.Columns) -> list[Part]:

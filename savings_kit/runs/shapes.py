@@ -14,7 +14,7 @@ import pandas as pd
 from savings_kit import checks, schema, wording
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, about_each
-from savings_kit.tables import column_words, numbers
+from savings_kit.tables import numbers
 from savings_kit.tables.cells import Cells
 from savings_kit.tables.money import names_a_unit
 from savings_kit.tables.open import Json, list_under
@@ -23,7 +23,7 @@ from savings_kit.tables.table import Table, from_records
 _INHERITED = ("arm", "case", "currency")  # what a record says of all the runs below it
 _DEEPEST, _MOST_KEYS = 6, 200  # in looking for lists
 _SAY_WHERE = "Say where they are with records= or --records."
-_roles_of = lru_cache(maxsize=4096)(column_words.roles_of)
+_roles_of = lru_cache(maxsize=4096)(schema.roles_of)
 
 
 def runs_in(content: Json, path: str | None, columns: schema.Columns) -> Table:
@@ -59,7 +59,7 @@ def failures_apart(document: Any, read: list[str]) -> list[Finding]:
         for path, items in _lists(document).items()
         if path not in read
         and path.rpartition(".")[0] in beside
-        and column_words.names_failures(path.rpartition(".")[2])
+        and schema.names_failures(path.rpartition(".")[2])
     }
     if not apart or any(map(schema.PLACEHOLDER.search, read)):
         return []
@@ -80,7 +80,7 @@ def is_one_run(document: dict[str, Any], columns: schema.Columns) -> bool:
 def _likeness(record: dict[str, Any], columns: schema.Columns) -> int:
     names = list(map(str, record))
     return schema.RUNS.recognised(names, columns) + len(
-        column_words.candidates(names, []).keys() - {"cost", "model"}
+        schema.candidates(names, []).keys() - {"cost", "model"}
     )
 
 
@@ -129,7 +129,7 @@ def _together(lists: dict[str, list[Any]]) -> str | None:
     parents = {path.rpartition(".")[0] for path in lists}
     records = [items[0] for items in lists.values()]
     are_alike = len(parents) == 1 and len(set(map(frozenset, records))) == 1
-    if any(map(column_words.names_failures, lists)) or (are_alike and _has_role(records[0], "arm")):
+    if any(map(schema.names_failures, lists)) or (are_alike and _has_role(records[0], "arm")):
         return ",".join(lists)
     return f"{parents.pop()}.{{arm}}".lstrip(".") if are_alike else None
 
@@ -148,7 +148,7 @@ def _below(path: str, record: Any) -> list[str]:
 
 def _holds_spend(record: dict[str, Any]) -> bool:
     return any(
-        column_words.looks_like_spend(str(key)) or (isinstance(value, dict) and _holds_spend(value))
+        schema.looks_like_spend(str(key)) or (isinstance(value, dict) and _holds_spend(value))
         for key, value in record.items()
     )
 
@@ -218,8 +218,8 @@ def _labels_of(parent: dict[str, Any]) -> dict[str, Any]:
 
 @lru_cache(maxsize=4096)
 def _may_label(name: str) -> bool:
-    is_measure = column_words.may_be_rival(name) or column_words.looks_like_spend(name)
-    return _roles_of(name) <= {"case", "arm"} and not is_measure and not column_words.names_a_step(name)
+    is_measure = schema.may_be_rival(name) or schema.looks_like_spend(name)
+    return _roles_of(name) <= {"case", "arm"} and not is_measure and not schema.names_a_step(name)
 
 
 def _inherited(labels: dict[str, Any] | None, record: dict[str, Any]) -> dict[str, Any]:
@@ -351,7 +351,7 @@ def _matched_by_role(
     table: Table, arms: Mapping[Fill, Fill], positions: Positions, findings: list[Finding]
 ) -> Positions:
     """Match two columns, such as before and after, to two arms, if each pair has one name that is like "baseline"."""
-    ranked = [{column_words.baseline_likeness(fill[0]): fill for fill in pair} for pair in (arms, positions)]
+    ranked = [{schema.baseline_likeness(fill[0]): fill for fill in pair} for pair in (arms, positions)]
     if {len(arms), len(positions), *map(len, ranked)} != {2}:
         return {}
     ours, theirs = ([pair[max(pair)], pair[min(pair)]] for pair in ranked)
@@ -373,7 +373,7 @@ def _unnamed_columns(
             arm = re.escape(schema.plain_name(fill[0]))
             rest, times = re.subn(rf"(^|_){arm}(?=_|$)", "", schema.plain_name(name))
             if times == 1 and (
-                _OF_ONE_RUN & _roles_of(rest) or column_words.may_be_rival(rest) or names_a_unit(rest)
+                _OF_ONE_RUN & _roles_of(rest) or schema.may_be_rival(rest) or names_a_unit(rest)
             ):
                 groups[rest.strip("_")][fill] = position
                 break
@@ -388,7 +388,7 @@ def _unnamed_columns(
 
 def refuse_steps(cells: Cells) -> None:
     """Taken as repeats, a run's steps would make the version that takes more of them look cheaper."""
-    steps = free_columns(cells, column_words.names_a_step)
+    steps = free_columns(cells, schema.names_a_step)
     if not steps or "case" not in cells or "repeat" in cells or "run_id" in cells:
         return
     position, heading = steps[0]

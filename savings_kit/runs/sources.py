@@ -22,15 +22,14 @@ from savings_kit.runs.shapes import is_one_run
 from savings_kit.runs.table import NoRows, SourceRuns, columns_of, load_table
 from savings_kit.runs.tools import harbor, inspect_ai, promptfoo, pydantic_evals
 from savings_kit.runs.tools.batch import APPLIED_OPTIONS
+from savings_kit.schema import baseline_likeness
 from savings_kit.stored import export as stored_export
 from savings_kit.stored import journal
 from savings_kit.stored.export import Export
 from savings_kit.tables import documents, files, privacy
-from savings_kit.tables.column_words import baseline_likeness
 from savings_kit.tables.files import Pattern
 from savings_kit.tables.open import Json, as_frame, matched_by, open_content
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import Table, from_frame
+from savings_kit.tables.table import Provenance, Table, from_frame
 
 OneSource: TypeAlias = files.PathLike | pd.DataFrame
 Source: TypeAlias = OneSource | Export | Sequence[OneSource] | Mapping[str, OneSource]

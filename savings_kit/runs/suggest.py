@@ -29,11 +29,10 @@ from savings_kit.runs.fields import (
 from savings_kit.runs.grades import has_rule
 from savings_kit.runs.shapes import runs_in, ways_in
 from savings_kit.runs.table import columns_of, named_baseline, read_totals, totals_table
-from savings_kit.tables import column_words, files
+from savings_kit.tables import files
 from savings_kit.tables.cells import Cells
 from savings_kit.tables.open import Json, open_content
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import Table, from_frame, from_records
+from savings_kit.tables.table import Provenance, Table, from_frame, from_records
 
 BOTH_ARMS = ("baseline", "variant")
 _AS_IT_IS = Candidate("as it is")
@@ -201,7 +200,7 @@ def _content(item: object, options: ReadOptions) -> Table | Json | None:
 
     def likeness(cells: Sequence[str]) -> int:
         """Allow a header that has none of our names."""
-        has_spend = any(len(cell) < 60 and column_words.looks_like_spend(cell) for cell in cells)
+        has_spend = any(len(cell) < 60 and schema.looks_like_spend(cell) for cell in cells)
         return schema.RUNS.recognised(cells, columns_of(options)) or (has_spend and len(cells) > 1)
 
     return open_content(path, likeness, options.sheet)
@@ -253,8 +252,8 @@ def propose_totals(source: Any, options: Mapping[str, Any]) -> Proposal:
             if "passes" not in fields.read
             and not options.get("ungraded")
             and each.is_number
-            and column_words.names_success(name)
-            and not column_words.names_a_share(name)
+            and schema.names_success(name)
+            and not schema.names_a_share(name)
         ]
         given = TableOptions.among(options)
         trial = merged(*(naming("passes", name).options for name in counts[:1]), given)

@@ -25,7 +25,7 @@ from savings_kit.runs import grades
 from savings_kit.runs.shapes import free_columns, is_wide, one_row_a_run, refuse_steps
 from savings_kit.schema import CASE_ORDER
 from savings_kit.stats.intervals import Floats, Ints
-from savings_kit.tables import column_words, numbers, privacy
+from savings_kit.tables import numbers, privacy
 from savings_kit.tables.cells import (
     Cells,
     about_the_rest,
@@ -41,8 +41,7 @@ from savings_kit.tables.documents import Page
 from savings_kit.tables.money import one_currency, read_amounts
 from savings_kit.tables.open import open_table
 from savings_kit.tables.privacy import name_among
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import Table, inner_paths, plain_array, to_arrow, with_paths
+from savings_kit.tables.table import Provenance, Table, inner_paths, plain_array, to_arrow, with_paths
 from savings_kit.tables.totals import drop_totals
 from savings_kit.tables.unused_columns import Unread, as_grade, rivals_of
 
@@ -183,7 +182,7 @@ def locate_columns(
     provenance.grading = provenance.grading or grading
     if (stored or provenance.grading) and "score" in table.header and "score" not in columns.values():
         cells.take("score", table.header.index("score"))
-    cells.table = with_paths(cells.table, [path for path in inner if column_words.may_be_used(path)])
+    cells.table = with_paths(cells.table, [path for path in inner if schema.may_be_used(path)])
     return cells, provenance, take_by_words(cells, schema.RUNS.names.keys() - columns)
 
 
@@ -281,9 +280,7 @@ def of_scorers(
     }
     if (quality := _quality(data, grading)) is None:
         return {}
-    found = (
-        {Rival(Kind.TURNED, chosen): 1 - quality} if chosen and column_words.lower_is_better(chosen) else {}
-    )
+    found = {Rival(Kind.TURNED, chosen): 1 - quality} if chosen and schema.lower_is_better(chosen) else {}
     for name in dict.fromkeys(name for scores in others for name in scores):
         found |= as_grade(Unread(name, to_arrow([scores.get(name) for scores in others]), "."), quality)
     return found
@@ -374,7 +371,7 @@ def _matching(values: list[str], wanted: Any, lacking: str) -> list[int]:
 def _label_columns(cells: Cells, labels: Sequence[str]) -> dict[str, pa.Array]:
     """Read those that were asked for, and those that name an experiment, so that a mixture of them can be seen."""
     columns = {name: cells.text(name) for name in labels if name not in schema.RUNS.names}
-    for position, name in free_columns(cells, column_words.names_an_experiment):
+    for position, name in free_columns(cells, schema.names_an_experiment):
         if name not in (*schema.RUNS.names, *columns):
             with suppress(InputError):  # it holds no labels
                 cells.take(name, position)
@@ -533,13 +530,13 @@ def _telling_apart(first: dict[str, Any], second: dict[str, Any]) -> str:
         if isinstance(first[name], str | int)
         and privacy.may_quote(str(first[name]), name)
         and schema.RUNS.named_by(name, {}) not in _RESULTS
-        and column_words.kind_of(name) not in ("seconds", "passed")
-        and not (column_words.looks_like_reply(name) or column_words.looks_like_spend(name))
+        and schema.kind_of(name) not in ("seconds", "passed")
+        and not (schema.looks_like_reply(name) or schema.looks_like_spend(name))
     ]
     if not labels:
         return ""
     label = min(
-        labels, key=lambda name: (not column_words.names_an_experiment(name), str(first[name])[:1].isdigit())
+        labels, key=lambda name: (not schema.names_an_experiment(name), str(first[name])[:1].isdigit())
     )
     where = {"where": {label: first[label]}}
     return (

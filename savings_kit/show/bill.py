@@ -23,7 +23,7 @@ from savings_kit.show.parts import (
     rows_of,
     table,
 )
-from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Provenance
 from savings_kit.wording import capitalised, count, joined, less_or_more, sentences, short, signed_percent
 
 STEPS = {  # its label, and its words for a fall and for a rise

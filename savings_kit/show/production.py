@@ -173,9 +173,9 @@ def _bill_line(result: Live, saved: MoneyFigure, otherwise: str) -> str:
 
 def _recent_saving(result: Live, write: Writer) -> str:
     """`write` gives an amount with its unit."""
-    if result.lately is None or not result.feed.is_concurrent:
+    if result.recent is None or not result.feed.is_concurrent:
         return ""
-    name, (value, low, high) = capitalised(result.lately.name), astuple(result.lately.saved)
+    name, (value, low, high) = capitalised(result.recent.name), astuple(result.recent.saved)
     if None in (value, low, high):
         return f"{name} had too few records for a figure."
     ends = span_saved(low, high, write)

@@ -28,8 +28,7 @@ from savings_kit.stored.upgrade import Fields
 from savings_kit.tables import files, numbers
 from savings_kit.tables.documents import page_of, to_json
 from savings_kit.tables.open import Json, list_under
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import Table, from_records
+from savings_kit.tables.table import Provenance, Table, from_records
 
 FORMAT, FORMAT_VERSION = "savings-kit/comparison", 1
 FORMATS = ("csv", "json")

@@ -23,8 +23,7 @@ from savings_kit.stored.export import Export, combined, stated_settings, with_se
 from savings_kit.tables import files
 from savings_kit.tables.documents import parse_json
 from savings_kit.tables.privacy import short_name
-from savings_kit.tables.provenance import Provenance
-from savings_kit.tables.table import from_records
+from savings_kit.tables.table import Provenance, from_records
 
 FORMAT, FORMAT_VERSION = "savings-kit/journal", 2
 ARMS = ("baseline", "variant")

@@ -17,9 +17,8 @@ import pyarrow.parquet
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.progress import Tick, no_tick
-from savings_kit.schema import Columns, Schema
+from savings_kit.schema import HINTS, Columns, Schema, kind_of, names_a_group
 from savings_kit.tables import files
-from savings_kit.tables.column_words import HINTS, kind_of, names_a_group
 from savings_kit.tables.documents import check_depth, each_document, looks_like_json, parse_json
 from savings_kit.tables.money import alone_in, names_a_unit
 from savings_kit.tables.open import LABEL, PARQUET_MAGIC, ZIP_MAGIC, Delimited, Stream, open_table

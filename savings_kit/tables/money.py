@@ -13,7 +13,7 @@ from savings_kit import schema
 from savings_kit.errors import InputError, SavingsKitError
 from savings_kit.schema import MAX_AMOUNT
 from savings_kit.stats.intervals import Flags, Floats, Ints
-from savings_kit.tables import column_words, numbers
+from savings_kit.tables import numbers
 from savings_kit.tables.cells import Cells, by_row
 from savings_kit.tables.table import texts_in, with_paths
 
@@ -89,7 +89,7 @@ def _without_per(text: str) -> tuple[str, Unit]:
 
 def _currency(word: str) -> str | None:
     is_sign = len(word) == 1 and word != "¢" and unicodedata.category(word) == "Sc"
-    return numbers.CURRENCIES.get(word) or _OTHER_CURRENCIES.get(word) or (word if is_sign else None)
+    return schema.CURRENCIES.get(word) or _OTHER_CURRENCIES.get(word) or (word if is_sign else None)
 
 
 def alone_in(text: str) -> Unit:
@@ -99,7 +99,7 @@ def alone_in(text: str) -> Unit:
 
 
 def names_a_unit(heading: str) -> bool:
-    found = column_words.words(heading)
+    found = schema.words(heading)
     return bool(found & _UNIT_NAMES) and found <= _UNIT_NAMES | _ABOUT_UNITS
 
 

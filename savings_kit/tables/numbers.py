@@ -4,24 +4,13 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from savings_kit import schema
+from savings_kit.schema import CURRENCIES, currency_in
 
 UNKNOWN_WORDS = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "unknown"})
 _YES = "true t yes y pass passed success correct resolved ok 1 1.0 1.00 1,0 1,00 wahr vrai verdadero ✓ ✔ ✅"
 _NO = "false f no n fail failed failure incorrect unresolved 0 0.0 0.00 0,0 0,00 falsch faux falso ✗ ✘ ❌"
 PASS_WORDS = dict.fromkeys(_YES.split(), 1) | dict.fromkeys(_NO.split(), 0)
 
-_SPELLINGS = (  # of each currency, after what we print for it
-    "$ usd us$ dollar dollars, € eur euro euros, £ gbp, ₹ inr, ¥, ₩, ₽, ₺, ₪, JPY yen, CNY yuan rmb, CAD ca$ c$, "
-    "AUD au$ a$, NZD nz$, HKD hk$, SGD s$, BRL r$, MXN mx$, TWD nt$, CHF, SEK, NOK, DKK, PLN, KRW, ZAR, CZK, HUF, "
-    "ILS, THB, IDR, MYR, VND, UAH, AED"
-)
-CURRENCIES = {  # a code is printed with a space after it, and a sign without
-    spelling.lower(): f"{names[0]} " if names[0].isalpha() else names[0]
-    for names in map(str.split, _SPELLINGS.split(","))
-    for spelling in names
-}
-CURRENCY_WORDS = frozenset(filter(str.isalpha, CURRENCIES))
 _UNIT = "|".join(map(re.escape, CURRENCIES))
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?)\s*(?P<before>{_UNIT})?\s*(?P<inner>-?)(?P<digits>[\d.,' ]*\d[.,]?)"
@@ -74,12 +63,6 @@ def spell(text: str) -> Spelled | None:
     sign = "-" if "-" in match["sign"] + match["inner"] else ""
     currency = CURRENCIES.get(match["before"] or match["after"] or "")
     return Spelled(sign, match["digits"].strip(), match["exponent"] or "", currency)
-
-
-def currency_in(heading: str) -> str | None:
-    """Give the currency that a column's name states, as in ``Cost (EUR)``."""
-    words = [*schema.plain_name(heading).split("_"), *re.findall(r"\W", heading)]
-    return next(filter(None, map(CURRENCIES.get, words)), None)
 
 
 def currency_named(text: str) -> str:

@@ -14,10 +14,7 @@ import pyarrow.compute as pc
 from savings_kit import checks, schema
 from savings_kit.challenges.readings import FEWEST_RISING, NEARLY_ALWAYS, Kind, Rival, rival_in
 from savings_kit.errors import InputError
-from savings_kit.stats.intervals import Floats, Ints
-from savings_kit.tables import numbers
-from savings_kit.tables.cells import Cells, as_floats
-from savings_kit.tables.column_words import (
+from savings_kit.schema import (
     is_no_measure,
     is_no_spend,
     lower_is_better,
@@ -33,6 +30,9 @@ from savings_kit.tables.column_words import (
     names_tokens,
     side_of_tokens,
 )
+from savings_kit.stats.intervals import Floats, Ints
+from savings_kit.tables import numbers
+from savings_kit.tables.cells import Cells, as_floats
 from savings_kit.tables.documents import as_object
 from savings_kit.tables.money import stated_in
 from savings_kit.tables.table import (

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Provenance
 
 CASES = 60
 IS_NEW = np.repeat([False, True], CASES)

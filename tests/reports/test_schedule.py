@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.show.parts import signed_percent
+from savings_kit.wording import signed_percent
 from tests.helpers import arm, joined, noisy, usage
 
 CONFIG = """

@@ -14,10 +14,9 @@ from savings_kit.findings import Finding
 from savings_kit.prices.apply import GENAI_PRICES, Prices, open_prices
 from savings_kit.runner.outcome import ArmFunction, Cases, Unreplayable
 from savings_kit.tables import files
-from savings_kit.tables.cells import Cells
+from savings_kit.tables.cells import Cells, Moment, moment, read_times
 from savings_kit.tables.files import PathLike
 from savings_kit.tables.open import open_table
-from savings_kit.tables.times import Moment, moment, read_times
 
 if TYPE_CHECKING:
     from pydantic_ai import Agent

@@ -42,7 +42,7 @@ from savings_kit.show.plots.canvas import (
 from savings_kit.show.plots.comparison import draw_frontier
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.stats.resampling import BASELINE
-from savings_kit.tables.provenance import Provenance
+from savings_kit.tables.table import Provenance
 from savings_kit.wording import (
     count,
     margin_points,

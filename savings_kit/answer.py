@@ -62,7 +62,7 @@ class Answer:
         return next(lasting, None) if self.gate == "open" else None
 
 
-class Kind(enum.Enum):
+class ReasonKind(enum.Enum):
     SAVING = enum.auto()
     REFUTED = enum.auto()  # a gate says "no" where an interval shows it; `stats.gate` has that rule
     INCONCLUSIVE = enum.auto()  # more runs could settle it
@@ -73,7 +73,7 @@ class Kind(enum.Enum):
 class Reason:
     """`clause` is a template, whose fields are the phrases of `comparison.verdict.VerdictWords`."""
 
-    kind: Kind
+    kind: ReasonKind
     why_not: str
     clause: str
 
@@ -84,38 +84,38 @@ class Reason:
 
 SAVING, IN_DOUBT = "measured_saving", "in_doubt"
 REASONS = {
-    SAVING: Reason(Kind.SAVING, "", "{cost}"),
-    IN_DOUBT: Reason(Kind.WITHHELD, "it is in doubt", ""),
+    SAVING: Reason(ReasonKind.SAVING, "", "{cost}"),
+    IN_DOUBT: Reason(ReasonKind.WITHHELD, "it is in doubt", ""),
     "budget_ran_out": Reason(
-        Kind.WITHHELD,
+        ReasonKind.WITHHELD,
         "the budget ran out",
         "the budget ran out before the comparison could decide",
     ),
-    "too_few_cases": Reason(Kind.INCONCLUSIVE, "too few cases to tell", "{too_few_cases}"),
+    "too_few_cases": Reason(ReasonKind.INCONCLUSIVE, "too few cases to tell", "{too_few_cases}"),
     "quality_unknown": Reason(
-        Kind.WITHHELD,
+        ReasonKind.WITHHELD,
         "quality was not measured",
         "the {noun}s do not say whether quality held",
     ),
-    "no_successes": Reason(Kind.REFUTED, "an arm never passed", "{without_passes} never passed"),
+    "no_successes": Reason(ReasonKind.REFUTED, "an arm never passed", "{without_passes} never passed"),
     "cost_unknown": Reason(
-        Kind.WITHHELD,
+        ReasonKind.WITHHELD,
         "some costs are unknown",
         "some {noun}s of {without_cost} have no cost",
     ),
-    "costs_more": Reason(Kind.REFUTED, "the variant costs more", "{cost}"),
+    "costs_more": Reason(ReasonKind.REFUTED, "the variant costs more", "{cost}"),
     "pass_rate_not_equal": Reason(
-        Kind.REFUTED,
+        ReasonKind.REFUTED,
         "quality is not shown to hold",
         "{not_equal} ({pass_rate})",
     ),
     "too_few_runs": Reason(
-        Kind.INCONCLUSIVE,
+        ReasonKind.INCONCLUSIVE,
         "too few runs to tell",
         "there are too few {noun}s to rule out a fall of {margin} in the {quality} ({pass_rate})",
     ),
     "cost_includes_zero": Reason(
-        Kind.INCONCLUSIVE,
+        ReasonKind.INCONCLUSIVE,
         "the cost may not have changed",
         "the interval of the cost change includes zero, as {cost}",
     ),

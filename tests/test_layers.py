@@ -16,7 +16,7 @@ LAYERS = [
     ["errors", "wording", "progress", "results"],
     ["checks"],
     ["findings"],
-    ["schema", "stats", "option_declaration"],
+    ["schema", "stats"],
     ["options", "challenges"],
     ["effect", "tables"],
     ["prices", "calls", "runs", "stored", "examples"],

@@ -15,8 +15,7 @@ from savings_kit import examples
 from savings_kit.audit_explorer.form import OF_THE_CLAIM, UPLOAD_LIMIT, Form, Menu, Storage
 from savings_kit.auditing.claim import NAMES
 from savings_kit.errors import SavingsKitError
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import AuditOptions
+from savings_kit.options import AuditOptions, lists_options
 from savings_kit.reports.write import Report
 from savings_kit.results import document_of
 from savings_kit.runs.sources import Source

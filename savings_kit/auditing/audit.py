@@ -45,13 +45,7 @@ from savings_kit.findings import (
     in_doubt_because,
     weaknesses_among,
 )
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import (
-    AuditOptions,
-    CallOptions,
-    ReadOptions,
-    TotalsOptions,
-)
+from savings_kit.options import AuditOptions, CallOptions, ReadOptions, TotalsOptions, lists_options
 from savings_kit.results import Estimate, Gated, as_floats, estimate, finite, plain
 from savings_kit.runs.read import complete, open_runs, open_totals
 from savings_kit.runs.sources import Source

@@ -27,7 +27,7 @@ from savings_kit.stats.intervals import ROUNDING, Floats, Ints
 from savings_kit.stats.paired import bootstrap_and_newcombe, pass_rate_parts
 from savings_kit.stats.verdict import clears_margin
 from savings_kit.stored import export as stored_export
-from savings_kit.stored.export import Export
+from savings_kit.stored.export import Export, from_document
 from savings_kit.tables import numbers
 from savings_kit.tables.privacy import safe_name
 from savings_kit.tables.table import Provenance
@@ -260,7 +260,7 @@ class Tolerance:
 
 def figures_of(result: Comparison) -> dict[str, Any]:
     """Give the figures under the keys that an export states them by, with infinity for an end that is unbounded."""
-    figures = stored_export.from_document(
+    figures = from_document(
         {name: plain(getattr(result, name)) for name in ("cases", "baseline", "variant", "change")}
     )
     for key, figure in figures.items():

@@ -8,14 +8,14 @@ from typing import Any
 
 from savings_kit import schema
 from savings_kit.calls import spans
-from savings_kit.calls.rows import CACHE_LIFETIME, REPEATABLY, Call, Fields, Log
+from savings_kit.calls.rows import CACHE_LIFETIME, REPEATABLY, Call, FieldPaths, Log
 from savings_kit.calls.usage import Place, read_counts, vocabulary
 from savings_kit.prices import spend
 from savings_kit.tables.documents import as_object
 from savings_kit.tables.table import at_path
 
 TOOL = "Langfuse"
-_FIELDS = Fields(call_id="id", model="model provided_model_name", started_at="start_time")
+_FIELDS = FieldPaths(call_id="id", model="model provided_model_name", started_at="start_time")
 _own_meaning = vocabulary(
     {  # beside those of spans. The counts of an observation are disjoint, but for its total
         "cache_read_tokens": "input_cache_read|input_cached_tokens",

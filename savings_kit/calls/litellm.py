@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from savings_kit.calls.rows import Call, Fields, Log
+from savings_kit.calls.rows import Call, FieldPaths, Log
 from savings_kit.calls.sums import PURPOSES
 from savings_kit.calls.usage import read_usage, searched
 from savings_kit.errors import InputError
 from savings_kit.prices import spend
 
 TOOL = "LiteLLM"
-_IN_LABELS = Fields(run_id="run_id job_id", purpose="purpose")
-_FIELDS = Fields(run_id="session_id trace_id", model="model", provider="custom_llm_provider")
+_IN_LABELS = FieldPaths(run_id="run_id job_id", purpose="purpose")
+_FIELDS = FieldPaths(run_id="session_id trace_id", model="model", provider="custom_llm_provider")
 _USAGE_AT = (
     r"(prompt|completion|total)_tokens|metadata\.(usage_object|additional_usage_values)|response\.usage"
 )

@@ -12,7 +12,7 @@ from savings_kit.calls.rows import (
     LABELS,
     REPEATABLY,
     Call,
-    Fields,
+    FieldPaths,
     Log,
     counted_finding,
     first,
@@ -23,24 +23,24 @@ from savings_kit.prices.lists import billed_model, find_provider
 from savings_kit.tables.table import at_path
 
 TOOL = "the provider"
-_IN_A_REPLY = Fields(
+_IN_A_REPLY = FieldPaths(
     call_id="id responseId response_id ResponseMetadata.RequestId",
     model="model modelVersion model_version",
     started_at="created created_at createTime",
 )
-_BESIDE_A_REPLY = Fields(
+_BESIDE_A_REPLY = FieldPaths(
     run_id="run_id custom_id",
     model="model modelId",
     provider="provider provider_id",
     started_at="timestamp processed_time",
 )
 # What selects a price. The reply's own service_tier comes before both.
-_CONDITIONS_IN_USAGE = Fields(
+_CONDITIONS_IN_USAGE = FieldPaths(
     service_tier="service_tier serviceTier trafficType traffic_type",
     speed="speed",
     inference_geo="inference_geo",
 )
-_OTHER_CONDITIONS = Fields(service_tier="serviceTier.type", speed="speed performanceConfig.latency")
+_OTHER_CONDITIONS = FieldPaths(service_tier="serviceTier.type", speed="speed performanceConfig.latency")
 _USAGE = ("usage", "usageMetadata", "usage_metadata", "tokenUsage", "usage_info")
 _WRAPPERS = ("response", "body", "result", "message", "modelOutput", "metadata")
 _ONLY_IN_USAGE = {"prompt_tokens_details", "input_tokens_details", "cache_creation", "promptTokenCount"}

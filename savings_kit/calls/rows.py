@@ -32,7 +32,7 @@ def first(record: Any, names: str) -> Any:
     return next(filter(None, map(record.get, names.split())), None)
 
 
-class Fields:
+class FieldPaths:
     """Where one object of a format keeps some fields of a call, each under the first of some keys that is set.
 
     Spaces part the keys, and ``tier.type`` is a key inside the value of another.

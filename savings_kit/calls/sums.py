@@ -9,7 +9,7 @@ import pandas as pd
 
 from savings_kit import schema, wording
 from savings_kit.calls.rows import texts_of
-from savings_kit.challenges.readings import Kind, Rival
+from savings_kit.challenges.readings import ColumnKind, UnusedColumn
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, Trait, has_trait
 from savings_kit.options import CallOptions
@@ -179,7 +179,7 @@ def recount_by_prices(
 
 def _with_recount(runs: pd.DataFrame, name: str, costs: Any) -> pd.DataFrame:
     """Keep other costs as a column, where they are not the stated ones."""
-    column, stated = Rival(Kind.RECOUNT, name).column, runs["cost"]
+    column, stated = UnusedColumn(ColumnKind.RECOUNT, name).column, runs["cost"]
     return (
         runs.assign(**{column: costs})
         if column in runs or (abs(stated - costs) > _ROUNDING * stated).any()

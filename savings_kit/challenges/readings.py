@@ -45,7 +45,7 @@ def pass_rates(sums: Sums) -> Floats:
         return sums["passes"] / sums.get("graded", sums["runs"])
 
 
-class Kind(enum.Enum):
+class ColumnKind(enum.Enum):
     """What an unread column holds. NaN is a blank. The values are stored in exports, so they never change."""
 
     COST = "other_cost"  # money
@@ -58,16 +58,16 @@ class Kind(enum.Enum):
     TOKENS = "other_tokens"  # tokens beyond the four kinds that were read
 
 
-class Rival(NamedTuple):
+class UnusedColumn(NamedTuple):
     """A column that is in no figure, and could stand in for one that is."""
 
-    kind: Kind
+    kind: ColumnKind
     name: str  # as the source has it
 
     @property
     def is_amount(self) -> bool:
         """Whether it is money or tokens, which add up."""
-        return self.kind in (Kind.COST, Kind.STEPS, Kind.RECOUNT, Kind.TOKENS)
+        return self.kind in (ColumnKind.COST, ColumnKind.STEPS, ColumnKind.RECOUNT, ColumnKind.TOKENS)
 
     @property
     def column(self) -> str:
@@ -79,12 +79,12 @@ class Rival(NamedTuple):
         return f"{part} {self.column}"
 
 
-_KINDS = {kind.value: kind for kind in Kind}
+_KINDS = {kind.value: kind for kind in ColumnKind}
 
 
-def rival_in(column: str) -> Rival | None:
+def unused_column_in(column: str) -> UnusedColumn | None:
     kind, colon, name = column.partition(":")
-    return Rival(_KINDS[kind], name) if colon and kind in _KINDS else None
+    return UnusedColumn(_KINDS[kind], name) if colon and kind in _KINDS else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ class Records:
 
     cost: Floats  # NaN where it is unknown
     quality: Floats | None  # a pass or a score, NaN where it is unknown; None where the records have no grade
-    rivals: Mapping[Rival, Floats]
+    rivals: Mapping[UnusedColumn, Floats]
     errored: Flags | bool = False  # by their status
     free_below: float = FREE
 
@@ -102,7 +102,7 @@ class Records:
         """The failures that ended in an error, or that cost nothing. With no grades, a free run is no failure."""
         lost = (self.cost < self.free_below) & (self.quality is not None) | self.errored
         for rival, values in self.rivals.items():
-            if rival.kind is Kind.ERROR:
+            if rival.kind is ColumnKind.ERROR:
                 lost |= values > 0
         return lost if self.quality is None else lost & ~(self.quality > 0)
 
@@ -130,7 +130,7 @@ class Records:
                     "rises": values > 0,
                 }
             elif quality is not None:
-                steps = {Kind.TURNED: values - quality, Kind.ERROR: -values * quality}
+                steps = {ColumnKind.TURNED: values - quality, ColumnKind.ERROR: -values * quality}
                 parts["step"] = steps.get(rival.kind, (values - 1) * quality)
             found |= {rival.key(part): each for part, each in parts.items()}
         return {key: np.nan_to_num(np.asarray(each, float)) for key, each in found.items()}
@@ -139,49 +139,49 @@ class Records:
 _NAME_THE_GRADE = "Name the column that grades a run with columns= or --column, as in --column passed=NAME."
 # The code, the assumption, what was seen and the fix. No fix names a column whose direction is unknown.
 _WORDS = {
-    Kind.COST: (
+    ColumnKind.COST: (
         "other_cost",
         "by the column {name}",
         "The column {name} holds money too, and is in no figure.",
         "If that is the cost, name it with columns={keyword} or --column {flag}.",
     ),
-    Kind.RECOUNT: (
+    ColumnKind.RECOUNT: (
         "other_cost",
         "by the {name}",
         "The calls or the prices do not bear out the stated costs.",
         "If they are right, correct the costs.",
     ),
-    Kind.STEPS: (
+    ColumnKind.STEPS: (
         "other_cost",
         "if {name} is a running total",
         "The column {name} only rises from one row to the next.",
         "If it is a running total, give each run's own cost.",
     ),
-    Kind.TOKENS: (
+    ColumnKind.TOKENS: (
         "usage_unaccounted",
         "with the other tokens of {name} counted as output",
         "The column {name} holds tokens beyond those that were read.",
         "If they are billed, add them to the input or the output tokens.",
     ),
-    Kind.GRADE: (
+    ColumnKind.GRADE: (
         "other_grade",
         "by the column {name}",
         "The column {name} grades the runs too, and does not always agree.",
         _NAME_THE_GRADE,
     ),
-    Kind.FLAG: (
+    ColumnKind.FLAG: (
         "other_grade",
         "if {name} is the grade",
         "The grade that was read hardly varies, and {name} does.",
         _NAME_THE_GRADE,
     ),
-    Kind.TURNED: (
+    ColumnKind.TURNED: (
         "other_grade",
         "if a lower {name} is better",
         "A higher {name} was taken as better, though its name says otherwise.",
         "If lower is better, subtract each value from the highest, and give that column another name.",
     ),
-    Kind.ERROR: (
+    ColumnKind.ERROR: (
         "other_grade",
         "if a run with {name} fails",
         "Some runs count as successes, though the column {name} marks them.",
@@ -190,7 +190,7 @@ _WORDS = {
 }
 
 
-def by_column(rival: Rival, sums: Sums) -> Challenge:
+def by_column(rival: UnusedColumn, sums: Sums) -> Challenge:
     """Make the challenge that reading this column gives these sums."""
     name = rival.name
     fields = {"name": name, "keyword": json.dumps({"cost": name}), "flag": shlex.quote(f"cost={name}")}
@@ -208,7 +208,7 @@ class Observed:
 
     def __iter__(self) -> Iterator[Challenge]:
         yield from self.other_costs()
-        rises = sum((self.total("rises", rival) for rival in self.rivals(Kind.STEPS)), np.zeros(2))
+        rises = sum((self.total("rises", rival) for rival in self.rivals(ColumnKind.STEPS)), np.zeros(2))
         if ((rises >= FEWEST_RISING) & (rises > self.own["runs"] / 2)).any():
             yield from self.running_totals()
         if self.own["cost"].any():
@@ -224,12 +224,12 @@ class Observed:
             fix = "If an outage caused them, leave its hours out with since and until."
             yield from self.errors(self.total("lost_runs"), without, fix)
 
-    def total(self, part: str, rival: Rival | None = None) -> Floats:
+    def total(self, part: str, rival: UnusedColumn | None = None) -> Floats:
         return self.evidence.get(rival.key(part) if rival else part, np.zeros(2))
 
-    def rivals(self, *kinds: Kind, having: str = "known") -> list[Rival]:
+    def rivals(self, *kinds: ColumnKind, having: str = "known") -> list[UnusedColumn]:
         """List those with a sum `having` that is not 0, by name, whatever the order of the columns or the files."""
-        every = map(rival_in, sorted({key.partition(" ")[2] for key in self.evidence}))
+        every = map(unused_column_in, sorted({key.partition(" ")[2] for key in self.evidence}))
         return [rival for rival in every if rival and rival.kind in kinds and self.total(having, rival).any()]
 
     def other_costs(self) -> Iterator[Challenge]:
@@ -237,7 +237,7 @@ class Observed:
 
         Columns that add up to the cost, in each arm, are its parts.
         """
-        own, rivals = self.own, self.rivals(Kind.COST, having="total")
+        own, rivals = self.own, self.rivals(ColumnKind.COST, having="total")
         smaller = [rival for rival in rivals if self.total("smaller", rival).any()]
         parts = {
             rival
@@ -252,13 +252,13 @@ class Observed:
             yield by_column(rival, moved(own, cost=step)) if is_whole else self._added([rival])
         if len(added := [rival for rival in smaller if rival not in parts]) > 1:
             yield self._added(added)
-        for rival in self.rivals(Kind.RECOUNT):
+        for rival in self.rivals(ColumnKind.RECOUNT):
             yield by_column(rival, moved(own, cost=self.total("step", rival)))
 
-    def _together(self, rivals: Sequence[Rival]) -> Floats:
+    def _together(self, rivals: Sequence[UnusedColumn]) -> Floats:
         return sum((self.total("total", rival) for rival in rivals), np.zeros(2))
 
-    def _added(self, rivals: Sequence[Rival]) -> Challenge:
+    def _added(self, rivals: Sequence[UnusedColumn]) -> Challenge:
         names = [rival.name for rival in rivals]
         holds = f"column {names[0]} holds" if len(names) == 1 else f"columns {checks.listing(names)} hold"
         named = " and ".join(names) if len(names) < 4 else f"{len(names)} other columns"
@@ -272,7 +272,7 @@ class Observed:
 
     def unread_costs(self) -> Iterator[Challenge]:
         """Where tokens stand in for the cost, money need not fall by their share, so half the saving is enough."""
-        for rival in self.rivals(Kind.COST, having="total"):
+        for rival in self.rivals(ColumnKind.COST, having="total"):
             cost = self.total("total", rival) / np.maximum(self.total("known", rival), 1) * self.own["runs"]
             yield replace(
                 by_column(rival, {**self.own, "cost": cost}),
@@ -281,7 +281,7 @@ class Observed:
             )
 
     def running_totals(self) -> Iterator[Challenge]:
-        for rival in self.rivals(Kind.STEPS):
+        for rival in self.rivals(ColumnKind.STEPS):
             rises_throughout = np.isclose(self.total("known", rival), self.own["runs"])
             if rises_throughout.any():
                 yield by_column(rival, moved(self.own, cost=rises_throughout * self.total("step", rival)))
@@ -289,10 +289,12 @@ class Observed:
     def other_grades(self) -> Iterator[Challenge]:
         rates = pass_rates(self.own)
         hardly_varies = np.ptp(rates) < 1e-12 or (rates >= NEARLY_ALWAYS).all()
-        for rival in self.rivals(Kind.GRADE, Kind.ERROR, Kind.TURNED, Kind.FLAG, having="step"):
+        for rival in self.rivals(
+            ColumnKind.GRADE, ColumnKind.ERROR, ColumnKind.TURNED, ColumnKind.FLAG, having="step"
+        ):
             total, known = self.total("total", rival), self.total("known", rival)
             varies = ((total > 0) & (total < known - 1e-9)).all()
-            if rival.kind is not Kind.FLAG or (hardly_varies and varies):
+            if rival.kind is not ColumnKind.FLAG or (hardly_varies and varies):
                 yield by_column(rival, moved(self.own, passes=self.total("step", rival)))
 
     def errors(self, counts: Floats, without: Sums, fix: str) -> Iterator[Challenge]:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from savings_kit import checks
-from savings_kit.option_declaration import Option, Options
+from savings_kit.options import Option, Options
 from savings_kit.results import Gated, Result
 
 DONE, NO, BAD_INPUT, INCONCLUSIVE, NOTEBOOK_FAILED, CRASHED, INTERRUPTED = 0, 1, 2, 3, 4, 5, 130

@@ -136,9 +136,9 @@ def export(files: Any, output: str, format: Any, form: Form, **flags: Any) -> No
 @as_json
 def calls(files: Any, by: Any, form: Form, **flags: Any) -> None:
     """Sum call records, with comparison, shadow and eval spend apart from production's."""
-    from savings_kit.show.bill import Spending
+    from savings_kit.show.bill import CallSpending
 
-    show(Spending.of(sk.sum_calls(sk.read_calls(files, **given(flags)), by=by)), form)
+    show(CallSpending.of(sk.sum_calls(sk.read_calls(files, **given(flags)), by=by)), form)
 
 
 @main.command()

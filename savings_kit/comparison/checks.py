@@ -21,14 +21,14 @@ from savings_kit.challenges.readings import (
     USUAL_PRICES,
     WRITE,
     Challenge,
-    Kind,
+    ColumnKind,
     Observed,
     Records,
     Sums,
     Usage,
     by_column,
     cache,
-    rival_in,
+    unused_column_in,
 )
 from savings_kit.challenges.trials import Trial, doubts_from
 from savings_kit.comparison.pair import COST_UNKNOWN, ERROR, OK, SKIPPED, UNPAIRED, Paired, sum_by_cell
@@ -94,7 +94,7 @@ class PairedChallenges(Observed):
         rivals = {
             rival: paired.runs[name].to_numpy(float, na_value=np.nan)[paired.rows]
             for name in paired.runs.columns
-            if (rival := rival_in(name))
+            if (rival := unused_column_in(name))
         }
         quality = None if paired.settings.rule.grading == "none" else paired.by_run[PASSES]
         cost = paired.by_run[COST]  # in ascending order
@@ -134,7 +134,7 @@ class PairedChallenges(Observed):
         return tokens
 
     def _other_tokens(self) -> Iterator[Challenge]:
-        for rival in self.rivals(Kind.TOKENS, having="total"):
+        for rival in self.rivals(ColumnKind.TOKENS, having="total"):
             usage = self._usage
             tokens = usage.tokens.copy()
             tokens[:, OUTPUT] += self.total("total", rival)
@@ -251,7 +251,7 @@ def _mixed_experiments(paired: Paired, raised: set[str]) -> Iterator[Finding]:
     labels = [
         name
         for name in paired.runs.columns
-        if name == "model" or not (name in schema.RUNS.names or rival_in(name))
+        if name == "model" or not (name in schema.RUNS.names or unused_column_in(name))
     ]
     if not labels:
         return

@@ -13,12 +13,7 @@ import pandas as pd
 from savings_kit import checks, schema, wording
 from savings_kit.answer import Answer, Blocker, Gate
 from savings_kit.challenges.trials import Challenged, Shown, Statistic, Trial, try_all
-from savings_kit.comparison.checks import (
-    PairedChallenges,
-    about_expensive_runs,
-    about_tokens,
-    findings_of,
-)
+from savings_kit.comparison.checks import PairedChallenges, about_expensive_runs, about_tokens, findings_of
 from savings_kit.comparison.explain import Explanation, explain
 from savings_kit.comparison.pair import FATES, Paired, Settings, pair, resolve_settings
 from savings_kit.effect import (
@@ -37,8 +32,7 @@ from savings_kit.effect import (
 )
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, said_on_line, with_doubts_of
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import CompareOptions
+from savings_kit.options import CompareOptions, lists_options
 from savings_kit.results import Estimate, Gated, HoldsMappings, as_floats, estimate, finite, plain
 from savings_kit.runs.read import open_runs
 from savings_kit.runs.sources import Source

@@ -13,7 +13,7 @@ import pandas as pd
 from savings_kit import schema, wording
 from savings_kit.answer import Answer, Blocker
 from savings_kit.challenges import trials
-from savings_kit.challenges.readings import Challenge, Kind, Sums, moved, rival_in
+from savings_kit.challenges.readings import Challenge, ColumnKind, Sums, moved, unused_column_in
 from savings_kit.challenges.trials import Shown, Statistic, Trial, try_all
 from savings_kit.checks import money
 from savings_kit.comparison.checks import PairedChallenges, findings_of
@@ -27,8 +27,7 @@ from savings_kit.comparison.pair import (
 )
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, Trait, doubts_among, has_trait
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import FindOptions
+from savings_kit.options import FindOptions, lists_options
 from savings_kit.planning.pilot import Study, pilot_of
 from savings_kit.planning.search import Settlement, settlement_of
 from savings_kit.results import estimate, plain
@@ -145,13 +144,13 @@ def capped(policy: Policy) -> Paired:
 
 
 def _is_amount(column: str) -> bool:
-    rival = rival_in(column)
+    rival = unused_column_in(column)
     return rival.is_amount if rival else column in schema.TOKEN_COLUMNS
 
 
 def _is_turned_grade(column: str) -> bool:
-    rival = rival_in(column)
-    return rival is not None and rival.kind is Kind.TURNED
+    rival = unused_column_in(column)
+    return rival is not None and rival.kind is ColumnKind.TURNED
 
 
 def policies_with_arm(paired: Paired, checker: Checker | None) -> Iterator[Policy]:
@@ -218,7 +217,7 @@ _RECOUNT_MONEY = ("other_cost", "usage_unaccounted")
 
 
 @dataclass(frozen=True, eq=False)
-class Challenged:
+class CheckedPolicy:
     policy: Policy
     row: "pd.Series[Any]"  # its figures
     trials: tuple[Trial, ...]
@@ -229,7 +228,7 @@ class Challenged:
         return doubts_among(self.findings)
 
 
-def challenged(policy: Policy, row: "pd.Series[Any]") -> Challenged:
+def challenged(policy: Policy, row: "pd.Series[Any]") -> CheckedPolicy:
     settings = policy.settings
     paired = capped(policy) if policy.kind == "cap" else policy.paired
     of_runs = PairedChallenges(paired)
@@ -247,7 +246,7 @@ def challenged(policy: Policy, row: "pd.Series[Any]") -> Challenged:
     )
     quality = estimate(row["pass_rate_change"], row["pass_rate_low"], row["pass_rate_high"])
     trials = try_all(Shown((settings.baseline, name), sums, cost, quality), challenges)
-    return Challenged(policy, row, trials, findings_of(paired, trials))
+    return CheckedPolicy(policy, row, trials, findings_of(paired, trials))
 
 
 def _of_cap(policy: Policy, own: Sums, challenges: list[Challenge]) -> Iterator[Challenge]:
@@ -337,7 +336,7 @@ class Savings(trials.Challenged):
     rule: Rule  # by which each policy was judged
     replayed: Sequence[Policy]
     table: pd.DataFrame  # a row for each, by its place among them
-    chosen: Challenged | None  # the best saving, or else the lead
+    chosen: CheckedPolicy | None  # the best saving, or else the lead
     trials: tuple[Trial, ...]
     spend: tuple[float, str] | None  # for a month, with its currency
     checker: Checker | None
@@ -485,17 +484,17 @@ def _other_arms(
     ]
 
 
-def _best_of(savings: Sequence[Challenged]) -> Challenged | None:
+def _best_of(savings: Sequence[CheckedPolicy]) -> CheckedPolicy | None:
     """The first that is in no doubt, or else the first of all."""
     return min(savings, key=lambda each: bool(each.doubts), default=None)
 
 
-def _lead(every: Sequence[Policy], table: pd.DataFrame, margin: float) -> Challenged | None:
+def _lead(every: Sequence[Policy], table: pd.DataFrame, margin: float) -> CheckedPolicy | None:
     leads = judging_leads(table, margin)
     return challenged(every[leads.index[0]], leads.iloc[0]) if len(leads) else None
 
 
-def _passed_over(savings: Sequence[Challenged], answer: Challenged | None) -> Iterator[Finding]:
+def _passed_over(savings: Sequence[CheckedPolicy], answer: CheckedPolicy | None) -> Iterator[Finding]:
     """Whoever settles the doubt about the best saving would get another answer."""
     if savings and (best := savings[0]) is not answer:
         doubt, less = best.doubts[0], wording.rounded(best.row["change"])

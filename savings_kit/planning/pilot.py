@@ -11,13 +11,7 @@ from numpy.typing import ArrayLike
 
 from savings_kit import checks, progress, wording
 from savings_kit.comparison.checks import about_design
-from savings_kit.comparison.pair import (
-    Paired,
-    pair,
-    require_evidence,
-    resolve_settings,
-    rule_of,
-)
+from savings_kit.comparison.pair import Paired, pair, require_evidence, resolve_settings, rule_of
 from savings_kit.errors import ConfigurationError, InputError, PilotWarning
 from savings_kit.findings import SIMULATED, Finding, accepting, doubts_among
 from savings_kit.options import CompareOptions

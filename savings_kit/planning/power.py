@@ -16,8 +16,7 @@ from savings_kit.answer import Answer, Blocker
 from savings_kit.comparison.calibrate import wilson
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import MAX_REPEATS, CompareOptions
+from savings_kit.options import MAX_REPEATS, CompareOptions, lists_options
 from savings_kit.planning import search
 from savings_kit.planning.pilot import MAX_CASES, Assumed, Study, Trials, read_pilot, warn
 from savings_kit.planning.search import SEARCHED_CASES

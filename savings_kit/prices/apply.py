@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from savings_kit import checks, schema, wording
-from savings_kit.challenges.readings import Kind
+from savings_kit.challenges.readings import ColumnKind
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, Trait, has_trait
 from savings_kit.prices.lists import (
@@ -183,7 +183,7 @@ def apply(
         )
     if everything:
         provenance.currency = None
-        table = table.drop(columns=[name for name in table if str(name).startswith(Kind.RECOUNT.value)])
+        table = table.drop(columns=[name for name in table if str(name).startswith(ColumnKind.RECOUNT.value)])
     refuse_other_currency(price_list, provenance.currency)
     provenance.currency = provenance.currency or price_list.currency
     costs, remarks = computed(table, price_list, requests, wanted, keep_known=not everything)

@@ -19,11 +19,20 @@ from savings_kit.calls.read import are_sums, load_calls, read_spend, statuses
 from savings_kit.challenges.readings import USUAL_PRICES
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, accepting, doubts_among, each_once
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import BillOptions, CallOptions, TableOptions
+from savings_kit.options import BillOptions, CallOptions, TableOptions, lists_options
 from savings_kit.prices.apply import open_prices, price_requests, refuse_other_currency
 from savings_kit.prices.lists import PriceList
 from savings_kit.production import health
+from savings_kit.production.dates import (
+    HOUR,
+    Period,
+    date_of,
+    day_of,
+    period_start,
+    seconds_of,
+    start_of,
+    time_at,
+)
 from savings_kit.production.invoice import Walk, read_invoice, reconcile
 from savings_kit.production.records import (
     COUNT,
@@ -37,16 +46,6 @@ from savings_kit.production.records import (
     summarise,
 )
 from savings_kit.production.requests import TABLES, reader_of_file, reader_of_frame, whole
-from savings_kit.production.sums import (
-    HOUR,
-    Period,
-    date_of,
-    day_of,
-    period_start,
-    seconds_of,
-    start_of,
-    time_at,
-)
 from savings_kit.results import Gated, plain
 from savings_kit.stats.intervals import Flags, Floats
 from savings_kit.tables import files, open

@@ -17,16 +17,17 @@ from savings_kit.challenges import readings
 from savings_kit.challenges.readings import (
     FREE,
     Challenge,
-    Kind,
+    ColumnKind,
     Observed,
     Records,
-    Rival,
+    UnusedColumn,
     by_arm,
     moved,
-    rival_in,
+    unused_column_in,
 )
 from savings_kit.findings import Finding, accepting
 from savings_kit.options import AccountOptions, TrafficOptions
+from savings_kit.production.dates import DAY, Window, period_start, seconds_of, start_of
 from savings_kit.production.policy import Spending
 from savings_kit.production.records import (
     COUNT,
@@ -42,11 +43,10 @@ from savings_kit.production.records import (
     pick,
     select,
 )
-from savings_kit.production.sums import DAY, Window, period_start, seconds_of, start_of
 from savings_kit.stats.intervals import Flags, Floats, Ints
 from savings_kit.tables.cells import read_times
 from savings_kit.tables.table import as_text, without_point_zero
-from savings_kit.tables.unused_columns import rivals_of
+from savings_kit.tables.unused_columns import telling_columns
 
 EVERYONE = "all"  # the tenant of records that have none
 KNOWN_COST = "known_cost"  # of a record that is a sum of rows: the sum of the costs that they do have
@@ -61,7 +61,7 @@ _HIGH = 0.99  # the quantile of its arm's costs at which a challenge puts the va
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class ExperimentDesign:
     """Which records count, and which sums are needed of them. A subclass adds what its estimators need.
 
     Attributes:
@@ -95,7 +95,7 @@ class Design:
         raise NotImplementedError
 
     def records(self, rows: Rows) -> Records:
-        unread = {column: values for name, values in rows.items() if (column := rival_in(name))}
+        unread = {column: values for name, values in rows.items() if (column := unused_column_in(name))}
         cost = rows["cost"] if "cost" in rows else np.full(len(rows["arm"]), np.nan)
         return Records(cost, rows.get("passed"), unread)
 
@@ -105,7 +105,7 @@ class Design:
     def read(self, cells: RecordCells) -> Rows:
         """Read the design's own columns, and the unread ones that the checks look at."""
         rows = self.read_own(cells)
-        unread = rivals_of(cells, cost=None, quality=rows.get("passed"))
+        unread = telling_columns(cells, cost=None, quality=rows.get("passed"))
         rows |= {column.column: values for column, values in unread.items()}
         if "cost" in cells:
             rows |= steps_of_a_running_total(rows, cells.heading("cost"))
@@ -220,7 +220,7 @@ def steps_of_a_running_total(rows: Rows, heading: str) -> Rows:
     for each in series:
         rises = np.diff(cost[each])
         steps[each] = np.r_[rises.mean() if len(rises) else 0, rises]
-    return {Rival(Kind.STEPS, heading).column: steps}
+    return {UnusedColumn(ColumnKind.STEPS, heading).column: steps}
 
 
 def _never_falls(values: Floats) -> bool:
@@ -341,7 +341,7 @@ def _pooled_arm(parts: Iterable[Totals]) -> Totals:
     return Totals._make([*map(sum, sums), tuple(chain.from_iterable(bins))])
 
 
-class Experiment:
+class LiveExperiment:
     """What was recorded of two arms.
 
     Attributes:
@@ -355,7 +355,7 @@ class Experiment:
     def __init__(
         self,
         summary: Summary,
-        design: Design,
+        design: ExperimentDesign,
         options: AccountOptions | TrafficOptions,
         *,
         arms: tuple[str, str],

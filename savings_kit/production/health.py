@@ -10,10 +10,10 @@ from savings_kit import wording
 from savings_kit.challenges.trials import Challenged, Trial
 from savings_kit.effect import Effect
 from savings_kit.findings import Finding
-from savings_kit.production import sums
-from savings_kit.production.experiment import Arms, Experiment, Totals, pooled
+from savings_kit.production import dates
+from savings_kit.production.dates import Period, Window, day_of, period_start, start_of, time_at
+from savings_kit.production.experiment import Arms, LiveExperiment, Totals, pooled
 from savings_kit.production.policy import Spending
-from savings_kit.production.sums import Period, Window, day_of, period_start, start_of, time_at
 from savings_kit.results import UNDEFINED, Estimate, converted, estimate
 from savings_kit.stats import unpaired
 from savings_kit.stats.intervals import Flags, Floats, Ints
@@ -42,9 +42,9 @@ class Feed:
     findings: tuple[Finding, ...]
 
 
-def check_feed(experiment: Experiment) -> Feed:
+def check_feed(experiment: LiveExperiment) -> Feed:
     """Check that the records kept coming, from both arms at once. A window that is over is judged as at its end."""
-    window, max_age, now = experiment.design.window, experiment.options.max_age, sums.now()
+    window, max_age, now = experiment.design.window, experiment.options.max_age, dates.now()
     arrivals = experiment.arrivals[experiment.arrivals["arm"].isin(experiment.arms)]
     if arrivals.empty:
         return Feed(None, None, True, tuple(stale(None, window.until, max_age)))
@@ -81,7 +81,7 @@ def stale(newest: pd.Timestamp | None, until: pd.Timestamp | None, max_age: str 
     """A window that is over is judged as at its end."""
     if max_age is None or max_age == "none" or (max_age == "auto" and newest is None):
         return
-    limit, now = _UNASKED_AGE if max_age == "auto" else pd.Timedelta(max_age), sums.now()
+    limit, now = _UNASKED_AGE if max_age == "auto" else pd.Timedelta(max_age), dates.now()
     judged_at = min(now, until or now)
     if newest is None:
         yield Finding(
@@ -145,7 +145,7 @@ Saving = Callable[[Arms], Estimate]
 
 
 @dataclass(frozen=True)
-class Lately:
+class RecentSaving:
     name: str  # of the days, such as "the last 7 days"
     days: Window
     saved: Estimate  # by the variant in those days. A loss is negative
@@ -161,8 +161,8 @@ class Lately:
 
 
 def recent_saving(
-    experiment: Experiment, tenants: Sequence[str], whole: Estimate, *, saving: Saving, deciding: Saving
-) -> Lately | None:
+    experiment: LiveExperiment, tenants: Sequence[str], whole: Estimate, *, saving: Saving, deciding: Saving
+) -> RecentSaving | None:
     """Give the `saving` of the last whole period if that is a reversal, and otherwise that of the last seven days.
 
     `whole` is the result's own saving, over all the days, by the measure that is `deciding`. The sums by day know
@@ -190,7 +190,7 @@ def recent_saving(
         if start > first and not (found and found.is_reversal):  # some earlier days are needed, to go against
             is_reversal = (over(deciding, start, stop, widening).high or 0) < 0 < (whole.low or 0)
             days = Window(start_of(start), start_of(stop))
-            found = Lately(name, days, over(saving, start, stop, widening), is_reversal)
+            found = RecentSaving(name, days, over(saving, start, stop, widening), is_reversal)
     return found
 
 
@@ -227,7 +227,7 @@ class LiveResult(Challenged):
     trials: tuple[Trial, ...]
     days: Window  # that the records span
     feed: Feed
-    recent: Lately | None
+    recent: RecentSaving | None
     spending: Spending
 
     def _window(self) -> Mapping[str, str | None]:

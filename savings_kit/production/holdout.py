@@ -23,24 +23,15 @@ from savings_kit.challenges.trials import Shown, Statistic, Trial, doubts_from, 
 from savings_kit.effect import Effect, Goal, Measure
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import AccountOptions, TableOptions
+from savings_kit.options import AccountOptions, TableOptions, lists_options
 from savings_kit.prices.apply import refuse_other_currency
 from savings_kit.production import health
-from savings_kit.production.experiment import Arms, Experiment, Totals, pooled
+from savings_kit.production.dates import Window, date_of
+from savings_kit.production.experiment import Arms, LiveExperiment, Totals, pooled
 from savings_kit.production.health import LiveResult
-from savings_kit.production.policy import (
-    Basis,
-    Figure,
-    HoldoutPolicy,
-    Money,
-    MoneyFigure,
-    ShapedRun,
-    Sizing,
-)
+from savings_kit.production.policy import Basis, Figure, HoldoutPolicy, Money, MoneyFigure, ShapedRun, Sizing
 from savings_kit.production.records import Reading
 from savings_kit.production.requests import summarise_experiment
-from savings_kit.production.sums import Window, date_of
 from savings_kit.production.usage import ARMS, Estimator, Figures, HoldoutDesign, about_split, chosen_prices
 from savings_kit.results import (
     NOT_IN_JSON,
@@ -55,13 +46,7 @@ from savings_kit.results import (
 )
 from savings_kit.stats import unpaired
 from savings_kit.stats.intervals import Interval
-from savings_kit.stats.unpaired import (
-    METHODS,
-    MINIMUM_ARM,
-    STANDARD,
-    Sample,
-    is_lopsided,
-)
+from savings_kit.stats.unpaired import METHODS, MINIMUM_ARM, STANDARD, Sample, is_lopsided
 from savings_kit.stats.verdict import NO_INTERVAL, NOTHING_SHOWN, Intervals
 from savings_kit.tables.open import is_stream
 
@@ -75,7 +60,7 @@ _FEW_SPLIT = 0.01  # of the held-out runs, whose conversations may lie in both a
 
 
 @dataclass(frozen=True)
-class Period(Figures):
+class PeriodFigures(Figures):
     """One day, week or month of a trend."""
 
     start: date
@@ -139,7 +124,7 @@ def _about_spellings(groups: Iterable[list[str]]) -> Iterator[Finding]:
         )
 
 
-def _about_single_turns(experiment: Experiment) -> Iterator[Finding]:
+def _about_single_turns(experiment: LiveExperiment) -> Iterator[Finding]:
     """Doubt a holdout where more than a few of the smaller arm's runs have a conversation in the other arm too."""
     for heading, counts in sorted(experiment.users("sum")):
         if min(counts.shape) < 2:  # one value for all is a placeholder
@@ -312,7 +297,7 @@ class HoldoutReport(LiveResult):
     _: KW_ONLY
     published_output: Figure  # by the standard method
     levels: Levels
-    trend: tuple[Period, ...]
+    trend: tuple[PeriodFigures, ...]
     lacks_costs: bool  # some runs have one, and some do not
     least_loss: MoneyFigure | None  # where costs are unknown, and the known ones already show a loss
     cluster: str | None  # the column whose values count as the runs
@@ -457,7 +442,7 @@ class _Accounts:
             checks_all=options.check_assignment == "all",
         )
         summary = summarise_experiment(_as_source(runs), design, options)
-        self.experiment = experiment = Experiment(
+        self.experiment = experiment = LiveExperiment(
             summary, design, options, arms=ARMS, names=_NAMES, noun="run"
         )
         names = sorted({*experiment.tenants, *summary.sums["tenants"].frame(tenant="")["tenant"]})
@@ -581,14 +566,14 @@ class _Accounts:
         cost = Statistic(converted(figures.saved, partial(_relative_change, spent=own["cost"][1])))
         return try_all(Shown(_NAMES, own, cost, figures.pass_rate or UNDEFINED), challenges)
 
-    def _trend(self, names: list[str]) -> Iterator[Period]:
+    def _trend(self, names: list[str]) -> Iterator[PeriodFigures]:
         by_start = defaultdict(list)
         for name in names:
             for start, arms in self.periods[name]:
                 by_start[start].append(arms)
         for start, recorded in sorted(by_start.items()):
             _, arms, tenants = _with_few_blanks_filled(recorded)
-            yield Period(**vars(self.estimator.figures(arms, tenants)), start=date_of(start))
+            yield PeriodFigures(**vars(self.estimator.figures(arms, tenants)), start=date_of(start))
 
 
 def _with_few_blanks_filled(tenants: list[Arms]) -> tuple[Arms, Arms, list[Arms]]:

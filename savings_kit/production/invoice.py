@@ -15,7 +15,7 @@ from savings_kit import checks, schema
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, about_each
 from savings_kit.prices.lists import spellings
-from savings_kit.production.sums import DAY, Period, seconds_of
+from savings_kit.production.dates import DAY, Period, seconds_of
 from savings_kit.stats.intervals import Floats
 from savings_kit.tables.cells import BLANK, Cells, holds_numbers, read_times
 from savings_kit.tables.money import read_amounts

@@ -18,23 +18,16 @@ import pyarrow.compute as pc
 
 from savings_kit import checks, schema, wording
 from savings_kit.calls import langfuse
-from savings_kit.calls.read import (
-    AGENTS,
-    load_calls,
-    of_list,
-    of_table,
-    open_calls,
-    reader_of_columns,
-)
+from savings_kit.calls.read import AGENTS, load_calls, of_list, of_table, open_calls, reader_of_columns
 from savings_kit.calls.rows import Log, field_column
 from savings_kit.calls.sums import PRODUCTION, PURPOSES
-from savings_kit.challenges.readings import Kind, rival_in
+from savings_kit.challenges.readings import ColumnKind, unused_column_in
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding
 from savings_kit.options import AccountOptions, CallOptions, TableOptions, TrafficOptions
 from savings_kit.production.experiment import (
     KNOWN_COST,
-    Design,
+    ExperimentDesign,
     add_up_models,
     as_names,
     steps_of_a_running_total,
@@ -75,7 +68,9 @@ _REQUEST_FIXES = {
 }
 
 
-def summarise_experiment(source: Any, design: Design, options: AccountOptions | TrafficOptions) -> Summary:
+def summarise_experiment(
+    source: Any, design: ExperimentDesign, options: AccountOptions | TrafficOptions
+) -> Summary:
     """Compute the sums that a design declares, from records of runs, of requests or of their calls."""
     if not design.by_request:
         return summarise(source, design.reading, design.summarise)
@@ -104,7 +99,7 @@ def summarise_experiment(source: Any, design: Design, options: AccountOptions | 
     return summary
 
 
-def _sum_calls(design: Design, cells: RecordCells, summary: Summary) -> None:
+def _sum_calls(design: ExperimentDesign, cells: RecordCells, summary: Summary) -> None:
     key = "request" if "request" in cells else "run_id"
     cells.require([key], " Each request needs an ID, by which its outcome is found." * design.has_outcomes)
     if "purpose" in cells:
@@ -144,8 +139,8 @@ def summed(rows: Rows, key: str) -> Sums:
 
 
 def _aggregate_of(name: str) -> str:
-    if unread := rival_in(name):
-        return "sum_if_any" if unread.is_amount else "max" if unread.kind is Kind.ERROR else "min"
+    if unread := unused_column_in(name):
+        return "sum_if_any" if unread.is_amount else "max" if unread.kind is ColumnKind.ERROR else "min"
     return _AGGREGATES.get(name, "min")
 
 

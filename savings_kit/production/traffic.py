@@ -27,15 +27,14 @@ from savings_kit.effect import (
 )
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, doubts_among
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import TableOptions, TrafficOptions
+from savings_kit.options import TableOptions, TrafficOptions, lists_options
 from savings_kit.production import health
-from savings_kit.production.experiment import EVERYONE, Arms, Design, Experiment, Totals
-from savings_kit.production.health import Feed, Lately, LiveResult
+from savings_kit.production.dates import HOUR, Window
+from savings_kit.production.experiment import EVERYONE, Arms, ExperimentDesign, LiveExperiment, Totals
+from savings_kit.production.health import Feed, LiveResult, RecentSaving
 from savings_kit.production.policy import Basis, MoneyFigure
 from savings_kit.production.records import COUNT, Reading, RecordCells, Rows, Summary, Sums, pick, select
 from savings_kit.production.requests import read_grades, refuse_blank, summarise_experiment
-from savings_kit.production.sums import HOUR, Window
 from savings_kit.results import Estimate, converted, estimate, plain
 from savings_kit.runs.table import choose_arms
 from savings_kit.schema import names_a_group
@@ -204,7 +203,7 @@ def compare_traffic(requests: Any, **given: Any) -> TrafficComparison:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _TrafficDesign(Design):
+class _TrafficDesign(ExperimentDesign):
     resolution = HOUR
 
     is_graded: bool
@@ -284,7 +283,7 @@ class _Test:
             why = f"All {outside:,} are outside the date window." if outside else "Check the source."
             raise InputError(f"There are no requests to compare. {why}")
         self.names = names = choose_arms(self.requests.reset_index(), options.baseline, options.variant)
-        self.experiment = Experiment(summary, design, options, arms=names, names=names, noun="request")
+        self.experiment = LiveExperiment(summary, design, options, arms=names, names=names, noun="request")
         self.arms = self.recorded = recorded = self.experiment.tenants[EVERYONE]
         if recorded.has_few_blanks:
             self.arms = Arms(*map(Totals.filled_like, recorded, recorded))
@@ -470,7 +469,7 @@ class _Test:
         low, high = (variant.cost / (1 + end) - variant.cost for end in (change.high, change.low))
         return figure(amount, Basis.ESTIMATED, low, high, confidence=self.options.confidence)
 
-    def _recent_saving(self, effect: Effect) -> Lately | None:
+    def _recent_saving(self, effect: Effect) -> RecentSaving | None:
         """It gives the money, and is a reversal by what decides: the cost of a success, where there are grades."""
         confidence = self.options.confidence
 

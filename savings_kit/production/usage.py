@@ -15,12 +15,20 @@ from savings_kit import checks, schema, wording
 from savings_kit.challenges.readings import FREE, Records
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import AccountOptions, TableOptions
+from savings_kit.options import AccountOptions, TableOptions, lists_options
 from savings_kit.prices.apply import GENAI_PRICES
 from savings_kit.prices.lists import OwnPrices, read_prices
 from savings_kit.production import health
-from savings_kit.production.experiment import EVERYONE, KNOWN_COST, LOW_BITS, Arms, Design, Totals, pooled
+from savings_kit.production.dates import DAY
+from savings_kit.production.experiment import (
+    EVERYONE,
+    KNOWN_COST,
+    LOW_BITS,
+    Arms,
+    ExperimentDesign,
+    Totals,
+    pooled,
+)
 from savings_kit.production.policy import Basis, Figure, HoldoutPolicy, Money, MoneyFigure, Sizing
 from savings_kit.production.records import (
     CONVERSATION,
@@ -39,7 +47,6 @@ from savings_kit.production.records import (
     sightings,
 )
 from savings_kit.production.requests import agreed, read_grades, summed
-from savings_kit.production.sums import DAY
 from savings_kit.results import UNDEFINED, Estimate, converted, estimate
 from savings_kit.schema import MAX_RUN_TOKENS
 from savings_kit.stats import unpaired
@@ -235,7 +242,7 @@ def _computed_costs(rows: Rows, cells: RecordCells, rates: Mapping[str, float]) 
 
 
 @dataclass(frozen=True, kw_only=True)
-class HoldoutDesign(Design):
+class HoldoutDesign(ExperimentDesign):
     """Reads and sums the usage records of a holdout."""
 
     resolution = DAY

@@ -19,7 +19,7 @@ from savings_kit.prices import spend
 from savings_kit.reports import manifest
 from savings_kit.reports.kinds import KINDS, Fields
 from savings_kit.reports.manifest import PAGE, RESULT, Manifest
-from savings_kit.show.parts import Measure
+from savings_kit.show.parts import HistoryMeasure
 from savings_kit.stored import upgrade
 from savings_kit.tables import files
 
@@ -37,12 +37,12 @@ _CHANGES = {
     "relative_output_tokens": "output tokens",
     "relative_seconds": "time",
 }
-MEASURES: Mapping[str, Measure] = {  # each that a kind's headline may name
-    **{name: Measure(f"Change in {words}", "change") for name, words in _CHANGES.items()},
-    "estimate": Measure("Estimated spend", "price"),
-    "spent": Measure("Spent in the later period", "money_spent"),
-    "bill_saved": Measure("Saved on the bill", "money_saved"),
-    "output_tokens_saved": Measure("Output tokens saved", "tokens_saved"),
+MEASURES: Mapping[str, HistoryMeasure] = {  # each that a kind's headline may name
+    **{name: HistoryMeasure(f"Change in {words}", "change") for name, words in _CHANGES.items()},
+    "estimate": HistoryMeasure("Estimated spend", "price"),
+    "spent": HistoryMeasure("Spent in the later period", "money_spent"),
+    "bill_saved": HistoryMeasure("Saved on the bill", "money_saved"),
+    "output_tokens_saved": HistoryMeasure("Output tokens saved", "tokens_saved"),
 }
 
 _FIGURES = ("value", "low", "high", "confidence", "input_tokens_saved")

@@ -19,7 +19,7 @@ from nbformat import NotebookNode
 
 from savings_kit import examples
 from savings_kit.errors import InputError, ReportError
-from savings_kit.production.sums import as_environment
+from savings_kit.production.dates import as_environment
 from savings_kit.reports.inputs import as_plain, map_leaves, without_home
 from savings_kit.reports.kinds import KINDS, Fields
 from savings_kit.show.document import page, picture

@@ -18,7 +18,7 @@ from savings_kit import checks, schema, wording
 from savings_kit.answer import Answer, Gate
 from savings_kit.errors import SavingsKitError
 from savings_kit.findings import declared
-from savings_kit.production.sums import held_at
+from savings_kit.production.dates import held_at
 from savings_kit.reports import history, manifest
 from savings_kit.reports.inputs import digest, digest_of, with_paths
 from savings_kit.reports.kinds import KINDS, Fields

@@ -24,7 +24,7 @@ from savings_kit.comparison.compare import Comparison
 from savings_kit.errors import ConfigurationError, InputError, ReportError
 from savings_kit.options import ReadOptions
 from savings_kit.planning.find import with_an_arm
-from savings_kit.production.sums import held_at, now
+from savings_kit.production.dates import held_at, now
 from savings_kit.reports import inputs, manifest, notebook
 from savings_kit.reports.kinds import KINDS, Fields
 from savings_kit.reports.manifest import NOTEBOOK, PAGE, RESULT, SUMMARY, Manifest

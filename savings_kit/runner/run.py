@@ -19,8 +19,7 @@ from savings_kit import checks, progress, wording
 from savings_kit.comparison.compare import Comparison, Comparisons, compare
 from savings_kit.errors import ConfigurationError, OverBudget
 from savings_kit.findings import SIMULATED, Finding
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import RunOptions
+from savings_kit.options import RunOptions, lists_options
 from savings_kit.planning.plan import Plan
 from savings_kit.runner.baseline import StoredBaseline, StoredSource
 from savings_kit.runner.experiment import Experiment, normalised

@@ -10,10 +10,8 @@ from savings_kit import checks
 from savings_kit.comparison.pair import rule_of
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import Option
-from savings_kit.options import CostingOptions, JudgeOptions, RunOptions
-from savings_kit.planning.assumptions import HEADROOM, recent_jobs
-from savings_kit.planning.plan import Plan, make_plan
+from savings_kit.options import CostingOptions, JudgeOptions, Option, RunOptions
+from savings_kit.planning.plan import HEADROOM, Plan, make_plan, recent_jobs
 from savings_kit.planning.search import expected_share
 from savings_kit.prices.apply import open_prices
 from savings_kit.prices.lists import PriceList

@@ -10,8 +10,7 @@ from savings_kit.calls import sums
 from savings_kit.calls.read import load_calls
 from savings_kit.errors import SavingsKitError
 from savings_kit.findings import Finding
-from savings_kit.option_declaration import lists_options
-from savings_kit.options import CallOptions, ReadOptions
+from savings_kit.options import CallOptions, ReadOptions, lists_options
 from savings_kit.prices import apply
 from savings_kit.runs import sources
 from savings_kit.runs.sources import Source, combined, read_source

@@ -23,8 +23,7 @@ from savings_kit.runs.table import NoRows, SourceRuns, columns_of, load_table
 from savings_kit.runs.tools import harbor, inspect_ai, promptfoo, pydantic_evals
 from savings_kit.runs.tools.batch import APPLIED_OPTIONS
 from savings_kit.schema import baseline_likeness
-from savings_kit.stored import export as stored_export
-from savings_kit.stored import journal
+from savings_kit.stored import export, journal
 from savings_kit.stored.export import Export
 from savings_kit.tables import documents, files, privacy
 from savings_kit.tables.files import Pattern
@@ -106,7 +105,7 @@ def combined(runs: Iterable[SourceRuns], options: ReadOptions) -> Export:
         text = f"This kind of source has no use for {checks.listing(unused)}, so that changed nothing."
         findings.append(Finding("options_unused", text))
     findings += documents.missing({each.source: each.page for each in sources if each.page})
-    return stored_export.combined(sources)
+    return export.combined(sources)
 
 
 def inside_folders(source: Any, options: ReadOptions) -> tuple[list[Any], ReadOptions]:
@@ -156,7 +155,7 @@ def _is_of_run_files(pattern: Pattern, options: ReadOptions) -> bool:
     if isinstance(content, Json) and run_files.is_log(content):
         return True
     document = run_files.only_object(content)
-    if not document or options.records or stored_export.is_export(document):
+    if not document or options.records or export.is_export(document):
         return False
     return not any(tool.recognises(document) for tool in _TOOLS) and is_one_run(document, columns_of(options))
 
@@ -231,11 +230,7 @@ def read_source(source: object, options: ReadOptions, *, needs_arm: bool) -> lis
     source = as_frame(source)
     if isinstance(source, Export):
         runs = _from_frame(source.runs, source.source, options, needs_arm).with_requests(source.requests)
-        return [
-            stored_export.with_settings(
-                replace(runs, stated=source.stated), stored_export.settings_of(source)
-            )
-        ]
+        return [export.with_settings(replace(runs, stated=source.stated), export.settings_of(source))]
     if isinstance(source, pd.DataFrame):
         return [_from_frame(source, "the DataFrame", options, needs_arm)]
     if isinstance(source, str | os.PathLike):
@@ -319,7 +314,7 @@ def _from_file(path: Path, options: ReadOptions, needs_arm: bool) -> RunsAndOpti
                 "records": isinstance(content, Table),
             }
             used = [name for name in options if not unused.get(name)]
-            return stored_export.comparisons_in(content, options, needs_arm=needs_arm), used
+            return export.comparisons_in(content, options, needs_arm=needs_arm), used
         runs = found
         runs.provenance.findings += content.findings
     runs.provenance.input_is_apart = True  # each tool's format settles it

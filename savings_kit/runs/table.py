@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
-from savings_kit.challenges.readings import Kind, Rival, rival_in
+from savings_kit.challenges.readings import ColumnKind, UnusedColumn, unused_column_in
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import Finding, each_once
 from savings_kit.options import ReadOptions, TotalsOptions, as_flags, as_keywords
@@ -43,7 +43,7 @@ from savings_kit.tables.open import open_table
 from savings_kit.tables.privacy import name_among
 from savings_kit.tables.table import Provenance, Table, inner_paths, plain_array, to_arrow, with_paths
 from savings_kit.tables.totals import drop_totals
-from savings_kit.tables.unused_columns import Unread, as_grade, rivals_of
+from savings_kit.tables.unused_columns import Unread, as_grade, telling_columns
 
 _TEXT = pa.large_string()
 _TEXT_COLUMNS = ("case", "arm", "repeat", "reason", "run_id", "model", "started_at", "currency")
@@ -192,13 +192,13 @@ def _named_columns(table: Table, options: ReadOptions) -> dict[str, str | None]:
     if score := columns.pop("score", None):
         columns["passed"] = score
     # A doubt's fix names the source's column, and must work on a table that we made too.
-    for ours, kind in ("cost", Kind.COST), ("passed", Kind.GRADE):
+    for ours, kind in ("cost", ColumnKind.COST), ("passed", ColumnKind.GRADE):
         if (
             (name := columns.get(ours))
             and name not in table.header
-            and Rival(kind, name).column in table.header
+            and UnusedColumn(kind, name).column in table.header
         ):
-            columns[ours] = Rival(kind, name).column
+            columns[ours] = UnusedColumn(kind, name).column
     return columns
 
 
@@ -256,37 +256,41 @@ def _rivals(
     options: ReadOptions,
     provenance: Provenance,
     stored: Provenance | None,
-) -> dict[Rival, Floats]:
+) -> dict[UnusedColumn, Floats]:
     """Find the unread columns that might change an answer. A table that we made has only those added to it."""
-    found = rivals_of(cells, cost=as_floats(data["cost"]), quality=_quality(data, provenance.grading))
+    found = telling_columns(cells, cost=as_floats(data["cost"]), quality=_quality(data, provenance.grading))
     return {
         rival: values
         for rival, values in found.items()
-        if not (rival.kind is Kind.TURNED and options.passing)  # the user said which ratings are good
+        if not (rival.kind is ColumnKind.TURNED and options.passing)  # the user said which ratings are good
         and (
             not stored
             or rival.column in cells.table.header
-            or (rival.kind is not Kind.STEPS and rival.name not in stored.labels)
+            or (rival.kind is not ColumnKind.STEPS and rival.name not in stored.labels)
         )
     }
 
 
 def of_scorers(
     runs: pa.Table, grading: str | None, chosen: str | None, others: Sequence[Mapping[str, Any]]
-) -> dict[Rival, Floats]:
+) -> dict[UnusedColumn, Floats]:
     """Do the same for an eval tool's runs. `others` has, for each run, the scores that were not read."""
     data = {
         name: plain_array(runs[name]) for name in ("passed", "score", "status") if name in runs.column_names
     }
     if (quality := _quality(data, grading)) is None:
         return {}
-    found = {Rival(Kind.TURNED, chosen): 1 - quality} if chosen and schema.lower_is_better(chosen) else {}
+    found = (
+        {UnusedColumn(ColumnKind.TURNED, chosen): 1 - quality}
+        if chosen and schema.lower_is_better(chosen)
+        else {}
+    )
     for name in dict.fromkeys(name for scores in others for name in scores):
         found |= as_grade(Unread(name, to_arrow([scores.get(name) for scores in others]), "."), quality)
     return found
 
 
-def as_columns(found: Mapping[Rival, Floats]) -> dict[str, pa.Array]:
+def as_columns(found: Mapping[UnusedColumn, Floats]) -> dict[str, pa.Array]:
     return dict(sorted((rival.column, _nullable(values)) for rival, values in found.items()))
 
 
@@ -482,7 +486,7 @@ def _worth_keeping(data: pa.Table, labels: list[str]) -> list[str]:
     names = [name for name in schema.RUNS.names if name in data.column_names]
     for name in data.column_names:  # one experiment's name says nothing
         if name not in names and (
-            name in labels or rival_in(name) or pc.count_distinct(data[name]).as_py() > 1
+            name in labels or unused_column_in(name) or pc.count_distinct(data[name]).as_py() > 1
         ):
             names.append(name)
     return names

@@ -9,20 +9,11 @@ import pandas as pd
 from savings_kit import schema, wording
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.production.bill import INPUTS, BillExplanation
+from savings_kit.production.dates import Period, date_of
 from savings_kit.production.invoice import Walk
-from savings_kit.production.sums import Period, date_of
 from savings_kit.results import Result
 from savings_kit.show.document import Bullets, Cell, Document, Grid
-from savings_kit.show.parts import (
-    Blocks,
-    Lines,
-    document,
-    first_screen,
-    notes,
-    or_unknown,
-    rows_of,
-    table,
-)
+from savings_kit.show.parts import Blocks, Lines, document, first_screen, notes, or_unknown, rows_of, table
 from savings_kit.tables.table import Provenance
 from savings_kit.wording import capitalised, count, joined, less_or_more, sentences, short, signed_percent
 
@@ -271,7 +262,7 @@ def _models(result: BillExplanation) -> Blocks:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Spending(Result):
+class CallSpending(Result):
     """Sums of calls, as the `calls` command shows them."""
 
     _FORMAT = ("savings-kit/spend", 1)
@@ -281,7 +272,7 @@ class Spending(Result):
     findings: tuple[Finding, ...]
 
     @classmethod
-    def of(cls, sums: pd.DataFrame) -> "Spending":
+    def of(cls, sums: pd.DataFrame) -> "CallSpending":
         provenance = Provenance.of(sums)
         return cls(provenance.currency or "$", sums, tuple(provenance.findings))
 

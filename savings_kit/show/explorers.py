@@ -14,13 +14,13 @@ from savings_kit import progress
 from savings_kit.comparison.compare import Comparison, compare
 from savings_kit.comparison.pair import resolve_settings
 from savings_kit.errors import ConfigurationError, SavingsKitError
-from savings_kit.option_declaration import lists_options
 from savings_kit.options import (
     MOST_REPEATS_RUN,
     CompareOptions,
     JudgeOptions,
     ReadOptions,
     as_keywords,
+    lists_options,
 )
 from savings_kit.planning.pilot import Study, read_pilot
 from savings_kit.planning.plan import Plan, make_plan

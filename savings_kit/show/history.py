@@ -14,12 +14,7 @@ from savings_kit import wording
 from savings_kit.findings import Finding
 from savings_kit.results import Estimate
 from savings_kit.show.document import Cell, FirstScreen, Grid, Paragraph, Row, page, picture
-from savings_kit.show.parts import (
-    Measure,
-    Writer,
-    days_between,
-    in_cents,
-)
+from savings_kit.show.parts import HistoryMeasure, Writer, days_between, in_cents
 from savings_kit.show.plots.canvas import (
     BLUE,
     GREY,
@@ -33,13 +28,7 @@ from savings_kit.show.plots.canvas import (
     signed_ticks,
     ticks,
 )
-from savings_kit.wording import (
-    count,
-    level,
-    percent,
-    sentences,
-    signed_percent,
-)
+from savings_kit.wording import count, level, percent, sentences, signed_percent
 
 Entry = SimpleNamespace  # a row of the history, with None for what it lacks
 
@@ -48,7 +37,7 @@ _STYLES = {
     "no": Style(RED, "Not met, or not as quoted", marker="X"),
     "open": Style(GREY, "Not proven", marker="s"),
 }
-_UNKNOWN = Measure("", "unknown")  # a later release wrote it
+_UNKNOWN = HistoryMeasure("", "unknown")  # a later release wrote it
 _MOST_ROWS = 5
 _NOTE = (
     "Each figure is that report's own, with its own interval. None is pooled with another: reports may share runs, and "
@@ -61,7 +50,7 @@ def index_page(
     names: Sequence[str],
     failed: Collection[str],
     history: pd.DataFrame | None,
-    measures: Mapping[str, Measure],
+    measures: Mapping[str, HistoryMeasure],
     damage: str = "",
 ) -> str:
     by_name: dict[str, list[Entry]] = {name: [] for name in names}
@@ -79,7 +68,7 @@ def index_page(
     return page(title, f'<div class="sk">{html}</div>', _NOTE)
 
 
-def _entry(row: Any, measures: Mapping[str, Measure]) -> Entry:
+def _entry(row: Any, measures: Mapping[str, HistoryMeasure]) -> Entry:
     """An audit is decided by the figure that its claim is about. A report with no window stands where it was made."""
     entry = Entry(**{**row, "saving": None, **(row["claim"] or {})})
     entry.label, entry.unit = measures.get(entry.measure, _UNKNOWN)

@@ -14,8 +14,7 @@ import pandas as pd
 from savings_kit.answer import REASONS, Blocker, Gate
 from savings_kit.challenges.trials import Trial
 from savings_kit.comparison.compare import Comparison
-from savings_kit.effect import Arm, Effect, Goal, Verdict
-from savings_kit.effect import Measure as Figures
+from savings_kit.effect import Arm, Effect, Goal, Measure, Verdict
 from savings_kit.findings import SIMULATED, Finding, Trait, doubts_among, has_trait, in_doubt_because
 from savings_kit.results import Estimate, estimate
 from savings_kit.show.document import Block, Cell, Document, FirstScreen, Grid, Notes, Paragraph, Row, Section
@@ -123,7 +122,7 @@ quiet = partial(Paragraph, quiet=True)
 bare_points = partial(points, unit="")
 
 
-class Measure(NamedTuple):
+class HistoryMeasure(NamedTuple):
     """Figures of one `unit` share a plot. A `price` is a forecast and `money_spent` a sum, so neither has one."""
 
     label: str
@@ -345,8 +344,8 @@ def costs(result: TwoArms) -> str:
     return "" if change is None else f"uses as many tokens {per} as {baseline}"
 
 
-def tokens_used(result: TwoArms, kind: str = "all") -> Figures:
-    return result.effect.tokens.get(kind, Figures())
+def tokens_used(result: TwoArms, kind: str = "all") -> Measure:
+    return result.effect.tokens.get(kind, Measure())
 
 
 def cost_line(result: TwoArms, *, has_range: bool = True, is_one_task: bool = False) -> str:
@@ -396,7 +395,7 @@ def columns_read(columns: Mapping[str, str], roles: Mapping[str, str]) -> str:
     return named and f"{capitalised(named)}."
 
 
-def levels(result: TwoArms, measure: Figures, write: Writer) -> list[Cell]:
+def levels(result: TwoArms, measure: Measure, write: Writer) -> list[Cell]:
     """Give each arm's figure with its interval. It is undefined without a success, and otherwise unknown."""
     return [
         with_interval(figure, write, "undefined" if arm.passes == 0 else "unknown")

@@ -11,9 +11,8 @@ from savings_kit import wording
 from savings_kit.answer import Blocker
 from savings_kit.effect import BASIS_WORDS
 from savings_kit.options import MOST_REPEATS_RUN
-from savings_kit.planning.assumptions import HEADROOM
-from savings_kit.planning.find import Challenged, Savings, case_means, cheapest_to_confirm, judging_leads
-from savings_kit.planning.plan import Plan
+from savings_kit.planning.find import CheckedPolicy, Savings, case_means, cheapest_to_confirm, judging_leads
+from savings_kit.planning.plan import HEADROOM, Plan
 from savings_kit.planning.power import Design
 from savings_kit.planning.search import SEARCHED_CASES, Choice
 from savings_kit.results import estimate
@@ -421,7 +420,7 @@ def _about_no_policy(found: Savings) -> tuple[str, Lines]:
     }
 
 
-def _about_a_policy(found: Savings, chosen: Challenged) -> tuple[str, Lines]:
+def _about_a_policy(found: Savings, chosen: CheckedPolicy) -> tuple[str, Lines]:
     row, policy, policies = chosen.row, chosen.policy, found.table
     cost, start = row.cost_per_run / row.pass_rate, row.pass_rate - row.pass_rate_change
     write = partial(money, currency=found.currency)
@@ -464,7 +463,7 @@ def _about_a_policy(found: Savings, chosen: Challenged) -> tuple[str, Lines]:
     }
 
 
-def _worth_line(found: Savings, chosen: Challenged, spend: float, currency: str) -> str:
+def _worth_line(found: Savings, chosen: CheckedPolicy, spend: float, currency: str) -> str:
     row = chosen.row
     if chosen.doubts or not row.is_saving:
         return "No sum is put on your bill until the saving is proven."
@@ -483,7 +482,7 @@ def _worth_line(found: Savings, chosen: Challenged, spend: float, currency: str)
     )
 
 
-def _to_confirm(found: Savings, chosen: Challenged) -> str:
+def _to_confirm(found: Savings, chosen: CheckedPolicy) -> str:
     if (way := cheapest_to_confirm(chosen.policy, found.rule)) is None:
         return "No practical number of runs is likely to confirm it."
     repeats = f", {way.repeats:,} times each" if way.repeats > 1 else ""

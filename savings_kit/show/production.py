@@ -11,7 +11,7 @@ from savings_kit import wording
 from savings_kit.answer import Blocker
 from savings_kit.findings import Trait, has_trait
 from savings_kit.production.health import age_in_words
-from savings_kit.production.holdout import HoldoutReport, Period, TenantReports
+from savings_kit.production.holdout import HoldoutReport, PeriodFigures, TenantReports
 from savings_kit.production.policy import Basis, Figure, MoneyFigure
 from savings_kit.production.traffic import TrafficComparison
 from savings_kit.results import UNDEFINED, Estimate
@@ -203,7 +203,7 @@ def overall_and_tenants(
     return result, {}
 
 
-def money_of(row: HoldoutReport | Period, whole: HoldoutReport) -> MoneyFigure | None:
+def money_of(row: HoldoutReport | PeriodFigures, whole: HoldoutReport) -> MoneyFigure | None:
     """Give the bill, where the `whole` report has one, and otherwise the estimate at list prices."""
     if whole.bill:
         return row.bill
@@ -411,7 +411,7 @@ def _at_list_prices(report: HoldoutReport) -> Blocks:
     )
 
 
-def _cells(each: HoldoutReport | Period, whole: HoldoutReport) -> dict[str, str | Cell]:
+def _cells(each: HoldoutReport | PeriodFigures, whole: HoldoutReport) -> dict[str, str | Cell]:
     """Give a row by its headings. Where the bill is known, it and the pass rate stand in the place of the tokens."""
     cells: dict[str, str | Cell] = {"Shaped": f"{each.shaped:,}", "Held out": f"{each.holdout:,}"}
     if whole.bill:

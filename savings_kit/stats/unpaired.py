@@ -33,7 +33,7 @@ class Sample(NamedTuple):
         return (count * self.squares - self.total**2) / (count * (count - 1)) if count > 1 else 0.0
 
 
-class Summary(NamedTuple):
+class ArmSummary(NamedTuple):
     runs: int
     mean: float
     variance: float
@@ -42,8 +42,8 @@ class Summary(NamedTuple):
 class Contrast(NamedTuple):
     """The two arms of one stratum, as an interval needs them."""
 
-    shaped: Summary
-    holdout: Summary
+    shaped: ArmSummary
+    holdout: ArmSummary
     variation: float  # the larger arm's sd over its mean: a small sample of skewed values understates its own
 
 
@@ -59,7 +59,7 @@ def bin_of(prompt_tokens: Ints) -> Ints:
 
 def as_observed(shaped: Sample, holdout: Sample) -> Contrast:
     first, second = (
-        Summary(arm.runs, arm.total / arm.runs, max(arm.least_variance, arm.variance))
+        ArmSummary(arm.runs, arm.total / arm.runs, max(arm.least_variance, arm.variance))
         for arm in (shaped, holdout)
     )
     larger = max(first, second)
@@ -85,13 +85,13 @@ def by_prompt_size(shaped: Sample, holdout: Sample) -> Contrast:
     )
 
 
-def _rest(arm: Sample, expected: Floats) -> Summary:
+def _rest(arm: Sample, expected: Floats) -> ArmSummary:
     """Of each run's value less what is `expected` in its bin."""
     assert arm.bins is not None
     runs, totals = arm.bins
     total = arm.total - float(runs @ expected)
     squares = arm.squares + float((runs * expected - 2 * totals) @ expected)
-    return Summary(
+    return ArmSummary(
         arm.runs, total / arm.runs, max(arm.least_variance, Sample(arm.runs, total, squares).variance)
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from savings_kit.answer import REASONS, SAVING, Kind
+from savings_kit.answer import REASONS, SAVING, ReasonKind
 from savings_kit.stats import paired
 from savings_kit.stats.intervals import ROUNDING, Flags, Floats, Interval
 from savings_kit.stats.resampling import BASELINE, COST, PASSES, RUNS, VARIANT, ResampledTotals
@@ -153,7 +153,7 @@ def judge(totals: ResampledTotals, *, stopped: bool = False, variant_cut_short: 
     saving = np.ones(equal.shape, bool)
     inconclusive = np.zeros(equal.shape, bool)
     for name, holds in objections:
-        if REASONS[name].kind is Kind.INCONCLUSIVE:
+        if REASONS[name].kind is ReasonKind.INCONCLUSIVE:
             inconclusive = inconclusive | (saving & holds)
         saving = saving & ~holds
     ran_out = (inconclusive & stopped) | (saving & (rule.method.distrusts_budget_cuts and variant_cut_short))

@@ -16,7 +16,7 @@ from typing import Any
 import pandas as pd
 
 from savings_kit import checks, schema
-from savings_kit.challenges.readings import rival_in
+from savings_kit.challenges.readings import unused_column_in
 from savings_kit.errors import ConfigurationError, InputError
 from savings_kit.findings import SIMULATED, from_stored
 from savings_kit.options import CompareOptions, ReadOptions
@@ -293,7 +293,9 @@ def _own_runs(table: Table, stated: Fields, options: ReadOptions, *, needs_arm: 
     includes_cache = not facts["input_is_apart"] and options.input_includes_cache
     facts["input_is_apart"] = includes_cache is not None
     grading = stated.get("grading")
-    labels = [name for name in table.header if name and name not in schema.RUNS.names and not rival_in(name)]
+    labels = [
+        name for name in table.header if name and name not in schema.RUNS.names and not unused_column_in(name)
+    ]
     labels += ["model"] if "model" in table.header else []
     runs = load_table(
         replace(table, is_guarded=table.separator is not None),

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
-from savings_kit.challenges.readings import Kind, Rival
+from savings_kit.challenges.readings import ColumnKind, UnusedColumn
 from savings_kit.errors import ConfigurationError, InputError, SavingsKitError
 from savings_kit.findings import Finding, about_each
 from savings_kit.schema import Columns, Schema
@@ -379,9 +379,11 @@ def drop_unreadable(cells: Cells, guessed: Collection[str]) -> list[Finding]:
     return findings
 
 
-def about_the_rest(cells: Cells, rivals: Collection[Rival] = ()) -> list[Finding]:
+def about_the_rest(cells: Cells, rivals: Collection[UnusedColumn] = ()) -> list[Finding]:
     """Name the unread columns that look like spend, but for the `rivals`, of which the challenges tell."""
-    known = {name for rival in rivals if rival.kind is not Kind.FLAG for name in (rival.name, rival.column)}
+    known = {
+        name for rival in rivals if rival.kind is not ColumnKind.FLAG for name in (rival.name, rival.column)
+    }
     known |= {"known_cost", "calls_without_cost"}  # of `sum_calls`, which only describe its cost
     names = [
         name

@@ -12,7 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from savings_kit import checks, schema
-from savings_kit.challenges.readings import FEWEST_RISING, NEARLY_ALWAYS, Kind, Rival, rival_in
+from savings_kit.challenges.readings import (
+    FEWEST_RISING,
+    NEARLY_ALWAYS,
+    ColumnKind,
+    UnusedColumn,
+    unused_column_in,
+)
 from savings_kit.errors import InputError
 from savings_kit.schema import (
     is_no_measure,
@@ -48,7 +54,7 @@ from savings_kit.tables.table import (
     walk_array,
 )
 
-Found = Iterator[tuple[Rival, Floats]]
+Found = Iterator[tuple[UnusedColumn, Floats]]
 _SAMPLED = 50  # filled cells, to tell what a column of text holds
 _LONGEST_NUMBER = 40  # characters
 _TOPS = (1, 5, 10, 100)  # of the usual scales
@@ -186,30 +192,32 @@ def could_matter(field: Node) -> bool:
     return may_be_rival(field.path) or (not field.in_list and to_arrow(field.values[:1]).type == pa.bool_())
 
 
-def rivals_of(cells: Cells, *, cost: Floats | None, quality: Floats | None) -> dict[Rival, Floats]:
+def telling_columns(
+    cells: Cells, *, cost: Floats | None, quality: Floats | None
+) -> dict[UnusedColumn, Floats]:
     """Give each rival's value for each row of `cells`. `cost` and `quality` are what was read, with NaN for a blank.
 
     A column that has a rival's own name, as in a table that we made, is that rival.
     """
     columns = list(_unread_columns(cells))
-    kept = {rival: column.numbers for column in columns if (rival := rival_in(column.name))}
-    others = [column for column in columns if not rival_in(column.name)]
+    kept = {rival: column.numbers for column in columns if (rival := unused_column_in(column.name))}
+    others = [column for column in columns if not unused_column_in(column.name)]
     spent = [column for column in others if not is_no_spend(column.name)]
     runs_cost = cost if cells.schema is schema.RUNS else None
     found = (
         dict([*_outcomes(cells, others, quality), *_costs(spent, runs_cost), *_tokens(cells, spent)]) | kept
     )
-    if cost is not None and "cost" in cells and all(rival.kind is not Kind.STEPS for rival in kept):
+    if cost is not None and "cost" in cells and all(rival.kind is not ColumnKind.STEPS for rival in kept):
         found.update(_steps(cells, cost))
     heading = cells.heading("passed") if "passed" in cells else ""
-    if quality is not None and lower_is_better(heading) and not rival_in(heading):
-        found[Rival(Kind.TURNED, heading)] = 1 - quality
+    if quality is not None and lower_is_better(heading) and not unused_column_in(heading):
+        found[UnusedColumn(ColumnKind.TURNED, heading)] = 1 - quality
     is_named = {  # a role that the user named has no rivals
-        Kind.COST: "cost" in cells.columns,
-        Kind.GRADE: "passed" in cells.columns,
-        Kind.FLAG: "passed" in cells.columns,
-        Kind.ERROR: cells.columns.get("status"),
-        Kind.TOKENS: cells.columns.get("output_tokens"),
+        ColumnKind.COST: "cost" in cells.columns,
+        ColumnKind.GRADE: "passed" in cells.columns,
+        ColumnKind.FLAG: "passed" in cells.columns,
+        ColumnKind.ERROR: cells.columns.get("status"),
+        ColumnKind.TOKENS: cells.columns.get("output_tokens"),
     }
     return {rival: values for rival, values in found.items() if not is_named.get(rival.kind)}
 
@@ -219,9 +227,9 @@ def _costs(columns: Sequence[Unread], cost: Floats | None) -> Found:
         if names_money(column.name) or any(spelled.currency for spelled in column.spelled):
             values = column.numbers / (stated_in(column.name)[0].parts or 1)
             if (np.abs(values) > 0).any():
-                yield Rival(Kind.COST, column.name), values
+                yield UnusedColumn(ColumnKind.COST, column.name), values
         elif cost is not None and _is_the_cost_and_more(column, cost):
-            yield Rival(Kind.COST, column.name), column.numbers
+            yield UnusedColumn(ColumnKind.COST, column.name), column.numbers
 
 
 def _is_the_cost_and_more(column: Unread, cost: Floats) -> bool:
@@ -242,7 +250,7 @@ def _steps(cells: Cells, cost: Floats) -> Found:
             own = _rises(cost[rows])
             steps[rows] = own if _is_even(own) else np.nan
     if not np.isnan(steps).all():
-        yield Rival(Kind.STEPS, cells.heading("cost")), steps
+        yield UnusedColumn(ColumnKind.STEPS, cells.heading("cost")), steps
 
 
 def _rises(cost: Floats) -> Floats:
@@ -296,7 +304,7 @@ def _tokens(cells: Cells, columns: Sequence[Unread]) -> Found:
         elif side:
             values = values - (output if side == "output" else sent + cached)
         if (values > 0).any():
-            yield Rival(Kind.TOKENS, column.name), np.maximum(values, 0)
+            yield UnusedColumn(ColumnKind.TOKENS, column.name), np.maximum(values, 0)
 
 
 def _outcomes(cells: Cells, columns: Sequence[Unread], quality: Floats | None) -> Found:
@@ -307,7 +315,7 @@ def _outcomes(cells: Cells, columns: Sequence[Unread], quality: Floats | None) -
             continue
         if (errors := _errors(column, quality)) is not None:
             if (errors > 0).any():
-                yield Rival(Kind.ERROR, name), errors
+                yield UnusedColumn(ColumnKind.ERROR, name), errors
         elif quality is not None and not (names_an_error(name) and names_a_count(name)):
             if names_a_grade(name):
                 yield from as_grade(column, quality).items()
@@ -329,7 +337,7 @@ def _flags(cells: Cells, columns: Sequence[Unread], quality: Floats) -> Found:
             values = column.meanings(_YES_OR_NO)
             flags = np.where(is_constant, values, np.nan)
             if not ((values < 0) | (values > 1)).any() and len(np.unique(flags[~np.isnan(flags)])) > 1:
-                yield Rival(Kind.FLAG, column.name), flags
+                yield UnusedColumn(ColumnKind.FLAG, column.name), flags
 
 
 def _arms(cells: Cells) -> list[Ints]:
@@ -337,14 +345,14 @@ def _arms(cells: Cells) -> list[Ints]:
     return [np.flatnonzero(codes == code) for code in range(len(names))]
 
 
-def as_grade(column: Unread, quality: Floats) -> dict[Rival, Floats]:
+def as_grade(column: Unread, quality: Floats) -> dict[UnusedColumn, Floats]:
     """Give a column as a share of the smallest usual scale that holds it, unless it takes nothing from any run."""
     grades = column.meanings(_RATINGS)
     least, most = np.nanmin(grades, initial=0), np.nanmax(grades, initial=-np.inf)
     grades = (grades - least) / (next((top for top in _TOPS if most <= top), most) - least)
     grades = 1 - grades if lower_is_better(column.name) else grades
     disagrees = (grades < 1) & (quality > 0) & ~np.isclose(grades, quality)
-    return {Rival(Kind.GRADE, column.name): grades} if disagrees.any() else {}
+    return {UnusedColumn(ColumnKind.GRADE, column.name): grades} if disagrees.any() else {}
 
 
 def _errors(column: Unread, quality: Floats | None) -> Floats | None:

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.production.sums import held_at
+from savings_kit.production.dates import held_at
 from savings_kit.results import document_of
 from tests.helpers import finding
 

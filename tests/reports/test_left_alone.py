@@ -3,7 +3,7 @@
 import pytest
 
 import savings_kit as sk
-from savings_kit.production.sums import held_at
+from savings_kit.production.dates import held_at
 from tests.holdout.test_over_time import records
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import savings_kit as sk
-from savings_kit.production.sums import held_at
+from savings_kit.production.dates import held_at
 from tests.helpers import usage
 
 pytestmark = pytest.mark.usefixtures("kernels", "blank_pictures")

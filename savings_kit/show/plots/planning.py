@@ -15,9 +15,7 @@ from savings_kit.errors import ConfigurationError
 from savings_kit.planning.find import Savings, case_means
 from savings_kit.planning.plan import Plan
 from savings_kit.planning.power import power_curves
-from savings_kit.show.parts import (
-    rows_of,
-)
+from savings_kit.show.parts import rows_of
 from savings_kit.show.planning import design, pass_rates_label, times
 from savings_kit.show.plots.canvas import (
     BLUE,
@@ -43,11 +41,7 @@ from savings_kit.show.plots.comparison import draw_frontier
 from savings_kit.stats.power import MAX_RUNS
 from savings_kit.stats.resampling import BASELINE
 from savings_kit.tables.table import Provenance
-from savings_kit.wording import (
-    count,
-    margin_points,
-    percent,
-)
+from savings_kit.wording import count, margin_points, percent
 
 _COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 _DASHES = ("-", "--", "-.", ":")

@@ -9,8 +9,8 @@ from matplotlib.dates import date2num
 from matplotlib.ticker import EngFormatter, Formatter, MaxNLocator
 
 from savings_kit.production.bill import BillExplanation
+from savings_kit.production.dates import date_of
 from savings_kit.production.holdout import HoldoutReport, TenantReports
-from savings_kit.production.sums import date_of
 from savings_kit.results import Estimate
 from savings_kit.show import bill
 from savings_kit.show.plots.canvas import (
@@ -33,10 +33,7 @@ from savings_kit.show.plots.canvas import (
     waterfall,
 )
 from savings_kit.show.production import as_estimate, money_of, overall_and_tenants
-from savings_kit.wording import (
-    level,
-    sentences,
-)
+from savings_kit.wording import level, sentences
 
 Named = list[tuple[str, HoldoutReport]]
 

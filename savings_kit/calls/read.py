@@ -360,7 +360,7 @@ def _read_table(
 ) -> tuple[list[Columns], Provenance]:
     named = options.columns or {}
     cells = Cells(table, schema.CALLS, named, options.decimal)
-    provenance = Provenance.in_columns(cells)
+    provenance = cells.provenance()
     guessed = take_by_words(cells, {"model", *spend.Spend._fields} - named.keys())
     provenance.findings += [*table.findings, *drop_totals(cells), *drop_unreadable(cells, guessed)]
     if not len(cells):

@@ -225,7 +225,7 @@ class RecordCells(Cells):
         unclear = {name: headings for name in optional if (headings := schema.rivals(name, table.header))}
         super().__init__(table, schema, {**columns, **dict.fromkeys(unclear)}, decimal)
         take_by_words(self, [name for name in schema.by_words if name not in self.columns])
-        self.remarks = [*table.findings, *Provenance.in_columns(self).findings]
+        self.remarks = [*table.findings, *self.provenance().findings]
         self.remarks += [not_read_as(*each) for each in unclear.items()] + drop_totals(self)
         if is_simulated(from_lines(table.preamble, table.source)):
             self.remarks.append(SIMULATED)

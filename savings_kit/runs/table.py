@@ -177,7 +177,7 @@ def locate_columns(
     table = with_paths(table, [*(options.keep or ()), *(options.where or ())])
     by_words_alone = dict.fromkeys(["score", "seconds", "total_tokens"])
     cells = Cells(table, schema.RUNS, by_words_alone | columns, options.decimal)
-    provenance = Provenance.in_columns(cells)
+    provenance = cells.provenance()
     provenance.findings += table.findings
     provenance.grading = provenance.grading or grading
     if (stored or provenance.grading) and "score" in table.header and "score" not in columns.values():

@@ -27,6 +27,7 @@ from savings_kit.schema import Columns, Schema
 from savings_kit.stats.intervals import Flags, Floats, Ints
 from savings_kit.tables import numbers, privacy
 from savings_kit.tables.table import (
+    Provenance,
     Table,
     as_text,
     is_coded_text,
@@ -210,6 +211,9 @@ class Cells:
                 array = pa.nulls(len(array), pa.large_string())
             self._texts[name] = self._tidied(name, array)
         return self._texts[name]
+
+    def provenance(self) -> Provenance:
+        return Provenance.from_caveats(self.table, self.distinct("caveats")[0] if "caveats" in self else ())
 
     def distinct(self, name: str) -> tuple[list[str], Ints]:
         """Give a column's different texts, and each row's place among them. A blank is the empty text."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,6 @@ from savings_kit.findings import CODES, Finding, each_once, from_stored, to_stor
 from savings_kit.results import plain
 from savings_kit.tables import numbers
 from savings_kit.tables.privacy import safe_name
-
-if TYPE_CHECKING:
-    from savings_kit.tables.cells import Cells
 
 CONTAINER = "(a list or an object)"  # such a cell, in a column that is otherwise text
 MOST_FIELDS = 400  # of one table, in looking for fields that nobody named
@@ -359,11 +356,11 @@ class Provenance:
         return cls(**{**stored, "findings": findings})
 
     @classmethod
-    def in_columns(cls, cells: "Cells") -> "Provenance":
-        """What a table's caveats say, less any that its own `findings` say better."""
+    def from_caveats(cls, table: Table, caveats: Sequence[str]) -> "Provenance":
+        """Read what a table's caveats say, less any that its own `findings` say better."""
         provenance = cls()
-        known = {finding.code for finding in cells.table.findings}
-        for code in sorted(set(" ".join(cells.distinct("caveats")[0]).split())) if "caveats" in cells else ():
+        known = {finding.code for finding in table.findings}
+        for code in sorted(set(" ".join(caveats).split())):
             if code.startswith(_STOPPED) and provenance.stopped != "budget":
                 provenance.stopped = code.removeprefix(_STOPPED)
             elif code in _GRADINGS:

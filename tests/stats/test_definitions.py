@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, stats
 
 import savings_kit as sk
-from savings_kit.stats import implied_prices, intervals, looks, power, simulation, unpaired
+from savings_kit.stats import implied_prices, intervals, looks, power, resampling, simulation, unpaired
 from savings_kit.stats.methods import METHODS
 from savings_kit.stats.resampling import Rule, draw
 from savings_kit.stats.verdict import judge
@@ -256,3 +256,30 @@ def test_arms_of_one_size_each_keep_their_own_variance(seed):
     arms = [unpaired.Moments.of(np.stack([np.ones(40), each, np.ones(40)], axis=1)) for each in costs]
     baseline = unpaired.cost_changes(*arms, unpaired.REQUESTS, np.array(2.0)).baseline
     assert np.log(baseline.high / baseline.value) == pytest.approx(2 * stats.sem(costs[0]) / costs[0].mean())
+
+
+@pytest.mark.parametrize("method", ["standard", "robust"])
+def test_leaving_each_case_out_is_the_comparison_without_it(method):
+    rng, shape = np.random.default_rng(0), (2, 12, 3)
+    totals = np.stack([np.ones(shape), rng.random(shape) < 0.7, rng.lognormal(0, 1, shape)]).sum(axis=-1)
+    rule = Rule(METHODS[method], 0.05, 0.95, 200, 0)
+    together = judge(resampling.draw_leaving_out(totals, np.arange(12), rule))
+    for case in (0, 5, 11):
+        alone = judge(draw(np.delete(totals, case, axis=-1), rule))
+        for name in ("pass_rate", "cost_change"):
+            assert np.array(getattr(together, name))[:, case] == pytest.approx(np.array(getattr(alone, name)))
+
+
+def test_clusters_that_always_pass_cannot_rule_out_one_that_always_fails():
+    arms = [unpaired.Moments.of(np.full((clusters, 3), 50.0)) for clusters in (40, 60)]
+    change = unpaired.pass_rate_changes(*arms, 0.95, sequential=False, clustered=True).change
+    assert (change.low, change.high) == pytest.approx((-(Z**2) / (60 + Z**2), Z**2 / (40 + Z**2)))
+
+
+def test_the_share_of_a_split_is_tested_on_both_sides():
+    assert unpaired.ratio_p_value(40, 100, 0.5) == pytest.approx(stats.binomtest(40, 100, 0.5).pvalue)
+
+
+def test_looks_come_after_each_fifth_or_each_round_from_the_second():
+    assert looks.planned(50, 2, by_rounds=False) == [20, 40, 60, 80, 100]
+    assert looks.planned(50, 4, by_rounds=True) == [100, 150, 200]

@@ -119,7 +119,7 @@ def test_an_open_verdict_says_what_it_rules_out_and_no_more():
     assert (
         f"rule out a fall of more than {fall:.1f} points in the pass rate, and a rise in cost of more than {rise:.1%}."
     ) in result.verdict.text
-    assert "rule out a" not in sk.compare(noisy(cases=2, saving=0, rate=0.8)).verdict.text
+    assert "These runs" not in sk.compare(noisy(cases=2, saving=0, rate=0.8)).verdict.text
     assert "These runs rule out" not in sk.compare(noisy(cases=100, rate=1)).verdict.text
 
 

@@ -14,7 +14,7 @@ from savings_kit.calls import sums
 from savings_kit.errors import ConfigurationError
 from savings_kit.findings import Finding, doubts_among
 from savings_kit.options import MOST_REPEATS_RUN, PlanOptions, TableOptions, lists_options
-from savings_kit.planning.pilot import MAX_CASES, Study, read_pilot, without_pilot
+from savings_kit.planning.pilot import MAX_CASES, Assumed, Study, read_pilot, without_pilot
 from savings_kit.planning.power import MAX_POWER_RUNS, over_grid
 from savings_kit.planning.search import Outlook, can_stop_early, expected_share, outlook, quicker
 from savings_kit.results import Gated, plain
@@ -98,15 +98,9 @@ class Assumptions:
 def read_assumptions(options: PlanOptions) -> Assumptions:
     """A history's cost comes before a given one, and a pilot's last. A given pass rate comes before both."""
     saving = 0.0 if options.goal == "no_worse" and "saving" not in options else options.saving
-    history = pilot = pilot_runs = None
-    if options.history is not None:
-        history = recent_jobs(options.history, options.as_of, options)
-        if isinstance(options.pilot, pd.DataFrame | Export):
-            options = options.replace(sheet=None)  # it was the history's
-    if options.pilot is not None:
-        pilot = read_pilot(options.pilot, options).assuming(saving)
-        pilot = pilot.as_observed() if saving == "observed" else pilot
-        pilot_runs = _baseline_of(pilot)
+    history = None if options.history is None else recent_jobs(options.history, options.as_of, options)
+    pilot = None if options.pilot is None else _pilot(options, saving)
+    pilot_runs = None if pilot is None else _baseline_of(pilot)
     past = [runs for runs in (history, pilot_runs) if runs]
     findings = history.findings if history else ()
 
@@ -130,15 +124,26 @@ def read_assumptions(options: PlanOptions) -> Assumptions:
         pass_rate=pass_rate,
         priced=priced,
         graded=graded,
-        currency=next((runs.currency for runs in past if runs.currency), "$"),
+        currency=_currency_of(past),
         findings=findings,
     )
+
+
+def _pilot(options: PlanOptions, saving: Assumed) -> Study:
+    if "history" in options and isinstance(options.pilot, pd.DataFrame | Export):
+        options = options.replace(sheet=None)  # it was the history's
+    pilot = read_pilot(options.pilot, options).assuming(saving)
+    return pilot.as_observed() if saving == "observed" else pilot
 
 
 def _baseline_of(study: Study) -> PastRuns:
     pilot = study.pilot
     ran = np.arange(pilot.cost.shape[-1]) < pilot.runs[BASELINE, :, None]
     return PastRuns(OF_THE_PILOT, pilot.cost[BASELINE][ran], pilot.passed[BASELINE][ran], study.currency)
+
+
+def _currency_of(past: list[PastRuns]) -> str:
+    return next((runs.currency for runs in past if runs.currency), "$")
 
 
 def _needed(figures: Any, name: str, findings: tuple[Finding, ...]) -> Any:
@@ -310,8 +315,7 @@ def make_plan(
     stops_early = study.has_pilot and not ahead.is_asked and can_stop_early(study, repeats)
     estimate = assumed.median_cost * HEADROOM * runs
     price = study.spend(cases, repeats) * arms / 2 if study.has_pilot else estimate
-    share = budget * (1 + ROUNDING) / price if budget is not None and price else None
-    mean_square = study.mean_square(repeats) if study.has_pilot else 2 * pass_rate * (1 - pass_rate) / repeats
+    share = _share_covered(budget, price)
     result = Plan(
         cases=cases,
         repeats=repeats,
@@ -333,7 +337,7 @@ def make_plan(
         power=exact_power(cases * repeats, pass_rate, rule.margin, rule.confidence),
         target_power=target,
         runs_needed=first_size(pass_rate, rule.margin, rule.confidence, target),
-        cases_needed=robust_cases(mean_square, rule.margin, rule.confidence, target),
+        cases_needed=_cases_needed(assumed, repeats, target),
         findings=(
             *assumed.findings,
             *_cautions(assumed, cases, runs, price, budget),
@@ -348,6 +352,17 @@ def make_plan(
         expected_share=expected_share(study, cases, repeats) if stops_early else None,
     )
     return _with_simulation(result, quicker(study)) if study.has_pilot and simulate else result
+
+
+def _share_covered(budget: float | None, price: float) -> float | None:
+    """Say how many times the budget covers the price, or None if it sets no limit."""
+    return budget * (1 + ROUNDING) / price if budget is not None and price else None
+
+
+def _cases_needed(assumed: Assumptions, repeats: int, target: float) -> int:
+    study, rate = assumed.study, assumed.pass_rate
+    mean_square = study.mean_square(repeats) if study.has_pilot else 2 * rate * (1 - rate) / repeats
+    return robust_cases(mean_square, study.rule.margin, study.rule.confidence, target)
 
 
 def _fixed_repeats(options: PlanOptions, study: Study) -> int | None:

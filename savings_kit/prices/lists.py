@@ -109,7 +109,7 @@ def spellings(model: str) -> list[str]:
 ANY_MODEL = "*"
 _KINDS = (*schema.TOKEN_KINDS, "cache_write_1h")
 # A reply names one, and a price table seldom does.
-_SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$")
+DATED_ENDING = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$")
 _PRICED_AS_TEXT = {"output_reasoning_tokens", "input_image_tokens", "cache_image_read_tokens"}
 
 
@@ -168,7 +168,7 @@ class OwnPrices(PriceList):
 
 def _names_of(model: str) -> list[str]:
     names = [] if " + " in model else spellings(model)
-    return names + [_SNAPSHOT.sub("", name) for name in names]
+    return names + [DATED_ENDING.sub("", name) for name in names]
 
 
 def read_prices(prices: Any) -> OwnPrices:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from savings_kit import checks, schema
 from savings_kit.errors import InputError
 from savings_kit.findings import Finding, about_each
-from savings_kit.prices.lists import spellings
+from savings_kit.prices.lists import DATED_ENDING, spellings
 from savings_kit.production.dates import DAY, Period, seconds_of
 from savings_kit.stats.intervals import Floats
 from savings_kit.tables.cells import BLANK, Cells, holds_numbers, read_times
@@ -45,7 +45,6 @@ _NEGATIVE = r"^([^\d.,]*)[-\x{2212}]|^\s*\((.*)\)\s*$"  # in Arrow's syntax
 _A_DAY = pd.Timedelta(days=1)
 _OTHER_KINDS = ("tax", "credits", "purchases", "adjustments", "corrections", "other_services")
 _POOLED = ""  # the key of the models that are not matched by name
-_SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$")
 _HALF_A_CENT = 0.005
 # A difference in rates is steady where this share of at least so many lines lie this near to one ratio.
 _STEADY_SHARE, _STEADY_LINES, _STEADY_WITHIN = 0.8, 3, 0.005
@@ -239,7 +238,7 @@ def reconcile(daily: pd.DataFrame, invoice: Invoice, currency: str) -> Walk:
 
 def _key(model: str) -> str:
     """Give one spelling for ``anthropic/claude-x-20260101`` and ``Claude X``."""
-    return re.sub(r"[\W_]+", "-", _SNAPSHOT.sub("", spellings(model)[-1]))
+    return re.sub(r"[\W_]+", "-", DATED_ENDING.sub("", spellings(model)[-1]))
 
 
 def _keys_of_models(

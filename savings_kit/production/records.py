@@ -96,9 +96,16 @@ class Sums:
             table = table.filter(hashes <= highest_in_sample(hashes, self.sample))
         keys = [name for name, role in self.roles.items() if role == "by"]
         steps = {name: _AGGREGATES[role] for name, role in self.roles.items() if role != "by"}
-        groups = table.group_by(keys, use_threads=False)
+        # Arrow groups by large_string several times more slowly than by string, which holds up to 2 GB.
+        texts = [
+            name for name in keys if table[name].type == pa.large_string() and table[name].nbytes < 2**31
+        ]
+        quick = pa.schema(
+            [each.with_type(pa.string()) if each.name in texts else each for each in table.schema]
+        )
+        groups = table.cast(quick).group_by(keys, use_threads=False)
         sums = groups.aggregate([(name, *step) for name, step in steps.items()])
-        columns = {name: sums[name] for name in keys}
+        columns = {name: sums[name].cast(table[name].type) for name in keys}
         columns |= {name: sums[f"{name}_{step[0]}"] for name, step in steps.items()}
         return replace(self, parts=(pa.table(columns),))
 
@@ -143,7 +150,8 @@ def _in_cells(rows: Rows, roles: dict[str, str], size: int) -> Rows:
     }
     for name in (name for name in rows if name not in levels):
         values, results = rows[name], counts
-        if values is not COUNT:
+        counts_every_row = values is COUNT or (roles[name] == "sum" and values.dtype == bool and values.all())
+        if not counts_every_row:
             if values.dtype.kind == "f" and np.isnan(values).any():
                 values = np.nan_to_num(values)
             aggregate, start = _UFUNCS[roles[name]]

@@ -80,6 +80,8 @@ class Option(Generic[Value]):
         flag, _, opposite = self.flag_for(name).partition("/")
         if self.kind == "switch":
             return (flag if value else opposite).split()
+        if isinstance(value, list | tuple) and not value:
+            return []
         if isinstance(value, Mapping):
             values = [
                 f"{key}={'' if each is None else each}"

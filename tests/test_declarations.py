@@ -68,3 +68,8 @@ def test_by_case_adds_up_to_the_arms():
     )
     assert list(table.columns) == list(expected.columns)
     assert table.loc[expected.index].to_numpy() == pytest.approx(expected.to_numpy())
+
+
+def test_an_empty_list_needs_no_flag():
+    assert options.as_flags({"accept": [], "keep": (), "baseline": "old"}) == ["--baseline", "old"]
+    assert sk.explore_audit(sk.example(), accept=[]).children
